@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.25)
+project(spotter VERSION 0.1.0 LANGUAGES C)
+
+option(SPOTTER_TESTS "Build the unit tests" OFF)
+set(SPOTTER_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wswitch-enum -Wvla
+                    -Wmissing-prototypes -fstack-protector-strong)
+if(SPOTTER_SANITIZE)
+    add_compile_options(-fsanitize=${SPOTTER_SANITIZE} -fno-sanitize-recover=all
+                        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${SPOTTER_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
+                  expat jansson libarchive libcrypto libcurl libevent_core libisal sqlite3)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER sources EXCLUDE REGEX "/src/cli/main\\.c$")
+add_library(core STATIC ${sources})
+target_include_directories(core PUBLIC src)
+target_compile_definitions(core PUBLIC SPOTTER_VERSION="${PROJECT_VERSION}")
+target_link_libraries(core PUBLIC PkgConfig::DEPS Threads::Threads m)
+
+add_executable(spotter src/cli/main.c)
+target_link_libraries(spotter PRIVATE core)
+install(TARGETS spotter)
+
+if(SPOTTER_TESTS)
+    enable_testing()
+    add_subdirectory(tests/unit)
+endif()

@@ -1,0 +1,49 @@
+# CMake does the building; docs/development.md describes these targets.
+export SPOTTER_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spotter-dev
+PREFIX ?= /usr/local
+PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal
+
+# The sets in scripts/needs/ that `make test-full` adds.
+FULL_NEEDS += stores
+
+.PHONY: all asan install demo test test-full lint format clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup.sh build
+	@cmake --preset release --log-level=WARNING >/dev/null
+	@cmake --build build
+
+asan:
+	@scripts/setup.sh build test
+	@cmake --preset asan --log-level=WARNING >/dev/null
+	@cmake --build build/asan
+
+install: all
+	cmake --install build --prefix $(PREFIX)
+
+# Debian's Python comes first on PATH because it is the one that has scikit-learn.
+demo: all
+	@scripts/setup.sh demo
+	PATH=/usr/bin:/bin build/spotter run --param epochs=30 examples/digits/train.py
+
+test: all asan
+	@scripts/setup.sh demo
+	ctest --test-dir build/asan --output-on-failure --parallel 2
+	$(PYTEST) -m 'not full'
+
+test-full: all asan
+	@scripts/setup.sh demo $(FULL_NEEDS)
+	$(PYTEST) -m full
+
+lint:
+	@scripts/setup.sh build lint
+	@cmake --preset asan --log-level=WARNING >/dev/null
+	scripts/lint.sh
+
+format:
+	@scripts/setup.sh lint
+	scripts/lint.sh --fix
+
+clean:
+	rm -rf build dist

@@ -1,0 +1,20 @@
+/* clock: the time, in milliseconds. */
+#pragma once
+
+#include <stdint.h>
+
+#define SECOND_MS INT64_C(1000)
+#define MINUTE_MS (60 * SECOND_MS)
+#define HOUR_MS (60 * MINUTE_MS)
+#define DAY_MS (24 * HOUR_MS)
+
+/* A deadline that does not come. */
+#define NEVER_MS INT64_MAX
+
+/* Monotonic: for deadlines and durations. */
+int64_t clock_now_ms(void);
+
+/* Since 1970: for records and for people. */
+int64_t clock_wall_ms(void);
+
+void clock_sleep_ms(int64_t duration_ms);

@@ -1,0 +1,71 @@
+#include "base/progress.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "base/units.h"
+
+enum { SLEEP_SLICE_MS = 50 };
+
+void progress_init(struct progress *progress, int64_t patience_ms)
+{
+    *progress = (struct progress){.lock = PTHREAD_MUTEX_INITIALIZER};
+    progress_set_patience(progress, patience_ms);
+}
+
+void progress_set_patience(struct progress *progress, int64_t patience_ms)
+{
+    progress->moved_at_ms = clock_now_ms();
+    progress->patience_ms = patience_ms;
+}
+
+void progress_advance(struct progress *progress, int64_t bytes)
+{
+    progress->done_bytes += bytes;
+    if (bytes >= 0) {
+        progress->moved_at_ms = clock_now_ms();
+    }
+}
+
+void progress_set_trouble(struct progress *progress, const struct error *trouble)
+{
+    pthread_mutex_lock(&progress->lock);
+    snprintf(progress->trouble, sizeof(progress->trouble), "%s", trouble ? trouble->text : "");
+    pthread_mutex_unlock(&progress->lock);
+}
+
+char *progress_trouble(struct progress *progress)
+{
+    pthread_mutex_lock(&progress->lock);
+    char *text = progress->trouble[0] ? xstrdup(progress->trouble) : NULL;
+    pthread_mutex_unlock(&progress->lock);
+    return text;
+}
+
+bool progress_check(struct progress *progress, struct error *err)
+{
+    if (progress->cancelled) {
+        return error_set(err, ERROR_CANCELLED, "cancelled");
+    }
+    int64_t patience_ms = progress->patience_ms;
+    if (clock_now_ms() - progress->moved_at_ms <= patience_ms) {
+        return true;
+    }
+    SCOPED(freep) char *trouble = progress_trouble(progress);
+    return error_set(err, ERROR_TRANSIENT, "%s (gave up after %s without progress)",
+                     trouble ?: "the store does not answer", units_time(patience_ms).text);
+}
+
+bool progress_sleep(struct progress *progress, int64_t duration_ms, struct error *err)
+{
+    int64_t until_ms = clock_now_ms() + duration_ms;
+    while (progress_check(progress, err)) {
+        int64_t left_ms = until_ms - clock_now_ms();
+        if (left_ms <= 0) {
+            return true;
+        }
+        clock_sleep_ms(MIN(left_ms, SLEEP_SLICE_MS));
+    }
+    return false;
+}

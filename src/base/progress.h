@@ -1,0 +1,42 @@
+/* progress: what the threads that move data share with the one that waits for them.
+ * Any thread may call any function, and read the atomic fields. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct progress {
+    _Atomic int64_t total_bytes; /* added to by whoever plans the work; 0 if not known */
+    _Atomic int64_t done_bytes;
+    _Atomic int64_t moved_at_ms; /* when the far side last took or gave anything */
+    _Atomic int64_t patience_ms; /* how long after that to go on trying; may change meanwhile */
+    atomic_bool cancelled;
+
+    pthread_mutex_t lock; /* guards `trouble` */
+    char trouble[sizeof(((struct error *)0)->text)];
+};
+
+/* NEVER_MS as the patience retries until cancelled. */
+void progress_init(struct progress *progress, int64_t patience_ms);
+
+/* Sets a new patience, counted from now. */
+void progress_set_patience(struct progress *progress, int64_t patience_ms);
+
+/* The far side is working. `bytes` may be 0, or negative to take back a try that failed. */
+void progress_advance(struct progress *progress, int64_t bytes);
+
+/* Records the error that is being retried, so that it can be shown meanwhile. NULL clears it. */
+void progress_set_trouble(struct progress *progress, const struct error *trouble);
+
+/* A copy of that error's text, or NULL. */
+char *progress_trouble(struct progress *progress);
+
+/* Whether to go on. Fails with ERROR_CANCELLED, or, once patience has run out, with
+ * ERROR_TRANSIENT and the last trouble. */
+bool progress_check(struct progress *progress, struct error *err);
+
+/* Sleeps before a retry, for as long as progress_check allows. */
+bool progress_sleep(struct progress *progress, int64_t duration_ms, struct error *err);

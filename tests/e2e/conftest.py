@@ -1,0 +1,22 @@
+import os
+
+import pytest
+from harness import Spotter
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture
+def spotter(tmp_path):
+    driver = Spotter(tmp_path)
+    yield driver
+    driver.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"in CI a skipped test is a failure: {report.longrepr}"
+    return report
