@@ -1,0 +1,276 @@
+#include "host/supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "host/term.h"
+
+enum {
+    POLL_MS = 100,        /* the end of a grandchild raises no signal here */
+    LINGER_MS = 1000,     /* for a `tee` to finish after the command has */
+    KILL_WAIT_MS = 30000, /* for a process in uninterruptible sleep */
+    PIPE_BYTES = 256 * 1024,
+};
+
+enum phase { PHASE_RUNNING, PHASE_STOPPING, PHASE_LINGERING, PHASE_KILLING, PHASE_ENDED };
+
+struct stream {
+    struct supervisor *owner;
+    int number;
+    int fd;
+    struct loop_source *source;
+};
+
+struct supervisor {
+    struct supervisor_options options; /* the pointers in `proc` are dead after the start */
+    enum phase phase;
+    int64_t deadline_ms; /* when the phase is over */
+    pid_t child;         /* 0 once collected */
+    bool script_seen;    /* the result has the status of a script below a shell */
+    struct term_plan plan;
+    struct supervisor_result result;
+    struct stream streams[2];
+    struct loop_source *on_child;
+    struct loop_source *timer;
+};
+
+static void close_stream(struct stream *stream)
+{
+    loop_source_free(TAKE(stream->source));
+    fd_close(&stream->fd);
+}
+
+static size_t pump(struct stream *stream)
+{
+    static char chunk[PIPE_BYTES];
+    const struct supervisor_options *options = &stream->owner->options;
+    ssize_t n = read(stream->fd, chunk, sizeof(chunk));
+    if (n > 0) {
+        options->on_output(stream->number, chunk, (size_t)n, options->arg);
+        return (size_t)n;
+    }
+    if (n == 0 || errno != EAGAIN) {
+        close_stream(stream);
+    }
+    return 0;
+}
+
+static void on_readable(void *stream)
+{
+    pump(stream);
+}
+
+/* Reads what is in the pipe now, and no more: a process outside the tree may hold it open. */
+static void drain(struct stream *stream)
+{
+    int left = 0;
+    if (stream->fd >= 0) {
+        ioctl(stream->fd, FIONREAD, &left);
+    }
+    for (size_t n; left > 0 && (n = pump(stream)) > 0;) {
+        left -= (int)n;
+    }
+    close_stream(stream);
+}
+
+static bool is_foreign(pid_t pid, void *arg)
+{
+    const struct supervisor *supervisor = arg;
+    VEC_EACH(target, &supervisor->plan.targets) {
+        if (target->pid == pid) {
+            return false;
+        }
+    }
+    return pid != supervisor->child && proc_is_tracked(pid);
+}
+
+void supervisor_scan(struct supervisor *supervisor, struct proctree *tree)
+{
+    proctree_scan(tree, is_foreign, supervisor);
+}
+
+static void send_term(const struct term_target *target, void *arg)
+{
+    (void)arg;
+    if (target->role == TERM_SCRIPT) {
+        proc_track(target->pid);
+    }
+    kill(target->pid, SIGTERM);
+    kill(target->pid, SIGCONT);
+}
+
+static void collect(struct supervisor *supervisor)
+{
+    struct proc_status status;
+    if (supervisor->child && proc_ended(supervisor->child, &status)) {
+        supervisor->child = 0;
+        if (!supervisor->script_seen) {
+            supervisor->result.status = status;
+        }
+    }
+    VEC_EACH(target, &supervisor->plan.targets) {
+        if (target->pid != supervisor->child && proc_ended(target->pid, &status) &&
+            (!supervisor->script_seen || supervisor->result.status.code == 0)) {
+            supervisor->script_seen = true;
+            supervisor->result.status = status;
+        }
+    }
+}
+
+static void enter(struct supervisor *supervisor, enum phase phase, int64_t duration_ms)
+{
+    supervisor->phase = phase;
+    supervisor->deadline_ms = duration_ms == NEVER_MS ? NEVER_MS : clock_now_ms() + duration_ms;
+}
+
+static void finish(struct supervisor *supervisor)
+{
+    supervisor->phase = PHASE_ENDED;
+    proc_reap();
+    collect(supervisor);
+    if (supervisor->child) {
+        supervisor->result.status = (struct proc_status){128 + SIGKILL, SIGKILL};
+    }
+    VEC_EACH(target, &supervisor->plan.targets) {
+        proc_forget(target->pid);
+    }
+    drain(&supervisor->streams[0]);
+    drain(&supervisor->streams[1]);
+    supervisor->options.on_end(&supervisor->result, supervisor->options.arg);
+}
+
+/* Acts on what is still running. Returns false when there is no point in waiting for it. */
+static bool press(struct supervisor *supervisor, const struct proctree *tree)
+{
+    if (supervisor->phase == PHASE_STOPPING) {
+        term_step(&supervisor->plan, tree, send_term, NULL);
+    }
+    if (clock_now_ms() >= supervisor->deadline_ms) {
+        if (supervisor->phase == PHASE_KILLING) {
+            log_warning("%zu processes did not end within %s of SIGKILL; going on without them",
+                        tree->nodes.len, units_time(KILL_WAIT_MS).text);
+            return false;
+        }
+        supervisor->result.killed = supervisor->phase == PHASE_STOPPING;
+        enter(supervisor, PHASE_KILLING, KILL_WAIT_MS);
+    }
+    if (supervisor->phase == PHASE_KILLING) {
+        proctree_kill(tree, &supervisor->result.cut);
+        if (supervisor->child) {
+            kill(supervisor->child, SIGKILL); /* even where /proc shows nothing */
+        }
+    }
+    return true;
+}
+
+static void advance(void *arg)
+{
+    struct supervisor *supervisor = arg;
+    bool any_child = proc_reap();
+    if (supervisor->phase == PHASE_ENDED) {
+        return;
+    }
+    collect(supervisor);
+    if (supervisor->phase == PHASE_RUNNING) {
+        if (supervisor->child) {
+            return;
+        }
+        enter(supervisor, PHASE_LINGERING, LINGER_MS);
+    }
+    SCOPED(proctree_done) struct proctree tree = {0};
+    if (any_child) {
+        supervisor_scan(supervisor, &tree);
+    }
+    if (any_child && tree.nodes.len == 0) {
+        supervisor_scan(supervisor, &tree); /* one scan misses a process that changes parents */
+    }
+    if ((tree.nodes.len == 0 && !supervisor->child) || !press(supervisor, &tree)) {
+        finish(supervisor);
+        return;
+    }
+    loop_timer_set(supervisor->timer, POLL_MS);
+}
+
+void supervisor_stop(struct supervisor *supervisor)
+{
+    collect(supervisor);
+    if (supervisor->phase == PHASE_RUNNING && supervisor->child) {
+        supervisor->result.stopped = true;
+        enter(supervisor, PHASE_STOPPING, supervisor->options.grace_ms);
+    }
+    loop_timer_set(supervisor->timer, 0);
+}
+
+void supervisor_kill(struct supervisor *supervisor)
+{
+    supervisor_stop(supervisor);
+    if (supervisor->phase == PHASE_STOPPING) {
+        supervisor->result.killed = true;
+        enter(supervisor, PHASE_KILLING, KILL_WAIT_MS);
+    }
+}
+
+static bool open_stream(struct loop *loop, struct stream *stream, int *ret_write_fd,
+                        struct error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0) {
+        return error_errno(err, errno, "create a pipe");
+    }
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    fcntl(ends[0], F_SETPIPE_SZ, PIPE_BYTES);
+    stream->fd = ends[0];
+    stream->source = loop_on_readable(loop, ends[0], on_readable, stream);
+    *ret_write_fd = ends[1];
+    return true;
+}
+
+bool supervisor_start(struct loop *loop, const struct supervisor_options *options,
+                      struct supervisor **ret_supervisor, struct error *err)
+{
+    SCOPED(supervisor_freep) struct supervisor *supervisor = xcalloc(1, sizeof(*supervisor));
+    supervisor->options = *options;
+    supervisor->streams[0] = (struct stream){supervisor, STDOUT_FILENO, -1, NULL};
+    supervisor->streams[1] = (struct stream){supervisor, STDERR_FILENO, -1, NULL};
+    supervisor->on_child = loop_on_signal(loop, SIGCHLD, advance, supervisor);
+    supervisor->timer = loop_timer(loop, advance, supervisor);
+
+    SCOPED(fd_close) int out = -1;
+    SCOPED(fd_close) int errors = -1;
+    if (options->on_output && (!open_stream(loop, &supervisor->streams[0], &out, err) ||
+                               !open_stream(loop, &supervisor->streams[1], &errors, err))) {
+        return false;
+    }
+    const int fds[] = {STDIN_FILENO, out, errors};
+    struct proc_options proc = options->proc;
+    proc.fds = fds;
+    proc.fd_count = options->on_output ? ARRAY_LEN(fds) : 0;
+    proc.new_session = true;
+    proc.death_signal = proc.death_signal ?: SIGKILL;
+    proc_become_reaper();
+    if (!proc_spawn(&proc, &supervisor->child, err)) {
+        return false;
+    }
+    *ret_supervisor = TAKE(supervisor);
+    return true;
+}
+
+void supervisor_free(struct supervisor *supervisor)
+{
+    if (!supervisor) {
+        return;
+    }
+    close_stream(&supervisor->streams[0]);
+    close_stream(&supervisor->streams[1]);
+    loop_source_free(supervisor->on_child);
+    loop_source_free(supervisor->timer);
+    term_plan_done(&supervisor->plan);
+    free(supervisor->result.cut.items);
+    free(supervisor);
+}

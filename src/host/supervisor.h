@@ -1,0 +1,49 @@
+/* supervisor: runs one command until it and all its descendants are gone.
+ *
+ * It makes this process a subreaper and takes every untracked descendant for the command's, so a
+ * process runs one supervisor at a time. Everything happens on the loop's thread. */
+#pragma once
+
+#include <signal.h>
+
+#include "sys/loop.h"
+#include "sys/proc.h"
+#include "sys/proctree.h"
+
+/* Tells a supervising Spotter process that its parent has died. It answers with supervisor_kill. */
+#define SUPERVISOR_ORPHANED SIGPWR
+
+struct supervisor_result {
+    struct proc_status status; /* the command's; after a stop, that of the script below its shell */
+    bool stopped;              /* it was asked to stop, or killed, before it had ended */
+    bool killed;               /* the grace time ran out or was skipped */
+    struct file_ids cut;       /* files that were open for writing in a process that we killed */
+};
+
+struct supervisor_options {
+    /* The supervisor sets the descriptors and the session. The death signal defaults to SIGKILL. */
+    struct proc_options proc;
+    int64_t grace_ms;
+    /* With this, both streams are piped here; `fd` is 1 or 2. Without, they are inherited. */
+    void (*on_output)(int fd, const char *data, size_t len, void *arg);
+    /* Called once, after the last output. May free the supervisor, which owns `result`. */
+    void (*on_end)(const struct supervisor_result *result, void *arg);
+    void *arg;
+};
+
+struct supervisor;
+
+bool supervisor_start(struct loop *loop, const struct supervisor_options *options,
+                      struct supervisor **ret_supervisor, struct error *err);
+
+/* Free it before the loop. */
+void supervisor_free(struct supervisor *supervisor);
+DEFINE_FREEP(struct supervisor, supervisor_free)
+
+/* SIGTERM as term.h describes, and SIGKILL for all that is left after the grace time.
+ * Both calls may be repeated, and do nothing once the command has ended. */
+void supervisor_stop(struct supervisor *supervisor);
+void supervisor_kill(struct supervisor *supervisor);
+
+/* The processes that are running now. */
+void supervisor_scan(struct supervisor *supervisor, struct proctree *tree);

@@ -1,0 +1,40 @@
+/* proctree: a snapshot, from /proc, of the processes below this one. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/vec.h"
+
+struct proctree_node {
+    pid_t pid;
+    pid_t parent;      /* 0 for a child of ours */
+    char name[32];     /* the last part of argv[0] */
+    bool catches_term; /* it has a handler for SIGTERM */
+    bool reads_pipe;   /* its standard input is a pipe */
+};
+
+/* Live processes only, each after its parent. */
+struct proctree {
+    VEC(struct proctree_node) nodes;
+};
+
+/* Leaves out each child for which `exclude` is true, with all below it. */
+void proctree_scan(struct proctree *tree, bool (*exclude)(pid_t child, void *arg), void *arg);
+void proctree_done(struct proctree *tree);
+
+/* Identifies a file across mount namespaces and renames. */
+struct file_id {
+    uint64_t device;
+    uint64_t inode;
+};
+
+struct file_ids {
+    struct file_id *items;
+    size_t len;
+    size_t capacity;
+};
+
+/* Sends SIGKILL to all. Adds the files that they had open for writing to `cut`, if not NULL. */
+void proctree_kill(const struct proctree *tree, struct file_ids *cut);

@@ -1,0 +1,83 @@
+#include "unit.h"
+
+#include "base/buf.h"
+#include "host/term.h"
+
+static void note(const struct term_target *target, void *sent)
+{
+    buf_printf(sent, "%d ", target->pid);
+}
+
+/* Shows the plan a tree, and returns the pids that it signals. */
+static char *step_with(struct term_plan *plan, struct proctree_node *nodes, size_t count)
+{
+    struct buf sent = {0};
+    term_step(plan, &(struct proctree){{nodes, count, count}}, note, &sent);
+    return buf_take(&sent);
+}
+
+#define NODES(...) ((struct proctree_node[]){__VA_ARGS__})
+#define STEP(plan, ...) step_with(plan, NODES(__VA_ARGS__), ARRAY_LEN(NODES(__VA_ARGS__)))
+#define PLAIN(id, above, text)                                                                     \
+    {                                                                                              \
+        .pid = (id), .parent = (above), .name = #text                                              \
+    }
+#define TRAPS(id, above, text)                                                                     \
+    {                                                                                              \
+        .pid = (id), .parent = (above), .name = #text, .catches_term = true                        \
+    }
+#define PIPED(id, above, text)                                                                     \
+    {                                                                                              \
+        .pid = (id), .parent = (above), .name = #text, .reads_pipe = true                          \
+    }
+
+TEST(the_script_is_signalled_once_and_its_workers_are_not)
+{
+    SCOPED(term_plan_done) struct term_plan plan = {0};
+    assert_owned_equal(STEP(&plan, PLAIN(1, 0, python), PLAIN(2, 1, python)), "1 ");
+    assert_owned_equal(STEP(&plan, PLAIN(1, 0, python), PLAIN(2, 1, python)), "");
+}
+
+TEST(shells_without_a_trap_end_before_the_script)
+{
+    SCOPED(term_plan_done) struct term_plan plan = {0};
+    assert_owned_equal(STEP(&plan, PLAIN(1, 0, sh), PLAIN(2, 1, bash), PLAIN(3, 2, python)),
+                       "1 2 3 ");
+    assert_owned_equal(STEP(&plan, PLAIN(3, 0, python)), "");
+}
+
+TEST(a_shell_with_a_trap_waits_for_the_script_and_its_commands_are_spared)
+{
+    SCOPED(term_plan_done) struct term_plan plan = {0};
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, bash), PLAIN(2, 1, python)), "2 ");
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, bash), PLAIN(2, 1, python)), "");
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, bash)), "1 ");
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, bash), PLAIN(3, 1, cp)), "");
+}
+
+TEST(a_filter_is_left_to_finish)
+{
+    SCOPED(term_plan_done) struct term_plan plan = {0};
+    assert_owned_equal(STEP(&plan, PLAIN(1, 0, sh), PLAIN(2, 1, python), PIPED(3, 1, tee)), "1 2 ");
+    assert_owned_equal(STEP(&plan, PLAIN(2, 0, python), PIPED(3, 0, tee)), "");
+}
+
+TEST(the_script_below_a_launcher_that_died_is_reached)
+{
+    SCOPED(term_plan_done) struct term_plan plan = {0};
+    assert_owned_equal(STEP(&plan, PLAIN(1, 0, python), PLAIN(2, 1, sh), PLAIN(3, 2, python)),
+                       "1 ");
+    assert_owned_equal(STEP(&plan, PLAIN(2, 0, sh), PLAIN(3, 2, python)), "2 3 ");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_script_is_signalled_once_and_its_workers_are_not),
+        cmocka_unit_test(shells_without_a_trap_end_before_the_script),
+        cmocka_unit_test(a_shell_with_a_trap_waits_for_the_script_and_its_commands_are_spared),
+        cmocka_unit_test(a_filter_is_left_to_finish),
+        cmocka_unit_test(the_script_below_a_launcher_that_died_is_reached),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
