@@ -1,0 +1,45 @@
+/* options: a command's flags, parsed and explained from one table. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/strv.h"
+
+/* A wrong call. Nothing was started. */
+enum { EXIT_USAGE = 2 };
+
+/* A flag sets whichever one of the pointers it has. */
+struct cli_option {
+    const char *name;
+    char letter;
+    const char *value; /* what help calls the value; NULL if it takes none */
+    const char *help;
+    bool *flag;
+    const char **text;
+    struct strv *list; /* may be repeated */
+    int64_t *time_ms;
+    int64_t *bytes;
+    int64_t *number; /* not negative */
+};
+
+struct cli_syntax {
+    const char *command;              /* "run" */
+    const char *usage;                /* what follows it, one form a line */
+    const char *about;                /* a paragraph, already broken into lines */
+    const char *examples;             /* one a line */
+    const struct cli_option *options; /* ends with an all-zero one */
+    size_t min_operands;
+    size_t max_operands;
+    bool operands_end_options; /* all from the first operand on is an operand */
+    struct strv *trailing;     /* if set, takes what follows "--", which is then no operand */
+};
+
+/* Reads argv from index 1. Returns false if the command is over, because of --help or a mistake
+ * that has been reported, and then sets the exit code. */
+bool cli_parse(const struct cli_syntax *syntax, int argc, char **argv, struct strv *operands,
+               int *ret_exit_code);
+
+/* Both report the error. They return EXIT_USAGE and EXIT_FAILURE. */
+int cli_refuse(const struct error *err);
+int cli_fail(const struct error *err);

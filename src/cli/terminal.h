@@ -1,0 +1,14 @@
+/* terminal: what a stream can show. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+enum colour { COLOUR_NONE, COLOUR_DIM, COLOUR_RED, COLOUR_GREEN, COLOUR_YELLOW };
+
+/* Whether a person is watching, on a terminal that can redraw a line. */
+bool terminal_is_live(FILE *stream);
+int terminal_width(FILE *stream);
+
+/* The sequence that switches to `colour`; "" off a terminal or under NO_COLOR. */
+const char *terminal_colour(FILE *stream, enum colour colour);

@@ -1,0 +1,64 @@
+/* mirror: keeps a prefix equal to a folder, by commits. docs/checkpoints.md has the promises.
+ *
+ * Open, restore, start, finish, free, in that order and one call at a time; restore and start may
+ * be left out. Restore and finish block. mirror_status may be called from any thread meanwhile.
+ * The mirror reports lag and errors through base/log.h. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "sys/proctree.h"
+
+enum mirror_kind {
+    MIRROR_CHECKPOINTS, /* whole saves; what is deleted here is deleted there */
+    MIRROR_OUTPUT,      /* files go up one by one as they settle or grow; nothing is deleted */
+};
+
+struct mirror_options {
+    enum mirror_kind kind;
+    const char *label; /* for messages: "checkpoints" */
+    const char *dir;
+    const char *uri;
+    /* Ours alone, outside `dir`, for spooled bytes and for what this folder is known to have held.
+     * A new mirror on the same `dir` and `state_dir` carries on where a killed one stopped. */
+    const char *state_dir;
+};
+
+struct mirror_status {
+    int64_t last_commit_ms; /* wall time of this mirror's last commit; 0 if none */
+    int64_t pending_bytes;
+    int64_t lag_ms; /* age of the oldest change that is not committed; 0 if none */
+    char last_error[sizeof(((struct error *)0)->text)]; /* "" while all is well */
+};
+
+/* How the folder's writers ended. */
+struct mirror_ending {
+    enum { MIRROR_END_UNKNOWN, MIRROR_END_CLEAN, MIRROR_END_ABNORMAL } how;
+    const struct file_ids *cut; /* known to have been open in a killed process; may be NULL */
+};
+
+struct mirror;
+
+/* Touches no network. */
+bool mirror_open(const struct mirror_options *options, struct mirror **ret_mirror,
+                 struct error *err);
+
+/* Stops the background work, without a flush. */
+void mirror_free(struct mirror *mirror);
+DEFINE_FREEP(struct mirror, mirror_free)
+
+/* Brings the last commit into the folder, verified. After a failure, only free the mirror. */
+bool mirror_restore(struct mirror *mirror, struct progress *progress, struct error *err);
+
+/* Becomes the prefix's one writer (ERROR_CONFLICT names the other), then commits on a thread of
+ * its own, retrying for as long as it runs. Blocks for the first step only. */
+bool mirror_start(struct mirror *mirror, struct progress *progress, struct error *err);
+
+/* The last flush, under the patience and cancellation of `progress`. Success means that all in the
+ * folder is committed or put aside in the store, so that the folder may be deleted. */
+bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
+                   struct progress *progress, struct error *err);
+
+void mirror_status(struct mirror *mirror, struct mirror_status *ret_status);

@@ -1,0 +1,33 @@
+/* driver: what a kind of store implements. store.h gives each operation's contract.
+ * A driver embeds these two structs as the first member of its own. */
+#pragma once
+
+#include "store/store.h"
+
+struct store {
+    const struct store_driver *driver;
+    char *location; /* the root, as a user would name it, without a final slash */
+    bool is_folder;
+};
+
+struct store_upload {
+    struct store *store;
+};
+
+/* Here no `ret_` pointer and no condition is NULL, and every key has passed `key_valid`. */
+struct store_driver {
+    void (*free)(struct store *store); /* all but `location` */
+    bool (*key_valid)(const struct store *store, const char *key, struct error *err);
+    __typeof__(store_check) *check;
+    __typeof__(store_head) *head;
+    __typeof__(store_get) *get;
+    __typeof__(store_put) *put;
+    __typeof__(store_upload_begin) *upload_begin;
+    __typeof__(store_upload_part) *upload_part;
+    __typeof__(store_upload_complete) *upload_complete;
+    __typeof__(store_upload_free) *upload_free;
+    __typeof__(store_abort_uploads) *abort_uploads;
+    __typeof__(store_copy) *copy;
+    __typeof__(store_delete) *delete;
+    __typeof__(store_list) *list;
+};

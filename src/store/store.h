@@ -1,0 +1,140 @@
+/* store: objects below a root, which is a folder or an S3 prefix. One interface serves both.
+ *
+ * Keys are relative to the root. Calls block, and any number of threads may make them at once.
+ * Each retries what is transient for as long as its `progress` allows, and counts its bytes there.
+ * A reader sees an object's old content or its new, never a part. Errors name the object. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buf.h"
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/strv.h"
+
+/* The folder below a root that holds Spotter's own records. */
+#define STORE_PRIVATE ".spotter"
+
+struct store;
+
+struct store_object {
+    int64_t size;
+    int64_t modified_ms; /* by the store's clock */
+    char etag[128];      /* opaque; differs whenever the content does */
+};
+
+/* Bytes to send. `read` fills `data` entirely, and is called again for the same bytes on a retry.
+ * Its failure ends the call with that error. */
+struct store_source {
+    bool (*read)(void *arg, void *data, size_t len, int64_t offset, struct error *err);
+    void *arg;
+};
+
+/* Takes received bytes, in order and once each. `offset` is within the object. */
+struct store_sink {
+    bool (*write)(void *arg, const void *data, size_t len, int64_t offset, struct error *err);
+    void *arg;
+};
+
+/* A write whose condition fails gives ERROR_CONFLICT. That may also follow a retry whose first try
+ * did arrive, so read the object back before believing it. NULL is no condition. */
+struct store_condition {
+    bool absent;
+    const char *etag;
+};
+
+/* Touches neither network nor disk. A folder root is created by the first write. */
+bool store_open(const char *uri, struct store **ret_store, struct error *err);
+void store_free(struct store *store);
+DEFINE_FREEP(struct store, store_free)
+
+/* The key as a user would name it: a path, or "s3://...". "" is the root. */
+char *store_locate(const struct store *store, const char *key);
+
+/* The root's path if it is a folder, else NULL. */
+const char *store_folder(const struct store *store);
+
+/* Whether the store could hold this key; ERROR_INVALID says why not. */
+bool store_key_valid(const struct store *store, const char *key, struct error *err);
+
+/* Whether the bucket is there and accepts our credentials, or the folder can be made and written.
+ * Changes nothing. The error gives the fix. */
+bool store_check(struct store *store, struct progress *progress, struct error *err);
+
+/* A missing object is ERROR_NOT_FOUND. A missing bucket is ERROR_INVALID, never NOT_FOUND. */
+bool store_head(struct store *store, const char *key, struct progress *progress,
+                struct store_object *ret_object, struct error *err);
+
+struct store_range {
+    int64_t offset;
+    int64_t len;
+    const char *etag; /* if not NULL, any other version gives ERROR_CONFLICT */
+};
+
+/* Reads a range, or for NULL the whole object, all from one version. A whole object is checked
+ * against the store's checksum where there is one (ERROR_CORRUPT). `ret_object` may be NULL, here
+ * and below. */
+bool store_get(struct store *store, const char *key, const struct store_range *range,
+               const struct store_sink *sink, struct progress *progress,
+               struct store_object *ret_object, struct error *err);
+
+/* What a write sent. Its CRC-32C went with it, for the store to check. */
+struct store_receipt {
+    struct store_object object;
+    uint32_t crc32c;
+};
+
+/* Writes bytes 0 to `size` of the source in one request: for at most store_part_size bytes. */
+bool store_put(struct store *store, const char *key, const struct store_source *source,
+               int64_t size, const struct store_condition *condition, struct progress *progress,
+               struct store_receipt *ret_receipt, struct error *err);
+
+/* The size of every part but the last, for an object of `size` bytes. */
+int64_t store_part_size(int64_t size);
+
+/* An upload in parts, which is invisible until it is completed. */
+struct store_upload;
+
+bool store_upload_begin(struct store *store, const char *key, struct progress *progress,
+                        struct store_upload **ret_upload, struct error *err);
+
+/* Sends `len` bytes from `offset` of the source, which is also their place in the object. Parts
+ * count from 1 without gaps, and may be sent in any order, from several threads. */
+bool store_upload_part(struct store_upload *upload, int number, const struct store_source *source,
+                       int64_t offset, int64_t len, struct progress *progress, struct error *err);
+
+bool store_upload_complete(struct store_upload *upload, struct progress *progress,
+                           struct store_receipt *ret_receipt, struct error *err);
+
+/* Aborts an upload that was not completed, with one short try. */
+void store_upload_free(struct store_upload *upload);
+DEFINE_FREEP(struct store_upload, store_upload_free)
+
+/* Aborts the unfinished uploads of dead writers below the root. `keys` are the likely ones, for
+ * stores that cannot list uploads by prefix. Only the root's one writer may call this. */
+bool store_abort_uploads(struct store *store, const struct strv *keys, struct progress *progress,
+                         struct error *err);
+
+/* Copies inside the store, at any size. ERROR_CONFLICT if `from` is not the version `source`. */
+bool store_copy(struct store *store, const char *from, const struct store_object *source,
+                const char *to, struct progress *progress, struct store_object *ret_object,
+                struct error *err);
+
+/* Missing keys are no error. */
+bool store_delete(struct store *store, const struct strv *keys, struct progress *progress,
+                  struct error *err);
+
+typedef bool store_visitor(const char *key, const struct store_object *object, void *arg,
+                           struct error *err);
+
+/* Visits every object whose key starts with `prefix`, in no particular order. Keys come as the
+ * store has them, so they may end in "/" or hold "..". A missing folder root is empty. */
+bool store_list(struct store *store, const char *prefix, store_visitor *visit, void *arg,
+                struct progress *progress, struct error *err);
+
+/* Small objects, whole, in memory. A read appends to `out`. */
+bool store_read(struct store *store, const char *key, size_t limit, struct buf *out,
+                struct progress *progress, struct store_object *ret_object, struct error *err);
+bool store_write(struct store *store, const char *key, const void *data, size_t len,
+                 const struct store_condition *condition, struct progress *progress,
+                 struct store_object *ret_object, struct error *err);
