@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/strv.h"
+#include "formats/crc.h"
 
 /* The folder below a root that holds Spotter's own records. */
 #define STORE_PRIVATE ".spotter"
@@ -21,6 +22,10 @@ struct store_object {
     int64_t size;
     int64_t modified_ms; /* by the store's clock */
     char etag[128];      /* opaque; differs whenever the content does */
+
+    /* The checksum of the whole object, if the store keeps one. Only store_head need give it. */
+    enum crc_kind crc_kind;
+    uint64_t crc;
 };
 
 /* Bytes to send. `read` fills `data` entirely, and is called again for the same bytes on a retry.
@@ -88,6 +93,8 @@ struct store_receipt {
 bool store_put(struct store *store, const char *key, const struct store_source *source,
                int64_t size, const struct store_condition *condition, struct progress *progress,
                struct store_receipt *ret_receipt, struct error *err);
+
+enum { STORE_MAX_PARTS = 10000 };
 
 /* The size of every part but the last, for an object of `size` bytes. */
 int64_t store_part_size(int64_t size);

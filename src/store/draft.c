@@ -1,0 +1,319 @@
+#include "store/draft.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/vec.h"
+
+enum {
+    LOCK_POLL_MS = 2,
+    PUBLISH_TRIES = 100,    /* each is lost only to a delete that prunes the folder just then */
+    COARSEST_MTIME_SEC = 2, /* FAT */
+};
+
+static int64_t milliseconds(struct timespec time)
+{
+    return time.tv_sec * SECOND_MS + time.tv_nsec / 1000000;
+}
+
+/* The inode is left out so that a store keeps its ETags when it is moved, or copied with times. */
+struct store_object draft_describe(const struct stat *st)
+{
+    struct store_object object = {.size = st->st_size, .modified_ms = milliseconds(st->st_mtim)};
+    snprintf(object.etag, sizeof(object.etag), "%" PRIx64 "-%" PRIx64 "-%" PRIx64,
+             (uint64_t)st->st_size, (uint64_t)st->st_mtim.tv_sec, (uint64_t)st->st_mtim.tv_nsec);
+    return object;
+}
+
+static bool sync_folder(int dir, struct error *err)
+{
+    /* Some network and FUSE file systems have no such call. */
+    return fsync(dir) == 0 || errno == EINVAL || errno == EOPNOTSUPP ||
+           error_errno(err, errno, "sync its folder");
+}
+
+/* Like `mkdir -p`, with each new name on disk. */
+static bool open_root(const char *path, int *ret_fd, struct error *err)
+{
+    const int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
+    int fd = open(path, flags);
+    if (fd < 0 && errno == ENOENT) {
+        SCOPED(freep) char *parent_path = path_dir(path);
+        SCOPED(fd_close) int parent = -1;
+        if (!open_root(parent_path, &parent, err)) {
+            return false;
+        }
+        if (mkdirat(parent, path_base(path), 0777) < 0 && errno != EEXIST) {
+            return error_errno(err, errno, "create folder %s", path);
+        }
+        if (!sync_folder(parent, err)) {
+            return false;
+        }
+        fd = open(path, flags);
+    }
+    if (fd < 0) {
+        return error_errno(err, errno, "open %s", path);
+    }
+    *ret_fd = fd;
+    return true;
+}
+
+bool draft_init(struct draft *draft, const char *root, struct error *err)
+{
+    return open_root(root, &draft->root, err);
+}
+
+void draft_done(struct draft *draft)
+{
+    fd_close(&draft->fd); /* first, or NFS would keep the file under another name */
+    if (draft->name[0]) {
+        unlinkat(draft->root, draft->name, 0);
+    }
+    fd_close(&draft->root);
+    *draft = DRAFT_NONE;
+}
+
+static void choose_name(struct draft *draft)
+{
+    uint64_t number = (uint64_t)gettid() << 40 ^ (uint64_t)clock_wall_ms();
+    TEMP_FAILURE_RETRY(getrandom(&number, sizeof(number), 0)); /* else the above must do */
+    snprintf(draft->name, sizeof(draft->name), DRAFT_PREFIX "%016" PRIx64, number);
+}
+
+static char *descriptor_path(int fd)
+{
+    return xasprintf("/proc/self/fd/%d", fd);
+}
+
+bool draft_create_nameless(struct draft *draft)
+{
+    draft->fd = openat(draft->root, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    SCOPED(freep) char *path = descriptor_path(draft->fd);
+    if (!fs_exists(path)) { /* without /proc it could never be given a name */
+        fd_close(&draft->fd);
+    }
+    return draft->fd >= 0;
+}
+
+bool draft_create_named(struct draft *draft, struct error *err)
+{
+    choose_name(draft);
+    draft->fd = openat(draft->root, draft->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (draft->fd < 0) {
+        draft->name[0] = '\0';
+        return error_errno(err, errno, "create");
+    }
+    return true;
+}
+
+bool draft_link(struct draft *draft, int fd)
+{
+    SCOPED(freep) char *path = descriptor_path(fd);
+    choose_name(draft);
+    if (linkat(AT_FDCWD, path, draft->root, draft->name, AT_SYMLINK_FOLLOW) < 0) {
+        draft->name[0] = '\0';
+    }
+    return draft->name[0];
+}
+
+bool draft_sweep(int root, int64_t age_ms, struct error *err)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    if (!fd_list(root, &names, err)) {
+        return false;
+    }
+    VEC_EACH(name, &names) {
+        struct stat st;
+        if (str_starts(*name, DRAFT_PREFIX) &&
+            fstatat(root, *name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+            (age_ms == 0 || clock_wall_ms() - milliseconds(st.st_ctim) >= age_ms) &&
+            unlinkat(root, *name, 0) < 0 && errno != ENOENT) {
+            return error_errno(err, errno, "remove %s", *name);
+        }
+    }
+    return true;
+}
+
+/* Gives the draft an mtime, and so an ETag, that no earlier version had. The kernel's own stamps
+ * repeat for some milliseconds, and some file systems keep only seconds. */
+static void stamp(const struct draft *draft, int dir, const char *name)
+{
+    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
+    clock_gettime(CLOCK_REALTIME, &times[1]);
+    futimens(draft->fd, times);
+
+    struct stat new;
+    struct stat old;
+    if (fstat(draft->fd, &new) == 0 && new.st_mtim.tv_nsec == 0 &&
+        fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW) == 0 && old.st_size == new.st_size &&
+        old.st_mtim.tv_sec >= new.st_mtim.tv_sec) {
+        times[1] = (struct timespec){.tv_sec = old.st_mtim.tv_sec + COARSEST_MTIME_SEC};
+        futimens(draft->fd, times);
+    }
+}
+
+static bool seal(const struct draft *draft, int dir, const char *name, struct stat *ret_st,
+                 struct error *err)
+{
+    if (draft->fd < 0) {
+        return fstatat(draft->root, draft->name, ret_st, 0) == 0 || error_errno(err, errno, "stat");
+    }
+    stamp(draft, dir, name);
+    return (fsync(draft->fd) == 0 && fstat(draft->fd, ret_st) == 0) ||
+           error_errno(err, errno, "write");
+}
+
+static bool in_the_way(const char *what, struct error *err)
+{
+    return error_set(err, ERROR_INVALID,
+                     "%s is in the way, and in a folder one name cannot be both; remove it", what);
+}
+
+/* Opens the folder of `key`, making what is missing, and following no link. */
+static bool make_parent(int root, const char *key, int *ret_fd, struct error *err)
+{
+    const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    SCOPED(strv_done) struct strv parts = {0};
+    strv_split(&parts, key, "/");
+    SCOPED(fd_close) int dir = openat(root, ".", flags);
+    for (size_t i = 0; dir >= 0 && i + 1 < parts.len; i++) {
+        SCOPED(fd_close) int parent = dir;
+        dir = openat(parent, parts.items[i], flags);
+        if (dir < 0 && errno == ENOENT &&
+            (mkdirat(parent, parts.items[i], 0777) == 0 || errno == EEXIST)) {
+            if (!sync_folder(parent, err)) {
+                return false;
+            }
+            dir = openat(parent, parts.items[i], flags);
+        }
+    }
+    if (dir < 0) {
+        return errno == ENOTDIR || errno == ELOOP ? in_the_way("a file or link above it", err)
+                                                  : error_errno(err, errno, "create its folder");
+    }
+    *ret_fd = TAKE_FD(dir);
+    return true;
+}
+
+static bool has_etag(int dir, const char *name, const char *etag, struct error *err)
+{
+    struct stat st;
+    int code = fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 ? 0 : errno;
+    if (code != 0 && code != ENOENT) {
+        return error_errno(err, code, "stat");
+    }
+    return (code == 0 && S_ISREG(st.st_mode) && str_eq(draft_describe(&st).etag, etag)) ||
+           error_set(err, ERROR_CONFLICT, "another writer has changed it");
+}
+
+/* Of the writers that expect one version, only the holder of its lock goes on; the others then find
+ * it replaced. The lock is on the file, opened for writing, because only then does NFS pass it to
+ * other machines. Where there are no locks, the check is all that can be done. */
+static bool lock_version(int dir, const char *name, const char *etag, struct progress *progress,
+                         int *lock, struct error *err)
+{
+    const int flags = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    *lock = openat(dir, name, O_RDWR | flags);
+    if (*lock < 0) {
+        *lock = openat(dir, name, O_RDONLY | flags);
+    }
+    while (*lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
+        if (!has_etag(dir, name, etag, err)) {
+            return false;
+        }
+        if (!progress_sleep(progress, LOCK_POLL_MS, err)) {
+            return error_wrap(err, "another process holds a lock on it");
+        }
+    }
+    return has_etag(dir, name, etag, err);
+}
+
+/* Returns 0 or an errno. */
+static int move_if_absent(const struct draft *draft, int dir, const char *name)
+{
+    if (renameat2(draft->root, draft->name, dir, name, RENAME_NOREPLACE) == 0) {
+        return 0;
+    }
+    if (errno != EINVAL && errno != ENOSYS) {
+        return errno;
+    }
+    if (linkat(draft->root, draft->name, dir, name, 0) == 0) { /* NFS */
+        return 0;
+    }
+    if (errno != EPERM && errno != EOPNOTSUPP && errno != ENOSYS) {
+        return errno;
+    }
+    /* No hard links either, though an existing name would have given EEXIST first. */
+    return renameat(draft->root, draft->name, dir, name) == 0 ? 0 : errno;
+}
+
+/* Returns 0 or an errno. */
+static int move(struct draft *draft, int dir, const char *name, bool only_if_absent)
+{
+    if (!draft->name[0]) {
+        SCOPED(freep) char *path = descriptor_path(draft->fd);
+        if (linkat(AT_FDCWD, path, dir, name, AT_SYMLINK_FOLLOW) == 0) {
+            return 0;
+        }
+        if (errno != EEXIST || !draft_link(draft, draft->fd)) {
+            return errno;
+        }
+    }
+    if (only_if_absent) {
+        return move_if_absent(draft, dir, name);
+    }
+    return renameat(draft->root, draft->name, dir, name) == 0 ? 0 : errno;
+}
+
+static bool try_publish(struct draft *draft, const char *key,
+                        const struct store_condition *condition, struct progress *progress,
+                        struct store_object *ret_object, struct error *err)
+{
+    const char *name = path_base(key);
+    SCOPED(fd_close) int dir = -1;
+    SCOPED(fd_close) int lock = -1;
+    struct stat st;
+    if (!make_parent(draft->root, key, &dir, err) || !seal(draft, dir, name, &st, err)) {
+        return false;
+    }
+    progress_advance(progress, 0);
+    if (condition->etag && !lock_version(dir, name, condition->etag, progress, &lock, err)) {
+        return false;
+    }
+    if (unlinkat(dir, name, AT_REMOVEDIR) < 0 && errno == ENOTEMPTY) {
+        return in_the_way("a folder", err);
+    }
+    int code = move(draft, dir, name, condition->absent);
+    if (code != 0) {
+        return error_errno(err, code, "publish");
+    }
+    if (!sync_folder(dir, err)) {
+        return false;
+    }
+    *ret_object = draft_describe(&st);
+    return true;
+}
+
+bool draft_publish(struct draft *draft, const char *key, const struct store_condition *condition,
+                   struct progress *progress, struct store_object *ret_object, struct error *err)
+{
+    for (int tries = 1; !try_publish(draft, key, condition, progress, ret_object, err); tries++) {
+        if (err->kind != ERROR_NOT_FOUND) {
+            return false;
+        }
+        if (tries == PUBLISH_TRIES) {
+            return error_set(err, ERROR_SYSTEM, "its folder or its draft was removed meanwhile");
+        }
+    }
+    return true;
+}

@@ -1,0 +1,43 @@
+/* draft: a file on its way to becoming an object of a folder store.
+ *
+ * A draft has no name until the instant it is published, so a killed writer leaves nothing. Where
+ * the file system cannot do that (NFS), it has a reserved name in the root, which draft_sweep
+ * removes. Errors leave naming the object to the caller. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "store/store.h"
+
+#define DRAFT_PREFIX ".spotter-draft-"
+
+struct draft {
+    int root;
+    int fd;                               /* to write the content to; negative for a link */
+    char name[sizeof(DRAFT_PREFIX) + 16]; /* in the root, or empty */
+};
+
+#define DRAFT_NONE ((struct draft){.root = -1, .fd = -1})
+
+/* Opens `root` for a draft that is DRAFT_NONE, creating it if need be. One of the next three
+ * functions follows. */
+bool draft_init(struct draft *draft, const char *root, struct error *err);
+
+/* An empty file. False if the file system cannot have one without a name. */
+bool draft_create_nameless(struct draft *draft);
+bool draft_create_named(struct draft *draft, struct error *err);
+
+/* Another name for the open file `fd`. False if the file system will not give one. */
+bool draft_link(struct draft *draft, int fd);
+
+/* Makes the draft the object `key`, whole and on disk. */
+bool draft_publish(struct draft *draft, const char *key, const struct store_condition *condition,
+                   struct progress *progress, struct store_object *ret_object, struct error *err);
+
+void draft_done(struct draft *draft);
+
+/* Removes the named drafts that were last changed at least `age_ms` ago, or all for 0. */
+bool draft_sweep(int root, int64_t age_ms, struct error *err);
+
+/* The object that a published file is. */
+struct store_object draft_describe(const struct stat *st);

@@ -1,0 +1,525 @@
+#include "store/folder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/units.h"
+#include "base/utf8.h"
+#include "base/vec.h"
+#include "store/draft.h"
+#include "store/driver.h"
+
+#define CHUNK_BYTES (256 * KIB)
+#define KERNEL_COPY_BYTES (64 * MIB)
+#define WRITE_BEHIND_BYTES (8 * MIB)
+#define ABANDONED_AFTER_MS DAY_MS
+
+struct folder {
+    struct store store;
+    atomic_bool swept;
+};
+
+struct part {
+    int64_t len;
+    uint32_t crc32c;
+    bool sent;
+};
+
+struct folder_upload {
+    struct store_upload upload;
+    char *key;
+    struct draft draft;
+
+    pthread_mutex_t lock; /* guards `parts` */
+    VEC(struct part) parts;
+};
+
+static bool name_object(const struct store *store, const char *key, struct error *err)
+{
+    SCOPED(freep) char *path = store_locate(store, key);
+    SCOPED(freep) char *printable = utf8_printable(path);
+    return error_wrap(err, "%s", printable);
+}
+
+/* To be called while the draft still takes up its room. */
+static bool write_failed(const struct store *store, const char *key, struct error *err)
+{
+    struct statvfs disk;
+    if (err->kind == ERROR_SYSTEM && statvfs(store->location, &disk) == 0 && disk.f_blocks > 0 &&
+        disk.f_bavail * disk.f_frsize < CHUNK_BYTES) {
+        (void)error_hint(err, "the disk that holds %s is full, so make room there",
+                         store->location);
+    }
+    return name_object(store, key, err);
+}
+
+/* Nothing here is retried, so patience does not come into it. */
+static bool not_cancelled(struct progress *progress, struct error *err)
+{
+    return !progress->cancelled || progress_check(progress, err);
+}
+
+static void folder_free(struct store *store)
+{
+    free(store);
+}
+
+static const char *key_fault(const char *key)
+{
+    if (!path_is_confined(key)) {
+        return "it is empty, or has an empty, '.' or '..' part";
+    }
+    SCOPED(strv_done) struct strv parts = {0};
+    strv_split(&parts, key, "/");
+    if (parts.len > TREE_MAX_DEPTH || strlen(key) >= PATH_MAX) {
+        return "it is too long or too many folders deep";
+    }
+    VEC_EACH(part, &parts) {
+        if (strlen(*part) > NAME_MAX) {
+            return "a part of it is longer than 255 bytes";
+        }
+        if (str_starts(*part, DRAFT_PREFIX)) {
+            return "names that start with " DRAFT_PREFIX " are reserved";
+        }
+    }
+    return NULL;
+}
+
+static bool folder_key_valid(const struct store *store, const char *key, struct error *err)
+{
+    const char *fault = key_fault(key);
+    if (!fault) {
+        return true;
+    }
+    SCOPED(freep) char *printable = utf8_printable(key);
+    return error_set(err, ERROR_INVALID, "'%s' cannot be a file in %s: %s", printable,
+                     store->location, fault);
+}
+
+static bool folder_check(struct store *store, struct progress *progress, struct error *err)
+{
+    (void)progress;
+    SCOPED(freep) char *path = xstrdup(store->location);
+    struct stat st;
+    while (lstat(path, &st) < 0 && !str_eq(path, "/")) {
+        free(TAKE_AND_SET(path, path_dir(path)));
+    }
+    if (!fs_is_dir(path)) {
+        return error_set(err, ERROR_INVALID,
+                         "cannot store files in %s: %s is not a folder; name another place",
+                         store->location, path);
+    }
+    if (faccessat(AT_FDCWD, path, R_OK | W_OK | X_OK, AT_EACCESS) < 0) {
+        (void)error_errno(err, errno, "cannot store files in %s", store->location);
+        return error_hint(err, "make %s writable, or name another place", path);
+    }
+    return true;
+}
+
+/* ERROR_NOT_FOUND also if a file or a link is where a folder should be. */
+static bool open_parent(const struct store *store, const char *key, int *ret_fd, struct error *err)
+{
+    SCOPED(fd_close) int root = open(store->location, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0) {
+        return error_errno(err, errno, "open");
+    }
+    if (fs_open_parent(root, key, false, ret_fd, err)) {
+        return true;
+    }
+    bool absent = err->kind == ERROR_NOT_FOUND || errno == ENOTDIR || errno == ELOOP;
+    return absent ? error_errno(err, ENOENT, "open") : false;
+}
+
+static bool stat_object(int dir, const char *key, struct stat *ret_st, struct error *err)
+{
+    if (fstatat(dir, path_base(key), ret_st, AT_SYMLINK_NOFOLLOW) < 0) {
+        return error_errno(err, errno, "open");
+    }
+    return S_ISREG(ret_st->st_mode) || error_set(err, ERROR_NOT_FOUND, "not an ordinary file");
+}
+
+static bool folder_head(struct store *store, const char *key, struct progress *progress,
+                        struct store_object *ret_object, struct error *err)
+{
+    SCOPED(fd_close) int dir = -1;
+    struct stat st;
+    progress_advance(progress, 0);
+    if (!open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
+        return name_object(store, key, err);
+    }
+    *ret_object = draft_describe(&st);
+    return true;
+}
+
+/* With a NULL `etag`, any version will do. */
+static bool describe_open(int fd, const char *etag, struct store_object *ret_object,
+                          struct error *err)
+{
+    struct stat st;
+    if (fstat(fd, &st) < 0) {
+        return error_errno(err, errno, "stat");
+    }
+    struct store_object object = draft_describe(&st);
+    if (!S_ISREG(st.st_mode) || (etag && !str_eq(object.etag, etag))) {
+        return error_set(err, ERROR_CONFLICT, "another writer has changed it");
+    }
+    *ret_object = object;
+    return true;
+}
+
+static bool open_object(const struct store *store, const char *key, const char *etag, int *fd,
+                        struct store_object *ret_object, struct error *err)
+{
+    SCOPED(fd_close) int dir = -1;
+    struct stat st;
+    if (!open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
+        return false;
+    }
+    *fd = openat(dir, path_base(key), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return *fd < 0 ? error_errno(err, errno, "open") : describe_open(*fd, etag, ret_object, err);
+}
+
+static bool pour(int fd, int64_t offset, int64_t end, const struct store_sink *sink,
+                 struct progress *progress, struct error *err)
+{
+    SCOPED(freep) char *chunk = xmalloc((size_t)MIN(end - offset + 1, CHUNK_BYTES));
+    for (int64_t len; offset < end; offset += len) {
+        len = MIN(end - offset, CHUNK_BYTES);
+        if (!not_cancelled(progress, err) || !fd_pread_all(fd, chunk, (size_t)len, offset, err) ||
+            !sink->write(sink->arg, chunk, (size_t)len, offset, err)) {
+            return false;
+        }
+        progress_advance(progress, len);
+    }
+    return true;
+}
+
+static bool get_range(const struct store *store, const char *key, const struct store_range *range,
+                      const struct store_sink *sink, struct progress *progress,
+                      struct store_object *ret_object, struct error *err)
+{
+    SCOPED(fd_close) int fd = -1;
+    struct store_object object;
+    if (!open_object(store, key, range->etag, &fd, &object, err)) {
+        return false;
+    }
+    if (range->offset < 0 || range->len < 0 || range->offset > object.size) {
+        return error_set(err, ERROR_INVALID, "the range is outside the object");
+    }
+    int64_t end = range->offset + MIN(range->len, object.size - range->offset);
+    /* We never write in place, but another program may. */
+    return pour(fd, range->offset, end, sink, progress, err) &&
+           describe_open(fd, object.etag, ret_object, err);
+}
+
+static bool folder_get(struct store *store, const char *key, const struct store_range *range,
+                       const struct store_sink *sink, struct progress *progress,
+                       struct store_object *ret_object, struct error *err)
+{
+    static const struct store_range whole = {.len = INT64_MAX};
+    progress_advance(progress, 0);
+    return get_range(store, key, range ?: &whole, sink, progress, ret_object, err) ||
+           name_object(store, key, err);
+}
+
+static bool create_draft(struct store *store, struct draft *draft, struct error *err)
+{
+    if (draft_create_nameless(draft)) {
+        return true;
+    }
+    /* Most roots have several writers, so that nobody may call store_abort_uploads on them. */
+    if (!atomic_exchange(&((struct folder *)store)->swept, true)) {
+        struct error ignored;
+        draft_sweep(draft->root, ABANDONED_AFTER_MS, &ignored);
+    }
+    return draft_create_named(draft, err);
+}
+
+/* Keeps the disk busy and the unwritten bytes few, so that the final sync is no long silence. */
+static void write_behind(int fd, int64_t start, int64_t end)
+{
+    int64_t written = end - start;
+    if (written % WRITE_BEHIND_BYTES == 0) {
+        sync_file_range(fd, start, written, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+    }
+}
+
+static bool fill(int fd, const struct store_source *source, int64_t start, int64_t len,
+                 struct progress *progress, uint32_t *ret_crc32c, struct error *err)
+{
+    SCOPED(freep) char *chunk = xmalloc((size_t)MIN(len + 1, CHUNK_BYTES));
+    uint32_t crc = 0;
+    for (int64_t done = 0, step; done < len; done += step) {
+        step = MIN(len - done, CHUNK_BYTES);
+        if (!not_cancelled(progress, err) ||
+            !source->read(source->arg, chunk, (size_t)step, start + done, err) ||
+            !fd_pwrite_all(fd, chunk, (size_t)step, start + done, err)) {
+            progress_advance(progress, -done);
+            return false;
+        }
+        crc = crc32c_add(crc, chunk, (size_t)step);
+        write_behind(fd, start, start + done + step);
+        progress_advance(progress, step);
+    }
+    *ret_crc32c = crc;
+    return true;
+}
+
+static bool folder_put(struct store *store, const char *key, const struct store_source *source,
+                       int64_t size, const struct store_condition *condition,
+                       struct progress *progress, struct store_receipt *ret_receipt,
+                       struct error *err)
+{
+    SCOPED(draft_done) struct draft draft = DRAFT_NONE;
+    struct store_receipt receipt;
+    if (!not_cancelled(progress, err) || !draft_init(&draft, store->location, err) ||
+        !create_draft(store, &draft, err) ||
+        !fill(draft.fd, source, 0, size, progress, &receipt.crc32c, err) ||
+        !draft_publish(&draft, key, condition, progress, &receipt.object, err)) {
+        return write_failed(store, key, err);
+    }
+    *ret_receipt = receipt;
+    return true;
+}
+
+static void folder_upload_free(struct store_upload *base)
+{
+    struct folder_upload *upload = (struct folder_upload *)base;
+    draft_done(&upload->draft);
+    free(upload->parts.items);
+    free(upload->key);
+    free(upload);
+}
+
+static bool folder_upload_begin(struct store *store, const char *key, struct progress *progress,
+                                struct store_upload **ret_upload, struct error *err)
+{
+    SCOPED(draft_done) struct draft draft = DRAFT_NONE;
+    if (!not_cancelled(progress, err) || !draft_init(&draft, store->location, err) ||
+        !create_draft(store, &draft, err)) {
+        return write_failed(store, key, err);
+    }
+    struct folder_upload *upload = xmalloc(sizeof(*upload));
+    *upload = (struct folder_upload){
+        .upload = {store},
+        .key = xstrdup(key),
+        .draft = TAKE_AND_SET(draft, DRAFT_NONE),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    *ret_upload = &upload->upload;
+    return true;
+}
+
+static bool folder_upload_part(struct store_upload *base, int number,
+                               const struct store_source *source, int64_t offset, int64_t len,
+                               struct progress *progress, struct error *err)
+{
+    struct folder_upload *upload = (struct folder_upload *)base;
+    struct part part = {.len = len};
+    part.sent = fill(upload->draft.fd, source, offset, len, progress, &part.crc32c, err);
+
+    pthread_mutex_lock(&upload->lock);
+    while (upload->parts.len < (size_t)number) {
+        VEC_PUSH(&upload->parts, (struct part){0});
+    }
+    upload->parts.items[number - 1] = part;
+    pthread_mutex_unlock(&upload->lock);
+    return part.sent || write_failed(base->store, upload->key, err);
+}
+
+static bool join_parts(const struct folder_upload *upload, uint32_t *ret_crc32c, struct error *err)
+{
+    uint32_t crc = 0;
+    int64_t size = 0;
+    VEC_EACH(part, &upload->parts) {
+        if (!part->sent) {
+            return error_set(err, ERROR_INVALID, "part %td was never sent",
+                             part - upload->parts.items + 1);
+        }
+        crc = crc32c_join(crc, part->crc32c, part->len);
+        size += part->len;
+    }
+    if (lseek(upload->draft.fd, 0, SEEK_END) != size) {
+        return error_set(err, ERROR_INVALID, "its parts overlap or leave a gap");
+    }
+    *ret_crc32c = crc;
+    return true;
+}
+
+static bool folder_upload_complete(struct store_upload *base, struct progress *progress,
+                                   struct store_receipt *ret_receipt, struct error *err)
+{
+    struct folder_upload *upload = (struct folder_upload *)base;
+    struct store_receipt receipt;
+    if (!not_cancelled(progress, err) || !join_parts(upload, &receipt.crc32c, err) ||
+        !draft_publish(&upload->draft, upload->key, &(struct store_condition){0}, progress,
+                       &receipt.object, err)) {
+        return write_failed(base->store, upload->key, err);
+    }
+    draft_done(&upload->draft);
+    *ret_receipt = receipt;
+    return true;
+}
+
+static bool folder_abort_uploads(struct store *store, const struct strv *keys,
+                                 struct progress *progress, struct error *err)
+{
+    (void)keys;
+    (void)progress;
+    SCOPED(fd_close) int root = open(store->location, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0) {
+        return errno == ENOENT || error_errno(err, errno, "open %s", store->location);
+    }
+    return draft_sweep(root, 0, err) || name_object(store, "", err);
+}
+
+static bool is_private(const char *key)
+{
+    return str_starts(key, STORE_PRIVATE "/") || strstr(key, "/" STORE_PRIVATE "/");
+}
+
+/* The kernel shares the blocks where the file system can. */
+static bool copy_content(int from, int to, struct progress *progress, struct error *err)
+{
+    while (copy_file_range(from, NULL, to, NULL, KERNEL_COPY_BYTES, 0) > 0) {
+        progress_advance(progress, 0);
+        if (!not_cancelled(progress, err)) {
+            return false;
+        }
+    }
+    return fd_copy(from, to, err);
+}
+
+static bool folder_copy(struct store *store, const char *from, const struct store_object *source,
+                        const char *to, struct progress *progress, struct store_object *ret_object,
+                        struct error *err)
+{
+    SCOPED(fd_close) int fd = -1;
+    struct store_object object;
+    if (!open_object(store, from, source->etag, &fd, &object, err)) {
+        return name_object(store, from, err);
+    }
+    SCOPED(draft_done) struct draft draft = DRAFT_NONE;
+    if (!not_cancelled(progress, err) || !draft_init(&draft, store->location, err)) {
+        return name_object(store, to, err);
+    }
+    /* A hard link costs nothing, but two files that people see must not change together. */
+    bool linked = (is_private(from) || is_private(to)) && draft_link(&draft, fd);
+    if (!linked &&
+        !(create_draft(store, &draft, err) && copy_content(fd, draft.fd, progress, err))) {
+        return write_failed(store, to, err);
+    }
+    if (!describe_open(fd, source->etag, &object, err)) {
+        return name_object(store, from, err);
+    }
+    return draft_publish(&draft, to, &(struct store_condition){0}, progress, ret_object, err) ||
+           write_failed(store, to, err);
+}
+
+/* Removes the folders above `key` that are empty, short of the root. */
+static void prune(const struct store *store, const char *key)
+{
+    SCOPED(freep) char *path = xstrdup(key);
+    for (char *slash; (slash = strrchr(path, '/'));) {
+        *slash = '\0';
+        SCOPED(fd_close) int dir = -1;
+        struct error ignored;
+        if (open_parent(store, path, &dir, &ignored) &&
+            unlinkat(dir, path_base(path), AT_REMOVEDIR) < 0 && errno != ENOENT) {
+            return;
+        }
+    }
+}
+
+static bool delete_one(const struct store *store, const char *key, struct error *err)
+{
+    SCOPED(fd_close) int dir = -1;
+    struct stat st;
+    if (!open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
+        return err->kind == ERROR_NOT_FOUND;
+    }
+    return unlinkat(dir, path_base(key), 0) == 0 || errno == ENOENT ||
+           error_errno(err, errno, "remove");
+}
+
+static bool folder_delete(struct store *store, const struct strv *keys, struct progress *progress,
+                          struct error *err)
+{
+    VEC_EACH(key, keys) {
+        if (!not_cancelled(progress, err) || !delete_one(store, *key, err)) {
+            return name_object(store, *key, err);
+        }
+        prune(store, *key);
+        progress_advance(progress, 0);
+    }
+    return true;
+}
+
+struct listing {
+    const char *prefix;
+    store_visitor *visit;
+    void *arg;
+    struct progress *progress;
+};
+
+static bool list_entry(struct tree_entry *entry, void *arg, struct error *err)
+{
+    const struct listing *listing = arg;
+    progress_advance(listing->progress, 0);
+    if (!not_cancelled(listing->progress, err)) {
+        return false;
+    }
+    bool matches = str_starts(entry->path, listing->prefix);
+    if (S_ISDIR(entry->st.st_mode)) {
+        const char *rest = str_after(listing->prefix, entry->path);
+        entry->skip = !matches && !(rest && *rest == '/');
+    }
+    if (!matches || !S_ISREG(entry->st.st_mode) || str_starts(entry->name, DRAFT_PREFIX)) {
+        return true;
+    }
+    struct store_object object = draft_describe(&entry->st);
+    return listing->visit(entry->path, &object, listing->arg, err);
+}
+
+static bool folder_list(struct store *store, const char *prefix, store_visitor *visit, void *arg,
+                        struct progress *progress, struct error *err)
+{
+    if (access(store->location, F_OK) < 0 && errno == ENOENT) {
+        return true;
+    }
+    struct listing listing = {prefix, visit, arg, progress};
+    return tree_walk(store->location, list_entry, NULL, &listing, err);
+}
+
+static const struct store_driver driver = {
+    .free = folder_free,
+    .key_valid = folder_key_valid,
+    .check = folder_check,
+    .head = folder_head,
+    .get = folder_get,
+    .put = folder_put,
+    .upload_begin = folder_upload_begin,
+    .upload_part = folder_upload_part,
+    .upload_complete = folder_upload_complete,
+    .upload_free = folder_upload_free,
+    .abort_uploads = folder_abort_uploads,
+    .copy = folder_copy,
+    .delete = folder_delete,
+    .list = folder_list,
+};
+
+struct store *folder_open(const char *root)
+{
+    struct folder *folder = xcalloc(1, sizeof(*folder));
+    folder->store = (struct store){&driver, xstrdup(root), true};
+    return &folder->store;
+}

@@ -1,0 +1,206 @@
+#include "store/store.h"
+
+#include <string.h>
+
+#include "base/mem.h"
+#include "base/path.h"
+#include "base/units.h"
+#include "base/uri.h"
+#include "base/vec.h"
+#include "store/driver.h"
+#include "store/folder.h"
+
+#define SMALLEST_PART_BYTES (16 * MIB)
+
+static const struct store_condition no_condition;
+
+bool store_open(const char *uri, struct store **ret_store, struct error *err)
+{
+    SCOPED(uri_done) struct uri parsed = {0};
+    if (!uri_parse(uri, &parsed, err)) {
+        return false;
+    }
+    if (parsed.kind != URI_LOCAL) {
+        return error_set(err, ERROR_INVALID, "%s is not a folder", uri);
+    }
+    *ret_store = folder_open(parsed.path);
+    return true;
+}
+
+void store_free(struct store *store)
+{
+    if (store) {
+        SCOPED(freep) char *location = store->location;
+        store->driver->free(store);
+    }
+}
+
+char *store_locate(const struct store *store, const char *key)
+{
+    /* Not path_join, which would hide the slash that an S3 key may start with. */
+    return store->is_folder || !*key ? path_join(store->location, key)
+                                     : xasprintf("%s/%s", store->location, key);
+}
+
+const char *store_folder(const struct store *store)
+{
+    return store->is_folder ? store->location : NULL;
+}
+
+bool store_key_valid(const struct store *store, const char *key, struct error *err)
+{
+    return store->driver->key_valid(store, key, err);
+}
+
+bool store_check(struct store *store, struct progress *progress, struct error *err)
+{
+    return store->driver->check(store, progress, err);
+}
+
+bool store_head(struct store *store, const char *key, struct progress *progress,
+                struct store_object *ret_object, struct error *err)
+{
+    struct store_object unused;
+    return store_key_valid(store, key, err) &&
+           store->driver->head(store, key, progress, ret_object ?: &unused, err);
+}
+
+bool store_get(struct store *store, const char *key, const struct store_range *range,
+               const struct store_sink *sink, struct progress *progress,
+               struct store_object *ret_object, struct error *err)
+{
+    struct store_object unused;
+    return store_key_valid(store, key, err) &&
+           store->driver->get(store, key, range, sink, progress, ret_object ?: &unused, err);
+}
+
+bool store_put(struct store *store, const char *key, const struct store_source *source,
+               int64_t size, const struct store_condition *condition, struct progress *progress,
+               struct store_receipt *ret_receipt, struct error *err)
+{
+    struct store_receipt unused;
+    return store_key_valid(store, key, err) &&
+           store->driver->put(store, key, source, size, condition ?: &no_condition, progress,
+                              ret_receipt ?: &unused, err);
+}
+
+int64_t store_part_size(int64_t size)
+{
+    int64_t needed_mib = size / (STORE_MAX_PARTS * MIB) + 1;
+    return MAX(needed_mib * MIB, SMALLEST_PART_BYTES);
+}
+
+bool store_upload_begin(struct store *store, const char *key, struct progress *progress,
+                        struct store_upload **ret_upload, struct error *err)
+{
+    return store_key_valid(store, key, err) &&
+           store->driver->upload_begin(store, key, progress, ret_upload, err);
+}
+
+bool store_upload_part(struct store_upload *upload, int number, const struct store_source *source,
+                       int64_t offset, int64_t len, struct progress *progress, struct error *err)
+{
+    if (number < 1 || number > STORE_MAX_PARTS) {
+        return error_set(err, ERROR_INVALID, "an object in %s cannot have more than %d parts",
+                         upload->store->location, STORE_MAX_PARTS);
+    }
+    return upload->store->driver->upload_part(upload, number, source, offset, len, progress, err);
+}
+
+bool store_upload_complete(struct store_upload *upload, struct progress *progress,
+                           struct store_receipt *ret_receipt, struct error *err)
+{
+    struct store_receipt unused;
+    return upload->store->driver->upload_complete(upload, progress, ret_receipt ?: &unused, err);
+}
+
+void store_upload_free(struct store_upload *upload)
+{
+    if (upload) {
+        upload->store->driver->upload_free(upload);
+    }
+}
+
+bool store_abort_uploads(struct store *store, const struct strv *keys, struct progress *progress,
+                         struct error *err)
+{
+    return store->driver->abort_uploads(store, keys, progress, err);
+}
+
+bool store_copy(struct store *store, const char *from, const struct store_object *source,
+                const char *to, struct progress *progress, struct store_object *ret_object,
+                struct error *err)
+{
+    struct store_object unused;
+    return store_key_valid(store, from, err) && store_key_valid(store, to, err) &&
+           store->driver->copy(store, from, source, to, progress, ret_object ?: &unused, err);
+}
+
+bool store_delete(struct store *store, const struct strv *keys, struct progress *progress,
+                  struct error *err)
+{
+    VEC_EACH(key, keys) {
+        if (!store_key_valid(store, *key, err)) {
+            return false;
+        }
+    }
+    return keys->len == 0 || store->driver->delete (store, keys, progress, err);
+}
+
+bool store_list(struct store *store, const char *prefix, store_visitor *visit, void *arg,
+                struct progress *progress, struct error *err)
+{
+    return store->driver->list(store, prefix, visit, arg, progress, err);
+}
+
+struct reading {
+    struct buf *out;
+    size_t limit;
+};
+
+static bool append(void *arg, const void *data, size_t len, int64_t offset, struct error *err)
+{
+    const struct reading *reading = arg;
+    if ((size_t)offset + len > reading->limit) {
+        return error_set(err, ERROR_INVALID, "larger than the limit of %s",
+                         units_size((int64_t)reading->limit).text);
+    }
+    buf_add(reading->out, data, len);
+    return true;
+}
+
+bool store_read(struct store *store, const char *key, size_t limit, struct buf *out,
+                struct progress *progress, struct store_object *ret_object, struct error *err)
+{
+    size_t start = out->len;
+    struct store_sink sink = {append, &(struct reading){out, limit}};
+    if (!store_get(store, key, NULL, &sink, progress, ret_object, err)) {
+        buf_set_len(out, start);
+        return false;
+    }
+    return true;
+}
+
+static bool read_memory(void *memory, void *data, size_t len, int64_t offset, struct error *err)
+{
+    (void)err;
+    if (len > 0) {
+        memcpy(data, (const char *)memory + offset, len);
+    }
+    return true;
+}
+
+bool store_write(struct store *store, const char *key, const void *data, size_t len,
+                 const struct store_condition *condition, struct progress *progress,
+                 struct store_object *ret_object, struct error *err)
+{
+    struct store_source source = {read_memory, (void *)data};
+    struct store_receipt receipt;
+    if (!store_put(store, key, &source, (int64_t)len, condition, progress, &receipt, err)) {
+        return false;
+    }
+    if (ret_object) {
+        *ret_object = receipt.object;
+    }
+    return true;
+}
