@@ -67,6 +67,9 @@ class Server:
         """Makes an empty bucket and returns its name."""
         name = f"bucket-{next(self.numbers)}"
         self.client.create_bucket(Bucket=name)
+        # A young SeaweedFS may sit on a new bucket's first write for 20 s.
+        self.client.put_object(Bucket=name, Key="ready", Body=b"ready")
+        self.client.delete_object(Bucket=name, Key="ready")
         return name
 
     def keys(self, bucket, prefix=""):
@@ -103,14 +106,12 @@ class Server:
                 stderr=log,
             )
         self.pid = self.process.pid
-        wait_until(lambda: self.process.poll() is not None or self._takes_writes(), "the store")
+        wait_until(lambda: self.process.poll() is not None or self._answers(), "the store")
         return self.process.poll() is None
 
-    def _takes_writes(self):
+    def _answers(self):
         try:
-            if not self.client.list_buckets()["Buckets"]:
-                self.client.create_bucket(Bucket="ready")
-            self.client.put_object(Bucket="ready", Key="ready", Body=b"ready")
+            self.client.list_buckets()
         except (BotoCoreError, ClientError):
             return False
         return True
@@ -133,6 +134,12 @@ class Minio(Server):
 
 
 class SeaweedFS(Server):
+    def kill(self):
+        super().kill()
+        for port in self.ports.values():
+            for left in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                left.unlink()
+
     def _command(self):
         identity = {
             "name": "test",
@@ -146,7 +153,7 @@ class SeaweedFS(Server):
         # The master finds its own state again by its address.
         if getattr(self, "inner_for", None) != self.port:
             self.inner_for = self.port
-            self.inner = [f"-{name}={free_port()}" for name in inner]
+            self.ports = {name: free_port() for name in inner}
         argv = [
             *(PROGRAMS / "weed", "server", "-dir=data", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
             *("-s3", f"-s3.port={self.port}", "-s3.port.iceberg=0", "-s3.config=s3.json"),
@@ -154,8 +161,9 @@ class SeaweedFS(Server):
             *("-master.telemetry=false", "-master.volumeSizeLimitMB=1024"),
             *("-volume.max=2000", "-volume.preStopSeconds=0", "-volume.minFreeSpace=0"),
         ]
+        argv += [f"-{name}={port}" for name, port in self.ports.items()]
         # Every bucket takes volumes of its own, seven by default.
-        return [*argv, *self.inner], {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        return argv, {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
 
 
 def _shared(kind):
