@@ -1,0 +1,27 @@
+#include "base/str.h"
+#include "cli/commands.h"
+#include "cli/options.h"
+#include "host/train.h"
+
+int cmd_train(int argc, char **argv)
+{
+    const struct cli_syntax syntax = {
+        .command = "train",
+        .usage = "",
+        .about = "Runs the job that /opt/ml describes, in place of SageMaker's training toolkit.\n"
+                 "The same happens when this program is called `train`. Settings are variables:\n\n"
+                 "  SPOTTER_CHECKPOINTS=URI      restore and mirror the checkpoint folder\n"
+                 "  SPOTTER_STOP_GRACE=TIME      from SIGTERM to SIGKILL (115s)\n"
+                 "  SPOTTER_START_TIMEOUT=TIME   for the hosts' names to resolve (15m)\n"
+                 "  SPOTTER_UPLOAD_TIMEOUT=TIME  for a store that accepts nothing (10m)\n"
+                 "  SPOTTER_SHELL_ARGUMENTS=1    let a shell split the hyperparameters\n"
+                 "  SAGEMAKER_BASE_DIR=DIR       in place of /opt/ml",
+        .examples = "SAGEMAKER_BASE_DIR=./ml spotter train",
+        .options = (const struct cli_option[]){{0}},
+        /* An image whose entry point is `train` is still given "train" as its argument. */
+        .max_operands = argc == 2 && str_eq(argv[1], "train"),
+    };
+    SCOPED(strv_done) struct strv operands = {0};
+    int code;
+    return cli_parse(&syntax, argc, argv, &operands, &code) ? train_main() : code;
+}

@@ -1,0 +1,21 @@
+/* variables: the SM_* variables and the others that a script may expect. Pure. */
+#pragma once
+
+#include "contract/config.h"
+
+struct variables_machine {
+    int cpus;
+    int gpus;
+    int neurons;
+    bool has_smddprun;
+    bool has_smddpmprun;
+    const char *debug_hook; /* the content of debughookconfig.json, or NULL */
+};
+
+/* Sets them in `env`, which starts as the inherited environment. `arguments` is from arguments_add.
+ * Fails if a variable is more than Linux can pass on. */
+bool variables_export(struct strv *env, const struct config *config, const struct strv *arguments,
+                      const struct variables_machine *machine, struct error *err);
+
+/* Puts `dir` at the front of a search path. */
+void variables_prepend(struct strv *env, const char *name, const char *dir);

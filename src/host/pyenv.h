@@ -1,0 +1,41 @@
+/* pyenv: virtual environments on top of the user's Python.
+ *
+ * One sees all of the user's packages, and takes whatever pip installs, so that the user's own
+ * environment never changes. It is written by hand: `python -m venv` is slow, is missing from
+ * Debian's base Python, and drops the packages of the environment that it is run from. */
+#pragma once
+
+#include "base/error.h"
+#include "base/strv.h"
+
+/* The user's interpreter, as it describes itself. */
+struct pyenv_base {
+    char *executable; /* as it is called */
+    char *binary;     /* the same without links */
+    char *home;       /* for pyvenv.cfg */
+    char *prefix;
+    char *lib_name; /* "python3.11" */
+    char *version;
+    struct strv script_dirs;
+    struct strv site_dirs;
+};
+
+/* The path of `python`, else `python3`, on the PATH of `env`. */
+bool pyenv_find(const struct strv *env, char **ret_python, struct error *err);
+
+/* Starts that interpreter once. ERROR_NOT_FOUND if there is none. */
+bool pyenv_probe(const struct strv *env, struct pyenv_base *ret_base, struct error *err);
+void pyenv_base_done(struct pyenv_base *base);
+
+/* Makes an environment at `dir`, in place of whatever was there. The packages of `layer`, which may
+ * be NULL, come after its own and before the user's. */
+bool pyenv_create(const struct pyenv_base *base, const char *dir, const char *layer,
+                  struct error *err);
+
+/* Gives `dir` its own version of the commands that the layer's and the user's packages installed.
+ * Theirs name another interpreter, so `torchrun` would not see the job's requirements. */
+bool pyenv_adopt_scripts(const struct pyenv_base *base, const char *dir, const char *layer,
+                         struct error *err);
+
+/* Puts `dir` first on PATH, and takes away the settings that would send pip elsewhere. */
+void pyenv_activate(struct strv *env, const char *dir);

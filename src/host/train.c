@@ -1,0 +1,265 @@
+#include "host/train.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/units.h"
+#include "contract/arguments.h"
+#include "host/train_steps.h"
+
+#define DEFAULT_BASE "/opt/ml"
+#define CONFIG_MAX_BYTES (4 * MIB)
+
+static void train_done(struct train *train)
+{
+    handoff_report_done(&train->report);
+    strv_done(&train->command);
+    free(train->python);
+    strv_done(&train->arguments);
+    strv_done(&train->env);
+    config_done(&train->config);
+    free(train->base);
+    handoff_done(&train->handoff);
+    runner_free(train->runner);
+}
+
+static bool enter_view(struct train *train, struct error *err)
+{
+    const char *path = getenv(HANDOFF_VARIABLE);
+    const char *base = getenv("SAGEMAKER_BASE_DIR");
+    train->alone = str_empty(path);
+    train->base = path_absolute(str_empty(base) ? DEFAULT_BASE : base);
+    strv_extend(&train->env, environ);
+    strv_setenv(&train->env, HANDOFF_VARIABLE, NULL);
+    return train->alone ||
+           (handoff_read(path, &train->handoff, err) &&
+            (train->handoff.view.binds.len == 0 || namespace_enter(&train->handoff.view, err)));
+}
+
+static bool read_time(const char *name, int64_t default_ms, int64_t *ret_ms, struct error *err)
+{
+    const char *text = getenv(name);
+    if (str_empty(text)) {
+        *ret_ms = default_ms;
+        return true;
+    }
+    return units_parse_time(text, ret_ms, err) || error_wrap(err, "%s", name);
+}
+
+static bool read_settings(struct train *train, struct error *err)
+{
+    return read_time("SPOTTER_STOP_GRACE", RUNNER_STOP_LIMIT_MS, &train->grace_ms, err) &&
+           read_time("SPOTTER_START_TIMEOUT", 15 * MINUTE_MS, &train->start_timeout_ms, err) &&
+           read_time("SPOTTER_UPLOAD_TIMEOUT", 10 * MINUTE_MS, &train->upload_timeout_ms, err);
+}
+
+static bool read_config_file(const struct train *train, const char *name, struct buf *out,
+                             struct error *err)
+{
+    SCOPED(freep) char *path = xasprintf("%s/input/config/%s", train->base, name);
+    if (!fs_read(path, CONFIG_MAX_BYTES, out, err)) {
+        return err->kind == ERROR_NOT_FOUND &&
+               error_hint(err, "train runs in a training container, or on the same layout below "
+                               "SAGEMAKER_BASE_DIR; to start a job here, use 'spotter run'");
+    }
+    return strlen(buf_str(out)) == out->len ||
+           error_set(err, ERROR_INVALID, "%s is not UTF-8 text", path);
+}
+
+static bool read_config(struct train *train, struct error *err)
+{
+    SCOPED(buf_done) struct buf hyperparameters = {0};
+    SCOPED(buf_done) struct buf channels = {0};
+    SCOPED(buf_done) struct buf resources = {0};
+    if (!read_config_file(train, CONFIG_HYPERPARAMETERS, &hyperparameters, err) ||
+        !read_config_file(train, CONFIG_CHANNELS, &channels, err) ||
+        !read_config_file(train, CONFIG_RESOURCES, &resources, err)) {
+        return false;
+    }
+    struct config_source source = {train->base, buf_str(&hyperparameters), buf_str(&channels),
+                                   buf_str(&resources), &train->env};
+    if (!config_parse(&source, &train->config, err)) {
+        return false;
+    }
+    train->chatty = train->alone && train->config.log_level <= CONFIG_LOG_INFO;
+    return arguments_add(&train->arguments, train->config.hyperparameters, err);
+}
+
+/* A command of the job's own does its own launching. */
+static bool check_launch(const struct train *train, struct error *err)
+{
+    if (train->handoff.command.len > 0) {
+        return true;
+    }
+    if (train->config.launcher) {
+        return error_set(err, ERROR_INVALID,
+                         "%s asks for a distributed launcher, which this version of Spotter does "
+                         "not have; turn it off to run one process on each host",
+                         train->config.launcher);
+    }
+    if (train->config.framework == FRAMEWORK_UNKNOWN) {
+        log_warning("the framework module %s is not imported; the entry point runs directly",
+                    getenv("SAGEMAKER_TRAINING_MODULE"));
+    }
+    return true;
+}
+
+/* A folder that cannot be made is an error only for whoever comes to need it. */
+static void prepare_folders(const struct train *train)
+{
+    static const char *const folders[] = {"code", "model", "output/data"};
+    for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
+        SCOPED(freep) char *path = path_join(train->base, folders[i]);
+        struct error ignored;
+        fs_mkdirs(path, 0777, &ignored);
+    }
+}
+
+static void forget_result(const struct train *train, const char *name)
+{
+    SCOPED(freep) char *path = xasprintf("%s/output/%s", train->base, name);
+    unlink(path);
+}
+
+static bool export_variables(struct train *train, struct error *err)
+{
+    const struct config *config = &train->config;
+    SCOPED(freep) char *usual = path_join(train->base, "input/config/debughookconfig.json");
+    SCOPED(buf_done) struct buf hook = {0};
+    struct error absent;
+    fs_read(getenv("SMDEBUG_CONFIG_FILE_PATH") ?: usual, CONFIG_MAX_BYTES, &hook, &absent);
+    struct variables_machine machine = {.debug_hook = hook.data};
+    train_count_devices(train, &machine);
+    if (train->chatty) {
+        log_info("host %s of %zu; CPUs: %d, GPUs: %d, Neuron cores: %d", config->current_host,
+                 config->hosts->items.len, machine.cpus, machine.gpus, machine.neurons);
+    }
+    return variables_export(&train->env, config, &train->arguments, &machine, err);
+}
+
+/* An image's own command keeps the image's working directory, unless the job brought code. */
+static void enter_code(struct train *train)
+{
+    const char *code_dir = train->config.code_dir;
+    if (train->handoff.command.len == 0 ||
+        (fs_is_dir(code_dir) && (train->handoff.python_env || tree_has_files(code_dir)))) {
+        train->cwd = code_dir;
+        strv_setenv(&train->env, "PWD", code_dir);
+        variables_prepend(&train->env, "PYTHONPATH", code_dir);
+    }
+}
+
+static bool prepare(struct train *train, struct error *err)
+{
+    if (!enter_view(train, err)) {
+        return false;
+    }
+    forget_result(train, "success");
+    if (train->alone) {
+        forget_result(train, "failure");
+    }
+    if (!read_settings(train, err) || !read_config(train, err) || !check_launch(train, err)) {
+        return false;
+    }
+    prepare_folders(train);
+    if (!train_find_entry(train, err) || !train_prepare_python(train, err) ||
+        !export_variables(train, err) || !train_await_hosts(train, err)) {
+        return false;
+    }
+    enter_code(train);
+    return train_build_command(train, err);
+}
+
+static char *explain_end(const struct train *train, const struct supervisor_result *result)
+{
+    SCOPED(freep) char *status = proc_status_text(result->status);
+    if (result->killed) {
+        return xasprintf("%s was killed, as it had not ended %s after the request to stop",
+                         train->config.entry_point, units_time(train->grace_ms).text);
+    }
+    return result->status.signal ? TAKE(status)
+                                 : xasprintf("%s %s", train->config.entry_point, status);
+}
+
+/* The script inherits our output. Alone, whatever watches it belongs in `on_output` here, and its
+ * findings in explain_end; an agent does both from outside. */
+static bool run_script(struct train *train, struct error *err)
+{
+    struct supervisor_options options = {
+        .proc = {.argv = train->command.items, .env = train->env.items, .cwd = train->cwd},
+        .grace_ms = train->grace_ms,
+    };
+    const struct supervisor_result *result;
+    if (!runner_command(train->runner, &options, &result, err)) {
+        return false;
+    }
+    train->report.script_started = true;
+    train->report.status = result->status;
+    VEC_EACH(file, &result->cut) {
+        VEC_PUSH(&train->report.cut, *file);
+    }
+    if (train->alone && result->status.code != 0) {
+        train->report.failure = explain_end(train, result);
+    }
+    return true;
+}
+
+static void record_failure(struct train *train, const struct error *err)
+{
+    struct handoff_report *report = &train->report;
+    str_assign(&report->failure, err->text);
+    if (report->status.code == 0) {
+        report->status.code = err->kind == ERROR_CANCELLED ? 128 + SIGTERM : EXIT_FAILURE;
+    }
+}
+
+/* The exit code is the status, so a file that cannot be written changes nothing. */
+static void write_result(const struct train *train, const char *name, const char *text)
+{
+    SCOPED(freep) char *dir = path_join(train->base, "output");
+    SCOPED(freep) char *path = path_join(dir, name);
+    struct error err;
+    if (fs_is_dir(dir) && !fs_exists(path) && !fs_write(path, text, strlen(text), 0666, &err)) {
+        log_warning("%s", err.text);
+    }
+}
+
+static void publish_result(const struct train *train)
+{
+    const struct handoff_report *report = &train->report;
+    const char *report_path = train->handoff.report_path;
+    struct error err;
+    bool reported = report_path && handoff_report_write(report_path, report, &err);
+    if (report_path && !reported) {
+        log_warning("%s", err.text);
+    }
+    if (report->failure && !reported) {
+        log_error("%s", report->failure);
+    }
+    if (report->status.code == 0) {
+        write_result(train, "success", "");
+    } else if (train->alone) {
+        SCOPED(freep) char *text = xasprintf("AlgorithmError: %s\n", report->failure);
+        write_result(train, "failure", text);
+    }
+}
+
+int train_main(void)
+{
+    SCOPED(train_done) struct train train = {0};
+    struct error err;
+    if (!runner_new(&train.runner, &err)) {
+        log_error("%s", err.text);
+        return EXIT_FAILURE;
+    }
+    if (!prepare(&train, &err) || !run_script(&train, &err)) {
+        record_failure(&train, &err);
+    }
+    publish_result(&train);
+    return train.report.status.code;
+}

@@ -1,0 +1,126 @@
+/* What `train` has to find out from the machine and the network. */
+#include <netdb.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "host/train_steps.h"
+#include "sys/thread.h"
+
+#define TOOL_TIMEOUT_MS MINUTE_MS
+#define LOOKUP_FIRST_PAUSE_MS 200
+#define LOOKUP_MAX_PAUSE_MS (5 * SECOND_MS)
+#define LOOKUP_REMINDER_MS MINUTE_MS
+
+static bool is_installed(const struct train *train, const char *name)
+{
+    SCOPED(freep) char *path = proc_which(name, train->env.items);
+    return path != NULL;
+}
+
+/* Empty unless the tool is there and works. Images carry these tools to machines without the
+ * device, so only silence is worth a warning. */
+static char *ask_tool(const struct train *train, char *name, char *option)
+{
+    struct proc_options options = {.argv = (char *[]){name, option, NULL}, .env = train->env.items};
+    SCOPED(proc_capture_done) struct proc_capture capture = {0};
+    struct error err;
+    bool ran = proc_capture(&options, TOOL_TIMEOUT_MS, MIB, &capture, &err);
+    if (!ran && err.kind != ERROR_NOT_FOUND) {
+        log_warning("%s; counting no such devices", err.text);
+    }
+    return ran && capture.status.code == 0 ? buf_take(&capture.out) : xstrdup("");
+}
+
+static int count_gpus(const struct train *train)
+{
+    SCOPED(freep) char *listing = ask_tool(train, "nvidia-smi", "--list-gpus");
+    SCOPED(strv_done) struct strv lines = {0};
+    strv_split(&lines, listing, "\n");
+    int count = 0;
+    VEC_EACH(line, &lines) {
+        count += str_starts(*line, "GPU ");
+    }
+    /* A container sees only its own GPUs. On a shared machine this variable says which are ours. */
+    const char *visible = strv_getenv(&train->env, "CUDA_VISIBLE_DEVICES");
+    if (visible && !train->alone) {
+        SCOPED(strv_done) struct strv ours = {0};
+        strv_split(&ours, *visible == '-' ? "" : visible, ",");
+        count = MIN(count, (int)ours.len);
+    }
+    return count;
+}
+
+static int count_neurons(const struct train *train)
+{
+    if (strstr(train->config.instance_type, "trn2.48xlarge")) {
+        return 64;
+    }
+    SCOPED(freep) char *listing = ask_tool(train, "neuron-ls", "-j");
+    SCOPED_JSON json_t *devices = json_loads(listing, 0, NULL);
+    int count = 0;
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        count += (uint8_t)json_get_int(json_array_get(devices, i), "nc_count", 0);
+    }
+    return count;
+}
+
+void train_count_devices(const struct train *train, struct variables_machine *machine)
+{
+    machine->cpus = thread_cpu_count();
+    machine->gpus = count_gpus(train);
+    machine->neurons = count_neurons(train);
+    machine->has_smddprun = is_installed(train, "smddprun");
+    machine->has_smddpmprun = is_installed(train, "smddpmprun");
+}
+
+/* NULL, or why the name has no IPv4 address. */
+static const char *look_up(const char *host)
+{
+    struct addrinfo *found = NULL;
+    int code = getaddrinfo(host, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found);
+    if (code != 0) {
+        return gai_strerror(code);
+    }
+    freeaddrinfo(found);
+    return NULL;
+}
+
+static bool await_hosts(void *arg, struct progress *progress, struct error *err)
+{
+    const struct train *train = arg;
+    int64_t deadline_ms = clock_now_ms() + train->start_timeout_ms;
+    VEC_EACH(item, &train->config.hosts->items) {
+        const char *host = (*item)->text;
+        int64_t pause_ms = LOOKUP_FIRST_PAUSE_MS;
+        int64_t remind_at_ms = 0;
+        for (const char *trouble; (trouble = look_up(host));) {
+            int64_t now_ms = clock_now_ms();
+            if (now_ms >= deadline_ms) {
+                return error_set(err, ERROR_NOT_FOUND,
+                                 "the name of host %s did not resolve within %s: %s; allow more "
+                                 "time with SPOTTER_START_TIMEOUT, or skip this wait with "
+                                 "SM_STUDIO_LOCAL_MODE=true",
+                                 host, units_time(train->start_timeout_ms).text, trouble);
+            }
+            if (now_ms >= remind_at_ms) {
+                log_info("waiting up to %s for the name of host %s to resolve: %s",
+                         units_time(deadline_ms - now_ms).text, host, trouble);
+                remind_at_ms = now_ms + LOOKUP_REMINDER_MS;
+            }
+            if (!progress_sleep(progress, MIN(pause_ms, deadline_ms - now_ms), err)) {
+                return false;
+            }
+            pause_ms = MIN(2 * pause_ms, LOOKUP_MAX_PAUSE_MS);
+        }
+    }
+    return true;
+}
+
+bool train_await_hosts(struct train *train, struct error *err)
+{
+    return !train->alone || config_is_on(strv_getenv(&train->env, "SM_STUDIO_LOCAL_MODE")) ||
+           runner_prepare(train->runner, await_hosts, train, NEVER_MS, err);
+}

@@ -1,0 +1,147 @@
+/* The script's interpreter, and what pip installs before the script starts. */
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/units.h"
+#include "contract/pip.h"
+#include "host/pyenv_layer.h"
+#include "host/train_steps.h"
+
+#define REQUIREMENTS "requirements.txt"
+#define PIP_GRACE_MS (5 * SECOND_MS)
+#define LOCK_PATIENCE_MS HOUR_MS
+
+enum { PIP_TAIL_BYTES = 256 * 1024 };
+
+/* All of it goes to stderr, which leaves stdout to the script. */
+static void on_pip_output(int fd, const char *data, size_t len, void *arg)
+{
+    (void)fd;
+    struct buf *tail = arg;
+    struct error ignored;
+    fd_write_all(STDERR_FILENO, data, len, &ignored);
+    buf_add(tail, data, len);
+    if (tail->len > 2 * PIP_TAIL_BYTES) {
+        buf_consume(tail, tail->len - PIP_TAIL_BYTES);
+    }
+}
+
+static bool pip_install(struct train *train, const char *python, bool package, bool requirements,
+                        struct error *err)
+{
+    SCOPED(strv_done) struct strv argv = {0};
+    strv_add(&argv, python);
+    strv_split(&argv, "-m pip install --disable-pip-version-check --no-input", " ");
+    strv_split(&argv, package ? "." : "", " ");
+    strv_split(&argv, requirements ? "-r " REQUIREMENTS : "", " ");
+    const char *what = !package       ? REQUIREMENTS
+                       : requirements ? "setup.py and " REQUIREMENTS
+                                      : "setup.py";
+    log_info("installing %s", what);
+
+    SCOPED(buf_done) struct buf tail = {0};
+    struct supervisor_options options = {
+        .proc = {.argv = argv.items, .env = train->env.items, .cwd = train->config.code_dir},
+        .grace_ms = MIN(train->grace_ms, PIP_GRACE_MS),
+        .on_output = on_pip_output,
+        .arg = &tail,
+    };
+    const struct supervisor_result *result;
+    if (!runner_command(train->runner, &options, &result, err) ||
+        !runner_check(train->runner, err)) {
+        return false;
+    }
+    if (result->status.code == 0) {
+        return true;
+    }
+    train->report.status = result->status;
+    SCOPED(freep) char *cause = result->status.signal ? NULL : pip_failure(buf_str(&tail));
+    SCOPED(freep) char *status = proc_status_text(result->status);
+    return error_set(err, ERROR_INVALID, "install %s: %s%s", what, cause ? "" : "pip ",
+                     cause ?: status);
+}
+
+struct layer_lock {
+    const char *layer;
+    int fd;
+};
+
+static bool take_lock(void *arg, struct progress *progress, struct error *err)
+{
+    struct layer_lock *lock = arg;
+    return pyenv_layer_lock(lock->layer, progress, &lock->fd, err);
+}
+
+static bool build_layer(struct train *train, const struct pyenv_base *base, const char *layer,
+                        struct error *err)
+{
+    SCOPED(freep) char *python = path_join(layer, "bin/python");
+    if (pyenv_create(base, layer, NULL, err) && pip_install(train, python, false, true, err) &&
+        pyenv_layer_publish(layer, err)) {
+        return true;
+    }
+    struct error ignored;
+    tree_remove(layer, &ignored);
+    return false;
+}
+
+static bool ensure_layer(struct train *train, const struct pyenv_base *base, const char *layer,
+                         struct error *err)
+{
+    struct layer_lock lock = {layer, -1};
+    bool ok = pyenv_layer_is_ready(layer) ||
+              (runner_prepare(train->runner, take_lock, &lock, LOCK_PATIENCE_MS, err) &&
+               (pyenv_layer_is_ready(layer) || build_layer(train, base, layer, err)));
+    fd_close(&lock.fd);
+    return ok;
+}
+
+/* Clears *requirements if a layer has taken care of them. */
+static bool enter_own_environment(struct train *train, bool *requirements, struct error *err)
+{
+    const char *dir = train->handoff.python_env;
+    const char *cache = train->handoff.python_cache;
+    SCOPED(pyenv_base_done) struct pyenv_base base = {0};
+    if (!pyenv_probe(&train->env, &base, err)) {
+        if (train->kind == ENTRY_COMMAND && err->kind != ERROR_NOT_FOUND) {
+            log_warning("the job gets no Python environment of its own: %s", err->text);
+        }
+        return train->kind == ENTRY_COMMAND;
+    }
+    pyenv_activate(&train->env, dir);
+    train->python = path_join(dir, "bin/python");
+
+    SCOPED(freep) char *file = path_join(train->config.code_dir, REQUIREMENTS);
+    SCOPED(freep)
+    char *layer =
+        *requirements && cache ? pyenv_layer_locate(&base, cache, file, &train->env) : NULL;
+    *requirements = *requirements && !layer;
+    return (!layer || ensure_layer(train, &base, layer, err)) &&
+           pyenv_create(&base, dir, layer, err) && pyenv_adopt_scripts(&base, dir, layer, err);
+}
+
+bool train_prepare_python(struct train *train, struct error *err)
+{
+    SCOPED(freep) char *file = path_join(train->config.code_dir, REQUIREMENTS);
+    bool requirements = train->kind != ENTRY_COMMAND && fs_exists(file);
+    bool package = train->kind == ENTRY_PACKAGE;
+    /* Going on would fetch private names from the public index. */
+    if (requirements && !str_empty(strv_getenv(&train->env, "CA_REPOSITORY_ARN"))) {
+        return error_set(err, ERROR_INVALID,
+                         "CA_REPOSITORY_ARN is set, but Spotter cannot log in to CodeArtifact; "
+                         "unset it, and give pip the repository in PIP_INDEX_URL or pip.conf");
+    }
+    if (train->handoff.python_env) {
+        if (!enter_own_environment(train, &requirements, err)) {
+            return false;
+        }
+    } else if (train->kind != ENTRY_COMMAND && !pyenv_find(&train->env, &train->python, err)) {
+        return false;
+    }
+    return !(package || requirements) ||
+           pip_install(train, train->python, package, requirements, err);
+}

@@ -1,0 +1,35 @@
+/* train_runner: lets `train` be written as one step after another, and still answer signals.
+ * Each call runs the event loop until its step is over. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/progress.h"
+#include "host/supervisor.h"
+
+/* SageMaker sends SIGKILL 120 s after SIGTERM. This leaves time to write the result. */
+#define RUNNER_STOP_LIMIT_MS (115 * SECOND_MS)
+
+struct runner;
+
+/* Blocks SIGTERM, SIGINT and SUPERVISOR_ORPHANED. Starts no thread. */
+bool runner_new(struct runner **ret_runner, struct error *err);
+void runner_free(struct runner *runner);
+DEFINE_FREEP(struct runner, runner_free)
+
+/* Fails with ERROR_CANCELLED once a stop has been asked for. */
+bool runner_check(struct runner *runner, struct error *err);
+
+/* Runs a command and its descendants to their end, unless a stop came first. `options->on_end` is
+ * not used. The result lasts until the next command. */
+bool runner_command(struct runner *runner, const struct supervisor_options *options,
+                    const struct supervisor_result **ret_result, struct error *err);
+
+typedef bool runner_work(void *arg, struct progress *progress, struct error *err);
+
+/* Runs `work` on a thread. A stop cancels its progress. */
+bool runner_prepare(struct runner *runner, runner_work *work, void *arg, int64_t patience_ms,
+                    struct error *err);
+
+/* The same for work that must go on after a stop, which only shortens its patience. */
+bool runner_conclude(struct runner *runner, runner_work *work, void *arg, int64_t patience_ms,
+                     struct error *err);

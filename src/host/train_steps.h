@@ -1,0 +1,47 @@
+/* train_steps: what the files of `train` share. train.c has the order of the steps. */
+#pragma once
+
+#include "contract/config.h"
+#include "contract/entry.h"
+#include "contract/variables.h"
+#include "host/handoff.h"
+#include "host/train_runner.h"
+
+struct train {
+    struct runner *runner;
+    bool alone; /* no agent: the handoff is empty */
+    struct handoff handoff;
+    char *base; /* "/opt/ml" */
+    struct config config;
+    bool chatty; /* routine steps are logged */
+
+    int64_t grace_ms;
+    int64_t start_timeout_ms;
+    int64_t upload_timeout_ms;
+
+    struct strv env;       /* the script's */
+    struct strv arguments; /* its hyperparameters */
+    enum entry_kind kind;
+    char *python; /* NULL if the entry point needs none and there is none */
+    struct strv command;
+    const char *cwd;
+
+    struct handoff_report report;
+};
+
+/* train_machine.c */
+
+void train_count_devices(const struct train *train, struct variables_machine *machine);
+bool train_await_hosts(struct train *train, struct error *err);
+
+/* train_entry.c */
+
+/* Sets `kind`, once the entry point is known to be there. */
+bool train_find_entry(struct train *train, struct error *err);
+bool train_build_command(struct train *train, struct error *err);
+
+/* train_python.c */
+
+/* Sets `python`, in the job's own environment if it has one, and installs what the code asks for.
+ */
+bool train_prepare_python(struct train *train, struct error *err);
