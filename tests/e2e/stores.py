@@ -67,8 +67,9 @@ class Server:
         """Makes an empty bucket and returns its name."""
         name = f"bucket-{next(self.numbers)}"
         self.client.create_bucket(Bucket=name)
-        # A young SeaweedFS may sit on a new bucket's first write for 20 s.
-        self.client.put_object(Bucket=name, Key="ready", Body=b"ready")
+        # SeaweedFS holds every write but its very first until it is 15 s old. Wait that out here.
+        for _ in range(2):
+            self.client.put_object(Bucket=name, Key="ready", Body=b"ready")
         self.client.delete_object(Bucket=name, Key="ready")
         return name
 
@@ -158,7 +159,7 @@ class SeaweedFS(Server):
             *(PROGRAMS / "weed", "server", "-dir=data", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
             *("-s3", f"-s3.port={self.port}", "-s3.port.iceberg=0", "-s3.config=s3.json"),
             *("-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"),
-            *("-master.telemetry=false", "-master.volumeSizeLimitMB=1024"),
+            *("-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=1024"),
             *("-volume.max=2000", "-volume.preStopSeconds=0", "-volume.minFreeSpace=0"),
         ]
         argv += [f"-{name}={port}" for name, port in self.ports.items()]
