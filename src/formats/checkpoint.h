@@ -1,7 +1,8 @@
 /* checkpoint: whether a file was written to its end, as far as its format can tell.
  *
  * Formats are known by content, never by name. The check is for files cut short by a dying writer:
- * it does not verify the bytes in between. A whole file is never TORN, and a cut one never WHOLE. */
+ * it does not verify the bytes in between. A whole file is never TORN, and a cut one never WHOLE,
+ * unless what is left is itself a whole file, as the first line of JSON Lines is. */
 #pragma once
 
 #include <stdint.h>

@@ -382,11 +382,6 @@ static bool folder_abort_uploads(struct store *store, const struct strv *keys,
     return draft_sweep(root, 0, err) || name_object(store, "", err);
 }
 
-static bool is_private(const char *key)
-{
-    return str_starts(key, STORE_PRIVATE "/") || strstr(key, "/" STORE_PRIVATE "/");
-}
-
 /* The kernel shares the blocks where the file system can. */
 static bool copy_content(int from, int to, struct progress *progress, struct error *err)
 {
@@ -413,7 +408,8 @@ static bool folder_copy(struct store *store, const char *from, const struct stor
         return name_object(store, to, err);
     }
     /* A hard link costs nothing, but two files that people see must not change together. */
-    bool linked = (is_private(from) || is_private(to)) && draft_link(&draft, fd);
+    bool linked =
+        (store_key_is_private(from) || store_key_is_private(to)) && draft_link(&draft, fd);
     if (!linked &&
         !(create_draft(store, &draft, err) && copy_content(fd, draft.fd, progress, err))) {
         return write_failed(store, to, err);

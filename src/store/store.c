@@ -4,6 +4,7 @@
 
 #include "base/mem.h"
 #include "base/path.h"
+#include "base/str.h"
 #include "base/units.h"
 #include "base/uri.h"
 #include "base/vec.h"
@@ -50,6 +51,11 @@ const char *store_folder(const struct store *store)
 bool store_key_valid(const struct store *store, const char *key, struct error *err)
 {
     return store->driver->key_valid(store, key, err);
+}
+
+bool store_key_is_private(const char *key)
+{
+    return str_starts(key, STORE_PRIVATE "/") || strstr(key, "/" STORE_PRIVATE "/");
 }
 
 bool store_check(struct store *store, struct progress *progress, struct error *err)

@@ -62,6 +62,9 @@ const char *store_folder(const struct store *store);
 /* Whether the store could hold this key; ERROR_INVALID says why not. */
 bool store_key_valid(const struct store *store, const char *key, struct error *err);
 
+/* Whether the key is below a STORE_PRIVATE folder, of this root or of one further down. */
+bool store_key_is_private(const char *key);
+
 /* Whether the bucket is there and accepts our credentials, or the folder can be made and written.
  * Changes nothing. The error gives the fix. */
 bool store_check(struct store *store, struct progress *progress, struct error *err);

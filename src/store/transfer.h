@@ -4,6 +4,9 @@
 
 #include "store/store.h"
 
+/* An object up to this size is fetched in one request. */
+enum { TRANSFER_RANGE_BYTES = 16 << 20 };
+
 /* Writes the version `object` of `key` to the same offsets of `fd`; any other version gives
  * ERROR_CONFLICT. The bytes are checked against the store's checksum where there is one
  * (ERROR_CORRUPT). Adds nothing to the total in `progress`. `ret_crc32c` may be NULL. */
@@ -16,10 +19,23 @@ bool transfer_send(struct store *store, const char *key, const struct store_sour
                    int64_t size, struct progress *progress, struct store_receipt *ret_receipt,
                    struct error *err);
 
-/* Downloads an input channel into `dir`, which is created, and adds its size to the total in
- * `progress`. `uri` is an S3Prefix: it may name a folder, with or without a final slash, one
- * object, or the start of several names. A local one names a folder or a file.
- * Nothing there is ERROR_NOT_FOUND. A key that would leave `dir` is ERROR_INVALID. */
+/* The source that reads the descriptor *fd. */
+struct store_source transfer_file_source(const int *fd);
+
+/* Downloads every object whose key starts with `prefix` into `dir`, which is created, and adds
+ * their size to the total in `progress`. This is SageMaker's S3Prefix: for "data/train",
+ *
+ *     data/train/a/b.csv  becomes  a/b.csv
+ *     data/train.csv      becomes  train.csv
+ *     data/train-2/c.csv  becomes  train-2/c.csv
+ *
+ * Folder markers become folders, and Spotter's own records are left out. Files already in `dir`
+ * are replaced. Nothing there is ERROR_NOT_FOUND. A key that would leave `dir`, or that needs the
+ * same name as another, is ERROR_INVALID. */
+bool transfer_fetch_prefix(struct store *store, const char *prefix, const char *dir,
+                           struct progress *progress, struct error *err);
+
+/* The same for an input channel's URI. A local one names exactly one folder or file. */
 bool transfer_fetch_tree(const char *uri, const char *dir, struct progress *progress,
                          struct error *err);
 

@@ -1,0 +1,24 @@
+/* targz: folders as .tar.gz streams. Names are bytes, in no particular encoding. */
+#pragma once
+
+#include <stdint.h>
+
+#include "formats/gzip.h"
+
+/* Writes the content of `dir` to `sink` as a GNU tar in one gzip member, with names relative to
+ * `dir`, and owned by root. It keeps links, hard links, modes, mtimes and empty folders.
+ *
+ * A missing `dir` is empty. What vanishes meanwhile is passed over, as are sockets, FIFOs and
+ * devices. A file that shrinks while it is read is added again, so the last entry is the true one.
+ */
+bool targz_pack(const char *dir, gzip_sink *sink, void *arg, struct error *err);
+
+enum { TARGZ_MAX_ENTRIES = 1000000 };
+
+/* Extracts the .tar.gz or plain tar that `fd` reads into `dir`, which is created. Files there are
+ * replaced. All is made writable by its owner; owners, set-ID bits and special files are dropped.
+ *
+ * Nothing is written outside `dir` or through a link. ERROR_INVALID refuses an absolute name, "..",
+ * more than TARGZ_MAX_ENTRIES entries, or a depth over TREE_MAX_DEPTH. A file larger than the free
+ * space is refused before it is written. Damage is ERROR_CORRUPT. A failure may leave a part. */
+bool targz_unpack(int fd, const char *dir, struct error *err);

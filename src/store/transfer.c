@@ -1,0 +1,166 @@
+/* Single objects. Trees are in transfer_tree.c. */
+#include "store/transfer.h"
+
+#include "base/fs.h"
+#include "base/mem.h"
+#include "base/str.h"
+#include "sys/thread.h"
+
+enum { STREAMS = 8 };
+
+struct fetch {
+    struct store *store;
+    const char *key;
+    struct store_object object;
+    int fd;
+    struct progress *progress;
+    int64_t range_bytes;
+    struct piece *pieces;
+};
+
+/* What has arrived of one range. */
+struct piece {
+    const struct fetch *fetch;
+    int64_t len;
+    uint32_t crc32c;
+    uint64_t other_crc; /* of the store's kind, unless that is CRC-32C */
+};
+
+static size_t count_of(int64_t size, int64_t each)
+{
+    return (size_t)((size + each - 1) / each);
+}
+
+static bool take_bytes(void *arg, const void *data, size_t len, int64_t offset, struct error *err)
+{
+    struct piece *piece = arg;
+    enum crc_kind kind = piece->fetch->object.crc_kind;
+    piece->len += (int64_t)len;
+    piece->crc32c = crc32c_add(piece->crc32c, data, len);
+    if (kind != CRC_32C) {
+        piece->other_crc = crc_add(kind, piece->other_crc, data, len);
+    }
+    return fd_pwrite_all(piece->fetch->fd, data, len, offset, err) ||
+           error_wrap(err, "save the download");
+}
+
+static bool fetch_failed(const struct fetch *fetch, enum error_kind kind, const char *why,
+                         struct error *err)
+{
+    SCOPED(freep) char *location = store_locate(fetch->store, fetch->key);
+    return error_set(err, kind, "%s: %s", location, why);
+}
+
+static bool same_version(const struct fetch *fetch, const struct store_object *found,
+                         struct error *err)
+{
+    return (str_eq(found->etag, fetch->object.etag) && found->size == fetch->object.size) ||
+           fetch_failed(fetch, ERROR_CONFLICT, "another writer has changed it", err);
+}
+
+/* The store checks an object that is read whole. */
+static bool fetch_whole(struct fetch *fetch, struct piece *whole, struct error *err)
+{
+    struct store_object found;
+    fetch->object.crc_kind = CRC_NONE;
+    return store_get(fetch->store, fetch->key, NULL, &(struct store_sink){take_bytes, whole},
+                     fetch->progress, &found, err) &&
+           same_version(fetch, &found, err);
+}
+
+static bool fetch_range(size_t index, void *arg, struct error *err)
+{
+    const struct fetch *fetch = arg;
+    int64_t offset = (int64_t)index * fetch->range_bytes;
+    struct store_range range = {offset, MIN(fetch->range_bytes, fetch->object.size - offset),
+                                fetch->object.etag};
+    struct piece *piece = &fetch->pieces[index];
+    piece->fetch = fetch;
+    return store_get(fetch->store, fetch->key, &range, &(struct store_sink){take_bytes, piece},
+                     fetch->progress, NULL, err);
+}
+
+static bool fetch_ranges(struct fetch *fetch, struct piece *whole, struct error *err)
+{
+    struct store_object found; /* has the checksum, which a listing lacks */
+    if (!store_head(fetch->store, fetch->key, fetch->progress, &found, err) ||
+        !same_version(fetch, &found, err)) {
+        return false;
+    }
+    fetch->object = found;
+    fetch->range_bytes = store_part_size(found.size);
+    size_t count = count_of(found.size, fetch->range_bytes);
+    SCOPED(freep) struct piece *pieces = xcalloc(count, sizeof(*pieces));
+    fetch->pieces = pieces;
+    if (!thread_each(count, STREAMS, fetch_range, fetch, err)) {
+        return false;
+    }
+    for (const struct piece *piece = pieces; piece < pieces + count; piece++) {
+        whole->len += piece->len;
+        whole->crc32c = crc32c_join(whole->crc32c, piece->crc32c, piece->len);
+        whole->other_crc = crc_join(found.crc_kind, whole->other_crc, piece->other_crc, piece->len);
+    }
+    uint64_t crc = found.crc_kind == CRC_32C ? whole->crc32c : whole->other_crc;
+    return found.crc_kind == CRC_NONE || crc == found.crc ||
+           fetch_failed(fetch, ERROR_CORRUPT, "the download does not match the store's checksum",
+                        err);
+}
+
+bool transfer_fetch(struct store *store, const char *key, const struct store_object *object, int fd,
+                    struct progress *progress, uint32_t *ret_crc32c, struct error *err)
+{
+    struct fetch fetch = {store, key, *object, .fd = fd, .progress = progress};
+    struct piece whole = {.fetch = &fetch};
+    if (!(object->size <= TRANSFER_RANGE_BYTES ? fetch_whole : fetch_ranges)(&fetch, &whole, err)) {
+        return false;
+    }
+    if (whole.len != object->size) {
+        return fetch_failed(&fetch, ERROR_CORRUPT, "the download is not as long as the object",
+                            err);
+    }
+    if (ret_crc32c) {
+        *ret_crc32c = whole.crc32c;
+    }
+    return true;
+}
+
+static bool read_file(void *fd, void *data, size_t len, int64_t offset, struct error *err)
+{
+    return fd_pread_all(*(const int *)fd, data, len, offset, err);
+}
+
+struct store_source transfer_file_source(const int *fd)
+{
+    return (struct store_source){read_file, (void *)fd};
+}
+
+struct send {
+    struct store_upload *upload;
+    const struct store_source *source;
+    int64_t size;
+    struct progress *progress;
+};
+
+static bool send_part(size_t index, void *arg, struct error *err)
+{
+    const struct send *send = arg;
+    int64_t part_bytes = store_part_size(send->size);
+    int64_t offset = (int64_t)index * part_bytes;
+    return store_upload_part(send->upload, (int)index + 1, send->source, offset,
+                             MIN(part_bytes, send->size - offset), send->progress, err);
+}
+
+bool transfer_send(struct store *store, const char *key, const struct store_source *source,
+                   int64_t size, struct progress *progress, struct store_receipt *ret_receipt,
+                   struct error *err)
+{
+    size_t parts = count_of(size, store_part_size(size));
+    if (parts <= 1) {
+        return store_put(store, key, source, size, NULL, progress, ret_receipt, err);
+    }
+    SCOPED(store_upload_freep) struct store_upload *upload = NULL;
+    return store_upload_begin(store, key, progress, &upload, err) &&
+           thread_each(parts, STREAMS, send_part, &(struct send){upload, source, size, progress},
+                       err) &&
+           store_upload_complete(upload, progress, ret_receipt, err);
+}

@@ -1,0 +1,347 @@
+/* The trees of transfer.h. */
+#include "store/transfer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/mem.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/uri.h"
+#include "base/utf8.h"
+#include "sys/thread.h"
+
+enum {
+    SMALL_AT_ONCE = 16,
+    LARGE_AT_ONCE = 3, /* each in several streams */
+};
+
+/* Listed objects, each a store_object and a key. They wait on disk, since there may be millions. */
+struct queue {
+    FILE *file;
+    size_t len;
+};
+
+struct download {
+    struct store *store;
+    const char *prefix;
+    struct progress *progress;
+    int root;
+    bool found;
+    struct queue small;
+    struct queue large;
+    struct queue *current;
+};
+
+static void download_done(struct download *download)
+{
+    fd_close(&download->root);
+    if (download->small.file) {
+        fclose(download->small.file);
+    }
+    if (download->large.file) {
+        fclose(download->large.file);
+    }
+}
+
+static bool queue_init(struct queue *queue, const char *dir, struct error *err)
+{
+    SCOPED(fd_close) int fd = open(dir, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+    if (fd < 0) {
+        SCOPED(freep) char *path = path_join(dir, STORE_PRIVATE "-XXXXXX");
+        fd = mkostemp(path, O_CLOEXEC);
+        if (fd < 0 || unlink(path) < 0) {
+            return error_errno(err, errno, "create a file in %s", dir);
+        }
+    }
+    queue->file = mem_checked(fdopen(TAKE_FD(fd), "w+"));
+    return true;
+}
+
+static bool queue_push(struct queue *queue, const char *key, const struct store_object *object,
+                       struct error *err)
+{
+    queue->len++;
+    return (fwrite(object, sizeof(*object), 1, queue->file) == 1 &&
+            fwrite(key, strlen(key) + 1, 1, queue->file) == 1) ||
+           error_errno(err, errno, "keep the list of objects");
+}
+
+/* The caller frees *key in any case. */
+static bool queue_pop(struct queue *queue, char **key, struct store_object *ret_object,
+                      struct error *err)
+{
+    size_t capacity = 0;
+    flockfile(queue->file);
+    bool ok = fread(ret_object, sizeof(*ret_object), 1, queue->file) == 1 &&
+              getdelim(key, &capacity, '\0', queue->file) > 0;
+    funlockfile(queue->file);
+    return ok || error_errno(err, EIO, "read the list of objects");
+}
+
+/* The part of `key` that is its name in the folder. */
+static const char *name_of(const char *key, const char *prefix)
+{
+    const char *rest = key + strlen(prefix);
+    return *rest == '/' ? rest : key + (path_base(prefix) - prefix);
+}
+
+/* That name without empty and "." parts. */
+static char *path_of(const char *key, const char *prefix)
+{
+    SCOPED(freep) char *rooted = xasprintf("/%s", name_of(key, prefix));
+    SCOPED(freep) char *tidy = path_absolute(rooted);
+    return xstrdup(tidy + 1);
+}
+
+static bool refuse(const struct download *download, const char *key, struct error *err)
+{
+    SCOPED(freep) char *location = store_locate(download->store, key);
+    SCOPED(freep) char *printable = utf8_printable(location);
+    return error_wrap(err, "%s cannot be downloaded", printable);
+}
+
+/* Makes the folders above `path`, and removes what an earlier download left there. */
+static bool clear_place(int root, const char *path, bool is_folder, struct error *err)
+{
+    SCOPED(fd_close) int dir = -1;
+    if (!fs_open_parent(root, path, true, &dir, err)) {
+        return false;
+    }
+    unlinkat(dir, path_base(path), 0);
+    return !is_folder || mkdirat(dir, path_base(path), 0777) == 0 || errno == EEXIST ||
+           error_errno(err, errno, "create folder %s", path);
+}
+
+static bool plan_object(const char *key, const struct store_object *object, void *arg,
+                        struct error *err)
+{
+    struct download *download = arg;
+    if (!str_starts(key, download->prefix) ||
+        store_key_is_private(name_of(key, download->prefix))) {
+        return true;
+    }
+    download->found = true;
+    SCOPED(freep) char *path = path_of(key, download->prefix);
+    bool is_marker = str_ends(key, "/");
+    if (is_marker && !*path) {
+        return true;
+    }
+    if (!clear_place(download->root, path, is_marker, err)) {
+        return refuse(download, key, err);
+    }
+    if (is_marker) {
+        return true;
+    }
+    download->progress->total_bytes += object->size;
+    return queue_push(object->size > TRANSFER_RANGE_BYTES ? &download->large : &download->small,
+                      key, object, err);
+}
+
+static bool is_folder_at(int dir, const char *name)
+{
+    struct stat st;
+    return fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(st.st_mode);
+}
+
+static bool fetch_next(size_t index, void *arg, struct error *err)
+{
+    (void)index;
+    const struct download *download = arg;
+    SCOPED(freep) char *key = NULL;
+    struct store_object object;
+    if (!queue_pop(download->current, &key, &object, err)) {
+        return false;
+    }
+    SCOPED(freep) char *path = path_of(key, download->prefix);
+    SCOPED(fd_close) int dir = -1;
+    if (!fs_open_parent(download->root, path, false, &dir, err)) {
+        return refuse(download, key, err);
+    }
+    const char *name = path_base(path);
+    SCOPED(fd_close) int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0 && errno == EEXIST) {
+        if (object.size == 0 && is_folder_at(dir, name)) {
+            return true; /* how some tools mark a folder */
+        }
+        (void)error_set(err, ERROR_INVALID,
+                        "another key needs the name '%s' too; rename one, or narrow the URI", path);
+        return refuse(download, key, err);
+    }
+    if (fd < 0) {
+        (void)error_errno(err, errno, "create %s", path);
+        return refuse(download, key, err);
+    }
+    if (!transfer_fetch(download->store, key, &object, fd, download->progress, NULL, err)) {
+        unlinkat(dir, name, 0);
+        return false;
+    }
+    return close(TAKE_FD(fd)) == 0 || error_errno(err, errno, "write %s", path);
+}
+
+static bool fetch_queue(struct download *download, struct queue *queue, int width,
+                        struct error *err)
+{
+    if (fseek(queue->file, 0, SEEK_SET) < 0) {
+        return error_errno(err, errno, "keep the list of objects");
+    }
+    download->current = queue;
+    return thread_each(queue->len, width, fetch_next, download, err);
+}
+
+static bool open_target(const char *dir, int *fd, struct error *err)
+{
+    if (!fs_mkdirs(dir, 0777, err)) {
+        return false;
+    }
+    *fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return *fd >= 0 || error_errno(err, errno, "open %s", dir);
+}
+
+static bool nothing_at(const struct store *store, const char *prefix, struct error *err)
+{
+    SCOPED(freep) char *location = store_locate(store, prefix);
+    return error_set(err, ERROR_NOT_FOUND,
+                     "there is nothing at %s; check the URI, or upload the data first", location);
+}
+
+bool transfer_fetch_prefix(struct store *store, const char *prefix, const char *dir,
+                           struct progress *progress, struct error *err)
+{
+    SCOPED(download_done) struct download download = {store, prefix, progress, .root = -1};
+    return open_target(dir, &download.root, err) && queue_init(&download.small, dir, err) &&
+           queue_init(&download.large, dir, err) &&
+           store_list(store, prefix, plan_object, &download, progress, err) &&
+           (download.found || nothing_at(store, prefix, err)) &&
+           fetch_queue(&download, &download.small, SMALL_AT_ONCE, err) &&
+           fetch_queue(&download, &download.large, LARGE_AT_ONCE, err);
+}
+
+/* A local folder is not read as a store, which would lose its links and modes. */
+struct local_copy {
+    const char *dir;
+    int root;
+    struct progress *progress;
+};
+
+static int64_t content_size(struct tree_entry *entry)
+{
+    entry->skip = S_ISDIR(entry->st.st_mode) && str_eq(entry->name, STORE_PRIVATE);
+    return S_ISREG(entry->st.st_mode) ? entry->st.st_size : 0;
+}
+
+static bool count_local(struct tree_entry *entry, void *arg, struct error *err)
+{
+    (void)err;
+    ((struct progress *)arg)->total_bytes += content_size(entry);
+    return true;
+}
+
+static bool copy_local(struct tree_entry *entry, void *arg, struct error *err)
+{
+    const struct local_copy *copy = arg;
+    int64_t size = content_size(entry);
+    if (!entry->skip && !(clear_place(copy->root, entry->path, false, err) &&
+                          tree_copy_entry(entry, copy->dir, err))) {
+        return false;
+    }
+    progress_advance(copy->progress, size);
+    return progress_check(copy->progress, err);
+}
+
+/* Unlike what is in a folder, the path that the user gave may be a link. */
+static bool copy_local_file(const char *path, struct local_copy *copy, struct error *err)
+{
+    SCOPED(freep) char *real = realpath(path, NULL);
+    struct tree_entry entry = {.dir = AT_FDCWD, .name = real, .path = path_base(path)};
+    if (!real || stat(real, &entry.st) < 0) {
+        return error_errno(err, errno, "open %s", path);
+    }
+    return count_local(&entry, copy->progress, err) && copy_local(&entry, copy, err);
+}
+
+static bool check_local(const char *path, struct error *err)
+{
+    bool is_dir = fs_is_dir(path);
+    if (faccessat(AT_FDCWD, path, is_dir ? R_OK | X_OK : R_OK, AT_EACCESS) < 0) {
+        return errno == ENOENT || errno == ENOTDIR
+                   ? error_set(err, ERROR_NOT_FOUND, "there is nothing at %s; check the path", path)
+                   : error_errno(err, errno, "read %s", path);
+    }
+    return is_dir || fs_is_file(path) ||
+           error_set(err, ERROR_INVALID, "%s is neither a folder nor an ordinary file", path);
+}
+
+static bool fetch_local(const char *path, const char *dir, struct progress *progress,
+                        struct error *err)
+{
+    SCOPED(fd_close) int root = -1;
+    if (!check_local(path, err) || !open_target(dir, &root, err)) {
+        return false;
+    }
+    SCOPED(freep) char *from = realpath(path, NULL);
+    SCOPED(freep) char *to = realpath(dir, NULL);
+    if (from && to && (path_below(to, from) || path_below(from, to))) {
+        return error_set(err, ERROR_INVALID, "cannot copy %s to %s: one is inside the other", path,
+                         dir);
+    }
+    struct local_copy copy = {dir, root, progress};
+    if (!fs_is_dir(path)) {
+        return copy_local_file(path, &copy, err);
+    }
+    return tree_walk(path, count_local, NULL, progress, err) &&
+           tree_walk(path, copy_local, NULL, &copy, err);
+}
+
+static bool open_bucket(const struct uri *uri, struct store **ret_store, struct error *err)
+{
+    SCOPED(freep) char *root = xasprintf("s3://%s", uri->bucket);
+    return store_open(root, ret_store, err);
+}
+
+bool transfer_fetch_tree(const char *uri, const char *dir, struct progress *progress,
+                         struct error *err)
+{
+    SCOPED(uri_done) struct uri parsed = {0};
+    if (!uri_parse(uri, &parsed, err)) {
+        return false;
+    }
+    if (parsed.kind == URI_LOCAL) {
+        return fetch_local(parsed.path, dir, progress, err);
+    }
+    SCOPED(store_freep) struct store *store = NULL;
+    return open_bucket(&parsed, &store, err) &&
+           transfer_fetch_prefix(store, parsed.path, dir, progress, err);
+}
+
+static bool stop_at_first(const char *key, const struct store_object *object, void *found,
+                          struct error *err)
+{
+    (void)key;
+    (void)object;
+    *(bool *)found = true;
+    return error_set(err, ERROR_CANCELLED, "found one");
+}
+
+bool transfer_check_input(const char *uri, struct progress *progress, struct error *err)
+{
+    SCOPED(uri_done) struct uri parsed = {0};
+    if (!uri_parse(uri, &parsed, err)) {
+        return false;
+    }
+    if (parsed.kind == URI_LOCAL) {
+        return check_local(parsed.path, err);
+    }
+    SCOPED(store_freep) struct store *store = NULL;
+    bool found = false;
+    if (open_bucket(&parsed, &store, err) &&
+        store_list(store, parsed.path, stop_at_first, &found, progress, err)) {
+        return nothing_at(store, parsed.path, err);
+    }
+    return found;
+}
