@@ -171,8 +171,7 @@ static enum checkpoint_verdict check_hdf5(struct cursor *file)
     enum { MIN_USER_BLOCK = 512, MAX_USER_BLOCK = 64 * 1024 };
     for (int64_t at = 0; at <= MAX_USER_BLOCK; at = MAX(2 * at, MIN_USER_BLOCK)) {
         if (text_at(file, (uint64_t)at, "\211HDF\r\n\032\n")) {
-            bool surely_ours = at == 0 || file->size >= at + MIN_USER_BLOCK;
-            return surely_ours ? check_superblock(file, at) : CHECKPOINT_UNKNOWN;
+            return check_superblock(file, at);
         }
     }
     return CHECKPOINT_UNKNOWN;

@@ -2,7 +2,8 @@
  *
  * Formats are known by content, never by name. The check is for files cut short by a dying writer:
  * it does not verify the bytes in between. A whole file is never TORN, and a cut one never WHOLE,
- * unless what is left is itself a whole file, as the first line of JSON Lines is. */
+ * unless what is left is itself a whole file: the first line of JSON Lines, or the first tensor of
+ * a .distcp file, which is a run of zips. */
 #pragma once
 
 #include <stdint.h>
