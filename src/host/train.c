@@ -109,21 +109,25 @@ static bool check_launch(const struct train *train, struct error *err)
     return true;
 }
 
-/* A folder that cannot be made is an error only for whoever comes to need it. */
-static void prepare_folders(const struct train *train)
-{
-    static const char *const folders[] = {"code", "model", "output/data"};
-    for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
-        SCOPED(freep) char *path = path_join(train->base, folders[i]);
-        struct error ignored;
-        fs_mkdirs(path, 0777, &ignored);
-    }
-}
-
 static void forget_result(const struct train *train, const char *name)
 {
     SCOPED(freep) char *path = xasprintf("%s/output/%s", train->base, name);
     unlink(path);
+}
+
+/* A folder that cannot be made is an error only for whoever comes to need it. */
+static void prepare_folders(const struct train *train)
+{
+    static const char *const folders[] = {"code", "model", "output/data"};
+    for (size_t i = 0; i < ARRAY_LEN(folders) && fs_is_dir(train->base); i++) {
+        SCOPED(freep) char *path = path_join(train->base, folders[i]);
+        struct error ignored;
+        fs_mkdirs(path, 0777, &ignored);
+    }
+    forget_result(train, "success");
+    if (train->alone) {
+        forget_result(train, "failure");
+    }
 }
 
 static bool export_variables(struct train *train, struct error *err)
@@ -159,15 +163,9 @@ static bool prepare(struct train *train, struct error *err)
     if (!enter_view(train, err)) {
         return false;
     }
-    forget_result(train, "success");
-    if (train->alone) {
-        forget_result(train, "failure");
-    }
-    if (!read_settings(train, err) || !read_config(train, err) || !check_launch(train, err)) {
-        return false;
-    }
     prepare_folders(train);
-    if (!train_find_entry(train, err) || !train_prepare_python(train, err) ||
+    if (!read_settings(train, err) || !read_config(train, err) || !check_launch(train, err) ||
+        !train_find_entry(train, err) || !train_prepare_python(train, err) ||
         !export_variables(train, err) || !train_await_hosts(train, err)) {
         return false;
     }
