@@ -182,10 +182,10 @@ static void export_job(struct strv *env, const struct config *config, const stru
     strv_setenv(env, "SAGEMAKER_REGION", config->region);
 }
 
-static void export_framework(struct strv *env, const struct config *config)
+static void export_framework(struct strv *env, const struct config *config, const char *master_address)
 {
     if (config->framework == FRAMEWORK_PYTORCH) {
-        strv_setenv(env, "MASTER_ADDR", config->master);
+        strv_setenv(env, "MASTER_ADDR", master_address);
         strv_setenv(env, "MASTER_PORT", "7777");
         strv_setenv(env, "NCCL_SOCKET_IFNAME", config->interface);
         strv_setenv(env, "NCCL_IB_DISABLE", "1");
@@ -239,7 +239,7 @@ bool variables_export(struct strv *env, const struct config *config, const struc
     describe_program(job, config, env);
     export_job(env, config, job);
     export_lists(env, config, arguments);
-    export_framework(env, config);
+    export_framework(env, config, machine->master_address);
     set_default(env, "PYTHONUNBUFFERED", "1");
     set_default(env, "PYTHONFAULTHANDLER", "1");
     if (!wants_debugger(machine->debug_hook)) {

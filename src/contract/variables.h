@@ -9,6 +9,7 @@ struct variables_machine {
     int neurons;
     bool has_smddprun;
     bool has_smddpmprun;
+    const char *master_address;
     const char *debug_hook; /* the content of debughookconfig.json, or NULL */
 };
 

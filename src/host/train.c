@@ -86,6 +86,10 @@ static bool read_config(struct train *train, struct error *err)
     if (!config_parse(&source, &train->config, err)) {
         return false;
     }
+    /* For our own S3 client. The script's environment has been copied already. */
+    if (*train->config.region) {
+        setenv("AWS_REGION", train->config.region, false);
+    }
     train->chatty = train->alone && train->config.log_level <= CONFIG_LOG_INFO;
     return arguments_add(&train->arguments, train->config.hyperparameters, err);
 }
@@ -137,7 +141,10 @@ static bool export_variables(struct train *train, struct error *err)
     SCOPED(buf_done) struct buf hook = {0};
     struct error absent;
     fs_read(getenv("SMDEBUG_CONFIG_FILE_PATH") ?: usual, CONFIG_MAX_BYTES, &hook, &absent);
-    struct variables_machine machine = {.debug_hook = hook.data};
+    struct variables_machine machine = {.debug_hook = hook.data, .master_address = config->master};
+    if (!train->alone && config->hosts->items.len == 1) {
+        machine.master_address = "127.0.0.1"; /* on the user's machine, algo-1 may not resolve */
+    }
     train_count_devices(train, &machine);
     if (train->chatty) {
         log_info("host %s of %zu; CPUs: %d, GPUs: %d, Neuron cores: %d", config->current_host,
@@ -165,8 +172,9 @@ static bool prepare(struct train *train, struct error *err)
     }
     prepare_folders(train);
     if (!read_settings(train, err) || !read_config(train, err) || !check_launch(train, err) ||
-        !train_find_entry(train, err) || !train_prepare_python(train, err) ||
-        !export_variables(train, err) || !train_await_hosts(train, err)) {
+        !train_fetch_code(train, err) || !train_find_entry(train, err) ||
+        !train_prepare_python(train, err) || !export_variables(train, err) ||
+        !train_await_hosts(train, err)) {
         return false;
     }
     enter_code(train);

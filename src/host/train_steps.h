@@ -34,6 +34,10 @@ struct train {
 void train_count_devices(const struct train *train, struct variables_machine *machine);
 bool train_await_hosts(struct train *train, struct error *err);
 
+/* train_code.c */
+
+bool train_fetch_code(struct train *train, struct error *err);
+
 /* train_entry.c */
 
 /* Sets `kind`, once the entry point is known to be there. */

@@ -54,6 +54,12 @@ def test_a_command_that_cannot_start_is_reported(ml):
     assert report(ml)["Failure"] == "run no-such-program: not found on PATH"
 
 
+def test_a_single_host_is_its_own_master_whatever_its_name(ml):
+    ml.job("run.sh", "echo $MASTER_ADDR")
+    env = {"SAGEMAKER_TRAINING_MODULE": "sagemaker_pytorch_container.training:main"}
+    assert ml.run(env=env).stdout == "127.0.0.1\n"
+
+
 def test_only_visible_gpus_count(ml, spotter):
     write(spotter.work / "nvidia-smi", "#!/bin/sh\necho GPU 0; echo GPU 1; echo GPU 2").chmod(0o755)
     ml.job("run.sh", "echo $SM_NUM_GPUS")
