@@ -179,30 +179,27 @@ static bool in_the_way(const char *what, struct error *err)
                      "%s is in the way, and in a folder one name cannot be both; remove it", what);
 }
 
-/* Opens the folder of `key`, making what is missing, and following no link. */
+/* Opens the folder of `key`, following no link. Each that has to be made is synced in its own. */
 static bool make_parent(int root, const char *key, int *ret_fd, struct error *err)
 {
-    const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-    SCOPED(strv_done) struct strv parts = {0};
-    strv_split(&parts, key, "/");
-    SCOPED(fd_close) int dir = openat(root, ".", flags);
-    for (size_t i = 0; dir >= 0 && i + 1 < parts.len; i++) {
-        SCOPED(fd_close) int parent = dir;
-        dir = openat(parent, parts.items[i], flags);
-        if (dir < 0 && errno == ENOENT &&
-            (mkdirat(parent, parts.items[i], 0777) == 0 || errno == EEXIST)) {
-            if (!sync_folder(parent, err)) {
-                return false;
-            }
-            dir = openat(parent, parts.items[i], flags);
-        }
+    if (fs_open_parent(root, key, false, ret_fd, err)) {
+        return true;
     }
-    if (dir < 0) {
-        return errno == ENOTDIR || errno == ELOOP ? in_the_way("a file or link above it", err)
-                                                  : error_errno(err, errno, "create its folder");
+    if (errno == ENOTDIR || errno == ELOOP) {
+        return in_the_way("a file or link above it", err);
     }
-    *ret_fd = TAKE_FD(dir);
-    return true;
+    if (err->kind != ERROR_NOT_FOUND || path_base(key) == key) {
+        return false;
+    }
+    SCOPED(freep) char *parent = path_dir(key);
+    SCOPED(fd_close) int above = -1;
+    if (!make_parent(root, parent, &above, err)) {
+        return false;
+    }
+    if (mkdirat(above, path_base(parent), 0777) < 0 && errno != EEXIST) {
+        return error_errno(err, errno, "create its folder");
+    }
+    return sync_folder(above, err) && fs_open_parent(root, key, false, ret_fd, err);
 }
 
 static bool has_etag(int dir, const char *name, const char *etag, struct error *err)

@@ -244,13 +244,14 @@ static bool create_draft(struct store *store, struct draft *draft, struct error 
     return draft_create_named(draft, err);
 }
 
-/* Keeps the disk busy and the unwritten bytes few, so that the final sync is no long silence. */
-static void write_behind(int fd, int64_t start, int64_t end)
+/* Keeps the disk busy and the unwritten bytes few, so that the final sync is no long silence.
+ * The kernel reports a failed write only once, and that may be here. */
+static bool write_behind(int fd, int64_t start, int64_t len, struct error *err)
 {
-    int64_t written = end - start;
-    if (written % WRITE_BEHIND_BYTES == 0) {
-        sync_file_range(fd, start, written, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
-    }
+    const unsigned flags = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE;
+    return len % WRITE_BEHIND_BYTES != 0 || sync_file_range(fd, start, len, flags) == 0 ||
+           errno == ENOSYS || errno == EINVAL || errno == EOPNOTSUPP || errno == EPERM ||
+           error_errno(err, errno, "write");
 }
 
 static bool fill(int fd, const struct store_source *source, int64_t start, int64_t len,
@@ -262,12 +263,12 @@ static bool fill(int fd, const struct store_source *source, int64_t start, int64
         step = MIN(len - done, CHUNK_BYTES);
         if (!not_cancelled(progress, err) ||
             !source->read(source->arg, chunk, (size_t)step, start + done, err) ||
-            !fd_pwrite_all(fd, chunk, (size_t)step, start + done, err)) {
+            !fd_pwrite_all(fd, chunk, (size_t)step, start + done, err) ||
+            !write_behind(fd, start, done + step, err)) {
             progress_advance(progress, -done);
             return false;
         }
         crc = crc32c_add(crc, chunk, (size_t)step);
-        write_behind(fd, start, start + done + step);
         progress_advance(progress, step);
     }
     *ret_crc32c = crc;
