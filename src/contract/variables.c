@@ -182,7 +182,8 @@ static void export_job(struct strv *env, const struct config *config, const stru
     strv_setenv(env, "SAGEMAKER_REGION", config->region);
 }
 
-static void export_framework(struct strv *env, const struct config *config, const char *master_address)
+static void export_framework(struct strv *env, const struct config *config,
+                             const char *master_address)
 {
     if (config->framework == FRAMEWORK_PYTORCH) {
         strv_setenv(env, "MASTER_ADDR", master_address);
