@@ -10,6 +10,7 @@
 #include "base/vec.h"
 #include "store/driver.h"
 #include "store/folder.h"
+#include "store/s3.h"
 
 #define SMALLEST_PART_BYTES (16 * MIB)
 
@@ -21,10 +22,7 @@ bool store_open(const char *uri, struct store **ret_store, struct error *err)
     if (!uri_parse(uri, &parsed, err)) {
         return false;
     }
-    if (parsed.kind != URI_LOCAL) {
-        return error_set(err, ERROR_INVALID, "%s is not a folder", uri);
-    }
-    *ret_store = folder_open(parsed.path);
+    *ret_store = parsed.kind == URI_S3 ? s3_open(&parsed) : folder_open(parsed.path);
     return true;
 }
 

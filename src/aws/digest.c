@@ -1,0 +1,116 @@
+#include "aws/digest.h"
+
+#include <openssl/evp.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "base/str.h"
+#include "http/tls.h"
+
+static const struct {
+    const char *name;
+    size_t len;
+    enum crc_kind crc;
+} kinds[] = {
+    [DIGEST_CRC32C] = {"CRC32C", 4, CRC_32C},
+    [DIGEST_CRC32] = {"CRC32", 4, CRC_32},
+    [DIGEST_CRC64NVME] = {"CRC64NVME", 8, CRC_64NVME},
+    [DIGEST_SHA256] = {"SHA256", 32, CRC_NONE},
+    [DIGEST_SHA1] = {"SHA1", 20, CRC_NONE},
+    [DIGEST_MD5] = {"MD5", 16, CRC_NONE},
+};
+
+void digest_init(struct digest *digest, enum digest_kind kind)
+{
+    *digest = (struct digest){.kind = kind};
+    if (kinds[kind].crc == CRC_NONE) {
+        tls_start();
+        /* On a host in FIPS mode the default would be no MD5. It guards no secret here. */
+        EVP_MD *algorithm = mem_checked(EVP_MD_fetch(NULL, kinds[kind].name, "-fips"));
+        digest->hash = mem_checked(EVP_MD_CTX_new());
+        EVP_DigestInit_ex2(digest->hash, algorithm, NULL);
+        EVP_MD_free(algorithm);
+    }
+}
+
+void digest_done(struct digest *digest)
+{
+    EVP_MD_CTX_free(TAKE(digest->hash));
+}
+
+void digest_add(struct digest *digest, const void *data, size_t len)
+{
+    if (digest->hash) {
+        EVP_DigestUpdate(digest->hash, data, len);
+    } else {
+        digest->crc = crc_add(kinds[digest->kind].crc, digest->crc, data, len);
+    }
+}
+
+struct digest_value digest_finish(struct digest *digest)
+{
+    struct digest_value value = {.len = kinds[digest->kind].len};
+    if (digest->hash) {
+        EVP_DigestFinal_ex(digest->hash, value.bytes, NULL);
+        EVP_DigestInit_ex2(digest->hash, NULL, NULL);
+        return value;
+    }
+    for (size_t i = value.len; i-- > 0; digest->crc >>= 8) {
+        value.bytes[i] = (unsigned char)digest->crc;
+    }
+    return value;
+}
+
+struct digest_value digest_of(enum digest_kind kind, const void *data, size_t len)
+{
+    SCOPED(digest_done) struct digest digest = {0};
+    digest_init(&digest, kind);
+    digest_add(&digest, data, len);
+    return digest_finish(&digest);
+}
+
+const char *digest_name(enum digest_kind kind)
+{
+    return kinds[kind].name;
+}
+
+enum crc_kind digest_crc(enum digest_kind kind)
+{
+    return kinds[kind].crc;
+}
+
+struct wire_text digest_base64(struct digest_value value)
+{
+    return wire_base64(value.bytes, value.len);
+}
+
+struct wire_text digest_hex(struct digest_value value)
+{
+    struct wire_text hex = {0};
+    for (size_t i = 0; i < value.len; i++) {
+        hex.text[2 * i] = "0123456789abcdef"[value.bytes[i] >> 4];
+        hex.text[2 * i + 1] = "0123456789abcdef"[value.bytes[i] & 15];
+    }
+    return hex;
+}
+
+struct wire_text digest_format_crc32c(uint32_t crc)
+{
+    return digest_base64(digest_finish(&(struct digest){.kind = DIGEST_CRC32C, .crc = crc}));
+}
+
+bool digest_parse_crc(enum digest_kind kind, const char *text, uint64_t *ret_crc)
+{
+    struct digest_value value = {.len = kinds[kind].len};
+    size_t len = strlen(text);
+    if (kinds[kind].crc == CRC_NONE || len > sizeof(value.bytes) ||
+        EVP_DecodeBlock(value.bytes, (const unsigned char *)text, (int)len) < 0 ||
+        !str_eq(digest_base64(value).text, text)) {
+        return false;
+    }
+    *ret_crc = 0;
+    for (size_t i = 0; i < value.len; i++) {
+        *ret_crc = *ret_crc << 8 | value.bytes[i];
+    }
+    return true;
+}

@@ -1,0 +1,35 @@
+/* payload: an object's bytes on their way up, read once and checksummed as they go.
+ * In the aws-chunked framing the CRC-32C follows them, so it need not be known beforehand. */
+#pragma once
+
+#include <stdint.h>
+
+#include "aws/wire.h"
+#include "base/error.h"
+
+#define PAYLOAD_TRAILER "x-amz-checksum-crc32c"
+
+struct payload {
+    bool (*read)(void *arg, void *data, size_t len, int64_t offset, struct error *err);
+    void *arg;
+    int64_t start; /* of the bytes, within what `read` reads */
+    int64_t len;
+    bool framed;
+
+    uint32_t crc32c; /* of the bytes so far */
+    int64_t taken;
+    int64_t chunk_left;
+    char frame[64]; /* what goes before the next bytes */
+    size_t frame_len;
+    size_t frame_sent;
+};
+
+/* The length of the body, framing included. */
+int64_t payload_wire_len(const struct payload *payload);
+
+/* Gives the next `len` bytes of the body. An `offset` of 0 starts again. */
+bool payload_read(struct payload *payload, char *data, size_t len, int64_t offset,
+                  struct error *err);
+
+/* Reads all the bytes, for the Content-MD5 of a store that takes no trailer. */
+bool payload_md5(const struct payload *payload, struct wire_text *ret_base64, struct error *err);

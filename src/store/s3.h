@@ -1,0 +1,7 @@
+/* s3: the store whose root is a prefix in an S3 bucket. docs/s3.md lists its settings. */
+#pragma once
+
+#include "base/uri.h"
+#include "store/store.h"
+
+struct store *s3_open(const struct uri *uri);

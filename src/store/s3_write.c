@@ -1,0 +1,385 @@
+/* Writing objects: whole, in parts, and as copies. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "aws/digest.h"
+#include "base/clock.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "base/vec.h"
+#include "store/s3_driver.h"
+#include "sys/thread.h"
+
+/* S3 copies 5 GB in one request, but in silence. Parts show progress, and go side by side. */
+#define COPY_PART_BYTES (128 * MIB)
+#define ABORT_PATIENCE_MS SECOND_MS
+
+enum { COPY_WIDTH = 8 };
+
+struct part {
+    char *etag; /* NULL until it has been sent */
+    int64_t len;
+    uint32_t crc32c;
+};
+
+struct s3_upload {
+    struct store_upload upload;
+    char *key;
+    char *id;
+    bool with_crc; /* the store was told to expect CRC-32Cs */
+    bool completed;
+    pthread_mutex_t lock; /* guards `parts` */
+    VEC(struct part) parts;
+};
+
+static struct payload payload_from(const struct store_source *source, int64_t offset, int64_t len)
+{
+    return (struct payload){.read = source->read, .arg = source->arg, .start = offset, .len = len};
+}
+
+/* Compares the CRC that the store says it got, if it says, with the one that was sent. */
+static bool check_echo(struct store *store, const char *echo, uint32_t crc32c, struct error *err)
+{
+    uint64_t stored;
+    if (!echo || !digest_parse_crc(DIGEST_CRC32C, echo, &stored)) {
+        return true;
+    }
+    s3_of(store)->framing_proven = true;
+    return stored == crc32c ||
+           error_set(err, ERROR_CORRUPT,
+                     "the upload arrived corrupt: its CRC32C checksum is %s, but the store has %s",
+                     digest_format_crc32c(crc32c).text, echo);
+}
+
+/* A store that does not know the aws-chunked framing may keep it as part of the object. So one that
+ * has never echoed a checksum has an object measured. */
+static bool check_framing(struct store *store, const char *key, const struct store_object *sent,
+                          struct progress *progress, struct error *err)
+{
+    struct store_object stored;
+    if (s3_of(store)->framing_proven) {
+        return true;
+    }
+    if (!s3_stat(store, key, progress, &stored, err)) {
+        return err->kind == ERROR_DENIED || err->kind == ERROR_NOT_FOUND;
+    }
+    if (!str_eq(stored.etag, sent->etag)) {
+        return true;
+    }
+    if (stored.size != sent->size) {
+        return error_set(err, ERROR_CORRUPT,
+                         "the store kept %" PRId64 " bytes for %" PRId64 "; if it takes no "
+                         "checksums, set AWS_REQUEST_CHECKSUM_CALCULATION=when_required",
+                         stored.size, sent->size);
+    }
+    s3_of(store)->framing_proven = true;
+    return true;
+}
+
+static bool describe_written(const struct bucket_call *call, int64_t size,
+                             struct store_object *object, struct error *err)
+{
+    const struct strv *headers = &call->response.headers;
+    *object = (struct store_object){.size = size};
+    if (!wire_parse_time(xml_text(call->answer, "LastModified"), &object->modified_ms)) {
+        object->modified_ms = http_header_time_ms(headers, "date");
+    }
+    return s3_set_etag(object, xml_text(call->answer, "ETag") ?: http_header(headers, "etag"), err);
+}
+
+/* Sends an object or a part. */
+static bool send_payload(struct store *store, const char *key, struct bucket_call *call,
+                         struct progress *progress, struct store_receipt *receipt,
+                         struct error *err)
+{
+    if (!s3_call(store, key, call, progress, err)) {
+        return false;
+    }
+    const char *echo = http_header(&call->response.headers, PAYLOAD_TRAILER);
+    receipt->crc32c = call->payload->crc32c;
+    return check_echo(store, call->payload->framed ? echo : NULL, receipt->crc32c, err) &&
+           describe_written(call, call->payload->len, &receipt->object, err);
+}
+
+bool s3_put(struct store *store, const char *key, const struct store_source *source, int64_t size,
+            const struct store_condition *condition, struct progress *progress,
+            struct store_receipt *ret_receipt, struct error *err)
+{
+    struct payload payload = payload_from(source, 0, size);
+    struct store_receipt receipt;
+    SCOPED(bucket_call_done)
+    struct bucket_call call = {.method = "PUT", .creates = true, .payload = &payload};
+    if (condition->absent) {
+        strv_add(&call.headers, "if-none-match: *");
+    } else if (condition->etag) {
+        strv_addf(&call.headers, "if-match: \"%s\"", condition->etag);
+    }
+    if (!send_payload(store, key, &call, progress, &receipt, err) ||
+        (payload.framed && !check_framing(store, key, &receipt.object, progress, err))) {
+        if (condition->etag && str_eq(call.code, "NoSuchKey")) {
+            err->kind = ERROR_CONFLICT;
+        }
+        return s3_fail(store, "write", key, err);
+    }
+    *ret_receipt = receipt;
+    return true;
+}
+
+static bool begin(struct store *store, const char *key, bool with_crc, struct progress *progress,
+                  struct store_upload **ret_upload, struct error *err)
+{
+    SCOPED(bucket_call_done)
+    struct bucket_call call = {
+        .method = "POST", .creates = true, .answer_name = "InitiateMultipartUploadResult"};
+    wire_add_param(&call.query, "uploads", "");
+    if (with_crc) {
+        strv_add(&call.headers, "x-amz-checksum-algorithm: CRC32C");
+        strv_add(&call.headers, "x-amz-checksum-type: FULL_OBJECT");
+    }
+    if (!s3_call(store, key, &call, progress, err)) {
+        return false;
+    }
+    const char *id = xml_text(call.answer, "UploadId");
+    if (str_empty(id)) {
+        return error_set(err, ERROR_INVALID, "the answer has no UploadId");
+    }
+    struct s3_upload *upload = xmalloc(sizeof(*upload));
+    *upload = (struct s3_upload){
+        .upload = {store},
+        .key = xstrdup(key),
+        .id = xstrdup(id),
+        .with_crc = with_crc,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    *ret_upload = &upload->upload;
+    return true;
+}
+
+bool s3_upload_begin(struct store *store, const char *key, struct progress *progress,
+                     struct store_upload **ret_upload, struct error *err)
+{
+    struct bucket_settings settings;
+    return (bucket_settings(s3_of(store)->bucket, &settings, err) &&
+            begin(store, key, settings.trailers, progress, ret_upload, err)) ||
+           s3_fail(store, "write", key, err);
+}
+
+static void address_part(struct bucket_call *call, const struct s3_upload *upload, int number)
+{
+    buf_printf(&call->query, "partNumber=%d", number);
+    wire_add_param(&call->query, "uploadId", upload->id);
+}
+
+static void record_part(struct s3_upload *upload, int number, const struct store_receipt *receipt)
+{
+    pthread_mutex_lock(&upload->lock);
+    while (upload->parts.len < (size_t)number) {
+        VEC_PUSH(&upload->parts, (struct part){0});
+    }
+    struct part *part = &upload->parts.items[number - 1];
+    free(part->etag);
+    *part = (struct part){xasprintf("\"%s\"", receipt->object.etag), receipt->object.size,
+                          receipt->crc32c};
+    pthread_mutex_unlock(&upload->lock);
+}
+
+bool s3_upload_part(struct store_upload *base, int number, const struct store_source *source,
+                    int64_t offset, int64_t len, struct progress *progress, struct error *err)
+{
+    struct s3_upload *upload = (struct s3_upload *)base;
+    struct payload payload = payload_from(source, offset, len);
+    struct store_receipt receipt;
+    SCOPED(bucket_call_done) struct bucket_call call = {.method = "PUT", .payload = &payload};
+    address_part(&call, upload, number);
+    if (!send_payload(base->store, upload->key, &call, progress, &receipt, err)) {
+        return s3_fail(base->store, "write", upload->key, err);
+    }
+    record_part(upload, number, &receipt);
+    return true;
+}
+
+/* Writes the list of parts into the call, and their sum into `total`. */
+static bool list_parts(const struct s3_upload *upload, struct bucket_call *call,
+                       struct store_receipt *total, struct error *err)
+{
+    struct buf *document = &call->document;
+    buf_add_str(document, "<CompleteMultipartUpload>");
+    for (size_t i = 0; i < MAX(upload->parts.len, 1); i++) {
+        if (i == upload->parts.len || !upload->parts.items[i].etag) {
+            return error_set(err, ERROR_INVALID, "part %zu was never sent", i + 1);
+        }
+        const struct part *part = &upload->parts.items[i];
+        buf_printf(document, "<Part><PartNumber>%zu</PartNumber>", i + 1);
+        xml_add_element(document, "ETag", part->etag);
+        if (upload->with_crc) {
+            xml_add_element(document, "ChecksumCRC32C", digest_format_crc32c(part->crc32c).text);
+        }
+        buf_add_str(document, "</Part>");
+        total->crc32c = crc32c_join(total->crc32c, part->crc32c, part->len);
+        total->object.size += part->len;
+    }
+    buf_add_str(document, "</CompleteMultipartUpload>");
+    if (upload->with_crc) {
+        strv_addf(&call->headers, PAYLOAD_TRAILER ": %s", digest_format_crc32c(total->crc32c).text);
+        strv_add(&call->headers, "x-amz-checksum-type: FULL_OBJECT");
+        strv_addf(&call->headers, "x-amz-mp-object-size: %" PRId64, total->object.size);
+    }
+    return true;
+}
+
+/* The ETag that S3 gives an unencrypted object of these parts: the MD5 of their MD5s. */
+static char *etag_of_parts(const struct s3_upload *upload)
+{
+    SCOPED(digest_done) struct digest digest = {0};
+    digest_init(&digest, DIGEST_MD5);
+    VEC_EACH(part, &upload->parts) {
+        for (const char *hex = part->etag + 1; hex[0] && hex[1]; hex += 2) {
+            unsigned char byte = (unsigned char)strtol((char[]){hex[0], hex[1], '\0'}, NULL, 16);
+            digest_add(&digest, &byte, 1);
+        }
+    }
+    return xasprintf("%s-%zu", digest_hex(digest_finish(&digest)).text, upload->parts.len);
+}
+
+/* Whether the upload is gone because an earlier try, whose answer was lost, completed it. */
+static bool already_complete(const struct s3_upload *upload, struct progress *progress,
+                             struct store_receipt *total)
+{
+    struct store_object found;
+    struct error ignored;
+    if (!s3_stat(upload->upload.store, upload->key, progress, &found, &ignored) ||
+        found.size != total->object.size) {
+        return false;
+    }
+    SCOPED(freep) char *etag = etag_of_parts(upload);
+    total->object = found;
+    return str_eq(found.etag, etag) ||
+           (upload->with_crc && found.crc_kind == CRC_32C && found.crc == total->crc32c);
+}
+
+static bool complete(struct s3_upload *upload, struct progress *progress,
+                     struct store_receipt *total, struct error *err)
+{
+    struct store *store = upload->upload.store;
+    SCOPED(bucket_call_done)
+    struct bucket_call call = {
+        .method = "POST", .slow = true, .answer_name = "CompleteMultipartUploadResult"};
+    wire_add_param(&call.query, "uploadId", upload->id);
+    if (!list_parts(upload, &call, total, err)) {
+        return false;
+    }
+    if (!s3_call(store, upload->key, &call, progress, err)) {
+        upload->completed =
+            str_eq(call.code, "NoSuchUpload") && already_complete(upload, progress, total);
+        return upload->completed;
+    }
+    upload->completed = true;
+    return describe_written(&call, total->object.size, &total->object, err) &&
+           (!upload->with_crc || check_framing(store, upload->key, &total->object, progress, err));
+}
+
+bool s3_upload_complete(struct store_upload *base, struct progress *progress,
+                        struct store_receipt *ret_receipt, struct error *err)
+{
+    struct s3_upload *upload = (struct s3_upload *)base;
+    struct store_receipt total = {0};
+    if (!complete(upload, progress, &total, err)) {
+        return s3_fail(base->store, "write", upload->key, err);
+    }
+    *ret_receipt = total;
+    return true;
+}
+
+void s3_upload_free(struct store_upload *base)
+{
+    struct s3_upload *upload = (struct s3_upload *)base;
+    if (!upload->completed) {
+        SCOPED(bucket_call_done) struct bucket_call call = {.method = "DELETE", .once = true};
+        struct progress progress;
+        struct error ignored;
+        progress_init(&progress, ABORT_PATIENCE_MS);
+        wire_add_param(&call.query, "uploadId", upload->id);
+        (void)s3_call(base->store, upload->key, &call, &progress, &ignored);
+    }
+    VEC_EACH(part, &upload->parts) {
+        free(part->etag);
+    }
+    free(upload->parts.items);
+    free(upload->key);
+    free(upload->id);
+    free(upload);
+}
+
+struct copy {
+    struct store *store;
+    const char *from;
+    const struct store_object *source;
+    const char *to;
+    struct progress *progress;
+    int64_t part_size;
+    struct s3_upload *upload;
+};
+
+static bool send_copy(const struct copy *copy, struct bucket_call *call, int64_t len,
+                      struct store_object *object, struct error *err)
+{
+    SCOPED(freep) char *from = s3_full_key(copy->store, copy->from);
+    struct buf header = {0};
+    buf_printf(&header, "x-amz-copy-source: /%s/", s3_of(copy->store)->bucket_name);
+    wire_add_encoded(&header, from, "/");
+    strv_add_owned(&call->headers, buf_take(&header));
+    strv_addf(&call->headers, "x-amz-copy-source-if-match: \"%s\"", copy->source->etag);
+    call->method = "PUT";
+    call->slow = true;
+    return s3_call(copy->store, copy->to, call, copy->progress, err) &&
+           describe_written(call, len, object, err);
+}
+
+static bool copy_part(size_t index, void *arg, struct error *err)
+{
+    const struct copy *copy = arg;
+    int64_t offset = (int64_t)index * copy->part_size;
+    int64_t len = MIN(copy->part_size, copy->source->size - offset);
+    struct store_receipt receipt = {0};
+    SCOPED(bucket_call_done) struct bucket_call call = {.answer_name = "CopyPartResult"};
+    address_part(&call, copy->upload, (int)index + 1);
+    strv_addf(&call.headers, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, offset,
+              offset + len - 1);
+    if (!send_copy(copy, &call, len, &receipt.object, err)) {
+        return false;
+    }
+    record_part(copy->upload, (int)index + 1, &receipt);
+    return true;
+}
+
+static bool copy_object(struct copy *copy, struct store_receipt *total, struct error *err)
+{
+    int64_t size = copy->source->size;
+    if (size <= copy->part_size) {
+        SCOPED(bucket_call_done)
+        struct bucket_call call = {.creates = true, .answer_name = "CopyObjectResult"};
+        return send_copy(copy, &call, size, &total->object, err);
+    }
+    SCOPED(store_upload_freep) struct store_upload *upload = NULL;
+    if (!begin(copy->store, copy->to, false, copy->progress, &upload, err)) {
+        return false;
+    }
+    copy->upload = (struct s3_upload *)upload;
+    size_t count = (size_t)((size - 1) / copy->part_size + 1);
+    return thread_each(count, COPY_WIDTH, copy_part, copy, err) &&
+           complete(copy->upload, copy->progress, total, err);
+}
+
+bool s3_copy(struct store *store, const char *from, const struct store_object *source,
+             const char *to, struct progress *progress, struct store_object *ret_object,
+             struct error *err)
+{
+    int64_t part_size = MAX(store_part_size(source->size), COPY_PART_BYTES);
+    struct copy copy = {store, from, source, to, progress, part_size, NULL};
+    struct store_receipt total = {0};
+    if (!copy_object(&copy, &total, err)) {
+        return s3_fail(store, "copy", from, err);
+    }
+    *ret_object = total.object;
+    return true;
+}
