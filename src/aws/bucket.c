@@ -13,7 +13,6 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
-#include "base/vec.h"
 
 /* How long a connection may be silent before a new one is tried; it doubles each time. A write
  * gets longer, because one that was given up may still take effect after a later one. */
@@ -413,7 +412,7 @@ static enum step try_once(struct effort *effort, struct error *err)
     if (clock_now_ms() - began_ms >= effort->silence_ms) {
         effort->silence_ms = MIN(2 * effort->silence_ms, SLOW_SILENCE_MS);
     }
-    if (str_starts(err->text, "cannot reach")) {
+    if (call->response.status == 0) {
         (void)error_hint(err, "check the network and AWS_ENDPOINT_URL");
     }
     return STEP_WAIT;

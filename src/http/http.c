@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <curl/curl.h>
+#include <fcntl.h>
 #include <linux/sockios.h>
 #include <nss.h>
 #include <pthread.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/mem.h"
 #include "base/str.h"
 #include "base/units.h"
@@ -288,6 +290,24 @@ static bool take_pulse(struct exchange *exchange)
     return true;
 }
 
+/* curl makes a socket pair for each multi handle, and older releases let it pass to our children.
+ * It does not say which, but a socket whose other end is this process is no child's business. */
+static void close_pairs_on_exec(void)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    struct error ignored;
+    (void)fs_list("/proc/self/fd", &names, &ignored);
+    VEC_EACH(name, &names) {
+        struct ucred peer;
+        int64_t fd;
+        if (str_to_int(*name, STDERR_FILENO + 1, INT32_MAX, &fd) &&
+            getsockopt((int)fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) == 0 &&
+            peer.pid == getpid()) {
+            fcntl((int)fd, F_SETFD, FD_CLOEXEC);
+        }
+    }
+}
+
 static struct line *line_new(const char *ca_file)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -295,6 +315,7 @@ static struct line *line_new(const char *ca_file)
     struct line *line = xcalloc(1, sizeof(*line));
     line->multi = mem_checked(curl_multi_init());
     curl_multi_setopt(line->multi, CURLMOPT_MAXCONNECTS, 1L);
+    close_pairs_on_exec();
 
     CURL *easy = line->easy = mem_checked(curl_easy_init());
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "spotter/" SPOTTER_VERSION);

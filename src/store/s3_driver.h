@@ -30,6 +30,9 @@ bool s3_fail(const struct store *store, const char *verb, const char *key, struc
 /* Keeps an ETag without its quotes, so that it is the same wherever it came from. */
 bool s3_set_etag(struct store_object *object, const char *etag, struct error *err);
 
+/* The ERROR_CONFLICT of an object that is no longer the version that was asked for. */
+bool s3_changed(struct error *err);
+
 /* As store_head, but the error does not name the object. */
 bool s3_stat(struct store *store, const char *key, struct progress *progress,
              struct store_object *ret_object, struct error *err);

@@ -5,9 +5,12 @@
 #include "aws/verify.h"
 #include "base/mem.h"
 #include "base/str.h"
+#include "base/units.h"
+#include "store/s3.h"
 #include "store/s3_driver.h"
 
 #define WITH_CHECKSUM "x-amz-checksum-mode: ENABLED"
+#define READ_BYTES (256 * KIB)
 #define UNKNOWN INT64_MAX
 
 struct download {
@@ -53,9 +56,9 @@ static bool describe(const struct strv *headers, struct store_object *ret_object
     return true;
 }
 
-static bool changed(struct error *err)
+bool s3_changed(struct error *err)
 {
-    return error_set(err, ERROR_CONFLICT, "it was replaced while it was being read");
+    return error_set(err, ERROR_CONFLICT, "another writer has changed it");
 }
 
 /* The size of one of the parts that the object was uploaded in, or 0 if the store does not say. */
@@ -90,16 +93,20 @@ static void start_verifying(struct download *download, const struct strv *header
     }
 }
 
-static bool guess_was_right(const struct download *download)
+/* A mismatch means nothing if that guess was wrong. */
+static bool finish_verifying(struct download *download, struct error *err)
 {
-    const struct verifier *verifier = &download->verifier;
+    struct verifier *verifier = &download->verifier;
+    if (verifier_finish(verifier, err)) {
+        return true;
+    }
     for (int64_t number = 2; number < verifier->claim.parts; number++) {
         int64_t size = part_size(download, number);
         if (size > 0 && size != verifier->part_size) {
-            return false;
+            return true;
         }
     }
-    return true;
+    return false;
 }
 
 static void on_prepare(void *arg, struct strv *headers)
@@ -137,7 +144,7 @@ static bool on_accept(void *arg, const struct http_response *response, struct er
         return false;
     }
     if (download->pinned_etag && !str_eq(object.etag, download->pinned_etag)) {
-        return changed(err);
+        return s3_changed(err);
     }
     if ((response->status == 206 &&
          !parse_range(http_header(headers, "content-range"), &first, &object.size)) ||
@@ -199,23 +206,32 @@ static bool explain_head(struct store *store, const char *key, struct progress *
     return receive(&probe, &call, err) || call.response.status == 416;
 }
 
-bool s3_stat(struct store *store, const char *key, struct progress *progress,
-             struct store_object *ret_object, struct error *err)
+/* Leaves the headers in `call`. */
+static bool head(struct store *store, const char *key, struct bucket_call *call,
+                 struct progress *progress, struct store_object *ret_object, struct error *err)
 {
     for (int round = 0;; round++) {
-        SCOPED(bucket_call_done) struct bucket_call call = {.method = "HEAD"};
-        strv_add(&call.headers, WITH_CHECKSUM);
-        if (s3_call(store, key, &call, progress, err)) {
-            return describe(&call.response.headers, ret_object, err) &&
+        bucket_call_done(call);
+        *call = (struct bucket_call){.method = "HEAD"};
+        strv_add(&call->headers, WITH_CHECKSUM);
+        if (s3_call(store, key, call, progress, err)) {
+            return describe(&call->response.headers, ret_object, err) &&
                    (ret_object->size != UNKNOWN ||
                     error_set(err, ERROR_INVALID, "the answer has no Content-Length"));
         }
-        int status = call.response.status;
-        if (round == 2 || *call.code || status < 300 || status >= 500 ||
+        int status = call->response.status;
+        if (round == 2 || *call->code || status < 300 || status >= 500 ||
             err->kind == ERROR_TRANSIENT || !explain_head(store, key, progress, err)) {
             return false;
         }
     }
+}
+
+bool s3_stat(struct store *store, const char *key, struct progress *progress,
+             struct store_object *ret_object, struct error *err)
+{
+    SCOPED(bucket_call_done) struct bucket_call call = {0};
+    return head(store, key, &call, progress, ret_object, err);
 }
 
 bool s3_head(struct store *store, const char *key, struct progress *progress,
@@ -232,7 +248,7 @@ static bool get_nothing(struct download *download, struct error *err)
         return false;
     }
     if (download->pinned_etag && !str_eq(object.etag, download->pinned_etag)) {
-        return changed(err);
+        return s3_changed(err);
     }
     download->object = object;
     return download->offset <= object.size ||
@@ -250,7 +266,7 @@ static bool get(struct download *download, struct error *err)
     }
     if (!receive(download, &call, err)) {
         if (call.response.status != 416) {
-            return call.response.status == 412 ? changed(err) : false;
+            return call.response.status == 412 ? s3_changed(err) : false;
         }
         if (!get_nothing(download, err)) {
             return false;
@@ -263,7 +279,7 @@ static bool get(struct download *download, struct error *err)
     if (download->offset != MIN(download->end, object->size)) {
         return error_set(err, ERROR_CORRUPT, "the store sent fewer bytes than it has");
     }
-    return verifier_finish(&download->verifier, err) || !guess_was_right(download);
+    return finish_verifying(download, err);
 }
 
 bool s3_get(struct store *store, const char *key, const struct store_range *range,
@@ -291,4 +307,36 @@ bool s3_get(struct store *store, const char *key, const struct store_range *rang
     }
     *ret_object = download.object;
     return true;
+}
+
+static bool verify(struct download *download, const struct store_object *object,
+                   const struct store_source *copy, struct error *err)
+{
+    SCOPED(bucket_call_done) struct bucket_call call = {0};
+    if (!head(download->store, download->key, &call, download->progress, &download->object, err)) {
+        return false;
+    }
+    if (!str_eq(download->object.etag, object->etag)) {
+        return s3_changed(err);
+    }
+    start_verifying(download, &call.response.headers);
+    SCOPED(freep) char *block = xmalloc(READ_BYTES);
+    for (int64_t at = 0; download->verifier.active && at < object->size; at += READ_BYTES) {
+        size_t len = (size_t)MIN(object->size - at, READ_BYTES);
+        progress_advance(download->progress, 0);
+        if (!progress_check(download->progress, err) ||
+            !copy->read(copy->arg, block, len, at, err)) {
+            return false;
+        }
+        verifier_add(&download->verifier, block, len);
+    }
+    return finish_verifying(download, err);
+}
+
+bool s3_verify(struct store *store, const char *key, const struct store_object *object,
+               const struct store_source *copy, struct progress *progress, struct error *err)
+{
+    SCOPED(download_done)
+    struct download download = {.store = store, .key = key, .progress = progress};
+    return verify(&download, object, copy, err) || s3_fail(store, "read", key, err);
 }

@@ -317,6 +317,7 @@ struct copy {
     const char *to;
     struct progress *progress;
     int64_t part_size;
+    bool pinned; /* each request names the source's version */
     struct s3_upload *upload;
 };
 
@@ -328,7 +329,9 @@ static bool send_copy(const struct copy *copy, struct bucket_call *call, int64_t
     buf_printf(&header, "x-amz-copy-source: /%s/", s3_of(copy->store)->bucket_name);
     wire_add_encoded(&header, from, "/");
     strv_add_owned(&call->headers, buf_take(&header));
-    strv_addf(&call->headers, "x-amz-copy-source-if-match: \"%s\"", copy->source->etag);
+    if (copy->pinned) {
+        strv_addf(&call->headers, "x-amz-copy-source-if-match: \"%s\"", copy->source->etag);
+    }
     call->method = "PUT";
     call->slow = true;
     return s3_call(copy->store, copy->to, call, copy->progress, err) &&
@@ -352,10 +355,17 @@ static bool copy_part(size_t index, void *arg, struct error *err)
     return true;
 }
 
+static bool source_unchanged(const struct copy *copy, struct error *err)
+{
+    struct store_object found;
+    return s3_stat(copy->store, copy->from, copy->progress, &found, err) &&
+           (str_eq(found.etag, copy->source->etag) || s3_changed(err));
+}
+
 static bool copy_object(struct copy *copy, struct store_receipt *total, struct error *err)
 {
     int64_t size = copy->source->size;
-    if (size <= copy->part_size) {
+    if (size <= copy->part_size && copy->pinned) {
         SCOPED(bucket_call_done)
         struct bucket_call call = {.creates = true, .answer_name = "CopyObjectResult"};
         return send_copy(copy, &call, size, &total->object, err);
@@ -367,7 +377,23 @@ static bool copy_object(struct copy *copy, struct store_receipt *total, struct e
     copy->upload = (struct s3_upload *)upload;
     size_t count = (size_t)((size - 1) / copy->part_size + 1);
     return thread_each(count, COPY_WIDTH, copy_part, copy, err) &&
+           (copy->pinned || source_unchanged(copy, err)) &&
            complete(copy->upload, copy->progress, total, err);
+}
+
+/* SeaweedFS calls a missing source a bad argument, and fails the condition on any source that was
+ * uploaded in parts. So look for ourselves, and then copy in parts, checking before they show. */
+static bool copy_despite(struct copy *copy, struct store_receipt *total, struct error *err)
+{
+    struct error refusal = *err;
+    if ((refusal.kind != ERROR_CONFLICT && refusal.kind != ERROR_INVALID) ||
+        !source_unchanged(copy, err)) {
+        return false;
+    }
+    *err = refusal;
+    copy->pinned = false;
+    return refusal.kind == ERROR_CONFLICT && copy->source->size > 0 &&
+           copy_object(copy, total, err);
 }
 
 bool s3_copy(struct store *store, const char *from, const struct store_object *source,
@@ -375,9 +401,9 @@ bool s3_copy(struct store *store, const char *from, const struct store_object *s
              struct error *err)
 {
     int64_t part_size = MAX(store_part_size(source->size), COPY_PART_BYTES);
-    struct copy copy = {store, from, source, to, progress, part_size, NULL};
+    struct copy copy = {store, from, source, to, progress, part_size, .pinned = true};
     struct store_receipt total = {0};
-    if (!copy_object(&copy, &total, err)) {
+    if (!copy_object(&copy, &total, err) && !copy_despite(&copy, &total, err)) {
         return s3_fail(store, "copy", from, err);
     }
     *ret_object = total.object;
