@@ -50,5 +50,6 @@ bool fs_mkdirs(const char *path, mode_t mode, struct error *err);
 
 /* Opens the folder that holds `path` below `root`, following no link on the way, and creating
  * what is missing if asked. `path` must be confined (path.h), else ERROR_INVALID. Use the result
- * with path_base(path) and O_NOFOLLOW, and an untrusted name cannot leave `root`. */
+ * with path_base(path) and O_NOFOLLOW, and an untrusted name cannot leave `root`. On any other
+ * failure errno is that of the step that failed. */
 bool fs_open_parent(int root, const char *path, bool create, int *ret_fd, struct error *err);

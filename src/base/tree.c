@@ -125,10 +125,9 @@ static bool remove_visit(struct tree_entry *entry, void *root, struct error *err
     if (!S_ISDIR(entry->st.st_mode)) {
         return remove_leave(entry, root, err);
     }
-    if ((entry->st.st_mode & S_IRWXU) != S_IRWXU) {
-        fchmodat(entry->dir, entry->name, S_IRWXU, 0); /* if this fails, so does the next step */
-    }
-    return true;
+    return (entry->st.st_mode & S_IRWXU) == S_IRWXU ||
+           fchmodat(entry->dir, entry->name, S_IRWXU, 0) == 0 || errno == ENOENT ||
+           error_errno(err, errno, "remove %s/%s", (const char *)root, entry->path);
 }
 
 bool tree_remove(const char *root, struct error *err)
