@@ -1,0 +1,46 @@
+/* logfile: a job's output as it was printed: chunks of bytes, each with its time and stream.
+ * One process appends to a file; any number read it meanwhile. docs/formats.md has the layout. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum logfile_stream { LOGFILE_STDOUT = 1, LOGFILE_STDERR = 2, LOGFILE_SPOTTER = 3 };
+
+struct logfile_record {
+    int64_t time_us; /* wall time; never less than that of the record before */
+    enum logfile_stream stream;
+    const char *data;
+    size_t len;
+};
+
+struct logfile_writer;
+
+/* Creates the file, or goes on after its last whole record. */
+bool logfile_writer_open(const char *path, struct logfile_writer **ret_writer, struct error *err);
+void logfile_writer_free(struct logfile_writer *writer);
+DEFINE_FREEP(struct logfile_writer, logfile_writer_free)
+
+/* Any thread may call this. What cannot be written is counted, and owned up to in the file when
+ * writing works again: a full disk must not stop the job that is trying to say so. */
+void logfile_append(struct logfile_writer *writer, enum logfile_stream stream, const void *data,
+                    size_t len);
+
+/* Sends base/log.h's messages here, until the writer is freed. */
+void logfile_take_messages(struct logfile_writer *writer);
+
+struct logfile_reader;
+
+/* The file need not exist yet. */
+struct logfile_reader *logfile_reader_new(const char *path);
+void logfile_reader_free(struct logfile_reader *reader);
+DEFINE_FREEP(struct logfile_reader, logfile_reader_free)
+
+/* Reads on from the first record not yet skipped, which ends the life of earlier records. */
+bool logfile_reader_fill(struct logfile_reader *reader, struct error *err);
+
+/* The next of the records that the last fill brought, if there is one left. */
+bool logfile_reader_peek(const struct logfile_reader *reader, struct logfile_record *ret_record);
+void logfile_reader_skip(struct logfile_reader *reader);

@@ -1,0 +1,58 @@
+/* events: all that passes between a keeper and an agent.
+ *
+ * Commands go down a pipe as single bytes. Events come back in a file of numbered JSON lines, one
+ * file for each attempt on each host, which can be read again from its start at any time. */
+#pragma once
+
+#include "base/json.h"
+
+enum command {
+    COMMAND_STOP = 's',
+    COMMAND_KILL = 'k', /* a stop with no grace time */
+};
+
+/* Each event has Number, TimeMs and one of these as its Type. */
+#define EVENT_PHASE "Phase"     /* Status (a secondary status), Message */
+#define EVENT_READING "Reading" /* Name, Value: replaces the last one; null withdraws it */
+#define EVENT_ENDED "Ended"     /* a struct outcome */
+
+#define READING_TRANSFER "Transfer" /* Label, DoneBytes, TotalBytes */
+#define READING_MIRROR "Mirror"     /* LastCommitMs, PendingBytes, LagSinceMs, LastError */
+
+/* How an attempt ended on one host. */
+struct outcome {
+    enum outcome_kind {
+        OUTCOME_COMPLETED,
+        OUTCOME_STOPPED,
+        OUTCOME_FAILED,      /* the script did; another attempt may do better */
+        OUTCOME_NOT_STARTED, /* a step before the script failed, as it would again */
+        OUTCOME_LOST,        /* the agent ended without saying how */
+    } kind;
+    int exit_code;
+    char *reason;
+    char *store_failure; /* why some of what the script wrote is not stored; NULL if all is */
+    bool model_stored;
+};
+
+json_t *outcome_to_json(const struct outcome *outcome);
+void outcome_from_json(const json_t *event, struct outcome *ret_outcome);
+void outcome_done(struct outcome *outcome);
+
+/* One end of an event file. */
+struct events {
+    int fd;
+    int64_t offset;
+    int64_t count;
+};
+
+typedef void events_visitor(const json_t *event, void *arg);
+
+/* Creates the file if it is not there. */
+bool events_open(const char *path, struct events *ret_events, struct error *err);
+void events_done(struct events *events);
+
+/* Visits the whole lines that are new since the last call. `visit` may be NULL. */
+bool events_read(struct events *events, events_visitor *visit, void *arg, struct error *err);
+
+/* Adds to a file that has been read to its end. Takes the reference to `fields`. */
+bool events_append(struct events *events, const char *type, json_t *fields, struct error *err);

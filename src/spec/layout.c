@@ -1,0 +1,20 @@
+#include "spec/layout.h"
+
+#include "base/mem.h"
+#include "base/path.h"
+
+char *layout_attempt_dir(const char *job_dir, int attempt, const char *host)
+{
+    return xasprintf("%s/attempt-%d/%s", job_dir, attempt, host);
+}
+
+char *layout_attempt_file(const char *job_dir, int attempt, const char *host, const char *name)
+{
+    SCOPED(freep) char *dir = layout_attempt_dir(job_dir, attempt, host);
+    return path_join(dir, name);
+}
+
+char *layout_log(const char *job_dir, const char *writer)
+{
+    return xasprintf("%s/" LAYOUT_LOGS "/%s.log", job_dir, writer);
+}

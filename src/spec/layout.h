@@ -1,0 +1,24 @@
+/* layout: the names in a job's folder, which its keeper, its agents and the commands share. */
+#pragma once
+
+#define LAYOUT_SPEC "spec.json"
+#define LAYOUT_SOURCE "source"           /* the code as it was when the job was submitted */
+#define LAYOUT_CONTROL "control"         /* a FIFO: commands to the keeper */
+#define LAYOUT_KEEPER_LOCK "keeper.lock" /* held while the job has a keeper */
+#define LAYOUT_AGENT_LOCK "agent.lock"   /* held while it has an agent on this machine */
+#define LAYOUT_RESERVE "reserve"         /* given up to record a job's end on a full disk */
+#define LAYOUT_CRASH "crash.txt"         /* the keeper's own stderr; in an attempt, the agent's */
+#define LAYOUT_LOGS "logs"
+
+/* In an attempt's folder. */
+#define LAYOUT_EVENTS "events"
+#define LAYOUT_UNSTORED "unstored" /* there from the script's start until all is stored */
+
+#define LAYOUT_KEEPER "keeper" /* as the name of a log */
+#define LAYOUT_FIRST_HOST "algo-1"
+
+char *layout_attempt_dir(const char *job_dir, int attempt, const char *host);
+char *layout_attempt_file(const char *job_dir, int attempt, const char *host, const char *name);
+
+/* Each process that writes a log has its own: `writer` is a host, or LAYOUT_KEEPER. */
+char *layout_log(const char *job_dir, const char *writer);

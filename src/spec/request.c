@@ -1,0 +1,387 @@
+#include "spec/request.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "base/str.h"
+#include "base/utf8.h"
+
+enum field_type {
+    FIELD_ECHOED, /* means nothing off AWS: kept as it is, unchecked */
+    FIELD_REFUSED,
+    FIELD_BOOL,
+    FIELD_INT,
+    FIELD_TEXT,
+    FIELD_OBJECT,
+    FIELD_LIST,
+    FIELD_MAP,
+};
+
+struct field {
+    const char *name;
+    enum field_type type;
+    bool required;
+    int64_t min; /* of a number, or of a count of characters, items or entries */
+    int64_t max;
+    const char *choices; /* separated by spaces */
+    bool (*check)(const char *text, struct error *err);
+    const struct field *members; /* of an object, ending with a nameless one */
+    const struct field *item;    /* of a list or a map */
+    const struct field *key;     /* of a map */
+};
+
+#define TEXT(least, most) .type = FIELD_TEXT, .min = (least), .max = (most)
+#define ONE_OF(words) TEXT(0, 256), .choices = (words)
+#define INT(least, most) .type = FIELD_INT, .min = (least), .max = (most)
+#define OBJECT(fields) .type = FIELD_OBJECT, .members = (fields)
+#define LIST(most, ...)                                                                            \
+    .type = FIELD_LIST, .max = (most), .item = &(const struct field)                               \
+    {                                                                                              \
+        __VA_ARGS__                                                                                \
+    }
+#define MAP(most, keys, values) .type = FIELD_MAP, .max = (most), .key = &(keys), .item = &(values)
+#define ECHOED .type = FIELD_ECHOED
+#define REFUSED .type = FIELD_REFUSED
+#define REQUIRED .required = true
+#define URI TEXT(1, 4096)
+
+static bool made_of(const char *text, const char *punctuation)
+{
+    while (isalnum((unsigned char)*text) || (*text && strchr(punctuation, *text))) {
+        text++;
+    }
+    return !*text;
+}
+
+bool request_name_valid(const char *name, struct error *err)
+{
+    size_t len = strlen(name);
+    if (len == 0 || len > REQUEST_NAME_MAX || !made_of(name, "-") || name[0] == '-' ||
+        name[len - 1] == '-') {
+        return error_set(err, ERROR_INVALID,
+                         "'%s' cannot be a job's name; use up to %d letters, digits and inner "
+                         "hyphens",
+                         name, REQUEST_NAME_MAX);
+    }
+    return true;
+}
+
+static bool channel_name_valid(const char *name, struct error *err)
+{
+    return (made_of(name, "._-") && !str_eq(name, ".") && !str_eq(name, "..")) ||
+           error_set(err, ERROR_INVALID,
+                     "'%s' cannot be a channel's name; use letters, digits, '.', '_' and '-'",
+                     name);
+}
+
+static bool variable_name_valid(const char *name, struct error *err)
+{
+    return (made_of(name, "_") && !isdigit((unsigned char)name[0])) ||
+           error_set(err, ERROR_INVALID,
+                     "'%s' cannot be a variable's name; use letters, digits and '_'", name);
+}
+
+static const struct field s3_source[] = {
+    {"S3DataType", ONE_OF("S3Prefix ManifestFile AugmentedManifestFile")},
+    {"S3Uri", URI, REQUIRED},
+    {"S3DataDistributionType", ONE_OF("FullyReplicated ShardedByS3Key")},
+    {"AttributeNames", LIST(16, TEXT(1, 256))},
+    {"InstanceGroupNames", LIST(5, TEXT(1, 64))},
+    {"ModelAccessConfig", ECHOED},
+    {"HubAccessConfig", ECHOED},
+    {0},
+};
+
+static const struct field data_source[] = {
+    {"S3DataSource", OBJECT(s3_source), REQUIRED},
+    {"FileSystemDataSource", REFUSED},
+    {"DatasetSource", REFUSED},
+    {0},
+};
+
+static const struct field shuffle[] = {{"Seed", INT(INT64_MIN, INT64_MAX), REQUIRED}, {0}};
+
+static const struct field channel[] = {
+    {"ChannelName", TEXT(1, 64), .check = channel_name_valid, REQUIRED},
+    {"DataSource", OBJECT(data_source), REQUIRED},
+    {"ContentType", TEXT(0, 256)},
+    {"CompressionType", ONE_OF("None Gzip")},
+    {"RecordWrapperType", ONE_OF("None RecordIO")},
+    {"InputMode", ONE_OF("File FastFile Pipe")},
+    {"ShuffleConfig", OBJECT(shuffle)},
+    {0},
+};
+
+static const struct field metric[] = {
+    {"Name", TEXT(1, 255), REQUIRED},
+    {"Regex", TEXT(1, 500), REQUIRED},
+    {0},
+};
+
+static const struct field algorithm[] = {
+    {"TrainingImage", TEXT(0, 255)},
+    {"AlgorithmName", REFUSED},
+    {"TrainingInputMode", ONE_OF("File FastFile Pipe")},
+    {"MetricDefinitions", LIST(40, OBJECT(metric))},
+    {"EnableSageMakerMetricsTimeSeries", ECHOED},
+    {"ContainerEntrypoint", LIST(100, TEXT(0, 256))},
+    {"ContainerArguments", LIST(100, TEXT(0, 256))},
+    {"TrainingImageConfig", REFUSED},
+    {0},
+};
+
+static const struct field output[] = {
+    {"S3OutputPath", URI},
+    {"CompressionType", ONE_OF("GZIP NONE")},
+    {"KmsKeyId", ECHOED},
+    {0},
+};
+
+static const struct field resources[] = {
+    {"InstanceType", TEXT(1, 64)},
+    {"InstanceCount", INT(0, INT32_MAX)},
+    {"InstanceGroups", REFUSED},
+    {"VolumeSizeInGB", ECHOED},
+    {"VolumeKmsKeyId", ECHOED},
+    {"KeepAlivePeriodInSeconds", ECHOED},
+    {"TrainingPlanArn", ECHOED},
+    {"InstancePlacementConfig", ECHOED},
+    {0},
+};
+
+static const struct field stopping[] = {
+    {"MaxRuntimeInSeconds", INT(1, INT32_MAX)},
+    {"MaxWaitTimeInSeconds", INT(1, INT32_MAX)},
+    {"MaxPendingTimeInSeconds", ECHOED},
+    {0},
+};
+
+static const struct field checkpoints[] = {{"S3Uri", URI}, {"LocalPath", TEXT(1, 4096)}, {0}};
+
+static const struct field tensorboard[] = {
+    {"S3OutputPath", URI},
+    {"LocalPath", TEXT(1, 4096)},
+    {0},
+};
+
+static const struct field retry[] = {{"MaximumRetryAttempts", INT(1, 30), REQUIRED}, {0}};
+
+static const struct field tag[] = {
+    {"Key", TEXT(1, 128), REQUIRED},
+    {"Value", TEXT(0, 256), REQUIRED},
+    {0},
+};
+
+static const struct field parameter_name = {TEXT(0, 256)};
+static const struct field parameter_value = {TEXT(0, 2500)};
+static const struct field variable_name = {TEXT(1, 512), .check = variable_name_valid};
+static const struct field variable_value = {TEXT(0, 512)};
+
+static const struct field job[] = {
+    {"TrainingJobName", TEXT(0, INT32_MAX), .check = request_name_valid},
+    {"HyperParameters", MAP(100, parameter_name, parameter_value)},
+    {"Environment", MAP(100, variable_name, variable_value)},
+    {"AlgorithmSpecification", OBJECT(algorithm)},
+    {"InputDataConfig", LIST(20, OBJECT(channel))},
+    {"OutputDataConfig", OBJECT(output)},
+    {"ResourceConfig", OBJECT(resources)},
+    {"StoppingCondition", OBJECT(stopping)},
+    {"CheckpointConfig", OBJECT(checkpoints)},
+    {"TensorBoardOutputConfig", OBJECT(tensorboard)},
+    {"RetryStrategy", OBJECT(retry)},
+    {"Tags", LIST(50, OBJECT(tag))},
+    {"EnableNetworkIsolation", .type = FIELD_BOOL},
+    {"EnableManagedSpotTraining", .type = FIELD_BOOL},
+    {"RoleArn", ECHOED},
+    {"VpcConfig", ECHOED},
+    {"EnableInterContainerTrafficEncryption", ECHOED},
+    {"DebugHookConfig", ECHOED},
+    {"DebugRuleConfigurations", ECHOED},
+    {"ExperimentConfig", ECHOED},
+    {"ProfilerConfig", ECHOED},
+    {"ProfilerRuleConfigurations", ECHOED},
+    {"RemoteDebugConfig", ECHOED},
+    {"InfraCheckConfig", ECHOED},
+    {"SessionChainingConfig", ECHOED},
+    {"ServerlessJobConfig", REFUSED},
+    {"MlflowConfig", REFUSED},
+    {"ModelPackageConfig", REFUSED},
+    {0},
+};
+
+static bool check_value(const struct field *field, const json_t *value, const char *path,
+                        struct error *err);
+
+static bool check_range(const struct field *field, int64_t count, const char *unit,
+                        const char *path, struct error *err)
+{
+    if (count >= field->min && count <= field->max) {
+        return true;
+    }
+    return error_set(err, ERROR_INVALID,
+                     "%s must be from %" PRId64 " to %" PRId64 "%s, not %" PRId64, path, field->min,
+                     field->max, unit, count);
+}
+
+static bool check_text(const struct field *field, const char *text, const char *path,
+                       struct error *err)
+{
+    SCOPED(strv_done) struct strv choices = {0};
+    strv_split(&choices, field->choices ?: "", " ");
+    if (choices.len > 0 && !strv_has(&choices, text)) {
+        SCOPED(freep) char *list = strv_join(&choices, ", ");
+        return error_set(err, ERROR_INVALID, "%s cannot be '%s'; use one of %s", path, text, list);
+    }
+    return check_range(field, (int64_t)utf8_count(text), " characters", path, err) &&
+           (!field->check || field->check(text, err) || error_wrap(err, "%s", path));
+}
+
+static char *member_path(const char *path, const char *name)
+{
+    return xasprintf("%s%s%s", path, *path ? "." : "", name);
+}
+
+static bool refuse_key(const struct field *members, const char *key, const char *path,
+                       struct error *err)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    for (; members->name; members++) {
+        strv_add(&names, members->name);
+    }
+    const char *closest = str_closest(key, (const char *const *)names.items);
+    error_set(err, ERROR_INVALID, "unknown key %s", path);
+    return closest ? error_hint(err, "did you mean %s?", closest)
+                   : error_hint(err, "a CreateTrainingJob request has no such field");
+}
+
+static bool check_members(const struct field *members, const json_t *object, const char *path,
+                          struct error *err)
+{
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)object, key, value) {
+        const struct field *member = members;
+        while (member->name && !str_eq(member->name, key)) {
+            member++;
+        }
+        SCOPED(freep) char *inner = member_path(path, key);
+        if (member->name ? !check_value(member, value, inner, err)
+                         : !refuse_key(members, key, inner, err)) {
+            return false;
+        }
+    }
+    for (; members->name; members++) {
+        if (members->required && !json_object_get(object, members->name)) {
+            return error_set(err, ERROR_INVALID, "%s lacks %s", path, members->name);
+        }
+    }
+    return true;
+}
+
+static bool check_list(const struct field *field, const json_t *list, const char *path,
+                       struct error *err)
+{
+    bool ok = check_range(field, (int64_t)json_array_size(list), " items", path, err);
+    for (size_t i = 0; ok && i < json_array_size(list); i++) {
+        SCOPED(freep) char *inner = xasprintf("%s[%zu]", path, i);
+        ok = check_value(field->item, json_array_get(list, i), inner, err);
+    }
+    return ok;
+}
+
+static bool check_map(const struct field *field, const json_t *map, const char *path,
+                      struct error *err)
+{
+    SCOPED(freep) char *key_path = xasprintf("a name in %s", path);
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)map, key, value) {
+        SCOPED(freep) char *inner = member_path(path, key);
+        if (!check_text(field->key, key, key_path, err) ||
+            !check_value(field->item, value, inner, err)) {
+            return false;
+        }
+    }
+    return check_range(field, (int64_t)json_object_size(map), " entries", path, err);
+}
+
+static bool expect(bool matches, const char *what, const char *path, struct error *err)
+{
+    return matches ||
+           error_set(err, ERROR_INVALID, "%s must be %s", *path ? path : "the request", what);
+}
+
+static bool check_value(const struct field *field, const json_t *value, const char *path,
+                        struct error *err)
+{
+    switch (field->type) {
+    case FIELD_ECHOED:
+        break;
+    case FIELD_REFUSED:
+        return error_set(err, ERROR_INVALID, "%s is not supported; remove it", path);
+    case FIELD_BOOL:
+        return expect(json_is_boolean(value), "true or false", path, err);
+    case FIELD_INT:
+        return expect(json_is_integer(value), "a whole number, without quotes", path, err) &&
+               check_range(field, json_integer_value(value), "", path, err);
+    case FIELD_TEXT:
+        return expect(json_is_string(value), "a string, in quotes", path, err) &&
+               check_text(field, json_string_value(value), path, err);
+    case FIELD_OBJECT:
+        return expect(json_is_object(value), "an object", path, err) &&
+               check_members(field->members, value, path, err);
+    case FIELD_LIST:
+        return expect(json_is_array(value), "a list", path, err) &&
+               check_list(field, value, path, err);
+    case FIELD_MAP:
+        return expect(json_is_object(value), "an object", path, err) &&
+               check_map(field, value, path, err);
+    }
+    return true;
+}
+
+bool request_validate(const json_t *request, struct error *err)
+{
+    return check_value(&(struct field){OBJECT(job)}, request, "", err);
+}
+
+json_t *request_get(const json_t *request, const char *path)
+{
+    size_t len = strcspn(path, ".");
+    json_t *value = json_object_getn(request, path, len);
+    return path[len] ? request_get(value, path + len + 1) : value;
+}
+
+const char *request_get_str(const json_t *request, const char *path)
+{
+    return json_string_value(request_get(request, path));
+}
+
+void request_set(json_t *request, const char *path, json_t *value)
+{
+    size_t len = strcspn(path, ".");
+    SCOPED(freep) char *key = xstrndup(path, len);
+    if (path[len]) {
+        request_set(json_ensure_object(request, key), path + len + 1, value);
+    } else if (value) {
+        json_object_set_new(request, key, value);
+    } else {
+        json_object_del(request, key);
+    }
+}
+
+json_t *request_channel(const char *name, const char *uri)
+{
+    return json_pack("{ss s{s{ss ss ss}}}", "ChannelName", name, "DataSource", "S3DataSource",
+                     "S3DataType", "S3Prefix", "S3Uri", uri, "S3DataDistributionType",
+                     "FullyReplicated");
+}
+
+char *request_hyperparameter(const json_t *request, const char *name)
+{
+    const char *text = json_get_str(json_object_get(request, "HyperParameters"), name);
+    SCOPED_JSON json_t *decoded = text ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
+    return xstrdup(json_string_value(decoded) ?: text);
+}

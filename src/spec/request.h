@@ -1,0 +1,25 @@
+/* request: the shape and limits of a CreateTrainingJob request. Pure. */
+#pragma once
+
+#include "base/json.h"
+
+enum { REQUEST_NAME_MAX = 63 };
+
+/* Checks names, types and limits, and refuses what Spotter cannot honour. Errors name the field.
+ * Fields that only AWS needs, such as RoleArn, may be absent. */
+bool request_validate(const json_t *request, struct error *err);
+
+bool request_name_valid(const char *name, struct error *err);
+
+/* The value at a dotted path such as "CheckpointConfig.S3Uri", or NULL. */
+json_t *request_get(const json_t *request, const char *path);
+const char *request_get_str(const json_t *request, const char *path);
+
+/* Sets it, making the objects on the way, and takes the reference. NULL removes it. */
+void request_set(json_t *request, const char *path, json_t *value);
+
+/* A channel that reads everything at `uri`. */
+json_t *request_channel(const char *name, const char *uri);
+
+/* A hyperparameter as text, whether or not it was JSON-encoded as the SDK does. NULL if absent. */
+char *request_hyperparameter(const json_t *request, const char *name);

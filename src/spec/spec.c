@@ -1,0 +1,261 @@
+#include "spec/spec.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "base/uri.h"
+#include "base/utf8.h"
+#include "spec/request.h"
+
+enum { SPEC_VERSION = 1 };
+
+#define DEFAULT_STOP_GRACE_MS (120 * SECOND_MS)
+#define DEFAULT_UPLOAD_TIMEOUT_MS (10 * MINUTE_MS)
+
+/* Rewrites the URI at `path` in the form that does not depend on the working directory. */
+static bool settle_uri(json_t *object, const char *path, const char **ret_uri, struct error *err)
+{
+    SCOPED(uri_done) struct uri uri = {0};
+    if (!uri_parse(request_get_str(object, path) ?: "", &uri, err)) {
+        return error_wrap(err, "%s", path);
+    }
+    SCOPED(freep) char *text = uri_format(&uri);
+    if (!utf8_valid(text, strlen(text))) {
+        return error_set(err, ERROR_INVALID, "%s is not UTF-8; rename it", uri_display(text));
+    }
+    request_set(object, path, json_string(text));
+    *ret_uri = request_get_str(object, path);
+    return true;
+}
+
+static bool read_channel(struct spec *spec, json_t *config, struct error *err)
+{
+    struct spec_channel channel = {
+        .name = json_get_str(config, "ChannelName"),
+        .mode = json_get_str(config, "InputMode")
+                    ?: request_get_str(spec->request, "AlgorithmSpecification.TrainingInputMode"),
+        .config = config,
+    };
+    VEC_EACH(other, &spec->channels) {
+        if (str_eq(other->name, channel.name)) {
+            return error_set(err, ERROR_INVALID,
+                             "two inputs are called '%s'; give each its own channel name",
+                             channel.name);
+        }
+    }
+    const char *type = request_get_str(config, "DataSource.S3DataSource.S3DataType");
+    if (str_eq(channel.mode, "Pipe") || (type && !str_eq(type, "S3Prefix"))) {
+        return error_set(err, ERROR_INVALID,
+                         "channel %s: Pipe mode and manifests are not supported; use File mode "
+                         "and S3Prefix",
+                         channel.name);
+    }
+    if (!settle_uri(config, "DataSource.S3DataSource.S3Uri", &channel.uri, err)) {
+        return error_wrap(err, "channel %s", channel.name);
+    }
+    VEC_PUSH(&spec->channels, channel);
+    return true;
+}
+
+/* A mirrored folder may not hide, or be part of, what the job needs in order to run. */
+static bool local_path_valid(const char *path)
+{
+    static const char *const needed[] = {
+        SPEC_BASE_DIR "/input",
+        SPEC_BASE_DIR "/code",
+        SPEC_BASE_DIR "/output",
+        "/bin",
+        "/dev",
+        "/etc",
+        "/lib",
+        "/lib64",
+        "/usr/bin",
+        "/usr/lib",
+    };
+    for (size_t i = 0; i < ARRAY_LEN(needed); i++) {
+        if (path_below(needed[i], path)) {
+            return false;
+        }
+    }
+    return !path_below(path, SPEC_BASE_DIR "/input") && !path_below(path, "/proc") &&
+           !path_below(path, "/sys");
+}
+
+static bool read_local_path(struct spec *spec, const char *field, const char *otherwise,
+                            char **ret_path, struct error *err)
+{
+    const char *given = request_get_str(spec->request, field) ?: otherwise;
+    SCOPED(freep) char *path = given[0] == '/' ? path_clean(given) : NULL;
+    if (!path || !local_path_valid(path)) {
+        return error_set(err, ERROR_INVALID,
+                         "%s cannot be '%s'; use the absolute path of a folder of its own, such "
+                         "as %s",
+                         field, given, otherwise);
+    }
+    request_set(spec->request, field, json_string(path));
+    *ret_path = TAKE(path);
+    return true;
+}
+
+static char *job_uri(const char *root, const char *name, const char *leaf)
+{
+    return xasprintf("%s%s%s/%s", root, str_ends(root, "/") ? "" : "/", name, leaf);
+}
+
+static bool read_outputs(struct spec *spec, struct error *err)
+{
+    const char *output;
+    const char *checkpoints;
+    const char *tensorboard;
+    if (!settle_uri(spec->request, "OutputDataConfig.S3OutputPath", &output, err) ||
+        !settle_uri(spec->request, "CheckpointConfig.S3Uri", &checkpoints, err) ||
+        !settle_uri(spec->request, "TensorBoardOutputConfig.S3OutputPath", &tensorboard, err)) {
+        return false;
+    }
+    spec->output_uri = job_uri(output, spec->name, "output");
+    spec->compress_output =
+        !str_eq(request_get_str(spec->request, "OutputDataConfig.CompressionType"), "NONE");
+    spec->checkpoints.uri = xstrndup(checkpoints, strlen(checkpoints) - str_ends(checkpoints, "/"));
+    spec->tensorboard.uri = job_uri(tensorboard, spec->name, "tensorboard-output");
+    if (path_below(spec->output_uri, spec->checkpoints.uri) ||
+        path_below(spec->tensorboard.uri, spec->checkpoints.uri)) {
+        return error_set(err, ERROR_INVALID,
+                         "the job's output would land among its checkpoints; give those a prefix "
+                         "of their own, such as %s/checkpoints",
+                         uri_display(spec->checkpoints.uri));
+    }
+    return read_local_path(spec, "CheckpointConfig.LocalPath", SPEC_BASE_DIR "/checkpoints",
+                           &spec->checkpoints.path, err) &&
+           read_local_path(spec, "TensorBoardOutputConfig.LocalPath",
+                           SPEC_BASE_DIR "/output/tensorboard", &spec->tensorboard.path, err);
+}
+
+/* A setting, else the job's variable of that meaning, else what *ms holds. */
+static bool read_time(const struct spec *spec, const char *setting, const char *variable,
+                      int64_t *ms, struct error *err)
+{
+    const char *text = json_get_str(json_object_get(spec->request, "Environment"), variable);
+    if (text && !units_parse_time(text, ms, err)) {
+        return error_wrap(err, "%s", variable);
+    }
+    *ms = json_get_int(spec->settings, setting, *ms);
+    return true;
+}
+
+static bool read_limits(struct spec *spec, struct error *err)
+{
+    json_int_t seconds =
+        json_integer_value(request_get(spec->request, "StoppingCondition.MaxRuntimeInSeconds"));
+    spec->max_run_ms =
+        json_get_int(spec->settings, SETTING_MAX_RUN, seconds ? seconds * SECOND_MS : NEVER_MS);
+    spec->retries =
+        (int)json_integer_value(request_get(spec->request, "RetryStrategy.MaximumRetryAttempts"));
+    spec->stop_grace_ms = DEFAULT_STOP_GRACE_MS;
+    spec->upload_timeout_ms = DEFAULT_UPLOAD_TIMEOUT_MS;
+    return read_time(spec, SETTING_STOP_GRACE, "SPOTTER_STOP_GRACE", &spec->stop_grace_ms, err) &&
+           read_time(spec, SETTING_UPLOAD_TIMEOUT, "SPOTTER_UPLOAD_TIMEOUT",
+                     &spec->upload_timeout_ms, err) &&
+           (spec->upload_timeout_ms > 0 ||
+            error_set(err, ERROR_INVALID, "the upload timeout must be more than 0"));
+}
+
+static bool read_workload(struct spec *spec, struct error *err)
+{
+    spec->program = xstrdup(request_get_str(spec->request, "Environment.SAGEMAKER_PROGRAM"))
+                        ?: request_hyperparameter(spec->request, "sagemaker_program");
+    spec->source_dir = json_get_str(spec->settings, SETTING_SOURCE_DIR);
+    json_to_strings(json_object_get(spec->settings, SETTING_ARGUMENTS), &spec->arguments);
+    json_to_strings(request_get(spec->request, "AlgorithmSpecification.ContainerEntrypoint"),
+                    &spec->command);
+    json_to_strings(request_get(spec->request, "AlgorithmSpecification.ContainerArguments"),
+                    spec->command.len > 0 ? &spec->command : &spec->arguments);
+    if (!spec->program && spec->command.len == 0) {
+        return error_set(err, ERROR_INVALID,
+                         "the request names nothing to run; set the hyperparameter "
+                         "sagemaker_program, or AlgorithmSpecification.ContainerEntrypoint");
+    }
+    if (json_integer_value(request_get(spec->request, "ResourceConfig.InstanceCount")) > 1) {
+        return error_set(err, ERROR_INVALID,
+                         "ResourceConfig.InstanceCount: a job on several hosts is not supported");
+    }
+    if (json_get_bool(spec->request, "EnableNetworkIsolation")) {
+        return error_set(err, ERROR_INVALID, "EnableNetworkIsolation is not supported; remove it");
+    }
+    return true;
+}
+
+bool spec_new(const json_t *request, const json_t *settings, struct spec **ret_spec,
+              struct error *err)
+{
+    if (!request_validate(request, err)) {
+        return false;
+    }
+    SCOPED(spec_freep) struct spec *spec = xcalloc(1, sizeof(*spec));
+    spec->request = json_deep_copy(request);
+    spec->settings = json_deep_copy(settings) ?: json_object();
+    spec->name = json_get_str(spec->request, "TrainingJobName") ?: "";
+    if (!request_get(spec->request, "AlgorithmSpecification.TrainingInputMode")) {
+        request_set(spec->request, "AlgorithmSpecification.TrainingInputMode", json_string("File"));
+    }
+    size_t i;
+    json_t *channel;
+    json_array_foreach(json_object_get(spec->request, "InputDataConfig"), i, channel) {
+        if (!read_channel(spec, channel, err)) {
+            return false;
+        }
+    }
+    if (!request_name_valid(spec->name, err) || !read_workload(spec, err) ||
+        !read_outputs(spec, err) || !read_limits(spec, err)) {
+        return false;
+    }
+    *ret_spec = TAKE(spec);
+    return true;
+}
+
+void spec_free(struct spec *spec)
+{
+    if (!spec) {
+        return;
+    }
+    json_decref(spec->request);
+    json_decref(spec->settings);
+    free(spec->program);
+    strv_done(&spec->command);
+    strv_done(&spec->arguments);
+    free(spec->channels.items);
+    free(spec->output_uri);
+    free(spec->checkpoints.uri);
+    free(spec->checkpoints.path);
+    free(spec->tensorboard.uri);
+    free(spec->tensorboard.path);
+    free(spec);
+}
+
+json_t *spec_to_json(const struct spec *spec)
+{
+    return json_pack("{si sO sO}", "Version", SPEC_VERSION, "Request", spec->request, "Settings",
+                     spec->settings);
+}
+
+bool spec_from_json(const json_t *json, struct spec **ret_spec, struct error *err)
+{
+    if (json_get_int(json, "Version", 0) > SPEC_VERSION) {
+        return error_set(err, ERROR_INVALID,
+                         "the job was made by a newer Spotter; upgrade this one");
+    }
+    return spec_new(json_object_get(json, "Request"), json_object_get(json, "Settings"), ret_spec,
+                    err);
+}
+
+char *spec_model_uri(const struct spec *spec)
+{
+    return path_join(spec->output_uri, spec->compress_output ? "model.tar.gz" : "model");
+}
+
+char *spec_arn(const struct spec *spec)
+{
+    return xasprintf("arn:aws:sagemaker:us-east-1:000000000000:training-job/%s", spec->name);
+}

@@ -1,0 +1,70 @@
+/* spec: a job as one value: its CreateTrainingJob request, and the settings that Spotter adds.
+ * It never changes once the job exists. Pure, except that relative paths are made absolute. */
+#pragma once
+
+#include "base/json.h"
+#include "base/vec.h"
+
+#define SPEC_BASE_DIR "/opt/ml"
+
+/* Keys of the settings. */
+#define SETTING_SOURCE_DIR "SourceDir"
+#define SETTING_ARGUMENTS "Arguments"
+#define SETTING_MAX_RUN "MaxRunMs" /* finer than the request's seconds */
+#define SETTING_STOP_GRACE "StopGraceMs"
+#define SETTING_UPLOAD_TIMEOUT "UploadTimeoutMs"
+#define SETTING_RESUMES "Resumes" /* the name of the job that this one continues */
+/* These say which URIs Spotter chose. It may remove only those. */
+#define SETTING_OWNS_OUTPUT "OwnsOutput"
+#define SETTING_OWNS_CHECKPOINTS "OwnsCheckpoints"
+#define SETTING_OWNS_TENSORBOARD "OwnsTensorBoard"
+
+struct spec_channel {
+    const char *name;
+    const char *uri;
+    const char *mode;
+    const json_t *config; /* its entry in the request */
+};
+
+/* A folder that is uploaded while the job runs. */
+struct spec_folder {
+    char *uri;
+    char *path; /* as the script sees it */
+};
+
+/* All below the first two members is derived from them. */
+struct spec {
+    json_t *request;
+    json_t *settings;
+
+    const char *name;
+    char *program;          /* the entry point, or NULL */
+    const char *source_dir; /* NULL if the code comes by other means */
+    struct strv command;    /* replaces the entry point, if not empty */
+    struct strv arguments;
+    VEC(struct spec_channel) channels;
+    char *output_uri; /* gets model.tar.gz */
+    bool compress_output;
+    struct spec_folder checkpoints;
+    struct spec_folder tensorboard;
+    int retries;
+    int64_t max_run_ms; /* NEVER_MS for no limit */
+    int64_t stop_grace_ms;
+    int64_t upload_timeout_ms;
+};
+
+/* Copies and validates both. The request must have its name and its three output URIs. */
+bool spec_new(const json_t *request, const json_t *settings, struct spec **ret_spec,
+              struct error *err);
+void spec_free(struct spec *spec);
+DEFINE_FREEP(struct spec, spec_free)
+
+/* The stored form, which carries a version. */
+json_t *spec_to_json(const struct spec *spec);
+bool spec_from_json(const json_t *json, struct spec **ret_spec, struct error *err);
+
+/* The URI of model.tar.gz, or of the unpacked model. */
+char *spec_model_uri(const struct spec *spec);
+
+/* In the form that SageMaker's clients expect, with an account and a region that mean nothing. */
+char *spec_arn(const struct spec *spec);

@@ -1,0 +1,36 @@
+#include "sys/lock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/fs.h"
+
+bool lock_take(const char *path, int *ret_fd, struct error *err)
+{
+    SCOPED(fd_close) int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0) {
+        return error_errno(err, errno, "open %s", path);
+    }
+    bool taken = fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0;
+    if (!taken && errno != EAGAIN && errno != EACCES) {
+        return error_errno(err, errno, "lock %s", path);
+    }
+    struct stat st;
+    /* A lock on a file that its last holder removed would protect nothing. */
+    if (!taken || fstat(fd, &st) < 0 || st.st_nlink == 0) {
+        return error_set(err, ERROR_CONFLICT, "%s is held by another process", path);
+    }
+    *ret_fd = TAKE_FD(fd);
+    return true;
+}
+
+bool lock_is_held(const char *path)
+{
+    SCOPED(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return errno != ENOENT;
+    }
+    struct flock probe = {.l_type = F_WRLCK};
+    return fcntl(fd, F_OFD_GETLK, &probe) < 0 || probe.l_type != F_UNLCK;
+}

@@ -1,0 +1,11 @@
+/* lock: a file lock as a sign of life. It belongs to the open file, so a child can inherit it
+ * without a gap, and the kernel lets go of it however its holders end. */
+#pragma once
+
+#include "base/error.h"
+
+/* Creates the file if need be. ERROR_CONFLICT if it is held. Closing the descriptor releases it. */
+bool lock_take(const char *path, int *ret_fd, struct error *err);
+
+/* Looks without taking, so it never gets in a taker's way. True if that cannot be told. */
+bool lock_is_held(const char *path);
