@@ -1,0 +1,250 @@
+#include "db/db.h"
+
+#include <sqlite3.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/home.h"
+
+enum { BUSY_MS = 60000, BUSY_PAUSE_MS = 5 };
+
+/* Entry N takes the schema from version N to N + 1. Released entries never change. */
+static const char *const migrations[] = {
+    "CREATE TABLE jobs ("
+    "  id INTEGER PRIMARY KEY AUTOINCREMENT,"
+    "  name TEXT NOT NULL UNIQUE,"
+    "  checkpoints TEXT NOT NULL,"
+    "  ended INTEGER NOT NULL,"
+    "  state TEXT NOT NULL,"
+    "  spec TEXT NOT NULL);"
+    "CREATE INDEX jobs_by_checkpoints ON jobs (checkpoints);",
+};
+
+struct db {
+    sqlite3 *handle;
+    char *path;
+};
+
+DEFINE_FREEP(sqlite3_stmt, sqlite3_finalize)
+#define SCOPED_STATEMENT SCOPED(sqlite3_finalizep) sqlite3_stmt
+
+static bool fail(const struct db *db, struct error *err)
+{
+    int code = sqlite3_errcode(db->handle);
+    int cause = sqlite3_system_errno(db->handle);
+    if ((code == SQLITE_IOERR || code == SQLITE_CANTOPEN) && cause != 0) {
+        error_errno(err, cause, "%s: %s", db->path, sqlite3_errmsg(db->handle));
+        err->kind = ERROR_SYSTEM;
+        return false;
+    }
+    return error_set(err, code == SQLITE_CONSTRAINT ? ERROR_CONFLICT : ERROR_SYSTEM, "%s: %s",
+                     db->path, sqlite3_errmsg(db->handle));
+}
+
+static bool execute(struct db *db, const char *sql, struct error *err)
+{
+    return sqlite3_exec(db->handle, sql, NULL, NULL, NULL) == SQLITE_OK || fail(db, err);
+}
+
+/* Binds one argument for each letter of `types`: s for a string, i for an int64_t. Strings must
+ * outlive the statement. */
+static sqlite3_stmt *prepare(struct db *db, const char *sql, const char *types, ...)
+{
+    sqlite3_stmt *statement = NULL;
+    sqlite3_prepare_v2(db->handle, sql, -1, &statement, NULL);
+    va_list args;
+    va_start(args, types);
+    for (int i = 0; statement && types[i]; i++) {
+        if (types[i] == 's') {
+            sqlite3_bind_text(statement, i + 1, va_arg(args, const char *), -1, SQLITE_STATIC);
+        } else {
+            sqlite3_bind_int64(statement, i + 1, va_arg(args, int64_t));
+        }
+    }
+    va_end(args);
+    return statement;
+}
+
+static bool run(struct db *db, sqlite3_stmt *statement, struct error *err)
+{
+    return (statement && sqlite3_step(statement) == SQLITE_DONE) || fail(db, err);
+}
+
+/* ERROR_NOT_FOUND when there is no further row. */
+static bool next_row(struct db *db, sqlite3_stmt *statement, struct error *err)
+{
+    int code = statement ? sqlite3_step(statement) : SQLITE_ERROR;
+    if (code == SQLITE_DONE) {
+        return error_set(err, ERROR_NOT_FOUND, "the job has been removed");
+    }
+    return code == SQLITE_ROW || fail(db, err);
+}
+
+static const char *column_text(sqlite3_stmt *statement, int column)
+{
+    return (const char *)sqlite3_column_text(statement, column) ?: "";
+}
+
+static bool column_json(sqlite3_stmt *statement, int column, json_t **ret_json, struct error *err)
+{
+    const char *text = column_text(statement, column);
+    return json_parse(text, strlen(text), ret_json, err);
+}
+
+static bool read_version(struct db *db, size_t *ret_version, struct error *err)
+{
+    SCOPED_STATEMENT *query = prepare(db, "PRAGMA user_version", "");
+    if (!next_row(db, query, err)) {
+        return false;
+    }
+    size_t version = (size_t)sqlite3_column_int64(query, 0);
+    if (version > ARRAY_LEN(migrations)) {
+        return error_set(err, ERROR_INVALID,
+                         "%s was written by a newer Spotter (format %zu; this one reads up to "
+                         "%zu); upgrade this one",
+                         db->path, version, ARRAY_LEN(migrations));
+    }
+    *ret_version = version;
+    return true;
+}
+
+/* SQLite does not wait for the lock that this change needs. */
+static bool switch_to_wal(struct db *db, struct error *err)
+{
+    int64_t deadline_ms = clock_now_ms() + BUSY_MS;
+    while (!execute(db, "PRAGMA journal_mode = WAL", err)) {
+        if (sqlite3_errcode(db->handle) != SQLITE_BUSY || clock_now_ms() > deadline_ms) {
+            return false;
+        }
+        clock_sleep_ms(BUSY_PAUSE_MS);
+    }
+    return true;
+}
+
+static bool migrate(struct db *db, struct error *err)
+{
+    size_t version = 0;
+    /* Read again under the lock: another process may have done the work meanwhile. */
+    if (!switch_to_wal(db, err) || !execute(db, "BEGIN IMMEDIATE", err) ||
+        !read_version(db, &version, err)) {
+        return false;
+    }
+    for (; version < ARRAY_LEN(migrations); version++) {
+        if (!execute(db, migrations[version], err)) {
+            return false;
+        }
+    }
+    SCOPED(freep) char *commit = xasprintf("PRAGMA user_version = %zu; COMMIT", version);
+    return execute(db, commit, err);
+}
+
+bool db_open(struct db **ret_db, struct error *err)
+{
+    SCOPED(db_freep) struct db *db = xcalloc(1, sizeof(*db));
+    if (!home_path("spotter.db", &db->path, err)) {
+        return false;
+    }
+    if (sqlite3_open(db->path, &db->handle) != SQLITE_OK) {
+        return fail(db, err);
+    }
+    sqlite3_busy_timeout(db->handle, BUSY_MS);
+    size_t version = 0;
+    if (!read_version(db, &version, err) || !execute(db, "PRAGMA synchronous = NORMAL", err) ||
+        (version < ARRAY_LEN(migrations) && !migrate(db, err))) {
+        return false;
+    }
+    *ret_db = TAKE(db);
+    return true;
+}
+
+void db_free(struct db *db)
+{
+    if (db) {
+        sqlite3_close(db->handle);
+        free(db->path);
+        free(db);
+    }
+}
+
+static char *dump_and_release(json_t *json)
+{
+    char *text = json_compact(json);
+    json_decref(json);
+    return text;
+}
+
+bool db_insert(struct db *db, const struct spec *spec, const struct state *state, int64_t *ret_id,
+               struct error *err)
+{
+    SCOPED(freep) char *spec_text = dump_and_release(spec_to_json(spec));
+    SCOPED(freep) char *state_text = dump_and_release(state_to_json(state));
+    SCOPED_STATEMENT *insert = prepare(
+        db, "INSERT INTO jobs (name, checkpoints, ended, state, spec) VALUES (?, ?, 0, ?, ?)",
+        "ssss", spec->name, spec->checkpoints.uri, state_text, spec_text);
+    if (!run(db, insert, err)) {
+        return false;
+    }
+    *ret_id = sqlite3_last_insert_rowid(db->handle);
+    return true;
+}
+
+bool db_find(struct db *db, const char *name, int64_t *ret_id, struct spec **ret_spec,
+             struct error *err)
+{
+    SCOPED_STATEMENT *query = prepare(db, "SELECT id, spec FROM jobs WHERE name = ?", "s", name);
+    SCOPED_JSON json_t *json = NULL;
+    if (!next_row(db, query, err) || !column_json(query, 1, &json, err) ||
+        !spec_from_json(json, ret_spec, err)) {
+        return false;
+    }
+    *ret_id = sqlite3_column_int64(query, 0);
+    return true;
+}
+
+bool db_delete(struct db *db, int64_t id, struct error *err)
+{
+    SCOPED_STATEMENT *delete = prepare(db, "DELETE FROM jobs WHERE id = ?", "i", id);
+    return run(db, delete, err);
+}
+
+bool db_read_state(struct db *db, int64_t id, struct state *ret_state, struct error *err)
+{
+    SCOPED_STATEMENT *query = prepare(db, "SELECT state FROM jobs WHERE id = ?", "i", id);
+    SCOPED_JSON json_t *json = NULL;
+    return next_row(db, query, err) && column_json(query, 0, &json, err) &&
+           state_from_json(json, ret_state, err);
+}
+
+bool db_write_state(struct db *db, int64_t id, const struct state *state, struct error *err)
+{
+    bool ended = state_has_ended(state);
+    if (ended && !execute(db, "PRAGMA synchronous = FULL", err)) {
+        return false;
+    }
+    SCOPED(freep) char *text = dump_and_release(state_to_json(state));
+    SCOPED_STATEMENT *update =
+        prepare(db, "UPDATE jobs SET state = ?, ended = ? WHERE id = ? AND NOT ended", "sii", text,
+                (int64_t)ended, id);
+    return run(db, update, err);
+}
+
+static bool collect_names(struct db *db, sqlite3_stmt *query, struct strv *out, struct error *err)
+{
+    while (next_row(db, query, err)) {
+        strv_add(out, column_text(query, 0));
+    }
+    return err->kind == ERROR_NOT_FOUND;
+}
+
+bool db_names(struct db *db, struct strv *out, struct error *err)
+{
+    SCOPED_STATEMENT *query = prepare(db, "SELECT name FROM jobs ORDER BY id DESC", "");
+    return collect_names(db, query, out, err);
+}
+
+bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err)
+{
+    SCOPED_STATEMENT *query =
+        prepare(db, "SELECT name FROM jobs WHERE checkpoints = ? ORDER BY id DESC", "s", uri);
+    return collect_names(db, query, out, err);
+}

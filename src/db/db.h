@@ -1,0 +1,29 @@
+/* db: the job database, one SQLite file in the home folder, shared by every Spotter process. */
+#pragma once
+
+#include "spec/spec.h"
+#include "spec/state.h"
+
+struct db;
+
+/* Creates or migrates the file as need be. Refuses one from a newer Spotter. */
+bool db_open(struct db **ret_db, struct error *err);
+void db_free(struct db *db);
+DEFINE_FREEP(struct db, db_free)
+
+/* A job is found by name but changed by id, because a removed job's name can be used again.
+ * A name that is taken gives ERROR_CONFLICT; a job that is not there, ERROR_NOT_FOUND. */
+bool db_insert(struct db *db, const struct spec *spec, const struct state *state, int64_t *ret_id,
+               struct error *err);
+bool db_find(struct db *db, const char *name, int64_t *ret_id, struct spec **ret_spec,
+             struct error *err);
+bool db_delete(struct db *db, int64_t id, struct error *err);
+
+bool db_read_state(struct db *db, int64_t id, struct state *ret_state, struct error *err);
+
+/* A job that has ended is not changed again. Its end survives a power cut. */
+bool db_write_state(struct db *db, int64_t id, const struct state *state, struct error *err);
+
+/* Adds names to `out`, newest first: all, or those of the jobs that use these checkpoints. */
+bool db_names(struct db *db, struct strv *out, struct error *err);
+bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err);
