@@ -1,0 +1,35 @@
+/* attempt: one attempt of a job on one host, and where its files are. */
+#pragma once
+
+#include "mirror/mirror.h"
+#include "spec/spec.h"
+
+struct attempt_folder {
+    const struct spec_folder *spec;
+    const char *label;
+    char *dir;
+    char *state_dir;
+    struct mirror *mirror;
+};
+
+struct attempt {
+    struct spec *spec;
+    const char *job_dir;
+    const char *host;
+    int number;
+    char *dir;
+    char *ml; /* what the script sees as /opt/ml */
+    struct attempt_folder checkpoints;
+    struct attempt_folder tensorboard;
+};
+
+/* Reads the job's spec. The strings must outlive the attempt. */
+bool attempt_init(struct attempt *attempt, const char *job_dir, const char *host, int number,
+                  struct error *err);
+void attempt_done(struct attempt *attempt);
+
+/* Creates the mirrored folders, if need be, and opens their mirrors. */
+bool attempt_open_mirrors(struct attempt *attempt, struct error *err);
+
+/* The host's path for one that the script knows. */
+char *attempt_host_path(const struct attempt *attempt, const char *path);

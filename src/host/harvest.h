@@ -1,0 +1,21 @@
+/* harvest: stores what an attempt's script wrote, and only then clears away the local copies. */
+#pragma once
+
+#include "host/attempt.h"
+#include "spec/events.h"
+
+/* These go up side by side, so that a dead store costs one timeout and holds up no other. */
+enum harvest_part {
+    HARVEST_CHECKPOINTS,
+    HARVEST_TENSORBOARD,
+    HARVEST_MODEL,
+    HARVEST_OUTPUT,
+    HARVEST_PARTS,
+};
+
+/* Call just before the script starts. From then on the folder may hold the only copy of work. */
+bool harvest_mark_unstored(const struct attempt *attempt, struct error *err);
+
+/* Blocks. Reads the outcome's kind, and sets its `model_stored` and `store_failure`. */
+void harvest(struct attempt *attempt, const struct mirror_ending *ending,
+             struct progress progress[HARVEST_PARTS], struct outcome *outcome);

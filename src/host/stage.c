@@ -1,0 +1,108 @@
+#include "host/stage.h"
+
+#include "base/fs.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/uri.h"
+#include "spec/layout.h"
+#include "spec/request.h"
+#include "store/transfer.h"
+
+static json_t *input_data_config(const struct spec *spec)
+{
+    json_t *config = json_object();
+    VEC_EACH(channel, &spec->channels) {
+        const char *distribution =
+            request_get_str(channel->config, "DataSource.S3DataSource.S3DataDistributionType");
+        json_object_set_new(
+            config, channel->name,
+            json_pack("{ss* ss ss ss}", "ContentType", json_get_str(channel->config, "ContentType"),
+                      "TrainingInputMode", channel->mode, "S3DistributionType",
+                      distribution ?: "FullyReplicated", "RecordWrapperType",
+                      json_get_str(channel->config, "RecordWrapperType") ?: "None"));
+    }
+    return config;
+}
+
+static json_t *resource_config(const struct attempt *attempt)
+{
+    const char *type = request_get_str(attempt->spec->request, "ResourceConfig.InstanceType");
+    return json_pack("{ss s[s] ss ss}", "current_host", attempt->host, "hosts", attempt->host,
+                     "network_interface_name", "lo", "current_instance_type", type ?: "local");
+}
+
+static json_t *hyperparameters(const struct spec *spec)
+{
+    return json_copy(json_object_get(spec->request, "HyperParameters")) ?: json_object();
+}
+
+static bool write_config(const struct attempt *attempt, struct error *err)
+{
+    const struct spec *spec = attempt->spec;
+    SCOPED_JSON json_t *files =
+        json_pack("{so so so s{ss} s{ss}}", "hyperparameters", hyperparameters(spec),
+                  "inputdataconfig", input_data_config(spec), "resourceconfig",
+                  resource_config(attempt), "checkpointconfig", "LocalPath", spec->checkpoints.path,
+                  "tensorboardoutputconfig", "LocalPath", spec->tensorboard.path);
+    const char *name;
+    const json_t *content;
+    json_object_foreach(files, name, content) {
+        SCOPED(freep) char *path = xasprintf("%s/input/config/%s.json", attempt->ml, name);
+        if (!json_write(path, content, 0644, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool stage_layout(const struct attempt *attempt, struct error *err)
+{
+    static const char *const folders[] = {"input/config", "input/data", "model", "output/data"};
+    for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
+        SCOPED(freep) char *path = path_join(attempt->ml, folders[i]);
+        if (!fs_mkdirs(path, 0777, err)) {
+            return false;
+        }
+    }
+    SCOPED(freep) char *source = path_join(attempt->job_dir, LAYOUT_SOURCE);
+    SCOPED(freep) char *code = path_join(attempt->ml, "code");
+    return write_config(attempt, err) &&
+           (!attempt->spec->source_dir || tree_copy(source, code, err) ||
+            error_wrap(err, "copy the code"));
+}
+
+static bool is_local(const struct spec_channel *channel)
+{
+    return str_starts(channel->uri, "file://");
+}
+
+/* SDK v3 sends its code and drivers as channels, and writes to both. */
+bool stage_channel_is_mounted(const struct spec_channel *channel)
+{
+    return is_local(channel) && !str_eq(channel->name, "code") &&
+           !str_eq(channel->name, "sm_drivers");
+}
+
+char *stage_channel_path(const struct spec_channel *channel)
+{
+    return path_join(SPEC_BASE_DIR "/input/data", channel->name);
+}
+
+bool stage_inputs(const struct attempt *attempt, struct progress *progress, struct error *err)
+{
+    VEC_EACH(channel, &attempt->spec->channels) {
+        if (stage_channel_is_mounted(channel)) {
+            continue;
+        }
+        SCOPED(freep) char *path = stage_channel_path(channel);
+        SCOPED(freep) char *dir = attempt_host_path(attempt, path);
+        const char *from = uri_display(channel->uri);
+        if (is_local(channel) && fs_is_dir(from)
+                ? !tree_copy(from, dir, err)
+                : !transfer_fetch_tree(channel->uri, dir, progress, err)) {
+            return error_wrap(err, "fetch channel %s", channel->name);
+        }
+    }
+    return true;
+}
