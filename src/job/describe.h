@@ -1,0 +1,13 @@
+/* describe: a job in the words of SageMaker's API. Times are in seconds since 1970. */
+#pragma once
+
+#include "job/job.h"
+
+/* An entry of ListTrainingJobs. */
+json_t *describe_summary(const struct job *job);
+
+/* The answer to DescribeTrainingJob, and what Spotter adds under "Spotter". */
+json_t *describe_job(const struct job *job, int64_t wall_ms);
+
+/* How long the job has run, or ran. */
+int64_t describe_duration_ms(const struct job *job, int64_t wall_ms);

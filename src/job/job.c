@@ -1,0 +1,108 @@
+#include "job/job.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "spec/layout.h"
+#include "sys/lock.h"
+
+bool job_dir(const char *name, char **ret_dir, struct error *err)
+{
+    SCOPED(freep) char *relative = path_join("jobs", name);
+    return home_path(relative, ret_dir, err);
+}
+
+static bool refuse_name(struct db *db, const char *name, struct error *err)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    const char *closest = db_names(db, &names, err) && names.len > 0
+                              ? str_closest(name, (const char *const *)names.items)
+                              : NULL;
+    error_set(err, ERROR_NOT_FOUND, "there is no job called '%s'", name);
+    return closest ? error_hint(err, "did you mean %s?", closest)
+                   : error_hint(err, "'spotter ls' lists them");
+}
+
+bool job_load(struct job *job, struct db *db, const char *name, struct error *err)
+{
+    *job = (struct job){.db = db};
+    if (!db_find(db, name, &job->id, &job->spec, err)) {
+        return err->kind == ERROR_NOT_FOUND ? refuse_name(db, name, err)
+                                            : error_wrap(err, "read job %s", name);
+    }
+    return job_dir(name, &job->dir, err) && job_refresh(job, err);
+}
+
+static bool holds_lock(const struct job *job, const char *name)
+{
+    SCOPED(freep) char *path = path_join(job->dir, name);
+    return lock_is_held(path);
+}
+
+static char *explain_lost_keeper(const struct job *job)
+{
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_CRASH);
+    SCOPED(buf_done) struct buf words = {0};
+    struct error ignored;
+    fs_read(path, 4 * KIB, &words, &ignored);
+    if (words.len == 0) {
+        return xstrdup("the job's keeper process was killed, or the machine went down");
+    }
+    const char *said = str_trim(words.data);
+    return xasprintf("the job's keeper process failed: %s",
+                     str_after(said, "spotter: error: ") ?: said);
+}
+
+bool job_refresh(struct job *job, struct error *err)
+{
+    /* The lock is looked at first: a keeper that has let go of it has written all it ever will. */
+    bool kept = holds_lock(job, LAYOUT_KEEPER_LOCK);
+    struct state state;
+    if (!db_read_state(job->db, job->id, &state, err)) {
+        return false;
+    }
+    state_done(&job->state);
+    job->state = state;
+    if (kept || state_has_ended(&job->state)) {
+        return true;
+    }
+    SCOPED(freep) char *reason = explain_lost_keeper(job);
+    state_end(&job->state, JOB_FAILED, "Failed", reason, clock_wall_ms());
+    return db_write_state(job->db, job->id, &job->state, err);
+}
+
+void job_done(struct job *job)
+{
+    spec_free(job->spec);
+    state_done(&job->state);
+    free(job->dir);
+    *job = (struct job){0};
+}
+
+bool job_send(const struct job *job, enum command command, struct error *err)
+{
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_CONTROL);
+    SCOPED(fd_close) int fd = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    return (fd >= 0 && write(fd, &(char){(char)command}, 1) == 1) || errno == ENXIO ||
+           errno == EPIPE || error_errno(err, errno, "reach the keeper of %s", job->spec->name);
+}
+
+bool job_has_agent(const struct job *job)
+{
+    return holds_lock(job, LAYOUT_AGENT_LOCK);
+}
+
+bool job_has_unstored(const struct job *job)
+{
+    SCOPED(freep)
+    char *mark =
+        layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, LAYOUT_UNSTORED);
+    return fs_exists(mark);
+}

@@ -1,0 +1,30 @@
+/* job: an existing job, as any process sees it. */
+#pragma once
+
+#include "db/db.h"
+#include "spec/events.h"
+
+struct job {
+    struct db *db; /* borrowed */
+    int64_t id;
+    struct spec *spec;
+    struct state state;
+    char *dir;
+};
+
+/* Both read the state, and mark a job Failed if its keeper has died. Call job_done either way. */
+bool job_load(struct job *job, struct db *db, const char *name, struct error *err);
+bool job_refresh(struct job *job, struct error *err);
+void job_done(struct job *job);
+
+/* The folder that a job of this name has, or would have. */
+bool job_dir(const char *name, char **ret_dir, struct error *err);
+
+/* Passes a command to the keeper. That the job has ended meanwhile is no error. */
+bool job_send(const struct job *job, enum command command, struct error *err);
+
+/* Whether its agent still runs, as it does for a while after the keeper's death. */
+bool job_has_agent(const struct job *job);
+
+/* Whether the last attempt's folder may hold the only copy of something. */
+bool job_has_unstored(const struct job *job);

@@ -1,0 +1,306 @@
+#include "job/keeper.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "backend/backend.h"
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "formats/logfile.h"
+#include "job/job.h"
+#include "job/policy.h"
+#include "spec/layout.h"
+
+enum { TICK_MS = 100, LAST_WRITE_PAUSE_MS = 1000, LAST_WRITE_TRIES = 60 };
+
+struct keeper {
+    struct db *db;
+    struct job job;
+    bool changed; /* the state differs from the row */
+    struct policy policy;
+    struct loop *loop;
+    struct loop_source *ticker;
+    struct logfile_writer *log;
+    const struct backend *backend;
+
+    /* The current attempt. */
+    struct backend_run *run;
+    struct events events;
+    struct outcome outcome;
+    bool destroyed;
+};
+
+static void act(struct keeper *keeper, enum policy_action action);
+
+static void enter(struct keeper *keeper, const char *status, const char *message, int64_t wall_ms)
+{
+    state_enter(&keeper->job.state, status, message, wall_ms);
+    keeper->changed = true;
+}
+
+/* A failure is tried again at the next tick: the job goes on without its row. */
+static bool save(struct keeper *keeper, struct error *err)
+{
+    if (keeper->changed && !db_write_state(keeper->db, keeper->job.id, &keeper->job.state, err)) {
+        return false;
+    }
+    keeper->changed = false;
+    return true;
+}
+
+/* A salvage adds only what became of the files to the outcome that called for it. */
+static void take_outcome(struct keeper *keeper, const json_t *event)
+{
+    SCOPED(outcome_done) struct outcome told = {0};
+    outcome_from_json(event, &told);
+    if (keeper->policy.salvaging) {
+        told.kind = OUTCOME_LOST;
+        str_assign(&told.reason, keeper->outcome.reason);
+    }
+    keeper->job.state.model_stored |= told.model_stored;
+    told = TAKE_AND_SET(keeper->outcome, told);
+}
+
+static void on_event(const json_t *event, void *arg)
+{
+    struct keeper *keeper = arg;
+    const char *type = json_get_str(event, "Type");
+    policy_heard(&keeper->policy, clock_now_ms());
+    if (str_eq(type, EVENT_PHASE)) {
+        enter(keeper, json_get_str(event, "Status") ?: "", json_get_str(event, "Message") ?: "",
+              json_get_int(event, "TimeMs", 0));
+    } else if (str_eq(type, EVENT_READING)) {
+        state_take_reading(&keeper->job.state, json_get_str(event, "Name") ?: "",
+                           json_object_get(event, "Value"));
+        keeper->changed = true;
+    } else if (str_eq(type, EVENT_ENDED)) {
+        take_outcome(keeper, event);
+    }
+}
+
+static void read_events(struct keeper *keeper)
+{
+    struct error err;
+    if (keeper->events.fd >= 0 && !events_read(&keeper->events, on_event, keeper, &err)) {
+        log_error("%s", err.text);
+        events_done(&keeper->events);
+    }
+}
+
+static void on_gone(const char *how, void *arg)
+{
+    struct keeper *keeper = arg;
+    read_events(keeper);
+    if (keeper->outcome.kind == OUTCOME_LOST && !keeper->outcome.reason) {
+        keeper->outcome.reason =
+            keeper->destroyed ? xasprintf("the agent of " LAYOUT_FIRST_HOST " was silent for %s",
+                                          units_time(keeper->policy.silence_ms).text)
+                              : xstrdup(how);
+    }
+    keeper->backend->free(TAKE(keeper->run));
+    act(keeper, policy_gone(&keeper->policy, &keeper->outcome, job_has_unstored(&keeper->job),
+                            clock_now_ms()));
+}
+
+static void end(struct keeper *keeper, enum job_status status, const char *secondary,
+                const char *message)
+{
+    state_end(&keeper->job.state, status, secondary, message, clock_wall_ms());
+    keeper->changed = true;
+    loop_quit(keeper->loop);
+}
+
+static bool open_attempt(struct keeper *keeper, struct error *err)
+{
+    SCOPED(freep)
+    char *dir = layout_attempt_dir(keeper->job.dir, keeper->job.state.attempt, LAYOUT_FIRST_HOST);
+    SCOPED(freep) char *events = path_join(dir, LAYOUT_EVENTS);
+    events_done(&keeper->events);
+    outcome_done(&keeper->outcome);
+    keeper->outcome.kind = OUTCOME_LOST;
+    return fs_mkdirs(dir, 0777, err) && events_open(events, &keeper->events, err);
+}
+
+static void start_agent(struct keeper *keeper, enum agent_mode mode)
+{
+    const struct backend_options options = {keeper->job.dir, keeper->job.state.attempt, mode,
+                                            on_gone, keeper};
+    struct error err;
+    /* The attempt's number is saved first: it is how others find the attempt's files. */
+    if ((mode == AGENT_RUN && (!save(keeper, &err) || !open_attempt(keeper, &err))) ||
+        !keeper->backend->start(keeper->loop, &options, &keeper->run, &err)) {
+        end(keeper, JOB_FAILED, "Failed", err.text);
+    }
+}
+
+static void retry(struct keeper *keeper)
+{
+    struct state *state = &keeper->job.state;
+    SCOPED(freep)
+    char *message = xasprintf("attempt %d of %d failed: %s", state->attempt,
+                              keeper->job.spec->retries + 1, keeper->outcome.reason);
+    log_warning("%s", message);
+    log_info("starting attempt %d from the last checkpoint", ++state->attempt);
+    enter(keeper, "Restarting", message, clock_wall_ms());
+    start_agent(keeper, AGENT_RUN);
+}
+
+static void fail(struct keeper *keeper)
+{
+    const struct outcome *outcome = &keeper->outcome;
+    keeper->job.state.exit_code = outcome->exit_code;
+    SCOPED(freep) char *both = NULL;
+    if (outcome->reason && outcome->store_failure) {
+        log_error("%s", outcome->store_failure); /* whole, since the reason may be cut */
+        both = xasprintf("%s; then %s", outcome->reason, outcome->store_failure);
+    }
+    end(keeper, JOB_FAILED, "Failed", both ?: outcome->reason ?: outcome->store_failure);
+}
+
+static void stop_agent(struct keeper *keeper)
+{
+    const struct spec *spec = keeper->job.spec;
+    if (keeper->policy.stop == STOP_MAX_RUN) {
+        log_info("the time limit of %s is reached", units_time(spec->max_run_ms).text);
+    } else {
+        /* Only a requested stop shows as Stopping: SDK v2 takes that status for a failure. */
+        keeper->job.state.status = JOB_STOPPING;
+    }
+    if (str_eq(state_current(&keeper->job.state)->status, "Training")) {
+        log_info("stopping; the script has %s to save and exit",
+                 units_time(spec->stop_grace_ms).text);
+    }
+    enter(keeper, "Stopping", "Stopping the job", clock_wall_ms());
+    keeper->backend->send(keeper->run, COMMAND_STOP);
+}
+
+static void end_stopped(struct keeper *keeper)
+{
+    if (keeper->policy.stop == STOP_MAX_RUN) {
+        end(keeper, JOB_STOPPED, "MaxRuntimeExceeded", "The time limit was reached");
+    } else {
+        end(keeper, JOB_STOPPED, "Stopped", "The job was stopped");
+    }
+}
+
+static void act(struct keeper *keeper, enum policy_action action)
+{
+    switch (action) {
+    case POLICY_WAIT:
+        break;
+    case POLICY_STOP_AGENT:
+        stop_agent(keeper);
+        break;
+    case POLICY_DESTROY_AGENT:
+        keeper->destroyed = true;
+        keeper->backend->destroy(keeper->run);
+        break;
+    case POLICY_SALVAGE:
+        log_warning("%s; storing what the script left", keeper->outcome.reason);
+        start_agent(keeper, AGENT_SALVAGE);
+        break;
+    case POLICY_RETRY:
+        retry(keeper);
+        break;
+    case POLICY_COMPLETE:
+        end(keeper, JOB_COMPLETED, "Completed", "Training job completed");
+        break;
+    case POLICY_FAIL:
+        fail(keeper);
+        break;
+    case POLICY_END_STOPPED:
+        end_stopped(keeper);
+        break;
+    }
+}
+
+static void on_tick(void *arg)
+{
+    struct keeper *keeper = arg;
+    struct error retried;
+    if (keeper->run) {
+        read_events(keeper);
+        act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
+        save(keeper, &retried);
+        loop_timer_set(keeper->ticker, TICK_MS);
+    }
+}
+
+static void on_terminate(void *arg)
+{
+    struct keeper *keeper = arg;
+    if (keeper->run) {
+        read_events(keeper);
+        act(keeper, policy_stop(&keeper->policy, STOP_REQUESTED, clock_now_ms()));
+        loop_timer_set(keeper->ticker, 0);
+    }
+}
+
+static void on_control(void *arg)
+{
+    struct keeper *keeper = arg;
+    char command;
+    if (read(KEEPER_CONTROL_FD, &command, 1) != 1 || !keeper->run) {
+        return;
+    }
+    on_terminate(keeper);
+    if (command == COMMAND_KILL) {
+        keeper->backend->send(keeper->run, COMMAND_KILL);
+    }
+}
+
+static bool record_end(struct keeper *keeper, struct error *err)
+{
+    SCOPED(freep) char *reserve = path_join(keeper->job.dir, LAYOUT_RESERVE);
+    unlink(reserve);
+    for (int tries = 1; !save(keeper, err); tries++) {
+        if (tries == LAST_WRITE_TRIES) {
+            return error_wrap(err, "record that the job is %s",
+                              state_status_name(keeper->job.state.status));
+        }
+        clock_sleep_ms(LAST_WRITE_PAUSE_MS);
+    }
+    return true;
+}
+
+static void keeper_done(struct keeper *keeper)
+{
+    outcome_done(&keeper->outcome);
+    events_done(&keeper->events);
+    logfile_writer_free(keeper->log);
+    loop_free(keeper->loop);
+    job_done(&keeper->job);
+    db_free(keeper->db);
+}
+
+bool keeper_main(const char *name, struct error *err)
+{
+    SCOPED(keeper_done) struct keeper keeper = {.events.fd = -1, .backend = &backend_local};
+    fcntl(KEEPER_LOCK_FD, F_SETFD, FD_CLOEXEC);
+    fcntl(KEEPER_CONTROL_FD, F_SETFD, FD_CLOEXEC);
+    if (!loop_new(&keeper.loop, err)) {
+        return false;
+    }
+    loop_on_signal(keeper.loop, SIGTERM, on_terminate, &keeper);
+    loop_on_signal(keeper.loop, SIGINT, on_terminate, &keeper);
+    loop_on_readable(keeper.loop, KEEPER_CONTROL_FD, on_control, &keeper);
+    keeper.ticker = loop_timer(keeper.loop, on_tick, &keeper);
+    if (!db_open(&keeper.db, err) || !job_load(&keeper.job, keeper.db, name, err)) {
+        return false;
+    }
+    SCOPED(freep) char *log = layout_log(keeper.job.dir, LAYOUT_KEEPER);
+    if (!logfile_writer_open(log, &keeper.log, err)) {
+        return false;
+    }
+    logfile_take_messages(keeper.log);
+    policy_init(&keeper.policy, keeper.job.spec, clock_now_ms());
+    start_agent(&keeper, AGENT_RUN);
+    loop_timer_set(keeper.ticker, TICK_MS);
+    loop_run(keeper.loop);
+    return record_end(&keeper, err);
+}

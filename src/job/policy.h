@@ -1,0 +1,42 @@
+/* policy: the keeper's decisions about attempts, deadlines and the verdict. Pure.
+ * Times are monotonic. */
+#pragma once
+
+#include "spec/events.h"
+#include "spec/spec.h"
+#include "spec/state.h"
+
+enum stop_cause { STOP_NONE, STOP_REQUESTED, STOP_MAX_RUN };
+
+struct policy {
+    int retries_left;
+    int64_t run_until_ms;
+    int64_t silence_ms; /* how long an agent that should be ending may say nothing */
+    int64_t heard_ms;
+    enum stop_cause stop;
+    bool salvaging;
+};
+
+enum policy_action {
+    POLICY_WAIT,
+    POLICY_STOP_AGENT,
+    POLICY_DESTROY_AGENT,
+    POLICY_SALVAGE,
+    POLICY_RETRY,
+    POLICY_COMPLETE,
+    POLICY_FAIL,
+    POLICY_END_STOPPED,
+};
+
+void policy_init(struct policy *policy, const struct spec *spec, int64_t now_ms);
+
+/* The agent has sent an event. */
+void policy_heard(struct policy *policy, int64_t now_ms);
+
+enum policy_action policy_stop(struct policy *policy, enum stop_cause cause, int64_t now_ms);
+enum policy_action policy_tick(struct policy *policy, int64_t now_ms);
+
+/* The attempt's processes are gone. `unstored` says that its folder holds work that is not stored.
+ */
+enum policy_action policy_gone(struct policy *policy, const struct outcome *outcome, bool unstored,
+                               int64_t now_ms);

@@ -1,0 +1,108 @@
+#include "job/preflight.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/uri.h"
+#include "host/sandbox.h"
+#include "job/job.h"
+#include "spec/request.h"
+#include "store/store.h"
+#include "store/transfer.h"
+
+#define PATIENCE_MS (8 * SECOND_MS)
+
+static bool check_input(const char *uri, struct progress *progress, struct error *err)
+{
+    const char *path = str_after(uri, "file://");
+    if (!path) {
+        return transfer_check_input(uri, progress, err);
+    }
+    return access(path, R_OK) == 0 || error_errno(err, errno, "%s", path) ||
+           error_hint(err, "name a folder or a file that you can read");
+}
+
+static bool check_code(const struct spec *spec, struct progress *progress, struct error *err)
+{
+    if (spec->command.len > 0) {
+        return true;
+    }
+    if (spec->source_dir) {
+        SCOPED(freep) char *path = path_join(spec->source_dir, spec->program);
+        return fs_is_file(path) ||
+               error_set(err, ERROR_NOT_FOUND, "there is no script %s; check its path", path);
+    }
+    SCOPED(freep) char *code = request_hyperparameter(spec->request, "sagemaker_submit_directory");
+    if (!code) {
+        return error_set(err, ERROR_INVALID,
+                         "nothing says where %s is; pass --source-dir, or set the hyperparameter "
+                         "sagemaker_submit_directory",
+                         spec->program);
+    }
+    return !str_starts(code, "s3://") || check_input(code, progress, err) ||
+           error_wrap(err, "the code");
+}
+
+static bool check_python(const struct spec *spec, struct error *err)
+{
+    SCOPED(strv_done) struct strv env = {0};
+    strv_extend(&env, environ);
+    strv_setenv(&env, "PATH", request_get_str(spec->request, "Environment.PATH") ?: getenv("PATH"));
+    SCOPED(freep)
+    char *python = proc_which("python", env.items) ?: proc_which("python3", env.items);
+    return python || spec->command.len > 0 || !str_ends(spec->program, ".py") ||
+           error_set(err, ERROR_NOT_FOUND,
+                     "%s needs Python, but PATH has neither python nor python3; install it, or "
+                     "activate your environment",
+                     spec->program);
+}
+
+static bool check_destination(const char *what, const char *uri, struct progress *progress,
+                              struct error *err)
+{
+    SCOPED(store_freep) struct store *store = NULL;
+    return (store_open(uri, &store, err) && store_check(store, progress, err)) ||
+           error_wrap(err, "%s", what);
+}
+
+static bool check_checkpoints_free(struct db *db, const struct spec *spec, struct error *err)
+{
+    SCOPED(strv_done) struct strv users = {0};
+    if (!db_checkpoint_users(db, spec->checkpoints.uri, &users, err)) {
+        return false;
+    }
+    VEC_EACH(name, &users) {
+        SCOPED(job_done) struct job other = {0};
+        struct error gone;
+        if (job_load(&other, db, *name, &gone) &&
+            (!state_has_ended(&other.state) || job_has_agent(&other))) {
+            return error_set(err, ERROR_CONFLICT,
+                             "the job %s is writing checkpoints to %s; stop it first, or give "
+                             "this one other --checkpoints",
+                             *name, uri_display(spec->checkpoints.uri));
+        }
+    }
+    return true;
+}
+
+bool preflight(struct db *db, const struct spec *spec, struct error *err)
+{
+    struct progress progress;
+    progress_init(&progress, PATIENCE_MS);
+    if (!check_python(spec, err) || !check_code(spec, &progress, err)) {
+        return false;
+    }
+    VEC_EACH(channel, &spec->channels) {
+        if (!check_input(channel->uri, &progress, err)) {
+            return error_wrap(err, "input %s", channel->name);
+        }
+    }
+    return check_destination("output", spec->output_uri, &progress, err) &&
+           check_destination("checkpoints", spec->checkpoints.uri, &progress, err) &&
+           check_destination("tensorboard", spec->tensorboard.uri, &progress, err) &&
+           check_checkpoints_free(db, spec, err) && sandbox_check(spec, err);
+}

@@ -1,0 +1,104 @@
+#include "job/remove.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/uri.h"
+#include "spec/layout.h"
+#include "sys/lock.h"
+
+/* A keeper exits just after it has recorded the end. */
+enum { KEEPER_EXIT_MS = 10000, POLL_MS = 10 };
+
+static bool take_over(const struct job *job, int *ret_lock, struct error *err)
+{
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_KEEPER_LOCK);
+    int64_t deadline_ms = clock_now_ms() + KEEPER_EXIT_MS;
+    /* If the folder is gone, there is nothing to lock. */
+    while (!lock_take(path, ret_lock, err) && err->kind != ERROR_NOT_FOUND) {
+        if (err->kind != ERROR_CONFLICT || clock_now_ms() > deadline_ms) {
+            return false;
+        }
+        clock_sleep_ms(POLL_MS);
+    }
+    /* Another command may have removed the job meanwhile, and a third reused its name. */
+    SCOPED(state_done) struct state state = {0};
+    return db_read_state(job->db, job->id, &state, err);
+}
+
+/* The path is checked as well as the setting: the home may have been copied from elsewhere. */
+static bool remove_owned(const struct job *job, const char *setting, const char *uri,
+                         struct error *err)
+{
+    SCOPED(freep) char *store = NULL;
+    if (!home_path("store", &store, err)) {
+        return false;
+    }
+    const char *path = uri_display(uri);
+    if (!json_get_bool(job->spec->settings, setting) || !path_below(path, store)) {
+        return true;
+    }
+    SCOPED(freep) char *parent = path_dir(path);
+    bool ok = tree_remove(path, err);
+    rmdir(parent); /* if that was the last thing in it */
+    return ok;
+}
+
+static bool remove_checkpoints(const struct job *job, struct error *err)
+{
+    const char *uri = job->spec->checkpoints.uri;
+    SCOPED(strv_done) struct strv users = {0};
+    if (!db_checkpoint_users(job->db, uri, &users, err)) {
+        return false;
+    }
+    if (users.len > 0 && json_get_bool(job->spec->settings, SETTING_OWNS_CHECKPOINTS)) {
+        log_info("keeping the checkpoints of %s, which %s uses", job->spec->name, users.items[0]);
+    }
+    return users.len > 0 || remove_owned(job, SETTING_OWNS_CHECKPOINTS, uri, err);
+}
+
+/* Moved aside first, so that nobody finds it without its lock and makes another. */
+static bool remove_folder(const struct job *job, struct error *err)
+{
+    SCOPED(freep) char *aside = xasprintf("%s.removed-%" PRId64, job->dir, job->id);
+    return tree_remove(rename(job->dir, aside) == 0 ? aside : job->dir, err);
+}
+
+bool remove_job(const struct job *job, bool force, struct error *err)
+{
+    const struct spec *spec = job->spec;
+    if (!state_has_ended(&job->state)) {
+        return error_set(err, ERROR_CONFLICT, "%s is running; end it first with 'spotter stop %s'",
+                         spec->name, spec->name);
+    }
+    SCOPED(fd_close) int lock = -1;
+    if (!take_over(job, &lock, err)) {
+        return false;
+    }
+    if (job_has_agent(job)) {
+        return error_set(err, ERROR_CONFLICT, "%s is still storing its files; try again shortly",
+                         spec->name);
+    }
+    if (!force && job_has_unstored(job)) {
+        SCOPED(freep)
+        char *dir = layout_attempt_dir(job->dir, job->state.attempt, LAYOUT_FIRST_HOST);
+        return error_set(err, ERROR_CONFLICT,
+                         "%s has files that were never stored, in %s; 'spotter resume' stores "
+                         "them, and 'spotter rm --force' gives them up",
+                         spec->name, dir);
+    }
+    /* The row goes before the checkpoints, so that of two users removed at once, one is the last.
+     */
+    return remove_owned(job, SETTING_OWNS_OUTPUT, spec->output_uri, err) &&
+           remove_owned(job, SETTING_OWNS_TENSORBOARD, spec->tensorboard.uri, err) &&
+           db_delete(job->db, job->id, err) && remove_checkpoints(job, err) &&
+           remove_folder(job, err);
+}

@@ -1,0 +1,145 @@
+#include "job/resume.h"
+
+#include <string.h>
+
+#include "backend/backend.h"
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/uri.h"
+#include "job/policy.h"
+#include "spec/layout.h"
+#include "spec/request.h"
+
+#define NAME_SUFFIX "-resumed"
+
+enum { POLL_MS = 50, PATIENT_AFTER_MS = 1000 };
+
+/* Watches the last attempt's events, as the job's keeper would have. */
+struct watch {
+    const struct job *job;
+    struct policy policy;
+    struct events events;
+    struct outcome outcome;
+};
+
+static void on_event(const json_t *event, void *arg)
+{
+    struct watch *watch = arg;
+    policy_heard(&watch->policy, clock_now_ms());
+    if (str_eq(json_get_str(event, "Type"), EVENT_ENDED)) {
+        outcome_done(&watch->outcome);
+        outcome_from_json(event, &watch->outcome);
+    }
+}
+
+static bool wait_for_agent(struct watch *watch, struct error *err)
+{
+    const struct job *job = watch->job;
+    policy_init(&watch->policy, job->spec, clock_now_ms());
+    policy_stop(&watch->policy, STOP_REQUESTED, clock_now_ms());
+    for (int waited_ms = 0; job_has_agent(job); waited_ms += POLL_MS) {
+        if (waited_ms == PATIENT_AFTER_MS) {
+            log_info("waiting for %s to store its last files", job->spec->name);
+        }
+        if (!events_read(&watch->events, on_event, watch, err)) {
+            return false;
+        }
+        if (policy_tick(&watch->policy, clock_now_ms()) == POLICY_DESTROY_AGENT) {
+            return error_set(err, ERROR_TRANSIENT,
+                             "the agent of %s does not end; kill the process that holds %s/%s",
+                             job->spec->name, job->dir, LAYOUT_AGENT_LOCK);
+        }
+        clock_sleep_ms(POLL_MS);
+    }
+    return events_read(&watch->events, on_event, watch, err);
+}
+
+static void on_gone(const char *how, void *arg)
+{
+    (void)how;
+    (void)arg;
+}
+
+static bool salvage(struct watch *watch, struct error *err)
+{
+    const struct job *job = watch->job;
+    log_info("%s left files that are not stored; storing them first", job->spec->name);
+    const struct backend_options options = {job->dir, job->state.attempt, AGENT_SALVAGE, on_gone,
+                                            NULL};
+    SCOPED(loop_freep) struct loop *loop = NULL;
+    struct backend_run *run = NULL;
+    bool ok = loop_new(&loop, err) && backend_local.start(loop, &options, &run, err) &&
+              wait_for_agent(watch, err);
+    backend_local.free(run);
+    return ok && (!job_has_unstored(job) ||
+                  error_set(err, ERROR_SYSTEM, "%s",
+                            watch->outcome.store_failure ?: "the agent died while storing them"));
+}
+
+static void watch_done(struct watch *watch)
+{
+    events_done(&watch->events);
+    outcome_done(&watch->outcome);
+}
+
+bool resume_settle(struct job *job, struct error *err)
+{
+    const char *name = job->spec->name;
+    if (!state_has_ended(&job->state)) {
+        return error_set(err, ERROR_INVALID, "%s is still running; 'spotter logs -f %s' follows it",
+                         name, name);
+    }
+    if (job->state.status == JOB_COMPLETED) {
+        return error_set(err, ERROR_INVALID,
+                         "%s has completed; to train on from its checkpoints, pass "
+                         "'--checkpoints %s' to 'spotter run'",
+                         name, uri_display(job->spec->checkpoints.uri));
+    }
+    if (!job_has_agent(job) && !job_has_unstored(job)) {
+        return true;
+    }
+    SCOPED(watch_done) struct watch watch = {.job = job, .events.fd = -1};
+    SCOPED(freep)
+    char *events =
+        layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, LAYOUT_EVENTS);
+    SCOPED(strv_done) struct strv users = {0};
+    if (!events_open(events, &watch.events, err) || !wait_for_agent(&watch, err) ||
+        !db_checkpoint_users(job->db, job->spec->checkpoints.uri, &users, err)) {
+        return false;
+    }
+    /* Once a later job has had these checkpoints, what this one left is no longer the newest. */
+    bool superseded = users.len > 0 && !str_eq(users.items[0], name);
+    return superseded || !job_has_unstored(job) || salvage(&watch, err);
+}
+
+static char *name_stem(const char *name)
+{
+    const char *earlier = strstr(name, NAME_SUFFIX);
+    size_t room = REQUEST_NAME_MAX - strlen(NAME_SUFFIX "-999");
+    size_t len = earlier ? (size_t)(earlier - name) : strlen(name);
+    return xasprintf("%.*s" NAME_SUFFIX, (int)MIN(len, room), name);
+}
+
+void resume_derive(const struct job *job, json_t **ret_request, json_t **ret_settings,
+                   char **ret_name_stem)
+{
+    const struct spec *spec = job->spec;
+    json_t *request = json_deep_copy(spec->request);
+    json_t *settings = json_deep_copy(spec->settings);
+    json_object_del(request, "TrainingJobName");
+    json_set_str(settings, SETTING_RESUMES, spec->name);
+    /* The code is read afresh, since a failed job is usually resumed after a fix. */
+    SCOPED(freep)
+    char *program = spec->source_dir ? path_join(spec->source_dir, spec->program ?: "") : NULL;
+    if (program && !fs_exists(program)) {
+        SCOPED(freep) char *copy = path_join(job->dir, LAYOUT_SOURCE);
+        log_info("%s is gone; using the code that %s ran", program, spec->name);
+        json_set_str(settings, SETTING_SOURCE_DIR, copy);
+    }
+    *ret_request = request;
+    *ret_settings = settings;
+    *ret_name_stem = name_stem(spec->name);
+}

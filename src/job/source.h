@@ -1,0 +1,23 @@
+/* source: the copy of the user's code that a job runs.
+ *
+ * It leaves out .git, what git ignores, Python environments, Spotter's home, and the job's own
+ * local inputs and outputs. */
+#pragma once
+
+#include "base/map.h"
+#include "base/units.h"
+#include "spec/spec.h"
+
+#define SOURCE_MAX_BYTES GIB
+enum { SOURCE_MAX_FILES = 50000 };
+
+struct source {
+    char *dir;
+    const char *program; /* borrowed; never left out */
+    struct map left_out; /* paths below `dir` */
+};
+
+/* Decides what to copy, and refuses a folder above the limits. `source` starts as all zeros. */
+bool source_survey(struct source *source, const struct spec *spec, struct error *err);
+bool source_copy(const struct source *source, const char *to, struct error *err);
+void source_done(struct source *source);

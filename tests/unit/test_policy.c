@@ -1,0 +1,80 @@
+#include "unit.h"
+
+#include "base/clock.h"
+#include "job/policy.h"
+
+static struct policy policy_with(int retries, int64_t max_run_ms)
+{
+    struct policy policy;
+    const struct spec spec = {.retries = retries,
+                              .max_run_ms = max_run_ms,
+                              .stop_grace_ms = 2 * MINUTE_MS,
+                              .upload_timeout_ms = 10 * MINUTE_MS};
+    policy_init(&policy, &spec, 0);
+    return policy;
+}
+
+static enum policy_action gone(struct policy *policy, enum outcome_kind kind, bool unstored)
+{
+    return policy_gone(policy, &(struct outcome){.kind = kind}, unstored, 0);
+}
+
+TEST(only_what_may_go_better_is_retried)
+{
+    struct policy policy = policy_with(2, NEVER_MS);
+    assert_int_equal(gone(&policy, OUTCOME_NOT_STARTED, false), POLICY_FAIL);
+    assert_int_equal(gone(&policy, OUTCOME_FAILED, false), POLICY_RETRY);
+    assert_int_equal(gone(&policy, OUTCOME_LOST, false), POLICY_RETRY);
+    assert_int_equal(gone(&policy, OUTCOME_FAILED, false), POLICY_FAIL);
+}
+
+TEST(work_that_is_not_stored_is_never_a_success_nor_retried_over)
+{
+    for (enum outcome_kind kind = OUTCOME_COMPLETED; kind < OUTCOME_LOST; kind++) {
+        struct policy policy = policy_with(1, NEVER_MS);
+        const struct outcome outcome = {.kind = kind, .store_failure = "the store is gone"};
+        assert_int_equal(policy_gone(&policy, &outcome, true, 0), POLICY_FAIL);
+    }
+}
+
+TEST(a_lost_agent_is_salvaged_once)
+{
+    struct policy policy = policy_with(2, NEVER_MS);
+    assert_int_equal(gone(&policy, OUTCOME_LOST, true), POLICY_SALVAGE);
+    assert_int_equal(gone(&policy, OUTCOME_LOST, false), POLICY_RETRY);
+    assert_int_equal(gone(&policy, OUTCOME_LOST, true), POLICY_SALVAGE);
+    assert_int_equal(gone(&policy, OUTCOME_LOST, true), POLICY_FAIL);
+}
+
+TEST(a_stop_that_comes_too_late_changes_no_verdict_but_ends_the_retries)
+{
+    struct policy policy = policy_with(1, NEVER_MS);
+    assert_int_equal(policy_stop(&policy, STOP_REQUESTED, 0), POLICY_STOP_AGENT);
+    assert_int_equal(policy_stop(&policy, STOP_REQUESTED, 1), POLICY_WAIT);
+    assert_int_equal(gone(&policy, OUTCOME_COMPLETED, false), POLICY_COMPLETE);
+    assert_int_equal(gone(&policy, OUTCOME_FAILED, false), POLICY_END_STOPPED);
+}
+
+TEST(the_time_limit_stops_once_and_a_silent_agent_is_destroyed)
+{
+    struct policy policy = policy_with(0, DAY_MS);
+    assert_int_equal(policy_tick(&policy, DAY_MS - 1), POLICY_WAIT);
+    assert_int_equal(policy_tick(&policy, DAY_MS), POLICY_STOP_AGENT);
+    assert_int_equal(policy.stop, STOP_MAX_RUN);
+    assert_int_equal(policy_tick(&policy, DAY_MS + 12 * MINUTE_MS), POLICY_WAIT);
+    policy_heard(&policy, DAY_MS + HOUR_MS); /* a long upload that moves */
+    assert_int_equal(policy_tick(&policy, DAY_MS + HOUR_MS + 13 * MINUTE_MS), POLICY_WAIT);
+    assert_int_equal(policy_tick(&policy, DAY_MS + HOUR_MS + 14 * MINUTE_MS), POLICY_DESTROY_AGENT);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_what_may_go_better_is_retried),
+        cmocka_unit_test(work_that_is_not_stored_is_never_a_success_nor_retried_over),
+        cmocka_unit_test(a_lost_agent_is_salvaged_once),
+        cmocka_unit_test(a_stop_that_comes_too_late_changes_no_verdict_but_ends_the_retries),
+        cmocka_unit_test(the_time_limit_stops_once_and_a_silent_agent_is_destroyed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
