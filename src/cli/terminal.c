@@ -25,3 +25,13 @@ const char *terminal_colour(FILE *stream, enum colour colour)
     };
     return terminal_is_live(stream) && str_empty(getenv("NO_COLOR")) ? sequences[colour] : "";
 }
+
+enum colour terminal_status_colour(enum job_status status)
+{
+    static const enum colour colours[] = {
+        [JOB_IN_PROGRESS] = COLOUR_NONE, [JOB_STOPPING] = COLOUR_YELLOW,
+        [JOB_COMPLETED] = COLOUR_GREEN,  [JOB_FAILED] = COLOUR_RED,
+        [JOB_STOPPED] = COLOUR_YELLOW,
+    };
+    return colours[status];
+}

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "spec/state.h"
+
 enum colour { COLOUR_NONE, COLOUR_DIM, COLOUR_RED, COLOUR_GREEN, COLOUR_YELLOW };
 
 /* Whether a person is watching, on a terminal that can redraw a line. */
@@ -12,3 +14,4 @@ int terminal_width(FILE *stream);
 
 /* The sequence that switches to `colour`; "" off a terminal or under NO_COLOR. */
 const char *terminal_colour(FILE *stream, enum colour colour);
+enum colour terminal_status_colour(enum job_status status);

@@ -3,6 +3,7 @@ import os
 import pytest
 from harness import Spotter
 from stores import minio, seaweedfs  # noqa: F401
+from users import confined, unprivileged  # noqa: F401
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 

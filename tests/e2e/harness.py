@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import tarfile
 import textwrap
 import time
 from pathlib import Path
@@ -37,6 +38,13 @@ def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(text).lstrip("\n"))
     return path
+
+
+def untar(source):
+    """Name to content for the files of a .tar.gz, given as a path or a stream."""
+    path, stream = (None, source) if hasattr(source, "read") else (source, None)
+    with tarfile.open(path, "r|gz", stream) as archive:
+        return {item.name: archive.extractfile(item).read() for item in archive if item.isfile()}
 
 
 class Spotter:
@@ -92,6 +100,27 @@ class Spotter:
 
     def describe(self, name):
         return json.loads(self("describe", "--json", name).stdout)
+
+    def script(self, text, name="train.py"):
+        return write(self.work / name, text)
+
+    def stored(self, name, path=""):
+        """Where a job's results are in the embedded store."""
+        return self.home / "store/spotter" / name / path
+
+    def wait_for_output(self, name, text):
+        wait_until(lambda: text in self("logs", name, code=None).stdout, f"{name} to print {text}")
+
+    def wait_for_commit(self, name):
+        wait_until(lambda: self.describe(name)["Spotter"]["Mirror"]["LastCommitTime"], "a commit")
+
+    def pid_of(self, command):
+        """The one process that runs an internal command, such as _keeper."""
+        (pid,) = [pid for pid, argv in self.processes().items() if argv[1:2] == [command]]
+        return pid
+
+    def wait_for_no_process(self):
+        wait_until(lambda: not self.processes(), "the job's processes to end")
 
     def processes(self):
         """Pid to argv, for the live processes that descend from this object's commands."""

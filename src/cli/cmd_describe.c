@@ -1,0 +1,139 @@
+#include "base/clock.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "base/uri.h"
+#include "cli/commands.h"
+#include "cli/printer.h"
+#include "cli/target.h"
+#include "cli/terminal.h"
+#include "job/describe.h"
+#include "spec/request.h"
+
+PRINTF_LIKE(2, 3) static void field(const char *label, const char *fmt, ...)
+{
+    va_list args;
+    va_start(args, fmt);
+    printf("%s%-13s%s", terminal_colour(stdout, COLOUR_DIM), label,
+           terminal_colour(stdout, COLOUR_NONE));
+    vprintf(fmt, args);
+    putchar('\n');
+    va_end(args);
+}
+
+static void print_status(const struct job *job, int64_t now_ms)
+{
+    const struct state *state = &job->state;
+    const char *status = state_status_name(state->status);
+    const struct transition *current = state_current(state);
+    bool detailed = !str_eq(status, current->status);
+    field("Name", "%s", job->spec->name);
+    field("Status", "%s%s%s%s%s", terminal_colour(stdout, terminal_status_colour(state->status)),
+          status, terminal_colour(stdout, COLOUR_NONE), detailed ? ": " : "",
+          detailed ? current->message : "");
+    if (state->failure_reason) {
+        field("Reason", "%s", state->failure_reason);
+    }
+    field("Started", "%s", units_date(state->created_ms).text);
+    field("Time", "%s", units_time(describe_duration_ms(job, now_ms)).text);
+    field("Attempt", "%d of at most %d", state->attempt, job->spec->retries + 1);
+}
+
+static void print_workload(const struct spec *spec)
+{
+    SCOPED(buf_done) struct buf command = {0};
+    if (spec->command.len == 0 && spec->program) {
+        str_add_shell_word(&command, spec->program);
+    }
+    VEC_EACH(word, spec->command.len > 0 ? &spec->command : &spec->arguments) {
+        buf_add_str(&command, command.len > 0 ? " " : "");
+        str_add_shell_word(&command, *word);
+    }
+    field("Runs", "%s", buf_str(&command));
+    if (spec->source_dir) {
+        field("Source", "%s", spec->source_dir);
+    }
+    const char *label = "Parameters";
+    const char *name;
+    const json_t *value;
+    json_object_foreach(json_object_get(spec->request, "HyperParameters"), name, value) {
+        if (!str_starts(name, "sagemaker_")) {
+            field(TAKE_AND_SET(label, ""), "%s=%s", name, json_string_value(value));
+        }
+    }
+    label = "Inputs";
+    VEC_EACH(channel, &spec->channels) {
+        field(TAKE_AND_SET(label, ""), "%s=%s", channel->name, uri_display(channel->uri));
+    }
+}
+
+static void print_mirror(const json_t *mirror, int64_t now_ms)
+{
+    int64_t commit_ms =
+        (int64_t)(json_real_value(json_object_get(mirror, "LastCommitTime")) * 1000);
+    int64_t lag_ms = (int64_t)(json_real_value(json_object_get(mirror, "LagSeconds")) * 1000);
+    if (commit_ms > 0) {
+        field("", "last commit %s ago", units_time(now_ms - commit_ms).text);
+    } else {
+        field("", "no commit by this job");
+    }
+    if (lag_ms > 0) {
+        field("", "%s behind, with %s to send", units_time(lag_ms).text,
+              units_size(json_get_int(mirror, "PendingBytes", 0)).text);
+    }
+    if (json_get_str(mirror, "LastError")) {
+        field("", "error: %s", json_get_str(mirror, "LastError"));
+    }
+}
+
+static void print_places(const struct job *job, const json_t *answer, int64_t now_ms)
+{
+    field("Checkpoints", "%s", uri_display(job->spec->checkpoints.uri));
+    print_mirror(request_get(answer, "Spotter.Mirror"), now_ms);
+    field("TensorBoard", "%s", uri_display(job->spec->tensorboard.uri));
+    field("Model", "%s%s", uri_display(request_get_str(answer, "ModelArtifacts.S3ModelArtifacts")),
+          job->state.model_stored ? "" : " (not stored)");
+    field("Folder", "%s", request_get_str(answer, "Spotter.Folder"));
+}
+
+static void print_history(const struct state *state)
+{
+    const char *label = "History";
+    VEC_EACH(transition, &state->transitions) {
+        bool retried = str_eq(transition->status, "Restarting");
+        field(TAKE_AND_SET(label, ""), "%s  %s%s%s", units_date(transition->start_ms).text,
+              transition->status, retried ? ": " : "", retried ? transition->message : "");
+    }
+}
+
+int cmd_describe(int argc, char **argv)
+{
+    bool json = false;
+    const struct cli_option options[] = {
+        {"json", .help = "print the answer to DescribeTrainingJob, plus \"Spotter\"",
+         .flag = &json},
+        {0},
+    };
+    const struct cli_syntax syntax = {
+        .command = "describe",
+        .about = "Shows a job's status, what it runs, and how safe its checkpoints are.",
+        .examples = "spotter describe baseline\n"
+                    "spotter describe --json baseline | jq .Spotter.Mirror",
+        .options = options,
+    };
+    SCOPED(target_done) struct target target = {0};
+    int exit_code;
+    if (!target_parse(&target, &syntax, argc, argv, &exit_code)) {
+        return exit_code;
+    }
+    int64_t now_ms = clock_wall_ms();
+    SCOPED_JSON json_t *answer = describe_job(&target.job, now_ms);
+    if (json) {
+        printer_json(TAKE(answer));
+        return EXIT_SUCCESS;
+    }
+    print_status(&target.job, now_ms);
+    print_workload(target.job.spec);
+    print_places(&target.job, answer, now_ms);
+    print_history(&target.job.state);
+    return EXIT_SUCCESS;
+}

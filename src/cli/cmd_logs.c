@@ -1,0 +1,50 @@
+#include "cli/commands.h"
+#include "cli/follow.h"
+#include "cli/target.h"
+#include "db/logs.h"
+
+static bool print_so_far(const struct job *job, struct printer *printer, struct error *err)
+{
+    SCOPED(logs_freep) struct logs *logs = logs_open(job->dir);
+    for (bool more = true; more && !printer->broken;) {
+        if (!logs_read(logs, printer_print, printer, &more, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+int cmd_logs(int argc, char **argv)
+{
+    bool following = false;
+    bool timed = false;
+    bool json = false;
+    const struct cli_option options[] = {
+        {"follow", 'f', .help = "go on until the job has ended", .flag = &following},
+        {"timestamps", 't', .help = "put its time before each line", .flag = &timed},
+        {"json", .help = "print one object a line: Time, Host, Stream, Text", .flag = &json},
+        {0},
+    };
+    const struct cli_syntax syntax = {
+        .command = "logs",
+        .about = "Prints a job's output from all its attempts: the script's stdout on stdout, and\n"
+                 "its stderr and Spotter's own words on stderr.",
+        .examples = "spotter logs -f baseline\nspotter logs -t baseline 2>&1 | less",
+        .options = options,
+    };
+    SCOPED(target_done) struct target target = {0};
+    int exit_code;
+    if (!target_parse(&target, &syntax, argc, argv, &exit_code)) {
+        return exit_code;
+    }
+    struct printer printer = {.style = json ? PRINTER_JSON : timed ? PRINTER_TIMED : PRINTER_RAW};
+    const struct follow_options how = {.printer = &printer, .show_log = true};
+    struct error err;
+    bool ok =
+        following ? follow(&target.job, &how, &err) : print_so_far(&target.job, &printer, &err);
+    printer_done(&printer);
+    if (!ok || printer.error.text[0]) {
+        return cli_fail(ok ? &printer.error : &err);
+    }
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,231 @@
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/fs.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "base/uri.h"
+#include "cli/commands.h"
+#include "cli/launch.h"
+#include "spec/request.h"
+
+#define JOB_FILE_MAX_BYTES MIB
+
+enum { STEM_MAX = 40 };
+
+struct run_flags {
+    struct launch_flags launch;
+    const char *job_file;
+    const char *source_dir;
+    struct strv inputs;
+    const char *output;
+    const char *checkpoints;
+    const char *tensorboard;
+};
+
+static void run_flags_done(struct run_flags *flags)
+{
+    launch_flags_done(&flags->launch);
+    strv_done(&flags->inputs);
+}
+
+static bool read_request(const char *file, json_t **ret_request, struct error *err)
+{
+    if (!file) {
+        *ret_request = json_object();
+        return true;
+    }
+    /* The AWS CLI's --cli-input-json takes file://, so people will write it here too. */
+    const char *path = uri_display(file);
+    return json_read(path, JOB_FILE_MAX_BYTES, ret_request, err) &&
+           (request_validate(*ret_request, err) || error_wrap(err, "%s", path));
+}
+
+static bool set_source_dir(json_t *settings, const char *dir, struct error *err)
+{
+    SCOPED(freep) char *real = realpath(dir, NULL);
+    if (!real || !fs_is_dir(real)) {
+        return error_errno(err, real ? ENOTDIR : errno, "--source-dir %s", dir);
+    }
+    json_set_str(settings, SETTING_SOURCE_DIR, real);
+    return launch_check_text((char *[]){real, NULL}, err);
+}
+
+static bool refuse_entry(const char *entry, struct error *err)
+{
+    if (fs_is_dir(entry)) {
+        return error_set(err, ERROR_INVALID, "%s is a folder; name the script in it", entry);
+    }
+    if (str_starts(entry, "python") && !strchr(entry, '/') && !str_ends(entry, ".py")) {
+        return error_set(err, ERROR_NOT_FOUND,
+                         "there is no script %s; name the script alone: spotter run train.py",
+                         entry);
+    }
+    return error_set(err, ERROR_NOT_FOUND, "there is no script %s; check its path", entry);
+}
+
+/* ENTRY may be relative to --source-dir, as in the SDK, or to the working directory. */
+static bool set_entry(json_t *request, json_t *settings, const char *entry, struct error *err)
+{
+    const char *source = json_get_str(settings, SETTING_SOURCE_DIR);
+    SCOPED(freep) char *in_source = source && entry[0] != '/' ? path_join(source, entry) : NULL;
+    const char *found = in_source && fs_is_file(in_source) ? in_source : entry;
+    SCOPED(freep) char *parent = path_dir(found);
+    SCOPED(freep) char *folder = fs_is_file(found) ? realpath(parent, NULL) : NULL;
+    if (!folder) {
+        return refuse_entry(entry, err);
+    }
+    const char *inside = path_below(folder, source ?: folder);
+    if (!inside) {
+        return error_set(err, ERROR_INVALID,
+                         "%s is outside the source folder %s; name a --source-dir that holds it",
+                         entry, source);
+    }
+    SCOPED(freep) char *program = path_join(inside, path_base(found));
+    SCOPED_JSON json_t *text = json_text(program);
+    SCOPED(freep) char *encoded = json_compact(text);
+    request_set(request, "HyperParameters.sagemaker_program", json_string(encoded));
+    return source || set_source_dir(settings, folder, err);
+}
+
+static bool check_uri(const char *flag, const char *text, struct error *err)
+{
+    SCOPED(uri_done) struct uri uri = {0};
+    return uri_parse(text, &uri, err) || error_wrap(err, "--%s", flag);
+}
+
+static bool set_uri(json_t *request, const char *field, const char *flag, const char *text,
+                    struct error *err)
+{
+    if (text) {
+        request_set(request, field, json_string(text));
+    }
+    return !text || check_uri(flag, text, err);
+}
+
+/* In "data/day=1" and "s3://b/day=1" the equals sign is part of the URI. A flag replaces the
+ * --job file's channel of the same name; those are the first `from_file`. */
+static bool add_input(json_t *channels, size_t *from_file, const char *text, struct error *err)
+{
+    size_t len = strcspn(text, "=/:");
+    bool named = text[len] == '=';
+    SCOPED(freep) char *name = named ? xstrndup(text, len) : xstrdup("training");
+    const char *uri = named ? text + len + 1 : text;
+    for (size_t i = 0; i < *from_file; i++) {
+        if (str_eq(json_get_str(json_array_get(channels, i), "ChannelName"), name)) {
+            json_array_remove(channels, i);
+            --*from_file;
+        }
+    }
+    json_array_append_new(channels, request_channel(name, uri));
+    return check_uri("input", uri, err);
+}
+
+static bool set_data(json_t *request, const struct run_flags *flags, struct error *err)
+{
+    if (flags->inputs.len > 0 && !json_object_get(request, "InputDataConfig")) {
+        request_set(request, "InputDataConfig", json_array());
+    }
+    json_t *channels = json_object_get(request, "InputDataConfig");
+    size_t from_file = json_array_size(channels);
+    VEC_EACH(input, &flags->inputs) {
+        if (!add_input(channels, &from_file, *input, err)) {
+            return false;
+        }
+    }
+    return set_uri(request, "OutputDataConfig.S3OutputPath", "output", flags->output, err) &&
+           set_uri(request, "CheckpointConfig.S3Uri", "checkpoints", flags->checkpoints, err) &&
+           set_uri(request, "TensorBoardOutputConfig.S3OutputPath", "tensorboard",
+                   flags->tensorboard, err);
+}
+
+/* "fine_tune.py" gives "fine-tune-20250131-140509". */
+static char *name_stem(const char *file)
+{
+    struct buf stem = {0};
+    const char *name = path_base(file);
+    for (const char *c = name, *end = strrchr(name, '.'); *c && c != end && stem.len < STEM_MAX;
+         c++) {
+        if (isalnum((unsigned char)*c)) {
+            buf_add_char(&stem, *c);
+        } else if (stem.len > 0 && !str_ends(stem.data, "-")) {
+            buf_add_char(&stem, '-');
+        }
+    }
+    char stamp[32];
+    struct tm local;
+    strftime(stamp, sizeof(stamp), "%Y%m%d-%H%M%S", localtime_r(&(time_t){time(NULL)}, &local));
+    buf_printf(&stem, "%s%s", stem.len == 0 ? "job-" : str_ends(stem.data, "-") ? "" : "-", stamp);
+    return buf_take(&stem);
+}
+
+static bool build_job(const struct run_flags *flags, const struct strv *operands,
+                      json_t **ret_request, json_t *settings, struct error *err)
+{
+    if (!flags->job_file == (operands->len == 0)) {
+        return error_set(err, ERROR_INVALID,
+                         "name either a script or a --job file, as in: spotter run train.py");
+    }
+    if (!read_request(flags->job_file, ret_request, err) ||
+        (flags->source_dir && !set_source_dir(settings, flags->source_dir, err))) {
+        return false;
+    }
+    if (operands->len > 1) {
+        json_object_set_new(settings, SETTING_ARGUMENTS, json_from_strings(operands->items + 1));
+    }
+    return (flags->job_file || set_entry(*ret_request, settings, operands->items[0], err)) &&
+           set_data(*ret_request, flags, err);
+}
+
+int cmd_run(int argc, char **argv)
+{
+    SCOPED(run_flags_done) struct run_flags flags = {.launch = LAUNCH_FLAGS_INIT};
+    const struct cli_option options[] = {
+        {"input", 'i', "[CHANNEL=]URI", "data to read (default channel: training)",
+         .list = &flags.inputs},
+        {"output", 0, "URI", "gets NAME/output/model.tar.gz and output.tar.gz",
+         .text = &flags.output},
+        {"checkpoints", 0, "URI", "restored at the start, and mirrored from then on",
+         .text = &flags.checkpoints},
+        {"tensorboard", 0, "URI", "gets NAME/tensorboard-output", .text = &flags.tensorboard},
+        {"source-dir", 0, "DIR", "copied to /opt/ml/code (default: ENTRY's folder)",
+         .text = &flags.source_dir},
+        {"job", 0, "FILE", "a CreateTrainingJob request, in JSON", .text = &flags.job_file},
+        LAUNCH_OPTIONS(flags.launch),
+        {0},
+    };
+    const struct cli_syntax syntax = {
+        .command = "run",
+        .usage = "[OPTION...] ENTRY [ARG...]\n[OPTION...] --job FILE",
+        .about = "Runs a SageMaker training script here. Options end at ENTRY; the ARGs reach the\n"
+                 "script as typed. A URI is s3://BUCKET/PREFIX or a path, and results go to the\n"
+                 "embedded store unless you name one. A TIME is like 90s, 5m or 1h30m.\n"
+                 "Ctrl-C stops the job. Closing the terminal leaves it running.",
+        .examples = "spotter run train.py\n"
+                    "spotter run -i ./data -p epochs=10 -p lr=0.01 --retries 2 train.py\n"
+                    "spotter run -d --checkpoints s3://bucket/run-7 --max-run 12h train.py",
+        .options = options,
+        .max_operands = SIZE_MAX,
+        .operands_end_options = true,
+    };
+    SCOPED(strv_done) struct strv operands = {0};
+    int exit_code;
+    if (!cli_parse(&syntax, argc, argv, &operands, &exit_code)) {
+        return exit_code;
+    }
+    SCOPED_JSON json_t *request = NULL;
+    SCOPED_JSON json_t *settings = json_object();
+    SCOPED(db_freep) struct db *db = NULL;
+    struct error err;
+    if (!launch_check_text(argv, &err) || !build_job(&flags, &operands, &request, settings, &err)) {
+        return cli_refuse(&err);
+    }
+    if (!db_open(&db, &err)) {
+        return cli_fail(&err);
+    }
+    SCOPED(freep) char *stem = name_stem(flags.job_file ?: operands.items[0]);
+    return launch(db, &flags.launch, request, settings, stem);
+}

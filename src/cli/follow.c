@@ -1,0 +1,201 @@
+#include "cli/follow.h"
+
+#include <signal.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "base/uri.h"
+#include "cli/terminal.h"
+#include "db/logs.h"
+#include "job/describe.h"
+#include "spec/layout.h"
+#include "sys/loop.h"
+
+enum { POLL_MS = 200 };
+
+struct follower {
+    struct job *job;
+    const struct follow_options *options;
+    struct loop *loop;
+    struct loop_source *log_timer;
+    struct loop_source *state_timer;
+    struct logs *logs;
+    int hints; /* inotify; only makes things prompt */
+    int interrupts;
+    bool failed;
+    struct error *err;
+};
+
+static void give_up(struct follower *follower)
+{
+    follower->failed = true;
+    loop_quit(follower->loop);
+}
+
+/* One batch a turn, so that signals are heard during a flood. */
+static void read_log(void *arg)
+{
+    struct follower *follower = arg;
+    struct printer *printer = follower->options->printer;
+    bool more = false;
+    if (follower->logs &&
+        !logs_read(follower->logs, printer_print, printer, &more, follower->err)) {
+        give_up(follower);
+    } else if ((!more && state_has_ended(&follower->job->state)) ||
+               (printer->broken && !follower->options->in_charge)) {
+        loop_quit(follower->loop);
+    } else if (more) {
+        loop_timer_set(follower->log_timer, 0);
+    }
+}
+
+static void show_transfer(const struct job *job, struct printer *printer)
+{
+    const json_t *transfer = json_object_get(job->state.readings, READING_TRANSFER);
+    if (!transfer || state_has_ended(&job->state)) {
+        meter_erase(&printer->meter);
+        printer->meter = (struct meter){0};
+        return;
+    }
+    if (printer->mid_line) {
+        printer_clear_line(printer);
+    }
+    meter_update(&printer->meter, json_get_str(transfer, "Label") ?: "",
+                 json_get_int(transfer, "DoneBytes", 0), json_get_int(transfer, "TotalBytes", 0));
+}
+
+/* The state is read before the log, so that a job's end is never seen before its last line. */
+static void read_state(void *arg)
+{
+    struct follower *follower = arg;
+    if (!job_refresh(follower->job, follower->err)) {
+        give_up(follower);
+        return;
+    }
+    read_log(follower);
+    show_transfer(follower->job, follower->options->printer);
+    loop_timer_set(follower->state_timer, POLL_MS);
+}
+
+static void on_hint(void *arg)
+{
+    struct follower *follower = arg;
+    _Alignas(struct inotify_event) char events[4096];
+    ssize_t len = read(follower->hints, events, sizeof(events));
+    for (ssize_t at = 0; at < len;) {
+        const struct inotify_event *event = (const void *)(events + at);
+        loop_timer_set(event->mask & IN_MODIFY ? follower->log_timer : follower->state_timer, 0);
+        at += (ssize_t)(sizeof(*event) + event->len);
+    }
+}
+
+static void watch(struct follower *follower)
+{
+    SCOPED(freep) char *logs = path_join(follower->job->dir, LAYOUT_LOGS);
+    SCOPED(freep) char *lock = path_join(follower->job->dir, LAYOUT_KEEPER_LOCK);
+    follower->hints = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (follower->hints < 0) {
+        return;
+    }
+    inotify_add_watch(follower->hints, lock, IN_CLOSE_WRITE);
+    if (follower->logs) {
+        inotify_add_watch(follower->hints, logs, IN_MODIFY);
+    }
+    loop_on_readable(follower->loop, follower->hints, on_hint, follower);
+}
+
+static void send(struct follower *follower, enum command command)
+{
+    if (!job_send(follower->job, command, follower->err)) {
+        give_up(follower);
+    }
+}
+
+static void on_terminate(void *follower)
+{
+    send(follower, COMMAND_STOP);
+}
+
+static void on_interrupt(void *arg)
+{
+    struct follower *follower = arg;
+    const char *name = follower->job->spec->name;
+    follower->options->printer->mid_line |= terminal_is_live(stderr); /* after the echoed ^C */
+    printer_clear_line(follower->options->printer);
+    follower->interrupts++;
+    if (follower->interrupts == 1) {
+        log_info("press Ctrl-C again to end the script at once");
+        send(follower, COMMAND_STOP);
+    } else if (follower->interrupts == 2) {
+        log_info("ending the script now; what it has saved is still stored");
+        send(follower, COMMAND_KILL);
+    } else {
+        error_set(follower->err, ERROR_CANCELLED,
+                  "%s is still storing its files; 'spotter wait %s' tells when it has", name, name);
+        give_up(follower);
+    }
+}
+
+void follow_hold_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+}
+
+bool follow(struct job *job, const struct follow_options *options, struct error *err)
+{
+    struct follower follower = {.job = job, .options = options, .err = err};
+    if (!loop_new(&follower.loop, err)) {
+        return false;
+    }
+    follower.logs = options->show_log ? logs_open(job->dir) : NULL;
+    follower.log_timer = loop_timer(follower.loop, read_log, &follower);
+    follower.state_timer = loop_timer(follower.loop, read_state, &follower);
+    if (options->in_charge) {
+        loop_on_signal(follower.loop, SIGINT, on_interrupt, &follower);
+        loop_on_signal(follower.loop, SIGTERM, on_terminate, &follower);
+    }
+    watch(&follower);
+    loop_timer_set(follower.state_timer, 0);
+    loop_run(follower.loop);
+    loop_free(follower.loop);
+    logs_free(follower.logs);
+    fd_close(&follower.hints);
+    return !follower.failed;
+}
+
+void follow_summarise(const struct job *job)
+{
+    const struct state *state = &job->state;
+    const struct spec *spec = job->spec;
+    const char *verb = state->status == JOB_COMPLETED ? "completed in"
+                       : state->status == JOB_FAILED  ? "failed after"
+                                                      : "stopped after";
+    bool timed_out = str_eq(state_current(state)->status, "MaxRuntimeExceeded");
+    log_info("%s%s %s %s%s%s%s", terminal_colour(stderr, terminal_status_colour(state->status)),
+             spec->name, verb, units_time(describe_duration_ms(job, clock_wall_ms())).text,
+             terminal_colour(stderr, COLOUR_NONE), state->failure_reason ? ": " : "",
+             state->failure_reason
+                 ?: timed_out ? ", at its time limit"
+                              : "");
+    if (state->model_stored) {
+        SCOPED(freep) char *model = spec_model_uri(spec);
+        log_info("  model        %s", uri_display(model));
+    }
+    const json_t *mirror = json_object_get(state->readings, READING_MIRROR);
+    if (json_get_int(mirror, "LastCommitMs", 0) > 0) {
+        log_info("  checkpoints  %s", uri_display(spec->checkpoints.uri));
+    }
+    if (state->status != JOB_COMPLETED) {
+        log_info("  to continue  spotter resume %s", spec->name);
+    }
+}

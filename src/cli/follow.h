@@ -1,0 +1,22 @@
+/* follow: stays with a job until it ends, showing its transfers and, if asked, its log. */
+#pragma once
+
+#include "cli/printer.h"
+#include "job/job.h"
+
+struct follow_options {
+    struct printer *printer;
+    bool show_log;
+    /* Ctrl-C and SIGTERM stop the job instead of this process. A second Ctrl-C skips the grace
+     * time, and a third leaves the job to finish alone (ERROR_CANCELLED). */
+    bool in_charge;
+};
+
+/* Holds Ctrl-C and SIGTERM back until a follow that is in charge can take them. */
+void follow_hold_signals(void);
+
+/* Leaves the job's last state in `job`. */
+bool follow(struct job *job, const struct follow_options *options, struct error *err);
+
+/* Says on stderr how the job ended and where its results are. */
+void follow_summarise(const struct job *job);

@@ -1,0 +1,130 @@
+#include "cli/launch.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/utf8.h"
+#include "cli/follow.h"
+#include "job/submit.h"
+#include "spec/request.h"
+
+enum { RETRIES_MAX = 30 };
+
+void launch_flags_done(struct launch_flags *flags)
+{
+    strv_done(&flags->params);
+    strv_done(&flags->variables);
+}
+
+bool launch_check_text(char *const *words, struct error *err)
+{
+    for (; *words; words++) {
+        if (!utf8_valid(*words, strlen(*words))) {
+            SCOPED(freep) char *shown = utf8_printable(*words);
+            return error_set(err, ERROR_INVALID, "'%s' is not UTF-8; rename or convert it", shown);
+        }
+    }
+    return true;
+}
+
+static bool add_pairs(json_t *request, const char *field, const char *flag,
+                      const struct strv *pairs, struct error *err)
+{
+    VEC_EACH(pair, pairs) {
+        const char *equals = strchr(*pair, '=');
+        if (!equals || equals == *pair) {
+            return error_set(err, ERROR_INVALID, "--%s '%s': write it as KEY=VALUE", flag, *pair);
+        }
+        json_object_setn_new(json_ensure_object(request, field), *pair, (size_t)(equals - *pair),
+                             json_string(equals + 1));
+    }
+    return true;
+}
+
+static void set_if_given(json_t *settings, const char *key, int64_t value)
+{
+    if (value >= 0) {
+        json_set_int(settings, key, value);
+    }
+}
+
+static bool apply_flags(const struct launch_flags *flags, json_t *request, json_t *settings,
+                        struct error *err)
+{
+    if (flags->retries > RETRIES_MAX) {
+        return error_set(err, ERROR_INVALID, "--retries can be at most %d", RETRIES_MAX);
+    }
+    if (flags->max_run_ms == 0) {
+        return error_set(err, ERROR_INVALID, "--max-run must be more than 0; omit it for no limit");
+    }
+    if (flags->name) {
+        if (!request_name_valid(flags->name, err)) {
+            return false;
+        }
+        json_set_str(request, "TrainingJobName", flags->name);
+    }
+    if (flags->retries >= 0) {
+        request_set(request, "RetryStrategy",
+                    flags->retries ? json_pack("{si}", "MaximumRetryAttempts", (int)flags->retries)
+                                   : NULL);
+    }
+    if (flags->max_run_ms > 0) {
+        request_set(request, "StoppingCondition.MaxRuntimeInSeconds",
+                    json_integer((flags->max_run_ms + SECOND_MS - 1) / SECOND_MS));
+    }
+    set_if_given(settings, SETTING_MAX_RUN, flags->max_run_ms);
+    set_if_given(settings, SETTING_STOP_GRACE, flags->stop_grace_ms);
+    set_if_given(settings, SETTING_UPLOAD_TIMEOUT, flags->upload_timeout_ms);
+    return add_pairs(request, "HyperParameters", "param", &flags->params, err) &&
+           add_pairs(request, "Environment", "env", &flags->variables, err);
+}
+
+static void announce(const struct spec *spec)
+{
+    const char *resumes = json_get_str(spec->settings, SETTING_RESUMES);
+    const char *image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");
+    log_info("started %s%s%s", spec->name, resumes ? ", from the checkpoints of " : "",
+             resumes ?: "");
+    if (image) {
+        log_warning("the job runs on this machine's own programs, not in %s", image);
+    }
+}
+
+static int see_through(struct job *job)
+{
+    SCOPED(printer_done) struct printer printer = {.style = PRINTER_RAW};
+    struct error err;
+    bool ended = follow(job, &(struct follow_options){&printer, true, true}, &err);
+    printer_clear_line(&printer);
+    if (!ended) {
+        return cli_fail(&err);
+    }
+    if (printer.error.text[0]) {
+        log_warning("%s; 'spotter logs %s' has it", printer.error.text, job->spec->name);
+    }
+    follow_summarise(job);
+    return state_exit_code(&job->state);
+}
+
+int launch(struct db *db, const struct launch_flags *flags, json_t *request, json_t *settings,
+           const char *name_stem)
+{
+    SCOPED(submission_done) struct submission submission = SUBMISSION_INIT;
+    SCOPED(job_done) struct job job = {0};
+    struct error err;
+    if (!apply_flags(flags, request, settings, &err) ||
+        !submission_prepare(&submission, db, request, settings, name_stem, &err)) {
+        return cli_refuse(&err);
+    }
+    follow_hold_signals();
+    if (!submission_start(&submission, &job, &err)) {
+        return cli_fail(&err);
+    }
+    announce(job.spec);
+    if (flags->detach) {
+        puts(job.spec->name);
+        return EXIT_SUCCESS;
+    }
+    return see_through(&job);
+}

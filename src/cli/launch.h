@@ -1,0 +1,47 @@
+/* launch: what `run` and `resume` share: their common flags, and starting and following the job. */
+#pragma once
+
+#include "cli/options.h"
+#include "db/db.h"
+
+/* Negative numbers were not given. */
+struct launch_flags {
+    const char *name;
+    struct strv params;
+    struct strv variables;
+    int64_t retries;
+    int64_t max_run_ms;
+    int64_t stop_grace_ms;
+    int64_t upload_timeout_ms;
+    bool detach;
+};
+
+#define LAUNCH_FLAGS_INIT                                                                          \
+    {                                                                                              \
+        .retries = -1, .max_run_ms = -1, .stop_grace_ms = -1, .upload_timeout_ms = -1              \
+    }
+
+/* Rows of a cli_option table. */
+// clang-format off
+#define LAUNCH_OPTIONS(flags)                                                                      \
+    {"name", 0, "NAME", "the job's name (default: made up, and unique)", .text = &(flags).name},   \
+    {"param", 'p', "KEY=VALUE", "a hyperparameter", .list = &(flags).params},                      \
+    {"env", 'e', "KEY=VALUE", "a variable for the script", .list = &(flags).variables},            \
+    {"retries", 0, "N", "attempts to add if the script fails (default: 0)",                        \
+     .number = &(flags).retries},                                                                  \
+    {"max-run", 0, "TIME", "stop the job after this long", .time_ms = &(flags).max_run_ms},        \
+    {"stop-grace", 0, "TIME", "from SIGTERM to SIGKILL (default: 120s)",                           \
+     .time_ms = &(flags).stop_grace_ms},                                                           \
+    {"upload-timeout", 0, "TIME", "give up on a store that moves no byte (default: 10m)",          \
+     .time_ms = &(flags).upload_timeout_ms},                                                       \
+    {"detach", 'd', NULL, "print the job's name and leave it running", .flag = &(flags).detach}
+// clang-format on
+
+void launch_flags_done(struct launch_flags *flags);
+
+/* A job is stored as JSON, so what goes into one must be UTF-8. */
+bool launch_check_text(char *const *words, struct error *err);
+
+/* Applies the flags, starts the job and sees it through. Returns the command's exit code. */
+int launch(struct db *db, const struct launch_flags *flags, json_t *request, json_t *settings,
+           const char *name_stem);

@@ -1,0 +1,130 @@
+#include "cli/printer.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "base/units.h"
+#include "base/utf8.h"
+#include "observe/lines.h"
+
+/* Enough digits for a time in milliseconds, and few enough to print it as it is. */
+#define JSON_NUMBERS JSON_REAL_PRECISION(15)
+
+struct source {
+    struct printer *printer;
+    char *writer;
+    enum logfile_stream stream;
+    struct lines lines;
+};
+
+/* Returns an errno, or 0. Another program may have left the terminal non-blocking. */
+static int write_fully(int fd, const char *data, size_t len)
+{
+    for (size_t done = 0; done < len;) {
+        ssize_t n = write(fd, data + done, len - done);
+        if (n < 0 && errno != EAGAIN && errno != EINTR) {
+            return errno;
+        }
+        if (n < 0) {
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, (int)SECOND_MS);
+        }
+        done += (size_t)MAX(n, 0);
+    }
+    return 0;
+}
+
+void printer_clear_line(struct printer *printer)
+{
+    meter_erase(&printer->meter);
+    if (TAKE_AND_SET(printer->mid_line, false)) {
+        write_fully(STDERR_FILENO, "\n", 1);
+    }
+}
+
+static void put(struct printer *printer, enum logfile_stream stream, const char *data, size_t len)
+{
+    if (len == 0) {
+        return;
+    }
+    if (stream == LOGFILE_SPOTTER) {
+        printer_clear_line(printer);
+    }
+    meter_erase(&printer->meter);
+    int fd = stream == LOGFILE_STDOUT ? STDOUT_FILENO : STDERR_FILENO;
+    int code = write_fully(fd, data, len);
+    if (code != 0 && fd == STDOUT_FILENO) {
+        printer->broken = true;
+        if (code != EPIPE) {
+            error_errno(&printer->error, code, "write the output");
+        }
+    }
+    if (fd == STDERR_FILENO || isatty(fd)) {
+        printer->mid_line = data[len - 1] != '\n';
+    }
+}
+
+static void print_line(const char *text, size_t len, int64_t time_ms, void *arg)
+{
+    static const char *const names[] = {
+        [LOGFILE_STDOUT] = "stdout", [LOGFILE_STDERR] = "stderr", [LOGFILE_SPOTTER] = "spotter"};
+    const struct source *source = arg;
+    SCOPED(buf_done) struct buf line = {0};
+    if (source->printer->style == PRINTER_TIMED) {
+        buf_printf(&line, "%s.%03d ", units_date(time_ms).text, (int)(time_ms % SECOND_MS));
+        buf_add(&line, text, len);
+        buf_add_char(&line, '\n');
+        put(source->printer, source->stream, line.data, line.len);
+        return;
+    }
+    utf8_repair(&line, text, len);
+    SCOPED_JSON json_t *json =
+        json_pack("{sf ss ss ss%}", "Time", (double)time_ms / SECOND_MS, "Host", source->writer,
+                  "Stream", names[source->stream], "Text", buf_str(&line), line.len);
+    SCOPED(freep) char *dumped = mem_checked(json_dumps(json, JSON_NUMBERS));
+    buf_set_len(&line, 0);
+    buf_printf(&line, "%s\n", dumped);
+    put(source->printer, LOGFILE_STDOUT, line.data, line.len);
+}
+
+void printer_print(const char *writer, const struct logfile_record *record, void *arg)
+{
+    struct printer *printer = arg;
+    if (printer->style == PRINTER_RAW) {
+        put(printer, record->stream, record->data, record->len);
+        return;
+    }
+    SCOPED(freep) char *key = xasprintf("%s %d", writer, record->stream);
+    struct source *source = map_get(&printer->sources, key);
+    if (!source) {
+        source = xmalloc(sizeof(*source));
+        *source = (struct source){printer, xstrdup(writer), .stream = record->stream};
+        map_put(&printer->sources, key, source);
+    }
+    lines_add(&source->lines, record->data, record->len, record->time_us / 1000, print_line,
+              source);
+}
+
+static void finish_source(void *arg)
+{
+    struct source *source = arg;
+    lines_flush(&source->lines, print_line, source);
+    lines_done(&source->lines);
+    free(source->writer);
+    free(source);
+}
+
+void printer_done(struct printer *printer)
+{
+    map_done_with(&printer->sources, finish_source);
+    meter_erase(&printer->meter);
+}
+
+void printer_json(json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_NUMBERS);
+    putchar('\n');
+    json_decref(value);
+}
