@@ -1,0 +1,48 @@
+/* diagnoser: reads a job's output as it comes, and at the end says why the job failed.
+ * One pass, bounded memory, no I/O. How the bytes are cut into calls makes no difference. */
+#pragma once
+
+#include "base/json.h"
+#include "sys/proc.h"
+
+enum { DIAGNOSER_REASON_MAX = 1024, DIAGNOSER_LEAD_MAX = 200 }; /* in characters */
+
+/* All is copied. The lists are NULL-terminated, or NULL. */
+struct diagnoser_options {
+    const char *program;          /* as in "train.py exited with code 7" */
+    char *const *code_dirs;       /* the user's own code, by the paths that the job sees */
+    char *const *hyperparameters; /* their names */
+    const char *host;             /* NULL unless the job has several */
+};
+
+struct diagnoser_end {
+    struct proc_status status;
+    const json_t *evidence;   /* from evidence_findings, or NULL */
+    const char *failure_file; /* its text, or NULL */
+    const char *failed_step;  /* if the script never started: why, in the words of `train` */
+};
+
+struct diagnoser;
+
+struct diagnoser *diagnoser_new(const struct diagnoser_options *options);
+void diagnoser_free(struct diagnoser *diagnoser);
+DEFINE_FREEP(struct diagnoser, diagnoser_free)
+
+/* `fd` is 1 or 2. */
+void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_t len);
+
+/* Only for a job that failed. `Reason` is always there, and is the whole FailureReason:
+ *   Reason       "AlgorithmError: ValueError: bad batch (train.py:6, rank 1)"
+ *   Kind         exception, signal, memory, volume, message, failure-file, effect or exit
+ *   Cause        "ValueError: bad batch"
+ *   File, Line, Function, Rank, Host, Hint     each where it is known
+ *   Traceback    the lines that tell of the cause, as one text
+ *   Effects      [text]: errors that follow from another
+ *   Others       [text]: errors that the job outlived, or that came later
+ *   Evidence     as given
+ *   FromScript   true if the script's failure file is the reason, and so must be left as it is */
+json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_end *end);
+
+/* What faulthandler has dumped lately, oldest first: [{Rank?, Host?, Frames, Text}]. Frames is the
+ * stack (frame.h) of the thread that got the signal; Text is the whole dump. */
+json_t *diagnoser_dumps(struct diagnoser *diagnoser);
