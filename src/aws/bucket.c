@@ -10,6 +10,7 @@
 #include "aws/endpoint.h"
 #include "aws/retry.h"
 #include "base/clock.h"
+#include "base/mem.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
