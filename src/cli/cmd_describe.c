@@ -35,7 +35,7 @@ static void print_status(const struct job *job, int64_t now_ms)
     }
     field("Started", "%s", units_date(state->created_ms).text);
     field("Time", "%s", units_time(describe_duration_ms(job, now_ms)).text);
-    field("Attempt", "%d of at most %d", state->attempt, job->spec->retries + 1);
+    field("Attempt", "%d", state->attempt);
 }
 
 static void print_workload(const struct spec *spec)

@@ -14,7 +14,7 @@
 
 #define JOB_FILE_MAX_BYTES MIB
 
-enum { STEM_MAX = 40 };
+enum { STEM_MAX = 40, GPUS_MAX = 1024 };
 
 struct run_flags {
     struct launch_flags launch;
@@ -24,6 +24,9 @@ struct run_flags {
     const char *output;
     const char *checkpoints;
     const char *tensorboard;
+    const char *image;
+    const char *gpus;
+    int64_t shm_bytes;
 };
 
 static void run_flags_done(struct run_flags *flags)
@@ -142,6 +145,28 @@ static bool set_data(json_t *request, const struct run_flags *flags, struct erro
                    flags->tensorboard, err);
 }
 
+static bool set_machine(json_t *request, json_t *settings, const struct run_flags *flags,
+                        struct error *err)
+{
+    int64_t gpus = SPEC_ALL_GPUS;
+    if (flags->gpus && !str_eq(flags->gpus, "all") &&
+        !str_to_int(flags->gpus, 0, GPUS_MAX, &gpus)) {
+        return error_set(err, ERROR_INVALID, "--gpus takes a count or 'all', not '%s'",
+                         flags->gpus);
+    }
+    if (flags->gpus) {
+        json_set_int(settings, SETTING_GPUS, gpus);
+    }
+    if (flags->shm_bytes > 0) {
+        json_set_int(settings, SETTING_SHM, flags->shm_bytes);
+    }
+    if (flags->image) {
+        request_set(request, "AlgorithmSpecification.TrainingImage", json_string(flags->image));
+        json_set_str(settings, SETTING_IMAGE, flags->image);
+    }
+    return true;
+}
+
 /* "fine_tune.py" gives "fine-tune-20250131-140509". */
 static char *name_stem(const char *file)
 {
@@ -165,7 +190,7 @@ static char *name_stem(const char *file)
 static bool build_job(const struct run_flags *flags, const struct strv *operands,
                       json_t **ret_request, json_t *settings, struct error *err)
 {
-    if (!flags->job_file == (operands->len == 0)) {
+    if (operands->len > 0 ? flags->job_file != NULL : !flags->job_file && !flags->image) {
         return error_set(err, ERROR_INVALID,
                          "name either a script or a --job file, as in: spotter run train.py");
     }
@@ -176,8 +201,8 @@ static bool build_job(const struct run_flags *flags, const struct strv *operands
     if (operands->len > 1) {
         json_object_set_new(settings, SETTING_ARGUMENTS, json_from_strings(operands->items + 1));
     }
-    return (flags->job_file || set_entry(*ret_request, settings, operands->items[0], err)) &&
-           set_data(*ret_request, flags, err);
+    return (operands->len == 0 || set_entry(*ret_request, settings, operands->items[0], err)) &&
+           set_data(*ret_request, flags, err) && set_machine(*ret_request, settings, flags, err);
 }
 
 int cmd_run(int argc, char **argv)
@@ -194,12 +219,15 @@ int cmd_run(int argc, char **argv)
         {"source-dir", 0, "DIR", "copied to /opt/ml/code (default: ENTRY's folder)",
          .text = &flags.source_dir},
         {"job", 0, "FILE", "a CreateTrainingJob request, in JSON", .text = &flags.job_file},
+        {"image", 0, "IMAGE", "run in this image, with Podman or Docker", .text = &flags.image},
+        {"gpus", 0, "N|all", "the GPUs that the job may use", .text = &flags.gpus},
+        {"shm-size", 0, "SIZE", "the size of a container's /dev/shm", .bytes = &flags.shm_bytes},
         LAUNCH_OPTIONS(flags.launch),
         {0},
     };
     const struct cli_syntax syntax = {
         .command = "run",
-        .usage = "[OPTION...] ENTRY [ARG...]\n[OPTION...] --job FILE",
+        .usage = "[OPTION...] ENTRY [ARG...]\n[OPTION...] --job FILE\n[OPTION...] --image IMAGE",
         .about = "Runs a SageMaker training script here. Options end at ENTRY; the ARGs reach the\n"
                  "script as typed. A URI is s3://BUCKET/PREFIX or a path, and results go to the\n"
                  "embedded store unless you name one. A TIME is like 90s, 5m or 1h30m.\n"
@@ -226,6 +254,6 @@ int cmd_run(int argc, char **argv)
     if (!db_open(&db, &err)) {
         return cli_fail(&err);
     }
-    SCOPED(freep) char *stem = name_stem(flags.job_file ?: operands.items[0]);
+    SCOPED(freep) char *stem = name_stem(operands.len > 0 ? operands.items[0] : flags.job_file ?: flags.image);
     return launch(db, &flags.launch, request, settings, stem);
 }

@@ -122,6 +122,11 @@ static void on_terminate(void *follower)
     send(follower, COMMAND_STOP);
 }
 
+static void on_preemption(void *follower)
+{
+    send(follower, COMMAND_INTERRUPT);
+}
+
 static void on_interrupt(void *arg)
 {
     struct follower *follower = arg;
@@ -148,6 +153,7 @@ void follow_hold_signals(void)
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGUSR1);
     sigprocmask(SIG_BLOCK, &signals, NULL);
 }
 
@@ -163,6 +169,7 @@ bool follow(struct job *job, const struct follow_options *options, struct error 
     if (options->in_charge) {
         loop_on_signal(follower.loop, SIGINT, on_interrupt, &follower);
         loop_on_signal(follower.loop, SIGTERM, on_terminate, &follower);
+        loop_on_signal(follower.loop, SIGUSR1, on_preemption, &follower);
     }
     watch(&follower);
     loop_timer_set(follower.state_timer, 0);
@@ -180,7 +187,7 @@ void follow_summarise(const struct job *job)
     const char *verb = state->status == JOB_COMPLETED ? "completed in"
                        : state->status == JOB_FAILED  ? "failed after"
                                                       : "stopped after";
-    bool timed_out = str_eq(state_current(state)->status, "MaxRuntimeExceeded");
+    bool timed_out = str_ends(state_current(state)->status, "Exceeded");
     log_info("%s%s %s %s%s%s%s", terminal_colour(stderr, terminal_status_colour(state->status)),
              spec->name, verb, units_time(describe_duration_ms(job, clock_wall_ms())).text,
              terminal_colour(stderr, COLOUR_NONE), state->failure_reason ? ": " : "",

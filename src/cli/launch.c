@@ -76,6 +76,10 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
     set_if_given(settings, SETTING_MAX_RUN, flags->max_run_ms);
     set_if_given(settings, SETTING_STOP_GRACE, flags->stop_grace_ms);
     set_if_given(settings, SETTING_UPLOAD_TIMEOUT, flags->upload_timeout_ms);
+    set_if_given(settings, SETTING_STALL_AFTER, flags->stall_after_ms);
+    if (flags->on_stall) {
+        json_set_str(settings, SETTING_ON_STALL, flags->on_stall);
+    }
     return add_pairs(request, "HyperParameters", "param", &flags->params, err) &&
            add_pairs(request, "Environment", "env", &flags->variables, err);
 }
@@ -86,7 +90,7 @@ static void announce(const struct spec *spec)
     const char *image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");
     log_info("started %s%s%s", spec->name, resumes ? ", from the checkpoints of " : "",
              resumes ?: "");
-    if (image) {
+    if (image && !spec->image) {
         log_warning("the job runs on this machine's own programs, not in %s", image);
     }
 }

@@ -13,12 +13,15 @@ struct launch_flags {
     int64_t max_run_ms;
     int64_t stop_grace_ms;
     int64_t upload_timeout_ms;
+    int64_t stall_after_ms;
+    const char *on_stall;
     bool detach;
 };
 
 #define LAUNCH_FLAGS_INIT                                                                          \
     {                                                                                              \
-        .retries = -1, .max_run_ms = -1, .stop_grace_ms = -1, .upload_timeout_ms = -1              \
+        .retries = -1, .max_run_ms = -1, .stop_grace_ms = -1, .upload_timeout_ms = -1,             \
+        .stall_after_ms = -1                                                                       \
     }
 
 /* Rows of a cli_option table. */
@@ -34,6 +37,9 @@ struct launch_flags {
      .time_ms = &(flags).stop_grace_ms},                                                           \
     {"upload-timeout", 0, "TIME", "give up on a store that moves no byte (default: 10m)",          \
      .time_ms = &(flags).upload_timeout_ms},                                                       \
+    {"stall-after", 0, "TIME", "no progress for this long is a stall (default: learned)",          \
+     .time_ms = &(flags).stall_after_ms},                                                          \
+    {"on-stall", 0, "ACTION", "warn, restart or fail (default: warn)", .text = &(flags).on_stall}, \
     {"detach", 'd', NULL, "print the job's name and leave it running", .flag = &(flags).detach}
 // clang-format on
 

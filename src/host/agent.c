@@ -144,7 +144,9 @@ static void on_command(void *arg)
         log_warning("the job's keeper is gone; stopping");
         loop_source_free(TAKE(agent->commands));
     }
-    obey(agent, (enum command)command);
+    if (command == COMMAND_STOP || command == COMMAND_KILL) {
+        obey(agent, (enum command)command);
+    }
 }
 
 static void work_on_step(void *arg)

@@ -29,7 +29,7 @@ static char *explain(const struct attempt *attempt, const struct handoff_report 
         return xasprintf("AlgorithmError: %s", written);
     }
     const struct spec *spec = attempt->spec;
-    const char *name = spec->command.len > 0 ? spec->command.items[0] : spec->program;
+    const char *name = spec->command.len > 0 ? spec->command.items[0] : spec->program ?: spec->image;
     SCOPED(freep) char *status = proc_status_text(report->status);
     char *reason = report->failure         ? xasprintf("AlgorithmError: %s", report->failure)
                    : report->status.signal ? xasprintf("AlgorithmError: %s", status)

@@ -57,12 +57,12 @@ static json_t *our_part(const struct job *job, int64_t wall_ms)
 {
     const struct state *state = &job->state;
     SCOPED(freep) char *dir = layout_attempt_dir(job->dir, state->attempt, LAYOUT_FIRST_HOST);
-    return json_pack("{si so sO? sO? so ss? so}", "Attempt", state->attempt, "Mirror",
-                     mirror(state, wall_ms), "Stall", json_object_get(state->readings, "Stall"),
-                     "Diagnosis", json_object_get(state->readings, "Diagnosis"), "ExitCode",
-                     state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(),
-                     "Resumes", json_get_str(job->spec->settings, SETTING_RESUMES), "Folder",
-                     json_text(dir));
+    return json_pack(
+        "{si so sO? sO? so ss? so}", "Attempt", state->attempt, "Mirror", mirror(state, wall_ms),
+        "Stall", json_object_get(state->readings, READING_STALL), "Diagnosis",
+        json_object_get(state->readings, READING_DIAGNOSIS), "ExitCode",
+        state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(), "Resumes",
+        json_get_str(job->spec->settings, SETTING_RESUMES), "Folder", json_text(dir));
 }
 
 json_t *describe_job(const struct job *job, int64_t wall_ms)

@@ -13,6 +13,10 @@
 #include "spec/layout.h"
 #include "sys/lock.h"
 
+#define STACKS_TIMEOUT_MS (2 * MINUTE_MS)
+
+enum { POLL_MS = 50 };
+
 bool job_dir(const char *name, char **ret_dir, struct error *err)
 {
     SCOPED(freep) char *relative = path_join("jobs", name);
@@ -92,6 +96,34 @@ bool job_send(const struct job *job, enum command command, struct error *err)
     SCOPED(fd_close) int fd = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
     return (fd >= 0 && write(fd, &(char){(char)command}, 1) == 1) || errno == ENXIO ||
            errno == EPIPE || error_errno(err, errno, "reach the keeper of %s", job->spec->name);
+}
+
+bool job_stacks(const struct job *job, json_t **ret_report, struct error *err)
+{
+    int64_t asked_ms = clock_wall_ms();
+    int64_t deadline_ms = clock_now_ms() + STACKS_TIMEOUT_MS;
+    if (!job_send(job, COMMAND_STACKS, err)) {
+        return false;
+    }
+    for (; clock_now_ms() < deadline_ms; clock_sleep_ms(POLL_MS)) {
+        SCOPED(state_done) struct state state = {0};
+        if (!db_read_state(job->db, job->id, &state, err)) {
+            return false;
+        }
+        const json_t *answer = json_object_get(state.readings, READING_STACKS);
+        json_t *report = json_object_get(answer, "Report");
+        bool answered = json_get_int(answer, "TakenMs", 0) >= asked_ms;
+        if (answered && report) {
+            *ret_report = json_incref(report);
+            return true;
+        }
+        if (answered || state_has_ended(&state) || !holds_lock(job, LAYOUT_KEEPER_LOCK)) {
+            return error_set(err, ERROR_INVALID, "the script of %s is not running (%s)",
+                             job->spec->name, state_current(&state)->status);
+        }
+    }
+    return error_set(err, ERROR_TRANSIENT, "the agent of %s did not answer within %s",
+                     job->spec->name, units_time(STACKS_TIMEOUT_MS).text);
 }
 
 bool job_has_agent(const struct job *job)

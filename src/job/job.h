@@ -23,6 +23,9 @@ bool job_dir(const char *name, char **ret_dir, struct error *err);
 /* Passes a command to the keeper. That the job has ended meanwhile is no error. */
 bool job_send(const struct job *job, enum command command, struct error *err);
 
+/* Asks the agent where the job's processes are, and waits for the answer. */
+bool job_stacks(const struct job *job, json_t **ret_report, struct error *err);
+
 /* Whether its agent still runs, as it does for a while after the keeper's death. */
 bool job_has_agent(const struct job *job);
 

@@ -138,16 +138,22 @@ static void start_agent(struct keeper *keeper, enum agent_mode mode)
     }
 }
 
-static void retry(struct keeper *keeper)
+static void restart(struct keeper *keeper, const char *why)
 {
     struct state *state = &keeper->job.state;
-    SCOPED(freep)
-    char *message = xasprintf("attempt %d of %d failed: %s", state->attempt,
-                              keeper->job.spec->retries + 1, keeper->outcome.reason);
+    SCOPED(freep) char *message = xasprintf("attempt %d %s", state->attempt++, why);
     log_warning("%s", message);
-    log_info("starting attempt %d from the last checkpoint", ++state->attempt);
+    log_info("starting attempt %d from the last checkpoint", state->attempt);
+    state_take_reading(state, READING_STALL, NULL);
+    state_take_reading(state, READING_DIAGNOSIS, NULL);
     enter(keeper, "Restarting", message, clock_wall_ms());
     start_agent(keeper, AGENT_RUN);
+}
+
+static void retry(struct keeper *keeper)
+{
+    SCOPED(freep) char *why = xasprintf("failed: %s", keeper->outcome.reason);
+    restart(keeper, why);
 }
 
 static void fail(struct keeper *keeper)
@@ -165,8 +171,9 @@ static void fail(struct keeper *keeper)
 static void stop_agent(struct keeper *keeper)
 {
     const struct spec *spec = keeper->job.spec;
-    if (keeper->policy.stop == STOP_MAX_RUN) {
-        log_info("the time limit of %s is reached", units_time(spec->max_run_ms).text);
+    if (keeper->policy.stop != STOP_REQUESTED) {
+        log_info("the time limit of %s is reached",
+                 units_time(MIN(spec->max_run_ms, spec->max_wait_ms)).text);
     } else {
         /* Only a requested stop shows as Stopping: SDK v2 takes that status for a failure. */
         keeper->job.state.status = JOB_STOPPING;
@@ -183,6 +190,8 @@ static void end_stopped(struct keeper *keeper)
 {
     if (keeper->policy.stop == STOP_MAX_RUN) {
         end(keeper, JOB_STOPPED, "MaxRuntimeExceeded", "The time limit was reached");
+    } else if (keeper->policy.stop == STOP_MAX_WAIT) {
+        end(keeper, JOB_STOPPED, "MaxWaitTimeExceeded", "The longest wait was reached");
     } else {
         end(keeper, JOB_STOPPED, "Stopped", "The job was stopped");
     }
@@ -206,6 +215,9 @@ static void act(struct keeper *keeper, enum policy_action action)
         break;
     case POLICY_RETRY:
         retry(keeper);
+        break;
+    case POLICY_RESUME:
+        restart(keeper, "was interrupted");
         break;
     case POLICY_COMPLETE:
         end(keeper, JOB_COMPLETED, "Completed", "Training job completed");
@@ -248,9 +260,19 @@ static void on_control(void *arg)
     if (read(KEEPER_CONTROL_FD, &command, 1) != 1 || !keeper->run) {
         return;
     }
-    on_terminate(keeper);
-    if (command == COMMAND_KILL) {
-        keeper->backend->send(keeper->run, COMMAND_KILL);
+    if (command == COMMAND_STOP || command == COMMAND_KILL) {
+        on_terminate(keeper);
+    }
+    if (command != COMMAND_STOP) {
+        keeper->backend->send(keeper->run, (enum command)command);
+    }
+}
+
+static void on_interruption(void *arg)
+{
+    struct keeper *keeper = arg;
+    if (keeper->run) {
+        keeper->backend->send(keeper->run, COMMAND_INTERRUPT);
     }
 }
 
@@ -288,6 +310,7 @@ bool keeper_main(const char *name, struct error *err)
     }
     loop_on_signal(keeper.loop, SIGTERM, on_terminate, &keeper);
     loop_on_signal(keeper.loop, SIGINT, on_terminate, &keeper);
+    loop_on_signal(keeper.loop, SIGUSR1, on_interruption, &keeper);
     loop_on_readable(keeper.loop, KEEPER_CONTROL_FD, on_control, &keeper);
     keeper.ticker = loop_timer(keeper.loop, on_tick, &keeper);
     if (!db_open(&keeper.db, err) || !job_load(&keeper.job, keeper.db, name, err)) {

@@ -5,11 +5,17 @@
 /* On top of the agent's own deadlines, which should always come first. */
 #define SILENCE_MARGIN_MS MINUTE_MS
 
+static int64_t after(int64_t now_ms, int64_t duration_ms)
+{
+    return duration_ms == NEVER_MS ? NEVER_MS : now_ms + duration_ms;
+}
+
 void policy_init(struct policy *policy, const struct spec *spec, int64_t now_ms)
 {
     *policy = (struct policy){
         .retries_left = spec->retries,
-        .run_until_ms = spec->max_run_ms == NEVER_MS ? NEVER_MS : now_ms + spec->max_run_ms,
+        .run_until_ms = after(now_ms, spec->max_run_ms),
+        .wait_until_ms = after(now_ms, spec->max_wait_ms),
         .silence_ms = spec->stop_grace_ms + spec->upload_timeout_ms + SILENCE_MARGIN_MS,
         .heard_ms = now_ms,
     };
@@ -34,6 +40,9 @@ enum policy_action policy_tick(struct policy *policy, int64_t now_ms)
 {
     if (policy->stop == STOP_NONE && now_ms >= policy->run_until_ms) {
         return policy_stop(policy, STOP_MAX_RUN, now_ms);
+    }
+    if (policy->stop == STOP_NONE && now_ms >= policy->wait_until_ms) {
+        return policy_stop(policy, STOP_MAX_WAIT, now_ms);
     }
     bool ending = policy->stop != STOP_NONE || policy->salvaging;
     if (ending && now_ms - policy->heard_ms > policy->silence_ms) {
@@ -73,6 +82,8 @@ enum policy_action policy_gone(struct policy *policy, const struct outcome *outc
         return POLICY_COMPLETE;
     case OUTCOME_STOPPED:
         return POLICY_END_STOPPED;
+    case OUTCOME_INTERRUPTED:
+        return policy->stop == STOP_NONE ? POLICY_RESUME : POLICY_END_STOPPED;
     case OUTCOME_FAILED:
     case OUTCOME_LOST:
         return retry_or_fail(policy);

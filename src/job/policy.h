@@ -6,11 +6,12 @@
 #include "spec/spec.h"
 #include "spec/state.h"
 
-enum stop_cause { STOP_NONE, STOP_REQUESTED, STOP_MAX_RUN };
+enum stop_cause { STOP_NONE, STOP_REQUESTED, STOP_MAX_RUN, STOP_MAX_WAIT };
 
 struct policy {
     int retries_left;
     int64_t run_until_ms;
+    int64_t wait_until_ms;
     int64_t silence_ms; /* how long an agent that should be ending may say nothing */
     int64_t heard_ms;
     enum stop_cause stop;
@@ -23,6 +24,7 @@ enum policy_action {
     POLICY_DESTROY_AGENT,
     POLICY_SALVAGE,
     POLICY_RETRY,
+    POLICY_RESUME, /* a new attempt that uses no retry */
     POLICY_COMPLETE,
     POLICY_FAIL,
     POLICY_END_STOPPED,

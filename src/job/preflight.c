@@ -28,7 +28,7 @@ static bool check_input(const char *uri, struct progress *progress, struct error
 
 static bool check_code(const struct spec *spec, struct progress *progress, struct error *err)
 {
-    if (spec->command.len > 0) {
+    if (spec->command.len > 0 || !spec->program) {
         return true;
     }
     if (spec->source_dir) {
@@ -37,13 +37,13 @@ static bool check_code(const struct spec *spec, struct progress *progress, struc
                error_set(err, ERROR_NOT_FOUND, "there is no script %s; check its path", path);
     }
     SCOPED(freep) char *code = request_hyperparameter(spec->request, "sagemaker_submit_directory");
-    if (!code) {
+    if (!code && !spec->image) {
         return error_set(err, ERROR_INVALID,
                          "nothing says where %s is; pass --source-dir, or set the hyperparameter "
                          "sagemaker_submit_directory",
                          spec->program);
     }
-    return !str_starts(code, "s3://") || check_input(code, progress, err) ||
+    return !code || !str_starts(code, "s3://") || check_input(code, progress, err) ||
            error_wrap(err, "the code");
 }
 
@@ -54,7 +54,7 @@ static bool check_python(const struct spec *spec, struct error *err)
     strv_setenv(&env, "PATH", request_get_str(spec->request, "Environment.PATH") ?: getenv("PATH"));
     SCOPED(freep)
     char *python = proc_which("python", env.items) ?: proc_which("python3", env.items);
-    return python || spec->command.len > 0 || !str_ends(spec->program, ".py") ||
+    return python || spec->image || spec->command.len > 0 || !str_ends(spec->program, ".py") ||
            error_set(err, ERROR_NOT_FOUND,
                      "%s needs Python, but PATH has neither python nor python3; install it, or "
                      "activate your environment",

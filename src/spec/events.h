@@ -8,7 +8,9 @@
 
 enum command {
     COMMAND_STOP = 's',
-    COMMAND_KILL = 'k', /* a stop with no grace time */
+    COMMAND_KILL = 'k',      /* a stop with no grace time */
+    COMMAND_INTERRUPT = 'i', /* the machine is about to be taken away */
+    COMMAND_STACKS = 't',    /* asks for a READING_STACKS */
 };
 
 /* Each event has Number, TimeMs and one of these as its Type. */
@@ -19,11 +21,16 @@ enum command {
 #define READING_TRANSFER "Transfer" /* Label, DoneBytes, TotalBytes */
 #define READING_MIRROR "Mirror"     /* LastCommitMs, PendingBytes, LagSinceMs, LastError */
 
+#define READING_STALL "Stall" /* while it lasts; its Summary is the status message */
+#define READING_DIAGNOSIS "Diagnosis"
+#define READING_STACKS "Stacks" /* TakenMs, Report */
+
 /* How an attempt ended on one host. */
 struct outcome {
     enum outcome_kind {
         OUTCOME_COMPLETED,
         OUTCOME_STOPPED,
+        OUTCOME_INTERRUPTED, /* through no fault of its own */
         OUTCOME_FAILED,      /* the script did; another attempt may do better */
         OUTCOME_NOT_STARTED, /* a step before the script failed, as it would again */
         OUTCOME_LOST,        /* the agent ended without saying how */

@@ -46,13 +46,7 @@ static bool read_channel(struct spec *spec, json_t *config, struct error *err)
                              channel.name);
         }
     }
-    const char *type = request_get_str(config, "DataSource.S3DataSource.S3DataType");
-    if (str_eq(channel.mode, "Pipe") || (type && !str_eq(type, "S3Prefix"))) {
-        return error_set(err, ERROR_INVALID,
-                         "channel %s: Pipe mode and manifests are not supported; use File mode "
-                         "and S3Prefix",
-                         channel.name);
-    }
+
     if (!settle_uri(config, "DataSource.S3DataSource.S3Uri", &channel.uri, err)) {
         return error_wrap(err, "channel %s", channel.name);
     }
@@ -145,12 +139,27 @@ static bool read_time(const struct spec *spec, const char *setting, const char *
     return true;
 }
 
+static bool read_stall_policy(struct spec *spec, struct error *err)
+{
+    const char *action = json_get_str(spec->settings, SETTING_ON_STALL)
+                             ?: request_get_str(spec->request, "Environment.SPOTTER_ON_STALL");
+    return read_time(spec, SETTING_STALL_AFTER, "SPOTTER_STALL_AFTER", &spec->stall.after_ms,
+                     err) &&
+           (!action || on_stall_parse(action, &spec->stall.action, err));
+}
+
+static int64_t stopping_ms(const struct spec *spec, const char *field)
+{
+    int64_t seconds = json_get_int(json_object_get(spec->request, "StoppingCondition"), field, 0);
+    return seconds ? seconds * SECOND_MS : NEVER_MS;
+}
+
 static bool read_limits(struct spec *spec, struct error *err)
 {
-    json_int_t seconds =
-        json_integer_value(request_get(spec->request, "StoppingCondition.MaxRuntimeInSeconds"));
+    spec->spot = json_get_bool(spec->request, "EnableManagedSpotTraining");
+    spec->max_wait_ms = spec->spot ? stopping_ms(spec, "MaxWaitTimeInSeconds") : NEVER_MS;
     spec->max_run_ms =
-        json_get_int(spec->settings, SETTING_MAX_RUN, seconds ? seconds * SECOND_MS : NEVER_MS);
+        json_get_int(spec->settings, SETTING_MAX_RUN, stopping_ms(spec, "MaxRuntimeInSeconds"));
     spec->retries =
         (int)json_integer_value(request_get(spec->request, "RetryStrategy.MaximumRetryAttempts"));
     spec->stop_grace_ms = DEFAULT_STOP_GRACE_MS;
@@ -172,7 +181,11 @@ static bool read_workload(struct spec *spec, struct error *err)
                     &spec->command);
     json_to_strings(request_get(spec->request, "AlgorithmSpecification.ContainerArguments"),
                     spec->command.len > 0 ? &spec->command : &spec->arguments);
-    if (!spec->program && spec->command.len == 0) {
+    spec->image = json_get_str(spec->settings, SETTING_IMAGE);
+    spec->gpus = (int)json_get_int(spec->settings, SETTING_GPUS, -1);
+    spec->shm_bytes = json_get_int(spec->settings, SETTING_SHM, 0);
+    spec->isolated = json_get_bool(spec->request, "EnableNetworkIsolation");
+    if (!spec->program && spec->command.len == 0 && !spec->image) {
         return error_set(err, ERROR_INVALID,
                          "the request names nothing to run; set the hyperparameter "
                          "sagemaker_program, or AlgorithmSpecification.ContainerEntrypoint");
@@ -181,9 +194,7 @@ static bool read_workload(struct spec *spec, struct error *err)
         return error_set(err, ERROR_INVALID,
                          "ResourceConfig.InstanceCount: a job on several hosts is not supported");
     }
-    if (json_get_bool(spec->request, "EnableNetworkIsolation")) {
-        return error_set(err, ERROR_INVALID, "EnableNetworkIsolation is not supported; remove it");
-    }
+
     return true;
 }
 
@@ -208,7 +219,7 @@ bool spec_new(const json_t *request, const json_t *settings, struct spec **ret_s
         }
     }
     if (!request_name_valid(spec->name, err) || !read_workload(spec, err) ||
-        !read_outputs(spec, err) || !read_limits(spec, err)) {
+        !read_outputs(spec, err) || !read_limits(spec, err) || !read_stall_policy(spec, err)) {
         return false;
     }
     *ret_spec = TAKE(spec);

@@ -4,8 +4,11 @@
 
 #include "base/json.h"
 #include "base/vec.h"
+#include "spec/stall_policy.h"
 
 #define SPEC_BASE_DIR "/opt/ml"
+
+enum { SPEC_ALL_GPUS = -2 };
 
 /* Keys of the settings. */
 #define SETTING_SOURCE_DIR "SourceDir"
@@ -13,6 +16,11 @@
 #define SETTING_MAX_RUN "MaxRunMs" /* finer than the request's seconds */
 #define SETTING_STOP_GRACE "StopGraceMs"
 #define SETTING_UPLOAD_TIMEOUT "UploadTimeoutMs"
+#define SETTING_STALL_AFTER "StallAfterMs"
+#define SETTING_ON_STALL "OnStall"
+#define SETTING_IMAGE "Image" /* what the job runs in, which need not be what the request asks */
+#define SETTING_GPUS "Gpus"
+#define SETTING_SHM "ShmBytes"
 #define SETTING_RESUMES "Resumes" /* the name of the job that this one continues */
 /* These say which URIs Spotter chose. It may remove only those. */
 #define SETTING_OWNS_OUTPUT "OwnsOutput"
@@ -42,15 +50,22 @@ struct spec {
     const char *source_dir; /* NULL if the code comes by other means */
     struct strv command;    /* replaces the entry point, if not empty */
     struct strv arguments;
+    const char *image; /* NULL on the host */
+    int gpus;          /* -1 if not given, or SPEC_ALL_GPUS */
+    int64_t shm_bytes; /* 0 if not given */
+    bool isolated;     /* from the network */
+    bool spot;
     VEC(struct spec_channel) channels;
     char *output_uri; /* gets model.tar.gz */
     bool compress_output;
     struct spec_folder checkpoints;
     struct spec_folder tensorboard;
     int retries;
-    int64_t max_run_ms; /* NEVER_MS for no limit */
+    int64_t max_run_ms;  /* NEVER_MS for no limit */
+    int64_t max_wait_ms; /* likewise, for a spot job with its interruptions */
     int64_t stop_grace_ms;
     int64_t upload_timeout_ms;
+    struct stall_policy stall;
 };
 
 /* Copies and validates both. The request must have its name and its three output URIs. */

@@ -8,6 +8,7 @@ static struct policy policy_with(int retries, int64_t max_run_ms)
     struct policy policy;
     const struct spec spec = {.retries = retries,
                               .max_run_ms = max_run_ms,
+                              .max_wait_ms = 7 * DAY_MS,
                               .stop_grace_ms = 2 * MINUTE_MS,
                               .upload_timeout_ms = 10 * MINUTE_MS};
     policy_init(&policy, &spec, 0);
@@ -67,6 +68,16 @@ TEST(the_time_limit_stops_once_and_a_silent_agent_is_destroyed)
     assert_int_equal(policy_tick(&policy, DAY_MS + HOUR_MS + 14 * MINUTE_MS), POLICY_DESTROY_AGENT);
 }
 
+TEST(interruptions_use_no_retry_and_end_at_the_longest_wait)
+{
+    struct policy policy = policy_with(0, NEVER_MS);
+    assert_int_equal(gone(&policy, OUTCOME_INTERRUPTED, false), POLICY_RESUME);
+    assert_int_equal(gone(&policy, OUTCOME_INTERRUPTED, false), POLICY_RESUME);
+    assert_int_equal(policy_tick(&policy, 7 * DAY_MS), POLICY_STOP_AGENT);
+    assert_int_equal(policy.stop, STOP_MAX_WAIT);
+    assert_int_equal(gone(&policy, OUTCOME_INTERRUPTED, false), POLICY_END_STOPPED);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -75,6 +86,7 @@ int main(void)
         cmocka_unit_test(a_lost_agent_is_salvaged_once),
         cmocka_unit_test(a_stop_that_comes_too_late_changes_no_verdict_but_ends_the_retries),
         cmocka_unit_test(the_time_limit_stops_once_and_a_silent_agent_is_destroyed),
+        cmocka_unit_test(interruptions_use_no_retry_and_end_at_the_longest_wait),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,15 @@
+/* stall_policy: when a quiet job counts as stalled, and what happens then. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum on_stall { ON_STALL_WARN, ON_STALL_RESTART, ON_STALL_FAIL };
+
+struct stall_policy {
+    int64_t after_ms; /* 0: learn it from the job */
+    enum on_stall action;
+};
+
+bool on_stall_parse(const char *text, enum on_stall *ret_action, struct error *err);
