@@ -70,6 +70,20 @@ static void scan_all(struct proctree *all)
     }
 }
 
+/* Adds all that is below the nodes that `tree` has. */
+static void add_descendants(struct proctree *tree, struct proctree *all)
+{
+    for (size_t i = 0; i < tree->nodes.len; i++) {
+        add_details(&tree->nodes.items[i]);
+        VEC_EACH(node, &all->nodes) {
+            if (node->parent == tree->nodes.items[i].pid) {
+                VEC_PUSH(&tree->nodes, *node);
+                node->parent = 0; /* pids reused during the scan cannot make a cycle */
+            }
+        }
+    }
+}
+
 void proctree_scan(struct proctree *tree, bool (*exclude)(pid_t child, void *arg), void *arg)
 {
     SCOPED(proctree_done) struct proctree all = {0};
@@ -81,15 +95,20 @@ void proctree_scan(struct proctree *tree, bool (*exclude)(pid_t child, void *arg
             VEC_PUSH(&tree->nodes, *node);
         }
     }
-    for (size_t i = 0; i < tree->nodes.len; i++) {
-        add_details(&tree->nodes.items[i]);
-        VEC_EACH(node, &all.nodes) {
-            if (node->parent == tree->nodes.items[i].pid) {
-                VEC_PUSH(&tree->nodes, *node);
-                node->parent = 0; /* pids reused during the scan cannot make a cycle */
-            }
+    add_descendants(tree, &all);
+}
+
+void proctree_scan_from(struct proctree *tree, pid_t root)
+{
+    SCOPED(proctree_done) struct proctree all = {0};
+    scan_all(&all);
+    VEC_EACH(node, &all.nodes) {
+        if (node->pid == root) {
+            node->parent = 0;
+            VEC_PUSH(&tree->nodes, *node);
         }
     }
+    add_descendants(tree, &all);
 }
 
 void proctree_done(struct proctree *tree)

@@ -22,6 +22,10 @@ struct proctree {
 
 /* Leaves out each child for which `exclude` is true, with all below it. */
 void proctree_scan(struct proctree *tree, bool (*exclude)(pid_t child, void *arg), void *arg);
+
+/* The same for any process: `root` itself, with parent 0, and all below it. */
+void proctree_scan_from(struct proctree *tree, pid_t root);
+
 void proctree_done(struct proctree *tree);
 
 /* Identifies a file across mount namespaces and renames. */
