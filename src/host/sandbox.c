@@ -12,7 +12,6 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "base/uri.h"
 #include "host/stage.h"
 #include "spec/request.h"
 
@@ -89,9 +88,8 @@ bool sandbox_check(const struct spec *spec, struct error *err)
 }
 
 /* A single file appears in its channel's folder under its own name, as on SageMaker. */
-static char *mount_point(const struct spec_channel *channel)
+static char *mount_point(const struct spec_channel *channel, const char *source)
 {
-    const char *source = uri_display(channel->uri);
     SCOPED(freep) char *path = stage_channel_path(channel);
     return path_join(path, fs_is_dir(source) ? "" : path_base(source));
 }
@@ -126,8 +124,9 @@ static bool build_view(const struct attempt *attempt, struct namespace_view *vie
     }
     VEC_EACH(channel, &attempt->spec->channels) {
         if (stage_channel_is_mounted(channel)) {
-            SCOPED(freep) char *target = mount_point(channel);
-            namespace_view_bind(view, uri_display(channel->uri), target, true);
+            SCOPED(freep) char *source = stage_channel_source(attempt, channel);
+            SCOPED(freep) char *target = mount_point(channel, source);
+            namespace_view_bind(view, source, target, true);
         }
     }
     return bind_hosts_file(attempt, view, err);
@@ -139,13 +138,14 @@ static bool link_inputs(const struct attempt *attempt, struct error *err)
         if (!stage_channel_is_mounted(channel)) {
             continue;
         }
-        SCOPED(freep) char *target = mount_point(channel);
+        SCOPED(freep) char *source = stage_channel_source(attempt, channel);
+        SCOPED(freep) char *target = mount_point(channel, source);
         SCOPED(freep) char *link = attempt_host_path(attempt, target);
         SCOPED(freep) char *parent = path_dir(link);
         if (!fs_mkdirs(parent, 0777, err)) {
             return false;
         }
-        if (symlink(uri_display(channel->uri), link) < 0) {
+        if (symlink(source, link) < 0) {
             return error_errno(err, errno, "link channel %s", channel->name);
         }
     }

@@ -5,6 +5,7 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/uri.h"
+#include "host/channel.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/transfer.h"
@@ -72,15 +73,16 @@ bool stage_layout(const struct attempt *attempt, struct error *err)
             error_wrap(err, "copy the code"));
 }
 
-static bool is_local(const struct spec_channel *channel)
+static bool is_local_prefix(const struct spec_channel *channel)
 {
-    return str_starts(channel->uri, "file://");
+    return str_starts(channel->uri, "file://") && !channel_has_manifest(channel);
 }
 
 /* SDK v3 sends its code and drivers as channels, and writes to both. */
 bool stage_channel_is_mounted(const struct spec_channel *channel)
 {
-    return is_local(channel) && !str_eq(channel->name, "code") &&
+    return (is_local_prefix(channel) || str_eq(channel->mode, "FastFile")) &&
+           !channel_is_pipe(channel) && !str_eq(channel->name, "code") &&
            !str_eq(channel->name, "sm_drivers");
 }
 
@@ -89,18 +91,39 @@ char *stage_channel_path(const struct spec_channel *channel)
     return path_join(SPEC_BASE_DIR "/input/data", channel->name);
 }
 
+char *stage_channel_source(const struct attempt *attempt, const struct spec_channel *channel)
+{
+    if (!stage_channel_is_mounted(channel)) {
+        SCOPED(freep) char *path = stage_channel_path(channel);
+        return attempt_host_path(attempt, path);
+    }
+    return is_local_prefix(channel) ? xstrdup(uri_display(channel->uri))
+                                    : xasprintf("%s/inputs/%s", attempt->dir, channel->name);
+}
+
+static bool fetch_channel(const struct spec_channel *channel, const char *dir,
+                          struct progress *progress, struct error *err)
+{
+    if (channel_has_manifest(channel)) {
+        SCOPED(channel_list_done) struct channel_list list = {0};
+        return channel_list_load(&list, channel, progress, err) &&
+               channel_list_fetch(&list, dir, progress, err);
+    }
+    const char *from = uri_display(channel->uri);
+    return is_local_prefix(channel) && fs_is_dir(from)
+               ? tree_copy(from, dir, err)
+               : transfer_fetch_tree(channel->uri, dir, progress, err);
+}
+
 bool stage_inputs(const struct attempt *attempt, struct progress *progress, struct error *err)
 {
     VEC_EACH(channel, &attempt->spec->channels) {
-        if (stage_channel_is_mounted(channel)) {
+        if (channel_is_pipe(channel) ||
+            (is_local_prefix(channel) && stage_channel_is_mounted(channel))) {
             continue;
         }
-        SCOPED(freep) char *path = stage_channel_path(channel);
-        SCOPED(freep) char *dir = attempt_host_path(attempt, path);
-        const char *from = uri_display(channel->uri);
-        if (is_local(channel) && fs_is_dir(from)
-                ? !tree_copy(from, dir, err)
-                : !transfer_fetch_tree(channel->uri, dir, progress, err)) {
+        SCOPED(freep) char *dir = stage_channel_source(attempt, channel);
+        if (!fetch_channel(channel, dir, progress, err)) {
             return error_wrap(err, "fetch channel %s", channel->name);
         }
     }

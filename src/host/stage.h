@@ -6,10 +6,14 @@
 /* The folders, input/config and the code. */
 bool stage_layout(const struct attempt *attempt, struct error *err);
 
-/* The channels that are downloaded or copied. The sandbox provides the mounted ones. */
+/* Downloads or copies the channels that need it. Pipe channels are left to pipes.h. */
 bool stage_inputs(const struct attempt *attempt, struct progress *progress, struct error *err);
 
+/* Whether the sandbox must mount the channel, read-only. */
 bool stage_channel_is_mounted(const struct spec_channel *channel);
+
+/* Where its data is on the host, after stage_inputs: a folder, or one local file. */
+char *stage_channel_source(const struct attempt *attempt, const struct spec_channel *channel);
 
 /* As the script sees it. */
 char *stage_channel_path(const struct spec_channel *channel);
