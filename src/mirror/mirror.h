@@ -29,7 +29,8 @@ struct mirror_options {
 struct mirror_status {
     int64_t last_commit_ms; /* wall time of this mirror's last commit; 0 if none */
     int64_t pending_bytes;
-    int64_t lag_ms; /* age of the oldest change that is not committed; 0 if none */
+    int64_t lag_ms;           /* age of the oldest change that is not committed; 0 if none */
+    int64_t restored_entries; /* the files, links and folders of the commit that was restored */
     char last_error[sizeof(((struct error *)0)->text)]; /* "" while all is well */
 };
 
@@ -40,16 +41,23 @@ struct mirror_ending {
 };
 
 struct mirror;
+struct store;
 
 /* Touches no network. */
 bool mirror_open(const struct mirror_options *options, struct mirror **ret_mirror,
                  struct error *err);
 
+/* The same on a store that is open already, which it takes over. Ignores `options->uri`. */
+bool mirror_open_store(const struct mirror_options *options, struct store *store,
+                       struct mirror **ret_mirror, struct error *err);
+
 /* Stops the background work, without a flush. */
 void mirror_free(struct mirror *mirror);
 DEFINE_FREEP(struct mirror, mirror_free)
 
-/* Brings the last commit into the folder, verified. After a failure, only free the mirror. */
+/* Brings the last commit into the folder, verified. Newer work there stays. What a dying writer
+ * left unfinished is taken out; if the store lacks it, it goes below `state_dir`, and the log says
+ * so. After a failure, only free the mirror. */
 bool mirror_restore(struct mirror *mirror, struct progress *progress, struct error *err);
 
 /* Becomes the prefix's one writer (ERROR_CONFLICT names the other), then commits on a thread of
@@ -57,7 +65,9 @@ bool mirror_restore(struct mirror *mirror, struct progress *progress, struct err
 bool mirror_start(struct mirror *mirror, struct progress *progress, struct error *err);
 
 /* The last flush, under the patience and cancellation of `progress`. Success means that all in the
- * folder is committed or put aside in the store, so that the folder may be deleted. */
+ * folder is committed or put aside in the store, so that the folder may be deleted. Call it within
+ * a second of the writers' end, or a file that they left cut short may be taken for a settled one.
+ */
 bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
                    struct progress *progress, struct error *err);
 

@@ -1,0 +1,50 @@
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/mirroring.h"
+#include "cli/options.h"
+
+int cmd_restore(int argc, char **argv)
+{
+    int64_t timeout_ms = MIRRORING_TIMEOUT_MS;
+    const struct cli_option options[] = {
+        {.name = "timeout",
+         .value = "TIME",
+         .help = "give up when the store sends nothing for this long (10m)",
+         .time_ms = &timeout_ms},
+        {0},
+    };
+    const struct cli_syntax syntax = {
+        .command = "restore",
+        .usage = "[OPTION...] URI DIR",
+        .about = "Brings the last committed save from URI into DIR, with every byte verified.\n"
+                 "A prefix that SageMaker or another tool wrote is taken as it is.\n"
+                 "Newer work in DIR stays.",
+        .examples = "spotter restore s3://bucket/run-7 ./checkpoints",
+        .options = options,
+        .min_operands = 2,
+        .max_operands = 2,
+    };
+    SCOPED(strv_done) struct strv operands = {0};
+    int code;
+    if (!cli_parse(&syntax, argc, argv, &operands, &code)) {
+        return code;
+    }
+    const char *uri = operands.items[0];
+    SCOPED(mirroring_done) struct mirroring mirroring = {0};
+    struct error err;
+    if (!mirroring_open(&mirroring, operands.items[1], uri, timeout_ms, &err)) {
+        return cli_refuse(&err);
+    }
+    if (!mirroring_restore(&mirroring, &err)) {
+        return mirroring_fail(&mirroring, &err);
+    }
+    struct mirror_status status;
+    mirror_status(mirroring.mirror, &status);
+    if (status.restored_entries == 0) {
+        log_info("%s is empty, so there is nothing to restore", uri);
+    }
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,165 @@
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/str.h"
+#include "cli/commands.h"
+#include "cli/mirroring.h"
+#include "cli/options.h"
+#include "host/supervisor.h"
+
+struct sync {
+    struct mirroring mirroring;
+    const char *dir;
+    const char *uri;
+    bool once;
+    int64_t grace_ms;
+    struct strv command;
+    struct supervisor *supervisor;
+    int exit_code; /* the command's */
+};
+
+static bool start(struct mirroring *mirroring, struct error *err)
+{
+    return mirror_start(mirroring->mirror, &mirroring->progress, err);
+}
+
+static bool finish(struct mirroring *mirroring, struct error *err)
+{
+    return mirror_finish(mirroring->mirror, &mirroring->ending, &mirroring->progress, err);
+}
+
+static void on_signal(void *arg)
+{
+    struct sync *sync = ((struct mirroring *)arg)->arg;
+    if (!sync->supervisor) {
+        loop_quit(sync->mirroring.loop);
+    } else if (sync->mirroring.signals == 1) {
+        supervisor_stop(sync->supervisor);
+    } else {
+        supervisor_kill(sync->supervisor);
+    }
+}
+
+static void on_command_end(const struct supervisor_result *result, void *arg)
+{
+    struct sync *sync = arg;
+    bool is_clean = result->status.code == 0 && !result->killed;
+    sync->exit_code = result->status.code;
+    sync->mirroring.ending =
+        (struct mirror_ending){is_clean ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, &result->cut};
+    loop_quit(sync->mirroring.loop);
+}
+
+static void run_command(struct sync *sync)
+{
+    struct supervisor_options options = {
+        .proc = {.argv = sync->command.items},
+        .grace_ms = sync->grace_ms,
+        .on_end = on_command_end,
+        .arg = sync,
+    };
+    struct error err;
+    if (supervisor_start(sync->mirroring.loop, &options, &sync->supervisor, &err)) {
+        loop_run(sync->mirroring.loop);
+    } else {
+        log_error("%s", err.text);
+        sync->exit_code = err.kind == ERROR_NOT_FOUND ? 127 : 126; /* as a shell has it */
+    }
+}
+
+static int report_failed_flush(const struct sync *sync, struct error *err)
+{
+    if (!sync->once && err->kind != ERROR_CONFLICT) {
+        SCOPED(buf_done) struct buf words = {0};
+        str_add_shell_word(&words, sync->dir);
+        buf_add_char(&words, ' ');
+        str_add_shell_word(&words, sync->uri);
+        (void)error_hint(err, "the files are kept; finish with: spotter sync --once %s",
+                         words.data);
+    }
+    int code = mirroring_fail(&sync->mirroring, err);
+    return sync->exit_code ?: code;
+}
+
+static int run(struct sync *sync)
+{
+    struct mirroring *mirroring = &sync->mirroring;
+    struct error err;
+    if ((sync->command.len > 0 && !mirroring_restore(mirroring, &err)) ||
+        (!sync->once && !mirroring_run(mirroring, "starting", start, &err))) {
+        return mirroring_fail(mirroring, &err);
+    }
+    mirroring->on_signal = on_signal;
+    mirroring->arg = sync;
+    if (sync->command.len > 0 && mirroring->signals > 0) {
+        sync->exit_code = 128 + mirroring->last_signal;
+    } else if (sync->command.len > 0) {
+        run_command(sync);
+    } else if (!sync->once && mirroring->signals == 0) {
+        log_info("mirroring %s to %s until stopped", sync->dir, sync->uri);
+        loop_run(mirroring->loop);
+    }
+    /* A scheduler's one signal must not cost the flush, even if the command has just ended. */
+    mirroring->on_signal = NULL;
+    mirroring->cancel_at = sync->once ? 1 : MAX(mirroring->signals, 1) + 1;
+    return mirroring_run(mirroring, "uploading", finish, &err) ? sync->exit_code
+                                                               : report_failed_flush(sync, &err);
+}
+
+static bool check_call(const struct sync *sync, struct error *err)
+{
+    if (sync->once && sync->command.len > 0) {
+        return error_set(err, ERROR_INVALID, "--once runs no command; leave out one or the other");
+    }
+    if (sync->once && !str_starts(sync->dir, "s3://") && !fs_is_dir(sync->dir)) {
+        return error_set(err, ERROR_INVALID, "there is no folder %s", sync->dir);
+    }
+    return true;
+}
+
+int cmd_sync(int argc, char **argv)
+{
+    struct sync sync = {.grace_ms = 2 * MINUTE_MS};
+    int64_t timeout_ms = MIRRORING_TIMEOUT_MS;
+    const struct cli_option options[] = {
+        {.name = "once", .help = "commit what is there, and exit", .flag = &sync.once},
+        {.name = "upload-timeout",
+         .value = "TIME",
+         .help = "at the end, give up when the store takes nothing for this long (10m)",
+         .time_ms = &timeout_ms},
+        {.name = "stop-grace",
+         .value = "TIME",
+         .help = "how long COMMAND has between SIGTERM and SIGKILL (2m)",
+         .time_ms = &sync.grace_ms},
+        {0},
+    };
+    const struct cli_syntax syntax = {
+        .command = "sync",
+        .usage = "[OPTION...] DIR URI\n[OPTION...] DIR URI -- COMMAND...",
+        .about = "Mirrors DIR to URI, one whole save at a time, until a signal; then flushes.\n"
+                 "With a COMMAND, first restores DIR, and exits with the command's code.",
+        .examples = "spotter sync ./checkpoints s3://bucket/run-7 -- python train.py\n"
+                    "spotter sync --once ./checkpoints /mnt/backup/run-7",
+        .options = options,
+        .min_operands = 2,
+        .max_operands = 2,
+        .trailing = &sync.command,
+    };
+    SCOPED(strv_done) struct strv operands = {0};
+    int code;
+    if (cli_parse(&syntax, argc, argv, &operands, &code)) {
+        sync.dir = operands.items[0];
+        sync.uri = operands.items[1];
+        struct error err;
+        code = check_call(&sync, &err) &&
+                       mirroring_open(&sync.mirroring, sync.dir, sync.uri, timeout_ms, &err)
+                   ? run(&sync)
+                   : cli_refuse(&err);
+    }
+    supervisor_free(sync.supervisor);
+    mirroring_done(&sync.mirroring);
+    strv_done(&sync.command);
+    return code;
+}

@@ -1,0 +1,167 @@
+#include "cli/mirroring.h"
+
+#include <openssl/sha.h>
+#include <signal.h>
+
+#include "base/clock.h"
+#include "base/home.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "cli/options.h"
+#include "store/store.h"
+
+enum { METER_EVERY_MS = 200, STATE_NAME_BYTES = 12 };
+
+static void count_signal(struct mirroring *mirroring, int signal)
+{
+    mirroring->last_signal = signal;
+    if (++mirroring->signals >= mirroring->cancel_at) {
+        mirroring->progress.cancelled = true;
+    }
+    if (mirroring->on_signal) {
+        mirroring->on_signal(mirroring);
+    }
+}
+
+static void on_interrupt(void *mirroring)
+{
+    count_signal(mirroring, SIGINT);
+}
+
+static void on_terminate(void *mirroring)
+{
+    count_signal(mirroring, SIGTERM);
+}
+
+static void on_hangup(void *mirroring)
+{
+    count_signal(mirroring, SIGHUP);
+}
+
+/* One state folder for each pair of folder and prefix. */
+static bool find_state_dir(const char *dir, const struct store *store, char **ret_path,
+                           struct error *err)
+{
+    SCOPED(freep) char *absolute = path_absolute(dir);
+    SCOPED(freep) char *clean = path_clean(absolute);
+    SCOPED(freep) char *location = store_locate(store, "");
+    SCOPED(buf_done) struct buf pair = {0};
+    buf_printf(&pair, "%s%c%s", clean, '\0', location);
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)pair.data, pair.len, digest);
+    SCOPED(buf_done) struct buf name = {0};
+    buf_add_str(&name, "sync/");
+    str_add_hex(&name, digest, STATE_NAME_BYTES);
+    return home_path(name.data, ret_path, err);
+}
+
+bool mirroring_open(struct mirroring *mirroring, const char *dir, const char *uri,
+                    int64_t timeout_ms, struct error *err)
+{
+    *mirroring = (struct mirroring){.timeout_ms = timeout_ms, .cancel_at = 1};
+    progress_init(&mirroring->progress, timeout_ms);
+    SCOPED(store_freep) struct store *store = NULL;
+    SCOPED(freep) char *state_dir = NULL;
+    if (!*dir || str_starts(dir, "s3://")) {
+        return error_set(err, ERROR_INVALID,
+                         "'%s' is not a local folder; the forms are 'spotter sync DIR URI' and "
+                         "'spotter restore URI DIR'",
+                         dir);
+    }
+    if (!store_open(uri, &store, err) || !find_state_dir(dir, store, &state_dir, err) ||
+        !loop_new(&mirroring->loop, err)) {
+        return false;
+    }
+    loop_on_signal(mirroring->loop, SIGINT, on_interrupt, mirroring);
+    loop_on_signal(mirroring->loop, SIGTERM, on_terminate, mirroring);
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) { /* not nohup */
+        loop_on_signal(mirroring->loop, SIGHUP, on_hangup, mirroring);
+    }
+    struct mirror_options options = {MIRROR_CHECKPOINTS, "checkpoints", dir, uri, state_dir};
+    return mirror_open_store(&options, TAKE(store), &mirroring->mirror, err);
+}
+
+void mirroring_done(struct mirroring *mirroring)
+{
+    mirror_free(mirroring->mirror);
+    loop_free(mirroring->loop);
+}
+
+struct task {
+    struct mirroring *mirroring;
+    const char *label;
+    mirroring_step *step;
+    struct error *err;
+    bool ok;
+    bool ended;
+    bool told_trouble;
+    struct meter meter;
+    struct loop_source *timer;
+};
+
+static void work(void *arg)
+{
+    struct task *task = arg;
+    task->ok = task->step(task->mirroring, task->err);
+}
+
+static void on_end(void *arg)
+{
+    struct task *task = arg;
+    task->ended = true;
+    loop_quit(task->mirroring->loop);
+}
+
+static void show(void *arg)
+{
+    struct task *task = arg;
+    struct progress *progress = &task->mirroring->progress;
+    SCOPED(freep) char *trouble = progress_trouble(progress);
+    if (trouble && !TAKE_AND_SET(task->told_trouble, true)) {
+        meter_erase(&task->meter);
+        log_warning("%s; trying again", trouble);
+    }
+    if (progress->done_bytes < progress->total_bytes) {
+        meter_update(&task->meter, task->label, progress->done_bytes, progress->total_bytes);
+    } else {
+        meter_erase(&task->meter);
+    }
+    loop_timer_set(task->timer, METER_EVERY_MS);
+}
+
+bool mirroring_run(struct mirroring *mirroring, const char *label, mirroring_step *step,
+                   struct error *err)
+{
+    struct task task = {.mirroring = mirroring, .label = label, .step = step, .err = err};
+    progress_init(&mirroring->progress, mirroring->timeout_ms);
+    mirroring->progress.cancelled = mirroring->signals >= mirroring->cancel_at;
+    task.timer = loop_timer(mirroring->loop, show, &task);
+    loop_timer_set(task.timer, METER_EVERY_MS);
+    loop_task(mirroring->loop, work, on_end, &task);
+    while (!task.ended) {
+        loop_run(mirroring->loop);
+    }
+    loop_source_free(task.timer);
+    meter_erase(&task.meter);
+    return task.ok;
+}
+
+static bool restore(struct mirroring *mirroring, struct error *err)
+{
+    return mirror_restore(mirroring->mirror, &mirroring->progress, err);
+}
+
+bool mirroring_restore(struct mirroring *mirroring, struct error *err)
+{
+    return mirroring_run(mirroring, "restoring", restore, err);
+}
+
+int mirroring_fail(const struct mirroring *mirroring, const struct error *err)
+{
+    int code = cli_fail(err);
+    return err->kind == ERROR_CANCELLED && mirroring->signals > 0 ? 128 + mirroring->last_signal
+                                                                  : code;
+}

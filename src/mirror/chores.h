@@ -1,0 +1,35 @@
+/* chores: brings the plain objects in line with the last commit, and removes what no commit needs.
+ * Each step can be repeated, and a successor can tell from the store which are left. */
+#pragma once
+
+#include "mirror/claim.h"
+
+/* All zeros is none. */
+struct chores {
+    struct map strays;      /* keys to delete, unless the manifest has a file there */
+    struct map unpublished; /* paths whose side copy has yet to become the plain object */
+    struct strv garbage;    /* keys of our own */
+    bool intent_is_stored;
+    struct progress removal; /* another thread may cancel it */
+};
+
+struct chores_site {
+    struct store *store;
+    struct claim *claim;
+    const struct manifest *manifest;
+    struct progress *progress;
+};
+
+void chores_done(struct chores *chores);
+bool chores_are_left(const struct chores *chores);
+
+/* Takes on what earlier writers left undone, and aborts their uploads if they `died`. */
+bool chores_inherit(struct chores *chores, const struct chores_site *site, bool died,
+                    struct error *err);
+
+/* Says in the store, before it happens, that these keys are going to be written or deleted. */
+bool chores_announce(struct chores *chores, const struct chores_site *site, const struct strv *keys,
+                     struct error *err);
+
+/* What fails stays to be done. */
+bool chores_run(struct chores *chores, const struct chores_site *site, struct error *err);

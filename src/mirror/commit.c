@@ -1,0 +1,378 @@
+#include "mirror/commit.h"
+
+#include <time.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/str.h"
+#include "base/utf8.h"
+#include "mirror/send.h"
+
+enum {
+    MAX_PINNED = 100, /* files that are held open from before the first upload */
+    CHASE_MS = 150,
+    LAP_MS = 500,
+    MAX_CHASE_PAUSE_MS = 8000,
+    STAMP_TICK_MS = 20, /* a younger stamp may be that of the next write too */
+    MAX_NAMED_ASIDE = 5,
+};
+
+struct round {
+    struct replica *replica;
+    struct settle_moment moment;
+    struct progress *progress;
+    struct map pinned; /* captures, by path */
+    struct changes changes;
+    char *aside_prefix;
+    int64_t captured_wall_ms;
+};
+
+static bool is_chosen(const struct node *node)
+{
+    return node->verdict == VERDICT_COMMIT ||
+           (node->verdict == VERDICT_ASIDE && !node->set_aside && node->seen.type == ENTRY_FILE);
+}
+
+/* Restless files first, in the order in which they were last saved; then the largest. */
+static int compare_for_pinning(const void *first, const void *second, void *now_ms)
+{
+    const struct node *a = *(struct node *const *)first;
+    const struct node *b = *(struct node *const *)second;
+    bool a_restless = settle_is_restless(a, *(int64_t *)now_ms);
+    if (a_restless != settle_is_restless(b, *(int64_t *)now_ms)) {
+        return a_restless ? -1 : 1;
+    }
+    int64_t a_key = a_restless ? (a->stored ? a->stored->mtime_ns : 0) : -a->seen.stamp.size;
+    int64_t b_key = a_restless ? (b->stored ? b->stored->mtime_ns : 0) : -b->seen.stamp.size;
+    return (a_key > b_key) - (a_key < b_key);
+}
+
+/* A writer that loops over several files is between two saves when it comes back for the first. */
+static void await_lap(const struct capture *first)
+{
+    for (int64_t until_ms = clock_now_ms() + LAP_MS; capture_hold(first) == CAPTURE_LEASED &&
+                                                     !capture_is_wanted(first) &&
+                                                     clock_now_ms() < until_ms;) {
+        clock_sleep_ms(1);
+    }
+}
+
+static void pace_chase(struct replica *replica, bool caught)
+{
+    int64_t pause_ms = MIN(MAX(2 * replica->chase_pause_ms, CHASE_MS), MAX_CHASE_PAUSE_MS);
+    replica->chase_pause_ms = caught ? 0 : pause_ms;
+    replica->chase_ms = clock_now_ms() + replica->chase_pause_ms;
+}
+
+static void pin(struct round *round, struct nodes *files)
+{
+    struct replica *replica = round->replica;
+    int64_t now_ms = round->moment.now_ms;
+    qsort_r(files->items, files->len, sizeof(*files->items), compare_for_pinning, &now_ms);
+    int64_t chase_until_ms = clock_now_ms() + CHASE_MS;
+    for (size_t i = 0; i < MIN(files->len, MAX_PINNED); i++) {
+        struct node *node = files->items[i];
+        bool chase = node->rewrites > 0 && settle_is_restless(node, now_ms);
+        struct capture *capture = replica_probe(replica, node, round->moment.phase,
+                                                chase ? chase_until_ms - clock_now_ms() : 0);
+        if (capture) {
+            map_put(&round->pinned, node->path, capture);
+        }
+        if (capture && chase && i == 0 && files->len > 1 &&
+            settle_is_restless(files->items[1], now_ms)) {
+            await_lap(capture);
+        }
+    }
+}
+
+/* Decides twice: once to learn which files to capture, and again with those held still. */
+static void choose(struct round *round)
+{
+    struct replica *replica = round->replica;
+    struct inventory *folder = &replica->folder;
+    struct settle_moment *moment = &round->moment;
+    replica_probe_all(replica, moment);
+    moment->hopeful = moment->phase == SETTLE_END_UNKNOWN ||
+                      (moment->phase == SETTLE_RUNNING && moment->now_ms >= replica->chase_ms);
+    settle(folder, moment);
+    struct nodes files = {0};
+    struct node *chased = NULL;
+    VEC_EACH(node, &folder->pending) {
+        if (is_chosen(*node) && node_is_data(*node)) {
+            VEC_PUSH(&files, *node);
+            chased = settle_is_restless(*node, moment->now_ms) ? *node : chased;
+        }
+    }
+    if (files.len > 0 && !(moment->phase == SETTLE_RUNNING && replica->halted_ms)) {
+        guard_pause(replica_guard(replica), chased != NULL);
+        pin(round, &files);
+        round->captured_wall_ms = clock_wall_ms();
+        if (moment->phase == SETTLE_RUNNING) {
+            scanner_refresh(replica->scanner, SCAN_FRESH);
+        }
+        guard_pause(replica->guard, false);
+        moment->hopeful = false;
+        settle(folder, moment);
+    }
+    if (chased) {
+        pace_chase(replica, chased->verdict == VERDICT_COMMIT);
+    }
+    free(files.items);
+}
+
+static bool can_go_direct(const struct replica *replica, const struct node *node)
+{
+    struct error ignored;
+    for (const struct node *above = node->parent; above; above = above->parent) {
+        if (above->stored && above->stored->type == ENTRY_FILE) {
+            return false;
+        }
+    }
+    return !node->stored && !map_has(&replica->chores.strays, node->path) &&
+           store_key_valid(replica->store, node->path, &ignored);
+}
+
+static char *aside_key(struct round *round, const struct node *node)
+{
+    struct replica *replica = round->replica;
+    SCOPED(freep) char *name = claim_new_name(replica->claim);
+    if (!round->aside_prefix) {
+        char date[32];
+        struct tm parts;
+        strftime(date, sizeof(date), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &parts));
+        round->aside_prefix = xasprintf(RECORDS_ASIDE "%s-%.6s/", date, name);
+    }
+    SCOPED(freep) char *escaped = manifest_escape(node->path);
+    SCOPED(freep) char *key = xasprintf("%s%s", round->aside_prefix, escaped);
+    struct error ignored;
+    return store_key_valid(replica->store, key, &ignored)
+               ? TAKE(key)
+               : xasprintf("%s%s", round->aside_prefix, name);
+}
+
+static void plan_file(struct round *round, struct change *change)
+{
+    struct replica *replica = round->replica;
+    const struct node *node = change->node;
+    change->capture = map_remove(&round->pinned, node->path);
+    change->is_aside = node->verdict == VERDICT_ASIDE;
+    change->entry.checked = node->format == CHECKPOINT_WHOLE;
+    bool stands_alone =
+        !change->capture && !node->stored && !node->parent->serial && !node->parent->layouts;
+    change->is_optional = !replica->claim || change->is_aside || node->growth || stands_alone;
+    if (change->is_aside) {
+        change->key = aside_key(round, node);
+    } else if (!replica->claim || can_go_direct(replica, node)) {
+        change->key = xstrdup(node->path);
+    } else {
+        change_divert(change, replica->claim);
+    }
+    round->progress->total_bytes += node->seen.stamp.size;
+}
+
+static void plan(struct round *round)
+{
+    VEC_EACH(item, &round->replica->folder.pending) {
+        struct node *node = *item;
+        const struct sighting *seen = &node->seen;
+        if (!is_chosen(node) || (!round->replica->claim && seen->type != ENTRY_FILE)) {
+            continue;
+        }
+        struct change change = {
+            .node = node,
+            .entry = {.type = seen->type, .mode = seen->mode, .mtime_ns = seen->stamp.mtime_ns},
+            .stamp = seen->stamp,
+        };
+        if (seen->type == ENTRY_FILE) {
+            plan_file(round, &change);
+        } else if (seen->type == ENTRY_LINK) {
+            change.entry.target = xstrdup(node->target);
+        }
+        VEC_PUSH(&round->changes, change);
+    }
+}
+
+static bool announce(struct round *round, struct error *err)
+{
+    struct replica *replica = round->replica;
+    SCOPED(strv_done) struct strv keys = {0};
+    VEC_EACH(change, &round->changes) {
+        const struct node *node = change->node;
+        int64_t size = node->seen.stamp.size;
+        if (change->key && (str_eq(change->key, node->path) || size > store_part_size(size))) {
+            strv_add(&keys, change->key);
+        } else if (!change->key && node->stored && node->stored->type == ENTRY_FILE &&
+                   store_key_valid(replica->store, node->path, err)) {
+            strv_add(&keys, node->path);
+        }
+    }
+    struct chores_site site = replica_site(replica, round->progress);
+    return chores_announce(&replica->chores, &site, &keys, err);
+}
+
+/* A file of no known format that was caught without a rest may be one that a dying writer left.
+ * If so, we hear of the death within the time of that rest. */
+static bool outlast_doubt(const struct round *round, struct error *err)
+{
+    int64_t sure_ms = 0;
+    VEC_EACH(change, &round->changes) {
+        const struct node *node = change->node;
+        if (node_is_data(node) && node->format != CHECKPOINT_WHOLE && !node->renamed) {
+            sure_ms = MAX(sure_ms, node->changed_ms + SETTLE_QUIET_MS);
+        }
+    }
+    const struct replica *replica = round->replica;
+    while (!replica->halted_ms && clock_now_ms() < sure_ms) {
+        clock_sleep_ms(10);
+    }
+    return !replica->halted_ms || replica->halted_ms >= sure_ms ||
+           error_set(err, ERROR_CANCELLED, "the folder's writers have ended");
+}
+
+static bool needs_record(const struct change *change)
+{
+    const struct entry *stored = change->node->stored;
+    const struct entry *entry = &change->entry;
+    if (change->is_aside || change->state == CHANGE_SKIPPED) {
+        return false;
+    }
+    return !stored || stored->type != entry->type || stored->mode != entry->mode ||
+           stored->mtime_ns != entry->mtime_ns || !str_eq(stored->target, entry->target) ||
+           (change->key && change->state != CHANGE_SAME);
+}
+
+static bool write_records(struct round *round, struct error *err)
+{
+    struct replica *replica = round->replica;
+    SCOPED(buf_done) struct buf text = {0};
+    size_t count = 0;
+    VEC_EACH(change, &round->changes) {
+        if (needs_record(change)) {
+            manifest_format_record(&text, change->node->path, &change->entry);
+            count++;
+        }
+    }
+    return count == 0 || claim_commit(replica->claim, &text, count, &replica->chores.garbage,
+                                      round->progress, err);
+}
+
+static void apply_record(struct replica *replica, struct change *change)
+{
+    const struct node *node = change->node;
+    const char *old_side = node->stored ? node->stored->side : NULL;
+    struct error ignored;
+    if (old_side && !str_eq(old_side, change->entry.side)) {
+        strv_addf(&replica->chores.garbage, RECORDS_SIDE "%s", old_side);
+    }
+    if (change->entry.side && change->state != CHANGE_SAME &&
+        store_key_valid(replica->store, node->path, &ignored)) {
+        map_put(&replica->chores.unpublished, node->path, NULL);
+    }
+    manifest_apply(&replica->records.manifest, node->path, &change->entry);
+}
+
+static void tell_aside(const struct round *round, const struct change *change, size_t number)
+{
+    if (number <= MAX_NAMED_ASIDE) {
+        SCOPED(freep) char *name = utf8_printable(change->node->path);
+        SCOPED(freep) char *location = store_locate(round->replica->store, change->key);
+        log_warning("%s: %s %s, so it is not committed; it is kept as %s%s", round->replica->label,
+                    name, change->node->reason, location,
+                    number == MAX_NAMED_ASIDE ? ", and any others are beside it" : "");
+    }
+}
+
+/* Returns whether all went. */
+static bool apply(struct round *round)
+{
+    struct replica *replica = round->replica;
+    int64_t now_ms = clock_now_ms();
+    size_t aside = 0;
+    bool complete = true;
+    VEC_EACH(change, &round->changes) {
+        struct node *node = change->node;
+        if (change->state == CHANGE_SKIPPED) {
+            complete = false;
+            continue;
+        }
+        if (change->is_aside) {
+            node->set_aside = true;
+            tell_aside(round, change, ++aside);
+        } else {
+            if (node_is_data(node) && round->moment.phase == SETTLE_RUNNING &&
+                llabs(round->captured_wall_ms - change->stamp.ctime_ns / 1000000) < STAMP_TICK_MS) {
+                change->stamp.ctime_ns = 0;
+            }
+            bool is_removal = change->entry.type == ENTRY_NONE;
+            if (replica->claim && needs_record(change)) {
+                apply_record(replica, change);
+            }
+            if (node->growth) {
+                free(TAKE(node->problem));
+            }
+            inventory_hold(&replica->folder, node, is_removal ? NULL : &change->stamp, now_ms);
+            replica->committed_wall_ms = clock_wall_ms();
+        }
+        ledger_note(replica->ledger, node);
+    }
+    ledger_flush(replica->ledger, &replica->folder);
+    return complete;
+}
+
+static void note_leftovers(struct round *round, bool committed)
+{
+    struct replica *replica = round->replica;
+    VEC_EACH(change, &round->changes) {
+        struct node *node = change->node;
+        if (change->problem) {
+            inventory_set_problem(&replica->folder, node, change->problem, clock_now_ms());
+            node->since_ms = node->growth ? clock_now_ms() : node->since_ms;
+        }
+        if (change->entry.side && change->state != CHANGE_SAME &&
+            (!committed || change->state == CHANGE_SKIPPED)) {
+            strv_add(&replica->chores.garbage, change->key);
+        }
+    }
+}
+
+static void free_capture(void *capture)
+{
+    capture_free(capture);
+}
+
+static bool carry_out(struct round *round, bool *ret_again, struct error *err)
+{
+    struct replica *replica = round->replica;
+    enum settle_phase phase = round->moment.phase;
+    progress_advance(round->progress, 0); /* the time so far was not the store's */
+    bool ok = (!replica->claim || announce(round, err)) &&
+              send_changes(replica, &round->changes, phase, round->progress, ret_again, err) &&
+              (!replica->claim || ((phase != SETTLE_RUNNING || outlast_doubt(round, err)) &&
+                                   write_records(round, err)));
+    note_leftovers(round, ok);
+    if (ok && !apply(round)) {
+        *ret_again = true;
+    }
+    return ok;
+}
+
+bool commit_round(struct replica *replica, enum settle_phase phase, struct progress *progress,
+                  bool *ret_again, struct error *err)
+{
+    *ret_again = false;
+    struct round round = {replica, {clock_now_ms(), phase, false}, progress, {0}, {0}, NULL, 0};
+    inventory_sweep(&replica->folder);
+    choose(&round);
+    if (phase != SETTLE_RUNNING || !replica->halted_ms) {
+        plan(&round);
+    }
+    map_done_with(&round.pinned, free_capture);
+    replica_count_pending(replica);
+    bool ok = round.changes.len == 0 || carry_out(&round, ret_again, err);
+    changes_done(&round.changes);
+    progress->total_bytes = progress->done_bytes;
+    free(round.aside_prefix);
+    inventory_sweep(&replica->folder);
+    replica_count_pending(replica);
+    return ok;
+}

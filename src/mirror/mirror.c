@@ -1,0 +1,442 @@
+/* Two threads run between start and finish: one commits, and may block on the store for long; the
+ * other tells of it meanwhile. */
+#include "mirror/mirror.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "base/utf8.h"
+#include "mirror/commit.h"
+#include "mirror/restore.h"
+#include "sys/thread.h"
+
+#define LAG_WARNING_MS (30 * SECOND_MS)
+#define TROUBLE_WARNING_MS (10 * SECOND_MS)
+#define MAX_WARNING_GAP_MS (10 * MINUTE_MS)
+#define MAX_RETRY_MS (30 * SECOND_MS)
+
+enum {
+    TICK_MS = 50,
+    REST_FACTOR = 10, /* we rest this many times as long as a round that found nothing took */
+    MAX_REST_MS = 2000,
+    RELAY_MS = 20,
+    FLUSH_TRIES = 5,
+};
+
+struct mirror {
+    struct replica replica;
+    bool claimed;
+    bool restored;
+    _Atomic int64_t restored_entries;
+
+    bool started;
+    int stop; /* an eventfd, readable once the threads are to end */
+    pthread_t committer;
+    pthread_t reporter;
+    struct progress progress; /* the committer's */
+
+    pthread_mutex_t lock; /* guards these */
+    char *error;
+    char *holdup; /* the oldest pending file, and why it waits */
+};
+
+bool mirror_open_store(const struct mirror_options *options, struct store *store,
+                       struct mirror **ret_mirror, struct error *err)
+{
+    SCOPED(mirror_freep) struct mirror *mirror = xmalloc(sizeof(*mirror));
+    *mirror = (struct mirror){.stop = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    progress_init(&mirror->progress, NEVER_MS);
+    if (!replica_init(&mirror->replica, options, store, err)) {
+        return false;
+    }
+    *ret_mirror = TAKE(mirror);
+    return true;
+}
+
+bool mirror_open(const struct mirror_options *options, struct mirror **ret_mirror,
+                 struct error *err)
+{
+    struct store *store = NULL;
+    return store_open(options->uri, &store, err) &&
+           mirror_open_store(options, store, ret_mirror, err);
+}
+
+bool mirror_restore(struct mirror *mirror, struct progress *progress, struct error *err)
+{
+    struct replica *replica = &mirror->replica;
+    mirror->restored = restore_run(replica, progress, err);
+    mirror->restored_entries = (int64_t)replica->records.manifest.entries.len;
+    return mirror->restored || error_wrap(err, "restore %s", replica->label);
+}
+
+/* Returns whether that is news. */
+static bool set_text(struct mirror *mirror, char **slot, const char *text)
+{
+    pthread_mutex_lock(&mirror->lock);
+    bool is_news = !str_eq(*slot, text);
+    str_assign(slot, text);
+    pthread_mutex_unlock(&mirror->lock);
+    return is_news;
+}
+
+void mirror_status(struct mirror *mirror, struct mirror_status *ret_status)
+{
+    const struct replica *replica = &mirror->replica;
+    int64_t since_ms = replica->pending_since_ms;
+    *ret_status = (struct mirror_status){
+        .last_commit_ms = replica->committed_wall_ms,
+        .pending_bytes = replica->pending_bytes,
+        .lag_ms = since_ms == NEVER_MS ? 0 : MAX(clock_now_ms() - since_ms, 1),
+        .restored_entries = mirror->restored_entries,
+    };
+    SCOPED(freep) char *trouble = progress_trouble(&mirror->progress);
+    pthread_mutex_lock(&mirror->lock);
+    snprintf(ret_status->last_error, sizeof(ret_status->last_error), "%s",
+             trouble ?: mirror->error ?: "");
+    pthread_mutex_unlock(&mirror->lock);
+}
+
+/* The oldest file that waits, where one with a problem comes first; or NULL. */
+static const struct node *find_holdup(const struct inventory *folder)
+{
+    const struct node *found = NULL;
+    VEC_EACH(item, &folder->pending) {
+        const struct node *node = *item;
+        if (node->problem) {
+            return node;
+        }
+        if (node_is_late(node) && node->verdict == VERDICT_WAIT && node->reason &&
+            (!found || node->writing > found->writing ||
+             (node->writing == found->writing && node->since_ms < found->since_ms))) {
+            found = node;
+        }
+    }
+    return found;
+}
+
+static char *describe_holdup(const struct replica *replica, const struct node *node)
+{
+    SCOPED(freep) char *name = utf8_printable(*node->path ? node->path : replica->dir);
+    return xasprintf("%s %s", name, node->problem ?: node->reason);
+}
+
+static bool run_chores(struct replica *replica, struct progress *progress, struct error *err)
+{
+    struct chores_site site = replica_site(replica, progress);
+    return !replica->claim || chores_run(&replica->chores, &site, err);
+}
+
+/* Returns false if it is time to stop. */
+static bool rest(const struct mirror *mirror, int fd, int64_t duration_ms)
+{
+    struct pollfd fds[] = {{.fd = mirror->stop, .events = POLLIN}, {.fd = fd, .events = POLLIN}};
+    poll(fds, ARRAY_LEN(fds), (int)MIN(MAX(duration_ms, 0), MINUTE_MS));
+    return fds[0].revents == 0;
+}
+
+/* Returns whether the store did its part. */
+static bool work(struct mirror *mirror)
+{
+    struct replica *replica = &mirror->replica;
+    struct error err;
+    struct error tidying;
+    bool again;
+    scanner_refresh(replica->scanner, SCAN_DUE);
+    bool ok = commit_round(replica, SETTLE_RUNNING, &mirror->progress, &again, &err);
+    bool is_ordinary = !ok && again && (err.kind == ERROR_CONFLICT || err.kind == ERROR_NOT_FOUND);
+    if (!run_chores(replica, &mirror->progress, &tidying) && (ok || is_ordinary)) {
+        err = tidying;
+        ok = is_ordinary = false;
+    }
+    if (ok && replica->claim && claim_is_deposed(replica->claim)) {
+        ok = claim_confirm(replica->claim, &mirror->progress, &err);
+    }
+    progress_set_trouble(&mirror->progress, NULL);
+    const struct node *node = find_holdup(&replica->folder);
+    SCOPED(freep) char *holdup = node ? describe_holdup(replica, node) : NULL;
+    set_text(mirror, &mirror->holdup, is_ordinary ? err.text : holdup);
+    ok |= is_ordinary;
+    const char *error = !ok ? err.text : node && node->problem ? holdup : NULL;
+    if (!replica->halted_ms && set_text(mirror, &mirror->error, error) && error) {
+        log_warning("%s: %s", replica->label, error);
+    }
+    return ok;
+}
+
+static int64_t thread_cpu_ms(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * SECOND_MS + used.tv_nsec / 1000000;
+}
+
+static void *commit_until_stopped(void *arg)
+{
+    struct mirror *mirror = arg;
+    struct replica *replica = &mirror->replica;
+    for (int64_t retry_ms = 0;;) {
+        int64_t cpu_ms = thread_cpu_ms();
+        int64_t committed_ms = replica->committed_wall_ms;
+        retry_ms = work(mirror) ? 0 : MIN(MAX(2 * retry_ms, SECOND_MS / 2), MAX_RETRY_MS);
+        int64_t idle_ms = committed_ms == replica->committed_wall_ms ? thread_cpu_ms() - cpu_ms : 0;
+        bool is_deposed = replica->claim && claim_is_deposed(replica->claim);
+        if (!rest(mirror, -1, MAX(retry_ms, TICK_MS + MIN(REST_FACTOR * idle_ms, MAX_REST_MS))) ||
+            (is_deposed && retry_ms > 0)) {
+            return NULL;
+        }
+        int64_t due_ms = scanner_due_ms(replica->scanner) - clock_now_ms();
+        if (replica->folder.pending.len == 0 &&
+            !rest(mirror, scanner_events(replica->scanner), MIN(due_ms, SECOND_MS))) {
+            return NULL;
+        }
+    }
+}
+
+static void warn_of_lag(struct mirror *mirror, const struct mirror_status *status)
+{
+    pthread_mutex_lock(&mirror->lock);
+    SCOPED(freep) char *holdup = xstrdup(mirror->holdup);
+    pthread_mutex_unlock(&mirror->lock);
+    bool is_sending = mirror->progress.done_bytes < mirror->progress.total_bytes;
+    int64_t silent_ms = clock_now_ms() - mirror->progress.moved_at_ms;
+    const char *why = status->last_error[0]                ? status->last_error
+                      : !is_sending                        ? holdup ?: "the store is slow"
+                      : silent_ms > TROUBLE_WARNING_MS / 2 ? "the store does not answer"
+                                                           : "the upload is still under way";
+    log_warning("%s: lagging by %s, with %s not committed: %s", mirror->replica.label,
+                units_time(status->lag_ms / SECOND_MS * SECOND_MS).text,
+                units_size(status->pending_bytes).text, why);
+}
+
+static void *report_until_stopped(void *arg)
+{
+    struct mirror *mirror = arg;
+    int64_t warned_ms = 0;
+    for (int64_t gap_ms = 0; rest(mirror, -1, SECOND_MS);) {
+        struct mirror_status status;
+        mirror_status(mirror, &status);
+        if (status.lag_ms >= (status.last_error[0] ? TROUBLE_WARNING_MS : LAG_WARNING_MS)) {
+            if (clock_now_ms() - warned_ms >= gap_ms) {
+                warn_of_lag(mirror, &status);
+                warned_ms = clock_now_ms();
+                gap_ms = MIN(MAX(2 * gap_ms, LAG_WARNING_MS), MAX_WARNING_GAP_MS);
+            }
+        } else if (gap_ms > 0 && status.lag_ms < TROUBLE_WARNING_MS) {
+            log_info("%s: caught up", mirror->replica.label);
+            gap_ms = 0;
+        }
+    }
+    return NULL;
+}
+
+bool mirror_start(struct mirror *mirror, struct progress *progress, struct error *err)
+{
+    struct replica *replica = &mirror->replica;
+    mirror->stop = eventfd(0, EFD_CLOEXEC);
+    if (mirror->stop < 0) {
+        return error_errno(err, errno, "mirror %s", replica->label);
+    }
+    mirror->claimed = replica_claim(replica, SCAN_FRESH, progress, err);
+    if (!mirror->claimed) {
+        return error_wrap(err, "mirror %s", replica->label);
+    }
+    /* Whoever restores first is about to run a command. */
+    ledger_set_running(replica->ledger, mirror->restored);
+    ledger_flush(replica->ledger, &replica->folder);
+    mirror->started = true;
+    mirror->committer = thread_start(commit_until_stopped, mirror);
+    mirror->reporter = thread_start(report_until_stopped, mirror);
+    return true;
+}
+
+static void cancel_commit(struct mirror *mirror)
+{
+    mirror->progress.cancelled = true;
+    mirror->replica.chores.removal.cancelled = true;
+}
+
+static bool committer_has_ended(struct mirror *mirror)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += RELAY_MS * 1000000;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    return pthread_timedjoin_np(mirror->committer, NULL, &until) == 0;
+}
+
+/* Lets a commit that is under way go on for as long as `progress`, which may be NULL, allows. */
+static bool stop_threads(struct mirror *mirror, struct progress *progress, struct error *err)
+{
+    if (!TAKE_AND_SET(mirror->started, false)) {
+        return true;
+    }
+    struct progress *own = &mirror->progress;
+    eventfd_write(mirror->stop, 1);
+    pthread_join(mirror->reporter, NULL);
+    int64_t relayed = own->done_bytes;
+    int64_t moved_ms = own->moved_at_ms;
+    if (progress) {
+        progress->total_bytes += MAX(own->total_bytes - relayed, 0);
+    } else {
+        cancel_commit(mirror);
+    }
+    bool ok = true;
+    while (!committer_has_ended(mirror)) {
+        if (!progress || !ok) {
+            continue;
+        }
+        if (TAKE_AND_SET(moved_ms, own->moved_at_ms) != moved_ms) {
+            int64_t before = TAKE_AND_SET(relayed, own->done_bytes);
+            progress_advance(progress, relayed - before);
+        }
+        SCOPED(freep) char *trouble = progress_trouble(own);
+        (void)error_set(err, ERROR_TRANSIENT, "%s", trouble ?: "");
+        progress_set_trouble(progress, trouble ? err : NULL);
+        ok = progress_check(progress, err);
+        if (!ok) {
+            cancel_commit(mirror);
+        }
+    }
+    return ok;
+}
+
+void mirror_free(struct mirror *mirror)
+{
+    if (mirror) {
+        struct error ignored;
+        mirror->replica.halted_ms = clock_now_ms();
+        stop_threads(mirror, NULL, &ignored);
+        replica_done(&mirror->replica);
+        fd_close(&mirror->stop);
+        free(mirror->error);
+        free(mirror->holdup);
+        free(mirror);
+    }
+}
+
+/* Writers may be alive, so files that are young get their time to rest. Old ones have had it. */
+static void await_rest(struct replica *replica)
+{
+    int64_t until_ms = 0;
+    VEC_EACH(node, &replica->folder.pending) {
+        if (node_is_data(*node)) {
+            until_ms = MAX(until_ms, (*node)->changed_ms + SETTLE_QUIET_MS);
+        }
+    }
+    if (until_ms > clock_now_ms()) {
+        clock_sleep_ms(MIN(until_ms - clock_now_ms(), SETTLE_QUIET_MS));
+        scanner_refresh(replica->scanner, SCAN_LAST);
+    }
+}
+
+/* Doubts go into the ledger first, so that they hold for whoever finishes a flush that fails. */
+static void take_last_look(struct replica *replica, enum settle_phase phase)
+{
+    scanner_refresh(replica->scanner, SCAN_LAST);
+    if (phase == SETTLE_END_UNKNOWN) {
+        await_rest(replica);
+    }
+    VEC_EACH(node, &replica->folder.pending) {
+        (*node)->doubted &= phase != SETTLE_END_CLEAN;
+    }
+    if (phase == SETTLE_END_ABNORMAL && replica->claim) {
+        settle_cast_doubt(&replica->folder, replica->halted_ms);
+    }
+    VEC_EACH(node, &replica->folder.pending) {
+        (*node)->probed = (*node)->probed && !replica->cut;
+    }
+    replica_probe_all(replica, &(struct settle_moment){clock_now_ms(), phase, false});
+    VEC_EACH(node, &replica->folder.pending) {
+        if ((*node)->doubted) {
+            ledger_note(replica->ledger, *node);
+        }
+    }
+    ledger_set_running(replica->ledger, false);
+    ledger_flush(replica->ledger, &replica->folder);
+}
+
+static bool flush(struct replica *replica, enum settle_phase phase, struct progress *progress,
+                  struct error *err)
+{
+    for (int tries = 1;; tries++) {
+        bool again;
+        bool ok = commit_round(replica, phase, progress, &again, err);
+        const struct node *node = find_holdup(&replica->folder);
+        again |= ok && node && !node->problem;
+        if (again && tries < FLUSH_TRIES) {
+            clock_sleep_ms(TICK_MS);
+            scanner_refresh(replica->scanner, SCAN_LAST);
+            continue;
+        }
+        SCOPED(freep) char *holdup = ok && node ? describe_holdup(replica, node) : NULL;
+        return ok && (!(holdup || again) ||
+                      error_set(err, ERROR_SYSTEM, "%s", holdup ?: "its files keep changing"));
+    }
+}
+
+/* Once all is committed, only a store that has gone away is a failure. */
+static bool wind_up(struct replica *replica, struct progress *progress, struct error *err)
+{
+    if (!run_chores(replica, progress, err)) {
+        if (err->kind != ERROR_DENIED) {
+            return false;
+        }
+        log_warning("%s: committed, but the prefix could not be tidied: %s", replica->label,
+                    err->text);
+        return true;
+    }
+    return !replica->claim || claim_release(replica->claim, progress, err) ||
+           err->kind == ERROR_DENIED;
+}
+
+static bool finish(struct mirror *mirror, enum settle_phase phase, struct progress *progress,
+                   struct error *err)
+{
+    struct replica *replica = &mirror->replica;
+    bool stopped = stop_threads(mirror, progress, err);
+    mirror->claimed = mirror->claimed || replica_claim(replica, SCAN_LAST, progress, err);
+    if (!mirror->claimed) {
+        return false;
+    }
+    take_last_look(replica, phase);
+    if (!stopped) {
+        return false;
+    }
+    progress_advance(progress, 0);
+    if (!flush(replica, phase, progress, err)) {
+        struct error ignored;
+        if (err->kind != ERROR_TRANSIENT && err->kind != ERROR_CANCELLED) {
+            wind_up(replica, progress, &ignored);
+        }
+        return false;
+    }
+    return wind_up(replica, progress, err);
+}
+
+bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
+                   struct progress *progress, struct error *err)
+{
+    static const enum settle_phase phases[] = {
+        [MIRROR_END_UNKNOWN] = SETTLE_END_UNKNOWN,
+        [MIRROR_END_CLEAN] = SETTLE_END_CLEAN,
+        [MIRROR_END_ABNORMAL] = SETTLE_END_ABNORMAL,
+    };
+    struct replica *replica = &mirror->replica;
+    replica->halted_ms = clock_now_ms();
+    replica->cut = ending->cut && ending->cut->len > 0 ? ending->cut : NULL;
+    bool ok = finish(mirror, phases[ending->how], progress, err) ||
+              error_wrap(err, "store %s", replica->label);
+    replica->cut = NULL;
+    progress_set_trouble(&mirror->progress, NULL);
+    set_text(mirror, &mirror->error, ok ? NULL : err->text);
+    return ok;
+}

@@ -1,0 +1,219 @@
+#include "mirror/records.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "base/str.h"
+#include "formats/crc.h"
+#include "mirror/layouts.h"
+
+enum { FORMAT = 1, LOAD_TRIES = 3 };
+
+void head_done(struct head *head)
+{
+    free(head->segments.items);
+    buf_done(&head->recent);
+    *head = (struct head){0};
+}
+
+void head_format(const struct head *head, struct buf *out)
+{
+    SCOPED_JSON json_t *line = json_object();
+    json_set_int(line, "format", FORMAT);
+    json_set_int(line, "commit", head->commit);
+    json_set_int(line, "turn", head->turn);
+    if (head->writer.id[0]) {
+        json_t *writer = json_ensure_object(line, "writer");
+        json_set_str(writer, "id", head->writer.id);
+        json_set_str(writer, "host", head->writer.host);
+        json_set_str(writer, "pid_space", head->writer.pid_space);
+        json_set_int(writer, "pid", head->writer.pid);
+        json_set_int(writer, "started", head->writer.started);
+    }
+    json_t *segments = json_array();
+    VEC_EACH(segment, &head->segments) {
+        json_array_append_new(segments, json_pack("{s:s, s:I}", "name", segment->name, "crc32c",
+                                                  (json_int_t)segment->crc32c));
+    }
+    json_object_set_new(line, "journal", segments);
+    json_set_int(line, "records", head->record_count);
+    json_set_int(line, "crc32c", crc32c_add(0, buf_str(&head->recent), head->recent.len));
+    manifest_add_line(out, line);
+    buf_add(out, buf_str(&head->recent), head->recent.len);
+}
+
+static void read_writer(const json_t *object, struct writer_id *writer)
+{
+    snprintf(writer->id, sizeof(writer->id), "%s", json_get_str(object, "id") ?: "");
+    snprintf(writer->host, sizeof(writer->host), "%s", json_get_str(object, "host") ?: "");
+    snprintf(writer->pid_space, sizeof(writer->pid_space), "%s",
+             json_get_str(object, "pid_space") ?: "");
+    writer->pid = json_get_int(object, "pid", 0);
+    writer->started = json_get_int(object, "started", 0);
+}
+
+static bool read_segments(const json_t *array, struct head *head)
+{
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const json_t *item = json_array_get(array, i);
+        struct segment segment = {.crc32c = (uint32_t)json_get_int(item, "crc32c", 0)};
+        const char *name = json_get_str(item, "name");
+        if (!manifest_is_record_name(name)) {
+            return false;
+        }
+        snprintf(segment.name, sizeof(segment.name), "%s", name);
+        VEC_PUSH(&head->segments, segment);
+    }
+    return json_is_array(array);
+}
+
+static bool read_count(const json_t *line, const char *key, int64_t *ret_count)
+{
+    *ret_count = json_get_int(line, key, -1);
+    return *ret_count >= 0 && *ret_count < INT64_MAX / 2;
+}
+
+bool head_parse(struct head *head, const char *text, size_t len, struct error *err)
+{
+    const char *end = memchr(text, '\n', len);
+    size_t line_len = end ? (size_t)(end - text) + 1 : len;
+    SCOPED_JSON json_t *line = NULL;
+    if (!json_parse(text, line_len, &line, err)) {
+        err->kind = ERROR_CORRUPT;
+        return error_wrap(err, "it is damaged");
+    }
+    int64_t format = json_get_int(line, "format", 0);
+    if (format > FORMAT) {
+        return error_set(err, ERROR_INVALID,
+                         "a newer Spotter wrote it in format %" PRId64
+                         ", and this one reads format %d; upgrade Spotter",
+                         format, FORMAT);
+    }
+    buf_add(&head->recent, text + line_len, len - line_len);
+    read_writer(json_object_get(line, "writer"), &head->writer);
+    if (format != FORMAT || !read_count(line, "commit", &head->commit) ||
+        !read_count(line, "turn", &head->turn) ||
+        !read_count(line, "records", &head->record_count) ||
+        !read_segments(json_object_get(line, "journal"), head) ||
+        json_get_int(line, "crc32c", -1) != crc32c_add(0, text + line_len, len - line_len)) {
+        return error_set(err, ERROR_CORRUPT, "it is damaged: a field or its checksum is wrong");
+    }
+    return true;
+}
+
+static bool name_record(const struct store *store, const char *key, struct error *err)
+{
+    SCOPED(freep) char *location = store_locate(store, key);
+    return error_wrap(err, "%s", location);
+}
+
+bool head_read(struct store *store, struct progress *progress, struct head *head,
+               struct store_object *ret_object, struct error *err)
+{
+    SCOPED(buf_done) struct buf text = {0};
+    return store_read(store, RECORDS_HEAD, RECORDS_MAX_BYTES, &text, progress, ret_object, err) &&
+           (head_parse(head, buf_str(&text), text.len, err) ||
+            name_record(store, RECORDS_HEAD, err));
+}
+
+void records_done(struct records *records)
+{
+    head_done(&records->head);
+    manifest_done(&records->manifest);
+    free(records->refused_key);
+    *records = (struct records){0};
+}
+
+bool records_is_plain_key(const char *key)
+{
+    return !layouts_is_ignored(key) && !strstr(key, "/" STORE_PRIVATE "/");
+}
+
+/* A folder gets the time of its newest file, because frameworks rotate folders by their times. */
+static void adopt_folders(struct manifest *manifest, const char *key, int64_t mtime_ns)
+{
+    SCOPED(freep) char *path = xstrdup(key);
+    for (char *slash; (slash = strrchr(path, '/'));) {
+        *slash = '\0';
+        const struct entry *known = manifest_get(manifest, path);
+        if (!known || (known->type == ENTRY_DIR && known->mtime_ns < mtime_ns)) {
+            manifest_apply(manifest, path,
+                           &(struct entry){.type = ENTRY_DIR, .mode = 0755, .mtime_ns = mtime_ns});
+        }
+    }
+}
+
+static bool adopt_object(const char *key, const struct store_object *object, void *arg,
+                         struct error *err)
+{
+    (void)err;
+    struct records *records = arg;
+    bool is_folder = object->size == 0 && (!*key || str_ends(key, "/"));
+    SCOPED(freep) char *path = xstrndup(key, strlen(key) - (is_folder && *key));
+    if (!*path || !records_is_plain_key(key)) {
+        return true;
+    }
+    if (!path_is_confined(path)) {
+        str_assign(&records->refused_key, key);
+        return true;
+    }
+    struct entry entry = {.type = ENTRY_FILE, .mode = 0644, .size = object->size};
+    if (__builtin_mul_overflow(object->modified_ms, 1000000, &entry.mtime_ns)) {
+        entry.mtime_ns = 0;
+    }
+    adopt_folders(&records->manifest, key, entry.mtime_ns);
+    if (!is_folder) {
+        manifest_apply(&records->manifest, path, &entry);
+    }
+    return true;
+}
+
+static bool load_segment(struct store *store, const struct segment *segment,
+                         struct progress *progress, struct manifest *manifest, struct error *err)
+{
+    SCOPED(freep) char *key = xasprintf(RECORDS_JOURNAL "%s", segment->name);
+    SCOPED(buf_done) struct buf text = {0};
+    if (!store_read(store, key, RECORDS_MAX_BYTES, &text, progress, NULL, err)) {
+        return false;
+    }
+    bool ok = crc32c_add(0, buf_str(&text), text.len) == segment->crc32c
+                  ? manifest_parse(manifest, buf_str(&text), text.len, err)
+                  : error_set(err, ERROR_CORRUPT, "it is damaged: its checksum is wrong");
+    return ok || name_record(store, key, err);
+}
+
+static bool load_once(struct store *store, struct progress *progress, struct records *records,
+                      struct error *err)
+{
+    records_done(records);
+    if (!head_read(store, progress, &records->head, &records->object, err)) {
+        return err->kind == ERROR_NOT_FOUND &&
+               store_list(store, "", adopt_object, records, progress, err);
+    }
+    records->exist = true;
+    VEC_EACH(segment, &records->head.segments) {
+        if (!load_segment(store, segment, progress, &records->manifest, err)) {
+            return false;
+        }
+    }
+    const struct buf *recent = &records->head.recent;
+    return manifest_parse(&records->manifest, buf_str(recent), recent->len, err) ||
+           name_record(store, RECORDS_HEAD, err);
+}
+
+bool records_load(struct store *store, struct progress *progress, struct records *records,
+                  struct error *err)
+{
+    /* A live writer may compact the journal as we read it. */
+    for (int tries = 1; !load_once(store, progress, records, err); tries++) {
+        if (err->kind != ERROR_NOT_FOUND && err->kind != ERROR_CORRUPT) {
+            return false;
+        }
+        if (tries == LOAD_TRIES) {
+            return error_hint(err, "to take the prefix as it is, delete its " STORE_PRIVATE "/");
+        }
+    }
+    return true;
+}

@@ -1,0 +1,69 @@
+/* records: a prefix's last commit, as the store keeps it.
+ *
+ * One object, the head, is replaced with If-Match. It names the writer, lists the journal's
+ * segments, which never change, and carries the latest records itself. So one request commits, and
+ * a writer that has been replaced cannot. */
+#pragma once
+
+#include "base/vec.h"
+#include "mirror/manifest.h"
+#include "store/store.h"
+
+/* A folder a host, so that several can come to share a prefix. */
+#define RECORDS_HOME STORE_PRIVATE "/hosts/main/"
+#define RECORDS_HEAD RECORDS_HOME "head"
+#define RECORDS_JOURNAL RECORDS_HOME "journal/"
+#define RECORDS_SIDE RECORDS_HOME "side/"
+#define RECORDS_INTENT RECORDS_HOME "intent"
+#define RECORDS_ASIDE STORE_PRIVATE "/aside/"
+
+#define RECORDS_MAX_BYTES ((size_t)1 << 30)
+
+struct writer_id {
+    char id[24]; /* "" if the prefix has no writer */
+    char host[72];
+    char pid_space[80]; /* where `pid` has its meaning: the boot and the pid namespace */
+    int64_t pid;
+    int64_t started; /* in clock ticks since that boot */
+};
+
+struct segment {
+    char name[48];
+    uint32_t crc32c;
+};
+
+struct head {
+    int64_t commit;
+    int64_t turn; /* counts the writes, so that no two heads are alike */
+    struct writer_id writer;
+    VEC(struct segment) segments;
+    int64_t record_count; /* in the segments and in `recent` */
+    struct buf recent;
+};
+
+void head_done(struct head *head);
+void head_format(const struct head *head, struct buf *out);
+
+/* Fills an empty head. A newer format is ERROR_INVALID. */
+bool head_parse(struct head *head, const char *text, size_t len, struct error *err);
+
+/* Fills an empty head. ERROR_NOT_FOUND if the prefix has none. */
+bool head_read(struct store *store, struct progress *progress, struct head *head,
+               struct store_object *ret_object, struct error *err);
+
+struct records {
+    bool exist;                 /* if not, `manifest` lists what another tool left in the prefix */
+    struct store_object object; /* the head's */
+    struct head head;
+    struct manifest manifest;
+    char *refused_key; /* one of another tool's that no folder can hold */
+};
+
+void records_done(struct records *records);
+
+/* Replaces the content of `records`. */
+bool records_load(struct store *store, struct progress *progress, struct records *records,
+                  struct error *err);
+
+/* Whether a key is part of the plain copy, and not one of our records or SageMaker's markers. */
+bool records_is_plain_key(const char *key);

@@ -1,0 +1,237 @@
+#include "mirror/replica.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "sys/dirwatch.h"
+
+#define PROBLEM_RETRY_MS (5 * SECOND_MS)
+#define UNCLOSED_WAIT_MS MINUTE_MS
+
+/* With the links resolved in as much of the path as exists. */
+static char *resolve_path(const char *path)
+{
+    char *real = realpath(path, NULL);
+    if (real || str_eq(path, "/")) {
+        return real ?: xstrdup(path);
+    }
+    SCOPED(freep) char *parent = path_dir(path);
+    SCOPED(freep) char *real_parent = resolve_path(parent);
+    SCOPED(freep) char *joined = path_join(real_parent, path_base(path));
+    return path_clean(joined);
+}
+
+static bool check_places(const struct replica *replica, struct error *err)
+{
+    SCOPED(freep) char *dir = resolve_path(replica->dir);
+    SCOPED(freep) char *state_dir = resolve_path(replica->state_dir);
+    const char *root = store_folder(replica->store);
+    SCOPED(freep) char *real_root = root ? resolve_path(root) : NULL;
+    if (real_root && (path_below(real_root, dir) || path_below(dir, real_root))) {
+        return error_set(err, ERROR_INVALID,
+                         "%s and its copy %s overlap; give two folders that lie apart", dir,
+                         real_root);
+    }
+    return !path_below(state_dir, dir) ||
+           error_set(err, ERROR_INVALID,
+                     "%s holds Spotter's own state, %s; set SPOTTER_HOME to a folder outside it",
+                     dir, state_dir);
+}
+
+bool replica_init(struct replica *replica, const struct mirror_options *options,
+                  struct store *store, struct error *err)
+{
+    *replica = (struct replica){.kind = options->kind,
+                                .label = xstrdup(options->label),
+                                .dir = path_absolute(options->dir),
+                                .state_dir = path_absolute(options->state_dir),
+                                .store = store,
+                                .pending_since_ms = NEVER_MS};
+    progress_init(&replica->chores.removal, NEVER_MS);
+    SCOPED(freep) char *location = store_locate(store, "");
+    return check_places(replica, err) && fs_mkdirs(replica->dir, 0777, err) &&
+           ledger_open(replica->state_dir, replica->dir, location, &replica->ledger, err);
+}
+
+void replica_done(struct replica *replica)
+{
+    claim_free(replica->claim);
+    guard_free(replica->guard);
+    scanner_free(replica->scanner);
+    chores_done(&replica->chores);
+    inventory_done(&replica->folder);
+    records_done(&replica->records);
+    ledger_free(replica->ledger);
+    store_free(replica->store);
+    free(replica->label);
+    free(replica->dir);
+    free(replica->state_dir);
+}
+
+bool replica_survey(struct replica *replica, enum scan_effort effort, struct error *err)
+{
+    scanner_free(replica->scanner);
+    inventory_done(&replica->folder);
+    bool has_commits =
+        replica->kind == MIRROR_CHECKPOINTS || replica->records.manifest.entries.len > 0;
+    inventory_init(&replica->folder, has_commits ? &replica->records.manifest : NULL);
+    replica->scanner = scanner_new(replica->dir, replica->label, &replica->folder);
+    scanner_refresh(replica->scanner, effort);
+    return ledger_load(replica->ledger, &replica->folder, err);
+}
+
+struct chores_site replica_site(struct replica *replica, struct progress *progress)
+{
+    return (struct chores_site){replica->store, replica->claim, &replica->records.manifest,
+                                progress};
+}
+
+bool replica_claim(struct replica *replica, enum scan_effort effort, struct progress *progress,
+                   struct error *err)
+{
+    struct records *records = &replica->records;
+    if (replica->kind == MIRROR_OUTPUT) {
+        records_done(records);
+        return replica_survey(replica, effort, err);
+    }
+    if (!claim_await_vacancy(replica->store, progress, records, err) ||
+        !replica_survey(replica, effort, err)) {
+        return false;
+    }
+    bool has_past = records->exist;
+    bool last_died = records->head.writer.id[0];
+    progress_advance(progress, 0);
+    if (!claim_take(replica->store, records, progress, &replica->claim, err)) {
+        return false;
+    }
+    struct chores_site site = replica_site(replica, progress);
+    if (has_past && !chores_inherit(&replica->chores, &site, last_died, err)) {
+        claim_free(TAKE(replica->claim));
+        return false;
+    }
+    return true;
+}
+
+struct guard *replica_guard(struct replica *replica)
+{
+    if (!replica->guard) {
+        bool is_local = !dirwatch_is_remote(scanner_root(replica->scanner));
+        replica->guard = guard_new(replica->state_dir, is_local);
+    }
+    return replica->guard;
+}
+
+static bool was_cut(const struct replica *replica, const struct capture *capture)
+{
+    static const struct file_ids none;
+    VEC_EACH(id, replica->cut ?: &none) {
+        if (id->inode == capture_sighting(capture)->stamp.inode &&
+            id->device == capture_device(capture)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A file cannot take the name of a committed folder with files that were never here. */
+static bool would_bury(const struct replica *replica, const struct node *node)
+{
+    if (!node->stored || node->stored->type != ENTRY_DIR) {
+        return false;
+    }
+    MAP_EACH(item, &replica->records.manifest.entries) {
+        const struct node *below = inventory_find(&replica->folder, item->key);
+        if (!str_empty(path_below(item->key, node->path)) && !(below && below->held)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_being_written(struct replica *replica, const struct node *node,
+                             enum capture_hold hold, enum settle_phase phase)
+{
+    if (hold != CAPTURE_UNLEASED) {
+        return hold == CAPTURE_BUSY;
+    }
+    if (replica->claim && !TAKE_AND_SET(replica->warned_of_leases, true)) {
+        log_warning("%s: no file leases in %s (a network file system, or another user's files), so "
+                    "a writer that pauses in mid-file is harder to tell from one that is done",
+                    replica->label, replica->dir);
+    }
+    return phase == SETTLE_RUNNING && node->unclosed &&
+           clock_now_ms() - node->changed_ms < UNCLOSED_WAIT_MS;
+}
+
+struct capture *replica_probe(struct replica *replica, struct node *node, enum settle_phase phase,
+                              int64_t patience_ms)
+{
+    struct inventory *folder = &replica->folder;
+    struct capture *capture = NULL;
+    struct error err;
+    if (would_bury(replica, node)) {
+        inventory_set_problem(folder, node, "has the name of a folder in the store",
+                              clock_now_ms());
+        return NULL;
+    }
+    if (!capture_open(replica_guard(replica), scanner_root(replica->scanner), node->path,
+                      patience_ms, &capture, &err)) {
+        node->probed = false;
+        inventory_set_problem(folder, node, err.kind == ERROR_NOT_FOUND ? NULL : err.text,
+                              clock_now_ms());
+        return NULL;
+    }
+    inventory_set_problem(folder, node, NULL, clock_now_ms());
+    if (inventory_observe(folder, node, capture_sighting(capture), clock_now_ms())) {
+        node->renamed = false;
+    }
+    bool was_writing = node->writing;
+    node->writing = is_being_written(replica, node, capture_hold(capture), phase);
+    if (was_writing && !node->writing) {
+        node->changed_ms = clock_now_ms(); /* the close may have been a death */
+    }
+    if (!node->writing && (!node->probed || was_writing)) {
+        node->format = capture_check(capture);
+    }
+    node->probed = true;
+    node->doubted |= was_cut(replica, capture);
+    return capture;
+}
+
+void replica_probe_all(struct replica *replica, const struct settle_moment *moment)
+{
+    bool retry = moment->phase != SETTLE_RUNNING || moment->now_ms >= replica->retry_ms;
+    if (retry) {
+        replica->retry_ms = moment->now_ms + PROBLEM_RETRY_MS;
+    }
+    /* Backwards, since a node may cease to be pending. */
+    const struct nodes *pending = &replica->folder.pending;
+    for (size_t i = pending->len; i-- > 0;) {
+        struct node *node = pending->items[i];
+        if (moment->phase == SETTLE_RUNNING && replica->halted_ms) {
+            return; /* what was last seen of a live writer is evidence */
+        }
+        if (settle_wants_probe(node, moment) && (retry || !node->problem)) {
+            capture_free(replica_probe(replica, node, moment->phase, 0));
+        }
+    }
+}
+
+void replica_count_pending(struct replica *replica)
+{
+    int64_t bytes = 0;
+    int64_t since_ms = NEVER_MS;
+    VEC_EACH(item, &replica->folder.pending) {
+        const struct node *node = *item;
+        if (node_is_late(node)) {
+            bytes += node->seen.type == ENTRY_FILE ? node->seen.stamp.size : 0;
+            since_ms = MIN(since_ms, node->since_ms);
+        }
+    }
+    replica->pending_bytes = bytes;
+    replica->pending_since_ms = since_ms;
+}

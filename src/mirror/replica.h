@@ -1,0 +1,63 @@
+/* replica: a folder and its prefix: the state that restoring and committing share.
+ * One thread at a time uses it, apart from the atomic fields. */
+#pragma once
+
+#include "mirror/capture.h"
+#include "mirror/chores.h"
+#include "mirror/ledger.h"
+#include "mirror/mirror.h"
+#include "mirror/scan.h"
+#include "mirror/settle.h"
+
+struct replica {
+    enum mirror_kind kind;
+    char *label;
+    char *dir;
+    char *state_dir;
+    struct store *store;
+    struct ledger *ledger;
+
+    struct records records;
+    struct inventory folder;
+    struct scanner *scanner;
+    struct claim *claim; /* NULL until claimed, and for MIRROR_OUTPUT */
+    struct chores chores;
+    struct guard *guard; /* see replica_guard */
+
+    const struct file_ids *cut; /* during the last flush */
+    int64_t retry_ms;           /* when to look again at files that had a problem */
+    int64_t chase_ms;           /* when to try again to catch a restless file */
+    int64_t chase_pause_ms;
+    bool warned_of_leases;
+
+    _Atomic int64_t halted_ms; /* when the folder's writers were known to have ended; else 0 */
+    _Atomic int64_t committed_wall_ms;
+    _Atomic int64_t pending_bytes;
+    _Atomic int64_t pending_since_ms; /* NEVER_MS if nothing is pending */
+};
+
+/* Takes over `store`, also if it fails. Call replica_done either way. */
+bool replica_init(struct replica *replica, const struct mirror_options *options,
+                  struct store *store, struct error *err);
+void replica_done(struct replica *replica);
+
+/* Compares the folder afresh with the records, which have been loaded. */
+bool replica_survey(struct replica *replica, enum scan_effort effort, struct error *err);
+
+/* Becomes the prefix's writer, and surveys the folder. */
+bool replica_claim(struct replica *replica, enum scan_effort effort, struct progress *progress,
+                   struct error *err);
+
+struct guard *replica_guard(struct replica *replica);
+struct chores_site replica_site(struct replica *replica, struct progress *progress);
+
+/* Captures a file, and tells its node whether it is being written and whether it is whole.
+ * NULL if it is gone or has a problem. */
+struct capture *replica_probe(struct replica *replica, struct node *node, enum settle_phase phase,
+                              int64_t patience_ms);
+
+/* Probes each file that is ready for it. */
+void replica_probe_all(struct replica *replica, const struct settle_moment *moment);
+
+/* Brings the `pending_` fields up to date. */
+void replica_count_pending(struct replica *replica);

@@ -1,0 +1,443 @@
+#include "mirror/restore.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/units.h"
+#include "base/utf8.h"
+#include "mirror/fetch.h"
+#include "sys/thread.h"
+
+enum { FILES_AT_ONCE = 16, MAX_TRIES = 5 };
+
+struct item {
+    const char *path;
+    struct entry *entry;
+};
+
+struct restore {
+    struct replica *replica;
+    struct progress *progress;
+    int root;
+    char *staging;
+    VEC(struct item) items; /* what has to be put in place, parents first */
+    bool large;             /* which files are being fetched */
+    size_t files;
+    int64_t bytes;
+    char *shelter; /* where files go that are in the way; NULL until one has */
+    size_t kept;
+};
+
+static bool name_error(const struct restore *restore, const char *path, struct error *err)
+{
+    SCOPED(freep) char *whole = path_join(restore->replica->dir, path);
+    SCOPED(freep) char *printable = utf8_printable(whole);
+    return error_wrap(err, "%s", printable);
+}
+
+static bool has_content(struct restore *restore, const struct node *node, const struct entry *entry)
+{
+    if (node->seen.type != entry->type || entry->type == ENTRY_DIR) {
+        return node->seen.type == entry->type;
+    }
+    if (entry->type == ENTRY_LINK) {
+        return str_eq(node->target, entry->target);
+    }
+    SCOPED(capture_freep) struct capture *capture = NULL;
+    struct error ignored;
+    uint32_t crc;
+    return entry->has_crc && node->seen.stamp.size == entry->size &&
+           capture_open(replica_guard(restore->replica), restore->root, node->path, 0, &capture,
+                        &ignored) &&
+           capture_crc32c(capture, entry->size, &crc, &ignored) && crc == entry->crc32c;
+}
+
+/* Finds what is here already, and of the rest, what a dying writer has left unfinished. */
+static void assess(struct restore *restore)
+{
+    struct replica *replica = restore->replica;
+    struct inventory *folder = &replica->folder;
+    int64_t now_ms = clock_now_ms();
+    for (size_t i = folder->pending.len; i-- > 0;) {
+        struct node *node = folder->pending.items[i];
+        if (node->stored && has_content(restore, node, node->stored)) {
+            inventory_hold(folder, node, &node->seen.stamp, node->changed_ms);
+            ledger_note(replica->ledger, node);
+        }
+    }
+    struct settle_moment moment = {now_ms, SETTLE_END_UNKNOWN, false};
+    if (ledger_is_running(replica->ledger)) {
+        moment.phase = SETTLE_END_ABNORMAL;
+        settle_cast_doubt(folder, now_ms);
+    }
+    replica_probe_all(replica, &moment);
+    settle(folder, &moment);
+}
+
+static bool is_unfinished(const struct node *node)
+{
+    return node->slot && node->seen.type != ENTRY_NONE && node->seen.type != ENTRY_DIR &&
+           !node->writing && (node->set_aside || node->verdict == VERDICT_ASIDE);
+}
+
+static bool is_newer(const struct node *node, const struct entry *entry)
+{
+    return node->seen.type != ENTRY_NONE && !is_unfinished(node) && !node->outdated &&
+           (node->held || node->seen.stamp.mtime_ns > entry->mtime_ns);
+}
+
+/* Whether the entry is not to be put in place, because it is there or newer work has its name. */
+static bool is_spared(struct restore *restore, const char *path, const struct entry *entry)
+{
+    const struct inventory *folder = &restore->replica->folder;
+    const struct node *node = inventory_find(folder, path);
+    if (node && entry->type != ENTRY_DIR && node->held && !node->slot) {
+        return true;
+    }
+    if (node && entry->type != ENTRY_DIR && node->seen.type != ENTRY_DIR && is_newer(node, entry)) {
+        restore->kept++;
+        return true;
+    }
+    return layouts_is_ignored(path);
+}
+
+static int compare_items(const void *a, const void *b)
+{
+    return strcmp(((const struct item *)a)->path, ((const struct item *)b)->path);
+}
+
+static bool plan(struct restore *restore, struct error *err)
+{
+    const struct replica *replica = restore->replica;
+    if (replica->records.refused_key) {
+        SCOPED(freep) char *location = store_locate(replica->store, replica->records.refused_key);
+        SCOPED(freep) char *printable = utf8_printable(location);
+        return error_set(err, ERROR_INVALID,
+                         "%s names no file inside a folder; rename or delete that object",
+                         printable);
+    }
+    MAP_EACH(slot, &replica->records.manifest.entries) {
+        struct item item = {slot->key, slot->value};
+        if (!is_spared(restore, item.path, item.entry)) {
+            VEC_PUSH(&restore->items, item);
+            restore->files += item.entry->type != ENTRY_DIR;
+            restore->bytes += MIN(item.entry->size, INT64_MAX - restore->bytes);
+        }
+    }
+    VEC_SORT(&restore->items, compare_items);
+    struct statvfs disk;
+    if (fstatvfs(restore->root, &disk) == 0 && disk.f_blocks > 0 &&
+        disk.f_bfree * disk.f_frsize < (uint64_t)restore->bytes) {
+        (void)error_errno(err, ENOSPC, "%s", replica->dir);
+        return error_hint(err, "the download needs %s, and its disk has %s free",
+                          units_size(restore->bytes).text,
+                          units_size((int64_t)(disk.f_bfree * disk.f_frsize)).text);
+    }
+    return true;
+}
+
+static char *staged_path(const struct restore *restore, const struct item *item)
+{
+    return xasprintf("%s/%td", restore->staging, item - restore->items.items);
+}
+
+static bool stage_one(size_t index, void *arg, struct error *err)
+{
+    const struct restore *restore = arg;
+    const struct item *item = &restore->items.items[index];
+    struct entry *entry = item->entry;
+    if (entry->type == ENTRY_DIR || fetch_is_parallel(entry) != restore->large) {
+        return true;
+    }
+    SCOPED(freep) char *path = staged_path(restore, item);
+    if (entry->type == ENTRY_LINK) {
+        return symlink(entry->target, path) == 0 || error_errno(err, errno, "create a link") ||
+               name_error(restore, item->path, err);
+    }
+    SCOPED(fd_close) int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    bool ok = (fd >= 0 || error_errno(err, errno, "create")) &&
+              fetch_file(restore->replica->store, item->path, entry, fd, restore->progress, err);
+    if (ok) {
+        fchmod(fd, entry->mode); /* some file systems have no modes */
+    }
+    return (ok && (close(TAKE_FD(fd)) == 0 || error_errno(err, errno, "write"))) ||
+           name_error(restore, item->path, err);
+}
+
+static bool stage(struct restore *restore, struct error *err)
+{
+    restore->progress->total_bytes += restore->bytes;
+    progress_advance(restore->progress, 0);
+    if (restore->files > 0 && mkdir(restore->staging, 0700) < 0) {
+        return error_errno(err, errno, "create %s", restore->staging);
+    }
+    if (!thread_each(restore->items.len, FILES_AT_ONCE, stage_one, restore, err)) {
+        return false;
+    }
+    restore->large = true;
+    return thread_each(restore->items.len, 1, stage_one, restore, err);
+}
+
+static bool move_across(int dir, const struct node *node, const char *to, const char *from,
+                        const char *shelter, struct error *err)
+{
+    struct tree_entry entry = {.dir = dir, .name = node_name(node), .path = node->path};
+    if (fstatat(dir, entry.name, &entry.st, AT_SYMLINK_NOFOLLOW) < 0) {
+        return error_errno(err, errno, "stat");
+    }
+    return (S_ISDIR(entry.st.st_mode) ? tree_copy(from, to, err)
+                                      : tree_copy_entry(&entry, shelter, err)) &&
+           tree_remove(from, err);
+}
+
+/* Takes a node out of the folder: for good if the store has it, else to the shelter. */
+static bool displace(struct restore *restore, struct node *node, struct error *err)
+{
+    struct replica *replica = restore->replica;
+    SCOPED(fd_close) int dir = -1;
+    if (!fs_open_parent(restore->root, node->path, false, &dir, err)) {
+        return false;
+    }
+    if (node->set_aside && unlinkat(dir, node_name(node), 0) < 0 && errno != ENOENT) {
+        return error_errno(err, errno, "remove");
+    }
+    if (!node->set_aside) {
+        if (!restore->shelter) {
+            restore->shelter =
+                xasprintf("%s/displaced/%" PRId64, replica->state_dir, clock_wall_ms());
+        }
+        SCOPED(freep) char *from = path_join(replica->dir, node->path);
+        SCOPED(freep) char *to = path_join(restore->shelter, node->path);
+        SCOPED(freep) char *parent = path_dir(to);
+        if (!fs_mkdirs(parent, 0700, err) ||
+            (renameat(dir, node_name(node), AT_FDCWD, to) < 0 &&
+             !move_across(dir, node, to, from, restore->shelter, err))) {
+            return error_wrap(err, "move it out of the way");
+        }
+    }
+    inventory_observe(&replica->folder, node, &(struct sighting){0}, clock_now_ms());
+    return true;
+}
+
+/* A framework would take even the empty folder of an unfinished save for its latest. */
+static void remove_hollow(const struct restore *restore, const struct node *dir, bool is_save)
+{
+    for (const struct node *node = dir->first; node; node = node->next) {
+        if (node->seen.type == ENTRY_DIR) {
+            remove_hollow(restore, node,
+                          !node->stored && (is_save || node->serial || node->temporary));
+        }
+    }
+    SCOPED(fd_close) int parent = -1;
+    struct error ignored;
+    if (is_save && fs_open_parent(restore->root, dir->path, false, &parent, &ignored)) {
+        unlinkat(parent, node_name(dir), AT_REMOVEDIR);
+    }
+}
+
+/* Only in a folder that we have mirrored: any other is not ours to tidy. */
+static bool clear_unfinished(struct restore *restore, struct error *err)
+{
+    struct inventory *folder = &restore->replica->folder;
+    if (!ledger_knows_folder(restore->replica->ledger)) {
+        return true;
+    }
+    for (size_t i = 0; i < folder->pending.len; i++) {
+        struct node *node = folder->pending.items[i];
+        if (is_unfinished(node) && !displace(restore, node, err)) {
+            return name_error(restore, node->path, err);
+        }
+    }
+    remove_hollow(restore, folder->root, false);
+    return true;
+}
+
+static struct timespec to_timespec(int64_t ns)
+{
+    int64_t rest = (ns % 1000000000 + 1000000000) % 1000000000;
+    return (struct timespec){ns / 1000000000 - (ns % 1000000000 < 0), rest};
+}
+
+static void set_mtime(int dir, const char *name, int64_t mtime_ns)
+{
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, to_timespec(mtime_ns)};
+    utimensat(dir, name, times, AT_SYMLINK_NOFOLLOW); /* refused in another user's folder */
+}
+
+static bool install(struct restore *restore, const struct item *item, struct error *err)
+{
+    const struct entry *entry = item->entry;
+    struct node *node = inventory_find(&restore->replica->folder, item->path);
+    bool is_in_the_way = node && node->seen.type != ENTRY_NONE &&
+                         !(node->outdated && node->seen.type == entry->type) &&
+                         !has_content(restore, node, entry);
+    SCOPED(fd_close) int dir = -1;
+    if ((is_in_the_way && !displace(restore, node, err)) ||
+        !fs_open_parent(restore->root, item->path, true, &dir, err)) {
+        return false;
+    }
+    const char *name = path_base(item->path);
+    if (entry->type == ENTRY_DIR) {
+        return mkdirat(dir, name, 0777) == 0 || errno == EEXIST ||
+               error_errno(err, errno, "create");
+    }
+    SCOPED(freep) char *staged = staged_path(restore, item);
+    set_mtime(AT_FDCWD, staged, entry->mtime_ns);
+    return renameat(AT_FDCWD, staged, dir, name) == 0 || error_errno(err, errno, "put in place");
+}
+
+/* Gives a folder its mode and time, now that its content is in, and notes what we hold. */
+static void seal(struct restore *restore, const struct item *item)
+{
+    struct replica *replica = restore->replica;
+    struct node *node = inventory_ensure(&replica->folder, item->path);
+    const char *name = path_base(item->path);
+    SCOPED(fd_close) int dir = -1;
+    struct error ignored;
+    struct stat st;
+    if (!fs_open_parent(restore->root, item->path, false, &dir, &ignored)) {
+        return;
+    }
+    if (item->entry->type == ENTRY_DIR) {
+        bool is_newer = node->seen.type == ENTRY_DIR &&
+                        node->seen.stamp.mtime_ns > item->entry->mtime_ns &&
+                        node->verdict == VERDICT_COMMIT;
+        SCOPED(fd_close)
+        int fd = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        if (fd >= 0 && node->seen.type != ENTRY_DIR) {
+            fchmod(fd, item->entry->mode);
+        }
+        set_mtime(dir, name, is_newer ? node->seen.stamp.mtime_ns : item->entry->mtime_ns);
+    }
+    if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0) {
+        struct stamp stamp = scan_describe(&st).stamp;
+        inventory_hold(&replica->folder, node, &stamp, clock_now_ms());
+        ledger_note(replica->ledger, node);
+    }
+}
+
+static bool install_all(struct restore *restore, struct error *err)
+{
+    struct replica *replica = restore->replica;
+    if (!clear_unfinished(restore, err)) {
+        return false;
+    }
+    VEC_EACH(item, &restore->items) {
+        if (!install(restore, item, err)) {
+            return name_error(restore, item->path, err);
+        }
+    }
+    for (size_t i = restore->items.len; i-- > 0;) {
+        seal(restore, &restore->items.items[i]);
+    }
+    ledger_set_running(replica->ledger, false);
+    ledger_flush(replica->ledger, &replica->folder);
+    return true;
+}
+
+struct strangers {
+    const struct manifest *manifest;
+    size_t count;
+    char *example;
+};
+
+static bool count_stranger(const char *key, const struct store_object *object, void *arg,
+                           struct error *err)
+{
+    (void)object;
+    (void)err;
+    struct strangers *strangers = arg;
+    if (*key && !str_ends(key, "/") && records_is_plain_key(key) &&
+        !manifest_get(strangers->manifest, key) && strangers->count++ == 0) {
+        strangers->example = utf8_printable(key);
+    }
+    return true;
+}
+
+static void report(const struct restore *restore)
+{
+    const struct replica *replica = restore->replica;
+    SCOPED(freep) char *location = store_locate(replica->store, "");
+    if (restore->files > 0) {
+        log_info("%s: restored %zu file%s (%s) from %s", replica->label, restore->files,
+                 restore->files == 1 ? "" : "s", units_size(restore->bytes).text, location);
+    }
+    if (restore->kept > 0) {
+        log_info("%s: kept %zu newer file%s in %s", replica->label, restore->kept,
+                 restore->kept == 1 ? "" : "s", replica->dir);
+    }
+    if (restore->shelter) {
+        log_warning("%s: older or unfinished files that were in the way are now in %s",
+                    replica->label, restore->shelter);
+    }
+    /* A writer that is alive, or died, has objects on their way; the next one removes those. */
+    struct strangers strangers = {.manifest = &replica->records.manifest};
+    struct error ignored;
+    if (replica->records.exist && !replica->records.head.writer.id[0] &&
+        store_list(replica->store, "", count_stranger, &strangers, restore->progress, &ignored) &&
+        strangers.count > 0) {
+        log_warning("%s: %zu of the objects in %s, such as %s, belong to no commit and were not "
+                    "restored; to take the prefix as it is, delete its " STORE_PRIVATE "/",
+                    replica->label, strangers.count, location, strangers.example);
+    }
+    free(strangers.example);
+}
+
+static bool restore_once(struct replica *replica, struct progress *progress, struct error *err)
+{
+    SCOPED(freep) char *staging = path_join(replica->dir, LAYOUTS_RESTORE_DIR);
+    if (!tree_remove(staging, err) || !replica_survey(replica, SCAN_LAST, err)) {
+        return false;
+    }
+    struct restore restore = {.replica = replica,
+                              .progress = progress,
+                              .root = scanner_root(replica->scanner),
+                              .staging = staging};
+    assess(&restore);
+    bool ok = plan(&restore, err) && stage(&restore, err) && install_all(&restore, err);
+    struct error ignored;
+    tree_remove(staging, &ignored);
+    if (ok) {
+        report(&restore);
+    }
+    free(restore.items.items);
+    free(restore.shelter);
+    return ok;
+}
+
+bool restore_run(struct replica *replica, struct progress *progress, struct error *err)
+{
+    struct records *records = &replica->records;
+    if (!records_load(replica->store, progress, records, err)) {
+        return false;
+    }
+    for (int tries = 1; !restore_once(replica, progress, err); tries++) {
+        int64_t commit = records->head.commit;
+        struct error ignored;
+        if (!records->exist ||
+            (err->kind != ERROR_NOT_FOUND && err->kind != ERROR_CORRUPT &&
+             err->kind != ERROR_CONFLICT) ||
+            !records_load(replica->store, progress, records, &ignored)) {
+            return false;
+        }
+        if (records->head.commit == commit) {
+            return error_hint(err, "if that was meant, delete the prefix's " STORE_PRIVATE
+                                   "/ to take it as it is");
+        }
+        if (tries == MAX_TRIES) {
+            return error_hint(err, "a live writer replaces each commit before it can be fetched");
+        }
+    }
+    return true;
+}
