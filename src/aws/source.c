@@ -253,15 +253,37 @@ char *source_instance_url(const struct aws_config *config)
     return xasprintf("%s%slatest/", url, str_ends(url, "/") ? "" : "/");
 }
 
-static bool ask_instance(struct neighbour *service, const char *url, struct error *err)
+static bool open_session(struct neighbour *service, const char *url, struct error *err)
 {
-    const char *roles = "meta-data/iam/security-credentials/";
     strv_add(&service->headers, "x-aws-ec2-metadata-token-ttl-seconds: 300");
     if (!ask(service, "PUT", url, "api/token", err)) {
         return false;
     }
     strv_done(&service->headers);
     strv_addf(&service->headers, "x-aws-ec2-metadata-token: %s", buf_str(&service->response.body));
+    return true;
+}
+
+bool source_instance_get(const struct aws_config *config, const char *path, struct buf *out,
+                         struct error *err)
+{
+    SCOPED(freep) char *url = source_instance_url(config);
+    SCOPED(neighbour_done)
+    struct neighbour service = {.http = http_client_new(NULL), .silence_ms = INSTANCE_SILENCE_MS};
+    if (!open_session(&service, url, err) || !ask(&service, "GET", url, path, err)) {
+        err->kind = service.response.status == 404 ? ERROR_NOT_FOUND : ERROR_TRANSIENT;
+        return false;
+    }
+    buf_add(out, service.response.body.data, service.response.body.len);
+    return true;
+}
+
+static bool ask_instance(struct neighbour *service, const char *url, struct error *err)
+{
+    const char *roles = "meta-data/iam/security-credentials/";
+    if (!open_session(service, url, err)) {
+        return false;
+    }
     if (!ask(service, "GET", url, roles, err)) {
         return service->response.status == 404
                    ? error_set(err, ERROR_NOT_FOUND, "this instance has no role")

@@ -28,6 +28,11 @@ bool source_container(const struct aws_config *config, struct aws_credentials *r
 
 char *source_instance_url(const struct aws_config *config);
 
+/* One item, such as "meta-data/instance-id". ERROR_NOT_FOUND if there is no such item. The caller
+ * has made sure that the service may be asked. */
+bool source_instance_get(const struct aws_config *config, const char *path, struct buf *out,
+                         struct error *err);
+
 /* IMDSv2. ERROR_NOT_FOUND if it is turned off, is not there, or has no role. */
 bool source_instance(const struct aws_config *config, struct aws_credentials *ret_credentials,
                      struct error *err);

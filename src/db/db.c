@@ -17,7 +17,8 @@ static const char *const migrations[] = {
     "  ended INTEGER NOT NULL,"
     "  state TEXT NOT NULL,"
     "  spec TEXT NOT NULL);"
-    "CREATE INDEX jobs_by_checkpoints ON jobs (checkpoints);",
+    "CREATE INDEX jobs_by_checkpoints ON jobs (checkpoints);"
+    "CREATE INDEX jobs_unended ON jobs (id) WHERE NOT ended;",
 };
 
 struct db {
@@ -239,6 +240,13 @@ static bool collect_names(struct db *db, sqlite3_stmt *query, struct strv *out, 
 bool db_names(struct db *db, struct strv *out, struct error *err)
 {
     SCOPED_STATEMENT *query = prepare(db, "SELECT name FROM jobs ORDER BY id DESC", "");
+    return collect_names(db, query, out, err);
+}
+
+bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error *err)
+{
+    SCOPED_STATEMENT *query =
+        prepare(db, "SELECT name FROM jobs WHERE NOT ended AND id < ? ORDER BY id DESC", "i", id);
     return collect_names(db, query, out, err);
 }
 

@@ -24,6 +24,8 @@ bool db_read_state(struct db *db, int64_t id, struct state *ret_state, struct er
 /* A job that has ended is not changed again. Its end survives a power cut. */
 bool db_write_state(struct db *db, int64_t id, const struct state *state, struct error *err);
 
-/* Adds names to `out`, newest first: all, or those of the jobs that use these checkpoints. */
+/* Adds names to `out`, newest first: all, those of earlier jobs that have not ended, or those of
+ * the jobs that use these checkpoints. */
 bool db_names(struct db *db, struct strv *out, struct error *err);
+bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error *err);
 bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err);

@@ -6,30 +6,40 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
 #include "base/units.h"
+
 #include "formats/logfile.h"
 #include "host/harvest.h"
+#include "host/notice.h"
+#include "host/pipes.h"
+#include "host/reporter.h"
 #include "host/sandbox.h"
 #include "host/stage.h"
 #include "host/verdict.h"
 #include "spec/layout.h"
 
-enum { READINGS_EVERY_MS = 250, TROUBLE_AFTER_MS = 5000 };
+enum { READINGS_EVERY_MS = 250, TROUBLE_AFTER_MS = 5000, UNSAVED_AFTER_MS = 60000 };
 
 /* The agent goes through its steps in order. Each runs the loop, so commands are always heard. */
 struct agent {
     struct attempt attempt;
     struct loop *loop;
     struct logfile_writer *log;
-    struct events events;
+    struct reporter reporter;
     struct loop_source *commands;
     struct loop_source *ticker;
-    json_t *readings; /* as last sent */
+    struct notice *notice;
 
     struct sandbox sandbox;
+    struct pipes *pipes;
     struct supervisor *supervisor;
     struct verdict verdict;
     bool stop_requested;
+    int64_t interrupted_until_ms; /* when the machine goes; 0 without a notice */
+    bool announced;               /* by EC2, whose notice would interrupt the next attempt too */
+    bool sitting_out;
 
     /* The step that is running on a worker. Until it is over, the loop reads only `progress`. */
     const struct step *step;
@@ -45,58 +55,6 @@ struct step {
     bool stoppable;
 };
 
-static void send_event(struct agent *agent, const char *type, json_t *fields)
-{
-    struct error err;
-    if (!events_append(&agent->events, type, fields, &err)) {
-        log_warning("%s", err.text);
-    }
-}
-
-static void enter_phase(struct agent *agent, const char *status, const char *message)
-{
-    send_event(agent, EVENT_PHASE, json_pack("{ss ss}", "Status", status, "Message", message));
-}
-
-/* Takes the reference. Sends only changes, so that a quiet week adds nothing to the file. */
-static void send_reading(struct agent *agent, const char *name, json_t *value)
-{
-    if (!json_equal(json_object_get(agent->readings, name) ?: json_null(), value)) {
-        send_event(agent, EVENT_READING, json_pack("{ss sO}", "Name", name, "Value", value));
-    }
-    json_object_set_new(agent->readings, name, value);
-}
-
-static json_t *transfer_reading(struct agent *agent)
-{
-    json_int_t done = 0;
-    json_int_t total = 0;
-    for (size_t i = 0; agent->step && i < ARRAY_LEN(agent->progress); i++) {
-        done += agent->progress[i].done_bytes;
-        total += agent->progress[i].total_bytes;
-    }
-    if (!agent->step || (done == 0 && total == 0)) {
-        return json_null();
-    }
-    return json_pack("{ss sI sI}", "Label", agent->step->label, "DoneBytes", done, "TotalBytes",
-                     total);
-}
-
-static json_t *mirror_reading(struct agent *agent)
-{
-    struct mirror_status status;
-    mirror_status(agent->attempt.checkpoints.mirror, &status);
-    int64_t since_ms = status.lag_ms > 0 ? clock_wall_ms() - status.lag_ms : 0;
-    int64_t sent_ms =
-        json_get_int(json_object_get(agent->readings, READING_MIRROR), "LagSinceMs", 0);
-    json_t *reading = json_object();
-    json_set_int(reading, "LastCommitMs", status.last_commit_ms);
-    json_set_int(reading, "PendingBytes", status.pending_bytes);
-    json_set_int(reading, "LagSinceMs", llabs(since_ms - sent_ms) < SECOND_MS ? sent_ms : since_ms);
-    json_set_str(reading, "LastError", status.last_error);
-    return reading;
-}
-
 /* A step that waits on a store in trouble says so, once for each step. */
 static void report_trouble(struct agent *agent)
 {
@@ -105,7 +63,7 @@ static void report_trouble(struct agent *agent)
         if (trouble && clock_now_ms() - agent->progress[i].moved_at_ms >= TROUBLE_AFTER_MS) {
             agent->trouble_told = true;
             log_warning("%s: %s; trying for up to %s", agent->step->label, trouble,
-                        units_time(agent->attempt.spec->upload_timeout_ms).text);
+                        units_time(agent->progress[i].patience_ms).text);
         }
     }
 }
@@ -114,26 +72,72 @@ static void send_readings(void *arg)
 {
     struct agent *agent = arg;
     report_trouble(agent);
-    send_reading(agent, READING_TRANSFER, transfer_reading(agent));
-    send_reading(agent, READING_MIRROR, mirror_reading(agent));
+    struct error err;
+    if (agent->supervisor && !pipes_check(agent->pipes, &err)) {
+        supervisor_stop(agent->supervisor);
+    }
+    reporter_transfer(&agent->reporter, agent->step ? agent->step->label : "", agent->progress,
+                      agent->step ? HARVEST_PARTS : 0);
+    reporter_mirror(&agent->reporter, agent->attempt.checkpoints.mirror);
     loop_timer_set(agent->ticker, READINGS_EVERY_MS);
 }
 
-static void obey(struct agent *agent, enum command command)
+static bool is_ending(const struct agent *agent)
 {
-    agent->stop_requested = true;
+    return agent->stop_requested || agent->interrupted_until_ms > 0;
+}
+
+static void end_early(struct agent *agent, int64_t grace_ms)
+{
     if (agent->step && agent->step->stoppable) {
         agent->progress[0].cancelled = true;
-    } else if (agent->supervisor && command == COMMAND_KILL) {
-        supervisor_kill(agent->supervisor);
     } else if (agent->supervisor) {
-        supervisor_stop(agent->supervisor);
+        supervisor_stop_within(agent->supervisor, grace_ms);
+    } else if (agent->sitting_out) {
+        loop_quit(agent->loop);
+    }
+}
+
+static void stop(struct agent *agent, int64_t grace_ms)
+{
+    agent->stop_requested = true;
+    end_early(agent, grace_ms);
+}
+
+static void interrupt(struct agent *agent, int64_t left_ms)
+{
+    if (agent->interrupted_until_ms > 0) {
+        return;
+    }
+    agent->interrupted_until_ms = clock_now_ms() + left_ms;
+    int64_t grace_ms = MIN(notice_grace_ms(left_ms), agent->attempt.spec->stop_grace_ms);
+    SCOPED(freep)
+    char *message = xasprintf("Interrupted with %s left, of which the script has %s to save",
+                              units_time(left_ms).text, units_time(grace_ms).text);
+    log_warning("%s", message);
+    reporter_phase(&agent->reporter, "Interrupted", message);
+    end_early(agent, grace_ms);
+}
+
+static void on_notice(int64_t left_ms, void *arg)
+{
+    struct agent *agent = arg;
+    agent->announced = left_ms > 0;
+    if (agent->announced) {
+        interrupt(agent, left_ms);
+    } else if (agent->sitting_out) {
+        loop_quit(agent->loop);
     }
 }
 
 static void on_terminate(void *agent)
 {
-    obey(agent, COMMAND_STOP);
+    stop(agent, NEVER_MS);
+}
+
+static void on_preemption(void *agent)
+{
+    interrupt(agent, NOTICE_DEFAULT_MS);
 }
 
 static void on_command(void *arg)
@@ -144,8 +148,18 @@ static void on_command(void *arg)
         log_warning("the job's keeper is gone; stopping");
         loop_source_free(TAKE(agent->commands));
     }
-    if (command == COMMAND_STOP || command == COMMAND_KILL) {
-        obey(agent, (enum command)command);
+    switch ((enum command)command) {
+    case COMMAND_STOP:
+        on_terminate(agent);
+        break;
+    case COMMAND_KILL:
+        stop(agent, 0);
+        break;
+    case COMMAND_INTERRUPT:
+        on_preemption(agent);
+        break;
+    case COMMAND_STACKS:
+        break;
     }
 }
 
@@ -162,8 +176,13 @@ static void end_wait(void *arg)
 
 static bool run_step(struct agent *agent, const struct step *step, struct error *err)
 {
+    int64_t patience_ms = agent->attempt.spec->upload_timeout_ms;
+    if (agent->interrupted_until_ms > 0) {
+        int64_t left_ms = MAX(agent->interrupted_until_ms - clock_now_ms(), SECOND_MS);
+        patience_ms = MIN(patience_ms, left_ms);
+    }
     for (size_t i = 0; i < ARRAY_LEN(agent->progress); i++) {
-        progress_init(&agent->progress[i], agent->attempt.spec->upload_timeout_ms);
+        progress_init(&agent->progress[i], patience_ms);
     }
     agent->step = step;
     agent->trouble_told = false;
@@ -178,6 +197,7 @@ static bool fetch_inputs(struct agent *agent, struct error *err)
 {
     return stage_layout(&agent->attempt, err) &&
            stage_inputs(&agent->attempt, agent->progress, err) &&
+           pipes_start(&agent->attempt, agent->progress, &agent->pipes, err) &&
            sandbox_prepare(&agent->sandbox, &agent->attempt, err);
 }
 
@@ -185,10 +205,8 @@ static bool restore_checkpoints(struct agent *agent, struct error *err)
 {
     struct mirror *checkpoints = agent->attempt.checkpoints.mirror;
     struct mirror *tensorboard = agent->attempt.tensorboard.mirror;
-    if (!mirror_restore(checkpoints, agent->progress, err)) {
-        return error_wrap(err, "could not restore the checkpoints");
-    }
-    return mirror_start(checkpoints, agent->progress, err) &&
+    return mirror_restore(checkpoints, agent->progress, err) &&
+           mirror_start(checkpoints, agent->progress, err) &&
            mirror_start(tensorboard, agent->progress, err);
 }
 
@@ -212,7 +230,32 @@ static void on_script_end(const struct supervisor_result *result, void *arg)
         log_warning("the script had not ended after SIGTERM, and was killed");
     }
     verdict_reach(&agent->verdict, &agent->attempt, result);
+    struct error err;
+    if (!pipes_check(agent->pipes, &err)) {
+        agent->verdict.outcome.kind = OUTCOME_FAILED;
+        str_assign(&agent->verdict.outcome.reason, err.text);
+    }
     loop_quit(agent->loop);
+}
+
+static void warn_if_unsaved(void *arg)
+{
+    const struct attempt *attempt = &((const struct agent *)arg)->attempt;
+    if (!tree_has_files(attempt->checkpoints.dir)) {
+        log_warning("this spot job has saved nothing in %s yet, so an interruption would lose all "
+                    "its work",
+                    attempt->spec->checkpoints.path);
+    }
+}
+
+static void watch_spot_job(struct agent *agent)
+{
+    const struct spec *spec = agent->attempt.spec;
+    agent->notice = notice_watch(agent->loop, on_notice, agent);
+    if (agent->attempt.number == 1 && json_get_bool(spec->settings, SETTING_OWNS_CHECKPOINTS)) {
+        log_warning("this spot job names no place for its checkpoints, so they stay on this "
+                    "machine and would be lost with it");
+    }
 }
 
 static bool run_script(struct agent *agent, struct error *err)
@@ -231,8 +274,13 @@ static bool run_script(struct agent *agent, struct error *err)
         !supervisor_start(agent->loop, &options, &agent->supervisor, err)) {
         return false;
     }
-    enter_phase(agent, "Training", "Training in progress");
+    reporter_phase(&agent->reporter, "Training", "Training in progress");
+    struct loop_source *unsaved = loop_timer(agent->loop, warn_if_unsaved, agent);
+    if (agent->attempt.spec->spot) {
+        loop_timer_set(unsaved, MIN(agent->attempt.spec->max_run_ms / 10, UNSAVED_AFTER_MS));
+    }
     loop_run(agent->loop);
+    loop_source_free(unsaved);
     supervisor_free(TAKE(agent->supervisor));
     return true;
 }
@@ -243,14 +291,40 @@ static bool prepare_and_run(struct agent *agent)
     static const struct step fetch = {fetch_inputs, "downloading inputs", true};
     static const struct step restore = {restore_checkpoints, "restoring checkpoints", true};
     struct error err;
-    enter_phase(agent, "Downloading", "Fetching inputs and checkpoints");
-    if (run_step(agent, &fetch, &err) && !agent->stop_requested &&
-        run_step(agent, &restore, &err) && !agent->stop_requested && run_script(agent, &err)) {
-        return true;
+    reporter_phase(&agent->reporter, "Downloading", "Fetching inputs and checkpoints");
+    if (agent->attempt.spec->spot) {
+        watch_spot_job(agent);
     }
-    agent->verdict.outcome.kind = agent->stop_requested ? OUTCOME_STOPPED : OUTCOME_NOT_STARTED;
-    agent->verdict.outcome.reason = agent->stop_requested ? NULL : xstrdup(err.text);
-    return false;
+    bool ran = run_step(agent, &fetch, &err) && !is_ending(agent) &&
+               run_step(agent, &restore, &err) && !is_ending(agent) && run_script(agent, &err);
+    struct outcome *outcome = &agent->verdict.outcome;
+    if (!ran) {
+        outcome->kind = is_ending(agent) ? OUTCOME_STOPPED : OUTCOME_NOT_STARTED;
+        outcome->reason = is_ending(agent) ? NULL : xstrdup(err.text);
+    }
+    if (outcome->kind == OUTCOME_STOPPED && !agent->stop_requested) {
+        outcome->kind = OUTCOME_INTERRUPTED;
+    }
+    return ran;
+}
+
+/* If the machine is still here when the notice is over, the next attempt can start. */
+static void sit_out_notice(struct agent *agent)
+{
+    struct outcome *outcome = &agent->verdict.outcome;
+    if (outcome->kind != OUTCOME_INTERRUPTED || outcome->store_failure) {
+        return;
+    }
+    if (agent->announced && !agent->stop_requested) {
+        reporter_phase(&agent->reporter, "Interrupted", "All is stored; waiting out the notice");
+        struct loop_source *timer = loop_timer(agent->loop, end_wait, agent);
+        loop_timer_set(timer, agent->interrupted_until_ms - clock_now_ms());
+        agent->sitting_out = true;
+        loop_run(agent->loop);
+        agent->sitting_out = false;
+        loop_source_free(timer);
+    }
+    outcome->kind = agent->stop_requested ? OUTCOME_STOPPED : OUTCOME_INTERRUPTED;
 }
 
 static void work(struct agent *agent, enum agent_mode mode)
@@ -267,12 +341,16 @@ static void work(struct agent *agent, enum agent_mode mode)
     if (mode == AGENT_SALVAGE) {
         agent->verdict.outcome.kind = OUTCOME_LOST;
         agent->verdict.ending.how = MIRROR_END_ABNORMAL;
-    } else if (!prepare_and_run(agent)) {
-        return;
     }
-    enter_phase(agent, "Uploading", "Storing checkpoints, model and output");
-    run_step(agent, &store, &err);
-    send_readings(agent);
+    if (mode == AGENT_SALVAGE || prepare_and_run(agent)) {
+        if (agent->verdict.outcome.kind != OUTCOME_INTERRUPTED) {
+            reporter_phase(&agent->reporter, "Uploading", "Storing checkpoints, model and output");
+        }
+        run_step(agent, &store, &err);
+        send_readings(agent);
+    }
+    sit_out_notice(agent);
+    notice_free(TAKE(agent->notice));
 }
 
 static bool agent_init(struct agent *agent, const char *job_dir, const char *host, int attempt,
@@ -285,6 +363,7 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
     }
     loop_on_signal(agent->loop, SIGTERM, on_terminate, agent);
     loop_on_signal(agent->loop, SIGINT, on_terminate, agent);
+    loop_on_signal(agent->loop, SIGUSR1, on_preemption, agent);
     agent->commands = loop_on_readable(agent->loop, AGENT_COMMAND_FD, on_command, agent);
     agent->ticker = loop_timer(agent->loop, send_readings, agent);
     SCOPED(freep) char *log = layout_log(job_dir, host);
@@ -293,8 +372,7 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
         return false;
     }
     logfile_take_messages(agent->log);
-    return events_open(events, &agent->events, err) &&
-           events_read(&agent->events, NULL, NULL, err) &&
+    return reporter_open(&agent->reporter, events, err) &&
            attempt_init(&agent->attempt, job_dir, host, attempt, err);
 }
 
@@ -302,9 +380,9 @@ static void agent_done(struct agent *agent)
 {
     verdict_done(&agent->verdict);
     sandbox_done(&agent->sandbox);
+    pipes_free(agent->pipes);
     attempt_done(&agent->attempt);
-    json_decref(agent->readings);
-    events_done(&agent->events);
+    reporter_done(&agent->reporter);
     logfile_writer_free(agent->log);
     loop_free(agent->loop);
 }
@@ -312,10 +390,10 @@ static void agent_done(struct agent *agent)
 bool agent_main(const char *job_dir, const char *host, int attempt, enum agent_mode mode,
                 struct error *err)
 {
-    SCOPED(agent_done) struct agent agent = {.events.fd = -1, .readings = json_object()};
+    SCOPED(agent_done) struct agent agent = {.reporter = REPORTER_INIT};
     if (!agent_init(&agent, job_dir, host, attempt, err)) {
         return false;
     }
     work(&agent, mode);
-    return events_append(&agent.events, EVENT_ENDED, outcome_to_json(&agent.verdict.outcome), err);
+    return reporter_end(&agent.reporter, &agent.verdict.outcome, err);
 }

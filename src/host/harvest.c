@@ -18,6 +18,7 @@ struct work {
     struct attempt *attempt;
     const struct mirror_ending *ending;
     struct progress *progress;
+    size_t first; /* of the parts that run side by side */
     bool failed[HARVEST_PARTS];
     struct error errors[HARVEST_PARTS];
 };
@@ -42,7 +43,7 @@ static bool flush(const struct attempt_folder *folder, const struct mirror_endin
                   struct progress *progress, struct error *err)
 {
     return mirror_finish(folder->mirror, ending, progress, err) ||
-           error_wrap(err, "could not store the %s", folder->label) ||
+
            say_how_to_finish(folder->dir, folder->spec->uri, err);
 }
 
@@ -58,7 +59,7 @@ static bool upload(const struct attempt *attempt, const char *folder, const char
                                         : artifacts_copy(dir, store, name, progress, err))) {
         return true;
     }
-    error_wrap(err, "could not store the %s", name);
+    error_wrap(err, "store %s", name);
     return say_how_to_finish(dir, unpacked, err);
 }
 
@@ -81,10 +82,11 @@ static bool store_part(const struct work *work, enum harvest_part part, struct e
 }
 
 /* Never fails, since one part's failure must not keep another from starting. */
-static bool run_part(size_t part, void *arg, struct error *unused)
+static bool run_part(size_t index, void *arg, struct error *unused)
 {
     (void)unused;
     struct work *work = arg;
+    size_t part = work->first + index;
     work->failed[part] = !store_part(work, (enum harvest_part)part, &work->errors[part]);
     return true;
 }
@@ -147,7 +149,16 @@ void harvest(struct attempt *attempt, const struct mirror_ending *ending,
 {
     struct work work = {.attempt = attempt, .ending = ending, .progress = progress};
     struct error err;
-    thread_each(HARVEST_PARTS, HARVEST_PARTS, run_part, &work, &err);
+    if (outcome->kind == OUTCOME_INTERRUPTED) {
+        /* The machine is about to go, so the checkpoints have the link to themselves. */
+        run_part(HARVEST_CHECKPOINTS, &work, &err);
+        work.first = HARVEST_CHECKPOINTS + 1;
+        for (size_t part = work.first; !work.failed[HARVEST_CHECKPOINTS] && part < HARVEST_PARTS;
+             part++) {
+            progress_advance(&progress[part], 0);
+        }
+    }
+    thread_each(HARVEST_PARTS - work.first, HARVEST_PARTS, run_part, &work, &err);
     outcome->model_stored = !work.failed[HARVEST_MODEL];
     for (size_t part = 0; part < HARVEST_PARTS; part++) {
         if (work.failed[part] && outcome->store_failure) {
@@ -156,9 +167,10 @@ void harvest(struct attempt *attempt, const struct mirror_ending *ending,
             outcome->store_failure = xstrdup(work.errors[part].text);
         }
     }
-    /* The next attempt's archives will replace this one's, which then exist only here. */
-    bool may_retry = (outcome->kind == OUTCOME_FAILED || outcome->kind == OUTCOME_LOST) &&
-                     attempt->number <= attempt->spec->retries;
+    /* A next attempt's archives would replace this one's, which then exist only here. */
+    bool may_retry = outcome->kind == OUTCOME_INTERRUPTED ||
+                     (outcome->kind != OUTCOME_COMPLETED && outcome->kind != OUTCOME_STOPPED &&
+                      attempt->spec->retries > 0);
     if (!outcome->store_failure && !clear_away(attempt, may_retry, &err)) {
         log_warning("%s", err.text);
     }

@@ -216,6 +216,19 @@ void supervisor_kill(struct supervisor *supervisor)
     }
 }
 
+void supervisor_stop_within(struct supervisor *supervisor, int64_t grace_ms)
+{
+    if (grace_ms == 0) {
+        supervisor_kill(supervisor);
+        return;
+    }
+    supervisor_stop(supervisor);
+    int64_t now_ms = clock_now_ms();
+    if (supervisor->phase == PHASE_STOPPING && grace_ms < supervisor->deadline_ms - now_ms) {
+        supervisor->deadline_ms = now_ms + grace_ms;
+    }
+}
+
 static bool open_stream(struct loop *loop, struct stream *stream, int *ret_write_fd,
                         struct error *err)
 {

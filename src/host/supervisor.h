@@ -45,5 +45,8 @@ DEFINE_FREEP(struct supervisor, supervisor_free)
 void supervisor_stop(struct supervisor *supervisor);
 void supervisor_kill(struct supervisor *supervisor);
 
+/* A stop whose grace time ends in `grace_ms` at the latest. With 0 it is supervisor_kill. */
+void supervisor_stop_within(struct supervisor *supervisor, int64_t grace_ms);
+
 /* The processes that are running now. */
 void supervisor_scan(struct supervisor *supervisor, struct proctree *tree);

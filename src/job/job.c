@@ -117,7 +117,8 @@ bool job_stacks(const struct job *job, json_t **ret_report, struct error *err)
             *ret_report = json_incref(report);
             return true;
         }
-        if (answered || state_has_ended(&state) || !holds_lock(job, LAYOUT_KEEPER_LOCK)) {
+        if (answered || state.transitions.len == 1 || state_has_ended(&state) ||
+            !holds_lock(job, LAYOUT_KEEPER_LOCK)) {
             return error_set(err, ERROR_INVALID, "the script of %s is not running (%s)",
                              job->spec->name, state_current(&state)->status);
         }

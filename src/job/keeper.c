@@ -14,6 +14,7 @@
 #include "formats/logfile.h"
 #include "job/job.h"
 #include "job/policy.h"
+#include "job/queue.h"
 #include "spec/layout.h"
 
 enum { TICK_MS = 100, LAST_WRITE_PAUSE_MS = 1000, LAST_WRITE_TRIES = 60 };
@@ -27,6 +28,10 @@ struct keeper {
     struct loop_source *ticker;
     struct logfile_writer *log;
     const struct backend *backend;
+
+    struct strv machine_gpus;
+    struct queue_place place;
+    struct loop_source *queue_timer; /* while the job waits its turn */
 
     /* The current attempt. */
     struct backend_run *run;
@@ -231,6 +236,46 @@ static void act(struct keeper *keeper, enum policy_action action)
     }
 }
 
+static void begin(struct keeper *keeper)
+{
+    const struct spec *spec = keeper->job.spec;
+    if (keeper->place.gpus.len > 0) {
+        SCOPED(freep) char *list = strv_join(&keeper->place.gpus, ",");
+        setenv("CUDA_VISIBLE_DEVICES", list, 1);
+    }
+    if (spec->gpus > (int)keeper->place.gpus.len) {
+        log_warning("the job asks for %d GPUs, and this machine has %zu", spec->gpus,
+                    keeper->place.gpus.len);
+    }
+    enter(keeper, "Starting", "Starting the job", clock_wall_ms());
+    policy_init(&keeper->policy, spec, clock_now_ms());
+    start_agent(keeper, AGENT_RUN);
+    loop_timer_set(keeper->ticker, TICK_MS);
+}
+
+static void await_turn(void *arg)
+{
+    struct keeper *keeper = arg;
+    struct queue_answer answer;
+    struct error err;
+    if (!queue_try(&keeper->place, &keeper->job, &keeper->machine_gpus, &answer, &err)) {
+        loop_source_free(TAKE(keeper->queue_timer));
+        end(keeper, JOB_FAILED, "Failed", err.text);
+        return;
+    }
+    if (!answer.waits_for) {
+        loop_source_free(TAKE(keeper->queue_timer));
+        begin(keeper);
+        return;
+    }
+    if (!str_eq(answer.waits_for, state_current(&keeper->job.state)->message)) {
+        log_info("%s", answer.waits_for);
+        enter(keeper, QUEUE_STATUS, answer.waits_for, clock_wall_ms());
+    }
+    save(keeper, &err);
+    loop_timer_set(keeper->queue_timer, answer.ask_again_ms);
+}
+
 static void on_tick(void *arg)
 {
     struct keeper *keeper = arg;
@@ -250,6 +295,9 @@ static void on_terminate(void *arg)
         read_events(keeper);
         act(keeper, policy_stop(&keeper->policy, STOP_REQUESTED, clock_now_ms()));
         loop_timer_set(keeper->ticker, 0);
+    } else if (keeper->queue_timer) {
+        loop_source_free(TAKE(keeper->queue_timer));
+        end_stopped(keeper);
     }
 }
 
@@ -257,13 +305,13 @@ static void on_control(void *arg)
 {
     struct keeper *keeper = arg;
     char command;
-    if (read(KEEPER_CONTROL_FD, &command, 1) != 1 || !keeper->run) {
+    if (read(KEEPER_CONTROL_FD, &command, 1) != 1) {
         return;
     }
     if (command == COMMAND_STOP || command == COMMAND_KILL) {
         on_terminate(keeper);
     }
-    if (command != COMMAND_STOP) {
+    if (command != COMMAND_STOP && keeper->run) {
         keeper->backend->send(keeper->run, (enum command)command);
     }
 }
@@ -292,6 +340,8 @@ static bool record_end(struct keeper *keeper, struct error *err)
 
 static void keeper_done(struct keeper *keeper)
 {
+    queue_leave(&keeper->place);
+    strv_done(&keeper->machine_gpus);
     outcome_done(&keeper->outcome);
     events_done(&keeper->events);
     logfile_writer_free(keeper->log);
@@ -321,9 +371,19 @@ bool keeper_main(const char *name, struct error *err)
         return false;
     }
     logfile_take_messages(keeper.log);
-    policy_init(&keeper.policy, keeper.job.spec, clock_now_ms());
-    start_agent(&keeper, AGENT_RUN);
-    loop_timer_set(keeper.ticker, TICK_MS);
+    const char *notice = json_get_str(keeper.job.spec->settings, SETTING_NOTICE);
+    if (notice) {
+        log_info("%s", notice);
+    }
+    if (keeper.job.spec->gpus > 0 || keeper.job.spec->gpus == SPEC_ALL_GPUS) {
+        queue_machine_gpus(&keeper.machine_gpus);
+    }
+    if (queue_applies(keeper.job.spec)) {
+        keeper.queue_timer = loop_timer(keeper.loop, await_turn, &keeper);
+        await_turn(&keeper);
+    } else {
+        begin(&keeper);
+    }
     loop_run(keeper.loop);
     return record_end(&keeper, err);
 }

@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/uri.h"
+#include "host/channel.h"
 #include "host/sandbox.h"
 #include "job/job.h"
 #include "spec/request.h"
@@ -97,7 +98,7 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
         return false;
     }
     VEC_EACH(channel, &spec->channels) {
-        if (!check_input(channel->uri, &progress, err)) {
+        if (!channel_check(spec, channel, err) || !check_input(channel->uri, &progress, err)) {
             return error_wrap(err, "input %s", channel->name);
         }
     }

@@ -15,6 +15,7 @@
 #include "base/uri.h"
 #include "job/keeper.h"
 #include "job/preflight.h"
+#include "job/queue.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "sys/lock.h"
@@ -183,7 +184,7 @@ static bool spawn_keeper(const struct submission *submission, int control, struc
         return false;
     }
     SCOPED(strv_done) struct strv env = {0};
-    strv_extend(&env, environ);
+    strv_extend(&env, submission->env.items ?: environ);
     strv_setenv(&env, "SPOTTER_HOME", home);
     const int fds[] = {-1, -1,
                        crash, [KEEPER_LOCK_FD] = submission->lock, [KEEPER_CONTROL_FD] = control};
@@ -209,7 +210,8 @@ static bool spawn_keeper(const struct submission *submission, int control, struc
 bool submission_start(struct submission *submission, struct job *ret_job, struct error *err)
 {
     SCOPED(state_done) struct state state;
-    state_init(&state, clock_wall_ms());
+    state_init(&state, queue_applies(submission->spec) ? QUEUE_STATUS : "Starting",
+               "The job has been accepted", clock_wall_ms());
     SCOPED(fd_close) int control = -1;
     int64_t id;
     /* The FIFO is there before the row, so whoever finds the job can stop it. */
@@ -236,5 +238,6 @@ void submission_done(struct submission *submission)
     fd_close(&submission->lock);
     free(submission->dir);
     source_done(&submission->source);
+    strv_done(&submission->env);
     spec_free(submission->spec);
 }

@@ -17,11 +17,11 @@ static void add_transition(struct state *state, const char *status, const char *
     VEC_PUSH(&state->transitions, (struct transition){xstrdup(status), xstrdup(message), start_ms});
 }
 
-void state_init(struct state *state, int64_t now_ms)
+void state_init(struct state *state, const char *status, const char *message, int64_t now_ms)
 {
     *state = (struct state){
         .created_ms = now_ms, .modified_ms = now_ms, .attempt = 1, .readings = json_object()};
-    add_transition(state, "Starting", "Starting the job", now_ms);
+    add_transition(state, status, message, now_ms);
 }
 
 void state_done(struct state *state)

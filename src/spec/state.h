@@ -28,7 +28,7 @@ struct state {
     json_t *readings; /* the latest of each kind of reading from the agent (events.h), by name */
 };
 
-void state_init(struct state *state, int64_t now_ms);
+void state_init(struct state *state, const char *status, const char *message, int64_t now_ms);
 void state_done(struct state *state);
 
 /* Begins a secondary status. If it is the current one, only changes its message. */
