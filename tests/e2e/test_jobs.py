@@ -1,0 +1,124 @@
+"""The job database and the commands that read it."""
+
+import contextlib
+import json
+import sqlite3
+
+from harness import BINARY, wait_until
+
+SAVE_AND_FAIL = """
+    import os
+    print(sorted(os.listdir("/opt/ml/checkpoints")))
+    with open(f"/opt/ml/checkpoints/{os.environ['TRAINING_JOB_NAME']}.json", "w") as out:
+        out.write("{}")
+    exit(1)
+"""
+
+
+def names(spotter):
+    summaries = json.loads(spotter("ls", "--json").stdout)["TrainingJobSummaries"]
+    return [summary["TrainingJobName"] for summary in summaries]
+
+
+def test_describe_has_the_fields_of_the_api_and_ours(spotter):
+    spotter.script("open('/opt/ml/checkpoints/a', 'w').write('x')")
+    assert spotter("run", "-d", "--name", "a", "-p", "lr=0.1", "train.py").stdout == "a\n"
+    job = json.loads(spotter("wait", "--json", "a").stdout)
+    assert job == spotter.describe("a")
+    steps = [step["Status"] for step in job["SecondaryStatusTransitions"]]
+    assert steps == ["Starting", "Downloading", "Training", "Uploading", "Completed"]
+    model = spotter.stored("a", "output/model.tar.gz")
+    assert job["ModelArtifacts"]["S3ModelArtifacts"] == f"file://{model}"
+    ours = job["Spotter"]
+    assert job["CreationTime"] <= ours["Mirror"].pop("LastCommitTime") <= job["TrainingEndTime"]
+    assert ours["Mirror"] == {"PendingBytes": 0, "LagSeconds": 0, "LastError": None}
+    assert (ours["Attempt"], ours["Stall"], ours["Diagnosis"]) == (1, None, None)
+    text = spotter("describe", "a").stdout
+    assert "Completed" in text and "lr=0.1" in text and str(model) in text
+    assert "Completed" in spotter("ls").stdout
+    assert "has completed" in spotter("resume", "a", code=2).stderr
+    assert "name a is taken" in spotter("run", "--name", "a", "train.py", code=2).stderr
+    assert "already ended" in spotter("stop", "a").stderr
+
+
+def test_many_commands_at_once(spotter):
+    spotter.script("true", "run.sh")
+    runs = [spotter.start("run", "run.sh") for _ in range(8)]
+    rivals = [spotter.start("run", "--name", "same", "run.sh") for _ in range(4)]
+    readers = [spotter.start("ls") for _ in range(8)]
+    assert [child.wait() for child in runs + readers] == [0] * 16
+    assert sorted(child.wait() for child in rivals) == [0, 2, 2, 2]
+    everything = names(spotter)
+    assert len(set(everything)) == 9
+    removers = [spotter.start("rm", *everything) for _ in range(3)]
+    assert {child.wait() for child in removers} <= {0, 2}
+    assert names(spotter) == []
+    assert not list(spotter.home.glob("jobs/*")) and not list(spotter.home.glob("store/*/*"))
+
+
+def test_checkpoints_stay_until_their_last_job_is_removed(spotter):
+    spotter.script(SAVE_AND_FAIL)
+    spotter("run", "--name", "a", "train.py", code=1)
+    assert spotter("resume", "a", code=1).stdout == "['a.json']\n"
+    assert "a-resumed uses" in spotter("rm", "a").stderr
+    assert spotter("run", "--name", "a", "train.py", code=1).stdout == "[]\n"
+    assert spotter("resume", "a-resumed", code=1).stdout == "['a-resumed.json', 'a.json']\n"
+    assert names(spotter) == ["a-resumed-2", "a", "a-resumed"]
+    spotter("rm", "a", "a-resumed", "a-resumed-2")
+    assert not list(spotter.home.glob("store/*/*"))
+
+
+def test_rm_spares_a_named_uri_even_in_the_embedded_store(spotter):
+    spotter.script(SAVE_AND_FAIL)
+    saves = spotter.stored("a", "checkpoints")
+    spotter("run", "--name", "a", "--checkpoints", saves, "train.py", code=1)
+    spotter("rm", "a")
+    assert (saves / "a.json").exists()
+
+
+def test_resume_takes_the_fixed_code_or_else_the_old(spotter):
+    script = spotter.script("print('old'); exit(1)")
+    spotter("run", "--name", "a", "train.py", code=1)
+    spotter.script("import sys; print('fixed', *sys.argv[1:])")
+    assert spotter("resume", "-p", "lr=2", "a").stdout == "fixed --lr 2\n"
+    script.unlink()
+    assert spotter("resume", "a", code=1).stdout == "old\n"
+
+
+def test_a_database_from_a_newer_release_is_refused(spotter):
+    spotter("ls")
+    with contextlib.closing(sqlite3.connect(spotter.home / "spotter.db")) as db:
+        assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+        db.execute("PRAGMA user_version = 1000")
+    assert "newer Spotter" in spotter("ls", code=1).stderr
+
+
+def test_a_job_that_fills_the_disk_still_gets_its_verdict(spotter):
+    spotter.script("cat /dev/zero > /opt/ml/code/fill; exit 5", "run.sh")
+    spotter.home.mkdir()
+    on_small_disk = 'mount -t tmpfs -o size=8m none "$SPOTTER_HOME" && exec "$@"'
+    spotter.prefix = ["unshare", "-Urm", "sh", "-c", on_small_disk, "sh", BINARY]
+    result = spotter("run", "--name", "a", "run.sh", code=5)
+    assert "a failed after" in result.stderr and "No space left" in result.stderr
+
+
+def test_a_gpu_is_not_handed_out_twice_and_jobs_wait_in_order(spotter):
+    spotter.env["CUDA_VISIBLE_DEVICES"] = "4,5,6"
+    spotter.script("echo gpus $CUDA_VISIBLE_DEVICES.; sleep 1000", "run.sh")
+    for name, count in [("a", 2), ("b", 2), ("c", 1), ("d", 1)]:
+        spotter("run", "-d", "--name", name, "--gpus", count, "run.sh")
+    spotter.wait_for_output("a", "gpus 4,5.")
+    wait_until(lambda: "Waiting for GPUs" in spotter("describe", "b").stdout, "b to wait")
+    wait_until(lambda: "earlier jobs" in spotter("describe", "c").stdout, "c to wait behind b")
+    spotter("stop", "d")
+    assert spotter.describe("d")["TrainingJobStatus"] == "Stopped"
+    spotter("stop", "b")
+    spotter.wait_for_output("c", "gpus 6.")
+
+
+def test_doctor_tells_what_works(spotter):
+    checks = json.loads(spotter("doctor", "--json").stdout)["Checks"]
+    works = {check["Name"] for check in checks if check["Ok"]}
+    assert {"home", "python", "pip", "namespaces"} <= works
+    blocked = {"SPOTTER_HOME": str(spotter.script("") / "home")}
+    assert "set SPOTTER_HOME" in spotter("doctor", env=blocked, code=1).stdout

@@ -1,0 +1,122 @@
+"""The script's output, live and stored, and Spotter's own on a terminal."""
+
+import json
+import os
+import pty
+import random
+import re
+import signal
+import subprocess
+
+from harness import RELEASE_BINARY, wait_until
+
+
+def test_output_is_whole_whatever_the_bytes(spotter):
+    spotter.script("""
+        import random, sys
+        sys.stdout.buffer.write(random.Random(1).randbytes(3_000_000))
+        sys.stderr.buffer.write(b"\\0\\xff no newline")
+    """)
+    live = spotter("run", "--name", "a", "train.py", text=False)
+    stored = spotter("logs", "a", text=False)
+    assert live.stdout == stored.stdout == random.Random(1).randbytes(3_000_000)
+    assert b"\0\xff no newline\nspotter: a completed" in live.stderr
+    assert stored.stderr == b"\0\xff no newline"
+    lines = [json.loads(line) for line in spotter("logs", "--json", "a").stdout.split("\n")[:-1]]
+    assert [line["Text"] for line in lines if line["Stream"] == "stderr"] == ["\0\ufffd no newline"]
+
+
+def test_an_unflushed_print_appears_at_once_and_can_be_followed(spotter):
+    spotter.script("""
+        import os, time
+        print("first")
+        while not os.path.exists(os.environ["HOME"] + "/go"):
+            time.sleep(0.01)
+        print("last")
+    """)
+    run = spotter.start("run", "--name", "a", "train.py")
+    assert run.stdout.readline() == "first\n"
+    follower = spotter.start("logs", "-f", "-t", "a")
+    assert re.fullmatch(r"[-\d]{10} [:\d]{8}\.\d{3} first\n", follower.stdout.readline())
+    (spotter.folder / "user/go").touch()
+    assert follower.stdout.read().endswith(" last\n")
+    assert (run.wait(), follower.wait()) == (0, 0)
+
+
+def test_redraws_of_a_progress_bar_become_a_few_lines(spotter):
+    spotter.script("for i in range(1001): print(f'\\r{i}/1000', end='')")
+    spotter("run", "--name", "a", "train.py")
+    lines = spotter("logs", "-t", "a").stdout.splitlines()
+    assert len(lines) < 20 and lines[-1].endswith(" 1000/1000")
+
+
+def test_one_endless_line_takes_bounded_memory(spotter):
+    spotter.prefix = [RELEASE_BINARY]
+    spotter.script("head -c 200000000 /dev/zero; echo; touch $HOME/done; sleep 1000", "run.sh")
+    spotter.start("run", "--name", "a", "run.sh", stdout=subprocess.DEVNULL)
+    wait_until((spotter.folder / "user/done").exists, "the output")
+    assert len(spotter.processes()) >= 5
+    for pid in spotter.processes():
+        with open(f"/proc/{pid}/status") as status:
+            assert int(re.search(r"VmHWM:\s*(\d+)", status.read())[1]) < 32 * 1024
+
+
+def test_a_reader_that_leaves_does_not_harm_the_job(spotter):
+    spotter.script("for i in range(100_000): print(i)")
+    run = spotter.start("run", "--name", "a", "train.py")
+    run.stdout.close()
+    assert run.wait() == 0
+    assert spotter("logs", "a").stdout.endswith("\n99999\n")
+
+
+class Terminal:
+    def __init__(self, spotter, *args, env=None):
+        self.fd, inner = pty.openpty()
+        spotter.prefix = ["setsid", "--ctty", *spotter.prefix]
+        self.child = spotter.start(*args, env=env, stdin=inner, stdout=inner, stderr=inner)
+        spotter.prefix = spotter.prefix[2:]
+        os.close(inner)
+        self.text = ""
+
+    def read_until(self, text):
+        while text not in self.text:
+            self.text += os.read(self.fd, 4096).decode()
+        return self.text
+
+
+def test_closing_the_terminal_leaves_the_job_running(spotter):
+    spotter.script("""
+        import os, time
+        print("ready")
+        while not os.path.exists(os.environ["HOME"] + "/go"):
+            time.sleep(0.01)
+    """)
+    terminal = Terminal(spotter, "run", "--name", "a", "train.py")
+    terminal.read_until("ready")
+    os.close(terminal.fd)
+    assert terminal.child.wait() == -signal.SIGHUP
+    (spotter.folder / "user/go").touch()
+    spotter("wait", "a")
+
+
+def test_ctrl_c_reaches_the_script_as_sigterm_alone(spotter):
+    spotter.script("""
+        import signal
+        signals = {signal.SIGINT, signal.SIGTERM}
+        signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+        print("ready")
+        print(signal.sigwait(signals).name)
+    """)
+    terminal = Terminal(spotter, "run", "train.py")
+    terminal.read_until("ready")
+    os.write(terminal.fd, b"\x03")
+    assert "\nSIGTERM" in terminal.read_until("spotter resume")
+    assert terminal.child.wait() == 143
+
+
+def test_colour_is_for_terminals_that_want_it(spotter):
+    spotter.script("")
+    assert "\033[32m" in Terminal(spotter, "run", "train.py").read_until("model.tar.gz")
+    plain = Terminal(spotter, "run", "train.py", env={"NO_COLOR": "1"})
+    assert "\033" not in plain.read_until("model.tar.gz")
+    assert "\033" not in spotter("run", "train.py").stderr
