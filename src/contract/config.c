@@ -140,15 +140,16 @@ static void separate_tuning_models(struct config *config, const char *job)
     }
 }
 
-static bool read_settings(struct config *config, const struct strv *env, struct error *err)
+static bool read_settings(struct config *config, const struct config_source *source,
+                          struct error *err)
 {
+    const struct strv *env = source->env;
     const char *program = strv_getenv(env, "SAGEMAKER_PROGRAM");
     config->entry_point =
         str_empty(program) ? reserved_text(config, "sagemaker_program", NULL) : xstrdup(program);
     config->submit_dir = reserved_text(config, "sagemaker_submit_directory", config->code_dir);
     config->job_name = reserved_text(config, "sagemaker_job_name", "");
-    config->region =
-        reserved_text(config, "sagemaker_region", strv_getenv(env, "AWS_DEFAULT_REGION") ?: "");
+    config->region = reserved_text(config, "sagemaker_region", source->default_region ?: "");
     config->framework = framework_of(strv_getenv(env, "SAGEMAKER_TRAINING_MODULE"));
 
     const char *job = strv_getenv(env, "TRAINING_JOB_NAME");
@@ -252,7 +253,7 @@ bool config_parse(const struct config_source *source, struct config *config, str
     if (!parse_hyperparameters(config, source->hyperparameters, err) ||
         !parse_file(CONFIG_CHANNELS, source->channels, &config->channels, err) ||
         !parse_file(CONFIG_RESOURCES, source->resources, &config->resources, err) ||
-        !read_settings(config, source->env, err) || !read_resources(config, err)) {
+        !read_settings(config, source, err) || !read_resources(config, err)) {
         return false;
     }
     plan_distribution(config);

@@ -24,6 +24,7 @@ struct config_source {
     const char *channels;
     const char *resources;
     const struct strv *env;
+    const char *default_region; /* may be NULL */
 };
 
 struct config {

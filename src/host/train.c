@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "aws/config.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -17,6 +18,8 @@
 
 static void train_done(struct train *train)
 {
+    train_mirror_free(train->checkpoints);
+    train_mirror_free(train->intermediate);
     handoff_report_done(&train->report);
     strv_done(&train->command);
     free(train->python);
@@ -81,8 +84,18 @@ static bool read_config(struct train *train, struct error *err)
         !read_config_file(train, CONFIG_RESOURCES, &resources, err)) {
         return false;
     }
-    struct config_source source = {train->base, buf_str(&hyperparameters), buf_str(&channels),
-                                   buf_str(&resources), &train->env};
+    SCOPED(aws_config_done) struct aws_config aws = {0};
+    struct error unusable; /* that matters only to a job that goes on to use S3 */
+    struct config_source source = {
+        .base = train->base,
+        .hyperparameters = buf_str(&hyperparameters),
+        .channels = buf_str(&channels),
+        .resources = buf_str(&resources),
+        .env = &train->env,
+        .default_region = aws_config_load(&aws, &unusable)
+                              ? aws_config_setting(&aws, "AWS_DEFAULT_REGION", "region")
+                              : aws_env("AWS_DEFAULT_REGION"),
+    };
     if (!config_parse(&source, &train->config, err)) {
         return false;
     }
@@ -178,7 +191,7 @@ static bool prepare(struct train *train, struct error *err)
         return false;
     }
     enter_code(train);
-    return train_build_command(train, err);
+    return train_start_mirrors(train, err) && train_build_command(train, err);
 }
 
 static char *explain_end(const struct train *train, const struct supervisor_result *result)
@@ -192,6 +205,18 @@ static char *explain_end(const struct train *train, const struct supervisor_resu
                                  : xasprintf("%s %s", train->config.entry_point, status);
 }
 
+static void mark_start(const struct train *train)
+{
+    if (!train->handoff.report_path) {
+        return;
+    }
+    SCOPED(freep) char *path = xasprintf("%s" TRAIN_STARTED_SUFFIX, train->handoff.report_path);
+    struct error err;
+    if (!fs_write(path, "", 0, 0644, &err)) {
+        log_warning("%s", err.text);
+    }
+}
+
 /* The script inherits our output. Alone, whatever watches it belongs in `on_output` here, and its
  * findings in explain_end; an agent does both from outside. */
 static bool run_script(struct train *train, struct error *err)
@@ -200,6 +225,7 @@ static bool run_script(struct train *train, struct error *err)
         .proc = {.argv = train->command.items, .env = train->env.items, .cwd = train->cwd},
         .grace_ms = train->grace_ms,
     };
+    mark_start(train);
     const struct supervisor_result *result;
     if (!runner_command(train->runner, &options, &result, err)) {
         return false;
@@ -215,10 +241,12 @@ static bool run_script(struct train *train, struct error *err)
     return true;
 }
 
+/* The first failure keeps its exit code, and its place at the front of the reason. */
 static void record_failure(struct train *train, const struct error *err)
 {
     struct handoff_report *report = &train->report;
-    str_assign(&report->failure, err->text);
+    SCOPED(freep) char *first = report->failure;
+    report->failure = first ? xasprintf("%s; also %s", first, err->text) : xstrdup(err->text);
     if (report->status.code == 0) {
         report->status.code = err->kind == ERROR_CANCELLED ? 128 + SIGTERM : EXIT_FAILURE;
     }
@@ -264,6 +292,9 @@ int train_main(void)
         return EXIT_FAILURE;
     }
     if (!prepare(&train, &err) || !run_script(&train, &err)) {
+        record_failure(&train, &err);
+    }
+    if (!train_finish_mirrors(&train, &err)) {
         record_failure(&train, &err);
     }
     publish_result(&train);

@@ -7,6 +7,8 @@
 #include "host/handoff.h"
 #include "host/train_runner.h"
 
+struct train_mirror;
+
 struct train {
     struct runner *runner;
     bool alone; /* no agent: the handoff is empty */
@@ -25,6 +27,9 @@ struct train {
     char *python; /* NULL if the entry point needs none and there is none */
     struct strv command;
     const char *cwd;
+
+    struct train_mirror *checkpoints; /* NULL unless it has been started */
+    struct train_mirror *intermediate;
 
     struct handoff_report report;
 };
@@ -49,3 +54,12 @@ bool train_build_command(struct train *train, struct error *err);
 /* Sets `python`, in the job's own environment if it has one, and installs what the code asks for.
  */
 bool train_prepare_python(struct train *train, struct error *err);
+
+/* train_mirror.c */
+
+/* Restores the checkpoints first, and shortens the grace time to leave room for their flush. */
+bool train_start_mirrors(struct train *train, struct error *err);
+
+/* Fails if checkpoints are left unstored. Reads the script's end from the report. */
+bool train_finish_mirrors(struct train *train, struct error *err);
+void train_mirror_free(struct train_mirror *folder);

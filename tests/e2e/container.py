@@ -83,6 +83,7 @@ def virtualenv(folder, pip=True):
     """A user's environment. It borrows Debian's pip and setuptools, as installing them is slow."""
     venv.create(folder, symlinks=True)
     (site,) = folder.glob("lib/python*/site-packages")
+    write(site / "README", "Without a plain file here, `pip uninstall` removes the whole folder.")
     for name in os.listdir("/usr/lib/python3/dist-packages") if pip else []:
         if name.startswith(("pip", "setuptools", "pkg_resources", "_distutils_hack", "wheel")):
             (site / name).symlink_to(f"/usr/lib/python3/dist-packages/{name}")

@@ -183,6 +183,15 @@ def test_tensorflow_variables(ml):
     assert [seen["env"][name] for name in names] == ["eu-west-1", "1", "1"]
 
 
+def test_the_region_comes_from_the_job_or_else_the_aws_settings(ml, spotter):
+    write(spotter.folder / "user/.aws/config", "[default]\nregion = in-file")
+    ml.job("run.sh", 'echo "$SAGEMAKER_REGION/$AWS_REGION"')
+    assert ml.run().stdout == "in-file/\n"
+    assert ml.run(env={"AWS_DEFAULT_REGION": "in-env", "AWS_PROFILE": "x"}).stdout == "in-env/\n"
+    ml.job("run.sh", sagemaker_region="in-job")
+    assert ml.run().stdout == "in-job/\n"
+
+
 def test_devices_are_counted(ml):
     tool(ml, "nvidia-smi", r"printf 'GPU 0: A100\n  MIG 1g.5gb\nGPU 1: A100\n'")
     tool(ml, "neuron-ls", """echo '[{"nc_count": 2}, {"nc_count": 4}, {}]'""")

@@ -35,6 +35,7 @@ def test_it_says_nothing_and_leaves_the_reason_to_the_agent(ml):
     assert "SPOTTER_HANDOFF" not in seen["env"]
     assert report(ml) == {"ScriptStarted": True, "ExitCode": 3, "Signal": 0, "Cut": []}
     assert not (ml.output / "failure").exists()
+    assert (ml.spotter.work / "report.json.started").exists()
 
 
 def test_a_command_runs_as_it_is(ml):
@@ -86,4 +87,5 @@ def test_a_stop_during_pip_ends_the_run(ml):
     child.terminate()
     assert (child.communicate()[0], child.returncode) == ("", 143)
     assert not report(ml)["ScriptStarted"]
+    assert not (ml.spotter.work / "report.json.started").exists()
     assert not ml.spotter.processes()

@@ -13,7 +13,8 @@
 static bool parse(const char *hyperparameters, const char *resources, struct config *config,
                   struct error *err)
 {
-    struct config_source source = {"/opt/ml", hyperparameters, "{}", resources, &(struct strv){0}};
+    struct config_source source = {"/opt/ml", hyperparameters,   "{}",
+                                   resources, &(struct strv){0}, NULL};
     return config_parse(&source, config, err);
 }
 
