@@ -6,6 +6,7 @@ PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal
 # The sets in scripts/needs/ that `make test-full` adds.
 FULL_NEEDS += stores
 FULL_NEEDS += toolkit
+FULL_NEEDS += torch keras
 
 .PHONY: all asan install demo test test-full lint format clean
 .NOTPARALLEL:
@@ -36,6 +37,11 @@ test: all asan
 test-full: all asan
 	@scripts/setup.sh demo $(FULL_NEEDS)
 	$(PYTEST) -m full
+
+.PHONY: bench
+bench: all
+	@scripts/setup.sh test stores peers
+	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/kill_trials.py
 
 lint:
 	@scripts/setup.sh build lint
