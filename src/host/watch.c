@@ -1,0 +1,410 @@
+#include "host/watch.h"
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "host/errand.h"
+#include "host/watch_abort.h"
+#include "host/watch_reason.h"
+#include "host/watch_senses.h"
+#include "observe/novelty.h"
+#include "observe/stacks.h"
+#include "observe/stall.h"
+#include "observe/stall_report.h"
+
+#define SURVEY_PATIENCE_MS (STACKS_PATIENCE_MS + 5 * SECOND_MS)
+#define LATE_TICK_MS (2 * SECOND_MS)
+
+enum phase {
+    PHASE_WATCHING,
+    PHASE_SENSING,   /* a look at the silent job is under way */
+    PHASE_SURVEYING, /* a stall has been found, and its stacks are being taken */
+    PHASE_OVER,      /* the command is being ended, or has ended */
+};
+
+struct survey {
+    struct proctree tree;
+    bool contained;
+    json_t *processes;
+};
+
+struct waiter {
+    watch_callback *callback;
+    void *arg;
+};
+
+struct watch {
+    struct watch_options options; /* its texts and lists are dead after the start */
+    char *host;
+    char *started_path;
+    struct strv code_dirs;
+    struct loop *loop;
+    struct supervisor *supervisor;
+    struct reason *reason;
+
+    enum phase phase;
+    bool preparing;
+    struct novelty novelty;
+    struct stall stall;
+    struct loop_source *ticker;
+    int64_t tick_due_ms;
+
+    struct senses *senses;
+    int64_t sensed_silence_ms; /* the start of the silence that was last looked at */
+    bool decisive;             /* the look that is under way can raise the alarm */
+    struct stall_facts facts;
+    struct strv notes;
+
+    struct survey *survey;
+    struct errand *survey_errand;
+    struct loop_source *survey_timer;
+    VEC(struct waiter) waiters;
+
+    json_t *fatal_processes; /* as they were in the stall that ends the command */
+    struct aborter *aborter;
+};
+
+/* Under an agent, the job is below processes of our own. Once its script runs they only wait. */
+static void drop_our_own(struct proctree *tree)
+{
+    size_t kept = 0;
+    VEC_EACH(node, &tree->nodes) {
+        bool ours = node->parent == 0 && str_eq(node->name, "spotter");
+        VEC_EACH(child, &tree->nodes) {
+            child->parent = ours && child->parent == node->pid ? 0 : child->parent;
+        }
+        if (!ours) {
+            tree->nodes.items[kept++] = *node;
+        }
+    }
+    tree->nodes.len = kept;
+}
+
+/* Returns whether the processes are in a container. */
+static bool scan(struct watch *watch, struct proctree *tree)
+{
+    const struct watch_options *options = &watch->options;
+    pid_t container = options->container_pid ? options->container_pid(options->arg) : 0;
+    if (container) {
+        proctree_scan_from(tree, container);
+    } else {
+        supervisor_scan(watch->supervisor, tree);
+    }
+    if (watch->started_path && !watch->preparing) {
+        drop_our_own(tree);
+    }
+    return container != 0;
+}
+
+static void tell(struct watch *watch, json_t *report)
+{
+    if (watch->options.on_stall) {
+        watch->options.on_stall(report, watch->options.arg);
+    }
+}
+
+static json_t *stall_report(const struct watch *watch, const json_t *processes)
+{
+    json_t *report = stall_report_new(processes, watch->code_dirs.items, clock_wall_ms());
+    VEC_EACH(note, &watch->notes) {
+        stall_report_note(report, *note);
+    }
+    stall_report_declare(report, &watch->facts);
+    return report;
+}
+
+static void stop_command(void *arg)
+{
+    struct watch *watch = arg;
+    aborter_free(TAKE(watch->aborter));
+    supervisor_stop(watch->supervisor);
+}
+
+static void declare(struct watch *watch, json_t *processes)
+{
+    SCOPED_JSON json_t *report = stall_report(watch, processes);
+    SCOPED(strv_done) struct strv lines = {0};
+    stall_report_lines(report, &lines);
+    log_warning("%s", json_get_str(report, "Summary"));
+    VEC_EACH(line, &lines) {
+        log_info("  %s", *line);
+    }
+    watch->stall.declared = true;
+    watch->phase = PHASE_WATCHING;
+    if (watch->options.policy.action != ON_STALL_WARN && !watch->preparing) {
+        log_info("ending the stalled script");
+        watch->phase = PHASE_OVER;
+        watch->fatal_processes = json_incref(processes);
+        watch->aborter = aborter_start(watch->loop, processes, report, stop_command, watch);
+    }
+    tell(watch, report);
+}
+
+static void note_progress(struct watch *watch, int64_t at_ms)
+{
+    int64_t silence_ms = stall_progress(&watch->stall, at_ms);
+    if (silence_ms > 0) {
+        log_info("recovered: progress again after %s", units_time(silence_ms).text);
+        tell(watch, NULL);
+    }
+}
+
+static void note_output(struct watch *watch)
+{
+    if (novelty_take(&watch->novelty, clock_wall_ms())) {
+        note_progress(watch, clock_now_ms());
+    }
+}
+
+static void answer_waiters(struct watch *watch, const json_t *processes, const char *note)
+{
+    SCOPED_JSON json_t *report =
+        stall_report_new(processes, watch->code_dirs.items, clock_wall_ms());
+    if (note) {
+        stall_report_note(report, note);
+    }
+    VEC_EACH(waiter, &watch->waiters) {
+        waiter->callback(report, waiter->arg);
+    }
+    watch->waiters.len = 0;
+}
+
+/* Also called when the survey's time is up. */
+static void on_survey(void *arg)
+{
+    struct watch *watch = arg;
+    bool hangs = errand_is_out(watch->survey_errand);
+    const char *note = hangs ? "reading the processes' files in /proc hangs" : NULL;
+    SCOPED_JSON json_t *processes = hangs ? json_array() : TAKE(watch->survey->processes);
+    loop_timer_set(watch->survey_timer, NEVER_MS);
+    answer_waiters(watch, processes, note);
+    if (watch->phase != PHASE_SURVEYING) {
+        return;
+    }
+    watch->phase = PHASE_WATCHING;
+    note_output(watch);
+    if (note) {
+        strv_add(&watch->notes, note);
+    }
+    if (stall_judge(&watch->stall, clock_now_ms()) != STALL_NONE) {
+        declare(watch, processes);
+    }
+}
+
+static void take_survey(void *data)
+{
+    struct survey *survey = data;
+    survey->processes = stacks_of_tree(&survey->tree, survey->contained);
+}
+
+static void free_survey(void *data)
+{
+    struct survey *survey = data;
+    proctree_done(&survey->tree);
+    json_decref(survey->processes);
+    free(survey);
+}
+
+/* Joins one that is under way. */
+static void begin_survey(struct watch *watch)
+{
+    if (!errand_is_out(watch->survey_errand)) {
+        proctree_done(&watch->survey->tree);
+        watch->survey->contained = scan(watch, &watch->survey->tree);
+        errand_send(watch->survey_errand);
+    }
+    loop_timer_set(watch->survey_timer, SURVEY_PATIENCE_MS);
+}
+
+static void record_facts(struct watch *watch, const struct senses_reading *reading, bool busy)
+{
+    int64_t wall_ms = clock_wall_ms();
+    watch->facts = (struct stall_facts){
+        .activity = busy                ? STALL_ACTIVITY_BUSY
+                    : reading->spinning ? STALL_ACTIVITY_SPINNING
+                                        : STALL_ACTIVITY_IDLE,
+        .progress_wall_ms = wall_ms - (clock_now_ms() - watch->stall.progress_ms),
+        .detected_wall_ms = wall_ms,
+        .limit_ms = stall_limit_ms(&watch->stall),
+        .preparing = watch->preparing,
+        .host = watch->host,
+    };
+    strv_done(&watch->notes);
+    if (reading->gpu_trouble) {
+        strv_addf(&watch->notes, "the GPUs' use is not known: %s", reading->gpu_trouble);
+    }
+    if (reading->folders_hang) {
+        strv_add(&watch->notes, "listing the job's folders is slow or hangs");
+    }
+}
+
+static void on_reading(const struct senses_reading *reading, void *arg)
+{
+    struct watch *watch = arg;
+    if (watch->phase != PHASE_SENSING) {
+        return;
+    }
+    watch->phase = PHASE_WATCHING;
+    note_progress(watch, reading->wrote_ms);
+    note_output(watch);
+    stall_active(&watch->stall, reading->active_ms);
+    enum stall_verdict verdict = stall_judge(&watch->stall, reading->asked_ms);
+    if (watch->decisive && verdict != STALL_NONE) {
+        record_facts(watch, reading, verdict == STALL_BUSY);
+        watch->phase = PHASE_SURVEYING;
+        begin_survey(watch);
+    }
+}
+
+/* In a stall that has been told, only the folders can show anything new. */
+static void begin_look(struct watch *watch, int64_t now_ms)
+{
+    const struct stall *stall = &watch->stall;
+    struct senses_request request = {
+        .first = watch->sensed_silence_ms != stall->progress_ms,
+        .spacing_ms = stall_calm_ms(stall) / 2,
+    };
+    if (!stall->declared) {
+        request.contained = scan(watch, &request.tree);
+        request.decisive = !request.first && stall_judge(stall, now_ms) != STALL_NONE;
+    }
+    watch->sensed_silence_ms = stall->progress_ms;
+    watch->decisive = request.decisive;
+    watch->phase = PHASE_SENSING;
+    senses_look(watch->senses, &request);
+}
+
+/* The pace of pip says nothing about the script's. */
+static void notice_start(struct watch *watch, int64_t now_ms)
+{
+    if (watch->preparing && fs_exists(watch->started_path)) {
+        watch->preparing = false;
+        note_progress(watch, now_ms);
+        stall_init(&watch->stall, watch->options.policy.after_ms, now_ms);
+    }
+}
+
+static void on_tick(void *arg)
+{
+    struct watch *watch = arg;
+    if (watch->phase == PHASE_OVER) {
+        return;
+    }
+    int64_t now_ms = clock_now_ms();
+    if (now_ms - watch->tick_due_ms >= LATE_TICK_MS) {
+        stall_excuse(&watch->stall, now_ms - watch->tick_due_ms);
+    }
+    notice_start(watch, now_ms);
+    note_output(watch);
+    if (watch->phase == PHASE_WATCHING &&
+        now_ms - watch->stall.progress_ms >= stall_calm_ms(&watch->stall)) {
+        begin_look(watch, now_ms);
+    }
+    int64_t tick_ms = stall_tick_ms(watch->options.policy.after_ms);
+    watch->tick_due_ms = clock_now_ms() + tick_ms;
+    loop_timer_set(watch->ticker, tick_ms);
+}
+
+struct watch *watch_start(struct loop *loop, struct supervisor *supervisor,
+                          const struct watch_options *options)
+{
+    static const struct errand_kind survey = {take_survey, on_survey, free_survey};
+    struct watch *watch = xcalloc(1, sizeof(*watch));
+    watch->options = *options;
+    watch->host = xstrdup(options->host);
+    watch->started_path = xstrdup(options->started_path);
+    strv_extend(&watch->code_dirs, options->code_dirs);
+    watch->loop = loop;
+    watch->supervisor = supervisor;
+    watch->reason = reason_new(loop, options);
+
+    SCOPED(strv_done) struct strv folders = {0};
+    for (char *const *pair = options->folders; pair && *pair; pair += 2) {
+        strv_add(&folders, *pair);
+    }
+    watch->senses = senses_new(loop, &folders, on_reading, watch);
+    watch->survey = xcalloc(1, sizeof(*watch->survey));
+    watch->survey_errand = errand_new(loop, &survey, watch->survey, watch);
+    watch->survey_timer = loop_timer(loop, on_survey, watch);
+
+    int64_t after_ms = options->policy.after_ms;
+    watch->preparing = options->started_path != NULL;
+    watch->tick_due_ms = clock_now_ms();
+    stall_init(&watch->stall, watch->preparing ? MAX(after_ms, STALL_FLOOR_MS) : after_ms,
+               watch->tick_due_ms);
+    watch->ticker = loop_timer(loop, on_tick, watch);
+    loop_timer_set(watch->ticker, 0);
+    return watch;
+}
+
+static void stop_watching(struct watch *watch)
+{
+    watch->phase = PHASE_OVER;
+    aborter_free(TAKE(watch->aborter));
+    loop_timer_set(watch->survey_timer, NEVER_MS);
+    answer_waiters(watch, NULL, "the script has ended");
+}
+
+void watch_free(struct watch *watch)
+{
+    if (!watch) {
+        return;
+    }
+    stop_watching(watch);
+    json_decref(watch->fatal_processes);
+    free(watch->waiters.items);
+    loop_source_free(watch->survey_timer);
+    errand_free(watch->survey_errand);
+    strv_done(&watch->notes);
+    senses_free(watch->senses);
+    loop_source_free(watch->ticker);
+    reason_free(watch->reason);
+    strv_done(&watch->code_dirs);
+    free(watch->started_path);
+    free(watch->host);
+    free(watch);
+}
+
+/* What a command prints as we end it says nothing about the cause. */
+void watch_output(struct watch *watch, int fd, const char *data, size_t len)
+{
+    if (!watch_gave_up(watch)) {
+        novelty_add(&watch->novelty, fd, data, len, clock_wall_ms());
+        reason_output(watch->reason, fd, data, len);
+    } else if (watch->aborter && fd == 2) {
+        aborter_output(watch->aborter, data, len);
+    }
+}
+
+void watch_stopping(struct watch *watch)
+{
+    watch->phase = PHASE_OVER;
+    aborter_free(TAKE(watch->aborter));
+}
+
+void watch_stacks(struct watch *watch, watch_callback *callback, void *arg)
+{
+    VEC_PUSH(&watch->waiters, (struct waiter){callback, arg});
+    notice_start(watch, clock_now_ms());
+    begin_survey(watch);
+}
+
+bool watch_gave_up(const struct watch *watch)
+{
+    return watch->fatal_processes != NULL;
+}
+
+json_t *watch_conclude(struct watch *watch, const struct watch_end *end)
+{
+    bool completed = !end->failed && watch->phase != PHASE_OVER;
+    stop_watching(watch);
+    SCOPED_JSON json_t *stall = NULL;
+    if (watch_gave_up(watch)) {
+        stall = stall_report(watch, watch->fatal_processes); /* now with what the dumps have told */
+        tell(watch, stall);
+    } else if (completed && watch->stall.declared) {
+        note_progress(watch, clock_now_ms());
+    }
+    return reason_conclude(watch->reason, end, stall);
+}

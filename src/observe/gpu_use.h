@@ -1,0 +1,18 @@
+/* gpu_use: whether NVIDIA GPUs are working, from nvidia-smi: a static binary cannot load NVML. */
+#pragma once
+
+#include "base/error.h"
+
+/* In rising order: the answer for several GPUs is the highest. */
+enum gpu_use {
+    GPU_USE_IDLE,
+    GPU_USE_SPINNING, /* always in a kernel and never at its memory, as in an NCCL wait */
+    GPU_USE_WORKING,
+};
+
+/* `visible` is the job's CUDA_VISIBLE_DEVICES, or NULL. Waits for up to ten seconds. Without
+ * nvidia-smi, fails with ERROR_NOT_FOUND. */
+bool gpu_use_query(const char *visible, enum gpu_use *ret_use, struct error *err);
+
+/* `table` has a line "index, uuid, percent in kernels, percent at memory" for each GPU. Pure. */
+enum gpu_use gpu_use_parse(const char *table, const char *visible);

@@ -1,0 +1,46 @@
+/* novelty: whether a job's output says anything new. Pure.
+ *
+ * A line is new unless it is among the recent ones, leaving timestamps aside. A progress bar is new
+ * whenever it differs from its own last drawing, so one that starts over still advances. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    NOVELTY_LINE_BYTES = 1024,
+    NOVELTY_RECENT_LINES = 256,
+    NOVELTY_BARS = 64,
+    NOVELTY_BUDGET_BYTES = 64 * 1024,
+};
+
+struct novelty_stream {
+    char line[NOVELTY_LINE_BYTES + 1];
+    size_t len;
+    uint64_t earlier; /* the hash of what did not fit in `line` */
+    bool redrawn;     /* it began with a carriage return */
+    bool judged;      /* as far as it goes */
+    bool ignored;     /* it is Spotter's own, or its start was passed over */
+};
+
+/* All zeros to begin with. */
+struct novelty {
+    struct novelty_stream streams[2];
+    uint64_t recent[NOVELTY_RECENT_LINES];
+    size_t recent_count;
+    struct {
+        uint64_t shape;
+        uint64_t drawing;
+    } bars[NOVELTY_BARS];
+    bool found;
+    size_t spent_bytes;
+};
+
+/* `fd` is 1 or 2. Once something new has been found and the budget is spent, all is passed over
+ * until novelty_take, so a flood of output costs next to nothing. `wall_ms` tells a Unix time from
+ * a count. */
+void novelty_add(struct novelty *novelty, int fd, const char *data, size_t len, int64_t wall_ms);
+
+/* Whether anything was new since the last call, unfinished lines included. */
+bool novelty_take(struct novelty *novelty, int64_t wall_ms);

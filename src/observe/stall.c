@@ -1,0 +1,59 @@
+#include "observe/stall.h"
+
+#include "base/macro.h"
+
+enum { TICK_MIN_MS = 100, TICK_MAX_MS = 1000 };
+
+void stall_init(struct stall *stall, int64_t given_ms, int64_t now_ms)
+{
+    *stall = (struct stall){.given_ms = given_ms, .progress_ms = now_ms, .active_ms = now_ms};
+}
+
+int64_t stall_progress(struct stall *stall, int64_t at_ms)
+{
+    int64_t silence_ms = at_ms - stall->progress_ms;
+    if (silence_ms <= 0) {
+        return 0;
+    }
+    stall->longest_silence_ms = MAX(stall->longest_silence_ms, silence_ms);
+    stall->progress_ms = at_ms;
+    stall_active(stall, at_ms);
+    return TAKE_AND_SET(stall->declared, false) ? silence_ms : 0;
+}
+
+void stall_active(struct stall *stall, int64_t at_ms)
+{
+    stall->active_ms = MAX(stall->active_ms, at_ms);
+}
+
+void stall_excuse(struct stall *stall, int64_t duration_ms)
+{
+    stall->progress_ms += duration_ms;
+    stall->active_ms += duration_ms;
+}
+
+int64_t stall_limit_ms(const struct stall *stall)
+{
+    int64_t rhythm_ms = STALL_RHYTHM_FACTOR * stall->longest_silence_ms;
+    return stall->given_ms ?: MIN(MAX(rhythm_ms, STALL_FLOOR_MS), STALL_CEILING_MS);
+}
+
+enum stall_verdict stall_judge(const struct stall *stall, int64_t now_ms)
+{
+    int64_t limit_ms = stall_limit_ms(stall);
+    if (now_ms - stall->active_ms >= limit_ms) {
+        return STALL_IDLE;
+    }
+    return now_ms - stall->progress_ms >= STALL_BUSY_FACTOR * limit_ms ? STALL_BUSY : STALL_NONE;
+}
+
+int64_t stall_tick_ms(int64_t given_ms)
+{
+    int64_t tick_ms = (given_ms ?: STALL_FLOOR_MS) / 8;
+    return MIN(MAX(tick_ms, TICK_MIN_MS), TICK_MAX_MS);
+}
+
+int64_t stall_calm_ms(const struct stall *stall)
+{
+    return stall_limit_ms(stall) / 10;
+}

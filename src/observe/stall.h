@@ -1,0 +1,46 @@
+/* stall: when a job that shows no progress counts as stalled. Pure; times are monotonic. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/clock.h"
+
+/* A learned limit is a multiple of the longest silence so far, within these bounds. */
+#define STALL_FLOOR_MS (10 * MINUTE_MS)
+#define STALL_CEILING_MS (6 * HOUR_MS)
+
+enum { STALL_RHYTHM_FACTOR = 3, STALL_BUSY_FACTOR = 10 };
+
+struct stall {
+    int64_t given_ms; /* 0: the limit is learned */
+    int64_t longest_silence_ms;
+    int64_t progress_ms; /* when the job last showed progress */
+    int64_t active_ms;   /* when it was last seen to work; never before that */
+    bool declared;       /* the driver sets this, and progress clears it */
+};
+
+void stall_init(struct stall *stall, int64_t given_ms, int64_t now_ms);
+
+/* Either may be told late, and out of order. Returns the silence that a recovery ends, else 0. */
+int64_t stall_progress(struct stall *stall, int64_t at_ms);
+void stall_active(struct stall *stall, int64_t at_ms);
+
+/* Leaves out time in which nobody watched, as when job and watcher were suspended together. */
+void stall_excuse(struct stall *stall, int64_t duration_ms);
+
+int64_t stall_limit_ms(const struct stall *stall);
+
+enum stall_verdict {
+    STALL_NONE,
+    STALL_IDLE, /* neither progress nor work for the limit */
+    STALL_BUSY, /* work, but no progress for many times the limit */
+};
+
+enum stall_verdict stall_judge(const struct stall *stall, int64_t now_ms);
+
+/* How often to look at a job. */
+int64_t stall_tick_ms(int64_t given_ms);
+
+/* How long a silence is not yet worth a closer look. */
+int64_t stall_calm_ms(const struct stall *stall);

@@ -1,0 +1,40 @@
+/* stall_report: the stacks of a job's processes, grouped, as JSON and as text. Pure.
+ *
+ * A report is the JSON object
+ *   Time        when the stacks were taken, in seconds since 1970
+ *   Groups      processes with equal stacks, the odd ones first:
+ *     Processes   [{Pid, Name, Rank?, Variables}]
+ *     Kernel, Threads   of the first of them (stacks.h); each frame also has its short Place
+ *     File, Line, Function, Place   the deepest line of the user's code, if there is one
+ *     WaitsFor    "ranks", "thread", "process" or "gpu", where the stack tells
+ *   Notes       [text]: what could not be seen, and why
+ * and for a stall also
+ *   Summary     "Stalled: no progress for 5m (train.py:88 in forward_hook)"
+ *   Activity    "idle", "spinning" or "busy"
+ *   LastProgressTime, DetectedTime, LimitSeconds */
+#pragma once
+
+#include "base/json.h"
+
+enum stall_activity { STALL_ACTIVITY_IDLE, STALL_ACTIVITY_SPINNING, STALL_ACTIVITY_BUSY };
+
+struct stall_facts {
+    enum stall_activity activity;
+    int64_t progress_wall_ms;
+    int64_t detected_wall_ms;
+    int64_t limit_ms;
+    bool preparing;   /* the script has not started */
+    const char *host; /* NULL unless the job has several */
+};
+
+/* `processes` is an array as in stacks.h. `code_dirs` is as in frame.h. */
+json_t *stall_report_new(const json_t *processes, char *const *code_dirs, int64_t wall_ms);
+
+/* Adds it unless it is there. */
+void stall_report_note(json_t *report, const char *text);
+
+/* Makes it the report of a stall. */
+void stall_report_declare(json_t *report, const struct stall_facts *facts);
+
+/* Adds lines for people, with all but the summary. They hold no control characters. */
+void stall_report_lines(const json_t *report, struct strv *out);

@@ -1,0 +1,17 @@
+/* traffic: the bytes that processes have moved over the network. /proc/PID/io leaves out what
+ * goes through send and recv, so a download into memory shows nowhere else. */
+#pragma once
+
+#include "base/map.h"
+#include "sys/proctree.h"
+
+/* All zeros to begin with. */
+struct traffic {
+    struct map totals; /* int64_t, by the name of a socket or of a network namespace */
+};
+
+void traffic_done(struct traffic *traffic);
+
+/* The bytes since the last call: on the processes' TCP sockets, or, for processes in another
+ * network namespace, on all its interfaces. */
+int64_t traffic_sample(struct traffic *traffic, const struct proctree *tree);

@@ -1,0 +1,19 @@
+/* waits: what a Python stack (frame.h) is waiting for, where its deepest frame tells. Pure. */
+#pragma once
+
+#include "base/json.h"
+
+enum wait_kind {
+    WAIT_UNKNOWN,
+    WAIT_RANKS,   /* in a collective, a send or receive, or the ranks' first meeting */
+    WAIT_GPU,     /* on a line that needs a result from the GPU */
+    WAIT_THREAD,  /* for another thread */
+    WAIT_PROCESS, /* for a child, a parent or a queue between them */
+};
+
+/* `process` and `thread` are as in stacks.h. */
+enum wait_kind waits_of_thread(const json_t *process, const json_t *thread);
+
+/* Whether all that a busy process does is spin until other ranks come. `gpus_spin` says that the
+ * GPUs look as they do in an NCCL wait. */
+bool waits_for_ranks(const json_t *process, bool gpus_spin);
