@@ -4,11 +4,12 @@ PREFIX ?= /usr/local
 PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal
 
 # The sets in scripts/needs/ that `make test-full` adds.
+FULL_NEEDS += dist-test
 FULL_NEEDS += stores
 FULL_NEEDS += toolkit
 FULL_NEEDS += torch keras
 
-.PHONY: all asan install demo test test-full lint format clean
+.PHONY: all asan install dist demo test test-full lint format clean
 .NOTPARALLEL:
 
 all:
@@ -24,6 +25,13 @@ asan:
 install: all
 	cmake --install build --prefix $(PREFIX)
 
+dist:
+	@scripts/setup.sh build dist
+	@cmake --preset static --log-level=WARNING >/dev/null
+	@cmake --build build/static
+	@rm -rf dist
+	@/usr/bin/python3 packaging/dist.py build/static dist
+
 # Debian's Python comes first on PATH because it is the one that has scikit-learn.
 demo: all
 	@scripts/setup.sh demo
@@ -34,7 +42,7 @@ test: all asan
 	ctest --test-dir build/asan --output-on-failure --parallel 2
 	$(PYTEST) -m 'not full'
 
-test-full: all asan
+test-full: all asan dist
 	@scripts/setup.sh demo $(FULL_NEEDS)
 	$(PYTEST) -m full
 

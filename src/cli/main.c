@@ -8,6 +8,7 @@
 #include "base/str.h"
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "sys/static_libc.h"
 
 static const struct command {
     const char *name;
@@ -102,6 +103,7 @@ static int dispatch(int argc, char **argv)
 int main(int argc, char **argv)
 {
     prepare_process();
+    static_libc_prepare();
     if (argc > 0 && str_eq(path_base(argv[0]), "train")) {
         argv[0] = "train";
         return dispatch(argc, argv);
