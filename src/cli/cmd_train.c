@@ -7,7 +7,7 @@ int cmd_train(int argc, char **argv)
 {
     const struct cli_syntax syntax = {
         .command = "train",
-        .usage = "",
+        .usage = "[OPTION...]",
         .about = "Runs the job that /opt/ml describes, in place of SageMaker's training toolkit.\n"
                  "The same happens when this program is called `train`. Settings are variables:\n\n"
                  "  SPOTTER_CHECKPOINTS=URI      restore and mirror the checkpoint folder\n"
