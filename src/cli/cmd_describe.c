@@ -4,6 +4,8 @@
 #include "base/uri.h"
 #include "cli/commands.h"
 #include "cli/printer.h"
+#include "cli/show_diagnosis.h"
+#include "cli/show_stall.h"
 #include "cli/target.h"
 #include "cli/terminal.h"
 #include "job/describe.h"
@@ -135,5 +137,7 @@ int cmd_describe(int argc, char **argv)
     print_workload(target.job.spec);
     print_places(&target.job, answer, now_ms);
     print_history(&target.job.state);
+    show_diagnosis(json_object_get(target.job.state.readings, READING_DIAGNOSIS));
+    show_stall(json_object_get(target.job.state.readings, READING_STALL));
     return EXIT_SUCCESS;
 }

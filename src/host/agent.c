@@ -6,18 +6,18 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "base/str.h"
+
 #include "base/tree.h"
 #include "base/units.h"
 
 #include "formats/logfile.h"
 #include "host/harvest.h"
 #include "host/notice.h"
-#include "host/pipes.h"
+
 #include "host/reporter.h"
-#include "host/sandbox.h"
+
 #include "host/stage.h"
-#include "host/verdict.h"
+#include "host/workload.h"
 #include "spec/layout.h"
 
 enum { READINGS_EVERY_MS = 250, TROUBLE_AFTER_MS = 5000, UNSAVED_AFTER_MS = 60000 };
@@ -32,10 +32,7 @@ struct agent {
     struct loop_source *ticker;
     struct notice *notice;
 
-    struct sandbox sandbox;
-    struct pipes *pipes;
-    struct supervisor *supervisor;
-    struct verdict verdict;
+    struct workload workload;
     bool stop_requested;
     int64_t interrupted_until_ms; /* when the machine goes; 0 without a notice */
     bool announced;               /* by EC2, whose notice would interrupt the next attempt too */
@@ -72,10 +69,7 @@ static void send_readings(void *arg)
 {
     struct agent *agent = arg;
     report_trouble(agent);
-    struct error err;
-    if (agent->supervisor && !pipes_check(agent->pipes, &err)) {
-        supervisor_stop(agent->supervisor);
-    }
+
     reporter_transfer(&agent->reporter, agent->step ? agent->step->label : "", agent->progress,
                       agent->step ? HARVEST_PARTS : 0);
     reporter_mirror(&agent->reporter, agent->attempt.checkpoints.mirror);
@@ -91,8 +85,8 @@ static void end_early(struct agent *agent, int64_t grace_ms)
 {
     if (agent->step && agent->step->stoppable) {
         agent->progress[0].cancelled = true;
-    } else if (agent->supervisor) {
-        supervisor_stop_within(agent->supervisor, grace_ms);
+    } else if (agent->workload.supervisor) {
+        workload_stop(&agent->workload, grace_ms);
     } else if (agent->sitting_out) {
         loop_quit(agent->loop);
     }
@@ -159,6 +153,7 @@ static void on_command(void *arg)
         on_preemption(agent);
         break;
     case COMMAND_STACKS:
+        workload_send_stacks(&agent->workload);
         break;
     }
 }
@@ -197,8 +192,7 @@ static bool fetch_inputs(struct agent *agent, struct error *err)
 {
     return stage_layout(&agent->attempt, err) &&
            stage_inputs(&agent->attempt, agent->progress, err) &&
-           pipes_start(&agent->attempt, agent->progress, &agent->pipes, err) &&
-           sandbox_prepare(&agent->sandbox, &agent->attempt, err);
+           workload_prepare(&agent->workload, agent->progress, err);
 }
 
 static bool restore_checkpoints(struct agent *agent, struct error *err)
@@ -213,29 +207,8 @@ static bool restore_checkpoints(struct agent *agent, struct error *err)
 static bool store_results(struct agent *agent, struct error *err)
 {
     (void)err;
-    harvest(&agent->attempt, &agent->verdict.ending, agent->progress, &agent->verdict.outcome);
+    harvest(&agent->attempt, &agent->workload.ending, agent->progress, &agent->workload.outcome);
     return true;
-}
-
-static void on_output(int fd, const char *data, size_t len, void *arg)
-{
-    const struct agent *agent = arg;
-    logfile_append(agent->log, fd == STDOUT_FILENO ? LOGFILE_STDOUT : LOGFILE_STDERR, data, len);
-}
-
-static void on_script_end(const struct supervisor_result *result, void *arg)
-{
-    struct agent *agent = arg;
-    if (result->killed) {
-        log_warning("the script had not ended after SIGTERM, and was killed");
-    }
-    verdict_reach(&agent->verdict, &agent->attempt, result);
-    struct error err;
-    if (!pipes_check(agent->pipes, &err)) {
-        agent->verdict.outcome.kind = OUTCOME_FAILED;
-        str_assign(&agent->verdict.outcome.reason, err.text);
-    }
-    loop_quit(agent->loop);
 }
 
 static void warn_if_unsaved(void *arg)
@@ -260,32 +233,17 @@ static void watch_spot_job(struct agent *agent)
 
 static bool run_script(struct agent *agent, struct error *err)
 {
-    const struct supervisor_options options = {
-        .proc = {.program = PROC_SELF,
-                 .argv = agent->sandbox.argv.items,
-                 .env = agent->sandbox.env.items,
-                 .death_signal = SUPERVISOR_ORPHANED},
-        .grace_ms = agent->attempt.spec->stop_grace_ms,
-        .on_output = on_output,
-        .on_end = on_script_end,
-        .arg = agent,
-    };
-    if (!harvest_mark_unstored(&agent->attempt, err) ||
-        !supervisor_start(agent->loop, &options, &agent->supervisor, err)) {
-        return false;
-    }
-    reporter_phase(&agent->reporter, "Training", "Training in progress");
+
     struct loop_source *unsaved = loop_timer(agent->loop, warn_if_unsaved, agent);
     if (agent->attempt.spec->spot) {
         loop_timer_set(unsaved, MIN(agent->attempt.spec->max_run_ms / 10, UNSAVED_AFTER_MS));
     }
-    loop_run(agent->loop);
+    bool ran = harvest_mark_unstored(&agent->attempt, err) && workload_run(&agent->workload, err);
     loop_source_free(unsaved);
-    supervisor_free(TAKE(agent->supervisor));
-    return true;
+    return ran;
 }
 
-/* Returns whether the script ran. If not, the verdict says why. */
+/* Returns whether the script ran. If not, the outcome says why. */
 static bool prepare_and_run(struct agent *agent)
 {
     static const struct step fetch = {fetch_inputs, "downloading inputs", true};
@@ -297,9 +255,9 @@ static bool prepare_and_run(struct agent *agent)
     }
     bool ran = run_step(agent, &fetch, &err) && !is_ending(agent) &&
                run_step(agent, &restore, &err) && !is_ending(agent) && run_script(agent, &err);
-    struct outcome *outcome = &agent->verdict.outcome;
+    struct outcome *outcome = &agent->workload.outcome;
     if (!ran) {
-        outcome->kind = is_ending(agent) ? OUTCOME_STOPPED : OUTCOME_NOT_STARTED;
+        outcome->kind = is_ending(agent) ? OUTCOME_STOPPED : OUTCOME_FATAL;
         outcome->reason = is_ending(agent) ? NULL : xstrdup(err.text);
     }
     if (outcome->kind == OUTCOME_STOPPED && !agent->stop_requested) {
@@ -311,7 +269,7 @@ static bool prepare_and_run(struct agent *agent)
 /* If the machine is still here when the notice is over, the next attempt can start. */
 static void sit_out_notice(struct agent *agent)
 {
-    struct outcome *outcome = &agent->verdict.outcome;
+    struct outcome *outcome = &agent->workload.outcome;
     if (outcome->kind != OUTCOME_INTERRUPTED || outcome->store_failure) {
         return;
     }
@@ -332,18 +290,18 @@ static void work(struct agent *agent, enum agent_mode mode)
     static const struct step store = {store_results, "storing results", false};
     struct error err;
     if (!attempt_open_mirrors(&agent->attempt, &err)) {
-        agent->verdict.outcome.kind = OUTCOME_NOT_STARTED;
-        agent->verdict.outcome.reason = xstrdup(err.text);
-        agent->verdict.outcome.store_failure = mode == AGENT_SALVAGE ? xstrdup(err.text) : NULL;
+        agent->workload.outcome.kind = OUTCOME_FATAL;
+        agent->workload.outcome.reason = xstrdup(err.text);
+        agent->workload.outcome.store_failure = mode == AGENT_SALVAGE ? xstrdup(err.text) : NULL;
         return;
     }
     loop_timer_set(agent->ticker, READINGS_EVERY_MS);
     if (mode == AGENT_SALVAGE) {
-        agent->verdict.outcome.kind = OUTCOME_LOST;
-        agent->verdict.ending.how = MIRROR_END_ABNORMAL;
+        agent->workload.outcome.kind = OUTCOME_LOST;
+        agent->workload.ending.how = MIRROR_END_ABNORMAL;
     }
     if (mode == AGENT_SALVAGE || prepare_and_run(agent)) {
-        if (agent->verdict.outcome.kind != OUTCOME_INTERRUPTED) {
+        if (agent->workload.outcome.kind != OUTCOME_INTERRUPTED) {
             reporter_phase(&agent->reporter, "Uploading", "Storing checkpoints, model and output");
         }
         run_step(agent, &store, &err);
@@ -372,15 +330,17 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
         return false;
     }
     logfile_take_messages(agent->log);
+    agent->workload = (struct workload){.attempt = &agent->attempt,
+                                        .loop = agent->loop,
+                                        .log = agent->log,
+                                        .reporter = &agent->reporter};
     return reporter_open(&agent->reporter, events, err) &&
            attempt_init(&agent->attempt, job_dir, host, attempt, err);
 }
 
 static void agent_done(struct agent *agent)
 {
-    verdict_done(&agent->verdict);
-    sandbox_done(&agent->sandbox);
-    pipes_free(agent->pipes);
+    workload_done(&agent->workload);
     attempt_done(&agent->attempt);
     reporter_done(&agent->reporter);
     logfile_writer_free(agent->log);
@@ -395,5 +355,5 @@ bool agent_main(const char *job_dir, const char *host, int attempt, enum agent_m
         return false;
     }
     work(&agent, mode);
-    return reporter_end(&agent.reporter, &agent.verdict.outcome, err);
+    return reporter_end(&agent.reporter, &agent.workload.outcome, err);
 }

@@ -87,7 +87,7 @@ enum policy_action policy_gone(struct policy *policy, const struct outcome *outc
     case OUTCOME_FAILED:
     case OUTCOME_LOST:
         return retry_or_fail(policy);
-    case OUTCOME_NOT_STARTED:
+    case OUTCOME_FATAL:
         break;
     }
     return POLICY_FAIL;

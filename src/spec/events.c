@@ -16,9 +16,12 @@ enum {
 };
 
 static const char *const outcome_names[] = {
-    [OUTCOME_COMPLETED] = "Completed",     [OUTCOME_STOPPED] = "Stopped",
-    [OUTCOME_INTERRUPTED] = "Interrupted", [OUTCOME_FAILED] = "Failed",
-    [OUTCOME_NOT_STARTED] = "NotStarted",  [OUTCOME_LOST] = "Lost",
+    [OUTCOME_COMPLETED] = "Completed",
+    [OUTCOME_STOPPED] = "Stopped",
+    [OUTCOME_INTERRUPTED] = "Interrupted",
+    [OUTCOME_FAILED] = "Failed",
+    [OUTCOME_FATAL] = "Fatal",
+    [OUTCOME_LOST] = "Lost",
 };
 
 json_t *outcome_to_json(const struct outcome *outcome)

@@ -32,7 +32,7 @@ struct outcome {
         OUTCOME_STOPPED,
         OUTCOME_INTERRUPTED, /* through no fault of its own */
         OUTCOME_FAILED,      /* the script did; another attempt may do better */
-        OUTCOME_NOT_STARTED, /* a step before the script failed, as it would again */
+        OUTCOME_FATAL,       /* a failure that no retry is for, such as one before the script */
         OUTCOME_LOST,        /* the agent ended without saying how */
     } kind;
     int exit_code;

@@ -23,7 +23,7 @@ static enum policy_action gone(struct policy *policy, enum outcome_kind kind, bo
 TEST(only_what_may_go_better_is_retried)
 {
     struct policy policy = policy_with(2, NEVER_MS);
-    assert_int_equal(gone(&policy, OUTCOME_NOT_STARTED, false), POLICY_FAIL);
+    assert_int_equal(gone(&policy, OUTCOME_FATAL, false), POLICY_FAIL);
     assert_int_equal(gone(&policy, OUTCOME_FAILED, false), POLICY_RETRY);
     assert_int_equal(gone(&policy, OUTCOME_LOST, false), POLICY_RETRY);
     assert_int_equal(gone(&policy, OUTCOME_FAILED, false), POLICY_FAIL);

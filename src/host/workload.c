@@ -1,0 +1,210 @@
+#include "host/workload.h"
+
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "host/train.h"
+
+enum { PIPES_EVERY_MS = 250 };
+
+bool workload_prepare(struct workload *workload, struct progress *progress, struct error *err)
+{
+    return pipes_start(workload->attempt, progress, &workload->pipes, err) &&
+           sandbox_prepare(&workload->sandbox, workload->attempt, err);
+}
+
+void workload_stop(struct workload *workload, int64_t grace_ms)
+{
+    workload->stopping = true;
+    watch_stopping(workload->watch);
+    supervisor_stop_within(workload->supervisor, grace_ms);
+}
+
+static void check_pipes(void *arg)
+{
+    struct workload *workload = arg;
+    struct error err;
+    if (!workload->supervisor) {
+        return;
+    }
+    if (pipes_check(workload->pipes, &err)) {
+        loop_timer_set(workload->ticker, PIPES_EVERY_MS);
+    } else {
+        workload_stop(workload, NEVER_MS);
+    }
+}
+
+static void on_output(int fd, const char *data, size_t len, void *arg)
+{
+    const struct workload *workload = arg;
+    logfile_append(workload->log, fd == STDOUT_FILENO ? LOGFILE_STDOUT : LOGFILE_STDERR, data, len);
+    watch_output(workload->watch, fd, data, len);
+}
+
+static void say_training(const struct workload *workload)
+{
+    const char *notice = json_get_str(workload->attempt->spec->settings, SETTING_NOTICE);
+    SCOPED(freep)
+    char *message = xasprintf("Training in progress%s%s", notice ? "; " : "", notice ?: "");
+    reporter_phase(workload->reporter, "Training", message);
+}
+
+static void on_stall(json_t *report, void *arg)
+{
+    const struct workload *workload = arg;
+    reporter_reading(workload->reporter, READING_STALL, json_deep_copy(report));
+    if (report && !workload->stopping) {
+        reporter_phase(workload->reporter, "Training",
+                       json_get_str(report, "Summary") ?: "Stalled");
+    } else if (!workload->stopping) {
+        say_training(workload);
+    }
+}
+
+static void on_stacks(json_t *report, void *arg)
+{
+    const struct workload *workload = arg;
+    reporter_reading(
+        workload->reporter, READING_STACKS,
+        json_pack("{sI sO*}", "TakenMs", (json_int_t)clock_wall_ms(), "Report", report));
+}
+
+void workload_send_stacks(struct workload *workload)
+{
+    if (workload->supervisor) {
+        watch_stacks(workload->watch, on_stacks, workload);
+    } else {
+        on_stacks(NULL, workload);
+    }
+}
+
+static void add_folder(struct strv *folders, const struct attempt *attempt, const char *path)
+{
+    strv_add_owned(folders, attempt_host_path(attempt, path));
+    strv_add(folders, path);
+}
+
+static void start_watch(struct workload *workload)
+{
+    const struct attempt *attempt = workload->attempt;
+    const struct spec *spec = attempt->spec;
+    SCOPED(strv_done) struct strv code_dirs = {0};
+    add_folder(&code_dirs, attempt, SPEC_BASE_DIR "/code");
+    add_folder(&code_dirs, attempt, SPEC_BASE_DIR "/input/data/code"); /* SDK v3's */
+    SCOPED(strv_done) struct strv folders = {0};
+    add_folder(&folders, attempt, SPEC_BASE_DIR "/model");
+    add_folder(&folders, attempt, SPEC_BASE_DIR "/output");
+    add_folder(&folders, attempt, spec->checkpoints.path);
+    add_folder(&folders, attempt, spec->tensorboard.path);
+    SCOPED(strv_done) struct strv names = {0};
+    const char *name;
+    const json_t *value;
+    json_object_foreach(json_object_get(spec->request, "HyperParameters"), name, value) {
+        strv_add(&names, name);
+    }
+    SCOPED(freep) char *failure = path_join(attempt->ml, "output/failure");
+    SCOPED(freep) char *started = path_join(attempt->dir, "report.json" TRAIN_STARTED_SUFFIX);
+    const struct watch_options options = {
+        .policy = spec->stall,
+        
+        .program = spec->command.len > 0 ? spec->command.items[0] : spec->program ?: spec->image,
+        .code_dirs = code_dirs.items,
+        .hyperparameters = names.items,
+        .folders = folders.items,
+        .failure_path = failure,
+        .started_path = started,
+        .on_stall = on_stall,
+        .arg = workload,
+    };
+    workload->watch = watch_start(workload->loop, workload->supervisor, &options);
+}
+
+static void add_cut(struct workload *workload, const struct file_ids *files)
+{
+    VEC_EACH(file, files) {
+        VEC_PUSH(&workload->cut, *file);
+    }
+}
+
+static void judge(struct workload *workload, const struct supervisor_result *result,
+                  const struct handoff_report *report)
+{
+    bool stalled = watch_gave_up(workload->watch);
+    bool clean = report->status.code == 0 && !report->failure && !result->killed && !stalled;
+    add_cut(workload, &result->cut);
+    add_cut(workload, &report->cut);
+    workload->ending = (struct mirror_ending){
+        clean || !report->script_started ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, &workload->cut};
+
+    const struct watch_end end = {!clean && !result->stopped, report->status, report->failure};
+    json_t *diagnosis = watch_conclude(workload->watch, &end);
+    struct outcome *outcome = &workload->outcome;
+    outcome->kind = result->stopped ? OUTCOME_STOPPED : OUTCOME_COMPLETED;
+    if (diagnosis) {
+        bool final = stalled ? workload->attempt->spec->stall.action == ON_STALL_FAIL
+                             : !report->script_started;
+        outcome->kind = final ? OUTCOME_FATAL : OUTCOME_FAILED;
+        outcome->exit_code = report->script_started && !stalled ? report->status.code : 0;
+        outcome->reason = xstrdup(json_get_str(diagnosis, "Reason"));
+        reporter_reading(workload->reporter, READING_DIAGNOSIS, diagnosis);
+    }
+    struct error err;
+    if (!pipes_check(workload->pipes, &err)) {
+        outcome->kind = OUTCOME_FAILED;
+        str_assign(&outcome->reason, err.text);
+    }
+}
+
+static void on_end(const struct supervisor_result *result, void *arg)
+{
+    struct workload *workload = arg;
+    if (result->killed && workload->stopping) {
+        log_warning("the script had not ended after SIGTERM, and was killed");
+    }
+    /* Without a report, `train` was killed or the disk is full. Its own status is then the best
+     * there is: it passes the script's on. */
+    SCOPED(handoff_report_done)
+    struct handoff_report report = {.script_started = true, .status = result->status};
+    struct error ignored;
+    sandbox_read_report(workload->attempt, &report, &ignored);
+    judge(workload, result, &report);
+    supervisor_free(TAKE(workload->supervisor));
+    loop_quit(workload->loop);
+}
+
+bool workload_run(struct workload *workload, struct error *err)
+{
+    const struct supervisor_options options = {
+        .proc = {.program = PROC_SELF,
+                 .argv = workload->sandbox.argv.items,
+                 .env = workload->sandbox.env.items,
+                 .death_signal = SUPERVISOR_ORPHANED},
+        .grace_ms = workload->attempt->spec->stop_grace_ms,
+        .on_output = on_output,
+        .on_end = on_end,
+        .arg = workload,
+    };
+    if (!supervisor_start(workload->loop, &options, &workload->supervisor, err)) {
+        return false;
+    }
+    start_watch(workload);
+    say_training(workload);
+    workload->ticker = loop_timer(workload->loop, check_pipes, workload);
+    check_pipes(workload);
+    loop_run(workload->loop);
+    loop_source_free(TAKE(workload->ticker));
+    watch_free(TAKE(workload->watch));
+    pipes_free(TAKE(workload->pipes));
+    return true;
+}
+
+void workload_done(struct workload *workload)
+{
+    pipes_free(workload->pipes);
+    sandbox_done(&workload->sandbox);
+    outcome_done(&workload->outcome);
+    free(workload->cut.items);
+}

@@ -1,0 +1,42 @@
+/* workload: an attempt's `train`, from its start to what its end means. */
+#pragma once
+
+#include "formats/logfile.h"
+#include "host/pipes.h"
+#include "host/reporter.h"
+#include "host/sandbox.h"
+#include "host/watch.h"
+
+/* The agent sets the first four members, and leaves the rest zero. */
+struct workload {
+    const struct attempt *attempt;
+    struct loop *loop;
+    struct logfile_writer *log;
+    struct reporter *reporter;
+
+    struct sandbox sandbox;
+    struct pipes *pipes;
+    struct supervisor *supervisor; /* while it runs */
+    struct watch *watch;
+    struct loop_source *ticker;
+    bool stopping;
+
+    /* How it ended. */
+    struct outcome outcome;
+    struct mirror_ending ending;
+    struct file_ids cut;
+};
+
+/* Blocks. Follows stage_layout. */
+bool workload_prepare(struct workload *workload, struct progress *progress, struct error *err);
+
+/* Runs the loop until all its processes are gone. Fails only if it cannot start. */
+bool workload_run(struct workload *workload, struct error *err);
+
+/* As supervisor_stop_within, for a workload that is running. */
+void workload_stop(struct workload *workload, int64_t grace_ms);
+
+/* Answers with a READING_STACKS, also when nothing is running. */
+void workload_send_stacks(struct workload *workload);
+
+void workload_done(struct workload *workload);
