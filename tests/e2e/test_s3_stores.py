@@ -1,0 +1,195 @@
+"""The S3 client against real servers, with a proxy in between for the faults."""
+
+import base64
+import io
+import random
+import subprocess
+
+import pytest
+from boto3.s3.transfer import TransferConfig
+from harness import ROOT
+from loopback import Reply, Service, flipped, forward_to, make_certificate, refusal, sealed
+from stores import Minio
+
+pytestmark = pytest.mark.full
+
+MIB = 1 << 20
+LARGE = random.Random(1).randbytes(17 * MIB)  # goes up and down in two pieces
+SMALL = LARGE[:100_000]
+
+
+class Link:
+    """A new bucket, reached through a proxy whose `fault` may do as it likes with a request."""
+
+    def __init__(self, spotter, store, certificate=None):
+        self.spotter = sealed(spotter)
+        self.store = store
+        self.bucket = store.bucket()
+        self.uri = f"s3://{self.bucket}/run"
+        self.forward = self.fault = forward_to(store.port)
+        self.service = Service(lambda request: self.fault(request), certificate)
+        spotter.env |= store.env | {"AWS_ENDPOINT_URL": self.service.url}
+        (spotter.work / "in").mkdir()
+
+    def sync(self, code=0, **files):
+        for name, data in files.items():
+            (self.spotter.work / "in" / name).write_bytes(data)
+        args = ["sync", "--once", "--upload-timeout", "5s", "in", self.uri]
+        result = self.spotter(*args, code=code)
+        if code == 0:
+            assert {name: self.store.read(self.bucket, f"run/{name}") for name in files} == files
+        return result.stderr
+
+    def restore(self, **files):
+        self.spotter("restore", self.uri, "out")
+        assert {name: (self.spotter.work / "out" / name).read_bytes() for name in files} == files
+
+
+@pytest.fixture(params=["minio", "seaweedfs"])
+def store(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def connect(spotter):
+    links = []
+    yield lambda *args: links.append(Link(spotter, *args)) or links[-1]
+    for link in links:
+        link.service.__exit__()
+
+
+def completes(request):
+    return request.method == "POST" and "uploadId" in request.query
+
+
+def test_the_store_interface_holds(store):
+    argv = [ROOT / "build/asan/tests/unit/test_s3", f"s3://{store.bucket()}/a prefix/"]
+    result = subprocess.run(argv, env=store.env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("checksums", ["when_supported", "when_required"])
+def test_a_bit_flipped_on_the_way_up_is_sent_again(connect, store, checksums):
+    link = connect(store)
+    spoilt = set()
+
+    def fault(request):
+        if len(request.body) >= len(SMALL) and request.target not in spoilt:
+            spoilt.add(request.target)
+            request.body = flipped(request.body[:1000]) + request.body[1000:]
+        return link.forward(request)
+
+    link.fault = fault
+    link.spotter.env["AWS_REQUEST_CHECKSUM_CALCULATION"] = checksums
+    link.sync(small=SMALL, large=LARGE)
+    assert len(spoilt) == 3
+
+
+def test_a_link_that_always_flips_a_bit_is_named(connect, store):
+    link = connect(store)
+
+    def fault(request):
+        if request.method == "PUT" and request.path.endswith("/small"):
+            request.body = flipped(request.body)
+        return link.forward(request)
+
+    link.fault = fault
+    assert "run/small: the upload arrived corrupt" in link.sync(code=1, small=SMALL)
+    assert "run/small" not in store.keys(link.bucket)
+
+
+def flip_downloads(link):
+    def fault(request):
+        reply = link.forward(request)
+        if len(reply.body) >= len(SMALL):
+            reply.body = flipped(reply.body)
+        return reply
+
+    link.fault = fault
+
+
+@pytest.mark.parametrize(
+    ("server", "algorithm", "size", "part_size"),
+    [
+        ("minio", "CRC32", len(SMALL), None),
+        ("minio", "SHA256", len(LARGE), None),
+        ("minio", "CRC32", len(LARGE), 8 * MIB),  # as boto3 does by default
+        ("minio", None, len(LARGE), 5 * MIB),
+        ("seaweedfs", None, len(SMALL), None),
+        ("seaweedfs", None, len(LARGE), None),
+    ],
+)
+def test_a_bit_flipped_in_another_tools_object_is_named(
+    request, connect, server, algorithm, size, part_size
+):
+    link = connect(request.getfixturevalue(server))
+    parts = TransferConfig(part_size or 100 * MIB, multipart_chunksize=part_size or 100 * MIB)
+    extra = {"ChecksumAlgorithm": algorithm} if algorithm else {}
+    data = LARGE[:size]
+    link.store.client.upload_fileobj(io.BytesIO(data), link.bucket, "run/a", extra, Config=parts)
+    flip_downloads(link)
+    errors = link.spotter("restore", link.uri, "out", code=1).stderr
+    assert f"run/a: the download is corrupt: its {algorithm or 'MD5'} checksum" in errors
+    link.fault = link.forward
+    link.restore(a=data)
+
+
+def test_parts_of_unequal_sizes_are_not_taken_for_corruption(connect, store):
+    link = connect(store)
+    where = {"Bucket": link.bucket, "Key": "run/a"}
+    where["UploadId"] = store.client.create_multipart_upload(**where)["UploadId"]
+    parts = []
+    for number, (start, end) in enumerate([(0, 6), (6, 11), (11, 17)], 1):
+        body = LARGE[start * MIB : end * MIB]
+        etag = store.client.upload_part(**where, PartNumber=number, Body=body)["ETag"]
+        parts.append({"PartNumber": number, "ETag": etag})
+    store.client.complete_multipart_upload(**where, MultipartUpload={"Parts": parts})
+    link.restore(a=LARGE)
+
+
+def test_completing_survives_an_error_inside_a_200_and_a_lost_answer(connect, store):
+    link = connect(store)
+    faults = [
+        lambda _: Reply(200, b"  \n  " + refusal(200, "InternalError").body),
+        lambda request: link.forward(request) and Reply(0),
+    ]
+    link.fault = lambda request: (faults.pop(0) if faults and completes(request) else link.forward)(
+        request
+    )
+    link.sync(large=LARGE)
+    assert not faults
+    assert sum("partNumber" in request.query for request in link.service.requests) == 2
+
+
+def test_a_missing_bucket_and_a_wrong_key_are_told_apart(spotter, store):
+    missing = spotter("restore", "s3://no-such-bucket/run", "out", env=store.env, code=None)
+    assert "the bucket no-such-bucket does not exist" in missing.stderr
+    env = store.env | {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    denied = spotter("restore", f"s3://{store.bucket()}/run", "out", env=env, code=None)
+    assert "check the secret key" in denied.stderr
+    assert missing.returncode and denied.returncode
+
+
+@pytest.fixture(scope="module")
+def minio_with_kms(tmp_path_factory):
+    key = f"lab-key:{base64.b64encode(bytes(32)).decode()}"
+    with Minio(tmp_path_factory.mktemp("minio"), {"MINIO_KMS_SECRET_KEY": key}) as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("setting", "kind"),
+    [({"SPOTTER_S3_SSE": "AES256"}, "AES256"), ({"SPOTTER_S3_KMS_KEY_ID": "lab-key"}, "aws:kms")],
+)
+def test_everything_is_encrypted_as_asked_over_tls(
+    connect, minio_with_kms, tmp_path, setting, kind
+):
+    certificate = str(make_certificate(tmp_path / "store.pem"))
+    link = connect(minio_with_kms, certificate)
+    link.spotter.env |= setting | {"AWS_CA_BUNDLE": certificate}
+    link.sync(small=SMALL, large=LARGE)
+    link.sync(small=SMALL[1:], large=LARGE[1:])
+    link.restore(small=SMALL[1:], large=LARGE[1:])
+    for key in link.store.keys(link.bucket):
+        head = link.store.client.head_object(Bucket=link.bucket, Key=key)
+        assert head["ServerSideEncryption"] == kind, key
