@@ -5,7 +5,6 @@
 
 #include "base/mem.h"
 #include "base/str.h"
-#include "http/tls.h"
 
 static const struct {
     const char *name;
@@ -24,7 +23,6 @@ void digest_init(struct digest *digest, enum digest_kind kind)
 {
     *digest = (struct digest){.kind = kind};
     if (kinds[kind].crc == CRC_NONE) {
-        tls_start();
         /* On a host in FIPS mode the default would be no MD5. It guards no secret here. */
         EVP_MD *algorithm = mem_checked(EVP_MD_fetch(NULL, kinds[kind].name, "-fips"));
         digest->hash = mem_checked(EVP_MD_CTX_new());

@@ -58,7 +58,6 @@ static void start_libraries(void)
     if (getauxval(AT_BASE) == 0) {
         __nss_configure_lookup("hosts", "files dns");
     }
-    tls_start();
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 

@@ -6,9 +6,11 @@
 #include "base/fs.h"
 #include "base/str.h"
 
-void tls_start(void)
+/* The image's OpenSSL settings may demand providers that a static binary cannot load, and the first
+ * digest anywhere in the program would read them. This only sets flags: nothing is loaded yet.
+ * Without NO_ATEXIT, exit would pull the library from under threads that still use it. */
+__attribute__((constructor)) static void ignore_openssl_settings(void)
 {
-    /* Without NO_ATEXIT, exit would pull the library from under threads that still use it. */
     OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, NULL);
 }
 

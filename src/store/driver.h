@@ -21,6 +21,7 @@ struct store_driver {
     __typeof__(store_check) *check;
     __typeof__(store_head) *head;
     __typeof__(store_get) *get;
+    __typeof__(store_verify) *verify; /* NULL if the store keeps no checksums */
     __typeof__(store_put) *put;
     __typeof__(store_upload_begin) *upload_begin;
     __typeof__(store_upload_part) *upload_part;

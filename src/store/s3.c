@@ -130,6 +130,7 @@ static const struct store_driver driver = {
     .check = s3_check,
     .head = s3_head,
     .get = s3_get,
+    .verify = s3_verify,
     .put = s3_put,
     .upload_begin = s3_upload_begin,
     .upload_part = s3_upload_part,

@@ -5,8 +5,3 @@
 #include "store/store.h"
 
 struct store *s3_open(const struct uri *uri);
-
-/* Reads `copy`, which was fetched in ranges, and checks it against a checksum that ranges cannot be
- * joined to: a hash, or one made of other parts. Succeeds if the object has none. */
-bool s3_verify(struct store *store, const char *key, const struct store_object *object,
-               const struct store_source *copy, struct progress *progress, struct error *err);

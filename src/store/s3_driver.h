@@ -39,6 +39,7 @@ bool s3_stat(struct store *store, const char *key, struct progress *progress,
 
 __typeof__(store_head) s3_head;
 __typeof__(store_get) s3_get;
+__typeof__(store_verify) s3_verify;
 
 __typeof__(store_check) s3_check;
 __typeof__(store_list) s3_list;

@@ -102,19 +102,27 @@ bool s3_list(struct store *store, const char *prefix, store_visitor *visit, void
     }
 }
 
+static bool abort_upload(struct store *store, const char *full_key, const char *id,
+                         struct progress *progress, struct error *err)
+{
+    const char *key = str_after(full_key ?: "", s3_of(store)->prefix);
+    if (str_empty(key) || str_empty(id)) {
+        return true;
+    }
+    SCOPED(bucket_call_done) struct bucket_call call = {.method = "DELETE"};
+    wire_add_param(&call.query, "uploadId", id);
+    return s3_call(store, key, &call, progress, err) || call.response.status == 404;
+}
+
 static bool abort_page(struct store *store, const struct xml *page, size_t *found,
                        struct progress *progress, struct error *err)
 {
     XML_EACH(entry, page, "Upload") {
-        SCOPED(freep) char *full_key = key_in(page, entry, "Key");
-        const char *key = str_after(full_key ?: "", s3_of(store)->prefix);
+        SCOPED(freep) char *decoded = key_in(page, entry, "Key");
+        const char *literal = xml_text(entry, "Key"); /* SeaweedFS only claims to encode these */
         const char *id = xml_text(entry, "UploadId");
-        if (str_empty(key) || str_empty(id)) {
-            continue;
-        }
-        SCOPED(bucket_call_done) struct bucket_call call = {.method = "DELETE"};
-        wire_add_param(&call.query, "uploadId", id);
-        if (!s3_call(store, key, &call, progress, err) && call.response.status != 404) {
+        if (!abort_upload(store, decoded, id, progress, err) ||
+            (!str_eq(literal, decoded) && !abort_upload(store, literal, id, progress, err))) {
             return false;
         }
         ++*found;

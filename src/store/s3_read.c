@@ -6,7 +6,6 @@
 #include "base/mem.h"
 #include "base/str.h"
 #include "base/units.h"
-#include "store/s3.h"
 #include "store/s3_driver.h"
 
 #define WITH_CHECKSUM "x-amz-checksum-mode: ENABLED"
@@ -61,18 +60,17 @@ bool s3_changed(struct error *err)
     return error_set(err, ERROR_CONFLICT, "another writer has changed it");
 }
 
-/* The size of one of the parts that the object was uploaded in, or 0 if the store does not say. */
+/* The size of one of the parts that the object was uploaded in, or 0 if the store does not say.
+ * SeaweedFS does not, which is as well: the ETags of the parts that it copies are not MD5s. */
 static int64_t part_size(const struct download *download, int64_t number)
 {
     SCOPED(bucket_call_done) struct bucket_call call = {.method = "HEAD"};
     struct error ignored;
     buf_printf(&call.query, "partNumber=%" PRId64, number);
     strv_addf(&call.headers, "if-match: \"%s\"", download->object.etag);
-    if (!s3_call(download->store, download->key, &call, download->progress, &ignored)) {
-        return 0;
-    }
+    (void)s3_call(download->store, download->key, &call, download->progress, &ignored);
     int64_t size = header_number(&call.response.headers, "content-length");
-    return size == UNKNOWN ? 0 : size;
+    return call.response.status != 206 || size == UNKNOWN ? 0 : size;
 }
 
 /* A checksum of parts is followed on the guess that they are all as long as the first. */
@@ -87,8 +85,8 @@ static void start_verifying(struct download *download, const struct strv *header
         !verify_find_claim(headers, settings.trust_etag, &claim)) {
         return;
     }
-    int64_t first = claim.parts > 1 ? part_size(download, 1) : size;
-    if (claim.parts <= 1 || (first > 0 && (size - 1) / first + 1 == claim.parts)) {
+    int64_t first = claim.parts > 0 ? part_size(download, 1) : size;
+    if (claim.parts == 0 || (first > 0 && (size - 1) / first + 1 == claim.parts)) {
         verifier_init(&download->verifier, &claim, first);
     }
 }

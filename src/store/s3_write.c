@@ -219,7 +219,7 @@ static bool list_parts(const struct s3_upload *upload, struct bucket_call *call,
         total->object.size += part->len;
     }
     buf_add_str(document, "</CompleteMultipartUpload>");
-    if (upload->with_crc) {
+    if (upload->with_crc && total->object.size > 0) { /* MinIO miscounts the CRC of nothing */
         strv_addf(&call->headers, PAYLOAD_TRAILER ": %s", digest_format_crc32c(total->crc32c).text);
         strv_add(&call->headers, "x-amz-checksum-type: FULL_OBJECT");
         strv_addf(&call->headers, "x-amz-mp-object-size: %" PRId64, total->object.size);

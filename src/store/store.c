@@ -78,6 +78,14 @@ bool store_get(struct store *store, const char *key, const struct store_range *r
            store->driver->get(store, key, range, sink, progress, ret_object ?: &unused, err);
 }
 
+bool store_verify(struct store *store, const char *key, const struct store_object *object,
+                  const struct store_source *copy, struct progress *progress, struct error *err)
+{
+    return !store->driver->verify ||
+           (store_key_valid(store, key, err) &&
+            store->driver->verify(store, key, object, copy, progress, err));
+}
+
 bool store_put(struct store *store, const char *key, const struct store_source *source,
                int64_t size, const struct store_condition *condition, struct progress *progress,
                struct store_receipt *ret_receipt, struct error *err)

@@ -86,6 +86,11 @@ bool store_get(struct store *store, const char *key, const struct store_range *r
                const struct store_sink *sink, struct progress *progress,
                struct store_object *ret_object, struct error *err);
 
+/* Checks `copy`, which was fetched in ranges, against a checksum that their CRCs cannot be joined
+ * to: a hash, or one made from other parts (ERROR_CORRUPT). Without one it reads nothing. */
+bool store_verify(struct store *store, const char *key, const struct store_object *object,
+                  const struct store_source *copy, struct progress *progress, struct error *err);
+
 /* What a write sent. Its CRC-32C went with it, for the store to check. */
 struct store_receipt {
     struct store_object object;

@@ -87,6 +87,9 @@ static bool fetch_ranges(struct fetch *fetch, struct piece *whole, struct error 
         !same_version(fetch, &found, err)) {
         return false;
     }
+    if (found.crc_kind == CRC_NONE) {
+        found = fetch->object;
+    }
     fetch->object = found;
     fetch->range_bytes = store_part_size(found.size);
     size_t count = count_of(found.size, fetch->range_bytes);
@@ -100,10 +103,14 @@ static bool fetch_ranges(struct fetch *fetch, struct piece *whole, struct error 
         whole->crc32c = crc32c_join(whole->crc32c, piece->crc32c, piece->len);
         whole->other_crc = crc_join(found.crc_kind, whole->other_crc, piece->other_crc, piece->len);
     }
+    if (found.crc_kind == CRC_NONE) {
+        struct store_source copy = transfer_file_source(&fetch->fd);
+        return store_verify(fetch->store, fetch->key, &found, &copy, fetch->progress, err);
+    }
     uint64_t crc = found.crc_kind == CRC_32C ? whole->crc32c : whole->other_crc;
-    return found.crc_kind == CRC_NONE || crc == found.crc ||
-           fetch_failed(fetch, ERROR_CORRUPT, "the download does not match the store's checksum",
-                        err);
+    return crc == found.crc ||
+           fetch_failed(fetch, ERROR_CORRUPT,
+                        "the download is corrupt: it does not match its checksum", err);
 }
 
 bool transfer_fetch(struct store *store, const char *key, const struct store_object *object, int fd,

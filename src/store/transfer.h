@@ -9,7 +9,8 @@ enum { TRANSFER_RANGE_BYTES = 16 << 20 };
 
 /* Writes the version `object` of `key` to the same offsets of `fd`; any other version gives
  * ERROR_CONFLICT. The bytes are checked against the store's checksum where there is one
- * (ERROR_CORRUPT). Adds nothing to the total in `progress`. `ret_crc32c` may be NULL. */
+ * (ERROR_CORRUPT). That may mean reading them back, so open `fd` O_RDWR; a CRC in `object` spares
+ * it. Adds nothing to the total in `progress`. `ret_crc32c` may be NULL. */
 bool transfer_fetch(struct store *store, const char *key, const struct store_object *object, int fd,
                     struct progress *progress, uint32_t *ret_crc32c, struct error *err);
 

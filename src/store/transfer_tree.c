@@ -164,7 +164,7 @@ static bool fetch_next(size_t index, void *arg, struct error *err)
         return refuse(download, key, err);
     }
     const char *name = path_base(path);
-    SCOPED(fd_close) int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    SCOPED(fd_close) int fd = openat(dir, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0 && errno == EEXIST) {
         if (object.size == 0 && is_folder_at(dir, name)) {
             return true; /* how some tools mark a folder */

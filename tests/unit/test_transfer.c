@@ -57,7 +57,7 @@ TEST(a_large_object_goes_up_and_comes_back_checked)
         assert_ok(transfer_fetch(s.store, "big", &sent.object, out, &s.progress, NULL, &err));
         checksum.crc ^= 1;
         assert_fails(transfer_fetch(s.store, "big", &sent.object, out, &s.progress, NULL, &err),
-                     ERROR_CORRUPT, "store/big: the download does not match");
+                     ERROR_CORRUPT, "store/big: the download is corrupt");
     }
     scratch_store_put(&s, "big", "replaced");
     assert_fails(transfer_fetch(s.store, "big", &sent.object, out, &s.progress, NULL, &err),
