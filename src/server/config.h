@@ -1,0 +1,18 @@
+/* config: how the operator set the server up. It does not change while the server runs. */
+#pragma once
+
+#include "aws/sigv4.h"
+
+enum image_policy { IMAGES_AUTO, IMAGES_CONTAINER, IMAGES_HOST };
+
+struct server_config {
+    struct aws_credentials key;
+    char *endpoint;          /* our URL, as a job on this machine reaches it */
+    char *store_root;        /* the embedded store, in which each folder is a bucket */
+    const char *s3_endpoint; /* an external store that takes its place, or NULL */
+    struct strv allowed;     /* the host's folders that jobs may name, without links */
+    enum image_policy images;
+    struct strv image_map; /* PATTERN=IMAGE */
+    int64_t max_jobs;
+    int gpus; /* on this machine */
+};
