@@ -4,10 +4,8 @@
 #include <curl/curl.h>
 #include <fcntl.h>
 #include <linux/sockios.h>
-#include <nss.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -52,12 +50,8 @@ struct exchange {
     char detail[CURL_ERROR_SIZE];
 };
 
-static void start_libraries(void)
+static void start_curl(void)
 {
-    /* A static binary has no loader, and crashes in the name-service modules of another glibc. */
-    if (getauxval(AT_BASE) == 0) {
-        __nss_configure_lookup("hosts", "files dns");
-    }
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
@@ -310,7 +304,7 @@ static void close_pairs_on_exec(void)
 static struct line *line_new(const char *ca_file)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_libraries);
+    pthread_once(&once, start_curl);
     struct line *line = xcalloc(1, sizeof(*line));
     line->multi = mem_checked(curl_multi_init());
     curl_multi_setopt(line->multi, CURLMOPT_MAXCONNECTS, 1L);
