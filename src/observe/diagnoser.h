@@ -31,18 +31,11 @@ DEFINE_FREEP(struct diagnoser, diagnoser_free)
 /* `fd` is 1 or 2. */
 void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_t len);
 
-/* Only for a job that failed. `Reason` is always there, and is the whole FailureReason:
- *   Reason       "AlgorithmError: ValueError: bad batch (train.py:6, rank 1)"
- *   Kind         exception, signal, memory, volume, message, failure-file, effect or exit
- *   Cause        "ValueError: bad batch"
- *   File, Line, Function, Rank, Host, Hint     each where it is known
- *   Traceback    the lines that tell of the cause, as one text
- *   Effects      [text]: errors that follow from another
- *   Others       [text]: errors that the job outlived, or that came later
- *   Evidence     as given
- *   FromScript   true if the script's failure file is the reason, and so must be left as it is */
+/* Only for a job that failed, and after its last output. `Reason` is always there, and is the whole
+ * FailureReason: Reason       "AlgorithmError: ValueError: bad batch (train.py:6, rank 1)" Kind
+ * exception, signal, memory, volume, message, failure-file, effect or exit Cause "ValueError: bad
+ * batch" File, Line, Function, Rank, Host, Hint     each where it is known Traceback    the lines
+ * that tell of the cause, as one text Effects      [text]: errors that follow from another Others
+ * [text]: errors that the job outlived, or that came later Evidence     as given FromScript   true
+ * if the script's failure file is the reason, and so must be left as it is */
 json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_end *end);
-
-/* What faulthandler has dumped lately, oldest first: [{Rank?, Host?, Frames, Text}]. Frames is the
- * stack (frame.h) of the thread that got the signal; Text is the whole dump. */
-json_t *diagnoser_dumps(struct diagnoser *diagnoser);

@@ -1,6 +1,7 @@
 #include "observe/evidence.h"
 
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include "base/clock.h"
@@ -19,7 +20,9 @@ enum { RECENT_MS = 60 * SECOND_MS, MEMORY_EVERY_MS = SECOND_MS };
 struct volume {
     char *path;
     char *name;
+    dev_t device;
     int64_t size_bytes;
+    int64_t peak_bytes;
     /* As it was when last seen full. */
     const char *lacks; /* NULL if it never was */
     int64_t used;
@@ -130,10 +133,12 @@ static void measure(struct volume *volume, int64_t now_ms)
         return;
     }
     int64_t block = (int64_t)fs.f_frsize;
+    int64_t used_bytes = (int64_t)(fs.f_blocks - fs.f_bfree) * block;
     volume->size_bytes = (int64_t)fs.f_blocks * block;
+    volume->peak_bytes = MAX(volume->peak_bytes, used_bytes);
     if ((int64_t)fs.f_bavail * block <= MIN(volume->size_bytes / 100, 4 * MIB)) {
         volume->lacks = "bytes";
-        volume->used = (int64_t)(fs.f_blocks - fs.f_bfree) * block;
+        volume->used = used_bytes;
         volume->size = volume->size_bytes;
         volume->full_at_ms = now_ms;
     } else if (fs.f_files > 0 && fs.f_favail == 0) {
@@ -195,17 +200,32 @@ static json_t *volume_finding(const struct volume *volume, int64_t now_ms)
                      (json_int_t)(now_ms - volume->full_at_ms));
 }
 
+static bool is_first_name(const struct evidence *evidence, struct volume *volume)
+{
+    struct stat info;
+    volume->device = stat(volume->path, &info) == 0 ? info.st_dev : 0;
+    for (const struct volume *earlier = evidence->volumes.items; earlier < volume; earlier++) {
+        if (volume->device && earlier->device == volume->device) {
+            return str_eq(volume->name, SHARED_MEMORY);
+        }
+    }
+    return true;
+}
+
 json_t *evidence_findings(struct evidence *evidence, int64_t now_ms)
 {
     json_t *findings = json_object();
     json_t *full = json_array();
     VEC_EACH(volume, &evidence->volumes) {
         measure(volume, now_ms);
-        if (volume->lacks && now_ms - volume->full_at_ms <= RECENT_MS) {
+        if (volume->lacks && now_ms - volume->full_at_ms <= RECENT_MS &&
+            is_first_name(evidence, volume)) {
             json_array_append_new(full, volume_finding(volume, now_ms));
         }
         if (str_eq(volume->name, SHARED_MEMORY) && volume->size_bytes > 0) {
-            json_set_int(findings, "SharedMemoryBytes", volume->size_bytes);
+            json_t *shared = json_ensure_object(findings, "SharedMemory");
+            json_set_int(shared, "SizeBytes", volume->size_bytes);
+            json_set_int(shared, "PeakBytes", volume->peak_bytes);
         }
     }
     json_object_set_new(findings, "Volumes", full);

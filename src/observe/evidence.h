@@ -21,6 +21,6 @@ void evidence_sample(struct evidence *evidence, int64_t now_ms);
 /* Takes a last sample, and returns the findings:
  *   Memory    only if the kernel killed a process: {Kills, MsAgo, PeakBytes, LimitBytes}
  *   Volumes   those that are full, or were lately: [{Path, Shared, Lacks ("bytes" or "inodes"),
- *             Used, Size, MsAgo}]
- *   SharedMemoryBytes   the size of /dev/shm */
+ *             Used, Size, MsAgo}]. Of folders on one volume, the first is named.
+ *   SharedMemory   of /dev/shm: {SizeBytes, PeakBytes} */
 json_t *evidence_findings(struct evidence *evidence, int64_t now_ms);

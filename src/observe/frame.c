@@ -71,6 +71,14 @@ const json_t *frame_deepest(const json_t *stack, char *const *code_dirs)
     return second_best;
 }
 
+void frame_keep_deeper(json_t **slot, json_t *inner, json_t *outer, char *const *code_dirs)
+{
+    SCOPED_JSON json_t *stack = json_pack("[O* O*]", inner, outer);
+    const json_t *best = frame_deepest(stack, code_dirs);
+    json_decref(*slot);
+    *slot = !best ? NULL : json_incref(best == inner ? inner : outer);
+}
+
 char *frame_place(const json_t *frame, char *const *code_dirs)
 {
     const char *file = file_of(frame);

@@ -19,5 +19,8 @@ bool frame_is_users(const json_t *frame, char *const *code_dirs);
  * package nor Python's library; else NULL. */
 const json_t *frame_deepest(const json_t *stack, char *const *code_dirs);
 
+/* The same choice between two frames, either of which may be NULL or *slot itself. */
+void frame_keep_deeper(json_t **slot, json_t *inner, json_t *outer, char *const *code_dirs);
+
 /* "train.py:46", with the file relative to the code folder that holds it. */
 char *frame_place(const json_t *frame, char *const *code_dirs);
