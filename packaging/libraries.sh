@@ -71,7 +71,7 @@ Dir::State::Lists "$cache/apt/lists";
 Dir::Cache "$cache/apt";
 #clear APT::Update;
 EOF
-    apt-get -c "$cache/apt/config" -qq update >"$cache/apt/log" 2>&1 ||
+    apt-get -c "$cache/apt/config" -qq update --error-on=any >"$cache/apt/log" 2>&1 ||
         echo "libraries: the list of sources may be out of date; see $cache/apt/log" >&2
 }
 
