@@ -95,6 +95,25 @@ static int64_t lines_after(const struct fault *fault, const struct fault *report
            fault->before.own[stream];
 }
 
+/* Whether some process is known to have ended as this fault would end it. */
+static bool is_borne_out(const struct trial *trial, size_t at)
+{
+    const struct fault *fault = trial->items[at];
+    bool stalled = trial->status.code == 0; /* no launcher has had its say */
+    if (fault->code == trial->status.code || fault->origin.hooked || fault->role == FAULT_EXIT ||
+        (stalled && fault->origin.rank != NO_RANK && (fault->traits & TRAIT_EXCEPTION))) {
+        return true;
+    }
+    for (size_t i = at + 1; i < trial->count; i++) {
+        const struct fault *end = trial->items[i];
+        if ((end->role == FAULT_EXIT || end->signal) &&
+            (end->signal ? 128 + end->signal : end->code) == fault->code) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static enum standing standing_of(const struct trial *trial, size_t at)
 {
     const struct fault *fault = trial->items[at];
@@ -109,19 +128,18 @@ static enum standing standing_of(const struct trial *trial, size_t at)
     const struct fault *report = report_after(trial, at);
     int64_t same = lines_after(fault, report, fault->stream);
     int64_t other = lines_after(fault, report, !fault->stream);
-    bool fatal = (fault->traits & TRAIT_FATAL) &&
-                 (report || fault->code == trial->status.code || fault->role == FAULT_EXIT ||
-                  fault->origin.rank != NO_RANK);
-    if (fatal) {
-        bool others_print = trial->launched && fault->origin.rank == NO_RANK;
-        return same <= DYING_SAME_STREAM && (other <= DYING_OTHER_STREAM || others_print) ? ENDED
-               : far && same > DYING_SAME_STREAM                                          ? OUTLIVED
-                                                                                          : SUSPECT;
+    if ((fault->traits & TRAIT_FATAL) && is_borne_out(trial, at)) {
+        bool others_print = trial->launched && fault->origin.rank == NO_RANK && !far;
+        if (same > DYING_SAME_STREAM) {
+            return far ? OUTLIVED : SUSPECT;
+        }
+        return other <= DYING_OTHER_STREAM || others_print ? ENDED : SUSPECT;
     }
     if (far || other > 0 || same > PASSING_LINES) {
         return OUTLIVED;
     }
-    bool telling = (fault->traits & TRAIT_EXCEPTION) || fault->role == FAULT_DEATH;
+    bool telling = (fault->traits & TRAIT_EXCEPTION) || fault->role == FAULT_DEATH ||
+                   (report && (fault->traits & TRAIT_FATAL));
     return telling && same == 0 && (report || !(fault->traits & TRAIT_SIDE)) ? LAST : SUSPECT;
 }
 
@@ -230,7 +248,7 @@ static const struct fault *choose(const struct trial *trial)
         }
     }
     const struct fault *death = first(trial, LAST, FAULT_DEATH, is_told_and_sudden)
-                                    ?: first(trial, ENDED, FAULT_DEATH, is_sudden);
+                                    ?: first(trial, LAST, FAULT_DEATH, is_sudden);
     if (death) {
         return ends_exception(trial, death, error ?: caught) ? error ?: caught : death;
     }

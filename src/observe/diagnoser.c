@@ -16,6 +16,9 @@
 /* Of a longer line, the two ends are kept: the start of a message, and the last redraw. */
 enum { LINE_END_BYTES = 4096, TAIL_BYTES = 4096, TAIL_LINES = 10, VOICES_MAX = 1024 };
 
+/* What exit handlers may print on stdout after a program's last words on stderr. */
+enum { PARTING_BYTES = 256 };
+
 /* One process, as far as the output tells them apart. The arrays are by stream. */
 struct voice {
     struct origin origin;
@@ -38,8 +41,9 @@ struct diagnoser {
 
     struct sieve *sieve;
     struct stream streams[2];
-    struct buf plain; /* the line being read */
-    struct buf tail;  /* of stderr */
+    struct buf plain;          /* the line being read */
+    struct buf tail;           /* of stderr */
+    size_t stdout_bytes_since; /* the last byte of stderr */
     VEC(struct voice *) voices;
     struct map voices_by_name;
     struct notices notices;
@@ -281,6 +285,7 @@ void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_
 {
     int stream = fd == STDERR_FILENO;
     struct stream *pipe = &diagnoser->streams[stream];
+    diagnoser->stdout_bytes_since = fd == STDERR_FILENO ? 0 : diagnoser->stdout_bytes_since + len;
     if (fd == STDERR_FILENO) {
         keep_tail(&diagnoser->tail, data, len);
     }
@@ -349,6 +354,13 @@ json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_e
     }
     SCOPED(strv_done) struct strv last_lines = {0};
     list_last_lines(&diagnoser->tail, &last_lines);
-    return wording_diagnosis(&(struct wording_facts){&diagnoser->options, end, &diagnoser->faults,
-                                                     origins, diagnoser->voices.len, &last_lines});
+    return wording_diagnosis(&(struct wording_facts){
+        .options = &diagnoser->options,
+        .end = end,
+        .faults = &diagnoser->faults,
+        .origins = origins,
+        .origin_count = diagnoser->voices.len,
+        .last_lines = &last_lines,
+        .stderr_came_last = diagnoser->stdout_bytes_since <= PARTING_BYTES,
+    });
 }

@@ -154,8 +154,9 @@ static struct fault *read_no_match(struct notices *notices, const struct notice 
 /* "... broken by 'NewConnectionError('<... object at 0x7f>: Failed to ...')': /simple/x/" */
 static void read_retry(struct notices *notices, const char *text)
 {
-    const char *error = following(text, ">: ") ?: following(text, "broken by '") ?: text;
-    const char *end = strstr(error, "')': ") ?: strchr(error, '\0');
+    const char *whole = following(text, "broken by '") ?: text;
+    const char *error = following(whole, ">: ") ?: following(whole, "): ") ?: whole;
+    const char *end = strstr(error, "')': ") ?: strstr(error, "\")': ") ?: strchr(error, '\0');
     free(notices->network_error);
     notices->network_error = xstrndup(error, MIN((size_t)(end - error), FAULT_CAUSE_MAX_BYTES));
 }

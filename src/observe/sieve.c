@@ -3,6 +3,7 @@
 #include "observe/sieve.h"
 
 #include <assert.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -67,10 +68,20 @@ static const char *word_around(const struct sieve *sieve, const char *text, size
     return NULL;
 }
 
+static inline bool may_hold_word(const struct sieve *sieve, const char *text)
+{
+    const uint16_t *first = sieve->first;
+    return first[slot_of(text)] | first[slot_of(text + STRIDE)] |
+           first[slot_of(text + 2 * STRIDE)] | first[slot_of(text + 3 * STRIDE)];
+}
+
 const char *sieve_find(const struct sieve *sieve, const char *text, size_t len)
 {
-    for (size_t at = 0; at + GROUP <= len; at += STRIDE) {
-        if (__builtin_expect(sieve->first[slot_of(text + at)] != 0, 0)) {
+    for (size_t at = 0; at + GROUP <= len;) {
+        while (at + 4 * STRIDE + GROUP <= len && !may_hold_word(sieve, text + at)) {
+            at += 4 * STRIDE;
+        }
+        for (int i = 0; i < 4 && at + GROUP <= len; i++, at += STRIDE) {
             const char *word = word_around(sieve, text, len, at);
             if (word) {
                 return word;

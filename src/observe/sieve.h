@@ -1,4 +1,4 @@
-/* sieve: finds any of a few hundred words in text, at several bytes a cycle. Pure. */
+/* sieve: finds any of a few hundred words in text, without looking at every byte. Pure. */
 #pragma once
 
 #include <stddef.h>

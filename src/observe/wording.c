@@ -97,11 +97,14 @@ static const char *last_words(const struct draft *draft)
     const char *line = lines->len > 0 ? lines->items[lines->len - 1] : " ";
     bool in_fault = false;
     VEC_EACH(fault, &draft->facts->faults->list) {
-        in_fault |= str_eq((*fault)->cause, line);
+        in_fault |= (*fault)->role != FAULT_REMARK &&
+                    (str_starts(line, (*fault)->cause) || strstr((*fault)->cause, line) ||
+                     str_ends((*fault)->context ?: "", line));
     }
     bool telling = *line != ' ' && !strstr(line, "%|") && !strcasestr(line, "warning") &&
                    !str_starts(line, "spotter: ");
-    return draft->facts->end->status.code == 1 && telling && !in_fault ? line : NULL;
+    bool last = draft->facts->stderr_came_last && draft->facts->end->status.code == 1;
+    return last && telling && !in_fault ? line : NULL;
 }
 
 static const char *kind_of(const struct draft *draft)
@@ -253,7 +256,7 @@ static void weigh_memory(struct draft *draft)
     const json_t *memory = json_object_get(draft->facts->end->evidence, "Memory");
     const struct fault *cause = draft->blame.cause;
     int code = cause && cause->role == FAULT_EXIT ? cause->code : draft->facts->end->status.code;
-    bool killed = str_eq(draft->kind, "exit")
+    bool killed = !cause || cause->role == FAULT_EXIT
                       ? code == 128 + SIGKILL
                       : cause->signal == SIGKILL || cause->role == FAULT_LOST_PEER;
     SCOPED(freep) char *text = memory_text(memory);
@@ -310,10 +313,10 @@ static void weigh_volumes(struct draft *draft)
     bool refused = shared && strstr(buf_str(&draft->cause), "No space left on device");
     if (shared && !blamed && memory) {
         SCOPED(freep)
-        char *use = xasprintf("/dev/shm %s(at most %s of %s seen in use)",
-                              refused ? "was too small " : "was not seen full ",
-                              units_size(json_get_int(memory, "PeakBytes", 0)).text,
-                              units_size(json_get_int(memory, "SizeBytes", 0)).text);
+        char *use = xasprintf("/dev/shm was %s (size %s, highest use seen %s)",
+                              refused ? "too small" : "not seen full",
+                              units_size(json_get_int(memory, "SizeBytes", 0)).text,
+                              units_size(json_get_int(memory, "PeakBytes", 0)).text);
         if (refused) {
             put_first(draft, "volume", use);
         } else {

@@ -11,6 +11,7 @@ struct wording_facts {
     const struct origin *origins; /* of all that were heard near a fault */
     size_t origin_count;
     const struct strv *last_lines; /* of stderr */
+    bool stderr_came_last;
 };
 
 /* The diagnosis that diagnoser.h describes. */

@@ -1,0 +1,262 @@
+/* The logs under failures/, each with the reason that cases.json gives it, and the limits. */
+
+#include "base/fs.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "base/utf8.h"
+#include "observe/diagnoser.h"
+#include "observe/fault.h"
+#include "observe/sieve.h"
+#include "unit.h"
+
+#define UNCAUGHT(exception)                                                                        \
+    "Traceback (most recent call last):\n"                                                         \
+    "  File \"/opt/ml/code/train.py\", line 3, in <module>\n"                                      \
+    "    main()\n" exception "\n"
+#define CAUGHT(exception)                                                                          \
+    "Traceback (most recent call last):\n"                                                         \
+    "  File \"/opt/ml/code/train.py\", line 9, in fetch\n"                                         \
+    "    get()\n" exception "\n"
+
+static struct diagnoser *start(const char *host)
+{
+    return diagnoser_new(&(struct diagnoser_options){
+        .program = "train.py",
+        .code_dirs = (char *[]){"/opt/ml/code", NULL},
+        .host = host,
+    });
+}
+
+static void say(struct diagnoser *diagnoser, int fd, const char *text, int times)
+{
+    for (int i = 0; i < times; i++) {
+        diagnoser_feed(diagnoser, fd, text, strlen(text));
+    }
+}
+
+static json_t *conclude(struct diagnoser *diagnoser, int code)
+{
+    return diagnoser_conclude(diagnoser, &(struct diagnoser_end){.status.code = code});
+}
+
+static void assert_reason(struct diagnoser *diagnoser, int code, const char *expected)
+{
+    SCOPED_JSON json_t *diagnosis = conclude(diagnoser, code);
+    assert_string_equal(str_after(json_get_str(diagnosis, "Reason"), "AlgorithmError: "), expected);
+    diagnoser_free(diagnoser);
+}
+
+/* In pieces of at most `most` bytes. */
+static json_t *diagnose(const json_t *given, const struct buf *log, size_t most, uint64_t seed)
+{
+    SCOPED(diagnoser_freep) struct diagnoser *diagnoser = start(json_get_str(given, "Host"));
+    for (size_t at = 0; at < log->len;) {
+        size_t len = most < log->len ? 1 + random_next(&seed) % most : log->len;
+        len = MIN(len, log->len - at);
+        diagnoser_feed(diagnoser, 2, log->data + at, len);
+        at += len;
+    }
+    int signal = (int)json_get_int(given, "Signal", 0);
+    struct diagnoser_end end = {
+        .status = {signal ? 128 + signal : (int)json_get_int(given, "Code", 1), signal},
+        .evidence = json_object_get(given, "Evidence"),
+        .failure_file = json_get_str(given, "FailureFile"),
+    };
+    return diagnoser_conclude(diagnoser, &end);
+}
+
+static json_t *diagnose_in_any_pieces(const json_t *given, const struct buf *log)
+{
+    static const size_t sizes[] = {1, 7, 300};
+    json_t *whole = diagnose(given, log, SIZE_MAX, 0);
+    for (size_t i = 0; i < ARRAY_LEN(sizes); i++) {
+        SCOPED_JSON json_t *cut = diagnose(given, log, sizes[i], i + 1);
+        SCOPED(freep) char *expected = json_compact(whole);
+        assert_owned_equal(json_compact(cut), expected);
+    }
+    return whole;
+}
+
+static json_t *read_cases(void)
+{
+    json_t *cases;
+    struct error err;
+    assert_ok(json_read("failures/cases.json", MIB, &cases, &err));
+    return cases;
+}
+
+static void read_log(const json_t *given, struct buf *log)
+{
+    SCOPED(freep) char *path = xasprintf("failures/%s.log", json_get_str(given, "Log"));
+    struct error err;
+    assert_ok(fs_read(path, MIB, log, &err));
+}
+
+TEST(each_log_gives_its_reason_however_it_is_cut)
+{
+    SCOPED_JSON json_t *cases = read_cases();
+    int wrong = 0;
+    for (size_t i = 0; i < json_array_size(cases); i++) {
+        const json_t *given = json_array_get(cases, i);
+        SCOPED(buf_done) struct buf log = {0};
+        read_log(given, &log);
+        SCOPED_JSON json_t *diagnosis = diagnose_in_any_pieces(given, &log);
+        const char *reason = str_after(json_get_str(diagnosis, "Reason"), "AlgorithmError: ");
+        SCOPED(freep) char *effects = json_compact(json_object_get(diagnosis, "Effects"));
+        if (!str_eq(reason, json_get_str(given, "Reason")) ||
+            !strstr(effects, json_get_str(given, "Effect") ?: "")) {
+            print_error("%s: %s\n    effects: %s\n", json_get_str(given, "Log"), reason, effects);
+            wrong++;
+        }
+    }
+    assert_int_equal(wrong, 0);
+}
+
+TEST(spliced_and_damaged_logs_keep_the_limits)
+{
+    SCOPED_JSON json_t *cases = read_cases();
+    uint64_t seed = 5;
+    for (int round = 0; round < 150; round++) {
+        SCOPED(buf_done) struct buf mixed = {0};
+        const json_t *given = NULL;
+        for (int piece = 0; piece < 8; piece++) {
+            SCOPED(buf_done) struct buf log = {0};
+            given = json_array_get(cases, random_next(&seed) % json_array_size(cases));
+            read_log(given, &log);
+            size_t from = random_next(&seed) % log.len;
+            log.data[random_next(&seed) % log.len] = (char)random_next(&seed);
+            buf_add(&mixed, log.data + from, MIN(log.len - from, 1500));
+        }
+        SCOPED_JSON json_t *diagnosis = diagnose_in_any_pieces(given, &mixed);
+        assert_in_range(utf8_count(json_get_str(diagnosis, "Reason")), 20, DIAGNOSER_REASON_MAX);
+    }
+}
+
+TEST(a_long_message_leaves_the_place_in_the_lead)
+{
+    SCOPED(buf_done) struct buf log = {0};
+    buf_add_str(&log, UNCAUGHT("ValueError:"));
+    buf_set_len(&log, log.len - 1);
+    for (int i = 0; i < 9000; i++) {
+        buf_add_str(&log, " \xc3\xa9t\xc3\xa9");
+    }
+    SCOPED_JSON json_t *diagnosis = diagnose_in_any_pieces(NULL, &log);
+    const char *reason = json_get_str(diagnosis, "Reason");
+    SCOPED(freep) char *lead = xstrndup(reason, utf8_prefix(reason, DIAGNOSER_LEAD_MAX));
+    assert_contains(lead, "\xc3\xa9... (train.py:3)");
+    assert_int_equal(utf8_count(reason), DIAGNOSER_REASON_MAX);
+}
+
+TEST(a_traceback_is_blamed_only_if_the_job_did_not_go_on)
+{
+    static const char blamed[] = "KeyError: 1 (train.py:3)";
+    static const struct {
+        const char *traceback;
+        int fd, lines, code;
+        const char *reason;
+    } rows[] = {
+        {UNCAUGHT("KeyError: 1"), 2, 30, 1, blamed},
+        {UNCAUGHT("KeyError: 1"), 1, 10, 1, blamed},
+        {UNCAUGHT("KeyError: 1"), 1, 0, 255, blamed},
+        {UNCAUGHT("KeyError: 1"), 1, 1, 7, "train.py exited with code 7"},
+        {UNCAUGHT("KeyError: 1"), 1, 100, 1,
+         "train.py exited with code 1 after printing: KeyError: 1 (train.py:3)"},
+        {UNCAUGHT("KeyError: 1"), 2, 500, 1, "train.py exited with code 1 after printing: step"},
+        {CAUGHT("KeyError: 1"), 1, 0, 2, "KeyError: 1 (train.py:9)"},
+        {CAUGHT("KeyError: 1"), 1, 1, 1, "train.py exited with code 1"},
+        {CAUGHT("KeyError: 1"), 2, 10, 3, "train.py exited with code 3"},
+        {UNCAUGHT("OSError: 0") UNCAUGHT("KeyError: 1"), 1, 0, 1, blamed},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        struct diagnoser *diagnoser = start(NULL);
+        say(diagnoser, 2, rows[i].traceback, 1);
+        say(diagnoser, rows[i].fd, "step\n", rows[i].lines);
+        assert_reason(diagnoser, rows[i].code, rows[i].reason);
+    }
+}
+
+TEST(a_failed_step_is_the_reason_unless_a_build_said_more)
+{
+    static const char step[] = "install requirements.txt: Failed building wheel for fast";
+    struct diagnoser_end end = {.status.code = 1, .failed_step = step};
+    SCOPED(diagnoser_freep) struct diagnoser *silent = start(NULL);
+    SCOPED_JSON json_t *plain = diagnoser_conclude(silent, &end);
+    assert_string_equal(json_get_str(plain, "Cause"), step);
+
+    SCOPED_JSON json_t *given = json_pack("{ss}", "Log", "recorded/pip-build_compiles");
+    SCOPED(buf_done) struct buf log = {0};
+    read_log(given, &log);
+    SCOPED(diagnoser_freep) struct diagnoser *building = start(NULL);
+    say(building, 2, log.data, 1);
+    SCOPED_JSON json_t *fuller = diagnoser_conclude(building, &end);
+    assert_contains(json_get_str(fuller, "Cause"), "fast.c:1:10: fatal error: nccl_absent.h");
+}
+
+TEST(a_progress_bar_shows_that_the_job_went_on)
+{
+    struct diagnoser *diagnoser = start(NULL);
+    say(diagnoser, 2, UNCAUGHT("KeyError: 1"), 1);
+    say(diagnoser, 2, "\r 5%|#  | 5/100", 5000);
+    assert_reason(diagnoser, 1, "train.py exited with code 1");
+}
+
+TEST(the_cause_outlasts_thousands_of_other_faults)
+{
+    struct diagnoser *diagnoser = start(NULL);
+    say(diagnoser, 2, CAUGHT("TimeoutError: again") "retrying\n", 1000);
+    for (int rank = 2000; rank >= 0; rank--) {
+        SCOPED(freep)
+        char *text = xasprintf("[rank%d]: Traceback (most recent call last):\n"
+                               "[rank%d]:   File \"/opt/ml/code/train.py\", line 3, in <module>\n"
+                               "[rank%d]: %s\n",
+                               rank, rank, rank,
+                               rank == 1500 ? "KeyError: 1" : "OSError: Connection closed by peer");
+        say(diagnoser, 2, text, 1);
+    }
+    assert_reason(diagnoser, 1, "KeyError: 1 (train.py:3, rank 1500)");
+}
+
+TEST(a_huge_traceback_keeps_both_its_ends)
+{
+    SCOPED(diagnoser_freep) struct diagnoser *diagnoser = start(NULL);
+    say(diagnoser, 2, UNCAUGHT("    pass"), 1);
+    say(diagnoser, 2, "  File \"/opt/ml/code/tree.py\", line 8, in walk\n    walk()\n", 20000);
+    say(diagnoser, 2, "RecursionError: too deep\n", 1);
+    SCOPED_JSON json_t *diagnosis = conclude(diagnoser, 1);
+    const char *text = json_get_str(diagnosis, "Traceback");
+    assert_true(str_starts(text, "Traceback") && str_ends(text, "RecursionError: too deep\n"));
+    assert_in_range(strlen(text), 1, FAULT_TEXT_MAX_BYTES);
+    assert_string_equal(json_get_str(diagnosis, "File"), "/opt/ml/code/tree.py");
+}
+
+TEST(the_sieve_finds_a_word_wherever_it_lies)
+{
+    struct sieve *sieve = sieve_new();
+    sieve_add(sieve, "Killed");
+    for (size_t len = 6; len < 50; len++) {
+        for (size_t at = 0; at + 6 <= len; at++) {
+            SCOPED(freep) char *text = memset(xmalloc(len), 'l', len);
+            assert_null(sieve_find(sieve, text, len));
+            memmove(text + at, "Killed", 6);
+            assert_ptr_equal(sieve_find(sieve, text, len), text + at);
+            assert_null(sieve_find(sieve, text, at + 5));
+        }
+    }
+    sieve_free(sieve);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_log_gives_its_reason_however_it_is_cut),
+        cmocka_unit_test(spliced_and_damaged_logs_keep_the_limits),
+        cmocka_unit_test(a_long_message_leaves_the_place_in_the_lead),
+        cmocka_unit_test(a_traceback_is_blamed_only_if_the_job_did_not_go_on),
+        cmocka_unit_test(a_failed_step_is_the_reason_unless_a_build_said_more),
+        cmocka_unit_test(a_progress_bar_shows_that_the_job_went_on),
+        cmocka_unit_test(the_cause_outlasts_thousands_of_other_faults),
+        cmocka_unit_test(a_huge_traceback_keeps_both_its_ends),
+        cmocka_unit_test(the_sieve_finds_a_word_wherever_it_lies),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
