@@ -1,18 +1,14 @@
 #include "cli/mirroring.h"
 
-#include <openssl/sha.h>
 #include <signal.h>
 
 #include "base/clock.h"
-#include "base/home.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "base/path.h"
 #include "base/str.h"
 #include "cli/options.h"
-#include "store/store.h"
 
-enum { METER_EVERY_MS = 200, STATE_NAME_BYTES = 12 };
+enum { METER_EVERY_MS = 200 };
 
 static void count_signal(struct mirroring *mirroring, int signal)
 {
@@ -40,38 +36,18 @@ static void on_hangup(void *mirroring)
     count_signal(mirroring, SIGHUP);
 }
 
-/* One state folder for each pair of folder and prefix. */
-static bool find_state_dir(const char *dir, const struct store *store, char **ret_path,
-                           struct error *err)
-{
-    SCOPED(freep) char *absolute = path_absolute(dir);
-    SCOPED(freep) char *clean = path_clean(absolute);
-    SCOPED(freep) char *location = store_locate(store, "");
-    SCOPED(buf_done) struct buf pair = {0};
-    buf_printf(&pair, "%s%c%s", clean, '\0', location);
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    SHA256((const unsigned char *)pair.data, pair.len, digest);
-    SCOPED(buf_done) struct buf name = {0};
-    buf_add_str(&name, "sync/");
-    str_add_hex(&name, digest, STATE_NAME_BYTES);
-    return home_path(name.data, ret_path, err);
-}
-
 bool mirroring_open(struct mirroring *mirroring, const char *dir, const char *uri,
                     int64_t timeout_ms, struct error *err)
 {
     *mirroring = (struct mirroring){.timeout_ms = timeout_ms, .cancel_at = 1};
     progress_init(&mirroring->progress, timeout_ms);
-    SCOPED(store_freep) struct store *store = NULL;
-    SCOPED(freep) char *state_dir = NULL;
     if (!*dir || str_starts(dir, "s3://")) {
         return error_set(err, ERROR_INVALID,
                          "'%s' is not a local folder; the forms are 'spotter sync DIR URI' and "
                          "'spotter restore URI DIR'",
                          dir);
     }
-    if (!store_open(uri, &store, err) || !find_state_dir(dir, store, &state_dir, err) ||
-        !loop_new(&mirroring->loop, err)) {
+    if (!loop_new(&mirroring->loop, err)) {
         return false;
     }
     loop_on_signal(mirroring->loop, SIGINT, on_interrupt, mirroring);
@@ -80,8 +56,8 @@ bool mirroring_open(struct mirroring *mirroring, const char *dir, const char *ur
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) { /* not nohup */
         loop_on_signal(mirroring->loop, SIGHUP, on_hangup, mirroring);
     }
-    struct mirror_options options = {MIRROR_CHECKPOINTS, "checkpoints", dir, uri, state_dir};
-    return mirror_open_store(&options, TAKE(store), &mirroring->mirror, err);
+    struct mirror_options options = {MIRROR_CHECKPOINTS, "checkpoints", dir, uri, NULL};
+    return mirror_open(&options, &mirroring->mirror, err);
 }
 
 void mirroring_done(struct mirroring *mirroring)

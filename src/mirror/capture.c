@@ -272,9 +272,12 @@ bool capture_open(struct guard *guard, int root, const char *path, int64_t patie
     if (!open_regular(root, path, &fd, err)) {
         return false;
     }
+    /* No lease is taken while the guard is too busy to give it up. */
+    pthread_mutex_lock(&guard->lock);
     enum capture_hold hold = take_lease(guard, fd, patience_ms);
     struct stat st;
     if (fstat(fd, &st) < 0) {
+        pthread_mutex_unlock(&guard->lock);
         return error_errno(err, errno, "cannot be read");
     }
     struct capture *capture = xmalloc(sizeof(*capture));
@@ -288,13 +291,9 @@ bool capture_open(struct guard *guard, int root, const char *path, int64_t patie
                                 .spool = -1};
     capture->sent = xcalloc((size_t)(st.st_size / capture->part_bytes + 1), sizeof(atomic_bool));
     if (hold == CAPTURE_LEASED) {
-        pthread_mutex_lock(&guard->lock);
         VEC_PUSH(&guard->leased, capture);
-        pthread_mutex_unlock(&guard->lock);
-        if (capture_is_wanted(capture)) {
-            pthread_kill(guard->thread, LEASE_SIGNAL); /* the kernel's came before it was listed */
-        }
     }
+    pthread_mutex_unlock(&guard->lock);
     *ret_capture = capture;
     return true;
 }

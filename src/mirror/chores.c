@@ -10,7 +10,7 @@
 /* No condition guards a delete, so one must not be retried for longer than our claim is good. */
 #define REMOVAL_PATIENCE_MS (10 * SECOND_MS)
 
-enum { REMOVAL_BATCH = 250, WIDTH = 8 };
+enum { REMOVAL_BATCH = 250 };
 
 void chores_done(struct chores *chores)
 {
@@ -165,7 +165,7 @@ static bool publish(struct chores *chores, const struct chores_site *site, enum 
         }
     }
     publication.done = xcalloc(publication.paths.len + 1, sizeof(bool));
-    bool ok = thread_each(publication.paths.len, WIDTH, publish_one, &publication, err);
+    bool ok = thread_each(publication.paths.len, site->width, publish_one, &publication, err);
     for (size_t i = 0; i < publication.paths.len; i++) {
         const char *path = publication.paths.items[i];
         struct entry *entry = manifest_get(site->manifest, path);

@@ -18,6 +18,7 @@ struct chores_site {
     struct claim *claim;
     const struct manifest *manifest;
     struct progress *progress;
+    int width;
 };
 
 void chores_done(struct chores *chores);

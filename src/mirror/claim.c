@@ -233,8 +233,10 @@ static bool renew(struct claim *claim, int64_t older_than_ms, struct progress *p
         return false;
     }
     bool ok = true;
+    /* A write that took long proves nothing about now. */
     while (ok && (claim->written_ms == 0 || elapsed_ms() - claim->written_ms > older_than_ms)) {
         ok = write_head(claim, &claim->records->head, progress, err);
+        older_than_ms = TRUSTED_MS;
     }
     pthread_mutex_unlock(&claim->lock);
     return ok;
@@ -243,6 +245,11 @@ static bool renew(struct claim *claim, int64_t older_than_ms, struct progress *p
 bool claim_confirm(struct claim *claim, struct progress *progress, struct error *err)
 {
     return renew(claim, TRUSTED_MS, progress, err);
+}
+
+bool claim_renew(struct claim *claim, struct progress *progress, struct error *err)
+{
+    return renew(claim, -1, progress, err);
 }
 
 static void *keep_claim(void *arg)

@@ -32,6 +32,9 @@ bool claim_commit(struct claim *claim, const struct buf *text, size_t count, str
  * some seconds. Call it before a write that no condition guards. Any thread may. */
 bool claim_confirm(struct claim *claim, struct progress *progress, struct error *err);
 
+/* The same, but asks the store however fresh the claim is. */
+bool claim_renew(struct claim *claim, struct progress *progress, struct error *err);
+
 bool claim_is_deposed(const struct claim *claim);
 bool claim_uses_segment(struct claim *claim, const char *name);
 

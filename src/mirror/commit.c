@@ -25,6 +25,7 @@ struct round {
     struct changes changes;
     char *aside_prefix;
     int64_t captured_wall_ms;
+    int64_t planned_bytes;
 };
 
 static bool is_chosen(const struct node *node)
@@ -167,7 +168,7 @@ static void plan_file(struct round *round, struct change *change)
     } else {
         change_divert(change, replica->claim);
     }
-    round->progress->total_bytes += node->seen.stamp.size;
+    round->planned_bytes += node->seen.stamp.size;
 }
 
 static void plan(struct round *round)
@@ -360,7 +361,8 @@ bool commit_round(struct replica *replica, enum settle_phase phase, struct progr
                   bool *ret_again, struct error *err)
 {
     *ret_again = false;
-    struct round round = {replica, {clock_now_ms(), phase, false}, progress, {0}, {0}, NULL, 0};
+    struct round round = {
+        .replica = replica, .moment = {clock_now_ms(), phase, false}, .progress = progress};
     inventory_sweep(&replica->folder);
     choose(&round);
     if (phase != SETTLE_RUNNING || !replica->halted_ms) {
@@ -368,9 +370,11 @@ bool commit_round(struct replica *replica, enum settle_phase phase, struct progr
     }
     map_done_with(&round.pinned, free_capture);
     replica_count_pending(replica);
+    int64_t done_before = progress->done_bytes;
+    progress->total_bytes += round.planned_bytes;
     bool ok = round.changes.len == 0 || carry_out(&round, ret_again, err);
     changes_done(&round.changes);
-    progress->total_bytes = progress->done_bytes;
+    progress->total_bytes += progress->done_bytes - done_before - round.planned_bytes;
     free(round.aside_prefix);
     inventory_sweep(&replica->folder);
     replica_count_pending(replica);

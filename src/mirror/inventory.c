@@ -8,6 +8,7 @@
 #include "base/units.h"
 
 #define GROWTH_STEP_BYTES MIB
+#define PAUSE_MS (2 * SECOND_MS)
 #define SERIES_GAP_MS (10 * SECOND_MS)
 
 enum { MAX_SERIES = 1024 };
@@ -32,6 +33,22 @@ const char *node_name(const struct node *node)
 bool node_is_data(const struct node *node)
 {
     return node->seen.type == ENTRY_FILE && node->growth == GROWTH_NONE;
+}
+
+bool node_is_member(const struct node *node)
+{
+    return node_is_data(node) || node->seen.type == ENTRY_LINK;
+}
+
+bool node_is_removal(const struct node *node)
+{
+    return node->seen.type == ENTRY_NONE && node->held && node->stored;
+}
+
+bool node_is_late(const struct node *node)
+{
+    bool has_content = node->seen.type == ENTRY_FILE || node->seen.type == ENTRY_LINK;
+    return node->problem || (has_content && !node->set_aside);
 }
 
 static struct node *node_new(const char *path)
@@ -76,6 +93,15 @@ struct node *inventory_child(const struct inventory *folder, const struct node *
 {
     SCOPED(freep) char *path = path_join(parent->path, name);
     return inventory_find(folder, path);
+}
+
+struct node *inventory_resolve(const struct inventory *folder, const struct node *pointer)
+{
+    SCOPED(freep) char *joined = xasprintf("/%s/%s", pointer->parent->path, pointer->target);
+    SCOPED(freep) char *clean = path_clean(joined);
+    /* An absolute target is as the script sees it, which is most likely beside the link. */
+    return pointer->target[0] == '/' ? inventory_child(folder, pointer->parent, path_base(clean))
+                                     : inventory_find(folder, clean + 1);
 }
 
 static void attach(struct node *node)
@@ -195,6 +221,9 @@ static void note_version(struct inventory *folder, struct node *node, const stru
     } else if (size <= before->stamp.size && !node->unclosed && node->rewrites < UINT16_MAX) {
         node->rewrites++;
     }
+    if (changed_ms - node->changed_ms > PAUSE_MS) {
+        node->grew_ms = changed_ms;
+    }
     if (size < before->stamp.size || size >= node->grown_size + GROWTH_STEP_BYTES) {
         node->grew_ms = changed_ms;
         node->grown_size = size;
@@ -227,10 +256,10 @@ bool inventory_observe(struct inventory *folder, struct node *node, const struct
     node->probed = node->writing = node->doubted = node->set_aside = node->outdated = false;
     node->format = CHECKPOINT_UNKNOWN;
     review(folder, node, changed_ms);
-    node->changed_ms = changed_ms;
     if (seen->type != ENTRY_NONE) {
         note_version(folder, node, &before, changed_ms);
     }
+    node->changed_ms = changed_ms;
     return true;
 }
 
@@ -297,10 +326,4 @@ void inventory_sweep(struct inventory *folder)
             }
         }
     }
-}
-
-bool node_is_late(const struct node *node)
-{
-    bool has_content = node->seen.type == ENTRY_FILE || node->seen.type == ENTRY_LINK;
-    return node->problem || (has_content && !node->set_aside);
 }

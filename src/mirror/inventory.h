@@ -46,7 +46,7 @@ struct node {
     /* While it is pending: */
     int64_t since_ms;
     int64_t changed_ms;
-    int64_t grew_ms;    /* when it last gained as much as a save in progress does */
+    int64_t grew_ms;    /* when it last gained as much as a save does, or went on after a pause */
     int64_t grown_size; /* its size then */
     uint16_t rewrites;  /* versions of it, or of its series, that went by uncommitted */
     enum checkpoint_verdict format;
@@ -97,6 +97,9 @@ struct node *inventory_find(const struct inventory *folder, const char *path);
 struct node *inventory_child(const struct inventory *folder, const struct node *parent,
                              const char *name);
 
+/* The node that a link or pointer file names, or NULL. */
+struct node *inventory_resolve(const struct inventory *folder, const struct node *pointer);
+
 /* Adds the node and its parents, as gone, where they are missing. */
 struct node *inventory_ensure(struct inventory *folder, const char *path);
 
@@ -123,6 +126,12 @@ const char *node_name(const struct node *node);
 
 /* A regular file that is part of a save: present, and not a growing one. */
 bool node_is_data(const struct node *node);
+
+/* Such a file, or a link. */
+bool node_is_member(const struct node *node);
+
+/* Gone from the folder, which held it, and still in the commit. */
+bool node_is_removal(const struct node *node);
 
 /* Of a pending node: whether it has content that the store lacks. */
 bool node_is_late(const struct node *node);

@@ -14,6 +14,7 @@
 #include "base/str.h"
 
 #define MAX_BYTES ((size_t)2 << 30)
+#define DYING_MS (3 * SECOND_MS) /* from the last sign of life until its command is dead too */
 
 enum { FORMAT = 1, SPARE_LINES = 1000, LOCK_TRIES = 20, LOCK_RETRY_MS = 10 };
 
@@ -25,6 +26,7 @@ struct ledger {
     char *identity; /* that of the file on disk; NULL if it has to be written afresh */
     bool known;
     bool running;
+    int64_t alive_ms; /* the last sign of life before we opened it */
     bool warned;
     size_t lines;
     struct buf notes;
@@ -50,8 +52,12 @@ bool ledger_open(const char *state_dir, const char *dir, const char *uri,
         }
         clock_sleep_ms(LOCK_RETRY_MS);
     }
+    struct stat st = {0};
+    fstat(lock, &st);
+    int64_t age_ms = clock_wall_ms() - st.st_mtim.tv_sec * SECOND_MS - st.st_mtim.tv_nsec / 1000000;
     struct ledger *ledger = xmalloc(sizeof(*ledger));
     *ledger = (struct ledger){.lock = TAKE_FD(lock),
+                              .alive_ms = clock_now_ms() - age_ms,
                               .path = path_join(state_dir, "ledger"),
                               .dir = xstrdup(dir),
                               .uri = xstrdup(uri)};
@@ -167,9 +173,26 @@ bool ledger_knows_folder(const struct ledger *ledger)
     return ledger->known;
 }
 
-bool ledger_is_running(const struct ledger *ledger)
+void ledger_show_life(const struct ledger *ledger)
 {
+    futimens(ledger->lock, NULL);
+}
+
+bool ledger_found_death(const struct ledger *ledger, int64_t *ret_died_ms)
+{
+    *ret_died_ms = ledger->alive_ms + DYING_MS;
     return ledger->running;
+}
+
+void ledger_copy(const struct ledger *ledger, const char *state_dir)
+{
+    SCOPED(freep) char *path = path_join(state_dir, "ledger");
+    SCOPED(buf_done) struct buf text = {0};
+    struct error ignored;
+    if (!str_eq(path, ledger->path) && fs_read(ledger->path, MAX_BYTES, &text, &ignored) &&
+        fs_mkdirs(state_dir, 0700, &ignored)) {
+        fs_replace(path, buf_str(&text), text.len, 0600, &ignored);
+    }
 }
 
 static void add_line(struct ledger *ledger, json_t *line)

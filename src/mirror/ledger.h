@@ -18,9 +18,15 @@ bool ledger_load(struct ledger *ledger, struct inventory *folder, struct error *
 
 bool ledger_knows_folder(const struct ledger *ledger);
 
-/* Whether a command was started on the folder, and nobody has seen it end. */
-bool ledger_is_running(const struct ledger *ledger);
+/* Whether a command is running on the folder. While one is, any thread shows life every second. */
 void ledger_set_running(struct ledger *ledger, bool running);
+void ledger_show_life(const struct ledger *ledger);
+
+/* Whether the last mirror died with its command, and so when, by clock_now_ms, at the latest. */
+bool ledger_found_death(const struct ledger *ledger, int64_t *ret_died_ms);
+
+/* Puts a copy of what has been flushed into another state folder, if that can be done. */
+void ledger_copy(const struct ledger *ledger, const char *state_dir);
 
 /* Notes whether the node is held, doubted or set aside. Notes last once they are flushed. */
 void ledger_note(struct ledger *ledger, const struct node *node);

@@ -25,6 +25,7 @@
 
 enum {
     TICK_MS = 50,
+    CALM_TICK_MS = 500,
     REST_FACTOR = 10, /* we rest this many times as long as a round that found nothing took */
     MAX_REST_MS = 2000,
     RELAY_MS = 20,
@@ -48,9 +49,13 @@ struct mirror {
     char *holdup; /* the oldest pending file, and why it waits */
 };
 
-bool mirror_open_store(const struct mirror_options *options, struct store *store,
-                       struct mirror **ret_mirror, struct error *err)
+bool mirror_open(const struct mirror_options *options, struct mirror **ret_mirror,
+                 struct error *err)
 {
+    struct store *store = NULL;
+    if (!store_open(options->uri, &store, err)) {
+        return false;
+    }
     SCOPED(mirror_freep) struct mirror *mirror = xmalloc(sizeof(*mirror));
     *mirror = (struct mirror){.stop = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
     progress_init(&mirror->progress, NEVER_MS);
@@ -59,14 +64,6 @@ bool mirror_open_store(const struct mirror_options *options, struct store *store
     }
     *ret_mirror = TAKE(mirror);
     return true;
-}
-
-bool mirror_open(const struct mirror_options *options, struct mirror **ret_mirror,
-                 struct error *err)
-{
-    struct store *store = NULL;
-    return store_open(options->uri, &store, err) &&
-           mirror_open_store(options, store, ret_mirror, err);
 }
 
 bool mirror_restore(struct mirror *mirror, struct progress *progress, struct error *err)
@@ -178,6 +175,18 @@ static int64_t thread_cpu_ms(void)
     return used.tv_sec * SECOND_MS + used.tv_nsec / 1000000;
 }
 
+/* Whether what is pending, if anything, waits for something slower than a rest. */
+static bool is_calm(const struct inventory *folder)
+{
+    int64_t recent_ms = clock_now_ms() - 2 * SETTLE_QUIET_MS;
+    VEC_EACH(node, &folder->pending) {
+        if ((*node)->changed_ms > recent_ms || (*node)->verdict == VERDICT_COMMIT) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static void *commit_until_stopped(void *arg)
 {
     struct mirror *mirror = arg;
@@ -193,8 +202,8 @@ static void *commit_until_stopped(void *arg)
             return NULL;
         }
         int64_t due_ms = scanner_due_ms(replica->scanner) - clock_now_ms();
-        if (replica->folder.pending.len == 0 &&
-            !rest(mirror, scanner_events(replica->scanner), MIN(due_ms, SECOND_MS))) {
+        if (is_calm(&replica->folder) &&
+            !rest(mirror, scanner_events(replica->scanner), MIN(due_ms, CALM_TICK_MS))) {
             return NULL;
         }
     }
@@ -221,6 +230,9 @@ static void *report_until_stopped(void *arg)
     struct mirror *mirror = arg;
     int64_t warned_ms = 0;
     for (int64_t gap_ms = 0; rest(mirror, -1, SECOND_MS);) {
+        if (mirror->restored) {
+            ledger_show_life(mirror->replica.ledger);
+        }
         struct mirror_status status;
         mirror_status(mirror, &status);
         if (status.lag_ms >= (status.last_error[0] ? TROUBLE_WARNING_MS : LAG_WARNING_MS)) {
@@ -250,6 +262,7 @@ bool mirror_start(struct mirror *mirror, struct progress *progress, struct error
     }
     /* Whoever restores first is about to run a command. */
     ledger_set_running(replica->ledger, mirror->restored);
+    ledger_show_life(replica->ledger);
     ledger_flush(replica->ledger, &replica->folder);
     mirror->started = true;
     mirror->committer = thread_start(commit_until_stopped, mirror);
@@ -349,6 +362,10 @@ static void take_last_look(struct replica *replica, enum settle_phase phase)
         (*node)->doubted &= phase != SETTLE_END_CLEAN;
     }
     if (phase == SETTLE_END_ABNORMAL && replica->claim) {
+        /* What this look was the first to find happened before the end, too. */
+        VEC_EACH(node, &replica->folder.pending) {
+            (*node)->changed_ms = MIN((*node)->changed_ms, replica->halted_ms);
+        }
         settle_cast_doubt(&replica->folder, replica->halted_ms);
     }
     VEC_EACH(node, &replica->folder.pending) {
@@ -436,6 +453,9 @@ bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
     bool ok = finish(mirror, phases[ending->how], progress, err) ||
               error_wrap(err, "store %s", replica->label);
     replica->cut = NULL;
+    if (!ok && replica->kind == MIRROR_CHECKPOINTS) {
+        replica_bequeath(replica);
+    }
     progress_set_trouble(&mirror->progress, NULL);
     set_text(mirror, &mirror->error, ok ? NULL : err->text);
     return ok;

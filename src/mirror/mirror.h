@@ -22,7 +22,8 @@ struct mirror_options {
     const char *dir;
     const char *uri;
     /* Ours alone, outside `dir`, for spooled bytes and for what this folder is known to have held.
-     * A new mirror on the same `dir` and `state_dir` carries on where a killed one stopped. */
+     * A new mirror on the same `dir` and `state_dir` carries on where a killed one stopped.
+     * NULL is the one that `spotter sync` uses for this `dir` and `uri`. */
     const char *state_dir;
 };
 
@@ -41,15 +42,10 @@ struct mirror_ending {
 };
 
 struct mirror;
-struct store;
 
 /* Touches no network. */
 bool mirror_open(const struct mirror_options *options, struct mirror **ret_mirror,
                  struct error *err);
-
-/* The same on a store that is open already, which it takes over. Ignores `options->uri`. */
-bool mirror_open_store(const struct mirror_options *options, struct store *store,
-                       struct mirror **ret_mirror, struct error *err);
 
 /* Stops the background work, without a flush. */
 void mirror_free(struct mirror *mirror);

@@ -1,9 +1,11 @@
 #include "mirror/replica.h"
 
+#include <openssl/sha.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/home.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
@@ -11,6 +13,8 @@
 
 #define PROBLEM_RETRY_MS (5 * SECOND_MS)
 #define UNCLOSED_WAIT_MS MINUTE_MS
+
+enum { REQUESTS_AT_ONCE = 16, STATE_NAME_BYTES = 12 };
 
 /* With the links resolved in as much of the path as exists. */
 static char *resolve_path(const char *path)
@@ -42,18 +46,45 @@ static bool check_places(const struct replica *replica, struct error *err)
                      dir, state_dir);
 }
 
+/* There is one for each pair of folder and prefix. */
+static bool find_own_state_dir(const struct replica *replica, char **ret_path, struct error *err)
+{
+    SCOPED(freep) char *dir = resolve_path(replica->dir);
+    SCOPED(freep) char *location = store_locate(replica->store, "");
+    SCOPED(buf_done) struct buf pair = {0};
+    buf_printf(&pair, "%s%c%s", dir, '\0', location);
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)pair.data, pair.len, digest);
+    SCOPED(buf_done) struct buf name = {0};
+    buf_add_str(&name, "sync/");
+    str_add_hex(&name, digest, STATE_NAME_BYTES);
+    return home_path(name.data, ret_path, err);
+}
+
+void replica_bequeath(const struct replica *replica)
+{
+    SCOPED(freep) char *state_dir = NULL;
+    struct error ignored;
+    if (find_own_state_dir(replica, &state_dir, &ignored)) {
+        ledger_copy(replica->ledger, state_dir);
+    }
+}
+
 bool replica_init(struct replica *replica, const struct mirror_options *options,
                   struct store *store, struct error *err)
 {
-    *replica = (struct replica){.kind = options->kind,
-                                .label = xstrdup(options->label),
-                                .dir = path_absolute(options->dir),
-                                .state_dir = path_absolute(options->state_dir),
-                                .store = store,
-                                .pending_since_ms = NEVER_MS};
+    *replica =
+        (struct replica){.kind = options->kind,
+                         .label = xstrdup(options->label),
+                         .dir = path_absolute(options->dir),
+                         .state_dir = options->state_dir ? path_absolute(options->state_dir) : NULL,
+                         .store = store,
+                         .width = REQUESTS_AT_ONCE,
+                         .pending_since_ms = NEVER_MS};
     progress_init(&replica->chores.removal, NEVER_MS);
     SCOPED(freep) char *location = store_locate(store, "");
-    return check_places(replica, err) && fs_mkdirs(replica->dir, 0777, err) &&
+    return (replica->state_dir || find_own_state_dir(replica, &replica->state_dir, err)) &&
+           check_places(replica, err) && fs_mkdirs(replica->dir, 0777, err) &&
            ledger_open(replica->state_dir, replica->dir, location, &replica->ledger, err);
 }
 
@@ -84,10 +115,25 @@ bool replica_survey(struct replica *replica, enum scan_effort effort, struct err
     return ledger_load(replica->ledger, &replica->folder, err);
 }
 
+bool replica_doubt_after_death(struct replica *replica)
+{
+    int64_t died_ms;
+    if (!ledger_found_death(replica->ledger, &died_ms)) {
+        return false;
+    }
+    settle_cast_doubt(&replica->folder, died_ms);
+    VEC_EACH(node, &replica->folder.pending) {
+        if ((*node)->doubted) {
+            ledger_note(replica->ledger, *node);
+        }
+    }
+    return true;
+}
+
 struct chores_site replica_site(struct replica *replica, struct progress *progress)
 {
     return (struct chores_site){replica->store, replica->claim, &replica->records.manifest,
-                                progress};
+                                progress, replica->width};
 }
 
 bool replica_claim(struct replica *replica, enum scan_effort effort, struct progress *progress,
@@ -102,6 +148,7 @@ bool replica_claim(struct replica *replica, enum scan_effort effort, struct prog
         !replica_survey(replica, effort, err)) {
         return false;
     }
+    replica_doubt_after_death(replica);
     bool has_past = records->exist;
     bool last_died = records->head.writer.id[0];
     progress_advance(progress, 0);
@@ -192,7 +239,7 @@ struct capture *replica_probe(struct replica *replica, struct node *node, enum s
     bool was_writing = node->writing;
     node->writing = is_being_written(replica, node, capture_hold(capture), phase);
     if (was_writing && !node->writing) {
-        node->changed_ms = clock_now_ms(); /* the close may have been a death */
+        node->changed_ms = node->grew_ms = clock_now_ms(); /* the close may have been a death */
     }
     if (!node->writing && (!node->probed || was_writing)) {
         node->format = capture_check(capture);

@@ -24,6 +24,8 @@ struct replica {
     struct chores chores;
     struct guard *guard; /* see replica_guard */
 
+    int width; /* how many requests to make at once */
+
     const struct file_ids *cut; /* during the last flush */
     int64_t retry_ms;           /* when to look again at files that had a problem */
     int64_t chase_ms;           /* when to try again to catch a restless file */
@@ -43,6 +45,12 @@ void replica_done(struct replica *replica);
 
 /* Compares the folder afresh with the records, which have been loaded. */
 bool replica_survey(struct replica *replica, enum scan_effort effort, struct error *err);
+
+/* If the last mirror died with its command, marks what that may have cut short, and says so. */
+bool replica_doubt_after_death(struct replica *replica);
+
+/* Leaves what we know of the folder where `spotter sync --once` will find it. */
+void replica_bequeath(const struct replica *replica);
 
 /* Becomes the prefix's writer, and surveys the folder. */
 bool replica_claim(struct replica *replica, enum scan_effort effort, struct progress *progress,

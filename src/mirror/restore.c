@@ -19,7 +19,7 @@
 #include "mirror/fetch.h"
 #include "sys/thread.h"
 
-enum { FILES_AT_ONCE = 16, MAX_TRIES = 5 };
+enum { MAX_TRIES = 5 };
 
 struct item {
     const char *path;
@@ -77,9 +77,8 @@ static void assess(struct restore *restore)
         }
     }
     struct settle_moment moment = {now_ms, SETTLE_END_UNKNOWN, false};
-    if (ledger_is_running(replica->ledger)) {
+    if (replica_doubt_after_death(replica)) {
         moment.phase = SETTLE_END_ABNORMAL;
-        settle_cast_doubt(folder, now_ms);
     }
     replica_probe_all(replica, &moment);
     settle(folder, &moment);
@@ -182,7 +181,7 @@ static bool stage(struct restore *restore, struct error *err)
     if (restore->files > 0 && mkdir(restore->staging, 0700) < 0) {
         return error_errno(err, errno, "create %s", restore->staging);
     }
-    if (!thread_each(restore->items.len, FILES_AT_ONCE, stage_one, restore, err)) {
+    if (!thread_each(restore->items.len, restore->replica->width, stage_one, restore, err)) {
         return false;
     }
     restore->large = true;
@@ -350,6 +349,7 @@ struct strangers {
     const struct manifest *manifest;
     size_t count;
     char *example;
+    bool are_announced; /* by a commit in progress, whose objects the next writer removes */
 };
 
 static bool count_stranger(const char *key, const struct store_object *object, void *arg,
@@ -358,11 +358,21 @@ static bool count_stranger(const char *key, const struct store_object *object, v
     (void)object;
     (void)err;
     struct strangers *strangers = arg;
+    strangers->are_announced |= str_eq(key, RECORDS_INTENT);
     if (*key && !str_ends(key, "/") && records_is_plain_key(key) &&
         !manifest_get(strangers->manifest, key) && strangers->count++ == 0) {
         strangers->example = utf8_printable(key);
     }
     return true;
+}
+
+static bool is_last_commit(const struct restore *restore)
+{
+    const struct replica *replica = restore->replica;
+    SCOPED(head_done) struct head head = {0};
+    struct error ignored;
+    return head_read(replica->store, restore->progress, &head, NULL, &ignored) &&
+           head.commit == replica->records.head.commit;
 }
 
 static void report(const struct restore *restore)
@@ -381,12 +391,12 @@ static void report(const struct restore *restore)
         log_warning("%s: older or unfinished files that were in the way are now in %s",
                     replica->label, restore->shelter);
     }
-    /* A writer that is alive, or died, has objects on their way; the next one removes those. */
+
     struct strangers strangers = {.manifest = &replica->records.manifest};
     struct error ignored;
-    if (replica->records.exist && !replica->records.head.writer.id[0] &&
+    if (replica->records.exist &&
         store_list(replica->store, "", count_stranger, &strangers, restore->progress, &ignored) &&
-        strangers.count > 0) {
+        strangers.count > 0 && !strangers.are_announced && is_last_commit(restore)) {
         log_warning("%s: %zu of the objects in %s, such as %s, belong to no commit and were not "
                     "restored; to take the prefix as it is, delete its " STORE_PRIVATE "/",
                     replica->label, strangers.count, location, strangers.example);

@@ -6,8 +6,6 @@
 #include "base/utf8.h"
 #include "sys/thread.h"
 
-enum { FILES_AT_ONCE = 16, PARTS_AT_ONCE = 8 };
-
 struct sender {
     struct replica *replica;
     struct guard *guard;
@@ -74,9 +72,10 @@ static bool put(const struct sender *sender, struct change *change, struct error
     } else {
         SCOPED(store_upload_freep) struct store_upload *upload = NULL;
         if (!store_upload_begin(replica->store, change->key, sender->progress, &upload, err) ||
-            !thread_each((size_t)((size + part_bytes - 1) / part_bytes), PARTS_AT_ONCE, send_part,
+            !thread_each((size_t)((size + part_bytes - 1) / part_bytes), (replica->width + 1) / 2,
+                         send_part,
                          &(struct parts){upload, change->capture, size, sender->progress}, err) ||
-            (is_guarded && !claim_confirm(replica->claim, sender->progress, err)) ||
+            (is_guarded && !claim_renew(replica->claim, sender->progress, err)) ||
             !store_upload_complete(upload, sender->progress, &receipt, err)) {
             return false;
         }
@@ -235,7 +234,7 @@ bool send_changes(struct replica *replica, struct changes *changes, enum settle_
                 VEC_PUSH(&sender.batch, change);
             }
         }
-        ok = thread_each(sender.batch.len, large ? 1 : FILES_AT_ONCE, send_one, &sender, err);
+        ok = thread_each(sender.batch.len, large ? 1 : replica->width, send_one, &sender, err);
     }
     free(sender.batch.items);
     *ret_lost = sender.lost;

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "mirror/removals.h"
 #include "mirror/saves.h"
 
 /* The rest that a rewritten file needs shrinks from the first of these to nothing at the second,
@@ -13,16 +13,17 @@
 #define HURRY_FROM_MS (2 * SECOND_MS)
 #define HURRY_UNTIL_MS (5 * SECOND_MS)
 
-#define NEIGHBOUR_WAIT_MS (10 * SECOND_MS) /* for a file that may or may not be of the same save   \
-                                            */
-#define MATE_WINDOW_MS (30 * SECOND_MS)    /* files saved this close together are one set */
+#define NEIGHBOUR_WAIT_MS                                                                          \
+    (10 * SECOND_MS)                    /* for a file that may or may not be of the same save      \
+                                         */
+#define MATE_WINDOW_MS (30 * SECOND_MS) /* files saved this close together are one set */
 #define SUSPECT_WAIT_MS (5 * MINUTE_MS)
 #define LONGEST_WAIT_MS (10 * MINUTE_MS)
 #define GROWING_MIN_MS (2 * SECOND_MS)
 #define GROWING_MAX_MS (20 * SECOND_MS)
 #define MATE_MIN_BYTES (64 * KIB)
 
-enum { STUB_BYTES = 16, MAX_MATES = 64, MAX_BLOCKERS = 64, MAX_GROWING_A_COMMIT = 2000 };
+enum { STUB_BYTES = 16, MAX_MATES = 64, MAX_BLOCKERS = 64, MAX_GROWING_A_COMMIT = 1000 };
 
 /* Facts about a folder, for the length of one judgement. */
 enum {
@@ -54,11 +55,6 @@ static uint8_t *marks(const struct judge *judge, struct node *dir)
 static bool is_running(const struct judge *judge)
 {
     return judge->phase == SETTLE_RUNNING;
-}
-
-static bool is_member(const struct node *node)
-{
-    return node_is_data(node) || node->seen.type == ENTRY_LINK;
 }
 
 /* It keeps changing, but far too slowly to be a save. */
@@ -235,10 +231,13 @@ static bool are_mates(const struct node *a, const struct node *b)
 static bool holds_up(const struct judge *judge, const struct node *other, const struct node *node)
 {
     int64_t rested_ms = judge->now_ms - node->changed_ms;
+    bool is_growing = judge->now_ms - other->grew_ms < NEIGHBOUR_WAIT_MS && other->grown_size > 0;
     if (is_running(judge) && settle_is_restless(other, judge->now_ms)) {
         return are_mates(node, other) && judge->now_ms - node->since_ms < MATE_WINDOW_MS;
     }
-    if (node->changed_ms > other->changed_ms + NEIGHBOUR_WAIT_MS) {
+    /* It stalled before this save, or it is something that the script keeps open throughout. */
+    if (node->changed_ms > other->changed_ms + NEIGHBOUR_WAIT_MS ||
+        (other->writing && !is_growing && node->changed_ms > other->since_ms + MATE_WINDOW_MS)) {
         return false;
     }
     if (node->serial && other->serial && !(node->counted && other->counted)) {
@@ -247,7 +246,6 @@ static bool holds_up(const struct judge *judge, const struct node *other, const 
     if (are_mates(node, other)) {
         return true;
     }
-    bool is_growing = judge->now_ms - other->grew_ms < NEIGHBOUR_WAIT_MS && other->grown_size > 0;
     return is_running(judge) && !other->problem &&
            judge->now_ms - node->since_ms < LONGEST_WAIT_MS &&
            (rested_ms < NEIGHBOUR_WAIT_MS || is_growing) &&
@@ -273,8 +271,9 @@ static bool followed(const struct node *mate, const struct node *node)
 
 static bool awaits_mate(const struct judge *judge, const struct node *node)
 {
-    if (!node->counted || node->seen.stamp.mtime_ns == node->stored->mtime_ns ||
-        judge->phase == SETTLE_END_UNKNOWN) {
+    if (!node->counted || node->parent->layouts ||
+        node->seen.stamp.mtime_ns == node->stored->mtime_ns || judge->phase == SETTLE_END_UNKNOWN ||
+        judge->phase == SETTLE_END_CLEAN) {
         return false;
     }
     bool awaits = false;
@@ -315,8 +314,7 @@ static const char *loose_reason(const struct judge *judge, struct node *node)
             return "belongs to a save with an unfinished file";
         }
     }
-    return awaits_mate(judge, node) ? "is waiting for the files that were last saved with it"
-                                    : NULL;
+    return NULL;
 }
 
 static bool keeps_saves_whole(const struct judge *judge)
@@ -336,6 +334,9 @@ static void decide(const struct judge *judge, struct node *node, const char *rea
 static void judge_alone(struct judge *judge, struct node *node)
 {
     const char *reason = own_reason(judge, node);
+    if (!reason && awaits_mate(judge, node)) {
+        reason = "is waiting for the files that were last saved with it";
+    }
     bool is_last_upload = !keeps_saves_whole(judge) && !is_running(judge) && !node->problem;
     decide(judge, node, is_last_upload ? NULL : reason);
     if (!reason || !keeps_saves_whole(judge) || judge->phase == SETTLE_END_CLEAN) {
@@ -344,7 +345,10 @@ static void judge_alone(struct judge *judge, struct node *node)
     struct node *save = save_of(judge, node);
     bool is_litter = node->temporary && is_running(judge) &&
                      judge->now_ms - node->changed_ms > NEIGHBOUR_WAIT_MS;
-    if (is_litter || (save && is_trickling(node))) {
+    bool is_bystander = save && is_running(judge) && (node->writing || is_trickling(node)) &&
+                        (judge->now_ms - node->since_ms > LONGEST_WAIT_MS ||
+                         (is_trickling(node) && !(save->marks & IS_OUTER)));
+    if (is_litter || is_bystander) {
         return;
     }
     if (save) {
@@ -370,26 +374,16 @@ static void judge_together(const struct judge *judge, struct node *node)
     }
 }
 
-/* The node that a link or pointer file names; NULL if that is outside the folder or unknown. */
-static struct node *resolve(const struct judge *judge, const struct node *pointer)
-{
-    SCOPED(freep) char *joined = xasprintf("/./%s/%s", pointer->parent->path, pointer->target);
-    SCOPED(freep) char *clean = path_clean(joined);
-    /* An absolute target is as the script sees it, which is most likely beside the link. */
-    return pointer->target[0] == '/'
-               ? inventory_child(judge->folder, pointer->parent, path_base(clean))
-               : inventory_find(judge->folder, clean + 1);
-}
-
 static void judge_pointer(const struct judge *judge, struct node *pointer)
 {
-    struct node *target = resolve(judge, pointer);
+    struct node *target = inventory_resolve(judge->folder, pointer);
     if (!target || target == judge->folder->root) {
         return;
     }
     const struct node *save = target->seen.type == ENTRY_DIR ? save_of(judge, target) : NULL;
-    bool is_ready = save ? !save_reason(save)
-                         : !is_member(target) || !target->slot || target->verdict == VERDICT_COMMIT;
+    bool is_ready =
+        save ? !save_reason(save)
+             : !node_is_member(target) || !target->slot || target->verdict == VERDICT_COMMIT;
     if (!is_ready) {
         decide(judge, pointer, "points to a save that is not complete");
     }
@@ -417,128 +411,20 @@ static void judge_growing(const struct judge *judge, struct node *node, size_t *
     }
 }
 
-static bool is_removal(const struct node *node)
-{
-    return node->seen.type == ENTRY_NONE && node->held && node->stored;
-}
-
-static bool will_be_committed(const struct node *node)
-{
-    return node_is_data(node) && (node->counted || (node->slot && node->verdict == VERDICT_COMMIT));
-}
-
-/* Whether `node` can stand in for `gone` as something to resume from. */
-static bool replaces(const struct node *node, const struct node *gone, const char *gone_shape)
-{
-    if (!will_be_committed(node) || (node->parent == gone->parent && node->parent->serial &&
-                                     node->seen.stamp.mtime_ns <= gone->stored->mtime_ns)) {
-        return false;
-    }
-    if (node->seen.stamp.size >= gone->stored->size / 2 &&
-        node->seen.stamp.mtime_ns / 1000000 >= gone->stored->mtime_ns / 1000000 - MATE_WINDOW_MS) {
-        return true;
-    }
-    SCOPED(freep)
-    char *shape = node->serial || node->parent->serial ? layouts_shape(node->path) : NULL;
-    return str_eq(shape, gone_shape);
-}
-
-/* With a NULL `gone`, whether anything at all is left. */
-static bool has_survivor(const struct judge *judge, const struct node *gone)
-{
-    SCOPED(freep) char *shape = gone ? layouts_shape(gone->path) : NULL;
-    VEC_EACH(node, &judge->folder->pending) {
-        if (gone && replaces(*node, gone, shape)) {
-            return true;
-        }
-    }
-    MAP_EACH(item, &judge->folder->nodes) {
-        if (gone ? replaces(item->value, gone, shape) : will_be_committed(item->value)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Whether the commit would be left with a pointer to what is being removed. */
-static bool strands_pointer(const struct judge *judge)
-{
-    MAP_EACH(item, &judge->folder->pointers) {
-        const struct node *pointer = item->value;
-        const struct node *target = resolve(judge, pointer);
-        if ((target && is_removal(target)) ||
-            (pointer->slot && pointer->held && pointer->verdict != VERDICT_COMMIT)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-struct removals {
-    size_t count;
-    const struct node *largest; /* of the data files */
-    bool has_lone_link;         /* which Lightning removes before it makes the next */
-    bool others_wait;
-    int64_t oldest_ms;
-    int64_t newest_ms;
-};
-
-static struct removals survey_removals(const struct judge *judge)
-{
-    struct removals all = {.oldest_ms = INT64_MAX, .newest_ms = INT64_MIN};
-    VEC_EACH(item, &judge->folder->pending) {
-        const struct node *node = *item;
-        all.others_wait |= is_member(node) && node->verdict != VERDICT_COMMIT;
-        if (!is_removal(node)) {
-            continue;
-        }
-        all.count++;
-        all.oldest_ms = MIN(all.oldest_ms, node->changed_ms);
-        all.newest_ms = MAX(all.newest_ms, node->changed_ms);
-        all.has_lone_link |= node->stored->type == ENTRY_LINK &&
-                             node->parent->seen.type == ENTRY_DIR &&
-                             layouts_rank(node_name(node)) == RANK_POINTER;
-        if (node->counted && (!all.largest || node->stored->size > all.largest->stored->size)) {
-            all.largest = node;
-        }
-    }
-    return all;
-}
-
-static bool may_remove(const struct judge *judge)
-{
-    struct removals all = survey_removals(judge);
-    if (all.count == 0) {
-        return false;
-    }
-    bool in_progress = judge->now_ms - all.newest_ms < SETTLE_QUIET_MS &&
-                       judge->now_ms - all.oldest_ms < NEIGHBOUR_WAIT_MS;
-    if (is_running(judge) && in_progress) {
-        return false;
-    }
-    if (all.largest && !all.has_lone_link && !strands_pointer(judge) &&
-        has_survivor(judge, all.largest)) {
-        return true;
-    }
-    bool is_meant = is_running(judge) ? judge->now_ms - all.oldest_ms >= LONGEST_WAIT_MS
-                                      : judge->phase != SETTLE_END_ABNORMAL && !all.others_wait;
-    return (is_meant || (!all.largest && !all.has_lone_link)) && has_survivor(judge, NULL);
-}
-
 static void judge_removal(const struct judge *judge, struct node *node, bool allowed)
 {
-    const struct node *above = node->parent;
+    struct node *above = node->parent;
     while (above->seen.type == ENTRY_NONE) {
         above = above->parent;
     }
     if (above->seen.type != ENTRY_DIR) {
         allowed = above->verdict == VERDICT_COMMIT; /* a file has taken its folder's name */
     } else if (judge->phase == SETTLE_END_ABNORMAL && above->serial && node->counted &&
-               !(*marks(judge, (struct node *)above) & HAS_COMMITTED)) {
+               !(*marks(judge, above) & HAS_COMMITTED)) {
         allowed = false; /* the writer may have died half-way through removing a save */
     }
     node->reason = NULL;
-    node->verdict = allowed && is_removal(node) ? VERDICT_COMMIT : VERDICT_WAIT;
+    node->verdict = allowed && node_is_removal(node) ? VERDICT_COMMIT : VERDICT_WAIT;
 }
 
 static void mark_parents(const struct judge *judge, const struct node *node)
@@ -568,14 +454,14 @@ static void judge_files(struct judge *judge)
     const struct nodes *pending = &judge->folder->pending;
     VEC_EACH(node, pending) {
         (*node)->verdict = VERDICT_WAIT;
-        if (is_member(*node)) {
+        if (node_is_member(*node)) {
             judge_alone(judge, *node);
         }
     }
     bool together = keeps_saves_whole(judge) && judge->phase != SETTLE_END_CLEAN;
     size_t growing = 0;
     VEC_EACH(node, pending) {
-        if (together && is_member(*node) && (*node)->verdict == VERDICT_COMMIT) {
+        if (together && node_is_member(*node) && (*node)->verdict == VERDICT_COMMIT) {
             judge_together(judge, *node);
         } else if ((*node)->seen.type == ENTRY_FILE && (*node)->growth) {
             judge_growing(judge, *node, &growing);
@@ -594,7 +480,7 @@ static void judge_files(struct judge *judge)
 static void judge_rest(const struct judge *judge)
 {
     const struct nodes *pending = &judge->folder->pending;
-    bool removals_allowed = may_remove(judge);
+    bool removals_allowed = removals_are_due(judge->folder, judge->phase, judge->now_ms);
     VEC_EACH(node, pending) {
         if ((*node)->seen.type == ENTRY_NONE) {
             judge_removal(judge, *node, removals_allowed);
@@ -631,7 +517,7 @@ void settle_cast_doubt(struct inventory *folder, int64_t ended_ms)
     /* Of files that nobody watched, only the last to change can have been in progress. */
     int64_t newest_ms = INT64_MIN;
     VEC_EACH(node, &folder->pending) {
-        if (node_is_data(*node)) {
+        if (node_is_data(*node) && (*node)->changed_ms <= ended_ms) {
             newest_ms = MAX(newest_ms, (*node)->changed_ms);
         }
     }
@@ -639,7 +525,8 @@ void settle_cast_doubt(struct inventory *folder, int64_t ended_ms)
     bool is_complete = false;
     VEC_EACH(item, &folder->pending) {
         struct node *node = *item;
-        if (!node_is_data(node) || node->renamed) {
+        if (!node_is_data(node) || node->renamed ||
+            (!node->writing && node->changed_ms > newest_ms)) {
             continue;
         }
         if (node->parent != dir) {

@@ -1,0 +1,113 @@
+#include "mirror/removals.h"
+
+#include "base/clock.h"
+#include "base/str.h"
+
+#define SAME_AGE_MS (30 * SECOND_MS)
+#define BATCH_MS (10 * SECOND_MS) /* the longest that we wait for deletes to stop coming */
+#define UNREPLACED_WAIT_MS (10 * MINUTE_MS)
+
+static bool will_be_committed(const struct node *node)
+{
+    return node_is_data(node) && (node->counted || (node->slot && node->verdict == VERDICT_COMMIT));
+}
+
+/* Whether `node` can stand in for `gone` as something to resume from. */
+static bool replaces(const struct node *node, const struct node *gone, const char *gone_shape)
+{
+    /* What is left of a save that is being removed is no replacement for it. */
+    bool is_remnant = node->parent == gone->parent && node->parent->serial && !node->slot &&
+                      node->serial == gone->serial;
+    if (!will_be_committed(node) || is_remnant) {
+        return false;
+    }
+    if (node->seen.stamp.size >= gone->stored->size / 2 &&
+        node->seen.stamp.mtime_ns / 1000000 >= gone->stored->mtime_ns / 1000000 - SAME_AGE_MS) {
+        return true;
+    }
+    SCOPED(freep)
+    char *shape = node->serial || node->parent->serial ? layouts_shape(node->path) : NULL;
+    return str_eq(shape, gone_shape);
+}
+
+/* With a NULL `gone`, whether anything at all is left. */
+static bool has_survivor(const struct inventory *folder, const struct node *gone)
+{
+    SCOPED(freep) char *shape = gone ? layouts_shape(gone->path) : NULL;
+    VEC_EACH(node, &folder->pending) {
+        if (gone && replaces(*node, gone, shape)) {
+            return true;
+        }
+    }
+    MAP_EACH(item, &folder->nodes) {
+        if (gone ? replaces(item->value, gone, shape) : will_be_committed(item->value)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whether the commit would be left with a pointer to what is being removed. */
+static bool strands_pointer(const struct inventory *folder)
+{
+    MAP_EACH(item, &folder->pointers) {
+        const struct node *pointer = item->value;
+        const struct node *target = inventory_resolve(folder, pointer);
+        if ((target && node_is_removal(target)) ||
+            (pointer->slot && pointer->held && pointer->verdict != VERDICT_COMMIT)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+struct removals {
+    size_t count;
+    const struct node *largest; /* of the data files */
+    bool has_lone_link;         /* which Lightning removes before it makes the next */
+    bool others_wait;
+    int64_t oldest_ms;
+    int64_t newest_ms;
+};
+
+static struct removals survey_removals(const struct inventory *folder)
+{
+    struct removals all = {.oldest_ms = INT64_MAX, .newest_ms = INT64_MIN};
+    VEC_EACH(item, &folder->pending) {
+        const struct node *node = *item;
+        all.others_wait |= node_is_member(node) && node->verdict != VERDICT_COMMIT;
+        if (!node_is_removal(node)) {
+            continue;
+        }
+        all.count++;
+        all.oldest_ms = MIN(all.oldest_ms, node->changed_ms);
+        all.newest_ms = MAX(all.newest_ms, node->changed_ms);
+        all.has_lone_link |= node->stored->type == ENTRY_LINK &&
+                             node->parent->seen.type == ENTRY_DIR &&
+                             layouts_rank(node_name(node)) == RANK_POINTER;
+        if (node->counted && (!all.largest || node->stored->size > all.largest->stored->size)) {
+            all.largest = node;
+        }
+    }
+    return all;
+}
+
+bool removals_are_due(const struct inventory *folder, enum settle_phase phase, int64_t now_ms)
+{
+    struct removals all = survey_removals(folder);
+    if (all.count == 0) {
+        return false;
+    }
+    bool in_progress =
+        now_ms - all.newest_ms < SETTLE_QUIET_MS && now_ms - all.oldest_ms < BATCH_MS;
+    if (phase == SETTLE_RUNNING && in_progress) {
+        return false;
+    }
+    if (all.largest && !all.has_lone_link && !strands_pointer(folder) &&
+        has_survivor(folder, all.largest)) {
+        return true;
+    }
+    bool is_meant = phase == SETTLE_RUNNING ? now_ms - all.oldest_ms >= UNREPLACED_WAIT_MS
+                                            : phase != SETTLE_END_ABNORMAL && !all.others_wait;
+    return (is_meant || (!all.largest && !all.has_lone_link)) && has_survivor(folder, NULL);
+}
