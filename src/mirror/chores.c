@@ -230,7 +230,9 @@ static bool remove_strays(struct chores *chores, const struct chores_site *site,
             strv_add(layouts_rank(path_base(stray->key)) == RANK_DATA ? &rest : &first, stray->key);
         }
     }
-    if (!remove_keys(chores, site, &first, err) || !remove_keys(chores, site, &rest, err)) {
+    /* These are the names that a successor is most likely to use. */
+    if ((first.len + rest.len > 0 && !claim_renew(site->claim, site->progress, err)) ||
+        !remove_keys(chores, site, &first, err) || !remove_keys(chores, site, &rest, err)) {
         return false;
     }
     map_done(&chores->strays);
