@@ -16,6 +16,7 @@ static const char *const migrations[] = {
     "  checkpoints TEXT NOT NULL,"
     "  ended INTEGER NOT NULL,"
     "  state TEXT NOT NULL,"
+    "  tags TEXT NOT NULL,"
     "  spec TEXT NOT NULL);"
     "CREATE INDEX jobs_by_checkpoints ON jobs (checkpoints);"
     "CREATE INDEX jobs_unended ON jobs (id) WHERE NOT ended;",
@@ -179,9 +180,14 @@ bool db_insert(struct db *db, const struct spec *spec, const struct state *state
 {
     SCOPED(freep) char *spec_text = dump_and_release(spec_to_json(spec));
     SCOPED(freep) char *state_text = dump_and_release(state_to_json(state));
-    SCOPED_STATEMENT *insert = prepare(
-        db, "INSERT INTO jobs (name, checkpoints, ended, state, spec) VALUES (?, ?, 0, ?, ?)",
-        "ssss", spec->name, spec->checkpoints.uri, state_text, spec_text);
+    SCOPED(freep)
+    char *tags =
+        dump_and_release(json_deep_copy(json_object_get(spec->request, "Tags")) ?: json_array());
+    SCOPED_STATEMENT *insert =
+        prepare(db,
+                "INSERT INTO jobs (name, checkpoints, ended, state, tags, spec) "
+                "VALUES (?, ?, 0, ?, ?, ?)",
+                "sssss", spec->name, spec->checkpoints.uri, state_text, tags, spec_text);
     if (!run(db, insert, err)) {
         return false;
     }
@@ -226,6 +232,19 @@ bool db_write_state(struct db *db, int64_t id, const struct state *state, struct
     SCOPED_STATEMENT *update =
         prepare(db, "UPDATE jobs SET state = ?, ended = ? WHERE id = ? AND NOT ended", "sii", text,
                 (int64_t)ended, id);
+    return run(db, update, err);
+}
+
+bool db_read_tags(struct db *db, int64_t id, json_t **ret_tags, struct error *err)
+{
+    SCOPED_STATEMENT *query = prepare(db, "SELECT tags FROM jobs WHERE id = ?", "i", id);
+    return next_row(db, query, err) && column_json(query, 0, ret_tags, err);
+}
+
+bool db_write_tags(struct db *db, int64_t id, const json_t *tags, struct error *err)
+{
+    SCOPED(freep) char *text = json_compact(tags);
+    SCOPED_STATEMENT *update = prepare(db, "UPDATE jobs SET tags = ? WHERE id = ?", "si", text, id);
     return run(db, update, err);
 }
 

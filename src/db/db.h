@@ -24,6 +24,10 @@ bool db_read_state(struct db *db, int64_t id, struct state *ret_state, struct er
 /* A job that has ended is not changed again. Its end survives a power cut. */
 bool db_write_state(struct db *db, int64_t id, const struct state *state, struct error *err);
 
+/* The one part of a job that its owner may change. They start as the request's. */
+bool db_read_tags(struct db *db, int64_t id, json_t **ret_tags, struct error *err);
+bool db_write_tags(struct db *db, int64_t id, const json_t *tags, struct error *err);
+
 /* Adds names to `out`, newest first: all, those of earlier jobs that have not ended, or those of
  * the jobs that use these checkpoints. */
 bool db_names(struct db *db, struct strv *out, struct error *err);

@@ -23,7 +23,8 @@ enum { SPEC_ALL_GPUS = -2 };
 #define SETTING_SHM "ShmBytes"
 #define SETTING_MAX_JOBS "MaxJobs" /* it waits while this many earlier jobs are running */
 #define SETTING_NOTICE "Notice"    /* said in its status while it trains, and first in its log */
-#define SETTING_RESUMES "Resumes"  /* the name of the job that this one continues */
+#define SETTING_EMBEDDED_STORE "EmbeddedStore" /* the folder that its s3:// URIs mean */
+#define SETTING_RESUMES "Resumes"              /* the name of the job that this one continues */
 /* These say which URIs Spotter chose. It may remove only those. */
 #define SETTING_OWNS_OUTPUT "OwnsOutput"
 #define SETTING_OWNS_CHECKPOINTS "OwnsCheckpoints"
