@@ -13,7 +13,12 @@
 #include "base/fs.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "base/units.h"
 #include "base/vec.h"
+
+#define PLAIN_COPY_BYTES (256 * KIB)
+#define KERNEL_COPY_BYTES (64 * MIB)
+#define WRITE_BEHIND_BYTES (8 * MIB)
 
 enum {
     LOCK_POLL_MS = 2,
@@ -126,6 +131,55 @@ bool draft_link(struct draft *draft, int fd)
     return draft->name[0];
 }
 
+/* Keeps the disk busy and the unwritten bytes few, so that the final sync is no long silence.
+ * The kernel reports a failed write only once, and that may be here. */
+static bool write_behind(int fd, int64_t start, int64_t done, int64_t added, struct error *err)
+{
+    const unsigned flags = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE;
+    return done % WRITE_BEHIND_BYTES + added < WRITE_BEHIND_BYTES ||
+           sync_file_range(fd, start, done + added, flags) == 0 || errno == ENOSYS ||
+           errno == EINVAL || errno == EOPNOTSUPP || errno == EPERM ||
+           error_errno(err, errno, "write");
+}
+
+bool draft_write(const struct draft *draft, const void *data, size_t len, int64_t start,
+                 int64_t done, struct error *err)
+{
+    return fd_pwrite_all(draft->fd, data, len, start + done, err) &&
+           write_behind(draft->fd, start, done, (int64_t)len, err);
+}
+
+/* Whatever stops the kernel's copy, the plain one does the job or finds the error. */
+static bool copy_some(int from, off_t offset, int64_t len, int to, off_t at, int64_t *ret_copied,
+                      struct error *err)
+{
+    ssize_t copied =
+        copy_file_range(from, &offset, to, &at, (size_t)MIN(len, KERNEL_COPY_BYTES), 0);
+    if (copied > 0) {
+        *ret_copied = copied;
+        return true;
+    }
+    size_t step = (size_t)MIN(len, PLAIN_COPY_BYTES);
+    SCOPED(freep) char *chunk = xmalloc(step);
+    *ret_copied = (int64_t)step;
+    return fd_pread_all(from, chunk, step, offset, err) && fd_pwrite_all(to, chunk, step, at, err);
+}
+
+bool draft_append(const struct draft *draft, int from, int64_t offset, int64_t len,
+                  struct progress *progress, struct error *err)
+{
+    int64_t end = lseek(draft->fd, 0, SEEK_END);
+    for (int64_t done = 0, step; done < len; done += step) {
+        progress_advance(progress, 0);
+        if ((progress->cancelled && !progress_check(progress, err)) ||
+            !copy_some(from, offset + done, len - done, draft->fd, end + done, &step, err) ||
+            !write_behind(draft->fd, 0, end + done, step, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 bool draft_sweep(int root, int64_t age_ms, struct error *err)
 {
     SCOPED(strv_done) struct strv names = {0};
@@ -179,8 +233,7 @@ static bool in_the_way(const char *what, struct error *err)
                      "%s is in the way, and in a folder one name cannot be both; remove it", what);
 }
 
-/* Opens the folder of `key`, following no link. Each that has to be made is synced in its own. */
-static bool make_parent(int root, const char *key, int *ret_fd, struct error *err)
+bool draft_make_parent(int root, const char *key, int *ret_fd, struct error *err)
 {
     if (fs_open_parent(root, key, false, ret_fd, err)) {
         return true;
@@ -193,7 +246,7 @@ static bool make_parent(int root, const char *key, int *ret_fd, struct error *er
     }
     SCOPED(freep) char *parent = path_dir(key);
     SCOPED(fd_close) int above = -1;
-    if (!make_parent(root, parent, &above, err)) {
+    if (!draft_make_parent(root, parent, &above, err)) {
         return false;
     }
     if (mkdirat(above, path_base(parent), 0777) < 0 && errno != EEXIST) {
@@ -280,7 +333,7 @@ static bool try_publish(struct draft *draft, const char *key,
     SCOPED(fd_close) int dir = -1;
     SCOPED(fd_close) int lock = -1;
     struct stat st;
-    if (!make_parent(draft->root, key, &dir, err) || !seal(draft, dir, name, &st, err)) {
+    if (!draft_make_parent(draft->root, key, &dir, err) || !seal(draft, dir, name, &st, err)) {
         return false;
     }
     progress_advance(progress, 0);

@@ -30,6 +30,17 @@ bool draft_create_named(struct draft *draft, struct error *err);
 /* Another name for the open file `fd`. False if the file system will not give one. */
 bool draft_link(struct draft *draft, int fd);
 
+/* Writes bytes that follow the `done` bytes already written from `start` on. */
+bool draft_write(const struct draft *draft, const void *data, size_t len, int64_t start,
+                 int64_t done, struct error *err);
+
+/* Adds a range of the file `from` at the end. The kernel shares the blocks where it can. */
+bool draft_append(const struct draft *draft, int from, int64_t offset, int64_t len,
+                  struct progress *progress, struct error *err);
+
+/* Opens the folder of `key`, following no link, and making on disk what is missing. */
+bool draft_make_parent(int root, const char *key, int *ret_fd, struct error *err);
+
 /* Makes the draft the object `key`, whole and on disk. */
 bool draft_publish(struct draft *draft, const char *key, const struct store_condition *condition,
                    struct progress *progress, struct store_object *ret_object, struct error *err);

@@ -7,7 +7,7 @@
 struct store {
     const struct store_driver *driver;
     char *location; /* the root, as a user would name it, without a final slash */
-    bool is_folder;
+    char *folder;   /* its path, if it is on this machine */
 };
 
 struct store_upload {
@@ -16,7 +16,7 @@ struct store_upload {
 
 /* Here no `ret_` pointer and no condition is NULL, and every key has passed `key_valid`. */
 struct store_driver {
-    void (*free)(struct store *store); /* all but `location` */
+    void (*free)(struct store *store); /* all but the two names */
     bool (*key_valid)(const struct store *store, const char *key, struct error *err);
     __typeof__(store_check) *check;
     __typeof__(store_head) *head;

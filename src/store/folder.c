@@ -19,8 +19,6 @@
 #include "store/driver.h"
 
 #define CHUNK_BYTES (256 * KIB)
-#define KERNEL_COPY_BYTES (64 * MIB)
-#define WRITE_BEHIND_BYTES (8 * MIB)
 #define ABANDONED_AFTER_MS DAY_MS
 
 struct folder {
@@ -50,14 +48,12 @@ static bool name_object(const struct store *store, const char *key, struct error
     return error_wrap(err, "%s", printable);
 }
 
-/* To be called while the draft still takes up its room. */
-static bool write_failed(const struct store *store, const char *key, struct error *err)
+bool folder_write_failed(const struct store *store, const char *key, struct error *err)
 {
     struct statvfs disk;
-    if (err->kind == ERROR_SYSTEM && statvfs(store->location, &disk) == 0 && disk.f_blocks > 0 &&
+    if (err->kind == ERROR_SYSTEM && statvfs(store->folder, &disk) == 0 && disk.f_blocks > 0 &&
         disk.f_bavail * disk.f_frsize < CHUNK_BYTES) {
-        (void)error_hint(err, "the disk that holds %s is full, so make room there",
-                         store->location);
+        (void)error_hint(err, "the disk that holds %s is full, so make room there", store->folder);
     }
     return name_object(store, key, err);
 }
@@ -108,7 +104,7 @@ static bool folder_key_valid(const struct store *store, const char *key, struct 
 static bool folder_check(struct store *store, struct progress *progress, struct error *err)
 {
     (void)progress;
-    SCOPED(freep) char *path = xstrdup(store->location);
+    SCOPED(freep) char *path = xstrdup(store->folder);
     struct stat st;
     while (lstat(path, &st) < 0 && !str_eq(path, "/")) {
         free(TAKE_AND_SET(path, path_dir(path)));
@@ -125,10 +121,9 @@ static bool folder_check(struct store *store, struct progress *progress, struct 
     return true;
 }
 
-/* ERROR_NOT_FOUND also if a file or a link is where a folder should be. */
-static bool open_parent(const struct store *store, const char *key, int *ret_fd, struct error *err)
+bool folder_open_parent(const struct store *store, const char *key, int *ret_fd, struct error *err)
 {
-    SCOPED(fd_close) int root = open(store->location, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    SCOPED(fd_close) int root = open(store->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (root < 0) {
         return error_errno(err, errno, "open");
     }
@@ -153,16 +148,14 @@ static bool folder_head(struct store *store, const char *key, struct progress *p
     SCOPED(fd_close) int dir = -1;
     struct stat st;
     progress_advance(progress, 0);
-    if (!open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
+    if (!folder_open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
         return name_object(store, key, err);
     }
     *ret_object = draft_describe(&st);
     return true;
 }
 
-/* With a NULL `etag`, any version will do. */
-static bool describe_open(int fd, const char *etag, struct store_object *ret_object,
-                          struct error *err)
+bool folder_describe(int fd, const char *etag, struct store_object *ret_object, struct error *err)
 {
     struct stat st;
     if (fstat(fd, &st) < 0) {
@@ -176,16 +169,16 @@ static bool describe_open(int fd, const char *etag, struct store_object *ret_obj
     return true;
 }
 
-static bool open_object(const struct store *store, const char *key, const char *etag, int *fd,
+bool folder_open_object(const struct store *store, const char *key, const char *etag, int *fd,
                         struct store_object *ret_object, struct error *err)
 {
     SCOPED(fd_close) int dir = -1;
     struct stat st;
-    if (!open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
+    if (!folder_open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
         return false;
     }
     *fd = openat(dir, path_base(key), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    return *fd < 0 ? error_errno(err, errno, "open") : describe_open(*fd, etag, ret_object, err);
+    return *fd < 0 ? error_errno(err, errno, "open") : folder_describe(*fd, etag, ret_object, err);
 }
 
 static bool pour(int fd, int64_t offset, int64_t end, const struct store_sink *sink,
@@ -209,7 +202,7 @@ static bool get_range(const struct store *store, const char *key, const struct s
 {
     SCOPED(fd_close) int fd = -1;
     struct store_object object;
-    if (!open_object(store, key, range->etag, &fd, &object, err)) {
+    if (!folder_open_object(store, key, range->etag, &fd, &object, err)) {
         return false;
     }
     if (range->offset < 0 || range->len < 0 || range->offset > object.size) {
@@ -218,7 +211,7 @@ static bool get_range(const struct store *store, const char *key, const struct s
     int64_t end = range->offset + MIN(range->len, object.size - range->offset);
     /* We never write in place, but another program may. */
     return pour(fd, range->offset, end, sink, progress, err) &&
-           describe_open(fd, object.etag, ret_object, err);
+           folder_describe(fd, object.etag, ret_object, err);
 }
 
 static bool folder_get(struct store *store, const char *key, const struct store_range *range,
@@ -244,18 +237,13 @@ static bool create_draft(struct store *store, struct draft *draft, struct error 
     return draft_create_named(draft, err);
 }
 
-/* Keeps the disk busy and the unwritten bytes few, so that the final sync is no long silence.
- * The kernel reports a failed write only once, and that may be here. */
-static bool write_behind(int fd, int64_t start, int64_t len, struct error *err)
+bool folder_draft(struct store *store, struct draft *draft, struct error *err)
 {
-    const unsigned flags = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE;
-    return len % WRITE_BEHIND_BYTES != 0 || sync_file_range(fd, start, len, flags) == 0 ||
-           errno == ENOSYS || errno == EINVAL || errno == EOPNOTSUPP || errno == EPERM ||
-           error_errno(err, errno, "write");
+    return draft_init(draft, store->folder, err) && create_draft(store, draft, err);
 }
 
-static bool fill(int fd, const struct store_source *source, int64_t start, int64_t len,
-                 struct progress *progress, uint32_t *ret_crc32c, struct error *err)
+static bool fill(const struct draft *draft, const struct store_source *source, int64_t start,
+                 int64_t len, struct progress *progress, uint32_t *ret_crc32c, struct error *err)
 {
     SCOPED(freep) char *chunk = xmalloc((size_t)MIN(len + 1, CHUNK_BYTES));
     uint32_t crc = 0;
@@ -263,8 +251,7 @@ static bool fill(int fd, const struct store_source *source, int64_t start, int64
         step = MIN(len - done, CHUNK_BYTES);
         if (!not_cancelled(progress, err) ||
             !source->read(source->arg, chunk, (size_t)step, start + done, err) ||
-            !fd_pwrite_all(fd, chunk, (size_t)step, start + done, err) ||
-            !write_behind(fd, start, done + step, err)) {
+            !draft_write(draft, chunk, (size_t)step, start, done, err)) {
             progress_advance(progress, -done);
             return false;
         }
@@ -282,11 +269,10 @@ static bool folder_put(struct store *store, const char *key, const struct store_
 {
     SCOPED(draft_done) struct draft draft = DRAFT_NONE;
     struct store_receipt receipt;
-    if (!not_cancelled(progress, err) || !draft_init(&draft, store->location, err) ||
-        !create_draft(store, &draft, err) ||
-        !fill(draft.fd, source, 0, size, progress, &receipt.crc32c, err) ||
+    if (!not_cancelled(progress, err) || !folder_draft(store, &draft, err) ||
+        !fill(&draft, source, 0, size, progress, &receipt.crc32c, err) ||
         !draft_publish(&draft, key, condition, progress, &receipt.object, err)) {
-        return write_failed(store, key, err);
+        return folder_write_failed(store, key, err);
     }
     *ret_receipt = receipt;
     return true;
@@ -305,9 +291,8 @@ static bool folder_upload_begin(struct store *store, const char *key, struct pro
                                 struct store_upload **ret_upload, struct error *err)
 {
     SCOPED(draft_done) struct draft draft = DRAFT_NONE;
-    if (!not_cancelled(progress, err) || !draft_init(&draft, store->location, err) ||
-        !create_draft(store, &draft, err)) {
-        return write_failed(store, key, err);
+    if (!not_cancelled(progress, err) || !folder_draft(store, &draft, err)) {
+        return folder_write_failed(store, key, err);
     }
     struct folder_upload *upload = xmalloc(sizeof(*upload));
     *upload = (struct folder_upload){
@@ -326,7 +311,7 @@ static bool folder_upload_part(struct store_upload *base, int number,
 {
     struct folder_upload *upload = (struct folder_upload *)base;
     struct part part = {.len = len};
-    part.sent = fill(upload->draft.fd, source, offset, len, progress, &part.crc32c, err);
+    part.sent = fill(&upload->draft, source, offset, len, progress, &part.crc32c, err);
 
     pthread_mutex_lock(&upload->lock);
     while (upload->parts.len < (size_t)number) {
@@ -334,7 +319,7 @@ static bool folder_upload_part(struct store_upload *base, int number,
     }
     upload->parts.items[number - 1] = part;
     pthread_mutex_unlock(&upload->lock);
-    return part.sent || write_failed(base->store, upload->key, err);
+    return part.sent || folder_write_failed(base->store, upload->key, err);
 }
 
 static bool join_parts(const struct folder_upload *upload, uint32_t *ret_crc32c, struct error *err)
@@ -364,7 +349,7 @@ static bool folder_upload_complete(struct store_upload *base, struct progress *p
     if (!not_cancelled(progress, err) || !join_parts(upload, &receipt.crc32c, err) ||
         !draft_publish(&upload->draft, upload->key, &(struct store_condition){0}, progress,
                        &receipt.object, err)) {
-        return write_failed(base->store, upload->key, err);
+        return folder_write_failed(base->store, upload->key, err);
     }
     draft_done(&upload->draft);
     *ret_receipt = receipt;
@@ -376,23 +361,11 @@ static bool folder_abort_uploads(struct store *store, const struct strv *keys,
 {
     (void)keys;
     (void)progress;
-    SCOPED(fd_close) int root = open(store->location, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    SCOPED(fd_close) int root = open(store->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (root < 0) {
         return errno == ENOENT || error_errno(err, errno, "open %s", store->location);
     }
     return draft_sweep(root, 0, err) || name_object(store, "", err);
-}
-
-/* The kernel shares the blocks where the file system can. */
-static bool copy_content(int from, int to, struct progress *progress, struct error *err)
-{
-    while (copy_file_range(from, NULL, to, NULL, KERNEL_COPY_BYTES, 0) > 0) {
-        progress_advance(progress, 0);
-        if (!not_cancelled(progress, err)) {
-            return false;
-        }
-    }
-    return fd_copy(from, to, err);
 }
 
 static bool folder_copy(struct store *store, const char *from, const struct store_object *source,
@@ -401,36 +374,34 @@ static bool folder_copy(struct store *store, const char *from, const struct stor
 {
     SCOPED(fd_close) int fd = -1;
     struct store_object object;
-    if (!open_object(store, from, source->etag, &fd, &object, err)) {
+    if (!folder_open_object(store, from, source->etag, &fd, &object, err)) {
         return name_object(store, from, err);
     }
     SCOPED(draft_done) struct draft draft = DRAFT_NONE;
-    if (!not_cancelled(progress, err) || !draft_init(&draft, store->location, err)) {
+    if (!not_cancelled(progress, err) || !draft_init(&draft, store->folder, err)) {
         return name_object(store, to, err);
     }
     /* A hard link costs nothing, but two files that people see must not change together. */
     bool linked =
         (store_key_is_private(from) || store_key_is_private(to)) && draft_link(&draft, fd);
-    if (!linked &&
-        !(create_draft(store, &draft, err) && copy_content(fd, draft.fd, progress, err))) {
-        return write_failed(store, to, err);
-    }
-    if (!describe_open(fd, source->etag, &object, err)) {
+    bool filled = linked || (create_draft(store, &draft, err) &&
+                             draft_append(&draft, fd, 0, object.size, progress, err));
+    if (!folder_describe(fd, source->etag, &object, err)) {
         return name_object(store, from, err);
     }
-    return draft_publish(&draft, to, &(struct store_condition){0}, progress, ret_object, err) ||
-           write_failed(store, to, err);
+    return (filled &&
+            draft_publish(&draft, to, &(struct store_condition){0}, progress, ret_object, err)) ||
+           folder_write_failed(store, to, err);
 }
 
-/* Removes the folders above `key` that are empty, short of the root. */
-static void prune(const struct store *store, const char *key)
+void folder_prune(const struct store *store, const char *key)
 {
     SCOPED(freep) char *path = xstrdup(key);
     for (char *slash; (slash = strrchr(path, '/'));) {
         *slash = '\0';
         SCOPED(fd_close) int dir = -1;
         struct error ignored;
-        if (open_parent(store, path, &dir, &ignored) &&
+        if (folder_open_parent(store, path, &dir, &ignored) &&
             unlinkat(dir, path_base(path), AT_REMOVEDIR) < 0 && errno != ENOENT) {
             return;
         }
@@ -441,7 +412,7 @@ static bool delete_one(const struct store *store, const char *key, struct error 
 {
     SCOPED(fd_close) int dir = -1;
     struct stat st;
-    if (!open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
+    if (!folder_open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
         return err->kind == ERROR_NOT_FOUND;
     }
     return unlinkat(dir, path_base(key), 0) == 0 || errno == ENOENT ||
@@ -455,7 +426,7 @@ static bool folder_delete(struct store *store, const struct strv *keys, struct p
         if (!not_cancelled(progress, err) || !delete_one(store, *key, err)) {
             return name_object(store, *key, err);
         }
-        prune(store, *key);
+        folder_prune(store, *key);
         progress_advance(progress, 0);
     }
     return true;
@@ -490,11 +461,11 @@ static bool list_entry(struct tree_entry *entry, void *arg, struct error *err)
 static bool folder_list(struct store *store, const char *prefix, store_visitor *visit, void *arg,
                         struct progress *progress, struct error *err)
 {
-    if (access(store->location, F_OK) < 0 && errno == ENOENT) {
+    if (access(store->folder, F_OK) < 0 && errno == ENOENT) {
         return true;
     }
     struct listing listing = {prefix, visit, arg, progress};
-    return tree_walk(store->location, list_entry, NULL, &listing, err);
+    return tree_walk(store->folder, list_entry, NULL, &listing, err);
 }
 
 static const struct store_driver driver = {
@@ -517,6 +488,6 @@ static const struct store_driver driver = {
 struct store *folder_open(const char *root)
 {
     struct folder *folder = xcalloc(1, sizeof(*folder));
-    folder->store = (struct store){&driver, xstrdup(root), true};
+    folder->store = (struct store){&driver, xstrdup(root), xstrdup(root)};
     return &folder->store;
 }

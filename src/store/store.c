@@ -9,6 +9,7 @@
 #include "base/uri.h"
 #include "base/vec.h"
 #include "store/driver.h"
+#include "store/embedded.h"
 #include "store/folder.h"
 #include "store/s3.h"
 
@@ -22,6 +23,10 @@ bool store_open(const char *uri, struct store **ret_store, struct error *err)
     if (!uri_parse(uri, &parsed, err)) {
         return false;
     }
+    const char *embedded = getenv(STORE_EMBEDDED_VARIABLE);
+    if (parsed.kind == URI_S3 && !str_empty(embedded)) {
+        return embedded_open(embedded, &parsed, ret_store, err);
+    }
     *ret_store = parsed.kind == URI_S3 ? s3_open(&parsed) : folder_open(parsed.path);
     return true;
 }
@@ -30,6 +35,7 @@ void store_free(struct store *store)
 {
     if (store) {
         SCOPED(freep) char *location = store->location;
+        SCOPED(freep) char *folder = store->folder;
         store->driver->free(store);
     }
 }
@@ -37,13 +43,13 @@ void store_free(struct store *store)
 char *store_locate(const struct store *store, const char *key)
 {
     /* Not path_join, which would hide the slash that an S3 key may start with. */
-    return store->is_folder || !*key ? path_join(store->location, key)
-                                     : xasprintf("%s/%s", store->location, key);
+    return store->folder || !*key ? path_join(store->location, key)
+                                  : xasprintf("%s/%s", store->location, key);
 }
 
 const char *store_folder(const struct store *store)
 {
-    return store->is_folder ? store->location : NULL;
+    return store->folder;
 }
 
 bool store_key_valid(const struct store *store, const char *key, struct error *err)

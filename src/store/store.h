@@ -16,6 +16,9 @@
 /* The folder below a root that holds Spotter's own records. */
 #define STORE_PRIVATE ".spotter"
 
+/* If this variable names a folder, s3://BUCKET/KEY is the file BUCKET/KEY in it (embedded.h). */
+#define STORE_EMBEDDED_VARIABLE "SPOTTER_EMBEDDED_STORE"
+
 struct store;
 
 struct store_object {

@@ -1,0 +1,48 @@
+/* s3_uploads: the unfinished uploads of the embedded store. They are on disk, beside the buckets,
+ * so they outlive the server: .uploads/ID/ holds upload.json and a file for each part.
+ *
+ * One that nothing has been added to for a week is removed. A completed one stays for a day without
+ * its parts, so that a client whose answer was lost can ask again. */
+#pragma once
+
+#include "base/vec.h"
+#include "store/store.h"
+
+struct s3_pending {
+    char *id; /* sorts by age */
+    char *bucket;
+    char *key;
+    int64_t created_ms;
+    char *etag; /* of the object, once it is completed */
+    int dir;
+};
+
+#define S3_PENDING_NONE ((struct s3_pending){.dir = -1})
+
+struct s3_pendings {
+    VEC(struct s3_pending) all;
+};
+
+void s3_pending_done(struct s3_pending *upload);
+void s3_pendings_done(struct s3_pendings *list);
+
+/* The folder store that holds them, which the calls below take. */
+struct store *s3_uploads_store(const char *store_root);
+
+bool s3_uploads_create(struct store *uploads, const char *bucket, const char *key,
+                       struct progress *progress, char **ret_id, struct error *err);
+
+/* Locks it until s3_pending_done: `alone` to end it, else to add to it. An id that is not, or no
+ * longer, an upload is ERROR_NOT_FOUND. */
+bool s3_uploads_open(struct store *uploads, const char *id, bool alone, struct progress *progress,
+                     struct s3_pending *upload, struct error *err);
+
+/* The key of a part in `uploads`. */
+char *s3_uploads_part_key(const struct s3_pending *upload, int64_t number);
+
+bool s3_uploads_mark_complete(struct store *uploads, struct s3_pending *upload, const char *etag,
+                              struct progress *progress, struct error *err);
+bool s3_uploads_remove(struct store *uploads, const char *id, struct error *err);
+
+/* Removes those that are too old, and lists the unfinished rest by key and id. */
+bool s3_uploads_list(struct store *uploads, struct s3_pendings *list, struct error *err);
