@@ -12,6 +12,7 @@
 #include "job/policy.h"
 #include "spec/layout.h"
 #include "spec/request.h"
+#include "store/store.h"
 
 #define NAME_SUFFIX "-resumed"
 
@@ -88,6 +89,10 @@ static void watch_done(struct watch *watch)
 bool resume_settle(struct job *job, struct error *err)
 {
     const char *name = job->spec->name;
+    const char *embedded = json_get_str(job->spec->settings, SETTING_EMBEDDED_STORE);
+    if (embedded) {
+        setenv(STORE_EMBEDDED_VARIABLE, embedded, 1);
+    }
     if (!state_has_ended(&job->state)) {
         return error_set(err, ERROR_INVALID, "%s is still running; 'spotter logs -f %s' follows it",
                          name, name);

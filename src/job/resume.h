@@ -4,7 +4,8 @@
 #include "job/job.h"
 
 /* Waits for the job's last processes, and stores what they could not, so that the new job starts
- * from the newest checkpoint. Refuses a job that is running or has completed. */
+ * from the newest checkpoint. Refuses a job that is running or has completed.
+ * For a job of the server's, this process's s3:// URIs mean the embedded store from then on. */
 bool resume_settle(struct job *job, struct error *err);
 
 /* The new job's request and settings, and the stem of its name, for the caller to free. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "aws/sigv4.h"
+#include "base/error.h"
 
 enum image_policy { IMAGES_AUTO, IMAGES_CONTAINER, IMAGES_HOST };
 

@@ -13,6 +13,7 @@
 /* What clients are told, since they insist on having one of each. */
 #define SERVICE_REGION "us-east-1"
 #define SERVICE_ACCOUNT "000000000000"
+#define SERVICE_ROLE "arn:aws:iam::" SERVICE_ACCOUNT ":role/spotter"
 
 struct reply {
     int status;          /* 0 until there is a reply */
@@ -39,7 +40,8 @@ struct exchange {
 struct service {
     const char *name; /* in the signature's scope */
     /* Optional, to take a body as it comes. A reply from either refuses the request, and is the
-     * last call before `release`. A reply from `begin` spares a client that sent Expect its upload. */
+     * last call before `release`. A reply from `begin` spares a client that sent Expect its upload.
+     */
     void (*begin)(struct exchange *exchange);
     void (*receive)(struct exchange *exchange, const char *data, size_t len);
     /* Replies. Called only once the whole body has come and has matched its signed SHA-256. */

@@ -3,6 +3,7 @@ import os
 import pytest
 from harness import Spotter
 from prefixes import folder_prefix, prefix  # noqa: F401
+from serving import server  # noqa: F401
 from stores import minio, seaweedfs  # noqa: F401
 from users import confined, unprivileged  # noqa: F401
 

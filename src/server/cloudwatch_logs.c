@@ -1,0 +1,297 @@
+/* CloudWatch Logs, read-only. A job has one stream for all its attempts, from its creation on. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "server/protocol.h"
+#include "server/transcript.h"
+#include "spec/layout.h"
+
+#define GROUP "/aws/sagemaker/TrainingJobs"
+#define PAGE_MAX_BYTES MIB
+
+enum { MAX_STREAMS = 50, MAX_EVENTS = 10000 };
+
+/* The lines of one answer, from one stream or several. */
+struct page {
+    int64_t start_ms;
+    int64_t end_ms;
+    int64_t limit;
+    struct strv terms; /* that a line must all hold */
+    bool name_streams;
+    json_t *events;
+    int64_t bytes;
+};
+
+static void page_done(struct page *page)
+{
+    strv_done(&page->terms);
+}
+
+static char *stream_name(const struct job *job)
+{
+    return xasprintf("%s/" LAYOUT_FIRST_HOST "-%" PRId64, job->spec->name,
+                     job->state.created_ms / SECOND_MS);
+}
+
+static bool check_group(const struct call *call, struct error *err)
+{
+    const char *group = json_get_str(call->input, "logGroupName")
+                            ?: json_get_str(call->input, "logGroupIdentifier");
+    return str_eq(group, GROUP) || error_set(err, ERROR_NOT_FOUND, "the only log group is " GROUP);
+}
+
+/* Loads the job if its stream's name starts with `prefix`. */
+static bool load_matching(const struct call *call, const char *name, const char *prefix,
+                          struct job *job)
+{
+    struct error gone;
+    if ((!str_starts(name, prefix) && !str_starts(prefix, name)) ||
+        !job_load(job, call->db, name, &gone)) {
+        return false;
+    }
+    SCOPED(freep) char *stream = stream_name(job);
+    return str_starts(stream, prefix);
+}
+
+/* The jobs' names in order, from the one that the token starts with. */
+static bool names_from(const struct call *call, const char *token, struct strv *out,
+                       struct error *err)
+{
+    SCOPED(strv_done) struct strv all = {0};
+    SCOPED(freep) char *first = xstrndup(token, strcspn(token, "/"));
+    if (!db_names(call->db, &all, err)) {
+        return false;
+    }
+    VEC_EACH(name, &all) {
+        if (strcmp(*name, first) >= 0) {
+            strv_add(out, *name);
+        }
+    }
+    strv_sort(out);
+    return true;
+}
+
+static bool describe_streams(const struct call *call, struct error *err)
+{
+    const char *prefix = "";
+    const char *token = "";
+    int64_t limit = MAX_STREAMS;
+    SCOPED(strv_done) struct strv names = {0};
+    if (!check_group(call, err) || !call_text(call, "logStreamNamePrefix", &prefix, err) ||
+        !call_text(call, "nextToken", &token, err) ||
+        !call_int(call, "limit", 1, MAX_STREAMS, &limit, err) ||
+        !names_from(call, token, &names, err)) {
+        return false;
+    }
+    json_t *streams = json_array();
+    json_object_set_new(call->output, "logStreams", streams);
+    VEC_EACH(name, &names) {
+        SCOPED(job_done) struct job job = {0};
+        if (!load_matching(call, *name, prefix, &job)) {
+            continue;
+        }
+        /* Only if there really is more: SDK v2 never sends the token back, and would loop. */
+        if (json_array_size(streams) == (size_t)limit) {
+            json_set_str(call->output, "nextToken", *name);
+            break;
+        }
+        SCOPED(freep) char *stream = stream_name(&job);
+        json_array_append_new(streams, json_pack("{ss sI}", "logStreamName", stream, "creationTime",
+                                                 (json_int_t)job.state.created_ms));
+    }
+    return true;
+}
+
+static bool page_init(struct page *page, const struct call *call, struct error *err)
+{
+    *page = (struct page){.end_ms = NEVER_MS, .limit = MAX_EVENTS, .events = json_array()};
+    json_object_set_new(call->output, "events", page->events);
+    return check_group(call, err) &&
+           call_int(call, "startTime", 0, NEVER_MS, &page->start_ms, err) &&
+           call_int(call, "endTime", 0, NEVER_MS, &page->end_ms, err) &&
+           call_int(call, "limit", 1, MAX_EVENTS, &page->limit, err);
+}
+
+static bool page_is_full(const struct page *page)
+{
+    return json_array_size(page->events) >= (size_t)page->limit || page->bytes >= PAGE_MAX_BYTES;
+}
+
+/* Adds the line at the end of the page or at its start, if it has the terms. */
+static bool page_add(struct page *page, const struct job *job, struct transcript *transcript,
+                     int64_t number, bool at_end, struct error *err)
+{
+    SCOPED(buf_done) struct buf text = {0};
+    int64_t time_ms;
+    if (!transcript_read(transcript, number, &text, &time_ms, err)) {
+        return false;
+    }
+    VEC_EACH(term, &page->terms) {
+        if (!memmem(text.data, text.len, *term, strlen(*term))) {
+            return true;
+        }
+    }
+    json_t *event = json_pack("{sI sI ss%}", "timestamp", (json_int_t)time_ms, "ingestionTime",
+                              (json_int_t)time_ms, "message", text.data, text.len);
+    if (page->name_streams) {
+        SCOPED(freep) char *stream = stream_name(job);
+        json_set_str(event, "logStreamName", stream);
+        json_object_set_new(event, "eventId",
+                            json_sprintf("%" PRId64 "-%" PRId64, job->id, number));
+    }
+    json_array_insert_new(page->events, at_end ? json_array_size(page->events) : 0, event);
+    page->bytes += (int64_t)text.len;
+    return true;
+}
+
+/* The line's number that ends a token. */
+static bool token_number(const char *token, int64_t *ret_number, struct error *err)
+{
+    const char *slash = strchr(token, '/');
+    return (slash && str_to_int(slash + 1, 0, INT64_MAX, ret_number)) ||
+           error_set(err, ERROR_INVALID, "nextToken is not one that this server gave");
+}
+
+static bool load_stream(const struct call *call, struct job *job, struct error *err)
+{
+    const char *asked;
+    if (!call_required(call, "logStreamName", &asked, err)) {
+        return false;
+    }
+    SCOPED(freep) char *name = xstrndup(asked, strcspn(asked, "/"));
+    if (!job_load(job, call->db, name, err)) {
+        return false;
+    }
+    SCOPED(freep) char *stream = stream_name(job);
+    return str_eq(stream, asked) || error_set(err, ERROR_NOT_FOUND, "there is no stream %s", asked);
+}
+
+static bool get_events(const struct call *call, struct error *err)
+{
+    SCOPED(page_done) struct page page = {0};
+    SCOPED(job_done) struct job job = {0};
+    SCOPED(transcript_closep) struct transcript *transcript = NULL;
+    const char *token = NULL;
+    int64_t first;
+    int64_t end;
+    if (!page_init(&page, call, err) || !call_text(call, "nextToken", &token, err) ||
+        !load_stream(call, &job, err) || !transcript_open(&job, &transcript, err) ||
+        !transcript_find(transcript, page.start_ms, &first, err) ||
+        !transcript_find(transcript, page.end_ms, &end, err)) {
+        return false;
+    }
+    bool forward = token ? token[0] == 'f' : json_get_bool(call->input, "startFromHead");
+    int64_t low = forward ? first : end;
+    if (token && !token_number(token, &low, err)) {
+        return false;
+    }
+    low = MIN(low, transcript_count(transcript));
+    int64_t high = low;
+    while ((forward ? high < end : low > first) && !page_is_full(&page)) {
+        if (!page_add(&page, &job, transcript, forward ? high++ : --low, forward, err)) {
+            return false;
+        }
+    }
+    json_object_set_new(call->output, "nextForwardToken", json_sprintf("f/%" PRId64, high));
+    json_object_set_new(call->output, "nextBackwardToken", json_sprintf("b/%" PRId64, low));
+    return true;
+}
+
+/* Words and "quoted phrases", which is the simplest of CloudWatch's pattern languages. */
+static bool parse_pattern(const char *pattern, struct strv *terms, struct error *err)
+{
+    while (*(pattern += strspn(pattern, " "))) {
+        if (strchr("{[%?-", *pattern)) {
+            return error_set(err, ERROR_INVALID,
+                             "filterPattern: only words and \"quoted phrases\" are supported");
+        }
+        bool quoted = *pattern == '"';
+        size_t len = strcspn(pattern + quoted, quoted ? "\"" : " ");
+        strv_add_owned(terms, xstrndup(pattern + quoted, len));
+        pattern += quoted + len;
+        pattern += *pattern == '"';
+    }
+    return true;
+}
+
+static bool is_selected(const struct call *call, const struct job *job, const struct page *page)
+{
+    SCOPED(strv_done) struct strv wanted = {0};
+    SCOPED(freep) char *stream = stream_name(job);
+    json_to_strings(json_object_get(call->input, "logStreamNames"), &wanted);
+    bool over = state_has_ended(&job->state) && job->state.ended_ms < page->start_ms;
+    return !over && (wanted.len == 0 || strv_has(&wanted, stream));
+}
+
+static bool filter_stream(const struct call *call, const struct job *job, int64_t from,
+                          struct page *page, struct error *err)
+{
+    SCOPED(transcript_closep) struct transcript *transcript = NULL;
+    int64_t first;
+    int64_t end;
+    if (!transcript_open(job, &transcript, err) ||
+        !transcript_find(transcript, page->start_ms, &first, err) ||
+        !transcript_find(transcript, page->end_ms + (page->end_ms < NEVER_MS), &end, err)) {
+        return false;
+    }
+    for (int64_t number = MAX(first, from); number < end; number++) {
+        if (page_is_full(page)) {
+            json_object_set_new(call->output, "nextToken",
+                                json_sprintf("%s/%" PRId64, job->spec->name, number));
+            break;
+        }
+        if (!page_add(page, job, transcript, number, true, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool filter_events(const struct call *call, struct error *err)
+{
+    SCOPED(page_done) struct page page = {0};
+    SCOPED(strv_done) struct strv names = {0};
+    const char *prefix = "";
+    const char *pattern = "";
+    const char *token = "/0";
+    int64_t from;
+    if (!page_init(&page, call, err) || !call_text(call, "logStreamNamePrefix", &prefix, err) ||
+        !call_text(call, "filterPattern", &pattern, err) ||
+        !parse_pattern(pattern, &page.terms, err) || !call_text(call, "nextToken", &token, err) ||
+        !token_number(token, &from, err) || !names_from(call, token, &names, err)) {
+        return false;
+    }
+    page.name_streams = true;
+    for (size_t i = 0; i < names.len && !json_object_get(call->output, "nextToken"); i++) {
+        SCOPED(job_done) struct job job = {0};
+        bool continued = str_starts(str_after(token, names.items[i]) ?: "", "/");
+        if (load_matching(call, names.items[i], prefix, &job) && is_selected(call, &job, &page) &&
+            !filter_stream(call, &job, continued ? from : 0, &page, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void answer(struct exchange *exchange)
+{
+    static const struct operation operations[] = {
+        {"DescribeLogStreams", describe_streams},
+        {"GetLogEvents", get_events},
+        {"FilterLogEvents", filter_events},
+        {0},
+    };
+    static const struct json_api api = {
+        .service = &service_logs,
+        .target_prefix = "Logs_20140328.",
+        .operations = operations,
+        .invalid = "InvalidParameterException",
+        .not_found = "ResourceNotFoundException",
+    };
+    protocol_answer(exchange, &api);
+}
+
+const struct service service_logs = {"logs", .answer = answer, .refuse = protocol_refuse};

@@ -1,0 +1,209 @@
+#include "server/listener.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <microhttpd.h>
+#include <netdb.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/fs.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "base/vec.h"
+#include "http/http.h"
+#include "server/gate.h"
+
+enum {
+    MAX_CONNECTIONS = 512,
+    IDLE_SECONDS = 60,
+    CONNECTION_BYTES = 64 * 1024, /* holds the headers, and then each piece of the body */
+    BACKLOG = 1024,
+};
+
+/* A refused body is read and dropped, since a client that is cut off sees no reply. */
+#define DISCARD_MAX_BYTES (64 * MIB)
+
+struct listener {
+    int fd;
+    char host[NI_MAXHOST];
+    char port[NI_MAXSERV];
+    struct MHD_Daemon *daemon;
+};
+
+struct request {
+    struct gate *gate;
+    int64_t discarded;
+};
+
+DEFINE_FREEP(struct addrinfo, freeaddrinfo)
+
+static bool bind_to(struct listener *listener, const struct addrinfo *address)
+{
+    struct sockaddr_storage bound;
+    socklen_t len = sizeof(bound);
+    listener->fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    return listener->fd >= 0 &&
+           setsockopt(listener->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+           bind(listener->fd, address->ai_addr, address->ai_addrlen) == 0 &&
+           listen(listener->fd, BACKLOG) == 0 &&
+           getsockname(listener->fd, (struct sockaddr *)&bound, &len) == 0 &&
+           getnameinfo((struct sockaddr *)&bound, len, listener->host, sizeof(listener->host),
+                       listener->port, sizeof(listener->port),
+                       NI_NUMERICHOST | NI_NUMERICSERV) == 0;
+}
+
+bool listener_open(const char *address, struct listener **ret_listener, struct error *err)
+{
+    const char *colon = strrchr(address, ':');
+    int64_t port;
+    if (!colon || colon == address || !str_to_int(colon + 1, 0, UINT16_MAX, &port)) {
+        return error_set(err, ERROR_INVALID, "cannot listen on '%s'; write it like 127.0.0.1:8470",
+                         address);
+    }
+    size_t bracket = address[0] == '[' && colon[-1] == ']';
+    SCOPED(freep) char *host = xstrndup(address + bracket, (size_t)(colon - address) - 2 * bracket);
+    struct addrinfo *found;
+    int code = getaddrinfo(host, colon + 1, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (code != 0) {
+        return error_set(err, ERROR_INVALID, "cannot listen on %s: %s", address,
+                         gai_strerror(code));
+    }
+    SCOPED(freeaddrinfop) struct addrinfo *addresses = found;
+    SCOPED(listener_freep) struct listener *listener = xcalloc(1, sizeof(*listener));
+    if (!bind_to(listener, addresses)) {
+        error_errno(err, errno, "cannot listen on %s", address);
+        return error_hint(err, "name another address with --listen");
+    }
+    *ret_listener = TAKE(listener);
+    return true;
+}
+
+char *listener_url(const struct listener *listener)
+{
+    const char *host = str_eq(listener->host, "0.0.0.0") ? "127.0.0.1"
+                       : str_eq(listener->host, "::")    ? "::1"
+                                                         : listener->host;
+    return xasprintf(strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, listener->port);
+}
+
+bool listener_is_loopback(const struct listener *listener)
+{
+    return str_starts(listener->host, "127.") || str_eq(listener->host, "::1");
+}
+
+/* The one place where the library shows the target before it has decoded it. */
+static void *on_target(void *config, const char *target, struct MHD_Connection *connection)
+{
+    (void)connection;
+    struct request *request = xcalloc(1, sizeof(*request));
+    request->gate = gate_new(config, target ?: "");
+    return request;
+}
+
+static void on_completed(void *unused, struct MHD_Connection *connection, void **state,
+                         enum MHD_RequestTerminationCode how)
+{
+    (void)unused;
+    (void)connection;
+    (void)how;
+    struct request *request = TAKE(*state);
+    if (request) {
+        gate_free(request->gate);
+        free(request);
+    }
+}
+
+static enum MHD_Result add_header(void *headers, enum MHD_ValueKind kind, const char *name,
+                                  const char *value)
+{
+    (void)kind;
+    char *line = xasprintf("%s: %s", name, value ?: "");
+    for (char *c = line; *c != ':'; c++) {
+        *c = (char)tolower((unsigned char)*c);
+    }
+    strv_add_owned(headers, line);
+    return MHD_YES;
+}
+
+static enum MHD_Result send_reply(struct MHD_Connection *connection, struct reply *reply)
+{
+    struct MHD_Response *response =
+        reply->fd >= 0 ? MHD_create_response_from_fd_at_offset64((uint64_t)reply->len, reply->fd,
+                                                                 (uint64_t)reply->offset)
+                       : MHD_create_response_from_buffer(reply->body.len, reply->body.data,
+                                                         MHD_RESPMEM_MUST_COPY);
+    if (!response) {
+        return MHD_NO;
+    }
+    reply->fd = -1;
+    VEC_EACH(header, &reply->headers) {
+        size_t len = strcspn(*header, ":");
+        SCOPED(freep) char *name = xstrndup(*header, len);
+        MHD_add_response_header(response, name, *header + len + strspn(*header + len, ": "));
+    }
+    enum MHD_Result result = MHD_queue_response(connection, (unsigned)reply->status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* Called once for the headers, once for each piece of the body, and once more at its end. */
+static enum MHD_Result on_request(void *unused, struct MHD_Connection *connection, const char *path,
+                                  const char *method, const char *version, const char *data,
+                                  size_t *len, void **state)
+{
+    (void)unused;
+    (void)path;
+    (void)version;
+    struct request *request = *state;
+    struct exchange *exchange = &request->gate->exchange;
+    if (!exchange->method) {
+        exchange->method = method;
+        MHD_get_connection_values(connection, MHD_HEADER_KIND, add_header, &exchange->headers);
+        gate_begin(request->gate);
+        bool spared = exchange->reply.status && http_header(&exchange->headers, "expect");
+        return spared ? send_reply(connection, &exchange->reply) : MHD_YES;
+    }
+    if (*len > 0) {
+        request->discarded += exchange->reply.status ? (int64_t)*len : 0;
+        gate_receive(request->gate, data, TAKE_AND_SET(*len, 0));
+        return request->discarded <= DISCARD_MAX_BYTES ? MHD_YES : MHD_NO;
+    }
+    gate_answer(request->gate);
+    return send_reply(connection, &exchange->reply);
+}
+
+bool listener_start(struct listener *listener, const struct server_config *config,
+                    struct error *err)
+{
+    // clang-format off
+    listener->daemon = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_INTERNAL_POLLING_THREAD | MHD_USE_POLL |
+            MHD_USE_ITC,
+        0, NULL, NULL, on_request, NULL,
+        MHD_OPTION_LISTEN_SOCKET, listener->fd,
+        MHD_OPTION_URI_LOG_CALLBACK, on_target, config,
+        MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES,
+        MHD_OPTION_END);
+    // clang-format on
+    if (!listener->daemon) {
+        return error_errno(err, errno, "start the HTTP server");
+    }
+    listener->fd = -1;
+    return true;
+}
+
+void listener_free(struct listener *listener)
+{
+    if (!listener) {
+        return;
+    }
+    if (listener->daemon) {
+        MHD_stop_daemon(listener->daemon);
+    }
+    fd_close(&listener->fd);
+    free(listener);
+}

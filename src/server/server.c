@@ -1,0 +1,157 @@
+#include "server/server.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "job/queue.h"
+#include "server/keys.h"
+#include "server/listener.h"
+#include "server/service.h"
+#include "store/store.h"
+#include "sys/lock.h"
+#include "sys/loop.h"
+#include "sys/proc.h"
+
+/* The first keeps a second server out. The second is held only while the address in it is true. */
+#define LOCK_FILE "server.lock"
+#define ADDRESS_FILE "server.json"
+
+enum { FIND_TIMEOUT_MS = 5000, FIND_POLL_MS = 20, WANTED_DESCRIPTORS = 8192 };
+
+void server_config_done(struct server_config *config)
+{
+    aws_credentials_done(&config->key);
+    free(config->endpoint);
+    free(config->store_root);
+    strv_done(&config->allowed);
+    strv_done(&config->image_map);
+}
+
+static bool claim_home(int *ret_lock, struct error *err)
+{
+    SCOPED(freep) char *path = NULL;
+    return home_path(LOCK_FILE, &path, err) &&
+           (lock_take(path, ret_lock, err) ||
+            (err->kind == ERROR_CONFLICT &&
+             error_set(err, ERROR_CONFLICT,
+                       "a server is already running for this SPOTTER_HOME; 'spotter env' shows "
+                       "where")));
+}
+
+static bool publish(const struct server_config *config, int *ret_lock, struct error *err)
+{
+    SCOPED(freep) char *path = NULL;
+    SCOPED_JSON json_t *json =
+        json_pack("{ss ss*}", "Endpoint", config->endpoint, "S3Endpoint", config->s3_endpoint);
+    return home_path(ADDRESS_FILE, &path, err) && json_write(path, json, 0600, err) &&
+           lock_take(path, ret_lock, err);
+}
+
+bool server_find(char **ret_endpoint, char **ret_s3_endpoint, struct error *err)
+{
+    SCOPED(freep) char *path = NULL;
+    SCOPED_JSON json_t *json = NULL;
+    if (!home_path(ADDRESS_FILE, &path, err)) {
+        return false;
+    }
+    for (int waited_ms = 0; !lock_is_held(path); waited_ms += FIND_POLL_MS) {
+        if (waited_ms >= FIND_TIMEOUT_MS) {
+            return error_set(err, ERROR_NOT_FOUND, "no server is running; start 'spotter serve'");
+        }
+        clock_sleep_ms(FIND_POLL_MS);
+    }
+    if (!json_read(path, 64 * KIB, &json, err)) {
+        return false;
+    }
+    *ret_endpoint = xstrdup(json_get_str(json, "Endpoint") ?: "");
+    *ret_s3_endpoint = xstrdup(json_get_str(json, "S3Endpoint"));
+    return true;
+}
+
+/* Sets the variables by which this process's checks, and its jobs' agents, reach the store. */
+static bool prepare_store(struct server_config *config, struct error *err)
+{
+    if (!home_path("store", &config->store_root, err)) {
+        return false;
+    }
+    if (!config->s3_endpoint) {
+        SCOPED(freep) char *bucket = path_join(config->store_root, SERVER_DEFAULT_BUCKET);
+        setenv(STORE_EMBEDDED_VARIABLE, config->store_root, 1);
+        return fs_mkdirs(bucket, 0777, err);
+    }
+    unsetenv(STORE_EMBEDDED_VARIABLE);
+    setenv("AWS_ENDPOINT_URL_S3", config->s3_endpoint, 1);
+    return !str_eq(getenv("AWS_SECRET_ACCESS_KEY"), config->key.secret_key) ||
+           error_set(err, ERROR_INVALID,
+                     "jobs would get the server's own key for %s; start the server with other "
+                     "AWS credentials for that store",
+                     config->s3_endpoint);
+}
+
+/* Each connection may hold a socket, the database's three files and an object. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = MAX(limit.rlim_cur, MIN(limit.rlim_max, WANTED_DESCRIPTORS));
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static void reap_keepers(void *unused)
+{
+    (void)unused;
+    proc_reap();
+}
+
+static void quit(void *loop)
+{
+    loop_quit(loop);
+}
+
+bool server_run(struct server_config *config, const char *address, struct error *err)
+{
+    SCOPED(loop_freep) struct loop *loop = NULL;
+    SCOPED(fd_close) int home_lock = -1;
+    SCOPED(fd_close) int address_lock = -1;
+    /* Held open so that SQLite does not fold its log back after every request. */
+    SCOPED(db_freep) struct db *db = NULL;
+    SCOPED(listener_freep) struct listener *listener = NULL;
+    if (!loop_new(&loop, err) || !claim_home(&home_lock, err) || !keys_load(&config->key, err) ||
+        !prepare_store(config, err) || !listener_open(address, &listener, err)) {
+        return false;
+    }
+    /* Before the listener's threads, which inherit the mask. */
+    loop_on_signal(loop, SIGCHLD, reap_keepers, NULL);
+    loop_on_signal(loop, SIGTERM, quit, loop);
+    loop_on_signal(loop, SIGINT, quit, loop);
+    config->endpoint = listener_url(listener);
+    if (!publish(config, &address_lock, err) || !db_open(&db, err)) {
+        return false;
+    }
+    SCOPED(strv_done) struct strv gpus = {0};
+    queue_machine_gpus(&gpus);
+    config->gpus = (int)gpus.len;
+    raise_descriptor_limit();
+    if (!listener_start(listener, config, err)) {
+        return false;
+    }
+    log_info("serving on %s; point AWS clients here with: eval \"$(spotter env)\"",
+             config->endpoint);
+    if (!listener_is_loopback(listener)) {
+        log_warning("other machines can reach this port, without TLS; whoever has the key can run "
+                    "code as this user");
+    }
+    loop_run(loop);
+    log_info("no longer serving; running jobs go on");
+    return true;
+}

@@ -1,0 +1,191 @@
+#include "server/transcript.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/utf8.h"
+#include "db/logs.h"
+#include "observe/lines.h"
+
+enum { CACHED_JOBS = 32 };
+
+/* One for each line, in the index file. */
+struct entry {
+    int64_t time_ms;
+    int64_t offset;
+    int64_t len;
+};
+
+/* An append-only file, with what has not been written to it yet. */
+struct spool {
+    int fd;
+    int64_t size;
+    struct buf pending;
+};
+
+/* A job always gets the same slot, and takes it over from any other. */
+struct transcript {
+    pthread_mutex_t lock;
+    int64_t job_id; /* 0 if the slot is free */
+    struct logs *logs;
+    struct lines streams[LOGFILE_SPOTTER + 1];
+    struct spool texts;
+    struct spool index;
+    int64_t last_ms;
+};
+
+static struct transcript slots[CACHED_JOBS] = {
+    [0 ... CACHED_JOBS - 1] = {.lock = PTHREAD_MUTEX_INITIALIZER, .texts.fd = -1, .index.fd = -1}};
+
+static bool spool_open(struct spool *spool, struct error *err)
+{
+    SCOPED(freep) char *path = NULL;
+    if (!home_path("transcript-XXXXXX", &path, err)) {
+        return false;
+    }
+    spool->fd = mkostemp(path, O_CLOEXEC);
+    return (spool->fd >= 0 && unlink(path) == 0) || error_errno(err, errno, "create %s", path);
+}
+
+static bool spool_flush(struct spool *spool, struct error *err)
+{
+    SCOPED(buf_done) struct buf pending = TAKE_AND_SET(spool->pending, (struct buf){0});
+    spool->size += (int64_t)pending.len;
+    return fd_write_all(spool->fd, pending.data, pending.len, err);
+}
+
+static void spool_done(struct spool *spool)
+{
+    fd_close(&spool->fd);
+    buf_done(&spool->pending);
+    spool->size = 0;
+}
+
+static void clear(struct transcript *transcript)
+{
+    logs_free(TAKE(transcript->logs));
+    for (size_t i = 0; i < ARRAY_LEN(transcript->streams); i++) {
+        lines_done(&transcript->streams[i]);
+        transcript->streams[i] = (struct lines){0};
+    }
+    spool_done(&transcript->texts);
+    spool_done(&transcript->index);
+    transcript->job_id = 0;
+    transcript->last_ms = 0;
+}
+
+static void add_line(const char *text, size_t len, int64_t time_ms, void *arg)
+{
+    struct transcript *transcript = arg;
+    struct buf *texts = &transcript->texts.pending;
+    size_t start = texts->len;
+    utf8_repair(texts, text, len);
+    transcript->last_ms = MAX(transcript->last_ms, time_ms);
+    const struct entry entry = {transcript->last_ms, transcript->texts.size + (int64_t)start,
+                                (int64_t)(texts->len - start)};
+    buf_add(&transcript->index.pending, &entry, sizeof(entry));
+}
+
+static void add_record(const char *writer, const struct logfile_record *record, void *arg)
+{
+    (void)writer;
+    struct transcript *transcript = arg;
+    lines_add(&transcript->streams[record->stream], record->data, record->len,
+              record->time_us / 1000, add_line, transcript);
+}
+
+static bool update(struct transcript *transcript, const struct job *job, struct error *err)
+{
+    if (transcript->job_id != job->id) {
+        clear(transcript);
+        transcript->job_id = job->id;
+        transcript->logs = logs_open(job->dir);
+        if (!spool_open(&transcript->texts, err) || !spool_open(&transcript->index, err)) {
+            return false;
+        }
+    }
+    /* Known before the log is read: only then is a line without an end sure to get none. */
+    bool complete = state_has_ended(&job->state) && !job_has_agent(job);
+    for (bool more = true; more;) {
+        if (!logs_read(transcript->logs, add_record, transcript, &more, err)) {
+            return false;
+        }
+        for (size_t i = 0; complete && !more && i < ARRAY_LEN(transcript->streams); i++) {
+            lines_flush(&transcript->streams[i], add_line, transcript);
+        }
+        if (!spool_flush(&transcript->texts, err) || !spool_flush(&transcript->index, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool transcript_open(const struct job *job, struct transcript **ret_transcript, struct error *err)
+{
+    SCOPED(transcript_closep) struct transcript *transcript = &slots[job->id % CACHED_JOBS];
+    pthread_mutex_lock(&transcript->lock);
+    if (!update(transcript, job, err)) {
+        clear(transcript);
+        return error_wrap(err, "index the log of %s", job->spec->name);
+    }
+    *ret_transcript = TAKE(transcript);
+    return true;
+}
+
+void transcript_close(struct transcript *transcript)
+{
+    if (transcript) {
+        pthread_mutex_unlock(&transcript->lock);
+    }
+}
+
+int64_t transcript_count(const struct transcript *transcript)
+{
+    return transcript->index.size / (int64_t)sizeof(struct entry);
+}
+
+static bool read_entry(const struct transcript *transcript, int64_t number, struct entry *ret_entry,
+                       struct error *err)
+{
+    return fd_pread_all(transcript->index.fd, ret_entry, sizeof(*ret_entry),
+                        number * (int64_t)sizeof(*ret_entry), err);
+}
+
+bool transcript_find(struct transcript *transcript, int64_t time_ms, int64_t *ret_number,
+                     struct error *err)
+{
+    int64_t low = 0;
+    for (int64_t high = transcript_count(transcript); low < high;) {
+        int64_t middle = low + (high - low) / 2;
+        struct entry entry;
+        if (!read_entry(transcript, middle, &entry, err)) {
+            return false;
+        }
+        if (entry.time_ms < time_ms) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    *ret_number = low;
+    return true;
+}
+
+bool transcript_read(struct transcript *transcript, int64_t number, struct buf *text,
+                     int64_t *ret_time_ms, struct error *err)
+{
+    struct entry entry;
+    buf_set_len(text, 0);
+    if (!read_entry(transcript, number, &entry, err) ||
+        !fd_pread_all(transcript->texts.fd, buf_reserve(text, (size_t)entry.len), (size_t)entry.len,
+                      entry.offset, err)) {
+        return false;
+    }
+    buf_set_len(text, (size_t)entry.len);
+    *ret_time_ms = entry.time_ms;
+    return true;
+}

@@ -1,0 +1,25 @@
+/* transcript: a job's log as numbered lines of valid UTF-8, whose times never decrease.
+ *
+ * It is a cache in a file without a name. The same log always gives the same lines, so a line's
+ * number stays valid after the server has restarted. */
+#pragma once
+
+#include "base/buf.h"
+#include "job/job.h"
+
+struct transcript;
+
+/* Brings it up to date, and keeps other threads from it until transcript_close. */
+bool transcript_open(const struct job *job, struct transcript **ret_transcript, struct error *err);
+void transcript_close(struct transcript *transcript);
+DEFINE_FREEP(struct transcript, transcript_close)
+
+int64_t transcript_count(const struct transcript *transcript);
+
+/* The number of the first line at or after that time; the count if there is none. */
+bool transcript_find(struct transcript *transcript, int64_t time_ms, int64_t *ret_number,
+                     struct error *err);
+
+/* Replaces the content of `text`. */
+bool transcript_read(struct transcript *transcript, int64_t number, struct buf *text,
+                     int64_t *ret_time_ms, struct error *err);
