@@ -71,7 +71,7 @@ bool sagemaker_list(const struct call *call, struct error *err)
     if (!read_query(call, &query, err) || !db_names(call->db, &names, err)) {
         return false;
     }
-    int direction = str_eq(query.order, "Ascending") ? 1 : -1;
+    bool ascending = str_eq(query.order, "Ascending");
     VEC(struct row) rows = {0};
     VEC_EACH(name, &names) {
         SCOPED(job_done) struct job job = {0};
@@ -81,14 +81,15 @@ bool sagemaker_list(const struct call *call, struct error *err)
             continue;
         }
         SCOPED(freep) char *key = sort_key(&query, &job);
-        if (!query.token || direction * strcmp(key, query.token) > 0) {
+        if (!query.token ||
+            (ascending ? strcmp(key, query.token) > 0 : strcmp(key, query.token) < 0)) {
             VEC_PUSH(&rows, (struct row){TAKE(key), describe_summary(&job)});
         }
     }
     VEC_SORT(&rows, compare_rows);
     json_t *page = json_array();
     for (size_t i = 0; i < rows.len; i++) {
-        const struct row *row = &rows.items[direction > 0 ? i : rows.len - 1 - i];
+        const struct row *row = &rows.items[ascending ? i : rows.len - 1 - i];
         if (i < (size_t)query.limit) {
             json_array_append(page, row->summary);
         }
