@@ -80,10 +80,10 @@ static bool replaces(const struct chain_link *later, const struct chain_link *ea
            is_expected_miss(earlier);
 }
 
+/* Like logline_after, but empty if the mark is not there. */
 static const char *following(const char *text, const char *mark)
 {
-    const char *at = strstr(text, mark);
-    return at ? at + strlen(mark) : "";
+    return logline_after(text, mark) ?: "";
 }
 
 /* Some exceptions only pass on how another process ended. */

@@ -39,7 +39,8 @@ struct diagnoser {
     struct strv code_dirs;
     struct strv hyperparameters;
 
-    struct sieve *sieve;
+    struct sieve *sieve;  /* for the lines that can start a fault */
+    struct sieve *shaped; /* for those that are worth looking up as shapes */
     struct stream streams[2];
     struct buf plain;          /* the line being read */
     struct buf tail;           /* of stderr */
@@ -85,7 +86,8 @@ struct diagnoser *diagnoser_new(const struct diagnoser_options *options)
         .host = diagnoser->host,
     };
     diagnoser->sieve = sieve_new();
-    shapes_add_words(diagnoser->sieve);
+    diagnoser->shaped = sieve_new();
+    shapes_add_words(diagnoser->sieve, diagnoser->shaped);
     traceback_add_words(diagnoser->sieve);
     return diagnoser;
 }
@@ -108,6 +110,7 @@ void diagnoser_free(struct diagnoser *diagnoser)
     notices_done(&diagnoser->notices);
     buf_done(&diagnoser->tail);
     buf_done(&diagnoser->plain);
+    sieve_free(diagnoser->shaped);
     sieve_free(diagnoser->sieve);
     strv_done(&diagnoser->hyperparameters);
     strv_done(&diagnoser->code_dirs);
@@ -169,7 +172,9 @@ static enum notice_result read_other(struct diagnoser *diagnoser, struct voice *
 {
     struct traceback *traceback = &voice->tracebacks[stream];
     struct notice notice = {line + strspn(line, " \t"), .origin = *origin, diagnoser->order};
-    notice.shape = shapes_of_line(notice.text, &notice.word);
+    if (sieve_find(diagnoser->shaped, notice.text, strlen(notice.text))) {
+        notice.shape = shapes_of_line(notice.text, &notice.word);
+    }
     if (!notice.shape || notice.shape->role == FAULT_REMARK) {
         if (traceback_read_more(traceback, line)) {
             return NOTICE_NOISE;

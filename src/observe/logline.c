@@ -146,3 +146,9 @@ const char *logline_strip(const char *text, struct origin *origin)
         text = rest;
     }
 }
+
+const char *logline_after(const char *text, const char *mark)
+{
+    const char *at = strstr(text, mark);
+    return at ? at + strlen(mark) : NULL;
+}

@@ -33,3 +33,6 @@ bool logline_find_tag(const char *text, struct logline_tag *ret_tag);
 
 /* The text without its prefixes and redraws. What the prefixes say goes into `origin`. */
 const char *logline_strip(const char *text, struct origin *origin);
+
+/* What follows the first `mark` in `text`, or NULL. */
+const char *logline_after(const char *text, const char *mark);

@@ -28,12 +28,6 @@ static int number_at(const char *text)
     return number > -NSIG && number < INT32_MAX ? (int)number : 0;
 }
 
-static const char *following(const char *text, const char *mark)
-{
-    const char *at = strstr(text, mark);
-    return at ? at + strlen(mark) : NULL;
-}
-
 static struct fault *fault_from(const struct notice *notice, const char *cause)
 {
     const struct shape *shape = notice->shape;
@@ -44,7 +38,7 @@ static struct fault *fault_from(const struct notice *notice, const char *cause)
     fault->order = notice->order;
     fault->origin = notice->origin;
     fault->origin.hooked = false;
-    const char *nccl_rank = following(notice->text, "Rank ");
+    const char *nccl_rank = logline_after(notice->text, "Rank ");
     if (fault->origin.rank == NO_RANK && nccl_rank && isdigit((unsigned char)*nccl_rank) &&
         nccl_rank[strspn(nccl_rank, "0123456789")] == ']') {
         fault->origin.rank = number_at(nccl_rank);
@@ -68,12 +62,12 @@ static struct fault *status_from(const struct notice *notice, int status, unsign
 
 static struct fault *read_mpi_signal(const struct notice *notice)
 {
-    int signal = number_at(following(notice->text, "exited on signal "));
+    int signal = number_at(logline_after(notice->text, "exited on signal "));
     if (signal <= 0 || signal >= NSIG) {
         return NULL;
     }
     struct fault *fault = status_from(notice, -signal, TRAIT_LAUNCHER);
-    const char *host = following(notice->text, " on node ") ?: "";
+    const char *host = logline_after(notice->text, " on node ") ?: "";
     fault->origin.rank = number_at(after_word(notice));
     fault->origin.relayed = true;
     snprintf(fault->origin.host, sizeof(fault->origin.host), "%.*s", (int)strcspn(host, " "), host);
@@ -118,7 +112,7 @@ static struct fault *read_shell_notice(const struct notice *notice)
 /* "slurmstepd: error: *** JOB 7 ON gpu3 CANCELLED AT ... ***" */
 static struct fault *read_slurm(const struct notice *notice)
 {
-    const char *text = following(notice->text, "error: ") ?: notice->text;
+    const char *text = logline_after(notice->text, "error: ") ?: notice->text;
     text += strspn(text, "* ");
     SCOPED(freep) char *cause = xasprintf("Slurm says: %.*s", (int)strcspn(text, "*"), text);
     return fault_from(notice, cause);
@@ -154,8 +148,8 @@ static struct fault *read_no_match(struct notices *notices, const struct notice 
 /* "... broken by 'NewConnectionError('<... object at 0x7f>: Failed to ...')': /simple/x/" */
 static void read_retry(struct notices *notices, const char *text)
 {
-    const char *whole = following(text, "broken by '") ?: text;
-    const char *error = following(whole, ">: ") ?: following(whole, "): ") ?: whole;
+    const char *whole = logline_after(text, "broken by '") ?: text;
+    const char *error = logline_after(whole, ">: ") ?: logline_after(whole, "): ") ?: whole;
     const char *end = strstr(error, "')': ") ?: strstr(error, "\")': ") ?: strchr(error, '\0');
     free(notices->network_error);
     notices->network_error = xstrndup(error, MIN((size_t)(end - error), FAULT_CAUSE_MAX_BYTES));
@@ -210,7 +204,7 @@ static struct fault *read_fault(struct notices *notices, const struct notice *no
         fault->origin.relayed = true;
         break;
     case READ_MPI_NAME:
-        name_rank(notices, following(rest, "],"), true);
+        name_rank(notices, logline_after(rest, "],"), true);
         break;
     case READ_TABLE_RANK:
         name_rank(notices, rest, false);

@@ -144,11 +144,14 @@ static const char *word_of(const struct shape *shape)
     return shape->word + (shape->word[0] == '^');
 }
 
-void shapes_add_words(struct sieve *sieve)
+void shapes_add_words(struct sieve *faults, struct sieve *lines)
 {
     for (const struct shape *shape = shapes; shape < shapes + ARRAY_LEN(shapes); shape++) {
         if (shape->reading != READ_EXCEPTION && shape->reading != READ_NOTHING) {
-            sieve_add(sieve, word_of(shape));
+            sieve_add(faults, word_of(shape));
+        }
+        if (shape->reading != READ_EXCEPTION) {
+            sieve_add(lines, word_of(shape));
         }
     }
 }

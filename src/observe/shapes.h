@@ -41,7 +41,8 @@ struct shape {
     const char *hint;
 };
 
-void shapes_add_words(struct sieve *sieve);
+/* `faults` gets the words that can start a fault, and `lines` those of every shape of a line. */
+void shapes_add_words(struct sieve *faults, struct sieve *lines);
 
 /* The first shape that a line, without its indentation, has; or NULL. `ret_word` is its place. */
 const struct shape *shapes_of_line(const char *text, const char **ret_word);

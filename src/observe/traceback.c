@@ -322,6 +322,14 @@ bool traceback_read(struct traceback *traceback, const char *line, char *const *
     return taken || traceback->strays > strays;
 }
 
+/* TensorFlow starts a message with the stack at which the failing operation was defined. */
+static bool is_quoted_stack(struct traceback *traceback, const char *text, bool indented)
+{
+    bool frame = str_starts(text, FRAME);
+    bool source = TAKE_AND_SET(traceback->after_quoted_frame, frame) && indented;
+    return frame || source || str_starts(text, "Detected at node ") || str_starts(text, "Node: '");
+}
+
 bool traceback_read_more(struct traceback *traceback, const char *line)
 {
     if (traceback->state == TRACEBACK_IDLE) {
@@ -339,7 +347,9 @@ bool traceback_read_more(struct traceback *traceback, const char *line)
     bool goes_on = str_ends(buf_str(message), ":") ||
                    (!traceback->message_over && is_indented(traceback, line));
     traceback->message_over = !goes_on;
-    if (goes_on && !drawing && !strstr(text, FRAME) && message->len < FAULT_CAUSE_MAX_BYTES) {
+    if (goes_on && is_quoted_stack(traceback, text, is_indented(traceback, line))) {
+        traceback->strays = 0;
+    } else if (goes_on && !drawing && message->len < FAULT_CAUSE_MAX_BYTES) {
         buf_printf(message, " %.*s", FAULT_CAUSE_MAX_BYTES, text);
     }
     return goes_on;

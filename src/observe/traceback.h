@@ -15,6 +15,7 @@ struct traceback {
     bool prefixed;          /* something other than spaces comes before that */
     bool has_frames;        /* this block does */
     bool message_over;      /* a line has come that did not continue the message */
+    bool after_quoted_frame;
     bool in_current_thread;
     int strays; /* lines since the last one that was surely part of it */
 };

@@ -369,7 +369,7 @@ def test_out_of_memory_gives_peak_and_limit(small_cgroup, spotter):
     spotter.prefix = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', small_cgroup, BINARY]
     reason = fail(spotter, "train.py", code=137)
     assert reason.startswith("out of memory (peak 25")
-    assert reason.endswith("limit 256.0 MiB): killed by SIGKILL")
+    assert reason.endswith("limit 256 MiB): killed by SIGKILL")
 
 
 @pytest.fixture

@@ -231,13 +231,14 @@ TEST(a_huge_traceback_keeps_both_its_ends)
 
 TEST(the_sieve_finds_a_word_wherever_it_lies)
 {
+    static const char word[] = "Killed";
     struct sieve *sieve = sieve_new();
-    sieve_add(sieve, "Killed");
+    sieve_add(sieve, word);
     for (size_t len = 6; len < 50; len++) {
         for (size_t at = 0; at + 6 <= len; at++) {
             SCOPED(freep) char *text = memset(xmalloc(len), 'l', len);
             assert_null(sieve_find(sieve, text, len));
-            memmove(text + at, "Killed", 6);
+            memcpy(text + at, word, sizeof(word) - 1);
             assert_ptr_equal(sieve_find(sieve, text, len), text + at);
             assert_null(sieve_find(sieve, text, at + 5));
         }
