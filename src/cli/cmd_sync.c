@@ -1,13 +1,16 @@
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/str.h"
 #include "cli/commands.h"
 #include "cli/mirroring.h"
 #include "cli/options.h"
-#include "host/supervisor.h"
+#include "host/relay.h"
+#include "host/watch.h"
 
 struct sync {
     struct mirroring mirroring;
@@ -15,8 +18,10 @@ struct sync {
     const char *uri;
     bool once;
     int64_t grace_ms;
+    struct stall_policy stall;
     struct strv command;
     struct supervisor *supervisor;
+    struct watch *watch;
     int exit_code; /* the command's */
 };
 
@@ -35,34 +40,79 @@ static void on_signal(void *arg)
     struct sync *sync = ((struct mirroring *)arg)->arg;
     if (!sync->supervisor) {
         loop_quit(sync->mirroring.loop);
-    } else if (sync->mirroring.signals == 1) {
+        return;
+    }
+    relay_hurry();
+    watch_stopping(sync->watch);
+    if (sync->mirroring.signals == 1) {
         supervisor_stop(sync->supervisor);
     } else {
         supervisor_kill(sync->supervisor);
     }
 }
 
+static void on_output(int fd, const char *data, size_t len, void *arg)
+{
+    const struct sync *sync = arg;
+    watch_output(sync->watch, fd, data, len);
+    relay_write(fd, data, len);
+}
+
 static void on_command_end(const struct supervisor_result *result, void *arg)
 {
     struct sync *sync = arg;
-    bool is_clean = result->status.code == 0 && !result->killed;
-    sync->exit_code = result->status.code;
+    const struct watch_end end = {.failed = result->status.code != 0 && !result->stopped,
+                                  .status = result->status};
+    SCOPED_JSON json_t *diagnosis = watch_conclude(sync->watch, &end);
+    if (diagnosis) {
+        log_error("%s", json_get_str(diagnosis, "Reason"));
+    }
+    sync->exit_code = watch_exit_code(sync->watch, result->status.code);
+    bool is_clean = sync->exit_code == 0 && !result->killed;
     sync->mirroring.ending =
         (struct mirror_ending){is_clean ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, &result->cut};
     loop_quit(sync->mirroring.loop);
 }
 
+static void begin_watch(struct sync *sync)
+{
+    SCOPED(freep) char *here = getcwd(NULL, 0);
+    const struct watch_options options = {
+        .policy = sync->stall,
+        .program = path_base(sync->command.items[0]),
+        .code_dirs = (char *[]){here, NULL},
+        .folders = (char *[]){(char *)sync->dir, (char *)sync->dir, NULL},
+    };
+    sync->watch = watch_start(sync->mirroring.loop, sync->supervisor, &options);
+}
+
+/* Into a pipe, Python would otherwise hold its output back, and look stalled. */
+static void build_environment(struct strv *env)
+{
+    static const char *const names[] = {"PYTHONUNBUFFERED", "PYTHONFAULTHANDLER"};
+    strv_extend(env, environ);
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        strv_setenv(env, names[i], getenv(names[i]) ?: "1");
+    }
+}
+
 static void run_command(struct sync *sync)
 {
+    SCOPED(strv_done) struct strv env = {0};
+    build_environment(&env);
+    relay_begin();
     struct supervisor_options options = {
-        .proc = {.argv = sync->command.items},
+        .proc = {.argv = sync->command.items, .env = env.items},
         .grace_ms = sync->grace_ms,
+        .on_output = on_output,
         .on_end = on_command_end,
         .arg = sync,
     };
     struct error err;
     if (supervisor_start(sync->mirroring.loop, &options, &sync->supervisor, &err)) {
+        begin_watch(sync);
         loop_run(sync->mirroring.loop);
+        watch_free(TAKE(sync->watch));
     } else {
         log_error("%s", err.text);
         sync->exit_code = err.kind == ERROR_NOT_FOUND ? 127 : 126; /* as a shell has it */
@@ -108,8 +158,14 @@ static int run(struct sync *sync)
                                                                : report_failed_flush(sync, &err);
 }
 
-static bool check_call(const struct sync *sync, struct error *err)
+static bool check_call(struct sync *sync, const char *on_stall, struct error *err)
 {
+    if (on_stall && !on_stall_parse(on_stall, &sync->stall.action, err)) {
+        return error_wrap(err, "--on-stall");
+    }
+    if ((on_stall || sync->stall.after_ms) && sync->command.len == 0) {
+        return error_set(err, ERROR_INVALID, "only a command can stall; give one after --");
+    }
     if (sync->once && sync->command.len > 0) {
         return error_set(err, ERROR_INVALID, "--once runs no command; leave out one or the other");
     }
@@ -123,6 +179,7 @@ int cmd_sync(int argc, char **argv)
 {
     struct sync sync = {.grace_ms = 2 * MINUTE_MS};
     int64_t timeout_ms = MIRRORING_TIMEOUT_MS;
+    const char *on_stall = NULL;
     const struct cli_option options[] = {
         {.name = "once", .help = "commit what is there, and exit", .flag = &sync.once},
         {.name = "upload-timeout",
@@ -133,6 +190,14 @@ int cmd_sync(int argc, char **argv)
          .value = "TIME",
          .help = "how long COMMAND has between SIGTERM and SIGKILL (2m)",
          .time_ms = &sync.grace_ms},
+        {.name = "stall-after",
+         .value = "TIME",
+         .help = "no progress by COMMAND for this long is a stall (learned)",
+         .time_ms = &sync.stall.after_ms},
+        {.name = "on-stall",
+         .value = "warn|restart|fail",
+         .help = "restart ends COMMAND as fail does, and exits 75 (warn)",
+         .text = &on_stall},
         {0},
     };
     const struct cli_syntax syntax = {
@@ -153,7 +218,7 @@ int cmd_sync(int argc, char **argv)
         sync.dir = operands.items[0];
         sync.uri = operands.items[1];
         struct error err;
-        code = check_call(&sync, &err) &&
+        code = check_call(&sync, on_stall, &err) &&
                        mirroring_open(&sync.mirroring, sync.dir, sync.uri, timeout_ms, &err)
                    ? run(&sync)
                    : cli_refuse(&err);

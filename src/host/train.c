@@ -14,6 +14,7 @@
 #include "host/train_steps.h"
 
 #define DEFAULT_BASE "/opt/ml"
+#define REASON_PREFIX "AlgorithmError: "
 #define CONFIG_MAX_BYTES (4 * MIB)
 
 static void train_done(struct train *train)
@@ -56,7 +57,12 @@ static bool read_time(const char *name, int64_t default_ms, int64_t *ret_ms, str
 
 static bool read_settings(struct train *train, struct error *err)
 {
-    return read_time("SPOTTER_STOP_GRACE", RUNNER_STOP_LIMIT_MS, &train->grace_ms, err) &&
+    const char *action = getenv("SPOTTER_ON_STALL");
+    if (!str_empty(action) && !on_stall_parse(action, &train->stall.action, err)) {
+        return error_wrap(err, "SPOTTER_ON_STALL");
+    }
+    return read_time("SPOTTER_STALL_AFTER", 0, &train->stall.after_ms, err) &&
+           read_time("SPOTTER_STOP_GRACE", RUNNER_STOP_LIMIT_MS, &train->grace_ms, err) &&
            read_time("SPOTTER_START_TIMEOUT", 15 * MINUTE_MS, &train->start_timeout_ms, err) &&
            read_time("SPOTTER_UPLOAD_TIMEOUT", 10 * MINUTE_MS, &train->upload_timeout_ms, err);
 }
@@ -194,17 +200,6 @@ static bool prepare(struct train *train, struct error *err)
     return train_start_mirrors(train, err) && train_build_command(train, err);
 }
 
-static char *explain_end(const struct train *train, const struct supervisor_result *result)
-{
-    SCOPED(freep) char *status = proc_status_text(result->status);
-    if (result->killed) {
-        return xasprintf("%s was killed, as it had not ended %s after the request to stop",
-                         train->config.entry_point, units_time(train->grace_ms).text);
-    }
-    return result->status.signal ? TAKE(status)
-                                 : xasprintf("%s %s", train->config.entry_point, status);
-}
-
 static void mark_start(const struct train *train)
 {
     if (!train->handoff.report_path) {
@@ -217,8 +212,6 @@ static void mark_start(const struct train *train)
     }
 }
 
-/* The script inherits our output. Alone, whatever watches it belongs in `on_output` here, and its
- * findings in explain_end; an agent does both from outside. */
 static bool run_script(struct train *train, struct error *err)
 {
     struct supervisor_options options = {
@@ -227,16 +220,21 @@ static bool run_script(struct train *train, struct error *err)
     };
     mark_start(train);
     const struct supervisor_result *result;
-    if (!runner_command(train->runner, &options, &result, err)) {
+    if (train->alone ? !train_run_watched(train, &options, &result, err)
+                     : !runner_command(train->runner, &options, &result, err)) {
         return false;
     }
     train->report.script_started = true;
-    train->report.status = result->status;
+    if (!train->alone) {
+        train->report.status = result->status;
+    }
     VEC_EACH(file, &result->cut) {
         VEC_PUSH(&train->report.cut, *file);
     }
-    if (train->alone && result->status.code != 0) {
-        train->report.failure = explain_end(train, result);
+    if (train->alone && result->killed && result->status.code != 0 && !train->report.failure) {
+        train->report.failure = xasprintf(
+            REASON_PREFIX "%s was killed, as it had not ended %s after the request to stop",
+            train->config.entry_point, units_time(train->grace_ms).text);
     }
     return true;
 }
@@ -246,7 +244,7 @@ static void record_failure(struct train *train, const struct error *err)
 {
     struct handoff_report *report = &train->report;
     SCOPED(freep) char *first = report->failure;
-    report->failure = first ? xasprintf("%s; also %s", first, err->text) : xstrdup(err->text);
+    report->failure = first ? xasprintf("%s; also %s", first, err->text) : xasprintf("%s%s", train->alone ? REASON_PREFIX : "", err->text);
     if (report->status.code == 0) {
         report->status.code = err->kind == ERROR_CANCELLED ? 128 + SIGTERM : EXIT_FAILURE;
     }
@@ -273,12 +271,15 @@ static void publish_result(const struct train *train)
         log_warning("%s", err.text);
     }
     if (report->failure && !reported) {
-        log_error("%s", report->failure);
+        log_error("%s", str_after(report->failure, REASON_PREFIX) ?: report->failure);
     }
     if (report->status.code == 0) {
         write_result(train, "success", "");
     } else if (train->alone) {
-        SCOPED(freep) char *text = xasprintf("AlgorithmError: %s\n", report->failure);
+        SCOPED(freep) char *text = xasprintf("%s\n", report->failure);
+        if (train->failure_is_ours) {
+            forget_result(train, "failure"); /* the last flush may have added to the reason */
+        }
         write_result(train, "failure", text);
     }
 }

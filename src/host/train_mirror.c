@@ -71,8 +71,7 @@ static bool finish(void *arg, struct progress *progress, struct error *err)
     return mirror_finish(folder->mirror, &folder->ending, progress, err);
 }
 
-/* The folder that SageMaker itself syncs, or NULL. */
-static char *service_checkpoint_dir(const struct train *train)
+char *train_service_checkpoint_dir(const struct train *train)
 {
     SCOPED(freep) char *path = path_join(train->base, "input/config/checkpointconfig.json");
     SCOPED_JSON json_t *file = NULL;
@@ -87,7 +86,7 @@ static char *service_checkpoint_dir(const struct train *train)
 static char *choose_checkpoint_dir(const struct train *train)
 {
     const char *named = getenv("SPOTTER_CHECKPOINT_DIR");
-    SCOPED(freep) char *synced = service_checkpoint_dir(train);
+    SCOPED(freep) char *synced = train_service_checkpoint_dir(train);
     SCOPED(freep)
     char *chosen = !str_empty(named) ? path_absolute(named)
                    : synced          ? xstrdup(synced)

@@ -1,5 +1,7 @@
 #include "host/train_runner.h"
 
+#include "host/relay.h"
+
 struct task {
     struct loop *loop;
     runner_work *work;
@@ -17,6 +19,7 @@ struct runner {
     struct task *task;             /* the one that is running */
     struct supervisor *supervisor; /* of the command that is running, or that ran last */
     struct supervisor_options options;
+    struct watch *watch; /* of the command that is running, if it has one */
     const struct supervisor_result *result; /* NULL while the command runs */
 };
 
@@ -41,6 +44,10 @@ static void on_stop(void *arg)
         runner->stopped_at_ms = clock_now_ms();
     }
     press_task(runner);
+    relay_hurry();
+    if (runner->watch) {
+        watch_stopping(runner->watch);
+    }
     if (runner->supervisor && !runner->result) {
         (runner->orphaned ? supervisor_kill : supervisor_stop)(runner->supervisor);
     }
@@ -110,8 +117,8 @@ static void on_end(const struct supervisor_result *result, void *arg)
     loop_quit(runner->loop);
 }
 
-bool runner_command(struct runner *runner, const struct supervisor_options *options,
-                    const struct supervisor_result **ret_result, struct error *err)
+static bool start_command(struct runner *runner, const struct supervisor_options *options,
+                          struct error *err)
 {
     supervisor_free(TAKE(runner->supervisor));
     runner->result = NULL;
@@ -120,12 +127,43 @@ bool runner_command(struct runner *runner, const struct supervisor_options *opti
     ours.on_output = options->on_output ? on_output : NULL;
     ours.on_end = on_end;
     ours.arg = runner;
-    if (!runner_check(runner, err) ||
-        !supervisor_start(runner->loop, &ours, &runner->supervisor, err)) {
+    return runner_check(runner, err) &&
+           supervisor_start(runner->loop, &ours, &runner->supervisor, err);
+}
+
+bool runner_command(struct runner *runner, const struct supervisor_options *options,
+                    const struct supervisor_result **ret_result, struct error *err)
+{
+    if (!start_command(runner, options, err)) {
         return false;
     }
     loop_run(runner->loop);
     *ret_result = runner->result;
+    return true;
+}
+
+static void on_watched_output(int fd, const char *data, size_t len, void *arg)
+{
+    struct runner *runner = arg;
+    watch_output(runner->watch, fd, data, len);
+    relay_write(fd, data, len);
+}
+
+bool runner_watch(struct runner *runner, const struct supervisor_options *options,
+                  const struct watch_options *watching, const struct supervisor_result **ret_result,
+                  struct watch **ret_watch, struct error *err)
+{
+    struct supervisor_options piped = *options;
+    piped.on_output = on_watched_output;
+    piped.arg = runner;
+    relay_begin();
+    if (!start_command(runner, &piped, err)) {
+        return false;
+    }
+    runner->watch = watch_start(runner->loop, runner->supervisor, watching);
+    loop_run(runner->loop);
+    *ret_result = runner->result;
+    *ret_watch = TAKE(runner->watch);
     return true;
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/progress.h"
-#include "host/supervisor.h"
+#include "host/watch.h"
 
 /* SageMaker sends SIGKILL 120 s after SIGTERM. This leaves time to write the result. */
 #define RUNNER_STOP_LIMIT_MS (115 * SECOND_MS)
@@ -23,6 +23,11 @@ bool runner_check(struct runner *runner, struct error *err);
  * not used. The result lasts until the next command. */
 bool runner_command(struct runner *runner, const struct supervisor_options *options,
                     const struct supervisor_result **ret_result, struct error *err);
+
+/* The same under a watch, with the output passed on. The caller concludes and frees the watch. */
+bool runner_watch(struct runner *runner, const struct supervisor_options *options,
+                  const struct watch_options *watching, const struct supervisor_result **ret_result,
+                  struct watch **ret_watch, struct error *err);
 
 typedef bool runner_work(void *arg, struct progress *progress, struct error *err);
 

@@ -20,6 +20,7 @@ struct train {
     int64_t grace_ms;
     int64_t start_timeout_ms;
     int64_t upload_timeout_ms;
+    struct stall_policy stall;
 
     struct strv env;       /* the script's */
     struct strv arguments; /* its hyperparameters */
@@ -31,7 +32,8 @@ struct train {
     struct train_mirror *checkpoints; /* NULL unless it has been started */
     struct train_mirror *intermediate;
 
-    struct handoff_report report;
+    struct handoff_report report; /* alone, its failure is the whole reason */
+    bool failure_is_ours;         /* the script has ended without writing output/failure */
 };
 
 /* train_machine.c */
@@ -63,3 +65,12 @@ bool train_start_mirrors(struct train *train, struct error *err);
 /* Fails if checkpoints are left unstored. Reads the script's end from the report. */
 bool train_finish_mirrors(struct train *train, struct error *err);
 void train_mirror_free(struct train_mirror *folder);
+
+/* The folder that SageMaker itself syncs, or NULL. */
+char *train_service_checkpoint_dir(const struct train *train);
+
+/* train_watch.c */
+
+/* As runner_command. Also puts the exit code, and the reason for a failure, into the report. */
+bool train_run_watched(struct train *train, const struct supervisor_options *options,
+                       const struct supervisor_result **ret_result, struct error *err);

@@ -1,5 +1,7 @@
 #include "host/watch.h"
 
+#include <sysexits.h>
+
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/str.h"
@@ -393,6 +395,14 @@ void watch_stacks(struct watch *watch, watch_callback *callback, void *arg)
 bool watch_gave_up(const struct watch *watch)
 {
     return watch->fatal_processes != NULL;
+}
+
+int watch_exit_code(const struct watch *watch, int code)
+{
+    if (!watch_gave_up(watch)) {
+        return code;
+    }
+    return watch->options.policy.action == ON_STALL_RESTART ? EX_TEMPFAIL : code ?: EXIT_FAILURE;
 }
 
 json_t *watch_conclude(struct watch *watch, const struct watch_end *end)

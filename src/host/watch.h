@@ -51,6 +51,10 @@ void watch_stacks(struct watch *watch, watch_callback *callback, void *arg);
  * and ended abnormally, whatever the supervisor's result says. */
 bool watch_gave_up(const struct watch *watch);
 
+/* For a caller that makes no second attempt: the command's code, but never 0 after giving up, and
+ * EX_TEMPFAIL if the policy asks for a restart. */
+int watch_exit_code(const struct watch *watch, int code);
+
 struct watch_end {
     bool failed; /* false if it completed, or was stopped on request */
     struct proc_status status;
