@@ -244,7 +244,8 @@ static void record_failure(struct train *train, const struct error *err)
 {
     struct handoff_report *report = &train->report;
     SCOPED(freep) char *first = report->failure;
-    report->failure = first ? xasprintf("%s; also %s", first, err->text) : xasprintf("%s%s", train->alone ? REASON_PREFIX : "", err->text);
+    report->failure = first ? xasprintf("%s; also %s", first, err->text)
+                            : xasprintf("%s%s", train->alone ? REASON_PREFIX : "", err->text);
     if (report->status.code == 0) {
         report->status.code = err->kind == ERROR_CANCELLED ? 128 + SIGTERM : EXIT_FAILURE;
     }

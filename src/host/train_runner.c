@@ -19,7 +19,7 @@ struct runner {
     struct task *task;             /* the one that is running */
     struct supervisor *supervisor; /* of the command that is running, or that ran last */
     struct supervisor_options options;
-    struct watch *watch; /* of the command that is running, if it has one */
+    struct watch *watch;                    /* of the command that is running, if it has one */
     const struct supervisor_result *result; /* NULL while the command runs */
 };
 

@@ -53,7 +53,8 @@ bool train_run_watched(struct train *train, const struct supervisor_options *opt
     }
     const struct supervisor_result *result = *ret_result;
     bool script_wrote = fs_exists(failure_path);
-    const struct watch_end end = {.failed = result->status.code != 0 && !result->killed, .status = result->status};
+    const struct watch_end end = {.failed = result->status.code != 0 && !result->killed,
+                                  .status = result->status};
     SCOPED_JSON json_t *diagnosis = watch_conclude(watch, &end);
     train->report.status.code = watch_exit_code(watch, result->status.code);
     train->report.failure = xstrdup(json_get_str(diagnosis, "Reason"));

@@ -1,0 +1,29 @@
+"""What the tests of stalls share. A script marks the line where it will be stuck with `# here`."""
+
+from harness import TOOLS
+
+WITH_PY_SPY = {"PATH": f"{TOOLS}/test/bin:/usr/bin:/bin"}
+LIMIT_S = 1.5
+FAIL = ["--stall-after", LIMIT_S, "--on-stall", "fail"]
+
+
+def marked_line(script):
+    lines = script.read_text().splitlines()
+    (number,) = [i for i, line in enumerate(lines, 1) if line.endswith("# here")]
+    return number
+
+
+def caught(spotter, script, *options, env=WITH_PY_SPY):
+    """Runs a job that must be ended for a stall in time. Returns its reason, report and stderr."""
+    result = spotter("run", "--name", "job", *FAIL, *options, script, env=env, code=None)
+    job = spotter.describe("job")
+    assert result.returncode != 0 and job["TrainingJobStatus"] == "Failed", result.stderr
+    stall = job["Spotter"]["Stall"]
+    assert stall, result.stderr
+    assert stall["LimitSeconds"] == LIMIT_S
+    assert LIMIT_S - 0.01 <= stall["DetectedTime"] - stall["LastProgressTime"] <= LIMIT_S + 5
+    return job["FailureReason"], stall, result.stderr
+
+
+def ranks(group):
+    return sorted(process["Rank"] for process in group["Processes"])

@@ -1,0 +1,195 @@
+#include "observe/activity.h"
+#include "observe/gpu_use.h"
+#include "observe/novelty.h"
+#include "observe/stall.h"
+#include "unit.h"
+
+#define NOW_MS INT64_C(1798207200000)
+
+static bool says(struct novelty *novelty, const char *text)
+{
+    novelty_add(novelty, 1, text, strlen(text), NOW_MS);
+    return novelty_take(novelty, NOW_MS);
+}
+
+TEST(a_line_is_progress_unless_only_its_time_has_changed)
+{
+    static const struct {
+        const char *first;
+        const char *second;
+        bool progress;
+    } cases[] = {
+        {"step 1\n", "step 2\n", true},
+        {"loss 0.25\n", "loss 0.24\n", true},
+        {"[1:20] loss\n", "[1:21] loss\n", true},
+        {"1234567890 tokens\n", "1234567990 tokens\n", true},
+        {"12:00:01 step 1\n", "12:00:01 step 2\n", true},
+        {"saved step-100000.10\n", "saved step-100000.11\n", true},
+        {".", ".", true},
+        {"waiting\n", "waiting\n", false},
+        {"waiting\r\n", "waiting\r\n", false},
+        {"waiting\n", "\n\n", false},
+        {"2026-12-25 23:59:59,999 retry\n", "2026-12-26 00:00:04,003 retry\n", false},
+        {"2026-12-25T13:00:00.123456Z retry\n", "2026-12-25T13:00:05.000001Z retry\n", false},
+        {"2026/12/25 13:00 retry\n", "2026/12/25 13:01 retry\n", false},
+        {"W1225 13:00:00.123456 77 a.cc:9] x\n", "W1225 13:00:09.654321 77 a.cc:9] x\n", false},
+        {"Fri Dec 25 9:59:59 UTC\n", "Fri Dec 25 10:00:00 UTC\n", false},
+        {"{\"ts\": 1798207200.25}\n", "{\"ts\": 1798207201.5}\n", false},
+        {"1798207200123 retry\n", "1798207205456 retry\n", false},
+        {"[    9.000001] retry\n", "[   12.500000] retry\n", false},
+        {"waiting\n", "spotter: warning: the mirror is behind\n", false},
+        {"\r 1/9 [00:01<00:08, 1.0it/s]", "\r 2/9 [00:02<00:07, 1.0it/s]", true},
+        {"\r 1/9 [00:01<00:08, 1.0it/s]", "\r 1/9 [00:09<01:12, 9.0s/it]", false},
+        {"\r7it [59:59,  1.0it/s]", "\r7it [1:00:00,  0.9it/s]", false},
+        {"\r7it [00:01, 1it/s, loss=3]", "\r7it [00:01, 1it/s, loss=2]", true},
+        {"1/9 [=>..]", "\b\b\b\r2/9 [==>.]", true},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct novelty novelty = {0};
+        assert_true(says(&novelty, cases[i].first));
+        if (says(&novelty, cases[i].second) != cases[i].progress) {
+            fail_msg("after \"%s\": \"%s\"", cases[i].first, cases[i].second);
+        }
+    }
+}
+
+TEST(a_cycle_of_lines_or_a_spinner_is_progress_only_once)
+{
+    static const char *const cycles[][2] = {{"[rank0] waiting\n", "[rank1] waiting\n"},
+                                            {"\r/ waiting", "\r- waiting"}};
+    for (size_t i = 0; i < ARRAY_LEN(cycles); i++) {
+        struct novelty novelty = {0};
+        for (int turn = 0; turn < 10; turn++) {
+            assert_int_equal(says(&novelty, cycles[i][turn % 2]), turn < 2);
+        }
+    }
+}
+
+TEST(a_bar_that_starts_over_still_advances)
+{
+    struct novelty novelty = {0};
+    for (int step = 0; step < 1000; step++) {
+        SCOPED(freep) char *bar = xasprintf("\rbatch %d/5", step % 5);
+        assert_true(says(&novelty, bar));
+    }
+    assert_false(says(&novelty, "\rbatch 4/5"));
+    assert_false(says(&novelty, "\n"));
+}
+
+TEST(a_repeated_line_is_known_however_it_is_cut)
+{
+    uint64_t seed = 5;
+    struct novelty novelty = {0};
+    for (int round = 0; round < 200; round++) {
+        SCOPED(freep) char *line = xasprintf("13:00:%02d.%03d %3000s\n", round % 60, round, "lost");
+        for (size_t at = 0, len = strlen(line), piece; at < len; at += piece) {
+            piece = 1 + random_next(&seed) % (len - at);
+            novelty_add(&novelty, 2, line + at, piece, NOW_MS);
+        }
+        assert_int_equal(novelty_take(&novelty, NOW_MS), round == 0);
+    }
+}
+
+TEST(a_flood_hides_neither_a_new_line_nor_a_repeated_one)
+{
+    SCOPED(buf_done) struct buf flood = {0};
+    while (flood.len < 4 * NOVELTY_BUDGET_BYTES) {
+        buf_add_str(&flood, "the same warning\n");
+    }
+    struct novelty novelty = {0};
+    buf_add_str(&flood, "the sa");
+    assert_true(says(&novelty, flood.data));
+    assert_false(says(&novelty, "me warning\n"));
+    assert_false(says(&novelty, "the same warning\n"));
+    buf_add_str(&flood, "me warning\nstep 2\n");
+    assert_true(says(&novelty, flood.data));
+}
+
+TEST(idle_stalls_at_the_limit_and_busy_at_ten_times_that)
+{
+    struct stall stall;
+    stall_init(&stall, 5000, 1000);
+    assert_int_equal(stall_judge(&stall, 5999), STALL_NONE);
+    assert_int_equal(stall_judge(&stall, 6000), STALL_IDLE);
+    stall_active(&stall, 4000);
+    stall_active(&stall, 2000);
+    assert_int_equal(stall_judge(&stall, 8999), STALL_NONE);
+    assert_int_equal(stall_judge(&stall, 9000), STALL_IDLE);
+    stall_active(&stall, 50000);
+    assert_int_equal(stall_judge(&stall, 50999), STALL_NONE);
+    assert_int_equal(stall_judge(&stall, 51000), STALL_BUSY);
+    stall_excuse(&stall, 500);
+    assert_int_equal(stall_judge(&stall, 51499), STALL_NONE);
+}
+
+TEST(only_newer_progress_ends_a_stall_and_only_once)
+{
+    struct stall stall;
+    stall_init(&stall, 5000, 1000);
+    stall.declared = true;
+    assert_int_equal(stall_progress(&stall, 900), 0);
+    assert_true(stall.declared);
+    assert_int_equal(stall_progress(&stall, 8000), 7000);
+    assert_int_equal(stall_progress(&stall, 9000), 0);
+    assert_int_equal(stall_limit_ms(&stall), 5000);
+}
+
+TEST(the_learned_limit_follows_the_longest_silence)
+{
+    struct stall stall;
+    stall_init(&stall, 0, 0);
+    stall_progress(&stall, SECOND_MS);
+    assert_int_equal(stall_limit_ms(&stall), 10 * MINUTE_MS);
+
+    /* The first validation pass is busy, so it is no stall, and it teaches the rhythm. */
+    int64_t now_ms = SECOND_MS + 40 * MINUTE_MS;
+    stall_active(&stall, now_ms);
+    assert_int_equal(stall_judge(&stall, now_ms), STALL_NONE);
+    stall_progress(&stall, now_ms);
+    stall_progress(&stall, now_ms + SECOND_MS);
+    assert_int_equal(stall_limit_ms(&stall), 2 * HOUR_MS);
+
+    stall_progress(&stall, 3 * DAY_MS);
+    assert_int_equal(stall_limit_ms(&stall), 6 * HOUR_MS);
+}
+
+TEST(computing_is_told_from_polling_on_any_machine)
+{
+    assert_true(activity_is_computing(1000, 0, 1000));
+    assert_true(activity_is_computing(10, 990, 1000));
+    assert_true(activity_is_computing(3, 1400, 1000));
+    assert_false(activity_is_computing(10, 0, 1000));
+    assert_false(activity_is_computing(10, 600, 1000));
+    assert_false(activity_is_computing(0, 1000, 1000));
+}
+
+TEST(only_the_jobs_own_gpus_count)
+{
+    static const char table[] = "0, GPU-aa11, 2, 1\n1, GPU-bb22, 87, 40\n2, GPU-cc33, 100, 0\n"
+                                "3, GPU-dd44, [N/A], [N/A]\nnot a row\n";
+    assert_int_equal(gpu_use_parse(table, NULL), GPU_USE_WORKING);
+    assert_int_equal(gpu_use_parse(table, "0,3"), GPU_USE_IDLE);
+    assert_int_equal(gpu_use_parse(table, "0,2"), GPU_USE_SPINNING);
+    assert_int_equal(gpu_use_parse(table, "GPU-aa"), GPU_USE_IDLE);
+    assert_int_equal(gpu_use_parse(table, "GPU-bb,2"), GPU_USE_WORKING);
+    assert_int_equal(gpu_use_parse(table, ""), GPU_USE_IDLE);
+    assert_int_equal(gpu_use_parse(table, "7"), GPU_USE_WORKING);
+    assert_int_equal(gpu_use_parse("", NULL), GPU_USE_IDLE);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_line_is_progress_unless_only_its_time_has_changed),
+        cmocka_unit_test(a_cycle_of_lines_or_a_spinner_is_progress_only_once),
+        cmocka_unit_test(a_bar_that_starts_over_still_advances),
+        cmocka_unit_test(a_repeated_line_is_known_however_it_is_cut),
+        cmocka_unit_test(a_flood_hides_neither_a_new_line_nor_a_repeated_one),
+        cmocka_unit_test(idle_stalls_at_the_limit_and_busy_at_ten_times_that),
+        cmocka_unit_test(only_newer_progress_ends_a_stall_and_only_once),
+        cmocka_unit_test(the_learned_limit_follows_the_longest_silence),
+        cmocka_unit_test(computing_is_told_from_polling_on_any_machine),
+        cmocka_unit_test(only_the_jobs_own_gpus_count),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
