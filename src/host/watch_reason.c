@@ -184,12 +184,13 @@ static json_t *explain_stall(json_t *earlier, const json_t *stall)
     const char *error = json_get_str(earlier, "Reason");
     const char *summary = json_get_str(stall, "Summary");
     bool caused = str_eq(kind, "exception") && json_object_get(earlier, "Rank");
+    bool notable = str_eq(kind, "exception") || str_eq(kind, "signal") || str_eq(kind, "memory") ||
+                   str_eq(kind, "volume");
+    const char *cause = str_after(error, "AlgorithmError: ") ?: error;
     SCOPED(freep)
-    char *text = caused ? xasprintf("%s; then %s", error, summary)
-                 : str_eq(kind, "exit") || str_eq(kind, "message")
-                     ? xstrdup(summary)
-                     : xasprintf("%s; before that: %s", summary,
-                                 str_after(error, "AlgorithmError: ") ?: error);
+    char *text = caused    ? xasprintf("%s; then %s", error, summary)
+                 : notable ? xasprintf("%s; before that: %s", summary, cause)
+                           : xstrdup(summary);
     text[utf8_prefix(text, DIAGNOSER_REASON_MAX)] = '\0';
     json_t *diagnosis = caused ? json_incref(earlier) : stall_diagnosis(stall, earlier);
     json_set_str(diagnosis, "Reason", text);

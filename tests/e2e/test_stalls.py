@@ -95,7 +95,7 @@ def test_without_py_spy_the_kernel_and_then_faulthandler_tell(spotter):
 def test_quiet_computing_is_a_stall_only_at_ten_times_the_limit(spotter):
     script = spotter.script("while True: pass")
     options = ["--name", "job", "--stall-after", "400ms", "--on-stall", "fail"]
-    spotter("run", *options, script, env=WITH_PY_SPY, code=134)
+    spotter("run", *options, script, env=WITH_PY_SPY, code=1)
     stall = spotter.describe("job")["Spotter"]["Stall"]
     assert stall["Activity"] == "busy"
     assert stall["DetectedTime"] - stall["LastProgressTime"] >= 3.99

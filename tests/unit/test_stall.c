@@ -1,3 +1,4 @@
+#include "base/buf.h"
 #include "observe/activity.h"
 #include "observe/gpu_use.h"
 #include "observe/novelty.h"
