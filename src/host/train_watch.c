@@ -13,11 +13,9 @@ static void add_folder(struct strv *pairs, const char *path)
     }
 }
 
-/* Not all of output/, which holds the mirror's state. */
 static void list_folders(const struct train *train, struct strv *pairs)
 {
-    static const char *const names[] = {"model", "output/data", "output/intermediate",
-                                        "output/tensorboard", "checkpoints"};
+    static const char *const names[] = {"model", "output", "checkpoints"};
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         SCOPED(freep) char *path = path_join(train->base, names[i]);
         add_folder(pairs, path);

@@ -83,8 +83,8 @@ static void drop_our_own(struct proctree *tree)
     tree->nodes.len = kept;
 }
 
-/* Returns whether the processes are in a container. */
-static bool scan(struct watch *watch, struct proctree *tree)
+/* Returns false if only our own are left, to finish an upload that has its own deadline. */
+static bool scan(struct watch *watch, struct proctree *tree, bool *ret_contained)
 {
     const struct watch_options *options = &watch->options;
     pid_t container = options->container_pid ? options->container_pid(options->arg) : 0;
@@ -93,10 +93,12 @@ static bool scan(struct watch *watch, struct proctree *tree)
     } else {
         supervisor_scan(watch->supervisor, tree);
     }
+    *ret_contained = container != 0;
+    size_t seen = tree->nodes.len;
     if (watch->started_path && !watch->preparing) {
         drop_our_own(tree);
     }
-    return container != 0;
+    return tree->nodes.len > 0 || seen == 0;
 }
 
 static void tell(struct watch *watch, json_t *report)
@@ -213,7 +215,7 @@ static void begin_survey(struct watch *watch)
 {
     if (!errand_is_out(watch->survey_errand)) {
         proctree_done(&watch->survey->tree);
-        watch->survey->contained = scan(watch, &watch->survey->tree);
+        scan(watch, &watch->survey->tree, &watch->survey->contained);
         errand_send(watch->survey_errand);
     }
     loop_timer_set(watch->survey_timer, SURVEY_PATIENCE_MS);
@@ -268,8 +270,8 @@ static void begin_look(struct watch *watch, int64_t now_ms)
         .spacing_ms = stall_calm_ms(stall) / 2,
     };
     if (!stall->declared) {
-        request.contained = scan(watch, &request.tree);
-        request.decisive = !request.first && stall_judge(stall, now_ms) != STALL_NONE;
+        bool running = scan(watch, &request.tree, &request.contained);
+        request.decisive = running && !request.first && stall_judge(stall, now_ms) != STALL_NONE;
     }
     watch->sensed_silence_ms = stall->progress_ms;
     watch->decisive = request.decisive;

@@ -133,6 +133,10 @@ static bool add_entry(struct tree_entry *entry, void *arg, struct error *err)
     (void)err;
     struct folders *folders = arg;
     const struct stat *st = &entry->st;
+    if (str_eq(entry->name, ".spotter")) {
+        entry->skip = true;
+        return true;
+    }
     for (size_t i = 0; i < ARRAY_LEN(folders->outputs); i++) {
         if (st->st_ino == folders->outputs[i].st_ino && st->st_dev == folders->outputs[i].st_dev) {
             return true;

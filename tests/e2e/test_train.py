@@ -56,7 +56,11 @@ def test_both_streams_arrive_untouched(ml):
     ("script", "code", "reason"),
     [
         ("raise SystemExit(3)", 3, "AlgorithmError: train.py exited with code 3\n"),
-        ("import os; os.kill(os.getpid(), 11)", 139, "AlgorithmError: killed by SIGSEGV\n"),
+        (
+            "import os; os.kill(os.getpid(), 11)",
+            139,
+            "AlgorithmError: killed by SIGSEGV (train.py:1)\n",
+        ),
         ("import os; os.kill(os.getpid(), 9)", 137, "AlgorithmError: killed by SIGKILL\n"),
         ("open('../output/failure', 'w').write('bad labels'); exit(1)", 1, "bad labels"),
     ],
