@@ -56,6 +56,7 @@ struct watch {
     int64_t sensed_silence_ms; /* the start of the silence that was last looked at */
     bool decisive;             /* the look that is under way can raise the alarm */
     struct stall_facts facts;
+    int64_t located_wall_ms;
     struct strv notes;
 
     struct survey *survey;
@@ -110,7 +111,7 @@ static void tell(struct watch *watch, json_t *report)
 
 static json_t *stall_report(const struct watch *watch, const json_t *processes)
 {
-    json_t *report = stall_report_new(processes, watch->code_dirs.items, clock_wall_ms());
+    json_t *report = stall_report_new(processes, watch->code_dirs.items, watch->located_wall_ms);
     VEC_EACH(note, &watch->notes) {
         stall_report_note(report, *note);
     }
@@ -127,6 +128,7 @@ static void stop_command(void *arg)
 
 static void declare(struct watch *watch, json_t *processes)
 {
+    watch->located_wall_ms = clock_wall_ms();
     SCOPED_JSON json_t *report = stall_report(watch, processes);
     SCOPED(strv_done) struct strv lines = {0};
     stall_report_lines(report, &lines);
@@ -297,7 +299,7 @@ static void on_tick(void *arg)
     }
     int64_t now_ms = clock_now_ms();
     if (now_ms - watch->tick_due_ms >= LATE_TICK_MS) {
-        stall_excuse(&watch->stall, now_ms - watch->tick_due_ms);
+        stall_excuse(&watch->stall, watch->tick_due_ms, now_ms);
     }
     notice_start(watch, now_ms);
     note_output(watch);

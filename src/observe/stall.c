@@ -26,10 +26,10 @@ void stall_active(struct stall *stall, int64_t at_ms)
     stall->active_ms = MAX(stall->active_ms, at_ms);
 }
 
-void stall_excuse(struct stall *stall, int64_t duration_ms)
+void stall_excuse(struct stall *stall, int64_t from_ms, int64_t now_ms)
 {
-    stall->progress_ms += duration_ms;
-    stall->active_ms += duration_ms;
+    stall->progress_ms = MIN(stall->progress_ms + now_ms - from_ms, now_ms);
+    stall->active_ms = MIN(stall->active_ms + now_ms - from_ms, now_ms);
 }
 
 int64_t stall_limit_ms(const struct stall *stall)

@@ -27,7 +27,7 @@ int64_t stall_progress(struct stall *stall, int64_t at_ms);
 void stall_active(struct stall *stall, int64_t at_ms);
 
 /* Leaves out time in which nobody watched, as when job and watcher were suspended together. */
-void stall_excuse(struct stall *stall, int64_t duration_ms);
+void stall_excuse(struct stall *stall, int64_t from_ms, int64_t now_ms);
 
 int64_t stall_limit_ms(const struct stall *stall);
 

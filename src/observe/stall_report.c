@@ -34,9 +34,12 @@ static const char *const wait_names[] = {[WAIT_RANKS] = "ranks",
                                          [WAIT_THREAD] = "thread",
                                          [WAIT_PROCESS] = "process"};
 
+/* An installed command, such as bin/torchrun, lies outside the packages but is not the user's. */
 static const json_t *own_frame(const json_t *thread, char *const *code_dirs)
 {
-    return frame_deepest(json_object_get(thread, "Frames"), code_dirs);
+    const json_t *frame = frame_deepest(json_object_get(thread, "Frames"), code_dirs);
+    const char *file = json_get_str(frame, "File");
+    return file && strstr(file, "/bin/") && !str_ends(file, ".py") ? NULL : frame;
 }
 
 /* The main thread, unless it only waits for another that is in the user's code. */

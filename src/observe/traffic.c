@@ -46,7 +46,7 @@ static int64_t interface_bytes(pid_t pid)
     VEC_EACH(line, &lines) {
         SCOPED(strv_done) struct strv columns = {0};
         strv_split(&columns, *line, ": ");
-        if (columns.len > DEV_SENT) {
+        if (columns.len > DEV_SENT && !str_eq(columns.items[0], "lo")) {
             bytes += strtoll(columns.items[DEV_RECEIVED], NULL, 10) +
                      strtoll(columns.items[DEV_SENT], NULL, 10);
         }
@@ -54,11 +54,38 @@ static int64_t interface_bytes(pid_t pid)
     return bytes;
 }
 
-static void note_socket(struct map *totals, const struct nlmsghdr *message)
+struct census {
+    struct map totals;
+    struct map ends; /* the totals of the connections, by their two addresses */
+};
+
+static char *name_end(const struct inet_diag_msg *socket, bool near)
+{
+    const struct inet_diag_sockid *id = &socket->id;
+    size_t last = socket->idiag_family == AF_INET ? 0 : 3; /* the two ends' families may differ */
+    uint32_t addresses[] = {id->idiag_dst[last], id->idiag_src[last]};
+    uint16_t ports[] = {id->idiag_dport, id->idiag_sport};
+    return xasprintf("%x:%x %x:%x", addresses[near], ports[near], addresses[!near], ports[!near]);
+}
+
+/* Between the job's own processes, polling makes steady traffic, and real work shows as CPU use. */
+static void drop_if_internal(struct census *census, const struct inet_diag_msg *socket,
+                             int64_t *total)
+{
+    SCOPED(freep) char *near = name_end(socket, true);
+    SCOPED(freep) char *far = name_end(socket, false);
+    int64_t *other = map_get(&census->ends, far);
+    if (other) {
+        *other = *total = 0;
+    }
+    map_put(&census->ends, near, total);
+}
+
+static void note_socket(struct census *census, const struct nlmsghdr *message)
 {
     const struct inet_diag_msg *socket = NLMSG_DATA(message);
     SCOPED(freep) char *name = xasprintf("socket:[%u]", socket->idiag_inode);
-    int64_t *total = map_get(totals, name);
+    int64_t *total = map_get(&census->totals, name);
     size_t at = NLMSG_SPACE(sizeof(*socket));
     while (total && at + sizeof(struct rtattr) <= message->nlmsg_len) {
         const struct rtattr *item = (const void *)((const char *)message + at);
@@ -66,12 +93,13 @@ static void note_socket(struct map *totals, const struct nlmsghdr *message)
             struct tcp_info info = {0}; /* an older kernel's is shorter */
             memcpy(&info, RTA_DATA(item), MIN(sizeof(info), item->rta_len - sizeof(*item)));
             *total = (int64_t)(info.tcpi_bytes_received + info.tcpi_bytes_acked);
+            drop_if_internal(census, socket, total);
         }
         at += RTA_ALIGN(MAX(item->rta_len, sizeof(*item)));
     }
 }
 
-static void ask_kernel(struct map *totals, uint8_t family)
+static void ask_kernel(struct census *census, uint8_t family)
 {
     struct {
         struct nlmsghdr header;
@@ -89,7 +117,7 @@ static void ask_kernel(struct map *totals, uint8_t family)
     for (ssize_t len; (len = recv(fd, part, sizeof(part), MSG_DONTWAIT)) > 0;) {
         for (struct nlmsghdr *m = (void *)part; NLMSG_OK(m, len); m = NLMSG_NEXT(m, len)) {
             if (m->nlmsg_type == SOCK_DIAG_BY_FAMILY) {
-                note_socket(totals, m);
+                note_socket(census, m);
             }
         }
     }
@@ -97,27 +125,28 @@ static void ask_kernel(struct map *totals, uint8_t family)
 
 int64_t traffic_sample(struct traffic *traffic, const struct proctree *tree)
 {
-    struct map totals = {0};
+    struct census census = {0};
     SCOPED(freep) char *ours = procfs_link(getpid(), "ns/net");
     VEC_EACH(node, &tree->nodes) {
         SCOPED(freep) char *theirs = procfs_link(node->pid, "ns/net");
         if (!theirs || str_eq(theirs, ours)) {
-            add_sockets(&totals, node->pid);
-        } else if (!map_has(&totals, theirs)) {
-            *add_total(&totals, theirs) = interface_bytes(node->pid);
+            add_sockets(&census.totals, node->pid);
+        } else if (!map_has(&census.totals, theirs)) {
+            *add_total(&census.totals, theirs) = interface_bytes(node->pid);
         }
     }
-    if (totals.len > 0) {
-        ask_kernel(&totals, AF_INET);
-        ask_kernel(&totals, AF_INET6);
+    if (census.totals.len > 0) {
+        ask_kernel(&census, AF_INET);
+        ask_kernel(&census, AF_INET6);
     }
     int64_t bytes = 0;
-    MAP_EACH(entry, &totals) {
+    MAP_EACH(entry, &census.totals) {
         const int64_t *before = map_get(&traffic->totals, entry->key);
         bytes += MAX(*(int64_t *)entry->value - (before ? *before : 0), 0);
     }
     traffic_done(traffic);
-    traffic->totals = totals;
+    traffic->totals = census.totals;
+    map_done(&census.ends);
     return bytes;
 }
 

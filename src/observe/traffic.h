@@ -13,5 +13,5 @@ struct traffic {
 void traffic_done(struct traffic *traffic);
 
 /* The bytes since the last call: on the processes' TCP sockets, or, for processes in another
- * network namespace, on all its interfaces. */
+ * network namespace, on its interfaces. What they send to each other is left out. */
 int64_t traffic_sample(struct traffic *traffic, const struct proctree *tree);

@@ -13,7 +13,7 @@ static const char *const collective_files[] = {
 static const char *const thread_files[] = {"/threading.py", "/queue.py", "/concurrent/futures/",
                                            NULL};
 static const char *const process_files[] = {"/multiprocessing/", "/subprocess.py", "/selectors.py",
-                                            NULL};
+                                            "/torch/distributed/elastic/", NULL};
 
 /* mpi4py and ctypes have no frames of their own, so the caller's line has to tell. */
 static const char *const mpi_calls[] = {

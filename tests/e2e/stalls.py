@@ -21,7 +21,9 @@ def caught(spotter, script, *options, env=WITH_PY_SPY):
     stall = job["Spotter"]["Stall"]
     assert stall, result.stderr
     assert stall["LimitSeconds"] == LIMIT_S
-    assert LIMIT_S - 0.01 <= stall["DetectedTime"] - stall["LastProgressTime"] <= LIMIT_S + 5
+    since = stall["LastProgressTime"]
+    assert stall["DetectedTime"] - since >= LIMIT_S - 0.01, result.stderr
+    assert stall["Time"] - since <= LIMIT_S + 5, result.stderr
     return job["FailureReason"], stall, result.stderr
 
 

@@ -156,7 +156,7 @@ def test_a_rank_that_raised_is_the_reason_why_the_other_waits(spotter):
     spotter.wait_for_no_process()
 
 
-def test_mpi_ranks_that_spin_in_different_collectives(spotter):
+def test_mpi_ranks_that_spin_after_giving_different_sizes_to_one_all_reduce(spotter):
     script = spotter.script(
         """
         import ctypes, os, pulse
@@ -165,9 +165,10 @@ def test_mpi_ranks_that_spin_in_different_collectives(spotter):
             return ctypes.byref(ctypes.c_char.in_dll(mpi, "ompi_mpi_" + name))
         mpi.MPI_Init(None, None)
         pulse.ready()
-        if os.environ["OMPI_COMM_WORLD_RANK"] == "0":
-            mpi.MPI_Barrier(handle("comm_world"))  # here
-        mpi.MPI_Bcast(ctypes.byref(ctypes.c_int()), 1, handle("int"), 0, handle("comm_world"))
+        size = 4 if os.environ["OMPI_COMM_WORLD_RANK"] == "0" else 0
+        mine, total, world = (ctypes.c_int * 4)(), (ctypes.c_int * 4)(), handle("comm_world")
+        mpi.MPI_Allreduce(mine, total, size, handle("int"), handle("op_sum"), world)  # here
+        mpi.MPI_Barrier(world)
         """,
         "ranks.py",
     )

@@ -119,7 +119,7 @@ TEST(idle_stalls_at_the_limit_and_busy_at_ten_times_that)
     stall_active(&stall, 50000);
     assert_int_equal(stall_judge(&stall, 50999), STALL_NONE);
     assert_int_equal(stall_judge(&stall, 51000), STALL_BUSY);
-    stall_excuse(&stall, 500);
+    stall_excuse(&stall, 50000, 50500);
     assert_int_equal(stall_judge(&stall, 51499), STALL_NONE);
 }
 
