@@ -65,7 +65,8 @@ static void on_command_end(const struct supervisor_result *result, void *arg)
                                   .status = result->status};
     SCOPED_JSON json_t *diagnosis = watch_conclude(sync->watch, &end);
     if (diagnosis) {
-        log_error("%s", json_get_str(diagnosis, "Reason"));
+        const char *reason = json_get_str(diagnosis, "Reason");
+        log_error("%s", str_after(reason, "AlgorithmError: ") ?: reason);
     }
     sync->exit_code = watch_exit_code(sync->watch, result->status.code);
     bool is_clean = sync->exit_code == 0 && !result->killed;
@@ -195,8 +196,8 @@ int cmd_sync(int argc, char **argv)
          .help = "no progress by COMMAND for this long is a stall (learned)",
          .time_ms = &sync.stall.after_ms},
         {.name = "on-stall",
-         .value = "warn|restart|fail",
-         .help = "restart ends COMMAND as fail does, and exits 75 (warn)",
+         .value = "ACTION",
+         .help = "warn, fail, or restart, which is fail with exit code 75 (warn)",
          .text = &on_stall},
         {0},
     };

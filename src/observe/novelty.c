@@ -154,6 +154,8 @@ static void judge(struct novelty *novelty, struct novelty_stream *stream, bool r
 
 static void begin_line(struct novelty_stream *stream, bool redrawn, bool ignored)
 {
+    bool plain = !stream->earlier && !stream->ignored && !stream->redrawn && !redrawn && !ignored;
+    stream->last_len = plain ? stream->len : 0;
     stream->len = 0;
     stream->earlier = 0;
     stream->redrawn = redrawn;
@@ -165,13 +167,27 @@ static bool ends_line(char c)
     return c == '\n' || c == '\r' || c == '\b';
 }
 
+/* A flood of one warning spends no budget, so it needs a short cut of its own. */
+static bool repeats_last_line(const struct novelty_stream *stream, const char *data, size_t len)
+{
+    size_t last = stream->last_len;
+    return stream->len == 0 && last > 0 && last < len && data[last] == '\n' &&
+           memcmp(data, stream->line, last) == 0;
+}
+
 void novelty_add(struct novelty *novelty, int fd, const char *data, size_t len, int64_t wall_ms)
 {
     struct novelty_stream *stream = &novelty->streams[fd == 2];
     for (size_t i = 0; i < len; i++) {
         if (novelty->found && ++novelty->spent_bytes > NOVELTY_BUDGET_BYTES) {
+            stream->len = 0;
             begin_line(stream, false, !ends_line(data[len - 1]));
             return;
+        }
+        if (repeats_last_line(stream, data + i, len - i)) {
+            i += stream->last_len;
+            novelty->spent_bytes += novelty->found ? stream->last_len : 0;
+            continue;
         }
         if (ends_line(data[i])) {
             bool returns = data[i] != '\n' && (i + 1 == len || data[i + 1] != '\n');

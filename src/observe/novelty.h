@@ -18,6 +18,7 @@ enum {
 struct novelty_stream {
     char line[NOVELTY_LINE_BYTES + 1];
     size_t len;
+    size_t last_len;  /* while `len` is 0: that of a whole plain line that `line` still holds */
     uint64_t earlier; /* the hash of what did not fit in `line` */
     bool redrawn;     /* it began with a carriage return */
     bool judged;      /* as far as it goes */

@@ -6,6 +6,7 @@ import os
 import re
 import select
 import signal
+import subprocess
 import textwrap
 import threading
 import time
@@ -293,6 +294,20 @@ def test_sync_ends_a_stalled_command_and_takes_no_word_of_its_own_for_progress(s
     sync.terminate()
     assert sync.wait() == 143
     assert "recovered" not in log.read_text()
+
+
+def test_time_in_which_the_whole_job_was_suspended_is_no_stall(spotter):
+    command = ["sh", "-c", "echo ready; read word; echo $word"]
+    options = ["--stall-after", "3s", "--on-stall", "fail", "ckpt", "../store", "--", *command]
+    sync = spotter.start("sync", *options, stdin=subprocess.PIPE)
+    sync.stdout.readline()
+    time.sleep(0.5)  # until the watch has taken note of that line
+    sync.send_signal(signal.SIGSTOP)
+    time.sleep(3.5)
+    sync.send_signal(signal.SIGCONT)
+    time.sleep(1)
+    assert sync.communicate("done\n")[0] == "done\n"
+    assert sync.returncode == 0
 
 
 @pytest.mark.parametrize("command", ["train", "sync"])
