@@ -54,7 +54,10 @@ static void commit_all(struct scene *scene)
 static void write_file(struct scene *scene, char *word)
 {
     char *last = word + strlen(word) - 1;
-    char mark = strchr("!~*+./", *last) ? TAKE_AND_SET(*last, '\0') : '\0';
+    char mark = *last;
+    if (strchr("!~*+./", mark)) {
+        *last = '\0';
+    }
     char *arrow = strchr(word, '>');
     if (arrow) {
         *arrow = '\0';
