@@ -6,6 +6,7 @@ PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal
 # The sets in scripts/needs/ that `make test-full` adds.
 FULL_NEEDS += dist-test
 FULL_NEEDS += mpi
+FULL_NEEDS += containers
 FULL_NEEDS += stores
 FULL_NEEDS += toolkit
 FULL_NEEDS += torch keras

@@ -16,6 +16,7 @@ struct backend_options {
      * matters if no event has told the outcome. The callback may free the run. */
     void (*on_gone)(const char *how, void *arg);
     void *arg;
+    bool contained; /* the job runs in a container, so what an agent leaves is the engine's */
 };
 
 struct backend {

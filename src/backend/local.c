@@ -124,7 +124,9 @@ static bool local_start(struct loop *loop, const struct backend_options *options
     *run = (struct backend_run){.options = *options, .commands = -1, .stderr_fd = -1};
     run->on_child = loop_on_signal(loop, SIGCHLD, watch, run);
     run->timer = loop_timer(loop, watch, run);
-    proc_become_reaper();
+    if (!options->contained) {
+        proc_become_reaper();
+    }
     if (!spawn_agent(run, err)) {
         return error_wrap(err, "start the agent");
     }

@@ -15,6 +15,7 @@
 #include "cli/printer.h"
 #include "cli/terminal.h"
 #include "db/db.h"
+#include "host/container_engine.h"
 #include "host/sandbox.h"
 
 #define ANSWER_TIMEOUT_MS (30 * SECOND_MS)
@@ -90,11 +91,27 @@ static bool check_git(struct buf *found, struct error *err)
 static bool check_namespaces(struct buf *found, struct error *err)
 {
     buf_add_str(found, "jobs see a literal /opt/ml");
-    return sandbox_probe(err) ||
+    return sandbox_probe(false, err) ||
            error_hint(err, "jobs get real paths in the SM_* variables instead of /opt/ml. An "
                            "administrator can allow user namespaces: raise the sysctl "
                            "user.max_user_namespaces, on Ubuntu give spotter an AppArmor profile "
                            "with 'userns,', and in Docker relax the seccomp profile");
+}
+
+static bool check_isolation(struct buf *found, struct error *err)
+{
+    buf_add_str(found, "a job can be cut off from the network");
+    return sandbox_probe(true, err) ||
+           error_hint(err, "EnableNetworkIsolation works only with --image, until namespaces are "
+                           "allowed");
+}
+
+static bool check_containers(struct buf *found, struct error *err)
+{
+    SCOPED(freep) char *engine = NULL;
+    return (container_engine_find(NULL, &engine, err) &&
+            ask((char *[]){engine, "--version", NULL}, found, err)) ||
+           error_wrap(err, "--image needs an engine");
 }
 
 static bool check_leases(struct buf *found, struct error *err)
@@ -129,6 +146,8 @@ static const struct {
     {"pip", check_pip, false},
     {"git", check_git, false},
     {"namespaces", check_namespaces, false},
+    {"isolation", check_isolation, false},
+    {"containers", check_containers, false},
     {"leases", check_leases, false},
     {"gpu", check_gpus, false},
 };

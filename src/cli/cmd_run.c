@@ -10,6 +10,7 @@
 #include "base/uri.h"
 #include "cli/commands.h"
 #include "cli/launch.h"
+#include "host/container_engine.h"
 #include "spec/request.h"
 
 #define JOB_FILE_MAX_BYTES MIB
@@ -162,7 +163,10 @@ static bool set_machine(json_t *request, json_t *settings, const struct run_flag
     }
     if (flags->image) {
         request_set(request, "AlgorithmSpecification.TrainingImage", json_string(flags->image));
-        json_set_str(settings, SETTING_IMAGE, flags->image);
+    }
+    const char *image = request_get_str(request, "AlgorithmSpecification.TrainingImage");
+    if (flags->image || (image && container_has_image(image))) {
+        json_set_str(settings, SETTING_IMAGE, image);
     }
     return true;
 }

@@ -6,6 +6,9 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "host/agent.h"
+#include "host/container.h"
+#include "host/container_files.h"
+#include "host/container_link.h"
 #include "host/sandbox.h"
 #include "job/keeper.h"
 
@@ -37,16 +40,46 @@ int cmd_agent(int argc, char **argv)
     return agent_main(argv[1], argv[2], (int)attempt, mode, &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
 
-/* _probe SCRATCH */
+/* _probe SCRATCH [isolated] */
 int cmd_probe(int argc, char **argv)
 {
     struct error err;
-    if (argc != 2) {
+    if (argc != 2 && argc != 3) {
         return refuse(argv[0]);
     }
-    if (!sandbox_probe_child(argv[1], &err)) {
+    if (!sandbox_probe_child(argv[1], argc == 3, &err)) {
         fputs(err.text, stdout);
         return EXIT_FAILURE;
     }
     return EXIT_SUCCESS;
+}
+
+/* _container JOB_DIR HOST ATTEMPT */
+int cmd_container(int argc, char **argv)
+{
+    struct error err;
+    int64_t number;
+    if (argc != 4 || !str_to_int(argv[3], 1, INT32_MAX, &number)) {
+        return refuse(argv[0]);
+    }
+    SCOPED(attempt_done) struct attempt attempt = {0};
+    return attempt_init(&attempt, argv[1], argv[2], (int)number, &err)
+               ? container_driver_main(&attempt)
+               : cli_fail(&err);
+}
+
+/* _init, in a container */
+int cmd_init(int argc, char **argv)
+{
+    return argc == 1 ? container_init_main() : refuse(argv[0]);
+}
+
+/* _reclaim, in a container */
+int cmd_reclaim(int argc, char **argv)
+{
+    struct error err;
+    if (argc != 1) {
+        return refuse(argv[0]);
+    }
+    return container_files_reclaim(CONTAINER_ATTEMPT, &err) ? EXIT_SUCCESS : cli_fail(&err);
 }

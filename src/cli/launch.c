@@ -91,7 +91,9 @@ static void announce(const struct spec *spec)
     log_info("started %s%s%s", spec->name, resumes ? ", from the checkpoints of " : "",
              resumes ?: "");
     if (image && !spec->image) {
-        log_warning("the job runs on this machine's own programs, not in %s", image);
+        log_warning("the job runs on this machine's own programs, not in %s, which no engine here "
+                    "has; '--image' would pull it",
+                    image);
     }
 }
 

@@ -207,6 +207,9 @@ static bool restore_checkpoints(struct agent *agent, struct error *err)
 static bool store_results(struct agent *agent, struct error *err)
 {
     (void)err;
+    if (agent->workload.outcome.kind == OUTCOME_LOST) {
+        sandbox_finish(&agent->attempt);
+    }
     harvest(&agent->attempt, &agent->workload.ending, agent->progress, &agent->workload.outcome);
     return true;
 }

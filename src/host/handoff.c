@@ -17,6 +17,7 @@ bool handoff_write(const char *path, const struct handoff *handoff, struct error
         "Hostname", handoff->view.hostname, "Command", json_from_strings(handoff->command.items),
         "Arguments", json_from_strings(handoff->arguments.items), "PythonEnv", handoff->python_env,
         "PythonCache", handoff->python_cache, "Report", handoff->report_path);
+    json_object_set_new(root, "Isolated", json_boolean(handoff->view.isolated));
     return json_write(path, root, 0644, err);
 }
 
@@ -29,6 +30,7 @@ bool handoff_read(const char *path, struct handoff *ret_handoff, struct error *e
     struct handoff handoff = {
         .view.scratch = xstrdup(json_get_str(root, "Scratch")),
         .view.hostname = xstrdup(json_get_str(root, "Hostname")),
+        .view.isolated = json_get_bool(root, "Isolated"),
         .python_env = xstrdup(json_get_str(root, "PythonEnv")),
         .python_cache = xstrdup(json_get_str(root, "PythonCache")),
         .report_path = xstrdup(json_get_str(root, "Report")),

@@ -60,7 +60,8 @@ static char *fifo_name(const struct feeder *feeder)
 static bool offer_fifo(struct feeder *feeder, struct error *err)
 {
     SCOPED(freep) char *name = fifo_name(feeder);
-    if (mkfifoat(feeder->dir, name, 0666) < 0) {
+    /* Whatever the umask: in an image, the reader may be another user. */
+    if (mkfifoat(feeder->dir, name, 0644) < 0 || fchmodat(feeder->dir, name, 0644, 0) < 0) {
         return error_errno(err, errno, "create the FIFO %s", name);
     }
     SCOPED(fd_close) int fifo = openat(feeder->dir, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);

@@ -1,7 +1,6 @@
 #include "host/sandbox.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -12,22 +11,26 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "host/stage.h"
+#include "base/uri.h"
+#include "host/container.h"
+#include "host/container_engine.h"
+#include "host/sandbox_job.h"
+#include "host/train.h"
 #include "spec/request.h"
 
 #define PROBE_TIMEOUT_MS (60 * SECOND_MS)
 #define HOSTS_MAX_BYTES (64 * MIB)
-#define REPORT_NAME "report.json"
 
-bool sandbox_probe_child(const char *scratch, struct error *err)
+bool sandbox_probe_child(const char *scratch, bool isolated, struct error *err)
 {
-    SCOPED(namespace_view_done) struct namespace_view view = {.scratch = xstrdup(scratch)};
+    SCOPED(namespace_view_done)
+    struct namespace_view view = {.scratch = xstrdup(scratch), .isolated = isolated};
     SCOPED(freep) char *empty = path_join(scratch, "ml");
     namespace_view_bind(&view, empty, SPEC_BASE_DIR, true);
     return fs_mkdirs(empty, 0700, err) && namespace_enter(&view, err);
 }
 
-bool sandbox_probe(struct error *err)
+bool sandbox_probe(bool isolated, struct error *err)
 {
     SCOPED(freep) char *scratch = NULL;
     if (!home_path("probe-XXXXXX", &scratch, err)) {
@@ -37,8 +40,8 @@ bool sandbox_probe(struct error *err)
         return error_errno(err, errno, "create %s", scratch);
     }
     SCOPED(proc_capture_done) struct proc_capture child = {0};
-    const struct proc_options options = {.program = PROC_SELF,
-                                         .argv = (char *[]){"spotter", "_probe", scratch, NULL}};
+    char *const argv[] = {"spotter", "_probe", scratch, isolated ? "isolated" : NULL, NULL};
+    const struct proc_options options = {.program = PROC_SELF, .argv = argv};
     bool ran = proc_capture(&options, PROBE_TIMEOUT_MS, 64 * KIB, &child, err);
     struct error ignored;
     tree_remove(scratch, &ignored);
@@ -58,6 +61,12 @@ static const char *outside_path(const struct spec_folder *folder)
 static bool check_without_namespace(const struct spec *spec, const struct error *why,
                                     struct error *err)
 {
+    if (spec->isolated) {
+        return error_set(err, ERROR_INVALID,
+                         "EnableNetworkIsolation needs a network namespace, which this machine "
+                         "forbids (%s); use --image, or see 'spotter doctor'",
+                         why->text);
+    }
     const char *outside = outside_path(&spec->checkpoints) ?: outside_path(&spec->tensorboard);
     return !outside ||
            error_set(err, ERROR_INVALID,
@@ -66,7 +75,7 @@ static bool check_without_namespace(const struct spec *spec, const struct error 
                      outside, why->text);
 }
 
-bool sandbox_check(const struct spec *spec, struct error *err)
+static bool check_host(const struct spec *spec, struct error *err)
 {
     SCOPED(freep) char *home = NULL;
     if (!home_path("", &home, err)) {
@@ -83,15 +92,18 @@ bool sandbox_check(const struct spec *spec, struct error *err)
         }
     }
     struct error why;
-    return (!covers[0] && !covers[1]) || sandbox_probe(&why) ||
+    return (!covers[0] && !covers[1] && !spec->isolated) || sandbox_probe(spec->isolated, &why) ||
            check_without_namespace(spec, &why, err);
 }
 
-/* A single file appears in its channel's folder under its own name, as on SageMaker. */
-static char *mount_point(const struct spec_channel *channel, const char *source)
+bool sandbox_check(const struct spec *spec, struct error *err)
 {
-    SCOPED(freep) char *path = stage_channel_path(channel);
-    return path_join(path, fs_is_dir(source) ? "" : path_base(source));
+    if (!spec->image) {
+        return check_host(spec, err);
+    }
+    SCOPED(freep) char *engine = NULL;
+    return container_engine_find(spec->image, &engine, err) ||
+           error_wrap(err, "the image %s needs a container engine", spec->image);
 }
 
 static bool bind_hosts_file(const struct attempt *attempt, struct namespace_view *view,
@@ -112,6 +124,7 @@ static bool build_view(const struct attempt *attempt, struct namespace_view *vie
 {
     view->scratch = path_join(attempt->dir, "view");
     view->hostname = xstrdup(attempt->host);
+    view->isolated = attempt->spec->isolated;
     namespace_view_bind(view, attempt->ml, SPEC_BASE_DIR, false);
     /* If one folder holds the other, it must be bound first. */
     bool swap = path_below(attempt->checkpoints.spec->path, attempt->tensorboard.spec->path);
@@ -122,31 +135,22 @@ static bool build_view(const struct attempt *attempt, struct namespace_view *vie
             namespace_view_bind(view, folder->dir, folder->spec->path, false);
         }
     }
-    VEC_EACH(channel, &attempt->spec->channels) {
-        if (stage_channel_is_mounted(channel)) {
-            SCOPED(freep) char *source = stage_channel_source(attempt, channel);
-            SCOPED(freep) char *target = mount_point(channel, source);
-            namespace_view_bind(view, source, target, true);
-        }
-    }
+    sandbox_job_bind_channels(view, attempt);
     return bind_hosts_file(attempt, view, err);
 }
 
 static bool link_inputs(const struct attempt *attempt, struct error *err)
 {
-    VEC_EACH(channel, &attempt->spec->channels) {
-        if (!stage_channel_is_mounted(channel)) {
-            continue;
-        }
-        SCOPED(freep) char *source = stage_channel_source(attempt, channel);
-        SCOPED(freep) char *target = mount_point(channel, source);
-        SCOPED(freep) char *link = attempt_host_path(attempt, target);
+    SCOPED(namespace_view_done) struct namespace_view inputs = {0};
+    sandbox_job_bind_channels(&inputs, attempt);
+    VEC_EACH(input, &inputs.binds) {
+        SCOPED(freep) char *link = attempt_host_path(attempt, input->target);
         SCOPED(freep) char *parent = path_dir(link);
         if (!fs_mkdirs(parent, 0777, err)) {
             return false;
         }
-        if (symlink(source, link) < 0) {
-            return error_errno(err, errno, "link channel %s", channel->name);
+        if (symlink(input->source, link) < 0) {
+            return error_errno(err, errno, "link %s", input->target);
         }
     }
     return true;
@@ -167,54 +171,65 @@ static bool do_without_namespace(const struct attempt *attempt, const struct err
     return link_inputs(attempt, err);
 }
 
-static void build_environment(struct strv *env, const struct attempt *attempt, bool own_view)
+static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attempt,
+                            struct error *err)
 {
-    const struct spec *spec = attempt->spec;
-    /* Run from inside another job, that job's channels and parameters must not show through. */
-    for (char **item = environ; *item; item++) {
-        if (!str_starts(*item, "SM_CHANNEL_") && !str_starts(*item, "SM_HP_") &&
-            !str_starts(*item, "SAGEMAKER_PROGRAM=")) {
-            strv_add(env, *item);
-        }
-    }
-    const char *name;
-    const json_t *value;
-    json_object_foreach(json_object_get(spec->request, "Environment"), name, value) {
-        strv_setenv(env, name, json_string_value(value));
-    }
-    SCOPED(freep) char *arn = spec_arn(spec);
-    SCOPED(freep) char *number = xasprintf("%d", attempt->number);
-    SCOPED(freep) char *grace = xasprintf("%" PRId64 "ms", spec->stop_grace_ms);
-    strv_setenv(env, "TRAINING_JOB_NAME", spec->name);
-    strv_setenv(env, "TRAINING_JOB_ARN", arn);
-    strv_setenv(env, "SPOTTER_ATTEMPT", number);
-    strv_setenv(env, "SPOTTER_STOP_GRACE", grace);
-    strv_setenv(env, "SAGEMAKER_BASE_DIR", own_view ? NULL : attempt->ml);
-    strv_setenv(env, "SPOTTER_CHECKPOINT_DIR",
-                own_view ? spec->checkpoints.path : attempt->checkpoints.dir);
-    strv_setenv(env, "SPOTTER_TENSORBOARD_DIR",
-                own_view ? spec->tensorboard.path : attempt->tensorboard.dir);
-}
-
-bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt, struct error *err)
-{
-    SCOPED(handoff_done)
-    struct handoff handoff = {.python_env = path_join(attempt->dir, "python"),
-                              .report_path = path_join(attempt->dir, REPORT_NAME)};
-    strv_extend(&handoff.command, attempt->spec->command.items);
-    strv_extend(&handoff.arguments, attempt->spec->arguments.items);
+    SCOPED(handoff_done) struct handoff handoff = sandbox_job_handoff(attempt);
+    handoff.python_env = path_join(attempt->dir, "python");
     struct error why;
-    bool own_view = sandbox_probe(&why);
+    bool own_view = sandbox_probe(attempt->spec->isolated, &why);
     if (own_view ? !build_view(attempt, &handoff.view, err)
                  : !do_without_namespace(attempt, &why, err)) {
         return false;
     }
     SCOPED(freep) char *path = path_join(attempt->dir, "handoff.json");
     strv_extend(&sandbox->argv, (char *[]){"spotter", "train", NULL});
-    build_environment(&sandbox->env, attempt, own_view);
+    sandbox_job_environment(&sandbox->env, attempt, own_view);
     strv_setenv(&sandbox->env, HANDOFF_VARIABLE, path);
+    if (attempt->spec->gpus == 0) {
+        strv_setenv(&sandbox->env, "CUDA_VISIBLE_DEVICES", "");
+    }
     return home_path("cache/python", &handoff.python_cache, err) &&
            handoff_write(path, &handoff, err);
+}
+
+static bool prepare_in_image(struct sandbox *sandbox, const struct attempt *attempt,
+                             struct progress *progress, struct error *err)
+{
+    strv_extend(&sandbox->argv, (char *[]){"spotter", "_container", (char *)attempt->job_dir,
+                                           (char *)attempt->host, NULL});
+    strv_addf(&sandbox->argv, "%d", attempt->number);
+    strv_extend(&sandbox->env, environ);
+    return container_prepare(attempt, progress, err);
+}
+
+/* A container lacks our files and AWS profiles, and an isolated job the network. A plain path is
+ * left to `train`, since it may be the image's own. */
+static bool fetch_code_outside(const struct attempt *attempt, struct progress *progress,
+                               struct error *err)
+{
+    const struct spec *spec = attempt->spec;
+    SCOPED(freep) char *given = request_hyperparameter(spec->request, "sagemaker_submit_directory");
+    const char *uri = given ?: "";
+    bool ours = str_starts(uri, "s3://") ||
+                (str_starts(uri, "file://") && !path_below(uri_display(uri), SPEC_BASE_DIR));
+    if (!ours || spec->source_dir || spec->command.len > 0 || !(spec->image || spec->isolated)) {
+        return true;
+    }
+    SCOPED(freep) char *code = path_join(attempt->ml, "code");
+    return fs_mkdirs(code, 0777, err) && train_fetch_code_from(uri, code, progress, err);
+}
+
+bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
+                     struct progress *progress, struct error *err)
+{
+    SCOPED(freep) char *report = sandbox_job_report_path(attempt);
+    SCOPED(freep) char *report_dir = path_dir(report);
+    if (!fs_mkdirs(report_dir, 0777, err) || !fetch_code_outside(attempt, progress, err)) {
+        return false;
+    }
+    return attempt->spec->image ? prepare_in_image(sandbox, attempt, progress, err)
+                                : prepare_on_host(sandbox, attempt, err);
 }
 
 void sandbox_done(struct sandbox *sandbox)
@@ -223,9 +238,28 @@ void sandbox_done(struct sandbox *sandbox)
     strv_done(&sandbox->env);
 }
 
+void sandbox_finish(const struct attempt *attempt)
+{
+    struct error err;
+    if (attempt->spec->image && !container_finish(attempt, &err)) {
+        log_warning("%s", err.text);
+    }
+}
+
+pid_t sandbox_container_pid(const struct attempt *attempt)
+{
+    return container_pid(attempt);
+}
+
+char *sandbox_started_path(const struct attempt *attempt)
+{
+    SCOPED(freep) char *report = sandbox_job_report_path(attempt);
+    return xasprintf("%s" TRAIN_STARTED_SUFFIX, report);
+}
+
 bool sandbox_read_report(const struct attempt *attempt, struct handoff_report *ret_report,
                          struct error *err)
 {
-    SCOPED(freep) char *path = path_join(attempt->dir, REPORT_NAME);
+    SCOPED(freep) char *path = sandbox_job_report_path(attempt);
     return handoff_report_read(path, ret_report, err);
 }

@@ -9,7 +9,6 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "host/term.h"
 
 enum {
     POLL_MS = 100,        /* the end of a grandchild raises no signal here */
@@ -61,8 +60,14 @@ static size_t pump(struct stream *stream)
     return 0;
 }
 
-static void on_readable(void *stream)
+/* Output that was written before an error message is never passed on after it. */
+static void on_readable(void *arg)
 {
+    struct stream *stream = arg;
+    struct stream *out = &stream->owner->streams[0];
+    if (stream != out && out->fd >= 0) {
+        pump(out);
+    }
     pump(stream);
 }
 
@@ -249,6 +254,7 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
 {
     SCOPED(supervisor_freep) struct supervisor *supervisor = xcalloc(1, sizeof(*supervisor));
     supervisor->options = *options;
+    supervisor->plan.is_relay = options->is_relay;
     supervisor->streams[0] = (struct stream){supervisor, STDOUT_FILENO, -1, NULL};
     supervisor->streams[1] = (struct stream){supervisor, STDERR_FILENO, -1, NULL};
     supervisor->on_child = loop_on_signal(loop, SIGCHLD, advance, supervisor);
@@ -266,7 +272,9 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
     proc.fd_count = options->on_output ? ARRAY_LEN(fds) : 0;
     proc.new_session = true;
     proc.death_signal = proc.death_signal ?: SIGKILL;
-    proc_become_reaper();
+    if (!options->leaves_orphans) {
+        proc_become_reaper();
+    }
     if (!proc_spawn(&proc, &supervisor->child, err)) {
         return false;
     }

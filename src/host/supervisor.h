@@ -6,6 +6,7 @@
 
 #include <signal.h>
 
+#include "host/term.h"
 #include "sys/loop.h"
 #include "sys/proc.h"
 #include "sys/proctree.h"
@@ -24,6 +25,8 @@ struct supervisor_options {
     /* The supervisor sets the descriptors and the session. The death signal defaults to SIGKILL. */
     struct proc_options proc;
     int64_t grace_ms;
+    term_is_relay *is_relay; /* may be NULL */
+    bool leaves_orphans;     /* do not become a subreaper: what the command leaves is not its own */
     /* With this, both streams are piped here; `fd` is 1 or 2. Without, they are inherited. */
     void (*on_output)(int fd, const char *data, size_t len, void *arg);
     /* Called once, after the last output. May free the supervisor, which owns `result`. */

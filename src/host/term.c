@@ -26,9 +26,10 @@ static struct term_target *find_target(const struct term_plan *plan, pid_t pid)
     return NULL;
 }
 
-static bool is_shell(const struct term_target *target)
+static bool stands_above(const struct term_target *target)
 {
-    return target->role == TERM_WRAPPER || target->role == TERM_TRAPPER;
+    return target->role == TERM_WRAPPER || target->role == TERM_TRAPPER ||
+           target->role == TERM_RELAY;
 }
 
 /* Takes in our own children, and the children of shells that this same call took in. What a shell
@@ -39,13 +40,15 @@ static void add_targets(struct term_plan *plan, const struct proctree *tree)
     VEC_EACH(node, &tree->nodes) {
         const struct term_target *parent = find_target(plan, node->parent);
         bool reached = node->parent == 0 ||
-                       (parent && is_shell(parent) && parent >= plan->targets.items + known);
+                       (parent && stands_above(parent) && parent >= plan->targets.items + known);
         if (!reached || find_target(plan, node->pid) ||
             (node->reads_pipe && named(node, filters))) {
             continue;
         }
         enum term_role role = plan->begun ? TERM_STRAY : TERM_SCRIPT;
-        if (named(node, shells)) {
+        if (plan->is_relay && plan->is_relay(tree, node->pid)) {
+            role = TERM_RELAY;
+        } else if (named(node, shells)) {
             role = node->catches_term ? TERM_TRAPPER : TERM_WRAPPER;
         }
         VEC_PUSH(&plan->targets, (struct term_target){.pid = node->pid, .role = role});
@@ -69,7 +72,7 @@ void term_step(struct term_plan *plan, const struct proctree *tree,
     add_targets(plan, tree);
     VEC_EACH(node, &tree->nodes) {
         struct term_target *target = find_target(plan, node->pid);
-        if (target && !target->signalled &&
+        if (target && !target->signalled && target->role != TERM_RELAY &&
             (target->role != TERM_TRAPPER || !has_target_below(plan, tree, node->pid))) {
             target->signalled = true;
             send(target, arg);

@@ -13,6 +13,7 @@ enum term_role {
     TERM_SCRIPT,  /* its exit status is the workload's */
     TERM_WRAPPER, /* a shell without a trap */
     TERM_TRAPPER, /* a shell with one */
+    TERM_RELAY,   /* known to wait for the script and pass on its status: never signalled */
     TERM_STRAY,   /* left behind by a process that has ended since the stop began */
 };
 
@@ -22,8 +23,11 @@ struct term_target {
     bool signalled;
 };
 
-/* All zeros before the first step. */
+typedef bool term_is_relay(const struct proctree *tree, pid_t pid);
+
+/* All zeros before the first step, but for `is_relay`, which may be NULL. */
 struct term_plan {
+    term_is_relay *is_relay;
     VEC(struct term_target) targets;
     bool begun;
 };

@@ -11,6 +11,7 @@
 #include "base/tree.h"
 #include "base/uri.h"
 #include "formats/targz.h"
+#include "host/train.h"
 #include "host/train_steps.h"
 #include "store/transfer.h"
 
@@ -73,17 +74,23 @@ static void empty_folder(const char *dir)
     }
 }
 
+bool train_fetch_code_from(const char *submit_dir, const char *code_dir, struct progress *progress,
+                           struct error *err)
+{
+    SCOPED(uri_done) struct uri uri = {0};
+    if (uri_parse(submit_dir, &uri, err) &&
+        (uri.kind == URI_S3 ? fetch_object(&uri, code_dir, progress, err)
+                            : fetch_local(uri.path, code_dir, err))) {
+        return true;
+    }
+    empty_folder(code_dir);
+    return error_wrap(err, "fetch the code from %s", submit_dir);
+}
+
 static bool fetch(void *arg, struct progress *progress, struct error *err)
 {
     const struct config *config = arg;
-    SCOPED(uri_done) struct uri uri = {0};
-    if (uri_parse(config->submit_dir, &uri, err) &&
-        (uri.kind == URI_S3 ? fetch_object(&uri, config->code_dir, progress, err)
-                            : fetch_local(uri.path, config->code_dir, err))) {
-        return true;
-    }
-    empty_folder(config->code_dir);
-    return error_wrap(err, "fetch the code from %s", config->submit_dir);
+    return train_fetch_code_from(config->submit_dir, config->code_dir, progress, err);
 }
 
 bool train_fetch_code(struct train *train, struct error *err)

@@ -69,11 +69,11 @@ struct watch {
 };
 
 /* Under an agent, the job is below processes of our own. Once its script runs they only wait. */
-static void drop_our_own(struct proctree *tree)
+static void drop_our_own(struct proctree *tree, pid_t container)
 {
     size_t kept = 0;
     VEC_EACH(node, &tree->nodes) {
-        bool ours = node->parent == 0 && str_eq(node->name, "spotter");
+        bool ours = node->pid == container || (node->parent == 0 && str_eq(node->name, "spotter"));
         VEC_EACH(child, &tree->nodes) {
             child->parent = ours && child->parent == node->pid ? 0 : child->parent;
         }
@@ -97,7 +97,7 @@ static bool scan(struct watch *watch, struct proctree *tree, bool *ret_contained
     *ret_contained = container != 0;
     size_t seen = tree->nodes.len;
     if (watch->started_path && !watch->preparing) {
-        drop_our_own(tree);
+        drop_our_own(tree, container);
     }
     return tree->nodes.len > 0 || seen == 0;
 }

@@ -6,14 +6,13 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
-#include "host/train.h"
 
 enum { PIPES_EVERY_MS = 250 };
 
 bool workload_prepare(struct workload *workload, struct progress *progress, struct error *err)
 {
     return pipes_start(workload->attempt, progress, &workload->pipes, err) &&
-           sandbox_prepare(&workload->sandbox, workload->attempt, err);
+           sandbox_prepare(&workload->sandbox, workload->attempt, progress, err);
 }
 
 void workload_stop(struct workload *workload, int64_t grace_ms)
@@ -87,6 +86,11 @@ static void add_folder(struct strv *folders, const struct attempt *attempt, cons
     strv_add(folders, path);
 }
 
+static pid_t find_container(void *arg)
+{
+    return sandbox_container_pid(((const struct workload *)arg)->attempt);
+}
+
 static void start_watch(struct workload *workload)
 {
     const struct attempt *attempt = workload->attempt;
@@ -106,7 +110,7 @@ static void start_watch(struct workload *workload)
         strv_add(&names, name);
     }
     SCOPED(freep) char *failure = path_join(attempt->ml, "output/failure");
-    SCOPED(freep) char *started = path_join(attempt->dir, "report.json" TRAIN_STARTED_SUFFIX);
+    SCOPED(freep) char *started = sandbox_started_path(attempt);
     const struct watch_options options = {
         .policy = spec->stall,
         
@@ -116,6 +120,7 @@ static void start_watch(struct workload *workload)
         .folders = folders.items,
         .failure_path = failure,
         .started_path = started,
+        .container_pid = spec->image ? find_container : NULL,
         .on_stall = on_stall,
         .arg = workload,
     };
@@ -158,9 +163,10 @@ static void judge(struct workload *workload, const struct supervisor_result *res
     }
 }
 
-static void on_end(const struct supervisor_result *result, void *arg)
+static void conclude(void *arg)
 {
     struct workload *workload = arg;
+    const struct supervisor_result *result = workload->result;
     if (result->killed && workload->stopping) {
         log_warning("the script had not ended after SIGTERM, and was killed");
     }
@@ -175,6 +181,19 @@ static void on_end(const struct supervisor_result *result, void *arg)
     loop_quit(workload->loop);
 }
 
+static void finish_sandbox(void *arg)
+{
+    sandbox_finish(((const struct workload *)arg)->attempt);
+}
+
+static void on_end(const struct supervisor_result *result, void *arg)
+{
+    struct workload *workload = arg;
+    workload->result = result;
+    watch_stopping(workload->watch); /* a slow engine is no stall */
+    loop_task(workload->loop, finish_sandbox, conclude, workload);
+}
+
 bool workload_run(struct workload *workload, struct error *err)
 {
     const struct supervisor_options options = {
@@ -183,6 +202,7 @@ bool workload_run(struct workload *workload, struct error *err)
                  .env = workload->sandbox.env.items,
                  .death_signal = SUPERVISOR_ORPHANED},
         .grace_ms = workload->attempt->spec->stop_grace_ms,
+        .leaves_orphans = workload->attempt->spec->image,
         .on_output = on_output,
         .on_end = on_end,
         .arg = workload,

@@ -17,6 +17,7 @@ struct workload {
     struct sandbox sandbox;
     struct pipes *pipes;
     struct supervisor *supervisor; /* while it runs */
+    const struct supervisor_result *result;
     struct watch *watch;
     struct loop_source *ticker;
     bool stopping;

@@ -133,8 +133,8 @@ static bool open_attempt(struct keeper *keeper, struct error *err)
 
 static void start_agent(struct keeper *keeper, enum agent_mode mode)
 {
-    const struct backend_options options = {keeper->job.dir, keeper->job.state.attempt, mode,
-                                            on_gone, keeper};
+    const struct backend_options options = {
+        keeper->job.dir, keeper->job.state.attempt, mode, on_gone, keeper, keeper->job.spec->image};
     struct error err;
     /* The attempt's number is saved first: it is how others find the attempt's files. */
     if ((mode == AGENT_RUN && (!save(keeper, &err) || !open_attempt(keeper, &err))) ||

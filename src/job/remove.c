@@ -12,6 +12,7 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/uri.h"
+#include "host/sandbox.h"
 #include "spec/layout.h"
 #include "sys/lock.h"
 
@@ -65,6 +66,18 @@ static bool remove_checkpoints(const struct job *job, struct error *err)
     return users.len > 0 || remove_owned(job, SETTING_OWNS_CHECKPOINTS, uri, err);
 }
 
+/* One is left only if every process of the job was killed, or the machine went down. */
+static void remove_containers(const struct job *job)
+{
+    for (int number = 1; job->spec->image && number <= job->state.attempt; number++) {
+        SCOPED(attempt_done) struct attempt attempt = {0};
+        struct error err;
+        if (attempt_init(&attempt, job->dir, LAYOUT_FIRST_HOST, number, &err)) {
+            sandbox_finish(&attempt);
+        }
+    }
+}
+
 /* Moved aside first, so that nobody finds it without its lock and makes another. */
 static bool remove_folder(const struct job *job, struct error *err)
 {
@@ -95,6 +108,7 @@ bool remove_job(const struct job *job, bool force, struct error *err)
                          "them, and 'spotter rm --force' gives them up",
                          spec->name, dir);
     }
+    remove_containers(job);
     /* The row goes before the checkpoints, so that of two users removed at once, one is the last.
      */
     return remove_owned(job, SETTING_OWNS_OUTPUT, spec->output_uri, err) &&

@@ -69,7 +69,7 @@ static bool salvage(struct watch *watch, struct error *err)
     const struct job *job = watch->job;
     log_info("%s left files that are not stored; storing them first", job->spec->name);
     const struct backend_options options = {job->dir, job->state.attempt, AGENT_SALVAGE, on_gone,
-                                            NULL};
+                                            NULL,     job->spec->image};
     SCOPED(loop_freep) struct loop *loop = NULL;
     struct backend_run *run = NULL;
     bool ok = loop_new(&loop, err) && backend_local.start(loop, &options, &run, err) &&

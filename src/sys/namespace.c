@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <mntent.h>
+#include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
@@ -68,6 +71,19 @@ static bool unshare_mounts(struct error *err)
            write_proc("/proc/self/gid_map", gid_map, err);
 }
 
+static bool unshare_network(struct error *err)
+{
+    if (unshare(CLONE_NEWNET) < 0) {
+        return errno == ENOSPC
+                   ? error_set(err, ERROR_DENIED, "user.max_net_namespaces allows no more")
+                   : error_errno(err, errno, "create a network namespace");
+    }
+    SCOPED(fd_close) int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    return (fd >= 0 && ioctl(fd, SIOCSIFFLAGS, &loopback) == 0) ||
+           error_errno(err, errno, "bring up the loopback interface");
+}
+
 static bool bind_tree(const char *source, const char *target, struct error *err)
 {
     return mount(source, target, NULL, MS_BIND | MS_REC, NULL) == 0 ||
@@ -100,7 +116,7 @@ static bool protect_tree(const char *target, struct error *err)
     return ok;
 }
 
-static bool make_mount_point(const char *path, bool folder, struct error *err)
+bool namespace_make_mount_point(const char *path, bool folder, struct error *err)
 {
     SCOPED(freep) char *parent = path_dir(path);
     return folder ? fs_mkdirs(path, 0755, err)
@@ -117,7 +133,7 @@ static bool bind_back(const char *original, const char *copy, struct error *err)
         SCOPED(freep) char *target = fs_readlink(AT_FDCWD, original);
         return !target || symlink(target, copy) == 0 || error_errno(err, errno, "link %s", copy);
     }
-    return make_mount_point(copy, S_ISDIR(st.st_mode), err) &&
+    return namespace_make_mount_point(copy, S_ISDIR(st.st_mode), err) &&
            (bind_tree(original, copy, err) || err->kind == ERROR_NOT_FOUND);
 }
 
@@ -188,7 +204,7 @@ static bool apply(struct assembly *assembly, const struct namespace_view *view,
     }
     SCOPED(freep) char *target = path_join(base, path_below(bind->target, outer->target));
     SCOPED(freep) char *place = path_join(assembly->root, target);
-    return (fs_exists(place) || make_mount_point(place, fs_is_dir(bind->source), err)) &&
+    return (fs_exists(place) || namespace_make_mount_point(place, fs_is_dir(bind->source), err)) &&
            bind_tree(bind->source, place, err) && (!bind->read_only || protect_tree(place, err));
 }
 
@@ -219,7 +235,8 @@ static bool assemble(struct assembly *assembly, const struct namespace_view *vie
 bool namespace_enter(const struct namespace_view *view, struct error *err)
 {
     SCOPED(freep) char *root = path_join(view->scratch, "root");
-    if (!fs_mkdirs(root, 0755, err) || !unshare_mounts(err)) {
+    if (!fs_mkdirs(root, 0755, err) || !unshare_mounts(err) ||
+        (view->isolated && !unshare_network(err))) {
         return false;
     }
     if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0) {

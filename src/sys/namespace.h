@@ -1,4 +1,5 @@
-/* namespace: a private view of the file system, without root. Nothing of it shows on the host. */
+/* namespace: a private view of the file system and network, without root. Nothing of it shows on
+ * the host. */
 #pragma once
 
 #include "base/error.h"
@@ -14,11 +15,15 @@ struct namespace_view {
     VEC(struct namespace_bind) binds; /* applied in order */
     char *scratch;                    /* a host folder, for stand-ins (see namespace_enter) */
     char *hostname;                   /* NULL keeps the host's */
+    bool isolated;                    /* a network of its own, with only loopback */
 };
 
 void namespace_view_bind(struct namespace_view *view, const char *source, const char *target,
                          bool read_only);
 void namespace_view_done(struct namespace_view *view);
+
+/* An empty folder or file, with the folders on the way. */
+bool namespace_make_mount_point(const char *path, bool folder, struct error *err);
 
 /* Moves this process, which must have one thread, into the view. Ids stay as they are.
  *

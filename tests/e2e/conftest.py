@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from engines import box  # noqa: F401
 from harness import Spotter
 from prefixes import folder_prefix, prefix  # noqa: F401
 from serving import server  # noqa: F401

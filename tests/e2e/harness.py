@@ -64,6 +64,7 @@ class Spotter:
             "TMPDIR": str(folder / "tmp"),
             "LANG": "C.UTF-8",
             "SPOTTER_HOME": str(self.home),
+            "SPOTTER_ENGINE": "none",  # never the machine's own Podman or Docker
             "AWS_EC2_METADATA_DISABLED": "true",
             "PIP_NO_INDEX": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",

@@ -70,6 +70,21 @@ TEST(the_script_below_a_launcher_that_died_is_reached)
     assert_owned_equal(STEP(&plan, PLAIN(2, 0, sh), PLAIN(3, 2, python)), "2 3 ");
 }
 
+static bool is_below_three(const struct proctree *tree, pid_t pid)
+{
+    (void)tree;
+    return pid < 3;
+}
+
+TEST(relays_are_left_to_end_with_the_script)
+{
+    SCOPED(term_plan_done) struct term_plan plan = {.is_relay = is_below_three};
+    assert_owned_equal(STEP(&plan, PLAIN(1, 0, bash), PLAIN(2, 1, python), PLAIN(3, 2, python),
+                            PLAIN(4, 3, python)),
+                       "3 ");
+    assert_owned_equal(STEP(&plan, PLAIN(1, 0, bash), PLAIN(2, 1, python)), "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -78,6 +93,7 @@ int main(void)
         cmocka_unit_test(a_shell_with_a_trap_waits_for_the_script_and_its_commands_are_spared),
         cmocka_unit_test(a_filter_is_left_to_finish),
         cmocka_unit_test(the_script_below_a_launcher_that_died_is_reached),
+        cmocka_unit_test(relays_are_left_to_end_with_the_script),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
