@@ -22,7 +22,7 @@ from pathlib import Path
 
 import kill_writer
 from harness import RELEASE_BINARY, TOOLS
-from kill_writer import FORMATS, SCENARIOS
+from kill_writer import SCENARIOS, Writer
 from stores import Minio, SeaweedFS, Server
 
 STORES = {"minio": Minio, "seaweedfs": SeaweedFS}
@@ -47,10 +47,6 @@ class Trial:
         return f"{self.tool}-{self.victim}-{self.scenario}-{self.store}-{self.number}"
 
     @property
-    def form(self) -> str:
-        return FORMATS[self.number % len(FORMATS)]
-
-    @property
     def dice(self) -> str:
         """The same for every tool."""
         return f"{self.seed} {self.victim} {self.scenario} {self.store} {self.number}"
@@ -59,7 +55,7 @@ class Trial:
 @dataclass(frozen=True)
 class Result:
     trial: Trial
-    stalled: bool  # nothing new reached the store before the deadline
+    stalled: bool  # no new version of the large file reached the store in time
     torn: bool  # some object is no whole version of its file
     broken: bool  # the restore failed, or its newest save is not whole
     restored: int | None  # the newest whole save in the restore
@@ -75,6 +71,7 @@ class Rig:
 
     def __init__(self, trial: Trial, server: Server, bucket: str, root: Path, spotter: Path):
         self.trial = trial
+        self.writer = Writer(trial.scenario, trial.number)
         self.server = server
         self.bucket = bucket
         self.spotter = str(spotter)
@@ -112,7 +109,7 @@ class Rig:
         """Ends with kill -9 for the command and its children."""
         with open(self.folder / output, "ab") as out, open(self.folder / "log", "ab") as log:
             child = subprocess.Popen(
-                argv,
+                ["setpriv", "--pdeathsig", "KILL", *argv],
                 env=self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
@@ -143,9 +140,10 @@ class Rig:
         }
 
     def await_kill_time(self, first: dict[str, str]) -> bool:
-        """Counts from the tool's first upload, so that a slow start spares no tool."""
+        """Counts from the tool's first large upload, so that a slow start spares no tool."""
+        large = next(iter(self.writer.files))
         deadline = time.monotonic() + DEADLINE_S
-        while self.objects().items() <= first.items():
+        while not any(key.endswith(large) for key, _ in self.objects().items() - first.items()):
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.25)
@@ -156,11 +154,11 @@ class Rig:
         return [int(line) for line in (self.folder / "writer").read_text().split()]
 
     def train_and_kill(self) -> bool:
-        """Returns whether the tool uploaded anything."""
+        """Returns whether the tool got as far as its first large upload."""
         trial = self.trial
         first = self.objects()
         writer = [sys.executable, str(kill_writer.__file__), str(self.saves)]
-        writer += [trial.scenario, trial.form, trial.dice]
+        writer += [trial.scenario, str(trial.number), trial.dice]
         sync = [self.spotter, "sync", str(self.saves), self.uri]
         if trial.tool == "spotter" and trial.victim == "writer":
             with self.running([*sync, "--", *writer], "writer") as child:
@@ -175,26 +173,18 @@ class Rig:
             self.run(self.upload_command())
         return moved
 
-    def save_of(self, path: str, data: bytes) -> int | None:
-        return kill_writer.save_of(self.trial.scenario, self.trial.form, Path(path).name, data)
-
     def is_torn(self, key: str) -> bool:
         # A request that was on its way at the kill may still delete it.
         with suppress(self.server.client.exceptions.NoSuchKey):
-            return self.save_of(key, self.server.read(self.bucket, key)) is None
+            return self.writer.save_of(Path(key).name, self.server.read(self.bucket, key)) is None
         return False
-
-    def whole_save(self, folder: Path) -> int | None:
-        paths = [folder / name for name in SCENARIOS[self.trial.scenario]]
-        saves = {self.save_of(p.name, p.read_bytes()) if p.exists() else None for p in paths}
-        return saves.pop() if len(saves) == 1 else None
 
     def judge(self, moved: bool) -> Result:
         target = self.folder / "restored"
         self.env["HOME"] = str(self.folder / "new-machine")
         succeeded = self.run(self.restore_command(target))
         steps = sorted(target.glob("step-*"), key=lambda step: int(step.name.split("-")[1]))
-        saves = [self.whole_save(folder) for folder in steps or [target]]
+        saves = [self.writer.whole_save(folder) for folder in steps or [target]]
         return Result(
             self.trial,
             stalled=not moved,
@@ -205,7 +195,7 @@ class Rig:
         )
 
     def play(self) -> Result:
-        kill_writer.write_save(self.saves, self.trial.scenario, self.trial.form, 0, lambda _: None)
+        self.writer.write(self.saves, 0)
         if not self.run(self.upload_command()):
             raise RuntimeError(f"the first upload failed:\n{(self.folder / 'log').read_text()}")
         result = self.judge(self.train_and_kill())

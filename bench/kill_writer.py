@@ -1,6 +1,6 @@
 """The job that the kill trials kill. It saves every 2 s, and every byte of a save can be checked.
 
-usage: kill_writer.py FOLDER SCENARIO FORMAT SEED
+usage: kill_writer.py FOLDER SCENARIO NUMBER SEED
 Prints its pid, then the number of each save that it completes.
 """
 
@@ -16,64 +16,71 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-MIB = 1 << 20
 PERIOD_S = 2.0
-SECONDS_PER_MIB = 0.02
+CHUNK_S = 0.02
 LONGEST_PAUSE_S = 0.3  # between two files of a save
 
-# Files of over 16 MiB go up in parts.
+# The files of a save, largest first, and their sizes in chunks.
 SCENARIOS = {
-    "in-place": {"checkpoint.bin": 24 * MIB},
-    "rotating": {"model.bin": 18 * MIB, "optimizer.bin": 5 * MIB, "state.bin": 4096},
-    "fixed-names": {"model.bin": 18 * MIB, "optimizer.bin": 5 * MIB, "scheduler.bin": MIB},
+    "in-place": {"checkpoint.bin": 24},
+    "rotating": {"model.bin": 18, "optimizer.bin": 5, "state.bin": 1},
+    "fixed-names": {"model.bin": 18, "optimizer.bin": 5, "scheduler.bin": 1},
 }
-# A zip, which is what torch.save writes, shows when it is cut short. Raw bytes do not.
-FORMATS = ["zip", "raw"]
 
 
-def content(scenario: str, form: str, name: str, save: int) -> bytes:
-    label = f"save {save};".encode()
-    # With a length that is prime, a block in the wrong place shows.
-    block = label + random.Random(f"{name} {save}").randbytes(65521 - len(label))
-    size = SCENARIOS[scenario][name]
-    data = (block * (size // len(block) + 1))[:size]
-    if form == "raw":
-        return data
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as writer:
-        writer.writestr(zipfile.ZipInfo("data"), data)
-    return archive.getvalue()
+class Writer:
+    def __init__(self, scenario: str, number: int):
+        self.files = SCENARIOS[scenario]
+        self.rotates = scenario == "rotating"
+        # A zip, which is what torch.save writes, shows when it is cut short. Raw bytes do not.
+        self.zips = number % 2 == 0
+        # With the larger chunks, Spotter and the AWS CLI send the first file in parts.
+        self.chunk = 1 << 20 if number % 3 == 0 else 1 << 17
 
+    def content(self, name: str, save: int) -> bytes:
+        label = f"save {save};".encode()
+        # With a length that is prime, a block in the wrong place shows.
+        block = label + random.Random(f"{name} {save}").randbytes(65521 - len(label))
+        data = block * (self.files[name] * self.chunk // len(block))
+        if not self.zips:
+            return data
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as writer:
+            writer.writestr(zipfile.ZipInfo("data"), data)
+        return archive.getvalue()
 
-def save_of(scenario: str, form: str, name: str, data: bytes) -> int | None:
-    """The save of which `data` is the whole file `name`, if there is one."""
-    label = re.search(rb"save (\d+);", data[:100])
-    return int(label[1]) if label and data == content(scenario, form, name, int(label[1])) else None
+    def save_of(self, name: str, data: bytes) -> int | None:
+        """The save of which `data` is the whole file `name`, if there is one."""
+        label = re.search(rb"save (\d+);", data[:100])
+        return int(label[1]) if label and data == self.content(name, int(label[1])) else None
 
+    def whole_save(self, folder: Path) -> int | None:
+        """The one save that all the files in `folder` are of, if there is one."""
+        paths = [folder / name for name in self.files]
+        saves = {self.save_of(p.name, p.read_bytes()) if p.exists() else None for p in paths}
+        return saves.pop() if len(saves) == 1 else None
 
-def write_save(
-    root: Path, scenario: str, form: str, save: int, pause: Callable[[float], None]
-) -> None:
-    folder = root / f"step-{save}" if scenario == "rotating" else root
-    files = {name: content(scenario, form, name, save) for name in SCENARIOS[scenario]}
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, data in files.items():
-        pause(random.uniform(0, LONGEST_PAUSE_S))
-        with open(folder / name, "wb") as file:
-            for start in range(0, len(data), MIB):
-                file.write(data[start : start + MIB])
-                pause(SECONDS_PER_MIB)
-    if scenario == "rotating" and save > 0:
-        shutil.rmtree(root / f"step-{save - 1}")
+    def write(self, root: Path, save: int, pause: Callable[[float], None] = lambda _: None) -> None:
+        folder = root / f"step-{save}" if self.rotates else root
+        contents = {name: self.content(name, save) for name in self.files}
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, data in contents.items():
+            pause(random.uniform(0, LONGEST_PAUSE_S))
+            with open(folder / name, "wb") as file:
+                for start in range(0, len(data), self.chunk):
+                    file.write(data[start : start + self.chunk])
+                    pause(CHUNK_S)
+        if self.rotates and save > 0:
+            shutil.rmtree(root / f"step-{save - 1}")
 
 
 def main() -> None:
-    folder, scenario, form, seed = sys.argv[1:]
+    folder, scenario, number, seed = sys.argv[1:]
     random.seed(seed)
     print(os.getpid(), flush=True)
     for save in itertools.count(1):
         began = time.monotonic()
-        write_save(Path(folder), scenario, form, save, time.sleep)
+        Writer(scenario, int(number)).write(Path(folder), save, time.sleep)
         print(save, flush=True)
         time.sleep(max(began + PERIOD_S - time.monotonic(), PERIOD_S / 4))
 

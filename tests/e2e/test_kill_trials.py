@@ -1,12 +1,11 @@
 """A short run of the benchmark's kill -9 trials, and a check that its judge can tell."""
 
 import itertools
-from types import SimpleNamespace
 
 import pytest
 from harness import BINARY
-from kill_trials import VICTIMS, Rig, Trial, play_all
-from kill_writer import FORMATS, SCENARIOS, write_save
+from kill_trials import VICTIMS, Trial, play_all
+from kill_writer import SCENARIOS, Writer
 
 
 @pytest.mark.full
@@ -19,19 +18,15 @@ def test_kills_leave_no_torn_object_and_no_broken_restore(request, store):
     assert any(result.restored for result in results)
 
 
-@pytest.mark.parametrize("number", range(len(FORMATS)))
+@pytest.mark.parametrize("number", [1, 2])
 def test_the_judge_refuses_a_short_changed_missing_or_older_file(tmp_path, number):
-    trial = Trial("spotter", "both", "fixed-names", "minio", number, seed=1)
-    rig = Rig(trial, SimpleNamespace(env={}, endpoint=""), "bucket", tmp_path, BINARY)
-    path = rig.saves / "scheduler.bin"
-    versions = []
-    for save in (1, 2):
-        write_save(rig.saves, trial.scenario, trial.form, save, lambda _: None)
-        assert rig.whole_save(rig.saves) == save
-        versions.append(path.read_bytes())
-    older, whole = versions
+    writer = Writer("fixed-names", number)
+    path = tmp_path / "scheduler.bin"
+    writer.write(tmp_path, 2)
+    assert writer.whole_save(tmp_path) == 2
+    older, whole = writer.content(path.name, 1), path.read_bytes()
     for data in [b"", whole[:-1], whole[:5000] + older[5000:], older]:
         path.write_bytes(data)
-        assert rig.whole_save(rig.saves) is None
+        assert writer.whole_save(tmp_path) is None
     path.unlink()
-    assert rig.whole_save(rig.saves) is None
+    assert writer.whole_save(tmp_path) is None
