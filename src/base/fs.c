@@ -157,6 +157,17 @@ bool fs_list(const char *path, struct strv *out, struct error *err)
     return fd_list(fd, out, err) || error_wrap(err, "%s", path);
 }
 
+char *fs_resolve(const char *path)
+{
+    char *real = realpath(path, NULL);
+    SCOPED(freep) char *parent = path_dir(path);
+    if (real || str_eq(parent, path)) {
+        return real ?: xstrdup(path);
+    }
+    SCOPED(freep) char *real_parent = fs_resolve(parent);
+    return path_join(real_parent, path_base(path));
+}
+
 char *fs_readlink(int dir, const char *name)
 {
     char target[PATH_MAX];

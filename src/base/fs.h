@@ -36,6 +36,9 @@ bool fs_is_file(const char *path);
 bool fs_read(const char *path, size_t limit, struct buf *out, struct error *err);
 bool fs_list(const char *path, struct strv *out, struct error *err);
 
+/* The absolute `path` without links, as far as it exists. */
+char *fs_resolve(const char *path);
+
 /* The link's target, or NULL with errno set. */
 char *fs_readlink(int dir, const char *name);
 

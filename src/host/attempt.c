@@ -1,11 +1,20 @@
 #include "host/attempt.h"
 
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "base/fs.h"
+#include "base/log.h"
 #include "base/path.h"
+#include "base/str.h"
 #include "base/units.h"
 #include "spec/layout.h"
 
 #define SPEC_MAX_BYTES (16 * MIB)
+
+enum { MAX_LINKS = 8 };
 
 char *attempt_host_path(const struct attempt *attempt, const char *path)
 {
@@ -41,6 +50,88 @@ bool attempt_init(struct attempt *attempt, const char *job_dir, const char *host
     return true;
 }
 
+bool attempt_holds(const struct attempt *attempt, const char *path)
+{
+    SCOPED(freep) char *root = fs_resolve(attempt->dir);
+    SCOPED(freep) char *real = realpath(path, NULL);
+    const char *inside = real ? path_below(real, root) : NULL;
+    return inside && str_eq(inside, path_below(path, attempt->dir));
+}
+
+/* Whether `path` ends up in the attempt's folder, by whichever links. */
+static bool leads_inside(const struct attempt *attempt, const char *path)
+{
+    SCOPED(freep) char *root = fs_resolve(attempt->dir);
+    SCOPED(freep) char *real = realpath(path, NULL);
+    return real && path_below(real, root);
+}
+
+/* Where a link's target is on the host. Its absolute paths are those that the script saw. */
+static char *host_target(const struct attempt *attempt, const char *link, const char *target)
+{
+    SCOPED(freep) char *parent = path_dir(link);
+    SCOPED(freep) char *joined = path_join(*target == '/' ? "" : parent, target);
+    SCOPED(freep) char *clean = path_clean(joined);
+    bool in_job = path_below(clean, SPEC_BASE_DIR) ||
+                  path_below(clean, attempt->spec->checkpoints.path) ||
+                  path_below(clean, attempt->spec->tensorboard.path);
+    return in_job && *target == '/' ? attempt_host_path(attempt, clean) : TAKE(clean);
+}
+
+static void mend_links(const struct attempt *attempt, const char *path, int *links_left)
+{
+    if (str_empty(path_below(path, attempt->dir))) {
+        return;
+    }
+    SCOPED(freep) char *parent = path_dir(path);
+    mend_links(attempt, parent, links_left);
+    SCOPED(freep) char *target = fs_readlink(AT_FDCWD, path);
+    if (!target || !leads_inside(attempt, parent)) {
+        return;
+    }
+    SCOPED(freep) char *meant = host_target(attempt, path, target);
+    if (--*links_left > 0) {
+        mend_links(attempt, meant, links_left);
+    }
+    /* Outside its own folders, a container's paths are not the host's. */
+    SCOPED(freep) char *real = realpath(meant, NULL);
+    bool usable = real && (!attempt->spec->image || leads_inside(attempt, real));
+    if (!usable) {
+        log_warning("%s was a link to %s, where there is nothing to store", path, target);
+    }
+    if ((!usable || !str_eq(real, target)) &&
+        (unlink(path) < 0 || (usable && symlink(real, path) < 0))) {
+        log_warning("follow the link %s to %s: %m", path, target);
+    }
+}
+
+/* A file that has taken the folder's name goes into a folder of that name. */
+static void mend_folder(const struct attempt *attempt, const char *path)
+{
+    mend_links(attempt, path, &(int){MAX_LINKS});
+    SCOPED(freep) char *parent = path_dir(path);
+    if (!fs_is_file(path) || !leads_inside(attempt, parent)) {
+        return;
+    }
+    SCOPED(freep) char *aside = xasprintf("%s.file", path);
+    SCOPED(freep) char *inside = path_join(path, path_base(path));
+    if (renameat2(AT_FDCWD, path, AT_FDCWD, aside, RENAME_NOREPLACE) < 0 || mkdir(path, 0777) < 0 ||
+        rename(aside, inside) < 0) {
+        log_warning("move the file %s into a folder: %m", path);
+    }
+}
+
+void attempt_mend_folders(const struct attempt *attempt)
+{
+    SCOPED(freep) char *model = path_join(attempt->ml, "model");
+    SCOPED(freep) char *output = path_join(attempt->ml, "output/data");
+    const char *const folders[] = {attempt->checkpoints.dir, attempt->tensorboard.dir, model,
+                                   output};
+    for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
+        mend_folder(attempt, folders[i]);
+    }
+}
+
 static bool open_mirror(struct attempt_folder *folder, enum mirror_kind kind, struct error *err)
 {
     const struct mirror_options options = {
@@ -56,6 +147,7 @@ static bool open_mirror(struct attempt_folder *folder, enum mirror_kind kind, st
 
 bool attempt_open_mirrors(struct attempt *attempt, struct error *err)
 {
+    attempt_mend_folders(attempt); /* for a salvage */
     return open_mirror(&attempt->checkpoints, MIRROR_CHECKPOINTS, err) &&
            open_mirror(&attempt->tensorboard, MIRROR_OUTPUT, err);
 }

@@ -28,6 +28,13 @@ bool attempt_init(struct attempt *attempt, const char *job_dir, const char *host
                   struct error *err);
 void attempt_done(struct attempt *attempt);
 
+/* A script may put a link or a file in the place of a folder that is stored. Once it has ended,
+ * this makes each such path lead, on the host, to what the script meant by it. */
+void attempt_mend_folders(const struct attempt *attempt);
+
+/* Whether `path`, in the attempt's folder, exists and is reached without following a link. */
+bool attempt_holds(const struct attempt *attempt, const char *path);
+
 /* Creates the mirrored folders, if need be, and opens their mirrors. */
 bool attempt_open_mirrors(struct attempt *attempt, struct error *err);
 

@@ -11,6 +11,7 @@
 #include "base/tree.h"
 #include "base/uri.h"
 #include "host/artifacts.h"
+#include "host/stage.h"
 #include "spec/layout.h"
 #include "sys/thread.h"
 
@@ -43,7 +44,6 @@ static bool flush(const struct attempt_folder *folder, const struct mirror_endin
                   struct progress *progress, struct error *err)
 {
     return mirror_finish(folder->mirror, ending, progress, err) ||
-
            say_how_to_finish(folder->dir, folder->spec->uri, err);
 }
 
@@ -109,8 +109,8 @@ static bool remove_downloads(const struct attempt *attempt, struct timespec star
                              struct error *err)
 {
     VEC_EACH(channel, &attempt->spec->channels) {
-        SCOPED(freep) char *dir = xasprintf("%s/input/data/%s", attempt->ml, channel->name);
-        if (str_starts(channel->uri, "s3://") && fs_is_dir(dir) &&
+        SCOPED(freep) char *dir = stage_channel_source(attempt, channel);
+        if (str_starts(channel->uri, "s3://") && attempt_holds(attempt, dir) && fs_is_dir(dir) &&
             !tree_walk(dir, remove_if_untouched, NULL, &started, err)) {
             return false;
         }
@@ -118,15 +118,22 @@ static bool remove_downloads(const struct attempt *attempt, struct timespec star
     return true;
 }
 
-static bool remove_below(const char *dir, const char *name, struct error *err)
+/* A link that the script has put on the way may lead to the user's own files. */
+static bool remove_own(const struct attempt *attempt, const char *dir, struct error *err)
 {
-    SCOPED(freep) char *path = path_join(dir, name);
-    return tree_remove(path, err);
+    return !attempt_holds(attempt, dir) || tree_remove(dir, err);
 }
 
-static bool remove_mirrored(const struct attempt_folder *folder, struct error *err)
+static bool remove_result(const struct attempt *attempt, const char *name, struct error *err)
 {
-    return tree_remove(folder->state_dir, err) && tree_remove(folder->dir, err);
+    SCOPED(freep) char *dir = path_join(attempt->ml, name);
+    return remove_own(attempt, dir, err);
+}
+
+static bool remove_mirrored(const struct attempt *attempt, const struct attempt_folder *folder,
+                            struct error *err)
+{
+    return tree_remove(folder->state_dir, err) && remove_own(attempt, folder->dir, err);
 }
 
 static bool clear_away(const struct attempt *attempt, bool keep_results, struct error *err)
@@ -137,11 +144,11 @@ static bool clear_away(const struct attempt *attempt, bool keep_results, struct 
     if (stat(mark, &st) < 0 || unlink(mark) < 0) {
         return error_errno(err, errno, "remove %s", mark);
     }
-    return remove_mirrored(&attempt->checkpoints, err) &&
-           remove_mirrored(&attempt->tensorboard, err) &&
+    return remove_mirrored(attempt, &attempt->checkpoints, err) &&
+           remove_mirrored(attempt, &attempt->tensorboard, err) &&
            remove_downloads(attempt, st.st_mtim, err) &&
-           (keep_results || (remove_below(attempt->ml, "model", err) &&
-                             remove_below(attempt->ml, "output/data", err)));
+           (keep_results ||
+            (remove_result(attempt, "model", err) && remove_result(attempt, "output/data", err)));
 }
 
 void harvest(struct attempt *attempt, const struct mirror_ending *ending,
@@ -149,6 +156,7 @@ void harvest(struct attempt *attempt, const struct mirror_ending *ending,
 {
     struct work work = {.attempt = attempt, .ending = ending, .progress = progress};
     struct error err;
+    attempt_mend_folders(attempt);
     if (outcome->kind == OUTCOME_INTERRUPTED) {
         /* The machine is about to go, so the checkpoints have the link to themselves. */
         run_part(HARVEST_CHECKPOINTS, &work, &err);
