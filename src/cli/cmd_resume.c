@@ -24,7 +24,8 @@ int cmd_resume(int argc, char **argv)
     }
     struct error err;
     if (!launch_check_text(argv, &err) || !resume_settle(&target.job, &err)) {
-        return err.kind == ERROR_INVALID ? cli_refuse(&err) : cli_fail(&err);
+        bool refused = err.kind == ERROR_INVALID || err.kind == ERROR_CONFLICT;
+        return refused ? cli_refuse(&err) : cli_fail(&err);
     }
     SCOPED_JSON json_t *request = NULL;
     SCOPED_JSON json_t *settings = NULL;

@@ -36,6 +36,25 @@ static void run_flags_done(struct run_flags *flags)
     strv_done(&flags->inputs);
 }
 
+static void set_parameter(json_t *request, const char *field, const char *value)
+{
+    SCOPED_JSON json_t *text = json_text(value);
+    SCOPED(freep) char *encoded = json_compact(text);
+    request_set(request, field, json_string(encoded));
+}
+
+/* The job reads it in another working directory. */
+static void settle_submit_directory(json_t *request)
+{
+    SCOPED(freep) char *given = request_hyperparameter(request, "sagemaker_submit_directory");
+    SCOPED(uri_done) struct uri uri = {0};
+    struct error left_to_preflight;
+    if (given && uri_parse(given, &uri, &left_to_preflight) && uri.kind == URI_LOCAL &&
+        *uri_display(given) != '/') {
+        set_parameter(request, "HyperParameters.sagemaker_submit_directory", uri.path);
+    }
+}
+
 static bool read_request(const char *file, json_t **ret_request, struct error *err)
 {
     if (!file) {
@@ -89,9 +108,7 @@ static bool set_entry(json_t *request, json_t *settings, const char *entry, stru
                          entry, source);
     }
     SCOPED(freep) char *program = path_join(inside, path_base(found));
-    SCOPED_JSON json_t *text = json_text(program);
-    SCOPED(freep) char *encoded = json_compact(text);
-    request_set(request, "HyperParameters.sagemaker_program", json_string(encoded));
+    set_parameter(request, "HyperParameters.sagemaker_program", program);
     return source || set_source_dir(settings, folder, err);
 }
 
@@ -202,6 +219,7 @@ static bool build_job(const struct run_flags *flags, const struct strv *operands
         (flags->source_dir && !set_source_dir(settings, flags->source_dir, err))) {
         return false;
     }
+    settle_submit_directory(*ret_request);
     if (operands->len > 1) {
         json_object_set_new(settings, SETTING_ARGUMENTS, json_from_strings(operands->items + 1));
     }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/fs.h"
 #include "base/path.h"
 #include "base/str.h"
@@ -14,8 +13,6 @@
 #include "spec/request.h"
 #include "store/store.h"
 #include "store/transfer.h"
-
-#define PATIENCE_MS (8 * SECOND_MS)
 
 static bool check_input(const char *uri, struct progress *progress, struct error *err)
 {
@@ -44,8 +41,13 @@ static bool check_code(const struct spec *spec, struct progress *progress, struc
                          "sagemaker_submit_directory",
                          spec->program);
     }
-    return !code || !str_starts(code, "s3://") || check_input(code, progress, err) ||
-           error_wrap(err, "the code");
+    SCOPED(uri_done) struct uri uri = {0};
+    if (!code || !uri_parse(code, &uri, err)) {
+        return !code || error_wrap(err, "sagemaker_submit_directory");
+    }
+    SCOPED(freep) char *text = uri_format(&uri);
+    bool in_job = uri.kind == URI_LOCAL && (spec->image || path_below(uri.path, SPEC_BASE_DIR));
+    return in_job || check_input(text, progress, err) || error_wrap(err, "the code");
 }
 
 static bool check_python(const struct spec *spec, struct error *err)
@@ -70,7 +72,7 @@ static bool check_destination(const char *what, const char *uri, struct progress
            error_wrap(err, "%s", what);
 }
 
-static bool check_checkpoints_free(struct db *db, const struct spec *spec, struct error *err)
+bool preflight_checkpoints_free(struct db *db, const struct spec *spec, struct error *err)
 {
     SCOPED(strv_done) struct strv users = {0};
     if (!db_checkpoint_users(db, spec->checkpoints.uri, &users, err)) {
@@ -93,7 +95,7 @@ static bool check_checkpoints_free(struct db *db, const struct spec *spec, struc
 bool preflight(struct db *db, const struct spec *spec, struct error *err)
 {
     struct progress progress;
-    progress_init(&progress, PATIENCE_MS);
+    progress_init(&progress, PREFLIGHT_PATIENCE_MS);
     if (!check_python(spec, err) || !check_code(spec, &progress, err)) {
         return false;
     }
@@ -105,5 +107,5 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
     return check_destination("output", spec->output_uri, &progress, err) &&
            check_destination("checkpoints", spec->checkpoints.uri, &progress, err) &&
            check_destination("tensorboard", spec->tensorboard.uri, &progress, err) &&
-           check_checkpoints_free(db, spec, err) && sandbox_check(spec, err);
+           preflight_checkpoints_free(db, spec, err) && sandbox_check(spec, err);
 }

@@ -8,8 +8,12 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "base/tree.h"
 #include "base/uri.h"
+#include "host/attempt.h"
 #include "job/policy.h"
+#include "job/preflight.h"
+#include "mirror/records.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/store.h"
@@ -70,14 +74,92 @@ static bool salvage(struct watch *watch, struct error *err)
     log_info("%s left files that are not stored; storing them first", job->spec->name);
     const struct backend_options options = {job->dir, job->state.attempt, AGENT_SALVAGE, on_gone,
                                             NULL,     job->spec->image};
+    outcome_done(&watch->outcome); /* of an earlier agent */
     SCOPED(loop_freep) struct loop *loop = NULL;
     struct backend_run *run = NULL;
     bool ok = loop_new(&loop, err) && backend_local.start(loop, &options, &run, err) &&
               wait_for_agent(watch, err);
     backend_local.free(run);
-    return ok && (!job_has_unstored(job) ||
-                  error_set(err, ERROR_SYSTEM, "%s",
-                            watch->outcome.store_failure ?: "the agent died while storing them"));
+    if (!ok || !job_has_unstored(job)) {
+        return ok;
+    }
+    log_error("%s", watch->outcome.store_failure ?: "the agent died while storing them");
+    return error_set(err, ERROR_SYSTEM,
+                     "%s is not resumed; try again once that is put right, or pass "
+                     "'--checkpoints %s' to 'spotter run' to go on from the last commit",
+                     job->spec->name, uri_display(job->spec->checkpoints.uri));
+}
+
+static void note_time(const struct stat *st, int64_t *newest_ns)
+{
+    *newest_ns = MAX(*newest_ns, st->st_mtim.tv_sec * 1000000000 + st->st_mtim.tv_nsec);
+}
+
+static bool note_entry(struct tree_entry *entry, void *newest_ns, struct error *err)
+{
+    (void)err;
+    note_time(&entry->st, newest_ns);
+    return true;
+}
+
+/* When the attempt last changed its checkpoints. Without its folder, it can replace nothing. */
+static int64_t last_change_ns(const struct attempt *attempt)
+{
+    SCOPED(freep) char *mark = path_join(attempt->dir, LAYOUT_UNSTORED);
+    struct stat started;
+    struct stat folder;
+    if (stat(mark, &started) < 0 || stat(attempt->checkpoints.dir, &folder) < 0) {
+        return INT64_MAX;
+    }
+    int64_t newest_ns = 0;
+    note_time(&started, &newest_ns);
+    note_time(&folder, &newest_ns);
+    struct error left_to_the_salvage;
+    return tree_walk(attempt->checkpoints.dir, note_entry, NULL, &newest_ns, &left_to_the_salvage)
+               ? newest_ns
+               : INT64_MAX;
+}
+
+/* Whether someone has saved to the job's checkpoints since, so that a salvage would put old files
+ * over new. The store is asked, since that job may have been removed, or have run elsewhere. */
+static bool find_newer_work(const struct attempt *attempt, bool *ret_found, struct error *err)
+{
+    SCOPED(store_freep) struct store *store = NULL;
+    SCOPED(records_done) struct records records = {0};
+    struct progress progress;
+    progress_init(&progress, PREFLIGHT_PATIENCE_MS);
+    if (!store_open(attempt->spec->checkpoints.uri, &store, err) ||
+        !records_load(store, &progress, &records, err)) {
+        return error_wrap(err, "checkpoints");
+    }
+    int64_t ours_ns = last_change_ns(attempt);
+    *ret_found = false;
+    MAP_EACH(item, &records.manifest.entries) {
+        const struct entry *entry = item->value;
+        *ret_found |= records.exist && entry->type == ENTRY_FILE && entry->mtime_ns > ours_ns;
+    }
+    return true;
+}
+
+static bool store_leftovers(struct watch *watch, struct error *err)
+{
+    const struct job *job = watch->job;
+    SCOPED(attempt_done) struct attempt attempt = {0};
+    bool superseded;
+    if (!preflight_checkpoints_free(job->db, job->spec, err) ||
+        !attempt_init(&attempt, job->dir, LAYOUT_FIRST_HOST, job->state.attempt, err)) {
+        return false;
+    }
+    attempt_mend_folders(&attempt);
+    if (!find_newer_work(&attempt, &superseded, err)) {
+        return false;
+    }
+    if (superseded) {
+        log_warning("newer checkpoints have been stored since %s ended, so what it had not stored "
+                    "stays in %s",
+                    job->spec->name, attempt.dir);
+    }
+    return superseded || salvage(watch, err);
 }
 
 static void watch_done(struct watch *watch)
@@ -110,14 +192,8 @@ bool resume_settle(struct job *job, struct error *err)
     SCOPED(freep)
     char *events =
         layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, LAYOUT_EVENTS);
-    SCOPED(strv_done) struct strv users = {0};
-    if (!events_open(events, &watch.events, err) || !wait_for_agent(&watch, err) ||
-        !db_checkpoint_users(job->db, job->spec->checkpoints.uri, &users, err)) {
-        return false;
-    }
-    /* Once a later job has had these checkpoints, what this one left is no longer the newest. */
-    bool superseded = users.len > 0 && !str_eq(users.items[0], name);
-    return superseded || !job_has_unstored(job) || salvage(&watch, err);
+    return events_open(events, &watch.events, err) && wait_for_agent(&watch, err) &&
+           (!job_has_unstored(job) || store_leftovers(&watch, err));
 }
 
 static char *name_stem(const char *name)

@@ -70,7 +70,8 @@ void events_done(struct events *events)
     fd_close(&events->fd);
 }
 
-/* A line without its end is being written, or its writer died; the next writer overwrites it. */
+/* A line without its end is being written, or its writer died; the next writer overwrites it.
+ * One that a power cut has damaged is passed over, or the attempt could never be salvaged. */
 bool events_read(struct events *events, events_visitor *visit, void *arg, struct error *err)
 {
     SCOPED(freep) char *chunk = xmalloc(EVENT_MAX_BYTES);
@@ -83,12 +84,10 @@ bool events_read(struct events *events, events_visitor *visit, void *arg, struct
         for (char *line = chunk, *end; (end = memchr(line, '\n', (size_t)(chunk + n - line)));
              line = end + 1) {
             SCOPED_JSON json_t *event = NULL;
-            if (!json_parse(line, (size_t)(end - line), &event, err)) {
-                return error_wrap(err, "read the agent's events");
-            }
+            struct error damaged;
             events->offset += end + 1 - line;
             events->count++;
-            if (visit) {
+            if (json_parse(line, (size_t)(end - line), &event, &damaged) && visit) {
                 visit(event, arg);
             }
         }
