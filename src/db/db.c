@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/home.h"
+#include "base/str.h"
 
 enum { BUSY_MS = 60000, BUSY_PAUSE_MS = 5 };
 
@@ -175,6 +177,14 @@ static char *dump_and_release(json_t *json)
     return text;
 }
 
+/* One text for a folder, by whichever links it was named. */
+static char *place_of(const char *uri)
+{
+    const char *path = str_after(uri, "file://");
+    SCOPED(freep) char *real = path ? fs_resolve(path) : NULL;
+    return real ? xasprintf("file://%s", real) : xstrdup(uri);
+}
+
 bool db_insert(struct db *db, const struct spec *spec, const struct state *state, int64_t *ret_id,
                struct error *err)
 {
@@ -183,11 +193,12 @@ bool db_insert(struct db *db, const struct spec *spec, const struct state *state
     SCOPED(freep)
     char *tags =
         dump_and_release(json_deep_copy(json_object_get(spec->request, "Tags")) ?: json_array());
+    SCOPED(freep) char *place = place_of(spec->checkpoints.uri);
     SCOPED_STATEMENT *insert =
         prepare(db,
                 "INSERT INTO jobs (name, checkpoints, ended, state, tags, spec) "
                 "VALUES (?, ?, 0, ?, ?, ?)",
-                "sssss", spec->name, spec->checkpoints.uri, state_text, tags, spec_text);
+                "sssss", spec->name, place, state_text, tags, spec_text);
     if (!run(db, insert, err)) {
         return false;
     }
@@ -271,7 +282,12 @@ bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error
 
 bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err)
 {
-    SCOPED_STATEMENT *query =
-        prepare(db, "SELECT name FROM jobs WHERE checkpoints = ? ORDER BY id DESC", "s", uri);
+    SCOPED(freep) char *place = place_of(uri);
+    /* '0' is the character after '/'. */
+    SCOPED_STATEMENT *query = prepare(db,
+                                      "SELECT name FROM jobs WHERE checkpoints = ?1 OR "
+                                      "(checkpoints > ?1 || '/' AND checkpoints < ?1 || '0') "
+                                      "ORDER BY id DESC",
+                                      "s", place);
     return collect_names(db, query, out, err);
 }

@@ -29,7 +29,7 @@ bool db_read_tags(struct db *db, int64_t id, json_t **ret_tags, struct error *er
 bool db_write_tags(struct db *db, int64_t id, const json_t *tags, struct error *err);
 
 /* Adds names to `out`, newest first: all, those of earlier jobs that have not ended, or those of
- * the jobs that use these checkpoints. */
+ * the jobs that use these checkpoints or a folder among them. */
 bool db_names(struct db *db, struct strv *out, struct error *err);
 bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error *err);
 bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err);

@@ -207,6 +207,14 @@ static bool spawn_keeper(const struct submission *submission, int control, struc
     return true;
 }
 
+/* Asked once the new row is there, after which `rm` spares the checkpoints. */
+static bool check_predecessor(const struct submission *submission, struct error *err)
+{
+    const char *name = json_get_str(submission->spec->settings, SETTING_RESUMES);
+    SCOPED(job_done) struct job job = {0};
+    return !name || job_load(&job, submission->db, name, err) || error_wrap(err, "resume %s", name);
+}
+
 bool submission_start(struct submission *submission, struct job *ret_job, struct error *err)
 {
     SCOPED(state_done) struct state state;
@@ -219,7 +227,7 @@ bool submission_start(struct submission *submission, struct job *ret_job, struct
         !db_insert(submission->db, submission->spec, &state, &id, err)) {
         return false;
     }
-    if (!spawn_keeper(submission, control, err)) {
+    if (!check_predecessor(submission, err) || !spawn_keeper(submission, control, err)) {
         struct error ignored;
         db_delete(submission->db, id, &ignored);
         return false;
