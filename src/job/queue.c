@@ -1,5 +1,8 @@
 #include "job/queue.h"
 
+#include <string.h>
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
@@ -68,8 +71,19 @@ static bool look_ahead(const struct job *job, struct queue_answer *answer, struc
     return true;
 }
 
-static bool take_gpus(struct queue_place *place, const struct strv *machine_gpus, size_t wanted,
-                      struct error *err)
+/* A GPU's lock names the job that last had it. The script of one whose keeper has died goes on
+ * for its grace time. */
+static bool is_still_used(struct db *db, const char *lock_path)
+{
+    SCOPED(buf_done) struct buf name = {0};
+    SCOPED(job_done) struct job last = {0};
+    struct error unused;
+    return fs_read(lock_path, KIB, &name, &unused) && name.len > 0 &&
+           job_load(&last, db, name.data, &unused) && job_has_agent(&last);
+}
+
+static bool take_gpus(struct queue_place *place, const struct job *job,
+                      const struct strv *machine_gpus, size_t wanted, struct error *err)
 {
     SCOPED(freep) char *dir = NULL;
     if (wanted > 0 && (!home_path("gpus", &dir, err) || !fs_mkdirs(dir, 0700, err))) {
@@ -77,11 +91,16 @@ static bool take_gpus(struct queue_place *place, const struct strv *machine_gpus
     }
     for (size_t i = 0; i < machine_gpus->len && place->gpus.len < wanted; i++) {
         SCOPED(freep) char *path = xasprintf("%s/%s.lock", dir, path_base(machine_gpus->items[i]));
-        int lock;
-        if (lock_take(path, &lock, err)) {
-            VEC_PUSH(&place->locks, lock);
-            strv_add(&place->gpus, machine_gpus->items[i]);
-        } else if (err->kind != ERROR_CONFLICT) {
+        SCOPED(fd_close) int lock = -1;
+        if (!lock_take(path, &lock, err) && err->kind != ERROR_CONFLICT) {
+            return false;
+        }
+        if (lock < 0 || is_still_used(job->db, path)) {
+            continue;
+        }
+        VEC_PUSH(&place->locks, TAKE_FD(lock));
+        strv_add(&place->gpus, machine_gpus->items[i]);
+        if (!fs_write(path, job->spec->name, strlen(job->spec->name), 0600, err)) {
             return false;
         }
     }
@@ -96,7 +115,7 @@ bool queue_try(struct queue_place *place, const struct job *job, const struct st
         MIN(asked == SPEC_ALL_GPUS ? SIZE_MAX : (size_t)MAX(asked, 0), machine_gpus->len);
     struct queue_answer answer = {.ask_again_ms = SOON_MS};
     if (!look_ahead(job, &answer, err) ||
-        (!answer.waits_for && !take_gpus(place, machine_gpus, wanted, err))) {
+        (!answer.waits_for && !take_gpus(place, job, machine_gpus, wanted, err))) {
         return false;
     }
     if (!answer.waits_for && place->gpus.len < wanted) {
@@ -110,6 +129,7 @@ bool queue_try(struct queue_place *place, const struct job *job, const struct st
 void queue_leave(struct queue_place *place)
 {
     VEC_EACH(lock, &place->locks) {
+        (void)!ftruncate(*lock, 0);
         fd_close(lock);
     }
     free(place->locks.items);
