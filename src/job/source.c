@@ -164,23 +164,46 @@ struct copy {
 static bool copy_entry(struct tree_entry *entry, void *arg, struct error *err)
 {
     const struct copy *copy = arg;
-    if (!is_wanted(copy->source, entry)) {
-        return true;
-    }
+    return !is_wanted(copy->source, entry) || tree_copy_entry(entry, copy->to, err);
+}
+
+static bool replace_link(const char *link, const char *target, struct error *err)
+{
+    return (unlink(link) == 0 && symlink(target, link) == 0) ||
+           error_errno(err, errno, "create %s", link);
+}
+
+/* A link must lead to the copy of its target if there is one, wherever that comes to be mounted,
+ * and else to the original. */
+static bool mend_link(struct tree_entry *entry, void *arg, struct error *err)
+{
+    const struct copy *copy = arg;
     SCOPED(freep) char *original = path_join(copy->source->dir, entry->path);
     SCOPED(freep) char *target = S_ISLNK(entry->st.st_mode) ? realpath(original, NULL) : NULL;
-    if (!target || path_below(target, copy->source->dir)) {
-        return tree_copy_entry(entry, copy->to, err);
+    if (!target) {
+        return true;
     }
-    /* A relative link that leads out of the folder would dangle in the copy. */
     SCOPED(freep) char *link = path_join(copy->to, entry->path);
-    return symlink(target, link) == 0 || error_errno(err, errno, "create %s", link);
+    const char *inside = path_below(target, copy->source->dir);
+    SCOPED(freep) char *copied = inside ? path_join(copy->to, inside) : NULL;
+    if (!copied || !fs_exists(copied)) {
+        return replace_link(link, target, err);
+    }
+    SCOPED(freep) char *reached = realpath(link, NULL);
+    SCOPED(buf_done) struct buf relative = {0};
+    for (const char *c = entry->path; (c = strchr(c, '/')); c++) {
+        buf_add_str(&relative, "../");
+    }
+    buf_add_str(&relative, *inside ? inside : ".");
+    return str_eq(reached, copied) || replace_link(link, relative.data, err);
 }
 
 bool source_copy(const struct source *source, const char *to, struct error *err)
 {
-    return (fs_mkdirs(to, 0777, err) &&
-            tree_walk(source->dir, copy_entry, NULL, &(struct copy){source, to}, err)) ||
+    SCOPED(freep) char *real = fs_resolve(to);
+    struct copy copy = {source, real};
+    return (fs_mkdirs(real, 0777, err) && tree_walk(source->dir, copy_entry, NULL, &copy, err) &&
+            tree_walk(real, mend_link, NULL, &copy, err)) ||
            error_wrap(err, "copy the source folder %s", source->dir);
 }
 
