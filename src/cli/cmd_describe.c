@@ -93,7 +93,7 @@ static void print_places(const struct job *job, const json_t *answer, int64_t no
     print_mirror(request_get(answer, "Spotter.Mirror"), now_ms);
     field("TensorBoard", "%s", uri_display(job->spec->tensorboard.uri));
     field("Model", "%s%s", uri_display(request_get_str(answer, "ModelArtifacts.S3ModelArtifacts")),
-          job->state.model_stored ? "" : " (not stored)");
+          job_has_model(job) ? "" : " (not stored)");
     field("Folder", "%s", request_get_str(answer, "Spotter.Folder"));
 }
 

@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "base/str.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/follow.h"
@@ -35,8 +36,12 @@ int cmd_stop(int argc, char **argv)
     if (!job_send(job, now ? COMMAND_KILL : COMMAND_STOP, &err)) {
         return cli_fail(&err);
     }
-    log_info("stopping %s; its script has %s to save and exit", job->spec->name,
-             units_time(now ? 0 : job->spec->stop_grace_ms).text);
+    if (now || !str_eq(state_current(&job->state)->status, "Training")) {
+        log_info("stopping %s", job->spec->name);
+    } else {
+        log_info("stopping %s; its script has %s to save and exit", job->spec->name,
+                 units_time(job->spec->stop_grace_ms).text);
+    }
     if (detach) {
         return EXIT_SUCCESS;
     }

@@ -194,7 +194,7 @@ void follow_summarise(const struct job *job)
              state->failure_reason
                  ?: timed_out ? ", at its time limit"
                               : "");
-    if (state->model_stored) {
+    if (job_has_model(job)) {
         SCOPED(freep) char *model = spec_model_uri(spec);
         log_info("  model        %s", uri_display(model));
     }

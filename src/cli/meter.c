@@ -9,7 +9,10 @@
 #include "base/units.h"
 #include "cli/terminal.h"
 
-enum { QUIET_MS = 1000, LINE_EVERY_MS = 10000, BAR_MIN = 10, BAR_MAX = 30 };
+enum { QUIET_MS = 1000, LINE_EVERY_MS = 10000, BAR_MIN = 5, BAR_MAX = 30 };
+
+/* The bar leaves room for these, so that it keeps its width while they change. */
+#define WIDEST_FIGURES "1023 MiB of 1023 MiB, 1023 KiB/s, 23h59m left"
 
 static void describe(struct buf *out, int64_t done, int64_t total, int64_t per_second)
 {
@@ -26,9 +29,9 @@ static void describe(struct buf *out, int64_t done, int64_t total, int64_t per_s
 static void draw(const char *label, int64_t done, int64_t total, const char *figures)
 {
     SCOPED(buf_done) struct buf line = {0};
-    buf_printf(&line, "spotter: %s ", label);
+    buf_printf(&line, "%s ", label);
     int columns = terminal_width(stderr) - 1;
-    int width = MIN(columns - (int)(line.len + strlen(figures)) - 3, BAR_MAX);
+    int width = MIN(columns - (int)(line.len + strlen(WIDEST_FIGURES)) - 3, BAR_MAX);
     if (total > 0 && width >= BAR_MIN) {
         buf_add_char(&line, '[');
         for (int i = 0; i < width; i++) {

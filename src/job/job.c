@@ -139,3 +139,24 @@ bool job_has_unstored(const struct job *job)
         layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, LAYOUT_UNSTORED);
     return fs_exists(mark);
 }
+
+static void note_model(const json_t *event, void *stored)
+{
+    SCOPED(outcome_done) struct outcome outcome = {0};
+    outcome_from_json(event, &outcome);
+    *(bool *)stored |= outcome.model_stored;
+}
+
+bool job_has_model(const struct job *job)
+{
+    SCOPED(freep)
+    char *path =
+        layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, LAYOUT_EVENTS);
+    SCOPED(events_done) struct events events = {.fd = -1};
+    struct error unknown;
+    bool stored = job->state.model_stored;
+    if (!stored && job->state.status == JOB_FAILED && events_open(path, &events, &unknown)) {
+        events_read(&events, note_model, &stored, &unknown);
+    }
+    return stored;
+}

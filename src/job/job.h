@@ -31,3 +31,6 @@ bool job_has_agent(const struct job *job);
 
 /* Whether the last attempt's folder may hold the only copy of something. */
 bool job_has_unstored(const struct job *job);
+
+/* Whether the model is stored, also if that happened after the keeper had ended. */
+bool job_has_model(const struct job *job);

@@ -7,8 +7,12 @@ import random
 import re
 import signal
 import subprocess
+import threading
+import time
 
+import pytest
 from harness import RELEASE_BINARY, wait_until
+from loopback import Service, read_only_bucket, sealed
 
 
 def test_output_is_whole_whatever_the_bytes(spotter):
@@ -120,3 +124,43 @@ def test_colour_is_for_terminals_that_want_it(spotter):
     plain = Terminal(spotter, "run", "train.py", env={"NO_COLOR": "1"})
     assert "\033" not in plain.read_until("model.tar.gz")
     assert "\033" not in spotter("run", "train.py").stderr
+
+
+@pytest.fixture
+def slow_input(spotter):
+    """The options of a job whose download takes minutes."""
+    serve = read_only_bucket({f"in/{number}": bytes(10_000) for number in range(3000)})
+    one_at_a_time = threading.Lock()
+
+    def respond(request):
+        with one_at_a_time:
+            time.sleep(0.05)
+        return serve(request)
+
+    with Service(respond) as service:
+        service.handle_error = lambda *_: None  # the client hangs up when it is stopped
+        sealed(spotter).env |= {
+            "AWS_ENDPOINT_URL": service.url,
+            "AWS_ACCESS_KEY_ID": "key",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+        }
+        yield ["--name", "a", "-i", "s3://data/in", spotter.script("")]
+
+
+def test_a_long_transfer_has_a_bar_on_a_terminal_and_can_be_stopped(spotter, slow_input):
+    terminal = Terminal(spotter, "run", *slow_input)
+    bar = r"\rdownloading inputs \[[#-]+\] .* of 28.6 MiB, .*B/s, \w+ left\033\[K"
+    assert re.search(bar, terminal.read_until("left\033[K"))
+    os.write(terminal.fd, b"\x03")
+    assert "a stopped after" in terminal.read_until("spotter resume")
+    assert terminal.child.wait() == 143
+    spotter("rm", "a")
+
+
+def test_a_long_transfer_has_plain_lines_elsewhere_and_can_be_interrupted(spotter, slow_input):
+    run = spotter.start("run", *slow_input)
+    line = next(line for line in run.stderr if "downloading" in line)
+    assert re.fullmatch(r"spotter: downloading inputs: [^\033\[]+ of 28.6 MiB, .*B/s.*\n", line)
+    run.send_signal(signal.SIGUSR1)
+    wait_until(lambda: spotter.describe("a")["Spotter"]["Attempt"] == 2, "attempt 2")
+    assert "to save" not in spotter("stop", "a").stderr
