@@ -1,14 +1,17 @@
 #include "db/db.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <sqlite3.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/str.h"
 
-enum { BUSY_MS = 60000, BUSY_PAUSE_MS = 5 };
+enum { BUSY_MS = 60000, BUSY_PAUSE_MS = 5, RESERVE_BYTES = 256 * 1024 };
 
 /* Entry N takes the schema from version N to N + 1. Released entries never change. */
 static const char *const migrations[] = {
@@ -27,13 +30,38 @@ static const char *const migrations[] = {
 struct db {
     sqlite3 *handle;
     char *path;
+    char *reserve; /* given up on a full disk, so that `ls` and `rm` still work */
 };
 
 DEFINE_FREEP(sqlite3_stmt, sqlite3_finalize)
 #define SCOPED_STATEMENT SCOPED(sqlite3_finalizep) sqlite3_stmt
 
+static bool met_full_disk(const struct db *db)
+{
+    int code = sqlite3_errcode(db->handle);
+    int cause = sqlite3_system_errno(db->handle);
+    return code == SQLITE_FULL || ((code == SQLITE_IOERR || code == SQLITE_CANTOPEN) &&
+                                   (cause == ENOSPC || cause == EDQUOT));
+}
+
+/* Whether the call that has just failed is worth another try. */
+static bool make_room(const struct db *db)
+{
+    return met_full_disk(db) && unlink(db->reserve) == 0;
+}
+
+static void set_room_aside(const struct db *db)
+{
+    SCOPED(fd_close) int fd = open(db->reserve, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    posix_fallocate(fd, 0, RESERVE_BYTES);
+}
+
 static bool fail(const struct db *db, struct error *err)
 {
+    if (met_full_disk(db)) {
+        return error_set(err, ERROR_SYSTEM, "%s: No space left on device; make room on its disk",
+                         db->path);
+    }
     int code = sqlite3_errcode(db->handle);
     int cause = sqlite3_system_errno(db->handle);
     if ((code == SQLITE_IOERR || code == SQLITE_CANTOPEN) && cause != 0) {
@@ -145,7 +173,7 @@ static bool migrate(struct db *db, struct error *err)
 bool db_open(struct db **ret_db, struct error *err)
 {
     SCOPED(db_freep) struct db *db = xcalloc(1, sizeof(*db));
-    if (!home_path("spotter.db", &db->path, err)) {
+    if (!home_path("spotter.db", &db->path, err) || !home_path("reserve", &db->reserve, err)) {
         return false;
     }
     if (sqlite3_open(db->path, &db->handle) != SQLITE_OK) {
@@ -153,7 +181,9 @@ bool db_open(struct db **ret_db, struct error *err)
     }
     sqlite3_busy_timeout(db->handle, BUSY_MS);
     size_t version = 0;
-    if (!read_version(db, &version, err) || !execute(db, "PRAGMA synchronous = NORMAL", err) ||
+    bool opened =
+        read_version(db, &version, err) || (make_room(db) && read_version(db, &version, err));
+    if (!opened || !execute(db, "PRAGMA synchronous = NORMAL", err) ||
         (version < ARRAY_LEN(migrations) && !migrate(db, err))) {
         return false;
     }
@@ -166,6 +196,7 @@ void db_free(struct db *db)
     if (db) {
         sqlite3_close(db->handle);
         free(db->path);
+        free(db->reserve);
         free(db);
     }
 }
@@ -203,6 +234,7 @@ bool db_insert(struct db *db, const struct spec *spec, const struct state *state
         return false;
     }
     *ret_id = sqlite3_last_insert_rowid(db->handle);
+    set_room_aside(db);
     return true;
 }
 
@@ -222,7 +254,7 @@ bool db_find(struct db *db, const char *name, int64_t *ret_id, struct spec **ret
 bool db_delete(struct db *db, int64_t id, struct error *err)
 {
     SCOPED_STATEMENT *delete = prepare(db, "DELETE FROM jobs WHERE id = ?", "i", id);
-    return run(db, delete, err);
+    return run(db, delete, err) || (make_room(db) && run(db, delete, err));
 }
 
 bool db_read_state(struct db *db, int64_t id, struct state *ret_state, struct error *err)

@@ -102,6 +102,20 @@ def test_a_job_that_fills_the_disk_still_gets_its_verdict(spotter):
     assert "a failed after" in result.stderr and "No space left" in result.stderr
 
 
+def test_jobs_can_be_listed_and_removed_on_a_full_disk(spotter):
+    spotter.script("", "run.sh")
+    spotter.home.mkdir()
+    # Removing b waits for the keepers, whose exit would free space.
+    steps = """
+        mount -t tmpfs -o size=8m none "$SPOTTER_HOME"
+        for name in a b; do "$0" run --name $name run.sh; done
+        "$0" rm b
+        cat /dev/zero > "$SPOTTER_HOME/fill" || "$0" ls && "$0" rm a
+    """
+    spotter.prefix = ["unshare", "-Urm", "sh", "-ec", steps, BINARY]
+    assert "Completed" in spotter().stdout
+
+
 def test_a_gpu_is_not_handed_out_twice_and_jobs_wait_in_order(spotter):
     spotter.env["CUDA_VISIBLE_DEVICES"] = "4,5,6"
     spotter.script("echo gpus $CUDA_VISIBLE_DEVICES.; sleep 1000", "run.sh")
