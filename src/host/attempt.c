@@ -69,13 +69,15 @@ static bool leads_inside(const struct attempt *attempt, const char *path)
 /* Where a link's target is on the host. Its absolute paths are those that the script saw. */
 static char *host_target(const struct attempt *attempt, const char *link, const char *target)
 {
-    SCOPED(freep) char *parent = path_dir(link);
-    SCOPED(freep) char *joined = path_join(*target == '/' ? "" : parent, target);
-    SCOPED(freep) char *clean = path_clean(joined);
+    if (*target != '/') {
+        SCOPED(freep) char *parent = path_dir(link);
+        return path_join(parent, target);
+    }
+    SCOPED(freep) char *clean = path_clean(target);
     bool in_job = path_below(clean, SPEC_BASE_DIR) ||
                   path_below(clean, attempt->spec->checkpoints.path) ||
                   path_below(clean, attempt->spec->tensorboard.path);
-    return in_job && *target == '/' ? attempt_host_path(attempt, clean) : TAKE(clean);
+    return in_job ? attempt_host_path(attempt, clean) : xstrdup(target);
 }
 
 static void mend_links(const struct attempt *attempt, const char *path, int *links_left)
@@ -93,6 +95,10 @@ static void mend_links(const struct attempt *attempt, const char *path, int *lin
     if (--*links_left > 0) {
         mend_links(attempt, meant, links_left);
     }
+    struct stat st;
+    if (lstat(path, &st) < 0) {
+        return; /* it was part of a loop, and has been dealt with */
+    }
     /* Outside its own folders, a container's paths are not the host's. */
     SCOPED(freep) char *real = realpath(meant, NULL);
     bool usable = real && (!attempt->spec->image || leads_inside(attempt, real));
@@ -105,12 +111,16 @@ static void mend_links(const struct attempt *attempt, const char *path, int *lin
     }
 }
 
-/* A file that has taken the folder's name goes into a folder of that name. */
+/* One that is gone is made again, and a file that has taken its name goes into it. */
 static void mend_folder(const struct attempt *attempt, const char *path)
 {
-    mend_links(attempt, path, &(int){MAX_LINKS});
+    if (str_empty(path_below(path, attempt->dir))) {
+        return;
+    }
     SCOPED(freep) char *parent = path_dir(path);
-    if (!fs_is_file(path) || !leads_inside(attempt, parent)) {
+    mend_folder(attempt, parent);
+    mend_links(attempt, path, &(int){MAX_LINKS});
+    if (!leads_inside(attempt, parent) || mkdir(path, 0777) == 0 || !fs_is_file(path)) {
         return;
     }
     SCOPED(freep) char *aside = xasprintf("%s.file", path);

@@ -92,6 +92,12 @@ def test_folders_that_the_script_replaced_are_stored(spotter):
     assert spotter.stored("a", "checkpoints/a.json").exists()
 
 
+def test_folders_that_the_script_ruined_do_not_fail_the_job(spotter):
+    result = run_shell(spotter, "cd /opt/ml; rm -r model output; ln -s model model; echo > output")
+    assert result.stderr.count("nothing to store") == 1
+    assert list(spotter.home.glob("jobs/a/attempt-1/algo-1/ml/output/output"))
+
+
 def test_clearing_up_follows_no_link_and_removes_every_download(spotter, minio):
     spotter.env |= minio.env
     bucket = minio.bucket()
