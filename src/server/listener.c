@@ -31,6 +31,8 @@ struct listener {
     struct MHD_Daemon *daemon;
 };
 
+/* A connection's current one. The connection owns it, because the library drops some malformed
+ * requests without saying that they have ended. */
 struct request {
     struct gate *gate;
     int64_t discarded;
@@ -92,11 +94,33 @@ bool listener_is_loopback(const struct listener *listener)
     return str_starts(listener->host, "127.") || str_eq(listener->host, "::1");
 }
 
+static void request_done(struct request *request)
+{
+    if (request && request->gate) {
+        gate_free(request->gate);
+        *request = (struct request){0};
+    }
+}
+
+static void on_connection(void *unused, struct MHD_Connection *connection, void **request,
+                          enum MHD_ConnectionNotificationCode event)
+{
+    (void)unused;
+    (void)connection;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        *request = xcalloc(1, sizeof(struct request));
+    } else {
+        request_done(*request);
+        free(TAKE(*request));
+    }
+}
+
 /* The one place where the library shows the target before it has decoded it. */
 static void *on_target(void *config, const char *target, struct MHD_Connection *connection)
 {
-    (void)connection;
-    struct request *request = xcalloc(1, sizeof(*request));
+    struct request *request =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    request_done(request);
     request->gate = gate_new(config, target ?: "");
     return request;
 }
@@ -107,11 +131,7 @@ static void on_completed(void *unused, struct MHD_Connection *connection, void *
     (void)unused;
     (void)connection;
     (void)how;
-    struct request *request = TAKE(*state);
-    if (request) {
-        gate_free(request->gate);
-        free(request);
-    }
+    request_done(TAKE(*state));
 }
 
 static enum MHD_Result add_header(void *headers, enum MHD_ValueKind kind, const char *name,
@@ -182,6 +202,7 @@ bool listener_start(struct listener *listener, const struct server_config *confi
             MHD_USE_ITC,
         0, NULL, NULL, on_request, NULL,
         MHD_OPTION_LISTEN_SOCKET, listener->fd,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
         MHD_OPTION_URI_LOG_CALLBACK, on_target, config,
         MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
