@@ -55,7 +55,7 @@ static bool check_clock(const struct auth *auth, const char *stamp, int64_t wall
     struct tm signed_at = {0};
     const char *rest = stamp ? strptime(stamp, "%Y%m%dT%H%M%SZ", &signed_at) : NULL;
     if (!rest || *rest || strlen(stamp) != strlen("20250131T140509Z") ||
-        !str_starts(stamp, auth->date)) {
+        strlen(auth->date) != strlen("20250131") || !str_starts(stamp, auth->date)) {
         return error_set(err, ERROR_DENIED,
                          "x-amz-date is missing, or is not the credential's date");
     }
@@ -71,6 +71,12 @@ bool auth_check_headers(const struct auth *auth, const struct exchange *exchange
 {
     if (!strv_has(&auth->signed_names, "host")) {
         return error_set(err, ERROR_DENIED, "the header host must be signed");
+    }
+    /* A name given many times would have its header copied as often, before any key is proved. */
+    for (size_t i = 1; i < auth->signed_names.len; i++) {
+        if (strcmp(auth->signed_names.items[i - 1], auth->signed_names.items[i]) >= 0) {
+            return error_set(err, ERROR_DENIED, "SignedHeaders must be sorted, without repeats");
+        }
     }
     /* These name the operation and its source, so none may be added to a signed request. */
     VEC_EACH(header, &exchange->headers) {

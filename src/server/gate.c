@@ -94,12 +94,10 @@ static bool check_claims(struct gate *gate)
             err.kind == ERROR_TRANSIENT ? "RequestTimeTooSkewed" : "IncompleteSignature";
         return refuse(gate, 403, code, err.text);
     }
-    if (!keys_find_secret(&exchange->config->key, gate->auth.access_key, gate->auth.service,
-                          &gate->secret_key, &err)) {
-        return err.kind == ERROR_DENIED ? refuse(gate, 403, "InvalidAccessKeyId", err.text)
-                                        : refuse(gate, 500, "InternalFailure", err.text);
+    if (!keys_find_secret(&exchange->config->key, gate->auth.access_key, &gate->secret_key, &err)) {
+        return refuse(gate, 403, "InvalidAccessKeyId", err.text);
     }
-    if (!named || (named == &service_s3 && exchange->config->s3_endpoint)) {
+    if (!named) {
         protocol_unsupported(&gate->exchange, gate->service, "The service", gate->auth.service);
         return false;
     }
@@ -109,9 +107,15 @@ static bool check_claims(struct gate *gate)
 static bool check_signature(struct gate *gate, const char *payload_hash)
 {
     struct error err;
-    return auth_check_signature(&gate->auth, &gate->exchange, payload_hash, gate->secret_key,
-                                &err) ||
-           refuse(gate, 403, "SignatureDoesNotMatch", err.text);
+    const struct auth *auth = &gate->auth;
+    if (!auth_check_signature(auth, &gate->exchange, payload_hash, gate->secret_key, &err)) {
+        return refuse(gate, 403, "SignatureDoesNotMatch", err.text);
+    }
+    if (!keys_permit(&gate->exchange.config->key, auth->access_key, auth->service, &err)) {
+        return err.kind == ERROR_DENIED ? refuse(gate, 403, "InvalidAccessKeyId", err.text)
+                                        : refuse(gate, 500, "InternalFailure", err.text);
+    }
+    return true;
 }
 
 /* A service that streams needs the signature checked first, so the body's hash comes as a header.

@@ -14,6 +14,7 @@
 #include "base/units.h"
 #include "job/job.h"
 
+#define OWN_PREFIX "SPOT"
 #define JOB_PREFIX "JOB"
 
 enum { KEY_VERSION = 1, ID_BYTES = 8, SECRET_BYTES = 20 };
@@ -33,7 +34,7 @@ static char *random_hex(const char *prefix, size_t count)
 /* Linked into place, so that of two processes that make one at once, both get the same. */
 static bool create(const char *path, struct error *err)
 {
-    SCOPED(freep) char *access_key = random_hex("SPOT", ID_BYTES);
+    SCOPED(freep) char *access_key = random_hex(OWN_PREFIX, ID_BYTES);
     SCOPED(freep) char *secret_key = random_hex("", SECRET_BYTES);
     SCOPED_JSON json_t *json = json_pack("{si ss ss}", "Version", KEY_VERSION, "AccessKeyId",
                                          access_key, "SecretAccessKey", secret_key);
@@ -91,43 +92,45 @@ void keys_make_for_job(const struct aws_credentials *own, const char *job_name,
     *ret_key = (struct aws_credentials){access_key, .secret_key = derive_secret(own, access_key)};
 }
 
-static bool refuse_unknown(struct error *err)
+bool keys_look_like_own(const char *access_key)
 {
-    return error_set(err, ERROR_DENIED,
-                     "this server does not know that access key; run: eval \"$(spotter env)\"");
+    return str_starts(access_key, OWN_PREFIX);
+}
+
+bool keys_find_secret(const struct aws_credentials *own, const char *access_key, char **ret_secret,
+                      struct error *err)
+{
+    bool is_own = str_eq(access_key, own->access_key);
+    if (!is_own && !(str_starts(access_key, JOB_PREFIX) && strchr(access_key, '-'))) {
+        return error_set(err, ERROR_DENIED,
+                         "this server does not know that access key; run: eval \"$(spotter env)\"");
+    }
+    *ret_secret = is_own ? xstrdup(own->secret_key) : derive_secret(own, access_key);
+    return true;
 }
 
 static bool check_job_runs(const char *access_key, struct error *err)
 {
-    const char *dash = strchr(access_key, '-');
-    if (!str_starts(access_key, JOB_PREFIX) || !dash) {
-        return refuse_unknown(err);
-    }
     SCOPED(db_freep) struct db *db = NULL;
     SCOPED(job_done) struct job job = {0};
-    if (!db_open(&db, err) || !job_load(&job, db, dash + 1, err)) {
-        return err->kind == ERROR_NOT_FOUND && refuse_unknown(err);
+    if (!db_open(&db, err)) {
+        return false;
     }
-    if (!str_eq(json_get_str(job.spec->settings, KEYS_SETTING), access_key)) {
-        return refuse_unknown(err);
+    bool found = job_load(&job, db, strchr(access_key, '-') + 1, err);
+    if (!found && err->kind != ERROR_NOT_FOUND) {
+        return false;
     }
-    return !state_has_ended(&job.state) || job_has_agent(&job) ||
+    return (found && str_eq(json_get_str(job.spec->settings, KEYS_SETTING), access_key) &&
+            (!state_has_ended(&job.state) || job_has_agent(&job))) ||
            error_set(err, ERROR_DENIED, "this key belonged to a job that has ended");
 }
 
-bool keys_find_secret(const struct aws_credentials *own, const char *access_key,
-                      const char *service, char **ret_secret, struct error *err)
+bool keys_permit(const struct aws_credentials *own, const char *access_key, const char *service,
+                 struct error *err)
 {
     if (str_eq(access_key, own->access_key)) {
-        *ret_secret = xstrdup(own->secret_key);
         return true;
     }
-    if (!check_job_runs(access_key, err)) {
-        return false;
-    }
-    if (!str_eq(service, "s3")) {
-        return error_set(err, ERROR_DENIED, "a job's key is valid only for S3");
-    }
-    *ret_secret = derive_secret(own, access_key);
-    return true;
+    return str_eq(service, "s3") ? check_job_runs(access_key, err)
+                                 : error_set(err, ERROR_DENIED, "a job's key is valid only for S3");
 }

@@ -16,6 +16,13 @@ bool keys_load(struct aws_credentials *ret_key, struct error *err);
 void keys_make_for_job(const struct aws_credentials *own, const char *job_name,
                        struct aws_credentials *ret_key);
 
-/* The secret for a request to `service`. ERROR_DENIED says why this key is of no use there. */
-bool keys_find_secret(const struct aws_credentials *own, const char *access_key,
-                      const char *service, char **ret_secret, struct error *err);
+/* Whether some Spotter server may have made this for itself. */
+bool keys_look_like_own(const char *access_key);
+
+/* Does no I/O, since anybody can make us ask. */
+bool keys_find_secret(const struct aws_credentials *own, const char *access_key, char **ret_secret,
+                      struct error *err);
+
+/* For a key whose signature was right. ERROR_DENIED says why it is of no use for `service` now. */
+bool keys_permit(const struct aws_credentials *own, const char *access_key, const char *service,
+                 struct error *err);
