@@ -6,6 +6,9 @@
 #include "base/str.h"
 #include "http/http.h"
 
+/* Requests are stored, wrapped and sent back, so they must stay far from any parser's limit. */
+enum { MAX_DEPTH = 32 };
+
 static void reply_json(struct exchange *exchange, int status, const json_t *json)
 {
     SCOPED(freep)
@@ -54,6 +57,21 @@ static void report(struct exchange *exchange, const struct json_api *api, const 
     protocol_refuse(exchange, code ? 400 : 500, code ?: "InternalFailure", err->text);
 }
 
+static bool is_within(json_t *value, int depth)
+{
+    if (depth == 0) {
+        return !json_is_object(value) && !json_is_array(value);
+    }
+    bool within = true;
+    for (size_t i = 0; within && i < json_array_size(value); i++) {
+        within = is_within(json_array_get(value, i), depth - 1);
+    }
+    for (void *at = json_object_iter(value); within && at; at = json_object_iter_next(value, at)) {
+        within = is_within(json_object_iter_value(at), depth - 1);
+    }
+    return within;
+}
+
 static bool run(const struct operation *operation, const struct exchange *exchange, json_t *output,
                 struct error *err)
 {
@@ -61,6 +79,8 @@ static bool run(const struct operation *operation, const struct exchange *exchan
     SCOPED(db_freep) struct db *db = NULL;
     return json_parse(buf_str(&exchange->body), exchange->body.len, &input, err) &&
            (json_is_object(input) || error_set(err, ERROR_INVALID, "the body must be an object")) &&
+           (is_within(input, MAX_DEPTH) ||
+            error_set(err, ERROR_INVALID, "the body is nested more than %d deep", MAX_DEPTH)) &&
            db_open(&db, err) &&
            operation->run(&(struct call){exchange->config, db, input, output}, err);
 }
