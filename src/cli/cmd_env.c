@@ -24,7 +24,21 @@ static const char sdk_config[] = "SchemaVersion: '1.0'\n"
                                  "  TrainingJob:\n"
                                  "    RoleArn: " SERVICE_ROLE "\n";
 
-/* Null for those that must be unset, lest they send a client elsewhere. */
+/* What a shell may have that would send a client elsewhere, or with other credentials. */
+static const char *const overriding[] = {
+    "AWS_ENDPOINT_URL_SAGEMAKER",
+    "AWS_ENDPOINT_URL_CLOUDWATCH",
+    "AWS_ENDPOINT_URL_CLOUDWATCH_LOGS",
+    "AWS_ENDPOINT_URL_STS",
+    "AWS_ENDPOINT_URL_IAM",
+    "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
+    "AWS_PROFILE",
+    "AWS_DEFAULT_PROFILE",
+    "AWS_SESSION_TOKEN",
+    "AWS_SECURITY_TOKEN",
+};
+
+/* Null for those that must be unset. */
 static bool gather(json_t **ret_variables, struct error *err)
 {
     SCOPED(aws_credentials_done) struct aws_credentials key = {0};
@@ -40,12 +54,14 @@ static bool gather(json_t **ret_variables, struct error *err)
         log_warning("%s", err->text);
         endpoint = xstrdup("http://" SERVER_DEFAULT_ADDRESS);
     }
-    *ret_variables = json_pack(
-        "{ss ss? ss ss ss ss so sn sn sn}", "AWS_ENDPOINT_URL", endpoint, "AWS_ENDPOINT_URL_S3",
-        s3_endpoint, "AWS_REGION", SERVICE_REGION, "AWS_DEFAULT_REGION", SERVICE_REGION,
-        "AWS_ACCESS_KEY_ID", key.access_key, "AWS_SECRET_ACCESS_KEY", key.secret_key,
-        "SAGEMAKER_USER_CONFIG_OVERRIDE", json_text(config), "AWS_SESSION_TOKEN", "AWS_PROFILE",
-        "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS");
+    *ret_variables =
+        json_pack("{ss ss? ss ss ss ss so}", "AWS_ENDPOINT_URL", endpoint, "AWS_ENDPOINT_URL_S3",
+                  s3_endpoint, "AWS_REGION", SERVICE_REGION, "AWS_DEFAULT_REGION", SERVICE_REGION,
+                  "AWS_ACCESS_KEY_ID", key.access_key, "AWS_SECRET_ACCESS_KEY", key.secret_key,
+                  "SAGEMAKER_USER_CONFIG_OVERRIDE", json_text(config));
+    for (size_t i = 0; i < ARRAY_LEN(overriding); i++) {
+        json_object_set_new(*ret_variables, overriding[i], json_null());
+    }
     return true;
 }
 
@@ -104,6 +120,7 @@ int cmd_env(int argc, char **argv)
     }
     if (json) {
         printer_json(TAKE(variables));
+        return EXIT_SUCCESS;
     }
     const char *name;
     const json_t *value;
