@@ -5,16 +5,19 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/path.h"
 #include "base/str.h"
-#include "base/uri.h"
-#include "job/submit.h"
+#include "host/container_engine.h"
 #include "server/keys.h"
+#include "server/places.h"
 #include "server/service.h"
 #include "spec/request.h"
-#include "store/store.h"
 
-int admit_gpus_of(const char *instance_type)
+/* Where a job that has a key of its own uses it. */
+#define SETTING_ENDPOINT "Endpoint"
+
+#define ACCOUNT_PATTERN "[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]"
+
+static int gpus_of(const char *instance_type)
 {
     static const struct {
         const char *pattern;
@@ -52,79 +55,11 @@ static bool check_required(const json_t *request, struct error *err)
         return error_set(err, ERROR_INVALID, "ResourceConfig.InstanceCount must be at least 1");
     }
     return check_pattern(request, "TrainingJobName", "*", "", err) &&
-           check_pattern(request, "RoleArn", "arn:aws*:iam::????????????:role/?*", SERVICE_ROLE,
-                         err) &&
+           check_pattern(request, "RoleArn", "arn:aws*:iam::" ACCOUNT_PATTERN ":role/?*",
+                         SERVICE_ROLE, err) &&
            check_pattern(request, "AlgorithmSpecification.TrainingImage", "?*", "name:tag", err) &&
            check_pattern(request, "ResourceConfig.InstanceType", "ml.?*.?*", "ml.m5.large", err) &&
            check_pattern(request, "OutputDataConfig.S3OutputPath", "?*", "s3://bucket/jobs", err);
-}
-
-/* The path without links, as far as it exists. */
-static char *resolve(const char *path)
-{
-    char *real = realpath(path, NULL);
-    if (real) {
-        return real;
-    }
-    SCOPED(freep) char *parent = path_dir(path);
-    SCOPED(freep) char *real_parent = resolve(parent);
-    return path_join(real_parent, path_base(path));
-}
-
-static bool check_place(const struct server_config *config, const char *field, const char *text,
-                        struct error *err)
-{
-    SCOPED(uri_done) struct uri uri = {0};
-    if (!text || !uri_parse(text, &uri, err) || uri.kind == URI_S3) {
-        return !text || uri.path || error_wrap(err, "%s", field);
-    }
-    SCOPED(freep) char *real = resolve(uri.path);
-    VEC_EACH(folder, &config->allowed) {
-        const char *inside = path_below(real, *folder);
-        if (inside && (!*inside || path_is_confined(inside))) {
-            return true;
-        }
-    }
-    return error_set(err, ERROR_INVALID,
-                     "%s names %s on the server's machine; use s3://, or have the operator allow "
-                     "that folder with 'spotter serve --allow-path'",
-                     field, uri.path);
-}
-
-static bool check_parameter(const struct server_config *config, const json_t *request,
-                            const char *name, struct error *err)
-{
-    SCOPED(freep) char *text = request_hyperparameter(request, name);
-    SCOPED(freep) char *path = text && text[0] == '/' ? path_clean(text) : NULL;
-    return (path && path_below(path, SPEC_BASE_DIR)) || check_place(config, name, text, err);
-}
-
-static bool check_places(const struct server_config *config, const json_t *request, bool on_host,
-                         struct error *err)
-{
-    static const char *const fields[] = {"OutputDataConfig.S3OutputPath", "CheckpointConfig.S3Uri",
-                                         "TensorBoardOutputConfig.S3OutputPath"};
-    for (size_t i = 0; i < ARRAY_LEN(fields); i++) {
-        if (!check_place(config, fields[i], request_get_str(request, fields[i]), err)) {
-            return false;
-        }
-    }
-    size_t i;
-    const json_t *channel;
-    json_array_foreach(json_object_get(request, "InputDataConfig"), i, channel) {
-        SCOPED(freep) char *field = xasprintf("InputDataConfig[%zu]", i);
-        const char *uri = request_get_str(channel, "DataSource.S3DataSource.S3Uri");
-        const char *type = request_get_str(channel, "DataSource.S3DataSource.S3DataType");
-        if (!check_place(config, field, uri, err)) {
-            return false;
-        }
-        if (type && !str_eq(type, "S3Prefix") && !str_starts(uri, "s3://")) {
-            return error_set(err, ERROR_INVALID, "%s: a manifest must be on S3", field);
-        }
-    }
-    /* In an image these are the image's own paths. */
-    return !on_host || (check_parameter(config, request, "sagemaker_submit_directory", err) &&
-                        check_parameter(config, request, "sagemaker_s3_output", err));
 }
 
 /* NULL runs the job on the host. */
@@ -140,7 +75,7 @@ static const char *choose_image(const struct server_config *config, const char *
             return *rule + len + 1;
         }
     }
-    return config->images == IMAGES_CONTAINER ? asked : NULL;
+    return config->images == IMAGES_CONTAINER || container_has_image(asked) ? asked : NULL;
 }
 
 static json_t *choose_settings(const struct server_config *config, const json_t *request)
@@ -148,7 +83,7 @@ static json_t *choose_settings(const struct server_config *config, const json_t 
     const char *asked = request_get_str(request, "AlgorithmSpecification.TrainingImage");
     const char *type = request_get_str(request, "ResourceConfig.InstanceType");
     const char *image = choose_image(config, asked);
-    int gpus = admit_gpus_of(type);
+    int gpus = gpus_of(type);
     SCOPED(strv_done) struct strv notices = {0};
     if (!image) {
         strv_addf(&notices, "running on the server's own Python, not in the image %s", asked);
@@ -169,49 +104,91 @@ static json_t *choose_settings(const struct server_config *config, const json_t 
     return settings;
 }
 
-/* With an external store a job has the server's own credentials for that. Otherwise it has none of
- * the operator's AWS settings, and a key of its own. */
-static void build_environment(const struct server_config *config, const json_t *request,
-                              json_t *settings, struct strv *env)
+/* Ours, less whatever holds the server's secret or starts with `dropped`, which may be NULL. */
+static void inherit(struct strv *env, const struct aws_credentials *own, const char *dropped)
 {
     for (char **item = environ; *item; item++) {
-        if (!strstr(*item, config->key.secret_key) &&
-            (config->s3_endpoint || !str_starts(*item, "AWS_"))) {
+        if (!strstr(*item, own->secret_key) && !(dropped && str_starts(*item, dropped))) {
             strv_add(env, *item);
         }
     }
-    strv_setenv(env, "AWS_ENDPOINT_URL", config->endpoint);
-    strv_setenv(env, "AWS_ENDPOINT_URL_S3", config->s3_endpoint);
-    strv_setenv(env, "S3_ENDPOINT_URL", config->s3_endpoint ?: config->endpoint);
-    if (config->s3_endpoint) {
-        return;
-    }
+}
+
+static void set_endpoints(struct strv *env, const char *endpoint, const char *s3_endpoint)
+{
+    strv_setenv(env, "AWS_ENDPOINT_URL", endpoint);
+    strv_setenv(env, "AWS_ENDPOINT_URL_S3", s3_endpoint);
+    /* TensorFlow's S3 file system reads the first, and PyTorch's the second. */
+    strv_setenv(env, "S3_ENDPOINT", s3_endpoint ?: endpoint);
+    strv_setenv(env, "S3_ENDPOINT_URL", s3_endpoint ?: endpoint);
+}
+
+/* The job gets none of our AWS settings, and a key of its own for the embedded store. */
+static void give_key(struct submission *submission, const struct aws_credentials *own,
+                     const char *endpoint)
+{
+    struct strv *env = &submission->env;
     SCOPED(aws_credentials_done) struct aws_credentials key = {0};
-    keys_make_for_job(&config->key, json_get_str(request, "TrainingJobName"), &key);
-    json_set_str(settings, KEYS_SETTING, key.access_key);
+    keys_make_for_job(own, submission->spec->name, &key);
+    inherit(env, own, "AWS_");
+    set_endpoints(env, endpoint, NULL);
     strv_setenv(env, "AWS_ACCESS_KEY_ID", key.access_key);
     strv_setenv(env, "AWS_SECRET_ACCESS_KEY", key.secret_key);
     strv_setenv(env, "AWS_REGION", SERVICE_REGION);
     strv_setenv(env, "AWS_DEFAULT_REGION", SERVICE_REGION);
     strv_setenv(env, "AWS_EC2_METADATA_DISABLED", getenv("AWS_EC2_METADATA_DISABLED"));
+    json_set_str(submission->spec->settings, KEYS_SETTING, key.access_key);
+    json_set_str(submission->spec->settings, SETTING_ENDPOINT, endpoint);
 }
 
 bool admit_job(const struct server_config *config, struct db *db, const json_t *request,
                char **ret_arn, struct error *err)
 {
-    if (!request_validate(request, err) || !check_required(request, err)) {
+    if (!request_validate(request, err) || !check_required(request, err) ||
+        !places_check_image(request_get_str(request, "AlgorithmSpecification.TrainingImage"),
+                            err)) {
         return false;
     }
     SCOPED_JSON json_t *settings = choose_settings(config, request);
     SCOPED(submission_done) struct submission submission = SUBMISSION_INIT;
     SCOPED(job_done) struct job job = {0};
-    build_environment(config, request, settings, &submission.env);
-    if (!check_places(config, request, !json_get_str(settings, SETTING_IMAGE), err) ||
-        !submission_prepare(&submission, db, request, settings, NULL, err) ||
-        !submission_start(&submission, &job, err)) {
+    if (!places_check(config, request, json_get_str(settings, SETTING_IMAGE) != NULL, err) ||
+        !submission_prepare(&submission, db, request, settings, NULL, err)) {
+        return false;
+    }
+    if (config->s3_endpoint) {
+        /* That store knows no key of the job's own, so it has the operator's credentials. */
+        inherit(&submission.env, &config->key, NULL);
+        set_endpoints(&submission.env, config->endpoint, config->s3_endpoint);
+    } else {
+        give_key(&submission, &config->key, config->endpoint);
+    }
+    if (!submission_start(&submission, &job, err)) {
         return false;
     }
     log_info("accepted %s", job.spec->name);
     *ret_arn = spec_arn(job.spec);
+    return true;
+}
+
+bool admit_from_shell(struct submission *submission, struct error *err)
+{
+    const char *access_key = getenv("AWS_ACCESS_KEY_ID") ?: "";
+    const char *ours = keys_look_like_own(access_key) && !getenv("AWS_ENDPOINT_URL_S3")
+                           ? getenv("AWS_ENDPOINT_URL")
+                           : NULL;
+    const char *earlier = json_get_str(submission->spec->settings, SETTING_ENDPOINT);
+    SCOPED(aws_credentials_done) struct aws_credentials own = {0};
+    if (!ours && !earlier) {
+        return true;
+    }
+    if (!keys_load(&own, err)) {
+        return false;
+    }
+    /* Any other key is that of another home's server, which would not know this job. */
+    const char *endpoint = ours && str_eq(access_key, own.access_key) ? ours : earlier;
+    if (endpoint) {
+        give_key(submission, &own, endpoint);
+    }
     return true;
 }

@@ -1,9 +1,12 @@
 """SageMaker, Logs, STS and IAM through boto3."""
 
 import concurrent.futures
+import contextlib
+import ctypes
 import datetime
 import json
 import os
+import signal
 import subprocess
 
 import pytest
@@ -25,6 +28,15 @@ def refusal(call, **arguments):
 def channel(uri, name="train"):
     source = {"S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": uri}}
     return [{"ChannelName": name, "DataSource": source}]
+
+
+def code_at(place):
+    return {"HyperParameters": {"sagemaker_program": "a", "sagemaker_submit_directory": place}}
+
+
+def in_image(image, **fields):
+    algorithm = {"TrainingImage": image, "TrainingInputMode": "File"}
+    return {"AlgorithmSpecification": algorithm | fields}
 
 
 def stream_of(server, name):
@@ -124,6 +136,7 @@ def test_wrong_requests_name_the_field_and_start_nothing(server):
     outside = write(server.spotter.folder / "private/secret", "").parent
     for fields, words in [
         ({"TrainingJobName": "x" * 99}, "TrainingJobName"),
+        ({"RoleArn": "arn:aws:iam::not-a-number:role/a"}, "RoleArn"),
         ({"RoleArn": "not-the-arn-of-any-role"}, "RoleArn"),
         ({"ResourceConfig": {"InstanceType": "big-box"}}, "ResourceConfig.InstanceType"),
         ({"ResourceConfig": {"InstanceType": "ml.c5.large", "InstanceCount": 0}}, "InstanceCount"),
@@ -135,10 +148,11 @@ def test_wrong_requests_name_the_field_and_start_nothing(server):
         ({"OutputDataConfig": {"S3OutputPath": "s3://spotter/../../out"}}, ".."),
         ({"OutputDataConfig": {"S3OutputPath": "s3://no-such-bucket"}}, "no-such-bucket"),
         ({"CheckpointConfig": {"S3Uri": str(outside)}}, "--allow-path"),
-        (
-            {"HyperParameters": {"sagemaker_program": "a", "sagemaker_submit_directory": "/etc"}},
-            "--allow-path",
-        ),
+        (code_at("/etc"), "--allow-path"),
+        (code_at('"/opt/ml/../../etc"'), "--allow-path"),
+        (code_at("/proc/self/cwd/../../../opt/ml/code"), "--allow-path"),
+        ({"Environment": {"SPOTTER_EMBEDDED_STORE": "/"}}, "SPOTTER_EMBEDDED_STORE"),
+        (in_image(f"oci-archive:{outside}/secret"), "TrainingImage"),
     ]:
         message = refusal(server.sagemaker.create_training_job, **server.request("a") | fields)
         assert message.startswith("ValidationException") and words in message
@@ -148,13 +162,35 @@ def test_wrong_requests_name_the_field_and_start_nothing(server):
 def test_an_allowed_folder_does_not_lead_out_of_itself(spotter):
     allowed = write(spotter.folder / "shared/data/a.txt", "shared").parents[1]
     (allowed / "link").symlink_to(spotter.work)
+    (allowed / "dangling").symlink_to(spotter.work / "absent")
     server = Serving(spotter, "--images", "host", "--allow-path", allowed)
-    for path in ["link", "../work", "absent/../../work"]:
+    for field in ["OutputDataConfig", "TensorBoardOutputConfig"]:
+        below = {field: {"S3OutputPath": f"file://{allowed}"}}
+        assert "--allow-path" in refusal(server.submit, name="link", **below)
+    assert not list(spotter.work.iterdir())
+    for path in ["link", "dangling/a", "../work", "absent/../../work"]:
         uri = f"file://{allowed}/{path}"
         assert "--allow-path" in refusal(server.submit, name="a", InputDataConfig=channel(uri))
     server.submit("a", "cat $SM_CHANNEL_TRAIN/*", InputDataConfig=channel(f"file://{allowed}/data"))
     server.wait("a")
     assert spotter("logs", "a").stdout == "shared"
+
+
+def test_an_allowed_folder_opens_neither_the_home_nor_relative_paths(spotter):
+    server = Serving(spotter, "--images", "host", "--allow-path", spotter.folder)
+    for path in [spotter.folder, spotter.home / "server-key.json"]:
+        assert "server's key" in refusal(
+            server.submit, name="a", InputDataConfig=channel(str(path))
+        )
+    # The server cannot decode this, and so takes it for a relative path; `train` can.
+    for place in ["code", r'"/etc/\u0000"']:
+        assert "file:///" in refusal(server.submit, name="a", **code_at(place))
+
+
+def test_a_job_in_an_image_gets_no_code_from_the_host(spotter):
+    server = Serving(spotter, "--images", "container")
+    assert "--allow-path" in refusal(server.submit, name="a", **code_at("file:///etc"))
+    assert "needs a container engine" in refusal(server.submit, name="a", **code_at("/in/image"))
 
 
 def test_a_killed_server_loses_and_doubles_no_line(server):
@@ -201,14 +237,14 @@ def test_env_is_for_shells_and_waits_for_a_server_that_is_starting(spotter):
     command = '"$0" serve --listen 127.0.0.1:0 2>/dev/null & eval "$("$0" env)"; env; kill $!'
     shell = subprocess.run(
         ["sh", "-c", command, RELEASE_BINARY],
-        env=spotter.env | {"AWS_PROFILE": "work"},
+        env=spotter.env | {"AWS_PROFILE": "work", "AWS_ENDPOINT_URL_SAGEMAKER": "elsewhere"},
         capture_output=True,
         text=True,
         check=True,
     )
     env = dict(line.split("=", 1) for line in shell.stdout.splitlines())
     assert env["AWS_ENDPOINT_URL"].startswith("http://127.0.0.1:") and not shell.stderr
-    assert "AWS_PROFILE" not in env
+    assert "AWS_PROFILE" not in env and "AWS_ENDPOINT_URL_SAGEMAKER" not in env
     with open(env["SAGEMAKER_USER_CONFIG_OVERRIDE"]) as config:
         assert "TelemetryOptOut: true" in config.read()
     assert os.stat(spotter.home / "server-key.json").st_mode & 0o777 == 0o600
@@ -220,6 +256,60 @@ def test_a_home_has_one_server(server):
         f"set -gx AWS_ENDPOINT_URL '{server.url}';"
         in server.spotter("env", "--shell", "fish").stdout
     )
+
+
+@contextlib.contextmanager
+def network_of(box):
+    """Moves this thread to where the box's loopback is."""
+    setns = ctypes.CDLL(None).setns
+    with open("/proc/thread-self/ns/net") as ours, open(box.root.parent / "ns/net") as theirs:
+        assert setns(theirs.fileno(), 0) == 0
+        try:
+            yield
+        finally:
+            assert setns(ours.fileno(), 0) == 0
+
+
+@pytest.mark.full
+def test_jobs_run_in_containers_with_their_code_and_their_own_key(box):
+    # `train` uploads intermediate output from inside, so over HTTP and with the job's key.
+    script = """
+        mkdir -p /opt/ml/output/intermediate
+        { /marker; env; } > /opt/ml/output/intermediate/seen
+    """
+    image = box.image(
+        files={"marker": "#!/bin/sh\necho in the image", "bin/bash": '#!/bin/sh\nexec sh "$@"'}
+    )
+    driver = "/opt/ml/input/data/sm_drivers/sm_train.sh"
+    v3 = in_image(
+        image,
+        ContainerEntrypoint=["/bin/bash"],
+        ContainerArguments=["-c", f"chmod +x {driver} && {driver}"],
+    ) | {"InputDataConfig": channel("s3://spotter/drivers/", "sm_drivers"), "HyperParameters": {}}
+    jobs = {"auto": in_image(image), "mapped": in_image("aws/pytorch-training:2"), "v3": v3}
+    with network_of(box):
+        server = Serving(box.spotter, "--map-image", f"*/pytorch-training:*={image}")
+        server.s3.put_object(Bucket="spotter", Key="drivers/sm_train.sh", Body=script.encode())
+        for name, fields in jobs.items():
+            request = server.request(name, script, **fields)
+            request["HyperParameters"]["sagemaker_s3_output"] = '"s3://spotter/live"'
+            server.sagemaker.create_training_job(**request)
+        server.submit("lacking")
+        for name in jobs:
+            job = server.wait(name)
+            assert job["TrainingJobStatus"] == "Completed", job["FailureReason"]
+            key = f"live/{name}/output/intermediate/seen"
+            seen = server.s3.get_object(Bucket="spotter", Key=key)["Body"].read().decode()
+            assert seen.startswith("in the image") and "AWS_ACCESS_KEY_ID=JOB" in seen
+            assert server.env["AWS_SECRET_ACCESS_KEY"] not in seen
+        assert "server's own Python" in str(server.wait("lacking")["SecondaryStatusTransitions"])
+
+        os.kill(box.spotter.pid_of("serve"), signal.SIGTERM)
+        assert server.child.wait() == 0
+        server = Serving(box.spotter, "--images", "container")
+        server.submit("strict", "echo ran", **in_image("127.0.0.1:5000/absent:1"))
+        assert "get the image" in server.wait("strict")["FailureReason"]
+        assert box.spotter("logs", "strict").stdout == ""
 
 
 @pytest.mark.full
