@@ -7,6 +7,7 @@
 #include "base/utf8.h"
 #include "cli/follow.h"
 #include "job/submit.h"
+#include "server/admit.h"
 #include "spec/request.h"
 
 enum { RETRIES_MAX = 30 };
@@ -120,7 +121,8 @@ int launch(struct db *db, const struct launch_flags *flags, json_t *request, jso
     SCOPED(job_done) struct job job = {0};
     struct error err;
     if (!apply_flags(flags, request, settings, &err) ||
-        !submission_prepare(&submission, db, request, settings, name_stem, &err)) {
+        !submission_prepare(&submission, db, request, settings, name_stem, &err) ||
+        !admit_from_shell(&submission, &err)) {
         return cli_refuse(&err);
     }
     follow_hold_signals();

@@ -1,7 +1,9 @@
 """Only a request that is signed, whole and fresh gets an answer, and a job's key opens only S3."""
 
+import contextlib
 import datetime
 import http.client
+import socket
 from unittest import mock
 
 import pytest
@@ -45,6 +47,10 @@ def test_a_request_must_be_the_one_that_was_signed(server):
     assert "SignatureDoesNotMatch" in send(server, headers, path="/?a=b")
     assert "SignatureDoesNotMatch" in send(server, headers | {"X-Amz-Target": "SageMaker.ListTags"})
     assert "must be signed" in send(server, headers | {"X-Amz-Content-Sha256": "UNSIGNED-PAYLOAD"})
+    repeated = headers["Authorization"].replace("host;", "host;" * 5000)
+    assert "without repeats" in send(server, headers | {"Authorization": repeated})
+    guessed = headers["Authorization"].replace(server.env["AWS_ACCESS_KEY_ID"], "JOB00-a")
+    assert "SignatureDoesNotMatch" in send(server, headers | {"Authorization": guessed})
 
     earlier = datetime.datetime.now(datetime.UTC) - datetime.timedelta(minutes=20)
     with mock.patch("botocore.auth.get_current_datetime", return_value=earlier):
@@ -58,22 +64,67 @@ def test_an_upload_whose_body_was_changed_is_not_stored(server):
     assert send(server, headers, "PUT", "/spotter/a", b"signed").startswith("200")
 
 
-@pytest.mark.parametrize(
-    "body, answer",
-    [(b" " * 3_000_000, "413"), (b"[" * 100_000, "400"), (b"[]", "400"), (b"\xff", "400")],
-    ids=["large", "deep", "list", "binary"],
-)
-def test_odd_bodies_are_refused(server, body, answer):
-    assert send(server, sign(server, body=body), body=body).startswith(answer)
+def test_odd_bodies_are_refused(server):
+    def nested(depth):
+        return b'{"a":' * depth + b"1" + b"}" * depth
+
+    for body, answer in [
+        (b" " * 3_000_000, "413"),
+        (b"[" * 100_000, "400"),
+        (b"[]", "400"),
+        (b"\xff", "400"),
+        (nested(32), "200"),
+        (nested(33), "400"),
+    ]:
+        assert send(server, sign(server, body=body), body=body).startswith(answer)
+
+
+def connect(server):
+    host, port = server.url.removeprefix("http://").split(":")
+    return socket.create_connection((host, int(port)), timeout=60)
+
+
+def test_malformed_requests_are_refused_and_harm_nothing(server):
+    def head(headers, line="PUT /spotter/a HTTP/1.1"):
+        lines = [line, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+        return "\r\n".join(lines).encode("latin-1")
+
+    put = sign(server, "s3", "PUT", "/spotter/a", b"whole") | {"Host": server.url[len("http://") :]}
+    authorization = put["Authorization"]
+    for request in [
+        b"\x16\x03\x01\0\xff\r\n\r\n",
+        head({}, "GET"),
+        head({}, "GET  HTTP/1.1"),
+        head(put, "PUT /%00%zz\xff?%00=%&&= HTTP/1.1"),
+        head(put, f"GET /?{'a&' * 20000} HTTP/1.1"),
+        head(put | {"A": "a" * 70_000}),
+        head(put | {"": "", "x-amz-\xff": "\xff<"}),
+        head(put | {"X-Amz-Date": "99999999T999999Z"}),
+        head(put | {"Content-Length": "9" * 30}),
+        head(put | {"Content-Length": 5}) + b"who",
+        head(put | {"Transfer-Encoding": "chunked"}) + b"-1\r\nwhole\r\n",
+        head(put | {"Authorization": authorization.replace("/s3/", "/\xff/")}),
+        *(head(put | {"Authorization": authorization[:n]}) for n in range(0, 200, 10)),
+    ]:
+        with connect(server) as connection, contextlib.suppress(ConnectionError):
+            connection.sendall(request)
+            connection.shutdown(socket.SHUT_WR)
+            assert not connection.recv(4096).startswith(b"HTTP/1.1 2"), request[:200]
+    assert "Contents" not in server.s3.list_objects_v2(Bucket="spotter")
+
+
+def printed_keys(server, name):
+    server.spotter.wait_for_output(name, "ready")
+    printed = server.spotter("logs", name).stdout
+    assert server.env["AWS_SECRET_ACCESS_KEY"] not in printed
+    keys = dict(line.split("=", 1) for line in printed.splitlines() if "=" in line)
+    assert keys["AWS_ENDPOINT_URL"] == keys["S3_ENDPOINT"] == server.url
+    return keys
 
 
 def test_a_job_has_a_key_of_its_own_for_s3_while_it_runs(server):
     server.submit("a", "env; echo ready; sleep 1000")
-    server.spotter.wait_for_output("a", "ready")
-    printed = server.spotter("logs", "a").stdout
-    assert server.env["AWS_SECRET_ACCESS_KEY"] not in printed
-    keys = dict(line.split("=", 1) for line in printed.splitlines() if line.startswith("AWS_"))
-    assert keys["AWS_ENDPOINT_URL"] == server.url
+    keys = printed_keys(server, "a")
     s3 = server.client("s3", keys)
     s3.put_object(Bucket="spotter", Key="from-the-job", Body=b"")
     with pytest.raises(ClientError, match="only for S3"):
@@ -81,3 +132,15 @@ def test_a_job_has_a_key_of_its_own_for_s3_while_it_runs(server):
     server.spotter("stop", "a")
     with pytest.raises(ClientError, match="has ended"):
         s3.list_buckets()
+
+    for name, env in [("from-any-shell", {}), ("after-spotter-env", server.env)]:
+        server.spotter("resume", "-d", "--name", name, "a", env=env)
+        server.client("s3", printed_keys(server, name)).list_buckets()
+        server.spotter("stop", name)
+
+
+def test_spotter_run_does_not_pass_the_servers_key_on(server):
+    script = server.spotter.script("env; echo ready; echo 1 > $SM_MODEL_DIR/a", "run.sh")
+    server.spotter("run", "--name", "a", "--output", "s3://spotter/out", script, env=server.env)
+    printed_keys(server, "a")
+    server.s3.head_object(Bucket="spotter", Key="out/a/output/model.tar.gz")
