@@ -9,7 +9,7 @@
 #include "base/utf8.h"
 
 enum field_type {
-    FIELD_ECHOED, /* means nothing off AWS: kept as it is, unchecked */
+    FIELD_ECHOED, /* an object that means nothing off AWS: kept as it is, members unchecked */
     FIELD_REFUSED,
     FIELD_BOOL,
     FIELD_INT,
@@ -42,6 +42,7 @@ struct field {
         __VA_ARGS__                                                                                \
     }
 #define MAP(most, keys, values) .type = FIELD_MAP, .max = (most), .key = &(keys), .item = &(values)
+#define BOOL .type = FIELD_BOOL
 #define ECHOED .type = FIELD_ECHOED
 #define REFUSED .type = FIELD_REFUSED
 #define REQUIRED .required = true
@@ -125,7 +126,7 @@ static const struct field algorithm[] = {
     {"AlgorithmName", REFUSED},
     {"TrainingInputMode", ONE_OF("File FastFile Pipe")},
     {"MetricDefinitions", LIST(40, OBJECT(metric))},
-    {"EnableSageMakerMetricsTimeSeries", ECHOED},
+    {"EnableSageMakerMetricsTimeSeries", BOOL},
     {"ContainerEntrypoint", LIST(100, TEXT(0, 256))},
     {"ContainerArguments", LIST(100, TEXT(0, 256))},
     {"TrainingImageConfig", REFUSED},
@@ -135,7 +136,7 @@ static const struct field algorithm[] = {
 static const struct field output[] = {
     {"S3OutputPath", URI},
     {"CompressionType", ONE_OF("GZIP NONE")},
-    {"KmsKeyId", ECHOED},
+    {"KmsKeyId", TEXT(0, 2048)},
     {0},
 };
 
@@ -143,10 +144,13 @@ static const struct field resources[] = {
     {"InstanceType", TEXT(1, 64)},
     {"InstanceCount", INT(0, INT32_MAX)},
     {"InstanceGroups", REFUSED},
-    {"VolumeSizeInGB", ECHOED},
-    {"VolumeKmsKeyId", ECHOED},
-    {"KeepAlivePeriodInSeconds", ECHOED},
-    {"TrainingPlanArn", ECHOED},
+    {"InstancePreferences", REFUSED},
+    {"SelectedInstanceType", TEXT(1, 64)},
+    {"SelectedInstanceCount", INT(0, INT32_MAX)},
+    {"VolumeSizeInGB", INT(0, INT32_MAX)},
+    {"VolumeKmsKeyId", TEXT(0, 2048)},
+    {"KeepAlivePeriodInSeconds", INT(0, 21600)},
+    {"TrainingPlanArn", TEXT(50, 2048)},
     {"InstancePlacementConfig", ECHOED},
     {0},
 };
@@ -154,7 +158,7 @@ static const struct field resources[] = {
 static const struct field stopping[] = {
     {"MaxRuntimeInSeconds", INT(1, INT32_MAX)},
     {"MaxWaitTimeInSeconds", INT(1, INT32_MAX)},
-    {"MaxPendingTimeInSeconds", ECHOED},
+    {"MaxPendingTimeInSeconds", INT(1800, 2419200)},
     {0},
 };
 
@@ -192,19 +196,20 @@ static const struct field job[] = {
     {"TensorBoardOutputConfig", OBJECT(tensorboard)},
     {"RetryStrategy", OBJECT(retry)},
     {"Tags", LIST(50, OBJECT(tag))},
-    {"EnableNetworkIsolation", .type = FIELD_BOOL},
-    {"EnableManagedSpotTraining", .type = FIELD_BOOL},
-    {"RoleArn", ECHOED},
+    {"EnableNetworkIsolation", BOOL},
+    {"EnableManagedSpotTraining", BOOL},
+    {"RoleArn", TEXT(0, 2048)},
     {"VpcConfig", ECHOED},
-    {"EnableInterContainerTrafficEncryption", ECHOED},
+    {"EnableInterContainerTrafficEncryption", BOOL},
     {"DebugHookConfig", ECHOED},
-    {"DebugRuleConfigurations", ECHOED},
+    {"DebugRuleConfigurations", LIST(20, ECHOED)},
     {"ExperimentConfig", ECHOED},
     {"ProfilerConfig", ECHOED},
-    {"ProfilerRuleConfigurations", ECHOED},
+    {"ProfilerRuleConfigurations", LIST(20, ECHOED)},
     {"RemoteDebugConfig", ECHOED},
     {"InfraCheckConfig", ECHOED},
     {"SessionChainingConfig", ECHOED},
+    {"DetailedObservabilityConfig", ECHOED},
     {"ServerlessJobConfig", REFUSED},
     {"MlflowConfig", REFUSED},
     {"ModelPackageConfig", REFUSED},
@@ -318,7 +323,7 @@ static bool check_value(const struct field *field, const json_t *value, const ch
 {
     switch (field->type) {
     case FIELD_ECHOED:
-        break;
+        return expect(json_is_object(value), "an object", path, err);
     case FIELD_REFUSED:
         return error_set(err, ERROR_INVALID, "%s is not supported; remove it", path);
     case FIELD_BOOL:

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import http.client
+import json
 import socket
 from unittest import mock
 
@@ -15,11 +16,11 @@ from botocore.exceptions import ClientError
 LIST = {"X-Amz-Target": "SageMaker.ListTrainingJobs", "Content-Type": "application/x-amz-json-1.1"}
 
 
-def sign(server, service="sagemaker", method="POST", path="/", body=b"{}", secret=None):
+def sign(server, service="sagemaker", method="POST", path="/", body=b"{}", secret=None, to=LIST):
     key = Credentials(
         server.env["AWS_ACCESS_KEY_ID"], secret or server.env["AWS_SECRET_ACCESS_KEY"]
     )
-    request = AWSRequest(method, server.url + path, {} if service == "s3" else LIST, body)
+    request = AWSRequest(method, server.url + path, {} if service == "s3" else to, body)
     (S3SigV4Auth if service == "s3" else SigV4Auth)(key, service, "us-east-1").add_auth(request)
     return dict(request.headers)
 
@@ -77,6 +78,31 @@ def test_odd_bodies_are_refused(server):
         (nested(33), "400"),
     ]:
         assert send(server, sign(server, body=body), body=body).startswith(answer)
+
+
+def beyond(shape):
+    """Values that break the type or the upper limit that botocore's model gives `shape`."""
+    most = shape.metadata.get("max")
+    yield 1.5
+    if most and shape.type_name in ["string", "integer"]:
+        yield "a" * (most + 1) if shape.type_name == "string" else most + 1
+
+
+def test_the_fields_of_the_api_model_are_known_and_limited(server):
+    create = LIST | {"X-Amz-Target": "SageMaker.CreateTrainingJob"}
+    model = server.sagemaker.meta.service_model.operation_model("CreateTrainingJob").input_shape
+    valid = server.request("a")
+    fields = [([name], shape) for name, shape in model.members.items()]
+    for name in valid:
+        members = getattr(model.members[name], "members", {})
+        fields += [([name, inner], shape) for inner, shape in members.items()]
+    for (name, *inner), shape in fields:
+        for value in beyond(shape):
+            wrong = valid | {name: valid[name] | {inner[0]: value} if inner else value}
+            body = json.dumps(wrong).encode()
+            answer = send(server, sign(server, body=body, to=create), body=body)
+            assert "ValidationException" in answer and ".".join([name, *inner]) in answer
+            assert "unknown key" not in answer
 
 
 def connect(server):
