@@ -69,7 +69,7 @@ static void node_free(void *arg)
 
 void inventory_init(struct inventory *folder, const struct manifest *manifest)
 {
-    *folder = (struct inventory){.manifest = manifest, .root = node_new("")};
+    *folder = (struct inventory){.manifest = manifest, .root = node_new(""), .died_ms = NEVER_MS};
     folder->root->seen.type = ENTRY_DIR;
     map_put(&folder->nodes, "", folder->root);
 }

@@ -87,6 +87,7 @@ struct inventory {
     struct nodes pending; /* those that differ from the last commit */
     struct map pointers;  /* the nodes with a target */
     struct map series;    /* by shape: files that were deleted before they could be committed */
+    int64_t died_ms;      /* when its writers ended abnormally; NEVER_MS if not known to have */
     uint32_t judgement;   /* settle's */
 };
 

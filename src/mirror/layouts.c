@@ -140,7 +140,8 @@ enum layout_growth layouts_growth(const char *name)
 
 bool layouts_is_ignored(const char *path)
 {
-    const char *rest = str_after(path, LAYOUTS_RESTORE_DIR) ?: str_after(path, STORE_PRIVATE);
+    const char *rest = str_after(path, LAYOUTS_RESTORE_DIR) ?: str_after(path, STORE_PRIVATE)
+                       ?: str_after(path, "lost+found"); /* a volume's, which only root may read */
     return (rest && (!*rest || *rest == '/')) || strstr(path_base(path), ".sagemaker-upload");
 }
 

@@ -26,7 +26,8 @@ struct ledger {
     char *identity; /* that of the file on disk; NULL if it has to be written afresh */
     bool known;
     bool running;
-    int64_t alive_ms; /* the last sign of life before we opened it */
+    int64_t died_wall_ms; /* of a command whose abnormal end was seen; else 0 */
+    int64_t alive_ms;     /* the last sign of life before we opened it */
     bool warned;
     size_t lines;
     struct buf notes;
@@ -146,6 +147,7 @@ static bool load_line(const json_t *line, void *arg, struct error *err)
         replay(ledger->loading, path, line);
     } else {
         ledger->running = json_get_bool(line, "running");
+        ledger->died_wall_ms = MAX(json_get_int(line, "died_ms", 0), 0);
     }
     return true;
 }
@@ -156,6 +158,7 @@ bool ledger_load(struct ledger *ledger, struct inventory *folder, struct error *
     ledger->loading = folder;
     ledger->lines = 0;
     ledger->known = ledger->running = false;
+    ledger->died_wall_ms = 0;
     SCOPED(buf_done) struct buf text = {0};
     if (!fs_read(ledger->path, MAX_BYTES, &text, err) || text.len == 0) {
         free(TAKE(ledger->identity));
@@ -178,9 +181,17 @@ void ledger_show_life(const struct ledger *ledger)
     futimens(ledger->lock, NULL);
 }
 
-bool ledger_found_death(const struct ledger *ledger, int64_t *ret_died_ms)
+int64_t ledger_death_ms(const struct ledger *ledger)
 {
-    *ret_died_ms = ledger->alive_ms + DYING_MS;
+    if (ledger->running) {
+        return ledger->alive_ms + DYING_MS;
+    }
+    return ledger->died_wall_ms ? clock_now_ms() - MAX(clock_wall_ms() - ledger->died_wall_ms, 0)
+                                : NEVER_MS;
+}
+
+bool ledger_is_running(const struct ledger *ledger)
+{
     return ledger->running;
 }
 
@@ -202,11 +213,30 @@ static void add_line(struct ledger *ledger, json_t *line)
     ledger->lines++;
 }
 
+static void add_state(struct ledger *ledger)
+{
+    add_line(ledger, json_pack("{s:b, s:I}", "running", ledger->running, "died_ms",
+                               (json_int_t)ledger->died_wall_ms));
+}
+
+static void set_state(struct ledger *ledger, bool running, int64_t died_wall_ms)
+{
+    if (ledger->running != running || ledger->died_wall_ms != died_wall_ms) {
+        ledger->running = running;
+        ledger->died_wall_ms = died_wall_ms;
+        add_state(ledger);
+    }
+}
+
 void ledger_set_running(struct ledger *ledger, bool running)
 {
-    if (TAKE_AND_SET(ledger->running, running) != running) {
-        add_line(ledger, json_pack("{s:b}", "running", running));
-    }
+    set_state(ledger, running, 0);
+}
+
+void ledger_set_death(struct ledger *ledger, int64_t died_ms)
+{
+    set_state(ledger, false,
+              died_ms == NEVER_MS ? 0 : clock_wall_ms() - (clock_now_ms() - died_ms));
 }
 
 static json_t *new_line(const struct node *node, const struct stamp *stamp)
@@ -247,7 +277,7 @@ static bool rewrite(struct ledger *ledger, const struct inventory *folder, const
     json_t *first = json_pack("{s:i}", "format", FORMAT);
     manifest_set_name(first, "folder", identity);
     add_line(ledger, first);
-    ledger_set_running(ledger, TAKE_AND_SET(ledger->running, false));
+    add_state(ledger);
     MAP_EACH(item, &folder->nodes) {
         ledger_note(ledger, item->value);
     }

@@ -21,9 +21,12 @@ bool ledger_knows_folder(const struct ledger *ledger);
 /* Whether a command is running on the folder. While one is, any thread shows life every second. */
 void ledger_set_running(struct ledger *ledger, bool running);
 void ledger_show_life(const struct ledger *ledger);
+bool ledger_is_running(const struct ledger *ledger);
 
-/* Whether the last mirror died with its command, and so when, by clock_now_ms, at the latest. */
-bool ledger_found_death(const struct ledger *ledger, int64_t *ret_died_ms);
+/* When the last command ended abnormally, by clock_now_ms, or NEVER_MS. One that is still noted as
+ * running died with its mirror, soon after the last sign of life. ledger_set_running forgets it. */
+int64_t ledger_death_ms(const struct ledger *ledger);
+void ledger_set_death(struct ledger *ledger, int64_t died_ms);
 
 /* Puts a copy of what has been flushed into another state folder, if that can be done. */
 void ledger_copy(const struct ledger *ledger, const char *state_dir);

@@ -249,6 +249,24 @@ static void *report_until_stopped(void *arg)
     return NULL;
 }
 
+/* The last writer may have committed more since our restore, as we waited for it to leave. */
+static bool claim(struct mirror *mirror, enum scan_effort effort, struct progress *progress,
+                  struct error *err)
+{
+    struct replica *replica = &mirror->replica;
+    int64_t restored_commit = replica->records.head.commit;
+    if (!replica_await(replica, effort, progress, err)) {
+        return false;
+    }
+    if (mirror->restored && replica->records.head.commit != restored_commit &&
+        !(restore_once(replica, progress, err) && replica_survey(replica, effort, err))) {
+        return false;
+    }
+    mirror->claimed = (mirror->restored || replica_check_not_behind(replica, err)) &&
+                      replica_claim(replica, progress, err);
+    return mirror->claimed;
+}
+
 bool mirror_start(struct mirror *mirror, struct progress *progress, struct error *err)
 {
     struct replica *replica = &mirror->replica;
@@ -256,10 +274,10 @@ bool mirror_start(struct mirror *mirror, struct progress *progress, struct error
     if (mirror->stop < 0) {
         return error_errno(err, errno, "mirror %s", replica->label);
     }
-    mirror->claimed = replica_claim(replica, SCAN_FRESH, progress, err);
-    if (!mirror->claimed) {
+    if (!claim(mirror, SCAN_FRESH, progress, err)) {
         return error_wrap(err, "mirror %s", replica->label);
     }
+    replica->folder.died_ms = NEVER_MS;
     /* Whoever restores first is about to run a command. */
     ledger_set_running(replica->ledger, mirror->restored);
     ledger_show_life(replica->ledger);
@@ -268,6 +286,11 @@ bool mirror_start(struct mirror *mirror, struct progress *progress, struct error
     mirror->committer = thread_start(commit_until_stopped, mirror);
     mirror->reporter = thread_start(report_until_stopped, mirror);
     return true;
+}
+
+void mirror_halt(struct mirror *mirror)
+{
+    atomic_compare_exchange_strong(&mirror->replica.halted_ms, &(int64_t){0}, clock_now_ms());
 }
 
 static void cancel_commit(struct mirror *mirror)
@@ -326,7 +349,7 @@ void mirror_free(struct mirror *mirror)
 {
     if (mirror) {
         struct error ignored;
-        mirror->replica.halted_ms = clock_now_ms();
+        mirror_halt(mirror);
         stop_threads(mirror, NULL, &ignored);
         replica_done(&mirror->replica);
         fd_close(&mirror->stop);
@@ -351,8 +374,30 @@ static void await_rest(struct replica *replica)
     }
 }
 
-/* Doubts go into the ledger first, so that they hold for whoever finishes a flush that fails. */
-static void take_last_look(struct replica *replica, enum settle_phase phase)
+static bool is_as_death_left_it(const struct inventory *folder)
+{
+    VEC_EACH(node, &folder->pending) {
+        if (node_is_data(*node) && settle_is_after_death(folder, (*node)->changed_ms)) {
+            return false;
+        }
+    }
+    return folder->died_ms != NEVER_MS;
+}
+
+/* The folder may know better than the caller how its writers ended. */
+static enum settle_phase reconsider(struct replica *replica, enum settle_phase phase)
+{
+    struct inventory *folder = &replica->folder;
+    bool died = phase == SETTLE_END_ABNORMAL ||
+                (phase == SETTLE_END_UNKNOWN ? is_as_death_left_it(folder)
+                                             : replica->claim && settle_shows_death(folder));
+    folder->died_ms = died ? MIN(folder->died_ms, replica->halted_ms) : NEVER_MS;
+    return died ? SETTLE_END_ABNORMAL : phase;
+}
+
+/* Returns the phase to flush in. Doubts go into the ledger first, so that they hold for whoever
+ * comes to the folder next. */
+static enum settle_phase take_last_look(struct replica *replica, enum settle_phase phase)
 {
     scanner_refresh(replica->scanner, SCAN_LAST);
     if (phase == SETTLE_END_UNKNOWN) {
@@ -377,8 +422,10 @@ static void take_last_look(struct replica *replica, enum settle_phase phase)
             ledger_note(replica->ledger, *node);
         }
     }
-    ledger_set_running(replica->ledger, false);
+    phase = reconsider(replica, phase);
+    ledger_set_death(replica->ledger, replica->folder.died_ms);
     ledger_flush(replica->ledger, &replica->folder);
+    return phase;
 }
 
 static bool flush(struct replica *replica, enum settle_phase phase, struct progress *progress,
@@ -420,11 +467,10 @@ static bool finish(struct mirror *mirror, enum settle_phase phase, struct progre
 {
     struct replica *replica = &mirror->replica;
     bool stopped = stop_threads(mirror, progress, err);
-    mirror->claimed = mirror->claimed || replica_claim(replica, SCAN_LAST, progress, err);
-    if (!mirror->claimed) {
+    if (!mirror->claimed && !claim(mirror, SCAN_LAST, progress, err)) {
         return false;
     }
-    take_last_look(replica, phase);
+    phase = take_last_look(replica, phase);
     if (!stopped) {
         return false;
     }
@@ -448,7 +494,7 @@ bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
         [MIRROR_END_ABNORMAL] = SETTLE_END_ABNORMAL,
     };
     struct replica *replica = &mirror->replica;
-    replica->halted_ms = clock_now_ms();
+    mirror_halt(mirror);
     replica->cut = ending->cut && ending->cut->len > 0 ? ending->cut : NULL;
     bool ok = finish(mirror, phases[ending->how], progress, err) ||
               error_wrap(err, "store %s", replica->label);

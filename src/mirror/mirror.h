@@ -60,10 +60,12 @@ bool mirror_restore(struct mirror *mirror, struct progress *progress, struct err
  * its own, retrying for as long as it runs. Blocks for the first step only. */
 bool mirror_start(struct mirror *mirror, struct progress *progress, struct error *err);
 
+/* Commits nothing new until mirror_finish. Call it, from any thread, as soon as a writer is known
+ * to have died: after a second, a file that it left cut short may be taken for a settled one. */
+void mirror_halt(struct mirror *mirror);
+
 /* The last flush, under the patience and cancellation of `progress`. Success means that all in the
- * folder is committed or put aside in the store, so that the folder may be deleted. Call it within
- * a second of the writers' end, or a file that they left cut short may be taken for a settled one.
- */
+ * folder is committed or put aside in the store, so that the folder may be deleted. */
 bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
                    struct progress *progress, struct error *err);
 

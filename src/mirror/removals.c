@@ -66,16 +66,21 @@ struct removals {
     const struct node *largest; /* of the data files */
     bool has_lone_link;         /* which Lightning removes before it makes the next */
     bool others_wait;
+    int64_t last_waiting_ms; /* when the newest of those began to */
     int64_t oldest_ms;
     int64_t newest_ms;
 };
 
 static struct removals survey_removals(const struct inventory *folder)
 {
-    struct removals all = {.oldest_ms = INT64_MAX, .newest_ms = INT64_MIN};
+    struct removals all = {
+        .last_waiting_ms = INT64_MIN, .oldest_ms = INT64_MAX, .newest_ms = INT64_MIN};
     VEC_EACH(item, &folder->pending) {
         const struct node *node = *item;
-        all.others_wait |= node_is_member(node) && node->verdict != VERDICT_COMMIT;
+        if (node_is_member(node) && node->verdict != VERDICT_COMMIT) {
+            all.others_wait = true;
+            all.last_waiting_ms = MAX(all.last_waiting_ms, node->since_ms);
+        }
         if (!node_is_removal(node)) {
             continue;
         }
@@ -107,7 +112,10 @@ bool removals_are_due(const struct inventory *folder, enum settle_phase phase, i
         has_survivor(folder, all.largest)) {
         return true;
     }
-    bool is_meant = phase == SETTLE_RUNNING ? now_ms - all.oldest_ms >= UNREPLACED_WAIT_MS
-                                            : phase != SETTLE_END_ABNORMAL && !all.others_wait;
+    /* A save that makes room for itself first may take long, or hang. */
+    bool may_be_replaced = all.last_waiting_ms >= all.oldest_ms - SAME_AGE_MS;
+    bool is_meant = phase == SETTLE_RUNNING
+                        ? now_ms - all.oldest_ms >= UNREPLACED_WAIT_MS && !may_be_replaced
+                        : phase != SETTLE_END_ABNORMAL && !all.others_wait;
     return (is_meant || (!all.largest && !all.has_lone_link)) && has_survivor(folder, NULL);
 }

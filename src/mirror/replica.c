@@ -9,10 +9,12 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "base/utf8.h"
 #include "sys/dirwatch.h"
 
 #define PROBLEM_RETRY_MS (5 * SECOND_MS)
 #define UNCLOSED_WAIT_MS MINUTE_MS
+#define COARSEST_MTIME_MS (2 * SECOND_MS)
 
 enum { REQUESTS_AT_ONCE = 16, STATE_NAME_BYTES = 12 };
 
@@ -115,19 +117,19 @@ bool replica_survey(struct replica *replica, enum scan_effort effort, struct err
     return ledger_load(replica->ledger, &replica->folder, err);
 }
 
-bool replica_doubt_after_death(struct replica *replica)
+/* If the last mirror saw its command die, the ledger has its doubts already. */
+void replica_recall_death(struct replica *replica)
 {
-    int64_t died_ms;
-    if (!ledger_found_death(replica->ledger, &died_ms)) {
-        return false;
+    replica->folder.died_ms = ledger_death_ms(replica->ledger);
+    if (!ledger_is_running(replica->ledger)) {
+        return;
     }
-    settle_cast_doubt(&replica->folder, died_ms);
+    settle_cast_doubt(&replica->folder, replica->folder.died_ms);
     VEC_EACH(node, &replica->folder.pending) {
         if ((*node)->doubted) {
             ledger_note(replica->ledger, *node);
         }
     }
-    return true;
 }
 
 struct chores_site replica_site(struct replica *replica, struct progress *progress)
@@ -136,19 +138,46 @@ struct chores_site replica_site(struct replica *replica, struct progress *progre
                                 progress, replica->width};
 }
 
-bool replica_claim(struct replica *replica, enum scan_effort effort, struct progress *progress,
+bool replica_await(struct replica *replica, enum scan_effort effort, struct progress *progress,
                    struct error *err)
+{
+    if (replica->kind == MIRROR_OUTPUT) {
+        records_done(&replica->records);
+    } else if (!claim_await_vacancy(replica->store, progress, &replica->records, err)) {
+        return false;
+    }
+    return replica_survey(replica, effort, err);
+}
+
+bool replica_check_not_behind(const struct replica *replica, struct error *err)
+{
+    VEC_EACH(item, &replica->folder.pending) {
+        const struct node *node = *item;
+        /* Another tool's objects have no checksum, and the time of their upload. */
+        if (!node_is_member(node) || node->held || !node->stored ||
+            !(node->stored->has_crc || node->stored->target)) {
+            continue;
+        }
+        int64_t behind_ms = node->stored->mtime_ns / 1000000 - node->seen.stamp.mtime_ns / 1000000;
+        if (behind_ms > (node->outdated ? 0 : COARSEST_MTIME_MS)) {
+            SCOPED(freep) char *location = store_locate(replica->store, "");
+            SCOPED(freep) char *name = utf8_printable(node->path);
+            return error_set(err, ERROR_CONFLICT,
+                             "%s has a later %s than %s has, which would be lost; restore first, "
+                             "or give this folder a prefix of its own",
+                             location, name, replica->dir);
+        }
+    }
+    return true;
+}
+
+bool replica_claim(struct replica *replica, struct progress *progress, struct error *err)
 {
     struct records *records = &replica->records;
     if (replica->kind == MIRROR_OUTPUT) {
-        records_done(records);
-        return replica_survey(replica, effort, err);
+        return true;
     }
-    if (!claim_await_vacancy(replica->store, progress, records, err) ||
-        !replica_survey(replica, effort, err)) {
-        return false;
-    }
-    replica_doubt_after_death(replica);
+    replica_recall_death(replica);
     bool has_past = records->exist;
     bool last_died = records->head.writer.id[0];
     progress_advance(progress, 0);

@@ -46,15 +46,22 @@ void replica_done(struct replica *replica);
 /* Compares the folder afresh with the records, which have been loaded. */
 bool replica_survey(struct replica *replica, enum scan_effort effort, struct error *err);
 
-/* If the last mirror died with its command, marks what that may have cut short, and says so. */
-bool replica_doubt_after_death(struct replica *replica);
+/* If the last command ended abnormally, marks what it may have cut short, and sets the folder's
+ * `died_ms`. */
+void replica_recall_death(struct replica *replica);
 
 /* Leaves what we know of the folder where `spotter sync --once` will find it. */
 void replica_bequeath(const struct replica *replica);
 
-/* Becomes the prefix's writer, and surveys the folder. */
-bool replica_claim(struct replica *replica, enum scan_effort effort, struct progress *progress,
+/* Loads the records once the prefix has no live writer, and surveys the folder. */
+bool replica_await(struct replica *replica, enum scan_effort effort, struct progress *progress,
                    struct error *err);
+
+/* ERROR_CONFLICT if a commit would put an older file in place of one that this folder never had. */
+bool replica_check_not_behind(const struct replica *replica, struct error *err);
+
+/* Becomes the prefix's writer, if it is still as replica_await found it. */
+bool replica_claim(struct replica *replica, struct progress *progress, struct error *err);
 
 struct guard *replica_guard(struct replica *replica);
 struct chores_site replica_site(struct replica *replica, struct progress *progress);

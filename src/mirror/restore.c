@@ -76,18 +76,30 @@ static void assess(struct restore *restore)
             ledger_note(replica->ledger, node);
         }
     }
-    struct settle_moment moment = {now_ms, SETTLE_END_UNKNOWN, false};
-    if (replica_doubt_after_death(replica)) {
-        moment.phase = SETTLE_END_ABNORMAL;
-    }
+    replica_recall_death(replica);
+    struct settle_moment moment = {
+        now_ms, folder->died_ms == NEVER_MS ? SETTLE_END_UNKNOWN : SETTLE_END_ABNORMAL, false};
     replica_probe_all(replica, &moment);
     settle(folder, &moment);
+}
+
+/* A save may have been set aside while its writer was alive, and have been completed since. */
+static bool was_continued(const struct node *dir)
+{
+    for (const struct node *node = dir->serial || dir->layouts ? dir->first : NULL; node;
+         node = node->next) {
+        if (node_is_data(node) && node->slot && !node->set_aside) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool is_unfinished(const struct node *node)
 {
     return node->slot && node->seen.type != ENTRY_NONE && node->seen.type != ENTRY_DIR &&
-           !node->writing && (node->set_aside || node->verdict == VERDICT_ASIDE);
+           !node->writing &&
+           (node->verdict == VERDICT_ASIDE || (node->set_aside && !was_continued(node->parent)));
 }
 
 static bool is_newer(const struct node *node, const struct entry *entry)
@@ -278,8 +290,10 @@ static bool install(struct restore *restore, const struct item *item, struct err
 {
     const struct entry *entry = item->entry;
     struct node *node = inventory_find(&restore->replica->folder, item->path);
-    bool is_in_the_way = node && node->seen.type != ENTRY_NONE &&
-                         !(node->outdated && node->seen.type == entry->type) &&
+    /* Only its own commit's successor replaces a file for good. */
+    bool is_superseded = node && node->outdated && node->seen.type == entry->type &&
+                         node->seen.stamp.mtime_ns <= entry->mtime_ns;
+    bool is_in_the_way = node && node->seen.type != ENTRY_NONE && !is_superseded &&
                          !has_content(restore, node, entry);
     SCOPED(fd_close) int dir = -1;
     if ((is_in_the_way && !displace(restore, node, err)) ||
@@ -404,7 +418,7 @@ static void report(const struct restore *restore)
     free(strangers.example);
 }
 
-static bool restore_once(struct replica *replica, struct progress *progress, struct error *err)
+bool restore_once(struct replica *replica, struct progress *progress, struct error *err)
 {
     SCOPED(freep) char *staging = path_join(replica->dir, LAYOUTS_RESTORE_DIR);
     if (!tree_remove(staging, err) || !replica_survey(replica, SCAN_LAST, err)) {

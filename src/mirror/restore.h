@@ -1,7 +1,10 @@
 /* restore: brings the last commit into the folder. Nothing there changes until every file has been
- * downloaded and verified, and no file that the store lacks is ever destroyed. */
+ * downloaded and verified, and no file that the store never had is ever destroyed. */
 #pragma once
 
 #include "mirror/replica.h"
 
 bool restore_run(struct replica *replica, struct progress *progress, struct error *err);
+
+/* The same, from the records as they have been loaded. */
+bool restore_once(struct replica *replica, struct progress *progress, struct error *err);

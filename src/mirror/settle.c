@@ -1,10 +1,9 @@
 #include "mirror/settle.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "mirror/mates.h"
 #include "mirror/removals.h"
 #include "mirror/saves.h"
 
@@ -13,17 +12,20 @@
 #define HURRY_FROM_MS (2 * SECOND_MS)
 #define HURRY_UNTIL_MS (5 * SECOND_MS)
 
-#define NEIGHBOUR_WAIT_MS                                                                          \
-    (10 * SECOND_MS)                    /* for a file that may or may not be of the same save      \
-                                         */
-#define MATE_WINDOW_MS (30 * SECOND_MS) /* files saved this close together are one set */
+/* For a file that may or may not be of the same save. */
+#define NEIGHBOUR_WAIT_MS (10 * SECOND_MS)
+
+/* The rest that a file needs if only its size speaks against it. A launcher or a shell may take
+ * this long to pass on that its writer has died. */
+#define SHRUNK_QUIET_MS (10 * SECOND_MS)
+#define SHRUNK_FROM_BYTES (64 * KIB)
+
 #define SUSPECT_WAIT_MS (5 * MINUTE_MS)
 #define LONGEST_WAIT_MS (10 * MINUTE_MS)
 #define GROWING_MIN_MS (2 * SECOND_MS)
 #define GROWING_MAX_MS (20 * SECOND_MS)
-#define MATE_MIN_BYTES (64 * KIB)
 
-enum { STUB_BYTES = 16, MAX_MATES = 64, MAX_BLOCKERS = 64, MAX_GROWING_A_COMMIT = 1000 };
+enum { STUB_BYTES = 16, MAX_BLOCKERS = 64, MAX_GROWING_A_COMMIT = 1000 };
 
 /* Facts about a folder, for the length of one judgement. */
 enum {
@@ -55,6 +57,25 @@ static uint8_t *marks(const struct judge *judge, struct node *dir)
 static bool is_running(const struct judge *judge)
 {
     return judge->phase == SETTLE_RUNNING;
+}
+
+bool settle_is_after_death(const struct inventory *folder, int64_t changed_ms)
+{
+    return changed_ms - SETTLE_QUIET_MS > folder->died_ms;
+}
+
+/* Until when the author of a change has had time to go on. A dead one's silence says nothing. */
+static int64_t writers_time_ms(const struct judge *judge, int64_t changed_ms)
+{
+    bool is_dead =
+        judge->phase == SETTLE_END_ABNORMAL && !settle_is_after_death(judge->folder, changed_ms);
+    return is_dead ? MIN(judge->now_ms, judge->folder->died_ms) : judge->now_ms;
+}
+
+static bool has_shrunk(const struct node *node)
+{
+    return node->format == CHECKPOINT_UNKNOWN && !node->renamed && node->counted &&
+           node->stored->size >= SHRUNK_FROM_BYTES && node->seen.stamp.size < node->stored->size;
 }
 
 /* It keeps changing, but far too slowly to be a save. */
@@ -140,6 +161,10 @@ static const char *own_reason(const struct judge *judge, const struct node *node
     if (is_running(judge) && !has_rested(node, judge->now_ms)) {
         return still_changing;
     }
+    if (is_running(judge) && has_shrunk(node) && node->rewrites < 2 &&
+        judge->now_ms - node->changed_ms < SHRUNK_QUIET_MS) {
+        return "is smaller than it was";
+    }
     return judge->folder->manifest && saves_lacks_index(judge->folder, node)
                ? "is waiting for its index"
                : NULL;
@@ -162,7 +187,8 @@ static bool is_given_up_on(const struct judge *judge, const struct node *dir,
     int64_t changed_ms = newest_change_ms(dir);
     bool rotated = elder && elder->seen.type == ENTRY_NONE && dir->first &&
                    elder->changed_ms > changed_ms + SETTLE_QUIET_MS / 10 && is_running(judge);
-    return rotated || judge->now_ms - changed_ms >= SUSPECT_WAIT_MS || saves_has_younger(dir);
+    return rotated || writers_time_ms(judge, changed_ms) - changed_ms >= SUSPECT_WAIT_MS ||
+           saves_has_younger(dir);
 }
 
 static bool lags_elder(const struct judge *judge, const struct node *dir, const struct node *elder)
@@ -218,32 +244,23 @@ static struct node *save_of(const struct judge *judge, struct node *node)
     return save;
 }
 
-/* Whether the committed versions of two files were saved together. */
-static bool are_mates(const struct node *a, const struct node *b)
-{
-    if (!a->counted || !b->counted) {
-        return false;
-    }
-    return llabs(a->stored->mtime_ns / 1000000 - b->stored->mtime_ns / 1000000) <= MATE_WINDOW_MS;
-}
-
 /* Whether `other`, which is not ready, may be part of the same save as `node`, which is. */
 static bool holds_up(const struct judge *judge, const struct node *other, const struct node *node)
 {
     int64_t rested_ms = judge->now_ms - node->changed_ms;
     bool is_growing = judge->now_ms - other->grew_ms < NEIGHBOUR_WAIT_MS && other->grown_size > 0;
     if (is_running(judge) && settle_is_restless(other, judge->now_ms)) {
-        return are_mates(node, other) && judge->now_ms - node->since_ms < MATE_WINDOW_MS;
+        return mates_were_together(node, other) && judge->now_ms - node->since_ms < MATES_WINDOW_MS;
     }
     /* It stalled before this save, or it is something that the script keeps open throughout. */
     if (node->changed_ms > other->changed_ms + NEIGHBOUR_WAIT_MS ||
-        (other->writing && !is_growing && node->changed_ms > other->since_ms + MATE_WINDOW_MS)) {
+        (other->writing && !is_growing && node->changed_ms > other->since_ms + MATES_WINDOW_MS)) {
         return false;
     }
     if (node->serial && other->serial && !(node->counted && other->counted)) {
         return node->serial == other->serial;
     }
-    if (are_mates(node, other)) {
+    if (mates_were_together(node, other)) {
         return true;
     }
     return is_running(judge) && !other->problem &&
@@ -252,59 +269,21 @@ static bool holds_up(const struct judge *judge, const struct node *other, const 
            (node->rewrites < 2 || other->rewrites >= 2 || is_growing);
 }
 
-static const char *suffix_of(const struct node *node)
-{
-    return strrchr(node_name(node), '.') ?: "";
-}
-
-/* Whether the last save under these fixed names wrote `mate` after `node`. */
-static bool followed(const struct node *mate, const struct node *node)
-{
-    if (mate == node || !are_mates(node, mate) || strstr(node_name(mate), "best") ||
-        (mate->serial && !node->serial) || mate->stored->mtime_ns < node->stored->mtime_ns) {
-        return false;
-    }
-    return str_eq(suffix_of(mate), suffix_of(node)) ||
-           (mate->stored->mtime_ns > node->stored->mtime_ns &&
-            (mate->stored->checked || mate->stored->size >= MATE_MIN_BYTES));
-}
-
 static bool awaits_mate(const struct judge *judge, const struct node *node)
 {
-    if (!node->counted || node->parent->layouts ||
-        node->seen.stamp.mtime_ns == node->stored->mtime_ns || judge->phase == SETTLE_END_UNKNOWN ||
-        judge->phase == SETTLE_END_CLEAN) {
-        return false;
-    }
-    bool awaits = false;
-    size_t count = 0;
-    for (const struct node *mate = node->parent->first; mate && !mate->growth; mate = mate->next) {
-        if (++count > MAX_MATES) {
-            return false; /* a collection, not a set */
-        }
-        if (!followed(mate, node)) {
-            continue;
-        }
-        int64_t gap_ns = mate->stored->mtime_ns - node->stored->mtime_ns;
-        int64_t written_ns = mate->seen.stamp.mtime_ns;
-        bool is_behind = written_ns == mate->stored->mtime_ns ||
-                         (gap_ns > 0 && written_ns < node->seen.stamp.mtime_ns);
-        /* If only this file is being rewritten, again and again, then it is no set after all. */
-        int64_t from_ms = mate->slot ? node->changed_ms : node->since_ms;
-        int64_t wait_ms = NEIGHBOUR_WAIT_MS + 2 * (gap_ns / 1000000);
-        awaits |= (is_behind || mate->seen.type == ENTRY_NONE) &&
-                  judge->now_ms - from_ms < wait_ms &&
-                  judge->now_ms - node->since_ms < wait_ms + MATE_WINDOW_MS;
-    }
-    return awaits;
+    bool is_expected =
+        is_running(judge) || (judge->phase == SETTLE_END_ABNORMAL &&
+                              !settle_is_after_death(judge->folder, node->changed_ms));
+    return is_expected && mates_are_awaited(node, writers_time_ms(judge, node->changed_ms));
 }
 
 static const char *loose_reason(const struct judge *judge, struct node *node)
 {
     struct node *root = judge->folder->root;
     judge_folder(judge, root);
-    if (root->reason && (node->layouts || layouts_rank(node_name(node)) == RANK_MARKER ||
-                         judge->now_ms - node->changed_ms < NEIGHBOUR_WAIT_MS)) {
+    if (root->reason &&
+        (node->layouts || layouts_rank(node_name(node)) == RANK_MARKER ||
+         writers_time_ms(judge, node->changed_ms) - node->changed_ms < NEIGHBOUR_WAIT_MS)) {
         return root->reason;
     }
     VEC_EACH(other, &judge->blockers) {
@@ -442,7 +421,7 @@ static void judge_idle_folder(const struct judge *judge, struct node *dir)
     if (judge->phase != SETTLE_END_CLEAN && !waits) {
         const struct node *save = save_of(judge, dir);
         bool may_fill = save == dir && !dir->first && judge->phase != SETTLE_END_UNKNOWN &&
-                        judge->now_ms - dir->changed_ms < SUSPECT_WAIT_MS;
+                        writers_time_ms(judge, dir->changed_ms) - dir->changed_ms < SUSPECT_WAIT_MS;
         waits = dir->temporary || may_fill || (save && save_reason(save)) ||
                 (is_running(judge) && judge->now_ms - dir->changed_ms < SETTLE_QUIET_MS);
     }
@@ -533,8 +512,41 @@ void settle_cast_doubt(struct inventory *folder, int64_t ended_ms)
             dir = node->parent;
             is_complete = saves_by_layout(folder, dir) == SAVE_COMPLETE;
         }
-        bool is_recent = (node->probed ? ended_ms : newest_ms) - node->changed_ms < SETTLE_QUIET_MS;
+        bool is_recent = (node->probed ? ended_ms : newest_ms) - node->changed_ms <
+                         (has_shrunk(node) ? SHRUNK_QUIET_MS : SETTLE_QUIET_MS);
         bool is_vouched_for = is_complete && layouts_rank(node_name(node)) == RANK_DATA;
         node->doubted |= node->writing || (is_recent && !is_vouched_for);
     }
+}
+
+static bool had_whole_forerunner(const struct inventory *folder, const struct node *node)
+{
+    SCOPED(freep) char *shape = layouts_shape(node->path);
+    MAP_EACH(item, &folder->manifest->entries) {
+        SCOPED(freep)
+        char *other =
+            ((const struct entry *)item->value)->checked ? layouts_shape(item->key) : NULL;
+        if (str_eq(other, shape)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool settle_shows_death(const struct inventory *folder)
+{
+    VEC_EACH(item, &folder->pending) {
+        const struct node *node = *item;
+        if (node->temporary) {
+            continue;
+        }
+        if (node_is_data(node) && is_torn(node) && had_whole_forerunner(folder, node)) {
+            return true;
+        }
+        if (node->seen.type == ENTRY_DIR && node->serial && node->held_files == 0 &&
+            saves_by_layout(folder, node) == SAVE_INCOMPLETE && saves_elder(node, true)) {
+            return true;
+        }
+    }
+    return false;
 }

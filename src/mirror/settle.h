@@ -33,3 +33,10 @@ bool settle_wants_probe(const struct node *node, const struct settle_moment *mom
 /* Marks the files that a writer who died at `ended_ms` may have had open. Call it before they are
  * probed again: it goes by what was last seen while that writer lived. */
 void settle_cast_doubt(struct inventory *folder, int64_t ended_ms);
+
+/* Whether a change is someone's later work, and not that of the writers who died. */
+bool settle_is_after_death(const struct inventory *folder, int64_t changed_ms);
+
+/* Whether a save is provably cut short where earlier ones were whole, whatever the exit code was:
+ * a shell or a signal handler may turn a death into 0. Call it once the files are probed. */
+bool settle_shows_death(const struct inventory *folder);

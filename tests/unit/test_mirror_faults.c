@@ -147,7 +147,8 @@ static bool commit(struct party *party, struct error *err)
 {
     struct replica *replica = &party->replica;
     bool again;
-    if (!replica->claim && !replica_claim(replica, SCAN_LAST, &party->progress, err)) {
+    if (!replica->claim && !(replica_await(replica, SCAN_LAST, &party->progress, err) &&
+                             replica_claim(replica, &party->progress, err))) {
         return false;
     }
     scanner_refresh(replica->scanner, SCAN_LAST);

@@ -11,7 +11,8 @@
  *            "*" one that stays open, "+" a large one that stays open, "." a tiny one
  *   PATH/    makes a folder          PATH>TO  makes a link, or a pointer file
  *   -PATH    removes                 +SECONDS waits
- *   =        commits all that is there */
+ *   =        commits all that is there
+ *   X        the writers die; without it, a CRASH comes at the end */
 struct row {
     const char *history;
     enum settle_phase phase;
@@ -75,6 +76,12 @@ static void write_file(struct scene *scene, char *word)
                                  : CHECKPOINT_UNKNOWN;
 }
 
+static void die(struct scene *scene)
+{
+    scene->folder.died_ms = scene->now_ms;
+    settle_cast_doubt(&scene->folder, scene->now_ms);
+}
+
 static void play(struct scene *scene, const char *history)
 {
     SCOPED(strv_done) struct strv words = {0};
@@ -83,6 +90,8 @@ static void play(struct scene *scene, const char *history)
         scene->now_ms++;
         if (**word == '=') {
             commit_all(scene);
+        } else if (**word == 'X') {
+            die(scene);
         } else if (**word == '+') {
             scene->now_ms += (int64_t)(strtod(*word, NULL) * 1000);
         } else if (**word == '-') {
@@ -100,8 +109,8 @@ static void check(const struct row *row)
     struct scene scene = {.now_ms = HOUR_MS};
     inventory_init(&scene.folder, &scene.manifest);
     play(&scene, row->history);
-    if (row->phase == SETTLE_END_ABNORMAL) {
-        settle_cast_doubt(&scene.folder, scene.now_ms);
+    if (row->phase == SETTLE_END_ABNORMAL && scene.folder.died_ms == NEVER_MS) {
+        die(&scene);
     }
     VEC_EACH(node, &scene.folder.pending) {
         (*node)->writing &= row->phase <= SETTLE_END_UNKNOWN;
@@ -152,6 +161,9 @@ TEST(single_files)
         {"m +0.5", CRASH, "m?"},
         {"m +1", CRASH, "m"},
         {"m* +60", CRASH, "m?"},
+        {"m = +60 m. +9", LIVE, ""},
+        {"m = +60 m. +10", LIVE, "m"},
+        {"m = +60 m. +9", CRASH, "m?"},
         {"m m.pt~ open*", ONCE, "m m.pt?"},
         {"m.pt~ .tmpAb12Cd", EXIT, ".tmpAb12Cd m.pt"},
     };
@@ -177,6 +189,13 @@ TEST(sets_of_files)
         {"a.pt! db = +60 db* +20 db* +20 db* a.pt! +11 db* +1", LIVE, "a.pt"},
         {"m-1.pt! o-1.pt! +1 m-2.pt! o-2.pt+ +1", LIVE, "m-1.pt o-1.pt"},
         {"m-1.pt! o-1.pt! m-2.pt! o-2.pt~", CRASH, "m-1.pt m-2.pt? o-1.pt o-2.pt?"},
+        {"m-1.pt! o-1.pt! = +60 m-2.pt! +9", LIVE, ""},
+        {"m-1.pt! o-1.pt! = +60 m-2.pt! +9 o-2.pt! +1", LIVE, "m-2.pt o-2.pt"},
+        {"m-1.pt! o-1.pt! = +60 m-2.pt! +11", LIVE, "m-2.pt"},
+        {"m-1.pt! o-1.pt! = +60 -m-1.pt -o-1.pt m-2.pt!", CRASH, "m-2.pt?"},
+        {"m-1.pt! best-1.pt! = +60 m-2.pt! +1", LIVE, "m-2.pt"},
+        {"a.pt! b.pt! = +60 a.pt! X +9000", CRASH, "a.pt?"},
+        {"a.pt! b.pt! = X +60 a.pt!", CRASH, "a.pt"},
         {"m.pt! train.log* +1", LIVE, "m.pt"},
         {"m.pt* events.out.tfevents.1* +3", LIVE, "events.out.tfevents.1"},
     };
@@ -197,6 +216,8 @@ TEST(numbered_folders)
         {"s1/a s1/b = s2/a s2/b +1 s3/a*", LIVE, "s2/a s2/b"},
         {"s1/a s1/b = -s1 s2/a +60", LIVE, ""},
         {"s1/a! s1/b! = s2/a!", CRASH, "s2/a?"},
+        {"s1/a! s1/b! = s2/a! X +9000", CRASH, "s2/a?"},
+        {"s1/a! s1/b! = s2/ X +9000", CRASH, ""},
         {"s1/a! s1/b! = s2/a!", ONCE, "s2/a?"},
         {"s1/a! s1/b! = s2/a! s2/b!", CRASH, "s2/a s2/b"},
         {"d1/a d1/b d2/a", ONCE, "d1/a d1/b d2/a"},
@@ -259,6 +280,8 @@ TEST(deletes)
         {"m-1 config. = -m-1 m-2~", CRASH, "m-2?"},
         {"m-1 config. = -m-1", EXIT, "-m-1"},
         {"m-1 config. = -m-1 +601", LIVE, "-m-1"},
+        {"m-1 config. = -m-1 m-2* +9000", LIVE, ""},
+        {"m-1 config. = lock* +60 -m-1 +601", LIVE, "-m-1"},
         {"m-1 train.log = -m-1 +9000", LIVE, ""},
         {"m-1 = -m-1", EXIT, ""},
         {"s1/a s1/b = -s1/a +5", LIVE, ""},
@@ -280,6 +303,7 @@ TEST(names)
     assert_int_equal(layouts_serial("model-00001-of-00002.safetensors"), 0);
     assert_true(layouts_is_ignored("d/m.pt.sagemaker-uploaded"));
     assert_true(layouts_is_ignored(".spotter/x"));
+    assert_true(layouts_is_ignored("lost+found"));
     assert_false(layouts_is_ignored(".spotters"));
 }
 
