@@ -58,6 +58,11 @@ static void on_output(int fd, const char *data, size_t len, void *arg)
     relay_write(fd, data, len);
 }
 
+static void on_command_failure(void *mirror)
+{
+    mirror_halt(mirror);
+}
+
 static void on_command_end(const struct supervisor_result *result, void *arg)
 {
     struct sync *sync = arg;
@@ -108,6 +113,8 @@ static void run_command(struct sync *sync)
         .on_output = on_output,
         .on_end = on_command_end,
         .arg = sync,
+        .on_failure = on_command_failure,
+        .failure_arg = sync->mirroring.mirror,
     };
     struct error err;
     if (supervisor_start(sync->mirroring.loop, &options, &sync->supervisor, &err)) {

@@ -126,6 +126,9 @@ static void collect(struct supervisor *supervisor)
             supervisor->result.status = status;
         }
     }
+    if (supervisor->result.status.code != 0 && supervisor->options.on_failure) {
+        TAKE(supervisor->options.on_failure)(supervisor->options.failure_arg);
+    }
 }
 
 static void enter(struct supervisor *supervisor, enum phase phase, int64_t duration_ms)

@@ -32,6 +32,9 @@ struct supervisor_options {
     /* Called once, after the last output. May free the supervisor, which owns `result`. */
     void (*on_end)(const struct supervisor_result *result, void *arg);
     void *arg;
+    /* Called once, as soon as the command is known to have failed: its leftovers may live on. */
+    void (*on_failure)(void *failure_arg);
+    void *failure_arg;
 };
 
 struct supervisor;

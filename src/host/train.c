@@ -200,16 +200,22 @@ static bool prepare(struct train *train, struct error *err)
     return train_start_mirrors(train, err) && train_build_command(train, err);
 }
 
-static void mark_start(const struct train *train)
+static void mark(const struct train *train, const char *suffix)
 {
     if (!train->handoff.report_path) {
         return;
     }
-    SCOPED(freep) char *path = xasprintf("%s" TRAIN_STARTED_SUFFIX, train->handoff.report_path);
+    SCOPED(freep) char *path = xasprintf("%s%s", train->handoff.report_path, suffix);
     struct error err;
     if (!fs_write(path, "", 0, 0644, &err)) {
         log_warning("%s", err.text);
     }
+}
+
+static void on_script_failure(void *train)
+{
+    train_halt_mirrors(train);
+    mark(train, TRAIN_FAILED_SUFFIX);
 }
 
 static bool run_script(struct train *train, struct error *err)
@@ -217,8 +223,10 @@ static bool run_script(struct train *train, struct error *err)
     struct supervisor_options options = {
         .proc = {.argv = train->command.items, .env = train->env.items, .cwd = train->cwd},
         .grace_ms = train->grace_ms,
+        .on_failure = on_script_failure,
+        .failure_arg = train,
     };
-    mark_start(train);
+    mark(train, TRAIN_STARTED_SUFFIX);
     const struct supervisor_result *result;
     if (train->alone ? !train_run_watched(train, &options, &result, err)
                      : !runner_command(train->runner, &options, &result, err)) {

@@ -158,6 +158,13 @@ bool train_start_mirrors(struct train *train, struct error *err)
     return true;
 }
 
+void train_halt_mirrors(const struct train *train)
+{
+    if (train->checkpoints) {
+        mirror_halt(train->checkpoints->mirror);
+    }
+}
+
 static bool flush(struct train *train, struct train_mirror *folder, struct error *err)
 {
     if (!folder) {

@@ -62,6 +62,9 @@ bool train_prepare_python(struct train *train, struct error *err);
 /* Restores the checkpoints first, and shortens the grace time to leave room for their flush. */
 bool train_start_mirrors(struct train *train, struct error *err);
 
+/* As soon as the script has failed. */
+void train_halt_mirrors(const struct train *train);
+
 /* Fails if checkpoints are left unstored. Reads the script's end from the report. */
 bool train_finish_mirrors(struct train *train, struct error *err);
 void train_mirror_free(struct train_mirror *folder);

@@ -7,7 +7,7 @@
 #include "base/path.h"
 #include "base/str.h"
 
-enum { PIPES_EVERY_MS = 250 };
+enum { CHECK_EVERY_MS = 100 };
 
 bool workload_prepare(struct workload *workload, struct progress *progress, struct error *err)
 {
@@ -22,18 +22,25 @@ void workload_stop(struct workload *workload, int64_t grace_ms)
     supervisor_stop_within(workload->supervisor, grace_ms);
 }
 
-static void check_pipes(void *arg)
+static void halt_mirror(void *arg)
+{
+    mirror_halt(((const struct workload *)arg)->attempt->checkpoints.mirror);
+}
+
+static void check(void *arg)
 {
     struct workload *workload = arg;
     struct error err;
     if (!workload->supervisor) {
         return;
     }
-    if (pipes_check(workload->pipes, &err)) {
-        loop_timer_set(workload->ticker, PIPES_EVERY_MS);
-    } else {
+    if (sandbox_script_has_failed(workload->attempt)) {
+        halt_mirror(workload);
+    }
+    if (!workload->stopping && !pipes_check(workload->pipes, &err)) {
         workload_stop(workload, NEVER_MS);
     }
+    loop_timer_set(workload->ticker, CHECK_EVERY_MS);
 }
 
 static void on_output(int fd, const char *data, size_t len, void *arg)
@@ -206,14 +213,16 @@ bool workload_run(struct workload *workload, struct error *err)
         .on_output = on_output,
         .on_end = on_end,
         .arg = workload,
+        .on_failure = halt_mirror,
+        .failure_arg = workload,
     };
     if (!supervisor_start(workload->loop, &options, &workload->supervisor, err)) {
         return false;
     }
     start_watch(workload);
     say_training(workload);
-    workload->ticker = loop_timer(workload->loop, check_pipes, workload);
-    check_pipes(workload);
+    workload->ticker = loop_timer(workload->loop, check, workload);
+    check(workload);
     loop_run(workload->loop);
     loop_source_free(TAKE(workload->ticker));
     watch_free(TAKE(workload->watch));

@@ -134,6 +134,19 @@ def test_a_bit_flipped_in_another_tools_object_is_named(
     link.restore(a=data)
 
 
+@pytest.mark.parametrize("data", [SMALL, LARGE], ids=["whole", "in ranges"])
+def test_a_bit_flipped_in_a_committed_file_is_named(connect, store, data):
+    link = connect(store)
+    (link.spotter.work / "in").mkdir()
+    (link.spotter.work / "in/a").write_bytes(data)
+    link.spotter("sync", "in", link.uri, "--", "true")
+    flip_downloads(link)
+    errors = link.spotter("restore", link.uri, "out", code=1).stderr
+    assert "run/a" in errors
+    assert "checksum" in errors
+    assert not list((link.spotter.work / "out").iterdir())
+
+
 def test_parts_of_unequal_sizes_are_not_taken_for_corruption(connect, store):
     link = connect(store)
     where = {"Bucket": link.bucket, "Key": "run/a"}
