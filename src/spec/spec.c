@@ -74,8 +74,8 @@ static bool local_path_valid(const char *path)
             return false;
         }
     }
-    return !path_below(path, SPEC_BASE_DIR "/input") && !path_below(path, "/proc") &&
-           !path_below(path, "/sys");
+    return !path_below(path, SPEC_BASE_DIR "/input") && !path_below(path, SPEC_BASE_DIR "/code") &&
+           !path_below(path, "/proc") && !path_below(path, "/sys");
 }
 
 static bool read_local_path(struct spec *spec, const char *field, const char *otherwise,

@@ -148,6 +148,10 @@ def test_wrong_requests_name_the_field_and_start_nothing(server):
         ({"OutputDataConfig": {"S3OutputPath": "s3://spotter/../../out"}}, ".."),
         ({"OutputDataConfig": {"S3OutputPath": "s3://no-such-bucket"}}, "no-such-bucket"),
         ({"CheckpointConfig": {"S3Uri": str(outside)}}, "--allow-path"),
+        (
+            {"CheckpointConfig": {"S3Uri": "s3://spotter/c", "LocalPath": "/opt/ml/code/c"}},
+            "LocalPath",
+        ),
         (code_at("/etc"), "--allow-path"),
         (code_at('"/opt/ml/../../etc"'), "--allow-path"),
         (code_at("/proc/self/cwd/../../../opt/ml/code"), "--allow-path"),
