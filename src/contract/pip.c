@@ -6,8 +6,6 @@
 #include "base/str.h"
 #include "base/vec.h"
 
-enum { CAUSE_MAX_BYTES = 400 };
-
 /* The value of "-r x", "-rx", "--requirement x" or "--requirement=x"; NULL for another option. */
 static const char *option_value(const char *line, const char *letter, const char *name)
 {
@@ -84,53 +82,4 @@ bool pip_names_only_packages(const char *text, struct strv *nested)
         }
     }
     return true;
-}
-
-/* Higher is closer to the cause. From 3 up, a line says what it is about. */
-static int rank_of(const char *line)
-{
-    if (str_starts(line, "ERROR: No matching distribution") ||
-        str_starts(line, "ERROR: Cannot install") || str_starts(line, "ERROR: Failed building")) {
-        return 4;
-    }
-    if (str_starts(line, "ERROR: ") && !str_ends(line, ":")) {
-        return 3;
-    }
-    if (str_starts(line + strcspn(line, ": "), ": ") && strstr(line, "Error: ")) {
-        return 2; /* an exception in a setup.py */
-    }
-    return str_starts(line, "error: ") ? 1 : 0;
-}
-
-char *pip_failure(const char *output)
-{
-    if (strstr(output, ": No module named pip\n")) {
-        return xstrdup("this Python has no pip; add it with 'python -m ensurepip', or on Debian "
-                       "and Ubuntu with 'apt-get install python3-pip'");
-    }
-    SCOPED(strv_done) struct strv lines = {0};
-    strv_split(&lines, output, "\r\n");
-    const char *subject = NULL;
-    const char *cause = NULL;
-    int best = 0;
-    VEC_EACH(item, &lines) {
-        const char *line = str_trim(*item);
-        subject = str_after(line, "Collecting ") ?: str_after(line, "Processing ") ?: subject;
-        if (rank_of(line) > best) {
-            best = rank_of(line);
-            cause = str_after(line, "ERROR: ") ?: str_after(line, "error: ") ?: line;
-        }
-    }
-    if (!cause) {
-        return NULL;
-    }
-    struct buf text = {0};
-    if (subject && best < 3) {
-        buf_printf(&text, "%.*s: ", (int)MIN(strcspn(subject, " "), CAUSE_MAX_BYTES), subject);
-    }
-    buf_printf(&text, "%.*s", CAUSE_MAX_BYTES, cause);
-    if (strstr(output, "WARNING: Retrying (")) {
-        buf_add_str(&text, " (pip had trouble reaching its index)");
-    }
-    return buf_take(&text);
 }

@@ -1,4 +1,4 @@
-/* pip: what a requirements file depends on, and what pip's output says went wrong. Pure. */
+/* pip: what a requirements file depends on. Pure. */
 #pragma once
 
 #include "base/strv.h"
@@ -6,6 +6,3 @@
 /* Whether the text names only packages of an index, so that it alone decides what is installed: no
  * path, direct URL or variable. Adds the files that it includes with -r or -c to `nested`. */
 bool pip_names_only_packages(const char *text, struct strv *nested);
-
-/* The cause, from the end of a failed run's output, or NULL if that shows none. */
-char *pip_failure(const char *output);

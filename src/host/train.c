@@ -12,9 +12,9 @@
 #include "base/units.h"
 #include "contract/arguments.h"
 #include "host/train_steps.h"
+#include "observe/diagnoser.h"
 
 #define DEFAULT_BASE "/opt/ml"
-#define REASON_PREFIX "AlgorithmError: "
 #define CONFIG_MAX_BYTES (4 * MIB)
 
 static void train_done(struct train *train)
@@ -241,7 +241,7 @@ static bool run_script(struct train *train, struct error *err)
     }
     if (train->alone && result->killed && result->status.code != 0 && !train->report.failure) {
         train->report.failure = xasprintf(
-            REASON_PREFIX "%s was killed, as it had not ended %s after the request to stop",
+            DIAGNOSER_PREFIX "%s was killed, as it had not ended %s after the request to stop",
             train->config.entry_point, units_time(train->grace_ms).text);
     }
     return true;
@@ -253,7 +253,7 @@ static void record_failure(struct train *train, const struct error *err)
     struct handoff_report *report = &train->report;
     SCOPED(freep) char *first = report->failure;
     report->failure = first ? xasprintf("%s; also %s", first, err->text)
-                            : xasprintf("%s%s", train->alone ? REASON_PREFIX : "", err->text);
+                            : xasprintf("%s%s", train->alone ? DIAGNOSER_PREFIX : "", err->text);
     if (report->status.code == 0) {
         report->status.code = err->kind == ERROR_CANCELLED ? 128 + SIGTERM : EXIT_FAILURE;
     }
@@ -280,7 +280,7 @@ static void publish_result(const struct train *train)
         log_warning("%s", err.text);
     }
     if (report->failure && !reported) {
-        log_error("%s", str_after(report->failure, REASON_PREFIX) ?: report->failure);
+        log_error("%s", str_after(report->failure, DIAGNOSER_PREFIX) ?: report->failure);
     }
     if (report->status.code == 0) {
         write_result(train, "success", "");

@@ -7,27 +7,35 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "contract/pip.h"
 #include "host/pyenv_layer.h"
+#include "host/relay.h"
 #include "host/train_steps.h"
+#include "observe/diagnoser.h"
 
 #define REQUIREMENTS "requirements.txt"
 #define PIP_GRACE_MS (5 * SECOND_MS)
 #define LOCK_PATIENCE_MS HOUR_MS
 
-enum { PIP_TAIL_BYTES = 256 * 1024 };
-
 /* All of it goes to stderr, which leaves stdout to the script. */
 static void on_pip_output(int fd, const char *data, size_t len, void *arg)
 {
-    (void)fd;
-    struct buf *tail = arg;
-    struct error ignored;
-    fd_write_all(STDERR_FILENO, data, len, &ignored);
-    buf_add(tail, data, len);
-    if (tail->len > 2 * PIP_TAIL_BYTES) {
-        buf_consume(tail, tail->len - PIP_TAIL_BYTES);
+    diagnoser_feed(arg, fd, data, len);
+    relay_write(STDERR_FILENO, data, len);
+}
+
+static bool explain_pip(struct diagnoser *diagnoser, struct proc_status status, struct error *err)
+{
+    const struct diagnoser_end end = {.status = status};
+    SCOPED_JSON json_t *diagnosis = diagnoser_conclude(diagnoser, &end);
+    const char *cause = json_get_str(diagnosis, "Cause");
+    if (str_ends(cause, ": No module named pip")) {
+        return error_set(err, ERROR_INVALID,
+                         "this Python has no pip; add it with 'python -m ensurepip', or on Debian "
+                         "and Ubuntu with 'apt-get install python3-pip'");
     }
+    const char *reason = json_get_str(diagnosis, "Reason");
+    return error_set(err, ERROR_INVALID, "%s%s", status.signal ? "pip " : "",
+                     str_after(reason, DIAGNOSER_PREFIX));
 }
 
 static bool pip_install(struct train *train, const char *python, bool package, bool requirements,
@@ -43,12 +51,14 @@ static bool pip_install(struct train *train, const char *python, bool package, b
                                       : "setup.py";
     log_info("installing %s", what);
 
-    SCOPED(buf_done) struct buf tail = {0};
+    SCOPED(diagnoser_freep)
+    struct diagnoser *diagnoser = diagnoser_new(&(struct diagnoser_options){.program = "pip"});
+    relay_begin();
     struct supervisor_options options = {
         .proc = {.argv = argv.items, .env = train->env.items, .cwd = train->config.code_dir},
         .grace_ms = MIN(train->grace_ms, PIP_GRACE_MS),
         .on_output = on_pip_output,
-        .arg = &tail,
+        .arg = diagnoser,
     };
     const struct supervisor_result *result;
     if (!runner_command(train->runner, &options, &result, err) ||
@@ -59,10 +69,7 @@ static bool pip_install(struct train *train, const char *python, bool package, b
         return true;
     }
     train->report.status = result->status;
-    SCOPED(freep) char *cause = result->status.signal ? NULL : pip_failure(buf_str(&tail));
-    SCOPED(freep) char *status = proc_status_text(result->status);
-    return error_set(err, ERROR_INVALID, "install %s: %s%s", what, cause ? "" : "pip ",
-                     cause ?: status);
+    return explain_pip(diagnoser, result->status, err) || error_wrap(err, "install %s", what);
 }
 
 struct layer_lock {

@@ -186,7 +186,7 @@ static json_t *explain_stall(json_t *earlier, const json_t *stall)
     bool caused = str_eq(kind, "exception") && json_object_get(earlier, "Rank");
     bool notable = str_eq(kind, "exception") || str_eq(kind, "signal") || str_eq(kind, "memory") ||
                    str_eq(kind, "volume");
-    const char *cause = str_after(error, "AlgorithmError: ") ?: error;
+    const char *cause = str_after(error, DIAGNOSER_PREFIX) ?: error;
     SCOPED(freep)
     char *text = caused    ? xasprintf("%s; then %s", error, summary)
                  : notable ? xasprintf("%s; before that: %s", summary, cause)

@@ -135,12 +135,15 @@ static enum standing standing_of(const struct trial *trial, size_t at)
         }
         return other <= DYING_OTHER_STREAM || others_print ? ENDED : SUSPECT;
     }
-    if (far || other > 0 || same > PASSING_LINES) {
+    /* A parent often says a word about its dead worker, and then exits as that did. */
+    bool passed_on = (fault->traits & TRAIT_SIDE) && fault->code == trial->status.code;
+    if (far || other > (passed_on ? PASSING_LINES : 0) || same > PASSING_LINES) {
         return OUTLIVED;
     }
     bool telling = (fault->traits & TRAIT_EXCEPTION) || fault->role == FAULT_DEATH ||
                    (report && (fault->traits & TRAIT_FATAL));
-    return telling && same == 0 && (report || !(fault->traits & TRAIT_SIDE)) ? LAST : SUSPECT;
+    return telling && same + other == 0 && (report || !(fault->traits & TRAIT_SIDE)) ? LAST
+                                                                                     : SUSPECT;
 }
 
 typedef bool fault_test(const struct trial *trial, const struct fault *fault);

@@ -14,10 +14,7 @@
 #include "observe/wording.h"
 
 /* Of a longer line, the two ends are kept: the start of a message, and the last redraw. */
-enum { LINE_END_BYTES = 4096, TAIL_BYTES = 4096, TAIL_LINES = 10, VOICES_MAX = 1024 };
-
-/* What exit handlers may print on stdout after a program's last words on stderr. */
-enum { PARTING_BYTES = 256 };
+enum { LINE_END_BYTES = 4096, VOICES_MAX = 1024 };
 
 /* One process, as far as the output tells them apart. The arrays are by stream. */
 struct voice {
@@ -42,9 +39,8 @@ struct diagnoser {
     struct sieve *sieve;  /* for the lines that can start a fault */
     struct sieve *shaped; /* for those that are worth looking up as shapes */
     struct stream streams[2];
-    struct buf plain;          /* the line being read */
-    struct buf tail;           /* of stderr */
-    size_t stdout_bytes_since; /* the last byte of stderr */
+    struct buf plain; /* the line being read */
+    struct parting parting;
     VEC(struct voice *) voices;
     struct map voices_by_name;
     struct notices notices;
@@ -108,7 +104,7 @@ void diagnoser_free(struct diagnoser *diagnoser)
     free(diagnoser->voices.items);
     faults_done(&diagnoser->faults);
     notices_done(&diagnoser->notices);
-    buf_done(&diagnoser->tail);
+    parting_done(&diagnoser->parting);
     buf_done(&diagnoser->plain);
     sieve_free(diagnoser->shaped);
     sieve_free(diagnoser->sieve);
@@ -277,23 +273,11 @@ static const char *skip_ordinary(const struct sieve *sieve, const char *start, c
     return newline ? newline + 1 : start;
 }
 
-static void keep_tail(struct buf *tail, const char *data, size_t len)
-{
-    size_t kept = MIN(len, TAIL_BYTES);
-    buf_add(tail, data + len - kept, kept);
-    if (tail->len > 2 * TAIL_BYTES) {
-        buf_consume(tail, tail->len - TAIL_BYTES);
-    }
-}
-
 void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_t len)
 {
     int stream = fd == STDERR_FILENO;
     struct stream *pipe = &diagnoser->streams[stream];
-    diagnoser->stdout_bytes_since = fd == STDERR_FILENO ? 0 : diagnoser->stdout_bytes_since + len;
-    if (fd == STDERR_FILENO) {
-        keep_tail(&diagnoser->tail, data, len);
-    }
+    parting_add(&diagnoser->parting, stream, data, len);
     for (const char *end = data + len; data < end;) {
         if (pipe->alert <= 0 && pipe->line.len == 0) {
             data = skip_ordinary(diagnoser->sieve, data, end);
@@ -333,21 +317,6 @@ static void finish_reading(struct diagnoser *diagnoser, struct proc_status statu
     }
 }
 
-static void list_last_lines(const struct buf *tail, struct strv *out)
-{
-    size_t len = MIN(tail->len, TAIL_BYTES);
-    SCOPED(buf_done) struct buf plain = {0};
-    SCOPED(strv_done) struct strv lines = {0};
-    logline_add_plain(&plain, buf_str(tail) + tail->len - len, len);
-    strv_split(&lines, buf_str(&plain), "\n");
-    size_t first = MAX(lines.len, TAIL_LINES) - TAIL_LINES;
-    for (size_t i = MAX(first, len == TAIL_BYTES); i < lines.len; i++) {
-        SCOPED(buf_done) struct buf line = {0};
-        logline_add_plain(&line, lines.items[i], strlen(lines.items[i]));
-        strv_add(out, logline_strip(buf_str(&line), &ORIGIN_UNKNOWN));
-    }
-}
-
 json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_end *end)
 {
     if (!TAKE_AND_SET(diagnoser->concluded, true)) {
@@ -357,15 +326,12 @@ json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_e
     for (size_t i = 0; i < diagnoser->voices.len; i++) {
         origins[i] = diagnoser->voices.items[i]->origin;
     }
-    SCOPED(strv_done) struct strv last_lines = {0};
-    list_last_lines(&diagnoser->tail, &last_lines);
     return wording_diagnosis(&(struct wording_facts){
         .options = &diagnoser->options,
         .end = end,
         .faults = &diagnoser->faults,
         .origins = origins,
         .origin_count = diagnoser->voices.len,
-        .last_lines = &last_lines,
-        .stderr_came_last = diagnoser->stdout_bytes_since <= PARTING_BYTES,
+        .parting = &diagnoser->parting,
     });
 }

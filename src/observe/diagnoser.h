@@ -5,6 +5,8 @@
 #include "base/json.h"
 #include "sys/proc.h"
 
+#define DIAGNOSER_PREFIX "AlgorithmError: "
+
 enum { DIAGNOSER_REASON_MAX = 1024, DIAGNOSER_LEAD_MAX = 200 }; /* in characters */
 
 /* All is copied. The lists are NULL-terminated, or NULL. */
@@ -31,11 +33,14 @@ DEFINE_FREEP(struct diagnoser, diagnoser_free)
 /* `fd` is 1 or 2. */
 void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_t len);
 
-/* Only for a job that failed, and after its last output. `Reason` is always there, and is the whole
- * FailureReason: Reason       "AlgorithmError: ValueError: bad batch (train.py:6, rank 1)" Kind
- * exception, signal, memory, volume, message, failure-file, effect or exit Cause "ValueError: bad
- * batch" File, Line, Function, Rank, Host, Hint     each where it is known Traceback    the lines
- * that tell of the cause, as one text Effects      [text]: errors that follow from another Others
- * [text]: errors that the job outlived, or that came later Evidence     as given FromScript   true
- * if the script's failure file is the reason, and so must be left as it is */
+/* Only for a job that failed, and after its last output. Returns an object with these keys:
+ * - Reason: the whole FailureReason, and always there.
+ * - Cause: as in "ValueError: bad batch".
+ * - Kind: exception, signal, memory, volume, message, failure-file, effect or exit.
+ * - File, Line, Function, Rank, Host and Hint: each where it is known.
+ * - Traceback: the lines that tell of the cause, as one text.
+ * - Effects: a list of the errors that follow from another.
+ * - Others: a list of the errors that the job outlived, or that came later.
+ * - Evidence: as given.
+ * - FromScript: whether the script's failure file is the reason. */
 json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_end *end);

@@ -16,6 +16,8 @@ static const char hint_module[] =
 
 /* The first row that fits wins. */
 static const struct shape shapes[] = {
+    {"^spotter: warning: ", .reading = READ_NOTHING},
+
     /* Slurm */
     {" CANCELLED AT ", .reading = READ_SLURM, FAULT_SCHEDULER},
     {" oom_kill event", .reading = READ_SLURM, FAULT_SCHEDULER, TRAIT_MEMORY},
@@ -92,6 +94,10 @@ static const struct shape shapes[] = {
     {"^WARNING: Retrying (Retry(", .reading = READ_RETRY},
     {"No matching distribution found", .reading = READ_NO_MATCH, FAULT_ERROR, TRAIT_FATAL, 1},
     {"ERROR: Cannot install ", .reading = READ_LINE, FAULT_ERROR, TRAIT_FATAL, 1},
+    {"Invalid requirement: ", .reading = READ_FROM_WORD, FAULT_ERROR, TRAIT_FATAL, 1},
+    {"Could not install packages due", .reading = READ_FROM_WORD, FAULT_ERROR, TRAIT_FATAL, 1},
+    {"THESE PACKAGES DO NOT MATCH", .reading = READ_FROM_WORD, FAULT_ERROR, TRAIT_FATAL, 1},
+    {"^error: externally-managed-environment", .reading = READ_LINE, FAULT_ERROR, TRAIT_FATAL, 1},
     {"Could not open requirements file", .reading = READ_FROM_WORD, FAULT_ERROR, TRAIT_FATAL, 1},
     {"Failed building wheel for ", .reading = READ_FROM_WORD, FAULT_WRAPPER},
     {"metadata-generation-failed", .reading = READ_FROM_WORD, FAULT_WRAPPER},
@@ -109,6 +115,7 @@ static const struct shape shapes[] = {
     {"^terminate called ", .reading = READ_NOTHING},
     {"^Exception in thread ", .reading = READ_NOTHING},
     {"^srun: error: ", .reading = READ_NOTHING},
+    {"^An error occurred with exit code ", .reading = READ_NOTHING},
     {"HYDRA_FULL_ERROR", .reading = READ_NOTHING},
     {"Warning: ", .reading = READ_NOTHING},
 

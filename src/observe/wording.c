@@ -10,15 +10,14 @@
 #include "observe/blame.h"
 #include "observe/frame.h"
 
-#define PREFIX "AlgorithmError: "
 #define ELLIPSIS "..."
 
-enum { LISTED_MAX = 20, NAMED_MAX = 8, PLACE_MAX = 100, RANKS_MAX = 4096 };
+enum { LISTED_MAX = 20, LAST_LINES = 10, NAMED_MAX = 8, PLACE_MAX = 100, RANKS_MAX = 4096 };
 
 /* A launcher can take half a minute to end the other ranks. */
 #define KILL_RECENT_MS (2 * MINUTE_MS)
 
-/* The reason is PREFIX, the cause, where it happened in brackets, and the notes. */
+/* The reason is DIAGNOSER_PREFIX, the cause, where it happened in brackets, and the notes. */
 struct draft {
     const struct wording_facts *facts;
     struct blame blame;
@@ -90,23 +89,6 @@ static void add_where(struct buf *out, const struct wording_facts *facts, const 
     }
 }
 
-/* What `sys.exit("message")` and most tools leave: a last line on stderr, and the code 1. */
-static const char *last_words(const struct draft *draft)
-{
-    const struct strv *lines = draft->facts->last_lines;
-    const char *line = lines->len > 0 ? lines->items[lines->len - 1] : " ";
-    bool in_fault = false;
-    VEC_EACH(fault, &draft->facts->faults->list) {
-        in_fault |= (*fault)->role != FAULT_REMARK &&
-                    (str_starts(line, (*fault)->cause) || strstr((*fault)->cause, line) ||
-                     str_ends((*fault)->context ?: "", line));
-    }
-    bool telling = *line != ' ' && !strstr(line, "%|") && !strcasestr(line, "warning") &&
-                   !str_starts(line, "spotter: ");
-    bool last = draft->facts->stderr_came_last && draft->facts->end->status.code == 1;
-    return last && telling && !in_fault ? line : NULL;
-}
-
 static const char *kind_of(const struct draft *draft)
 {
     const struct fault *cause = draft->blame.cause;
@@ -137,7 +119,11 @@ static void state_cause(struct draft *draft)
     } else {
         buf_add_str(&draft->cause, cause->cause);
     }
-    const char *said = suspect ? suspect->cause : !cause ? last_words(draft) : NULL;
+    const struct wording_facts *facts = draft->facts;
+    SCOPED(freep)
+    char *words =
+        cause ? NULL : parting_words(facts->parting, facts->faults, facts->end->status.code);
+    const char *said = suspect ? suspect->cause : words;
     if (said && str_eq(draft->kind, "exit")) {
         buf_printf(&draft->cause, " after printing: %s", said);
         draft->shown = suspect;
@@ -387,15 +373,6 @@ static void replace_cause(struct draft *draft, const char *kind, const char *tex
     draft->kind = kind;
 }
 
-/* `train` has read pip's output too, and knows which file it was installing. */
-static void prefer_step(struct draft *draft, const char *step)
-{
-    const char *inside = traits_of(draft) & TRAIT_BUILD ? strstr(draft->shown->cause, ": ") : NULL;
-    if (!inside || strstr(step, inside)) {
-        replace_cause(draft, "message", step);
-    }
-}
-
 static char *on_one_line(const struct buf *text)
 {
     struct buf out = {0};
@@ -425,7 +402,8 @@ static json_t *compose(const struct draft *draft)
     SCOPED(freep) char *cause = on_one_line(&draft->cause);
     SCOPED(freep) char *where = on_one_line(&draft->where);
     SCOPED(freep) char *notes = on_one_line(&draft->notes);
-    size_t taken = strlen(PREFIX) + MIN(utf8_count(where), DIAGNOSER_LEAD_MAX * 3 / 4) + 3;
+    size_t taken =
+        strlen(DIAGNOSER_PREFIX) + MIN(utf8_count(where), DIAGNOSER_LEAD_MAX * 3 / 4) + 3;
     size_t len = strlen(cause);
     if (*where && utf8_count(cause) > DIAGNOSER_LEAD_MAX - taken) {
         len = utf8_prefix(cause, DIAGNOSER_LEAD_MAX - taken - strlen(ELLIPSIS));
@@ -433,7 +411,7 @@ static json_t *compose(const struct draft *draft)
         len = space && (size_t)(space - cause) > len * 3 / 4 ? (size_t)(space - cause) : len;
     }
     SCOPED(buf_done) struct buf reason = {0};
-    buf_printf(&reason, PREFIX "%.*s%s", (int)len, cause, cause[len] ? ELLIPSIS : "");
+    buf_printf(&reason, DIAGNOSER_PREFIX "%.*s%s", (int)len, cause, cause[len] ? ELLIPSIS : "");
     if (*where) {
         buf_printf(&reason, " (%s)", where);
     }
@@ -480,8 +458,12 @@ static void set_text(const struct draft *draft, json_t *diagnosis)
     if (draft->blame.dump) {
         buf_add_str(&text, buf_str(&draft->blame.dump->text));
     }
-    for (size_t i = 0; !draft->shown && i < draft->facts->last_lines->len; i++) {
-        buf_printf(&text, "%s\n", draft->facts->last_lines->items[i]);
+    SCOPED(strv_done) struct strv lines = {0};
+    if (!draft->shown) {
+        parting_lines(draft->facts->parting, 1, &lines);
+    }
+    for (size_t i = MAX(lines.len, LAST_LINES) - LAST_LINES; i < lines.len; i++) {
+        buf_printf(&text, "%s\n", lines.items[i]);
     }
     json_set_str(diagnosis, "Traceback", text.len > 0 ? text.data : NULL);
 }
@@ -512,7 +494,7 @@ json_t *wording_diagnosis(const struct wording_facts *facts)
     locate(&draft, diagnosis);
     tie_hyperparameters(&draft);
     if (end->failed_step) {
-        prefer_step(&draft, end->failed_step);
+        replace_cause(&draft, "message", end->failed_step);
     }
     weigh_memory(&draft);
     weigh_volumes(&draft);
@@ -523,7 +505,8 @@ json_t *wording_diagnosis(const struct wording_facts *facts)
     bool from_script = !is_generic(written);
     if (from_script) {
         SCOPED(buf_done) struct buf reason = {0};
-        buf_printf(&reason, "%s%s", str_starts(written, PREFIX) ? "" : PREFIX, written);
+        buf_printf(&reason, "%s%s", str_starts(written, DIAGNOSER_PREFIX) ? "" : DIAGNOSER_PREFIX,
+                   written);
         replace_cause(&draft, "failure-file", written);
         json_object_set_new(diagnosis, "Reason", cut_text(&reason, DIAGNOSER_REASON_MAX));
     } else {

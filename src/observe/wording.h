@@ -2,7 +2,7 @@
 #pragma once
 
 #include "observe/diagnoser.h"
-#include "observe/fault.h"
+#include "observe/parting.h"
 
 struct wording_facts {
     const struct diagnoser_options *options;
@@ -10,8 +10,7 @@ struct wording_facts {
     const struct faults *faults;
     const struct origin *origins; /* of all that were heard near a fault */
     size_t origin_count;
-    const struct strv *last_lines; /* of stderr */
-    bool stderr_came_last;
+    const struct parting *parting;
 };
 
 /* The diagnosis that diagnoser.h describes. */

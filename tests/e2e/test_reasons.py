@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from container import Container
 from harness import BINARY, ROOT, TOOLS, free_port, wait_until
 
 # A name, the exit code, the reason, and a script whose line `# here` is the place.
@@ -152,6 +153,19 @@ PYTHON = [
         """,
     ),
     (
+        "worker_whose_code_is_passed_on",
+        1,
+        "train.py exited with code 1 after printing: ValueError: in the worker ({place})",
+        """
+        import multiprocessing, sys, time
+        def work(): raise ValueError("in the worker")  # here
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start(); worker.join()
+        print("the worker has ended")
+        sys.exit(worker.exitcode)
+        """,
+    ),
+    (
         "caught_printed_and_exit",
         255,
         "ZeroDivisionError: division by zero ({place})",
@@ -240,6 +254,30 @@ def place_in(script, mark="# here"):
 def test_python(spotter, code, reason, text):
     place = place_in(spotter.script(text))
     assert fail(spotter, "train.py", code=code) == reason.format(place=place)
+
+
+@pytest.mark.parametrize("name", ["explicit_chain", "caught_printed_and_exit", "segfault"])
+def test_train_alone_and_sync_give_the_same_reason_and_code(spotter, name):
+    ((_, code, reason, text),) = [case for case in PYTHON if case[0] == name]
+    reason = reason.format(place=place_in(spotter.script(text)))
+    ml = Container(spotter)
+    ml.job("train.py", text)
+    assert ml.fails(code) == f"AlgorithmError: {reason}\n"
+    result = spotter("sync", "ckpt", "../store", "--", "python3", "train.py", code=code)
+    assert f"spotter: error: {reason}\n" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["train", "sync"])
+def test_the_last_traceback_reaches_a_late_reader_after_a_flood(spotter, command):
+    text = "import sys\nsys.stderr.write('x' * 200_000 + '\\n')\nopen('ended', 'w')\n{}['last']"
+    ml = Container(spotter)
+    ml.job("train.py", text)
+    arguments = ["ckpt", "../store", "--", "python3", "train.py"] if command == "sync" else []
+    child = spotter.start(command, *arguments, env=ml.env, cwd=ml.code)
+    wait_until((ml.code / "ended").exists, "the script's last line")
+    errors = child.communicate()[1]
+    assert child.returncode == 1
+    assert "x" * 200_000 in errors and "\nKeyError: 'last'\n" in errors
 
 
 @pytest.mark.parametrize(

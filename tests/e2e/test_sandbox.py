@@ -1,6 +1,7 @@
 """What a job on the host is cut off from, and what is refused for lack of an engine."""
 
 import json
+import re
 import socket
 import tarfile
 
@@ -76,3 +77,10 @@ def test_a_job_that_asks_for_no_gpu_sees_none(spotter):
     env = {"CUDA_VISIBLE_DEVICES": "2,1"}
     assert spotter("run", script, env=env).stdout == "[2,1]\n"
     assert spotter("run", "--gpus", 0, script, env=env).stdout == "[]\n"
+
+
+def test_a_plain_job_gets_no_rank_variables(spotter):
+    script = spotter.script("import os; print(*os.environ)")
+    names = spotter("run", script).stdout.split()
+    assert "SM_HOSTS" in names
+    assert not [name for name in names if re.search("RANK|WORLD_SIZE|^MASTER_", name)]

@@ -297,6 +297,17 @@ def test_a_requirement_that_does_not_exist_is_named(ml, spotter):
     assert "CodeArtifact" in ml.fails(env={"CA_REPOSITORY_ARN": "arn:aws:codeartifact:x"})
 
 
+def test_a_build_that_fails_is_explained(ml, spotter):
+    ml.env |= virtualenv(spotter.work / "image")
+    ml.job("train.py", "raise SystemExit(9)")
+    write(ml.code / "requirements.txt", "./fast")
+    write(ml.code / "fast/setup.py", "raise OSError('CUDA_HOME is not set')")
+    assert ml.fails() == (
+        "AlgorithmError: install requirements.txt: "
+        "pip could not build ./fast: OSError: CUDA_HOME is not set\n"
+    )
+
+
 def test_a_package_is_installed_and_run_as_a_module(ml, spotter):
     ml.env |= virtualenv(spotter.work / "image")
     ml.job("trainer/task.py", n="1")

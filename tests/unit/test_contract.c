@@ -156,24 +156,6 @@ TEST(only_requirements_from_an_index_can_be_cached)
     }
 }
 
-TEST(the_cause_is_picked_from_what_pip_said)
-{
-    assert_owned_equal(pip_failure("WARNING: Retrying (Retry(total=0)) after connection broken\n"
-                                   "ERROR: Could not find a version that satisfies a==9\n"
-                                   "ERROR: No matching distribution found for a==9\n"),
-                       "No matching distribution found for a==9 (pip had trouble reaching its "
-                       "index)");
-    assert_owned_equal(pip_failure("ERROR: Cannot install a==1 and a==2 because they conflict.\n"
-                                   "ERROR: ResolutionImpossible: for help visit the docs\n"),
-                       "Cannot install a==1 and a==2 because they conflict.");
-    assert_owned_equal(pip_failure("Collecting a\nCollecting flash-attn (from -r r.txt)\n"
-                                   "  error: subprocess-exited-with-error\n"
-                                   "      ModuleNotFoundError: No module named 'torch'\n"
-                                   "error: metadata-generation-failed\n"),
-                       "flash-attn: ModuleNotFoundError: No module named 'torch'");
-    assert_null(pip_failure("Collecting a\n"));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -182,7 +164,6 @@ int main(void)
         cmocka_unit_test(secrets_are_told_by_name_or_by_shape),
         cmocka_unit_test(each_kind_of_entry_point_has_its_command),
         cmocka_unit_test(only_requirements_from_an_index_can_be_cached),
-        cmocka_unit_test(the_cause_is_picked_from_what_pip_said),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -175,21 +175,55 @@ TEST(a_traceback_is_blamed_only_if_the_job_did_not_go_on)
     }
 }
 
-TEST(a_failed_step_is_the_reason_unless_a_build_said_more)
+TEST(a_failed_step_is_the_reason)
 {
     static const char step[] = "install requirements.txt: Failed building wheel for fast";
     struct diagnoser_end end = {.status.code = 1, .failed_step = step};
-    SCOPED(diagnoser_freep) struct diagnoser *silent = start(NULL);
-    SCOPED_JSON json_t *plain = diagnoser_conclude(silent, &end);
-    assert_string_equal(json_get_str(plain, "Cause"), step);
+    SCOPED(diagnoser_freep) struct diagnoser *diagnoser = start(NULL);
+    say(diagnoser, 2, UNCAUGHT("KeyError: 1"), 1);
+    SCOPED_JSON json_t *diagnosis = diagnoser_conclude(diagnoser, &end);
+    assert_string_equal(json_get_str(diagnosis, "Cause"), step);
+}
 
-    SCOPED_JSON json_t *given = json_pack("{ss}", "Log", "recorded/pip-build_compiles");
-    SCOPED(buf_done) struct buf log = {0};
-    read_log(given, &log);
-    SCOPED(diagnoser_freep) struct diagnoser *building = start(NULL);
-    say(building, 2, log.data, 1);
-    SCOPED_JSON json_t *fuller = diagnoser_conclude(building, &end);
-    assert_contains(json_get_str(fuller, "Cause"), "fast.c:1:10: fatal error: nccl_absent.h");
+TEST(without_a_known_shape_the_last_complaint_is_quoted)
+{
+    static const struct {
+        int code;
+        const char *output;
+        const char *errors;
+        const char *words;
+    } rows[] = {
+        {1, "loading\nTraining failed: loss is NaN\n", "", "Training failed: loss is NaN"},
+        {1, "An error occurred: 'x'\n", "Some weights were not used\n", "An error occurred: 'x'"},
+        {2, "", "2025-01-31 14:05:09,123 - root - ERROR - no labels\nclosing\n",
+         "root - ERROR - no labels"},
+        {2, "", "tar: a.tar: Cannot open: No such file\ntar: Error is not recoverable\n",
+         "tar: a.tar: Cannot open: No such file"},
+        {2, "", "run.sh: 3: DATA: parameter not set\n", "run.sh: 3: DATA: parameter not set"},
+        {126, "", "run.sh: line 2: ./go: Permission denied\n",
+         "run.sh: line 2: ./go: Permission denied"},
+        {1, "", "FATAL Flags parsing error: Unknown flag 'lr'\nPass --helpshort to see help.\n",
+         "FATAL Flags parsing error: Unknown flag 'lr'"},
+        {1, "",
+         "Could not override 'lr'.\nTo append use +lr=3\n    full_key: lr\n\n"
+         "Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.\n",
+         "Could not override 'lr'."},
+        {1, "", "no labels\nwandb: Synced 5 files\nwandb: Find logs at: ./wandb\n", "no labels"},
+        {1, "val_error=0.12 errors: 3\nerror rate: 3%\n", "INFO:root:epoch 3 done\n", NULL},
+        {1, "download failed, trying again\n1\n2\n3\n4\n5\n", "", NULL},
+        {3, "", "WARNING: cannot use the GPU\n", NULL},
+        {5, "", "spotter: warning: report.json: write: No space left on device\n", NULL},
+        {3, "", "epoch 3 done\n", NULL},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        struct diagnoser *diagnoser = start(NULL);
+        say(diagnoser, 1, rows[i].output, 1);
+        say(diagnoser, 2, rows[i].errors, 1);
+        SCOPED(freep)
+        char *reason = xasprintf("train.py exited with code %d%s%s", rows[i].code,
+                                 rows[i].words ? " after printing: " : "", rows[i].words ?: "");
+        assert_reason(diagnoser, rows[i].code, reason);
+    }
 }
 
 TEST(a_progress_bar_shows_that_the_job_went_on)
@@ -253,7 +287,8 @@ int main(void)
         cmocka_unit_test(spliced_and_damaged_logs_keep_the_limits),
         cmocka_unit_test(a_long_message_leaves_the_place_in_the_lead),
         cmocka_unit_test(a_traceback_is_blamed_only_if_the_job_did_not_go_on),
-        cmocka_unit_test(a_failed_step_is_the_reason_unless_a_build_said_more),
+        cmocka_unit_test(a_failed_step_is_the_reason),
+        cmocka_unit_test(without_a_known_shape_the_last_complaint_is_quoted),
         cmocka_unit_test(a_progress_bar_shows_that_the_job_went_on),
         cmocka_unit_test(the_cause_outlasts_thousands_of_other_faults),
         cmocka_unit_test(a_huge_traceback_keeps_both_its_ends),
