@@ -8,17 +8,14 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/str.h"
-#include "base/units.h"
 #include "host/container.h"
 #include "host/container_files.h"
 #include "host/container_link.h"
 #include "host/container_record.h"
+#include "host/go_between.h"
 #include "host/train.h"
 #include "host/train_runner.h"
 #include "sys/thread.h"
-
-#define TOOLKIT_MARK "SM_TRAINING_ENV="
-#define ENVIRON_MAX_BYTES (16 * MIB)
 
 enum { SHARE_EVERY_MS = 1000 };
 
@@ -61,40 +58,12 @@ static void *listen_to_driver(void *arg)
     }
 }
 
-static bool was_started_by_toolkit(pid_t pid)
-{
-    SCOPED(freep) char *path = xasprintf("/proc/%d/environ", pid);
-    SCOPED(buf_done) struct buf env = {0};
-    struct error gone;
-    buf_add_char(&env, '\0');
-    fs_read(path, ENVIRON_MAX_BYTES, &env, &gone);
-    return memmem(env.data, env.len, "\0" TOOLKIT_MARK, sizeof(TOOLKIT_MARK));
-}
-
-static bool has_script_below(const struct proctree *tree, pid_t pid)
-{
-    VEC_EACH(node, &tree->nodes) {
-        if (node->parent == pid &&
-            (was_started_by_toolkit(node->pid) || has_script_below(tree, node->pid))) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* AWS's toolkit dies of SIGTERM without passing it on, and takes the script's stdout with it.
- * In any version and under any name, it is where the SM_* variables begin. */
-static bool is_above_script(const struct proctree *tree, pid_t pid)
-{
-    return !was_started_by_toolkit(pid) && has_script_below(tree, pid);
-}
-
 static bool run_command(const struct container_orders *orders, struct handoff_report *report,
                         struct error *err)
 {
     const struct supervisor_options options = {.proc.argv = orders->command.items,
                                                .grace_ms = orders->grace_ms,
-                                               .is_relay = is_above_script};
+                                               .is_relay = go_between_is};
     SCOPED(runner_freep) struct runner *runner = NULL;
     const struct supervisor_result *result;
     if (!fs_write(CONTAINER_REPORT TRAIN_STARTED_SUFFIX, "", 0, 0644, err) ||

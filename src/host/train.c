@@ -11,6 +11,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "contract/arguments.h"
+#include "host/go_between.h"
 #include "host/train_steps.h"
 #include "observe/diagnoser.h"
 
@@ -225,6 +226,7 @@ static bool run_script(struct train *train, struct error *err)
         .grace_ms = train->grace_ms,
         .on_failure = on_script_failure,
         .failure_arg = train,
+        .is_relay = go_between_is,
     };
     mark(train, TRAIN_STARTED_SUFFIX);
     const struct supervisor_result *result;

@@ -251,6 +251,30 @@ def test_as_pid_1_a_stop_reaches_the_script(ml, spotter, entry):
     assert (ml.base / "model/saved").read_text() == "once"
 
 
+def test_a_stop_passes_by_a_driver_of_sdk_v3_and_the_shell_above_it(ml):
+    driver = write(
+        ml.base / "input/data/sm_drivers/distributed_drivers/basic_script_driver.py",
+        """
+        import subprocess, sys
+        child = subprocess.Popen([sys.executable, "train.py"], stdout=subprocess.PIPE, text=True)
+        for line in child.stdout:
+            print(line, end="")
+        sys.exit(child.wait())
+        """,
+    )
+    saver = SAVES_ON_TERM.replace(
+        "def save(*_):", "def save(*_):\n    time.sleep(0.2); print('bye')"
+    )
+    write(ml.code / "train.py", saver)
+    ml.job("run.sh", f"#!/bin/bash\nset -e\npython3 {driver}\necho completed")
+    train = ml.start()
+    assert train.stdout.readline() == "ready\n"
+    train.terminate()
+    assert train.communicate()[0] == "bye\ncompleted\n"
+    assert train.returncode == 0
+    assert (ml.base / "model/saved").read_text() == "once"
+
+
 def test_as_pid_1_orphans_are_reaped(ml, spotter):
     script = """
         import os, subprocess, time
