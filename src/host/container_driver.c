@@ -40,15 +40,21 @@ static void driver_done(struct driver *driver)
     container_record_done(&driver->record);
 }
 
-static void bind_own(struct namespace_view *view, const struct attempt *attempt, const char *path)
+/* The agent follows these paths outside, where a link would lead to the host's files. A mount point
+ * cannot be replaced by one, so each folder on the way down from another mount is one too. */
+static void add_pinned(struct strv *paths, const char *path)
 {
-    VEC_EACH(bind, &view->binds) {
-        if (path_below(path, bind->target)) {
-            return;
-        }
+    SCOPED(freep) char *parent = path_dir(path);
+    bool nested = false;
+    VEC_EACH(outer, paths) {
+        nested |= path_below(parent, *outer) != NULL;
     }
-    SCOPED(freep) char *source = attempt_host_path(attempt, path);
-    namespace_view_bind(view, source, path, false);
+    if (nested && !strv_has(paths, parent)) {
+        add_pinned(paths, parent);
+    }
+    if (!strv_has(paths, path)) {
+        strv_add(paths, path);
+    }
 }
 
 /* Not /opt/ml as a whole: many images keep their code in /opt/ml/code. */
@@ -61,11 +67,18 @@ static void bind_folders(struct namespace_view *view, const struct attempt *atte
     if (fs_is_dir(code) && tree_has_files(code)) {
         strv_add(&paths, SPEC_BASE_DIR "/code");
     }
-    strv_add(&paths, attempt->checkpoints.spec->path);
-    strv_add(&paths, attempt->tensorboard.spec->path);
+    SCOPED(strv_done) struct strv stored = {0};
+    strv_add(&stored, SPEC_BASE_DIR "/output/data");
+    strv_add(&stored, attempt->checkpoints.spec->path);
+    strv_add(&stored, attempt->tensorboard.spec->path);
+    strv_sort(&stored);
+    VEC_EACH(path, &stored) {
+        add_pinned(&paths, *path);
+    }
     strv_sort(&paths);
     VEC_EACH(path, &paths) {
-        bind_own(view, attempt, *path);
+        SCOPED(freep) char *source = attempt_host_path(attempt, *path);
+        namespace_view_bind(view, source, *path, false);
     }
 }
 

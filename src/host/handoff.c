@@ -1,5 +1,7 @@
 #include "host/handoff.h"
 
+#include <sys/stat.h>
+
 #include "base/json.h"
 #include "base/units.h"
 
@@ -74,6 +76,11 @@ bool handoff_report_write(const char *path, const struct handoff_report *report,
 
 bool handoff_report_read(const char *path, struct handoff_report *ret_report, struct error *err)
 {
+    /* A container can write to the report's folder. */
+    struct stat st;
+    if (lstat(path, &st) == 0 && !S_ISREG(st.st_mode)) {
+        return error_set(err, ERROR_INVALID, "%s is not a regular file", path);
+    }
     SCOPED_JSON json_t *root = NULL;
     if (!json_read(path, HANDOFF_MAX_BYTES, &root, err)) {
         return false;

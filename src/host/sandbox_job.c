@@ -11,13 +11,14 @@
 
 static bool is_inherited(const char *name, const struct spec *spec)
 {
-    if (str_starts(name, "AWS_") && spec->isolated) {
+    bool for_aws = str_starts(name, "AWS_") || str_starts(name, "S3_ENDPOINT");
+    if (for_aws && spec->isolated) {
         return str_ends(name, "_REGION");
     }
     if (spec->image) {
         /* The files that these name are not in the container. */
-        return str_starts(name, "AWS_") && !str_ends(name, "_FILE") &&
-               !str_ends(name, "_PROFILE") && !str_eq(name, "AWS_CA_BUNDLE");
+        return for_aws && !str_ends(name, "_FILE") && !str_ends(name, "_PROFILE") &&
+               !str_eq(name, "AWS_CA_BUNDLE");
     }
     /* Run from inside another job, that job's channels and parameters must not show through. */
     return !str_starts(name, "SM_CHANNEL_") && !str_starts(name, "SM_HP_") &&

@@ -101,6 +101,10 @@ def test_retry_stop_and_checkpoints_beneath_the_real_toolkit(box):
     log = fail_stop_and_resume(box, image, box.spotter.script(PYTHON_SAVER))
     assert "sagemaker-training-toolkit" in log and "Reporting training SUCCESS" in log
 
+    script = box.spotter.script("def load():\n    {}['labels']\nload()", "fails.py")
+    run(box, image, script, name="b", code=1)
+    assert reason(box, "b") == "AlgorithmError: KeyError: 'labels' (fails.py:2)"
+
 
 @on("podman", "docker")
 def test_the_images_own_command_runs_as_on_sagemaker(box):
@@ -167,6 +171,27 @@ def test_exit_codes_signals_and_reasons(box):
     assert "SIGSEGV" in reason(box, "b")
     run(box, image, "-e", "DO=echo bad labels > /opt/ml/output/failure; exit 1", name="c", code=1)
     assert "bad labels" in reason(box, "c")
+
+
+def test_no_stored_folder_can_become_a_link_to_the_hosts_files(box):
+    spotter = box.spotter
+    private = write(spotter.work / "private/notes", "mine").parent
+    script = f"""
+        #!/bin/sh
+        for folder in output/data output/tensorboard model/runs/last model/runs; do
+            mv /opt/ml/$folder /opt/ml/$folder.old && ln -s {private} /opt/ml/$folder
+        done
+        echo result > /opt/ml/output/data/result
+        echo $S3_ENDPOINT_URL
+    """
+    saves = {"S3Uri": f"file://{spotter.work}/saves", "LocalPath": "/opt/ml/model/runs/last"}
+    job = job_file(box, CheckpointConfig=saves)
+    endpoint = "http://127.0.0.1:9"
+    image = box.image(files={"bin/train": script})
+    result = run(box, image, "--job", job, env={"S3_ENDPOINT_URL": endpoint})
+    assert result.stdout == f"{endpoint}\n"
+    assert result.stderr.count("resource busy") == 4
+    assert untar(spotter.stored("a", "output/output.tar.gz")) == {"result": b"result\n"}
 
 
 def test_a_job_that_cannot_start_says_why_and_never_runs_on_the_host(box):
