@@ -70,7 +70,7 @@ static void begin_evidence(struct reason *reason, pid_t container)
         strv_add(&pairs, scratch[i]);
     }
     evidence_free(reason->sampling->evidence);
-    reason->sampling->evidence = evidence_new((const char *const *)pairs.items, container);
+    reason->sampling->evidence = evidence_new((const char *const *)pairs.items, container, "");
 }
 
 static void on_timer(void *arg)

@@ -44,21 +44,23 @@ static const struct controller version_2 = {CGROUPS, "memory.events", "memory.ma
 
 struct evidence {
     VEC(struct volume) volumes;
+    char *system;
     const struct controller *controller;
     char *cgroup;
-    int64_t kills_before;
+    int64_t kills_before; /* -1 while there is no counter */
+    int64_t machine_kills;
     int64_t kills;
     int64_t killed_at_ms;
     int64_t counted_at_ms;
 };
 
-/* The number that follows `key` in one of a cgroup's files, or -1. */
-static int64_t read_number(const char *cgroup, const char *name, const char *key)
+/* The number that follows `key` in a file of the kernel's, or -1. */
+static int64_t read_number(const char *dir, const char *name, const char *key)
 {
-    SCOPED(freep) char *path = path_join(cgroup, name);
+    SCOPED(freep) char *path = path_join(dir, name);
     SCOPED(buf_done) struct buf text = {0};
     struct error ignored;
-    const char *at = fs_read(path, 4 * KIB, &text, &ignored) ? strstr(buf_str(&text), key) : NULL;
+    const char *at = fs_read(path, 64 * KIB, &text, &ignored) ? strstr(buf_str(&text), key) : NULL;
     if (!at) {
         return -1;
     }
@@ -72,11 +74,17 @@ static int64_t count_kills(const struct evidence *evidence)
     return read_number(evidence->cgroup, evidence->controller->events, "oom_kill ");
 }
 
+static int64_t count_machine_kills(const struct evidence *evidence)
+{
+    SCOPED(freep) char *proc = xasprintf("%s/proc", evidence->system);
+    return read_number(proc, "vmstat", "\noom_kill ");
+}
+
 /* Moves to the parent, unless this is the top. */
-static bool go_up(char *cgroup, const struct controller *controller)
+static bool go_up(char *cgroup, const struct evidence *evidence)
 {
     char *slash = strrchr(cgroup, '/');
-    if (!slash || strlen(cgroup) <= strlen(controller->root)) {
+    if (!slash || strlen(cgroup) <= strlen(evidence->system) + strlen(evidence->controller->root)) {
         return false;
     }
     *slash = '\0';
@@ -85,29 +93,31 @@ static bool go_up(char *cgroup, const struct controller *controller)
 
 static void find_cgroup(struct evidence *evidence, pid_t pid)
 {
-    SCOPED(freep) char *path = pid ? xasprintf("/proc/%d/cgroup", pid) : NULL;
+    SCOPED(freep) char *path = xasprintf("%s/proc/%d/cgroup", evidence->system, pid);
     SCOPED(buf_done) struct buf text = {0};
     struct error ignored;
     buf_add_char(&text, '\n');
-    fs_read(path ?: "/proc/self/cgroup", 64 * KIB, &text, &ignored);
+    fs_read(pid ? path : "/proc/self/cgroup", 64 * KIB, &text, &ignored);
     const char *old = strstr(buf_str(&text), ":memory:");
     const char *name = strchr(old ?: strstr(buf_str(&text), "\n0::") ?: "", '/') ?: "";
     evidence->controller = old ? &version_1 : &version_2;
-    evidence->cgroup =
-        xasprintf("%s%.*s", evidence->controller->root, (int)strcspn(name, "\n"), name);
+    evidence->cgroup = xasprintf("%s%s%.*s", evidence->system, evidence->controller->root,
+                                 (int)strcspn(name, "\n"), name);
     /* A container sees its own cgroup at the top, and version 2 may count only in a parent. */
     do {
         evidence->kills_before = count_kills(evidence);
-    } while (evidence->kills_before < 0 && go_up(evidence->cgroup, evidence->controller));
+    } while (evidence->kills_before < 0 && go_up(evidence->cgroup, evidence));
 }
 
-struct evidence *evidence_new(const char *const *folders, pid_t pid)
+struct evidence *evidence_new(const char *const *folders, pid_t pid, const char *system)
 {
     struct evidence *evidence = xcalloc(1, sizeof(*evidence));
     for (const char *const *folder = folders; folder[0]; folder += 2) {
         VEC_PUSH(&evidence->volumes,
                  (struct volume){.path = xstrdup(folder[0]), .name = xstrdup(folder[1])});
     }
+    evidence->system = xstrdup(system);
+    evidence->machine_kills = count_machine_kills(evidence);
     find_cgroup(evidence, pid);
     return evidence;
 }
@@ -121,6 +131,7 @@ void evidence_free(struct evidence *evidence)
         }
         free(evidence->volumes.items);
         free(evidence->cgroup);
+        free(evidence->system);
         free(evidence);
     }
 }
@@ -149,9 +160,21 @@ static void measure(struct volume *volume, int64_t now_ms)
     }
 }
 
+/* A container's cgroup goes when the container does, within a moment of a kill. The machine's
+ * counter then answers for the time since the last sample. */
 static void sample_memory(struct evidence *evidence, int64_t now_ms)
 {
-    int64_t kills = evidence->kills_before < 0 ? 0 : count_kills(evidence) - evidence->kills_before;
+    if (evidence->kills_before < 0) {
+        return;
+    }
+    int64_t machine_before = TAKE_AND_SET(evidence->machine_kills, count_machine_kills(evidence));
+    int64_t count = count_kills(evidence);
+    int64_t kills = count - evidence->kills_before;
+    if (count < 0) {
+        kills =
+            evidence->kills + (machine_before < 0 ? 0 : evidence->machine_kills - machine_before);
+        evidence->kills_before = -1;
+    }
     if (kills > evidence->kills) {
         evidence->kills = kills;
         evidence->killed_at_ms = now_ms;
@@ -185,7 +208,7 @@ static json_t *memory_finding(const struct evidence *evidence, int64_t now_ms)
             peak = read_number(cgroup, evidence->controller->peak, "");
             json_set_int(finding, "LimitBytes", limit);
         }
-    } while (go_up(cgroup, evidence->controller));
+    } while (go_up(cgroup, evidence));
     if (peak > 0) {
         json_set_int(finding, "PeakBytes", peak);
     }

@@ -9,8 +9,9 @@
 struct evidence;
 
 /* Call it before the job starts. `folders` is NULL-terminated: pairs of a path to measure and the
- * name that the job has for it, /dev/shm included. The memory cgroup is that of `pid`; 0 is us. */
-struct evidence *evidence_new(const char *const *folders, pid_t pid);
+ * name that the job has for it, /dev/shm included. The memory cgroup is that of `pid`; 0 is us.
+ * `system` is the folder that has /proc and /sys: "" but in a test. */
+struct evidence *evidence_new(const char *const *folders, pid_t pid, const char *system);
 void evidence_free(struct evidence *evidence);
 DEFINE_FREEP(struct evidence, evidence_free)
 

@@ -137,8 +137,11 @@ char *parting_words(const struct parting *parting, const struct faults *faults, 
     SCOPED(strv_done) struct strv errors = {0};
     list_candidates(parting, faults, 0, &output);
     list_candidates(parting, faults, 1, &errors);
+    const char *complaint = find_complaint(&errors) ?: find_complaint(&output);
+    if (complaint || code != 1 || errors.len == 0) {
+        return xstrdup(complaint);
+    }
     /* What `sys.exit("message")` leaves: any last line on stderr, and the code 1. */
-    const char *last = code == 1 && errors.len > 0 ? errors.items[0] : NULL;
-    bool telling = last && !is_routine(last) && !strstr(last, "INFO") && !strstr(last, "DEBUG");
-    return xstrdup(find_complaint(&errors) ?: find_complaint(&output) ?: telling ? last : NULL);
+    const char *last = errors.items[0];
+    return is_routine(last) || strstr(last, "INFO") || strstr(last, "DEBUG") ? NULL : xstrdup(last);
 }
