@@ -120,15 +120,14 @@ static void list_candidates(const struct parting *parting, const struct faults *
 /* Of several complaints in a row, the later ones tend to say only that the program gives up. */
 static const char *find_complaint(const struct strv *lines)
 {
-    const char *found = NULL;
-    VEC_EACH(line, lines) {
-        if (complains(*line)) {
-            found = *line;
-        } else if (found) {
-            break;
-        }
+    size_t at = 0;
+    while (at < lines->len && !complains(lines->items[at])) {
+        at++;
     }
-    return found;
+    while (at + 1 < lines->len && complains(lines->items[at + 1])) {
+        at++;
+    }
+    return at < lines->len ? lines->items[at] : NULL;
 }
 
 char *parting_words(const struct parting *parting, const struct faults *faults, int code)
@@ -137,11 +136,8 @@ char *parting_words(const struct parting *parting, const struct faults *faults, 
     SCOPED(strv_done) struct strv errors = {0};
     list_candidates(parting, faults, 0, &output);
     list_candidates(parting, faults, 1, &errors);
-    const char *complaint = find_complaint(&errors) ?: find_complaint(&output);
-    if (complaint || code != 1 || errors.len == 0) {
-        return xstrdup(complaint);
-    }
     /* What `sys.exit("message")` leaves: any last line on stderr, and the code 1. */
-    const char *last = errors.items[0];
-    return is_routine(last) || strstr(last, "INFO") || strstr(last, "DEBUG") ? NULL : xstrdup(last);
+    const char *last = code == 1 && errors.len > 0 ? errors.items[0] : " ";
+    bool telling = !is_routine(last) && !strstr(last, "INFO") && !strstr(last, "DEBUG");
+    return xstrdup(find_complaint(&errors) ?: find_complaint(&output) ?: telling ? last : NULL);
 }
