@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "base/utf8.h"
 #include "mirror/layouts.h"
 #include "sys/thread.h"
 
@@ -136,6 +137,7 @@ struct publication {
     const struct chores_site *site;
     struct strv paths;
     bool *done;
+    atomic_bool is_quiet; /* about a copy that is refused */
 };
 
 static bool publish_one(size_t index, void *arg, struct error *err)
@@ -151,14 +153,19 @@ static bool publish_one(size_t index, void *arg, struct error *err)
         !side || (claim_confirm(site->claim, site->progress, err) &&
                   store_head(site->store, side, site->progress, &object, err) &&
                   store_copy(site->store, side, &object, path, site->progress, NULL, err));
-    return publication->done[index] || err->kind == ERROR_INVALID;
+    bool is_refused = !publication->done[index] && err->kind == ERROR_INVALID;
+    if (is_refused && !atomic_exchange(&publication->is_quiet, true)) {
+        SCOPED(freep) char *name = utf8_printable(path);
+        log_warning("%s is committed, but only a restore will find it: %s", name, err->text);
+    }
+    return publication->done[index] || is_refused;
 }
 
 /* A name that the store turns out to refuse stays in its side copy, where a restore finds it. */
 static bool publish(struct chores *chores, const struct chores_site *site, enum layout_rank rank,
                     bool may_be_blocked, struct error *err)
 {
-    struct publication publication = {.site = site};
+    struct publication publication = {.site = site, .is_quiet = may_be_blocked};
     MAP_EACH(item, &chores->unpublished) {
         if (layouts_rank(path_base(item->key)) == rank) {
             strv_add(&publication.paths, item->key);

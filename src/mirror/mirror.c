@@ -14,6 +14,7 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
+#include "mirror/audit.h"
 #include "mirror/commit.h"
 #include "mirror/restore.h"
 #include "sys/thread.h"
@@ -447,6 +448,15 @@ static bool flush(struct replica *replica, enum settle_phase phase, struct progr
     }
 }
 
+/* The folder may be deleted next, so what was sent long ago must still be there. */
+static bool mend(struct replica *replica, enum settle_phase phase, struct progress *progress,
+                 struct error *err)
+{
+    bool any_missing = false;
+    return (!replica->claim || audit_run(replica, progress, &any_missing, err)) &&
+           (!any_missing || flush(replica, phase, progress, err));
+}
+
 /* Once all is committed, only a store that has gone away is a failure. */
 static bool wind_up(struct replica *replica, struct progress *progress, struct error *err)
 {
@@ -475,7 +485,7 @@ static bool finish(struct mirror *mirror, enum settle_phase phase, struct progre
         return false;
     }
     progress_advance(progress, 0);
-    if (!flush(replica, phase, progress, err)) {
+    if (!flush(replica, phase, progress, err) || !mend(replica, phase, progress, err)) {
         struct error ignored;
         if (err->kind != ERROR_TRANSIENT && err->kind != ERROR_CANCELLED) {
             wind_up(replica, progress, &ignored);

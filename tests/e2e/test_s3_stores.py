@@ -137,7 +137,6 @@ def test_a_bit_flipped_in_another_tools_object_is_named(
 @pytest.mark.parametrize("data", [SMALL, LARGE], ids=["whole", "in ranges"])
 def test_a_bit_flipped_in_a_committed_file_is_named(connect, store, data):
     link = connect(store)
-    (link.spotter.work / "in").mkdir()
     (link.spotter.work / "in/a").write_bytes(data)
     link.spotter("sync", "in", link.uri, "--", "true")
     flip_downloads(link)
@@ -145,6 +144,19 @@ def test_a_bit_flipped_in_a_committed_file_is_named(connect, store, data):
     assert "run/a" in errors
     assert "checksum" in errors
     assert not list((link.spotter.work / "out").iterdir())
+
+
+def test_a_store_that_cannot_copy_is_said_to_keep_stale_plain_objects(connect, minio):
+    link = connect(minio)
+    link.fault = lambda request: (
+        refusal(501, "NotImplemented")
+        if "x-amz-copy-source" in request.headers
+        else link.forward(request)
+    )
+    for text in ("one", "two"):
+        done = link.spotter("sync", "in", link.uri, "--", "sh", "-c", f"printf {text} > in/a")
+    assert "a is committed, but only a restore will find it" in done.stderr
+    link.restore(a=b"two")
 
 
 def test_parts_of_unequal_sizes_are_not_taken_for_corruption(connect, store):

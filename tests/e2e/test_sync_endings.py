@@ -95,6 +95,23 @@ def test_the_command_that_a_failed_job_prints_finishes_its_flush(spotter, folder
     assert contents(folder_prefix.restored()) == first | {"eval/c.pt": torch_like(3)}
 
 
+def test_the_last_flush_sends_again_what_the_store_has_lost(spotter, folder_prefix):
+    put(spotter.work / "ckpt", trainer_save(1)[1] | {"best.pt": torch_like(0)})
+    spotter("sync", "ckpt", folder_prefix.uri, "--", "true")
+    script = f"cd {folder_prefix.root}; rm checkpoint-1/*.bin; echo > best.pt; exit 1"
+    told = spotter("sync", "ckpt", folder_prefix.uri, "--", "sh", "-c", script, code=1).stderr
+    assert "deleted or changed 2 of the stored files" in told
+    assert folder_prefix.restored() == snapshot(spotter.work / "ckpt")
+
+
+def test_a_flush_fails_if_the_store_has_lost_its_journal(spotter, folder_prefix):
+    put(spotter.work / "ckpt", {f"{number:0200}": b"x" for number in range(70)})
+    spotter("sync", "ckpt", folder_prefix.uri, "--", "true")
+    journal = (folder_prefix.root / HEAD).with_name("journal")
+    told = spotter("sync", "ckpt", folder_prefix.uri, "--", "rm", "-r", journal, code=1).stderr
+    assert f"something has deleted {journal}" in told
+
+
 def test_a_save_that_was_set_aside_and_then_completed_is_newer_work(spotter, folder_prefix):
     half, whole = trainer_save(1)
     put(spotter.work / "ckpt", half)
