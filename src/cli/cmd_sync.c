@@ -110,6 +110,7 @@ static void run_command(struct sync *sync)
     struct supervisor_options options = {
         .proc = {.argv = sync->command.items, .env = env.items},
         .grace_ms = sync->grace_ms,
+        .keeps_terminal = true,
         .on_output = on_output,
         .on_end = on_command_end,
         .arg = sync,

@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -24,6 +26,7 @@ struct stream {
     int number;
     int fd;
     struct loop_source *source;
+    bool is_terminal;
 };
 
 struct supervisor {
@@ -36,6 +39,7 @@ struct supervisor {
     struct supervisor_result result;
     struct stream streams[2];
     struct loop_source *on_child;
+    struct loop_source *on_resize;
     struct loop_source *timer;
 };
 
@@ -71,12 +75,14 @@ static void on_readable(void *arg)
     pump(stream);
 }
 
-/* Reads what is in the pipe now, and no more: a process outside the tree may hold it open. */
+/* Reads what is in the pipe now, and no more: a process outside the tree may hold it open.
+ * A terminal cannot tell how much it holds, but it is less than a pipe. */
 static void drain(struct stream *stream)
 {
     int left = 0;
     if (stream->fd >= 0) {
         ioctl(stream->fd, FIONREAD, &left);
+        left = stream->is_terminal ? PIPE_BYTES : left;
     }
     for (size_t n; left > 0 && (n = pump(stream)) > 0;) {
         left -= (int)n;
@@ -237,11 +243,42 @@ void supervisor_stop_within(struct supervisor *supervisor, int64_t grace_ms)
     }
 }
 
+static void copy_window_sizes(void *arg)
+{
+    const struct supervisor *supervisor = arg;
+    for (size_t i = 0; i < ARRAY_LEN(supervisor->streams); i++) {
+        const struct stream *stream = &supervisor->streams[i];
+        struct winsize size;
+        if (stream->is_terminal && ioctl(stream->number, TIOCGWINSZ, &size) == 0) {
+            ioctl(stream->fd, TIOCSWINSZ, &size);
+        }
+    }
+}
+
+/* Like pipe2. The bytes pass unchanged, since the real terminal has yet to work on them. */
+static bool open_terminal(int ends[2])
+{
+    const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+    SCOPED(fd_close) int ours = posix_openpt(flags);
+    struct termios modes;
+    if (ours < 0 || unlockpt(ours) < 0 || tcgetattr(ours, &modes) < 0) {
+        return false;
+    }
+    modes.c_oflag &= ~(tcflag_t)OPOST;
+    if (tcsetattr(ours, TCSANOW, &modes) < 0 || (ends[1] = ioctl(ours, TIOCGPTPEER, flags)) < 0) {
+        return false;
+    }
+    ends[0] = TAKE_AND_SET(ours, -1);
+    return true;
+}
+
 static bool open_stream(struct loop *loop, struct stream *stream, int *ret_write_fd,
                         struct error *err)
 {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0) {
+    stream->is_terminal =
+        stream->owner->options.keeps_terminal && isatty(stream->number) && open_terminal(ends);
+    if (!stream->is_terminal && pipe2(ends, O_CLOEXEC) < 0) {
         return error_errno(err, errno, "create a pipe");
     }
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
@@ -258,8 +295,8 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
     SCOPED(supervisor_freep) struct supervisor *supervisor = xcalloc(1, sizeof(*supervisor));
     supervisor->options = *options;
     supervisor->plan.is_relay = options->is_relay;
-    supervisor->streams[0] = (struct stream){supervisor, STDOUT_FILENO, -1, NULL};
-    supervisor->streams[1] = (struct stream){supervisor, STDERR_FILENO, -1, NULL};
+    supervisor->streams[0] = (struct stream){supervisor, STDOUT_FILENO, .fd = -1};
+    supervisor->streams[1] = (struct stream){supervisor, STDERR_FILENO, .fd = -1};
     supervisor->on_child = loop_on_signal(loop, SIGCHLD, advance, supervisor);
     supervisor->timer = loop_timer(loop, advance, supervisor);
 
@@ -268,6 +305,10 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
     if (options->on_output && (!open_stream(loop, &supervisor->streams[0], &out, err) ||
                                !open_stream(loop, &supervisor->streams[1], &errors, err))) {
         return false;
+    }
+    if (options->keeps_terminal) {
+        supervisor->on_resize = loop_on_signal(loop, SIGWINCH, copy_window_sizes, supervisor);
+        copy_window_sizes(supervisor);
     }
     const int fds[] = {STDIN_FILENO, out, errors};
     struct proc_options proc = options->proc;
@@ -293,6 +334,7 @@ void supervisor_free(struct supervisor *supervisor)
     close_stream(&supervisor->streams[0]);
     close_stream(&supervisor->streams[1]);
     loop_source_free(supervisor->on_child);
+    loop_source_free(supervisor->on_resize);
     loop_source_free(supervisor->timer);
     term_plan_done(&supervisor->plan);
     free(supervisor->result.cut.items);

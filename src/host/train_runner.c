@@ -154,6 +154,7 @@ bool runner_watch(struct runner *runner, const struct supervisor_options *option
                   struct watch **ret_watch, struct error *err)
 {
     struct supervisor_options piped = *options;
+    piped.keeps_terminal = true;
     piped.on_output = on_watched_output;
     piped.arg = runner;
     relay_begin();

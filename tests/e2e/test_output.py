@@ -7,6 +7,7 @@ import random
 import re
 import signal
 import subprocess
+import termios
 import threading
 import time
 
@@ -86,6 +87,24 @@ class Terminal:
         while text not in self.text:
             self.text += os.read(self.fd, 4096).decode()
         return self.text
+
+
+def test_under_sync_a_command_keeps_its_terminal_its_last_words_and_its_code(spotter):
+    spotter.script("""
+        import os, sys, time
+        print("ready", sys.stdout.isatty(), sys.stderr.isatty())
+        while os.get_terminal_size() != (123, 45):
+            time.sleep(0.01)
+        sys.stderr.write("x" * 50_000 + "\\n")
+        {}["last"]
+    """)
+    terminal = Terminal(spotter, "sync", "ckpt", "../store", "--", "python3", "train.py")
+    terminal.read_until("ready")
+    termios.tcsetwinsize(terminal.fd, (45, 123))
+    text = terminal.read_until("error: KeyError: 'last' (train.py:6)")
+    assert "ready True True\r\n" in text and "x" * 50_000 + "\r\nTraceback" in text
+    assert terminal.child.wait() == 1
+    os.close(terminal.fd)
 
 
 def test_closing_the_terminal_leaves_the_job_running(spotter):
