@@ -7,6 +7,7 @@ PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal
 FULL_NEEDS += dist-test
 FULL_NEEDS += mpi
 FULL_NEEDS += containers
+FULL_NEEDS += sdk2 sdk3 awscli mc
 FULL_NEEDS += stores
 FULL_NEEDS += toolkit
 FULL_NEEDS += torch keras

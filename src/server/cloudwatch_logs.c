@@ -57,20 +57,21 @@ static bool load_matching(const struct call *call, const char *name, const char 
 }
 
 /* The jobs' names in order, from the one that the token starts with. */
-static bool names_from(const struct call *call, const char *token, struct strv *out,
-                       struct error *err)
+static bool names_from(const struct call *call, const char *token, bool descending,
+                       struct strv *out, struct error *err)
 {
     SCOPED(strv_done) struct strv all = {0};
     SCOPED(freep) char *first = xstrndup(token, strcspn(token, "/"));
     if (!db_names(call->db, &all, err)) {
         return false;
     }
-    VEC_EACH(name, &all) {
-        if (strcmp(*name, first) >= 0) {
-            strv_add(out, *name);
+    strv_sort(&all);
+    for (size_t i = 0; i < all.len; i++) {
+        const char *name = all.items[descending ? all.len - 1 - i : i];
+        if (!*first || (descending ? strcmp(name, first) <= 0 : strcmp(name, first) >= 0)) {
+            strv_add(out, name);
         }
     }
-    strv_sort(out);
     return true;
 }
 
@@ -78,12 +79,14 @@ static bool describe_streams(const struct call *call, struct error *err)
 {
     const char *prefix = "";
     const char *token = "";
+    const char *order = NULL;
     int64_t limit = MAX_STREAMS;
     SCOPED(strv_done) struct strv names = {0};
     if (!check_group(call, err) || !call_text(call, "logStreamNamePrefix", &prefix, err) ||
         !call_text(call, "nextToken", &token, err) ||
         !call_int(call, "limit", 1, MAX_STREAMS, &limit, err) ||
-        !names_from(call, token, &names, err)) {
+        !call_choice(call, "orderBy", "LogStreamName", &order, err) ||
+        !names_from(call, token, json_get_bool(call->input, "descending"), &names, err)) {
         return false;
     }
     json_t *streams = json_array();
@@ -148,10 +151,12 @@ static bool page_add(struct page *page, const struct job *job, struct transcript
 }
 
 /* The line's number that ends a token. */
-static bool token_number(const char *token, int64_t *ret_number, struct error *err)
+static bool token_number(const char *token, bool has_direction, int64_t *ret_number,
+                         struct error *err)
 {
     const char *slash = strchr(token, '/');
-    return (slash && str_to_int(slash + 1, 0, INT64_MAX, ret_number)) ||
+    return (slash && (!has_direction || str_starts(token, "f/") || str_starts(token, "b/")) &&
+            str_to_int(slash + 1, 0, INT64_MAX, ret_number)) ||
            error_set(err, ERROR_INVALID, "nextToken is not one that this server gave");
 }
 
@@ -185,10 +190,10 @@ static bool get_events(const struct call *call, struct error *err)
     }
     bool forward = token ? token[0] == 'f' : json_get_bool(call->input, "startFromHead");
     int64_t low = forward ? first : end;
-    if (token && !token_number(token, &low, err)) {
+    if (token && !token_number(token, true, &low, err)) {
         return false;
     }
-    low = MIN(low, transcript_count(transcript));
+    low = forward ? low : MIN(low, transcript_count(transcript));
     int64_t high = low;
     while ((forward ? high < end : low > first) && !page_is_full(&page)) {
         if (!page_add(&page, &job, transcript, forward ? high++ : --low, forward, err)) {
@@ -261,7 +266,7 @@ static bool filter_events(const struct call *call, struct error *err)
     if (!page_init(&page, call, err) || !call_text(call, "logStreamNamePrefix", &prefix, err) ||
         !call_text(call, "filterPattern", &pattern, err) ||
         !parse_pattern(pattern, &page.terms, err) || !call_text(call, "nextToken", &token, err) ||
-        !token_number(token, &from, err) || !names_from(call, token, &names, err)) {
+        !token_number(token, false, &from, err) || !names_from(call, token, false, &names, err)) {
         return false;
     }
     page.name_streams = true;

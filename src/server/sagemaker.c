@@ -11,6 +11,8 @@
 #include "server/sagemaker_list.h"
 #include "spec/request.h"
 
+enum { MAX_TAG_KEYS = 50 };
+
 /* Only the server changes tags, and a home has one server. */
 static pthread_mutex_t tags_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -178,7 +180,12 @@ static bool add_tags(const struct call *call, struct error *err)
 static bool delete_tags(const struct call *call, struct error *err)
 {
     const json_t *keys = json_object_get(call->input, "TagKeys");
-    return (json_is_array(keys) || error_set(err, ERROR_INVALID, "TagKeys must be a list")) &&
+    bool valid = json_array_size(keys) >= 1 && json_array_size(keys) <= MAX_TAG_KEYS;
+    for (size_t i = 0; i < json_array_size(keys); i++) {
+        valid &= json_is_string(json_array_get(keys, i));
+    }
+    return (valid || error_set(err, ERROR_INVALID, "TagKeys must be a list of 1 to %d strings",
+                               MAX_TAG_KEYS)) &&
            change_tags(call, NULL, keys, err);
 }
 

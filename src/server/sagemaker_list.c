@@ -7,7 +7,7 @@
 #include "base/str.h"
 #include "job/describe.h"
 
-enum { DEFAULT_RESULTS = 10, MAX_RESULTS = 100 };
+enum { DEFAULT_RESULTS = 10, MAX_RESULTS = 100, MAX_NAME_PART = 63 };
 
 struct query {
     const char *name_part;
@@ -23,9 +23,26 @@ struct row {
     json_t *summary;
 };
 
+static bool check_bounds(const struct call *call, struct error *err)
+{
+    static const char *const names[] = {"CreationTimeAfter", "CreationTimeBefore",
+                                        "LastModifiedTimeAfter", "LastModifiedTimeBefore"};
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        const json_t *bound = json_object_get(call->input, names[i]);
+        if (bound && !json_is_number(bound)) {
+            return error_set(err, ERROR_INVALID, "%s must be a number of seconds since 1970",
+                             names[i]);
+        }
+    }
+    return true;
+}
+
 static bool read_query(const struct call *call, struct query *query, struct error *err)
 {
-    return call_text(call, "NameContains", &query->name_part, err) &&
+    return check_bounds(call, err) && call_text(call, "NameContains", &query->name_part, err) &&
+           (strlen(query->name_part) <= MAX_NAME_PART ||
+            error_set(err, ERROR_INVALID, "NameContains may have at most %d characters",
+                      MAX_NAME_PART)) &&
            call_choice(call, "StatusEquals",
                        "InProgress, Completed, Failed, Stopping, Stopped, Deleting", &query->status,
                        err) &&
@@ -46,7 +63,10 @@ static bool within(const struct call *call, const char *after, const char *befor
 
 static bool matches(const struct call *call, const struct query *query, const struct state *state)
 {
-    return (!query->status || str_eq(query->status, state_status_name(state->status))) &&
+    /* No job here has a warm pool or a training plan. */
+    return !json_object_get(call->input, "WarmPoolStatusEquals") &&
+           !json_object_get(call->input, "TrainingPlanArnEquals") &&
+           (!query->status || str_eq(query->status, state_status_name(state->status))) &&
            within(call, "CreationTimeAfter", "CreationTimeBefore", state->created_ms) &&
            within(call, "LastModifiedTimeAfter", "LastModifiedTimeBefore", state->modified_ms);
 }

@@ -1,0 +1,200 @@
+"""The real SageMaker SDKs and AWS CLI against `spotter serve`.
+
+SDK v2 mostly sleeps, so each test starts its clients together and then looks at what each did.
+"""
+
+import base64
+import filecmp
+import io
+import os
+import random
+import signal
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pytest
+from harness import DEADLINE_S, TOOLS, free_port, untar, wait_until, write
+from serving import Serving
+from stores import Minio
+
+pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
+
+CLIENTS = Path(__file__).parent / "clients"
+AWS = TOOLS / "awscli/bin/aws"
+
+
+class Client:
+    """A program with the environment that `spotter env` prints, and no way to reach AWS."""
+
+    def __init__(self, server, name, *argv):
+        spotter = server.spotter
+        self.log = spotter.folder / f"{name}.log"
+        guard = {"HTTPS_PROXY": f"http://127.0.0.1:{free_port()}"}
+        plain = {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1", "COLUMNS": "400"}
+        with self.log.open("w") as log:
+            self.child = subprocess.Popen(
+                argv,
+                cwd=spotter.work,
+                env=spotter.env | server.env | guard | plain,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        spotter.children.append(self.child)
+
+    def wait_until(self, condition, what):
+        wait_until(lambda: condition() or self.child.poll() is not None, what, 2 * DEADLINE_S)
+        assert condition(), self.log.read_text()
+
+    def output(self):
+        assert self.child.wait(2 * DEADLINE_S) == 0, self.log.read_text()
+        return self.log.read_text()
+
+
+def serve(spotter, *options, python=None, env=None):
+    """Jobs run on the Python of the set that `python` names."""
+    write(spotter.work / "data/points.csv", "1,2\n2,4\n3,6\n4,8\n")
+    path = {"PATH": f"{TOOLS / python}/bin:{spotter.env['PATH']}"} if python else {}
+    return Serving(spotter, "--max-jobs", "8", *options, env=path | (env or {}))
+
+
+def sdk2(server, flow):
+    return Client(server, flow, TOOLS / "sdk2/bin/python", CLIENTS / "sdk2.py", flow)
+
+
+def sdk3(server, name, then):
+    return Client(server, name, TOOLS / "sdk3/bin/python", CLIENTS / "sdk3.py", name, then)
+
+
+def model_of(spotter, flow):
+    return untar(spotter.work / flow / "model.tar.gz")
+
+
+def has_printed(spotter, name, text):
+    return lambda: text in spotter("logs", name, code=None).stdout
+
+
+def interrupt(spotter, name):
+    """Sends the job's agent the signal that stands for a spot notice."""
+    (agent,) = [
+        pid
+        for pid, argv in spotter.processes().items()
+        if argv[1:2] == ["_agent"] and any(name in word.split("/") for word in argv[2:])
+    ]
+    os.kill(agent, signal.SIGUSR1)
+
+
+def epochs_in(output):
+    return [
+        int(line.split("epoch ")[1].split()[0]) for line in output.splitlines() if " ends" in line
+    ]
+
+
+def test_sdk_v2_trains_with_pytorch(spotter):
+    server = serve(spotter, python="torch")
+    flows = {flow: sdk2(server, flow) for flow in ("spot", "pytorch", "failure", "attach", "stop")}
+
+    flows["stop"].wait_until(has_printed(spotter, "stop", "counted"), "the job to stop")
+    tail = Client(
+        server,
+        "tail",
+        *[AWS, "logs", "tail", "/aws/sagemaker/TrainingJobs", "--follow"],
+        *["--log-stream-name-prefix", "spot/"],
+    )
+    (spotter.work / "may-stop").touch()
+    flows["spot"].wait_until(has_printed(spotter, "spot", "pausing"), "the spot job")
+    tail.wait_until(lambda: "pausing" in tail.log.read_text(), "the lines so far")
+    interrupt(spotter, "spot")
+
+    assert "it ended Stopped" in flows["stop"].output()
+
+    raised = flows["failure"].output().split("fit raised:")[1]
+    assert "ValueError: the labels do not match the rows" in raised
+
+    output = flows["attach"].output()
+    assert 'attached to count.py "finish"' in output
+    assert output.count("counted 4 rows") == 1
+    assert model_of(spotter, "attach") == {"rows.txt": b"4"}
+
+    output = flows["pytorch"].output()
+    assert "account 000000000000" in output
+    assert epochs_in(output) == list(range(1, 21))
+    assert model_of(spotter, "pytorch") == {"weight.txt": b"2.00"}
+
+    output = flows["spot"].output()
+    assert "resuming after epoch 7" in output
+    assert epochs_in(output) == list(range(1, 21))
+    assert model_of(spotter, "spot") == {"weight.txt": b"2.00"}
+    steps = [step["Status"] for step in server.describe("spot")["SecondaryStatusTransitions"]]
+    assert "Interrupted" in steps and steps[-1] == "Completed"
+    boards = {path.name: path.read_text().split() for path in spotter.work.glob("boards/*.txt")}
+    assert boards["from-1.txt"] + boards["from-8.txt"] == [str(n) for n in range(1, 21)]
+
+    tail.wait_until(lambda: "epoch 20 ends" in tail.log.read_text(), "the lines that came later")
+    assert epochs_in(tail.log.read_text()) == list(range(1, 21))
+    server.stop()
+
+
+def test_sdk_v2_trains_with_keras(spotter):
+    server = serve(spotter, python="keras")
+    sdk2(server, "tensorflow").output()
+    assert server.describe("keras")["TrainingJobStatus"] == "Completed"
+    saved = [model_of(spotter, "keras")["model.keras"]]
+    saved += [(spotter.work / f"checkpoints/epoch-{n}.keras").read_bytes() for n in (1, 2, 3)]
+    for content in saved:
+        assert zipfile.ZipFile(io.BytesIO(content)).read("model.weights.h5")
+    server.stop()
+
+
+def test_sdk_v3_trains(spotter):
+    server = serve(spotter)
+    good, bad = sdk3(server, "good", "finish"), sdk3(server, "bad", "fail")
+    assert "counted 4 rows" in good.output()
+    (summary,) = server.sagemaker.list_training_jobs(NameContains="good")["TrainingJobSummaries"]
+    uri = server.describe(summary["TrainingJobName"])["ModelArtifacts"]["S3ModelArtifacts"]
+    Client(server, "cp", AWS, "s3", "cp", uri, "good/").output()
+    assert model_of(spotter, "good") == {"rows.txt": b"4"}
+    assert "ValueError: the labels do not match the rows" in bad.output().split("train raised:")[1]
+    server.stop()
+
+
+def test_aws_s3_sync_goes_both_ways(spotter):
+    server = serve(spotter)
+    names = ["points.csv", "large.bin", "a b+c&d/é%41.txt", "empty"]
+    write(spotter.work / "data" / names[2], "odd")
+    write(spotter.work / "data/empty", "")
+    (spotter.work / "data/large.bin").write_bytes(random.Random(1).randbytes(20 << 20))
+
+    def aws_s3(*words):
+        return Client(server, "aws", AWS, "s3", *words).output()
+
+    aws_s3("mb", "s3://other")
+    aws_s3("sync", "data", "s3://spotter/up")
+    aws_s3("sync", "s3://spotter/up", "s3://other/copy")
+    aws_s3("sync", "s3://other/copy", "back")
+    assert filecmp.cmpfiles(spotter.work / "data", spotter.work / "back", names, False)[0] == names
+    assert aws_s3("sync", "s3://other/copy", "back") == ""
+    aws_s3("rb", "--force", "s3://other")
+    assert not (spotter.home / "store/other").exists()
+    server.stop()
+
+
+def test_sdk_v2_trains_with_minio_as_the_store(spotter, tmp_path):
+    """By the three steps in docs/server.md."""
+    kms = {"MINIO_KMS_SECRET_KEY": "key:" + base64.b64encode(bytes(32)).decode()}
+    with Minio(tmp_path / "minio", kms) as minio:
+        keys = {name: minio.env[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+        server = serve(spotter, "--s3-endpoint", minio.endpoint, env=keys)
+        user = [server.env[name] for name in keys]
+        for words in (
+            ["alias", "set", "store", minio.endpoint, *keys.values()],
+            ["admin", "user", "add", "store", *user],
+            ["admin", "policy", "attach", "store", "readwrite", "--user", user[0]],
+        ):
+            Client(server, "mc", TOOLS / "mc/bin/mc", *words).output()
+        sdk2(server, "external").output()
+        assert model_of(spotter, "external") == {"rows.txt": b"4"}
+        assert "external/output/model.tar.gz" in minio.keys("spotter")
+        assert not list(spotter.home.glob("store/**/*.tar.gz"))
+        server.stop()
