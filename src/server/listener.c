@@ -146,13 +146,39 @@ static enum MHD_Result add_header(void *headers, enum MHD_ValueKind kind, const 
     return MHD_YES;
 }
 
-static enum MHD_Result send_reply(struct MHD_Connection *connection, struct reply *reply)
+static ssize_t read_late_body(void *arg, uint64_t position, char *out, size_t room)
 {
-    struct MHD_Response *response =
-        reply->fd >= 0 ? MHD_create_response_from_fd_at_offset64((uint64_t)reply->len, reply->fd,
-                                                                 (uint64_t)reply->offset)
-                       : MHD_create_response_from_buffer(reply->body.len, reply->body.data,
-                                                         MHD_RESPMEM_MUST_COPY);
+    (void)position;
+    struct exchange *exchange = arg;
+    struct reply *reply = &exchange->reply;
+    if (reply->await && !reply->await(exchange)) {
+        *out = ' ';
+        return 1;
+    }
+    reply->await = NULL;
+    size_t len = MIN(room, reply->body.len);
+    memcpy(out, buf_str(&reply->body), len);
+    buf_consume(&reply->body, len);
+    return len > 0 ? (ssize_t)len : MHD_CONTENT_READER_END_OF_STREAM;
+}
+
+static struct MHD_Response *make_response(struct exchange *exchange)
+{
+    const struct reply *reply = &exchange->reply;
+    if (reply->await) {
+        return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, KIB, read_late_body, exchange,
+                                                 NULL);
+    }
+    return reply->fd >= 0 ? MHD_create_response_from_fd_at_offset64((uint64_t)reply->len, reply->fd,
+                                                                    (uint64_t)reply->offset)
+                          : MHD_create_response_from_buffer(reply->body.len, reply->body.data,
+                                                            MHD_RESPMEM_MUST_COPY);
+}
+
+static enum MHD_Result send_reply(struct MHD_Connection *connection, struct exchange *exchange)
+{
+    struct reply *reply = &exchange->reply;
+    struct MHD_Response *response = make_response(exchange);
     if (!response) {
         return MHD_NO;
     }
@@ -182,7 +208,7 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
         MHD_get_connection_values(connection, MHD_HEADER_KIND, add_header, &exchange->headers);
         gate_begin(request->gate);
         bool spared = exchange->reply.status && http_header(&exchange->headers, "expect");
-        return spared ? send_reply(connection, &exchange->reply) : MHD_YES;
+        return spared ? send_reply(connection, exchange) : MHD_YES;
     }
     if (*len > 0) {
         request->discarded += exchange->reply.status ? (int64_t)*len : 0;
@@ -190,7 +216,7 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
         return request->discarded <= DISCARD_MAX_BYTES ? MHD_YES : MHD_NO;
     }
     gate_answer(request->gate);
-    return send_reply(connection, &exchange->reply);
+    return send_reply(connection, exchange);
 }
 
 bool listener_start(struct listener *listener, const struct server_config *config,

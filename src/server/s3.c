@@ -1,5 +1,6 @@
 /* The S3 service: which operation a request is. One that is not wholly understood is refused. */
 #include <string.h>
+#include <time.h>
 
 #include "base/clock.h"
 #include "base/mem.h"
@@ -9,9 +10,12 @@
 #include "server/s3_body.h"
 #include "server/s3_operations.h"
 #include "store/embedded.h"
+#include "sys/thread.h"
 
 /* For another writer's lock. */
 #define PATIENCE_MS (10 * MINUTE_MS)
+
+enum { PULSE_SECONDS = 2 };
 
 enum scope { SERVICE, NEW_BUCKET, BUCKET, OBJECT, COPY };
 
@@ -190,12 +194,61 @@ static void on_receive(struct exchange *exchange, const char *data, size_t len)
     s3_body_receive(exchange->state, data, len);
 }
 
+static void *work(void *arg)
+{
+    struct s3op *op = arg;
+    op->route->answer(op);
+    return NULL;
+}
+
+static bool worker_has_ended(struct s3op *op)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += PULSE_SECONDS;
+    op->working = pthread_timedjoin_np(op->worker, NULL, &deadline) != 0;
+    return !op->working;
+}
+
+/* No white space may precede an XML declaration. */
+static bool await_worker(struct exchange *exchange)
+{
+    struct s3op *op = exchange->state;
+    if (!worker_has_ended(op)) {
+        return false;
+    }
+    buf_add_str(&exchange->reply.body, str_after(op->shadow.reply.body.data, S3OP_XML_DECLARATION));
+    return true;
+}
+
+/* As S3 does, a long copy answers 200 early, and gives its result or its error in the body. */
+static void answer_slowly(struct s3op *op)
+{
+    struct reply *reply = &op->exchange->reply;
+    op->shadow = *op->exchange;
+    op->exchange = &op->shadow;
+    op->worker = thread_start(work, op);
+    if (worker_has_ended(op)) {
+        *reply = TAKE_AND_SET(op->shadow.reply, (struct reply){0});
+        return;
+    }
+    reply->status = 200;
+    reply->await = await_worker;
+    strv_add(&reply->headers, "Content-Type: application/xml");
+}
+
 static void on_answer(struct exchange *exchange)
 {
     struct s3op *op = exchange->state;
     progress_advance(&op->progress, 0);
-    if (s3_body_finish(op) && (!op->route->document || s3_body_parse(op, op->route->document))) {
-        op->route->answer(op);
+    const struct s3_route *route = op->route;
+    if (!s3_body_finish(op) || (route->document && !s3_body_parse(op, route->document))) {
+        return;
+    }
+    if (route->scope == COPY || route->answer == s3_multipart_complete) {
+        answer_slowly(op);
+    } else {
+        route->answer(op);
     }
 }
 
@@ -203,6 +256,12 @@ static void on_release(struct exchange *exchange)
 {
     struct s3op *op = TAKE(exchange->state);
     if (op) {
+        if (op->working) {
+            op->progress.cancelled = true;
+            pthread_join(op->worker, NULL);
+        }
+        strv_done(&op->shadow.reply.headers);
+        buf_done(&op->shadow.reply.body);
         xml_free(op->document);
         draft_done(&op->draft);
         s3_body_free(op->body);

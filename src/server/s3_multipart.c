@@ -255,7 +255,7 @@ static bool finish(struct s3op *op, struct held *held)
     return true;
 }
 
-/* A client that tires of waiting asks again, waits for the lock, and gets the first answer. */
+/* A client whose answer was lost asks again, and gets the same one. */
 bool s3_multipart_complete(struct s3op *op)
 {
     SCOPED(held_done) struct held held = HELD_NONE;

@@ -1,3 +1,4 @@
+#define S3OP_IMPLEMENTATION
 #include "server/s3op.h"
 
 #include <inttypes.h>
@@ -11,7 +12,6 @@
 #include "http/http.h"
 #include "store/embedded.h"
 
-#define XML_DECLARATION "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
 #define XML_NAMESPACE "http://s3.amazonaws.com/doc/2006-03-01/"
 
 const char *s3op_header(const struct s3op *op, const char *name)
@@ -83,7 +83,7 @@ static void start_xml(struct reply *reply, int status)
 {
     reply->status = status;
     strv_add(&reply->headers, "Content-Type: application/xml");
-    buf_add_str(&reply->body, XML_DECLARATION);
+    buf_add_str(&reply->body, S3OP_XML_DECLARATION);
 }
 
 void s3op_refuse(struct exchange *exchange, int status, const char *code, const char *message)

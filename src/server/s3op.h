@@ -12,6 +12,8 @@
 
 #define S3OP_MAX_BODY_BYTES (5 * GIB) /* of one object or part */
 
+#define S3OP_XML_DECLARATION "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
+
 /* Keys in a listing or a batch delete, and uploads or parts in a listing. */
 enum { S3OP_PAGE = 1000 };
 
@@ -26,6 +28,11 @@ struct s3op {
     struct s3_body *body;
     struct draft draft;   /* takes the body, if it was created before that came */
     struct xml *document; /* the body, for an operation that takes XML */
+
+    /* An operation that may take minutes runs on a worker, and replies to this copy. */
+    struct exchange shadow;
+    pthread_t worker;
+    bool working;
 };
 
 const char *s3op_header(const struct s3op *op, const char *name);
@@ -65,3 +72,10 @@ bool s3op_add_key(struct s3op *op, struct buf *out, const char *name, const char
 
 /* Without its quotes. NULL gives NULL. */
 char *s3op_bare_etag(const char *etag);
+
+/* As in error.h, for the static analyser. */
+#if defined(__clang_analyzer__) && !defined(S3OP_IMPLEMENTATION)
+#define s3op_fail(...) (s3op_fail(__VA_ARGS__), false)
+#define s3op_unsupported(...) (s3op_unsupported(__VA_ARGS__), false)
+#define s3op_fail_with(...) (s3op_fail_with(__VA_ARGS__), false)
+#endif

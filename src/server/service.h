@@ -15,6 +15,8 @@
 #define SERVICE_ACCOUNT "000000000000"
 #define SERVICE_ROLE "arn:aws:iam::" SERVICE_ACCOUNT ":role/spotter"
 
+struct exchange;
+
 struct reply {
     int status;          /* 0 until there is a reply */
     struct strv headers; /* "Name: value" */
@@ -24,6 +26,9 @@ struct reply {
     int fd;
     int64_t offset;
     int64_t len;
+    /* For a body that takes long to make: waits a little, and is true once `body` is there. Until
+     * then the client gets a space for each call, which keeps it from giving up. */
+    bool (*await)(struct exchange *exchange);
 };
 
 struct exchange {

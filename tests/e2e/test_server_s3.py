@@ -1,6 +1,7 @@
 """The server's S3, with boto3 and with our own client."""
 
 import base64
+import fcntl
 import hashlib
 import http.client
 import io
@@ -52,8 +53,8 @@ def crc32(data):
     return b64(zlib.crc32(data).to_bytes(4, "big"))
 
 
-def send(server, method, path, body=b"", headers=None):
-    """A signed request that boto3 would not make. Returns the status and the body."""
+def ask(server, method, path, body=b"", headers=None):
+    """A signed request that boto3 would not make."""
     headers = {"x-amz-content-sha256": hashlib.sha256(body).hexdigest()} | (headers or {})
     request = AWSRequest(method, server.url + path, headers)
     keys = Credentials(server.env["AWS_ACCESS_KEY_ID"], server.env["AWS_SECRET_ACCESS_KEY"])
@@ -62,7 +63,11 @@ def send(server, method, path, body=b"", headers=None):
     signer.add_auth(request)
     connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=60)
     connection.request(method, path, body, dict(request.headers))
-    with connection.getresponse() as response:
+    return connection.getresponse()
+
+
+def send(*arguments):
+    with ask(*arguments) as response:
         return response.status, response.read().decode()
 
 
@@ -271,6 +276,26 @@ def test_an_upload_in_parts_outlives_the_server(server):
     assert list(kept) == [f"{upload['UploadId']}/upload.json"]
 
 
+def test_a_slow_completion_keeps_its_clients_waiting(server):
+    name = server.s3.create_multipart_upload(**B, Key="a")["UploadId"]
+    upload = {**B, "Key": "a", "UploadId": name}
+    etag = server.s3.upload_part(**upload, PartNumber=1, Body=b"one")["ETag"]
+    parts = {"Parts": [{"PartNumber": 1, "ETag": etag}]}
+    busy = os.open(server.spotter.home / "store/.uploads" / name, os.O_RDONLY)
+    fcntl.flock(busy, fcntl.LOCK_EX)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            done = pool.submit(server.s3.complete_multipart_upload, **upload, MultipartUpload=parts)
+            other = ask(
+                server, "POST", f"/spotter/b?uploadId={name}", b"<CompleteMultipartUpload/>"
+            )
+            assert (other.status, other.read(1)) == (200, b" ")
+        finally:
+            os.close(busy)
+    assert other.read().lstrip().startswith(b"<Error><Code>NoSuchUpload<")
+    assert read(server, "a", IfMatch=done.result()["ETag"]) == b"one"
+
+
 def test_unfinished_uploads_are_listed_aborted_and_expired(server):
     s3, folder = server.s3, server.spotter.home / "store/.uploads"
     keys = ["a/1", "a/1", "a/2", "b"]
@@ -385,6 +410,7 @@ class Repeated(io.RawIOBase):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
 def test_a_5_gib_upload_keeps_the_server_under_64_mib(spotter):
     spotter.prefix = [RELEASE_BINARY]
     server = Serving(spotter)
