@@ -63,8 +63,7 @@ static bool is_in_fault(const struct faults *faults, const char *line)
             return true;
         }
     }
-    const struct shape *shape = shapes_of_exception(line);
-    return shape && shape->role == FAULT_WRAPPER;
+    return false;
 }
 
 static bool is_routine(const char *line)
@@ -98,36 +97,47 @@ static bool complains(const char *line)
     return false;
 }
 
-/* Newest first. */
+/* SDK v3's driver follows the script's output with a traceback of its own. */
+static bool is_from_driver(const char *line)
+{
+    return str_starts(line, "Command failed with exit code ") && strstr(line, ". Traceback: ");
+}
+
+/* The lines since the last fault. */
 static void list_candidates(const struct parting *parting, const struct faults *faults, int stream,
                             struct strv *out)
 {
     SCOPED(strv_done) struct strv lines = {0};
-    if (parting->bytes_since[stream] <= later_bytes[stream]) {
-        parting_lines(parting, stream, &lines);
+    if (parting->bytes_since[stream] > later_bytes[stream]) {
+        return;
     }
-    for (size_t i = lines.len; i-- > 0 && out->len < SEARCHED_LINES;) {
-        if (is_noise(lines.items[i])) {
+    parting_lines(parting, stream, &lines);
+    VEC_EACH(line, &lines) {
+        if (is_from_driver(*line)) {
+            break;
+        }
+        if (is_noise(*line)) {
             continue;
         }
-        if (is_in_fault(faults, lines.items[i])) {
-            return;
+        if (is_in_fault(faults, *line)) {
+            strv_done(out);
+        } else {
+            strv_add(out, *line);
         }
-        strv_add(out, lines.items[i]);
     }
 }
 
 /* Of several complaints in a row, the later ones tend to say only that the program gives up. */
 static const char *find_complaint(const struct strv *lines)
 {
-    size_t at = 0;
-    while (at < lines->len && !complains(lines->items[at])) {
-        at++;
+    const char *found = NULL;
+    bool in_row = false;
+    for (size_t i = 0; i < lines->len; i++) {
+        bool before = in_row;
+        in_row = lines->len - i <= SEARCHED_LINES && complains(lines->items[i]);
+        found = in_row && !before ? lines->items[i] : found;
     }
-    while (at + 1 < lines->len && complains(lines->items[at + 1])) {
-        at++;
-    }
-    return at < lines->len ? lines->items[at] : NULL;
+    return found;
 }
 
 char *parting_words(const struct parting *parting, const struct faults *faults, int code)
@@ -137,7 +147,7 @@ char *parting_words(const struct parting *parting, const struct faults *faults, 
     list_candidates(parting, faults, 0, &output);
     list_candidates(parting, faults, 1, &errors);
     /* What `sys.exit("message")` leaves: any last line on stderr, and the code 1. */
-    const char *last = code == 1 && errors.len > 0 ? errors.items[0] : " ";
+    const char *last = code == 1 && errors.len > 0 ? errors.items[errors.len - 1] : " ";
     bool telling = !is_routine(last) && !strstr(last, "INFO") && !strstr(last, "DEBUG");
     return xstrdup(find_complaint(&errors) ?: find_complaint(&output) ?: telling ? last : NULL);
 }

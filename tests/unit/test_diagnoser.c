@@ -213,6 +213,12 @@ TEST(without_a_known_shape_the_last_complaint_is_quoted)
         {1, "download failed, trying again\n1\n2\n3\n4\n5\n", "", NULL},
         {3, "", "WARNING: cannot use the GPU\n", NULL},
         {5, "", "spotter: warning: report.json: write: No space left on device\n", NULL},
+        {4,
+         "Cannot read the labels\nCommand failed with exit code 4. Traceback: Traceback (most "
+         "recent call last):\n  File \"/opt/ml/input/data/sm_drivers/common/utils.py\", line 9, in "
+         "run\nsubprocess.CalledProcessError: Command 'x' returned non-zero exit status 4.\n\n"
+         "An error occurred with exit code 4\n",
+         "", "Cannot read the labels"},
         {3, "", "epoch 3 done\n", NULL},
     };
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
