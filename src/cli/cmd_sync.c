@@ -111,6 +111,7 @@ static void run_command(struct sync *sync)
         .proc = {.argv = sync->command.items, .env = env.items},
         .grace_ms = sync->grace_ms,
         .keeps_terminal = true,
+        .passes_signals = true,
         .on_output = on_output,
         .on_end = on_command_end,
         .arg = sync,

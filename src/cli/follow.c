@@ -147,6 +147,21 @@ static void on_interrupt(void *arg)
     }
 }
 
+/* The loop is held up by our reader, but a stop must not wait for it. The loop gets the same signal
+ * later, which does no harm to a stop. It would to an interruption, so that one is taken. */
+static void on_blocked(void *arg)
+{
+    struct follower *follower = arg;
+    sigset_t pending;
+    sigpending(&pending);
+    if (sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM)) {
+        send(follower, COMMAND_STOP);
+    } else if (sigismember(&pending, SIGUSR1) &&
+               sigtimedwait(&pending, NULL, &(struct timespec){0}) == SIGUSR1) {
+        send(follower, COMMAND_INTERRUPT);
+    }
+}
+
 void follow_hold_signals(void)
 {
     sigset_t signals;
@@ -167,6 +182,8 @@ bool follow(struct job *job, const struct follow_options *options, struct error 
     follower.log_timer = loop_timer(follower.loop, read_log, &follower);
     follower.state_timer = loop_timer(follower.loop, read_state, &follower);
     if (options->in_charge) {
+        options->printer->on_blocked = on_blocked;
+        options->printer->arg = &follower;
         loop_on_signal(follower.loop, SIGINT, on_interrupt, &follower);
         loop_on_signal(follower.loop, SIGTERM, on_terminate, &follower);
         loop_on_signal(follower.loop, SIGUSR1, on_preemption, &follower);
@@ -174,6 +191,8 @@ bool follow(struct job *job, const struct follow_options *options, struct error 
     watch(&follower);
     loop_timer_set(follower.state_timer, 0);
     loop_run(follower.loop);
+    options->printer->on_blocked = NULL;
+    options->printer->arg = NULL;
     loop_free(follower.loop);
     logs_free(follower.logs);
     fd_close(&follower.hints);

@@ -1,7 +1,9 @@
 #include "cli/printer.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -13,6 +15,8 @@
 /* Enough digits for a time in milliseconds, and few enough to print it as it is. */
 #define JSON_NUMBERS JSON_REAL_PRECISION(15)
 
+enum { BLOCKED_EVERY_MS = 100 };
+
 struct source {
     struct printer *printer;
     char *writer;
@@ -21,15 +25,22 @@ struct source {
 };
 
 /* Returns an errno, or 0. Another program may have left the terminal non-blocking. */
-static int write_fully(int fd, const char *data, size_t len)
+static int write_fully(const struct printer *printer, int fd, const char *data, size_t len)
 {
+    /* No more than this is sure not to block once poll has found room. */
+    struct stat st;
+    bool may_block = printer->on_blocked && fstat(fd, &st) == 0 && !S_ISREG(st.st_mode);
+    size_t piece = may_block ? PIPE_BUF : len;
     for (size_t done = 0; done < len;) {
-        ssize_t n = write(fd, data + done, len - done);
+        if (poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, BLOCKED_EVERY_MS) == 0) {
+            if (printer->on_blocked) {
+                printer->on_blocked(printer->arg);
+            }
+            continue;
+        }
+        ssize_t n = write(fd, data + done, MIN(len - done, piece));
         if (n < 0 && errno != EAGAIN && errno != EINTR) {
             return errno;
-        }
-        if (n < 0) {
-            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, (int)SECOND_MS);
         }
         done += (size_t)MAX(n, 0);
     }
@@ -40,7 +51,7 @@ void printer_clear_line(struct printer *printer)
 {
     meter_erase(&printer->meter);
     if (TAKE_AND_SET(printer->mid_line, false)) {
-        write_fully(STDERR_FILENO, "\n", 1);
+        write_fully(printer, STDERR_FILENO, "\n", 1);
     }
 }
 
@@ -54,7 +65,7 @@ static void put(struct printer *printer, enum logfile_stream stream, const char 
     }
     meter_erase(&printer->meter);
     int fd = stream == LOGFILE_STDOUT ? STDOUT_FILENO : STDERR_FILENO;
-    int code = write_fully(fd, data, len);
+    int code = write_fully(printer, fd, data, len);
     if (code != 0 && fd == STDOUT_FILENO) {
         printer->broken = true;
         if (code != EPIPE) {

@@ -15,6 +15,9 @@ enum printer_style {
 /* Set `style`, and leave the rest zero. */
 struct printer {
     enum printer_style style;
+    /* If set, called now and then while a reader, such as a pager, takes nothing. */
+    void (*on_blocked)(void *arg);
+    void *arg;
     struct meter meter;
     struct map sources; /* the unfinished lines, by writer and stream */
     bool mid_line;      /* where stderr's next byte would appear */

@@ -263,7 +263,8 @@ static bool prepare_and_run(struct agent *agent)
         outcome->kind = is_ending(agent) ? OUTCOME_STOPPED : OUTCOME_FATAL;
         outcome->reason = is_ending(agent) ? NULL : xstrdup(err.text);
     }
-    if (outcome->kind == OUTCOME_STOPPED && !agent->stop_requested) {
+    if (outcome->kind == OUTCOME_STOPPED && agent->interrupted_until_ms > 0 &&
+        !agent->stop_requested) {
         outcome->kind = OUTCOME_INTERRUPTED;
     }
     return ran;

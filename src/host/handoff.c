@@ -71,6 +71,7 @@ bool handoff_report_write(const char *path, const struct handoff_report *report,
         json_pack("{sb si si so}", "ScriptStarted", report->script_started, "ExitCode",
                   report->status.code, "Signal", report->status.signal, "Cut", cut);
     json_set_str(root, "Failure", report->failure);
+    json_object_set_new(root, "Stopped", json_boolean(report->stopped));
     return json_write(path, root, 0644, err);
 }
 
@@ -87,6 +88,7 @@ bool handoff_report_read(const char *path, struct handoff_report *ret_report, st
     }
     struct handoff_report report = {
         .script_started = json_get_bool(root, "ScriptStarted"),
+        .stopped = json_get_bool(root, "Stopped"),
         .status = {(int)json_get_int(root, "ExitCode", 1), (int)json_get_int(root, "Signal", 0)},
         .failure = xstrdup(json_get_str(root, "Failure")),
     };

@@ -40,6 +40,7 @@ struct supervisor {
     struct stream streams[2];
     struct loop_source *on_child;
     struct loop_source *on_resize;
+    struct loop_source *on_user[2];
     struct loop_source *timer;
 };
 
@@ -289,6 +290,23 @@ static bool open_stream(struct loop *loop, struct stream *stream, int *ret_write
     return true;
 }
 
+static void pass_on(const struct supervisor *supervisor, int signal)
+{
+    if (supervisor->child) {
+        kill(supervisor->child, signal);
+    }
+}
+
+static void pass_usr1(void *supervisor)
+{
+    pass_on(supervisor, SIGUSR1);
+}
+
+static void pass_usr2(void *supervisor)
+{
+    pass_on(supervisor, SIGUSR2);
+}
+
 bool supervisor_start(struct loop *loop, const struct supervisor_options *options,
                       struct supervisor **ret_supervisor, struct error *err)
 {
@@ -309,6 +327,10 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
     if (options->keeps_terminal) {
         supervisor->on_resize = loop_on_signal(loop, SIGWINCH, copy_window_sizes, supervisor);
         copy_window_sizes(supervisor);
+    }
+    if (options->passes_signals) {
+        supervisor->on_user[0] = loop_on_signal(loop, SIGUSR1, pass_usr1, supervisor);
+        supervisor->on_user[1] = loop_on_signal(loop, SIGUSR2, pass_usr2, supervisor);
     }
     const int fds[] = {STDIN_FILENO, out, errors};
     struct proc_options proc = options->proc;
@@ -335,6 +357,8 @@ void supervisor_free(struct supervisor *supervisor)
     close_stream(&supervisor->streams[1]);
     loop_source_free(supervisor->on_child);
     loop_source_free(supervisor->on_resize);
+    loop_source_free(supervisor->on_user[0]);
+    loop_source_free(supervisor->on_user[1]);
     loop_source_free(supervisor->timer);
     term_plan_done(&supervisor->plan);
     free(supervisor->result.cut.items);

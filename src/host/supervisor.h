@@ -28,6 +28,7 @@ struct supervisor_options {
     term_is_relay *is_relay; /* may be NULL */
     bool leaves_orphans;     /* do not become a subreaper: what the command leaves is not its own */
     bool keeps_terminal;     /* a piped stream is a terminal if ours of that number is one */
+    bool passes_signals; /* SIGUSR1 and SIGUSR2, which schedulers warn with, go to the command */
     /* With this, both streams are piped here; `fd` is 1 or 2. Without, they are inherited. */
     void (*on_output)(int fd, const char *data, size_t len, void *arg);
     /* Called once, after the last output. May free the supervisor, which owns `result`. */

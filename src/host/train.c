@@ -227,6 +227,7 @@ static bool run_script(struct train *train, struct error *err)
         .on_failure = on_script_failure,
         .failure_arg = train,
         .is_relay = go_between_is,
+        .passes_signals = true,
     };
     mark(train, TRAIN_STARTED_SUFFIX);
     const struct supervisor_result *result;
@@ -237,6 +238,7 @@ static bool run_script(struct train *train, struct error *err)
     train->report.script_started = true;
     if (!train->alone) {
         train->report.status = result->status;
+        train->report.stopped = result->stopped;
     }
     VEC_EACH(file, &result->cut) {
         VEC_PUSH(&train->report.cut, *file);

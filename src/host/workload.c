@@ -151,10 +151,11 @@ static void judge(struct workload *workload, const struct supervisor_result *res
     workload->ending = (struct mirror_ending){
         clean || !report->script_started ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, &workload->cut};
 
-    const struct watch_end end = {!clean && !result->stopped, report->status, report->failure};
+    bool stopped = result->stopped || report->stopped;
+    const struct watch_end end = {!clean && !stopped, report->status, report->failure};
     json_t *diagnosis = watch_conclude(workload->watch, &end);
     struct outcome *outcome = &workload->outcome;
-    outcome->kind = result->stopped ? OUTCOME_STOPPED : OUTCOME_COMPLETED;
+    outcome->kind = stopped ? OUTCOME_STOPPED : OUTCOME_COMPLETED;
     if (diagnosis) {
         bool final = stalled ? workload->attempt->spec->stall.action == ON_STALL_FAIL
                              : !report->script_started;

@@ -97,6 +97,31 @@ def test_a_second_interrupt_skips_the_grace(spotter):
     spotter.wait_for_no_process()
 
 
+def test_a_stop_does_not_wait_for_a_reader_that_takes_nothing(spotter):
+    spotter.script("seq 200000; echo printed; sleep 1000", "run.sh")
+    run = spotter.start("run", "--name", "a", "run.sh")
+    spotter.wait_for_output("a", "printed")
+    run.terminate()
+    spotter("wait", "a", code=143)
+    assert run.communicate()[0].endswith("200000\nprinted\n")
+    assert run.returncode == 143
+
+
+def test_a_script_that_saves_on_a_stray_sigterm_has_not_completed(spotter):
+    run = start_saver(spotter)
+    os.kill(spotter.pid_of("train"), signal.SIGTERM)
+    let_save(spotter)
+    assert run.wait() == 143
+
+
+def test_sync_passes_a_schedulers_warning_on(spotter):
+    script = "trap 'exit 7' USR1; echo ready; while :; do sleep 0.05; done"
+    sync = spotter.start("sync", "ckpt", "../saves", "--", "sh", "-c", script)
+    assert sync.stdout.readline() == "ready\n"
+    sync.send_signal(signal.SIGUSR1)
+    assert sync.wait() == 7
+
+
 def test_what_a_finished_script_leaves_running_is_ended(spotter):
     spotter.script("setsid sh -c 'trap \"\" TERM; sleep 1000' &\necho done\n", "run.sh")
     assert spotter("run", "run.sh").stdout == "done\n"
