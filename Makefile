@@ -4,15 +4,9 @@ PREFIX ?= /usr/local
 PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal
 
 # The sets in scripts/needs/ that `make test-full` adds.
-FULL_NEEDS += dist-test
-FULL_NEEDS += mpi
-FULL_NEEDS += containers
-FULL_NEEDS += sdk2 sdk3 awscli mc
-FULL_NEEDS += stores
-FULL_NEEDS += toolkit
-FULL_NEEDS += torch keras
+FULL_NEEDS = awscli containers dist-test keras mc mpi sdk2 sdk3 stores toolkit torch
 
-.PHONY: all asan install dist demo test test-full lint format clean
+.PHONY: all asan install dist demo test test-full bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -47,9 +41,9 @@ test: all asan
 
 test-full: all asan dist
 	@scripts/setup.sh demo $(FULL_NEEDS)
-	$(PYTEST) -m full
+	$(PYTEST) -m 'full and not alone'
+	$(PYTEST) -n 0 -m alone
 
-.PHONY: bench
 bench: all
 	@scripts/setup.sh test stores peers
 	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/kill_trials.py

@@ -410,6 +410,7 @@ class Repeated(io.RawIOBase):
 
 
 @pytest.mark.full
+@pytest.mark.alone
 @pytest.mark.timeout(900)
 def test_a_5_gib_upload_keeps_the_server_under_64_mib(spotter):
     spotter.prefix = [RELEASE_BINARY]

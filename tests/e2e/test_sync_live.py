@@ -347,6 +347,7 @@ def test_a_frozen_store_stops_no_training_and_is_reported(spotter, ckpt):
         assert time.monotonic() < thaw_at, "the writer waited for the store"
         time.sleep(thaw_at - time.monotonic())
         os.kill(server.pid, signal.SIGCONT)
+        server.client.close()  # MinIO now drops the connections that were idle
 
         def has_newest():
             found = prefix.read("model.pt")
