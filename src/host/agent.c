@@ -6,16 +6,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
-
 #include "base/tree.h"
 #include "base/units.h"
-
 #include "formats/logfile.h"
 #include "host/harvest.h"
 #include "host/notice.h"
-
 #include "host/reporter.h"
-
 #include "host/stage.h"
 #include "host/workload.h"
 #include "spec/layout.h"

@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #include "base/fs.h"
-
 #include "base/path.h"
 #include "base/vec.h"
 #include "sys/proc.h"
