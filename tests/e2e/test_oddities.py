@@ -98,6 +98,7 @@ def test_folders_that_the_script_ruined_do_not_fail_the_job(spotter):
     assert list(spotter.home.glob("jobs/a/attempt-1/algo-1/ml/output/output"))
 
 
+@pytest.mark.full
 def test_clearing_up_follows_no_link_and_removes_every_download(spotter, minio):
     spotter.env |= minio.env
     bucket = minio.bucket()

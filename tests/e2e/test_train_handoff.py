@@ -33,7 +33,13 @@ def test_it_says_nothing_and_leaves_the_reason_to_the_agent(ml):
     seen = ml.seen()
     assert seen["argv"] == ["--lr", "0.1", "--do_eval", "model=small", ""]
     assert "SPOTTER_HANDOFF" not in seen["env"]
-    assert report(ml) == {"ScriptStarted": True, "ExitCode": 3, "Signal": 0, "Cut": []}
+    assert report(ml) == {
+        "ScriptStarted": True,
+        "Stopped": False,
+        "ExitCode": 3,
+        "Signal": 0,
+        "Cut": [],
+    }
     assert not (ml.output / "failure").exists()
     assert (ml.spotter.work / "report.json.started").exists()
 
