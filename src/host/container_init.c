@@ -73,7 +73,7 @@ static bool run_command(const struct container_orders *orders, struct handoff_re
     }
     report->script_started = true;
     report->status = result->status;
-    report->stopped = result->stopped && !result->killed; /* killed: the driver may have died */
+    report->stopped = result->stopped && !result->killed;
     VEC_EACH(file, &result->cut) {
         VEC_PUSH(&report->cut, *file);
     }

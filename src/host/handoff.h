@@ -28,7 +28,8 @@ void handoff_done(struct handoff *handoff);
 
 struct handoff_report {
     bool script_started;
-    bool stopped;              /* by a signal to `train`, which need not have come from the agent */
+    /* It ended within its grace time after a stop, which need not have come from the agent. */
+    bool stopped;
     struct proc_status status; /* the script's, or that of the step that failed before it */
     char *failure;             /* the reason, if a step before the script failed */
     struct file_ids cut;       /* as in supervisor.h */

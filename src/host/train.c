@@ -238,7 +238,7 @@ static bool run_script(struct train *train, struct error *err)
     train->report.script_started = true;
     if (!train->alone) {
         train->report.status = result->status;
-        train->report.stopped = result->stopped;
+        train->report.stopped = result->stopped && !result->killed;
     }
     VEC_EACH(file, &result->cut) {
         VEC_PUSH(&train->report.cut, *file);
