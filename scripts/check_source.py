@@ -9,7 +9,7 @@ from pathlib import Path
 LAYERS = [
     ["base"],
     ["sys"],
-    ["formats", "http"],
+    ["formats", "http", "net"],
     ["aws", "spec"],
     ["store", "contract"],
     ["mirror", "launch", "observe"],

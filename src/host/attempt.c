@@ -45,6 +45,13 @@ bool attempt_init(struct attempt *attempt, const char *job_dir, const char *host
         !spec_from_json(json, &attempt->spec, err)) {
         return false;
     }
+    const struct strv *hosts = &attempt->spec->hosts;
+    while (attempt->host_index + 1 < hosts->len &&
+           !str_eq(hosts->items[attempt->host_index], host)) {
+        attempt->host_index++;
+    }
+    struct error absent; /* only a run needs it, and fails without */
+    roster_read(job_dir, number, &attempt->roster, &absent);
     attempt->checkpoints = make_folder(attempt, &attempt->spec->checkpoints, "checkpoints");
     attempt->tensorboard = make_folder(attempt, &attempt->spec->tensorboard, "tensorboard");
     return true;
@@ -174,6 +181,7 @@ void attempt_done(struct attempt *attempt)
     folder_done(&attempt->checkpoints);
     folder_done(&attempt->tensorboard);
     spec_free(attempt->spec);
+    roster_done(&attempt->roster);
     free(attempt->dir);
     free(attempt->ml);
     *attempt = (struct attempt){0};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mirror/mirror.h"
+#include "spec/roster.h"
 #include "spec/spec.h"
 
 struct attempt_folder {
@@ -16,7 +17,9 @@ struct attempt {
     struct spec *spec;
     const char *job_dir;
     const char *host;
+    size_t host_index; /* in the spec's hosts, and the roster's addresses */
     int number;
+    struct roster roster; /* empty if the attempt never started */
     char *dir;
     char *ml; /* what the script sees as /opt/ml */
     struct attempt_folder checkpoints;

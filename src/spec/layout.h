@@ -10,7 +10,10 @@
 #define LAYOUT_CRASH "crash.txt"         /* the keeper's own stderr; in an attempt, the agent's */
 #define LAYOUT_LOGS "logs"
 
-/* In an attempt's folder. */
+/* In an attempt's folder, beside those of its hosts. */
+#define LAYOUT_ROSTER "roster.json"
+
+/* In a host's folder. */
 #define LAYOUT_EVENTS "events"
 #define LAYOUT_UNSTORED "unstored" /* there from the script's start until all is stored */
 

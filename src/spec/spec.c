@@ -190,12 +190,23 @@ static bool read_workload(struct spec *spec, struct error *err)
                          "the request names nothing to run; set the hyperparameter "
                          "sagemaker_program, or AlgorithmSpecification.ContainerEntrypoint");
     }
-    if (json_integer_value(request_get(spec->request, "ResourceConfig.InstanceCount")) > 1) {
-        return error_set(err, ERROR_INVALID,
-                         "ResourceConfig.InstanceCount: a job on several hosts is not supported");
-    }
-
     return true;
+}
+
+static bool read_hosts(struct spec *spec, struct error *err)
+{
+    int64_t count = json_integer_value(request_get(spec->request, "ResourceConfig.InstanceCount"));
+    if (count > SPEC_MAX_HOSTS) {
+        return error_set(err, ERROR_INVALID, "a job can have at most %d hosts", SPEC_MAX_HOSTS);
+    }
+    do {
+        strv_addf(&spec->hosts, "algo-%zu", spec->hosts.len + 1);
+    } while ((int64_t)spec->hosts.len < count);
+    spec->start_timeout_ms = SPEC_START_TIMEOUT_MS;
+    spec->host_timeout_ms = SPEC_HOST_TIMEOUT_MS;
+    return count <= 1 || (read_time(spec, SETTING_START_TIMEOUT, "SPOTTER_START_TIMEOUT",
+                                    &spec->start_timeout_ms, err) &&
+                          read_time(spec, "", "SPOTTER_HOST_TIMEOUT", &spec->host_timeout_ms, err));
 }
 
 bool spec_new(const json_t *request, const json_t *settings, struct spec **ret_spec,
@@ -219,7 +230,8 @@ bool spec_new(const json_t *request, const json_t *settings, struct spec **ret_s
         }
     }
     if (!request_name_valid(spec->name, err) || !read_workload(spec, err) ||
-        !read_outputs(spec, err) || !read_limits(spec, err) || !read_stall_policy(spec, err)) {
+        !read_hosts(spec, err) || !read_outputs(spec, err) || !read_limits(spec, err) ||
+        !read_stall_policy(spec, err)) {
         return false;
     }
     *ret_spec = TAKE(spec);
@@ -233,6 +245,7 @@ void spec_free(struct spec *spec)
     }
     json_decref(spec->request);
     json_decref(spec->settings);
+    strv_done(&spec->hosts);
     free(spec->program);
     strv_done(&spec->command);
     strv_done(&spec->arguments);

@@ -2,13 +2,17 @@
  * It never changes once the job exists. Pure, except that relative paths are made absolute. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/vec.h"
 #include "spec/stall_policy.h"
 
 #define SPEC_BASE_DIR "/opt/ml"
 
-enum { SPEC_ALL_GPUS = -2 };
+enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
+
+#define SPEC_START_TIMEOUT_MS (15 * MINUTE_MS)
+#define SPEC_HOST_TIMEOUT_MS MINUTE_MS
 
 /* Keys of the settings. */
 #define SETTING_SOURCE_DIR "SourceDir"
@@ -16,6 +20,7 @@ enum { SPEC_ALL_GPUS = -2 };
 #define SETTING_MAX_RUN "MaxRunMs" /* finer than the request's seconds */
 #define SETTING_STOP_GRACE "StopGraceMs"
 #define SETTING_UPLOAD_TIMEOUT "UploadTimeoutMs"
+#define SETTING_START_TIMEOUT "StartTimeoutMs"
 #define SETTING_STALL_AFTER "StallAfterMs"
 #define SETTING_ON_STALL "OnStall"
 #define SETTING_IMAGE "Image" /* what the job runs in, which need not be what the request asks */
@@ -49,6 +54,7 @@ struct spec {
     json_t *settings;
 
     const char *name;
+    struct strv hosts;      /* algo-1 to algo-N, in that order */
     char *program;          /* the entry point, or NULL */
     const char *source_dir; /* NULL if the code comes by other means */
     struct strv command;    /* replaces the entry point, if not empty */
@@ -68,6 +74,8 @@ struct spec {
     int64_t max_wait_ms; /* likewise, for a spot job with its interruptions */
     int64_t stop_grace_ms;
     int64_t upload_timeout_ms;
+    int64_t start_timeout_ms; /* for every host to be there */
+    int64_t host_timeout_ms;  /* for a host to be silent before it counts as lost */
     struct stall_policy stall;
 };
 
