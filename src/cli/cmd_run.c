@@ -14,8 +14,9 @@
 #include "spec/request.h"
 
 #define JOB_FILE_MAX_BYTES MIB
+#define LAUNCHER_NAMES "mpi, torchrun, tf-ps or tf-mirrored"
 
-enum { STEM_MAX = 40, GPUS_MAX = 1024 };
+enum { STEM_MAX = 40, GPUS_MAX = 1024, PROCS_MAX = 4096 };
 
 struct run_flags {
     struct launch_flags launch;
@@ -28,6 +29,9 @@ struct run_flags {
     const char *image;
     const char *gpus;
     int64_t shm_bytes;
+    int64_t hosts; /* these two are negative if not given */
+    int64_t procs_per_host;
+    const char *launcher;
 };
 
 static void run_flags_done(struct run_flags *flags)
@@ -188,6 +192,59 @@ static bool set_machine(json_t *request, json_t *settings, const struct run_flag
     return true;
 }
 
+/* It takes the place of any that a --job file asks for. */
+static bool set_launcher(json_t *request, const char *name, struct error *err)
+{
+    static const char *const switches[][2] = {
+        {"mpi", "sagemaker_mpi_enabled"},
+        {"torchrun", "sagemaker_torch_distributed_enabled"},
+        {"tf-ps", "sagemaker_parameter_server_enabled"},
+        {"tf-mirrored", "sagemaker_multi_worker_mirrored_strategy_enabled"},
+    };
+    if (!name) {
+        return true;
+    }
+    json_t *parameters = json_ensure_object(request, "HyperParameters");
+    for (const char *const *key = request_launcher_switches; *key; key++) {
+        json_object_del(parameters, *key);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(switches); i++) {
+        if (str_eq(name, switches[i][0])) {
+            json_set_str(parameters, switches[i][1], "true");
+            return true;
+        }
+    }
+    return error_set(err, ERROR_INVALID, "--launcher takes " LAUNCHER_NAMES ", not '%s'", name);
+}
+
+static bool set_hosts(json_t *request, const struct run_flags *flags, struct error *err)
+{
+    if (flags->hosts == 0 || flags->hosts > SPEC_MAX_HOSTS) {
+        return error_set(err, ERROR_INVALID, "--hosts must be from 1 to %d", SPEC_MAX_HOSTS);
+    }
+    if (flags->hosts > 0 &&
+        json_array_size(request_get(request, "ResourceConfig.InstanceGroups"))) {
+        return error_set(err, ERROR_INVALID,
+                         "the job's instance groups say how many hosts it has; leave --hosts out");
+    }
+    if (flags->hosts > 0) {
+        request_set(request, "ResourceConfig.InstanceCount", json_integer(flags->hosts));
+    }
+    if (flags->procs_per_host < 0) {
+        return true;
+    }
+    if (flags->procs_per_host == 0 || flags->procs_per_host > PROCS_MAX) {
+        return error_set(err, ERROR_INVALID, "--procs-per-host must be from 1 to %d", PROCS_MAX);
+    }
+    if (flags->launcher ? str_starts(flags->launcher, "tf-") : !flags->job_file) {
+        return error_set(err, ERROR_INVALID,
+                         "--procs-per-host needs --launcher mpi or --launcher torchrun");
+    }
+    request_set(request, "HyperParameters.sagemaker_mpi_num_of_processes_per_host",
+                json_sprintf("%d", (int)flags->procs_per_host));
+    return true;
+}
+
 /* "fine_tune.py" gives "fine-tune-20250131-140509". */
 static char *name_stem(const char *file)
 {
@@ -224,12 +281,14 @@ static bool build_job(const struct run_flags *flags, const struct strv *operands
         json_object_set_new(settings, SETTING_ARGUMENTS, json_from_strings(operands->items + 1));
     }
     return (operands->len == 0 || set_entry(*ret_request, settings, operands->items[0], err)) &&
-           set_data(*ret_request, flags, err) && set_machine(*ret_request, settings, flags, err);
+           set_data(*ret_request, flags, err) && set_machine(*ret_request, settings, flags, err) &&
+           set_launcher(*ret_request, flags->launcher, err) && set_hosts(*ret_request, flags, err);
 }
 
 int cmd_run(int argc, char **argv)
 {
-    SCOPED(run_flags_done) struct run_flags flags = {.launch = LAUNCH_FLAGS_INIT};
+    SCOPED(run_flags_done)
+    struct run_flags flags = {.launch = LAUNCH_FLAGS_INIT, .hosts = -1, .procs_per_host = -1};
     const struct cli_option options[] = {
         {"input", 'i', "[CHANNEL=]URI", "data to read (default channel: training)",
          .list = &flags.inputs},
@@ -242,8 +301,12 @@ int cmd_run(int argc, char **argv)
          .text = &flags.source_dir},
         {"job", 0, "FILE", "a CreateTrainingJob request, in JSON", .text = &flags.job_file},
         {"image", 0, "IMAGE", "run in this image, with Podman or Docker", .text = &flags.image},
-        {"gpus", 0, "N|all", "the GPUs that the job may use", .text = &flags.gpus},
+        {"gpus", 0, "N|all", "the GPUs that each host may use", .text = &flags.gpus},
         {"shm-size", 0, "SIZE", "the size of a container's /dev/shm", .bytes = &flags.shm_bytes},
+        {"hosts", 0, "N", "run on algo-1 to algo-N (default: 1)", .number = &flags.hosts},
+        {"launcher", 0, "NAME", "start the script with " LAUNCHER_NAMES, .text = &flags.launcher},
+        {"procs-per-host", 0, "N", "for mpi and torchrun (default: one for each GPU, or 1)",
+         .number = &flags.procs_per_host},
         LAUNCH_OPTIONS(flags.launch),
         {0},
     };
@@ -256,6 +319,7 @@ int cmd_run(int argc, char **argv)
                  "Ctrl-C stops the job. Closing the terminal leaves it running.",
         .examples = "spotter run train.py\n"
                     "spotter run -i ./data -p epochs=10 -p lr=0.01 --retries 2 train.py\n"
+                    "spotter run --hosts 2 --launcher torchrun --procs-per-host 4 train.py\n"
                     "spotter run -d --checkpoints s3://bucket/run-7 --max-run 12h train.py",
         .options = options,
         .max_operands = SIZE_MAX,

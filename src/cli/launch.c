@@ -77,6 +77,7 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
     set_if_given(settings, SETTING_MAX_RUN, flags->max_run_ms);
     set_if_given(settings, SETTING_STOP_GRACE, flags->stop_grace_ms);
     set_if_given(settings, SETTING_UPLOAD_TIMEOUT, flags->upload_timeout_ms);
+    set_if_given(settings, SETTING_START_TIMEOUT, flags->start_timeout_ms);
     set_if_given(settings, SETTING_STALL_AFTER, flags->stall_after_ms);
     if (flags->on_stall) {
         json_set_str(settings, SETTING_ON_STALL, flags->on_stall);

@@ -13,6 +13,7 @@ struct launch_flags {
     int64_t max_run_ms;
     int64_t stop_grace_ms;
     int64_t upload_timeout_ms;
+    int64_t start_timeout_ms;
     int64_t stall_after_ms;
     const char *on_stall;
     bool detach;
@@ -21,7 +22,7 @@ struct launch_flags {
 #define LAUNCH_FLAGS_INIT                                                                          \
     {                                                                                              \
         .retries = -1, .max_run_ms = -1, .stop_grace_ms = -1, .upload_timeout_ms = -1,             \
-        .stall_after_ms = -1                                                                       \
+        .start_timeout_ms = -1, .stall_after_ms = -1                                               \
     }
 
 /* Rows of a cli_option table. */
@@ -37,6 +38,8 @@ struct launch_flags {
      .time_ms = &(flags).stop_grace_ms},                                                           \
     {"upload-timeout", 0, "TIME", "give up on a store that moves no byte (default: 10m)",          \
      .time_ms = &(flags).upload_timeout_ms},                                                       \
+    {"start-timeout", 0, "TIME", "for all hosts to be ready (default: 15m)",                       \
+     .time_ms = &(flags).start_timeout_ms},                                                        \
     {"stall-after", 0, "TIME", "no progress for this long is a stall (default: learned)",          \
      .time_ms = &(flags).stall_after_ms},                                                          \
     {"on-stall", 0, "ACTION", "warn, restart or fail (default: warn)", .text = &(flags).on_stall}, \

@@ -60,7 +60,9 @@ void container_command_add(struct strv *argv, const struct container_settings *s
     strv_addf(argv, "--network=%s", view->isolated ? "none" : "host");
     if (view->hostname) {
         strv_addf(argv, "--hostname=%s", view->hostname);
-        strv_addf(argv, "--add-host=%s:127.0.0.1", view->hostname);
+    }
+    for (char *const *host = settings->hosts; host && *host; host++) {
+        strv_addf(argv, "--add-host=%s", *host);
     }
     if (settings->user) {
         strv_addf(argv, "--user=%s", settings->user);

@@ -10,6 +10,7 @@ struct container_settings {
     const char *image;
     const char *user;                  /* NULL: the image's */
     const struct namespace_view *view; /* binds, host name, and whether there is a network */
+    char *const *hosts;                /* NAME:ADDRESS, for /etc/hosts; may be NULL */
     int64_t shm_bytes;                 /* 0: the engine's default */
     char *const *gpus;                 /* indices or UUIDs; may be NULL */
     char *const *command;              /* the first process */

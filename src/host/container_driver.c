@@ -11,6 +11,7 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
+#include "host/cluster.h"
 #include "host/container.h"
 #include "host/container_engine.h"
 #include "host/container_files.h"
@@ -145,8 +146,12 @@ static bool start_container(const struct driver *driver, struct error *err)
     if ((spec->gpus > 0 || spec->gpus == SPEC_ALL_GPUS) && ours && *ours != '-') {
         strv_split(&gpus, ours, ",");
     }
-    const struct container_settings settings = {.shm_bytes = spec->shm_bytes ?: half_of_memory(),
-                                                .gpus = gpus.items};
+    SCOPED(strv_done) struct strv hosts = {0};
+    for (size_t i = 0; i < spec->hosts.len; i++) {
+        strv_addf(&hosts, "%s:%s", spec->hosts.items[i], cluster_address(driver->attempt, i));
+    }
+    const struct container_settings settings = {
+        .hosts = hosts.items, .shm_bytes = spec->shm_bytes ?: half_of_memory(), .gpus = gpus.items};
     return container_record_run(&driver->record, "--detach", "_init", settings, &view, err);
 }
 

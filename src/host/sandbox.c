@@ -12,6 +12,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "base/uri.h"
+#include "host/cluster.h"
 #include "host/container.h"
 #include "host/container_engine.h"
 #include "host/sandbox_job.h"
@@ -67,6 +68,13 @@ static bool check_without_namespace(const struct spec *spec, const struct error 
                          "forbids (%s); use --image, or see 'spotter doctor'",
                          why->text);
     }
+    if (spec->hosts.len > 1) {
+        return error_set(err, ERROR_INVALID,
+                         "each of several hosts needs its own name and " SPEC_BASE_DIR
+                         ", but this machine forbids namespaces (%s); use --image or one host, or "
+                         "see 'spotter doctor'",
+                         why->text);
+    }
     const char *outside = outside_path(&spec->checkpoints) ?: outside_path(&spec->tensorboard);
     return !outside ||
            error_set(err, ERROR_INVALID,
@@ -92,12 +100,18 @@ static bool check_host(const struct spec *spec, struct error *err)
         }
     }
     struct error why;
-    return (!covers[0] && !covers[1] && !spec->isolated) || sandbox_probe(spec->isolated, &why) ||
+    bool needs_view = covers[0] || covers[1] || spec->isolated || spec->hosts.len > 1;
+    return !needs_view || sandbox_probe(spec->isolated, &why) ||
            check_without_namespace(spec, &why, err);
 }
 
 bool sandbox_check(const struct spec *spec, struct error *err)
 {
+    if (spec->isolated && spec->hosts.len > 1) {
+        return error_set(err, ERROR_INVALID,
+                         "EnableNetworkIsolation would cut the job's hosts off from each other; "
+                         "turn it off, or use one host");
+    }
     if (!spec->image) {
         return check_host(spec, err);
     }
@@ -113,7 +127,10 @@ static bool bind_hosts_file(const struct attempt *attempt, struct namespace_view
     if (!fs_read("/etc/hosts", HOSTS_MAX_BYTES, &text, err) && err->kind != ERROR_NOT_FOUND) {
         return false;
     }
-    buf_printf(&text, "\n127.0.0.1 %s\n", attempt->host);
+    buf_add_char(&text, '\n');
+    for (size_t i = 0; i < attempt->spec->hosts.len; i++) {
+        buf_printf(&text, "%s %s\n", cluster_address(attempt, i), attempt->spec->hosts.items[i]);
+    }
     SCOPED(freep) char *path = path_join(attempt->dir, "hosts");
     namespace_view_bind(view, path, "/etc/hosts", false);
     return fs_write(path, text.data, text.len, 0644, err);

@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "host/stage.h"
+#include "spec/ports.h"
 
 static bool is_inherited(const char *name, const struct spec *spec)
 {
@@ -23,6 +24,18 @@ static bool is_inherited(const char *name, const struct spec *spec)
     /* Run from inside another job, that job's channels and parameters must not show through. */
     return !str_starts(name, "SM_CHANNEL_") && !str_starts(name, "SM_HP_") &&
            !str_eq(name, "SAGEMAKER_PROGRAM");
+}
+
+/* For the launchers of our own `train`. A command of the job's own does its own launching. */
+static void add_launch_settings(struct strv *env, const struct attempt *attempt)
+{
+    const struct roster *roster = &attempt->roster;
+    bool ours = roster->secret && attempt->spec->command.len == 0;
+    SCOPED(freep) char *port = xasprintf("%d", roster->base_port);
+    SCOPED(freep) char *timeout = xasprintf("%" PRId64 "ms", attempt->spec->start_timeout_ms);
+    strv_setenv(env, PORTS_VARIABLE, ours ? port : NULL);
+    strv_setenv(env, ROSTER_SECRET_VARIABLE, ours ? roster->secret : NULL);
+    strv_setenv(env, "SPOTTER_START_TIMEOUT", timeout);
 }
 
 void sandbox_job_environment(struct strv *env, const struct attempt *attempt, bool own_view)
@@ -46,6 +59,7 @@ void sandbox_job_environment(struct strv *env, const struct attempt *attempt, bo
     strv_setenv(env, "TRAINING_JOB_ARN", arn);
     strv_setenv(env, "SPOTTER_ATTEMPT", number);
     strv_setenv(env, "SPOTTER_STOP_GRACE", grace);
+    add_launch_settings(env, attempt);
     strv_setenv(env, "SAGEMAKER_BASE_DIR", own_view ? NULL : attempt->ml);
     strv_setenv(env, "SPOTTER_CHECKPOINT_DIR",
                 own_view ? spec->checkpoints.path : attempt->checkpoints.dir);

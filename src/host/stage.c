@@ -6,6 +6,7 @@
 #include "base/tree.h"
 #include "base/uri.h"
 #include "host/channel.h"
+#include "host/cluster.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/transfer.h"
@@ -26,13 +27,6 @@ static json_t *input_data_config(const struct spec *spec)
     return config;
 }
 
-static json_t *resource_config(const struct attempt *attempt)
-{
-    const char *type = request_get_str(attempt->spec->request, "ResourceConfig.InstanceType");
-    return json_pack("{ss s[s] ss ss}", "current_host", attempt->host, "hosts", attempt->host,
-                     "network_interface_name", "lo", "current_instance_type", type ?: "local");
-}
-
 static json_t *hyperparameters(const struct spec *spec)
 {
     return json_copy(json_object_get(spec->request, "HyperParameters")) ?: json_object();
@@ -41,11 +35,14 @@ static json_t *hyperparameters(const struct spec *spec)
 static bool write_config(const struct attempt *attempt, struct error *err)
 {
     const struct spec *spec = attempt->spec;
-    SCOPED_JSON json_t *files =
-        json_pack("{so so so s{ss} s{ss}}", "hyperparameters", hyperparameters(spec),
-                  "inputdataconfig", input_data_config(spec), "resourceconfig",
-                  resource_config(attempt), "checkpointconfig", "LocalPath", spec->checkpoints.path,
-                  "tensorboardoutputconfig", "LocalPath", spec->tensorboard.path);
+    json_t *resources = NULL;
+    if (!cluster_resource_config(attempt, &resources, err)) {
+        return false;
+    }
+    SCOPED_JSON json_t *files = json_pack(
+        "{so so so s{ss} s{ss}}", "hyperparameters", hyperparameters(spec), "inputdataconfig",
+        input_data_config(spec), "resourceconfig", resources, "checkpointconfig", "LocalPath",
+        spec->checkpoints.path, "tensorboardoutputconfig", "LocalPath", spec->tensorboard.path);
     const char *name;
     const json_t *content;
     json_object_foreach(files, name, content) {

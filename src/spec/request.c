@@ -140,10 +140,17 @@ static const struct field output[] = {
     {0},
 };
 
+static const struct field instance_group[] = {
+    {"InstanceGroupName", TEXT(1, 64), REQUIRED},
+    {"InstanceType", TEXT(1, 64), REQUIRED},
+    {"InstanceCount", INT(1, INT32_MAX), REQUIRED},
+    {0},
+};
+
 static const struct field resources[] = {
     {"InstanceType", TEXT(1, 64)},
     {"InstanceCount", INT(0, INT32_MAX)},
-    {"InstanceGroups", REFUSED},
+    {"InstanceGroups", LIST(5, OBJECT(instance_group))},
     {"InstancePreferences", REFUSED},
     {"SelectedInstanceType", TEXT(1, 64)},
     {"SelectedInstanceCount", INT(0, INT32_MAX)},
@@ -383,6 +390,17 @@ json_t *request_channel(const char *name, const char *uri)
                      "S3DataType", "S3Prefix", "S3Uri", uri, "S3DataDistributionType",
                      "FullyReplicated");
 }
+
+const char *const request_launcher_switches[] = {
+    "sagemaker_mpi_enabled",
+    "sagemaker_pytorch_ddp_enabled",
+    "sagemaker_torch_distributed_enabled",
+    "sagemaker_distributed_dataparallel_enabled",
+    "sagemaker_pytorch_xla_multi_worker_enabled",
+    "sagemaker_parameter_server_enabled",
+    "sagemaker_multi_worker_mirrored_strategy_enabled",
+    NULL,
+};
 
 char *request_hyperparameter(const json_t *request, const char *name)
 {

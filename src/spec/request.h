@@ -21,5 +21,8 @@ void request_set(json_t *request, const char *path, json_t *value);
 /* A channel that reads everything at `uri`. */
 json_t *request_channel(const char *name, const char *uri);
 
+/* The hyperparameters that turn a launcher on, NULL-terminated. */
+extern const char *const request_launcher_switches[];
+
 /* A hyperparameter as text, whether or not it was JSON-encoded as the SDK does. NULL if absent. */
 char *request_hyperparameter(const json_t *request, const char *name);

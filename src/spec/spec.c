@@ -193,20 +193,98 @@ static bool read_workload(struct spec *spec, struct error *err)
     return true;
 }
 
-static bool read_hosts(struct spec *spec, struct error *err)
+static const struct spec_group *find_group(const struct spec *spec, const char *name)
 {
-    int64_t count = json_integer_value(request_get(spec->request, "ResourceConfig.InstanceCount"));
-    if (count > SPEC_MAX_HOSTS) {
+    VEC_EACH(group, &spec->groups) {
+        if (str_eq(group->name, name)) {
+            return group;
+        }
+    }
+    return NULL;
+}
+
+/* `config` is an instance group, or the whole ResourceConfig. */
+static bool add_group(struct spec *spec, const json_t *config, struct error *err)
+{
+    struct spec_group group = {
+        .name = json_get_str(config, "InstanceGroupName") ?: "homogeneousCluster",
+        .instance_type = json_get_str(config, "InstanceType") ?: "local",
+        .first = spec->hosts.len,
+        .count = (size_t)MAX(json_get_int(config, "InstanceCount", 1), 1),
+    };
+    group.gpus = (int)json_get_int(json_object_get(spec->settings, SETTING_GROUP_GPUS), group.name,
+                                   spec->gpus);
+    if (find_group(spec, group.name)) {
+        return error_set(err, ERROR_INVALID,
+                         "two instance groups are called '%s'; give each its own name", group.name);
+    }
+    if (group.first + group.count > SPEC_MAX_HOSTS) {
         return error_set(err, ERROR_INVALID, "a job can have at most %d hosts", SPEC_MAX_HOSTS);
     }
-    do {
+    while (spec->hosts.len < group.first + group.count) {
         strv_addf(&spec->hosts, "algo-%zu", spec->hosts.len + 1);
-    } while ((int64_t)spec->hosts.len < count);
-    spec->start_timeout_ms = SPEC_START_TIMEOUT_MS;
+    }
+    VEC_PUSH(&spec->groups, group);
+    return true;
+}
+
+static const json_t *channel_groups(const struct spec *spec, const struct spec_channel *channel)
+{
+    return spec->has_groups
+               ? request_get(channel->config, "DataSource.S3DataSource.InstanceGroupNames")
+               : NULL;
+}
+
+static bool check_channel_groups(const struct spec *spec, struct error *err)
+{
+    VEC_EACH(channel, &spec->channels) {
+        size_t i;
+        const json_t *name;
+        json_array_foreach(channel_groups(spec, channel), i, name) {
+            if (!find_group(spec, json_string_value(name))) {
+                return error_set(err, ERROR_INVALID,
+                                 "channel %s is for the group '%s', which "
+                                 "ResourceConfig.InstanceGroups does not list",
+                                 channel->name, json_string_value(name));
+            }
+        }
+    }
+    return true;
+}
+
+static bool read_hosts(struct spec *spec, struct error *err)
+{
+    const json_t *resources = json_object_get(spec->request, "ResourceConfig");
+    const json_t *groups = json_object_get(resources, "InstanceGroups");
+    spec->has_groups = json_array_size(groups) > 0;
+    for (size_t i = 0; i < MAX(json_array_size(groups), 1); i++) {
+        if (!add_group(spec, spec->has_groups ? json_array_get(groups, i) : resources, err)) {
+            return false;
+        }
+    }
+    size_t count = (size_t)json_get_int(resources, "InstanceCount", 0);
+    if (count > 1 && count != spec->hosts.len) {
+        return error_set(err, ERROR_INVALID,
+                         "the job asks for %zu hosts, but its instance groups have %zu; leave the "
+                         "count to the groups",
+                         count, spec->hosts.len);
+    }
+    return check_channel_groups(spec, err);
+}
+
+static bool read_host_limits(struct spec *spec, struct error *err)
+{
+    spec->start_timeout_ms =
+        json_get_int(spec->settings, SETTING_START_TIMEOUT, SPEC_START_TIMEOUT_MS);
     spec->host_timeout_ms = SPEC_HOST_TIMEOUT_MS;
-    return count <= 1 || (read_time(spec, SETTING_START_TIMEOUT, "SPOTTER_START_TIMEOUT",
-                                    &spec->start_timeout_ms, err) &&
-                          read_time(spec, "", "SPOTTER_HOST_TIMEOUT", &spec->host_timeout_ms, err));
+    if (spec->hosts.len == 1) {
+        return true;
+    }
+    return read_time(spec, SETTING_START_TIMEOUT, "SPOTTER_START_TIMEOUT", &spec->start_timeout_ms,
+                     err) &&
+           read_time(spec, "", "SPOTTER_HOST_TIMEOUT", &spec->host_timeout_ms, err) &&
+           ((spec->start_timeout_ms > 0 && spec->host_timeout_ms > 0) ||
+            error_set(err, ERROR_INVALID, "the start and host timeouts must be more than 0"));
 }
 
 bool spec_new(const json_t *request, const json_t *settings, struct spec **ret_spec,
@@ -230,8 +308,8 @@ bool spec_new(const json_t *request, const json_t *settings, struct spec **ret_s
         }
     }
     if (!request_name_valid(spec->name, err) || !read_workload(spec, err) ||
-        !read_hosts(spec, err) || !read_outputs(spec, err) || !read_limits(spec, err) ||
-        !read_stall_policy(spec, err)) {
+        !read_hosts(spec, err) || !read_host_limits(spec, err) || !read_outputs(spec, err) ||
+        !read_limits(spec, err) || !read_stall_policy(spec, err)) {
         return false;
     }
     *ret_spec = TAKE(spec);
@@ -246,6 +324,7 @@ void spec_free(struct spec *spec)
     json_decref(spec->request);
     json_decref(spec->settings);
     strv_done(&spec->hosts);
+    free(spec->groups.items);
     free(spec->program);
     strv_done(&spec->command);
     strv_done(&spec->arguments);
@@ -272,6 +351,37 @@ bool spec_from_json(const json_t *json, struct spec **ret_spec, struct error *er
     }
     return spec_new(json_object_get(json, "Request"), json_object_get(json, "Settings"), ret_spec,
                     err);
+}
+
+const struct spec_group *spec_group_of(const struct spec *spec, size_t host)
+{
+    const struct spec_group *group = &spec->groups.items[spec->groups.len - 1];
+    while (group->first > host) {
+        group--;
+    }
+    return group;
+}
+
+struct spec_share spec_channel_share(const struct spec *spec, const struct spec_channel *channel,
+                                     size_t host)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    json_to_strings(channel_groups(spec, channel), &names);
+    const struct spec_group *own = spec_group_of(spec, host);
+    if (names.len > 0 && !strv_has(&names, own->name)) {
+        return (struct spec_share){0, 0};
+    }
+    if (!str_eq(request_get_str(channel->config, "DataSource.S3DataSource.S3DataDistributionType"),
+                "ShardedByS3Key")) {
+        return (struct spec_share){0, 1};
+    }
+    struct spec_share share = {host - own->first, 0};
+    VEC_EACH(group, &spec->groups) {
+        size_t count = names.len == 0 || strv_has(&names, group->name) ? group->count : 0;
+        share.index += group < own ? count : 0;
+        share.count += count;
+    }
+    return share;
 }
 
 char *spec_model_uri(const struct spec *spec)

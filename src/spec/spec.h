@@ -24,7 +24,8 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 #define SETTING_STALL_AFTER "StallAfterMs"
 #define SETTING_ON_STALL "OnStall"
 #define SETTING_IMAGE "Image" /* what the job runs in, which need not be what the request asks */
-#define SETTING_GPUS "Gpus"
+#define SETTING_GPUS "Gpus"   /* for each host */
+#define SETTING_GROUP_GPUS "GroupGpus" /* the same by group name, where groups differ */
 #define SETTING_SHM "ShmBytes"
 #define SETTING_MAX_JOBS "MaxJobs" /* it waits while this many earlier jobs are running */
 #define SETTING_NOTICE "Notice"    /* said in its status while it trains, and first in its log */
@@ -42,6 +43,15 @@ struct spec_channel {
     const json_t *config; /* its entry in the request */
 };
 
+/* Hosts of one kind, which are consecutive. */
+struct spec_group {
+    const char *name;
+    const char *instance_type;
+    size_t first;
+    size_t count;
+    int gpus; /* for each host; -1 if not given, or SPEC_ALL_GPUS */
+};
+
 /* A folder that is uploaded while the job runs. */
 struct spec_folder {
     char *uri;
@@ -54,7 +64,9 @@ struct spec {
     json_t *settings;
 
     const char *name;
-    struct strv hosts;      /* algo-1 to algo-N, in that order */
+    struct strv hosts;             /* algo-1 to algo-N, in that order */
+    VEC(struct spec_group) groups; /* never empty */
+    bool has_groups;        /* else the one group is all hosts, under SageMaker's name for that */
     char *program;          /* the entry point, or NULL */
     const char *source_dir; /* NULL if the code comes by other means */
     struct strv command;    /* replaces the entry point, if not empty */
@@ -88,6 +100,17 @@ DEFINE_FREEP(struct spec, spec_free)
 /* The stored form, which carries a version. */
 json_t *spec_to_json(const struct spec *spec);
 bool spec_from_json(const json_t *json, struct spec **ret_spec, struct error *err);
+
+const struct spec_group *spec_group_of(const struct spec *spec, size_t host);
+
+/* Which part of a channel a host gets: every `count`th object, from the one numbered `index`. */
+struct spec_share {
+    size_t index;
+    size_t count; /* 1 for all of it; 0 if the channel is not for this host */
+};
+
+struct spec_share spec_channel_share(const struct spec *spec, const struct spec_channel *channel,
+                                     size_t host);
 
 /* The URI of model.tar.gz, or of the unpacked model. */
 char *spec_model_uri(const struct spec *spec);
