@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "aws/credentials.h"
 #include "aws/digest.h"
@@ -11,6 +10,7 @@
 #include "aws/retry.h"
 #include "base/clock.h"
 #include "base/mem.h"
+#include "base/random.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
@@ -442,8 +442,7 @@ static bool persist(struct effort *effort, struct error *err)
             bool gained = call->receiver && call->response.status / 100 == 2 &&
                           progress->moved_at_ms != moved_at_ms;
             failures = gained ? 1 : failures + 1;
-            uint32_t random = 0;
-            (void)!getrandom(&random, sizeof(random), GRND_NONBLOCK);
+            uint32_t random = (uint32_t)random_number();
             progress_set_trouble(progress, err);
             if (!progress_sleep(progress, retry_pause_ms(failures, random), err)) {
                 return false;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/mem.h"
+#include "base/str.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static log_sink *current_sink;
@@ -29,6 +30,12 @@ PRINTF_LIKE(2, 0) static void emit(enum log_level level, const char *fmt, va_lis
         fputs(line, stderr);
     }
     pthread_mutex_unlock(&lock);
+}
+
+const char *log_last_words(char *printed)
+{
+    const char *words = str_trim(printed);
+    return str_after(words, "spotter: error: ") ?: words;
 }
 
 void log_info(const char *fmt, ...)

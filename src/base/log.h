@@ -13,5 +13,8 @@ void log_error(const char *fmt, ...) PRINTF_LIKE(1, 2);
 /* `line` is whole, with prefix and newline. Calls never overlap, and must not log. */
 typedef void log_sink(enum log_level level, const char *line, void *arg);
 
+/* What another Spotter process printed as it failed, trimmed in place and without its prefix. */
+const char *log_last_words(char *printed);
+
 /* NULL goes back to stderr. */
 void log_redirect(log_sink *sink, void *arg);

@@ -31,7 +31,8 @@ struct crew_options {
     const char *secret;
     int64_t start_timeout_ms; /* for each host to join; NEVER_MS if it need not */
     int64_t host_timeout_ms;  /* of silence, once it has */
-    /* For each alarm of another host, and for each host that is lost. */
+    /* For the job's first alarm, unless it is this host's own, and for each peer that is lost. The
+     * leader hears every alarm. */
     void (*on_alarm)(const struct crew_alarm *alarm, void *arg);
     void *arg;
 };

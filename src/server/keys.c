@@ -4,12 +4,12 @@
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fs.h"
 #include "base/home.h"
+#include "base/random.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "job/job.h"
@@ -19,23 +19,12 @@
 
 enum { KEY_VERSION = 1, ID_BYTES = 8, SECRET_BYTES = 20 };
 
-static char *random_hex(const char *prefix, size_t count)
-{
-    unsigned char bytes[SECRET_BYTES];
-    if (getrandom(bytes, count, 0) != (ssize_t)count) {
-        abort(); /* the kernel never refuses this few, and no key may be made without them */
-    }
-    struct buf text = {0};
-    buf_add_str(&text, prefix);
-    str_add_hex(&text, bytes, count);
-    return buf_take(&text);
-}
-
 /* Linked into place, so that of two processes that make one at once, both get the same. */
 static bool create(const char *path, struct error *err)
 {
-    SCOPED(freep) char *access_key = random_hex(OWN_PREFIX, ID_BYTES);
-    SCOPED(freep) char *secret_key = random_hex("", SECRET_BYTES);
+    SCOPED(freep) char *id = random_hex(ID_BYTES);
+    SCOPED(freep) char *access_key = xasprintf(OWN_PREFIX "%s", id);
+    SCOPED(freep) char *secret_key = random_hex(SECRET_BYTES);
     SCOPED_JSON json_t *json = json_pack("{si ss ss}", "Version", KEY_VERSION, "AccessKeyId",
                                          access_key, "SecretAccessKey", secret_key);
     SCOPED(freep) char *text = json_compact(json);
@@ -87,8 +76,8 @@ void keys_make_for_job(const struct aws_credentials *own, const char *job_name,
                        struct aws_credentials *ret_key)
 {
     /* The random part keeps a removed job's key from serving a later job of the same name. */
-    SCOPED(freep) char *unique = random_hex(JOB_PREFIX, ID_BYTES);
-    char *access_key = xasprintf("%s-%s", unique, job_name);
+    SCOPED(freep) char *unique = random_hex(ID_BYTES);
+    char *access_key = xasprintf(JOB_PREFIX "%s-%s", unique, job_name);
     *ret_key = (struct aws_credentials){access_key, .secret_key = derive_secret(own, access_key)};
 }
 

@@ -5,13 +5,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/file.h>
-#include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/path.h"
+#include "base/random.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "base/vec.h"
@@ -90,9 +90,7 @@ void draft_done(struct draft *draft)
 
 static void choose_name(struct draft *draft)
 {
-    uint64_t number = (uint64_t)gettid() << 40 ^ (uint64_t)clock_wall_ms();
-    TEMP_FAILURE_RETRY(getrandom(&number, sizeof(number), 0)); /* else the above must do */
-    snprintf(draft->name, sizeof(draft->name), DRAFT_PREFIX "%016" PRIx64, number);
+    snprintf(draft->name, sizeof(draft->name), DRAFT_PREFIX "%016" PRIx64, random_number());
 }
 
 static char *descriptor_path(int fd)

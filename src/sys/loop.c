@@ -144,6 +144,13 @@ struct loop_source *loop_on_readable(struct loop *loop, int fd, loop_callback *c
     return source;
 }
 
+struct loop_source *loop_on_writable(struct loop *loop, int fd, loop_callback *callback, void *arg)
+{
+    struct loop_source *source = add_source(loop, fd, EV_WRITE | EV_PERSIST, callback, arg);
+    event_add(source->event, NULL);
+    return source;
+}
+
 struct loop_source *loop_on_signal(struct loop *loop, int signal, loop_callback *callback,
                                    void *arg)
 {

@@ -23,6 +23,7 @@ void loop_quit(struct loop *loop);
 
 /* `fd` stays the caller's, who closes it after freeing the source. */
 struct loop_source *loop_on_readable(struct loop *loop, int fd, loop_callback *callback, void *arg);
+struct loop_source *loop_on_writable(struct loop *loop, int fd, loop_callback *callback, void *arg);
 
 /* Blocks the signal for the rest of the process's life. Several sources may share one. */
 struct loop_source *loop_on_signal(struct loop *loop, int signal, loop_callback *callback,

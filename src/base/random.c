@@ -1,0 +1,33 @@
+#include "base/random.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/str.h"
+
+void random_fill(void *data, size_t len)
+{
+    if (TEMP_FAILURE_RETRY(getrandom(data, len, 0)) != (ssize_t)len) {
+        abort();
+    }
+}
+
+uint64_t random_number(void)
+{
+    uint64_t number;
+    random_fill(&number, sizeof(number));
+    return number;
+}
+
+char *random_hex(size_t len)
+{
+    unsigned char bytes[64];
+    assert(len <= sizeof(bytes));
+    random_fill(bytes, len);
+    struct buf text = {0};
+    str_add_hex(&text, bytes, len);
+    return buf_take(&text);
+}
