@@ -385,6 +385,7 @@ void watch_output(struct watch *watch, int fd, const char *data, size_t len)
 
 void watch_stopping(struct watch *watch)
 {
+    reason_stopping(watch->reason);
     watch->phase = PHASE_OVER;
     aborter_free(TAKE(watch->aborter));
 }

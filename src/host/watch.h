@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "host/crew.h"
 #include "host/supervisor.h"
 #include "spec/stall_policy.h"
 
@@ -15,6 +16,7 @@ struct watch_options {
     struct stall_policy policy;
     const char *program;          /* as in "train.py exited with code 7" */
     const char *host;             /* only if the job has several */
+    struct crew *crew;            /* likewise; it must outlive the watch */
     char *const *code_dirs;       /* the user's own code, by the paths that the job sees */
     char *const *hyperparameters; /* their names */
     /* Where the job writes its results: pairs of our path and the job's own name for it. */
@@ -59,9 +61,10 @@ struct watch_end {
     bool failed; /* false if it completed, or was stopped on request */
     struct proc_status status;
     const char *failed_step; /* if the script never started: why */
+    bool for_peer;           /* we stopped it, with watch_stopping, because another host failed */
 };
 
-/* Call it once, when the command has ended. If it failed or watch_gave_up, returns the diagnosis
- * (diagnoser.h; its Kind may also be "stall"), whose "Reason" is the whole FailureReason, and
- * writes that to `failure_path` unless the script has. Otherwise returns NULL. */
+/* Call it once, when the command has ended. If it failed, watch_gave_up or `for_peer`, returns the
+ * diagnosis (diagnoser.h; its Kind may also be "stall"), whose "Reason" is the whole FailureReason,
+ * and writes that to `failure_path` unless the script has. Otherwise returns NULL. */
 json_t *watch_conclude(struct watch *watch, const struct watch_end *end);

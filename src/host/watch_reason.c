@@ -1,6 +1,7 @@
 #include "host/watch_reason.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -26,6 +27,7 @@ struct reason {
     struct strv folders;
     int held[SCRATCH_VOLUMES];
     char *failure_path;
+    int64_t stopped_wall_ms;
     struct sampling *sampling;
     struct errand *errand;
     struct loop_source *timer;
@@ -126,7 +128,13 @@ void reason_free(struct reason *reason)
 
 void reason_output(struct reason *reason, int fd, const char *data, size_t len)
 {
+    diagnoser_set_time(reason->diagnoser, clock_wall_ms());
     diagnoser_feed(reason->diagnoser, fd, data, len);
+}
+
+void reason_stopping(struct reason *reason)
+{
+    reason->stopped_wall_ms = reason->stopped_wall_ms ?: clock_wall_ms();
 }
 
 static const json_t *last_findings(struct reason *reason)
@@ -173,6 +181,7 @@ static json_t *stall_diagnosis(const json_t *stall, const json_t *earlier)
     }
     json_object_set(diagnosis, "Rank", json_object_get(process, "Rank"));
     json_object_set(diagnosis, "Evidence", json_object_get(earlier, "Evidence"));
+    json_object_set(diagnosis, "TimeMs", json_object_get(earlier, "TimeMs"));
     return diagnosis;
 }
 
@@ -194,6 +203,7 @@ static json_t *explain_stall(json_t *earlier, const json_t *stall)
     text[utf8_prefix(text, DIAGNOSER_REASON_MAX)] = '\0';
     json_t *diagnosis = caused ? json_incref(earlier) : stall_diagnosis(stall, earlier);
     json_set_str(diagnosis, "Reason", text);
+    json_object_del(json_object_get(diagnosis, "Clue"), "Phrase");
     json_decref(earlier);
     return diagnosis;
 }
@@ -201,16 +211,21 @@ static json_t *explain_stall(json_t *earlier, const json_t *stall)
 json_t *reason_conclude(struct reason *reason, const struct watch_end *end, const json_t *stall)
 {
     loop_timer_set(reason->timer, NEVER_MS);
-    if (!end->failed && !stall) {
+    if (!end->failed && !end->for_peer && !stall) {
         return NULL;
     }
     const char *path = reason->failure_path;
     SCOPED(freep) char *written = path && !stall ? read_failure_file(path) : NULL;
+    int code = end->status.code;
+    bool by_us = stall || (end->for_peer && (code == 128 + SIGTERM || code == 128 + SIGKILL));
+    reason_stopping(reason);
+    diagnoser_set_time(reason->diagnoser, clock_wall_ms());
     const struct diagnoser_end facts = {
-        .status = stall ? (struct proc_status){0} : end->status,
+        .status = by_us ? (struct proc_status){0} : end->status,
         .evidence = last_findings(reason),
         .failure_file = written,
         .failed_step = end->failed_step,
+        .stopped_ms = end->for_peer && !stall ? reason->stopped_wall_ms : 0,
     };
     json_t *diagnosis = diagnoser_conclude(reason->diagnoser, &facts);
     diagnosis = stall ? explain_stall(diagnosis, stall) : diagnosis;

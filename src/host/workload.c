@@ -152,7 +152,8 @@ static void judge(struct workload *workload, const struct supervisor_result *res
         clean || !report->script_started ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, &workload->cut};
 
     bool stopped = result->stopped || report->stopped;
-    const struct watch_end end = {!clean && !stopped, report->status, report->failure};
+    const struct watch_end end = {
+        .failed = !clean && !stopped, .status = report->status, .failed_step = report->failure};
     json_t *diagnosis = watch_conclude(workload->watch, &end);
     struct outcome *outcome = &workload->outcome;
     outcome->kind = stopped ? OUTCOME_STOPPED : OUTCOME_COMPLETED;

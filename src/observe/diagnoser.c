@@ -46,6 +46,7 @@ struct diagnoser {
     struct notices notices;
     struct faults faults;
     int64_t order;
+    int64_t now_ms;
     bool concluded;
 };
 
@@ -119,6 +120,7 @@ void diagnoser_free(struct diagnoser *diagnoser)
 static void stamp(struct diagnoser *diagnoser, struct fault *fault, const struct voice *voice,
                   int stream)
 {
+    fault->seen_ms = fault->seen_ms ?: diagnoser->now_ms;
     fault->stream = stream;
     fault->counter = voice->lines;
     fault->before = (struct tally){{voice->lines[0], voice->lines[1]}, diagnoser->faults.lines};
@@ -273,6 +275,11 @@ static const char *skip_ordinary(const struct sieve *sieve, const char *start, c
     return newline ? newline + 1 : start;
 }
 
+void diagnoser_set_time(struct diagnoser *diagnoser, int64_t wall_ms)
+{
+    diagnoser->now_ms = wall_ms;
+}
+
 void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_t len)
 {
     int stream = fd == STDERR_FILENO;
@@ -333,5 +340,6 @@ json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_e
         .origins = origins,
         .origin_count = diagnoser->voices.len,
         .parting = &diagnoser->parting,
+        .now_ms = diagnoser->now_ms,
     });
 }

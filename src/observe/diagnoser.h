@@ -22,6 +22,7 @@ struct diagnoser_end {
     const json_t *evidence;   /* from evidence_findings, or NULL */
     const char *failure_file; /* its text, or NULL */
     const char *failed_step;  /* if the script never started: why, in the words of `train` */
+    int64_t stopped_ms;       /* when we stopped it for another host's sake, or 0 */
 };
 
 struct diagnoser;
@@ -30,17 +31,23 @@ struct diagnoser *diagnoser_new(const struct diagnoser_options *options);
 void diagnoser_free(struct diagnoser *diagnoser);
 DEFINE_FREEP(struct diagnoser, diagnoser_free)
 
+/* Gives the time, since 1970, of what follows. Only a job of several hosts needs it. */
+void diagnoser_set_time(struct diagnoser *diagnoser, int64_t wall_ms);
+
 /* `fd` is 1 or 2. */
 void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_t len);
 
 /* Only for a job that failed, and after its last output. Returns an object with these keys:
  * - Reason: the whole FailureReason, and always there.
  * - Cause: as in "ValueError: bad batch".
- * - Kind: exception, signal, memory, volume, message, failure-file, effect or exit.
+ * - Kind: exception, signal, memory, volume, message, failure-file, effect or exit; or peer, if it
+ *   was stopped for another host and shows no fault of its own.
  * - File, Line, Function, Rank, Host and Hint: each where it is known.
  * - Traceback: the lines that tell of the cause, as one text.
  * - Effects: a list of the errors that follow from another.
  * - Others: a list of the errors that the job outlived, or that came later.
  * - Evidence: as given.
- * - FromScript: whether the script's failure file is the reason. */
+ * - FromScript: whether the script's failure file is the reason.
+ * - TimeMs and Clue, only with a `host`: when the cause was first seen, and what culprit.h needs.
+ */
 json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_end *end);

@@ -65,6 +65,7 @@ struct fault {
     struct buf text;
 
     int64_t order;
+    int64_t seen_ms;        /* when its first line came */
     int stream;             /* 0 for stdout, 1 for stderr */
     const int64_t *counter; /* the running `own` of its process */
     struct tally before;

@@ -186,6 +186,31 @@ const struct shape *shapes_of_exception(const char *text)
     return NULL;
 }
 
+bool shapes_is_about_a_link(const char *text)
+{
+    static const char *const words[] = {
+        "ConnectionResetError",
+        "ConnectionRefusedError",
+        "ConnectionAbortedError",
+        "BrokenPipeError",
+        "Connection reset",
+        "Connection refused",
+        "Broken pipe",
+        "Socket closed",
+        "DistNetworkError",
+        "UnavailableError",
+        "HorovodInternalError",
+        "MPI_ERR_PROC_FAILED",
+        "EOFError",
+    };
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        if (strstr(text, words[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 int shapes_signal(const char *text)
 {
     const char *name = str_after(text, "SIG");

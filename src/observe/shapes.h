@@ -50,6 +50,9 @@ const struct shape *shapes_of_line(const char *text, const char **ret_word);
 /* The same for "Type: message". */
 const struct shape *shapes_of_exception(const char *text);
 
+/* Whether the text tells of a broken connection, which may have been to another host of the job. */
+bool shapes_is_about_a_link(const char *text);
+
 /* The signal that `text` starts with, as "SIGBUS" or "Bus error"; or 0. */
 int shapes_signal(const char *text);
 
