@@ -104,7 +104,8 @@ int main(int argc, char **argv)
 {
     prepare_process();
     static_libc_prepare();
-    if (argc > 0 && str_eq(path_base(argv[0]), "train")) {
+    bool internal = argc > 1 && argv[1][0] == '_';
+    if (argc > 0 && str_eq(path_base(argv[0]), "train") && !internal) {
         argv[0] = "train";
         return dispatch(argc, argv);
     }

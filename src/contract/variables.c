@@ -183,11 +183,12 @@ static void export_job(struct strv *env, const struct config *config, const stru
 }
 
 static void export_framework(struct strv *env, const struct config *config,
-                             const char *master_address)
+                             const struct variables_machine *machine)
 {
     if (config->framework == FRAMEWORK_PYTORCH) {
-        strv_setenv(env, "MASTER_ADDR", master_address);
-        strv_setenv(env, "MASTER_PORT", "7777");
+        SCOPED(freep) char *port = xasprintf("%d", machine->master_port);
+        strv_setenv(env, "MASTER_ADDR", machine->master_address);
+        strv_setenv(env, "MASTER_PORT", port);
         strv_setenv(env, "NCCL_SOCKET_IFNAME", config->interface);
         strv_setenv(env, "NCCL_IB_DISABLE", "1");
         strv_setenv(env, "NCCL_DEBUG", "WARN");
@@ -208,7 +209,7 @@ static bool wants_debugger(const char *hook_text)
             pyvalue_is_true(pyvalue_get(hook, "HookParameters")));
 }
 
-static void set_default(struct strv *env, const char *name, const char *value)
+void variables_set_default(struct strv *env, const char *name, const char *value)
 {
     if (!strv_getenv(env, name)) {
         strv_setenv(env, name, value);
@@ -240,11 +241,11 @@ bool variables_export(struct strv *env, const struct config *config, const struc
     describe_program(job, config, env);
     export_job(env, config, job);
     export_lists(env, config, arguments);
-    export_framework(env, config, machine->master_address);
-    set_default(env, "PYTHONUNBUFFERED", "1");
-    set_default(env, "PYTHONFAULTHANDLER", "1");
+    export_framework(env, config, machine);
+    variables_set_default(env, "PYTHONUNBUFFERED", "1");
+    variables_set_default(env, "PYTHONFAULTHANDLER", "1");
     if (!wants_debugger(machine->debug_hook)) {
-        set_default(env, "USE_SMDEBUG", "0");
+        variables_set_default(env, "USE_SMDEBUG", "0");
     }
     return check_sizes(env, err);
 }

@@ -10,6 +10,7 @@ struct variables_machine {
     bool has_smddprun;
     bool has_smddpmprun;
     const char *master_address;
+    int master_port;
     const char *debug_hook; /* the content of debughookconfig.json, or NULL */
 };
 
@@ -17,6 +18,8 @@ struct variables_machine {
  * Fails if a variable is more than Linux can pass on. */
 bool variables_export(struct strv *env, const struct config *config, const struct strv *arguments,
                       const struct variables_machine *machine, struct error *err);
+
+void variables_set_default(struct strv *env, const char *name, const char *value);
 
 /* Puts `dir` at the front of a search path. */
 void variables_prepend(struct strv *env, const char *name, const char *dir);

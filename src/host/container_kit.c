@@ -5,10 +5,13 @@
 #include <link.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/fs.h"
 #include "base/path.h"
+#include "base/str.h"
 #include "base/vec.h"
+#include "host/container_link.h"
 #include "sys/proc.h"
 
 struct loaded {
@@ -43,6 +46,28 @@ static bool copy_in(const char *source, const char *dir, const char *name, struc
     return fd_copy(from, to, err) || error_wrap(err, "write %s", path);
 }
 
+static void add_command(struct strv *command, const char *place, const char *loader)
+{
+    if (loader) {
+        strv_add_owned(command, path_join(place, path_base(loader)));
+        strv_extend(command, (char *[]){"--library-path", (char *)place, NULL});
+    }
+    strv_add_owned(command, path_join(place, "spotter"));
+}
+
+void container_kit_add_self(struct strv *command)
+{
+    SCOPED(freep) char *path = fs_readlink(AT_FDCWD, PROC_SELF);
+    const char *in_kit = path ? str_after(path, CONTAINER_KIT "/") : NULL;
+    if (in_kit) {
+        add_command(command, CONTAINER_KIT, str_eq(in_kit, "spotter") ? NULL : in_kit);
+    } else if (path && fs_is_file(path)) {
+        strv_add(command, path);
+    } else {
+        strv_addf(command, "/proc/%d/exe", getpid()); /* it has been replaced, or is out of view */
+    }
+}
+
 bool container_kit_make(const char *dir, const char *place, struct strv *command, struct error *err)
 {
     struct loaded loaded = {0};
@@ -56,10 +81,6 @@ bool container_kit_make(const char *dir, const char *place, struct strv *command
             return false;
         }
     }
-    if (loaded.loader) {
-        strv_add_owned(command, path_join(place, path_base(loaded.loader)));
-        strv_extend(command, (char *[]){"--library-path", (char *)place, NULL});
-    }
-    strv_add_owned(command, path_join(place, "spotter"));
+    add_command(command, place, loaded.loader);
     return chmod(dir, 0755) == 0 || error_errno(err, errno, "open up %s", dir);
 }

@@ -14,6 +14,8 @@
 #include "host/go_between.h"
 #include "host/train_steps.h"
 #include "observe/diagnoser.h"
+#include "spec/ports.h"
+#include "spec/roster.h"
 
 #define DEFAULT_BASE "/opt/ml"
 #define CONFIG_MAX_BYTES (4 * MIB)
@@ -23,11 +25,14 @@ static void train_done(struct train *train)
     train_mirror_free(train->checkpoints);
     train_mirror_free(train->intermediate);
     handoff_report_done(&train->report);
+    launch_plan_done(&train->plan);
+    strv_done(&train->self);
     strv_done(&train->command);
     free(train->python);
     strv_done(&train->arguments);
     strv_done(&train->env);
     config_done(&train->config);
+    free(train->secret);
     free(train->base);
     handoff_done(&train->handoff);
     runner_free(train->runner);
@@ -54,6 +59,22 @@ static bool read_time(const char *name, int64_t default_ms, int64_t *ret_ms, str
         return true;
     }
     return units_parse_time(text, ret_ms, err) || error_wrap(err, "%s", name);
+}
+
+static bool read_network(struct train *train, struct error *err)
+{
+    const char *secret = getenv(ROSTER_SECRET_VARIABLE);
+    train->secret = str_empty(secret) ? NULL : xstrdup(secret);
+    strv_setenv(&train->env, ROSTER_SECRET_VARIABLE, NULL);
+    const char *text = getenv(PORTS_VARIABLE);
+    int64_t port = 0;
+    int highest = UINT16_MAX + 1 - ports_block_size(train->config.hosts->items.len);
+    if (!str_empty(text) && !str_to_int(text, 0, highest, &port)) {
+        return error_set(err, ERROR_INVALID, PORTS_VARIABLE " is '%s'; use a port up to %d", text,
+                         highest);
+    }
+    train->base_port = (int)port;
+    return true;
 }
 
 static bool read_settings(struct train *train, struct error *err)
@@ -114,25 +135,6 @@ static bool read_config(struct train *train, struct error *err)
     return arguments_add(&train->arguments, train->config.hyperparameters, err);
 }
 
-/* A command of the job's own does its own launching. */
-static bool check_launch(const struct train *train, struct error *err)
-{
-    if (train->handoff.command.len > 0) {
-        return true;
-    }
-    if (train->config.launcher) {
-        return error_set(err, ERROR_INVALID,
-                         "%s asks for a distributed launcher, which this version of Spotter does "
-                         "not have; turn it off to run one process on each host",
-                         train->config.launcher);
-    }
-    if (train->config.framework == FRAMEWORK_UNKNOWN) {
-        log_warning("the framework module %s is not imported; the entry point runs directly",
-                    getenv("SAGEMAKER_TRAINING_MODULE"));
-    }
-    return true;
-}
-
 static void forget_result(const struct train *train, const char *name)
 {
     SCOPED(freep) char *path = xasprintf("%s/output/%s", train->base, name);
@@ -161,11 +163,13 @@ static bool export_variables(struct train *train, struct error *err)
     SCOPED(buf_done) struct buf hook = {0};
     struct error absent;
     fs_read(getenv("SMDEBUG_CONFIG_FILE_PATH") ?: usual, CONFIG_MAX_BYTES, &hook, &absent);
-    struct variables_machine machine = {.debug_hook = hook.data, .master_address = config->master};
-    if (!train->alone && config->hosts->items.len == 1) {
-        machine.master_address = "127.0.0.1"; /* on the user's machine, algo-1 may not resolve */
-    }
+    struct variables_machine machine = {
+        .debug_hook = hook.data,
+        .master_address = train_master_address(train),
+        .master_port = ports_get(train->base_port, PORT_RENDEZVOUS, 0),
+    };
     train_count_devices(train, &machine);
+    train->devices = machine.gpus ?: machine.neurons;
     if (train->chatty) {
         log_info("host %s of %zu; CPUs: %d, GPUs: %d, Neuron cores: %d", config->current_host,
                  config->hosts->items.len, machine.cpus, machine.gpus, machine.neurons);
@@ -191,7 +195,7 @@ static bool prepare(struct train *train, struct error *err)
         return false;
     }
     prepare_folders(train);
-    if (!read_settings(train, err) || !read_config(train, err) || !check_launch(train, err) ||
+    if (!read_settings(train, err) || !read_config(train, err) || !read_network(train, err) ||
         !train_fetch_code(train, err) || !train_find_entry(train, err) ||
         !train_prepare_python(train, err) || !export_variables(train, err) ||
         !train_await_hosts(train, err)) {

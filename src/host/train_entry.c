@@ -147,6 +147,9 @@ bool train_build_command(struct train *train, struct error *err)
     } else if (!add_program(train, train->config.entry_point, err)) {
         return false;
     }
+    if (!train_plan_launch(train, err)) {
+        return false;
+    }
     if (train->chatty) {
         log_command(train);
     }

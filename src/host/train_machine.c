@@ -76,6 +76,13 @@ void train_count_devices(const struct train *train, struct variables_machine *ma
     machine->has_smddpmprun = is_installed(train, "smddpmprun");
 }
 
+const char *train_master_address(const struct train *train)
+{
+    /* On the user's machine, the name of a job's only host may not resolve. */
+    return !train->alone && train->config.hosts->items.len == 1 ? "127.0.0.1"
+                                                                : train->config.master;
+}
+
 /* NULL, or why the name has no IPv4 address. */
 static const char *look_up(const char *host)
 {

@@ -93,6 +93,11 @@ void runner_free(struct runner *runner)
     }
 }
 
+struct loop *runner_loop(const struct runner *runner)
+{
+    return runner->loop;
+}
+
 bool runner_check(struct runner *runner, struct error *err)
 {
     sigset_t pending;

@@ -16,6 +16,8 @@ bool runner_new(struct runner **ret_runner, struct error *err);
 void runner_free(struct runner *runner);
 DEFINE_FREEP(struct runner, runner_free)
 
+struct loop *runner_loop(const struct runner *runner);
+
 /* Fails with ERROR_CANCELLED once a stop has been asked for. */
 bool runner_check(struct runner *runner, struct error *err);
 

@@ -6,6 +6,7 @@
 #include "contract/variables.h"
 #include "host/handoff.h"
 #include "host/train_runner.h"
+#include "launch/launch.h"
 
 struct train_mirror;
 
@@ -21,13 +22,18 @@ struct train {
     int64_t start_timeout_ms;
     int64_t upload_timeout_ms;
     struct stall_policy stall;
+    char *secret;  /* that the hosts share, or NULL */
+    int base_port; /* see spec/ports.h */
+    int devices;   /* GPUs, else Neuron cores */
 
     struct strv env;       /* the script's */
     struct strv arguments; /* its hyperparameters */
     enum entry_kind kind;
-    char *python; /* NULL if the entry point needs none and there is none */
-    struct strv command;
+    char *python;        /* NULL if the entry point needs none and there is none */
+    struct strv command; /* the script's, or each rank's */
     const char *cwd;
+    struct launch_plan plan; /* without a command, the script runs directly */
+    struct strv self;        /* with a launcher, the words that run this program */
 
     struct train_mirror *checkpoints; /* NULL unless it has been started */
     struct train_mirror *intermediate;
@@ -39,6 +45,7 @@ struct train {
 /* train_machine.c */
 
 void train_count_devices(const struct train *train, struct variables_machine *machine);
+const char *train_master_address(const struct train *train);
 bool train_await_hosts(struct train *train, struct error *err);
 
 /* train_code.c */
@@ -50,6 +57,11 @@ bool train_fetch_code(struct train *train, struct error *err);
 /* Sets `kind`, once the entry point is known to be there. */
 bool train_find_entry(struct train *train, struct error *err);
 bool train_build_command(struct train *train, struct error *err);
+
+/* train_launch.c */
+
+/* Sets `plan`, while `command` is still without the script's arguments. */
+bool train_plan_launch(struct train *train, struct error *err);
 
 /* train_python.c */
 

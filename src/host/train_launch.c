@@ -1,0 +1,41 @@
+/* From the script's command to that of a distributed job's launcher. */
+#include "base/log.h"
+#include "base/str.h"
+#include "host/container_kit.h"
+#include "host/pyenv.h"
+#include "host/train_steps.h"
+
+bool train_plan_launch(struct train *train, struct error *err)
+{
+    if (train->config.framework == FRAMEWORK_UNKNOWN) {
+        log_warning("the framework module %s is not imported; the entry point runs directly",
+                    getenv("SAGEMAKER_TRAINING_MODULE"));
+    }
+    if (!train->config.launcher) {
+        return true;
+    }
+    struct error absent; /* not every launcher needs it */
+    if (!train->python) {
+        pyenv_find(&train->env, &train->python, &absent);
+    }
+    container_kit_add_self(&train->self);
+    const struct launch_job job = {
+        .config = &train->config,
+        .kind = train->kind,
+        .python = train->python,
+        .self = &train->self,
+        .master_address = train_master_address(train),
+        .base_port = train->base_port,
+        .devices = train->devices,
+        .start_timeout_ms = train->start_timeout_ms,
+    };
+    train->plan.env = &train->env;
+    strv_extend(&train->plan.program, train->command.items);
+    if (!launch_choose(&job, &train->plan, err)) {
+        return false;
+    }
+    strv_done(&train->command);
+    strv_extend(&train->command, train->plan.program.items);
+    return train->plan.command.len == 0 ||
+           error_set(err, ERROR_INVALID, "this version of Spotter cannot run a launcher");
+}
