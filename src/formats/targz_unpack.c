@@ -1,9 +1,7 @@
 /* libarchive only parses here. Its own extraction changes the working directory and the umask,
- * which other threads share, and its gzip filter does not verify the checksum. */
+ * which other threads share. */
 #include "formats/targz.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/statvfs.h>
@@ -16,44 +14,12 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "base/utf8.h"
+#include "formats/targz_reader.h"
 
 struct unpacker {
     int root;
-    struct archive *tar;
-    struct gzip_reader *gzip;
-
-    bool read_failed;
-    struct error err; /* why, for libarchive has no way to carry it */
+    int entries;
 };
-
-static void unpacker_done(struct unpacker *unpacker)
-{
-    archive_read_free(unpacker->tar);
-    gzip_reader_free(unpacker->gzip);
-    fd_close(&unpacker->root);
-}
-
-static la_ssize_t give_tar(struct archive *tar, void *arg, const void **data)
-{
-    (void)tar;
-    struct unpacker *unpacker = arg;
-    size_t len = 0;
-    unpacker->read_failed =
-        unpacker->read_failed || !gzip_read(unpacker->gzip, data, &len, &unpacker->err);
-    return unpacker->read_failed ? -1 : (la_ssize_t)len;
-}
-
-/* A warning is only that a name is not ASCII. */
-static bool tar_ok(const struct unpacker *unpacker, int result, struct error *err)
-{
-    if (unpacker->read_failed) {
-        *err = unpacker->err;
-        return false;
-    }
-    return (result >= ARCHIVE_WARN && result != ARCHIVE_RETRY) ||
-           error_set(err, ERROR_CORRUPT, "not a whole .tar.gz or tar archive: %s",
-                     archive_error_string(unpacker->tar) ?: "it ends early");
-}
 
 /* Where an entry goes. */
 struct place {
@@ -107,23 +73,19 @@ static bool has_room(int dir, int64_t size, struct error *err)
                                        units_size(size).text, units_size(room).text);
 }
 
-static bool copy_content(struct unpacker *unpacker, int fd, struct error *err)
+static bool copy_content(struct targz_reader *reader, int fd, struct error *err)
 {
-    for (;;) {
-        const void *data;
-        size_t len;
-        la_int64_t offset;
-        int result = archive_read_data_block(unpacker->tar, &data, &len, &offset);
-        if (result == ARCHIVE_EOF) {
-            return true;
-        }
-        if (!tar_ok(unpacker, result, err) || !fd_pwrite_all(fd, data, len, offset, err)) {
+    struct targz_block block;
+    do {
+        if (!targz_reader_block(reader, &block, err) ||
+            !(block.end || fd_pwrite_all(fd, block.data, block.len, block.offset, err))) {
             return false;
         }
-    }
+    } while (!block.end);
+    return true;
 }
 
-static bool make_file(struct unpacker *unpacker, struct archive_entry *header,
+static bool make_file(struct targz_reader *reader, struct archive_entry *header,
                       const struct place *place, struct error *err)
 {
     int64_t size = archive_entry_size(header);
@@ -136,7 +98,7 @@ static bool make_file(struct unpacker *unpacker, struct archive_entry *header,
     if (fd < 0) {
         return error_errno(err, errno, "create");
     }
-    if (!copy_content(unpacker, fd, err)) {
+    if (!copy_content(reader, fd, err)) {
         return false;
     }
     if (ftruncate(fd, size) < 0) { /* a sparse file may end in a hole */
@@ -162,11 +124,11 @@ static bool make_hard_link(int root, const char *first_name, const struct place 
            error_errno(err, errno, "link");
 }
 
-static bool extract(struct unpacker *unpacker, struct archive_entry *header, const char *name,
-                    struct error *err)
+static bool extract(int root, struct targz_reader *reader, struct archive_entry *header,
+                    const char *name, struct error *err)
 {
     SCOPED(place_done) struct place place = {.dir = -1};
-    if (!place_find(&place, unpacker->root, name, err)) {
+    if (!place_find(&place, root, name, err)) {
         return false;
     }
     if (!place.name) {
@@ -174,12 +136,12 @@ static bool extract(struct unpacker *unpacker, struct archive_entry *header, con
                error_set(err, ERROR_INVALID, "it has no name");
     }
     if (archive_entry_hardlink(header)) {
-        return make_hard_link(unpacker->root, archive_entry_hardlink(header), &place, err);
+        return make_hard_link(root, archive_entry_hardlink(header), &place, err);
     }
     unlinkat(place.dir, place.name, 0);
     switch (archive_entry_filetype(header)) {
     case AE_IFREG:
-        return make_file(unpacker, header, &place, err);
+        return make_file(reader, header, &place, err);
     case AE_IFDIR:
         return mkdirat(place.dir, place.name, (archive_entry_perm(header) & 0777) | S_IRWXU) == 0 ||
                errno == EEXIST || error_errno(err, errno, "create");
@@ -191,34 +153,20 @@ static bool extract(struct unpacker *unpacker, struct archive_entry *header, con
     }
 }
 
-static bool extract_all(struct unpacker *unpacker, struct error *err)
+static bool visit(struct targz_reader *reader, struct archive_entry *header, void *arg,
+                  struct error *err)
 {
-    struct archive_entry *header;
-    for (int count = 0, result;
-         (result = archive_read_next_header(unpacker->tar, &header)) != ARCHIVE_EOF; count++) {
-        if (!tar_ok(unpacker, result, err)) {
-            return false;
-        }
-        if (count == TARGZ_MAX_ENTRIES) {
-            return error_set(err, ERROR_INVALID, "the archive has more than %d entries",
-                             TARGZ_MAX_ENTRIES);
-        }
-        SCOPED(freep) char *name = xstrdup(archive_entry_pathname(header) ?: "");
-        if (!extract(unpacker, header, name, err)) {
-            SCOPED(freep) char *printable = utf8_printable(name);
-            return error_wrap(err, "extract '%s'", printable);
-        }
+    struct unpacker *unpacker = arg;
+    if (unpacker->entries++ == TARGZ_MAX_ENTRIES) {
+        return error_set(err, ERROR_INVALID, "the archive has more than %d entries",
+                         TARGZ_MAX_ENTRIES);
+    }
+    SCOPED(freep) char *name = xstrdup(archive_entry_pathname(header) ?: "");
+    if (!extract(unpacker->root, reader, header, name, err)) {
+        SCOPED(freep) char *printable = utf8_printable(name);
+        return error_wrap(err, "extract '%s'", printable);
     }
     return true;
-}
-
-/* The checksum comes after the tar's own end. */
-static bool read_to_end(struct unpacker *unpacker, struct error *err)
-{
-    const void *data;
-    while (give_tar(unpacker->tar, unpacker, &data) > 0) {
-    }
-    return tar_ok(unpacker, ARCHIVE_OK, err);
 }
 
 bool targz_unpack(int fd, const char *dir, struct error *err)
@@ -226,18 +174,9 @@ bool targz_unpack(int fd, const char *dir, struct error *err)
     if (!fs_mkdirs(dir, 0777, err)) {
         return false;
     }
-    int root = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    SCOPED(fd_close) int root = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (root < 0) {
         return error_errno(err, errno, "open %s", dir);
     }
-    SCOPED(unpacker_done)
-    struct unpacker unpacker = {
-        .root = root,
-        .tar = mem_checked(archive_read_new()),
-        .gzip = gzip_reader_new(fd),
-    };
-    archive_read_support_format_tar(unpacker.tar);
-    return tar_ok(&unpacker, archive_read_open(unpacker.tar, &unpacker, NULL, give_tar, NULL),
-                  err) &&
-           extract_all(&unpacker, err) && read_to_end(&unpacker, err);
+    return targz_reader_each(fd, visit, &(struct unpacker){.root = root}, err);
 }

@@ -34,6 +34,8 @@ static bool add_size(struct tree_entry *entry, void *total, struct error *err)
 struct packing {
     struct writer *writer;
     struct progress *progress;
+    struct store *store;
+    struct artifacts_parts *parts;
     int64_t unread;
     int64_t saved;
 };
@@ -51,18 +53,50 @@ static bool take_packed(void *arg, const void *data, size_t len, size_t plain_le
     return writer_add(packing->writer, data, len, err);
 }
 
-bool artifacts_pack(const char *dir, struct store *store, const char *key,
-                    struct progress *progress, struct error *err)
+static bool merge_parts(struct targz_packer *packer, void *arg, struct error *err)
 {
-    int64_t total = 0;
+    const struct packing *packing = arg;
+    VEC_EACH(part, &packing->parts->all) {
+        struct transfer_stream *stream = NULL;
+        if (part->objects.len == 0) {
+            continue;
+        }
+        if (!transfer_stream_start(packing->store, part->key, packing->progress, &stream, err)) {
+            return false;
+        }
+        bool ok = targz_merge(packer, transfer_stream_fd(stream), &part->clashes, err);
+        if (!transfer_stream_end(stream, ok, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static int64_t size_of_parts(const struct artifacts_parts *parts)
+{
+    int64_t size = 0;
+    for (size_t i = 0; parts && i < parts->all.len; i++) {
+        VEC_EACH(archive, &parts->all.items[i].objects) {
+            size += archive->object.size;
+        }
+    }
+    return size;
+}
+
+bool artifacts_pack(const char *dir, struct artifacts_parts *parts, struct store *store,
+                    const char *key, struct progress *progress, struct error *err)
+{
+    int64_t merged = size_of_parts(parts);
+    int64_t total = merged;
     if (!store_key_valid(store, key, err) ||
         !(is_missing(dir) || tree_walk(dir, add_size, NULL, &total, err))) {
         return false;
     }
-    progress->total_bytes += total;
+    progress->total_bytes += total + merged; /* those come down and go up */
     SCOPED(writer_freep) struct writer *writer = writer_new(store, key, total, progress);
-    struct packing packing = {writer, progress, .unread = total};
-    if (!targz_pack(dir, take_packed, &packing, err) || !writer_finish(writer, NULL, err)) {
+    struct packing packing = {writer, progress, store, parts, .unread = total};
+    if (!targz_pack_with(dir, merged > 0 ? merge_parts : NULL, take_packed, &packing, err) ||
+        !writer_finish(writer, NULL, err)) {
         return false;
     }
     progress->done_bytes += packing.unread + packing.saved;

@@ -5,11 +5,12 @@
  * devices are passed over; a file that cannot be read is an error. Nothing in `dir` is changed. */
 #pragma once
 
-#include "store/store.h"
+#include "host/artifacts_parts.h"
 
-/* Stores the content of `dir` as the .tar.gz `key`, streamed, with names relative to `dir`. */
-bool artifacts_pack(const char *dir, struct store *store, const char *key,
-                    struct progress *progress, struct error *err);
+/* Stores the content of `dir` as the .tar.gz `key`, streamed, with names relative to `dir`.
+ * `parts`, which may be NULL, are merged into it. */
+bool artifacts_pack(const char *dir, struct artifacts_parts *parts, struct store *store,
+                    const char *key, struct progress *progress, struct error *err);
 
 /* Stores each file below `dir` as the object `prefix`/PATH. Objects cannot be links: a link to a
  * file inside `dir` is stored as that file, and any other is left out with a warning. */

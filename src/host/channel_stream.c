@@ -2,13 +2,12 @@
 
 #include <endian.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/fs.h"
 #include "base/str.h"
 #include "formats/gzip.h"
-#include "sys/thread.h"
+#include "store/transfer.h"
 
 #define RECORDIO_MAGIC UINT32_C(0xced7230a)
 
@@ -16,18 +15,6 @@ enum {
     RECORDIO_MAX_BYTES = (1 << 29) - 1, /* the top three bits of the length are flags */
     PIECES_AHEAD = 16,
     CHUNK_BYTES = 256 << 10,
-};
-
-/* An object on its way through a pipe, whose size bounds how far ahead the download gets. */
-struct download {
-    const struct channel_piece *piece; /* NULL when idle */
-    struct progress *progress;
-    pthread_t thread;
-    int read_fd;
-    /* The thread's, until it is joined. */
-    int write_fd;
-    bool ok;
-    struct error error;
 };
 
 struct stream {
@@ -39,49 +26,9 @@ struct stream {
     channel_sink *sink;
     void *arg;
     struct buf record;
-    struct download downloads[PIECES_AHEAD];
+    struct transfer_stream *downloads[PIECES_AHEAD];
     char chunk[CHUNK_BYTES];
 };
-
-static bool pass_on(void *arg, const void *data, size_t len, int64_t offset, struct error *err)
-{
-    (void)offset;
-    return fd_write_all(((const struct download *)arg)->write_fd, data, len, err) ||
-           error_set(err, ERROR_CANCELLED, "the rest is not wanted");
-}
-
-static void *run_download(void *arg)
-{
-    struct download *download = arg;
-    download->ok = store_get(download->piece->store, download->piece->text, NULL,
-                             &(struct store_sink){pass_on, download}, download->progress, NULL,
-                             &download->error);
-    fd_close(&download->write_fd);
-    return NULL;
-}
-
-static bool download_start(struct download *download, const struct channel_piece *piece,
-                           struct progress *progress, struct error *err)
-{
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0) {
-        return error_errno(err, errno, "create a pipe");
-    }
-    fcntl(ends[0], F_SETPIPE_SZ, CHUNK_BYTES); /* only faster if it works */
-    progress_advance(progress, 0);             /* the wait for the script was not the store's */
-    *download = (struct download){piece, progress, .read_fd = ends[0], .write_fd = ends[1]};
-    download->thread = thread_start(run_download, download);
-    return true;
-}
-
-static void download_end(struct download *download)
-{
-    if (download->piece) {
-        fd_close(&download->read_fd);
-        pthread_join(download->thread, NULL);
-        download->piece = NULL;
-    }
-}
 
 static bool emit(struct stream *stream, const void *data, size_t len, struct error *err)
 {
@@ -139,21 +86,13 @@ static bool emit_content(struct stream *stream, int fd, struct error *err)
     return len == 0 || error_errno(err, errno, "read");
 }
 
-static bool emit_object(struct stream *stream, struct download *download, struct error *err)
+static bool emit_object(struct stream *stream, struct transfer_stream *download, struct error *err)
 {
-    const struct channel_piece *piece = download->piece;
-    bool ok = emit_content(stream, download->read_fd, err);
+    bool ok = emit_content(stream, transfer_stream_fd(download), err);
     if (!ok) {
         stream->progress->cancelled = true;
     }
-    download_end(download);
-    /* A download that broke off also looks like damaged gzip, but is the cause. */
-    if (!download->ok && (ok || download->error.kind != ERROR_CANCELLED)) {
-        *err = download->error;
-        return false;
-    }
-    SCOPED(freep) char *location = ok ? NULL : store_locate(piece->store, piece->text);
-    return ok || error_wrap(err, "%s", location);
+    return transfer_stream_end(download, ok, err);
 }
 
 static bool emit_file(struct stream *stream, const char *path, struct error *err)
@@ -174,7 +113,7 @@ static bool emit_piece(struct stream *stream, size_t position, struct error *err
     const struct channel_piece *piece = piece_at(stream, position);
     switch (piece->kind) {
     case PIECE_OBJECT:
-        return emit_object(stream, &stream->downloads[position % PIECES_AHEAD], err);
+        return emit_object(stream, TAKE(stream->downloads[position % PIECES_AHEAD]), err);
     case PIECE_FILE:
         return emit_file(stream, piece->text, err);
     case PIECE_VALUE:
@@ -188,9 +127,10 @@ static bool emit_all(struct stream *stream, size_t count, struct error *err)
     for (size_t position = 0, ahead = 0; position < count; position++) {
         for (; ahead < MIN(count, position + PIECES_AHEAD); ahead++) {
             const struct channel_piece *piece = piece_at(stream, ahead);
-            struct download *download = &stream->downloads[ahead % PIECES_AHEAD];
+            struct transfer_stream **download = &stream->downloads[ahead % PIECES_AHEAD];
             if (piece->kind == PIECE_OBJECT &&
-                !download_start(download, piece, stream->progress, err)) {
+                !transfer_stream_start(piece->store, piece->text, stream->progress, download,
+                                       err)) {
                 return false;
             }
         }
@@ -220,7 +160,10 @@ bool channel_stream(const struct channel_list *list, const struct spec_channel *
         progress->cancelled = true;
     }
     for (size_t i = 0; i < PIECES_AHEAD; i++) {
-        download_end(&stream->downloads[i]);
+        struct error unwanted;
+        if (stream->downloads[i]) {
+            transfer_stream_end(stream->downloads[i], true, &unwanted);
+        }
     }
     buf_done(&stream->record);
     return ok;

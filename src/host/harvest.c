@@ -10,15 +10,29 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/uri.h"
+#include "base/utf8.h"
 #include "host/artifacts.h"
 #include "host/stage.h"
 #include "spec/layout.h"
 #include "sys/thread.h"
 
+enum { CLASHES_TOLD = 5 };
+
+/* The parts that are no mirrors. */
+static const struct result {
+    const char *folder;
+    const char *name;
+} results[HARVEST_PARTS] = {
+    [HARVEST_MODEL] = {"model", "model"},
+    [HARVEST_OUTPUT] = {"output/data", "output"},
+};
+
 struct work {
     struct attempt *attempt;
     const struct mirror_ending *ending;
     struct progress *progress;
+    char *const *others; /* the hosts whose results go in with ours */
+    struct artifacts_parts theirs[HARVEST_PARTS];
     size_t first; /* of the parts that run side by side */
     bool failed[HARVEST_PARTS];
     struct error errors[HARVEST_PARTS];
@@ -47,23 +61,54 @@ static bool flush(const struct attempt_folder *folder, const struct mirror_endin
            say_how_to_finish(folder->dir, folder->spec->uri, err);
 }
 
-static bool upload(const struct attempt *attempt, const char *folder, const char *name,
-                   struct progress *progress, struct error *err)
+/* Stores `dir` under `name`, with the parts of other hosts. */
+static bool send_result(const struct spec *spec, const char *dir, struct artifacts_parts *theirs,
+                        struct store *store, const char *name, struct progress *progress,
+                        struct error *err)
 {
-    SCOPED(freep) char *dir = path_join(attempt->ml, folder);
     SCOPED(freep) char *archive = xasprintf("%s.tar.gz", name);
-    SCOPED(freep) char *unpacked = path_join(attempt->spec->output_uri, name);
+    return spec->compress_output
+               ? artifacts_pack(dir, theirs, store, archive, progress, err)
+               : artifacts_copy(dir, store, name, progress, err) &&
+                     artifacts_parts_copy(theirs, dir, store, name, progress, err);
+}
+
+/* What an earlier attempt left here must not be merged as this one's. */
+static bool remove_own_part(const struct attempt *attempt, struct store *store, const char *name,
+                            struct progress *progress, struct error *err)
+{
+    SCOPED(artifacts_parts_done) struct artifacts_parts stale = {0};
+    return artifacts_parts_find(&stale, store, (char *[]){(char *)attempt->host, NULL}, name,
+                                attempt->spec->compress_output, progress, err) &&
+           artifacts_parts_remove(&stale, store, progress, err);
+}
+
+static bool upload(struct work *work, enum harvest_part part, struct error *err)
+{
+    const struct attempt *attempt = work->attempt;
+    const struct spec *spec = attempt->spec;
+    const struct result *result = &results[part];
+    struct progress *progress = &work->progress[part];
+    struct artifacts_parts *theirs = &work->theirs[part];
+    bool leads = attempt->host_index == 0;
+    SCOPED(freep) char *dir = path_join(attempt->ml, result->folder);
+    SCOPED(freep) char *name = path_join(leads ? "" : attempt->host, result->name);
     SCOPED(store_freep) struct store *store = NULL;
-    if (store_open(attempt->spec->output_uri, &store, err) &&
-        (attempt->spec->compress_output ? artifacts_pack(dir, store, archive, progress, err)
-                                        : artifacts_copy(dir, store, name, progress, err))) {
+    bool sends = leads || tree_has_files(dir);
+    bool replaces = leads || (sends && spec->compress_output);
+    if (store_open(spec->output_uri, &store, err) &&
+        (replaces || remove_own_part(attempt, store, result->name, progress, err)) &&
+        artifacts_parts_find(theirs, store, work->others, result->name, spec->compress_output,
+                             progress, err) &&
+        (!sends || send_result(spec, dir, theirs, store, name, progress, err))) {
         return true;
     }
-    error_wrap(err, "store %s", name);
+    SCOPED(freep) char *unpacked = path_join(spec->output_uri, name);
+    error_wrap(err, "store %s", result->name);
     return say_how_to_finish(dir, unpacked, err);
 }
 
-static bool store_part(const struct work *work, enum harvest_part part, struct error *err)
+static bool store_part(struct work *work, enum harvest_part part, struct error *err)
 {
     const struct attempt *attempt = work->attempt;
     struct progress *progress = &work->progress[part];
@@ -73,12 +118,11 @@ static bool store_part(const struct work *work, enum harvest_part part, struct e
     case HARVEST_TENSORBOARD:
         return flush(&attempt->tensorboard, work->ending, progress, err);
     case HARVEST_MODEL:
-        return upload(attempt, "model", "model", progress, err);
     case HARVEST_OUTPUT:
     case HARVEST_PARTS:
         break;
     }
-    return upload(attempt, "output/data", "output", progress, err);
+    return upload(work, part, err);
 }
 
 /* Never fails, since one part's failure must not keep another from starting. */
@@ -124,9 +168,9 @@ static bool remove_own(const struct attempt *attempt, const char *dir, struct er
     return !attempt_holds(attempt, dir) || tree_remove(dir, err);
 }
 
-static bool remove_result(const struct attempt *attempt, const char *name, struct error *err)
+static bool remove_result(const struct attempt *attempt, enum harvest_part part, struct error *err)
 {
-    SCOPED(freep) char *dir = path_join(attempt->ml, name);
+    SCOPED(freep) char *dir = path_join(attempt->ml, results[part].folder);
     return remove_own(attempt, dir, err);
 }
 
@@ -147,39 +191,136 @@ static bool clear_away(const struct attempt *attempt, bool keep_results, struct 
     return remove_mirrored(attempt, &attempt->checkpoints, err) &&
            remove_mirrored(attempt, &attempt->tensorboard, err) &&
            remove_downloads(attempt, st.st_mtim, err) &&
-           (keep_results ||
-            (remove_result(attempt, "model", err) && remove_result(attempt, "output/data", err)));
+           (keep_results || (remove_result(attempt, HARVEST_MODEL, err) &&
+                             remove_result(attempt, HARVEST_OUTPUT, err)));
+}
+
+/* Stores the parts from `work->first` up to `end`. */
+static void store_parts(struct work *work, size_t end, struct outcome *outcome)
+{
+    struct error unused;
+    thread_each(end - work->first, HARVEST_PARTS, run_part, work, &unused);
+    for (size_t part = 0; part < HARVEST_PARTS; part++) {
+        if (work->failed[part] && outcome->store_failure) {
+            log_error("%s", work->errors[part].text);
+        } else if (work->failed[part]) {
+            outcome->store_failure = xstrdup(work->errors[part].text);
+        }
+    }
+}
+
+/* Returns whether all is stored for good, so that no salvage will follow. */
+static bool conclude(const struct attempt *attempt, const struct outcome *outcome)
+{
+    /* A next attempt's archives would replace this one's, which then exist only here. A host may
+     * have been stopped for the failure of another. */
+    const struct spec *spec = attempt->spec;
+    bool over = outcome->kind == OUTCOME_COMPLETED ||
+                (outcome->kind == OUTCOME_STOPPED && spec->hosts.len == 1);
+    bool may_retry = outcome->kind == OUTCOME_INTERRUPTED || (!over && spec->retries > 0);
+    struct error err;
+    if (outcome->store_failure) {
+        return false;
+    }
+    if (!clear_away(attempt, may_retry, &err)) {
+        log_warning("%s", err.text);
+        return false;
+    }
+    return true;
 }
 
 void harvest(struct attempt *attempt, const struct mirror_ending *ending,
              struct progress progress[HARVEST_PARTS], struct outcome *outcome)
 {
     struct work work = {.attempt = attempt, .ending = ending, .progress = progress};
-    struct error err;
     attempt_mend_folders(attempt);
     if (outcome->kind == OUTCOME_INTERRUPTED) {
         /* The machine is about to go, so the checkpoints have the link to themselves. */
-        run_part(HARVEST_CHECKPOINTS, &work, &err);
+        struct error unused;
+        run_part(HARVEST_CHECKPOINTS, &work, &unused);
         work.first = HARVEST_CHECKPOINTS + 1;
         for (size_t part = work.first; !work.failed[HARVEST_CHECKPOINTS] && part < HARVEST_PARTS;
              part++) {
             progress_advance(&progress[part], 0);
         }
     }
-    thread_each(HARVEST_PARTS - work.first, HARVEST_PARTS, run_part, &work, &err);
-    outcome->model_stored = !work.failed[HARVEST_MODEL];
-    for (size_t part = 0; part < HARVEST_PARTS; part++) {
-        if (work.failed[part] && outcome->store_failure) {
-            log_error("%s", work.errors[part].text);
-        } else if (work.failed[part]) {
-            outcome->store_failure = xstrdup(work.errors[part].text);
-        }
+    bool leads = attempt->host_index == 0;
+    if (leads && attempt->spec->hosts.len > 1) {
+        store_parts(&work, HARVEST_MODEL, outcome);
+        return;
     }
-    /* A next attempt's archives would replace this one's, which then exist only here. */
-    bool may_retry = outcome->kind == OUTCOME_INTERRUPTED ||
-                     (outcome->kind != OUTCOME_COMPLETED && outcome->kind != OUTCOME_STOPPED &&
-                      attempt->spec->retries > 0);
-    if (!outcome->store_failure && !clear_away(attempt, may_retry, &err)) {
-        log_warning("%s", err.text);
+    store_parts(&work, HARVEST_PARTS, outcome);
+    outcome->model_stored = !work.failed[HARVEST_MODEL] && (leads || !work.failed[HARVEST_OUTPUT]);
+    conclude(attempt, outcome);
+}
+
+static void tell_clashes(const struct spec *spec, const struct result *result,
+                         const struct artifacts_parts *theirs)
+{
+    size_t count = 0;
+    VEC_EACH(part, &theirs->all) {
+        if (part->clashes.len == 0 || ++count > CLASHES_TOLD) {
+            continue;
+        }
+        size_t rest = part->clashes.len - 1;
+        SCOPED(freep) char *first = utf8_printable(part->clashes.items[0]);
+        SCOPED(freep) char *more = rest > 0 ? xasprintf(" (and %zu more)", rest) : xstrdup("");
+        SCOPED(freep) char *kept = path_join(spec->output_uri, part->key);
+        log_warning("the hosts' files clash: %s/%s%s on %s differs from an earlier host's, which "
+                    "the job's %s has. That of %s is kept in %s",
+                    result->folder, first, more, part->host, result->name, part->host,
+                    uri_display(kept));
+    }
+    if (count > CLASHES_TOLD) {
+        log_warning("so it is with %zu more hosts; save on one host only, or under different names",
+                    count - CLASHES_TOLD);
+    }
+}
+
+static void tell_absent(const struct spec *spec, const struct strv *stored)
+{
+    size_t absent = spec->hosts.len - 1 - stored->len;
+    size_t first = 1;
+    while (first < spec->hosts.len && strv_has(stored, spec->hosts.items[first])) {
+        first++;
+    }
+    if (first < spec->hosts.len) {
+        SCOPED(freep)
+        char *more = absent > 1 ? xasprintf(" and %zu more", absent - 1) : xstrdup("");
+        log_warning("the job's model and output lack the files of %s%s; whatever such a host has "
+                    "stored is in a folder of its name in %s",
+                    spec->hosts.items[first], more, uri_display(spec->output_uri));
+    }
+}
+
+static void remove_merged(const struct work *work, size_t part)
+{
+    SCOPED(store_freep) struct store *store = NULL;
+    struct error err;
+    progress_advance(&work->progress[part], 0);
+    if (!store_open(work->attempt->spec->output_uri, &store, &err) ||
+        !artifacts_parts_remove(&work->theirs[part], store, &work->progress[part], &err)) {
+        log_warning("remove the hosts' parts of the %s: %s", results[part].name, err.text);
+    }
+}
+
+void harvest_merge(struct attempt *attempt, const struct strv *hosts,
+                   struct progress progress[HARVEST_PARTS], struct outcome *outcome)
+{
+    struct work work = {
+        .attempt = attempt, .progress = progress, .others = hosts->items, .first = HARVEST_MODEL};
+    store_parts(&work, HARVEST_PARTS, outcome);
+    outcome->model_stored = !work.failed[HARVEST_MODEL];
+    tell_absent(attempt->spec, hosts);
+    /* Until then a salvage may store this host's files again, without the others'. */
+    bool for_good = conclude(attempt, outcome);
+    for (size_t part = HARVEST_MODEL; part < HARVEST_PARTS; part++) {
+        if (!work.failed[part]) {
+            tell_clashes(attempt->spec, &results[part], &work.theirs[part]);
+        }
+        if (for_good) {
+            remove_merged(&work, part);
+        }
+        artifacts_parts_done(&work.theirs[part]);
     }
 }

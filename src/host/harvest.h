@@ -16,6 +16,15 @@ enum harvest_part {
 /* Call just before the script starts. From then on the folder may hold the only copy of work. */
 bool harvest_mark_unstored(const struct attempt *attempt, struct error *err);
 
-/* Blocks. Reads the outcome's kind, and sets its `model_stored` and `store_failure`. */
+/* Blocks. Reads the outcome's kind, and sets its `model_stored` and `store_failure`.
+ *
+ * Of several hosts, the first only flushes its mirrors here. Each other one stores its model and
+ * output as parts, in a folder of its name, and `model_stored` says that both are there. */
 void harvest(struct attempt *attempt, const struct mirror_ending *ending,
              struct progress progress[HARVEST_PARTS], struct outcome *outcome);
+
+/* Blocks. On the first of several hosts, after harvest and with the same outcome: stores its model
+ * and output together with the parts of `hosts`, which have theirs stored, in that order. The parts
+ * of any other host stay where they are. */
+void harvest_merge(struct attempt *attempt, const struct strv *hosts,
+                   struct progress progress[HARVEST_PARTS], struct outcome *outcome);

@@ -14,6 +14,18 @@ enum { TRANSFER_RANGE_BYTES = 16 << 20 };
 bool transfer_fetch(struct store *store, const char *key, const struct store_object *object, int fd,
                     struct progress *progress, uint32_t *ret_crc32c, struct error *err);
 
+/* An object on its way through a pipe, whose size bounds how far ahead the download gets. */
+struct transfer_stream;
+
+/* `key` must outlive the stream. */
+bool transfer_stream_start(struct store *store, const char *key, struct progress *progress,
+                           struct transfer_stream **ret_stream, struct error *err);
+int transfer_stream_fd(const struct transfer_stream *stream);
+
+/* Frees it. Unless `read_ok`, `err` holds the reader's error, which gives way to its cause if that
+ * is the download. Cancel `progress` first so as not to wait for a store in trouble. */
+bool transfer_stream_end(struct transfer_stream *stream, bool read_ok, struct error *err);
+
 /* Writes `size` bytes of `source`, which several threads may read at once, as the object `key`.
  * Adds nothing to the total in `progress`. `ret_receipt` may be NULL. */
 bool transfer_send(struct store *store, const char *key, const struct store_source *source,
