@@ -5,22 +5,32 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "backend/portblock.h"
 #include "base/fs.h"
+#include "base/log.h"
 #include "base/path.h"
-#include "base/str.h"
+#include "base/random.h"
 #include "spec/layout.h"
+#include "spec/ports.h"
+#include "spec/roster.h"
 #include "sys/lock.h"
 #include "sys/proc.h"
 #include "sys/proctree.h"
 
 enum { SWEEP_EVERY_MS = 20, SWEEP_MAX_ROUNDS = 1500, LAST_WORDS_MAX_BYTES = 1024 };
 
-struct backend_run {
-    struct backend_options options;
-    pid_t agent; /* 0 once collected */
+struct child {
+    size_t host;
+    pid_t pid; /* 0 once collected */
     struct proc_status status;
     int commands;
-    int stderr_fd;
+    int stderr_fd; /* -1 once its end has been told */
+};
+
+struct backend_run {
+    struct backend_options options;
+    VEC(struct child) children;
+    struct portblock ports;
     int sweeps;
     struct loop_source *on_child;
     struct loop_source *timer;
@@ -32,16 +42,18 @@ static bool is_tracked(pid_t pid, void *arg)
     return proc_is_tracked(pid);
 }
 
-static char *describe_end(const struct backend_run *run)
+static void tell_end(const struct backend_run *run, struct child *child)
 {
     char words[LAST_WORDS_MAX_BYTES];
-    ssize_t len = pread(run->stderr_fd, words, sizeof(words) - 1, 0);
+    ssize_t len = pread(child->stderr_fd, words, sizeof(words) - 1, 0);
     words[MAX(len, 0)] = '\0';
-    const char *said = str_trim(words);
-    SCOPED(freep) char *status = proc_status_text(run->status);
-    return xasprintf("the agent of " LAYOUT_FIRST_HOST " %s%s%s%s",
-                     run->status.signal ? "was " : "", status, *said ? ": " : "",
-                     str_after(said, "spotter: error: ") ?: said);
+    fd_close(&child->stderr_fd);
+    const char *said = log_last_words(words);
+    SCOPED(freep) char *status = proc_status_text(child->status);
+    SCOPED(freep)
+    char *how = xasprintf("the agent of %s %s%s%s%s", run->options.spec->hosts.items[child->host],
+                          child->status.signal ? "was " : "", status, *said ? ": " : "", said);
+    run->options.on_gone(child->host, how, run->options.arg);
 }
 
 /* What a dead agent leaves comes to this process, and must be gone before its files are read. */
@@ -49,10 +61,16 @@ static void watch(void *arg)
 {
     struct backend_run *run = arg;
     bool any_child = proc_reap();
-    if (run->agent && !proc_ended(run->agent, &run->status)) {
+    size_t running = 0;
+    size_t untold = 0;
+    VEC_EACH(child, &run->children) {
+        child->pid = child->pid && !proc_ended(child->pid, &child->status) ? child->pid : 0;
+        running += child->pid != 0;
+        untold += child->pid == 0 && child->stderr_fd >= 0;
+    }
+    if (untold == 0) {
         return;
     }
-    run->agent = 0;
     SCOPED(proctree_done) struct proctree strays = {0};
     if (any_child) {
         proctree_scan(&strays, is_tracked, NULL);
@@ -62,51 +80,70 @@ static void watch(void *arg)
         loop_timer_set(run->timer, SWEEP_EVERY_MS);
         return;
     }
-    loop_source_free(TAKE(run->on_child));
-    loop_source_free(TAKE(run->timer));
-    SCOPED(freep) char *how = describe_end(run);
-    run->options.on_gone(how, run->options.arg);
+    VEC_EACH(child, &run->children) {
+        if (child->pid == 0 && child->stderr_fd >= 0) {
+            tell_end(run, child);
+        }
+    }
+    if (running == 0) {
+        run->options.on_end(run->options.arg);
+    }
 }
 
 static void local_free(struct backend_run *run)
 {
-    if (run) {
-        loop_source_free(run->on_child);
-        loop_source_free(run->timer);
-        fd_close(&run->commands);
-        fd_close(&run->stderr_fd);
-        free(run);
+    if (!run) {
+        return;
     }
+    loop_source_free(run->on_child);
+    loop_source_free(run->timer);
+    VEC_EACH(child, &run->children) {
+        fd_close(&child->commands);
+        fd_close(&child->stderr_fd);
+    }
+    free(run->children.items);
+    portblock_done(&run->ports);
+    free(run);
 }
 DEFINE_FREEP(struct backend_run, local_free)
 
-static bool spawn_agent(struct backend_run *run, struct error *err)
+static bool write_roster(struct backend_run *run, struct error *err)
 {
     const struct backend_options *options = &run->options;
-    SCOPED(freep) char *lock_path = path_join(options->job_dir, LAYOUT_AGENT_LOCK);
-    SCOPED(freep)
-    char *stderr_path =
-        layout_attempt_file(options->job_dir, options->attempt, LAYOUT_FIRST_HOST, LAYOUT_CRASH);
-    SCOPED(fd_close) int lock = -1;
-    int pipe_fds[2];
-    if (!lock_take(lock_path, &lock, err)) {
+    size_t count = options->spec->hosts.len;
+    if (!portblock_take(&run->ports, ports_block_size(count), err)) {
         return false;
     }
-    run->stderr_fd = open(stderr_path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (run->stderr_fd < 0 || pipe2(pipe_fds, O_CLOEXEC | O_NONBLOCK) < 0) {
+    SCOPED(roster_done)
+    struct roster roster = {.base_port = run->ports.base, .secret = random_hex(ROSTER_SECRET_BYTES)};
+    for (size_t i = 0; i < count; i++) {
+        strv_add_owned(&roster.addresses,
+                       count > 1 ? portblock_address(&run->ports, i) : xstrdup("127.0.0.1"));
+    }
+    return roster_write(options->job_dir, options->attempt, &roster, err);
+}
+
+static bool spawn_agent(const struct backend_options *options, struct child *child, int lock,
+                        struct error *err)
+{
+    char *host = options->spec->hosts.items[child->host];
+    SCOPED(freep) char *dir = layout_attempt_dir(options->job_dir, options->attempt, host);
+    SCOPED(freep) char *stderr_path = path_join(dir, LAYOUT_CRASH);
+    if (!fs_mkdirs(dir, 0777, err)) {
+        return false;
+    }
+    int pipe_fds[2];
+    child->stderr_fd = open(stderr_path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (child->stderr_fd < 0 || pipe2(pipe_fds, O_CLOEXEC | O_NONBLOCK) < 0) {
         return error_errno(err, errno, "open %s", stderr_path);
     }
     SCOPED(fd_close) int agent_end = pipe_fds[0];
-    run->commands = pipe_fds[1];
-    const int fds[] = {-1, -1,
-                       run->stderr_fd, [AGENT_COMMAND_FD] = agent_end, [AGENT_LOCK_FD] = lock};
+    child->commands = pipe_fds[1];
+    const int fds[] = {
+        -1, -1, child->stderr_fd, [AGENT_COMMAND_FD] = agent_end, [AGENT_LOCK_FD] = lock};
     SCOPED(freep) char *attempt = xasprintf("%d", options->attempt);
-    char *const argv[] = {"spotter",
-                          "_agent",
-                          (char *)options->job_dir,
-                          LAYOUT_FIRST_HOST,
-                          attempt,
-                          options->mode == AGENT_SALVAGE ? "salvage" : "run",
+    char *const argv[] = {"spotter", "_agent", (char *)options->job_dir,
+                          host,      attempt,  options->salvage ? "salvage" : "run",
                           NULL};
     const struct proc_options proc = {.program = PROC_SELF,
                                       .argv = argv,
@@ -114,20 +151,41 @@ static bool spawn_agent(struct backend_run *run, struct error *err)
                                       .fd_count = ARRAY_LEN(fds),
                                       .only_these_fds = true,
                                       .new_session = true};
-    return proc_spawn(&proc, &run->agent, err);
+    return proc_spawn(&proc, &child->pid, err);
+}
+
+/* If one cannot start, those before it take the end of their commands for a stop. */
+static bool spawn_agents(struct backend_run *run, struct error *err)
+{
+    const struct backend_options *options = &run->options;
+    SCOPED(freep) char *lock_path = path_join(options->job_dir, LAYOUT_AGENT_LOCK);
+    SCOPED(fd_close) int lock = -1;
+    if (!lock_take(lock_path, &lock, err) || (!options->salvage && !write_roster(run, err))) {
+        return false;
+    }
+    for (size_t i = 0; i < options->spec->hosts.len; i++) {
+        if (options->salvage && !options->salvage[i]) {
+            continue;
+        }
+        VEC_PUSH(&run->children, (struct child){.host = i, .commands = -1, .stderr_fd = -1});
+        if (!spawn_agent(options, &run->children.items[run->children.len - 1], lock, err)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool local_start(struct loop *loop, const struct backend_options *options,
                         struct backend_run **ret_run, struct error *err)
 {
     SCOPED(local_freep) struct backend_run *run = xmalloc(sizeof(*run));
-    *run = (struct backend_run){.options = *options, .commands = -1, .stderr_fd = -1};
+    *run = (struct backend_run){.options = *options};
     run->on_child = loop_on_signal(loop, SIGCHLD, watch, run);
     run->timer = loop_timer(loop, watch, run);
-    if (!options->contained) {
+    if (!options->spec->image) { /* what a container's agent leaves is the engine's */
         proc_become_reaper();
     }
-    if (!spawn_agent(run, err)) {
+    if (!spawn_agents(run, err)) {
         return error_wrap(err, "start the agent");
     }
     *ret_run = TAKE(run);
@@ -136,14 +194,18 @@ static bool local_start(struct loop *loop, const struct backend_options *options
 
 static void local_send(struct backend_run *run, enum command command)
 {
-    /* If this fails the agent is dead or frozen, and the keeper has a deadline for that. */
-    (void)!write(run->commands, &(char){(char)command}, 1);
+    VEC_EACH(child, &run->children) {
+        /* If this fails the agent is dead or frozen, and the keeper has a deadline for that. */
+        (void)!write(child->commands, &(char){(char)command}, 1);
+    }
 }
 
-static void local_destroy(struct backend_run *run)
+static void local_destroy(struct backend_run *run, size_t host)
 {
-    if (run->agent) {
-        kill(run->agent, SIGKILL);
+    VEC_EACH(child, &run->children) {
+        if (child->host == host && child->pid) {
+            kill(child->pid, SIGKILL);
+        }
     }
 }
 

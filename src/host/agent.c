@@ -13,6 +13,7 @@
 #include "host/notice.h"
 #include "host/reporter.h"
 #include "host/stage.h"
+#include "host/team.h"
 #include "host/workload.h"
 #include "spec/layout.h"
 
@@ -27,12 +28,17 @@ struct agent {
     struct loop_source *commands;
     struct loop_source *ticker;
     struct notice *notice;
+struct team *team;
+struct strv sharers; /* the other hosts whose shares of the model are stored */
+struct loop_source *peer_timer;
 
     struct workload workload;
     bool stop_requested;
+bool peer_failed; /* before this host had another cause to end */
+bool waiting; /* for the other hosts, or for a notice to pass */
     int64_t interrupted_until_ms; /* when the machine goes; 0 without a notice */
     bool announced;               /* by EC2, whose notice would interrupt the next attempt too */
-    bool sitting_out;
+    
 
     /* The step that is running on a worker. Until it is over, the loop reads only `progress`. */
     const struct step *step;
@@ -74,7 +80,7 @@ static void send_readings(void *arg)
 
 static bool is_ending(const struct agent *agent)
 {
-    return agent->stop_requested || agent->interrupted_until_ms > 0;
+    return agent->stop_requested || agent->interrupted_until_ms > 0 || agent->peer_failed;
 }
 
 static void end_early(struct agent *agent, int64_t grace_ms)
@@ -83,14 +89,17 @@ static void end_early(struct agent *agent, int64_t grace_ms)
         agent->progress[0].cancelled = true;
     } else if (agent->workload.supervisor) {
         workload_stop(&agent->workload, grace_ms);
-    } else if (agent->sitting_out) {
-        loop_quit(agent->loop);
-    }
+    } else if (agent->waiting) {
+loop_quit(agent->loop);
+}
 }
 
 static void stop(struct agent *agent, int64_t grace_ms)
 {
-    agent->stop_requested = true;
+    if (!is_ending(agent)) {
+team_raise(agent->team, CREW_STOPPED, 0);
+}
+agent->stop_requested = true;
     end_early(agent, grace_ms);
 }
 
@@ -99,7 +108,8 @@ static void interrupt(struct agent *agent, int64_t left_ms)
     if (agent->interrupted_until_ms > 0) {
         return;
     }
-    agent->interrupted_until_ms = clock_now_ms() + left_ms;
+    team_raise(agent->team, CREW_INTERRUPTED, left_ms);
+agent->interrupted_until_ms = clock_now_ms() + left_ms;
     int64_t grace_ms = MIN(notice_grace_ms(left_ms), agent->attempt.spec->stop_grace_ms);
     SCOPED(freep)
     char *message = xasprintf("Interrupted with %s left, of which the script has %s to save",
@@ -109,13 +119,49 @@ static void interrupt(struct agent *agent, int64_t left_ms)
     end_early(agent, grace_ms);
 }
 
+static void end_for_peer(void *arg)
+{
+    struct agent *agent = arg;
+    agent->workload.for_peer = true;
+end_early(agent, CREW_GRACE_MS);
+}
+
+/* A script has `delay_ms` to end by itself, and so to tell if it was the first to fail. */
+static void follow_peer(struct agent *agent, int64_t delay_ms)
+{
+    if (!is_ending(agent)) {
+        agent->peer_failed = true;
+        loop_timer_set(agent->peer_timer, agent->workload.supervisor ? delay_ms : 0);
+    }
+}
+
+static void on_alarm(const struct crew_alarm *alarm, void *arg)
+{
+    struct agent *agent = arg;
+    switch (alarm->cause) {
+    case CREW_LOST:
+        reporter_loss(&agent->reporter, alarm->host, alarm->text, alarm->span_ms);
+        follow_peer(agent, 0);
+        break;
+    case CREW_FAILED:
+        follow_peer(agent, alarm->span_ms);
+        break;
+    case CREW_STOPPED:
+        stop(agent, NEVER_MS);
+        break;
+    case CREW_INTERRUPTED:
+        interrupt(agent, alarm->span_ms);
+        break;
+    }
+}
+
 static void on_notice(int64_t left_ms, void *arg)
 {
     struct agent *agent = arg;
     agent->announced = left_ms > 0;
     if (agent->announced) {
         interrupt(agent, left_ms);
-    } else if (agent->sitting_out) {
+    } else if (agent->waiting && agent->interrupted_until_ms > 0) {
         loop_quit(agent->loop);
     }
 }
@@ -148,8 +194,13 @@ static void on_command(void *arg)
     case COMMAND_INTERRUPT:
         on_preemption(agent);
         break;
-    case COMMAND_STACKS:
-        workload_send_stacks(&agent->workload);
+    case COMMAND_ABANDON:
+follow_peer(agent, 0);
+break;
+case COMMAND_STACKS:
+if (agent->attempt.host_index == 0) {
+workload_send_stacks(&agent->workload);
+}
         break;
     }
 }
@@ -210,6 +261,13 @@ static bool store_results(struct agent *agent, struct error *err)
     return true;
 }
 
+static bool merge_results(struct agent *agent, struct error *err)
+{
+    (void)err;
+    harvest_merge(&agent->attempt, &agent->sharers, agent->progress, &agent->workload.outcome);
+    return true;
+}
+
 static void warn_if_unsaved(void *arg)
 {
     const struct attempt *attempt = &((const struct agent *)arg)->attempt;
@@ -232,14 +290,33 @@ static void watch_spot_job(struct agent *agent)
 
 static bool run_script(struct agent *agent, struct error *err)
 {
-
-    struct loop_source *unsaved = loop_timer(agent->loop, warn_if_unsaved, agent);
+struct loop_source *unsaved = loop_timer(agent->loop, warn_if_unsaved, agent);
     if (agent->attempt.spec->spot) {
         loop_timer_set(unsaved, MIN(agent->attempt.spec->max_run_ms / 10, UNSAVED_AFTER_MS));
     }
     bool ran = harvest_mark_unstored(&agent->attempt, err) && workload_run(&agent->workload, err);
     loop_source_free(unsaved);
     return ran;
+}
+
+static bool await_team(struct agent *agent)
+{
+    agent->waiting = true;
+    team_await_start(agent->team);
+    agent->waiting = false;
+    return !is_ending(agent);
+}
+
+/* For a script that has ended or never started, and did not fail by itself. */
+static void record_early_end(struct agent *agent)
+{
+    struct outcome *outcome = &agent->workload.outcome;
+    if (agent->peer_failed) {
+        outcome->kind = OUTCOME_FAILED;
+        outcome->for_peer = true;
+    } else if (agent->interrupted_until_ms > 0 && !agent->stop_requested) {
+        outcome->kind = OUTCOME_INTERRUPTED;
+    }
 }
 
 /* Returns whether the script ran. If not, the outcome says why. */
@@ -253,15 +330,19 @@ static bool prepare_and_run(struct agent *agent)
         watch_spot_job(agent);
     }
     bool ran = run_step(agent, &fetch, &err) && !is_ending(agent) &&
-               run_step(agent, &restore, &err) && !is_ending(agent) && run_script(agent, &err);
+               run_step(agent, &restore, &err) && !is_ending(agent) && await_team(agent) && run_script(agent, &err);
     struct outcome *outcome = &agent->workload.outcome;
     if (!ran) {
         outcome->kind = is_ending(agent) ? OUTCOME_STOPPED : OUTCOME_FATAL;
         outcome->reason = is_ending(agent) ? NULL : xstrdup(err.text);
     }
-    if (outcome->kind == OUTCOME_STOPPED && agent->interrupted_until_ms > 0 &&
-        !agent->stop_requested) {
-        outcome->kind = OUTCOME_INTERRUPTED;
+    if (outcome->kind == OUTCOME_STOPPED) {
+if (!is_ending(agent)) {
+stop(agent, NEVER_MS); /* someone has signalled `train` itself */
+}
+record_early_end(agent);
+    } else if (outcome->kind != OUTCOME_COMPLETED) {
+        team_raise(agent->team, CREW_FAILED, crew_failure_span_ms(json_object_get(agent->reporter.readings, READING_DIAGNOSIS)));
     }
     return ran;
 }
@@ -277,36 +358,62 @@ static void sit_out_notice(struct agent *agent)
         reporter_phase(&agent->reporter, "Interrupted", "All is stored; waiting out the notice");
         struct loop_source *timer = loop_timer(agent->loop, end_wait, agent);
         loop_timer_set(timer, agent->interrupted_until_ms - clock_now_ms());
-        agent->sitting_out = true;
+        agent->waiting = true;
         loop_run(agent->loop);
-        agent->sitting_out = false;
+        agent->waiting = false;
         loop_source_free(timer);
     }
     outcome->kind = agent->stop_requested ? OUTCOME_STOPPED : OUTCOME_INTERRUPTED;
 }
 
+/* The first host packs the job's model, once the others have stored their shares. */
+static void store(struct agent *agent)
+{
+    static const struct step own = {store_results, "storing results", false};
+    static const struct step all = {merge_results, "storing results", false};
+    struct outcome *outcome = &agent->workload.outcome;
+    size_t hosts = agent->attempt.spec->hosts.len;
+    struct error err;
+    if (outcome->kind != OUTCOME_INTERRUPTED) {
+        reporter_phase(&agent->reporter, "Uploading", "Storing checkpoints, model and output");
+    }
+    run_step(agent, &own, &err);
+    team_await_end(agent->team, outcome->model_stored, &agent->sharers);
+    if (hosts > 1 && agent->attempt.host_index == 0) {
+        if (outcome->kind == OUTCOME_COMPLETED && agent->peer_failed && agent->sharers.len + 1 < hosts) {
+            record_early_end(agent);
+        }
+        run_step(agent, &all, &err);
+    }
+    send_readings(agent);
+}
+
+static bool has_cause_to_end(void *agent)
+{
+    return is_ending(agent);
+}
+
 static void work(struct agent *agent, enum agent_mode mode)
 {
-    static const struct step store = {store_results, "storing results", false};
+    const struct team_options joining = {on_alarm, has_cause_to_end, agent};
     struct error err;
-    if (!attempt_open_mirrors(&agent->attempt, &err)) {
+    if (!attempt_open_mirrors(&agent->attempt, &err) ||
+        (mode == AGENT_RUN && !team_join(agent->loop, &agent->attempt, &joining, &agent->team, &err))) {
         agent->workload.outcome.kind = OUTCOME_FATAL;
         agent->workload.outcome.reason = xstrdup(err.text);
         agent->workload.outcome.store_failure = mode == AGENT_SALVAGE ? xstrdup(err.text) : NULL;
         return;
     }
+    agent->workload.crew = team_crew(agent->team);
     loop_timer_set(agent->ticker, READINGS_EVERY_MS);
     if (mode == AGENT_SALVAGE) {
         agent->workload.outcome.kind = OUTCOME_LOST;
         agent->workload.ending.how = MIRROR_END_ABNORMAL;
     }
     if (mode == AGENT_SALVAGE || prepare_and_run(agent)) {
-        if (agent->workload.outcome.kind != OUTCOME_INTERRUPTED) {
-            reporter_phase(&agent->reporter, "Uploading", "Storing checkpoints, model and output");
-        }
-        run_step(agent, &store, &err);
-        send_readings(agent);
+        store(agent);
     }
+    team_leave(TAKE(agent->team));
     sit_out_notice(agent);
     notice_free(TAKE(agent->notice));
 }
@@ -324,6 +431,7 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
     loop_on_signal(agent->loop, SIGUSR1, on_preemption, agent);
     agent->commands = loop_on_readable(agent->loop, AGENT_COMMAND_FD, on_command, agent);
     agent->ticker = loop_timer(agent->loop, send_readings, agent);
+agent->peer_timer = loop_timer(agent->loop, end_for_peer, agent);
     SCOPED(freep) char *log = layout_log(job_dir, host);
     SCOPED(freep) char *events = layout_attempt_file(job_dir, attempt, host, LAYOUT_EVENTS);
     if (!logfile_writer_open(log, &agent->log, err)) {
@@ -341,6 +449,7 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
 static void agent_done(struct agent *agent)
 {
     workload_done(&agent->workload);
+strv_done(&agent->sharers);
     attempt_done(&agent->attempt);
     reporter_done(&agent->reporter);
     logfile_writer_free(agent->log);

@@ -86,6 +86,11 @@ static bool leads(const struct crew *crew)
     return crew_self(crew) == LEADER;
 }
 
+static int64_t beat_ms(const struct crew *crew)
+{
+return MAX(crew->options.host_timeout_ms / BEATS_PER_TIMEOUT, 1);
+}
+
 static size_t index_of(const struct peer *peer)
 {
     return (size_t)(peer - peer->crew->peers);
@@ -171,8 +176,8 @@ static json_t *alarm_new(const struct crew *crew, const struct crew_alarm *alarm
 {
     return message_new(crew, TOPIC_ALARM,
                        json_pack("{si ss so sI}", "Cause", alarm->cause, "Host", alarm->host,
-                                 "Text", json_text(alarm->text ?: ""), "LeftMs",
-                                 (json_int_t)alarm->left_ms));
+                                 "Text", json_text(alarm->text ?: ""), "SpanMs",
+                                 (json_int_t)alarm->span_ms));
 }
 
 /* Only the first alarm is passed on: it ends every host, and each of them then has one to raise. */
@@ -188,11 +193,16 @@ static void spread(struct crew *crew, json_t *alarm, const struct peer *from)
     }
 }
 
-void crew_raise(struct crew *crew, enum crew_cause cause, int64_t left_ms)
+void crew_raise(struct crew *crew, enum crew_cause cause, int64_t span_ms)
 {
-    const struct crew_alarm alarm = {cause, crew_name(crew, crew_self(crew)), NULL, left_ms};
+    const struct crew_alarm alarm = {cause, crew_name(crew, crew_self(crew)), NULL, span_ms};
     SCOPED_JSON json_t *message = alarm_new(crew, &alarm);
     spread(crew, message, NULL);
+}
+
+int64_t crew_failure_span_ms(const json_t *diagnosis)
+{
+    return (str_eq(json_get_str(diagnosis, "Kind"), "effect") ? 10 : 5) * SECOND_MS;
 }
 
 static void part(struct peer *peer)
@@ -206,7 +216,7 @@ static void part(struct peer *peer)
 static void lose(struct peer *peer, char *text)
 {
     struct crew *crew = peer->crew;
-    const struct crew_alarm alarm = {CREW_LOST, crew_name(crew, index_of(peer)), text, 0};
+    const struct crew_alarm alarm = {CREW_LOST, crew_name(crew, index_of(peer)), text, peer->silent_beats * beat_ms(crew)};
     part(peer);
     if (!crew->leaving) {
         SCOPED_JSON json_t *message = alarm_new(crew, &alarm);
@@ -223,7 +233,7 @@ static void take_alarm(struct crew *crew, const json_t *body, const struct peer 
         .cause = cause >= 0 && cause <= CREW_INTERRUPTED ? (enum crew_cause)cause : CREW_FAILED,
         .host = json_get_str(body, "Host") ?: "",
         .text = json_get_str(body, "Text") ?: "",
-        .left_ms = MIN(MAX(json_get_int(body, "LeftMs", 0), 0), DAY_MS),
+        .span_ms = MIN(MAX(json_get_int(body, "SpanMs", 0), 0), DAY_MS),
     };
     SCOPED_JSON json_t *message = alarm_new(crew, &alarm);
     spread(crew, message, from);
@@ -378,7 +388,7 @@ static void beat(void *arg)
                                  units_time(timeout_ms).text));
         }
     }
-    loop_timer_set(crew->beat_timer, MAX(timeout_ms / BEATS_PER_TIMEOUT, 1));
+    loop_timer_set(crew->beat_timer, beat_ms(crew));
 }
 
 static void allow_files(size_t count)

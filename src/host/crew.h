@@ -4,8 +4,12 @@
  * leader. Over it go heartbeats, alarms, and the messages of other modules. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "sys/loop.h"
+
+/* What a script has to save in, at most, when its job is ending for a failure elsewhere. */
+#define CREW_GRACE_MS (30 * SECOND_MS)
 
 enum crew_cause {
     CREW_FAILED,      /* the host's script, or a step before it */
@@ -19,7 +23,9 @@ struct crew_alarm {
     enum crew_cause cause;
     const char *host;
     const char *text; /* for CREW_LOST, the whole reason */
-    int64_t left_ms;  /* for CREW_INTERRUPTED */
+    /* CREW_FAILED: for scripts to end by themselves. CREW_LOST: since the host was last heard.
+ * CREW_INTERRUPTED: until it goes. */
+int64_t span_ms;
 };
 
 struct crew_options {
@@ -55,7 +61,11 @@ enum crew_presence { CREW_AWAITED, CREW_PRESENT, CREW_GONE };
 enum crew_presence crew_presence(const struct crew *crew, size_t host);
 
 /* Tells all other hosts that they must end. */
-void crew_raise(struct crew *crew, enum crew_cause cause, int64_t left_ms);
+void crew_raise(struct crew *crew, enum crew_cause cause, int64_t span_ms);
+
+/* The span for a failure with this diagnosis, which may be NULL. A rank that has raised may be slow
+ * to say so, and after a mere effect the cause is surely still to come. */
+int64_t crew_failure_span_ms(const json_t *diagnosis);
 
 /* Messages by topic, which has one subscriber on a host; NULL unsubscribes. They arrive in order,
  * never inside the call that sends them, and the sender is among those told. Those to the leader

@@ -25,6 +25,9 @@ void reporter_phase(struct reporter *reporter, const char *status, const char *m
  * nothing to the file. */
 void reporter_reading(struct reporter *reporter, const char *name, json_t *value);
 
+/* Another host has not been heard for `silent_ms`. */
+void reporter_loss(struct reporter *reporter, const char *host, const char *reason, int64_t silent_ms);
+
 void reporter_transfer(struct reporter *reporter, const char *label, const struct progress *parts,
                        size_t count);
 void reporter_mirror(struct reporter *reporter, struct mirror *mirror);

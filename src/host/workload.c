@@ -120,8 +120,9 @@ static void start_watch(struct workload *workload)
     SCOPED(freep) char *started = sandbox_started_path(attempt);
     const struct watch_options options = {
         .policy = spec->stall,
-        
-        .program = spec->command.len > 0 ? spec->command.items[0] : spec->program ?: spec->image,
+.host = workload->crew ? attempt->host : NULL,
+.crew = workload->crew,
+.program = spec->command.len > 0 ? spec->command.items[0] : spec->program ?: spec->image,
         .code_dirs = code_dirs.items,
         .hyperparameters = names.items,
         .folders = folders.items,
@@ -153,13 +154,14 @@ static void judge(struct workload *workload, const struct supervisor_result *res
 
     bool stopped = result->stopped || report->stopped;
     const struct watch_end end = {
-        .failed = !clean && !stopped, .status = report->status, .failed_step = report->failure};
+        .failed = !clean && !stopped, .status = report->status, .failed_step = report->failure, .for_peer = stopped && workload->for_peer};
     json_t *diagnosis = watch_conclude(workload->watch, &end);
     struct outcome *outcome = &workload->outcome;
     outcome->kind = stopped ? OUTCOME_STOPPED : OUTCOME_COMPLETED;
     if (diagnosis) {
         bool final = stalled ? workload->attempt->spec->stall.action == ON_STALL_FAIL
-                             : !report->script_started;
+                             : !report->script_started && !end.for_peer;
+outcome->for_peer = end.for_peer;
         outcome->kind = final ? OUTCOME_FATAL : OUTCOME_FAILED;
         outcome->exit_code = report->script_started && !stalled ? report->status.code : 0;
         outcome->reason = xstrdup(json_get_str(diagnosis, "Reason"));

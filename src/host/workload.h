@@ -7,14 +7,16 @@
 #include "host/sandbox.h"
 #include "host/watch.h"
 
-/* The agent sets the first four members, and leaves the rest zero. */
+/* The agent sets the first group of members, and leaves the rest zero. */
 struct workload {
     const struct attempt *attempt;
     struct loop *loop;
     struct logfile_writer *log;
     struct reporter *reporter;
+struct crew *crew; /* NULL on one host */
+bool for_peer; /* the stop is for another host's failure */
 
-    struct sandbox sandbox;
+struct sandbox sandbox;
     struct pipes *pipes;
     struct supervisor *supervisor; /* while it runs */
     const struct supervisor_result *result;

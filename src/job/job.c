@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
@@ -59,9 +60,7 @@ static char *explain_lost_keeper(const struct job *job)
     if (words.len == 0) {
         return xstrdup("the job's keeper process was killed, or the machine went down");
     }
-    const char *said = str_trim(words.data);
-    return xasprintf("the job's keeper process failed: %s",
-                     str_after(said, "spotter: error: ") ?: said);
+    return xasprintf("the job's keeper process failed: %s", log_last_words(words.data));
 }
 
 bool job_refresh(struct job *job, struct error *err)
@@ -132,12 +131,27 @@ bool job_has_agent(const struct job *job)
     return holds_lock(job, LAYOUT_AGENT_LOCK);
 }
 
-bool job_has_unstored(const struct job *job)
+bool job_host_has_unstored(const struct job *job, size_t host)
 {
     SCOPED(freep)
-    char *mark =
-        layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, LAYOUT_UNSTORED);
+    char *mark = layout_attempt_file(job->dir, job->state.attempt, job->spec->hosts.items[host], LAYOUT_UNSTORED);
     return fs_exists(mark);
+}
+
+char *job_unstored_dir(const struct job *job)
+{
+    for (size_t i = 0; i < job->spec->hosts.len; i++) {
+        if (job_host_has_unstored(job, i)) {
+            return layout_attempt_dir(job->dir, job->state.attempt, job->spec->hosts.items[i]);
+        }
+    }
+    return NULL;
+}
+
+bool job_has_unstored(const struct job *job)
+{
+    SCOPED(freep) char *dir = job_unstored_dir(job);
+    return dir != NULL;
 }
 
 static void note_model(const json_t *event, void *stored)
@@ -152,11 +166,11 @@ bool job_has_model(const struct job *job)
     SCOPED(freep)
     char *path =
         layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, LAYOUT_EVENTS);
-    SCOPED(events_done) struct events events = {.fd = -1};
+    
     struct error unknown;
     bool stored = job->state.model_stored;
-    if (!stored && job->state.status == JOB_FAILED && events_open(path, &events, &unknown)) {
-        events_read(&events, note_model, &stored, &unknown);
+    if (!stored && job->state.status == JOB_FAILED ) {
+events_follow(path, &(int64_t){0}, note_model, &stored, &unknown);
     }
     return stored;
 }

@@ -26,10 +26,14 @@ bool job_send(const struct job *job, enum command command, struct error *err);
 /* Asks the agent where the job's processes are, and waits for the answer. */
 bool job_stacks(const struct job *job, json_t **ret_report, struct error *err);
 
-/* Whether its agent still runs, as it does for a while after the keeper's death. */
+/* Whether an agent of it still runs, as they do for a while after the keeper's death. */
 bool job_has_agent(const struct job *job);
 
-/* Whether the last attempt's folder may hold the only copy of something. */
+/* Whether a host's folder of the last attempt may hold the only copy of something. */
+bool job_host_has_unstored(const struct job *job, size_t host);
+
+/* The first such folder, or NULL. */
+char *job_unstored_dir(const struct job *job);
 bool job_has_unstored(const struct job *job);
 
 /* Whether the model is stored, also if that happened after the keeper had ended. */

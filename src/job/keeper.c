@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "backend/backend.h"
@@ -15,9 +16,13 @@
 #include "job/job.h"
 #include "job/policy.h"
 #include "job/queue.h"
+#include "job/trail.h"
 #include "spec/layout.h"
 
-enum { TICK_MS = 100, LAST_WRITE_PAUSE_MS = 1000, LAST_WRITE_TRIES = 60 };
+/* A host that is only cut off notices that too, and says so within this time. */
+#define FROZEN_AFTER_MS (10 * SECOND_MS)
+
+enum { LAST_WRITE_PAUSE_MS = 1000, LAST_WRITE_TRIES = 60 };
 
 struct keeper {
     struct db *db;
@@ -35,9 +40,9 @@ struct keeper {
 
     /* The current attempt. */
     struct backend_run *run;
-    struct events events;
-    struct outcome outcome;
-    bool destroyed;
+    struct trail trail;
+struct outcome outcome; /* once its hosts are gone */
+bool *orphaned; /* by host: its agent has left unstored work without a word */
 };
 
 static void act(struct keeper *keeper, enum policy_action action);
@@ -58,58 +63,44 @@ static bool save(struct keeper *keeper, struct error *err)
     return true;
 }
 
-/* A salvage adds only what became of the files to the outcome that called for it. */
-static void take_outcome(struct keeper *keeper, const json_t *event)
-{
-    SCOPED(outcome_done) struct outcome told = {0};
-    outcome_from_json(event, &told);
-    if (keeper->policy.salvaging) {
-        told.kind = OUTCOME_LOST;
-        str_assign(&told.reason, keeper->outcome.reason);
-    }
-    keeper->job.state.model_stored |= told.model_stored;
-    told = TAKE_AND_SET(keeper->outcome, told);
-}
-
-static void on_event(const json_t *event, void *arg)
-{
-    struct keeper *keeper = arg;
-    const char *type = json_get_str(event, "Type");
-    policy_heard(&keeper->policy, clock_now_ms());
-    if (str_eq(type, EVENT_PHASE)) {
-        enter(keeper, json_get_str(event, "Status") ?: "", json_get_str(event, "Message") ?: "",
-              json_get_int(event, "TimeMs", 0));
-    } else if (str_eq(type, EVENT_READING)) {
-        state_take_reading(&keeper->job.state, json_get_str(event, "Name") ?: "",
-                           json_object_get(event, "Value"));
-        keeper->changed = true;
-    } else if (str_eq(type, EVENT_ENDED)) {
-        take_outcome(keeper, event);
-    }
-}
-
 static void read_events(struct keeper *keeper)
 {
-    struct error err;
-    if (keeper->events.fd >= 0 && !events_read(&keeper->events, on_event, keeper, &err)) {
-        log_error("%s", err.text);
-        events_done(&keeper->events);
+    trail_read(&keeper->trail);
+    keeper->changed |= TAKE_AND_SET(keeper->trail.changed, false);
+    if (TAKE_AND_SET(keeper->trail.heard, false)) {
+        policy_heard(&keeper->policy, clock_now_ms());
     }
 }
 
-static void on_gone(const char *how, void *arg)
+static void on_gone(size_t index, const char *how, void *arg)
 {
     struct keeper *keeper = arg;
-    read_events(keeper);
-    if (keeper->outcome.kind == OUTCOME_LOST && !keeper->outcome.reason) {
-        keeper->outcome.reason =
-            keeper->destroyed ? xasprintf("the agent of " LAYOUT_FIRST_HOST " was silent for %s",
-                                          units_time(keeper->policy.silence_ms).text)
-                              : xstrdup(how);
+    const struct tally_host *host = &keeper->trail.tally.hosts[index];
+    SCOPED(freep)
+    char *silence = xasprintf("the agent of %s was silent for %s", keeper->job.spec->hosts.items[index],
+                              units_time(keeper->policy.silence_ms).text);
+    trail_gone(&keeper->trail, index, host->destroyed ? silence : how);
+    keeper->orphaned[index] = host->silent && job_host_has_unstored(&keeper->job, index);
+    /* The hosts tell each other, unless this one went before it had joined them. */
+    if (host->outcome.kind != OUTCOME_COMPLETED && !TAKE_AND_SET(keeper->policy.failing, true)) {
+        policy_heard(&keeper->policy, clock_now_ms());
+        keeper->backend->send(keeper->run, COMMAND_ABANDON);
     }
+}
+
+static void on_end(void *arg)
+{
+    struct keeper *keeper = arg;
+    struct state *state = &keeper->job.state;
     keeper->backend->free(TAKE(keeper->run));
-    act(keeper, policy_gone(&keeper->policy, &keeper->outcome, job_has_unstored(&keeper->job),
-                            clock_now_ms()));
+    read_events(keeper);
+    SCOPED_JSON json_t *diagnosis = NULL;
+    outcome_done(&keeper->outcome);
+    tally_outcome(&keeper->trail.tally, &keeper->outcome, &diagnosis);
+    state_take_reading(state, READING_DIAGNOSIS, diagnosis);
+    state->model_stored |= keeper->outcome.model_stored;
+    bool unstored = memchr(keeper->orphaned, true, keeper->job.spec->hosts.len);
+    act(keeper, policy_gone(&keeper->policy, &keeper->outcome, unstored, clock_now_ms()));
 }
 
 static void end(struct keeper *keeper, enum job_status status, const char *secondary,
@@ -120,26 +111,44 @@ static void end(struct keeper *keeper, enum job_status status, const char *secon
     loop_quit(keeper->loop);
 }
 
-static bool open_attempt(struct keeper *keeper, struct error *err)
+static void start_agents(struct keeper *keeper, enum agent_mode mode)
 {
-    SCOPED(freep)
-    char *dir = layout_attempt_dir(keeper->job.dir, keeper->job.state.attempt, LAYOUT_FIRST_HOST);
-    SCOPED(freep) char *events = path_join(dir, LAYOUT_EVENTS);
-    events_done(&keeper->events);
-    outcome_done(&keeper->outcome);
-    keeper->outcome.kind = OUTCOME_LOST;
-    return fs_mkdirs(dir, 0777, err) && events_open(events, &keeper->events, err);
-}
-
-static void start_agent(struct keeper *keeper, enum agent_mode mode)
-{
+    struct job *job = &keeper->job;
     const struct backend_options options = {
-        keeper->job.dir, keeper->job.state.attempt, mode, on_gone, keeper, keeper->job.spec->image};
+        .spec = job->spec,
+        .job_dir = job->dir,
+        .attempt = job->state.attempt,
+        .salvage = mode == AGENT_SALVAGE ? keeper->orphaned : NULL,
+        .on_gone = on_gone,
+        .on_end = on_end,
+        .arg = keeper,
+    };
+    if (mode == AGENT_RUN) {
+        trail_done(&keeper->trail);
+        trail_init(&keeper->trail, job);
+    }
     struct error err;
     /* The attempt's number is saved first: it is how others find the attempt's files. */
-    if ((mode == AGENT_RUN && (!save(keeper, &err) || !open_attempt(keeper, &err))) ||
+    if ((mode == AGENT_RUN && !save(keeper, &err)) ||
         !keeper->backend->start(keeper->loop, &options, &keeper->run, &err)) {
         end(keeper, JOB_FAILED, "Failed", err.text);
+    }
+}
+
+static void destroy_agent(struct keeper *keeper, size_t host)
+{
+    keeper->trail.tally.hosts[host].destroyed = true;
+    keeper->backend->destroy(keeper->run, host);
+}
+
+static void destroy_frozen_agents(struct keeper *keeper)
+{
+    const struct spec *spec = keeper->job.spec;
+    int64_t patience_ms = MIN(spec->host_timeout_ms, FROZEN_AFTER_MS);
+    for (size_t i = 0; i < spec->hosts.len; i++) {
+        if (tally_is_frozen(&keeper->trail.tally, i, patience_ms, clock_now_ms())) {
+            destroy_agent(keeper, i);
+        }
     }
 }
 
@@ -152,7 +161,7 @@ static void restart(struct keeper *keeper, const char *why)
     state_take_reading(state, READING_STALL, NULL);
     state_take_reading(state, READING_DIAGNOSIS, NULL);
     enter(keeper, "Restarting", message, clock_wall_ms());
-    start_agent(keeper, AGENT_RUN);
+    start_agents(keeper, AGENT_RUN);
 }
 
 static void retry(struct keeper *keeper)
@@ -173,7 +182,7 @@ static void fail(struct keeper *keeper)
     end(keeper, JOB_FAILED, "Failed", both ?: outcome->reason ?: outcome->store_failure);
 }
 
-static void stop_agent(struct keeper *keeper)
+static void stop_agents(struct keeper *keeper)
 {
     const struct spec *spec = keeper->job.spec;
     if (keeper->policy.stop != STOP_REQUESTED) {
@@ -208,15 +217,16 @@ static void act(struct keeper *keeper, enum policy_action action)
     case POLICY_WAIT:
         break;
     case POLICY_STOP_AGENT:
-        stop_agent(keeper);
+        stop_agents(keeper);
         break;
     case POLICY_DESTROY_AGENT:
-        keeper->destroyed = true;
-        keeper->backend->destroy(keeper->run);
+        for (size_t i = 0; i < keeper->job.spec->hosts.len; i++) {
+destroy_agent(keeper, i);
+}
         break;
     case POLICY_SALVAGE:
-        log_warning("%s; storing what the script left", keeper->outcome.reason);
-        start_agent(keeper, AGENT_SALVAGE);
+        log_warning("%s; storing what the script left", keeper->outcome.reason ?: "an agent has died");
+start_agents(keeper, AGENT_SALVAGE);
         break;
     case POLICY_RETRY:
         retry(keeper);
@@ -249,8 +259,9 @@ static void begin(struct keeper *keeper)
     }
     enter(keeper, "Starting", "Starting the job", clock_wall_ms());
     policy_init(&keeper->policy, spec, clock_now_ms());
-    start_agent(keeper, AGENT_RUN);
-    loop_timer_set(keeper->ticker, TICK_MS);
+keeper->orphaned = xcalloc(spec->hosts.len, sizeof(*keeper->orphaned));
+    start_agents(keeper, AGENT_RUN);
+    loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
 }
 
 static void await_turn(void *arg)
@@ -282,9 +293,10 @@ static void on_tick(void *arg)
     struct error retried;
     if (keeper->run) {
         read_events(keeper);
-        act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
+        destroy_frozen_agents(keeper);
+act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
         save(keeper, &retried);
-        loop_timer_set(keeper->ticker, TICK_MS);
+        loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
     }
 }
 
@@ -343,8 +355,9 @@ static void keeper_done(struct keeper *keeper)
     queue_leave(&keeper->place);
     strv_done(&keeper->machine_gpus);
     outcome_done(&keeper->outcome);
-    events_done(&keeper->events);
-    logfile_writer_free(keeper->log);
+    trail_done(&keeper->trail);
+free(keeper->orphaned);
+logfile_writer_free(keeper->log);
     loop_free(keeper->loop);
     job_done(&keeper->job);
     db_free(keeper->db);
@@ -352,7 +365,7 @@ static void keeper_done(struct keeper *keeper)
 
 bool keeper_main(const char *name, struct error *err)
 {
-    SCOPED(keeper_done) struct keeper keeper = {.events.fd = -1, .backend = &backend_local};
+    SCOPED(keeper_done) struct keeper keeper = { .backend = &backend_local};
     fcntl(KEEPER_LOCK_FD, F_SETFD, FD_CLOEXEC);
     fcntl(KEEPER_CONTROL_FD, F_SETFD, FD_CLOEXEC);
     if (!loop_new(&keeper.loop, err)) {

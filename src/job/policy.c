@@ -44,7 +44,7 @@ enum policy_action policy_tick(struct policy *policy, int64_t now_ms)
     if (policy->stop == STOP_NONE && now_ms >= policy->wait_until_ms) {
         return policy_stop(policy, STOP_MAX_WAIT, now_ms);
     }
-    bool ending = policy->stop != STOP_NONE || policy->salvaging;
+    bool ending = policy->stop != STOP_NONE || policy->failing || policy->salvaging;
     if (ending && now_ms - policy->heard_ms > policy->silence_ms) {
         policy->heard_ms = now_ms;
         return POLICY_DESTROY_AGENT;
@@ -68,7 +68,8 @@ enum policy_action policy_gone(struct policy *policy, const struct outcome *outc
                                int64_t now_ms)
 {
     bool salvaged = policy->salvaging;
-    policy->salvaging = outcome->kind == OUTCOME_LOST && unstored && !salvaged;
+    policy->salvaging = unstored && !salvaged;
+policy->failing = false;
     policy->heard_ms = now_ms;
     if (policy->salvaging) {
         return POLICY_SALVAGE;

@@ -15,7 +15,8 @@ struct policy {
     int64_t silence_ms; /* how long an agent that should be ending may say nothing */
     int64_t heard_ms;
     enum stop_cause stop;
-    bool salvaging;
+    bool failing; /* a host has gone without completing, so the others should be ending */
+bool salvaging;
 };
 
 enum policy_action {
@@ -32,13 +33,13 @@ enum policy_action {
 
 void policy_init(struct policy *policy, const struct spec *spec, int64_t now_ms);
 
-/* The agent has sent an event. */
+/* An agent has sent an event. */
 void policy_heard(struct policy *policy, int64_t now_ms);
 
 enum policy_action policy_stop(struct policy *policy, enum stop_cause cause, int64_t now_ms);
 enum policy_action policy_tick(struct policy *policy, int64_t now_ms);
 
-/* The attempt's processes are gone. `unstored` says that its folder holds work that is not stored.
- */
+/* The attempt's processes are gone. `unstored` says that an agent which went without a word has
+ * left work that is not stored. */
 enum policy_action policy_gone(struct policy *policy, const struct outcome *outcome, bool unstored,
                                int64_t now_ms);

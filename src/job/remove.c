@@ -70,11 +70,12 @@ static bool remove_checkpoints(const struct job *job, struct error *err)
 static void remove_containers(const struct job *job)
 {
     for (int number = 1; job->spec->image && number <= job->state.attempt; number++) {
-        SCOPED(attempt_done) struct attempt attempt = {0};
+        VEC_EACH(host, &job->spec->hosts) {
+SCOPED(attempt_done) struct attempt attempt = {0};
         struct error err;
-        if (attempt_init(&attempt, job->dir, LAYOUT_FIRST_HOST, number, &err)) {
+        if (attempt_init(&attempt, job->dir, *host, number, &err)) {
             sandbox_finish(&attempt);
-        }
+        }}
     }
 }
 
@@ -100,9 +101,8 @@ bool remove_job(const struct job *job, bool force, struct error *err)
         return error_set(err, ERROR_CONFLICT, "%s is still storing its files; try again shortly",
                          spec->name);
     }
-    if (!force && job_has_unstored(job)) {
-        SCOPED(freep)
-        char *dir = layout_attempt_dir(job->dir, job->state.attempt, LAYOUT_FIRST_HOST);
+    SCOPED(freep) char *dir = force ? NULL : job_unstored_dir(job);
+if (dir) {
         return error_set(err, ERROR_CONFLICT,
                          "%s has files that were never stored, in %s; 'spotter resume' stores "
                          "them, and 'spotter rm --force' gives them up",

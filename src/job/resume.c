@@ -13,6 +13,7 @@
 #include "host/attempt.h"
 #include "job/policy.h"
 #include "job/preflight.h"
+#include "job/trail.h"
 #include "mirror/records.h"
 #include "spec/layout.h"
 #include "spec/request.h"
@@ -20,70 +21,77 @@
 
 #define NAME_SUFFIX "-resumed"
 
-enum { POLL_MS = 50, PATIENT_AFTER_MS = 1000 };
+
 
 /* Watches the last attempt's events, as the job's keeper would have. */
 struct watch {
     const struct job *job;
     struct policy policy;
-    struct events events;
-    struct outcome outcome;
+    struct trail trail;
+    struct loop *loop;
+    struct loop_source *ticker;
+    bool gave_up;
 };
 
-static void on_event(const json_t *event, void *arg)
+static void on_tick(void *arg)
 {
     struct watch *watch = arg;
-    policy_heard(&watch->policy, clock_now_ms());
-    if (str_eq(json_get_str(event, "Type"), EVENT_ENDED)) {
-        outcome_done(&watch->outcome);
-        outcome_from_json(event, &watch->outcome);
+    trail_read(&watch->trail);
+    if (TAKE_AND_SET(watch->trail.heard, false)) {
+        policy_heard(&watch->policy, clock_now_ms());
+    }
+    watch->gave_up = policy_tick(&watch->policy, clock_now_ms()) == POLICY_DESTROY_AGENT;
+    if (watch->gave_up || !job_has_agent(watch->job)) {
+        loop_quit(watch->loop);
+    } else {
+        loop_timer_set(watch->ticker, trail_tick_ms(&watch->trail));
     }
 }
 
-static bool wait_for_agent(struct watch *watch, struct error *err)
+static bool wait_for_agents(struct watch *watch, struct error *err)
 {
     const struct job *job = watch->job;
     policy_init(&watch->policy, job->spec, clock_now_ms());
     policy_stop(&watch->policy, STOP_REQUESTED, clock_now_ms());
-    for (int waited_ms = 0; job_has_agent(job); waited_ms += POLL_MS) {
-        if (waited_ms == PATIENT_AFTER_MS) {
-            log_info("waiting for %s to store its last files", job->spec->name);
-        }
-        if (!events_read(&watch->events, on_event, watch, err)) {
-            return false;
-        }
-        if (policy_tick(&watch->policy, clock_now_ms()) == POLICY_DESTROY_AGENT) {
-            return error_set(err, ERROR_TRANSIENT,
-                             "the agent of %s does not end; kill the process that holds %s/%s",
-                             job->spec->name, job->dir, LAYOUT_AGENT_LOCK);
-        }
-        clock_sleep_ms(POLL_MS);
-    }
-    return events_read(&watch->events, on_event, watch, err);
+    loop_timer_set(watch->ticker, 0);
+    loop_run(watch->loop);
+    trail_read(&watch->trail);
+    return !watch->gave_up ||
+           error_set(err, ERROR_TRANSIENT,
+                     "an agent of %s does not end; kill the processes that hold %s/%s",
+                     job->spec->name, job->dir, LAYOUT_AGENT_LOCK);
 }
 
-static void on_gone(const char *how, void *arg)
+static void on_gone(size_t host, const char *how, void *arg)
 {
-    (void)how;
-    (void)arg;
+    trail_gone(&((struct watch *)arg)->trail, host, how);
+}
+
+static void on_end(void *arg)
+{
+    loop_timer_set(((struct watch *)arg)->ticker, 0);
 }
 
 static bool salvage(struct watch *watch, struct error *err)
 {
     const struct job *job = watch->job;
     log_info("%s left files that are not stored; storing them first", job->spec->name);
-    const struct backend_options options = {job->dir, job->state.attempt, AGENT_SALVAGE, on_gone,
-                                            NULL,     job->spec->image};
-    outcome_done(&watch->outcome); /* of an earlier agent */
-    SCOPED(loop_freep) struct loop *loop = NULL;
+    SCOPED(freep) bool *hosts = xcalloc(job->spec->hosts.len, sizeof(*hosts));
+    for (size_t i = 0; i < job->spec->hosts.len; i++) {
+        hosts[i] = job_host_has_unstored(job, i);
+        outcome_done(&watch->trail.tally.hosts[i].outcome); /* of an earlier agent */
+    }
+    const struct backend_options options = {job->spec, job->dir, job->state.attempt, hosts, on_gone, on_end, watch};
     struct backend_run *run = NULL;
-    bool ok = loop_new(&loop, err) && backend_local.start(loop, &options, &run, err) &&
-              wait_for_agent(watch, err);
+    bool ok = backend_local.start(watch->loop, &options, &run, err) && wait_for_agents(watch, err);
     backend_local.free(run);
     if (!ok || !job_has_unstored(job)) {
         return ok;
     }
-    log_error("%s", watch->outcome.store_failure ?: "the agent died while storing them");
+    SCOPED(outcome_done) struct outcome outcome = {0};
+    SCOPED_JSON json_t *diagnosis = NULL;
+    tally_outcome(&watch->trail.tally, &outcome, &diagnosis);
+    log_error("%s", outcome.store_failure ?: "the agent died while storing them");
     return error_set(err, ERROR_SYSTEM,
                      "%s is not resumed; try again once that is put right, or pass "
                      "'--checkpoints %s' to 'spotter run' to go on from the last commit",
@@ -164,8 +172,8 @@ static bool store_leftovers(struct watch *watch, struct error *err)
 
 static void watch_done(struct watch *watch)
 {
-    events_done(&watch->events);
-    outcome_done(&watch->outcome);
+    trail_done(&watch->trail);
+loop_free(watch->loop);
 }
 
 bool resume_settle(struct job *job, struct error *err)
@@ -188,11 +196,16 @@ bool resume_settle(struct job *job, struct error *err)
     if (!job_has_agent(job) && !job_has_unstored(job)) {
         return true;
     }
-    SCOPED(watch_done) struct watch watch = {.job = job, .events.fd = -1};
-    SCOPED(freep)
-    char *events =
-        layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, LAYOUT_EVENTS);
-    return events_open(events, &watch.events, err) && wait_for_agent(&watch, err) &&
+    SCOPED(watch_done) struct watch watch = {.job = job};
+    if (!loop_new(&watch.loop, err)) {
+        return false;
+    }
+    trail_init(&watch.trail, job);
+    watch.ticker = loop_timer(watch.loop, on_tick, &watch);
+    if (job_has_agent(job)) {
+        log_info("waiting for %s to store its last files", name);
+    }
+    return wait_for_agents(&watch, err) &&
            (!job_has_unstored(job) || store_leftovers(&watch, err));
 }
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -28,7 +29,8 @@ json_t *outcome_to_json(const struct outcome *outcome)
 {
     json_t *json = json_pack("{ss si sb}", "Outcome", outcome_names[outcome->kind], "ExitCode",
                              outcome->exit_code, "ModelStored", outcome->model_stored);
-    json_set_str(json, "Reason", outcome->reason);
+    json_object_set_new(json, "ForPeer", json_boolean(outcome->for_peer));
+json_set_str(json, "Reason", outcome->reason);
     json_set_str(json, "StoreFailure", outcome->store_failure);
     return json;
 }
@@ -45,6 +47,7 @@ void outcome_from_json(const json_t *event, struct outcome *ret_outcome)
         .reason = xstrdup(json_get_str(event, "Reason")),
         .store_failure = xstrdup(json_get_str(event, "StoreFailure")),
         .model_stored = json_get_bool(event, "ModelStored"),
+.for_peer = json_get_bool(event, "ForPeer"),
     };
 }
 
@@ -93,6 +96,18 @@ bool events_read(struct events *events, events_visitor *visit, void *arg, struct
         }
     }
     return true;
+}
+
+bool events_follow(const char *path, int64_t *offset, events_visitor *visit, void *arg, struct error *err)
+{
+    SCOPED(events_done) struct events events = {open(path, O_RDONLY | O_CLOEXEC), *offset, 0};
+    struct stat st;
+    if (events.fd < 0 || fstat(events.fd, &st) < 0) {
+        return errno == ENOENT || error_errno(err, errno, "open %s", path);
+    }
+    bool ok = st.st_size <= *offset || events_read(&events, visit, arg, err);
+    *offset = events.offset;
+    return ok;
 }
 
 bool events_append(struct events *events, const char *type, json_t *fields, struct error *err)

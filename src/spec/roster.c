@@ -5,6 +5,7 @@
 #include "base/fs.h"
 #include "base/json.h"
 #include "base/mem.h"
+#include "base/path.h"
 #include "base/units.h"
 #include "spec/layout.h"
 
@@ -22,7 +23,8 @@ bool roster_write(const char *job_dir, int attempt, const struct roster *roster,
         json_pack("{so si ss}", "Addresses", json_from_strings(roster->addresses.items), "BasePort",
                   roster->base_port, "Secret", roster->secret);
     SCOPED(freep) char *text = json_compact(json);
-    return fs_write(path, text, strlen(text), 0600, err);
+    SCOPED(freep) char *dir = path_dir(path);
+return fs_mkdirs(dir, 0777, err) && fs_write(path, text, strlen(text), 0600, err);
 }
 
 bool roster_read(const char *job_dir, int attempt, struct roster *ret_roster, struct error *err)

@@ -8,6 +8,8 @@
 /* How `train` gets the secret, from an agent or from the user. The script never sees it. */
 #define ROSTER_SECRET_VARIABLE "SPOTTER_SECRET"
 
+enum { ROSTER_SECRET_BYTES = 32 };
+
 struct roster {
     struct strv addresses; /* numeric IPv4, in the order of the spec's hosts */
     int base_port;         /* see ports.h */

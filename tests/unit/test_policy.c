@@ -34,7 +34,7 @@ TEST(work_that_is_not_stored_is_never_a_success_nor_retried_over)
     for (enum outcome_kind kind = OUTCOME_COMPLETED; kind < OUTCOME_LOST; kind++) {
         struct policy policy = policy_with(1, NEVER_MS);
         const struct outcome outcome = {.kind = kind, .store_failure = "the store is gone"};
-        assert_int_equal(policy_gone(&policy, &outcome, true, 0), POLICY_FAIL);
+        assert_int_equal(policy_gone(&policy, &outcome, false, 0), POLICY_FAIL);
     }
 }
 

@@ -1,0 +1,48 @@
+/* tally: makes one job's phase, readings and outcome out of the events of its hosts. Pure. */
+#pragma once
+
+#include "spec/events.h"
+#include "spec/state.h"
+
+struct tally_host {
+    char *status; /* its phase */
+    char *message;
+    json_t *readings;
+    struct outcome outcome; /* of a silent host, the reason is how it went */
+    bool gone;
+    bool silent;       /* it went without telling its outcome */
+    bool has_spoken;   /* it has told its outcome or reported a loss, so it was not frozen */
+    size_t reports;    /* by other hosts, that it is lost */
+    char *report;      /* the first of them */
+    int64_t lost_wall_ms;
+    int64_t reported_ms; /* monotonic */
+    bool destroyed;
+};
+
+struct tally {
+    const struct strv *names;
+    struct tally_host *hosts;
+    char *status; /* the job's phase as last entered */
+    char *message;
+    bool readings_changed;
+};
+
+/* `names` must outlive it. */
+void tally_init(struct tally *tally, const struct strv *names);
+void tally_done(struct tally *tally);
+
+/* Returns whether `state` has changed. The job is in the phase of its slowest host. */
+bool tally_event(struct tally *tally, size_t host, const json_t *event, struct state *state,
+                 int64_t now_ms);
+
+/* Brings the readings in `state` up to date. Returns whether any had changed. */
+bool tally_readings(struct tally *tally, struct state *state);
+
+/* After the host's last event. A later salvage adds only what became of its files. */
+void tally_gone(struct tally *tally, size_t host, const char *how, int64_t wall_ms);
+
+/* Whether others have reported the host lost, and it has not answered that within `patience_ms`. */
+bool tally_is_frozen(const struct tally *tally, size_t host, int64_t patience_ms, int64_t now_ms);
+
+/* Once all hosts are gone. `ret_diagnosis` is NULL unless a diagnosis is the reason. */
+void tally_outcome(const struct tally *tally, struct outcome *ret_outcome, json_t **ret_diagnosis);
