@@ -9,6 +9,7 @@
 #include "host/container.h"
 #include "host/container_files.h"
 #include "host/container_link.h"
+#include "host/ranks.h"
 #include "host/sandbox.h"
 #include "job/keeper.h"
 
@@ -82,4 +83,24 @@ int cmd_reclaim(int argc, char **argv)
         return refuse(argv[0]);
     }
     return container_files_reclaim(CONTAINER_ATTEMPT, &err) ? EXIT_SUCCESS : cli_fail(&err);
+}
+
+/* _launch, with the words of ranks_orders_add */
+int cmd_launch(int argc, char **argv)
+{
+    (void)argc;
+    SCOPED(ranks_orders_done) struct ranks_orders orders = {0};
+    return ranks_orders_parse(argv, &orders) ? ranks_hub_main(&orders) : refuse(argv[0]);
+}
+
+/* _rank NUMBER|VARIABLE */
+int cmd_rank(int argc, char **argv)
+{
+    return argc == 2 ? ranks_stand_in_main(argv[1]) : refuse(argv[0]);
+}
+
+/* _minder NUMBER|VARIABLE */
+int cmd_minder(int argc, char **argv)
+{
+    return argc == 2 ? ranks_minder_main(argv[1]) : refuse(argv[0]);
 }

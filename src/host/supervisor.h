@@ -14,6 +14,10 @@
 /* Tells a supervising Spotter process that its parent has died. It answers with supervisor_kill. */
 #define SUPERVISOR_ORPHANED SIGPWR
 
+/* Where a command that supervises processes of its own writes struct file_id: a zeroed one as soon
+ * as one of them has failed, and one for each file that they may have left cut short. */
+enum { SUPERVISOR_NEWS_FD = 3 };
+
 struct supervisor_result {
     struct proc_status status; /* the command's; after a stop, that of the script below its shell */
     bool stopped;              /* it was asked to stop, or killed, before it had ended */
@@ -29,6 +33,7 @@ struct supervisor_options {
     bool leaves_orphans;     /* do not become a subreaper: what the command leaves is not its own */
     bool keeps_terminal;     /* a piped stream is a terminal if ours of that number is one */
     bool passes_signals; /* SIGUSR1 and SIGUSR2, which schedulers warn with, go to the command */
+    bool takes_news;     /* the command gets SUPERVISOR_NEWS_FD */
     /* With this, both streams are piped here; `fd` is 1 or 2. Without, they are inherited. */
     void (*on_output)(int fd, const char *data, size_t len, void *arg);
     /* Called once, after the last output. May free the supervisor, which owns `result`. */
@@ -55,6 +60,9 @@ void supervisor_kill(struct supervisor *supervisor);
 
 /* A stop whose grace time ends in `grace_ms` at the latest. With 0 it is supervisor_kill. */
 void supervisor_stop_within(struct supervisor *supervisor, int64_t grace_ms);
+
+/* As far as it is known: for `on_failure`. */
+struct proc_status supervisor_status(const struct supervisor *supervisor);
 
 /* The processes that are running now. */
 void supervisor_scan(struct supervisor *supervisor, struct proctree *tree);

@@ -225,13 +225,20 @@ static void on_script_failure(void *train)
 
 static bool run_script(struct train *train, struct error *err)
 {
+    SCOPED(strv_done) struct strv launch = {0};
+    if (train->plan.command.len > 0) {
+        train_add_launch(train, &launch);
+    }
     struct supervisor_options options = {
-        .proc = {.argv = train->command.items, .env = train->env.items, .cwd = train->cwd},
+        .proc = {.argv = launch.items ?: train->command.items,
+                 .env = train->env.items,
+                 .cwd = train->cwd},
         .grace_ms = train->grace_ms,
         .on_failure = on_script_failure,
         .failure_arg = train,
         .is_relay = go_between_is,
         .passes_signals = true,
+        .takes_news = launch.len > 0,
     };
     mark(train, TRAIN_STARTED_SUFFIX);
     const struct supervisor_result *result;

@@ -3,6 +3,7 @@
 #include "base/str.h"
 #include "host/container_kit.h"
 #include "host/pyenv.h"
+#include "host/ranks.h"
 #include "host/train_steps.h"
 
 bool train_plan_launch(struct train *train, struct error *err)
@@ -36,6 +37,18 @@ bool train_plan_launch(struct train *train, struct error *err)
     }
     strv_done(&train->command);
     strv_extend(&train->command, train->plan.program.items);
-    return train->plan.command.len == 0 ||
-           error_set(err, ERROR_INVALID, "this version of Spotter cannot run a launcher");
+    return true;
+}
+
+void train_add_launch(const struct train *train, struct strv *argv)
+{
+    const struct ranks_orders orders = {
+        .host = (char *)train->config.current_host,
+        .grace_ms = train->grace_ms,
+        .serves_others = train->plan.serves_others,
+        .launcher = train->plan.command,
+        .rank = train->command,
+    };
+    strv_extend(argv, train->self.items);
+    ranks_orders_add(argv, &orders);
 }

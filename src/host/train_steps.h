@@ -63,6 +63,9 @@ bool train_build_command(struct train *train, struct error *err);
 /* Sets `plan`, while `command` is still without the script's arguments. */
 bool train_plan_launch(struct train *train, struct error *err);
 
+/* The command that runs the plan, if that has one, with `command` as each rank. */
+void train_add_launch(const struct train *train, struct strv *argv);
+
 /* train_python.c */
 
 /* Sets `python`, in the job's own environment if it has one, and installs what the code asks for.

@@ -134,16 +134,21 @@ static void add_written_files(pid_t pid, struct file_ids *files)
     }
 }
 
+void proctree_add_written(const struct proctree *tree, struct file_ids *files)
+{
+    VEC_EACH(node, &tree->nodes) {
+        add_written_files(node->pid, files);
+    }
+}
+
 void proctree_kill(const struct proctree *tree, struct file_ids *cut)
 {
     /* All are stopped first, so that none reacts to another's death or opens one more file. */
     VEC_EACH(node, &tree->nodes) {
         kill(node->pid, SIGSTOP);
     }
-    VEC_EACH(node, &tree->nodes) {
-        if (cut) {
-            add_written_files(node->pid, cut);
-        }
+    if (cut) {
+        proctree_add_written(tree, cut);
     }
     VEC_EACH(node, &tree->nodes) {
         kill(node->pid, SIGKILL);

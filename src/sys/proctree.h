@@ -40,5 +40,8 @@ struct file_ids {
     size_t capacity;
 };
 
+/* Adds the files that they have open for writing. */
+void proctree_add_written(const struct proctree *tree, struct file_ids *files);
+
 /* Sends SIGKILL to all. Adds the files that they had open for writing to `cut`, if not NULL. */
 void proctree_kill(const struct proctree *tree, struct file_ids *cut);

@@ -1,0 +1,38 @@
+/* ranks: runs a launcher so that, to `train`, it and its ranks on this host act as one script.
+ *
+ *     train - _launch - torchrun, mpirun or orted - _rank - _minder - the script
+ *
+ * Launchers kill their ranks within seconds of a signal or of one rank's end, and misreport who
+ * failed. So all they get to see is `_rank`, a stand-in. `_minder`, in a session of its own,
+ * supervises the real rank and answers to `_launch`, the hub, which merges the ranks' output and
+ * decides by launch/cohort.h. The launcher is never signalled while a rank needs it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/strv.h"
+
+/* Every rank has its number in this. */
+#define RANKS_VARIABLE "SPOTTER_RANK"
+
+struct ranks_orders {
+    char *host;
+    int64_t grace_ms;
+    bool serves_others; /* as in launch/launch.h */
+    struct strv launcher;
+    struct strv rank; /* the whole command */
+};
+
+/* As the hub's arguments, from "_launch" on. */
+void ranks_orders_add(struct strv *argv, const struct ranks_orders *orders);
+
+/* From any words that end in those. `orders` starts as all zeros. */
+bool ranks_orders_parse(char *const *argv, struct ranks_orders *orders);
+void ranks_orders_done(struct ranks_orders *orders);
+
+/* _launch. Returns the exit code, or dies of the signal that killed the rank which failed. */
+int ranks_hub_main(const struct ranks_orders *orders);
+
+/* _rank and _minder, with the argument of launch_add_rank. They return the exit code. */
+int ranks_stand_in_main(const char *rank);
+int ranks_minder_main(const char *rank);
