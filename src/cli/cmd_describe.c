@@ -40,6 +40,19 @@ static void print_status(const struct job *job, int64_t now_ms)
     field("Attempt", "%d", state->attempt);
 }
 
+static void print_hosts(const struct spec *spec)
+{
+    const char *label = "Hosts";
+    VEC_EACH(group, &spec->groups) {
+        SCOPED(freep) char *hosts = describe_hosts(spec, group->first, group->count);
+        if (spec->has_groups) {
+            field(TAKE_AND_SET(label, ""), "%s: %s (%s)", group->name, hosts, group->instance_type);
+        } else if (group->count > 1) {
+            field(label, "%s", hosts);
+        }
+    }
+}
+
 static void print_workload(const struct spec *spec)
 {
     SCOPED(buf_done) struct buf command = {0};
@@ -134,6 +147,7 @@ int cmd_describe(int argc, char **argv)
         return EXIT_SUCCESS;
     }
     print_status(&target.job, now_ms);
+    print_hosts(target.job.spec);
     print_workload(target.job.spec);
     print_places(&target.job, answer, now_ms);
     print_history(&target.job.state);

@@ -16,6 +16,7 @@
 #include "cli/terminal.h"
 #include "db/db.h"
 #include "host/container_engine.h"
+#include "host/pyenv.h"
 #include "host/sandbox.h"
 
 #define ANSWER_TIMEOUT_MS (30 * SECOND_MS)
@@ -61,10 +62,11 @@ static bool check_home(struct buf *found, struct error *err)
 static bool ask_python(char *const *arguments, struct buf *found, struct error *err)
 {
     SCOPED(strv_done) struct strv argv = {0};
-    strv_add_owned(&argv, proc_which("python", NULL) ?: proc_which("python3", NULL));
-    if (!argv.items[0]) {
-        return error_set(err, ERROR_NOT_FOUND, "PATH has neither python nor python3");
+    char *python = NULL;
+    if (!pyenv_find(&(struct strv){0}, &python, err)) {
+        return false;
     }
+    strv_add_owned(&argv, python);
     strv_extend(&argv, arguments);
     return ask(argv.items, found, err);
 }

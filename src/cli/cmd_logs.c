@@ -2,10 +2,12 @@
 #include "cli/follow.h"
 #include "cli/target.h"
 #include "db/logs.h"
+#include "job/describe.h"
 
-static bool print_so_far(const struct job *job, struct printer *printer, struct error *err)
+static bool print_so_far(const struct job *job, const char *host, struct printer *printer,
+                         struct error *err)
 {
-    SCOPED(logs_freep) struct logs *logs = logs_open(job->dir);
+    SCOPED(logs_freep) struct logs *logs = logs_open(job->dir, &job->spec->hosts, host, !host);
     for (bool more = true; more && !printer->broken;) {
         if (!logs_read(logs, printer_print, printer, &more, err)) {
             return false;
@@ -19,16 +21,19 @@ int cmd_logs(int argc, char **argv)
     bool following = false;
     bool timed = false;
     bool json = false;
+    const char *host = NULL;
     const struct cli_option options[] = {
         {"follow", 'f', .help = "go on until the job has ended", .flag = &following},
         {"timestamps", 't', .help = "put its time before each line", .flag = &timed},
+        {"host", 0, "HOST", "only what this host printed, such as algo-2", .text = &host},
         {"json", .help = "print one object a line: Time, Host, Stream, Text", .flag = &json},
         {0},
     };
     const struct cli_syntax syntax = {
         .command = "logs",
         .about = "Prints a job's output from all its attempts: the script's stdout on stdout, and\n"
-                 "its stderr and Spotter's own words on stderr.",
+                 "its stderr and Spotter's own words on stderr. With several hosts, each line\n"
+                 "starts with its host's name.",
         .examples = "spotter logs -f baseline\nspotter logs -t baseline 2>&1 | less",
         .options = options,
     };
@@ -37,11 +42,20 @@ int cmd_logs(int argc, char **argv)
     if (!target_parse(&target, &syntax, argc, argv, &exit_code)) {
         return exit_code;
     }
-    struct printer printer = {.style = json ? PRINTER_JSON : timed ? PRINTER_TIMED : PRINTER_RAW};
-    const struct follow_options how = {.printer = &printer, .show_log = true};
+    const struct spec *spec = target.job.spec;
     struct error err;
-    bool ok =
-        following ? follow(&target.job, &how, &err) : print_so_far(&target.job, &printer, &err);
+    if (host && !strv_has(&spec->hosts, host)) {
+        SCOPED(freep) char *hosts = describe_hosts(spec, 0, spec->hosts.len);
+        error_set(&err, ERROR_INVALID, "%s has no host '%s'; it has %s", spec->name, host, hosts);
+        return cli_refuse(&err);
+    }
+    struct printer printer = {.style = json    ? PRINTER_JSON
+                                       : timed ? PRINTER_TIMED
+                                               : PRINTER_RAW,
+                              .names_hosts = !host && spec->hosts.len > 1};
+    const struct follow_options how = {.printer = &printer, .show_log = true, .host = host};
+    bool ok = following ? follow(&target.job, &how, &err)
+                        : print_so_far(&target.job, host, &printer, &err);
     printer_done(&printer);
     if (!ok || printer.error.text[0]) {
         return cli_fail(ok ? &printer.error : &err);

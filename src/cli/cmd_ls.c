@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "base/buf.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
@@ -12,14 +13,18 @@
 static void print_row(const struct job *job, int name_width)
 {
     const struct state *state = &job->state;
-    SCOPED(freep)
-    char *doing =
-        state_has_ended(state) ? xstrdup("") : xasprintf("  %s", state_current(state)->status);
+    SCOPED(buf_done) struct buf notes = {0};
+    if (job->spec->hosts.len > 1) {
+        buf_printf(&notes, "  %zu hosts", job->spec->hosts.len);
+    }
+    if (!state_has_ended(state)) {
+        buf_printf(&notes, "  %s", state_current(state)->status);
+    }
     printf("%-*s  %s%-10s%s  %s  %8s%s\n", name_width, job->spec->name,
            terminal_colour(stdout, terminal_status_colour(state->status)),
            state_status_name(state->status), terminal_colour(stdout, COLOUR_NONE),
            units_date(state->created_ms).text,
-           units_time(describe_duration_ms(job, clock_wall_ms())).text, doing);
+           units_time(describe_duration_ms(job, clock_wall_ms())).text, buf_str(&notes));
 }
 
 /* A job that cannot be read is named, and hides no other. */

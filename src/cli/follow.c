@@ -17,7 +17,8 @@
 #include "spec/layout.h"
 #include "sys/loop.h"
 
-enum { POLL_MS = 200 };
+/* Each hint has every host's log looked at, so beyond some hosts only the timer does that. */
+enum { POLL_MS = 200, HINTS_MAX_HOSTS = 16 };
 
 struct follower {
     struct job *job;
@@ -104,7 +105,7 @@ static void watch(struct follower *follower)
         return;
     }
     inotify_add_watch(follower->hints, lock, IN_CLOSE_WRITE);
-    if (follower->logs) {
+    if (follower->logs && follower->job->spec->hosts.len <= HINTS_MAX_HOSTS) {
         inotify_add_watch(follower->hints, logs, IN_MODIFY);
     }
     loop_on_readable(follower->loop, follower->hints, on_hint, follower);
@@ -178,7 +179,9 @@ bool follow(struct job *job, const struct follow_options *options, struct error 
     if (!loop_new(&follower.loop, err)) {
         return false;
     }
-    follower.logs = options->show_log ? logs_open(job->dir) : NULL;
+    follower.logs = options->show_log
+                        ? logs_open(job->dir, &job->spec->hosts, options->host, !options->host)
+                        : NULL;
     follower.log_timer = loop_timer(follower.loop, read_log, &follower);
     follower.state_timer = loop_timer(follower.loop, read_state, &follower);
     if (options->in_charge) {

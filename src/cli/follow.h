@@ -10,6 +10,7 @@ struct follow_options {
     /* Ctrl-C and SIGTERM stop the job instead of this process. A second Ctrl-C skips the grace
      * time, and a third leaves the job to finish alone (ERROR_CANCELLED). */
     bool in_charge;
+    const char *host; /* if not NULL, the only one whose log is shown */
 };
 
 /* Holds Ctrl-C and SIGTERM back until a follow that is in charge can take them. */

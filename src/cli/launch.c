@@ -101,9 +101,10 @@ static void announce(const struct spec *spec)
 
 static int see_through(struct job *job)
 {
-    SCOPED(printer_done) struct printer printer = {.style = PRINTER_RAW};
+    struct printer printer = {.style = PRINTER_RAW, .names_hosts = job->spec->hosts.len > 1};
     struct error err;
-    bool ended = follow(job, &(struct follow_options){&printer, true, true}, &err);
+    bool ended = follow(job, &(struct follow_options){&printer, true, .in_charge = true}, &err);
+    printer_done(&printer);
     printer_clear_line(&printer);
     if (!ended) {
         return cli_fail(&err);

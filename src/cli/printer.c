@@ -8,9 +8,11 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "observe/lines.h"
+#include "spec/layout.h"
 
 /* Enough digits for a time in milliseconds, and few enough to print it as it is. */
 #define JSON_NUMBERS JSON_REAL_PRECISION(15)
@@ -85,6 +87,11 @@ static void print_line(const char *text, size_t len, int64_t time_ms, void *arg)
     SCOPED(buf_done) struct buf line = {0};
     if (source->printer->style == PRINTER_TIMED) {
         buf_printf(&line, "%s.%03d ", units_date(time_ms).text, (int)(time_ms % SECOND_MS));
+    }
+    if (source->printer->style != PRINTER_JSON) {
+        if (source->printer->names_hosts && !str_eq(source->writer, LAYOUT_KEEPER)) {
+            buf_printf(&line, "[%s] ", source->writer);
+        }
         buf_add(&line, text, len);
         buf_add_char(&line, '\n');
         put(source->printer, source->stream, line.data, line.len);
@@ -103,7 +110,7 @@ static void print_line(const char *text, size_t len, int64_t time_ms, void *arg)
 void printer_print(const char *writer, const struct logfile_record *record, void *arg)
 {
     struct printer *printer = arg;
-    if (printer->style == PRINTER_RAW) {
+    if (printer->style == PRINTER_RAW && !printer->names_hosts) {
         put(printer, record->stream, record->data, record->len);
         return;
     }

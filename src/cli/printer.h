@@ -12,9 +12,10 @@ enum printer_style {
     PRINTER_JSON,  /* lines, as one JSON object each, all on stdout */
 };
 
-/* Set `style`, and leave the rest zero. */
+/* Set the first two members, and leave the rest zero. */
 struct printer {
     enum printer_style style;
+    bool names_hosts; /* before each line; PRINTER_RAW then prints whole lines too */
     /* If set, called now and then while a reader, such as a pager, takes nothing. */
     void (*on_blocked)(void *arg);
     void *arg;
@@ -31,7 +32,7 @@ void printer_print(const char *writer, const struct logfile_record *record, void
 /* Makes stderr ready for words of our own. */
 void printer_clear_line(struct printer *printer);
 
-/* Prints the unfinished lines too. */
+/* Prints the unfinished lines, and frees them. It may be called again. */
 void printer_done(struct printer *printer);
 
 /* Prints indented JSON on stdout, and takes the reference. */

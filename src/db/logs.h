@@ -1,11 +1,14 @@
 /* logs: all of a job's log files, read as one in order of time, while they grow. */
 #pragma once
 
+#include "base/strv.h"
 #include "formats/logfile.h"
 
 struct logs;
 
-struct logs *logs_open(const char *job_dir);
+/* Reads those of all the job's `hosts`, or of the one called `only` if that is not NULL. */
+struct logs *logs_open(const char *job_dir, const struct strv *hosts, const char *only,
+                       bool with_keeper);
 void logs_free(struct logs *logs);
 DEFINE_FREEP(struct logs, logs_free)
 

@@ -21,6 +21,7 @@ enum {
     FILE_HEADER_BYTES = sizeof(FILE_HEADER) - 1,
     RECORD_MAX_BYTES = 256 * 1024,
     READ_BYTES = 2 * RECORD_MAX_BYTES,
+    LEAN_READ_BYTES = 16 * 1024,
 };
 
 /* Little-endian. */
@@ -34,6 +35,7 @@ struct logfile_reader {
     char *path;
     int fd;
     int64_t offset; /* of chunk[at] in the file; 0 until the file's header has been read */
+    bool lean;
     char *chunk;
     size_t at;
     size_t len;
@@ -52,7 +54,14 @@ struct logfile_writer {
 struct logfile_reader *logfile_reader_new(const char *path)
 {
     struct logfile_reader *reader = xmalloc(sizeof(*reader));
-    *reader = (struct logfile_reader){xstrdup(path), -1, .chunk = xmalloc(READ_BYTES)};
+    *reader = (struct logfile_reader){xstrdup(path), .fd = -1};
+    return reader;
+}
+
+struct logfile_reader *logfile_reader_new_lean(const char *path)
+{
+    struct logfile_reader *reader = logfile_reader_new(path);
+    reader->lean = true;
     return reader;
 }
 
@@ -84,18 +93,37 @@ static bool pass_file_header(struct logfile_reader *reader, struct error *err)
     return true;
 }
 
-bool logfile_reader_fill(struct logfile_reader *reader, struct error *err)
+static bool read_chunk(struct logfile_reader *reader, size_t size, struct error *err)
 {
-    if (reader->fd < 0 && (reader->fd = open(reader->path, O_RDONLY | O_CLOEXEC)) < 0) {
-        return errno == ENOENT || error_errno(err, errno, "open %s", reader->path);
+    if (reader->lean || !reader->chunk) {
+        reader->chunk = xreallocarray(reader->chunk, size, 1);
     }
-    ssize_t n = pread(reader->fd, reader->chunk, READ_BYTES, reader->offset);
+    ssize_t n = pread(reader->fd, reader->chunk, size, reader->offset);
     reader->at = 0;
     reader->len = (size_t)MAX(n, 0);
     if (n < 0) {
         return error_errno(err, errno, "read %s", reader->path);
     }
     return reader->offset > 0 || pass_file_header(reader, err);
+}
+
+bool logfile_reader_fill(struct logfile_reader *reader, struct error *err)
+{
+    if (reader->fd < 0 && (reader->fd = open(reader->path, O_RDONLY | O_CLOEXEC)) < 0) {
+        return errno == ENOENT || error_errno(err, errno, "open %s", reader->path);
+    }
+    size_t size = reader->lean ? LEAN_READ_BYTES : READ_BYTES;
+    struct logfile_record record;
+    bool ok = read_chunk(reader, size, err);
+    while (ok && reader->len == size && size < READ_BYTES &&
+           !logfile_reader_peek(reader, &record)) {
+        size *= 2;
+        ok = read_chunk(reader, size, err);
+    }
+    if (reader->lean) {
+        fd_close(&reader->fd);
+    }
+    return ok;
 }
 
 /* A record that is cut short or makes no sense, as after a power cut, is the end of the log. */

@@ -35,6 +35,9 @@ struct logfile_reader;
 
 /* The file need not exist yet. */
 struct logfile_reader *logfile_reader_new(const char *path);
+
+/* One of many: it keeps no file open, and little more memory than a record needs. */
+struct logfile_reader *logfile_reader_new_lean(const char *path);
 void logfile_reader_free(struct logfile_reader *reader);
 DEFINE_FREEP(struct logfile_reader, logfile_reader_free)
 

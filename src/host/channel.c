@@ -167,6 +167,9 @@ static bool load_prefix(struct channel_list *list, const struct uri *uri, struct
                   : channel_list_store(list, uri->bucket, &listing.store, err) &&
                         store_list(listing.store, uri->path, list_object, &listing, progress, err);
     list->width = 1;
+    list->prefix_len = uri->kind == URI_LOCAL && fs_is_dir(uri->path)
+                           ? strlen(uri->path) + !str_ends(uri->path, "/")
+                           : (size_t)(path_base(uri->path) - uri->path);
     VEC_SORT(&list->pieces, compare_pieces);
     return ok;
 }
@@ -202,8 +205,9 @@ static bool load_manifest(struct channel_list *list, const struct spec_channel *
 }
 
 bool channel_list_load(struct channel_list *list, const struct spec_channel *channel,
-                       struct progress *progress, struct error *err)
+                       struct spec_share share, struct progress *progress, struct error *err)
 {
+    list->share = share;
     SCOPED(uri_done) struct uri uri = {0};
     if (!uri_parse(channel->uri, &uri, err) ||
         !(channel_has_manifest(channel) ? load_manifest(list, channel, &uri, progress, err)
@@ -249,7 +253,11 @@ size_t *channel_list_order(const struct channel_list *list, const struct spec_ch
         order[i] = order[place];
         order[place] = i;
     }
-    *ret_count = count;
+    size_t kept = 0;
+    for (size_t i = list->share.index; i < count; i += MAX(list->share.count, 1)) {
+        order[kept++] = order[i];
+    }
+    *ret_count = kept;
     return order;
 }
 
@@ -269,6 +277,7 @@ bool channel_open_file(const char *path, int *ret_fd, struct error *err)
 
 struct fetch {
     const struct channel_list *list;
+    const size_t *order;
     int root;
     struct progress *progress;
 };
@@ -299,7 +308,7 @@ static bool is_file_at(int dir, const char *name)
 static bool fetch_piece(size_t index, void *arg, struct error *err)
 {
     const struct fetch *fetch = arg;
-    const struct channel_piece *piece = &fetch->list->pieces.items[index];
+    const struct channel_piece *piece = &fetch->list->pieces.items[fetch->order[index]];
     const char *path = piece->text + fetch->list->prefix_len;
     SCOPED(fd_close) int dir = -1;
     if (!fs_open_parent(fetch->root, path, true, &dir, err)) {
@@ -316,8 +325,19 @@ static bool fetch_piece(size_t index, void *arg, struct error *err)
            (close(TAKE_FD(fd)) == 0 || error_errno(err, errno, "write %s", path));
 }
 
-bool channel_list_fetch(const struct channel_list *list, const char *dir, struct progress *progress,
-                        struct error *err)
+/* By way of transfer.h, so that a shard's files have the names that they have in the whole. */
+static bool fetch_objects(const struct fetch *fetch, size_t count, const char *uri, const char *dir,
+                          struct error *err)
+{
+    SCOPED(map_done) struct map keys = {0};
+    for (size_t i = 0; i < count; i++) {
+        map_put(&keys, fetch->list->pieces.items[fetch->order[i]].text, NULL);
+    }
+    return transfer_fetch_keys(uri, &keys, dir, fetch->progress, err);
+}
+
+bool channel_list_fetch(const struct channel_list *list, const struct spec_channel *channel,
+                        const char *dir, struct progress *progress, struct error *err)
 {
     if (!fs_mkdirs(dir, 0777, err)) {
         return false;
@@ -326,6 +346,10 @@ bool channel_list_fetch(const struct channel_list *list, const char *dir, struct
     if (root < 0) {
         return error_errno(err, errno, "open %s", dir);
     }
-    return thread_each(list->pieces.len, FETCHES_AT_ONCE, fetch_piece,
-                       &(struct fetch){list, root, progress}, err);
+    size_t count;
+    SCOPED(freep) size_t *order = channel_list_order(list, channel, 0, &count);
+    struct fetch fetch = {list, order, root, progress};
+    return str_starts(channel->uri, "s3://") && !channel_has_manifest(channel)
+               ? fetch_objects(&fetch, count, channel->uri, dir, err)
+               : thread_each(count, FETCHES_AT_ONCE, fetch_piece, &fetch, err);
 }

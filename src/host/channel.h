@@ -20,8 +20,10 @@ struct channel_piece {
 struct channel_list {
     VEC(struct channel_piece) pieces;
     size_t width;
-    size_t prefix_len; /* in a ManifestFile, a piece's text from here on is its name */
+    size_t prefix_len; /* in a ManifestFile or a local folder, a piece's text from here on is its
+                          name */
     struct map stores; /* by bucket */
+    struct spec_share share; /* this host's; a count of 0 is all */
 };
 
 bool channel_is_pipe(const struct spec_channel *channel);
@@ -32,16 +34,17 @@ bool channel_check(const struct spec *spec, const struct spec_channel *channel, 
 
 /* Blocks. `list` starts as all zeros. An empty channel is an error. */
 bool channel_list_load(struct channel_list *list, const struct spec_channel *channel,
-                       struct progress *progress, struct error *err);
+                       struct spec_share share, struct progress *progress, struct error *err);
 void channel_list_done(struct channel_list *list);
 
-/* The numbers of the entries in the order of one epoch, for the caller to free. Pure. */
+/* The numbers of this host's entries in the order of one epoch, for the caller to free. The hosts
+ * are dealt theirs in turn, after any shuffle. Pure. */
 size_t *channel_list_order(const struct channel_list *list, const struct spec_channel *channel,
                            uint64_t epoch, size_t *ret_count);
 
-/* Downloads or copies what a ManifestFile lists into the new folder `dir`. Blocks. */
-bool channel_list_fetch(const struct channel_list *list, const char *dir, struct progress *progress,
-                        struct error *err);
+/* Downloads or copies this host's entries into the new folder `dir`. Blocks. */
+bool channel_list_fetch(const struct channel_list *list, const struct spec_channel *channel,
+                        const char *dir, struct progress *progress, struct error *err);
 
 /* Opens a PIECE_FILE, which must be an ordinary file or a link to one. */
 bool channel_open_file(const char *path, int *ret_fd, struct error *err);

@@ -17,6 +17,7 @@
 #include "host/container_files.h"
 #include "host/container_link.h"
 #include "host/container_record.h"
+#include "host/devices.h"
 #include "host/sandbox_job.h"
 #include "host/supervisor.h"
 
@@ -141,11 +142,7 @@ static bool start_container(const struct driver *driver, struct error *err)
     if (!build_view(driver, &view, err)) {
         return false;
     }
-    /* The keeper has put the job's own GPUs there. */
-    const char *ours = getenv("CUDA_VISIBLE_DEVICES");
-    if ((spec->gpus > 0 || spec->gpus == SPEC_ALL_GPUS) && ours && *ours != '-') {
-        strv_split(&gpus, ours, ",");
-    }
+    devices_host_gpus(driver->attempt, &gpus);
     SCOPED(strv_done) struct strv hosts = {0};
     for (size_t i = 0; i < spec->hosts.len; i++) {
         strv_addf(&hosts, "%s:%s", spec->hosts.items[i], cluster_address(driver->attempt, i));

@@ -154,7 +154,9 @@ static bool remove_downloads(const struct attempt *attempt, struct timespec star
 {
     VEC_EACH(channel, &attempt->spec->channels) {
         SCOPED(freep) char *dir = stage_channel_source(attempt, channel);
-        if (str_starts(channel->uri, "s3://") && attempt_holds(attempt, dir) && fs_is_dir(dir) &&
+        bool fetched =
+            str_starts(channel->uri, "s3://") || stage_channel_share(attempt, channel).count > 1;
+        if (fetched && attempt_holds(attempt, dir) && fs_is_dir(dir) &&
             !tree_walk(dir, remove_if_untouched, NULL, &started, err)) {
             return false;
         }

@@ -14,6 +14,7 @@
 #include "base/path.h"
 #include "base/units.h"
 #include "host/channel_stream.h"
+#include "host/stage.h"
 #include "sys/thread.h"
 
 enum { TROUBLE_AFTER_MS = 5000, FIFO_BYTES = 1 << 20 };
@@ -155,8 +156,8 @@ static struct feeder *feeder_new(const struct spec *spec, const struct spec_chan
     return feeder;
 }
 
-static bool feeder_start(struct feeder *feeder, const char *dir, struct progress *progress,
-                         struct error *err)
+static bool feeder_start(struct feeder *feeder, struct spec_share share, const char *dir,
+                         struct progress *progress, struct error *err)
 {
     feeder->dir = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (feeder->dir < 0) {
@@ -166,7 +167,7 @@ static bool feeder_start(struct feeder *feeder, const char *dir, struct progress
     if (feeder->stop_fd < 0) {
         return error_errno(err, errno, "create an eventfd");
     }
-    if (!channel_list_load(&feeder->list, feeder->channel, progress, err) ||
+    if (!channel_list_load(&feeder->list, feeder->channel, share, progress, err) ||
         !offer_fifo(feeder, err)) {
         return false;
     }
@@ -206,12 +207,13 @@ bool pipes_start(const struct attempt *attempt, struct progress *progress, struc
     SCOPED(pipes_freep) struct pipes *pipes = xcalloc(1, sizeof(*pipes));
     SCOPED(freep) char *dir = path_join(attempt->ml, "input/data");
     VEC_EACH(channel, &attempt->spec->channels) {
-        if (!channel_is_pipe(channel)) {
+        struct spec_share share = stage_channel_share(attempt, channel);
+        if (!channel_is_pipe(channel) || share.count == 0) {
             continue;
         }
         struct feeder *feeder = feeder_new(attempt->spec, channel);
         VEC_PUSH(&pipes->feeders, feeder);
-        if (!feeder_start(feeder, dir, progress, err)) {
+        if (!feeder_start(feeder, share, dir, progress, err)) {
             return error_wrap(err, "open channel %s", channel->name);
         }
     }

@@ -20,7 +20,7 @@ struct pyenv_base {
     struct strv site_dirs;
 };
 
-/* The path of `python`, else `python3`, on the PATH of `env`. */
+/* The path of `python`, else `python3`, on the PATH of `env`, or ours if that is empty. */
 bool pyenv_find(const struct strv *env, char **ret_python, struct error *err);
 
 /* Starts that interpreter once. ERROR_NOT_FOUND if there is none. */

@@ -15,6 +15,7 @@
 #include "host/cluster.h"
 #include "host/container.h"
 #include "host/container_engine.h"
+#include "host/devices.h"
 #include "host/sandbox_job.h"
 #include "host/train.h"
 #include "spec/request.h"
@@ -188,40 +189,6 @@ static bool do_without_namespace(const struct attempt *attempt, const struct err
     return link_inputs(attempt, err);
 }
 
-/* On SageMaker a job's GPUs are numbered from 0, so its own CUDA_VISIBLE_DEVICES chooses among
- * those that the keeper has given it. */
-static bool choose_gpus(struct strv *env, const struct spec *spec, struct error *err)
-{
-    static const char name[] = "CUDA_VISIBLE_DEVICES";
-    const char *wanted = json_get_str(json_object_get(spec->request, "Environment"), name);
-    if (spec->gpus == 0) {
-        strv_setenv(env, name, "");
-        return true;
-    }
-    bool given = (spec->gpus > 0 || spec->gpus == SPEC_ALL_GPUS) && !str_empty(getenv(name));
-    if (!given || str_empty(wanted) || *wanted == '-') {
-        return true;
-    }
-    SCOPED(strv_done) struct strv own = {0};
-    SCOPED(strv_done) struct strv numbers = {0};
-    SCOPED(strv_done) struct strv chosen = {0};
-    strv_split(&own, getenv(name), ",");
-    strv_split(&numbers, wanted, ", ");
-    VEC_EACH(number, &numbers) {
-        int64_t index;
-        if (!str_to_int(*number, 0, (int64_t)own.len - 1, &index)) {
-            return error_set(err, ERROR_INVALID,
-                             "the job's %s names %s, but its GPUs are numbered from 0 and it has "
-                             "%zu; leave the variable out, or ask for more GPUs",
-                             name, *number, own.len);
-        }
-        strv_add(&chosen, own.items[index]);
-    }
-    SCOPED(freep) char *list = strv_join(&chosen, ",");
-    strv_setenv(env, name, list);
-    return true;
-}
-
 static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attempt,
                             struct error *err)
 {
@@ -237,7 +204,7 @@ static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attem
     strv_extend(&sandbox->argv, (char *[]){"spotter", "train", NULL});
     sandbox_job_environment(&sandbox->env, attempt, own_view);
     strv_setenv(&sandbox->env, HANDOFF_VARIABLE, path);
-    return choose_gpus(&sandbox->env, attempt->spec, err) &&
+    return devices_export_gpus(attempt, &sandbox->env, err) &&
            home_path("cache/python", &handoff.python_cache, err) &&
            handoff_write(path, &handoff, err);
 }

@@ -70,7 +70,7 @@ void sandbox_job_environment(struct strv *env, const struct attempt *attempt, bo
 void sandbox_job_bind_channels(struct namespace_view *view, const struct attempt *attempt)
 {
     VEC_EACH(channel, &attempt->spec->channels) {
-        if (stage_channel_is_mounted(channel)) {
+        if (stage_channel_is_mounted(attempt, channel)) {
             /* A single file appears in its channel's folder by its own name, as on SageMaker. */
             SCOPED(freep) char *source = stage_channel_source(attempt, channel);
             SCOPED(freep) char *folder = stage_channel_path(channel);

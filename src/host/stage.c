@@ -11,10 +11,19 @@
 #include "spec/request.h"
 #include "store/transfer.h"
 
-static json_t *input_data_config(const struct spec *spec)
+struct spec_share stage_channel_share(const struct attempt *attempt,
+                                      const struct spec_channel *channel)
+{
+    return spec_channel_share(attempt->spec, channel, attempt->host_index);
+}
+
+static json_t *input_data_config(const struct attempt *attempt)
 {
     json_t *config = json_object();
-    VEC_EACH(channel, &spec->channels) {
+    VEC_EACH(channel, &attempt->spec->channels) {
+        if (stage_channel_share(attempt, channel).count == 0) {
+            continue;
+        }
         const char *distribution =
             request_get_str(channel->config, "DataSource.S3DataSource.S3DataDistributionType");
         json_object_set_new(
@@ -41,7 +50,7 @@ static bool write_config(const struct attempt *attempt, struct error *err)
     }
     SCOPED_JSON json_t *files = json_pack(
         "{so so so s{ss} s{ss}}", "hyperparameters", hyperparameters(spec), "inputdataconfig",
-        input_data_config(spec), "resourceconfig", resources, "checkpointconfig", "LocalPath",
+        input_data_config(attempt), "resourceconfig", resources, "checkpointconfig", "LocalPath",
         spec->checkpoints.path, "tensorboardoutputconfig", "LocalPath", spec->tensorboard.path);
     const char *name;
     const json_t *content;
@@ -76,11 +85,19 @@ static bool is_local_prefix(const struct spec_channel *channel)
 }
 
 /* SDK v3 sends its code and drivers as channels, and writes to both. */
-bool stage_channel_is_mounted(const struct spec_channel *channel)
+bool stage_channel_is_mounted(const struct attempt *attempt, const struct spec_channel *channel)
 {
-    return (is_local_prefix(channel) || str_eq(channel->mode, "FastFile")) &&
+    return stage_channel_share(attempt, channel).count > 0 &&
+           (is_local_prefix(channel) || str_eq(channel->mode, "FastFile")) &&
            !channel_is_pipe(channel) && !str_eq(channel->name, "code") &&
            !str_eq(channel->name, "sm_drivers");
+}
+
+/* A shard of a local folder is a copy. */
+static bool is_used_in_place(const struct attempt *attempt, const struct spec_channel *channel)
+{
+    return is_local_prefix(channel) && stage_channel_is_mounted(attempt, channel) &&
+           stage_channel_share(attempt, channel).count == 1;
 }
 
 char *stage_channel_path(const struct spec_channel *channel)
@@ -90,21 +107,22 @@ char *stage_channel_path(const struct spec_channel *channel)
 
 char *stage_channel_source(const struct attempt *attempt, const struct spec_channel *channel)
 {
-    if (!stage_channel_is_mounted(channel)) {
+    if (!stage_channel_is_mounted(attempt, channel)) {
         SCOPED(freep) char *path = stage_channel_path(channel);
         return attempt_host_path(attempt, path);
     }
-    return is_local_prefix(channel) ? xstrdup(uri_display(channel->uri))
-                                    : xasprintf("%s/inputs/%s", attempt->dir, channel->name);
+    return is_used_in_place(attempt, channel)
+               ? xstrdup(uri_display(channel->uri))
+               : xasprintf("%s/inputs/%s", attempt->dir, channel->name);
 }
 
-static bool fetch_channel(const struct spec_channel *channel, const char *dir,
-                          struct progress *progress, struct error *err)
+static bool fetch_channel(const struct spec_channel *channel, struct spec_share share,
+                          const char *dir, struct progress *progress, struct error *err)
 {
-    if (channel_has_manifest(channel)) {
+    if (channel_has_manifest(channel) || share.count > 1) {
         SCOPED(channel_list_done) struct channel_list list = {0};
-        return channel_list_load(&list, channel, progress, err) &&
-               channel_list_fetch(&list, dir, progress, err);
+        return channel_list_load(&list, channel, share, progress, err) &&
+               channel_list_fetch(&list, channel, dir, progress, err);
     }
     const char *from = uri_display(channel->uri);
     return is_local_prefix(channel) && fs_is_dir(from)
@@ -115,12 +133,12 @@ static bool fetch_channel(const struct spec_channel *channel, const char *dir,
 bool stage_inputs(const struct attempt *attempt, struct progress *progress, struct error *err)
 {
     VEC_EACH(channel, &attempt->spec->channels) {
-        if (channel_is_pipe(channel) ||
-            (is_local_prefix(channel) && stage_channel_is_mounted(channel))) {
+        struct spec_share share = stage_channel_share(attempt, channel);
+        if (share.count == 0 || channel_is_pipe(channel) || is_used_in_place(attempt, channel)) {
             continue;
         }
         SCOPED(freep) char *dir = stage_channel_source(attempt, channel);
-        if (!fetch_channel(channel, dir, progress, err)) {
+        if (!fetch_channel(channel, share, dir, progress, err)) {
             return error_wrap(err, "fetch channel %s", channel->name);
         }
     }

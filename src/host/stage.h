@@ -9,8 +9,11 @@ bool stage_layout(const struct attempt *attempt, struct error *err);
 /* Downloads or copies the channels that need it. Pipe channels are left to pipes.h. */
 bool stage_inputs(const struct attempt *attempt, struct progress *progress, struct error *err);
 
+struct spec_share stage_channel_share(const struct attempt *attempt,
+                                      const struct spec_channel *channel);
+
 /* Whether the sandbox must mount the channel, read-only. */
-bool stage_channel_is_mounted(const struct spec_channel *channel);
+bool stage_channel_is_mounted(const struct attempt *attempt, const struct spec_channel *channel);
 
 /* Where its data is on the host, after stage_inputs: a folder, or one local file. */
 char *stage_channel_source(const struct attempt *attempt, const struct spec_channel *channel);

@@ -2,14 +2,13 @@
 #include <netdb.h>
 #include <string.h>
 
-#include "base/json.h"
 #include "base/log.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "host/devices.h"
 #include "host/train_steps.h"
 #include "sys/thread.h"
 
-#define TOOL_TIMEOUT_MS MINUTE_MS
 #define LOOKUP_FIRST_PAUSE_MS 200
 #define LOOKUP_MAX_PAUSE_MS (5 * SECOND_MS)
 #define LOOKUP_REMINDER_MS MINUTE_MS
@@ -20,34 +19,14 @@ static bool is_installed(const struct train *train, const char *name)
     return path != NULL;
 }
 
-/* Empty unless the tool is there and works. Images carry these tools to machines without the
- * device, so only silence is worth a warning. */
-static char *ask_tool(const struct train *train, char *name, char *option)
-{
-    struct proc_options options = {.argv = (char *[]){name, option, NULL}, .env = train->env.items};
-    SCOPED(proc_capture_done) struct proc_capture capture = {0};
-    struct error err;
-    bool ran = proc_capture(&options, TOOL_TIMEOUT_MS, MIB, &capture, &err);
-    if (!ran && err.kind != ERROR_NOT_FOUND) {
-        log_warning("%s; counting no such devices", err.text);
-    }
-    return ran && capture.status.code == 0 ? buf_take(&capture.out) : xstrdup("");
-}
-
 static int count_gpus(const struct train *train)
 {
-    SCOPED(freep) char *listing = ask_tool(train, "nvidia-smi", "--list-gpus");
-    SCOPED(strv_done) struct strv lines = {0};
-    strv_split(&lines, listing, "\n");
-    int count = 0;
-    VEC_EACH(line, &lines) {
-        count += str_starts(*line, "GPU ");
-    }
+    int count = devices_count_gpus(train->env.items);
     /* A container sees only its own GPUs. On a shared machine this variable says which are ours. */
-    const char *visible = strv_getenv(&train->env, "CUDA_VISIBLE_DEVICES");
+    const char *visible = strv_getenv(&train->env, DEVICES_VISIBLE_VARIABLE);
     if (visible && !train->alone) {
         SCOPED(strv_done) struct strv ours = {0};
-        strv_split(&ours, *visible == '-' ? "" : visible, ",");
+        devices_parse_visible(visible, &ours);
         count = MIN(count, (int)ours.len);
     }
     return count;
@@ -55,16 +34,9 @@ static int count_gpus(const struct train *train)
 
 static int count_neurons(const struct train *train)
 {
-    if (strstr(train->config.instance_type, "trn2.48xlarge")) {
-        return 64;
-    }
-    SCOPED(freep) char *listing = ask_tool(train, "neuron-ls", "-j");
-    SCOPED_JSON json_t *devices = json_loads(listing, 0, NULL);
-    int count = 0;
-    for (size_t i = 0; i < json_array_size(devices); i++) {
-        count += (uint8_t)json_get_int(json_array_get(devices, i), "nc_count", 0);
-    }
-    return count;
+    return strstr(train->config.instance_type, "trn2.48xlarge")
+               ? 64
+               : devices_count_neurons(train->env.items);
 }
 
 void train_count_devices(const struct train *train, struct variables_machine *machine)

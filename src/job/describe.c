@@ -16,6 +16,13 @@ int64_t describe_duration_ms(const struct job *job, int64_t wall_ms)
     return (job->state.ended_ms ?: wall_ms) - job->state.created_ms;
 }
 
+char *describe_hosts(const struct spec *spec, size_t first, size_t count)
+{
+    char *const *names = spec->hosts.items + first;
+    return count == 1 ? xstrdup(*names)
+                      : xasprintf("%s %s %s", *names, count == 2 ? "and" : "to", names[count - 1]);
+}
+
 json_t *describe_summary(const struct job *job)
 {
     const struct state *state = &job->state;
@@ -57,12 +64,13 @@ static json_t *our_part(const struct job *job, int64_t wall_ms)
 {
     const struct state *state = &job->state;
     SCOPED(freep) char *dir = layout_attempt_dir(job->dir, state->attempt, LAYOUT_FIRST_HOST);
-    return json_pack(
-        "{si so sO? sO? so ss? so}", "Attempt", state->attempt, "Mirror", mirror(state, wall_ms),
-        "Stall", json_object_get(state->readings, READING_STALL), "Diagnosis",
-        json_object_get(state->readings, READING_DIAGNOSIS), "ExitCode",
-        state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(), "Resumes",
-        json_get_str(job->spec->settings, SETTING_RESUMES), "Folder", json_text(dir));
+    return json_pack("{si so sO? sO? so ss? so so}", "Attempt", state->attempt, "Mirror",
+                     mirror(state, wall_ms), "Stall",
+                     json_object_get(state->readings, READING_STALL), "Diagnosis",
+                     json_object_get(state->readings, READING_DIAGNOSIS), "ExitCode",
+                     state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(),
+                     "Resumes", json_get_str(job->spec->settings, SETTING_RESUMES), "Folder",
+                     json_text(dir), "Hosts", json_from_strings(job->spec->hosts.items));
 }
 
 json_t *describe_job(const struct job *job, int64_t wall_ms)
@@ -73,7 +81,8 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
     json_object_update_missing_new(answer, json_deep_copy(job->spec->request));
     json_object_del(answer, "Tags"); /* the API lists those apart */
     if (!request_get(answer, "ResourceConfig.InstanceCount")) {
-        request_set(answer, "ResourceConfig.InstanceCount", json_integer(1));
+        request_set(answer, "ResourceConfig.InstanceCount",
+                    json_integer((json_int_t)job->spec->hosts.len));
     }
     json_ensure_object(answer, "StoppingCondition");
     SCOPED(freep) char *model = spec_model_uri(job->spec);

@@ -11,3 +11,6 @@ json_t *describe_job(const struct job *job, int64_t wall_ms);
 
 /* How long the job has run, or ran. */
 int64_t describe_duration_ms(const struct job *job, int64_t wall_ms);
+
+/* Consecutive hosts, as "algo-1" or "algo-1 to algo-4". */
+char *describe_hosts(const struct spec *spec, size_t first, size_t count);

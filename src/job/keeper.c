@@ -34,15 +34,14 @@ struct keeper {
     struct logfile_writer *log;
     const struct backend *backend;
 
-    struct strv machine_gpus;
     struct queue_place place;
     struct loop_source *queue_timer; /* while the job waits its turn */
 
     /* The current attempt. */
     struct backend_run *run;
     struct trail trail;
-struct outcome outcome; /* once its hosts are gone */
-bool *orphaned; /* by host: its agent has left unstored work without a word */
+    struct outcome outcome; /* once its hosts are gone */
+    bool *orphaned;         /* by host: its agent has left unstored work without a word */
 };
 
 static void act(struct keeper *keeper, enum policy_action action);
@@ -77,8 +76,9 @@ static void on_gone(size_t index, const char *how, void *arg)
     struct keeper *keeper = arg;
     const struct tally_host *host = &keeper->trail.tally.hosts[index];
     SCOPED(freep)
-    char *silence = xasprintf("the agent of %s was silent for %s", keeper->job.spec->hosts.items[index],
-                              units_time(keeper->policy.silence_ms).text);
+    char *silence =
+        xasprintf("the agent of %s was silent for %s", keeper->job.spec->hosts.items[index],
+                  units_time(keeper->policy.silence_ms).text);
     trail_gone(&keeper->trail, index, host->destroyed ? silence : how);
     keeper->orphaned[index] = host->silent && job_host_has_unstored(&keeper->job, index);
     /* The hosts tell each other, unless this one went before it had joined them. */
@@ -221,12 +221,13 @@ static void act(struct keeper *keeper, enum policy_action action)
         break;
     case POLICY_DESTROY_AGENT:
         for (size_t i = 0; i < keeper->job.spec->hosts.len; i++) {
-destroy_agent(keeper, i);
-}
+            destroy_agent(keeper, i);
+        }
         break;
     case POLICY_SALVAGE:
-        log_warning("%s; storing what the script left", keeper->outcome.reason ?: "an agent has died");
-start_agents(keeper, AGENT_SALVAGE);
+        log_warning("%s; storing what the script left",
+                    keeper->outcome.reason ?: "an agent has died");
+        start_agents(keeper, AGENT_SALVAGE);
         break;
     case POLICY_RETRY:
         retry(keeper);
@@ -253,13 +254,9 @@ static void begin(struct keeper *keeper)
         SCOPED(freep) char *list = strv_join(&keeper->place.gpus, ",");
         setenv("CUDA_VISIBLE_DEVICES", list, 1);
     }
-    if (spec->gpus > (int)keeper->place.gpus.len) {
-        log_warning("the job asks for %d GPUs, and this machine has %zu", spec->gpus,
-                    keeper->place.gpus.len);
-    }
     enter(keeper, "Starting", "Starting the job", clock_wall_ms());
     policy_init(&keeper->policy, spec, clock_now_ms());
-keeper->orphaned = xcalloc(spec->hosts.len, sizeof(*keeper->orphaned));
+    keeper->orphaned = xcalloc(spec->hosts.len, sizeof(*keeper->orphaned));
     start_agents(keeper, AGENT_RUN);
     loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
 }
@@ -269,7 +266,7 @@ static void await_turn(void *arg)
     struct keeper *keeper = arg;
     struct queue_answer answer;
     struct error err;
-    if (!queue_try(&keeper->place, &keeper->job, &keeper->machine_gpus, &answer, &err)) {
+    if (!queue_try(&keeper->place, &keeper->job, &answer, &err)) {
         loop_source_free(TAKE(keeper->queue_timer));
         end(keeper, JOB_FAILED, "Failed", err.text);
         return;
@@ -294,7 +291,7 @@ static void on_tick(void *arg)
     if (keeper->run) {
         read_events(keeper);
         destroy_frozen_agents(keeper);
-act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
+        act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
         save(keeper, &retried);
         loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
     }
@@ -353,11 +350,10 @@ static bool record_end(struct keeper *keeper, struct error *err)
 static void keeper_done(struct keeper *keeper)
 {
     queue_leave(&keeper->place);
-    strv_done(&keeper->machine_gpus);
     outcome_done(&keeper->outcome);
     trail_done(&keeper->trail);
-free(keeper->orphaned);
-logfile_writer_free(keeper->log);
+    free(keeper->orphaned);
+    logfile_writer_free(keeper->log);
     loop_free(keeper->loop);
     job_done(&keeper->job);
     db_free(keeper->db);
@@ -365,7 +361,7 @@ logfile_writer_free(keeper->log);
 
 bool keeper_main(const char *name, struct error *err)
 {
-    SCOPED(keeper_done) struct keeper keeper = { .backend = &backend_local};
+    SCOPED(keeper_done) struct keeper keeper = {.backend = &backend_local};
     fcntl(KEEPER_LOCK_FD, F_SETFD, FD_CLOEXEC);
     fcntl(KEEPER_CONTROL_FD, F_SETFD, FD_CLOEXEC);
     if (!loop_new(&keeper.loop, err)) {
@@ -388,10 +384,8 @@ bool keeper_main(const char *name, struct error *err)
     if (notice) {
         log_info("%s", notice);
     }
-    if (keeper.job.spec->gpus > 0 || keeper.job.spec->gpus == SPEC_ALL_GPUS) {
-        queue_machine_gpus(&keeper.machine_gpus);
-    }
     if (queue_applies(keeper.job.spec)) {
+        queue_join(&keeper.place, keeper.job.spec);
         keeper.queue_timer = loop_timer(keeper.loop, await_turn, &keeper);
         await_turn(&keeper);
     } else {

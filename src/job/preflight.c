@@ -8,8 +8,10 @@
 #include "base/str.h"
 #include "base/uri.h"
 #include "host/channel.h"
+#include "host/pyenv.h"
 #include "host/sandbox.h"
 #include "job/job.h"
+#include "spec/ports.h"
 #include "spec/request.h"
 #include "store/store.h"
 #include "store/transfer.h"
@@ -55,13 +57,16 @@ static bool check_python(const struct spec *spec, struct error *err)
     SCOPED(strv_done) struct strv env = {0};
     strv_extend(&env, environ);
     strv_setenv(&env, "PATH", request_get_str(spec->request, "Environment.PATH") ?: getenv("PATH"));
-    SCOPED(freep)
-    char *python = proc_which("python", env.items) ?: proc_which("python3", env.items);
-    return python || spec->image || spec->command.len > 0 || !str_ends(spec->program, ".py") ||
-           error_set(err, ERROR_NOT_FOUND,
-                     "%s needs Python, but PATH has neither python nor python3; install it, or "
-                     "activate your environment",
-                     spec->program);
+    SCOPED(freep) char *python = NULL;
+    return spec->image || spec->command.len > 0 || !str_ends(spec->program, ".py") ||
+           pyenv_find(&env, &python, err) || error_wrap(err, "%s needs Python", spec->program);
+}
+
+static bool check_hosts(const struct spec *spec, struct error *err)
+{
+    return spec->hosts.len <= PORTS_MAX_SHARING ||
+           error_set(err, ERROR_INVALID, "one machine can run up to %d hosts of a job, not %zu",
+                     PORTS_MAX_SHARING, spec->hosts.len);
 }
 
 static bool check_destination(const char *what, const char *uri, struct progress *progress,
@@ -96,7 +101,7 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
 {
     struct progress progress;
     progress_init(&progress, PREFLIGHT_PATIENCE_MS);
-    if (!check_python(spec, err) || !check_code(spec, &progress, err)) {
+    if (!check_hosts(spec, err) || !check_python(spec, err) || !check_code(spec, &progress, err)) {
         return false;
     }
     VEC_EACH(channel, &spec->channels) {

@@ -6,11 +6,13 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "host/devices.h"
+#include "job/queue_port.h"
 #include "sys/lock.h"
-#include "sys/proc.h"
 
 enum { SOON_MS = 100, LATE_MS = 5000 };
 
@@ -19,29 +21,21 @@ static int64_t max_jobs(const struct spec *spec)
     return json_get_int(spec->settings, SETTING_MAX_JOBS, 0);
 }
 
-bool queue_applies(const struct spec *spec)
+static bool asks_for_gpus(const struct spec *spec)
 {
-    return max_jobs(spec) > 0 || spec->gpus > 0 || spec->gpus == SPEC_ALL_GPUS;
+    return spec->gpus > 0 || spec->gpus == SPEC_ALL_GPUS;
 }
 
-void queue_machine_gpus(struct strv *out)
+bool queue_applies(const struct spec *spec)
 {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    if (visible) {
-        strv_split(out, *visible == '-' ? "" : visible, ", ");
-        return;
-    }
-    SCOPED(proc_capture_done) struct proc_capture tool = {0};
-    SCOPED(strv_done) struct strv lines = {0};
-    struct error ignored; /* no driver, no GPU */
-    const struct proc_options options = {.argv = (char *[]){"nvidia-smi", "--list-gpus", NULL}};
-    if (proc_capture(&options, MINUTE_MS, MIB, &tool, &ignored) && tool.status.code == 0) {
-        strv_split(&lines, buf_str(&tool.out), "\n");
-    }
-    VEC_EACH(line, &lines) {
-        if (str_starts(*line, "GPU ")) {
-            strv_addf(out, "%zu", out->len);
-        }
+    return max_jobs(spec) > 0 || asks_for_gpus(spec) || queue_port_applies(spec);
+}
+
+void queue_join(struct queue_place *place, const struct spec *spec)
+{
+    *place = (struct queue_place){.needs_port = queue_port_needed(spec), .port_lock = -1};
+    if (asks_for_gpus(spec)) {
+        devices_machine_gpus(&place->machine_gpus);
     }
 }
 
@@ -82,9 +76,10 @@ static bool is_still_used(struct db *db, const char *lock_path)
            job_load(&last, db, name.data, &unused) && job_has_agent(&last);
 }
 
-static bool take_gpus(struct queue_place *place, const struct job *job,
-                      const struct strv *machine_gpus, size_t wanted, struct error *err)
+static bool take_gpus(struct queue_place *place, const struct job *job, size_t wanted,
+                      struct error *err)
 {
+    const struct strv *machine_gpus = &place->machine_gpus;
     SCOPED(freep) char *dir = NULL;
     if (wanted > 0 && (!home_path("gpus", &dir, err) || !fs_mkdirs(dir, 0700, err))) {
         return false;
@@ -107,20 +102,56 @@ static bool take_gpus(struct queue_place *place, const struct job *job,
     return true;
 }
 
-bool queue_try(struct queue_place *place, const struct job *job, const struct strv *machine_gpus,
-               struct queue_answer *ret_answer, struct error *err)
+static void give_back_gpus(struct queue_place *place)
 {
-    int asked = job->spec->gpus;
-    size_t wanted =
-        MIN(asked == SPEC_ALL_GPUS ? SIZE_MAX : (size_t)MAX(asked, 0), machine_gpus->len);
+    VEC_EACH(lock, &place->locks) {
+        (void)!ftruncate(*lock, 0);
+        fd_close(lock);
+    }
+    place->locks.len = 0;
+    strv_done(&place->gpus);
+}
+
+static void warn_of_shortage(const struct queue_place *place, const struct spec *spec)
+{
+    size_t asked = 0;
+    VEC_EACH(group, &spec->groups) {
+        asked += group->count * (size_t)MAX(group->gpus, 0);
+    }
+    size_t there = place->machine_gpus.len;
+    const char *none = there > 0 && place->gpus.len == 0 ? ", so no host gets one" : "";
+    if (asked > place->gpus.len) {
+        log_warning("the job asks for %zu GPUs%s, and this machine has %zu%s", asked,
+                    spec->hosts.len > 1 ? " in all" : "", there, none);
+    } else if (*none) {
+        log_warning("the job has more hosts than this machine has GPUs%s", none);
+    }
+}
+
+bool queue_try(struct queue_place *place, const struct job *job, struct queue_answer *ret_answer,
+               struct error *err)
+{
+    size_t wanted = devices_gpus_before(job->spec, place->machine_gpus.len, job->spec->hosts.len);
     struct queue_answer answer = {.ask_again_ms = SOON_MS};
     if (!look_ahead(job, &answer, err) ||
-        (!answer.waits_for && !take_gpus(place, job, machine_gpus, wanted, err))) {
+        (!answer.waits_for && !take_gpus(place, job, wanted, err))) {
         return false;
     }
     if (!answer.waits_for && place->gpus.len < wanted) {
         answer.waits_for = "Waiting for GPUs that another job has";
-        queue_leave(place);
+    }
+    if (!answer.waits_for && place->needs_port &&
+        !queue_port_take(&place->port_lock, &place->port_taken)) {
+        if (place->port_taken.kind != ERROR_CONFLICT) {
+            *err = place->port_taken;
+            return false;
+        }
+        answer.waits_for = place->port_taken.text;
+    }
+    if (answer.waits_for) {
+        give_back_gpus(place);
+    } else {
+        warn_of_shortage(place, job->spec);
     }
     *ret_answer = answer;
     return true;
@@ -128,11 +159,11 @@ bool queue_try(struct queue_place *place, const struct job *job, const struct st
 
 void queue_leave(struct queue_place *place)
 {
-    VEC_EACH(lock, &place->locks) {
-        (void)!ftruncate(*lock, 0);
-        fd_close(lock);
+    give_back_gpus(place);
+    if (place->needs_port) {
+        fd_close(&place->port_lock);
     }
     free(place->locks.items);
-    strv_done(&place->gpus);
+    strv_done(&place->machine_gpus);
     *place = (struct queue_place){0};
 }

@@ -8,23 +8,31 @@
 
 #define QUEUE_STATUS "Pending"
 
-/* All zeros until the job's turn has come. */
 struct queue_place {
-    VEC(int) locks;
+    /* What the job could have, and needs. */
+    struct strv machine_gpus;
+    bool needs_port;
+
+    /* What it holds, once its turn has come. */
+    VEC(int) locks;   /* of its GPUs */
     struct strv gpus; /* as CUDA_VISIBLE_DEVICES names them */
+    int port_lock;
+    struct error port_taken;
 };
 
-/* Whether the job waits its turn at all: it has a limit on jobs, or asks for GPUs. */
+/* Whether the job waits its turn at all: it has a limit on jobs, asks for GPUs, or may need a
+ * fixed port. */
 bool queue_applies(const struct spec *spec);
-
-/* The GPUs that jobs may have: those of CUDA_VISIBLE_DEVICES if it is set, else all. Blocks. */
-void queue_machine_gpus(struct strv *out);
 
 struct queue_answer {
     const char *waits_for; /* NULL if the job may start */
     int64_t ask_again_ms;
 };
 
-bool queue_try(struct queue_place *place, const struct job *job, const struct strv *machine_gpus,
-               struct queue_answer *ret_answer, struct error *err);
+/* Blocks. For a job that waits its turn; any other's place stays all zeros. */
+void queue_join(struct queue_place *place, const struct spec *spec);
+
+/* Warns if the job's turn has come with fewer GPUs than it asks for. */
+bool queue_try(struct queue_place *place, const struct job *job, struct queue_answer *ret_answer,
+               struct error *err);
 void queue_leave(struct queue_place *place);

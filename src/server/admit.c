@@ -16,6 +16,8 @@
 #define SETTING_ENDPOINT "Endpoint"
 
 #define ACCOUNT_PATTERN "[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]"
+#define TYPE_PATTERN "ml.?*.?*"
+#define TYPE_EXAMPLE "ml.m5.large"
 
 static int gpus_of(const char *instance_type)
 {
@@ -47,18 +49,33 @@ static bool check_pattern(const json_t *request, const char *field, const char *
            error_set(err, ERROR_INVALID, "%s must be like %s, not '%s'", field, example, text);
 }
 
-/* What the API requires beyond what a job file does. */
-static bool check_required(const json_t *request, struct error *err)
+static bool check_resources(const json_t *request, struct error *err)
 {
+    const json_t *groups = request_get(request, "ResourceConfig.InstanceGroups");
+    for (size_t i = 0; i < json_array_size(groups); i++) {
+        if (!check_pattern(json_array_get(groups, i), "InstanceType", TYPE_PATTERN, TYPE_EXAMPLE,
+                           err)) {
+            return error_wrap(err, "ResourceConfig.InstanceGroups[%zu]", i);
+        }
+    }
+    if (json_array_size(groups) > 0) {
+        return true;
+    }
     const json_t *count = request_get(request, "ResourceConfig.InstanceCount");
     if (count && json_integer_value(count) == 0) {
         return error_set(err, ERROR_INVALID, "ResourceConfig.InstanceCount must be at least 1");
     }
+    return check_pattern(request, "ResourceConfig.InstanceType", TYPE_PATTERN, TYPE_EXAMPLE, err);
+}
+
+/* What the API requires beyond what a job file does. */
+static bool check_required(const json_t *request, struct error *err)
+{
     return check_pattern(request, "TrainingJobName", "*", "", err) &&
            check_pattern(request, "RoleArn", "arn:aws*:iam::" ACCOUNT_PATTERN ":role/?*",
                          SERVICE_ROLE, err) &&
            check_pattern(request, "AlgorithmSpecification.TrainingImage", "?*", "name:tag", err) &&
-           check_pattern(request, "ResourceConfig.InstanceType", "ml.?*.?*", "ml.m5.large", err) &&
+           check_resources(request, err) &&
            check_pattern(request, "OutputDataConfig.S3OutputPath", "?*", "s3://bucket/jobs", err);
 }
 
@@ -78,10 +95,27 @@ static const char *choose_image(const struct server_config *config, const char *
     return config->images == IMAGES_CONTAINER || container_has_image(asked) ? asked : NULL;
 }
 
+/* Gives each group its GPUs, and returns the instance type that has the most. */
+static const char *choose_group_gpus(const struct server_config *config, const json_t *request,
+                                     json_t *settings)
+{
+    const char *largest = NULL;
+    size_t i;
+    const json_t *group;
+    json_array_foreach(request_get(request, "ResourceConfig.InstanceGroups"), i, group) {
+        const char *type = json_get_str(group, "InstanceType");
+        json_set_int(json_ensure_object(settings, SETTING_GROUP_GPUS),
+                     json_get_str(group, "InstanceGroupName"), MIN(gpus_of(type), config->gpus));
+        largest = !largest || gpus_of(type) > gpus_of(largest) ? type : largest;
+    }
+    return largest ?: request_get_str(request, "ResourceConfig.InstanceType");
+}
+
 static json_t *choose_settings(const struct server_config *config, const json_t *request)
 {
     const char *asked = request_get_str(request, "AlgorithmSpecification.TrainingImage");
-    const char *type = request_get_str(request, "ResourceConfig.InstanceType");
+    json_t *settings = json_object();
+    const char *type = choose_group_gpus(config, request, settings);
     const char *image = choose_image(config, asked);
     int gpus = gpus_of(type);
     SCOPED(strv_done) struct strv notices = {0};
@@ -95,7 +129,6 @@ static json_t *choose_settings(const struct server_config *config, const json_t 
                   type);
     }
     SCOPED(freep) char *notice = notices.len > 0 ? strv_join(&notices, "; ") : NULL;
-    json_t *settings = json_object();
     json_set_str(settings, SETTING_IMAGE, image);
     json_set_str(settings, SETTING_NOTICE, notice);
     json_set_str(settings, SETTING_EMBEDDED_STORE, config->s3_endpoint ? NULL : config->store_root);

@@ -1,4 +1,5 @@
-/* CloudWatch Logs, read-only. A job has one stream for all its attempts, from its creation on. */
+/* CloudWatch Logs, read-only. Each host has one stream for all attempts, from the job's creation
+ * on. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -7,12 +8,24 @@
 #include "base/units.h"
 #include "server/protocol.h"
 #include "server/transcript.h"
-#include "spec/layout.h"
 
 #define GROUP "/aws/sagemaker/TrainingJobs"
 #define PAGE_MAX_BYTES MIB
 
 enum { MAX_STREAMS = 50, MAX_EVENTS = 10000 };
+
+/* A line's place in its job is its host's index times this, plus its number. */
+#define LINES_PER_HOST (INT64_C(1) << 40)
+
+struct stream {
+    const struct job *job;
+    size_t host;
+    char *name;
+};
+
+struct streams {
+    VEC(struct stream) all;
+};
 
 /* The lines of one answer, from one stream or several. */
 struct page {
@@ -30,10 +43,30 @@ static void page_done(struct page *page)
     strv_done(&page->terms);
 }
 
-static char *stream_name(const struct job *job)
+static void streams_done(struct streams *streams)
 {
-    return xasprintf("%s/" LAYOUT_FIRST_HOST "-%" PRId64, job->spec->name,
-                     job->state.created_ms / SECOND_MS);
+    VEC_EACH(stream, &streams->all) {
+        free(stream->name);
+    }
+    free(streams->all.items);
+}
+
+/* Those whose names start with `prefix`, in the order of their hosts. */
+static void find_streams(const struct job *job, const char *prefix, struct streams *streams)
+{
+    for (size_t host = 0; host < job->spec->hosts.len; host++) {
+        SCOPED(freep)
+        char *name = xasprintf("%s/%s-%" PRId64, job->spec->name, job->spec->hosts.items[host],
+                               job->state.created_ms / SECOND_MS);
+        if (str_starts(name, prefix)) {
+            VEC_PUSH(&streams->all, (struct stream){job, host, TAKE(name)});
+        }
+    }
+}
+
+static int64_t place_of(const struct stream *stream, int64_t number)
+{
+    return (int64_t)stream->host * LINES_PER_HOST + number;
 }
 
 static bool check_group(const struct call *call, struct error *err)
@@ -43,17 +76,15 @@ static bool check_group(const struct call *call, struct error *err)
     return str_eq(group, GROUP) || error_set(err, ERROR_NOT_FOUND, "the only log group is " GROUP);
 }
 
-/* Loads the job if its stream's name starts with `prefix`. */
-static bool load_matching(const struct call *call, const char *name, const char *prefix,
-                          struct job *job)
+/* Loads the job only if its streams' names may start with `prefix`. */
+static void load_matching(const struct call *call, const char *name, const char *prefix,
+                          struct job *job, struct streams *streams)
 {
     struct error gone;
-    if ((!str_starts(name, prefix) && !str_starts(prefix, name)) ||
-        !job_load(job, call->db, name, &gone)) {
-        return false;
+    if ((str_starts(name, prefix) || str_starts(prefix, name)) &&
+        job_load(job, call->db, name, &gone)) {
+        find_streams(job, prefix, streams);
     }
-    SCOPED(freep) char *stream = stream_name(job);
-    return str_starts(stream, prefix);
 }
 
 /* The jobs' names in order, from the one that the token starts with. */
@@ -75,6 +106,38 @@ static bool names_from(const struct call *call, const char *token, bool descendi
     return true;
 }
 
+static int compare_streams(const void *a, const void *b)
+{
+    return strcmp(((const struct stream *)a)->name, ((const struct stream *)b)->name);
+}
+
+/* There is a nextToken only if there really is more, and a page of the greatest size takes all of
+ * its last job: SDK v2 never sends the token back, and would loop. */
+static void list_streams(const struct call *call, struct streams *streams, const char *token,
+                         size_t limit)
+{
+    json_t *list = json_object_get(call->output, "logStreams");
+    bool descending = json_get_bool(call->input, "descending");
+    bool whole = limit == MAX_STREAMS && json_array_size(list) < limit;
+    VEC_SORT(&streams->all, compare_streams);
+    for (size_t i = 0; i < streams->all.len; i++) {
+        const struct stream *stream =
+            &streams->all.items[descending ? streams->all.len - 1 - i : i];
+        const char *job = stream->job->spec->name;
+        if (str_starts(str_after(token, job) ?: "", "/") &&
+            (descending ? strcmp(stream->name, token) > 0 : strcmp(stream->name, token) < 0)) {
+            continue;
+        }
+        if (!whole && json_array_size(list) >= limit) {
+            json_set_str(call->output, "nextToken", stream->name);
+            return;
+        }
+        json_array_append_new(list,
+                              json_pack("{ss sI}", "logStreamName", stream->name, "creationTime",
+                                        (json_int_t)stream->job->state.created_ms));
+    }
+}
+
 static bool describe_streams(const struct call *call, struct error *err)
 {
     const char *prefix = "";
@@ -89,21 +152,12 @@ static bool describe_streams(const struct call *call, struct error *err)
         !names_from(call, token, json_get_bool(call->input, "descending"), &names, err)) {
         return false;
     }
-    json_t *streams = json_array();
-    json_object_set_new(call->output, "logStreams", streams);
-    VEC_EACH(name, &names) {
+    json_object_set_new(call->output, "logStreams", json_array());
+    for (size_t i = 0; i < names.len && !json_object_get(call->output, "nextToken"); i++) {
         SCOPED(job_done) struct job job = {0};
-        if (!load_matching(call, *name, prefix, &job)) {
-            continue;
-        }
-        /* Only if there really is more: SDK v2 never sends the token back, and would loop. */
-        if (json_array_size(streams) == (size_t)limit) {
-            json_set_str(call->output, "nextToken", *name);
-            break;
-        }
-        SCOPED(freep) char *stream = stream_name(&job);
-        json_array_append_new(streams, json_pack("{ss sI}", "logStreamName", stream, "creationTime",
-                                                 (json_int_t)job.state.created_ms));
+        SCOPED(streams_done) struct streams streams = {0};
+        load_matching(call, names.items[i], prefix, &job, &streams);
+        list_streams(call, &streams, token, (size_t)limit);
     }
     return true;
 }
@@ -124,7 +178,7 @@ static bool page_is_full(const struct page *page)
 }
 
 /* Adds the line at the end of the page or at its start, if it has the terms. */
-static bool page_add(struct page *page, const struct job *job, struct transcript *transcript,
+static bool page_add(struct page *page, const struct stream *stream, struct transcript *transcript,
                      int64_t number, bool at_end, struct error *err)
 {
     SCOPED(buf_done) struct buf text = {0};
@@ -140,10 +194,10 @@ static bool page_add(struct page *page, const struct job *job, struct transcript
     json_t *event = json_pack("{sI sI ss%}", "timestamp", (json_int_t)time_ms, "ingestionTime",
                               (json_int_t)time_ms, "message", text.data, text.len);
     if (page->name_streams) {
-        SCOPED(freep) char *stream = stream_name(job);
-        json_set_str(event, "logStreamName", stream);
-        json_object_set_new(event, "eventId",
-                            json_sprintf("%" PRId64 "-%" PRId64, job->id, number));
+        json_set_str(event, "logStreamName", stream->name);
+        json_object_set_new(
+            event, "eventId",
+            json_sprintf("%" PRId64 "-%" PRId64, stream->job->id, place_of(stream, number)));
     }
     json_array_insert_new(page->events, at_end ? json_array_size(page->events) : 0, event);
     page->bytes += (int64_t)text.len;
@@ -160,7 +214,8 @@ static bool token_number(const char *token, bool has_direction, int64_t *ret_num
            error_set(err, ERROR_INVALID, "nextToken is not one that this server gave");
 }
 
-static bool load_stream(const struct call *call, struct job *job, struct error *err)
+static bool load_stream(const struct call *call, struct job *job, struct streams *streams,
+                        struct error *err)
 {
     const char *asked;
     if (!call_required(call, "logStreamName", &asked, err)) {
@@ -170,20 +225,23 @@ static bool load_stream(const struct call *call, struct job *job, struct error *
     if (!job_load(job, call->db, name, err)) {
         return false;
     }
-    SCOPED(freep) char *stream = stream_name(job);
-    return str_eq(stream, asked) || error_set(err, ERROR_NOT_FOUND, "there is no stream %s", asked);
+    find_streams(job, asked, streams);
+    return (streams->all.len == 1 && str_eq(streams->all.items[0].name, asked)) ||
+           error_set(err, ERROR_NOT_FOUND, "there is no stream %s", asked);
 }
 
 static bool get_events(const struct call *call, struct error *err)
 {
     SCOPED(page_done) struct page page = {0};
     SCOPED(job_done) struct job job = {0};
+    SCOPED(streams_done) struct streams streams = {0};
     SCOPED(transcript_closep) struct transcript *transcript = NULL;
     const char *token = NULL;
     int64_t first;
     int64_t end;
     if (!page_init(&page, call, err) || !call_text(call, "nextToken", &token, err) ||
-        !load_stream(call, &job, err) || !transcript_open(&job, &transcript, err) ||
+        !load_stream(call, &job, &streams, err) ||
+        !transcript_open(&job, streams.all.items[0].host, &transcript, err) ||
         !transcript_find(transcript, page.start_ms, &first, err) ||
         !transcript_find(transcript, page.end_ms, &end, err)) {
         return false;
@@ -196,7 +254,8 @@ static bool get_events(const struct call *call, struct error *err)
     low = forward ? low : MIN(low, transcript_count(transcript));
     int64_t high = low;
     while ((forward ? high < end : low > first) && !page_is_full(&page)) {
-        if (!page_add(&page, &job, transcript, forward ? high++ : --low, forward, err)) {
+        if (!page_add(&page, streams.all.items, transcript, forward ? high++ : --low, forward,
+                      err)) {
             return false;
         }
     }
@@ -222,33 +281,35 @@ static bool parse_pattern(const char *pattern, struct strv *terms, struct error 
     return true;
 }
 
-static bool is_selected(const struct call *call, const struct job *job, const struct page *page)
+static bool is_selected(const struct call *call, const struct stream *stream,
+                        const struct page *page)
 {
+    const struct job *job = stream->job;
     SCOPED(strv_done) struct strv wanted = {0};
-    SCOPED(freep) char *stream = stream_name(job);
     json_to_strings(json_object_get(call->input, "logStreamNames"), &wanted);
     bool over = state_has_ended(&job->state) && job->state.ended_ms < page->start_ms;
-    return !over && (wanted.len == 0 || strv_has(&wanted, stream));
+    return !over && (wanted.len == 0 || strv_has(&wanted, stream->name));
 }
 
-static bool filter_stream(const struct call *call, const struct job *job, int64_t from,
+static bool filter_stream(const struct call *call, const struct stream *stream, int64_t from,
                           struct page *page, struct error *err)
 {
     SCOPED(transcript_closep) struct transcript *transcript = NULL;
     int64_t first;
     int64_t end;
-    if (!transcript_open(job, &transcript, err) ||
+    if (!transcript_open(stream->job, stream->host, &transcript, err) ||
         !transcript_find(transcript, page->start_ms, &first, err) ||
         !transcript_find(transcript, page->end_ms + (page->end_ms < NEVER_MS), &end, err)) {
         return false;
     }
-    for (int64_t number = MAX(first, from); number < end; number++) {
+    for (int64_t number = MAX(first, from - place_of(stream, 0)); number < end; number++) {
         if (page_is_full(page)) {
-            json_object_set_new(call->output, "nextToken",
-                                json_sprintf("%s/%" PRId64, job->spec->name, number));
+            json_object_set_new(
+                call->output, "nextToken",
+                json_sprintf("%s/%" PRId64, stream->job->spec->name, place_of(stream, number)));
             break;
         }
-        if (!page_add(page, job, transcript, number, true, err)) {
+        if (!page_add(page, stream, transcript, number, true, err)) {
             return false;
         }
     }
@@ -273,9 +334,13 @@ static bool filter_events(const struct call *call, struct error *err)
     for (size_t i = 0; i < names.len && !json_object_get(call->output, "nextToken"); i++) {
         SCOPED(job_done) struct job job = {0};
         bool continued = str_starts(str_after(token, names.items[i]) ?: "", "/");
-        if (load_matching(call, names.items[i], prefix, &job) && is_selected(call, &job, &page) &&
-            !filter_stream(call, &job, continued ? from : 0, &page, err)) {
-            return false;
+        SCOPED(streams_done) struct streams streams = {0};
+        load_matching(call, names.items[i], prefix, &job, &streams);
+        VEC_EACH(stream, &streams.all) {
+            if (!json_object_get(call->output, "nextToken") && is_selected(call, stream, &page) &&
+                !filter_stream(call, stream, continued ? from : 0, &page, err)) {
+                return false;
+            }
         }
     }
     return true;

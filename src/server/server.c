@@ -12,7 +12,8 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
-#include "job/queue.h"
+#include "db/db.h"
+#include "host/devices.h"
 #include "server/keys.h"
 #include "server/listener.h"
 #include "server/service.h"
@@ -139,7 +140,7 @@ bool server_run(struct server_config *config, const char *address, struct error 
         return false;
     }
     SCOPED(strv_done) struct strv gpus = {0};
-    queue_machine_gpus(&gpus);
+    devices_machine_gpus(&gpus);
     config->gpus = (int)gpus.len;
     raise_descriptor_limit();
     if (!listener_start(listener, config, err)) {

@@ -11,7 +11,8 @@
 #include "db/logs.h"
 #include "observe/lines.h"
 
-enum { CACHED_JOBS = 32 };
+/* Jobs with several hosts have slots apart, so that they do not crowd out the others. */
+enum { CACHED_JOBS = 32, CACHED_HOSTS = 256, SLOTS = CACHED_JOBS + CACHED_HOSTS, JOB_STRIDE = 37 };
 
 /* One for each line, in the index file. */
 struct entry {
@@ -27,10 +28,11 @@ struct spool {
     struct buf pending;
 };
 
-/* A job always gets the same slot, and takes it over from any other. */
+/* A host always gets the same slot, and takes it over from any other. */
 struct transcript {
     pthread_mutex_t lock;
     int64_t job_id; /* 0 if the slot is free */
+    size_t host;
     struct logs *logs;
     struct lines streams[LOGFILE_SPOTTER + 1];
     struct spool texts;
@@ -38,8 +40,8 @@ struct transcript {
     int64_t last_ms;
 };
 
-static struct transcript slots[CACHED_JOBS] = {
-    [0 ... CACHED_JOBS - 1] = {.lock = PTHREAD_MUTEX_INITIALIZER, .texts.fd = -1, .index.fd = -1}};
+static struct transcript slots[SLOTS] = {
+    [0 ... SLOTS - 1] = {.lock = PTHREAD_MUTEX_INITIALIZER, .texts.fd = -1, .index.fd = -1}};
 
 static bool spool_open(struct spool *spool, struct error *err)
 {
@@ -98,12 +100,15 @@ static void add_record(const char *writer, const struct logfile_record *record, 
               record->time_us / 1000, add_line, transcript);
 }
 
-static bool update(struct transcript *transcript, const struct job *job, struct error *err)
+static bool update(struct transcript *transcript, const struct job *job, size_t host,
+                   struct error *err)
 {
-    if (transcript->job_id != job->id) {
+    if (transcript->job_id != job->id || transcript->host != host) {
         clear(transcript);
         transcript->job_id = job->id;
-        transcript->logs = logs_open(job->dir);
+        transcript->host = host;
+        const struct strv *hosts = &job->spec->hosts;
+        transcript->logs = logs_open(job->dir, hosts, hosts->items[host], host == 0);
         if (!spool_open(&transcript->texts, err) || !spool_open(&transcript->index, err)) {
             return false;
         }
@@ -124,11 +129,19 @@ static bool update(struct transcript *transcript, const struct job *job, struct 
     return true;
 }
 
-bool transcript_open(const struct job *job, struct transcript **ret_transcript, struct error *err)
+static size_t slot_of(const struct job *job, size_t host)
 {
-    SCOPED(transcript_closep) struct transcript *transcript = &slots[job->id % CACHED_JOBS];
+    size_t id = (size_t)job->id;
+    return job->spec->hosts.len == 1 ? id % CACHED_JOBS
+                                     : CACHED_JOBS + (id * JOB_STRIDE + host) % CACHED_HOSTS;
+}
+
+bool transcript_open(const struct job *job, size_t host, struct transcript **ret_transcript,
+                     struct error *err)
+{
+    SCOPED(transcript_closep) struct transcript *transcript = &slots[slot_of(job, host)];
     pthread_mutex_lock(&transcript->lock);
-    if (!update(transcript, job, err)) {
+    if (!update(transcript, job, host, err)) {
         clear(transcript);
         return error_wrap(err, "index the log of %s", job->spec->name);
     }

@@ -1,4 +1,5 @@
-/* transcript: a job's log as numbered lines of valid UTF-8, whose times never decrease.
+/* transcript: a host's log as numbered lines of valid UTF-8, whose times never decrease. The first
+ * host's has the keeper's words too.
  *
  * It is a cache in a file without a name. The same log always gives the same lines, so a line's
  * number stays valid after the server has restarted. */
@@ -10,7 +11,8 @@
 struct transcript;
 
 /* Brings it up to date, and keeps other threads from it until transcript_close. */
-bool transcript_open(const struct job *job, struct transcript **ret_transcript, struct error *err);
+bool transcript_open(const struct job *job, size_t host, struct transcript **ret_transcript,
+                     struct error *err);
 void transcript_close(struct transcript *transcript);
 DEFINE_FREEP(struct transcript, transcript_close)
 

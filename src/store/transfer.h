@@ -2,6 +2,7 @@
  * Calls block. Bytes are counted in `progress` as they move. */
 #pragma once
 
+#include "base/map.h"
 #include "store/store.h"
 
 /* An object up to this size is fetched in one request. */
@@ -51,6 +52,10 @@ bool transfer_fetch_prefix(struct store *store, const char *prefix, const char *
 /* The same for an input channel's URI. A local one names exactly one folder or file. */
 bool transfer_fetch_tree(const char *uri, const char *dir, struct progress *progress,
                          struct error *err);
+
+/* The same for an s3:// URI, but of its objects only those in `keys`, which may be none. */
+bool transfer_fetch_keys(const char *uri, const struct map *keys, const char *dir,
+                         struct progress *progress, struct error *err);
 
 /* Fails as transfer_fetch_tree would if nothing is there or it may not be listed, but quickly. */
 bool transfer_check_input(const char *uri, struct progress *progress, struct error *err);

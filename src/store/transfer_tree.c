@@ -31,6 +31,7 @@ struct download {
     struct store *store;
     const char *prefix;
     struct progress *progress;
+    const struct map *keys; /* NULL for all */
     int root;
     bool found;
     struct queue small;
@@ -127,6 +128,9 @@ static bool plan_object(const char *key, const struct store_object *object, void
         return true;
     }
     download->found = true;
+    if (download->keys && !map_has(download->keys, key)) {
+        return true;
+    }
     SCOPED(freep) char *path = path_of(key, download->prefix);
     bool is_marker = str_ends(key, "/");
     if (is_marker && !*path) {
@@ -210,16 +214,22 @@ static bool nothing_at(const struct store *store, const char *prefix, struct err
                      "there is nothing at %s; check the URI, or upload the data first", location);
 }
 
-bool transfer_fetch_prefix(struct store *store, const char *prefix, const char *dir,
-                           struct progress *progress, struct error *err)
+static bool fetch_prefix(struct store *store, const char *prefix, const struct map *keys,
+                         const char *dir, struct progress *progress, struct error *err)
 {
-    SCOPED(download_done) struct download download = {store, prefix, progress, .root = -1};
+    SCOPED(download_done) struct download download = {store, prefix, progress, keys, .root = -1};
     return open_target(dir, &download.root, err) && queue_init(&download.small, dir, err) &&
            queue_init(&download.large, dir, err) &&
            store_list(store, prefix, plan_object, &download, progress, err) &&
            (download.found || nothing_at(store, prefix, err)) &&
            fetch_queue(&download, &download.small, SMALL_AT_ONCE, err) &&
            fetch_queue(&download, &download.large, LARGE_AT_ONCE, err);
+}
+
+bool transfer_fetch_prefix(struct store *store, const char *prefix, const char *dir,
+                           struct progress *progress, struct error *err)
+{
+    return fetch_prefix(store, prefix, NULL, dir, progress, err);
 }
 
 /* A local folder is not read as a store, which would lose its links and modes. */
@@ -317,6 +327,15 @@ bool transfer_fetch_tree(const char *uri, const char *dir, struct progress *prog
     SCOPED(store_freep) struct store *store = NULL;
     return open_bucket(&parsed, &store, err) &&
            transfer_fetch_prefix(store, parsed.path, dir, progress, err);
+}
+
+bool transfer_fetch_keys(const char *uri, const struct map *keys, const char *dir,
+                         struct progress *progress, struct error *err)
+{
+    SCOPED(uri_done) struct uri parsed = {0};
+    SCOPED(store_freep) struct store *store = NULL;
+    return uri_parse(uri, &parsed, err) && open_bucket(&parsed, &store, err) &&
+           fetch_prefix(store, parsed.path, keys, dir, progress, err);
 }
 
 static bool stop_at_first(const char *key, const struct store_object *object, void *found,
