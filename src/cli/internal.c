@@ -9,6 +9,7 @@
 #include "host/container.h"
 #include "host/container_files.h"
 #include "host/container_link.h"
+#include "host/mpi_depot.h"
 #include "host/ranks.h"
 #include "host/sandbox.h"
 #include "job/keeper.h"
@@ -53,6 +54,16 @@ int cmd_probe(int argc, char **argv)
         return EXIT_FAILURE;
     }
     return EXIT_SUCCESS;
+}
+
+/* _rsh HOST WORD..., from mpirun */
+int cmd_rsh(int argc, char **argv)
+{
+    struct error err;
+    if (argc < 3) {
+        return refuse(argv[0]);
+    }
+    return mpi_depot_request(argv[1], argv + 2, &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
 
 /* _container JOB_DIR HOST ATTEMPT */

@@ -12,10 +12,13 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
+#include "contract/config.h"
+#include "host/cluster.h"
 #include "host/container_engine.h"
 #include "host/container_kit.h"
 #include "host/container_link.h"
 #include "host/container_record.h"
+#include "host/mpi_driver.h"
 #include "host/sandbox_job.h"
 
 static bool obtain_image(struct container_record *record, const char *image,
@@ -40,6 +43,24 @@ static bool write_handoff(const struct container_record *record, const struct at
            (chmod(path, 0644) == 0 || error_errno(err, errno, "open up %s", path));
 }
 
+/* On a network of the engine's, each container has its own port 22. */
+static bool plan_network(struct container_record *record, const struct attempt *attempt,
+                         struct error *err)
+{
+    if (attempt->spec->hosts.len == 1 || !mpi_driver_is_used(attempt)) {
+        return true;
+    }
+    record->network = xasprintf("spotter-%s-%d-%d", attempt->spec->name, attempt->number,
+                                attempt->roster.base_port);
+    SCOPED(freep) char *path = path_join(attempt->ml, "input/config/" CONFIG_RESOURCES);
+    SCOPED_JSON json_t *config = NULL;
+    if (!cluster_resource_config(attempt, &config, err)) {
+        return false;
+    }
+    json_set_str(config, "network_interface_name", "eth0");
+    return json_write(path, config, 0644, err);
+}
+
 bool container_prepare(const struct attempt *attempt, struct progress *progress, struct error *err)
 {
     const char *image = attempt->spec->image;
@@ -54,7 +75,8 @@ bool container_prepare(const struct attempt *attempt, struct progress *progress,
     /* Jobs of other homes, on the same engine, may have the same name. */
     record.name = xasprintf("spotter-%s-%d-%s-%08" PRIx32, attempt->spec->name, attempt->number,
                             attempt->host, (uint32_t)clock_wall_ms() ^ (uint32_t)getpid() << 16);
-    return container_kit_make(record.kit, CONTAINER_KIT, &record.spotter, err) &&
+    return plan_network(&record, attempt, err) &&
+           container_kit_make(record.kit, CONTAINER_KIT, &record.spotter, err) &&
            write_handoff(&record, attempt, err) && container_record_write(&record, err);
 }
 

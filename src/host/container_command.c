@@ -43,6 +43,21 @@ static void add_gpus(struct strv *argv, const struct container_settings *setting
     }
 }
 
+static void add_network(struct strv *argv, const struct container_settings *settings)
+{
+    const struct namespace_view *view = settings->view;
+    strv_addf(argv, "--network=%s", settings->network ?: view->isolated ? "none" : "host");
+    if (settings->network) {
+        strv_addf(argv, "--network-alias=%s", view->hostname);
+        /* sshd needs these. Docker grants them unasked, and Podman does not. */
+        strv_split(argv, "--cap-add=SYS_CHROOT --cap-add=AUDIT_WRITE", " ");
+        return;
+    }
+    for (char *const *host = settings->hosts; host && *host; host++) {
+        strv_addf(argv, "--add-host=%s", *host);
+    }
+}
+
 void container_command_add(struct strv *argv, const struct container_settings *settings)
 {
     static char *const always[] = {
@@ -57,12 +72,9 @@ void container_command_add(struct strv *argv, const struct container_settings *s
     const struct namespace_view *view = settings->view;
     strv_addf(argv, "--name=%s", settings->name);
     strv_extend(argv, always);
-    strv_addf(argv, "--network=%s", view->isolated ? "none" : "host");
+    add_network(argv, settings);
     if (view->hostname) {
         strv_addf(argv, "--hostname=%s", view->hostname);
-    }
-    for (char *const *host = settings->hosts; host && *host; host++) {
-        strv_addf(argv, "--add-host=%s", *host);
     }
     if (settings->user) {
         strv_addf(argv, "--user=%s", settings->user);

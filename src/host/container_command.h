@@ -11,9 +11,10 @@ struct container_settings {
     const char *user;                  /* NULL: the image's */
     const struct namespace_view *view; /* binds, host name, and whether there is a network */
     char *const *hosts;                /* NAME:ADDRESS, for /etc/hosts; may be NULL */
-    int64_t shm_bytes;                 /* 0: the engine's default */
-    char *const *gpus;                 /* indices or UUIDs; may be NULL */
-    char *const *command;              /* the first process */
+    const char *network;  /* of the engine, which then names the hosts itself; or NULL */
+    int64_t shm_bytes;    /* 0: the engine's default */
+    char *const *gpus;    /* indices or UUIDs; may be NULL */
+    char *const *command; /* the first process */
 };
 
 /* Adds the options and operands of `run`. */

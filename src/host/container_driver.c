@@ -147,9 +147,12 @@ static bool start_container(const struct driver *driver, struct error *err)
     for (size_t i = 0; i < spec->hosts.len; i++) {
         strv_addf(&hosts, "%s:%s", spec->hosts.items[i], cluster_address(driver->attempt, i));
     }
-    const struct container_settings settings = {
-        .hosts = hosts.items, .shm_bytes = spec->shm_bytes ?: half_of_memory(), .gpus = gpus.items};
-    return container_record_run(&driver->record, "--detach", "_init", settings, &view, err);
+    const struct container_settings settings = {.hosts = hosts.items,
+                                                .network = driver->record.network,
+                                                .shm_bytes = spec->shm_bytes ?: half_of_memory(),
+                                                .gpus = gpus.items};
+    return container_record_make_network(&driver->record, driver->attempt, err) &&
+           container_record_run(&driver->record, "--detach", "_init", settings, &view, err);
 }
 
 static bool ask(const struct driver *driver, char *verb, char *option, struct buf *answer,

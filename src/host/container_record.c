@@ -34,6 +34,7 @@ void container_record_done(struct container_record *record)
     free(record->pid_file);
     free(record->engine);
     free(record->name);
+    free(record->network);
     json_decref(record->image);
     strv_done(&record->spotter);
 }
@@ -44,6 +45,7 @@ bool container_record_write(const struct container_record *record, struct error 
     SCOPED_JSON json_t *json = json_pack(
         "{si so ss sO so}", "Version", RECORD_VERSION, "Engine", json_text(record->engine), "Name",
         record->name, "Image", record->image, "Spotter", json_from_strings(record->spotter.items));
+    json_set_str(json, "Network", record->network);
     SCOPED(freep) char *text = json_compact(json);
     return fs_replace(path, text, strlen(text), 0600, err);
 }
@@ -60,14 +62,15 @@ bool container_record_read(struct container_record *record, struct error *err)
     }
     record->engine = xstrdup(json_get_str(json, "Engine") ?: "");
     record->name = xstrdup(json_get_str(json, "Name") ?: "");
+    record->network = xstrdup(json_get_str(json, "Network"));
     record->image = json_incref(json_object_get(json, "Image"));
     json_to_strings(json_object_get(json, "Spotter"), &record->spotter);
     return true;
 }
 
-bool container_record_lock(const struct container_record *record, int *ret_lock, struct error *err)
+static bool await_lock(const char *dir, const char *name, int *ret_lock, struct error *err)
 {
-    SCOPED(freep) char *path = path_join(record->dir, "lock");
+    SCOPED(freep) char *path = path_join(dir, name);
     int64_t deadline_ms = clock_now_ms() + LOCK_PATIENCE_MS;
     while (!lock_take(path, ret_lock, err)) {
         if (err->kind != ERROR_CONFLICT || clock_now_ms() > deadline_ms) {
@@ -76,6 +79,36 @@ bool container_record_lock(const struct container_record *record, int *ret_lock,
         clock_sleep_ms(LOCK_POLL_MS);
     }
     return true;
+}
+
+bool container_record_lock(const struct container_record *record, int *ret_lock, struct error *err)
+{
+    return await_lock(record->dir, "lock", ret_lock, err);
+}
+
+static bool ask_of_network(const struct container_record *record, char *verb, struct error *err)
+{
+    char *const arguments[] = {"network", verb, record->network, NULL};
+    return container_engine_ask(record->engine, arguments, NULL, err);
+}
+
+bool container_record_make_network(const struct container_record *record,
+                                   const struct attempt *attempt, struct error *err)
+{
+    SCOPED(fd_close) int lock = -1;
+    return !record->network ||
+           (await_lock(attempt->job_dir, "network.lock", &lock, err) &&
+            (ask_of_network(record, "inspect", err) || ask_of_network(record, "create", err))) ||
+           error_wrap(err, "make a network for the job's hosts");
+}
+
+/* The engine refuses while another host's container is on it, so the last to go removes it. */
+static void leave_network(const struct container_record *record)
+{
+    struct error in_use;
+    if (record->network) {
+        ask_of_network(record, "rm", &in_use);
+    }
 }
 
 bool container_record_run(const struct container_record *record, const char *how,
@@ -140,6 +173,9 @@ static bool reclaim_files(const struct container_record *record, const struct at
 bool container_record_close(const struct container_record *record, const struct attempt *attempt,
                             struct error *err)
 {
-    return remove_container(record, err) && reclaim_files(record, attempt, err) &&
-           tree_remove(record->dir, err);
+    if (!remove_container(record, err)) {
+        return false;
+    }
+    leave_network(record);
+    return reclaim_files(record, attempt, err) && tree_remove(record->dir, err);
 }

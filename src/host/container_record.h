@@ -15,6 +15,7 @@ struct container_record {
     /* These are stored. */
     char *engine;
     char *name;
+    char *network;       /* that the attempt's containers share; NULL for the host's */
     json_t *image;       /* from container_engine_inspect */
     struct strv spotter; /* runs the kit's copy, inside */
 };
@@ -28,6 +29,10 @@ bool container_record_read(struct container_record *record, struct error *err);
 
 /* Waits for whoever else is working on this container. The driver holds this lock for life. */
 bool container_record_lock(const struct container_record *record, int *ret_lock, struct error *err);
+
+/* Creates the network, if the record names one that is not there yet. */
+bool container_record_make_network(const struct container_record *record,
+                                   const struct attempt *attempt, struct error *err);
 
 /* Has the engine run the kit's `internal` command. This fills in the engine, name, image and
  * command of `settings`, and adds the kit to `view`. */

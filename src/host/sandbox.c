@@ -16,6 +16,7 @@
 #include "host/container.h"
 #include "host/container_engine.h"
 #include "host/devices.h"
+#include "host/mpi_driver.h"
 #include "host/sandbox_job.h"
 #include "host/train.h"
 #include "spec/request.h"
@@ -241,7 +242,8 @@ bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
 {
     SCOPED(freep) char *report = sandbox_job_report_path(attempt);
     SCOPED(freep) char *report_dir = path_dir(report);
-    if (!fs_mkdirs(report_dir, 0777, err) || !fetch_code_outside(attempt, progress, err)) {
+    if (!mpi_driver_check(attempt, err) || !fs_mkdirs(report_dir, 0777, err) ||
+        !fetch_code_outside(attempt, progress, err)) {
         return false;
     }
     return attempt->spec->image ? prepare_in_image(sandbox, attempt, progress, err)

@@ -16,12 +16,14 @@
 #include "observe/diagnoser.h"
 #include "spec/ports.h"
 #include "spec/roster.h"
+#include "spec/spec.h"
 
 #define DEFAULT_BASE "/opt/ml"
 #define CONFIG_MAX_BYTES (4 * MIB)
 
 static void train_done(struct train *train)
 {
+    train_mpi_free(train->mpi);
     train_mirror_free(train->checkpoints);
     train_mirror_free(train->intermediate);
     handoff_report_done(&train->report);
@@ -86,6 +88,7 @@ static bool read_settings(struct train *train, struct error *err)
     return read_time("SPOTTER_STALL_AFTER", 0, &train->stall.after_ms, err) &&
            read_time("SPOTTER_STOP_GRACE", RUNNER_STOP_LIMIT_MS, &train->grace_ms, err) &&
            read_time("SPOTTER_START_TIMEOUT", 15 * MINUTE_MS, &train->start_timeout_ms, err) &&
+           read_time("SPOTTER_HOST_TIMEOUT", SPEC_HOST_TIMEOUT_MS, &train->host_timeout_ms, err) &&
            read_time("SPOTTER_UPLOAD_TIMEOUT", 10 * MINUTE_MS, &train->upload_timeout_ms, err);
 }
 
@@ -198,7 +201,7 @@ static bool prepare(struct train *train, struct error *err)
     if (!read_settings(train, err) || !read_config(train, err) || !read_network(train, err) ||
         !train_fetch_code(train, err) || !train_find_entry(train, err) ||
         !train_prepare_python(train, err) || !export_variables(train, err) ||
-        !train_await_hosts(train, err)) {
+        !train_await_hosts(train, err) || !train_mpi_prepare(train, err)) {
         return false;
     }
     enter_code(train);
@@ -316,9 +319,10 @@ int train_main(void)
         log_error("%s", err.text);
         return EXIT_FAILURE;
     }
-    if (!prepare(&train, &err) || !run_script(&train, &err)) {
+    if (!prepare(&train, &err) || !train_mpi_join(&train, &err) || !run_script(&train, &err)) {
         record_failure(&train, &err);
     }
+    train_mpi_conclude(&train);
     if (!train_finish_mirrors(&train, &err)) {
         record_failure(&train, &err);
     }

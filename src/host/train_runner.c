@@ -16,6 +16,7 @@ struct runner {
     struct loop *loop;
     int64_t stopped_at_ms; /* NEVER_MS until a stop is asked for */
     bool orphaned;
+    bool waiting;
     struct task *task;             /* the one that is running */
     struct supervisor *supervisor; /* of the command that is running, or that ran last */
     struct supervisor_options options;
@@ -44,6 +45,7 @@ static void on_stop(void *arg)
         runner->stopped_at_ms = clock_now_ms();
     }
     press_task(runner);
+    runner_wake(runner);
     relay_hurry();
     if (runner->watch) {
         watch_stopping(runner->watch);
@@ -107,6 +109,34 @@ bool runner_check(struct runner *runner, struct error *err)
         return error_set(err, ERROR_CANCELLED, "stopped before the script started");
     }
     return true;
+}
+
+void runner_wake(struct runner *runner)
+{
+    if (runner->waiting) {
+        loop_quit(runner->loop);
+    }
+}
+
+static void quit(void *loop)
+{
+    loop_quit(loop);
+}
+
+bool runner_wait(struct runner *runner, bool (*done)(void *arg), void *arg, int64_t timeout_ms,
+                 struct error *err)
+{
+    int64_t since_ms = clock_now_ms();
+    struct loop_source *timer = loop_timer(runner->loop, quit, runner->loop);
+    runner->waiting = true;
+    for (int64_t spent_ms = 0; spent_ms < timeout_ms && !done(arg) && runner_check(runner, err);
+         spent_ms = clock_now_ms() - since_ms) {
+        loop_timer_set(timer, MIN(timeout_ms - spent_ms, DAY_MS));
+        loop_run(runner->loop);
+    }
+    runner->waiting = false;
+    loop_source_free(timer);
+    return runner_check(runner, err);
 }
 
 static void on_output(int fd, const char *data, size_t len, void *arg)

@@ -21,6 +21,12 @@ struct loop *runner_loop(const struct runner *runner);
 /* Fails with ERROR_CANCELLED once a stop has been asked for. */
 bool runner_check(struct runner *runner, struct error *err);
 
+/* Runs the loop until `done`, which is asked again at each runner_wake, or for `timeout_ms`. Fails
+ * only as runner_check does. */
+bool runner_wait(struct runner *runner, bool (*done)(void *arg), void *arg, int64_t timeout_ms,
+                 struct error *err);
+void runner_wake(struct runner *runner);
+
 /* Runs a command and its descendants to their end, unless a stop came first. `options->on_end` is
  * not used. The result lasts until the next command. */
 bool runner_command(struct runner *runner, const struct supervisor_options *options,

@@ -9,6 +9,7 @@
 #include "launch/launch.h"
 
 struct train_mirror;
+struct train_mpi;
 
 struct train {
     struct runner *runner;
@@ -20,6 +21,7 @@ struct train {
 
     int64_t grace_ms;
     int64_t start_timeout_ms;
+    int64_t host_timeout_ms;
     int64_t upload_timeout_ms;
     struct stall_policy stall;
     char *secret;  /* that the hosts share, or NULL */
@@ -34,6 +36,7 @@ struct train {
     const char *cwd;
     struct launch_plan plan; /* without a command, the script runs directly */
     struct strv self;        /* with a launcher, the words that run this program */
+    struct train_mpi *mpi;
 
     struct train_mirror *checkpoints; /* NULL unless it has been started */
     struct train_mirror *intermediate;
@@ -65,6 +68,18 @@ bool train_plan_launch(struct train *train, struct error *err);
 
 /* The command that runs the plan, if that has one, with `command` as each rank. */
 void train_add_launch(const struct train *train, struct strv *argv);
+
+/* train_mpi.c. None of these does anything unless the launcher is mpirun. */
+
+/* Alone: takes the host's name, and sets `secret` through sshd if there is none. */
+bool train_mpi_prepare(struct train *train, struct error *err);
+
+/* Waits for the other hosts. On a worker, Open MPI's daemon becomes the plan's command. */
+bool train_mpi_join(struct train *train, struct error *err);
+
+/* Once the report is filled in: a worker's also says how mpirun ended. */
+void train_mpi_conclude(struct train *train);
+void train_mpi_free(struct train_mpi *mpi);
 
 /* train_python.c */
 

@@ -8,6 +8,9 @@ static const struct {
     const char *name;
     launch_planner *plan;
 } launchers[] = {
+    {"sagemaker_mpi_enabled", launch_mpi},
+    {"sagemaker_pytorch_ddp_enabled", launch_smddp},
+    {"sagemaker_distributed_dataparallel_enabled", launch_smddp},
     {"sagemaker_torch_distributed_enabled", launch_torchrun},
     {"sagemaker_parameter_server_enabled", launch_tf_ps},
     {"sagemaker_multi_worker_mirrored_strategy_enabled", launch_tf_mirrored},
@@ -17,6 +20,21 @@ void launch_plan_done(struct launch_plan *plan)
 {
     strv_done(&plan->command);
     strv_done(&plan->program);
+}
+
+static launch_planner *planner_of(const struct config *config)
+{
+    for (size_t i = 0; i < ARRAY_LEN(launchers); i++) {
+        if (str_eq(config->launcher, launchers[i].name)) {
+            return launchers[i].plan;
+        }
+    }
+    return NULL;
+}
+
+bool launch_uses_mpirun(const struct config *config)
+{
+    return planner_of(config) == launch_mpi || planner_of(config) == launch_smddp;
 }
 
 bool launch_choose(const struct launch_job *job, struct launch_plan *plan, struct error *err)
@@ -29,10 +47,9 @@ bool launch_choose(const struct launch_job *job, struct launch_plan *plan, struc
                          "those that take part",
                          config->launcher, config->current_host);
     }
-    for (size_t i = 0; i < ARRAY_LEN(launchers); i++) {
-        if (str_eq(config->launcher, launchers[i].name)) {
-            return launchers[i].plan(job, plan, err);
-        }
+    launch_planner *planner = planner_of(config);
+    if (planner) {
+        return planner(job, plan, err);
     }
     return error_set(err, ERROR_INVALID,
                      "%s asks for a launcher that Spotter does not have; use "

@@ -29,10 +29,14 @@ void launch_plan_done(struct launch_plan *plan);
 /* By the switch in `config->launcher`, which is not NULL. */
 bool launch_choose(const struct launch_job *job, struct launch_plan *plan, struct error *err);
 
+bool launch_uses_mpirun(const struct config *config);
+
 /* The launchers. */
 
 typedef bool launch_planner(const struct launch_job *job, struct launch_plan *plan,
                             struct error *err);
+launch_planner launch_mpi;
+launch_planner launch_smddp;
 launch_planner launch_torchrun;
 launch_planner launch_tf_mirrored;
 launch_planner launch_tf_ps;

@@ -1,0 +1,26 @@
+/* mpirun: the command line that the launchers on Open MPI share. Only the master runs it. */
+#pragma once
+
+#include "launch/launch.h"
+
+struct mpirun_line {
+    const char *custom;  /* the hyperparameter with the user's options */
+    const char *total;   /* the one with the number of all ranks, or NULL */
+    struct strv options; /* the launcher's own, word by word */
+    struct strv wrapper; /* a program that starts each rank, with its options */
+};
+
+void mpirun_line_done(struct mpirun_line *line);
+
+/* Adds "-x NAME=VALUE" to the options. */
+void mpirun_export(struct mpirun_line *line, const char *name, const char *value);
+
+/* The job's instance type, and what its network adapter can do. */
+const char *mpirun_instance_type(const struct launch_job *job);
+enum launch_fabric mpirun_fabric(const struct launch_job *job);
+
+bool mpirun_is_installed(const struct launch_plan *plan, const char *program);
+
+/* Runs the job's Python, to see whether it has mpi4py. */
+bool mpirun_plan(const struct launch_job *job, const struct mpirun_line *line,
+                 struct launch_plan *plan, struct error *err);
