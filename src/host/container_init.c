@@ -64,7 +64,7 @@ static bool run_command(const struct container_orders *orders, struct handoff_re
 {
     const struct supervisor_options options = {.proc.argv = orders->command.items,
                                                .grace_ms = orders->grace_ms,
-                                               .is_relay = go_between_is};
+                                               .recognise = go_between_role};
     SCOPED(runner_freep) struct runner *runner = NULL;
     const struct supervisor_result *result;
     if (!fs_write(CONTAINER_REPORT TRAIN_STARTED_SUFFIX, "", 0, 0644, err) ||

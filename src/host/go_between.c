@@ -5,6 +5,10 @@
 #include "base/str.h"
 #include "observe/procfs.h"
 
+/* In any version and under any name, each is where its variable begins. */
+#define TOOLKIT_MARK "SM_TRAINING_ENV"
+#define TORCHRUN_MARK "TORCHELASTIC_RUN_ID"
+
 typedef bool process_test(const struct proctree_node *node);
 
 static bool has_below(const struct proctree *tree, pid_t pid, process_test *test)
@@ -17,17 +21,16 @@ static bool has_below(const struct proctree *tree, pid_t pid, process_test *test
     return false;
 }
 
-/* In any version and under any name, the toolkit is where the SM_* variables begin. */
-static bool has_variables(pid_t pid)
+static bool has_variable(pid_t pid, const char *name)
 {
     SCOPED(strv_done) struct strv env = {0};
     procfs_read_list(pid, "environ", &env);
-    return strv_getenv(&env, "SM_TRAINING_ENV") != NULL;
+    return strv_getenv(&env, name) != NULL;
 }
 
 static bool is_below_toolkit(const struct proctree_node *node)
 {
-    return has_variables(node->pid);
+    return has_variable(node->pid, TOOLKIT_MARK);
 }
 
 static bool is_child_of_driver(const struct proctree_node *node)
@@ -38,8 +41,21 @@ static bool is_child_of_driver(const struct proctree_node *node)
            str_ends(argv.items[1], "_driver.py");
 }
 
-bool go_between_is(const struct proctree *tree, pid_t pid)
+static bool is_torchrun(const struct proctree *tree, pid_t pid)
 {
-    return has_below(tree, pid, is_child_of_driver) ||
-           (!has_variables(pid) && has_below(tree, pid, is_below_toolkit));
+    VEC_EACH(node, &tree->nodes) {
+        if (node->parent == pid && has_variable(node->pid, TORCHRUN_MARK)) {
+            return !has_variable(pid, TORCHRUN_MARK);
+        }
+    }
+    return false;
+}
+
+enum term_role go_between_role(const struct proctree *tree, pid_t pid)
+{
+    if (has_below(tree, pid, is_child_of_driver) ||
+        (!has_variable(pid, TOOLKIT_MARK) && has_below(tree, pid, is_below_toolkit))) {
+        return TERM_RELAY;
+    }
+    return is_torchrun(tree, pid) ? TERM_LAUNCHER : TERM_SCRIPT;
 }

@@ -1,8 +1,10 @@
-/* go_between: the processes of AWS's that start a script, copy its output and pass on its status.
- * They die of SIGTERM without passing it on, and take the script's stdout with them. */
+/* go_between: others' processes that start a script and pass on its status. AWS's die of SIGTERM
+ * without passing it on, and take the script's stdout with them. torchrun cuts the grace time
+ * short.
+ */
 #pragma once
 
-#include "sys/proctree.h"
+#include "host/term.h"
 
-/* A term_is_relay for the toolkit, SDK v3's drivers and the shells above either. */
-bool go_between_is(const struct proctree *tree, pid_t pid);
+/* The toolkit, SDK v3's drivers and the shells above either are relays. */
+term_recogniser go_between_role;

@@ -109,14 +109,27 @@ void supervisor_scan(struct supervisor *supervisor, struct proctree *tree)
     proctree_scan(tree, is_foreign, supervisor);
 }
 
-static void send_term(const struct term_target *target, void *arg)
+static void send_signal(pid_t pid, int signal, void *arg)
 {
     (void)arg;
-    if (target->role == TERM_SCRIPT) {
-        proc_track(target->pid);
+    kill(pid, signal);
+    if (signal == SIGTERM) {
+        kill(pid, SIGCONT);
     }
-    kill(target->pid, SIGTERM);
-    kill(target->pid, SIGCONT);
+}
+
+/* We inherit a script whose shell ends first, and then want its status. */
+static void step_stop(struct supervisor *supervisor, const struct proctree *tree)
+{
+    struct term_plan *plan = &supervisor->plan;
+    size_t known = plan->targets.len;
+    term_step(plan, tree, clock_now_ms(), send_signal, NULL);
+    for (size_t i = known; i < plan->targets.len; i++) {
+        const struct term_target *target = &plan->targets.items[i];
+        if (target->role == TERM_SCRIPT || target->role == TERM_LAUNCHER) {
+            proc_track(target->pid);
+        }
+    }
 }
 
 struct proc_status supervisor_status(const struct supervisor *supervisor)
@@ -197,7 +210,7 @@ static void finish(struct supervisor *supervisor)
 static bool press(struct supervisor *supervisor, const struct proctree *tree)
 {
     if (supervisor->phase == PHASE_STOPPING) {
-        term_step(&supervisor->plan, tree, send_term, NULL);
+        step_stop(supervisor, tree);
     }
     if (clock_now_ms() >= supervisor->deadline_ms) {
         if (supervisor->phase == PHASE_KILLING) {
@@ -360,7 +373,7 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
     SCOPED(supervisor_freep) struct supervisor *supervisor = xcalloc(1, sizeof(*supervisor));
     supervisor->options = *options;
     supervisor->news = -1;
-    supervisor->plan.is_relay = options->is_relay;
+    supervisor->plan.recognise = options->recognise;
     supervisor->streams[0] = (struct stream){supervisor, STDOUT_FILENO, .fd = -1};
     supervisor->streams[1] = (struct stream){supervisor, STDERR_FILENO, .fd = -1};
     supervisor->on_child = loop_on_signal(loop, SIGCHLD, advance, supervisor);

@@ -29,9 +29,9 @@ struct supervisor_options {
     /* The supervisor sets the descriptors and the session. The death signal defaults to SIGKILL. */
     struct proc_options proc;
     int64_t grace_ms;
-    term_is_relay *is_relay; /* may be NULL */
-    bool leaves_orphans;     /* do not become a subreaper: what the command leaves is not its own */
-    bool keeps_terminal;     /* a piped stream is a terminal if ours of that number is one */
+    term_recogniser *recognise; /* may be NULL */
+    bool leaves_orphans; /* do not become a subreaper: what the command leaves is not its own */
+    bool keeps_terminal; /* a piped stream is a terminal if ours of that number is one */
     bool passes_signals; /* SIGUSR1 and SIGUSR2, which schedulers warn with, go to the command */
     bool takes_news;     /* the command gets SUPERVISOR_NEWS_FD */
     /* With this, both streams are piped here; `fd` is 1 or 2. Without, they are inherited. */

@@ -239,7 +239,7 @@ static bool run_script(struct train *train, struct error *err)
         .grace_ms = train->grace_ms,
         .on_failure = on_script_failure,
         .failure_arg = train,
-        .is_relay = go_between_is,
+        .recognise = launch.len > 0 ? NULL : go_between_role,
         .passes_signals = true,
         .takes_news = launch.len > 0,
     };

@@ -1,18 +1,22 @@
 #include "unit.h"
 
+#include <signal.h>
+
 #include "base/buf.h"
 #include "host/term.h"
 
-static void note(const struct term_target *target, void *sent)
+static int64_t now_ms = 1;
+
+static void note(pid_t pid, int signal, void *sent)
 {
-    buf_printf(sent, "%d ", target->pid);
+    buf_printf(sent, "%s%d ", signal == SIGTERM ? "" : sigabbrev_np(signal), pid);
 }
 
 /* Shows the plan a tree, and returns the pids that it signals. */
 static char *step_with(struct term_plan *plan, struct proctree_node *nodes, size_t count)
 {
     struct buf sent = {0};
-    term_step(plan, &(struct proctree){{nodes, count, count}}, note, &sent);
+    term_step(plan, &(struct proctree){{nodes, count, count}}, now_ms, note, &sent);
     return buf_take(&sent);
 }
 
@@ -70,19 +74,41 @@ TEST(the_script_below_a_launcher_that_died_is_reached)
     assert_owned_equal(STEP(&plan, PLAIN(2, 0, sh), PLAIN(3, 2, python)), "2 3 ");
 }
 
-static bool is_below_three(const struct proctree *tree, pid_t pid)
+static enum term_role relays_below_three(const struct proctree *tree, pid_t pid)
 {
     (void)tree;
-    return pid < 3;
+    return pid < 3 ? TERM_RELAY : TERM_SCRIPT;
 }
 
 TEST(relays_are_left_to_end_with_the_script)
 {
-    SCOPED(term_plan_done) struct term_plan plan = {.is_relay = is_below_three};
+    SCOPED(term_plan_done) struct term_plan plan = {.recognise = relays_below_three};
     assert_owned_equal(STEP(&plan, PLAIN(1, 0, bash), PLAIN(2, 1, python), PLAIN(3, 2, python),
                             PLAIN(4, 3, python)),
                        "3 ");
     assert_owned_equal(STEP(&plan, PLAIN(1, 0, bash), PLAIN(2, 1, python)), "");
+}
+
+static enum term_role first_launches(const struct proctree *tree, pid_t pid)
+{
+    (void)tree;
+    return pid == 1 ? TERM_LAUNCHER : TERM_SCRIPT;
+}
+
+TEST(a_launcher_is_frozen_before_it_kills_a_rank_that_saves)
+{
+    SCOPED(term_plan_done) struct term_plan plan = {.recognise = first_launches};
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun), PLAIN(2, 1, a), PLAIN(3, 1, b)), "2 3 ");
+    now_ms += 40000;
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun), PLAIN(2, 1, a), PLAIN(3, 1, b)), "");
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun), PLAIN(2, 1, a)), "");
+    now_ms += 29000;
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun), PLAIN(2, 1, a)), "STOP1 ");
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun), PLAIN(2, 1, a)), "");
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun)), "CONT1 ");
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun)), "");
+    now_ms += TERM_LEAVE_WITHIN_MS;
+    assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun)), "1 ");
 }
 
 int main(void)
@@ -94,6 +120,7 @@ int main(void)
         cmocka_unit_test(a_filter_is_left_to_finish),
         cmocka_unit_test(the_script_below_a_launcher_that_died_is_reached),
         cmocka_unit_test(relays_are_left_to_end_with_the_script),
+        cmocka_unit_test(a_launcher_is_frozen_before_it_kills_a_rank_that_saves),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
