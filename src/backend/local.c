@@ -115,7 +115,8 @@ static bool write_roster(struct backend_run *run, struct error *err)
         return false;
     }
     SCOPED(roster_done)
-    struct roster roster = {.base_port = run->ports.base, .secret = random_hex(ROSTER_SECRET_BYTES)};
+    struct roster roster = {.base_port = run->ports.base,
+                            .secret = random_hex(ROSTER_SECRET_BYTES)};
     for (size_t i = 0; i < count; i++) {
         strv_add_owned(&roster.addresses,
                        count > 1 ? portblock_address(&run->ports, i) : xstrdup("127.0.0.1"));
@@ -139,8 +140,8 @@ static bool spawn_agent(const struct backend_options *options, struct child *chi
     }
     SCOPED(fd_close) int agent_end = pipe_fds[0];
     child->commands = pipe_fds[1];
-    const int fds[] = {
-        -1, -1, child->stderr_fd, [AGENT_COMMAND_FD] = agent_end, [AGENT_LOCK_FD] = lock};
+    const int fds[] = {-1, -1,
+                       child->stderr_fd, [AGENT_COMMAND_FD] = agent_end, [AGENT_LOCK_FD] = lock};
     SCOPED(freep) char *attempt = xasprintf("%d", options->attempt);
     char *const argv[] = {"spotter", "_agent", (char *)options->job_dir,
                           host,      attempt,  options->salvage ? "salvage" : "run",

@@ -28,17 +28,16 @@ struct agent {
     struct loop_source *commands;
     struct loop_source *ticker;
     struct notice *notice;
-struct team *team;
-struct strv sharers; /* the other hosts whose shares of the model are stored */
-struct loop_source *peer_timer;
+    struct team *team;
+    struct strv sharers; /* the other hosts whose shares of the model are stored */
+    struct loop_source *peer_timer;
 
     struct workload workload;
     bool stop_requested;
-bool peer_failed; /* before this host had another cause to end */
-bool waiting; /* for the other hosts, or for a notice to pass */
+    bool peer_failed;             /* before this host had another cause to end */
+    bool waiting;                 /* for the other hosts, or for a notice to pass */
     int64_t interrupted_until_ms; /* when the machine goes; 0 without a notice */
     bool announced;               /* by EC2, whose notice would interrupt the next attempt too */
-    
 
     /* The step that is running on a worker. Until it is over, the loop reads only `progress`. */
     const struct step *step;
@@ -90,16 +89,16 @@ static void end_early(struct agent *agent, int64_t grace_ms)
     } else if (agent->workload.supervisor) {
         workload_stop(&agent->workload, grace_ms);
     } else if (agent->waiting) {
-loop_quit(agent->loop);
-}
+        loop_quit(agent->loop);
+    }
 }
 
 static void stop(struct agent *agent, int64_t grace_ms)
 {
     if (!is_ending(agent)) {
-team_raise(agent->team, CREW_STOPPED, 0);
-}
-agent->stop_requested = true;
+        team_raise(agent->team, CREW_STOPPED, 0);
+    }
+    agent->stop_requested = true;
     end_early(agent, grace_ms);
 }
 
@@ -109,7 +108,7 @@ static void interrupt(struct agent *agent, int64_t left_ms)
         return;
     }
     team_raise(agent->team, CREW_INTERRUPTED, left_ms);
-agent->interrupted_until_ms = clock_now_ms() + left_ms;
+    agent->interrupted_until_ms = clock_now_ms() + left_ms;
     int64_t grace_ms = MIN(notice_grace_ms(left_ms), agent->attempt.spec->stop_grace_ms);
     SCOPED(freep)
     char *message = xasprintf("Interrupted with %s left, of which the script has %s to save",
@@ -123,7 +122,7 @@ static void end_for_peer(void *arg)
 {
     struct agent *agent = arg;
     agent->workload.for_peer = true;
-end_early(agent, CREW_GRACE_MS);
+    end_early(agent, CREW_GRACE_MS);
 }
 
 /* A script has `delay_ms` to end by itself, and so to tell if it was the first to fail. */
@@ -195,12 +194,12 @@ static void on_command(void *arg)
         on_preemption(agent);
         break;
     case COMMAND_ABANDON:
-follow_peer(agent, 0);
-break;
-case COMMAND_STACKS:
-if (agent->attempt.host_index == 0) {
-workload_send_stacks(&agent->workload);
-}
+        follow_peer(agent, 0);
+        break;
+    case COMMAND_STACKS:
+        if (agent->attempt.host_index == 0) {
+            workload_send_stacks(&agent->workload);
+        }
         break;
     }
 }
@@ -290,7 +289,7 @@ static void watch_spot_job(struct agent *agent)
 
 static bool run_script(struct agent *agent, struct error *err)
 {
-struct loop_source *unsaved = loop_timer(agent->loop, warn_if_unsaved, agent);
+    struct loop_source *unsaved = loop_timer(agent->loop, warn_if_unsaved, agent);
     if (agent->attempt.spec->spot) {
         loop_timer_set(unsaved, MIN(agent->attempt.spec->max_run_ms / 10, UNSAVED_AFTER_MS));
     }
@@ -330,19 +329,22 @@ static bool prepare_and_run(struct agent *agent)
         watch_spot_job(agent);
     }
     bool ran = run_step(agent, &fetch, &err) && !is_ending(agent) &&
-               run_step(agent, &restore, &err) && !is_ending(agent) && await_team(agent) && run_script(agent, &err);
+               run_step(agent, &restore, &err) && !is_ending(agent) && await_team(agent) &&
+               run_script(agent, &err);
     struct outcome *outcome = &agent->workload.outcome;
     if (!ran) {
         outcome->kind = is_ending(agent) ? OUTCOME_STOPPED : OUTCOME_FATAL;
         outcome->reason = is_ending(agent) ? NULL : xstrdup(err.text);
     }
     if (outcome->kind == OUTCOME_STOPPED) {
-if (!is_ending(agent)) {
-stop(agent, NEVER_MS); /* someone has signalled `train` itself */
-}
-record_early_end(agent);
+        if (!is_ending(agent)) {
+            stop(agent, NEVER_MS); /* someone has signalled `train` itself */
+        }
+        record_early_end(agent);
     } else if (outcome->kind != OUTCOME_COMPLETED) {
-        team_raise(agent->team, CREW_FAILED, crew_failure_span_ms(json_object_get(agent->reporter.readings, READING_DIAGNOSIS)));
+        team_raise(
+            agent->team, CREW_FAILED,
+            crew_failure_span_ms(json_object_get(agent->reporter.readings, READING_DIAGNOSIS)));
     }
     return ran;
 }
@@ -380,7 +382,8 @@ static void store(struct agent *agent)
     run_step(agent, &own, &err);
     team_await_end(agent->team, outcome->model_stored, &agent->sharers);
     if (hosts > 1 && agent->attempt.host_index == 0) {
-        if (outcome->kind == OUTCOME_COMPLETED && agent->peer_failed && agent->sharers.len + 1 < hosts) {
+        if (outcome->kind == OUTCOME_COMPLETED && agent->peer_failed &&
+            agent->sharers.len + 1 < hosts) {
             record_early_end(agent);
         }
         run_step(agent, &all, &err);
@@ -398,7 +401,8 @@ static void work(struct agent *agent, enum agent_mode mode)
     const struct team_options joining = {on_alarm, has_cause_to_end, agent};
     struct error err;
     if (!attempt_open_mirrors(&agent->attempt, &err) ||
-        (mode == AGENT_RUN && !team_join(agent->loop, &agent->attempt, &joining, &agent->team, &err))) {
+        (mode == AGENT_RUN &&
+         !team_join(agent->loop, &agent->attempt, &joining, &agent->team, &err))) {
         agent->workload.outcome.kind = OUTCOME_FATAL;
         agent->workload.outcome.reason = xstrdup(err.text);
         agent->workload.outcome.store_failure = mode == AGENT_SALVAGE ? xstrdup(err.text) : NULL;
@@ -431,7 +435,7 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
     loop_on_signal(agent->loop, SIGUSR1, on_preemption, agent);
     agent->commands = loop_on_readable(agent->loop, AGENT_COMMAND_FD, on_command, agent);
     agent->ticker = loop_timer(agent->loop, send_readings, agent);
-agent->peer_timer = loop_timer(agent->loop, end_for_peer, agent);
+    agent->peer_timer = loop_timer(agent->loop, end_for_peer, agent);
     SCOPED(freep) char *log = layout_log(job_dir, host);
     SCOPED(freep) char *events = layout_attempt_file(job_dir, attempt, host, LAYOUT_EVENTS);
     if (!logfile_writer_open(log, &agent->log, err)) {
@@ -449,7 +453,7 @@ agent->peer_timer = loop_timer(agent->loop, end_for_peer, agent);
 static void agent_done(struct agent *agent)
 {
     workload_done(&agent->workload);
-strv_done(&agent->sharers);
+    strv_done(&agent->sharers);
     attempt_done(&agent->attempt);
     reporter_done(&agent->reporter);
     logfile_writer_free(agent->log);

@@ -88,7 +88,7 @@ static bool leads(const struct crew *crew)
 
 static int64_t beat_ms(const struct crew *crew)
 {
-return MAX(crew->options.host_timeout_ms / BEATS_PER_TIMEOUT, 1);
+    return MAX(crew->options.host_timeout_ms / BEATS_PER_TIMEOUT, 1);
 }
 
 static size_t index_of(const struct peer *peer)
@@ -216,7 +216,8 @@ static void part(struct peer *peer)
 static void lose(struct peer *peer, char *text)
 {
     struct crew *crew = peer->crew;
-    const struct crew_alarm alarm = {CREW_LOST, crew_name(crew, index_of(peer)), text, peer->silent_beats * beat_ms(crew)};
+    const struct crew_alarm alarm = {CREW_LOST, crew_name(crew, index_of(peer)), text,
+                                     peer->silent_beats * beat_ms(crew)};
     part(peer);
     if (!crew->leaving) {
         SCOPED_JSON json_t *message = alarm_new(crew, &alarm);

@@ -24,8 +24,8 @@ struct crew_alarm {
     const char *host;
     const char *text; /* for CREW_LOST, the whole reason */
     /* CREW_FAILED: for scripts to end by themselves. CREW_LOST: since the host was last heard.
- * CREW_INTERRUPTED: until it goes. */
-int64_t span_ms;
+     * CREW_INTERRUPTED: until it goes. */
+    int64_t span_ms;
 };
 
 struct crew_options {

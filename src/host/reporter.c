@@ -39,9 +39,12 @@ void reporter_reading(struct reporter *reporter, const char *name, json_t *value
     json_object_set_new(reporter->readings, name, value);
 }
 
-void reporter_loss(struct reporter *reporter, const char *host, const char *reason, int64_t silent_ms)
+void reporter_loss(struct reporter *reporter, const char *host, const char *reason,
+                   int64_t silent_ms)
 {
-    send(reporter, EVENT_LOST, json_pack("{so so sI}", "Host", json_text(host), "Reason", json_text(reason), "HeardMs", (json_int_t)(clock_wall_ms() - silent_ms)));
+    send(reporter, EVENT_LOST,
+         json_pack("{so so sI}", "Host", json_text(host), "Reason", json_text(reason), "HeardMs",
+                   (json_int_t)(clock_wall_ms() - silent_ms)));
 }
 
 void reporter_transfer(struct reporter *reporter, const char *label, const struct progress *parts,

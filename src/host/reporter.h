@@ -26,7 +26,8 @@ void reporter_phase(struct reporter *reporter, const char *status, const char *m
 void reporter_reading(struct reporter *reporter, const char *name, json_t *value);
 
 /* Another host has not been heard for `silent_ms`. */
-void reporter_loss(struct reporter *reporter, const char *host, const char *reason, int64_t silent_ms);
+void reporter_loss(struct reporter *reporter, const char *host, const char *reason,
+                   int64_t silent_ms);
 
 void reporter_transfer(struct reporter *reporter, const char *label, const struct progress *parts,
                        size_t count);

@@ -24,6 +24,8 @@
 static void train_done(struct train *train)
 {
     train_mpi_free(train->mpi);
+    train_leave_crew(train);
+    json_decref(train->diagnosis);
     train_mirror_free(train->checkpoints);
     train_mirror_free(train->intermediate);
     handoff_report_done(&train->report);
@@ -87,7 +89,8 @@ static bool read_settings(struct train *train, struct error *err)
     }
     return read_time("SPOTTER_STALL_AFTER", 0, &train->stall.after_ms, err) &&
            read_time("SPOTTER_STOP_GRACE", RUNNER_STOP_LIMIT_MS, &train->grace_ms, err) &&
-           read_time("SPOTTER_START_TIMEOUT", 15 * MINUTE_MS, &train->start_timeout_ms, err) &&
+           read_time("SPOTTER_START_TIMEOUT", SPEC_START_TIMEOUT_MS, &train->start_timeout_ms,
+                     err) &&
            read_time("SPOTTER_HOST_TIMEOUT", SPEC_HOST_TIMEOUT_MS, &train->host_timeout_ms, err) &&
            read_time("SPOTTER_UPLOAD_TIMEOUT", 10 * MINUTE_MS, &train->upload_timeout_ms, err);
 }
@@ -201,7 +204,11 @@ static bool prepare(struct train *train, struct error *err)
     if (!read_settings(train, err) || !read_config(train, err) || !read_network(train, err) ||
         !train_fetch_code(train, err) || !train_find_entry(train, err) ||
         !train_prepare_python(train, err) || !export_variables(train, err) ||
-        !train_await_hosts(train, err) || !train_mpi_prepare(train, err)) {
+        !train_await_hosts(train, err)) {
+        return false;
+    }
+    train_join_crew(train);
+    if (!train_mpi_prepare(train, err)) {
         return false;
     }
     enter_code(train);
@@ -323,7 +330,10 @@ int train_main(void)
         record_failure(&train, &err);
     }
     train_mpi_conclude(&train);
-    if (!train_finish_mirrors(&train, &err)) {
+    train_alert_crew(&train);
+    bool stored = train_finish_mirrors(&train, &err);
+    train_hear_crew(&train);
+    if (!stored) {
         record_failure(&train, &err);
     }
     publish_result(&train);

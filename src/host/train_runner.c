@@ -55,6 +55,24 @@ static void on_stop(void *arg)
     }
 }
 
+void runner_stop(struct runner *runner, int64_t grace_ms)
+{
+    on_stop(runner);
+    if (runner->supervisor && !runner->result) {
+        supervisor_stop_within(runner->supervisor, grace_ms);
+    }
+}
+
+bool runner_is_stopped(const struct runner *runner)
+{
+    return runner->stopped_at_ms != NEVER_MS;
+}
+
+void runner_set_waiting(struct runner *runner, bool waiting)
+{
+    runner->waiting = waiting;
+}
+
 static void on_orphaned(void *arg)
 {
     struct runner *runner = arg;

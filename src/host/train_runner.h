@@ -18,6 +18,13 @@ DEFINE_FREEP(struct runner, runner_free)
 
 struct loop *runner_loop(const struct runner *runner);
 
+/* As SIGTERM does, with a grace time of at most `grace_ms`. */
+void runner_stop(struct runner *runner, int64_t grace_ms);
+bool runner_is_stopped(const struct runner *runner);
+
+/* For a caller that runs the loop itself: meanwhile a stop or runner_wake ends that run. */
+void runner_set_waiting(struct runner *runner, bool waiting);
+
 /* Fails with ERROR_CANCELLED once a stop has been asked for. */
 bool runner_check(struct runner *runner, struct error *err);
 

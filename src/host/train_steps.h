@@ -8,6 +8,7 @@
 #include "host/train_runner.h"
 #include "launch/launch.h"
 
+struct train_crew;
 struct train_mirror;
 struct train_mpi;
 
@@ -41,6 +42,11 @@ struct train {
     struct train_mirror *checkpoints; /* NULL unless it has been started */
     struct train_mirror *intermediate;
 
+    struct crew *crew; /* alone on several hosts */
+    struct train_crew *membership;
+    bool for_peer;     /* the script is stopped because another host has failed */
+    json_t *diagnosis; /* alone, of the script's failure */
+
     struct handoff_report report; /* alone, its failure is the whole reason */
     bool failure_is_ours;         /* the script has ended without writing output/failure */
 };
@@ -50,6 +56,17 @@ struct train {
 void train_count_devices(const struct train *train, struct variables_machine *machine);
 const char *train_master_address(const struct train *train);
 bool train_await_hosts(struct train *train, struct error *err);
+
+/* train_crew.c */
+
+void train_join_crew(struct train *train);
+
+/* As soon as the script has ended, or cannot start. */
+void train_alert_crew(struct train *train);
+
+/* Waits for the other hosts as far as need be, and puts the job's failure into the report. */
+void train_hear_crew(struct train *train);
+void train_leave_crew(struct train *train);
 
 /* train_code.c */
 

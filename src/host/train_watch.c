@@ -40,6 +40,7 @@ bool train_run_watched(struct train *train, const struct supervisor_options *opt
         .policy = train->stall,
         .program = config->entry_point,
         .host = config->hosts->items.len > 1 ? config->current_host : NULL,
+        .crew = train->crew,
         .code_dirs = (char *[]){config->code_dir, NULL},
         .hyperparameters = names.items,
         .folders = folders.items,
@@ -51,11 +52,13 @@ bool train_run_watched(struct train *train, const struct supervisor_options *opt
     }
     const struct supervisor_result *result = *ret_result;
     bool script_wrote = fs_exists(failure_path);
-    const struct watch_end end = {.failed = result->status.code != 0 && !result->killed,
-                                  .status = result->status};
-    SCOPED_JSON json_t *diagnosis = watch_conclude(watch, &end);
+    const struct watch_end end = {.failed = result->status.code != 0 && !result->killed &&
+                                            !train->for_peer,
+                                  .status = result->status,
+                                  .for_peer = train->for_peer};
+    train->diagnosis = watch_conclude(watch, &end);
     train->report.status.code = watch_exit_code(watch, result->status.code);
-    train->report.failure = xstrdup(json_get_str(diagnosis, "Reason"));
+    train->report.failure = xstrdup(json_get_str(train->diagnosis, "Reason"));
     train->failure_is_ours = !script_wrote;
     return true;
 }

@@ -153,15 +153,17 @@ static void judge(struct workload *workload, const struct supervisor_result *res
         clean || !report->script_started ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, &workload->cut};
 
     bool stopped = result->stopped || report->stopped;
-    const struct watch_end end = {
-        .failed = !clean && !stopped, .status = report->status, .failed_step = report->failure, .for_peer = stopped && workload->for_peer};
+    const struct watch_end end = {.failed = !clean && !stopped,
+                                  .status = report->status,
+                                  .failed_step = report->failure,
+                                  .for_peer = stopped && workload->for_peer};
     json_t *diagnosis = watch_conclude(workload->watch, &end);
     struct outcome *outcome = &workload->outcome;
     outcome->kind = stopped ? OUTCOME_STOPPED : OUTCOME_COMPLETED;
     if (diagnosis) {
         bool final = stalled ? workload->attempt->spec->stall.action == ON_STALL_FAIL
                              : !report->script_started && !end.for_peer;
-outcome->for_peer = end.for_peer;
+        outcome->for_peer = end.for_peer;
         outcome->kind = final ? OUTCOME_FATAL : OUTCOME_FAILED;
         outcome->exit_code = report->script_started && !stalled ? report->status.code : 0;
         outcome->reason = xstrdup(json_get_str(diagnosis, "Reason"));

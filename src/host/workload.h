@@ -13,10 +13,10 @@ struct workload {
     struct loop *loop;
     struct logfile_writer *log;
     struct reporter *reporter;
-struct crew *crew; /* NULL on one host */
-bool for_peer; /* the stop is for another host's failure */
+    struct crew *crew; /* NULL on one host */
+    bool for_peer;     /* the stop is for another host's failure */
 
-struct sandbox sandbox;
+    struct sandbox sandbox;
     struct pipes *pipes;
     struct supervisor *supervisor; /* while it runs */
     const struct supervisor_result *result;

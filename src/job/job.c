@@ -134,7 +134,8 @@ bool job_has_agent(const struct job *job)
 bool job_host_has_unstored(const struct job *job, size_t host)
 {
     SCOPED(freep)
-    char *mark = layout_attempt_file(job->dir, job->state.attempt, job->spec->hosts.items[host], LAYOUT_UNSTORED);
+    char *mark = layout_attempt_file(job->dir, job->state.attempt, job->spec->hosts.items[host],
+                                     LAYOUT_UNSTORED);
     return fs_exists(mark);
 }
 
@@ -166,11 +167,11 @@ bool job_has_model(const struct job *job)
     SCOPED(freep)
     char *path =
         layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, LAYOUT_EVENTS);
-    
+
     struct error unknown;
     bool stored = job->state.model_stored;
-    if (!stored && job->state.status == JOB_FAILED ) {
-events_follow(path, &(int64_t){0}, note_model, &stored, &unknown);
+    if (!stored && job->state.status == JOB_FAILED) {
+        events_follow(path, &(int64_t){0}, note_model, &stored, &unknown);
     }
     return stored;
 }

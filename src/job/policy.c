@@ -69,7 +69,7 @@ enum policy_action policy_gone(struct policy *policy, const struct outcome *outc
 {
     bool salvaged = policy->salvaging;
     policy->salvaging = unstored && !salvaged;
-policy->failing = false;
+    policy->failing = false;
     policy->heard_ms = now_ms;
     if (policy->salvaging) {
         return POLICY_SALVAGE;

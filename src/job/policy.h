@@ -16,7 +16,7 @@ struct policy {
     int64_t heard_ms;
     enum stop_cause stop;
     bool failing; /* a host has gone without completing, so the others should be ending */
-bool salvaging;
+    bool salvaging;
 };
 
 enum policy_action {

@@ -71,11 +71,12 @@ static void remove_containers(const struct job *job)
 {
     for (int number = 1; job->spec->image && number <= job->state.attempt; number++) {
         VEC_EACH(host, &job->spec->hosts) {
-SCOPED(attempt_done) struct attempt attempt = {0};
-        struct error err;
-        if (attempt_init(&attempt, job->dir, *host, number, &err)) {
-            sandbox_finish(&attempt);
-        }}
+            SCOPED(attempt_done) struct attempt attempt = {0};
+            struct error err;
+            if (attempt_init(&attempt, job->dir, *host, number, &err)) {
+                sandbox_finish(&attempt);
+            }
+        }
     }
 }
 
@@ -102,7 +103,7 @@ bool remove_job(const struct job *job, bool force, struct error *err)
                          spec->name);
     }
     SCOPED(freep) char *dir = force ? NULL : job_unstored_dir(job);
-if (dir) {
+    if (dir) {
         return error_set(err, ERROR_CONFLICT,
                          "%s has files that were never stored, in %s; 'spotter resume' stores "
                          "them, and 'spotter rm --force' gives them up",

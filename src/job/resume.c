@@ -21,8 +21,6 @@
 
 #define NAME_SUFFIX "-resumed"
 
-
-
 /* Watches the last attempt's events, as the job's keeper would have. */
 struct watch {
     const struct job *job;
@@ -81,7 +79,8 @@ static bool salvage(struct watch *watch, struct error *err)
         hosts[i] = job_host_has_unstored(job, i);
         outcome_done(&watch->trail.tally.hosts[i].outcome); /* of an earlier agent */
     }
-    const struct backend_options options = {job->spec, job->dir, job->state.attempt, hosts, on_gone, on_end, watch};
+    const struct backend_options options = {job->spec, job->dir, job->state.attempt, hosts, on_gone,
+                                            on_end,    watch};
     struct backend_run *run = NULL;
     bool ok = backend_local.start(watch->loop, &options, &run, err) && wait_for_agents(watch, err);
     backend_local.free(run);
@@ -173,7 +172,7 @@ static bool store_leftovers(struct watch *watch, struct error *err)
 static void watch_done(struct watch *watch)
 {
     trail_done(&watch->trail);
-loop_free(watch->loop);
+    loop_free(watch->loop);
 }
 
 bool resume_settle(struct job *job, struct error *err)
@@ -205,8 +204,7 @@ bool resume_settle(struct job *job, struct error *err)
     if (job_has_agent(job)) {
         log_info("waiting for %s to store its last files", name);
     }
-    return wait_for_agents(&watch, err) &&
-           (!job_has_unstored(job) || store_leftovers(&watch, err));
+    return wait_for_agents(&watch, err) && (!job_has_unstored(job) || store_leftovers(&watch, err));
 }
 
 static char *name_stem(const char *name)

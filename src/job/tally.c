@@ -272,8 +272,8 @@ static json_t *explain(const struct tally *tally, struct outcome *outcome)
     if (lost) {
         json_array_append_new(diagnoses,
                               loss_diagnosis(name_of(tally, lost),
-                                                lost->silent ? lost->outcome.reason : lost->report,
-                                                lost->lost_wall_ms));
+                                             lost->silent ? lost->outcome.reason : lost->report,
+                                             lost->lost_wall_ms));
     }
     size_t index = 0;
     json_t *diagnosis = culprit_pick(diagnoses, &index);

@@ -10,10 +10,10 @@ struct tally_host {
     json_t *readings;
     struct outcome outcome; /* of a silent host, the reason is how it went */
     bool gone;
-    bool silent;       /* it went without telling its outcome */
-    bool has_spoken;   /* it has told its outcome or reported a loss, so it was not frozen */
-    size_t reports;    /* by other hosts, that it is lost */
-    char *report;      /* the first of them */
+    bool silent;     /* it went without telling its outcome */
+    bool has_spoken; /* it has told its outcome or reported a loss, so it was not frozen */
+    size_t reports;  /* by other hosts, that it is lost */
+    char *report;    /* the first of them */
     int64_t lost_wall_ms;
     int64_t reported_ms; /* monotonic */
     bool destroyed;

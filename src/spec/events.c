@@ -30,7 +30,7 @@ json_t *outcome_to_json(const struct outcome *outcome)
     json_t *json = json_pack("{ss si sb}", "Outcome", outcome_names[outcome->kind], "ExitCode",
                              outcome->exit_code, "ModelStored", outcome->model_stored);
     json_object_set_new(json, "ForPeer", json_boolean(outcome->for_peer));
-json_set_str(json, "Reason", outcome->reason);
+    json_set_str(json, "Reason", outcome->reason);
     json_set_str(json, "StoreFailure", outcome->store_failure);
     return json;
 }
@@ -47,7 +47,7 @@ void outcome_from_json(const json_t *event, struct outcome *ret_outcome)
         .reason = xstrdup(json_get_str(event, "Reason")),
         .store_failure = xstrdup(json_get_str(event, "StoreFailure")),
         .model_stored = json_get_bool(event, "ModelStored"),
-.for_peer = json_get_bool(event, "ForPeer"),
+        .for_peer = json_get_bool(event, "ForPeer"),
     };
 }
 
@@ -98,7 +98,8 @@ bool events_read(struct events *events, events_visitor *visit, void *arg, struct
     return true;
 }
 
-bool events_follow(const char *path, int64_t *offset, events_visitor *visit, void *arg, struct error *err)
+bool events_follow(const char *path, int64_t *offset, events_visitor *visit, void *arg,
+                   struct error *err)
 {
     SCOPED(events_done) struct events events = {open(path, O_RDONLY | O_CLOEXEC), *offset, 0};
     struct stat st;

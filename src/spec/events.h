@@ -10,14 +10,14 @@ enum command {
     COMMAND_STOP = 's',
     COMMAND_KILL = 'k',      /* a stop with no grace time */
     COMMAND_INTERRUPT = 'i', /* the machine is about to be taken away */
-    COMMAND_ABANDON = 'a', /* another host has gone, and has not completed */
-COMMAND_STACKS = 't',    /* asks for a READING_STACKS */
+    COMMAND_ABANDON = 'a',   /* another host has gone, and has not completed */
+    COMMAND_STACKS = 't',    /* asks for a READING_STACKS */
 };
 
 /* Each event has Number, TimeMs and one of these as its Type. */
 #define EVENT_PHASE "Phase"     /* Status (a secondary status), Message */
 #define EVENT_READING "Reading" /* Name, Value: replaces the last one; null withdraws it */
-#define EVENT_LOST "Lost" /* Host, Reason, HeardMs: another host cannot be heard */
+#define EVENT_LOST "Lost"       /* Host, Reason, HeardMs: another host cannot be heard */
 #define EVENT_ENDED "Ended"     /* a struct outcome */
 
 #define READING_TRANSFER "Transfer" /* Label, DoneBytes, TotalBytes */
@@ -40,8 +40,8 @@ struct outcome {
     int exit_code;
     char *reason;
     char *store_failure; /* why some of what the script wrote is not stored; NULL if all is */
-    bool model_stored; /* on a host but the first: its share of it */
-bool for_peer; /* it failed only in that another host did */
+    bool model_stored;   /* on a host but the first: its share of it */
+    bool for_peer;       /* it failed only in that another host did */
 };
 
 json_t *outcome_to_json(const struct outcome *outcome);
@@ -65,7 +65,8 @@ void events_done(struct events *events);
 bool events_read(struct events *events, events_visitor *visit, void *arg, struct error *err);
 
 /* The same without keeping the file open. One that is not there yet has no events. */
-bool events_follow(const char *path, int64_t *offset, events_visitor *visit, void *arg, struct error *err);
+bool events_follow(const char *path, int64_t *offset, events_visitor *visit, void *arg,
+                   struct error *err);
 
 /* Adds to a file that has been read to its end. Takes the reference to `fields`. */
 bool events_append(struct events *events, const char *type, json_t *fields, struct error *err);

@@ -24,7 +24,7 @@ bool roster_write(const char *job_dir, int attempt, const struct roster *roster,
                   roster->base_port, "Secret", roster->secret);
     SCOPED(freep) char *text = json_compact(json);
     SCOPED(freep) char *dir = path_dir(path);
-return fs_mkdirs(dir, 0777, err) && fs_write(path, text, strlen(text), 0600, err);
+    return fs_mkdirs(dir, 0777, err) && fs_write(path, text, strlen(text), 0600, err);
 }
 
 bool roster_read(const char *job_dir, int attempt, struct roster *ret_roster, struct error *err)
