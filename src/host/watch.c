@@ -3,20 +3,19 @@
 #include <sysexits.h>
 
 #include "base/fs.h"
-#include "base/log.h"
 #include "base/str.h"
-#include "base/units.h"
 #include "host/errand.h"
 #include "host/watch_abort.h"
+#include "host/watch_alarm.h"
+#include "host/watch_delegate.h"
 #include "host/watch_reason.h"
 #include "host/watch_senses.h"
 #include "observe/novelty.h"
 #include "observe/stacks.h"
 #include "observe/stall.h"
-#include "observe/stall_report.h"
+#include "observe/stall_merge.h"
 
 #define SURVEY_PATIENCE_MS (STACKS_PATIENCE_MS + 5 * SECOND_MS)
-#define LATE_TICK_MS (2 * SECOND_MS)
 
 enum phase {
     PHASE_WATCHING,
@@ -28,6 +27,7 @@ enum phase {
 struct survey {
     struct proctree tree;
     bool contained;
+    bool running;
     json_t *processes;
 };
 
@@ -63,6 +63,12 @@ struct watch {
     struct errand *survey_errand;
     struct loop_source *survey_timer;
     VEC(struct waiter) waiters;
+
+    struct delegate *delegate;
+    bool look_is_asked; /* by the council */
+    bool accused;       /* it has declared a stall, and nothing has happened since */
+    json_t *surveyed;   /* the processes of the last survey */
+    json_t *verdict;    /* its report of the stall that ends the command */
 
     json_t *fatal_processes; /* as they were in the stall that ends the command */
     struct aborter *aborter;
@@ -126,34 +132,49 @@ static void stop_command(void *arg)
     supervisor_stop(watch->supervisor);
 }
 
+static void give_up(struct watch *watch, json_t *processes, const json_t *report)
+{
+    watch->phase = PHASE_OVER;
+    watch->fatal_processes = json_incref(processes);
+    watch->aborter = aborter_start(watch->loop, processes, report, stop_command, watch);
+}
+
 static void declare(struct watch *watch, json_t *processes)
 {
     watch->located_wall_ms = clock_wall_ms();
     SCOPED_JSON json_t *report = stall_report(watch, processes);
-    SCOPED(strv_done) struct strv lines = {0};
-    stall_report_lines(report, &lines);
-    log_warning("%s", json_get_str(report, "Summary"));
-    VEC_EACH(line, &lines) {
-        log_info("  %s", *line);
-    }
+    bool ends = watch->options.policy.action != ON_STALL_WARN && !watch->preparing;
+    alarm_log(report, ends);
     watch->stall.declared = true;
     watch->phase = PHASE_WATCHING;
-    if (watch->options.policy.action != ON_STALL_WARN && !watch->preparing) {
-        log_info("ending the stalled script");
-        watch->phase = PHASE_OVER;
-        watch->fatal_processes = json_incref(processes);
-        watch->aborter = aborter_start(watch->loop, processes, report, stop_command, watch);
+    if (ends) {
+        give_up(watch, processes, report);
     }
     tell(watch, report);
 }
 
-static void note_progress(struct watch *watch, int64_t at_ms)
+/* Of any host's. */
+static void note_news(int64_t at_ms, void *arg)
 {
-    int64_t silence_ms = stall_progress(&watch->stall, at_ms);
-    if (silence_ms > 0) {
-        log_info("recovered: progress again after %s", units_time(silence_ms).text);
+    struct watch *watch = arg;
+    if (at_ms > watch->stall.progress_ms) {
+        watch->accused = false;
+    }
+    if (!watch_gave_up(watch) && alarm_note_progress(&watch->stall, at_ms)) {
         tell(watch, NULL);
     }
+}
+
+static void note_progress(struct watch *watch, int64_t at_ms)
+{
+    delegate_note(watch->delegate, at_ms, 0);
+    note_news(at_ms, watch);
+}
+
+/* The council judges for all hosts that it hears, once their scripts have started. */
+static bool judges_alone(const struct watch *watch)
+{
+    return watch->preparing || !delegate_is_heard(watch->delegate);
 }
 
 static void note_output(struct watch *watch)
@@ -185,6 +206,11 @@ static void on_survey(void *arg)
     SCOPED_JSON json_t *processes = hangs ? json_array() : TAKE(watch->survey->processes);
     loop_timer_set(watch->survey_timer, NEVER_MS);
     answer_waiters(watch, processes, note);
+    if (watch->delegate) {
+        note_output(watch);
+        delegate_surveyed(watch->delegate, processes, !hangs && !watch->survey->running, note);
+        json_decref(TAKE_AND_SET(watch->surveyed, json_incref(processes)));
+    }
     if (watch->phase != PHASE_SURVEYING) {
         return;
     }
@@ -213,29 +239,19 @@ static void free_survey(void *data)
 }
 
 /* Joins one that is under way. */
-static void begin_survey(struct watch *watch)
+static void begin_survey(void *arg)
 {
+    struct watch *watch = arg;
     if (!errand_is_out(watch->survey_errand)) {
         proctree_done(&watch->survey->tree);
-        scan(watch, &watch->survey->tree, &watch->survey->contained);
+        watch->survey->running = scan(watch, &watch->survey->tree, &watch->survey->contained);
         errand_send(watch->survey_errand);
     }
     loop_timer_set(watch->survey_timer, SURVEY_PATIENCE_MS);
 }
 
-static void record_facts(struct watch *watch, const struct senses_reading *reading, bool busy)
+static void record_notes(struct watch *watch, const struct senses_reading *reading)
 {
-    int64_t wall_ms = clock_wall_ms();
-    watch->facts = (struct stall_facts){
-        .activity = busy                ? STALL_ACTIVITY_BUSY
-                    : reading->spinning ? STALL_ACTIVITY_SPINNING
-                                        : STALL_ACTIVITY_IDLE,
-        .progress_wall_ms = wall_ms - (clock_now_ms() - watch->stall.progress_ms),
-        .detected_wall_ms = wall_ms,
-        .limit_ms = stall_limit_ms(&watch->stall),
-        .preparing = watch->preparing,
-        .host = watch->host,
-    };
     strv_done(&watch->notes);
     if (reading->gpu_trouble) {
         strv_addf(&watch->notes, "the GPUs' use is not known: %s", reading->gpu_trouble);
@@ -256,8 +272,16 @@ static void on_reading(const struct senses_reading *reading, void *arg)
     note_output(watch);
     stall_active(&watch->stall, reading->active_ms);
     enum stall_verdict verdict = stall_judge(&watch->stall, reading->asked_ms);
-    if (watch->decisive && verdict != STALL_NONE) {
-        record_facts(watch, reading, verdict == STALL_BUSY);
+    delegate_note(watch->delegate, 0, reading->active_ms);
+    if (watch->decisive) {
+        record_notes(watch, reading);
+    }
+    if (watch->decisive && TAKE_AND_SET(watch->look_is_asked, false)) {
+        delegate_looked(watch->delegate, reading->spinning, &watch->notes);
+    } else if (watch->decisive && verdict != STALL_NONE && judges_alone(watch)) {
+        watch->facts = alarm_facts(&watch->stall, verdict, reading->spinning);
+        watch->facts.preparing = watch->preparing;
+        watch->facts.host = watch->host;
         watch->phase = PHASE_SURVEYING;
         begin_survey(watch);
     }
@@ -271,9 +295,10 @@ static void begin_look(struct watch *watch, int64_t now_ms)
         .first = watch->sensed_silence_ms != stall->progress_ms,
         .spacing_ms = stall_calm_ms(stall) / 2,
     };
-    if (!stall->declared) {
+    if (watch->look_is_asked || !(stall->declared || watch->accused)) {
         bool running = scan(watch, &request.tree, &request.contained);
-        request.decisive = running && !request.first && stall_judge(stall, now_ms) != STALL_NONE;
+        bool overdue = running && judges_alone(watch) && stall_judge(stall, now_ms) != STALL_NONE;
+        request.decisive = !request.first && (overdue || watch->look_is_asked);
     }
     watch->sensed_silence_ms = stall->progress_ms;
     watch->decisive = request.decisive;
@@ -286,8 +311,42 @@ static void notice_start(struct watch *watch, int64_t now_ms)
 {
     if (watch->preparing && fs_exists(watch->started_path)) {
         watch->preparing = false;
+        delegate_enter(watch->delegate, COUNCIL_RUNNING);
         note_progress(watch, now_ms);
         stall_init(&watch->stall, watch->options.policy.after_ms, now_ms);
+    }
+}
+
+static bool is_calm(const struct watch *watch, int64_t now_ms)
+{
+    return now_ms - watch->stall.progress_ms < stall_calm_ms(&watch->stall);
+}
+
+/* Where there is no silence to look into, the answer is the signs of life alone. */
+static void answer_if_needless(struct watch *watch, int64_t now_ms)
+{
+    if ((watch->phase == PHASE_OVER || is_calm(watch, now_ms)) &&
+        TAKE_AND_SET(watch->look_is_asked, false)) {
+        delegate_looked(watch->delegate, false, NULL);
+    }
+}
+
+static void on_look_asked(void *arg)
+{
+    struct watch *watch = arg;
+    watch->look_is_asked = true;
+    answer_if_needless(watch, clock_now_ms());
+}
+
+static void on_verdict(const json_t *report, void *arg)
+{
+    struct watch *watch = arg;
+    watch->accused = true;
+    if (watch->options.policy.action != ON_STALL_WARN && watch->phase != PHASE_OVER) {
+        SCOPED_JSON json_t *processes = TAKE(watch->surveyed) ?: json_array();
+        SCOPED_JSON json_t *own = stall_report_new(processes, watch->code_dirs.items, 0);
+        watch->verdict = json_deep_copy(report);
+        give_up(watch, processes, own);
     }
 }
 
@@ -298,13 +357,12 @@ static void on_tick(void *arg)
         return;
     }
     int64_t now_ms = clock_now_ms();
-    if (now_ms - watch->tick_due_ms >= LATE_TICK_MS) {
-        stall_excuse(&watch->stall, watch->tick_due_ms, now_ms);
-    }
+    stall_excuse_if_late(&watch->stall, watch->tick_due_ms, now_ms);
     notice_start(watch, now_ms);
     note_output(watch);
-    if (watch->phase == PHASE_WATCHING &&
-        now_ms - watch->stall.progress_ms >= stall_calm_ms(&watch->stall)) {
+    delegate_tick(watch->delegate, &watch->stall);
+    answer_if_needless(watch, now_ms);
+    if (watch->phase == PHASE_WATCHING && !is_calm(watch, now_ms)) {
         begin_look(watch, now_ms);
     }
     int64_t tick_ms = stall_tick_ms(watch->options.policy.after_ms);
@@ -316,6 +374,7 @@ struct watch *watch_start(struct loop *loop, struct supervisor *supervisor,
                           const struct watch_options *options)
 {
     static const struct errand_kind survey = {take_survey, on_survey, free_survey};
+    static const struct delegate_calls calls = {note_news, on_look_asked, begin_survey, on_verdict};
     struct watch *watch = xcalloc(1, sizeof(*watch));
     watch->options = *options;
     watch->host = xstrdup(options->host);
@@ -341,6 +400,8 @@ struct watch *watch_start(struct loop *loop, struct supervisor *supervisor,
                watch->tick_due_ms);
     watch->ticker = loop_timer(loop, on_tick, watch);
     loop_timer_set(watch->ticker, 0);
+    watch->delegate = delegate_new(options, &calls, watch);
+    delegate_enter(watch->delegate, watch->preparing ? COUNCIL_PREPARING : COUNCIL_RUNNING);
     return watch;
 }
 
@@ -358,6 +419,9 @@ void watch_free(struct watch *watch)
         return;
     }
     stop_watching(watch);
+    delegate_free(watch->delegate);
+    json_decref(watch->surveyed);
+    json_decref(watch->verdict);
     json_decref(watch->fatal_processes);
     free(watch->waiters.items);
     loop_source_free(watch->survey_timer);
@@ -388,6 +452,8 @@ void watch_stopping(struct watch *watch)
     reason_stopping(watch->reason);
     watch->phase = PHASE_OVER;
     aborter_free(TAKE(watch->aborter));
+    delegate_enter(watch->delegate, COUNCIL_ENDING);
+    answer_if_needless(watch, clock_now_ms());
 }
 
 void watch_stacks(struct watch *watch, watch_callback *callback, void *arg)
@@ -415,11 +481,16 @@ json_t *watch_conclude(struct watch *watch, const struct watch_end *end)
     bool completed = !end->failed && watch->phase != PHASE_OVER;
     stop_watching(watch);
     SCOPED_JSON json_t *stall = NULL;
-    if (watch_gave_up(watch)) {
+    if (watch->verdict) {
+        stall = stall_merge_refine(watch->verdict, watch->fatal_processes, watch->code_dirs.items,
+                                   watch->host);
+    } else if (watch_gave_up(watch)) {
         stall = stall_report(watch, watch->fatal_processes); /* now with what the dumps have told */
         tell(watch, stall);
     } else if (completed && watch->stall.declared) {
         note_progress(watch, clock_now_ms());
     }
-    return reason_conclude(watch->reason, end, stall);
+    json_t *diagnosis = reason_conclude(watch->reason, end, stall);
+    delegate_conclude(watch->delegate, !diagnosis && end->status.code == 0, diagnosis);
+    return diagnosis;
 }

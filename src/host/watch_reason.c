@@ -181,7 +181,14 @@ static json_t *stall_diagnosis(const json_t *stall, const json_t *earlier)
     }
     json_object_set(diagnosis, "Rank", json_object_get(process, "Rank"));
     json_object_set(diagnosis, "Evidence", json_object_get(earlier, "Evidence"));
-    json_object_set(diagnosis, "TimeMs", json_object_get(earlier, "TimeMs"));
+    json_object_set(diagnosis, "Host", json_object_get(process, "Host"));
+    if (json_object_get(earlier, "Clue")) {
+        json_set_int(
+            diagnosis, "TimeMs",
+            (int64_t)(json_number_value(json_object_get(stall, "DetectedTime")) * SECOND_MS));
+        json_object_set_new(diagnosis, "Clue",
+                            json_pack("{sO*}", "Suspicion", json_object_get(odd, "Suspicion")));
+    }
     return diagnosis;
 }
 
@@ -203,7 +210,12 @@ static json_t *explain_stall(json_t *earlier, const json_t *stall)
     text[utf8_prefix(text, DIAGNOSER_REASON_MAX)] = '\0';
     json_t *diagnosis = caused ? json_incref(earlier) : stall_diagnosis(stall, earlier);
     json_set_str(diagnosis, "Reason", text);
-    json_object_del(json_object_get(diagnosis, "Clue"), "Phrase");
+    json_t *clue = json_object_get(diagnosis, "Clue");
+    json_object_del(clue, "Phrase");
+    if (clue && notable) {
+        json_set_str(clue, "Grade", "error");
+        json_set_int(clue, "Suspicion", -1);
+    }
     json_decref(earlier);
     return diagnosis;
 }

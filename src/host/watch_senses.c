@@ -12,7 +12,6 @@
 #include "observe/waits.h"
 
 #define SIDE_PATIENCE_MS (2500) /* for the folders and the GPUs */
-#define PATIENCE_MS (30 * SECOND_MS)
 #define GPU_RETRY_MS MINUTE_MS
 
 enum { WALK_REST_FACTOR = 20 };
@@ -198,8 +197,9 @@ static void answer(void *arg)
     bool gpus_out = errand_is_out(senses->gpus_errand);
     int64_t folders_due_ms = folders_out ? senses->folders_asked_ms + SIDE_PATIENCE_MS : 0;
     int64_t gpus_due_ms = gpus_out ? senses->gpus_asked_ms + SIDE_PATIENCE_MS : 0;
-    int64_t due_ms = errand_is_out(senses->processes_errand) ? reading->asked_ms + PATIENCE_MS
-                                                             : MAX(folders_due_ms, gpus_due_ms);
+    int64_t due_ms = errand_is_out(senses->processes_errand)
+                         ? reading->asked_ms + SENSES_PATIENCE_MS
+                         : MAX(folders_due_ms, gpus_due_ms);
     int64_t left_ms = due_ms - clock_now_ms();
     loop_timer_set(senses->timer, left_ms > 0 ? left_ms : NEVER_MS);
     if (left_ms <= 0) {

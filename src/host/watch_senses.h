@@ -2,9 +2,12 @@
  * so that one that hangs does not blind the others. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/strv.h"
 #include "sys/loop.h"
 #include "sys/proctree.h"
+
+#define SENSES_PATIENCE_MS (30 * SECOND_MS)
 
 struct senses_request {
     struct proctree tree; /* taken; with no process, only the folders are looked at */
@@ -31,5 +34,5 @@ struct senses *senses_new(struct loop *loop, const struct strv *folders, senses_
                           void *arg);
 void senses_free(struct senses *senses);
 
-/* The callback follows, within half a minute whatever hangs. One request at a time. */
+/* The callback follows, within that patience whatever hangs. One request at a time. */
 void senses_look(struct senses *senses, struct senses_request *request);

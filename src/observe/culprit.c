@@ -29,6 +29,7 @@ static const struct grade {
 struct claim {
     enum tier tier;
     int64_t time_ms;
+    int64_t suspicion; /* between hosts that tell of one stall, the lowest knows best */
 };
 
 static const char *clue(const json_t *diagnosis, const char *key)
@@ -44,14 +45,23 @@ static struct claim claim_of(const json_t *diagnosis)
     }
     int64_t never_ms = INT64_MAX / 2;
     int64_t time_ms = MIN(MAX(json_get_int(diagnosis, "TimeMs", never_ms), 0), never_ms);
-    return (struct claim){grade->tier, time_ms + grade->handicap_ms};
+    return (struct claim){grade->tier, time_ms + grade->handicap_ms,
+                          json_get_int(json_object_get(diagnosis, "Clue"), "Suspicion", INT32_MAX)};
+}
+
+static bool outweighs(struct claim a, struct claim b)
+{
+    if (a.tier != b.tier) {
+        return a.tier < b.tier;
+    }
+    return a.time_ms != b.time_ms ? a.time_ms < b.time_ms : a.suspicion < b.suspicion;
 }
 
 /* Stale claims from `fresh_ms` on count as faults. Returns the size of the array if it has none. */
 static size_t strongest(const json_t *diagnoses, int64_t fresh_ms)
 {
     size_t found = json_array_size(diagnoses);
-    struct claim best = {TIER_BYSTANDER, INT64_MAX};
+    struct claim best = {TIER_BYSTANDER, INT64_MAX, 0};
     size_t i;
     const json_t *diagnosis;
     json_array_foreach(diagnoses, i, diagnosis) {
@@ -59,8 +69,7 @@ static size_t strongest(const json_t *diagnoses, int64_t fresh_ms)
         if (claim.tier == TIER_STALE && claim.time_ms >= fresh_ms) {
             claim.tier = TIER_FAULT;
         }
-        if (json_get_str(diagnosis, "Reason") &&
-            (claim.tier == best.tier ? claim.time_ms < best.time_ms : claim.tier < best.tier)) {
+        if (json_get_str(diagnosis, "Reason") && outweighs(claim, best)) {
             best = claim;
             found = i;
         }
@@ -142,8 +151,8 @@ static void list_others(json_t *result, const json_t *diagnoses, size_t picked, 
     json_array_foreach(diagnoses, i, other) {
         const char *reason = json_get_str(other, "Reason");
         enum tier tier = claim_of(other).tier;
-        if (!reason || str_eq(reason, own) || tier == TIER_BYSTANDER ||
-            (tier >= TIER_LINK) != effects) {
+        if (!reason || str_eq(reason, own) || str_eq(json_get_str(other, "Kind"), "stall") ||
+            tier == TIER_BYSTANDER || (tier >= TIER_LINK) != effects) {
             continue;
         }
         const char *text = str_after(reason, DIAGNOSER_PREFIX) ?: reason;

@@ -23,10 +23,11 @@
 enum { PROCESSES_MAX = 512, WIDTH = 8, TEXT_MAX = 160, STAT_CAUGHT = 31 };
 
 /* The first of these that is set is the rank. */
-static const char *const rank_names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "rank"};
+static const char *const rank_names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SPOTTER_RANK",
+                                         "rank"};
 static const char *const variable_names[] = {
     "RANK",     "LOCAL_RANK", "WORLD_SIZE",           "MASTER_ADDR",          "MASTER_PORT",
-    "PMI_RANK", "PMI_SIZE",   "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+    "PMI_RANK", "PMI_SIZE",   "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "SPOTTER_RANK",
 };
 
 static const struct call {
@@ -229,8 +230,20 @@ json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms)
     return process;
 }
 
+/* Our own launchers, and the programs that they start the ranks through, only wait. */
+static bool is_go_between(const struct proctree_node *node, bool *launched)
+{
+    SCOPED(strv_done) struct strv argv = {0};
+    procfs_read_list(node->pid, "cmdline", &argv);
+    *launched |= strv_has(&argv, "_launch");
+    return *launched &&
+           (strv_has(&argv, "_launch") || strv_has(&argv, "_rank") || strv_has(&argv, "_minder") ||
+            strv_has(&argv, "_mpi_agent") || str_eq(node->name, "orted") ||
+            str_eq(node->name, "prted") || str_starts(node->name, "sshd"));
+}
+
 struct survey {
-    const struct proctree *tree;
+    pid_t pids[PROCESSES_MAX];
     bool contained;
     int64_t deadline_ms;
     json_t *processes[PROCESSES_MAX];
@@ -240,15 +253,22 @@ static bool survey_one(size_t index, void *arg, struct error *err)
 {
     (void)err;
     struct survey *survey = arg;
-    survey->processes[index] = stacks_of_process(survey->tree->nodes.items[index].pid,
-                                                 survey->contained, survey->deadline_ms);
+    survey->processes[index] =
+        stacks_of_process(survey->pids[index], survey->contained, survey->deadline_ms);
     return true;
 }
 
 json_t *stacks_of_tree(const struct proctree *tree, bool contained)
 {
-    struct survey survey = {tree, contained, clock_now_ms() + STACKS_PATIENCE_MS, {0}};
-    size_t count = MIN(tree->nodes.len, PROCESSES_MAX);
+    struct survey survey = {.contained = contained,
+                            .deadline_ms = clock_now_ms() + STACKS_PATIENCE_MS};
+    size_t count = 0;
+    bool launched = false;
+    VEC_EACH(node, &tree->nodes) {
+        if (count < PROCESSES_MAX && !is_go_between(node, &launched)) {
+            survey.pids[count++] = node->pid;
+        }
+    }
     struct error never;
     thread_each(count, WIDTH, survey_one, &survey, &never);
     json_t *processes = json_array();

@@ -23,5 +23,5 @@
 /* `contained` says that the job runs in a container. */
 json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms);
 
-/* An array of the first few hundred. */
+/* An array of the first few hundred, without our launchers. */
 json_t *stacks_of_tree(const struct proctree *tree, bool contained);

@@ -2,7 +2,7 @@
 
 #include "base/macro.h"
 
-enum { TICK_MIN_MS = 100, TICK_MAX_MS = 1000 };
+enum { TICK_MIN_MS = 100, TICK_MAX_MS = 1000, LATE_MS = 2000 };
 
 void stall_init(struct stall *stall, int64_t given_ms, int64_t now_ms)
 {
@@ -32,6 +32,13 @@ void stall_excuse(struct stall *stall, int64_t from_ms, int64_t now_ms)
     stall->active_ms = MIN(stall->active_ms + now_ms - from_ms, now_ms);
 }
 
+void stall_excuse_if_late(struct stall *stall, int64_t due_ms, int64_t now_ms)
+{
+    if (now_ms - due_ms >= LATE_MS) {
+        stall_excuse(stall, due_ms, now_ms);
+    }
+}
+
 int64_t stall_limit_ms(const struct stall *stall)
 {
     int64_t rhythm_ms = STALL_RHYTHM_FACTOR * stall->longest_silence_ms;
@@ -56,4 +63,9 @@ int64_t stall_tick_ms(int64_t given_ms)
 int64_t stall_calm_ms(const struct stall *stall)
 {
     return stall_limit_ms(stall) / 10;
+}
+
+int64_t stall_news_ms(const struct stall *stall)
+{
+    return stall_calm_ms(stall) / 4;
 }

@@ -29,6 +29,9 @@ void stall_active(struct stall *stall, int64_t at_ms);
 /* Leaves out time in which nobody watched, as when job and watcher were suspended together. */
 void stall_excuse(struct stall *stall, int64_t from_ms, int64_t now_ms);
 
+/* Does so if a look that was due at `due_ms` comes much too late. */
+void stall_excuse_if_late(struct stall *stall, int64_t due_ms, int64_t now_ms);
+
 int64_t stall_limit_ms(const struct stall *stall);
 
 enum stall_verdict {
@@ -44,3 +47,6 @@ int64_t stall_tick_ms(int64_t given_ms);
 
 /* How long a silence is not yet worth a closer look. */
 int64_t stall_calm_ms(const struct stall *stall);
+
+/* How often hosts tell each other of progress. */
+int64_t stall_news_ms(const struct stall *stall);

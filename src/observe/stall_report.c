@@ -13,20 +13,15 @@
 
 enum { THREADS_MAX_BYTES = 256 * 1024, PLACE_MAX = 140, LISTED_MAX = 16 };
 
-/* In the order of the report. Whoever waits for another is seldom the cause. */
+/* In the order of the report. Whoever waits for another is seldom the cause. Among several
+ * hosts, all groups of ranks that stay away come before those of ranks that wait. */
 enum suspicion {
     STUCK_IN_OWN_CODE,
     WAITS_FOR_RANKS,
     WAITS_FOR_OTHERS,
     NO_OWN_CODE,
     ONLY_A_PARENT,
-};
-
-struct group {
-    json_t *json;
-    enum suspicion suspicion;
-    int64_t rank;
-    size_t order;
+    SUSPICIONS,
 };
 
 static const char *const wait_names[] = {[WAIT_RANKS] = "ranks",
@@ -56,6 +51,18 @@ static const json_t *telling_thread(const json_t *process, char *const *code_dir
     return json_array_get(threads, 0);
 }
 
+/* Hosts may have the code in different folders. */
+static void add_frames(struct buf *key, const json_t *frames, char *const *code_dirs)
+{
+    size_t i;
+    const json_t *frame;
+    json_array_foreach(frames, i, frame) {
+        SCOPED(freep) char *place = frame_place(frame, code_dirs);
+        buf_printf(key, "%s %s\n", place, json_get_str(frame, "Function") ?: "");
+    }
+    buf_add_char(key, '\n');
+}
+
 /* Libraries' own threads differ between ranks that are in the same place, so they are left out. */
 static char *group_key(const json_t *process, char *const *code_dirs)
 {
@@ -64,8 +71,7 @@ static char *group_key(const json_t *process, char *const *code_dirs)
     const json_t *thread;
     json_array_foreach(json_object_get(process, "Threads"), i, thread) {
         if (i == 0 || own_frame(thread, code_dirs)) {
-            SCOPED(freep) char *frames = json_compact(json_object_get(thread, "Frames"));
-            buf_add_str(&key, frames);
+            add_frames(&key, json_object_get(thread, "Frames"), code_dirs);
         }
     }
     if (key.len == 0) {
@@ -106,61 +112,93 @@ static json_t *placed_threads(const json_t *process, char *const *code_dirs)
     return threads;
 }
 
-static struct group begin_group(const json_t *process, char *const *code_dirs, size_t order)
+static enum suspicion suspicion_of(const json_t *frame, enum wait_kind wait, const char *kernel)
+{
+    bool parent = str_eq(kernel, "waiting for a child");
+    if (!frame) {
+        return parent ? ONLY_A_PARENT : NO_OWN_CODE;
+    }
+    if (wait == WAIT_RANKS || wait == WAIT_GPU) {
+        return WAITS_FOR_RANKS;
+    }
+    return wait != WAIT_UNKNOWN || parent ? WAITS_FOR_OTHERS : STUCK_IN_OWN_CODE;
+}
+
+static json_t *begin_group(const json_t *process, char *const *code_dirs)
 {
     const json_t *thread = telling_thread(process, code_dirs);
     const json_t *frame = own_frame(thread, code_dirs);
     enum wait_kind wait = waits_of_thread(process, thread);
     const char *kernel = json_get_str(process, "Kernel");
-    struct group group = {json_pack("{s[]}", "Processes"), STUCK_IN_OWN_CODE,
-                          json_get_int(process, "Rank", INT32_MAX), order};
-    bool parent = str_eq(kernel, "waiting for a child");
-    if (!frame) {
-        group.suspicion = parent ? ONLY_A_PARENT : NO_OWN_CODE;
-    } else if (wait == WAIT_RANKS || wait == WAIT_GPU) {
-        group.suspicion = WAITS_FOR_RANKS;
-    } else if (wait != WAIT_UNKNOWN || parent) {
-        group.suspicion = WAITS_FOR_OTHERS;
-    }
+    json_t *group =
+        json_pack("{s[] si}", "Processes", "Suspicion", (int)suspicion_of(frame, wait, kernel));
     if (frame) {
-        json_object_update(group.json, (json_t *)frame);
-        json_object_set_new(group.json, "Place", short_place(frame, code_dirs));
+        json_object_update(group, (json_t *)frame);
+        json_object_set_new(group, "Place", short_place(frame, code_dirs));
     }
-    json_set_str(group.json, "WaitsFor", wait_names[wait]);
-    json_set_str(group.json, "Kernel", kernel);
-    json_object_set_new(group.json, "Threads", placed_threads(process, code_dirs));
+    json_set_str(group, "WaitsFor", wait_names[wait]);
+    json_set_str(group, "Kernel", kernel);
+    json_object_set_new(group, "Threads", placed_threads(process, code_dirs));
     return group;
 }
 
-static void add_member(json_t *group, const json_t *process)
+static void add_member(json_t *group, const json_t *process, const char *host)
 {
     static const char *const keys[] = {"Pid", "Name", "Rank", "Variables"};
     json_t *member = json_object();
     for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
         json_object_set(member, keys[i], json_object_get(process, keys[i]));
     }
+    json_set_str(member, "Host", host);
     json_array_append_new(json_object_get(group, "Processes"), member);
+}
+
+static const json_t *first_process(const json_t *group)
+{
+    return json_array_get(json_object_get(group, "Processes"), 0);
 }
 
 static int64_t group_size(const json_t *group)
 {
-    return (int64_t)json_array_size(json_object_get(group, "Processes"));
+    return json_get_int(group, "Count",
+                        (int64_t)json_array_size(json_object_get(group, "Processes")));
 }
 
-static int compare_groups(const void *left, const void *right)
+struct entry {
+    json_t *group;
+    int64_t keys[5];
+};
+
+static int compare_entries(const void *left, const void *right)
 {
-    const struct group *a = left;
-    const struct group *b = right;
-    const int64_t differences[] = {(int)a->suspicion - (int)b->suspicion,
-                                   (a->rank == INT32_MAX) - (b->rank == INT32_MAX),
-                                   group_size(a->json) - group_size(b->json), a->rank - b->rank,
-                                   (int64_t)a->order - (int64_t)b->order};
-    for (size_t i = 0; i < ARRAY_LEN(differences); i++) {
-        if (differences[i] != 0) {
-            return differences[i] < 0 ? -1 : 1;
+    const struct entry *a = left;
+    const struct entry *b = right;
+    for (size_t i = 0; i < ARRAY_LEN(a->keys); i++) {
+        if (a->keys[i] != b->keys[i]) {
+            return a->keys[i] < b->keys[i] ? -1 : 1;
         }
     }
     return 0;
+}
+
+void stall_report_sort(json_t *report)
+{
+    json_t *groups = json_object_get(report, "Groups");
+    VEC(struct entry) entries = {0};
+    size_t i;
+    json_t *group;
+    json_array_foreach(groups, i, group) {
+        int64_t rank = json_get_int(first_process(group), "Rank", INT32_MAX);
+        VEC_PUSH(&entries, (struct entry){json_incref(group),
+                                          {json_get_int(group, "Suspicion", 0), rank == INT32_MAX,
+                                           group_size(group), rank, (int64_t)i}});
+    }
+    VEC_SORT(&entries, compare_entries);
+    json_array_clear(groups);
+    VEC_EACH(entry, &entries) {
+        json_array_append_new(groups, entry->group);
+    }
+    free(entries.items);
 }
 
 void stall_report_note(json_t *report, const char *text)
@@ -177,66 +215,148 @@ static void set_seconds(json_t *report, const char *key, int64_t ms)
     json_object_set_new(report, key, json_real((double)ms / SECOND_MS));
 }
 
-json_t *stall_report_new(const json_t *processes, char *const *code_dirs, int64_t wall_ms)
+static bool waits_for_other_ranks(const json_t *process, char *const *code_dirs)
+{
+    enum wait_kind wait = waits_of_thread(process, telling_thread(process, code_dirs));
+    return wait == WAIT_RANKS || wait == WAIT_GPU || waits_in_mpi_unseen(process);
+}
+
+/* Whether it is a rank, and none of the rank's processes has come to meet the others. */
+static bool stays_away(const json_t *process, const json_t *processes, char *const *code_dirs)
+{
+    const json_t *rank = json_object_get(process, "Rank");
+    size_t i;
+    const json_t *other;
+    json_array_foreach(processes, i, other) {
+        if (json_equal(rank, json_object_get(other, "Rank")) &&
+            waits_for_other_ranks(other, code_dirs)) {
+            return false;
+        }
+    }
+    return rank != NULL;
+}
+
+/* FNV-1a, so that a share can name a stack without holding it. */
+static char *short_key(const char *key, bool away)
+{
+    uint64_t hash = 0xcbf29ce484222325;
+    for (const char *at = key; *at; at++) {
+        hash = (hash ^ (unsigned char)*at) * 0x100000001b3;
+    }
+    return xasprintf("%llx%s", (unsigned long long)hash, away ? "+" : "");
+}
+
+static json_t *group_processes(const json_t *processes, char *const *code_dirs, const char *host)
 {
     json_t *report = json_pack("{s[] s[]}", "Groups", "Notes");
-    set_seconds(report, "Time", wall_ms);
-    VEC(struct group) groups = {0};
     SCOPED(map_done) struct map by_key = {0};
     size_t i;
     const json_t *process;
     json_array_foreach(processes, i, process) {
-        SCOPED(freep) char *key = group_key(process, code_dirs);
-        if (!map_has(&by_key, key)) {
-            VEC_PUSH(&groups, begin_group(process, code_dirs, i));
-            map_put(&by_key, key, groups.items[groups.len - 1].json);
+        bool away = host && stays_away(process, processes, code_dirs);
+        SCOPED(freep) char *stacks = group_key(process, code_dirs);
+        SCOPED(freep) char *key = short_key(stacks, away);
+        json_t *group = map_get(&by_key, key);
+        if (!group) {
+            group = begin_group(process, code_dirs);
+            int64_t suspicion = json_get_int(group, "Suspicion", 0);
+            json_set_int(group, "Suspicion",
+                         suspicion + (away || suspicion == STUCK_IN_OWN_CODE ? 0 : SUSPICIONS));
+            json_set_str(group, "Key", key);
+            json_array_append_new(json_object_get(report, "Groups"), group);
+            map_put(&by_key, key, group);
         }
-        add_member(map_get(&by_key, key), process);
+        add_member(group, process, host);
+        if (host) {
+            json_set_int(group, "Count", json_get_int(group, "Count", 0) + 1);
+        }
         if (json_get_str(process, "Problem")) {
             stall_report_note(report, json_get_str(process, "Problem"));
         }
     }
-    VEC_SORT(&groups, compare_groups);
-    size_t bytes = 0;
-    VEC_EACH(group, &groups) {
-        json_t *threads = json_object_get(group->json, "Threads");
-        bytes += json_dumpb(threads, NULL, 0, JSON_COMPACT);
-        if (bytes > THREADS_MAX_BYTES) {
-            json_array_clear(threads);
-            stall_report_note(report, "there are too many frames to show them all");
-        }
-        json_array_append_new(json_object_get(report, "Groups"), group->json);
-    }
-    free(groups.items);
     return report;
 }
 
-/* Adds "rank 2" or "pids 7, 8", for the processes that have `key`. */
-static void add_numbers(struct buf *out, const char *before, const char *noun, const json_t *group,
-                        const char *key)
+json_t *stall_report_of_host(const json_t *processes, char *const *code_dirs, const char *host)
 {
-    SCOPED(strv_done) struct strv numbers = {0};
+    json_t *report = group_processes(processes, code_dirs, host);
+    stall_report_sort(report);
+    return report;
+}
+
+void stall_report_limit_frames(json_t *report, size_t max_bytes)
+{
+    size_t bytes = 0;
     size_t i;
-    const json_t *process;
-    json_array_foreach(json_object_get(group, "Processes"), i, process) {
-        SCOPED(freep) char *number = xasprintf("%lld", (long long)json_get_int(process, key, -1));
-        if (*number != '-' && numbers.len <= LISTED_MAX && !strv_has(&numbers, number)) {
-            strv_add(&numbers, numbers.len < LISTED_MAX ? number : "...");
+    json_t *group;
+    json_array_foreach(json_object_get(report, "Groups"), i, group) {
+        bytes += json_dumpb(json_object_get(group, "Threads"), NULL, 0, JSON_COMPACT);
+        if (bytes > MIN(max_bytes, THREADS_MAX_BYTES)) {
+            json_object_set_new(group, "Threads", json_array());
+            stall_report_note(report, "there are too many frames to show them all");
         }
     }
-    if (numbers.len > 0) {
-        SCOPED(freep) char *list = strv_join(&numbers, ", ");
-        buf_printf(out, "%s%s%s %s", before, noun, numbers.len > 1 ? "s" : "", list);
+}
+
+void stall_report_finish(json_t *report)
+{
+    stall_report_limit_frames(report, THREADS_MAX_BYTES);
+    size_t i;
+    json_t *group;
+    json_array_foreach(json_object_get(report, "Groups"), i, group) {
+        json_object_del(group, "Suspicion");
+        json_object_del(group, "Key");
     }
 }
 
-static const json_t *first_process(const json_t *group)
+json_t *stall_report_new(const json_t *processes, char *const *code_dirs, int64_t wall_ms)
 {
-    return json_array_get(json_object_get(group, "Processes"), 0);
+    json_t *report = stall_report_of_host(processes, code_dirs, NULL);
+    set_seconds(report, "Time", wall_ms);
+    stall_report_finish(report);
+    return report;
 }
 
-static char *locate(const json_t *group, const char *host)
+/* Lists the different values that the group's processes have for `key`. */
+static void list_values(const json_t *group, const char *key, struct strv *out)
 {
+    const json_t *members = json_object_get(group, "Processes");
+    size_t i;
+    const json_t *process;
+    json_array_foreach(members, i, process) {
+        const json_t *value = json_object_get(process, key);
+        SCOPED(freep)
+        char *text = json_is_integer(value)
+                         ? xasprintf("%lld", (long long)json_integer_value(value))
+                         : xstrdup(json_string_value(value));
+        if (text && out->len <= LISTED_MAX && !strv_has(out, text)) {
+            strv_add(out, out->len < LISTED_MAX ? text : "...");
+        }
+    }
+    if (out->len > 0 && out->len <= LISTED_MAX &&
+        group_size(group) > (int64_t)json_array_size(members)) {
+        strv_add(out, "...");
+    }
+}
+
+/* Adds "rank 2" or "pids 7, 8", for the processes that have `key`. `noun` may be NULL. */
+static void add_values(struct buf *out, const char *before, const char *noun, const json_t *group,
+                       const char *key)
+{
+    SCOPED(strv_done) struct strv values = {0};
+    list_values(group, key, &values);
+    if (values.len > 0) {
+        SCOPED(freep) char *list = strv_join(&values, ", ");
+        buf_printf(out, "%s%s%s %s", before, noun ?: "", noun && values.len > 1 ? "s" : "", list);
+    }
+}
+
+char *stall_report_locate(const json_t *report, bool with_hosts)
+{
+    const json_t *group = json_array_get(json_object_get(report, "Groups"), 0);
+    if (!group) {
+        return NULL;
+    }
     SCOPED(buf_done) struct buf text = {0};
     if (json_get_str(group, "Place")) {
         buf_printf(&text, "%s in %s", json_get_str(group, "Place"),
@@ -246,9 +366,9 @@ static char *locate(const json_t *group, const char *host)
                    json_get_str(group, "Kernel"));
     }
     buf_set_len(&text, utf8_prefix(buf_str(&text), PLACE_MAX));
-    add_numbers(&text, ", ", "rank", group, "Rank");
-    if (host) {
-        buf_printf(&text, " on %s", host);
+    add_values(&text, ", ", "rank", group, "Rank");
+    if (with_hosts) {
+        add_values(&text, " on", NULL, group, "Host");
     }
     return utf8_printable(buf_str(&text));
 }
@@ -264,10 +384,12 @@ void stall_report_declare(json_t *report, const struct stall_facts *facts)
     buf_printf(&summary, "Stalled: no progress for %s%s",
                units_time(silence_ms - silence_ms % unit_ms).text,
                facts->preparing ? " before the script's start" : "");
-    const json_t *odd = json_array_get(json_object_get(report, "Groups"), 0);
-    if (odd) {
-        SCOPED(freep) char *place = locate(odd, facts->host);
-        buf_printf(&summary, " (%s)", place);
+    SCOPED(freep) char *place = stall_report_locate(report, true);
+    if (place) {
+        buf_printf(&summary, " (%s%s%s)", place, facts->host ? " on " : "", facts->host ?: "");
+    }
+    for (char *const *absence = facts->absences; absence && *absence; absence++) {
+        buf_printf(&summary, "; %s", *absence);
     }
     json_set_str(report, "Summary", buf_str(&summary));
     json_set_str(report, "Activity", activities[facts->activity]);
@@ -312,8 +434,10 @@ static void add_variable_lines(struct strv *out, const json_t *group)
             buf_printf(&text, " %s=%s", name, json_string_value(value) ?: "");
         }
         if (i < LISTED_MAX) {
-            add_line(out, "  rank variables of pid %lld:%s",
-                     (long long)json_get_int(process, "Pid", 0), text.data ?: " none");
+            const char *host = json_get_str(process, "Host");
+            add_line(out, "  rank variables of pid %lld%s%s:%s",
+                     (long long)json_get_int(process, "Pid", 0), host ? " on " : "", host ?: "",
+                     text.data ?: " none");
         }
     }
 }
@@ -335,8 +459,9 @@ static void add_group_lines(struct strv *out, const json_t *group)
 {
     SCOPED(buf_done) struct buf title = {0};
     buf_add_str(&title, json_get_str(first_process(group), "Name") ?: "");
-    add_numbers(&title, ", ", "rank", group, "Rank");
-    add_numbers(&title, " (", "pid", group, "Pid");
+    add_values(&title, ", ", "rank", group, "Rank");
+    add_values(&title, " on", NULL, group, "Host");
+    add_values(&title, " (", "pid", group, "Pid");
     bool ranks = str_eq(json_get_str(group, "WaitsFor"), "ranks");
     add_line(out, "%s): %s", buf_str(&title),
              ranks ? "waiting for other ranks" : json_get_str(group, "Kernel") ?: "");

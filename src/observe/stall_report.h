@@ -3,7 +3,7 @@
  * A report is the JSON object
  *   Time        when the stacks were taken, in seconds since 1970
  *   Groups      processes with equal stacks, the odd ones first:
- *     Processes   [{Pid, Name, Rank?, Variables}]
+ *     Processes   [{Pid, Name, Rank?, Host?, Variables}]
  *     Kernel, Threads   of the first of them (stacks.h); each frame also has its short Place
  *     File, Line, Function, Place   the deepest line of the user's code, if there is one
  *     WaitsFor    "ranks", "thread", "process" or "gpu", where the stack tells
@@ -23,12 +23,23 @@ struct stall_facts {
     int64_t progress_wall_ms;
     int64_t detected_wall_ms;
     int64_t limit_ms;
-    bool preparing;   /* the script has not started */
-    const char *host; /* NULL unless the job has several */
+    bool preparing;        /* the script has not started */
+    const char *host;      /* NULL unless the job has several, and its processes do not say which */
+    char *const *absences; /* what is to be said of other hosts; NULL-terminated, or NULL */
 };
 
 /* `processes` is an array as in stacks.h. `code_dirs` is as in frame.h. */
 json_t *stall_report_new(const json_t *processes, char *const *code_dirs, int64_t wall_ms);
+
+/* The steps of that, for stall_merge.h. Until it is finished, each group of a report has a Key that
+ * equal stacks share, and its Suspicion, which is the lower the likelier it is the cause. */
+json_t *stall_report_of_host(const json_t *processes, char *const *code_dirs, const char *host);
+void stall_report_sort(json_t *report);
+void stall_report_limit_frames(json_t *report, size_t max_bytes);
+void stall_report_finish(json_t *report);
+
+/* "train.py:88 in load, rank 2 on algo-2" for the first group, or NULL without one. */
+char *stall_report_locate(const json_t *report, bool with_hosts);
 
 /* Adds it unless it is there. */
 void stall_report_note(json_t *report, const char *text);

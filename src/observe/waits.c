@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/str.h"
+
 static const char *const collective_files[] = {
     "/torch/distributed/distributed_c10d.py",
     "/torch/distributed/rendezvous.py",
@@ -49,6 +51,12 @@ enum wait_kind waits_of_thread(const json_t *process, const json_t *thread)
         return WAIT_PROCESS;
     }
     return has_any(file, thread_files) ? WAIT_THREAD : WAIT_UNKNOWN;
+}
+
+bool waits_in_mpi_unseen(const json_t *process)
+{
+    return json_get_bool(process, "Mpi") && !json_object_get(process, "Threads") &&
+           str_eq(json_get_str(process, "Kernel"), "running");
 }
 
 bool waits_for_ranks(const json_t *process, bool gpus_spin)
