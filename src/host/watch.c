@@ -292,6 +292,7 @@ static void begin_look(struct watch *watch, int64_t now_ms)
 {
     const struct stall *stall = &watch->stall;
     struct senses_request request = {
+        .spread = watch->delegate != NULL,
         .first = watch->sensed_silence_ms != stall->progress_ms,
         .spacing_ms = stall_calm_ms(stall) / 2,
     };

@@ -74,9 +74,14 @@ static bool look_at_stacks(struct processes *processes)
     SCOPED_JSON json_t *before = TAKE_AND_SET(processes->waiting, json_object());
     int64_t deadline_ms = clock_now_ms() + STACKS_PATIENCE_MS;
     bool moved = false;
+    VEC(pid_t) unseen = {0};
     VEC_EACH(pid, &processes->activity.busy) {
         SCOPED_JSON json_t *process =
             stacks_of_process(*pid, processes->request.contained, deadline_ms);
+        if (processes->request.spread && waits_in_mpi_unseen(process)) {
+            VEC_PUSH(&unseen, *pid);
+            continue;
+        }
         if (!waits_for_ranks(process, processes->gpus_spin)) {
             break;
         }
@@ -86,6 +91,12 @@ static bool look_at_stacks(struct processes *processes)
         moved |= json_object_get(before, key) && !json_equal(json_object_get(before, key), stack);
         json_object_set(processes->waiting, key, stack);
     }
+    bool polling = activity_is_polling(unseen.items, unseen.len);
+    for (size_t i = 0; polling && i < unseen.len; i++) {
+        SCOPED(freep) char *key = pid_key(unseen.items[i]);
+        json_object_set_new(processes->waiting, key, json_array());
+    }
+    free(unseen.items);
     processes->looked_ms = clock_now_ms();
     return moved;
 }

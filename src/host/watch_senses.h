@@ -12,6 +12,7 @@
 struct senses_request {
     struct proctree tree; /* taken; with no process, only the folders are looked at */
     bool contained;
+    bool spread;        /* the job has several hosts, so MPI waits by polling its sockets */
     bool first;         /* of this silence: what the processes did before is of no interest */
     int64_t spacing_ms; /* between two of the costlier looks */
     bool decisive;      /* an alarm hangs on the answer, so they are taken anyway */

@@ -10,6 +10,11 @@
 enum {
     BUSY_PERCENT = 10,
     STAT_TIMES = 11, /* user and system time, then those of the children that it has collected */
+    STAT_FAULTS = 7,
+    POLLING_TICKS = 20,   /* of CPU time, to judge by */
+    POLLING_PERCENT = 15, /* of it in the kernel */
+    POLLING_PATIENCE_MS = 2000,
+    POLLING_PAUSE_MS = 100,
     ROUNDING_TICKS = 2,
     MILLISECOND_NS = 1000000,
 };
@@ -125,6 +130,44 @@ void activity_sample(struct activity *activity, const struct proctree *tree)
     map_done_with(&activity->counters, free);
     activity->counters = sample.counters;
     activity->sampled_ms = now_ms;
+}
+
+struct usage {
+    int64_t faults;
+    int64_t user;
+    int64_t system;
+};
+
+static struct usage usage_since(pid_t pid, struct usage before)
+{
+    SCOPED(buf_done) struct buf text = {0};
+    const char *stat = procfs_read(pid, "stat", &text);
+    return (struct usage){strtoll(procfs_stat_field(stat, STAT_FAULTS), NULL, 10) - before.faults,
+                          strtoll(procfs_stat_field(stat, STAT_TIMES), NULL, 10) - before.user,
+                          strtoll(procfs_stat_field(stat, STAT_TIMES + 1), NULL, 10) -
+                              before.system};
+}
+
+/* Computing spends time in the kernel too, but to get memory. */
+bool activity_is_polling(const pid_t *pids, size_t count)
+{
+    SCOPED(freep) struct usage *before = xcalloc(count + 1, sizeof(*before));
+    for (size_t i = 0; i < count; i++) {
+        before[i] = usage_since(pids[i], before[i]);
+    }
+    int64_t deadline_ms = clock_now_ms() + POLLING_PATIENCE_MS;
+    for (size_t i = 0; i < count;) {
+        struct usage used = usage_since(pids[i], before[i]);
+        int64_t ticks = used.user + used.system;
+        if (used.faults == 0 && ticks < POLLING_TICKS && clock_now_ms() < deadline_ms) {
+            clock_sleep_ms(POLLING_PAUSE_MS);
+        } else if (used.faults != 0 || used.system * 100 < ticks * POLLING_PERCENT) {
+            return false;
+        } else {
+            i++;
+        }
+    }
+    return true;
 }
 
 void activity_done(struct activity *activity)

@@ -13,17 +13,16 @@ enum { LISTED_MAX = 20, NAMED_MAX = 8 };
 /* A lower tier wins whatever the times. */
 enum tier { TIER_FAULT, TIER_STALE, TIER_LINK, TIER_TIMEOUT, TIER_LOST, TIER_BYSTANDER };
 
-/* Within a tier the earliest wins. A death is noticed later than the errors that it causes, and a
+/* Within a tier the earliest wins. A kill is noticed later than the errors that it causes, and a
  * bare exit code says less than an error of the same moment. The first row is the default. */
 static const struct grade {
     const char *name;
     enum tier tier;
     int64_t handicap_ms;
 } grades[] = {
-    {"error", TIER_FAULT, 0},        {"death", TIER_FAULT, -SECOND_MS},
-    {"exit", TIER_FAULT, SECOND_MS}, {"doubtful", TIER_STALE, 0},
-    {"link", TIER_LINK, 0},          {"timeout", TIER_TIMEOUT, 0},
-    {"lost", TIER_LOST, 0},          {"bystander", TIER_BYSTANDER, 0},
+    {"error", TIER_FAULT, 0},    {"kill", TIER_FAULT, -SECOND_MS}, {"exit", TIER_FAULT, SECOND_MS},
+    {"doubtful", TIER_STALE, 0}, {"link", TIER_LINK, 0},           {"timeout", TIER_TIMEOUT, 0},
+    {"lost", TIER_LOST, 0},      {"bystander", TIER_BYSTANDER, 0},
 };
 
 struct claim {

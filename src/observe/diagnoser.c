@@ -257,6 +257,7 @@ static void end_line(struct diagnoser *diagnoser, int stream)
     }
     for (bool more = wanted; more;) {
         struct logline_tag next = {.start = strchr(tag.end, '\0')};
+        notices_place(&diagnoser->notices, &tag.origin);
         struct voice *voice = voice_of(diagnoser, &tag.origin);
         more = logline_find_tag(tag.end, &next);
         add_bounded(&voice->pieces[tag.is_stderr], tag.end, (size_t)(next.start - tag.end));

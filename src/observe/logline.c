@@ -122,6 +122,12 @@ static const char *after_rank(const char *text, struct origin *origin)
     return after_space(rest);
 }
 
+/* From our own launchers. */
+static const char *after_our_rank(const char *text, struct origin *origin)
+{
+    return after_space(after_number(text, "[rank ", "]", &origin->rank));
+}
+
 /* From `torchrun --tee` and `srun --label`. */
 static const char *after_lane(const char *text, struct origin *origin)
 {
@@ -138,7 +144,7 @@ static const char *after_redraws(const char *text)
 const char *logline_strip(const char *text, struct origin *origin)
 {
     for (;;) {
-        const char *rest = after_host(text, origin) ?: after_time(text) ?: after_lane(text, origin);
+        const char *rest = after_host(text, origin) ?: after_our_rank(text, origin) ?: after_time(text) ?: after_lane(text, origin);
         rest = rest ?: after_redraws(text) ?: after_rank(text, origin);
         if (!rest) {
             return text;

@@ -7,11 +7,12 @@
 
 #include "base/str.h"
 
-enum { USAGE_MAX_BYTES = 16 * 1024, NAME_MAX_BYTES = 100 };
+enum { USAGE_MAX_BYTES = 16 * 1024, NAME_MAX_BYTES = 100, HOSTS_MAX_BYTES = 3500 };
 
 void notices_done(struct notices *notices)
 {
     buf_done(&notices->usage);
+    free(notices->mpi_hosts);
     free(notices->package);
     free(notices->network_error);
 }
@@ -72,6 +73,50 @@ static struct fault *read_mpi_signal(const struct notice *notice)
     fault->origin.relayed = true;
     snprintf(fault->origin.host, sizeof(fault->origin.host), "%.*s", (int)strcspn(host, " "), host);
     return fault;
+}
+
+/* "spotter: rank 1 on algo-2 killed by SIGKILL at TIME", from our own launchers. */
+static struct fault *read_rank_end(const struct notice *notice)
+{
+    const char *host = logline_after(notice->text, " on ");
+    const char *name = logline_after(notice->text, " killed by ");
+    int signal = name ? shapes_signal(name) ?: number_at(str_after(name, "signal ")) : 0;
+    int code = number_at(logline_after(notice->text, " exited with code "));
+    if (!host || signal < 0 || signal >= NSIG || (signal ?: code) <= 0 ||
+        strstr(host, "after it was asked to stop")) {
+        return NULL;
+    }
+    struct fault *fault = status_from(notice, signal ? -signal : code, TRAIT_LAUNCHER);
+    fault->origin.rank = number_at(after_word(notice));
+    buf_set_len(&fault->text, 0);
+    return fault;
+}
+
+/* Unless it is told otherwise, mpirun fills one host's slots after another's. A long line has lost
+ * its middle, so only the start of the list is kept. */
+static void read_mpi_hosts(struct notices *notices, const char *list)
+{
+    size_t len = strcspn(list, " ");
+    const char *cut = len > HOSTS_MAX_BYTES ? memrchr(list, ',', HOSTS_MAX_BYTES) : list + len;
+    const char *mapping = logline_after(list, "-map-by ");
+    bool in_order = (!mapping || str_starts(mapping, "slot")) && !strstr(list, "-bynode") &&
+                    !strstr(list, "pernode") && !strstr(list, "-rankfile") &&
+                    !strstr(list, "-rank-by");
+    free(notices->mpi_hosts);
+    notices->mpi_hosts =
+        in_order && cut && memchr(list, ',', len) ? xstrndup(list, (size_t)(cut - list)) : NULL;
+}
+
+void notices_place(const struct notices *notices, struct origin *origin)
+{
+    int64_t left = origin->relayed && !*origin->host ? origin->rank : NO_RANK;
+    for (const char *at = notices->mpi_hosts; at && left >= 0; at = logline_after(at, ",")) {
+        size_t len = strcspn(at, ":,");
+        left -= at[len] == ':' ? number_at(at + len + 1) : 1;
+        if (left < 0) {
+            snprintf(origin->host, sizeof(origin->host), "%.*s", (int)len, at);
+        }
+    }
 }
 
 static void name_rank(struct notices *notices, const char *number, bool relayed)
@@ -188,6 +233,11 @@ static struct fault *read_fault(struct notices *notices, const struct notice *no
         return read_no_match(notices, notice);
     case READ_TOOLKIT_STATUS:
         return number_at(rest) ? status_from(notice, number_at(rest), TRAIT_STATUS) : NULL;
+    case READ_RANK_END:
+        return read_rank_end(notice);
+    case READ_MPI_HOSTS:
+        read_mpi_hosts(notices, rest);
+        break;
     case READ_MPI_SIGNAL:
         return read_mpi_signal(notice);
     case READ_TABLE_STATUS:
@@ -245,13 +295,14 @@ enum notice_result notices_read(struct notices *notices, const struct notice *no
     enum shape_reading reading = notice->shape->reading;
     struct fault *fault = read_fault(notices, notice);
     if (fault) {
+        notices_place(notices, &fault->origin);
         *ret_fault = fault;
         return NOTICE_KEPT;
     }
-    if (reading == READ_PACKAGE || reading == READ_SHELL_NOTICE) {
+    if (reading == READ_PACKAGE || reading == READ_SHELL_NOTICE || reading == READ_MPI_HOSTS) {
         return NOTICE_ORDINARY; /* these words are common in any log */
     }
-    return reading == READ_NOTHING ? NOTICE_NOISE : NOTICE_KEPT;
+    return reading == READ_NOTHING || reading == READ_RANK_END ? NOTICE_NOISE : NOTICE_KEPT;
 }
 
 void notices_pass(struct notices *notices, const char *line)

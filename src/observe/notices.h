@@ -11,6 +11,7 @@ struct notices {
     bool in_root_cause;
     bool forced_kill; /* torchrun has sent SIGKILL itself */
     int64_t table_order;
+    char *mpi_hosts; /* as in "algo-1:8,algo-2:8" */
     struct buf usage;
     char *package; /* the last that pip named */
     bool building;
@@ -35,6 +36,9 @@ enum notice_result notices_read(struct notices *notices, const struct notice *no
 
 /* Tells of a line that has no shape. */
 void notices_pass(struct notices *notices, const char *line);
+
+/* Names the host of a rank that mpirun relays, if its command line has told. */
+void notices_place(const struct notices *notices, struct origin *origin);
 
 /* If pip is showing a build's output, marks the fault as part of it. */
 void notices_claim(const struct notices *notices, struct fault *fault);

@@ -17,6 +17,7 @@ static const char hint_module[] =
 /* The first row that fits wins. */
 static const struct shape shapes[] = {
     {"^spotter: warning: ", .reading = READ_NOTHING},
+    {"^spotter: rank ", .reading = READ_RANK_END},
 
     /* Slurm */
     {" CANCELLED AT ", .reading = READ_SLURM, FAULT_SCHEDULER},
@@ -71,6 +72,7 @@ static const struct shape shapes[] = {
     {"ModuleNotFoundError", .reading = READ_EXCEPTION, FAULT_ERROR, .hint = hint_module},
 
     /* mpirun */
+    {"mpirun --host ", .reading = READ_MPI_HOSTS},
     {"^Primary job  terminated normally", .reading = READ_FROM_WORD, FAULT_WRAPPER, TRAIT_LAUNCHER},
     {"noticed that process rank ", .reading = READ_MPI_SIGNAL},
     {"^Process name: [[", .reading = READ_MPI_NAME},

@@ -358,14 +358,17 @@ static const char *grade_of(const struct brief *brief, const char *written)
     if (role == FAULT_TIMEOUT || role == FAULT_LOST_PEER) {
         return role == FAULT_TIMEOUT ? "timeout" : "lost";
     }
+    if ((traits_of(brief) & TRAIT_GARBLED) && !written) {
+        return "lost";
+    }
     if (shapes_is_about_a_link(written ?: buf_str(&brief->phrase.cause))) {
         return "link";
     }
     if (!written && (str_eq(brief->phrase.kind, "effect") || str_eq(brief->phrase.kind, "peer"))) {
         return str_eq(brief->phrase.kind, "peer") ? "bystander" : "lost";
     }
-    if (role == FAULT_DEATH) {
-        return cause && cause->signal == SIGTERM ? "exit" : "death";
+    if (cause && cause->role == FAULT_DEATH) {
+        return cause->signal == SIGTERM ? "exit" : cause->signal == SIGKILL ? "kill" : "error";
     }
     bool ended = cause && cause->seen_ms < end->stopped_ms &&
                  (cause->origin.hooked || end->status.code != 0);
