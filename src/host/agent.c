@@ -377,7 +377,7 @@ static void store(struct agent *agent)
     size_t hosts = agent->attempt.spec->hosts.len;
     struct error err;
     if (outcome->kind != OUTCOME_INTERRUPTED) {
-        reporter_phase(&agent->reporter, "Uploading", "Storing checkpoints, model and output");
+        workload_say_uploading(&agent->workload);
     }
     run_step(agent, &own, &err);
     team_await_end(agent->team, outcome->model_stored, &agent->sharers);
@@ -408,7 +408,7 @@ static void work(struct agent *agent, enum agent_mode mode)
         agent->workload.outcome.store_failure = mode == AGENT_SALVAGE ? xstrdup(err.text) : NULL;
         return;
     }
-    agent->workload.crew = team_crew(agent->team);
+    workload_set_crew(&agent->workload, team_crew(agent->team));
     loop_timer_set(agent->ticker, READINGS_EVERY_MS);
     if (mode == AGENT_SALVAGE) {
         agent->workload.outcome.kind = OUTCOME_LOST;
@@ -417,6 +417,7 @@ static void work(struct agent *agent, enum agent_mode mode)
     if (mode == AGENT_SALVAGE || prepare_and_run(agent)) {
         store(agent);
     }
+    workload_set_crew(&agent->workload, NULL);
     team_leave(TAKE(agent->team));
     sit_out_notice(agent);
     notice_free(TAKE(agent->notice));

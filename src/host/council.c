@@ -185,7 +185,9 @@ static void end_survey(struct council *council)
     list_hosts(council, is_mute, "no answer came from", &absences);
     size_t unseen = list_hosts(council, is_unseen, "nothing is known of", &absences);
     SCOPED_JSON json_t *report = stall_merge_finish(&council->merge, clock_wall_ms());
-    SCOPED_JSON json_t *stacks = council->waiters.len > 0 ? json_deep_copy(report) : NULL;
+    bool running = ended + unseen < crew_size(council->crew);
+    SCOPED_JSON json_t *stacks =
+        running && council->waiters.len > 0 ? json_deep_copy(report) : NULL;
     for (size_t i = 0; stacks && i < absences.len; i++) {
         stall_report_note(stacks, absences.items[i]);
     }
@@ -196,7 +198,7 @@ static void end_survey(struct council *council)
     if (!TAKE_AND_SET(council->suspects, false) || !council->judging) {
         return;
     }
-    if (ended + unseen == crew_size(council->crew)) {
+    if (!running) {
         note_progress(council, clock_now_ms()); /* only uploads are left, with their own deadline */
     } else if (stall_judge(&council->stall, clock_now_ms()) != STALL_NONE) {
         declare(council, report, &absences);

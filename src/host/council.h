@@ -37,5 +37,5 @@ struct council *council_new(struct loop *loop, struct crew *crew, watch_callback
 /* Before the crew. Accepts NULL. */
 void council_free(struct council *council);
 
-/* As watch_stacks, for all hosts. */
+/* As watch_stacks, for all hosts. The report is NULL if no script is running. */
 void council_stacks(struct council *council, watch_callback *callback, void *arg);

@@ -58,6 +58,11 @@ static void say_training(const struct workload *workload)
     reporter_phase(workload->reporter, "Training", message);
 }
 
+void workload_say_uploading(const struct workload *workload)
+{
+    reporter_phase(workload->reporter, "Uploading", "Storing checkpoints, model and output");
+}
+
 static void on_stall(json_t *report, void *arg)
 {
     const struct workload *workload = arg;
@@ -65,8 +70,10 @@ static void on_stall(json_t *report, void *arg)
     if (report && !workload->stopping) {
         reporter_phase(workload->reporter, "Training",
                        json_get_str(report, "Summary") ?: "Stalled");
-    } else if (!workload->stopping) {
+    } else if (!workload->stopping && workload->supervisor) {
         say_training(workload);
+    } else if (!workload->stopping && workload->council && workload->result) {
+        workload_say_uploading(workload); /* the stall was of hosts that have outlasted this one */
     }
 }
 
@@ -78,9 +85,18 @@ static void on_stacks(json_t *report, void *arg)
         json_pack("{sI sO*}", "TakenMs", (json_int_t)clock_wall_ms(), "Report", report));
 }
 
+void workload_set_crew(struct workload *workload, struct crew *crew)
+{
+    council_free(workload->council);
+    workload->crew = crew;
+    workload->council = council_new(workload->loop, crew, on_stall, workload);
+}
+
 void workload_send_stacks(struct workload *workload)
 {
-    if (workload->supervisor) {
+    if (workload->council) {
+        council_stacks(workload->council, on_stacks, workload);
+    } else if (workload->supervisor) {
         watch_stacks(workload->watch, on_stacks, workload);
     } else {
         on_stacks(NULL, workload);

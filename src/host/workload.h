@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/logfile.h"
+#include "host/council.h"
 #include "host/pipes.h"
 #include "host/reporter.h"
 #include "host/sandbox.h"
@@ -21,6 +22,7 @@ struct workload {
     struct supervisor *supervisor; /* while it runs */
     const struct supervisor_result *result;
     struct watch *watch;
+    struct council *council;
     struct loop_source *ticker;
     bool stopping;
 
@@ -29,6 +31,9 @@ struct workload {
     struct mirror_ending ending;
     struct file_ids cut;
 };
+
+/* Joins a crew, before the loop next runs; NULL leaves it again. */
+void workload_set_crew(struct workload *workload, struct crew *crew);
 
 /* Blocks. Follows stage_layout. */
 bool workload_prepare(struct workload *workload, struct progress *progress, struct error *err);
@@ -41,5 +46,7 @@ void workload_stop(struct workload *workload, int64_t grace_ms);
 
 /* Answers with a READING_STACKS, also when nothing is running. */
 void workload_send_stacks(struct workload *workload);
+
+void workload_say_uploading(const struct workload *workload);
 
 void workload_done(struct workload *workload);
