@@ -127,6 +127,16 @@ static enum config_framework framework_of(const char *module)
                                                                  : FRAMEWORK_UNKNOWN;
 }
 
+const char *config_module_of_image(const char *image)
+{
+    if (image && strstr(image, "pytorch-training")) {
+        return "sagemaker_pytorch_container.training:main";
+    }
+    return image && strstr(image, "tensorflow-training")
+               ? "sagemaker_tensorflow_container.training:main"
+               : NULL;
+}
+
 /* The jobs of one tuning run share their hyperparameters, and would overwrite each other's model.
  */
 static void separate_tuning_models(struct config *config, const char *job)

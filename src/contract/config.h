@@ -63,5 +63,8 @@ struct config {
 bool config_parse(const struct config_source *source, struct config *config, struct error *err);
 void config_done(struct config *config);
 
+/* The SAGEMAKER_TRAINING_MODULE that AWS's image of this name sets, if it is one that matters. */
+const char *config_module_of_image(const char *image);
+
 /* Whether a switch is on. Unlike in Python, the text "False" is not. */
 bool config_is_on(const char *text);

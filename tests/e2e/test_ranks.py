@@ -69,8 +69,10 @@ def test_an_unfinished_line_shows_and_never_shares_a_line(job):
 
 def test_user_signals_reach_each_rank_and_spare_the_launcher(job):
     host = job("""
-        for number in (signal.SIGUSR1, signal.SIGUSR2):
-            signal.signal(number, lambda n, _: os.write(1, f"got {signal.Signals(n).name}\\n".encode()))
+        def note(number, _):
+            os.write(1, f"got {signal.Signals(number).name}\\n".encode())
+        signal.signal(signal.SIGUSR1, note)
+        signal.signal(signal.SIGUSR2, note)
         print("ready")
         wait_for("go")
     """).launch()
