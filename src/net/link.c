@@ -150,8 +150,9 @@ static void flush(void *arg)
 static void hmac(const void *key, size_t key_len, const struct buf *text,
                  unsigned char mac[MAC_BYTES])
 {
-    (void)!mem_checked(
-        HMAC(EVP_sha256(), key, (int)key_len, (const void *)text->data, text->len, mac, NULL));
+    if (!HMAC(EVP_sha256(), key, (int)key_len, (const void *)text->data, text->len, mac, NULL)) {
+        abort(); /* for lack of memory */
+    }
 }
 
 static void sign(const struct link *link, bool by_dialler, uint64_t number, const char *data,
