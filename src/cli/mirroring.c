@@ -56,7 +56,8 @@ bool mirroring_open(struct mirroring *mirroring, const char *dir, const char *ur
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) { /* not nohup */
         loop_on_signal(mirroring->loop, SIGHUP, on_hangup, mirroring);
     }
-    struct mirror_options options = {MIRROR_CHECKPOINTS, "checkpoints", dir, uri, NULL};
+    struct mirror_options options = {
+        .kind = MIRROR_CHECKPOINTS, .label = "checkpoints", .dir = dir, .uri = uri};
     return mirror_open(&options, &mirroring->mirror, err);
 }
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "formats/crc.h"
 #include "spec/layout.h"
 
 #define SPEC_MAX_BYTES (16 * MIB)
@@ -149,14 +151,23 @@ void attempt_mend_folders(const struct attempt *attempt)
     }
 }
 
-static bool open_mirror(struct attempt_folder *folder, enum mirror_kind kind, struct error *err)
+char *attempt_job_id(const struct attempt *attempt)
 {
+    return xasprintf("%s %08x", attempt->spec->name,
+                     crc32c_add(0, attempt->job_dir, strlen(attempt->job_dir)));
+}
+
+static bool open_mirror(const struct attempt *attempt, struct attempt_folder *folder,
+                        enum mirror_kind kind, struct error *err)
+{
+    SCOPED(freep) char *job = attempt_job_id(attempt);
     const struct mirror_options options = {
         .kind = kind,
         .label = folder->label,
         .dir = folder->dir,
         .uri = folder->spec->uri,
         .state_dir = folder->state_dir,
+        .team = {job, attempt->number, &attempt->spec->hosts, attempt->host_index},
     };
     return fs_mkdirs(folder->dir, 0777, err) && fs_mkdirs(folder->state_dir, 0700, err) &&
            mirror_open(&options, &folder->mirror, err);
@@ -165,8 +176,8 @@ static bool open_mirror(struct attempt_folder *folder, enum mirror_kind kind, st
 bool attempt_open_mirrors(struct attempt *attempt, struct error *err)
 {
     attempt_mend_folders(attempt); /* for a salvage */
-    return open_mirror(&attempt->checkpoints, MIRROR_CHECKPOINTS, err) &&
-           open_mirror(&attempt->tensorboard, MIRROR_OUTPUT, err);
+    return open_mirror(attempt, &attempt->checkpoints, MIRROR_CHECKPOINTS, err) &&
+           open_mirror(attempt, &attempt->tensorboard, MIRROR_OUTPUT, err);
 }
 
 static void folder_done(struct attempt_folder *folder)

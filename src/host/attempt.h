@@ -38,6 +38,9 @@ void attempt_mend_folders(const struct attempt *attempt);
 /* Whether `path`, in the attempt's folder, exists and is reached without following a link. */
 bool attempt_holds(const struct attempt *attempt, const char *path);
 
+/* How a shared prefix knows the job: two homes may each have one of its name. */
+char *attempt_job_id(const struct attempt *attempt);
+
 /* Creates the mirrored folders, if need be, and opens their mirrors. */
 bool attempt_open_mirrors(struct attempt *attempt, struct error *err);
 

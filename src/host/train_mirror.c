@@ -101,22 +101,34 @@ static char *choose_checkpoint_dir(const struct train *train)
     return dir;
 }
 
+static struct mirror_team describe_team(const struct config *config, struct strv *hosts)
+{
+    struct mirror_team team = {.job = getenv("TRAINING_JOB_NAME") ?: config->job_name,
+                               .hosts = hosts};
+    VEC_EACH(host, &config->hosts->items) {
+        strv_add(hosts, (*host)->text ?: "");
+    }
+    strv_sort(hosts);
+    while (team.self + 1 < hosts->len && !str_eq(hosts->items[team.self], config->current_host)) {
+        team.self++;
+    }
+    return team;
+}
+
 static bool start_checkpoints(struct train *train, const char *uri, struct error *err)
 {
-    const struct config *config = &train->config;
     SCOPED(freep) char *dir = choose_checkpoint_dir(train);
     strv_setenv(&train->env, "SPOTTER_CHECKPOINT_DIR", dir);
-    struct mirror_options options = {
-        .kind = MIRROR_CHECKPOINTS, .label = "checkpoints", .dir = dir, .uri = uri};
+    SCOPED(strv_done) struct strv hosts = {0};
+    struct mirror_options options = {.kind = MIRROR_CHECKPOINTS,
+                                     .label = "checkpoints",
+                                     .dir = dir,
+                                     .uri = uri,
+                                     .team = describe_team(&train->config, &hosts)};
     SCOPED(train_mirror_freep) struct train_mirror *folder = NULL;
     if (!open_folder(train, options, &folder, err) ||
         !runner_prepare(train->runner, restore, folder, train->upload_timeout_ms, err)) {
         return false;
-    }
-    if (!str_eq(config->current_host, config->master)) {
-        log_warning("only %s mirrors checkpoints; what this host writes to %s is not stored",
-                    config->master, dir);
-        return true;
     }
     if (!runner_prepare(train->runner, start, folder, train->upload_timeout_ms, err)) {
         return false;

@@ -14,7 +14,7 @@
 #include "job/policy.h"
 #include "job/preflight.h"
 #include "job/trail.h"
-#include "mirror/records.h"
+#include "mirror/pool.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/store.h"
@@ -138,6 +138,14 @@ static bool find_newer_work(const struct attempt *attempt, bool *ret_found, stru
     if (!store_open(attempt->spec->checkpoints.uri, &store, err) ||
         !records_load(store, &progress, &records, err)) {
         return error_wrap(err, "checkpoints");
+    }
+    /* Other hosts' files may well be newer, but no one else writes without ending their run. */
+    if (attempt->spec->hosts.len > 1) {
+        SCOPED(freep) char *job = attempt_job_id(attempt);
+        SCOPED(pool_done) struct pool pool = {0};
+        bool ok = pool_parse(&pool, records.head.pool, err);
+        *ret_found = !str_eq(pool.job, job) || pool.attempt != attempt->number;
+        return ok;
     }
     int64_t ours_ns = last_change_ns(attempt);
     *ret_found = false;

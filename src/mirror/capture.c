@@ -366,6 +366,13 @@ enum checkpoint_verdict capture_check(struct capture *capture)
     return verdict;
 }
 
+bool capture_list_shards(struct capture *capture, struct strv *names)
+{
+    bool ok = checkpoint_list_shards(begin_read(capture), capture->seen.stamp.size, names);
+    end_read(capture);
+    return ok;
+}
+
 static int64_t whole_lines(int fd, int64_t size)
 {
     size_t len = (size_t)MIN(size, LONGEST_LINE_BYTES);

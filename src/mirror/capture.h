@@ -43,6 +43,9 @@ bool capture_is_wanted(const struct capture *capture);
 
 enum checkpoint_verdict capture_check(struct capture *capture);
 
+/* As checkpoint_list_shards. */
+bool capture_list_shards(struct capture *capture, struct strv *names);
+
 /* The length up to the end of the last whole record. */
 int64_t capture_valid_prefix(struct capture *capture, enum layout_growth growth);
 

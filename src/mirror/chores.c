@@ -39,15 +39,16 @@ static bool inherit_object(const char *key, const struct store_object *object, v
     (void)object;
     struct inheritance *inheritance = arg;
     struct chores *chores = inheritance->chores;
-    struct store *store = inheritance->site->store;
+    const struct chores_site *site = inheritance->site;
     const char *side = str_after(key, RECORDS_SIDE);
     const char *segment = str_after(key, RECORDS_JOURNAL);
     const char *path = side ? map_get(&inheritance->sides, side) : NULL;
     chores->intent_is_stored |= str_eq(key, RECORDS_INTENT);
-    if (path && store_key_valid(store, path, err)) {
+    if (path && store_key_valid(site->store, path, err)) {
         map_put(&chores->unpublished, path, NULL);
     } else if (!path && manifest_is_record_name(side ?: segment) &&
-               !(segment && claim_uses_segment(inheritance->site->claim, segment))) {
+               !(segment && claim_uses_segment(site->claim, segment)) &&
+               !(side && site->is_spared && site->is_spared(side, site->arg))) {
         strv_add(&chores->garbage, key);
     }
     return true;
@@ -93,7 +94,7 @@ bool chores_inherit(struct chores *chores, const struct chores_site *site, bool 
     bool ok =
         store_list(site->store, RECORDS_HOME, inherit_object, &inheritance, site->progress, err) &&
         (!chores->intent_is_stored || read_intent(&inheritance, err));
-    if (ok && (died || chores->intent_is_stored) &&
+    if (ok && (died || (chores->intent_is_stored && !site->is_spared)) &&
         !store_abort_uploads(site->store, &inheritance.announced, site->progress, err)) {
         log_warning("the last writer's unfinished uploads stay: %s", err->text);
     }

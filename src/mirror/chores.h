@@ -19,6 +19,9 @@ struct chores_site {
     const struct manifest *manifest;
     struct progress *progress;
     int width;
+    /* On a shared prefix: whether a side copy that the manifest lacks may yet be needed. */
+    bool (*is_spared)(const char *side, void *arg);
+    void *arg;
 };
 
 void chores_done(struct chores *chores);

@@ -22,7 +22,6 @@
 
 #define RENEW_MS (10 * SECOND_MS)
 #define TRUSTED_MS (15 * SECOND_MS)
-#define LAPSE_MS (30 * SECOND_MS)
 #define CLOCK_SKEW_MS (5 * MINUTE_MS)
 
 enum {
@@ -77,7 +76,7 @@ static int64_t start_time(int64_t pid)
     return strchr("ZX", fields.items[0][0]) ? 0 : started;
 }
 
-static struct writer_id identify_self(void)
+struct writer_id claim_identify(void)
 {
     struct writer_id self = {.pid = getpid(), .started = start_time(getpid())};
     uint64_t id = (uint64_t)clock_wall_ms() << 22 ^ (uint64_t)self.pid;
@@ -96,8 +95,8 @@ static struct writer_id identify_self(void)
     return self;
 }
 
-static bool refuse(const struct store *store, const struct writer_id *other, const char *deed,
-                   struct error *err)
+bool claim_refuse(const struct store *store, const struct writer_id *other, const char *deed,
+                  struct error *err)
 {
     SCOPED(freep) char *location = store_locate(store, "");
     SCOPED(freep) char *host = utf8_printable(other->host);
@@ -108,14 +107,35 @@ static bool refuse(const struct store *store, const struct writer_id *other, con
                      who ?: "", deed, location);
 }
 
+enum writer_life claim_judge(const struct writer_id *writer)
+{
+    struct writer_id self = claim_identify();
+    bool is_near = self.pid_space[0] && str_eq(writer->pid_space, self.pid_space);
+    int64_t started = is_near ? start_time(writer->pid) : -1;
+    if (started < 0) {
+        return WRITER_UNKNOWN;
+    }
+    return started != writer->started || writer->pid == self.pid ? WRITER_DEAD : WRITER_ALIVE;
+}
+
+bool claim_is_long_lapsed(const struct store_object *head)
+{
+    return clock_wall_ms() - head->modified_ms > CLAIM_LAPSE_MS + CLOCK_SKEW_MS;
+}
+
+void claim_tell_of_wait(const struct writer_id *other)
+{
+    SCOPED(freep) char *host = utf8_printable(other->host);
+    log_info("waiting up to %s to see whether the last writer, on %s, is still alive",
+             units_time(CLAIM_LAPSE_MS).text, host);
+}
+
 /* Waits for as long as a live writer would take to renew its claim. */
 static bool watch_claim(struct store *store, struct progress *progress,
                         const struct records *records, struct error *err)
 {
-    SCOPED(freep) char *host = utf8_printable(records->head.writer.host);
-    log_info("waiting up to %s to see whether the last writer, on %s, is still alive",
-             units_time(LAPSE_MS).text, host);
-    for (int64_t until_ms = clock_now_ms() + LAPSE_MS; clock_now_ms() < until_ms;) {
+    claim_tell_of_wait(&records->head.writer);
+    for (int64_t until_ms = clock_now_ms() + CLAIM_LAPSE_MS; clock_now_ms() < until_ms;) {
         for (int slice = 0; slice < 10 && !progress->cancelled; slice++) {
             clock_sleep_ms(100);
             progress_advance(progress, 0);
@@ -125,7 +145,7 @@ static bool watch_claim(struct store *store, struct progress *progress,
             return err->kind == ERROR_NOT_FOUND;
         }
         if (head.turn != records->head.turn) {
-            return !head.writer.id[0] || refuse(store, &head.writer, "is mirroring to", err);
+            return !head.writer.id[0] || claim_refuse(store, &head.writer, "is mirroring to", err);
         }
     }
     return true;
@@ -138,18 +158,14 @@ bool claim_await_vacancy(struct store *store, struct progress *progress, struct 
         return false;
     }
     struct writer_id other = records->head.writer;
-    if (!other.id[0]) {
+    if (!other.id[0] || records->head.pool) {
         return true;
     }
-    struct writer_id self = identify_self();
-    bool is_near = self.pid_space[0] && str_eq(other.pid_space, self.pid_space);
-    int64_t started = is_near ? start_time(other.pid) : -1;
-    if (started >= 0) {
-        /* Our own claim is that of an earlier mirror, which could not give it up. */
-        return started != other.started || other.pid == self.pid ||
-               refuse(store, &other, "is mirroring to", err);
+    enum writer_life life = claim_judge(&other);
+    if (life != WRITER_UNKNOWN) {
+        return life == WRITER_DEAD || claim_refuse(store, &other, "is mirroring to", err);
     }
-    if (clock_wall_ms() - records->object.modified_ms > LAPSE_MS + CLOCK_SKEW_MS) {
+    if (claim_is_long_lapsed(&records->object)) {
         return true;
     }
     int64_t turn = records->head.turn;
@@ -158,7 +174,7 @@ bool claim_await_vacancy(struct store *store, struct progress *progress, struct 
         return false;
     }
     return !records->head.writer.id[0] || records->head.turn == turn ||
-           refuse(store, &records->head.writer, "is mirroring to", err);
+           claim_refuse(store, &records->head.writer, "is mirroring to", err);
 }
 
 static bool lock(struct claim *claim, struct progress *progress, struct error *err)
@@ -218,12 +234,12 @@ static bool write_head(struct claim *claim, struct head *head, struct progress *
             claim->written_ms = began_ms;
             return true;
         }
-        if (!claim->deposed && elapsed_ms() - began_ms > LAPSE_MS) {
+        if (!claim->deposed && elapsed_ms() - began_ms > CLAIM_LAPSE_MS) {
             return error_set(err, ERROR_TRANSIENT, "the store keeps refusing the commit");
         }
         clock_sleep_ms(LOCK_POLL_MS);
     }
-    return refuse(claim->store, &claim->usurper, "has taken over", err);
+    return claim_refuse(claim->store, &claim->usurper, "has taken over", err);
 }
 
 static bool renew(struct claim *claim, int64_t older_than_ms, struct progress *progress,
@@ -356,11 +372,13 @@ static bool extend(struct claim *claim, struct head *next, struct progress *prog
     return true;
 }
 
-bool claim_commit(struct claim *claim, const struct buf *text, size_t count, struct strv *garbage,
-                  struct progress *progress, struct error *err)
+bool claim_commit(struct claim *claim, const struct buf *text, size_t count, json_t *pool,
+                  struct strv *garbage, struct progress *progress, struct error *err)
 {
     struct head *head = &claim->records->head;
-    SCOPED(head_done) struct head next = {.commit = head->commit + 1, .writer = claim->self};
+    SCOPED(head_done)
+    struct head next = {
+        .commit = head->commit + (count > 0), .writer = claim->self, .pool = json_incref(pool)};
     bool ok = extend(claim, &next, progress, err);
     buf_add(&next.recent, buf_str(text), text->len);
     next.record_count += (int64_t)count;
@@ -380,15 +398,16 @@ bool claim_commit(struct claim *claim, const struct buf *text, size_t count, str
     return ok;
 }
 
-bool claim_take(struct store *store, struct records *records, struct progress *progress,
-                struct claim **ret_claim, struct error *err)
+bool claim_take(struct store *store, struct records *records, uint32_t mark,
+                struct progress *progress, struct claim **ret_claim, struct error *err)
 {
     struct claim *claim = xmalloc(sizeof(*claim));
     *claim = (struct claim){.store = store,
                             .records = records,
-                            .self = identify_self(),
+                            .self = claim_identify(),
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .turn = records->head.turn};
+    claim->self.mark = mark;
     sem_init(&claim->stop, 0, 0);
     progress_init(&claim->renewal, RENEW_MS);
     struct head *head = &records->head;
@@ -409,7 +428,7 @@ bool claim_release(struct claim *claim, struct progress *progress, struct error 
 {
     stop_renewing(claim);
     struct head *head = &claim->records->head;
-    if (head->commit > 0) {
+    if (head->commit > 0 || head->pool) {
         head->writer = (struct writer_id){0};
         return write_head(claim, head, progress, err);
     }

@@ -1,12 +1,10 @@
 #include "mirror/commit.h"
 
-#include <time.h>
-
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/str.h"
 #include "base/utf8.h"
-#include "mirror/send.h"
+#include "mirror/offering.h"
 
 enum {
     MAX_PINNED = 100, /* files that are held open from before the first upload */
@@ -136,19 +134,9 @@ static bool can_go_direct(const struct replica *replica, const struct node *node
 static char *aside_key(struct round *round, const struct node *node)
 {
     struct replica *replica = round->replica;
-    SCOPED(freep) char *name = claim_new_name(replica->claim);
-    if (!round->aside_prefix) {
-        char date[32];
-        struct tm parts;
-        strftime(date, sizeof(date), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &parts));
-        round->aside_prefix = xasprintf(RECORDS_ASIDE "%s-%.6s/", date, name);
-    }
-    SCOPED(freep) char *escaped = manifest_escape(node->path);
-    SCOPED(freep) char *key = xasprintf("%s%s", round->aside_prefix, escaped);
-    struct error ignored;
-    return store_key_valid(replica->store, key, &ignored)
-               ? TAKE(key)
-               : xasprintf("%s%s", round->aside_prefix, name);
+    SCOPED(freep) char *name = replica_new_name(replica);
+    round->aside_prefix = round->aside_prefix ?: records_aside_prefix(name);
+    return records_aside_key(replica->store, round->aside_prefix, node->path, name);
 }
 
 static void plan_file(struct round *round, struct change *change)
@@ -160,13 +148,14 @@ static void plan_file(struct round *round, struct change *change)
     change->entry.checked = node->format == CHECKPOINT_WHOLE;
     bool stands_alone =
         !change->capture && !node->stored && !node->parent->serial && !node->parent->layouts;
-    change->is_optional = !replica->claim || change->is_aside || node->growth || stands_alone;
+    change->is_optional =
+        !replica_commits(replica) || change->is_aside || node->growth || stands_alone;
     if (change->is_aside) {
         change->key = aside_key(round, node);
-    } else if (!replica->claim || can_go_direct(replica, node)) {
+    } else if (!replica_commits(replica) || (replica->claim && can_go_direct(replica, node))) {
         change->key = xstrdup(node->path);
     } else {
-        change_divert(change, replica->claim);
+        change_divert(change, replica);
     }
     round->planned_bytes += node->seen.stamp.size;
 }
@@ -176,12 +165,16 @@ static void plan(struct round *round)
     VEC_EACH(item, &round->replica->folder.pending) {
         struct node *node = *item;
         const struct sighting *seen = &node->seen;
-        if (!is_chosen(node) || (!round->replica->claim && seen->type != ENTRY_FILE)) {
+        if (!is_chosen(node) || (!replica_commits(round->replica) && seen->type != ENTRY_FILE)) {
             continue;
         }
         struct change change = {
             .node = node,
-            .entry = {.type = seen->type, .mode = seen->mode, .mtime_ns = seen->stamp.mtime_ns},
+            .entry = {.type = seen->type,
+                      .mode = seen->mode,
+                      .mtime_ns = seen->stamp.mtime_ns,
+                      .host = round->replica->folder.host,
+                      .hosts = round->replica->folder.hosts},
             .stamp = seen->stamp,
         };
         if (seen->type == ENTRY_FILE) {
@@ -230,30 +223,21 @@ static bool outlast_doubt(const struct round *round, struct error *err)
            error_set(err, ERROR_CANCELLED, "the folder's writers have ended");
 }
 
-static bool needs_record(const struct change *change)
-{
-    const struct entry *stored = change->node->stored;
-    const struct entry *entry = &change->entry;
-    if (change->is_aside || change->state == CHANGE_SKIPPED) {
-        return false;
-    }
-    return !stored || stored->type != entry->type || stored->mode != entry->mode ||
-           stored->mtime_ns != entry->mtime_ns || !str_eq(stored->target, entry->target) ||
-           (change->key && change->state != CHANGE_SAME);
-}
-
 static bool write_records(struct round *round, struct error *err)
 {
     struct replica *replica = round->replica;
+    if (replica->member) {
+        return offering_make(replica, &round->changes, round->moment.phase, round->progress, err);
+    }
     SCOPED(buf_done) struct buf text = {0};
     size_t count = 0;
     VEC_EACH(change, &round->changes) {
-        if (needs_record(change)) {
+        if (change_needs_record(change)) {
             manifest_format_record(&text, change->node->path, &change->entry);
             count++;
         }
     }
-    return count == 0 || claim_commit(replica->claim, &text, count, &replica->chores.garbage,
+    return count == 0 || claim_commit(replica->claim, &text, count, NULL, &replica->chores.garbage,
                                       round->progress, err);
 }
 
@@ -262,7 +246,9 @@ static void apply_record(struct replica *replica, struct change *change)
     const struct node *node = change->node;
     const char *old_side = node->stored ? node->stored->side : NULL;
     struct error ignored;
-    if (old_side && !str_eq(old_side, change->entry.side)) {
+    if (replica->member) {
+        free(TAKE(change->entry.side)); /* whoever commits does the chores */
+    } else if (old_side && !str_eq(old_side, change->entry.side)) {
         strv_addf(&replica->chores.garbage, RECORDS_SIDE "%s", old_side);
     }
     if (change->entry.side && change->state != CHANGE_SAME &&
@@ -305,7 +291,7 @@ static bool apply(struct round *round)
                 change->stamp.ctime_ns = 0;
             }
             bool is_removal = change->entry.type == ENTRY_NONE;
-            if (replica->claim && needs_record(change)) {
+            if (replica_commits(replica) && change_needs_record(change)) {
                 apply_record(replica, change);
             }
             if (node->growth) {
@@ -329,7 +315,7 @@ static void note_leftovers(struct round *round, bool committed)
             inventory_set_problem(&replica->folder, node, change->problem, clock_now_ms());
             node->since_ms = node->growth ? clock_now_ms() : node->since_ms;
         }
-        if (change->entry.side && change->state != CHANGE_SAME &&
+        if (replica->claim && change->entry.side && change->state != CHANGE_SAME &&
             (!committed || change->state == CHANGE_SKIPPED)) {
             strv_add(&replica->chores.garbage, change->key);
         }
@@ -346,10 +332,11 @@ static bool carry_out(struct round *round, bool *ret_again, struct error *err)
     struct replica *replica = round->replica;
     enum settle_phase phase = round->moment.phase;
     progress_advance(round->progress, 0); /* the time so far was not the store's */
-    bool ok = (!replica->claim || announce(round, err)) &&
-              send_changes(replica, &round->changes, phase, round->progress, ret_again, err) &&
-              (!replica->claim || ((phase != SETTLE_RUNNING || outlast_doubt(round, err)) &&
-                                   write_records(round, err)));
+    bool ok =
+        (!replica->claim || announce(round, err)) &&
+        send_changes(replica, &round->changes, phase, round->progress, ret_again, err) &&
+        (!replica_commits(replica) ||
+         ((phase != SETTLE_RUNNING || outlast_doubt(round, err)) && write_records(round, err)));
     note_leftovers(round, ok);
     if (ok && !apply(round)) {
         *ret_again = true;
@@ -365,14 +352,15 @@ bool commit_round(struct replica *replica, enum settle_phase phase, struct progr
         .replica = replica, .moment = {clock_now_ms(), phase, false}, .progress = progress};
     inventory_sweep(&replica->folder);
     choose(&round);
-    if (phase != SETTLE_RUNNING || !replica->halted_ms) {
+    bool ok = !replica->member || offering_announce(replica, phase, progress, err);
+    if (ok && (phase != SETTLE_RUNNING || !replica->halted_ms)) {
         plan(&round);
     }
     map_done_with(&round.pinned, free_capture);
     replica_count_pending(replica);
     int64_t done_before = progress->done_bytes;
     progress->total_bytes += round.planned_bytes;
-    bool ok = round.changes.len == 0 || carry_out(&round, ret_again, err);
+    ok = ok && (round.changes.len == 0 || carry_out(&round, ret_again, err));
     changes_done(&round.changes);
     progress->total_bytes += progress->done_bytes - done_before - round.planned_bytes;
     free(round.aside_prefix);

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "mirror/place.h"
 
 #define GROWTH_STEP_BYTES MIB
 #define PAUSE_MS (2 * SECOND_MS)
@@ -67,7 +68,7 @@ static void node_free(void *arg)
     free(node);
 }
 
-void inventory_init(struct inventory *folder, const struct manifest *manifest)
+void inventory_init(struct inventory *folder, struct manifest *manifest)
 {
     *folder = (struct inventory){.manifest = manifest, .root = node_new(""), .died_ms = NEVER_MS};
     folder->root->seen.type = ENTRY_DIR;
@@ -263,6 +264,16 @@ bool inventory_observe(struct inventory *folder, struct node *node, const struct
     return true;
 }
 
+void inventory_note_writes(struct node *node, int count)
+{
+    int64_t before_ns = node->ended_ns ?: node->stored ? node->stored->mtime_ns : 0;
+    int64_t now_ns = node->seen.stamp.mtime_ns;
+    if (node->seen.type == ENTRY_FILE && now_ns != node->ended_ns) {
+        node->gap_ns = before_ns > 0 && now_ns > before_ns ? (now_ns - before_ns) / count : 0;
+        node->ended_ns = now_ns;
+    }
+}
+
 void inventory_set_target(struct inventory *folder, struct node *node, char *target)
 {
     if (target) {
@@ -287,12 +298,21 @@ static void count_held(const struct node *node, bool add)
     }
 }
 
+/* With another number of hosts, the ranks are spread otherwise. */
+static bool is_foreign(const struct inventory *folder, const struct node *node)
+{
+    const struct entry *stored = node->stored;
+    return stored->host != folder->host ||
+           (stored->hosts != folder->hosts && place_has_rank(node->path));
+}
+
 void inventory_hold(struct inventory *folder, struct node *node, const struct stamp *stamp,
                     int64_t now_ms)
 {
     node->stored = folder->manifest ? manifest_get(folder->manifest, node->path) : NULL;
     node->held = stamp && (node->stored || !folder->manifest);
     node->held_stamp = stamp ? *stamp : (struct stamp){0};
+    node->foreign = node->held && node->stored && is_foreign(folder, node);
     bool counts = node->held && node->growth == GROWTH_NONE && node->stored &&
                   node->stored->type == ENTRY_FILE;
     if (counts != node->counted) {

@@ -42,6 +42,8 @@ struct node {
     uint32_t held_files;        /* below a folder, growing ones aside */
     uint32_t slot;              /* 1 + its place among the pending nodes; 0 if it is not */
     uint32_t scan;              /* the scanner's */
+    int64_t ended_ns;           /* its time when a writer was last seen to be done with it */
+    int64_t gap_ns;             /* from the write before that one; 0 if there was none */
 
     /* While it is pending: */
     int64_t since_ms;
@@ -58,6 +60,7 @@ struct node {
     bool set_aside : 1; /* this version is in the store, outside any commit */
 
     bool held : 1;      /* the folder has had the version in `stored` */
+    bool foreign : 1;   /* but another host, or another number of them, wrote that */
     bool counted : 1;   /* in the `held_files` of its parents */
     bool outdated : 1;  /* it is unchanged since we held it, but the store has moved on */
     bool temporary : 1; /* by its own name or a parent's */
@@ -81,7 +84,7 @@ struct nodes {
 };
 
 struct inventory {
-    const struct manifest *manifest; /* NULL if there are no commits, only uploads */
+    struct manifest *manifest; /* NULL if there are no commits, only uploads */
     struct node *root;
     struct map nodes;     /* by path */
     struct nodes pending; /* those that differ from the last commit */
@@ -89,9 +92,11 @@ struct inventory {
     struct map series;    /* by shape: files that were deleted before they could be committed */
     int64_t died_ms;      /* when its writers ended abnormally; NEVER_MS if not known to have */
     uint32_t judgement;   /* settle's */
+    size_t host; /* this one, of `hosts` that share the prefix; both 0 for a single writer */
+    size_t hosts;
 };
 
-void inventory_init(struct inventory *folder, const struct manifest *manifest);
+void inventory_init(struct inventory *folder, struct manifest *manifest);
 void inventory_done(struct inventory *folder);
 
 struct node *inventory_find(const struct inventory *folder, const char *path);
@@ -108,6 +113,9 @@ struct node *inventory_ensure(struct inventory *folder, const char *path);
  * What is not a folder has nothing below it. */
 bool inventory_observe(struct inventory *folder, struct node *node, const struct sighting *seen,
                        int64_t changed_ms);
+
+/* Writers have finished the file `count` times since the last call. */
+void inventory_note_writes(struct node *node, int count);
 
 /* Takes over `target`, which may be NULL. */
 void inventory_set_target(struct inventory *folder, struct node *node, char *target);

@@ -26,11 +26,14 @@ const struct layout layouts[] = {
         .framework = "torch.distributed.checkpoint",
         .proof = "__[0-9]*_[0-9]*.distcp",
         .marker = ".metadata",
+        .is_sharded = true,
+        .marker_lists = true,
     },
     {
         .framework = "DeepSpeed", /* which can be told to write no marker */
         .hints = "*mp_rank_[0-9]*_model_states.pt",
         .marker = "../latest",
+        .is_sharded = true,
     },
     {
         .framework = "Keras BackupAndRestore",
@@ -93,6 +96,26 @@ char *layouts_index_of(const char *name)
     return suffix && layouts_match(tensorflow_data, suffix)
                ? xasprintf("%.*s.index", (int)(suffix - name), name)
                : NULL;
+}
+
+const char *layouts_list_of(const char *name)
+{
+    for (const struct layout *layout = layouts; layout->framework; layout++) {
+        if (layout->marker_lists && layouts_match(layout->proof, name)) {
+            return layout->marker;
+        }
+    }
+    return NULL;
+}
+
+bool layouts_is_list(const char *name)
+{
+    for (const struct layout *layout = layouts; layout->framework; layout++) {
+        if (layout->marker_lists && str_eq(layout->marker, name)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 enum layout_rank layouts_rank(const char *name)

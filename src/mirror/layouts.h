@@ -15,6 +15,8 @@ struct layout {
     const char *proof;  /* data files that are always followed by the marker; may be NULL */
     const char *hints;  /* data files that other programs write too; may be NULL */
     const char *marker; /* a name; after "../", one beside the folder */
+    bool is_sharded;    /* hosts write data files whose marker is on another */
+    bool marker_lists;  /* it names all the files of `proof` */
 };
 
 /* Ends with an all-zero one. */
@@ -27,6 +29,10 @@ uint8_t layouts_of_data(const char *folder, const char *name);
 
 /* The name of the index that must follow a data file in the same folder, or NULL. */
 char *layouts_index_of(const char *name);
+
+/* The name of the file beside a data file that lists it and its like, or NULL. */
+const char *layouts_list_of(const char *name);
+bool layouts_is_list(const char *name);
 
 /* The order in which a save's files should appear. */
 enum layout_rank { RANK_DATA, RANK_MARKER, RANK_POINTER, RANK_COUNT };

@@ -13,7 +13,6 @@
 #include "base/path.h"
 #include "base/str.h"
 
-#define MAX_BYTES ((size_t)2 << 30)
 #define DYING_MS (3 * SECOND_MS) /* from the last sign of life until its command is dead too */
 
 enum { FORMAT = 1, SPARE_LINES = 1000, LOCK_TRIES = 20, LOCK_RETRY_MS = 10 };
@@ -59,7 +58,7 @@ bool ledger_open(const char *state_dir, const char *dir, const char *uri,
     struct ledger *ledger = xmalloc(sizeof(*ledger));
     *ledger = (struct ledger){.lock = TAKE_FD(lock),
                               .alive_ms = clock_now_ms() - age_ms,
-                              .path = path_join(state_dir, "ledger"),
+                              .path = path_join(state_dir, LEDGER_FILE),
                               .dir = xstrdup(dir),
                               .uri = xstrdup(uri)};
     *ret_ledger = ledger;
@@ -108,6 +107,23 @@ static bool is_same_version(struct entry *entry, const json_t *line)
     return entry->crc32c == crc;
 }
 
+/* Where hosts share the prefix, what this one held counts as stored, though it may still wait for
+ * the others' parts, or another may have replaced or deleted it since. */
+static void assume_stored(struct inventory *folder, struct node *node, const json_t *line)
+{
+    struct entry entry = {.type = node->seen.type,
+                          .mode = node->seen.mode,
+                          .mtime_ns = node->seen.stamp.mtime_ns,
+                          .size = json_get_int(line, "size", 0),
+                          .crc32c = (uint32_t)json_get_int(line, "crc32c", 0),
+                          .has_crc = node->seen.type == ENTRY_FILE,
+                          .target = node->seen.type == ENTRY_LINK ? xstrdup(node->target) : NULL,
+                          .host = json_get_bool(line, "foreign") ? folder->hosts : folder->host,
+                          .hosts = folder->hosts};
+    manifest_apply(folder->manifest, node->path, &entry);
+    inventory_hold(folder, node, &node->seen.stamp, node->changed_ms);
+}
+
 static void replay(struct inventory *folder, const char *path, const json_t *line)
 {
     json_int_t numbers[4] = {0};
@@ -126,6 +142,8 @@ static void replay(struct inventory *folder, const char *path, const json_t *lin
         node = inventory_ensure(folder, path);
         int64_t changed_ms = node->changed_ms;
         inventory_hold(folder, node, &stamp, changed_ms);
+    } else if (is_current && folder->hosts > 1) {
+        assume_stored(folder, node, line);
     } else if (is_current) {
         node->outdated = true;
     }
@@ -160,7 +178,7 @@ bool ledger_load(struct ledger *ledger, struct inventory *folder, struct error *
     ledger->known = ledger->running = false;
     ledger->died_wall_ms = 0;
     SCOPED(buf_done) struct buf text = {0};
-    if (!fs_read(ledger->path, MAX_BYTES, &text, err) || text.len == 0) {
+    if (!fs_read(ledger->path, LEDGER_MAX_BYTES, &text, err) || text.len == 0) {
         free(TAKE(ledger->identity));
         return true;
     }
@@ -193,17 +211,6 @@ int64_t ledger_death_ms(const struct ledger *ledger)
 bool ledger_is_running(const struct ledger *ledger)
 {
     return ledger->running;
-}
-
-void ledger_copy(const struct ledger *ledger, const char *state_dir)
-{
-    SCOPED(freep) char *path = path_join(state_dir, "ledger");
-    SCOPED(buf_done) struct buf text = {0};
-    struct error ignored;
-    if (!str_eq(path, ledger->path) && fs_read(ledger->path, MAX_BYTES, &text, &ignored) &&
-        fs_mkdirs(state_dir, 0700, &ignored)) {
-        fs_replace(path, buf_str(&text), text.len, 0600, &ignored);
-    }
 }
 
 static void add_line(struct ledger *ledger, json_t *line)
@@ -253,6 +260,9 @@ void ledger_note(struct ledger *ledger, const struct node *node)
     if (node->held) {
         json_t *line = new_line(node, &node->held_stamp);
         json_object_set_new(line, "held", json_true());
+        if (node->foreign) {
+            json_object_set_new(line, "foreign", json_true());
+        }
         if (node->stored) {
             json_set_int(line, "type", node->stored->type);
             json_set_int(line, "size", node->stored->size);

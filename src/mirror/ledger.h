@@ -5,6 +5,9 @@
 
 #include "mirror/inventory.h"
 
+#define LEDGER_FILE "ledger" /* in the state folder */
+#define LEDGER_MAX_BYTES ((size_t)2 << 30)
+
 struct ledger;
 
 /* Creates `state_dir` and locks it; ERROR_CONFLICT if another process has. */
@@ -27,9 +30,6 @@ bool ledger_is_running(const struct ledger *ledger);
  * running died with its mirror, soon after the last sign of life. ledger_set_running forgets it. */
 int64_t ledger_death_ms(const struct ledger *ledger);
 void ledger_set_death(struct ledger *ledger, int64_t died_ms);
-
-/* Puts a copy of what has been flushed into another state folder, if that can be done. */
-void ledger_copy(const struct ledger *ledger, const char *state_dir);
 
 /* Notes whether the node is held, doubted or set aside. Notes last once they are flushed. */
 void ledger_note(struct ledger *ledger, const struct node *node);

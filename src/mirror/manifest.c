@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/utf8.h"
+#include "mirror/layouts.h"
 
 enum { MAX_RECORD_NAME_BYTES = 47 };
 
@@ -21,6 +22,12 @@ void entry_done(struct entry *entry)
 {
     free(TAKE(entry->target));
     free(TAKE(entry->side));
+}
+
+bool entry_is_data(const struct entry *entry, const char *path)
+{
+    return entry->type == ENTRY_LINK ||
+           (entry->type == ENTRY_FILE && layouts_growth(path_base(path)) == GROWTH_NONE);
 }
 
 static void entry_free(void *entry)
@@ -79,9 +86,8 @@ void manifest_set_name(json_t *line, const char *key, const char *name)
     json_set_str(line, key, escaped);
 }
 
-char *manifest_get_name(const json_t *line, const char *key)
+char *manifest_unescape(const char *text)
 {
-    const char *text = json_get_str(line, key);
     SCOPED(buf_done) struct buf name = {0};
     for (; text && *text; text++) {
         char c = *text;
@@ -100,6 +106,11 @@ char *manifest_get_name(const json_t *line, const char *key)
     return name.len > 0 ? buf_take(&name) : NULL;
 }
 
+char *manifest_get_name(const json_t *line, const char *key)
+{
+    return manifest_unescape(json_get_str(line, key));
+}
+
 void manifest_add_line(struct buf *out, const json_t *line)
 {
     SCOPED(freep) char *text = json_compact(line);
@@ -107,9 +118,9 @@ void manifest_add_line(struct buf *out, const json_t *line)
     buf_add_char(out, '\n');
 }
 
-void manifest_format_record(struct buf *out, const char *path, const struct entry *entry)
+json_t *manifest_record(const char *path, const struct entry *entry)
 {
-    SCOPED_JSON json_t *line = json_object();
+    json_t *line = json_object();
     manifest_set_name(line, "path", path);
     json_set_str(line, "type", type_names[entry->type]);
     if (entry->type != ENTRY_NONE) {
@@ -129,6 +140,16 @@ void manifest_format_record(struct buf *out, const char *path, const struct entr
         manifest_set_name(line, "target", entry->target);
     }
     json_set_str(line, "side", entry->side);
+    if (entry->hosts > 0) {
+        json_set_int(line, "host", (int64_t)entry->host);
+        json_set_int(line, "hosts", (int64_t)entry->hosts);
+    }
+    return line;
+}
+
+void manifest_format_record(struct buf *out, const char *path, const struct entry *entry)
+{
+    SCOPED_JSON json_t *line = manifest_record(path, entry);
     manifest_add_line(out, line);
 }
 
@@ -164,6 +185,11 @@ static bool read_entry(const json_t *line, struct entry *entry)
     entry->type = (enum entry_type)type;
     entry->mode = (uint32_t)json_get_int(line, "mode", 0) & 0777;
     entry->mtime_ns = json_get_int(line, "mtime_ns", 0);
+    entry->host = (size_t)json_get_int(line, "host", 0);
+    entry->hosts = (size_t)json_get_int(line, "hosts", 0);
+    if (entry->host >= MAX(entry->hosts, 1)) {
+        return false;
+    }
     if (type == ENTRY_LINK) {
         entry->target = manifest_get_name(line, "target");
         return entry->target != NULL;
@@ -179,16 +205,26 @@ static bool read_entry(const json_t *line, struct entry *entry)
     return entry->size >= 0 && (!entry->side || manifest_is_record_name(entry->side));
 }
 
-static bool apply_line(const json_t *line, void *manifest, struct error *err)
+bool manifest_read_record(const json_t *line, char **ret_path, struct entry *entry,
+                          struct error *err)
 {
-    SCOPED(freep) char *path = manifest_get_name(line, "path");
-    SCOPED(entry_done) struct entry entry = {0};
-    if (!path || !read_entry(line, &entry)) {
+    const char *path = *ret_path = manifest_get_name(line, "path");
+    if (!path || !read_entry(line, entry)) {
         return error_set(err, ERROR_CORRUPT, "a field is missing or wrong");
     }
     if (!path_is_confined(path)) {
         SCOPED(freep) char *printable = utf8_printable(path);
         return error_set(err, ERROR_CORRUPT, "'%s' is not a path inside the folder", printable);
+    }
+    return true;
+}
+
+static bool apply_line(const json_t *line, void *manifest, struct error *err)
+{
+    SCOPED(freep) char *path = NULL;
+    SCOPED(entry_done) struct entry entry = {0};
+    if (!manifest_read_record(line, &path, &entry, err)) {
+        return false;
     }
     manifest_apply(manifest, path, &entry);
     return true;

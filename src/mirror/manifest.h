@@ -18,9 +18,14 @@ struct entry {
     bool checked; /* its format showed that the file is whole */
     char *target; /* of a link */
     char *side;   /* names the side copy, which holds the bytes for as long as it exists */
+    size_t host;  /* which wrote it, of `hosts`; both 0 for a single writer */
+    size_t hosts;
 };
 
 void entry_done(struct entry *entry);
+
+/* A link, or a regular file that is not a growing one. */
+bool entry_is_data(const struct entry *entry, const char *path);
 
 /* All zeros is an empty one. An entry keeps its address until its path is removed. */
 struct manifest {
@@ -45,9 +50,15 @@ bool manifest_is_record_name(const char *name);
 typedef bool manifest_line_visitor(const json_t *line, void *arg, struct error *err);
 bool manifest_each_line(const char *text, size_t len, manifest_line_visitor *visit, void *arg,
                         struct error *err);
+json_t *manifest_record(const char *path, const struct entry *entry);
+
+/* The caller frees both, also after a failure. */
+bool manifest_read_record(const json_t *line, char **ret_path, struct entry *entry,
+                          struct error *err);
 void manifest_add_line(struct buf *out, const json_t *line);
 
-/* Any bytes as valid UTF-8, by percent-encoding. The getter gives NULL unless it finds such. */
+/* Any bytes as valid UTF-8, by percent-encoding. The way back gives NULL unless it finds such. */
 char *manifest_escape(const char *name);
+char *manifest_unescape(const char *text);
 void manifest_set_name(json_t *line, const char *key, const char *name);
 char *manifest_get_name(const json_t *line, const char *key);

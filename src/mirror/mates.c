@@ -12,7 +12,7 @@ enum { MAX_MATES = 64 };
 
 bool mates_were_together(const struct node *a, const struct node *b)
 {
-    if (!a->counted || !b->counted) {
+    if (!a->counted || !b->counted || a->foreign || b->foreign) {
         return false;
     }
     return llabs(a->stored->mtime_ns / 1000000 - b->stored->mtime_ns / 1000000) <= MATES_WINDOW_MS;
@@ -93,7 +93,7 @@ static const struct node *find_elder(const struct neighbours *near, const struct
 {
     const struct node *elder = NULL;
     VEC_EACH(other, near) {
-        if ((*other)->counted && strverscmp((*other)->path, node->path) < 0 &&
+        if ((*other)->counted && !(*other)->foreign && strverscmp((*other)->path, node->path) < 0 &&
             (!elder || strverscmp((*other)->path, elder->path) > 0) && are_alike(*other, node)) {
             elder = *other;
         }

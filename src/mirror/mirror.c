@@ -12,6 +12,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/str.h"
+#include "base/tree.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "mirror/audit.h"
@@ -70,7 +71,11 @@ bool mirror_open(const struct mirror_options *options, struct mirror **ret_mirro
 bool mirror_restore(struct mirror *mirror, struct progress *progress, struct error *err)
 {
     struct replica *replica = &mirror->replica;
-    mirror->restored = restore_run(replica, progress, err);
+    bool has_joined = replica_join(replica, progress, err);
+    if (replica->member) {
+        member_start(replica->member);
+    }
+    mirror->restored = has_joined && restore_run(replica, progress, err);
     mirror->restored_entries = (int64_t)replica->records.manifest.entries.len;
     return mirror->restored || error_wrap(err, "restore %s", replica->label);
 }
@@ -89,16 +94,24 @@ void mirror_status(struct mirror *mirror, struct mirror_status *ret_status)
 {
     const struct replica *replica = &mirror->replica;
     int64_t since_ms = replica->pending_since_ms;
+    struct member_status shared = {.committed_wall_ms = replica->committed_wall_ms,
+                                   .waiting_wall_ms = NEVER_MS};
+    if (replica->member) {
+        member_status(replica->member, &shared);
+    }
+    if (shared.waiting_wall_ms != NEVER_MS) {
+        since_ms = MIN(since_ms, clock_now_ms() - (clock_wall_ms() - shared.waiting_wall_ms));
+    }
     *ret_status = (struct mirror_status){
-        .last_commit_ms = replica->committed_wall_ms,
-        .pending_bytes = replica->pending_bytes,
+        .last_commit_ms = shared.committed_wall_ms,
+        .pending_bytes = replica->pending_bytes + shared.waiting_bytes,
         .lag_ms = since_ms == NEVER_MS ? 0 : MAX(clock_now_ms() - since_ms, 1),
         .restored_entries = mirror->restored_entries,
     };
     SCOPED(freep) char *trouble = progress_trouble(&mirror->progress);
     pthread_mutex_lock(&mirror->lock);
     snprintf(ret_status->last_error, sizeof(ret_status->last_error), "%s",
-             trouble ?: mirror->error ?: "");
+             trouble ?: mirror->error ?: shared.error);
     pthread_mutex_unlock(&mirror->lock);
 }
 
@@ -197,7 +210,9 @@ static void *commit_until_stopped(void *arg)
         int64_t committed_ms = replica->committed_wall_ms;
         retry_ms = work(mirror) ? 0 : MIN(MAX(2 * retry_ms, SECOND_MS / 2), MAX_RETRY_MS);
         int64_t idle_ms = committed_ms == replica->committed_wall_ms ? thread_cpu_ms() - cpu_ms : 0;
-        bool is_deposed = replica->claim && claim_is_deposed(replica->claim);
+        struct error ignored;
+        bool is_deposed = replica->member ? member_is_deposed(replica->member, &ignored)
+                                          : replica->claim && claim_is_deposed(replica->claim);
         if (!rest(mirror, -1, MAX(retry_ms, TICK_MS + MIN(REST_FACTOR * idle_ms, MAX_REST_MS))) ||
             (is_deposed && retry_ms > 0)) {
             return NULL;
@@ -215,9 +230,14 @@ static void warn_of_lag(struct mirror *mirror, const struct mirror_status *statu
     pthread_mutex_lock(&mirror->lock);
     SCOPED(freep) char *holdup = xstrdup(mirror->holdup);
     pthread_mutex_unlock(&mirror->lock);
+    struct member_status shared = {0};
+    if (mirror->replica.member) {
+        member_status(mirror->replica.member, &shared);
+    }
     bool is_sending = mirror->progress.done_bytes < mirror->progress.total_bytes;
     int64_t silent_ms = clock_now_ms() - mirror->progress.moved_at_ms;
     const char *why = status->last_error[0]                ? status->last_error
+                      : shared.holdup[0]                   ? shared.holdup
                       : !is_sending                        ? holdup ?: "the store is slow"
                       : silent_ms > TROUBLE_WARNING_MS / 2 ? "the store does not answer"
                                                            : "the upload is still under way";
@@ -255,6 +275,14 @@ static bool claim(struct mirror *mirror, enum scan_effort effort, struct progres
                   struct error *err)
 {
     struct replica *replica = &mirror->replica;
+    if (replica->member || member_is_remembered(replica->state_dir)) {
+        mirror->claimed = replica_survey_part(replica, effort, progress, err);
+        return mirror->claimed;
+    }
+    if (replica->team.hosts) {
+        return error_set(err, ERROR_INVALID,
+                         "this host never restored, so it has no part in the prefix");
+    }
     int64_t restored_commit = replica->records.head.commit;
     if (!replica_await(replica, effort, progress, err)) {
         return false;
@@ -277,6 +305,12 @@ bool mirror_start(struct mirror *mirror, struct progress *progress, struct error
     }
     if (!claim(mirror, SCAN_FRESH, progress, err)) {
         return error_wrap(err, "mirror %s", replica->label);
+    }
+    if (replica->member) {
+        if (member_is_deposed(replica->member, err)) {
+            return error_wrap(err, "mirror %s", replica->label);
+        }
+        member_start(replica->member);
     }
     replica->folder.died_ms = NEVER_MS;
     /* Whoever restores first is about to run a command. */
@@ -389,9 +423,10 @@ static bool is_as_death_left_it(const struct inventory *folder)
 static enum settle_phase reconsider(struct replica *replica, enum settle_phase phase)
 {
     struct inventory *folder = &replica->folder;
-    bool died = phase == SETTLE_END_ABNORMAL ||
-                (phase == SETTLE_END_UNKNOWN ? is_as_death_left_it(folder)
-                                             : replica->claim && settle_shows_death(folder));
+    bool died =
+        phase == SETTLE_END_ABNORMAL ||
+        (phase == SETTLE_END_UNKNOWN ? is_as_death_left_it(folder)
+                                     : replica_commits(replica) && settle_shows_death(folder));
     folder->died_ms = died ? MIN(folder->died_ms, replica->halted_ms) : NEVER_MS;
     return died ? SETTLE_END_ABNORMAL : phase;
 }
@@ -407,7 +442,7 @@ static enum settle_phase take_last_look(struct replica *replica, enum settle_pha
     VEC_EACH(node, &replica->folder.pending) {
         (*node)->doubted &= phase != SETTLE_END_CLEAN;
     }
-    if (phase == SETTLE_END_ABNORMAL && replica->claim) {
+    if (phase == SETTLE_END_ABNORMAL && replica_commits(replica)) {
         /* What this look was the first to find happened before the end, too. */
         VEC_EACH(node, &replica->folder.pending) {
             (*node)->changed_ms = MIN((*node)->changed_ms, replica->halted_ms);
@@ -472,11 +507,29 @@ static bool wind_up(struct replica *replica, struct progress *progress, struct e
            err->kind == ERROR_DENIED;
 }
 
+static bool finish_part(struct replica *replica, enum settle_phase phase, struct progress *progress,
+                        struct error *err)
+{
+    replica_count_pending(replica);
+    if (member_is_deposed(replica->member, err)) {
+        struct member_status status;
+        member_status(replica->member, &status);
+        return replica->pending_since_ms == NEVER_MS && status.waiting_wall_ms == NEVER_MS;
+    }
+    member_start(replica->member);
+    return flush(replica, phase, progress, err) &&
+           member_leave(replica->member, phase != SETTLE_END_ABNORMAL, progress, err);
+}
+
 static bool finish(struct mirror *mirror, enum settle_phase phase, struct progress *progress,
                    struct error *err)
 {
     struct replica *replica = &mirror->replica;
     bool stopped = stop_threads(mirror, progress, err);
+    if (replica->team.hosts && !replica->member && !tree_has_files(replica->dir) &&
+        !member_is_remembered(replica->state_dir)) {
+        return true; /* it never got as far as to run the script */
+    }
     if (!mirror->claimed && !claim(mirror, SCAN_LAST, progress, err)) {
         return false;
     }
@@ -485,6 +538,9 @@ static bool finish(struct mirror *mirror, enum settle_phase phase, struct progre
         return false;
     }
     progress_advance(progress, 0);
+    if (replica->member) {
+        return finish_part(replica, phase, progress, err);
+    }
     if (!flush(replica, phase, progress, err) || !mend(replica, phase, progress, err)) {
         struct error ignored;
         if (err->kind != ERROR_TRANSIENT && err->kind != ERROR_CANCELLED) {

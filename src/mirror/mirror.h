@@ -9,11 +9,20 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/strv.h"
 #include "sys/proctree.h"
 
 enum mirror_kind {
     MIRROR_CHECKPOINTS, /* whole saves; what is deleted here is deleted there */
     MIRROR_OUTPUT,      /* files go up one by one as they settle or grow; nothing is deleted */
+};
+
+/* The hosts that share a prefix, each with a folder and a mirror of its own. */
+struct mirror_team {
+    const char *job;
+    int64_t attempt;          /* a later one ends an earlier at once; 0 if not known */
+    const struct strv *hosts; /* in the same order on all; NULL or one for a single writer */
+    size_t self;
 };
 
 struct mirror_options {
@@ -25,6 +34,7 @@ struct mirror_options {
      * A new mirror on the same `dir` and `state_dir` carries on where a killed one stopped.
      * NULL is the one that `spotter sync` uses for this `dir` and `uri`. */
     const char *state_dir;
+    struct mirror_team team; /* of no account for MIRROR_OUTPUT */
 };
 
 struct mirror_status {
@@ -53,7 +63,8 @@ DEFINE_FREEP(struct mirror, mirror_free)
 
 /* Brings the last commit into the folder, verified. Newer work there stays. What a dying writer
  * left unfinished is taken out; if the store lacks it, it goes below `state_dir`, and the log says
- * so. After a failure, only free the mirror. */
+ * so. After a failure, only free the mirror. A host of a team must restore before it starts, and
+ * is then left with exactly the commit. */
 bool mirror_restore(struct mirror *mirror, struct progress *progress, struct error *err);
 
 /* Becomes the prefix's one writer (ERROR_CONFLICT names the other), then commits on a thread of
@@ -65,7 +76,8 @@ bool mirror_start(struct mirror *mirror, struct progress *progress, struct error
 void mirror_halt(struct mirror *mirror);
 
 /* The last flush, under the patience and cancellation of `progress`. Success means that all in the
- * folder is committed or put aside in the store, so that the folder may be deleted. */
+ * folder is committed or put aside in the store, or waits there for other hosts' parts,
+ * so that the folder may be deleted. */
 bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
                    struct progress *progress, struct error *err);
 

@@ -3,35 +3,46 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/path.h"
 #include "base/str.h"
 #include "formats/crc.h"
 #include "mirror/layouts.h"
 
-enum { FORMAT = 1, LOAD_TRIES = 3 };
+enum { FORMAT = 1, SHARED_FORMAT = 2, LOAD_TRIES = 3 };
 
 void head_done(struct head *head)
 {
     free(head->segments.items);
     buf_done(&head->recent);
+    json_decref(head->pool);
     *head = (struct head){0};
+}
+
+void writer_format(const struct writer_id *writer, json_t *object)
+{
+    if (!writer->id[0]) {
+        return;
+    }
+    json_t *json = json_ensure_object(object, "writer");
+    json_set_str(json, "id", writer->id);
+    json_set_str(json, "host", writer->host);
+    json_set_str(json, "pid_space", writer->pid_space);
+    json_set_int(json, "pid", writer->pid);
+    json_set_int(json, "started", writer->started);
+    if (writer->mark) {
+        json_set_int(json, "mark", writer->mark);
+    }
 }
 
 void head_format(const struct head *head, struct buf *out)
 {
     SCOPED_JSON json_t *line = json_object();
-    json_set_int(line, "format", FORMAT);
+    json_set_int(line, "format", head->pool ? SHARED_FORMAT : FORMAT);
     json_set_int(line, "commit", head->commit);
     json_set_int(line, "turn", head->turn);
-    if (head->writer.id[0]) {
-        json_t *writer = json_ensure_object(line, "writer");
-        json_set_str(writer, "id", head->writer.id);
-        json_set_str(writer, "host", head->writer.host);
-        json_set_str(writer, "pid_space", head->writer.pid_space);
-        json_set_int(writer, "pid", head->writer.pid);
-        json_set_int(writer, "started", head->writer.started);
-    }
+    writer_format(&head->writer, line);
     json_t *segments = json_array();
     VEC_EACH(segment, &head->segments) {
         json_array_append_new(segments, json_pack("{s:s, s:I}", "name", segment->name, "crc32c",
@@ -40,18 +51,23 @@ void head_format(const struct head *head, struct buf *out)
     json_object_set_new(line, "journal", segments);
     json_set_int(line, "records", head->record_count);
     json_set_int(line, "crc32c", crc32c_add(0, buf_str(&head->recent), head->recent.len));
+    if (head->pool) {
+        json_object_set(line, "pool", head->pool);
+    }
     manifest_add_line(out, line);
     buf_add(out, buf_str(&head->recent), head->recent.len);
 }
 
-static void read_writer(const json_t *object, struct writer_id *writer)
+void writer_parse(struct writer_id *writer, const json_t *object)
 {
+    object = json_object_get(object, "writer");
     snprintf(writer->id, sizeof(writer->id), "%s", json_get_str(object, "id") ?: "");
     snprintf(writer->host, sizeof(writer->host), "%s", json_get_str(object, "host") ?: "");
     snprintf(writer->pid_space, sizeof(writer->pid_space), "%s",
              json_get_str(object, "pid_space") ?: "");
     writer->pid = json_get_int(object, "pid", 0);
     writer->started = json_get_int(object, "started", 0);
+    writer->mark = (uint32_t)json_get_int(object, "mark", 0);
 }
 
 static bool read_segments(const json_t *array, struct head *head)
@@ -85,16 +101,17 @@ bool head_parse(struct head *head, const char *text, size_t len, struct error *e
         return error_wrap(err, "it is damaged");
     }
     int64_t format = json_get_int(line, "format", 0);
-    if (format > FORMAT) {
+    if (format > SHARED_FORMAT) {
         return error_set(err, ERROR_INVALID,
                          "a newer Spotter wrote it in format %" PRId64
                          ", and this one reads format %d; upgrade Spotter",
-                         format, FORMAT);
+                         format, SHARED_FORMAT);
     }
     buf_add(&head->recent, text + line_len, len - line_len);
-    read_writer(json_object_get(line, "writer"), &head->writer);
-    if (format != FORMAT || !read_count(line, "commit", &head->commit) ||
-        !read_count(line, "turn", &head->turn) ||
+    writer_parse(&head->writer, line);
+    head->pool = json_incref(json_object_get(line, "pool"));
+    if (format != (head->pool ? SHARED_FORMAT : FORMAT) ||
+        !read_count(line, "commit", &head->commit) || !read_count(line, "turn", &head->turn) ||
         !read_count(line, "records", &head->record_count) ||
         !read_segments(json_object_get(line, "journal"), head) ||
         json_get_int(line, "crc32c", -1) != crc32c_add(0, text + line_len, len - line_len)) {
@@ -124,6 +141,23 @@ void records_done(struct records *records)
     manifest_done(&records->manifest);
     free(records->refused_key);
     *records = (struct records){0};
+}
+
+char *records_aside_prefix(const char *name)
+{
+    char date[32];
+    struct tm parts;
+    strftime(date, sizeof(date), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &parts));
+    return xasprintf(RECORDS_ASIDE "%s-%.6s/", date, name);
+}
+
+char *records_aside_key(const struct store *store, const char *prefix, const char *path,
+                        const char *name)
+{
+    SCOPED(freep) char *escaped = manifest_escape(path);
+    SCOPED(freep) char *key = xasprintf("%s%s", prefix, escaped);
+    struct error ignored;
+    return store_key_valid(store, key, &ignored) ? TAKE(key) : xasprintf("%s%s", prefix, name);
 }
 
 bool records_is_plain_key(const char *key)

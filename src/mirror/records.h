@@ -9,11 +9,11 @@
 #include "mirror/manifest.h"
 #include "store/store.h"
 
-/* A folder a host, so that several can come to share a prefix. */
 #define RECORDS_HOME STORE_PRIVATE "/hosts/main/"
 #define RECORDS_HEAD RECORDS_HOME "head"
 #define RECORDS_JOURNAL RECORDS_HOME "journal/"
 #define RECORDS_SIDE RECORDS_HOME "side/"
+#define RECORDS_OFFERS RECORDS_HOME "offers/"
 #define RECORDS_INTENT RECORDS_HOME "intent"
 #define RECORDS_ASIDE STORE_PRIVATE "/aside/"
 
@@ -25,7 +25,12 @@ struct writer_id {
     char pid_space[80]; /* where `pid` has its meaning: the boot and the pid namespace */
     int64_t pid;
     int64_t started; /* in clock ticks since that boot */
+    uint32_t mark;   /* of the run whose hosts it commits for; else 0 */
 };
+
+/* As the object's "writer", if it has an id. */
+void writer_format(const struct writer_id *writer, json_t *object);
+void writer_parse(struct writer_id *writer, const json_t *object);
 
 struct segment {
     char name[48];
@@ -39,6 +44,7 @@ struct head {
     VEC(struct segment) segments;
     int64_t record_count; /* in the segments and in `recent` */
     struct buf recent;
+    json_t *pool; /* NULL unless hosts share the prefix; see pool.h */
 };
 
 void head_done(struct head *head);
@@ -64,6 +70,13 @@ void records_done(struct records *records);
 /* Replaces the content of `records`. */
 bool records_load(struct store *store, struct progress *progress, struct records *records,
                   struct error *err);
+
+/* Where one writer's doubtful files go, given a name of its own. */
+char *records_aside_prefix(const char *name);
+
+/* The key for `path` below that; with `name` in its place if the store refuses it. */
+char *records_aside_key(const struct store *store, const char *prefix, const char *path,
+                        const char *name);
 
 /* Whether a key is part of the plain copy, and not one of our records or SageMaker's markers. */
 bool records_is_plain_key(const char *key);

@@ -65,10 +65,22 @@ static bool find_own_state_dir(const struct replica *replica, char **ret_path, s
 
 void replica_bequeath(const struct replica *replica)
 {
+    static const char *const names[] = {LEDGER_FILE, MEMBER_FILE};
     SCOPED(freep) char *state_dir = NULL;
     struct error ignored;
-    if (find_own_state_dir(replica, &state_dir, &ignored)) {
-        ledger_copy(replica->ledger, state_dir);
+    if (!find_own_state_dir(replica, &state_dir, &ignored) ||
+        str_eq(state_dir, replica->state_dir)) {
+        return;
+    }
+    member_forget(state_dir);
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        SCOPED(freep) char *from = path_join(replica->state_dir, names[i]);
+        SCOPED(freep) char *to = path_join(state_dir, names[i]);
+        SCOPED(buf_done) struct buf text = {0};
+        if (fs_read(from, LEDGER_MAX_BYTES, &text, &ignored) &&
+            fs_mkdirs(state_dir, 0700, &ignored)) {
+            fs_replace(to, buf_str(&text), text.len, 0600, &ignored);
+        }
     }
 }
 
@@ -84,6 +96,13 @@ bool replica_init(struct replica *replica, const struct mirror_options *options,
                          .width = REQUESTS_AT_ONCE,
                          .pending_since_ms = NEVER_MS};
     progress_init(&replica->chores.removal, NEVER_MS);
+    const struct mirror_team *team = &options->team;
+    if (options->kind == MIRROR_CHECKPOINTS && team->hosts && team->hosts->len > 1) {
+        replica->job = utf8_printable(team->job ?: "");
+        strv_extend(&replica->hosts, team->hosts->items);
+        replica->team =
+            (struct mirror_team){replica->job, team->attempt, &replica->hosts, team->self};
+    }
     SCOPED(freep) char *location = store_locate(store, "");
     return (replica->state_dir || find_own_state_dir(replica, &replica->state_dir, err)) &&
            check_places(replica, err) && fs_mkdirs(replica->dir, 0777, err) &&
@@ -92,6 +111,9 @@ bool replica_init(struct replica *replica, const struct mirror_options *options,
 
 void replica_done(struct replica *replica)
 {
+    member_free(replica->member);
+    strv_done(&replica->hosts);
+    free(replica->job);
     claim_free(replica->claim);
     guard_free(replica->guard);
     scanner_free(replica->scanner);
@@ -105,16 +127,67 @@ void replica_done(struct replica *replica)
     free(replica->state_dir);
 }
 
-bool replica_survey(struct replica *replica, enum scan_effort effort, struct error *err)
+static bool survey(struct replica *replica, const struct member *member, enum scan_effort effort,
+                   struct error *err)
 {
     scanner_free(replica->scanner);
     inventory_done(&replica->folder);
     bool has_commits =
         replica->kind == MIRROR_CHECKPOINTS || replica->records.manifest.entries.len > 0;
     inventory_init(&replica->folder, has_commits ? &replica->records.manifest : NULL);
+    replica->folder.host = member ? member_host(member) : 0;
+    replica->folder.hosts = member ? member_hosts(member) : 0;
     replica->scanner = scanner_new(replica->dir, replica->label, &replica->folder);
     scanner_refresh(replica->scanner, effort);
     return ledger_load(replica->ledger, &replica->folder, err);
+}
+
+bool replica_survey(struct replica *replica, enum scan_effort effort, struct error *err)
+{
+    return survey(replica, NULL, effort, err);
+}
+
+static struct member_site member_site(const struct replica *replica)
+{
+    return (struct member_site){replica->store, replica->label, replica->state_dir, replica->width};
+}
+
+bool replica_join(struct replica *replica, struct progress *progress, struct error *err)
+{
+    struct member_site site = member_site(replica);
+    struct member *member = NULL;
+    bool ok = !replica->team.hosts || member_join(&site, &replica->team, progress, &member, err);
+    replica->member = member;
+    return ok;
+}
+
+bool replica_survey_part(struct replica *replica, enum scan_effort effort,
+                         struct progress *progress, struct error *err)
+{
+    struct member_site site = member_site(replica);
+    struct member *member = replica->member;
+    if (member) {
+        member_remember(member);
+    } else if (!records_load(replica->store, progress, &replica->records, err) ||
+               !member_recall(&site, progress, &member, err)) {
+        return false;
+    }
+    replica->member = member;
+    if (!survey(replica, member, effort, err)) {
+        return false;
+    }
+    replica_recall_death(replica);
+    return true;
+}
+
+bool replica_commits(const struct replica *replica)
+{
+    return replica->claim || replica->member;
+}
+
+char *replica_new_name(struct replica *replica)
+{
+    return replica->member ? member_new_name(replica->member) : claim_new_name(replica->claim);
 }
 
 /* If the last mirror saw its command die, the ledger has its doubts already. */
@@ -134,8 +207,25 @@ void replica_recall_death(struct replica *replica)
 
 struct chores_site replica_site(struct replica *replica, struct progress *progress)
 {
-    return (struct chores_site){replica->store, replica->claim, &replica->records.manifest,
-                                progress, replica->width};
+    return (struct chores_site){.store = replica->store,
+                                .claim = replica->claim,
+                                .manifest = &replica->records.manifest,
+                                .progress = progress,
+                                .width = replica->width};
+}
+
+static bool await_vacancy(struct replica *replica, struct progress *progress, struct error *err)
+{
+    struct member_site site = member_site(replica);
+    while (claim_await_vacancy(replica->store, progress, &replica->records, err)) {
+        if (!replica->records.head.pool) {
+            return true;
+        }
+        if (!member_disband(&site, progress, err)) {
+            break;
+        }
+    }
+    return false;
 }
 
 bool replica_await(struct replica *replica, enum scan_effort effort, struct progress *progress,
@@ -143,7 +233,7 @@ bool replica_await(struct replica *replica, enum scan_effort effort, struct prog
 {
     if (replica->kind == MIRROR_OUTPUT) {
         records_done(&replica->records);
-    } else if (!claim_await_vacancy(replica->store, progress, &replica->records, err)) {
+    } else if (!await_vacancy(replica, progress, err)) {
         return false;
     }
     return replica_survey(replica, effort, err);
@@ -181,7 +271,7 @@ bool replica_claim(struct replica *replica, struct progress *progress, struct er
     bool has_past = records->exist;
     bool last_died = records->head.writer.id[0];
     progress_advance(progress, 0);
-    if (!claim_take(replica->store, records, progress, &replica->claim, err)) {
+    if (!claim_take(replica->store, records, 0, progress, &replica->claim, err)) {
         return false;
     }
     struct chores_site site = replica_site(replica, progress);
@@ -234,7 +324,7 @@ static bool is_being_written(struct replica *replica, const struct node *node,
     if (hold != CAPTURE_UNLEASED) {
         return hold == CAPTURE_BUSY;
     }
-    if (replica->claim && !TAKE_AND_SET(replica->warned_of_leases, true)) {
+    if (replica_commits(replica) && !TAKE_AND_SET(replica->warned_of_leases, true)) {
         log_warning("%s: no file leases in %s (a network file system, or another user's files), so "
                     "a writer that pauses in mid-file is harder to tell from one that is done",
                     replica->label, replica->dir);
@@ -272,6 +362,7 @@ struct capture *replica_probe(struct replica *replica, struct node *node, enum s
     }
     if (!node->writing && (!node->probed || was_writing)) {
         node->format = capture_check(capture);
+        inventory_note_writes(node, 1);
     }
     node->probed = true;
     node->doubted |= was_cut(replica, capture);

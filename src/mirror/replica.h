@@ -5,7 +5,7 @@
 #include "mirror/capture.h"
 #include "mirror/chores.h"
 #include "mirror/ledger.h"
-#include "mirror/mirror.h"
+#include "mirror/member.h"
 #include "mirror/scan.h"
 #include "mirror/settle.h"
 
@@ -22,6 +22,14 @@ struct replica {
     struct scanner *scanner;
     struct claim *claim; /* NULL until claimed, and for MIRROR_OUTPUT */
     struct chores chores;
+
+    /* On a shared prefix there is a member and no claim, and the manifest is what was restored plus
+     * what this host has offered. */
+    struct mirror_team team;
+    char *job;
+    struct strv hosts;
+    struct member *_Atomic member;
+
     struct guard *guard; /* see replica_guard */
 
     int width; /* how many requests to make at once */
@@ -46,6 +54,10 @@ void replica_done(struct replica *replica);
 /* Compares the folder afresh with the records, which have been loaded. */
 bool replica_survey(struct replica *replica, enum scan_effort effort, struct error *err);
 
+/* The same, as one host's part of a shared prefix, in the seat that it has or last had. */
+bool replica_survey_part(struct replica *replica, enum scan_effort effort,
+                         struct progress *progress, struct error *err);
+
 /* If the last command ended abnormally, marks what it may have cut short, and sets the folder's
  * `died_ms`. */
 void replica_recall_death(struct replica *replica);
@@ -62,6 +74,15 @@ bool replica_check_not_behind(const struct replica *replica, struct error *err);
 
 /* Becomes the prefix's writer, if it is still as replica_await found it. */
 bool replica_claim(struct replica *replica, struct progress *progress, struct error *err);
+
+/* Whether files go by commits, once the replica has claimed or joined. */
+bool replica_commits(const struct replica *replica);
+
+/* Any thread may call it. */
+char *replica_new_name(struct replica *replica);
+
+/* Takes this host's seat, if it is one of a team. */
+bool replica_join(struct replica *replica, struct progress *progress, struct error *err);
 
 struct guard *replica_guard(struct replica *replica);
 struct chores_site replica_site(struct replica *replica, struct progress *progress);

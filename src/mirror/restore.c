@@ -37,6 +37,7 @@ struct restore {
     int64_t bytes;
     char *shelter; /* where files go that are in the way; NULL until one has */
     size_t kept;
+    bool was_part; /* the folder is one host's of several */
 };
 
 static bool name_error(const struct restore *restore, const char *path, struct error *err)
@@ -95,16 +96,22 @@ static bool was_continued(const struct node *dir)
     return false;
 }
 
-static bool is_unfinished(const struct node *node)
+/* What one host has beyond the commit may be a part of a save, and the others must not go on from
+ * another. */
+static bool is_unfinished(const struct restore *restore, const struct node *node)
 {
+    if (restore->was_part && node->slot && node_is_member(node)) {
+        return true;
+    }
     return node->slot && node->seen.type != ENTRY_NONE && node->seen.type != ENTRY_DIR &&
            !node->writing &&
            (node->verdict == VERDICT_ASIDE || (node->set_aside && !was_continued(node->parent)));
 }
 
-static bool is_newer(const struct node *node, const struct entry *entry)
+static bool is_newer(const struct restore *restore, const struct node *node,
+                     const struct entry *entry)
 {
-    return node->seen.type != ENTRY_NONE && !is_unfinished(node) && !node->outdated &&
+    return node->seen.type != ENTRY_NONE && !is_unfinished(restore, node) && !node->outdated &&
            (node->held || node->seen.stamp.mtime_ns > entry->mtime_ns);
 }
 
@@ -116,7 +123,8 @@ static bool is_spared(struct restore *restore, const char *path, const struct en
     if (node && entry->type != ENTRY_DIR && node->held && !node->slot) {
         return true;
     }
-    if (node && entry->type != ENTRY_DIR && node->seen.type != ENTRY_DIR && is_newer(node, entry)) {
+    if (node && entry->type != ENTRY_DIR && node->seen.type != ENTRY_DIR &&
+        is_newer(restore, node, entry)) {
         restore->kept++;
         return true;
     }
@@ -266,7 +274,7 @@ static bool clear_unfinished(struct restore *restore, struct error *err)
     }
     for (size_t i = 0; i < folder->pending.len; i++) {
         struct node *node = folder->pending.items[i];
-        if (is_unfinished(node) && !displace(restore, node, err)) {
+        if (is_unfinished(restore, node) && !displace(restore, node, err)) {
             return name_error(restore, node->path, err);
         }
     }
@@ -354,6 +362,7 @@ static bool install_all(struct restore *restore, struct error *err)
     for (size_t i = restore->items.len; i-- > 0;) {
         seal(restore, &restore->items.items[i]);
     }
+    member_forget(replica->state_dir);
     ledger_set_running(replica->ledger, false);
     ledger_flush(replica->ledger, &replica->folder);
     return true;
@@ -408,7 +417,7 @@ static void report(const struct restore *restore)
 
     struct strangers strangers = {.manifest = &replica->records.manifest};
     struct error ignored;
-    if (replica->records.exist &&
+    if (replica->records.exist && replica->team.self == 0 &&
         store_list(replica->store, "", count_stranger, &strangers, restore->progress, &ignored) &&
         strangers.count > 0 && !strangers.are_announced && is_last_commit(restore)) {
         log_warning("%s: %zu of the objects in %s, such as %s, belong to no commit and were not "
@@ -427,7 +436,9 @@ bool restore_once(struct replica *replica, struct progress *progress, struct err
     struct restore restore = {.replica = replica,
                               .progress = progress,
                               .root = scanner_root(replica->scanner),
-                              .staging = staging};
+                              .staging = staging,
+                              .was_part = member_is_remembered(replica->state_dir) &&
+                                          ledger_knows_folder(replica->ledger)};
     assess(&restore);
     bool ok = plan(&restore, err) && stage(&restore, err) && install_all(&restore, err);
     struct error ignored;

@@ -48,6 +48,10 @@ static enum save_state judge_layout(const struct inventory *folder, const struct
             stale |= marker && file->slot && is_stale(marker, file);
         }
     }
+    /* The marker may be on another host, and is then awaited in the store. */
+    if (layout->is_sharded && folder->hosts > 1 && !(marker && marker->slot)) {
+        return SAVE_UNKNOWN;
+    }
     if (!changed || (!marker && series_lacks(folder, dir, layout->marker))) {
         return SAVE_UNKNOWN;
     }
@@ -134,7 +138,7 @@ static void collect(const struct node *dir, size_t skip, struct content *content
     for (const struct node *node = dir->first; node && !node->growth; node = node->next) {
         if (node->first) {
             collect(node, skip, content);
-        } else if (!node->temporary && (node_is_data(node) || node->counted)) {
+        } else if (!node->temporary && (node_is_data(node) || node->counted) && !node->foreign) {
             SCOPED(freep) char *shape = layouts_shape(node->path + skip);
             map_put(&content->names, node->path + skip, NULL);
             map_put(&content->shapes, shape, NULL);

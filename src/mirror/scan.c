@@ -44,6 +44,7 @@ struct hint {
     bool renamed;
     bool written;
     bool unclosed;
+    int writes; /* that ended */
 };
 
 struct scanner *scanner_new(const char *dir, const char *label, struct inventory *folder)
@@ -247,6 +248,7 @@ static void on_event(const char *folder, const char *name, enum dirwatch_event e
     SCOPED(freep) char *path = path_join(folder, name);
     struct hint *hint = hint_for(arg, path);
     if (event != DIRWATCH_TOUCHED) {
+        hint->writes += event == DIRWATCH_MOVED_IN || (event == DIRWATCH_CLOSED && !hint->renamed);
         hint->arrived |= event == DIRWATCH_CREATED || event == DIRWATCH_MOVED_IN;
         hint->renamed = event == DIRWATCH_MOVED_IN || (hint->renamed && event == DIRWATCH_CLOSED);
         hint->written = true;
@@ -277,6 +279,9 @@ static void follow_hint(struct scanner *scanner, const char *path, const struct 
     if (node && hint->written) {
         node->unclosed = hint->unclosed;
         node->renamed = hint->renamed;
+    }
+    if (node && hint->writes > 0) {
+        inventory_note_writes(node, hint->writes);
     }
     if (node && node->seen.type == ENTRY_DIR && (hint->arrived || !was_listed)) {
         scan_below(scanner, dir, node);

@@ -22,15 +22,28 @@ void changes_done(struct changes *changes)
         capture_free(change->capture);
         free(change->key);
         free(change->problem);
+        strv_done(&change->needs);
     }
     free(changes->items);
     *changes = (struct changes){0};
 }
 
-void change_divert(struct change *change, struct claim *claim)
+void change_divert(struct change *change, struct replica *replica)
 {
-    free(TAKE_AND_SET(change->entry.side, claim_new_name(claim)));
+    free(TAKE_AND_SET(change->entry.side, replica_new_name(replica)));
     free(TAKE_AND_SET(change->key, xasprintf(RECORDS_SIDE "%s", change->entry.side)));
+}
+
+bool change_needs_record(const struct change *change)
+{
+    const struct entry *stored = change->node->stored;
+    const struct entry *entry = &change->entry;
+    if (change->is_aside || change->state == CHANGE_SKIPPED) {
+        return false;
+    }
+    return !stored || stored->type != entry->type || stored->mode != entry->mode ||
+           stored->mtime_ns != entry->mtime_ns || !str_eq(stored->target, entry->target) ||
+           (change->key && change->state != CHANGE_SAME);
 }
 
 struct parts {
@@ -97,7 +110,7 @@ static bool put_or_divert(const struct sender *sender, struct change *change, st
         !claim_confirm(claim, sender->progress, err)) {
         return false;
     }
-    change_divert(change, claim);
+    change_divert(change, sender->replica);
     return put(sender, change, err);
 }
 
@@ -118,7 +131,7 @@ static int64_t length_to_send(const struct sender *sender, const struct change *
 static bool takes_any_version(const struct sender *sender, const struct change *change)
 {
     return change->node->growth || change->is_aside || sender->phase == SETTLE_END_CLEAN ||
-           (!sender->replica->claim && sender->phase != SETTLE_RUNNING);
+           (!replica_commits(sender->replica) && sender->phase != SETTLE_RUNNING);
 }
 
 static bool prepare(const struct sender *sender, struct change *change, struct error *err)
@@ -146,7 +159,8 @@ static bool compare_with_stored(struct change *change, struct error *err)
     const struct entry *stored = change->node->stored;
     struct entry *entry = &change->entry;
     if (change->is_aside || !stored || !stored->has_crc || stored->size != entry->size ||
-        stored->mtime_ns != entry->mtime_ns) {
+        stored->mtime_ns != entry->mtime_ns ||
+        (stored->hosts > 0 && stored->mode != entry->mode && !change->node->foreign)) {
         return true;
     }
     entry->has_crc = capture_crc32c(change->capture, entry->size, &entry->crc32c, err);
@@ -157,9 +171,18 @@ static bool compare_with_stored(struct change *change, struct error *err)
     return entry->has_crc;
 }
 
+/* Only other hosts' files can be missing from a save that has its list. */
+static bool read_list(const struct sender *sender, struct change *change, struct error *err)
+{
+    return !sender->replica->member || !layouts_is_list(node_name(change->node)) ||
+           capture_list_shards(change->capture, &change->needs) ||
+           error_set(err, ERROR_NOT_FOUND, "it changed before its upload");
+}
+
 static bool send_file(struct sender *sender, struct change *change, struct error *err)
 {
     bool is_read = prepare(sender, change, err) && compare_with_stored(change, err) &&
+                   read_list(sender, change, err) &&
                    (change->state == CHANGE_SAME ||
                     capture_secure(change->capture, change->entry.size, change->node->growth, err));
     if (is_read && change->state == CHANGE_SAME) {
@@ -172,7 +195,8 @@ static bool send_file(struct sender *sender, struct change *change, struct error
     bool is_lost = change->capture ? capture_is_lost(change->capture) ||
                                          (!is_read && err->kind == ERROR_NOT_FOUND)
                                    : err->kind == ERROR_NOT_FOUND;
-    if (!is_lost && (!is_read || (!sender->replica->claim && err->kind == ERROR_INVALID))) {
+    if (!is_lost &&
+        (!is_read || (!replica_commits(sender->replica) && err->kind == ERROR_INVALID))) {
         change->problem =
             is_read ? xasprintf("cannot be stored: %s", err->text) : xstrdup(err->text);
     }

@@ -11,6 +11,7 @@ struct change {
     struct capture *capture; /* if it was captured beforehand */
     char *key;               /* where a file's bytes go */
     char *problem;           /* why they did not */
+    struct strv needs;       /* the shards that it lists, on a shared prefix */
     enum {
         CHANGE_PLANNED,
         CHANGE_SAME,    /* the store has these bytes already */
@@ -29,7 +30,10 @@ struct changes {
 void changes_done(struct changes *changes);
 
 /* Gives the change a new side copy as its key. */
-void change_divert(struct change *change, struct claim *claim);
+void change_divert(struct change *change, struct replica *replica);
+
+/* Once it is sent: whether the manifest will differ for it. */
+bool change_needs_record(const struct change *change);
 
 /* Sends data, then markers, then pointers. Sets *ret_lost if it fails because a file changed. */
 bool send_changes(struct replica *replica, struct changes *changes, enum settle_phase phase,

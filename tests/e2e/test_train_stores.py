@@ -98,18 +98,6 @@ def test_a_folder_that_sagemaker_syncs_too_is_warned_of(ml, spotter):
     assert "warning" not in ml.run(env=env | {"SPOTTER_CHECKPOINT_DIR": "other"}).stderr
 
 
-def test_other_hosts_restore_but_do_not_store(spotter):
-    env = {"SPOTTER_CHECKPOINTS": str(spotter.work / "store"), "SM_STUDIO_LOCAL_MODE": "true"}
-    for current, other in (("algo-1", "algo-2"), ("algo-2", "algo-1")):
-        ml = Container(spotter, current)
-        ml.hosts(current, other)
-        ml.job("train.py", COUNTS)
-        done = ml.run(env=env)
-    assert done.stdout == "xx\n"
-    assert "warning: only algo-1 mirrors checkpoints" in done.stderr
-    assert (spotter.work / "store/count").read_text() == "x"
-
-
 def test_intermediate_output_goes_up_while_the_job_runs(ml, spotter):
     script = """
         cd "$SM_OUTPUT_INTERMEDIATE_DIR"

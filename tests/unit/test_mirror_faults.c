@@ -43,7 +43,8 @@ static void party_init(struct party *party, struct world *world, const char *nam
 {
     SCOPED(freep) char *dir = xasprintf("%s/%s", world->home, name);
     SCOPED(freep) char *state_dir = xasprintf("%s.state", dir);
-    struct mirror_options options = {MIRROR_CHECKPOINTS, "checkpoints", dir, NULL, state_dir};
+    struct mirror_options options = {
+        .kind = MIRROR_CHECKPOINTS, .label = "checkpoints", .dir = dir, .state_dir = state_dir};
     struct error err;
     party->none = (struct fault){0};
     progress_init(&party->progress, NEVER_MS);

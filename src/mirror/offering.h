@@ -1,0 +1,12 @@
+/* offering: what one host of several tells the others, where a single writer would commit. */
+#pragma once
+
+#include "mirror/send.h"
+
+/* Says which saves the host has files of, so that they wait. Call it before any is sent. */
+bool offering_announce(struct replica *replica, enum settle_phase phase, struct progress *progress,
+                       struct error *err);
+
+/* Offers the changes that have been sent. */
+bool offering_make(struct replica *replica, const struct changes *changes, enum settle_phase phase,
+                   struct progress *progress, struct error *err);

@@ -1,0 +1,499 @@
+#include "mirror/quorum.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/utf8.h"
+#include "mirror/layouts.h"
+
+/* A host whose script runs on for this long without a sign of a save has no part in it. */
+#define EXCUSED_AFTER_MS (5 * MINUTE_MS)
+
+static const char pointers[] = "latest*|last*|checkpoint";
+
+static struct save *ensure_save(struct quorum *quorum, const struct place *place)
+{
+    struct save *save = map_get(&quorum->saves, place->save);
+    if (!save) {
+        save = xcalloc(1, sizeof(*save));
+        save->name = xstrdup(place->save);
+        save->series = xstrdup(place->series);
+        save->is_numbered = place->save_len > 0;
+        map_put(&quorum->saves, place->save, save);
+    }
+    return save;
+}
+
+static int compare_saves(const void *first, const void *second)
+{
+    const struct save *a = *(struct save *const *)first;
+    const struct save *b = *(struct save *const *)second;
+    return strcmp(a->series, b->series) ?: strverscmp(a->name, b->name);
+}
+
+static void link_series(struct quorum *quorum)
+{
+    VEC(struct save *) all = {0};
+    MAP_EACH(item, &quorum->saves) {
+        VEC_PUSH(&all, item->value);
+    }
+    VEC_SORT(&all, compare_saves);
+    for (size_t i = 1; i < all.len; i++) {
+        if (str_eq(all.items[i - 1]->series, all.items[i]->series)) {
+            all.items[i - 1]->younger = all.items[i];
+            all.items[i]->elder = all.items[i - 1];
+        }
+    }
+    free(all.items);
+}
+
+void quorum_init(struct quorum *quorum, struct pool *pool, const struct manifest *manifest)
+{
+    *quorum = (struct quorum){.pool = pool, .all_ended_well = pool_all_left(pool, true)};
+    MAP_EACH(item, &manifest->entries) {
+        const struct entry *entry = item->value;
+        struct place place = place_of(item->key, entry->type == ENTRY_DIR);
+        struct save *save = ensure_save(quorum, &place);
+        save->has_entries = true;
+        if (entry_is_data(entry, item->key)) {
+            VEC_PUSH(&save->committed, (struct trace){item->key, entry, entry->host, place});
+        } else {
+            place_done(&place);
+        }
+    }
+    for (size_t host = 0; host < pool->seats.len; host++) {
+        VEC_EACH(path, &pool->seats.items[host].busy) {
+            struct place place = place_of(*path, false);
+            struct save *save = ensure_save(quorum, &place);
+            VEC_PUSH(&save->busy, (struct trace){*path, NULL, host, place});
+        }
+    }
+    VEC_EACH(part, &pool->parts) {
+        const struct piece *first = part->pieces.items;
+        if (first->entry.type != ENTRY_NONE) {
+            struct save *save = ensure_save(quorum, &first->place);
+            VEC_PUSH(&save->parts, part);
+        }
+    }
+    link_series(quorum);
+}
+
+static void traces_done(struct traces *traces)
+{
+    VEC_EACH(trace, traces) {
+        place_done(&trace->place);
+    }
+    free(traces->items);
+}
+
+static void save_free(void *arg)
+{
+    struct save *save = arg;
+    free(save->name);
+    free(save->series);
+    traces_done(&save->committed);
+    traces_done(&save->busy);
+    free(save->parts.items);
+    free(save);
+}
+
+void quorum_done(struct quorum *quorum)
+{
+    map_done_with(&quorum->saves, save_free);
+}
+
+bool save_is_overtaken(const struct save *save)
+{
+    do {
+        save = save->younger;
+    } while (save && save->committed.len == 0);
+    return save != NULL;
+}
+
+/* When its last file was written; INT64_MIN if it has no data. */
+static int64_t written_ns(const struct part *part)
+{
+    int64_t newest_ns = INT64_MIN;
+    VEC_EACH(piece, &part->pieces) {
+        newest_ns = piece_is_data(piece) ? MAX(newest_ns, piece->entry.mtime_ns) : newest_ns;
+    }
+    return newest_ns;
+}
+
+bool part_has_data(const struct part *part)
+{
+    return written_ns(part) != INT64_MIN;
+}
+
+/* The files of one shape in a cut. */
+struct kind {
+    const struct piece *first;
+    bool is_sharded;     /* hosts have different ones */
+    bool is_committed;   /* the save has had one before */
+    bool awaits_all;     /* every host must have one */
+    int64_t replaced_ms; /* the time of a committed one that is overwritten; or 0 */
+    bool *hosts;
+};
+
+/* Some of a save's parts: of each host, those up to some point. */
+struct cut {
+    const struct quorum *quorum;
+    const struct save *save;
+    struct map files; /* the last piece for each path */
+    struct map roles;
+    struct map kinds;         /* by shape */
+    const struct part **last; /* of each host, with data */
+    struct map homes;         /* the part for each path */
+    bool marks_seats;
+    char *holdup;
+};
+
+static void kind_free(void *arg)
+{
+    struct kind *kind = arg;
+    free(kind->hosts);
+    free(kind);
+}
+
+static void cut_done(struct cut *cut)
+{
+    map_done(&cut->files);
+    map_done(&cut->roles);
+    map_done(&cut->homes);
+    map_done_with(&cut->kinds, kind_free);
+    free(cut->last);
+    free(cut->holdup);
+}
+
+static size_t count_hosts(const struct cut *cut)
+{
+    return cut->quorum->pool->seats.len;
+}
+
+static void cut_add(struct cut *cut, struct part *part, struct piece *piece)
+{
+    struct kind *kind = map_get(&cut->kinds, piece->place.shape);
+    if (!kind) {
+        kind = xmalloc(sizeof(*kind));
+        *kind = (struct kind){.first = piece, .hosts = xcalloc(count_hosts(cut), sizeof(bool))};
+        map_put(&cut->kinds, piece->place.shape, kind);
+    }
+    const struct piece *other = map_get(&cut->files, piece->path);
+    kind->is_sharded |= !other && kind->first->entry.host != piece->entry.host;
+    kind->hosts[part->host] = true;
+    cut->last[part->host] = part;
+    map_put(&cut->roles, piece->place.role, NULL);
+    if (!other || other->entry.host == part->host ||
+        other->entry.mtime_ns < piece->entry.mtime_ns) {
+        map_put(&cut->files, piece->path, piece);
+        map_put(&cut->homes, piece->path, part);
+    }
+}
+
+static void hold(struct cut *cut, const char *whom)
+{
+    if (!cut->holdup) {
+        const struct map_entry *any = map_next(&cut->files, NULL);
+        const struct piece *piece = any->value;
+        SCOPED(freep) char *path = xstrndup(piece->path, piece->place.save_len ?: strlen(any->key));
+        SCOPED(freep) char *text = xasprintf("%s is waiting for %s", path, whom);
+        cut->holdup = utf8_printable(text);
+    }
+}
+
+static bool is_at_work(const struct save *save, size_t host, bool counts_parts)
+{
+    VEC_EACH(trace, &save->busy) {
+        if (trace->host == host) {
+            return true;
+        }
+    }
+    VEC_EACH(part, &save->parts) {
+        if (counts_parts && (*part)->host == host && part_has_data(*part)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_excused(const struct cut *cut, size_t host)
+{
+    const struct seat *seat = &cut->quorum->pool->seats.items[host];
+    int64_t own_ns = cut->last[host] ? written_ns(cut->last[host]) : INT64_MIN;
+    int64_t since_ms = NEVER_MS;
+    VEC_EACH(part, &cut->save->parts) {
+        if ((*part)->since_ms < seat->alive_ms - EXCUSED_AFTER_MS && written_ns(*part) > own_ns) {
+            since_ms = (*part)->since_ms;
+        }
+    }
+    if (since_ms == NEVER_MS || seat->busy.len >= POOL_MAX_BUSY || save_is_overtaken(cut->save)) {
+        return false;
+    }
+    /* One that has gone on to a later save may have skipped this one. */
+    for (const struct save *save = cut->save; save; save = save->younger) {
+        if (is_at_work(save, host, save != cut->save)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void await(struct cut *cut, size_t host)
+{
+    struct seat *seat = &cut->quorum->pool->seats.items[host];
+    if (!(cut->holdup && (seat->is_awaited || !cut->marks_seats)) && !is_excused(cut, host)) {
+        SCOPED(freep) char *whom = xasprintf("the part of %s", seat->name);
+        hold(cut, whom);
+        seat->is_awaited |= cut->marks_seats;
+    }
+}
+
+/* For any file of the host's, unless some host has brought the one that it had. */
+static void expect_host(struct cut *cut, size_t host, const struct place *place)
+{
+    if (!cut->last[host] && !map_has(&cut->roles, place->role)) {
+        await(cut, host);
+    }
+}
+
+/* A new numbered save comes from the hosts that wrote the ones before it. Returns whether one of
+ * those is committed, and came from as many hosts as there are now. */
+static bool expect_elders(struct cut *cut)
+{
+    const struct save *elder = cut->save->elder;
+    for (; elder && elder->committed.len == 0; elder = elder->elder) {
+        VEC_EACH(trace, &elder->busy) {
+            expect_host(cut, trace->host, &trace->place);
+        }
+        VEC_EACH(part, &elder->parts) {
+            VEC_EACH(piece, &(*part)->pieces) {
+                if (piece_is_data(piece)) {
+                    expect_host(cut, (*part)->host, &piece->place);
+                }
+            }
+        }
+    }
+    bool is_alike = false;
+    bool awaits_all = false;
+    VEC_EACH(trace, elder ? &elder->committed : &(struct traces){0}) {
+        if (trace->entry->hosts == count_hosts(cut)) {
+            is_alike = true;
+            expect_host(cut, trace->host, &trace->place);
+        } else {
+            awaits_all |= trace->host > 0 && place_has_rank(trace->path);
+        }
+    }
+    for (size_t host = 0; awaits_all && host < count_hosts(cut); host++) {
+        if (!cut->last[host]) {
+            await(cut, host);
+        }
+    }
+    return is_alike;
+}
+
+/* A shard that is overwritten goes with those that were last saved with it. */
+static void expect_companions(struct cut *cut)
+{
+    VEC_EACH(trace, &cut->save->committed) {
+        struct kind *kind = map_get(&cut->kinds, trace->place.shape);
+        if (kind) {
+            kind->is_committed |= trace->entry->hosts == count_hosts(cut);
+        }
+        if (kind && map_has(&cut->files, trace->path)) {
+            kind->replaced_ms = trace->entry->mtime_ns / 1000000;
+        }
+    }
+    VEC_EACH(trace, &cut->save->committed) {
+        struct kind *kind = map_get(&cut->kinds, trace->place.shape);
+        if (!kind || map_has(&cut->files, trace->path) ||
+            llabs(trace->entry->mtime_ns / 1000000 - kind->replaced_ms) >= EXCUSED_AFTER_MS) {
+            continue;
+        }
+        if (trace->entry->hosts != count_hosts(cut)) {
+            kind->awaits_all |= trace->host > 0 && !kind->is_committed;
+        } else if (!kind->hosts[trace->host]) {
+            await(cut, trace->host);
+        }
+    }
+}
+
+static void expect_hosts(struct cut *cut)
+{
+    bool is_new = cut->save->is_numbered && cut->save->committed.len == 0;
+    bool has_precedent = is_new && expect_elders(cut);
+    expect_companions(cut);
+    VEC_EACH(trace, &cut->save->busy) {
+        const struct kind *kind = map_get(&cut->kinds, trace->place.shape);
+        if (!map_has(&cut->files, trace->path) && (is_new || (kind && !kind->hosts[trace->host]))) {
+            await(cut, trace->host);
+        }
+    }
+    MAP_EACH(item, &cut->kinds) {
+        const struct kind *kind = item->value;
+        bool awaits_all = kind->awaits_all || (!has_precedent && !kind->is_committed &&
+                                               place_is_per_rank(kind->first->path));
+        for (size_t host = 0; awaits_all && host < count_hosts(cut); host++) {
+            if (!kind->hosts[host]) {
+                await(cut, host);
+            }
+        }
+    }
+}
+
+static bool is_timed(const struct cut *cut, const struct piece *piece)
+{
+    const struct kind *kind = map_get(&cut->kinds, piece->place.shape);
+    return kind->is_sharded || piece->needs.len > 0;
+}
+
+/* Shards under fixed names are of one save if they are nearer to each other than to their last. */
+static void expect_same_time(struct cut *cut)
+{
+    int64_t newest_ns = INT64_MIN;
+    int64_t gap_ns = INT64_MAX;
+    MAP_EACH(item, &cut->files) {
+        const struct piece *piece = item->value;
+        if (is_timed(cut, piece)) {
+            newest_ns = MAX(newest_ns, piece->entry.mtime_ns);
+            gap_ns = MIN(gap_ns, piece->gap_ns ?: INT64_MAX);
+        }
+    }
+    MAP_EACH(item, &cut->files) {
+        const struct piece *piece = item->value;
+        if (is_timed(cut, piece) && newest_ns / 2 - piece->entry.mtime_ns / 2 > gap_ns / 4) {
+            await(cut, piece->entry.host);
+        }
+    }
+}
+
+static char *beside(const char *path, const char *name)
+{
+    return xasprintf("%.*s%s", (int)(path_base(path) - path), path, name);
+}
+
+/* Shards wait for the file that lists them, and it for all that it lists. */
+static void expect_listed(struct cut *cut)
+{
+    MAP_EACH(item, &cut->files) {
+        const struct piece *piece = item->value;
+        VEC_EACH(name, &piece->needs) {
+            SCOPED(freep) char *path = beside(piece->path, *name);
+            if (!map_has(&cut->files, path)) {
+                SCOPED(freep) char *whom = xasprintf("%s, from another host", *name);
+                hold(cut, whom);
+            }
+        }
+        const char *list = layouts_list_of(path_base(piece->path));
+        SCOPED(freep) char *path = list ? beside(piece->path, list) : NULL;
+        const struct part *home = map_get(&cut->homes, piece->path);
+        const struct part *lister = path ? map_get(&cut->homes, path) : NULL;
+        if (path && (!lister || (lister->host == home->host && lister->number < home->number))) {
+            hold(cut, list);
+        }
+    }
+}
+
+static bool has_pointer(const struct part *part)
+{
+    VEC_EACH(piece, &part->pieces) {
+        if (piece->entry.type == ENTRY_LINK || layouts_match(pointers, path_base(piece->path))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* What a host writes after a numbered save may name it. */
+static void expect_forerunners(struct cut *cut)
+{
+    for (size_t host = 0; host < count_hosts(cut); host++) {
+        const struct part *part = cut->last[host];
+        if (!part || !part->after) {
+            continue;
+        }
+        const struct save *save = map_get(&cut->quorum->saves, part->after);
+        bool is_lost = !save || save->parts.len == 0 || save_is_overtaken(save);
+        if (!(save && save->committed.len > 0) && (!is_lost || has_pointer(part))) {
+            hold(cut, part->after);
+        }
+    }
+}
+
+static bool has_forebear(const struct save *save)
+{
+    while (save && save->committed.len == 0) {
+        save = save->elder;
+    }
+    return save != NULL;
+}
+
+/* NULL if the parts that are due make up a whole save. */
+static char *find_holdup(const struct quorum *quorum, const struct save *save, const bool *is_due,
+                         bool marks_seats)
+{
+    SCOPED(cut_done) struct cut cut = {.quorum = quorum, .save = save, .marks_seats = marks_seats};
+    cut.last = xcalloc(count_hosts(&cut), sizeof(*cut.last));
+    for (size_t i = 0; i < save->parts.len; i++) {
+        VEC_EACH(piece, &save->parts.items[i]->pieces) {
+            if (is_due[i] && piece_is_data(piece)) {
+                cut_add(&cut, save->parts.items[i], piece);
+            }
+        }
+    }
+    if (!quorum->all_ended_well) {
+        expect_hosts(&cut);
+        expect_same_time(&cut);
+    }
+    if (!quorum->all_ended_well || has_forebear(save)) {
+        expect_listed(&cut);
+        expect_forerunners(&cut);
+    }
+    return TAKE(cut.holdup);
+}
+
+/* Takes the part that was written last out of those that are due, with whatever its host offered
+ * after it. False if that host would be left with none. */
+static bool step_back(const struct save *save, bool *is_due)
+{
+    size_t newest = 0;
+    int64_t newest_ns = INT64_MIN;
+    for (size_t i = 0; i < save->parts.len; i++) {
+        int64_t part_ns = is_due[i] ? written_ns(save->parts.items[i]) : INT64_MIN;
+        if (part_ns >= newest_ns) {
+            newest = i;
+            newest_ns = part_ns;
+        }
+    }
+    bool has_earlier = false;
+    for (size_t i = 0; i < save->parts.len; i++) {
+        if (save->parts.items[i]->host == save->parts.items[newest]->host) {
+            is_due[i] &= i < newest;
+            has_earlier |= is_due[i] && part_has_data(save->parts.items[i]);
+        }
+    }
+    return has_earlier;
+}
+
+void quorum_judge(const struct quorum *quorum, const struct save *save, bool *is_due)
+{
+    bool has_data = false;
+    VEC_EACH(part, &save->parts) {
+        has_data |= part_has_data(*part);
+    }
+    /* A framework would take even the empty folder of a save for its latest. */
+    bool is_whole = has_data || save->has_entries || quorum->all_ended_well ||
+                    (!save->is_numbered && save->busy.len == 0);
+    memset(is_due, is_whole, save->parts.len);
+    SCOPED(freep) char *holdup = has_data ? find_holdup(quorum, save, is_due, true) : NULL;
+    for (is_whole &= !holdup; holdup && !is_whole && step_back(save, is_due);) {
+        SCOPED(freep) char *earlier = find_holdup(quorum, save, is_due, false);
+        is_whole = !earlier;
+    }
+    for (size_t i = 0; i < save->parts.len; i++) {
+        struct part *part = save->parts.items[i];
+        is_due[i] &= is_whole;
+        str_assign(&part->holdup, part_has_data(part) && !save_is_overtaken(save) ? holdup : NULL);
+    }
+}

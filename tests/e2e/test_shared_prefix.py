@@ -1,0 +1,199 @@
+"""Several hosts on one checkpoint prefix, as lone `train`s and as one job."""
+
+import ast
+import json
+import os
+import shlex
+
+import pytest
+from container import Container
+from harness import DEADLINE_S, wait_until
+from prefixes import HEAD, FolderPrefix
+
+# Runs each line of its host's FIFO as Python, in the checkpoint folder.
+PUPPET = """
+import os, pathlib, shutil, sys
+orders = os.path.abspath("../orders")
+os.chdir(os.environ["SPOTTER_CHECKPOINT_DIR"])
+def save(path, text="x"):
+    pathlib.Path(path).parent.mkdir(exist_ok=True)
+    pathlib.Path(path).write_text(text)
+print(sorted(str(path) for path in pathlib.Path().rglob("*") if path.is_file()))
+for line in open(orders):
+    exec(line)
+    print("done")
+"""
+
+
+class Host:
+    def __init__(self, spotter, prefix, number, count, job):
+        names = [f"algo-{n + 1}" for n in range(count)]
+        self.ml = Container(spotter, f"{job}-{len(spotter.children)}")
+        self.ml.hosts(names.pop(number), *names)
+        self.ml.job("train.py", PUPPET)
+        os.mkfifo(self.ml.base / "orders")
+        self.child = self.ml.start(
+            env={
+                "SPOTTER_CHECKPOINTS": prefix.uri,
+                "SM_STUDIO_LOCAL_MODE": "true",
+                "TRAINING_JOB_NAME": job,
+            }
+        )
+
+    def await_script(self):
+        line = self.child.stdout.readline()
+        assert line, self.child.stderr.read()
+        self.restored = ast.literal_eval(line)
+        self.orders = (self.ml.base / "orders").open("w", buffering=1)
+
+    def do(self, code):
+        print(code, file=self.orders)
+        assert self.child.stdout.readline() == "done\n"
+
+    def end(self, code=0):
+        with self.orders:
+            print(f"sys.exit({code})", file=self.orders)
+        errors = self.child.communicate(timeout=DEADLINE_S)[1]
+        assert self.child.returncode == code, errors
+        return errors
+
+    def kill(self):
+        self.child.kill()
+        self.child.wait()
+        self.orders.close()
+
+
+def start(spotter, prefix, count, job="job"):
+    hosts = [Host(spotter, prefix, number, count, job) for number in range(count)]
+    for host in hosts:
+        host.await_script()
+    return hosts
+
+
+def files(prefix):
+    found = prefix.restored()
+    return {path: item.content for path, item in found.items() if item.content is not None}
+
+
+def plain(prefix):
+    return [key for key in prefix.keys() if not key.startswith(".spotter/")]
+
+
+def pool(prefix):
+    return json.loads(prefix.read(HEAD).splitlines()[0])["pool"]
+
+
+def shards(step, count):
+    return [f"step-{step}/rank{rank}.pt" for rank in range(count)]
+
+
+def save_shards(hosts, step):
+    for host, path in zip(hosts, shards(step, len(hosts)), strict=True):
+        host.do(f"save({path!r})")
+
+
+def test_a_save_replaces_the_last_only_when_every_host_has_stored_its_part(spotter, prefix):
+    hosts = start(spotter, prefix, 3)
+    save_shards(hosts, 1)
+    wait_until(lambda: plain(prefix) == shards(1, 3), "the first save")
+    save_shards(hosts[:2], 2)
+    hosts[0].do("shutil.rmtree('step-1')")
+    wait_until(lambda: len(pool(prefix)["waiting"]) == 3, "two parts and a removal")
+    assert sorted(files(prefix)) == plain(prefix) == shards(1, 3)
+    hosts[2].do("save('step-2/rank2.pt')")
+    wait_until(lambda: plain(prefix) == shards(2, 3), "the second save")
+    for host in hosts:
+        host.end()
+    assert prefix.keys() == [HEAD, *shards(2, 3)]
+    assert json.loads(prefix.read(HEAD).splitlines()[0])["format"] == 2
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_any_number_of_hosts_resumes_from_the_last_whole_save(spotter, folder_prefix, count):
+    prefix = folder_prefix
+    first, second = start(spotter, prefix, 2)
+    save_shards([first, second], 1)
+    wait_until(lambda: plain(prefix) == shards(1, 2), "the first save")
+    second.kill()
+    first.do("save('step-2/rank0.pt', '{}'); shutil.rmtree('step-1')")
+    first.end(1)
+
+    hosts = start(spotter, prefix, count)
+    assert [host.restored for host in hosts] == [shards(1, 2)] * count
+    (aside,) = [key for key in prefix.keys() if "/aside/" in key]
+    assert aside.endswith("/step-2/rank0.pt")
+    save_shards(hosts, 2)
+    hosts[0].do("shutil.rmtree('step-1')")
+    wait_until(lambda: plain(prefix) == shards(2, count), "the next save")
+    for host in hosts:
+        host.end()
+    assert files(prefix) == dict.fromkeys(shards(2, count), b"x")
+
+
+def test_the_first_host_commits_alone_if_no_other_saves(spotter, folder_prefix):
+    folder_prefix.put("old.pt", b"old")
+    first, silent, dead = start(spotter, folder_prefix, 3)
+    dead.kill()
+    silent.do("os.remove('old.pt'); os.mkdir('step-1')")
+    silent.end()
+    first.do("save('step-1/model.pt')")
+    folder_prefix.wait_for("step-1/model.pt", b"x")
+    first.end()
+    assert plain(folder_prefix) == ["old.pt", "step-1/model.pt"]
+
+
+def test_other_writers_are_refused_while_any_host_lives(spotter, folder_prefix):
+    first, second = start(spotter, folder_prefix, 2)
+    first.end()
+    refusal = f"another writer (pid {second.child.pid} on"
+    assert refusal in spotter("sync", "--once", ".", folder_prefix.uri, code=1).stderr
+    for number, job in [(0, "other"), (1, "job")]:
+        intruder = Host(spotter, folder_prefix, number, 2, job).child
+        assert refusal in intruder.communicate(timeout=DEADLINE_S)[1]
+    second.end()
+    assert folder_prefix.keys() == []
+
+
+def test_the_printed_command_finishes_one_hosts_part(spotter, folder_prefix):
+    first, second = start(spotter, folder_prefix, 2)
+    first.do("save('step-1/rank0.pt')")
+    first.end()
+    away = folder_prefix.root.with_name("away")
+    folder_prefix.root.rename(away)
+    folder_prefix.root.touch()
+    second.do("save('step-1/rank1.pt')")
+    second.orders.close()
+    errors = second.child.communicate(timeout=DEADLINE_S)[1]
+    folder_prefix.root.unlink()
+    away.rename(folder_prefix.root)
+    assert files(folder_prefix) == {}
+    spotter(*shlex.split(errors.split("finish with: spotter ")[1].splitlines()[0]))
+    assert plain(folder_prefix) == shards(1, 2)
+
+
+def test_a_job_shows_the_wait_as_lag_and_keeps_each_hosts_events(spotter):
+    script = """
+        import os, pathlib, time
+        host = os.environ["SM_CURRENT_HOST"]
+        pathlib.Path(os.environ["SPOTTER_TENSORBOARD_DIR"], f"events.out.tfevents.1.{host}").touch()
+        while host == "algo-2" and not os.path.exists(os.environ["GO"]):
+            time.sleep(0.02)
+        pathlib.Path(os.environ["SPOTTER_CHECKPOINT_DIR"], f"rank{host[-1]}.pt").write_text(host)
+        while not os.path.exists(os.environ["GO"]):
+            time.sleep(0.02)
+    """
+    go = spotter.folder / "go"
+    spotter("run", "-d", "--name", "a", "--hosts", 2, "-e", f"GO={go}", spotter.script(script))
+    prefix = FolderPrefix(spotter, spotter.stored("a", "checkpoints"))
+
+    def mirror():
+        return spotter.describe("a")["Spotter"]["Mirror"]
+
+    wait_until(lambda: prefix.read(HEAD) and b"is waiting for" in prefix.read(HEAD), "a part")
+    wait_until(lambda: mirror()["LagSeconds"] >= 2, "the lag to grow")
+    assert (mirror()["PendingBytes"], mirror()["LastCommitTime"]) == (6, None)
+    go.touch()
+    spotter("wait", "a")
+    assert plain(prefix) == ["rank1.pt", "rank2.pt"]
+    assert (mirror()["LagSeconds"], mirror()["PendingBytes"]) == (0, 0)
+    assert len(list(spotter.stored("a").rglob("*tfevents*"))) == 2
