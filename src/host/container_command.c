@@ -5,6 +5,7 @@
 
 #include "base/path.h"
 #include "base/str.h"
+#include "contract/config.h"
 #include "spec/request.h"
 
 /* Both engines read --mount and --gpus as a line of CSV. */
@@ -101,6 +102,26 @@ static bool names_train(const struct strv *words)
     return false;
 }
 
+/* The toolkit has these launchers listen on the same port on every host, which the hosts of one
+ * machine cannot. */
+static bool toolkit_would_collide(const struct spec *spec)
+{
+    static const char *const switches[] = {
+        "sagemaker_mpi_enabled",
+        "sagemaker_pytorch_ddp_enabled",
+        "sagemaker_distributed_dataparallel_enabled",
+        "sagemaker_parameter_server_enabled",
+        "sagemaker_multi_worker_mirrored_strategy_enabled",
+    };
+    for (size_t i = 0; i < ARRAY_LEN(switches) && spec->hosts.len > 1; i++) {
+        SCOPED(freep) char *value = request_hyperparameter(spec->request, switches[i]);
+        if (config_is_on(value)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 enum container_serves container_command_inside(const struct spec *spec, const json_t *image,
                                                struct strv *command)
 {
@@ -112,7 +133,8 @@ enum container_serves container_command_inside(const struct spec *spec, const js
     strv_extend(command,
                 spec->arguments.len > 0 ? spec->arguments.items : (char *[]){"train", NULL});
     /* No other `train` can pass raw arguments to a script. */
-    if (spec->command.len > 0 || (has_script && !overridden && spec->arguments.len > 0)) {
+    bool needs_ours = spec->arguments.len > 0 || toolkit_would_collide(spec);
+    if (spec->command.len > 0 || (has_script && !overridden && needs_ours)) {
         return CONTAINER_SERVES_ALWAYS;
     }
     return has_script && !overridden && !is_train ? CONTAINER_SERVES_IF_NEEDED

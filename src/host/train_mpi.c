@@ -315,6 +315,7 @@ static void take_ending(const struct train_mpi *mpi)
     }
     report->status = (struct proc_status){.code = mpi->code};
     report->stopped = mpi->stopped;
+    train->for_peer |= !mpi->is_cause;
     /* Without a reason from us, an agent looks for one on this host too. */
     if (train->alone || mpi->is_cause) {
         free(report->failure);
@@ -337,7 +338,7 @@ void train_mpi_conclude(struct train *train)
                     xasprintf("MPI has ended, but host %s has not said how", train->config.master),
                     EXIT_FAILURE, false);
     }
-    bool stopped = !runner_check(train->runner, &stop);
+    bool stopped = runner_is_stopped(train->runner);
     if (mpi->ending && !stopped && report->script_started) {
         take_ending(mpi);
     }
