@@ -3,6 +3,7 @@ import os
 import pytest
 from engines import box  # noqa: F401
 from harness import Spotter
+from pairs import pair  # noqa: F401
 from prefixes import folder_prefix, prefix  # noqa: F401
 from serving import server  # noqa: F401
 from stores import minio, seaweedfs  # noqa: F401

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 from harness import wait_until
+from pairs import SECRET, ends
 from ranks import on_path
-from test_mpi_alone import SECRET, ends, pair  # noqa: F401
 
 pytestmark = pytest.mark.full
 
@@ -24,7 +24,7 @@ STARTS = {
 
 
 @pytest.mark.parametrize("launcher", STARTS)
-def test_a_host_that_is_cut_off_is_named(pair, launcher):  # noqa: F811
+def test_a_host_that_is_cut_off_is_named(pair, launcher):
     env = SECRET | {"SPOTTER_HOST_TIMEOUT": "5s", "SPOTTER_STOP_GRACE": "2s"}
     if launcher != "mpi":
         env |= on_path("torch") | {"GLOO_SOCKET_IFNAME": "eth0"}
