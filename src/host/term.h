@@ -15,7 +15,7 @@
 
 enum {
     TERM_FREEZE_AFTER_MS = 25000, /* the end of a launcher's first rank */
-    TERM_LEAVE_WITHIN_MS = 2000,  /* of its last, or it is waiting for other hosts */
+    TERM_LEAVE_WITHIN_MS = 10000, /* of its last, or it is waiting for other hosts */
 };
 
 enum term_role {

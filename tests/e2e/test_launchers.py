@@ -1,8 +1,11 @@
 """The real torchrun and the real TensorFlow."""
 
+import json
+import shutil
 import signal
 
 import pytest
+from harness import ROOT, untar
 from ranks import ends, make_hosts, on_path
 
 pytestmark = pytest.mark.full
@@ -26,6 +29,20 @@ SAVER = """
 # Where torchrun would allow 30 s after a signal, it now allows none. So a save of any length stands
 # for one of 45 s.
 IMPATIENT = on_path("torch") | {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "0", "GO": "go"}
+
+
+def test_ddp_on_two_hosts_gives_the_result_of_one_process(spotter):
+    script = shutil.copy(ROOT / "examples/ddp/train.py", spotter.work)
+    spotter("run", "--name", "one", script, env=on_path("torch"))
+    options = ["--hosts", 2, "--launcher", "torchrun"]
+    done = spotter("run", "--name", "two", *options, script, env=on_path("torch"))
+    one, two = (
+        json.loads(untar(spotter.stored(name, "output/model.tar.gz"))["weights.json"])
+        for name in ("one", "two")
+    )
+    assert two == pytest.approx(one, abs=1e-12)
+    assert one == pytest.approx([2, -1, 0.5, 3], abs=0.1)
+    assert "[algo-2] [rank 1] step 20" in done.stdout
 
 
 def test_signals_and_a_long_save_under_torchrun(spotter):
@@ -53,6 +70,28 @@ def test_a_stop_bypasses_a_torchrun_that_the_job_brought(spotter):
     assert sorted(host.out.split()) == ["ready", "ready", "saved", "saved", "saving", "saving"]
 
 
+def test_tensorflow_workers_train_together(spotter):
+    script = spotter.script("""
+        import json, os
+        import tensorflow as tf
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        target = [1.0, 5.0][json.loads(os.environ["TF_CONFIG"])["task"]["index"]]
+        with strategy.scope():
+            weight = tf.Variable(0.0, aggregation=tf.VariableAggregation.MEAN)
+        def step():
+            with tf.GradientTape() as tape:
+                loss = (weight - target) ** 2
+            weight.assign_sub(0.25 * tape.gradient(loss, weight))
+        for _ in range(20):
+            strategy.run(step)
+        print(f"weight {weight.numpy():.3f}")
+    """)
+    options = ["--hosts", 2, "--launcher", "tf-mirrored"]
+    out = spotter("run", *options, script, env=on_path("keras")).stdout
+    assert "[rank 0] weight 3.000" in out
+    assert "[rank 1] weight 3.000" in out
+
+
 def test_a_parameter_server_outlives_its_worker_and_ends_with_the_master(spotter):
     script = """
         import json, os, time
@@ -78,3 +117,13 @@ def test_a_parameter_server_outlives_its_worker_and_ends_with_the_master(spotter
     worker.finish()
     assert master.out == "[rank 0] total 42\n"
     spotter.wait_for_no_process()
+
+
+@pytest.mark.parametrize("box", ["podman"], indirect=True)
+def test_a_launcher_runs_in_an_image_that_has_none_of_our_libraries(box):
+    script = box.spotter.script('echo "$TF_CONFIG"', "train.sh")
+    done = box.spotter("run", "--image", box.image(), "--launcher", "tf-mirrored", script)
+    assert json.loads(done.stdout.removeprefix("[rank 0] "))["task"] == {
+        "index": 0,
+        "type": "worker",
+    }

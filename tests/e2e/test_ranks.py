@@ -195,3 +195,34 @@ def test_no_rank_outlives_the_processes_above_it(job, spotter, victim):
 def test_a_python_without_pytorch_is_named(spotter):
     (host,) = make_hosts(spotter, 1, "torch_distributed", "pass", {})
     assert "No module named 'torch'" in host.fails()
+
+
+def test_a_stop_of_two_hosts_is_a_stop_and_keeps_the_one_save(spotter):
+    go = spotter.work / "go"
+    script = spotter.script(
+        PRELUDE
+        + textwrap.dedent(f"""
+        def save(*_):
+            wait_for("{go}")
+            open(os.environ["SPOTTER_CHECKPOINT_DIR"] + "/state.txt", "w").write("saved")
+            sys.exit(0)
+        if rank == 2:
+            signal.signal(signal.SIGTERM, save)
+        print("ready")
+        wait_for("never")
+    """)
+    )
+    options = ["--hosts", 2, "--procs-per-host", 2, "--launcher", "torchrun"]
+    spotter("run", "-d", "--name", "a", *options, script, env=harsh_launcher(spotter))
+    wait_until(lambda: spotter("logs", "a").stdout.count("ready") == 4, "four ranks")
+    spotter.start("stop", "a")
+    wait_until(lambda: spotter("logs", "a").stderr.count("by SIGTERM") == 3, "three ranks to end")
+    go.touch()
+    spotter("wait", "a", code=143)
+    assert "FailureReason" not in spotter.describe("a")
+    assert spotter.stored("a", "checkpoints/state.txt").read_text() == "saved"
+
+
+def test_hosts_without_a_launcher_get_no_rank_variables(spotter):
+    script = spotter.script("env | grep -E 'RANK|WORLD_SIZE|MASTER_|TF_CONFIG|SECRET'; :", "run.sh")
+    assert spotter("run", "--hosts", 2, script).stdout == ""
