@@ -14,6 +14,7 @@
 #include "observe/stacks.h"
 #include "observe/stall.h"
 #include "observe/stall_merge.h"
+#include "observe/waits.h"
 
 #define SURVEY_PATIENCE_MS (STACKS_PATIENCE_MS + 5 * SECOND_MS)
 
@@ -339,13 +340,29 @@ static void on_look_asked(void *arg)
     answer_if_needless(watch, clock_now_ms());
 }
 
+/* So that the dumps to come are not taken for places where a rank is stuck. */
+static void mark_spinners(json_t *processes)
+{
+    size_t i;
+    json_t *process;
+    json_array_foreach(processes, i, process) {
+        if (waits_in_mpi_unseen(process)) {
+            json_object_set_new(process, "Spinning", json_true());
+        }
+    }
+}
+
 static void on_verdict(const json_t *report, void *arg)
 {
     struct watch *watch = arg;
     watch->accused = true;
     if (watch->options.policy.action != ON_STALL_WARN && watch->phase != PHASE_OVER) {
         SCOPED_JSON json_t *processes = TAKE(watch->surveyed) ?: json_array();
-        SCOPED_JSON json_t *own = stall_report_new(processes, watch->code_dirs.items, 0);
+        if (str_eq(json_get_str(report, "Activity"), "spinning")) {
+            mark_spinners(processes);
+        }
+        SCOPED_JSON json_t *own =
+            stall_report_of_host(processes, watch->code_dirs.items, watch->host);
         watch->verdict = json_deep_copy(report);
         give_up(watch, processes, own);
     }

@@ -231,15 +231,20 @@ json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms)
 }
 
 /* Our own launchers, and the programs that they start the ranks through, only wait. */
-static bool is_go_between(const struct proctree_node *node, bool *launched)
+static bool is_go_between(const struct proctree_node *node)
 {
     SCOPED(strv_done) struct strv argv = {0};
     procfs_read_list(node->pid, "cmdline", &argv);
-    *launched |= strv_has(&argv, "_launch");
-    return *launched &&
-           (strv_has(&argv, "_launch") || strv_has(&argv, "_rank") || strv_has(&argv, "_minder") ||
-            strv_has(&argv, "_mpi_agent") || str_eq(node->name, "orted") ||
-            str_eq(node->name, "prted") || str_starts(node->name, "sshd"));
+    for (size_t i = 1; i < argv.len; i++) {
+        const char *word = argv.items[i];
+        if ((str_eq(word, "_launch") || str_eq(word, "_rank") || str_eq(word, "_minder") ||
+             str_eq(word, "_mpi_agent")) &&
+            argv.items[i - 1][0] != '-') {
+            return true;
+        }
+    }
+    return str_eq(node->name, "orted") || str_eq(node->name, "prted") ||
+           str_starts(node->name, "sshd");
 }
 
 struct survey {
@@ -263,9 +268,8 @@ json_t *stacks_of_tree(const struct proctree *tree, bool contained)
     struct survey survey = {.contained = contained,
                             .deadline_ms = clock_now_ms() + STACKS_PATIENCE_MS};
     size_t count = 0;
-    bool launched = false;
     VEC_EACH(node, &tree->nodes) {
-        if (count < PROCESSES_MAX && !is_go_between(node, &launched)) {
+        if (count < PROCESSES_MAX && !is_go_between(node)) {
             survey.pids[count++] = node->pid;
         }
     }

@@ -8,6 +8,7 @@
  *   Rank        where it is known
  *   Variables   {name: text}: what it was told about the ranks
  *   Mpi         true if it has loaded an MPI library
+ *   Spinning    true if it has been found, without frames, to wait for other ranks
  *   Faulthandler   true if SIGABRT would make it print its stacks
  *   MaySave     true if it handles SIGTERM, and not only to pass it on
  *   Problem     why a Python process has no Threads */

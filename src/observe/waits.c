@@ -40,7 +40,7 @@ enum wait_kind waits_of_thread(const json_t *process, const json_t *thread)
     const json_t *frame = json_array_get(json_object_get(thread, "Frames"), 0);
     const char *file = json_get_str(frame, "File");
     const char *code = json_get_str(frame, "Code");
-    if (has_any(file, collective_files) ||
+    if (json_get_bool(process, "Spinning") || has_any(file, collective_files) ||
         (json_get_bool(process, "Mpi") && has_any(code, mpi_calls))) {
         return WAIT_RANKS;
     }
