@@ -3,6 +3,7 @@
  * others, as the toolkit does. */
 #include "base/log.h"
 #include "base/str.h"
+#include "host/council.h"
 #include "host/rollcall.h"
 #include "host/train_steps.h"
 #include "observe/culprit.h"
@@ -15,6 +16,7 @@
 struct train_crew {
     struct train *train;
     struct rollcall *end;
+    struct council *council;
     struct loop_source *timer;
     bool insists;  /* that every host joins, however soon the script ends */
     bool alarmed;  /* another host has failed or is lost */
@@ -92,6 +94,7 @@ void train_join_crew(struct train *train)
         return;
     }
     self->end = rollcall_new(train->crew, "end");
+    self->council = council_new(loop, train->crew, NULL, NULL);
     self->timer = loop_timer(loop, on_timer, self);
     train->membership = self;
 }
@@ -208,6 +211,7 @@ void train_leave_crew(struct train *train)
     if (self) {
         loop_source_free(self->timer);
         rollcall_free(self->end);
+        council_free(self->council);
         crew_free(TAKE(train->crew));
         json_decref(self->loss);
         free(self);

@@ -78,7 +78,8 @@ static bool look_at_stacks(struct processes *processes)
     VEC_EACH(pid, &processes->activity.busy) {
         SCOPED_JSON json_t *process =
             stacks_of_process(*pid, processes->request.contained, deadline_ms);
-        if (processes->request.spread && waits_in_mpi_unseen(process)) {
+        if (processes->request.spread && json_get_bool(process, "Mpi") &&
+            !json_object_get(process, "Threads")) {
             VEC_PUSH(&unseen, *pid);
             continue;
         }

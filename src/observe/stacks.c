@@ -16,11 +16,19 @@
 #include "observe/frame.h"
 #include "observe/procfs.h"
 #include "observe/pyspy.h"
+#include "observe/waits.h"
 #include "sys/thread.h"
 
 #define SOURCE_MAX_BYTES (4 * MIB)
 
-enum { PROCESSES_MAX = 512, WIDTH = 8, TEXT_MAX = 160, STAT_CAUGHT = 31 };
+enum {
+    PROCESSES_MAX = 512,
+    WIDTH = 8,
+    TEXT_MAX = 160,
+    STAT_CAUGHT = 31,
+    NAP_WATCH_MS = 100,
+    NAPS_MIN = 5
+};
 
 /* The first of these that is set is the rank. */
 static const char *const rank_names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SPOTTER_RANK",
@@ -205,6 +213,20 @@ static void add_variables(json_t *process, const struct strv *env)
     }
 }
 
+static int64_t count_sleeps(pid_t pid)
+{
+    SCOPED(buf_done) struct buf text = {0};
+    return procfs_number(procfs_read(pid, "status", &text), "\nvoluntary_ctxt_switches:");
+}
+
+/* A rank in MPI_Finalize takes many short naps, and is easily caught awake. */
+static bool is_napping(pid_t pid)
+{
+    int64_t before = count_sleeps(pid);
+    clock_sleep_ms(NAP_WATCH_MS);
+    return count_sleeps(pid) - before >= NAPS_MIN;
+}
+
 json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms)
 {
     json_t *process = json_object();
@@ -222,6 +244,9 @@ json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms)
         str_starts(program ? path_base(program) : json_get_str(process, "Name"), "python");
     if (python) {
         add_threads(process, pid, contained, deadline_ms);
+    }
+    if (waits_in_mpi_unseen(process) && is_napping(pid)) {
+        json_set_str(process, "Kernel", "sleeping");
     }
     SCOPED(strv_done) struct strv env = {0};
     procfs_read_list(pid, "environ", &env);
@@ -243,8 +268,9 @@ static bool is_go_between(const struct proctree_node *node)
             return true;
         }
     }
-    return str_eq(node->name, "orted") || str_eq(node->name, "prted") ||
-           str_starts(node->name, "sshd");
+    bool shell = argv.len == 3 && str_eq(node->name, "sh");
+    const char *name = shell ? strstr(argv.items[2], "orted ") ?: strstr(argv.items[2], "prted ") ?: "" : node->name;
+    return str_starts(name, "orted") || str_starts(name, "prted") || str_starts(node->name, "sshd");
 }
 
 struct survey {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "base/str.h"
 #include "base/units.h"
 
 enum { SHARE_GROUPS_MAX = 32, GROUPS_MAX = 128, MEMBERS_MAX = 17, NOTES_MAX = 16 };
@@ -152,9 +153,15 @@ json_t *stall_merge_brief(const json_t *report)
     return brief;
 }
 
-static bool names_a_line(const json_t *report)
+/* A line at which this host's ranks only wait says less than the name of another host's rank. */
+static bool says_more(const json_t *own, const json_t *brief, const char *host)
 {
-    return json_get_str(json_array_get(json_object_get(report, "Groups"), 0), "Place");
+    const json_t *mine = json_array_get(json_object_get(own, "Groups"), 0);
+    const json_t *odd = json_array_get(json_object_get(brief, "Groups"), 0);
+    const json_t *accused = json_array_get(json_object_get(odd, "Processes"), 0);
+    return json_get_str(mine, "Place") && !json_get_str(odd, "Place") &&
+           (!str_eq(json_get_str(mine, "WaitsFor"), "ranks") ||
+            str_eq(json_get_str(accused, "Host"), host));
 }
 
 json_t *stall_merge_refine(const json_t *brief, const json_t *processes, char *const *code_dirs,
@@ -162,7 +169,7 @@ json_t *stall_merge_refine(const json_t *brief, const json_t *processes, char *c
 {
     json_t *refined = json_deep_copy(brief);
     SCOPED_JSON json_t *own = stall_report_of_host(processes, code_dirs, host);
-    if (!names_a_line(brief) && names_a_line(own)) {
+    if (says_more(own, brief, host)) {
         const char *summary = json_get_str(brief, "Summary");
         SCOPED(freep) char *place = stall_report_locate(own, true);
         const char *end = strstr(summary, "); ");
