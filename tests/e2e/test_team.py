@@ -17,7 +17,7 @@ SCRIPT = """
 
     def save(*_):
         Path(os.environ["SPOTTER_CHECKPOINT_DIR"], f"saved-by-{host}").write_text(attempt)
-        sys.exit(143)
+        sys.exit()
 
     signal.signal(signal.SIGTERM, save)
     if attempt != "1":
