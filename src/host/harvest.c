@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
+#include "base/units.h"
 #include "base/uri.h"
 #include "base/utf8.h"
 #include "host/artifacts.h"
@@ -306,15 +307,31 @@ static void remove_merged(const struct work *work, size_t part)
     }
 }
 
-void harvest_merge(struct attempt *attempt, const struct strv *hosts,
+/* A salvage hears from no host, but must not store less than the merge that it does again. */
+static void recall_hosts(const struct attempt *attempt, const struct strv *given, struct strv *out)
+{
+    SCOPED(freep) char *path = path_join(attempt->dir, LAYOUT_MERGED);
+    SCOPED_JSON json_t *names = given->len > 0 ? json_from_strings(given->items) : NULL;
+    struct error ignored; /* their parts stay in the store all the same */
+    if (names) {
+        json_write(path, names, 0644, &ignored);
+    } else {
+        json_read(path, MIB, &names, &ignored);
+    }
+    json_to_strings(names, out);
+}
+
+void harvest_merge(struct attempt *attempt, const struct strv *stored,
                    struct progress progress[HARVEST_PARTS], struct outcome *outcome)
 {
+    SCOPED(strv_done) struct strv hosts = {0};
+    recall_hosts(attempt, stored, &hosts);
     struct work work = {
-        .attempt = attempt, .progress = progress, .others = hosts->items, .first = HARVEST_MODEL};
+        .attempt = attempt, .progress = progress, .others = hosts.items, .first = HARVEST_MODEL};
     store_parts(&work, HARVEST_PARTS, outcome);
     outcome->model_stored = !work.failed[HARVEST_MODEL];
-    tell_absent(attempt->spec, hosts);
-    /* Until then a salvage may store this host's files again, without the others'. */
+    tell_absent(attempt->spec, &hosts);
+    /* Until then a salvage may have to merge them again. */
     bool for_good = conclude(attempt, outcome);
     for (size_t part = HARVEST_MODEL; part < HARVEST_PARTS; part++) {
         if (!work.failed[part]) {

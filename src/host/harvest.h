@@ -24,7 +24,7 @@ void harvest(struct attempt *attempt, const struct mirror_ending *ending,
              struct progress progress[HARVEST_PARTS], struct outcome *outcome);
 
 /* Blocks. On the first of several hosts, after harvest and with the same outcome: stores its model
- * and output together with the parts of `hosts`, which have theirs stored, in that order. The parts
+ * and output together with the parts of the `stored` hosts, in that order. The parts
  * of any other host stay where they are. */
-void harvest_merge(struct attempt *attempt, const struct strv *hosts,
+void harvest_merge(struct attempt *attempt, const struct strv *stored,
                    struct progress progress[HARVEST_PARTS], struct outcome *outcome);

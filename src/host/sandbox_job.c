@@ -7,8 +7,10 @@
 #include "base/fs.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "contract/variables.h"
 #include "host/stage.h"
 #include "spec/ports.h"
+#include "spec/request.h"
 
 static bool is_inherited(const char *name, const struct spec *spec)
 {
@@ -29,13 +31,19 @@ static bool is_inherited(const char *name, const struct spec *spec)
 /* For the launchers of our own `train`. A command of the job's own does its own launching. */
 static void add_launch_settings(struct strv *env, const struct attempt *attempt)
 {
+    const struct spec *spec = attempt->spec;
     const struct roster *roster = &attempt->roster;
-    bool ours = roster->secret && attempt->spec->command.len == 0;
+    bool ours = roster->secret && spec->command.len == 0;
     SCOPED(freep) char *port = xasprintf("%d", roster->base_port);
-    SCOPED(freep) char *timeout = xasprintf("%" PRId64 "ms", attempt->spec->start_timeout_ms);
+    SCOPED(freep) char *timeout = xasprintf("%" PRId64 "ms", spec->start_timeout_ms);
     strv_setenv(env, PORTS_VARIABLE, ours ? port : NULL);
     strv_setenv(env, ROSTER_SECRET_VARIABLE, ours ? roster->secret : NULL);
     strv_setenv(env, "SPOTTER_START_TIMEOUT", timeout);
+    /* Scripts that start their own process group rely on what the image's module would set. */
+    if (!spec->image && spec->hosts.len > 1 && spec->command.len == 0) {
+        const char *image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");
+        variables_set_default(env, "SAGEMAKER_TRAINING_MODULE", config_module_of_image(image));
+    }
 }
 
 void sandbox_job_environment(struct strv *env, const struct attempt *attempt, bool own_view)

@@ -144,7 +144,7 @@ static bool find_newer_work(const struct attempt *attempt, bool *ret_found, stru
         SCOPED(freep) char *job = attempt_job_id(attempt);
         SCOPED(pool_done) struct pool pool = {0};
         bool ok = pool_parse(&pool, records.head.pool, err);
-        *ret_found = !str_eq(pool.job, job) || pool.attempt != attempt->number;
+        *ret_found = records.exist && (!str_eq(pool.job, job) || pool.attempt != attempt->number);
         return ok;
     }
     int64_t ours_ns = last_change_ns(attempt);

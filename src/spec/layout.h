@@ -15,7 +15,8 @@
 
 /* In a host's folder. */
 #define LAYOUT_EVENTS "events"
-#define LAYOUT_UNSTORED "unstored" /* there from the script's start until all is stored */
+#define LAYOUT_UNSTORED "unstored"  /* there from the script's start until all is stored */
+#define LAYOUT_MERGED "merged.json" /* on the first: the hosts whose results go in with its own */
 
 #define LAYOUT_KEEPER "keeper" /* as the name of a log */
 #define LAYOUT_FIRST_HOST "algo-1"

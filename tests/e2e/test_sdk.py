@@ -6,6 +6,7 @@ SDK v2 mostly sleeps, so each test starts its clients together and then looks at
 import base64
 import filecmp
 import io
+import json
 import os
 import random
 import signal
@@ -14,7 +15,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from harness import DEADLINE_S, TOOLS, free_port, untar, wait_until, write
+from harness import DEADLINE_S, ROOT, TOOLS, free_port, untar, wait_until, write
 from serving import Serving
 from stores import Minio
 
@@ -156,6 +157,28 @@ def test_sdk_v3_trains(spotter):
     Client(server, "cp", AWS, "s3", "cp", uri, "good/").output()
     assert model_of(spotter, "good") == {"rows.txt": b"4"}
     assert "ValueError: the labels do not match the rows" in bad.output().split("train raised:")[1]
+    server.stop()
+
+
+def test_both_sdks_train_on_two_hosts_to_the_result_of_one_process(spotter):
+    server = serve(spotter, python="torch")
+    clients = {
+        "ddp": sdk2(server, "ddp"),
+        "torchrun": Client(server, "v3", TOOLS / "sdk3/bin/python", CLIENTS / "sdk3_ddp.py"),
+    }
+    alone = [TOOLS / "torch/bin/python", ROOT / "examples/ddp/train.py"]
+    subprocess.run(alone, env=spotter.env | {"SM_MODEL_DIR": spotter.work}, check=True)
+    expected = json.loads((spotter.work / "weights.json").read_text())
+    for name, client in clients.items():
+        assert client.output().count("step 20 loss") == 2
+        (job,) = server.sagemaker.list_training_jobs(NameContains=name)["TrainingJobSummaries"]
+        uri = server.describe(job["TrainingJobName"])["ModelArtifacts"]["S3ModelArtifacts"]
+        bucket, key = uri.removeprefix("s3://").split("/", 1)
+        files = untar(server.s3.get_object(Bucket=bucket, Key=key)["Body"])
+        assert json.loads(files["weights.json"]) == pytest.approx(expected, rel=1e-9)
+        # Each host has trained on its own half of the samples.
+        losses = [line for line in client.output().splitlines() if "step 10 loss" in line]
+        assert len({line.split("loss ")[1][:8] for line in losses}) == 2
     server.stop()
 
 

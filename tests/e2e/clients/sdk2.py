@@ -16,13 +16,13 @@ HERE = Path(__file__).parent
 session = sagemaker.Session()
 
 
-def estimator(script, kind=PyTorch, **options):
+def estimator(script, kind=PyTorch, instance_count=1, **options):
     return kind(
         entry_point=Path(script).name,
         source_dir=str((HERE / script).parent),
         image_uri="registry.invalid/team/trainer:1",
         role="arn:aws:iam::000000000000:role/spotter",
-        instance_count=1,
+        instance_count=instance_count,
         instance_type="ml.m5.large",
         sagemaker_session=session,
         **options,
@@ -103,6 +103,15 @@ def external():
     job = estimator("plain_code/count.py", hyperparameters={"then": "finish"})
     job.fit(upload("external"), job_name="external", logs=False)
     S3Downloader.download(job.model_data, "external", sagemaker_session=session)
+
+
+def ddp():
+    job = estimator(
+        "../../../examples/ddp/train.py",
+        instance_count=2,
+        distribution={"torch_distributed": {"enabled": True}},
+    )
+    job.fit(job_name="ddp")
 
 
 globals()[sys.argv[1]]()
