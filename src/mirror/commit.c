@@ -351,6 +351,9 @@ bool commit_round(struct replica *replica, enum settle_phase phase, struct progr
     struct round round = {
         .replica = replica, .moment = {clock_now_ms(), phase, false}, .progress = progress};
     inventory_sweep(&replica->folder);
+    if (replica->member) {
+        offering_pace(replica);
+    }
     choose(&round);
     bool ok = !replica->member || offering_announce(replica, phase, progress, err);
     if (ok && (phase != SETTLE_RUNNING || !replica->halted_ms)) {

@@ -10,6 +10,7 @@
 
 #define GROWTH_STEP_BYTES MIB
 #define PAUSE_MS (2 * SECOND_MS)
+#define REOPEN_NS (SECOND_MS / 2 * 1000000)
 #define SERIES_GAP_MS (10 * SECOND_MS)
 
 enum { MAX_SERIES = 1024 };
@@ -268,10 +269,16 @@ void inventory_note_writes(struct node *node, int count)
 {
     int64_t before_ns = node->ended_ns ?: node->stored ? node->stored->mtime_ns : 0;
     int64_t now_ns = node->seen.stamp.mtime_ns;
-    if (node->seen.type == ENTRY_FILE && now_ns != node->ended_ns) {
-        node->gap_ns = before_ns > 0 && now_ns > before_ns ? (now_ns - before_ns) / count : 0;
-        node->ended_ns = now_ns;
+    if (node->seen.type != ENTRY_FILE || now_ns == node->ended_ns) {
+        return;
     }
+    int64_t gap_ns = before_ns > 0 && now_ns > before_ns ? (now_ns - before_ns) / count : 0;
+    /* A writer may open a file several times to add to it, or to set its time. */
+    bool goes_on = node->ended_ns && gap_ns < REOPEN_NS &&
+                   (!node->stored || node->seen.stamp.size > node->ended_size);
+    node->gap_ns = goes_on ? node->gap_ns : gap_ns;
+    node->ended_ns = now_ns;
+    node->ended_size = node->seen.stamp.size;
 }
 
 void inventory_set_target(struct inventory *folder, struct node *node, char *target)

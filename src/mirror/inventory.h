@@ -43,7 +43,8 @@ struct node {
     uint32_t slot;              /* 1 + its place among the pending nodes; 0 if it is not */
     uint32_t scan;              /* the scanner's */
     int64_t ended_ns;           /* its time when a writer was last seen to be done with it */
-    int64_t gap_ns;             /* from the write before that one; 0 if there was none */
+    int64_t ended_size;
+    int64_t gap_ns; /* from the write before that one; 0 if there was none */
 
     /* While it is pending: */
     int64_t since_ms;
@@ -94,6 +95,8 @@ struct inventory {
     uint32_t judgement;   /* settle's */
     size_t host; /* this one, of `hosts` that share the prefix; both 0 for a single writer */
     size_t hosts;
+    bool is_silent; /* it is one of several, and has saved nothing yet */
+    bool is_paced;  /* its next save waits for the others' uploads */
 };
 
 void inventory_init(struct inventory *folder, struct manifest *manifest);

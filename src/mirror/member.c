@@ -46,7 +46,10 @@ struct member {
     _Atomic int64_t number; /* of the last offer */
     char *unsent;           /* that offer, until it is known to have arrived */
     struct strv busy;
+    bool is_sending;
     int64_t offered_ms;
+    int64_t saved_number; /* of the last offer that ended a save's upload */
+    int64_t saved_wall_ms;
     enum seat_state state;
 
     /* The looking thread's. */
@@ -57,8 +60,9 @@ struct member {
     bool has_changed;
     bool has_chores;
 
-    _Atomic int64_t arrived; /* the last offer that is in the store */
-    _Atomic int64_t heard;   /* and the last that a turn has taken */
+    _Atomic int64_t arrived;           /* the last offer that is in the store */
+    _Atomic int64_t heard;             /* and the last that a turn has taken */
+    _Atomic int64_t others_sending_ms; /* the earliest, if a part of ours waits; else NEVER_MS */
     atomic_bool is_awaited;
     atomic_bool is_deposed;
 
@@ -80,6 +84,7 @@ static struct member *member_new(const struct member_site *site)
                               .state = SEAT_TAKEN,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .status.waiting_wall_ms = NEVER_MS,
+                              .others_sending_ms = NEVER_MS,
                               .wake = -1};
     progress_init(&member->progress, NEVER_MS);
     return member;
@@ -413,7 +418,8 @@ static bool resend(struct member *member, struct progress *progress, struct erro
 
 static bool is_news(const struct member *member, const struct offer *offer, bool is_urgent)
 {
-    bool differs = offer->busy.len != member->busy.len;
+    bool differs =
+        offer->busy.len != member->busy.len || (offer->sending_ms > 0) != member->is_sending;
     VEC_EACH(path, &offer->busy) {
         differs |= !strv_has(&member->busy, *path);
     }
@@ -439,6 +445,10 @@ static void queue(struct member *member, struct offer *offer)
     offer->state = member->state;
     member->unsent = offer_format(offer);
     member->offered_ms = clock_now_ms();
+    if (TAKE_AND_SET(member->is_sending, offer->sending_ms > 0) && !member->is_sending) {
+        member->saved_number = offer->number;
+        member->saved_wall_ms = clock_wall_ms();
+    }
     offer->busy = TAKE_AND_SET(member->busy, offer->busy);
     if (offer->since_ms > 0) {
         pthread_mutex_lock(&member->lock);
@@ -478,6 +488,13 @@ static void take_stock(struct member *member)
             snprintf(status->holdup, sizeof(status->holdup), "%s", part->holdup);
         }
     }
+    int64_t sending_ms = NEVER_MS;
+    VEC_EACH(other, &member->pool.seats) {
+        if (other != seat && other->sending_ms > 0 && status->holdup[0]) {
+            sending_ms = MIN(sending_ms, other->sending_ms);
+        }
+    }
+    member->others_sending_ms = sending_ms;
     size_t kept = 0;
     VEC_EACH(receipt, &member->unheard) {
         if (receipt->number > seat->heard) {
@@ -487,6 +504,12 @@ static void take_stock(struct member *member)
     member->unheard.len = kept;
     pthread_mutex_unlock(&member->lock);
     member->heard = seat->heard;
+}
+
+bool member_is_ahead(const struct member *member)
+{
+    return member->heard < member->saved_number ||
+           member->others_sending_ms < member->saved_wall_ms;
 }
 
 void member_status(struct member *member, struct member_status *ret_status)

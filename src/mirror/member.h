@@ -45,10 +45,14 @@ bool member_is_deposed(const struct member *member, struct error *err);
 /* A name for a side copy. The copy is removed unless the next offer has it. */
 char *member_new_name(struct member *member);
 
-/* Sends the offer's pieces, `since_ms`, `busy` and `alive_ms`. One without pieces goes only if it
- * is news, and unless `is_urgent`, not more than twice a second. A failed one may yet count. */
+/* Sends the offer's pieces, `busy` and times. One without pieces goes only if it is news, and
+ * unless `is_urgent`, not more than twice a second. A failed one may yet count. */
 bool member_offer(struct member *member, struct offer *offer, bool is_urgent,
                   struct progress *progress, struct error *err);
+
+/* Whether this host's last part waits, while another is still at an upload that it began earlier.
+ */
+bool member_is_ahead(const struct member *member);
 
 /* Looks at the head, and takes a turn if one is due and nobody else has it. */
 bool member_sync(struct member *member, struct progress *progress, struct error *err);

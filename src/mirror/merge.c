@@ -220,6 +220,7 @@ bool merge_hear(struct merge *merge, struct offer *offer)
     }
     seat->heard = offer->number;
     seat->state = offer->state;
+    seat->sending_ms = offer->sending_ms;
     seat->alive_ms = MAX(seat->alive_ms, offer->alive_ms);
     offer->busy = TAKE_AND_SET(seat->busy, offer->busy);
     take_pieces(merge, offer);

@@ -37,16 +37,29 @@ static void list_busy(const struct inventory *folder, const struct map *offered,
     }
 }
 
+void offering_pace(struct replica *replica)
+{
+    struct inventory *folder = &replica->folder;
+    int64_t offered_ms = TAKE_AND_SET(replica->offered_ms, 0);
+    VEC_EACH(node, &folder->pending) {
+        folder->is_paced |=
+            offered_ms > 0 && node_is_member(*node) && (*node)->since_ms < offered_ms;
+    }
+    folder->is_paced = folder->is_paced && member_is_ahead(replica->member);
+}
+
 bool offering_announce(struct replica *replica, enum settle_phase phase, struct progress *progress,
                        struct error *err)
 {
     SCOPED(offer_done)
     struct offer offer = {.alive_ms = is_running(replica, phase) ? clock_wall_ms() : 0};
     list_busy(&replica->folder, &(struct map){0}, &offer.busy);
-    bool is_urgent = phase != SETTLE_RUNNING;
     VEC_EACH(node, &replica->folder.pending) {
-        is_urgent |= node_is_member(*node) && (*node)->verdict == VERDICT_COMMIT;
+        if (node_is_member(*node) && (*node)->verdict == VERDICT_COMMIT) {
+            offer.sending_ms = clock_wall_ms();
+        }
     }
+    bool is_urgent = phase != SETTLE_RUNNING || offer.sending_ms > 0;
     return member_offer(replica->member, &offer, is_urgent, progress, err);
 }
 
@@ -55,7 +68,8 @@ static void describe_removal(const struct inventory *folder, const struct node *
                              struct piece *piece)
 {
     bool is_folder = node->stored->type == ENTRY_DIR;
-    int64_t removed_ns = to_wall_ms(node->changed_ms) * 1000000;
+    /* One that only the ledger knows of has no time. */
+    int64_t removed_ns = to_wall_ms(node->changed_ms ?: clock_now_ms()) * 1000000;
     int64_t held_ns = node->stored->mtime_ns;
     piece->entry.mtime_ns = node->foreign && !is_folder ? held_ns : MAX(removed_ns, held_ns);
     SCOPED(place_done) struct place place = place_of(node->path, is_folder);
@@ -77,6 +91,7 @@ bool offering_make(struct replica *replica, const struct changes *changes, enum 
         const struct node *node = change->node;
         if (!change->is_aside && change->state != CHANGE_SKIPPED) {
             map_put(&offered, node->path, NULL);
+            replica->offered_ms = node_is_member(node) ? clock_now_ms() : replica->offered_ms;
         }
         if (!change_needs_record(change) || change->state == CHANGE_SAME) {
             continue;

@@ -140,6 +140,7 @@ char *offer_format(const struct offer *offer)
     writer_format(&offer->writer, json);
     set_number(json, "since_ms", offer->since_ms);
     set_number(json, "alive_ms", offer->alive_ms);
+    set_number(json, "sending_ms", offer->sending_ms);
     set_names(json, "busy", &offer->busy);
     set_pieces(json, &offer->pieces);
     return json_compact(json);
@@ -163,6 +164,7 @@ bool offer_parse(struct offer *offer, const char *text, size_t len, struct error
     offer->replaces = xstrdup(json_get_str(json, "replaces"));
     writer_parse(&offer->writer, json);
     offer->since_ms = get_number(json, "since_ms");
+    offer->sending_ms = get_number(json, "sending_ms");
     offer->alive_ms = get_number(json, "alive_ms");
     get_names(json, "busy", &offer->busy);
     return get_pieces(json, POOL_MAX_HOSTS, &offer->pieces, err);
@@ -203,6 +205,7 @@ static json_t *format_seat(const struct seat *seat)
     set_number(json, "life", seat->life);
     set_number(json, "heard", seat->heard);
     set_number(json, "alive_ms", seat->alive_ms);
+    set_number(json, "sending_ms", seat->sending_ms);
     set_number(json, "has_saved", seat->has_saved);
     set_number(json, "is_awaited", seat->is_awaited);
     set_names(json, "busy", &seat->busy);
@@ -216,6 +219,7 @@ static struct seat parse_seat(const json_t *json)
                         .life = get_number(json, "life"),
                         .heard = get_number(json, "heard"),
                         .alive_ms = get_number(json, "alive_ms"),
+                        .sending_ms = get_number(json, "sending_ms"),
                         .has_saved = get_number(json, "has_saved"),
                         .is_awaited = get_number(json, "is_awaited")};
     writer_parse(&seat.writer, json);

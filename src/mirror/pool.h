@@ -40,9 +40,10 @@ struct offer {
     char *replaces; /* the seat's id so far */
 
     struct pieces pieces;
-    int64_t since_ms; /* when the oldest of them changed */
-    struct strv busy; /* what it is writing, has yet to send, or has set aside */
-    int64_t alive_ms; /* now, if its script runs; else 0 */
+    int64_t since_ms;   /* when the oldest of them changed */
+    struct strv busy;   /* what it is writing, has yet to send, or has set aside */
+    int64_t alive_ms;   /* now, if its script runs; else 0 */
+    int64_t sending_ms; /* now, if it is about to upload a save; else 0 */
     enum seat_state { SEAT_EMPTY, SEAT_TAKEN, SEAT_LEFT_CLEAN, SEAT_LEFT_FAILED } state;
 };
 
@@ -57,6 +58,7 @@ struct seat {
     int64_t life;            /* how often the seat has been taken */
     int64_t heard;           /* the number of its last offer */
     int64_t alive_ms;
+    int64_t sending_ms;
     struct strv busy;
     bool has_saved;
     bool is_awaited;

@@ -307,7 +307,7 @@ static void expect_companions(struct cut *cut)
     }
     VEC_EACH(trace, &cut->save->committed) {
         struct kind *kind = map_get(&cut->kinds, trace->place.shape);
-        if (!kind || map_has(&cut->files, trace->path) ||
+        if (!kind || !kind->replaced_ms || map_has(&cut->files, trace->path) ||
             llabs(trace->entry->mtime_ns / 1000000 - kind->replaced_ms) >= EXCUSED_AFTER_MS) {
             continue;
         }

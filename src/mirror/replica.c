@@ -166,7 +166,8 @@ bool replica_survey_part(struct replica *replica, enum scan_effort effort,
 {
     struct member_site site = member_site(replica);
     struct member *member = replica->member;
-    if (member) {
+    bool is_new = member != NULL;
+    if (is_new) {
         member_remember(member);
     } else if (!records_load(replica->store, progress, &replica->records, err) ||
                !member_recall(&site, progress, &member, err)) {
@@ -176,6 +177,7 @@ bool replica_survey_part(struct replica *replica, enum scan_effort effort,
     if (!survey(replica, member, effort, err)) {
         return false;
     }
+    replica->folder.is_silent = is_new;
     replica_recall_death(replica);
     return true;
 }

@@ -29,6 +29,7 @@ struct replica {
     char *job;
     struct strv hosts;
     struct member *_Atomic member;
+    int64_t offered_ms; /* when it last offered a save, until the next look at the folder */
 
     struct guard *guard; /* see replica_guard */
 

@@ -161,6 +161,9 @@ static const char *own_reason(const struct judge *judge, const struct node *node
     if (is_running(judge) && !has_rested(node, judge->now_ms)) {
         return still_changing;
     }
+    if (is_running(judge) && judge->folder->is_paced) {
+        return "is waiting for the other hosts to store the save before it";
+    }
     if (is_running(judge) && has_shrunk(node) && node->rewrites < 2 &&
         judge->now_ms - node->changed_ms < SHRUNK_QUIET_MS) {
         return "is smaller than it was";
@@ -459,7 +462,11 @@ static void judge_files(struct judge *judge)
 static void judge_rest(const struct judge *judge)
 {
     const struct nodes *pending = &judge->folder->pending;
-    bool removals_allowed = removals_are_due(judge->folder, judge->phase, judge->now_ms);
+    VEC_EACH(node, pending) {
+        judge->folder->is_silent &= !node_is_member(*node) || (*node)->verdict != VERDICT_COMMIT;
+    }
+    bool removals_allowed =
+        !judge->folder->is_silent && removals_are_due(judge->folder, judge->phase, judge->now_ms);
     VEC_EACH(node, pending) {
         if ((*node)->seen.type == ENTRY_NONE) {
             judge_removal(judge, *node, removals_allowed);

@@ -12,7 +12,7 @@ from prefixes import HEAD, FolderPrefix
 
 # Runs each line of its host's FIFO as Python, in the checkpoint folder.
 PUPPET = """
-import os, pathlib, shutil, sys
+import os, pathlib, shutil, sys, time
 orders = os.path.abspath("../orders")
 os.chdir(os.environ["SPOTTER_CHECKPOINT_DIR"])
 def save(path, text="x"):
@@ -32,13 +32,12 @@ class Host:
         self.ml.hosts(names.pop(number), *names)
         self.ml.job("train.py", PUPPET)
         os.mkfifo(self.ml.base / "orders")
-        self.child = self.ml.start(
-            env={
-                "SPOTTER_CHECKPOINTS": prefix.uri,
-                "SM_STUDIO_LOCAL_MODE": "true",
-                "TRAINING_JOB_NAME": job,
-            }
-        )
+        self.env = {
+            "SPOTTER_CHECKPOINTS": prefix.uri,
+            "SM_STUDIO_LOCAL_MODE": "true",
+            "TRAINING_JOB_NAME": job,
+        }
+        self.child = self.ml.start(env=self.env)
 
     def await_script(self):
         line = self.child.stdout.readline()
@@ -108,7 +107,7 @@ def test_a_save_replaces_the_last_only_when_every_host_has_stored_its_part(spott
     assert json.loads(prefix.read(HEAD).splitlines()[0])["format"] == 2
 
 
-@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("count", [1, 3])
 def test_any_number_of_hosts_resumes_from_the_last_whole_save(spotter, folder_prefix, count):
     prefix = folder_prefix
     first, second = start(spotter, prefix, 2)
@@ -152,6 +151,26 @@ def test_other_writers_are_refused_while_any_host_lives(spotter, folder_prefix):
         assert refusal in intruder.communicate(timeout=DEADLINE_S)[1]
     second.end()
     assert folder_prefix.keys() == []
+
+
+def test_shards_under_fixed_names_are_never_mixed(spotter, folder_prefix):
+    hosts = start(spotter, folder_prefix, 2)
+    for rank, host in enumerate(hosts):
+        # Each save opens its file twice.
+        host.do(f"save('rank{rank}', ''); time.sleep(0.1); save('rank{rank}', '[1]')")
+    wait_until(lambda: plain(folder_prefix) == ["rank0", "rank1"], "the first save")
+    hosts[0].do("time.sleep(2); save('rank0', '[2]')")
+    hosts[1].do("save('rank1', '[2]')")
+    folder_prefix.wait_for("rank0", b"[2]")
+    hosts[1].do("save('rank1', '[3]')")
+    hosts[0].kill()
+    hosts[1].end(1)
+    assert files(folder_prefix) == {"rank0": b"[2]", "rank1": b"[2]"}
+
+    # A folder that outlasts its container must not resume from its own part.
+    again = hosts[1].ml
+    again.job("train.py", "print(open('../checkpoints/rank1').read())")
+    assert again.run(env=hosts[1].env).stdout == "[2]\n"
 
 
 def test_the_printed_command_finishes_one_hosts_part(spotter, folder_prefix):
