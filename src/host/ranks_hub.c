@@ -199,6 +199,9 @@ static void on_message(void *arg)
             note_failure(rank->hub, message->status); /* news only if it could not start */
         }
         note_end(rank, message);
+        if (ranks_code_for_launcher(message) == 0) {
+            close_link(rank);
+        }
         break;
     }
     advance(rank->hub);

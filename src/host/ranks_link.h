@@ -21,6 +21,12 @@ struct ranks_message {
     bool stopped;    /* it had been asked to end */
 };
 
+/* 0 in a stop, lest the launcher end the ranks that are still saving. */
+static inline int ranks_code_for_launcher(const struct ranks_message *end)
+{
+    return end->stopped ? 0 : end->status.code;
+}
+
 struct ranks_packet {
     struct ranks_message message;
     char payload[RANKS_PAYLOAD_BYTES];

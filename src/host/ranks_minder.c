@@ -41,7 +41,6 @@ struct minder {
     struct loop_source *on_link; /* NULL once the hub has let go */
     struct supervisor *supervisor;
     struct ranks_message end;
-    bool ended;
     bool stopping;
     struct file_ids open_at_stop;
 };
@@ -54,15 +53,10 @@ static void minder_done(struct minder *minder)
     free(minder->open_at_stop.items);
 }
 
-/* 0 in a stop, lest the launcher end the ranks that are still saving. */
-static int exit_code(const struct minder *minder)
-{
-    return minder->end.stopped ? 0 : minder->end.status.code;
-}
-
+/* Only once the hub has heard all, or it would take the launcher's end for an early one. */
 static void leave_if_free(struct minder *minder)
 {
-    if (minder->ended && (exit_code(minder) == 0 || !minder->on_link)) {
+    if (minder->end.kind == RANKS_ENDED && !minder->on_link) {
         loop_quit(minder->loop);
     }
 }
@@ -70,7 +64,7 @@ static void leave_if_free(struct minder *minder)
 static void on_stop(void *arg)
 {
     struct minder *minder = arg;
-    if (!TAKE_AND_SET(minder->stopping, true)) {
+    if (minder->supervisor && !TAKE_AND_SET(minder->stopping, true)) {
         SCOPED(proctree_done) struct proctree tree = {0};
         supervisor_scan(minder->supervisor, &tree);
         proctree_add_written(&tree, &minder->open_at_stop);
@@ -80,7 +74,10 @@ static void on_stop(void *arg)
 
 static void on_kill(void *arg)
 {
-    supervisor_kill(((struct minder *)arg)->supervisor);
+    const struct minder *minder = arg;
+    if (minder->supervisor) {
+        supervisor_kill(minder->supervisor);
+    }
 }
 
 static void on_hang_up(void *arg)
@@ -124,7 +121,6 @@ static void on_end(const struct supervisor_result *result, void *arg)
                                          .wall_ms = minder->end.wall_ms ?: clock_wall_ms(),
                                          .stopped = result->stopped};
     ranks_link_send(minder->link, &minder->end, NULL, 0);
-    minder->ended = true;
     leave_if_free(minder);
 }
 
@@ -195,7 +191,6 @@ static bool mind(struct minder *minder, const char *rank, struct error *err)
         SCOPED(freep) char *line = xasprintf("spotter: %s\n", err->text);
         on_output(STDERR_FILENO, line, strlen(line), minder);
         on_end(&(struct supervisor_result){.status.code = EXIT_FAILURE}, minder);
-        return true;
     }
     loop_run(minder->loop);
     return true;
@@ -209,5 +204,5 @@ int ranks_minder_main(const char *rank)
         log_error("start a rank: %s", err.text);
         return EXIT_FAILURE;
     }
-    return exit_code(&minder);
+    return ranks_code_for_launcher(&minder.end);
 }

@@ -156,15 +156,16 @@ def test_a_slow_rank_gets_to_print_its_traceback_after_its_victim_has_died(job):
 
 
 @pytest.mark.parametrize(
-    ("handler", "end"), [("SIG_DFL", "killed by SIGTERM"), ("SIG_IGN", "killed by SIGKILL")]
+    ("handler", "grace", "end"),
+    [("SIG_DFL", "2m", "killed by SIGTERM"), ("SIG_IGN", "500ms", "killed by SIGKILL")],
 )
-def test_one_rank_killed_ends_the_others_and_keeps_its_status(job, spotter, handler, end):
+def test_one_rank_killed_ends_the_others_and_keeps_its_status(job, spotter, handler, grace, end):
     host = job(f"""
         signal.signal(signal.SIGTERM, signal.{handler})
         meet()
         wait_for("never") if rank == 0 else os.kill(os.getpid(), signal.SIGKILL)
     """)
-    host.launch({"SPOTTER_STOP_GRACE": "500ms"}).finish(137)
+    host.launch({"SPOTTER_STOP_GRACE": grace}).finish(137)
     assert ends(host.errors) == {1: "killed by SIGKILL", 0: f"{end}, after it was asked to stop"}
     assert "killed by SIGKILL" in (host.output / "failure").read_text()
     spotter.wait_for_no_process()
@@ -226,3 +227,13 @@ def test_a_stop_of_two_hosts_is_a_stop_and_keeps_the_one_save(spotter):
 def test_hosts_without_a_launcher_get_no_rank_variables(spotter):
     script = spotter.script("env | grep -E 'RANK|WORLD_SIZE|MASTER_|TF_CONFIG|SECRET'; :", "run.sh")
     assert spotter("run", "--hosts", 2, script).stdout == ""
+
+
+def test_a_rank_that_ends_ahead_of_its_output_loses_none_and_has_not_failed(spotter):
+    script = "import sys; sys.stdout.write('0123456789\\n' * 20000); open('over', 'w')"
+    (host,) = make_hosts(spotter, 1, "multi_worker_mirrored_strategy", script, {})
+    child = host.start()
+    wait_until((host.code / "over").exists, "the rank to end while nobody reads")
+    out, errors = child.communicate()
+    assert child.returncode == 0, errors
+    assert out == "[rank 0] 0123456789\n" * 20000
