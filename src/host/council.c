@@ -27,6 +27,8 @@ struct member {
     bool owes[ROLL_KINDS];
     bool empty;    /* by its last survey, it has no process, */
     bool rankless; /* or none that is a rank */
+    bool has_finisher;
+    int64_t finisher; /* a rank of its own that has ended well */
 };
 
 struct waiter {
@@ -160,6 +162,17 @@ static size_t list_hosts(const struct council *council, host_test *test, const c
     return count;
 }
 
+static void name_a_finisher(const struct council *council, struct strv *out)
+{
+    for (size_t host = 0; host < crew_size(council->crew); host++) {
+        if (council->members[host].has_finisher && !has_ended(council, host)) {
+            strv_addf(out, "rank %lld has ended on %s", (long long)council->members[host].finisher,
+                      crew_name(council->crew, host));
+            return;
+        }
+    }
+}
+
 static void declare(struct council *council, json_t *report, const struct strv *absences)
 {
     SCOPED(strv_done) struct strv lines = {0};
@@ -181,6 +194,7 @@ static void end_survey(struct council *council)
 {
     SCOPED(strv_done) struct strv absences = {0};
     size_t ended = list_hosts(council, has_ended, "the script has ended on", &absences);
+    name_a_finisher(council, &absences);
     list_hosts(council, has_no_rank, "no rank is running on", &absences);
     list_hosts(council, is_mute, "no answer came from", &absences);
     size_t unseen = list_hosts(council, is_unseen, "nothing is known of", &absences);
@@ -329,9 +343,12 @@ static void on_surveyed(size_t from, const json_t *body, void *arg)
         return;
     }
     const json_t *share = json_object_get(body, "Report");
-    council->members[from].empty = json_get_bool(body, "Empty");
-    council->members[from].rankless = !stall_merge_add(&council->merge, share) &&
-                                      json_array_size(json_object_get(share, "Groups")) > 0;
+    struct member *member = &council->members[from];
+    member->finisher = json_get_int(body, "Finisher", -1);
+    member->has_finisher = member->finisher >= 0;
+    member->empty = json_get_bool(body, "Empty");
+    member->rankless = !stall_merge_add(&council->merge, share) &&
+                       json_array_size(json_object_get(share, "Groups")) > 0;
     excuse(council, ROLL_SURVEY, from);
     close_rolls(council);
 }

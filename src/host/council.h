@@ -11,7 +11,7 @@
 #define COUNCIL_STATE "stall.state"       /* {State, AfterMs, Ends, Completed} */
 #define COUNCIL_SIGNS "stall.signs"       /* {ProgressAge?, ActiveAge?} */
 #define COUNCIL_LOOKED "stall.looked"     /* {Round, Spinning, Notes} */
-#define COUNCIL_SURVEYED "stall.surveyed" /* {Round, Empty, Report} */
+#define COUNCIL_SURVEYED "stall.surveyed" /* {Round, Finisher, Empty, Report} */
 #define COUNCIL_PUZZLED "stall.puzzled"   /* {}: this host has seen only an effect */
 
 #define COUNCIL_NEWS "stall.news"       /* {ProgressAge, WallMs} */

@@ -150,6 +150,8 @@ static json_t *own_answer(const struct train *train)
         SCOPED(freep)
         char *text = xasprintf("%s (%s)", report->failure, train->config.current_host);
         diagnosis = loss_diagnosis(train->config.current_host, text, clock_wall_ms());
+    } else if (!diagnosis && report->status.code == 0 && !runner_is_stopped(train->runner)) {
+        diagnosis = json_text(train->config.current_host);
     }
     return json_pack("{so? si}", "Diagnosis", diagnosis, "ExitCode", report->status.code);
 }

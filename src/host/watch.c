@@ -209,7 +209,8 @@ static void on_survey(void *arg)
     answer_waiters(watch, processes, note);
     if (watch->delegate) {
         note_output(watch);
-        delegate_surveyed(watch->delegate, processes, !hangs && !watch->survey->running, note);
+        delegate_surveyed(watch->delegate, processes, !hangs && !watch->survey->running,
+                          reason_finisher(watch->reason), note);
         json_decref(TAKE_AND_SET(watch->surveyed, json_incref(processes)));
     }
     if (watch->phase != PHASE_SURVEYING) {

@@ -169,7 +169,7 @@ void delegate_looked(struct delegate *delegate, bool spinning, const struct strv
     }
 }
 
-void delegate_surveyed(struct delegate *delegate, const json_t *processes, bool empty,
+void delegate_surveyed(struct delegate *delegate, const json_t *processes, bool empty, int finisher,
                        const char *note)
 {
     if (!delegate || !delegate->survey_round) {
@@ -186,9 +186,9 @@ void delegate_surveyed(struct delegate *delegate, const json_t *processes, bool 
     delegate->surveyed_ms = clock_now_ms();
     send_signs(delegate);
     crew_tell_leader(crew, COUNCIL_SURVEYED,
-                     json_pack("{sI sb so}", "Round",
-                               (json_int_t)TAKE_AND_SET(delegate->survey_round, 0), "Empty", empty,
-                               "Report", share));
+                     json_pack("{sI si sb so}", "Round",
+                               (json_int_t)TAKE_AND_SET(delegate->survey_round, 0), "Finisher",
+                               finisher, "Empty", empty, "Report", share));
 }
 
 /* Delivery makes the leader's clock look behind, so a small lag proves nothing. */

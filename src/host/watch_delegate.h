@@ -30,9 +30,9 @@ void delegate_note(struct delegate *delegate, int64_t progress_ms, int64_t activ
 void delegate_tick(struct delegate *delegate, const struct stall *stall);
 
 /* Each does nothing unless the council has asked. `processes` is as in stacks.h, and `empty` says
- * that none is left. `note` may be NULL. */
+ * that none is left. `finisher` is as diagnoser_finisher. `note` may be NULL. */
 void delegate_looked(struct delegate *delegate, bool spinning, const struct strv *notes);
-void delegate_surveyed(struct delegate *delegate, const json_t *processes, bool empty,
+void delegate_surveyed(struct delegate *delegate, const json_t *processes, bool empty, int finisher,
                        const char *note);
 
 /* Tells the council of the end, and adds to the diagnosis, which is NULL if there is none: its time

@@ -132,6 +132,11 @@ void reason_output(struct reason *reason, int fd, const char *data, size_t len)
     diagnoser_feed(reason->diagnoser, fd, data, len);
 }
 
+int reason_finisher(const struct reason *reason)
+{
+    return diagnoser_finisher(reason->diagnoser);
+}
+
 void reason_stopping(struct reason *reason)
 {
     reason->stopped_wall_ms = reason->stopped_wall_ms ?: clock_wall_ms();

@@ -10,6 +10,9 @@ void reason_free(struct reason *reason);
 
 void reason_output(struct reason *reason, int fd, const char *data, size_t len);
 
+/* As diagnoser_finisher. */
+int reason_finisher(const struct reason *reason);
+
 /* The command is being stopped, or has ended. Only the first call counts. */
 void reason_stopping(struct reason *reason);
 

@@ -267,7 +267,11 @@ static json_t *explain(const struct tally *tally, struct outcome *outcome)
     const struct tally_host *lost = find_lost(tally);
     SCOPED_JSON json_t *diagnoses = json_array();
     EACH_HOST(host, tally) {
-        json_array_append(diagnoses, reading_of(host, READING_DIAGNOSIS) ?: json_null());
+        json_t *own = json_incref(reading_of(host, READING_DIAGNOSIS));
+        json_array_append_new(diagnoses, own
+                                             ?: host->outcome.kind == OUTCOME_COMPLETED
+                                                ? json_text(name_of(tally, host))
+                                                : json_null());
     }
     if (lost) {
         json_array_append_new(diagnoses,

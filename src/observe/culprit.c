@@ -1,6 +1,7 @@
 #include "observe/culprit.h"
 
 #include "base/clock.h"
+#include "base/mem.h"
 #include "base/str.h"
 #include "observe/diagnoser.h"
 #include "observe/phrase.h"
@@ -99,23 +100,40 @@ static void weigh_at_the_scene(json_t *result, const json_t *diagnoses)
     }
 }
 
-/* Where hosts tell only of a wait or a lost connection, the one that tells of neither is suspect.
- */
-static void name_the_silent(json_t *result, const json_t *diagnoses)
+/* Each of these describes a host that is suspect in its way, or returns NULL. */
+typedef char *suspect_text(const json_t *item);
+
+static char *has_finished(const json_t *item)
+{
+    int64_t rank = json_get_int(json_object_get(item, "Clue"), "Finisher", -1);
+    return rank < 0
+               ? xstrdup(json_string_value(item))
+               : xasprintf("%s (rank %lld)", clue(item, "Witness") ?: "a host", (long long)rank);
+}
+
+static char *is_silent(const json_t *item)
+{
+    SCOPED(freep) char *finished = has_finished(item);
+    const char *place = clue(item, "Whereabouts");
+    if (finished || claim_of(item).tier != TIER_BYSTANDER) {
+        return NULL;
+    }
+    const char *host = clue(item, "Witness") ?: "a host";
+    return place ? xasprintf("%s (%s)", host, place) : xstrdup(host);
+}
+
+static void name_suspects(json_t *result, const json_t *diagnoses, const char *before,
+                          suspect_text *describe)
 {
     SCOPED(buf_done) struct buf reason = {0};
     buf_add_str(&reason, json_get_str(result, "Reason"));
     size_t count = 0;
     size_t i;
-    const json_t *other;
-    json_array_foreach(diagnoses, i, other) {
-        if (claim_of(other).tier == TIER_BYSTANDER && count++ < NAMED_MAX) {
-            const char *place = clue(other, "Whereabouts");
-            buf_printf(&reason, "%s%s", count > 1 ? ", " : "; no error came from ",
-                       clue(other, "Witness") ?: "a host");
-            if (place) {
-                buf_printf(&reason, " (%s)", place);
-            }
+    const json_t *item;
+    json_array_foreach(diagnoses, i, item) {
+        SCOPED(freep) char *text = describe(item);
+        if (text && count++ < NAMED_MAX) {
+            buf_printf(&reason, "%s %s", count > 1 ? "," : before, text);
         }
     }
     if (count > NAMED_MAX) {
@@ -181,8 +199,13 @@ json_t *culprit_pick(const json_t *diagnoses, size_t *ret_index)
     }
     json_t *result = json_deep_copy(json_array_get(diagnoses, index));
     weigh_at_the_scene(result, diagnoses);
+    /* Where hosts tell only of a wait or a lost connection, one that tells of neither is suspect.
+     */
+    if (claim.tier >= TIER_LINK && claim.tier <= TIER_LOST) {
+        name_suspects(result, diagnoses, "; the script exited with code 0 on", has_finished);
+    }
     if (claim.tier == TIER_TIMEOUT || claim.tier == TIER_LOST) {
-        name_the_silent(result, diagnoses);
+        name_suspects(result, diagnoses, "; no error came from", is_silent);
     }
     list_others(result, diagnoses, index, true);
     list_others(result, diagnoses, index, false);

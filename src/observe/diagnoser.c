@@ -300,6 +300,11 @@ void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_
     }
 }
 
+int diagnoser_finisher(const struct diagnoser *diagnoser)
+{
+    return diagnoser->notices.has_finisher ? diagnoser->notices.finisher : NO_RANK;
+}
+
 static void finish_reading(struct diagnoser *diagnoser, struct proc_status status)
 {
     for (int stream = 0; stream < 2; stream++) {
@@ -341,6 +346,7 @@ json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_e
         .origins = origins,
         .origin_count = diagnoser->voices.len,
         .parting = &diagnoser->parting,
+        .finisher = diagnoser_finisher(diagnoser),
         .now_ms = diagnoser->now_ms,
     });
 }

@@ -37,6 +37,9 @@ void diagnoser_set_time(struct diagnoser *diagnoser, int64_t wall_ms);
 /* `fd` is 1 or 2. */
 void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_t len);
 
+/* The first rank of which a launcher of ours has said that it ended well, or a negative number. */
+int diagnoser_finisher(const struct diagnoser *diagnoser);
+
 /* Only for a job that failed, and after its last output. Returns an object with these keys:
  * - Reason: the whole FailureReason, and always there.
  * - Cause: as in "ValueError: bad batch".

@@ -76,14 +76,20 @@ static struct fault *read_mpi_signal(const struct notice *notice)
 }
 
 /* "spotter: rank 1 on algo-2 killed by SIGKILL at TIME", from our own launchers. */
-static struct fault *read_rank_end(const struct notice *notice)
+static struct fault *read_rank_end(struct notices *notices, const struct notice *notice)
 {
     const char *host = logline_after(notice->text, " on ");
     const char *name = logline_after(notice->text, " killed by ");
     int signal = name ? shapes_signal(name) ?: number_at(str_after(name, "signal ")) : 0;
     int code = number_at(logline_after(notice->text, " exited with code "));
-    if (!host || signal < 0 || signal >= NSIG || (signal ?: code) <= 0 ||
+    if (!host || signal < 0 || signal >= NSIG || code < 0 ||
         strstr(host, "after it was asked to stop")) {
+        return NULL;
+    }
+    if (!signal && !code) {
+        if (!TAKE_AND_SET(notices->has_finisher, true)) {
+            notices->finisher = number_at(after_word(notice));
+        }
         return NULL;
     }
     struct fault *fault = status_from(notice, signal ? -signal : code, TRAIT_LAUNCHER);
@@ -234,7 +240,7 @@ static struct fault *read_fault(struct notices *notices, const struct notice *no
     case READ_TOOLKIT_STATUS:
         return number_at(rest) ? status_from(notice, number_at(rest), TRAIT_STATUS) : NULL;
     case READ_RANK_END:
-        return read_rank_end(notice);
+        return read_rank_end(notices, notice);
     case READ_MPI_HOSTS:
         read_mpi_hosts(notices, rest);
         break;

@@ -11,6 +11,8 @@ struct notices {
     bool in_root_cause;
     bool forced_kill; /* torchrun has sent SIGKILL itself */
     int64_t table_order;
+    bool has_finisher; /* `finisher` is the first rank to have ended well, and by itself */
+    int finisher;
     char *mpi_hosts; /* as in "algo-1:8,algo-2:8" */
     struct buf usage;
     char *package; /* the last that pip named */

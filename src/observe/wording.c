@@ -384,9 +384,9 @@ static void add_clue(const struct brief *brief, const char *written, json_t *dia
     const struct fault *first = brief->blame.dump ?: brief->blame.cause;
     json_set_int(diagnosis, "TimeMs", first ? first->seen_ms : facts->now_ms);
     json_object_set_new(diagnosis, "Clue",
-                        json_pack("{so ss so*}", "Witness", json_text(facts->options->host),
-                                  "Grade", grade_of(brief, written), "Phrase",
-                                  written ? NULL : phrase_save(&brief->phrase)));
+                        json_pack("{so si ss so*}", "Witness", json_text(facts->options->host),
+                                  "Finisher", facts->finisher, "Grade", grade_of(brief, written),
+                                  "Phrase", written ? NULL : phrase_save(&brief->phrase)));
 }
 
 json_t *wording_diagnosis(const struct wording_facts *facts)

@@ -11,6 +11,7 @@ struct wording_facts {
     const struct origin *origins; /* of all that were heard near a fault */
     size_t origin_count;
     const struct parting *parting;
+    int finisher; /* as diagnoser_finisher */
     int64_t now_ms;
 };
 

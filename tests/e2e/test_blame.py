@@ -19,6 +19,7 @@ def wait_for(name):
 """
 LOST = "raise RuntimeError('[gloo/transport/tcp/pair.cc:553] Connection closed by peer')"
 TWO = ["--hosts", 2]
+BRIEF = ["--stop-grace", 1]
 
 
 def script_of(spotter, body):
@@ -84,6 +85,35 @@ def test_a_timeout_names_the_line_of_the_host_that_stayed_away(spotter):
     assert reason.endswith(
         f"no error came from algo-2 (train.py:{marked_line(script)} in <module>)"
     )
+
+
+def test_a_host_that_left_early_is_named_by_the_one_that_lost_it(spotter):
+    script = script_of(spotter, f'if host == "algo-1": {LOST}')
+    assert failure(spotter, script)[0].endswith("; the script exited with code 0 on algo-2")
+
+
+def test_a_rank_that_left_early_is_named_in_a_stall(spotter):
+    script = script_of(spotter, 'time.sleep(1000 * (os.environ["RANK"] != "3"))')
+    options = [*TWO, "--launcher", "torchrun", "--procs-per-host", 2]
+    reason, _, _ = caught(
+        spotter, script, *options, *BRIEF, env=WITH_PY_SPY | harsh_launcher(spotter)
+    )
+    assert reason.endswith("ranks 0, 1, 2 on algo-1, algo-2); rank 3 has ended on algo-2")
+
+
+def test_a_plain_job_gets_no_rank_variables_and_a_wait_at_start_up_shows_that(spotter):
+    script = script_of(
+        spotter,
+        """
+        def init_process_group():
+            time.sleep(1000)
+        init_process_group()
+    """,
+    )
+    _, stall, errors = caught(spotter, script, *TWO)
+    for process in stall["Groups"][0]["Processes"]:
+        assert f"rank variables of pid {process['Pid']} on {process['Host']}: none" in errors
+    assert stall["Groups"][0]["Count"] == 2
 
 
 @pytest.mark.parametrize("talker", ["algo-1", "algo-2"])

@@ -6,12 +6,12 @@ import pytest
 from harness import TOOLS
 from ranks import on_path
 from stalls import marked_line, ranks
-from test_blame import failure
+from test_blame import BRIEF, failure
 
 pytestmark = pytest.mark.full
 
-LIMIT_S = 3
-FAIL = ["--stall-after", LIMIT_S, "--on-stall", "fail"]
+LIMIT_S = 2
+FAIL = ["--stall-after", LIMIT_S, "--on-stall", "fail", *BRIEF]
 MPI = """\
 import os, time
 from mpi4py import MPI

@@ -188,6 +188,11 @@ TEST(the_second_host_is_at_fault)
         {{{RAISED("[rank 0] ", LOST), 0, .code = 1},
           {ENDED(1, "algo-2", "exited with code 3"), 50, .code = 3}},
          "train.py exited with code 3 (rank 1 on algo-2)"},
+        /* Nothing else has failed. */
+        {{{ENDED(1, "algo-1", "exited with code 0"), 0, .stopped_ms = 5000},
+          {RAISED("[rank 2] ", "BrokenPipeError: 32"), 9, .code = 1}},
+         "BrokenPipeError: 32 (train.py:3, rank 2 on algo-2); the script exited with code 0 on "
+         "algo-1 (rank 1)"},
         /* It tells of its error only as it is being stopped. */
         {{{RAISED("[rank 0] ", LOST), 0, .code = 1},
           {RAISED("[rank 1] ", "ValueError: bad"), 6000, 1, .stopped_ms = 5000}},
@@ -243,7 +248,7 @@ TEST(the_echoed_mpirun_command_tells_the_host_of_a_rank)
 static json_t *lost_host(int64_t at_ms)
 {
     return json_pack("{ss ss ss sI}", "Kind", "host", "Host", "algo-2", "Reason",
-                     "host algo-2 has died", "TimeMs", (json_int_t)(START_MS + at_ms));
+                     "host algo-2 has died", "TimeMs", (json_int_t)at_ms + START_MS);
 }
 
 TEST(a_lost_host_outranks_effects_but_not_an_earlier_fault)
