@@ -104,7 +104,7 @@ SAVES_ON_RANK_0 = """
 
 def test_a_rank_saves_after_another_has_died_of_the_stop(job, spotter):
     store = spotter.work / "store"
-    host = job(SAVES_ON_RANK_0.replace("torn.bin", "../elsewhere"))
+    host = job(SAVES_ON_RANK_0)
     host.launch({"SPOTTER_CHECKPOINTS": str(store)}).wait_for("ready", 2)
     host.child.terminate()
     host.wait_for("killed by SIGTERM")
@@ -117,16 +117,8 @@ def test_a_rank_saves_after_another_has_died_of_the_stop(job, spotter):
     assert host.out.count("saving") == 1
     assert "aborting" not in host.out
     assert (store / "whole.txt").read_text() == "whole"
-
-
-def test_a_file_that_the_stop_cut_short_is_not_committed(job, spotter):
-    store = spotter.work / "store"
-    host = job(SAVES_ON_RANK_0).launch({"SPOTTER_CHECKPOINTS": str(store)})
-    host.wait_for("ready", 2)
-    host.tell("go")
-    host.child.terminate()
-    host.finish()
     assert not (store / "torn.bin").exists()
+    assert [path.read_text() for path in store.glob(".spotter/**/torn.bin")] == ["half"]
 
 
 def test_the_grace_time_ends_a_rank_that_ignores_the_stop(job, spotter):
