@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/utf8.h"
+#include "spec/request.h"
 
 static const char *const reserved_names[] = {
     "sagemaker_program",
@@ -17,16 +18,6 @@ static const char *const reserved_names[] = {
     "sagemaker_enable_cloudwatch_metrics",
     "default_user_module_name",
     "_tuning_objective_metric",
-};
-
-static const char *const launcher_switches[] = {
-    "sagemaker_mpi_enabled",
-    "sagemaker_pytorch_ddp_enabled",
-    "sagemaker_torch_distributed_enabled",
-    "sagemaker_distributed_dataparallel_enabled",
-    "sagemaker_pytorch_xla_multi_worker_enabled",
-    "sagemaker_parameter_server_enabled",
-    "sagemaker_multi_worker_mirrored_strategy_enabled",
 };
 
 bool config_is_on(const char *text)
@@ -215,10 +206,10 @@ static bool read_resources(struct config *config, struct error *err)
 
 static const char *find_switch(const struct config *config)
 {
-    for (size_t i = 0; i < ARRAY_LEN(launcher_switches); i++) {
-        const struct pyvalue *value = pyvalue_get(config->framework_params, launcher_switches[i]);
+    for (const char *const *name = request_launcher_switches; *name; name++) {
+        const struct pyvalue *value = pyvalue_get(config->framework_params, *name);
         if (pyvalue_is_true(value) && (value->kind != PY_STR || config_is_on(value->text))) {
-            return launcher_switches[i];
+            return *name;
         }
     }
     return NULL;

@@ -6,22 +6,19 @@
 #include "base/strv.h"
 #include "formats/gzip.h"
 
+struct targz_packer;
+typedef bool targz_more(struct targz_packer *packer, void *arg, struct error *err);
+
 /* Writes the content of `dir` to `sink` as a GNU tar in one gzip member, with names relative to
  * `dir`, and owned by root. It keeps links, hard links, modes, mtimes and empty folders.
  *
  * A missing `dir` is empty. What vanishes meanwhile is passed over, as are sockets, FIFOs and
  * devices. A file that shrinks while it is read is added again, so the last entry is the true one.
- */
-bool targz_pack(const char *dir, gzip_sink *sink, void *arg, struct error *err);
-
-/* The same, but before the archive ends, `more` may add to it with targz_merge. */
-struct targz_packer;
-typedef bool targz_more(struct targz_packer *packer, void *arg, struct error *err);
-bool targz_pack_with(const char *dir, targz_more *more, gzip_sink *sink, void *arg,
-                     struct error *err);
+ * Before the archive ends, `more` may add to it with targz_merge. It may be NULL. */
+bool targz_pack(const char *dir, targz_more *more, gzip_sink *sink, void *arg, struct error *err);
 
 /* Adds the entries of an archive from targz_pack, which `fd` reads, except where the name is taken.
- * If it is taken by something else than the entry has, it is added to `clashes`. */
+ * Unless it is taken by the same content, the name is added to `clashes`. */
 bool targz_merge(struct targz_packer *packer, int fd, struct strv *clashes, struct error *err);
 
 enum { TARGZ_MAX_ENTRIES = 1000000 };

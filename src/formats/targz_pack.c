@@ -269,13 +269,7 @@ bool targz_merge(struct targz_packer *packer, int fd, struct strv *clashes, stru
     return ok;
 }
 
-bool targz_pack(const char *dir, gzip_sink *sink, void *arg, struct error *err)
-{
-    return targz_pack_with(dir, NULL, sink, arg, err);
-}
-
-bool targz_pack_with(const char *dir, targz_more *more, gzip_sink *sink, void *arg,
-                     struct error *err)
+bool targz_pack(const char *dir, targz_more *more, gzip_sink *sink, void *arg, struct error *err)
 {
     SCOPED(packer_done)
     struct targz_packer packer = {

@@ -95,7 +95,7 @@ bool artifacts_pack(const char *dir, struct artifacts_parts *parts, struct store
     progress->total_bytes += total + merged; /* those come down and go up */
     SCOPED(writer_freep) struct writer *writer = writer_new(store, key, total, progress);
     struct packing packing = {writer, progress, store, parts, .unread = total};
-    if (!targz_pack_with(dir, merged > 0 ? merge_parts : NULL, take_packed, &packing, err) ||
+    if (!targz_pack(dir, merged > 0 ? merge_parts : NULL, take_packed, &packing, err) ||
         !writer_finish(writer, NULL, err)) {
         return false;
     }

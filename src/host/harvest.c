@@ -269,8 +269,8 @@ static void tell_clashes(const struct spec *spec, const struct result *result,
         SCOPED(freep) char *first = utf8_printable(part->clashes.items[0]);
         SCOPED(freep) char *more = rest > 0 ? xasprintf(" (and %zu more)", rest) : xstrdup("");
         SCOPED(freep) char *kept = path_join(spec->output_uri, part->key);
-        log_warning("the hosts' files clash: %s/%s%s on %s differs from an earlier host's, which "
-                    "the job's %s has. That of %s is kept in %s",
+        log_warning("the hosts' files clash: %s/%s%s on %s differs from an earlier host's. The "
+                    "job's %s has the earlier one, and %s's files are kept in %s",
                     result->folder, first, more, part->host, result->name, part->host,
                     uri_display(kept));
     }

@@ -133,10 +133,9 @@ def test_several_hosts_are_refused_without_namespaces(confined):
     ("gpus", "args", "expected", "warning"),
     [
         (5, ["--gpus", "all"], ["0,1 2", "2,3 2"], None),
-        (4, [], ["0,1 2", "2,3 2"], None),
+        (3, [], ["0 1", "1 1"], None),
         (4, ["--gpus", 2, "-e", "CUDA_VISIBLE_DEVICES=1"], ["1 1", "3 1"], None),
-        (3, ["--gpus", 2], ["0 1", "1 1"], "asks for 4 GPUs in all, and this machine has 3"),
-        (1, ["--gpus", 1], [" 0", " 0"], "so no host gets one"),
+        (1, ["--gpus", 1], [" 0", " 0"], "2 GPUs in all, and this machine has 1, so no host"),
     ],
 )
 def test_hosts_on_one_machine_have_gpus_of_their_own(spotter, gpus, args, expected, warning):

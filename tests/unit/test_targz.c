@@ -22,7 +22,7 @@ static struct buf pack(const char *dir, const char *name)
     struct error err;
     struct buf packed = {0};
     SCOPED(freep) char *path = path_join(dir, name);
-    assert_ok(targz_pack(path, collect, &packed, &err));
+    assert_ok(targz_pack(path, NULL, collect, &packed, &err));
     return packed;
 }
 
@@ -148,7 +148,7 @@ TEST(files_may_shrink_and_vanish_meanwhile)
     assert_shell(dir, "mkdir -p in/c; cd in; truncate -s 2M a; touch b c/d e");
     SCOPED(freep) char *in = path_join(dir, "in");
     struct meddler meddler = {.dir = dir};
-    assert_ok(targz_pack(in, meddle, &meddler, &err));
+    assert_ok(targz_pack(in, NULL, meddle, &meddler, &err));
     bytes_to_file(dir, "t.tgz", &meddler.packed);
     buf_done(&meddler.packed);
     assert_shell(dir, "mkdir out; tar xzf t.tgz -C out; diff -r in out");
@@ -170,7 +170,7 @@ TEST(a_failure_of_the_sink_is_the_one_reported)
     SCOPED(scratch_free) char *dir = scratch_new();
     assert_shell(dir, "truncate -s 8M a");
     for (int calls = 0; calls < 36; calls += 5) {
-        assert_fails(targz_pack(dir, refuse, &(int){calls}, &err), ERROR_DENIED, "own words");
+        assert_fails(targz_pack(dir, NULL, refuse, &(int){calls}, &err), ERROR_DENIED, "own words");
     }
 }
 
