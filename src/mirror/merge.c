@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "base/str.h"
+#include "mirror/layouts.h"
 #include "mirror/quorum.h"
 
 enum {
@@ -246,6 +247,22 @@ static bool is_hollow(const struct quorum *quorum, const struct save *save, cons
     return save_is_overtaken(save) && !quorum->all_ended_well;
 }
 
+/* A host that deletes a save before it has sent its part says nothing of it. It shows when that
+ * host deletes a later one. */
+static bool is_rotated_out(const struct pool *pool, const struct save *save)
+{
+    if (save->parts.len == 0 || save->busy.len > 0 || !save_is_skipped(save)) {
+        return false;
+    }
+    VEC_EACH(grave, &pool->graves) {
+        SCOPED(freep) char *series = layouts_shape(grave->save);
+        if (str_eq(series, save->series) && strverscmp(grave->save, save->name) > 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Removals wait for what their host had offered by then: it may be what replaces them. */
 static bool are_replaced(const struct quorum *quorum, const struct part *removals)
 {
@@ -363,11 +380,12 @@ static void decide(const struct merge *merge, enum fate *fates)
         const struct save *save = item->value;
         SCOPED(freep) bool *is_due = xcalloc(save->parts.len + 1, sizeof(bool));
         quorum_judge(&quorum, save, is_due);
+        enum fate otherwise = is_rotated_out(pool, save) ? FATE_DROP : FATE_WAIT;
         for (size_t i = 0; i < save->parts.len; i++) {
             const struct part *part = save->parts.items[i];
             enum fate fate = is_hollow(&quorum, save, part) ? FATE_DROP
                              : is_due[i]                    ? FATE_COMMIT
-                                                            : FATE_WAIT;
+                                                            : otherwise;
             fates[part - pool->parts.items] = fate;
             any |= fate != FATE_WAIT;
         }

@@ -104,12 +104,36 @@ void quorum_done(struct quorum *quorum)
     map_done_with(&quorum->saves, save_free);
 }
 
+/* The last of the later saves that are committed, or NULL. */
+static const struct save *find_overtaker(const struct save *save)
+{
+    const struct save *last = NULL;
+    while ((save = save->younger)) {
+        last = save->committed.len > 0 ? save : last;
+    }
+    return last;
+}
+
 bool save_is_overtaken(const struct save *save)
 {
-    do {
-        save = save->younger;
-    } while (save && save->committed.len == 0);
-    return save != NULL;
+    return find_overtaker(save) != NULL;
+}
+
+bool save_is_skipped(const struct save *save)
+{
+    const struct save *later = save->committed.len == 0 ? find_overtaker(save) : NULL;
+    SCOPED(map_done) struct map shapes = {0};
+    VEC_EACH(trace, later ? &later->committed : &(struct traces){0}) {
+        map_put(&shapes, trace->place.shape, NULL);
+    }
+    VEC_EACH(part, &save->parts) {
+        VEC_EACH(piece, &(*part)->pieces) {
+            if (map_has(&shapes, piece->place.shape)) {
+                return true;
+            }
+        }
+    }
+    return false;
 }
 
 /* When its last file was written; INT64_MIN if it has no data. */
@@ -275,6 +299,7 @@ static bool expect_elders(struct cut *cut)
             }
         }
     }
+    elder = elder ?: find_overtaker(cut->save);
     bool is_alike = false;
     bool awaits_all = false;
     VEC_EACH(trace, elder ? &elder->committed : &(struct traces){0}) {
@@ -442,11 +467,13 @@ static char *find_holdup(const struct quorum *quorum, const struct save *save, c
             }
         }
     }
-    if (!quorum->all_ended_well) {
+    bool is_skipped = save_is_skipped(save);
+    bool is_stray = save->committed.len == 0 && save_is_overtaken(save) && !is_skipped;
+    if (is_skipped || (!quorum->all_ended_well && !is_stray)) {
         expect_hosts(&cut);
         expect_same_time(&cut);
     }
-    if (!quorum->all_ended_well || has_forebear(save)) {
+    if (is_skipped || !quorum->all_ended_well || has_forebear(save)) {
         expect_listed(&cut);
         expect_forerunners(&cut);
     }
@@ -478,6 +505,9 @@ static bool step_back(const struct save *save, bool *is_due)
 
 void quorum_judge(const struct quorum *quorum, const struct save *save, bool *is_due)
 {
+    if (save->parts.len == 0) {
+        return;
+    }
     bool has_data = false;
     VEC_EACH(part, &save->parts) {
         has_data |= part_has_data(*part);

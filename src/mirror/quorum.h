@@ -45,6 +45,9 @@ void quorum_done(struct quorum *quorum);
 /* Whether a later save of its series is committed. */
 bool save_is_overtaken(const struct save *save);
 
+/* Whether, besides, it has none committed, and waits with files like that one's. */
+bool save_is_skipped(const struct save *save);
+
 bool part_has_data(const struct part *part);
 
 /* Sets is_due[i] for each of the save's parts that can be committed. Gives the others their

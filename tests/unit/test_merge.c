@@ -215,6 +215,16 @@ TEST(commits_go_on_behind_a_slow_host)
          "1@3 s3/b s3/; = latest@4 s4/a@4 s4/b@4");
 }
 
+TEST(a_save_that_the_deleting_host_skipped_is_never_committed_and_goes_in_the_end)
+{
+    SCOPED(world_done) struct world world = {0};
+    tell_in(&world, "hosts 2; 0@1 s1/a; 1@1 s1/b; 0@4 s4/a !s1/a; 1@4 s4/b; 1@2 s2/b; 1@3 s3/score;"
+                    "0@5 ends; 1@5 ends; = s3/score@3 s4/a@4 s4/b@4");
+    assert_int_equal(world.pool.parts.len, 1);
+    tell_in(&world, "0@6 s6/a !s4/a; 1@6 s6/b; = s3/score@3 s6/a@6 s6/b@6");
+    assert_int_equal(world.pool.parts.len, 0);
+}
+
 TEST(shards_under_fixed_names_are_matched_by_time)
 {
     tell("hosts 2; 0@10 rank0; 1@11 rank1; 0@20 rank0; 0@30 rank0; 0@40 rank0;"
@@ -288,6 +298,8 @@ int main(void)
             a_later_save_waits_for_the_hosts_of_the_last_and_so_do_its_pointer_and_removals),
         cmocka_unit_test(a_list_of_shards_is_awaited_and_awaits_them),
         cmocka_unit_test(commits_go_on_behind_a_slow_host),
+        cmocka_unit_test(
+            a_save_that_the_deleting_host_skipped_is_never_committed_and_goes_in_the_end),
         cmocka_unit_test(shards_under_fixed_names_are_matched_by_time),
         cmocka_unit_test(waiting_versions_are_limited),
         cmocka_unit_test(only_a_host_that_runs_on_or_a_clean_end_of_all_lifts_the_wait),

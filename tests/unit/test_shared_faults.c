@@ -9,6 +9,7 @@
 #include "base/tree.h"
 #include "memory_store.h"
 #include "mirror/commit.h"
+#include "mirror/offering.h"
 #include "mirror/restore.h"
 #include "unit.h"
 
@@ -225,6 +226,47 @@ TEST(a_failure_of_any_request_is_made_good)
     sweep(FAULT_REPEAT, false);
 }
 
+static void save_again(void *host)
+{
+    SCOPED(freep) char *dir = path_join(((struct host *)host)->replica.dir, "step-2");
+    scratch_write(dir, "rank0", "");
+    clock_sleep_ms(2);
+}
+
+static bool is_paced(struct host *host)
+{
+    struct error err;
+    assert_ok(member_sync(host->replica.member, &host->progress, &err));
+    scanner_refresh(host->replica.scanner, SCAN_LAST);
+    offering_pace(&host->replica);
+    return host->replica.folder.is_paced;
+}
+
+static void overtake(void *arg)
+{
+    struct host *host = arg;
+    save(host, 1);
+    host->fault = (struct fault){.kind = FAULT_PAUSE, .at = 2, .during = save_again, .arg = host};
+    assert_true(commit(host));
+    assert_true(is_paced(host));
+}
+
+TEST(a_host_that_lags_its_script_waits_for_the_uploads_of_the_others)
+{
+    SCOPED(world_done) struct world world;
+    SCOPED(host_done) struct host first;
+    SCOPED(host_done) struct host second;
+    world_init(&world, 2);
+    host_start(&first, &world, 0, 1);
+    host_start(&second, &world, 1, 1);
+    save(&second, 1);
+    second.fault = (struct fault){.kind = FAULT_PAUSE, .at = 2, .during = overtake, .arg = &first};
+    assert_true(commit(&second));
+    assert_true(first.replica.folder.is_paced);
+    assert_false(is_paced(&first));
+    assert_false(is_paced(&second));
+}
+
 /* At worst, each host has a turn to itself. */
 static int count_requests(int count)
 {
@@ -269,6 +311,7 @@ int main(void)
         cmocka_unit_test(after_a_kill_at_any_request_the_next_attempt_has_a_whole_save),
         cmocka_unit_test(after_a_kill_at_any_request_a_salvage_completes_the_save),
         cmocka_unit_test(a_failure_of_any_request_is_made_good),
+        cmocka_unit_test(a_host_that_lags_its_script_waits_for_the_uploads_of_the_others),
         cmocka_unit_test(a_save_costs_each_host_the_same_however_many_there_are),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
