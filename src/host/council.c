@@ -293,11 +293,14 @@ static void on_state(size_t from, const json_t *body, void *arg)
     struct council *council = arg;
     int64_t state = json_get_int(body, "State", 0);
     council->members[from].state = (enum council_state)MIN(MAX(state, 0), COUNCIL_ENDED);
-    council->stall.given_ms = MAX(json_get_int(body, "AfterMs", 0), 0);
+    int64_t after_ms = MAX(json_get_int(body, "AfterMs", 0), 0);
+    if (TAKE_AND_SET(council->stall.given_ms, after_ms) != after_ms) {
+        loop_timer_set(council->ticker, 0);
+    }
     council->ends = json_get_bool(body, "Ends");
     if (state == COUNCIL_RUNNING) {
         note_progress(council, clock_now_ms());
-        loop_timer_set(council->ticker, 0);
+        council->news_ms = 0; /* the host needs our clock, in case it fails at once */
     } else if (json_get_bool(body, "Completed")) {
         note_progress(council, clock_now_ms());
     } else if (state >= COUNCIL_ENDING) {

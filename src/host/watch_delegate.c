@@ -5,7 +5,8 @@
 
 enum { CLOCK_SAMPLES = 4 };
 
-#define DELIVERY_MAX_MS 500 /* of the quickest of those samples */
+#define DELIVERY_MAX_MS (5 * SECOND_MS)
+#define BEST_DELIVERY_MAX_MS 500 /* of that many samples */
 #define SURVEY_FRESH_MS MINUTE_MS
 
 struct delegate {
@@ -198,8 +199,9 @@ static int64_t leaders_lead_ms(const struct delegate *delegate)
     for (size_t i = 1; i < MIN(delegate->lead_count, CLOCK_SAMPLES); i++) {
         lead_ms = MAX(lead_ms, delegate->leads_ms[i]);
     }
-    return crew_self(delegate->crew) > 0 && (lead_ms > 0 || lead_ms < -DELIVERY_MAX_MS) ? lead_ms
-                                                                                        : 0;
+    int64_t doubt_ms =
+        delegate->lead_count < CLOCK_SAMPLES ? DELIVERY_MAX_MS : BEST_DELIVERY_MAX_MS;
+    return crew_self(delegate->crew) > 0 && (lead_ms > 0 || lead_ms < -doubt_ms) ? lead_ms : 0;
 }
 
 void delegate_conclude(struct delegate *delegate, bool completed, json_t *diagnosis)

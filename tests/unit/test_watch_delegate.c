@@ -1,0 +1,100 @@
+/* A host's times are told by the leader's clock. Two hosts share this process and its loop. */
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "base/fs.h"
+#include "host/watch_delegate.h"
+#include "unit.h"
+
+static int free_port(void)
+{
+    SCOPED(fd_close) int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct sockaddr_in address = {AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t len = sizeof(address);
+    assert_true(fd >= 0);
+    assert_int_equal(bind(fd, (struct sockaddr *)&address, len), 0);
+    assert_int_equal(getsockname(fd, (struct sockaddr *)&address, &len), 0);
+    return ntohs(address.sin_port);
+}
+
+static void on_alarm(const struct crew_alarm *alarm, void *arg)
+{
+    (void)arg;
+    fail_msg("%s", alarm->text);
+}
+
+static struct crew *join(struct loop *loop, size_t self, int port)
+{
+    const struct crew_options options = {
+        .hosts = (char *[]){"algo-1", "algo-2", NULL},
+        .self = self,
+        .leader = "127.0.0.1",
+        .port = port,
+        .secret = "secret",
+        .start_timeout_ms = MINUTE_MS,
+        .host_timeout_ms = MINUTE_MS,
+        .on_alarm = on_alarm,
+    };
+    struct crew *crew;
+    struct error err;
+    assert_ok(crew_start(loop, &options, &crew, &err));
+    return crew;
+}
+
+static bool has_joined(void *leader)
+{
+    return crew_presence(leader, 1) == CREW_PRESENT;
+}
+
+static void on_news(int64_t progress_ms, void *heard)
+{
+    (void)progress_ms;
+    *(bool *)heard = true;
+}
+
+static bool is_set(void *flag)
+{
+    return *(bool *)flag;
+}
+
+TEST(a_clock_that_is_off_is_corrected_and_a_slow_message_is_not_taken_for_one)
+{
+    static const struct delegate_calls calls = {.on_news = on_news};
+    static const int64_t leads_ms[] = {HOUR_MS, -HOUR_MS, -10};
+    struct loop *loop;
+    struct error err;
+    assert_ok(loop_new(&loop, &err));
+    int port = free_port();
+    struct crew *leader = join(loop, 0, port);
+    struct crew *second = join(loop, 1, port);
+    crew_wait(leader, has_joined, leader);
+    for (size_t i = 0; i < ARRAY_LEN(leads_ms); i++) {
+        bool heard = false;
+        struct delegate *delegate =
+            delegate_new(&(struct watch_options){.crew = second}, &calls, &heard);
+        int64_t sent_ms = clock_wall_ms();
+        crew_tell_all(leader, COUNCIL_NEWS,
+                      json_pack("{sI}", "WallMs", (json_int_t)sent_ms + leads_ms[i]));
+        crew_wait(second, is_set, &heard);
+        int64_t delay_ms = clock_wall_ms() - sent_ms;
+        SCOPED_JSON json_t *diagnosis =
+            json_pack("{ss sI}", "Kind", "exit", "TimeMs", (json_int_t)DAY_MS);
+        delegate_conclude(delegate, false, diagnosis);
+        int64_t expected_ms = DAY_MS + (llabs(leads_ms[i]) == HOUR_MS ? leads_ms[i] : 0);
+        assert_in_range(json_get_int(diagnosis, "TimeMs", 0),
+                        expected_ms - (expected_ms == DAY_MS ? 0 : delay_ms), expected_ms);
+        delegate_free(delegate);
+    }
+    crew_free(second);
+    crew_free(leader);
+    loop_free(loop);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_clock_that_is_off_is_corrected_and_a_slow_message_is_not_taken_for_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
