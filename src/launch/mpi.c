@@ -26,7 +26,7 @@ bool launch_mpi(const struct launch_job *job, struct launch_plan *plan, struct e
     SCOPED(mpirun_line_done)
     struct mpirun_line line = {.custom = "sagemaker_mpi_custom_mpi_options",
                                .total = "sagemaker_mpi_num_processes"};
-    strv_split(&line.options, "-bind-to none -map-by slot", " ");
+    strv_split(&line.options, "--bind-to none --map-by slot", " ");
     mpirun_export(&line, "NCCL_MIN_NRINGS", "4");
     if (mpirun_fabric(job) != FABRIC_PLAIN) {
         mpirun_export(&line, "FI_PROVIDER", "efa");

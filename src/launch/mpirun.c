@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "contract/variables.h"
 #include "sys/proc.h"
 
 #define PROBE_TIMEOUT_MS (2 * MINUTE_MS)
@@ -133,23 +134,38 @@ static void add_hosts(struct strv *options, const struct config *config, int pro
 }
 
 /* mpirun cuts this value at spaces and colons, and knows no quotes. */
-static void add_agent(struct strv *options, const struct strv *self)
+static char *agent_command(const struct strv *self)
 {
-    SCOPED(freep)
-    char *words =
-        strpbrk(self->items[0], " :") ? xasprintf("/proc/%d/exe", getpid()) : strv_join(self, " ");
-    strv_split(options, "-mca plm_rsh_agent", " ");
-    strv_addf(options, "%s _rsh", words);
+    SCOPED(freep) char *words = strv_join(self, " ");
+    return strpbrk(self->items[0], " :") ? xasprintf("/proc/%d/exe _rsh", getpid())
+                                         : xasprintf("%s _rsh", words);
+}
+
+/* Open MPI 5 passes over these on the command line, where its own names would upset Open MPI 4. */
+static void export_for_version_5(struct strv *env, const char *agent, const char *interface)
+{
+    strv_setenv(env, "PRTE_MCA_plm", "ssh");
+    strv_setenv(env, "PRTE_MCA_ras", "^slurm,pbs,lsf");
+    strv_setenv(env, "PRTE_MCA_plm_ssh_agent", agent);
+    strv_setenv(env, "PRTE_MCA_plm_ssh_no_tree_spawn", "1");
+    strv_setenv(env, "PRTE_MCA_prte_allowed_exit_without_sync", "1");
+    if (!str_eq(interface, "lo")) { /* which its daemons refuse */
+        variables_set_default(env, "PRTE_MCA_prte_if_include", interface);
+    }
+}
+
+static const char *interface_of(const struct config *config)
+{
+    return config->distribution_hosts->items.len == 1 ? "lo" : config->interface;
 }
 
 static void add_network(struct strv *options, const struct config *config, const char *nccl_debug)
 {
-    bool one_host = config->distribution_hosts->items.len == 1;
-    char *interface = one_host ? "lo" : (char *)config->interface;
+    char *interface = (char *)interface_of(config);
     strv_extend(options, (char *[]){"-mca", "btl_tcp_if_include", interface, "-mca",
                                     "oob_tcp_if_include", interface, NULL});
     /* mpirun cannot know that these hosts share their CPUs. */
-    if (!one_host && str_eq(interface, "lo")) {
+    if (config->distribution_hosts->items.len > 1 && str_eq(interface, "lo")) {
         strv_split(options, "-mca mpi_yield_when_idle 1", " ");
     }
     strv_add(options, "-x");
@@ -181,7 +197,9 @@ static bool plan_command(const struct launch_job *job, const struct mpirun_line 
     add_network(&ours, job->config, nccl_debug);
     strv_extend(&ours, line->options.items);
     strv_split(&ours, our_options, " ");
-    add_agent(&ours, job->self);
+    SCOPED(freep) char *agent = agent_command(job->self);
+    strv_extend(&ours, (char *[]){"-mca", "plm_rsh_agent", agent, NULL});
+    export_for_version_5(plan->env, agent, interface_of(job->config));
 
     strv_add(&plan->command, "mpirun");
     merge(&plan->command, &ours, &custom);

@@ -25,7 +25,7 @@ bool launch_smddp(const struct launch_job *job, struct launch_plan *plan, struct
     mpirun_export(&line, "RDMAV_FORK_SAFE", "1");
     if (job->base_port) {
         /* On the user's machines, every job's first rank would be bound to the same core. */
-        strv_split(&line.options, "-bind-to none", " ");
+        strv_split(&line.options, "--bind-to none", " ");
     } else {
         mpirun_export(&line, "FI_PROVIDER", "efa");
     }

@@ -10,6 +10,7 @@ from reduction import hosts_of
 
 pytestmark = pytest.mark.full
 
+BRIEF = {"SPOTTER_STOP_GRACE": "2s"}
 IMPATIENT = {"SPOTTER_START_TIMEOUT": "1s"}
 
 
@@ -69,13 +70,13 @@ def test_both_hosts_fail_with_either_rank(pair, guilty):
         assert MPI.COMM_WORLD.rank != {guilty}, "bad batch"
         MPI.COMM_WORLD.barrier()
     """)
-    assert 0 not in pair.run(SECRET)
+    assert 0 not in pair.run(SECRET | BRIEF)
     assert all("AssertionError: bad batch" in pair.failure(index) for index in (0, 1))
 
 
 @pytest.mark.parametrize("dead", [0, 1])
 def test_a_host_that_dies_is_named(pair, dead):
-    env = SECRET | {"GATE": "/nowhere"}
+    env = SECRET | BRIEF | {"GATE": "/nowhere"}
     trains = [pair.start(0, env), pair.start(1, env)]
     wait_until(lambda: len(list(pair.spotter.work.glob("*/model/rank-*"))) == 2, "both ranks")
     trains[dead].kill()

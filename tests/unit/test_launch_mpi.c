@@ -87,7 +87,7 @@ TEST(mpi_has_the_toolkits_options)
 {
     assert_owned_equal(PLAN(.hyperparameters = MPI, .devices = 4),
                        "mpirun --host localhost:4,b:4 -np 8 " SHARED
-                       "-bind-to none -map-by slot -x NCCL_MIN_NRINGS=4 " OURS RANK
+                       "--bind-to none --map-by slot -x NCCL_MIN_NRINGS=4 " OURS RANK
                        " | python -m mpi4py train.py");
     expect(PLAN(.hyperparameters = MPI, .lacks_mpi4py = true), "| python train.py", NULL);
     expect(PLAN(.hyperparameters = MPI, .tools = ""), "needs Open MPI's mpirun", NULL);
@@ -114,7 +114,7 @@ TEST(custom_options_come_last_and_nothing_is_said_twice)
     expect(PLAN(CUSTOM("--NCCL_DEBUG WARN")), "-x NCCL_DEBUG=WARN", "--NCCL_DEBUG");
     expect(PLAN(CUSTOM("--NCCL_DEBUG=WARN")), "-x NCCL_DEBUG=WARN", "--NCCL_DEBUG");
     expect(PLAN(CUSTOM("--mca btl tcp,self")), "-mca pml ob1 -mca orte_abort", "^openib");
-    expect(PLAN(CUSTOM("--bind-to core")), "INFO -map-by slot", "-bind-to none");
+    expect(PLAN(CUSTOM("-bind-to core")), "INFO --map-by slot", "bind-to none");
     expect(PLAN(CUSTOM("-n 1")), "-n 1", "-np");
     expect(PLAN(CUSTOM("-mca plm_rsh_agent ssh -mca plm_rsh_args -q")), "_rsh " RANK, "ssh");
     expect(PLAN(CUSTOM("-mca btl")), "-mca btl ^openib", NULL);
