@@ -14,11 +14,11 @@ struct train_mpi;
 
 struct train {
     struct runner *runner;
-    bool alone; /* no agent: the handoff is empty */
+    bool alone;  /* no agent: the handoff is empty */
+    bool chatty; /* routine steps are logged */
     struct handoff handoff;
     char *base; /* "/opt/ml" */
     struct config config;
-    bool chatty; /* routine steps are logged */
 
     int64_t grace_ms;
     int64_t start_timeout_ms;
