@@ -197,7 +197,7 @@ static int64_t next_pause_ms(const struct member *member, int64_t *pause_ms)
 {
     int64_t each_ms = POLL_MS_A_HOST * (int64_t)MAX(member->hosts, 1);
     *pause_ms = MIN(MAX(2 * *pause_ms, each_ms / 2), MIN(MAX(each_ms, BUSY_POLL_MS), IDLE_POLL_MS));
-    return *pause_ms / 2 + (clock_now_ms() + (int64_t)member->host * 7919) % *pause_ms;
+    return *pause_ms / 2 + (clock_now_ms() + (int64_t)member->host * 7919) % MAX(*pause_ms, 1);
 }
 
 /* The writer that speaks most for another run being alive; NULL if all have left or died. */
@@ -239,7 +239,7 @@ bool member_disband(const struct member_site *site, struct progress *progress, s
     SCOPED(member_freep) struct member *member = member_new(site);
     bool told = false;
     for (int64_t pause_ms = 0; look(member, progress, err);) {
-        bool is_over;
+        bool is_over = false;
         if (!member->head.pool || !judge_run(member, &told, &is_over, err)) {
             return !member->head.pool;
         }

@@ -101,17 +101,18 @@ bool head_parse(struct head *head, const char *text, size_t len, struct error *e
         return error_wrap(err, "it is damaged");
     }
     int64_t format = json_get_int(line, "format", 0);
-    if (format > SHARED_FORMAT) {
+    head->pool = json_incref(json_object_get(line, "pool"));
+    int known = head->pool ? SHARED_FORMAT : FORMAT;
+    if (format > known) {
         return error_set(err, ERROR_INVALID,
                          "a newer Spotter wrote it in format %" PRId64
                          ", and this one reads format %d; upgrade Spotter",
-                         format, SHARED_FORMAT);
+                         format, known);
     }
     buf_add(&head->recent, text + line_len, len - line_len);
     writer_parse(&head->writer, line);
-    head->pool = json_incref(json_object_get(line, "pool"));
-    if (format != (head->pool ? SHARED_FORMAT : FORMAT) ||
-        !read_count(line, "commit", &head->commit) || !read_count(line, "turn", &head->turn) ||
+    if (format != known || !read_count(line, "commit", &head->commit) ||
+        !read_count(line, "turn", &head->turn) ||
         !read_count(line, "records", &head->record_count) ||
         !read_segments(json_object_get(line, "journal"), head) ||
         json_get_int(line, "crc32c", -1) != crc32c_add(0, text + line_len, len - line_len)) {
