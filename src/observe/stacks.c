@@ -16,7 +16,6 @@
 #include "observe/frame.h"
 #include "observe/procfs.h"
 #include "observe/pyspy.h"
-#include "observe/waits.h"
 #include "sys/thread.h"
 
 #define SOURCE_MAX_BYTES (4 * MIB)
@@ -219,7 +218,7 @@ static int64_t count_sleeps(pid_t pid)
     return procfs_number(procfs_read(pid, "status", &text), "\nvoluntary_ctxt_switches:");
 }
 
-/* A rank in MPI_Finalize takes many short naps, and is easily caught awake. */
+/* A rank in MPI_Finalize takes many short naps, and is easily caught between two. */
 static bool is_napping(pid_t pid)
 {
     int64_t before = count_sleeps(pid);
@@ -245,7 +244,7 @@ json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms)
     if (python) {
         add_threads(process, pid, contained, deadline_ms);
     }
-    if (waits_in_mpi_unseen(process) && is_napping(pid)) {
+    if (json_get_bool(process, "Mpi") && !json_object_get(process, "Threads") && is_napping(pid)) {
         json_set_str(process, "Kernel", "sleeping");
     }
     SCOPED(strv_done) struct strv env = {0};
