@@ -86,7 +86,7 @@ static void watch(void *arg)
         }
     }
     if (running == 0) {
-        run->options.on_end(run->options.arg);
+        run->options.on_end(BACKEND_ENDED, NULL, run->options.arg);
     }
 }
 
@@ -124,8 +124,8 @@ static bool write_roster(struct backend_run *run, struct error *err)
     return roster_write(options->job_dir, options->attempt, &roster, err);
 }
 
-static bool spawn_agent(const struct backend_options *options, struct child *child, int lock,
-                        struct error *err)
+static bool spawn_agent(const struct backend_options *options, struct child *child,
+                        enum agent_mode mode, int lock, struct error *err)
 {
     char *host = options->spec->hosts.items[child->host];
     SCOPED(freep) char *dir = layout_attempt_dir(options->job_dir, options->attempt, host);
@@ -144,7 +144,7 @@ static bool spawn_agent(const struct backend_options *options, struct child *chi
                        child->stderr_fd, [AGENT_COMMAND_FD] = agent_end, [AGENT_LOCK_FD] = lock};
     SCOPED(freep) char *attempt = xasprintf("%d", options->attempt);
     char *const argv[] = {"spotter", "_agent", (char *)options->job_dir,
-                          host,      attempt,  options->salvage ? "salvage" : "run",
+                          host,      attempt,  mode == AGENT_SALVAGE ? "salvage" : "run",
                           NULL};
     const struct proc_options proc = {.program = PROC_SELF,
                                       .argv = argv,
@@ -156,28 +156,31 @@ static bool spawn_agent(const struct backend_options *options, struct child *chi
 }
 
 /* If one cannot start, those before it take the end of their commands for a stop. */
-static bool spawn_agents(struct backend_run *run, struct error *err)
+static bool spawn_agents(struct backend_run *run, const struct backend_part *part,
+                         struct error *err)
 {
     const struct backend_options *options = &run->options;
-    SCOPED(freep) char *lock_path = path_join(options->job_dir, LAYOUT_AGENT_LOCK);
+    SCOPED(freep) char *lock_path = path_join(part->lock_dir, LAYOUT_AGENT_LOCK);
     SCOPED(fd_close) int lock = -1;
-    if (!lock_take(lock_path, &lock, err) || (!options->salvage && !write_roster(run, err))) {
+    if (!lock_take(lock_path, &lock, err) || (!part->hosts && !write_roster(run, err))) {
         return false;
     }
     for (size_t i = 0; i < options->spec->hosts.len; i++) {
-        if (options->salvage && !options->salvage[i]) {
+        if (part->hosts && !part->hosts[i]) {
             continue;
         }
         VEC_PUSH(&run->children, (struct child){.host = i, .commands = -1, .stderr_fd = -1});
-        if (!spawn_agent(options, &run->children.items[run->children.len - 1], lock, err)) {
+        if (!spawn_agent(options, &run->children.items[run->children.len - 1], part->mode, lock,
+                         err)) {
             return false;
         }
     }
     return true;
 }
 
-static bool local_start(struct loop *loop, const struct backend_options *options,
-                        struct backend_run **ret_run, struct error *err)
+bool backend_local_start_part(struct loop *loop, const struct backend_options *options,
+                              const struct backend_part *part, struct backend_run **ret_run,
+                              struct error *err)
 {
     SCOPED(local_freep) struct backend_run *run = xmalloc(sizeof(*run));
     *run = (struct backend_run){.options = *options};
@@ -186,11 +189,18 @@ static bool local_start(struct loop *loop, const struct backend_options *options
     if (!options->spec->image) { /* what a container's agent leaves is the engine's */
         proc_become_reaper();
     }
-    if (!spawn_agents(run, err)) {
+    if (!spawn_agents(run, part, err)) {
         return error_wrap(err, "start the agent");
     }
     *ret_run = TAKE(run);
     return true;
+}
+
+static bool local_start(struct loop *loop, const struct backend_options *options,
+                        struct backend_run **ret_run, struct error *err)
+{
+    const struct backend_part all = {.mode = AGENT_RUN, .lock_dir = options->job_dir};
+    return backend_local_start_part(loop, options, &all, ret_run, err);
 }
 
 static void local_send(struct backend_run *run, enum command command)
@@ -210,4 +220,9 @@ static void local_destroy(struct backend_run *run, size_t host)
     }
 }
 
-const struct backend backend_local = {local_start, local_send, local_destroy, local_free};
+const struct backend backend_local = {
+    .start = local_start,
+    .send = local_send,
+    .destroy = local_destroy,
+    .free = local_free,
+};

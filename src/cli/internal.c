@@ -1,6 +1,7 @@
 /* The commands that Spotter starts itself. Their arguments may change between releases. */
 #include <stdio.h>
 
+#include "backend/slurm_steps.h"
 #include "base/log.h"
 #include "base/str.h"
 #include "cli/commands.h"
@@ -40,6 +41,27 @@ int cmd_agent(int argc, char **argv)
     }
     enum agent_mode mode = str_eq(argv[4], "salvage") ? AGENT_SALVAGE : AGENT_RUN;
     return agent_main(argv[1], argv[2], (int)attempt, mode, &err) ? EXIT_SUCCESS : cli_fail(&err);
+}
+
+/* _batch JOB_DIR TOKEN, in a Slurm job */
+int cmd_batch(int argc, char **argv)
+{
+    struct error err;
+    if (argc != 3) {
+        return refuse(argv[0]);
+    }
+    return slurm_batch_main(argv[1], argv[2], &err) ? EXIT_SUCCESS : cli_fail(&err);
+}
+
+/* _node JOB_DIR ATTEMPT, as its task */
+int cmd_node(int argc, char **argv)
+{
+    struct error err;
+    int64_t attempt;
+    if (argc != 3 || !str_to_int(argv[2], 1, INT32_MAX, &attempt)) {
+        return refuse(argv[0]);
+    }
+    return slurm_node_main(argv[1], (int)attempt, &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
 
 /* _probe SCRATCH [isolated] */

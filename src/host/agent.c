@@ -104,7 +104,9 @@ static void stop(struct agent *agent, int64_t grace_ms)
 
 static void interrupt(struct agent *agent, int64_t left_ms)
 {
-    if (agent->interrupted_until_ms > 0) {
+    /* A second notice counts only if it leaves much less time. */
+    if (agent->interrupted_until_ms > 0 &&
+        agent->interrupted_until_ms < clock_now_ms() + left_ms + SECOND_MS) {
         return;
     }
     team_raise(agent->team, CREW_INTERRUPTED, left_ms);
@@ -165,26 +167,37 @@ static void on_notice(int64_t left_ms, void *arg)
     }
 }
 
-static void on_terminate(void *agent)
+/* On a cluster only the scheduler can tell whether the job is cancelled or will run again. */
+static void on_terminate(void *arg)
 {
-    stop(agent, NEVER_MS);
+    struct agent *agent = arg;
+    if (agent->attempt.roster.kill_wait_ms > 0) {
+        interrupt(agent, agent->attempt.roster.kill_wait_ms);
+    } else {
+        stop(agent, NEVER_MS);
+    }
 }
 
-static void on_preemption(void *agent)
+static void on_preemption(void *arg)
 {
-    interrupt(agent, NOTICE_DEFAULT_MS);
+    struct agent *agent = arg;
+    interrupt(agent, agent->attempt.roster.warning_ms ?: NOTICE_DEFAULT_MS);
 }
 
 static void on_command(void *arg)
 {
     struct agent *agent = arg;
-    char command = COMMAND_STOP;
+    char command = COMMAND_EVICT;
     if (read(AGENT_COMMAND_FD, &command, 1) <= 0) {
-        log_warning("the job's keeper is gone; stopping");
+        log_warning("%s is gone; stopping",
+                    agent->attempt.node ? "the node's Slurm task" : "the job's keeper");
         loop_source_free(TAKE(agent->commands));
     }
     switch ((enum command)command) {
     case COMMAND_STOP:
+        stop(agent, NEVER_MS);
+        break;
+    case COMMAND_EVICT:
         on_terminate(agent);
         break;
     case COMMAND_KILL:
@@ -324,6 +337,10 @@ static bool prepare_and_run(struct agent *agent)
     static const struct step fetch = {fetch_inputs, "downloading inputs", true};
     static const struct step restore = {restore_checkpoints, "restoring checkpoints", true};
     struct error err;
+    if (agent->attempt.node) {
+        log_info("%s is node %s, and works in %s", agent->attempt.host, agent->attempt.node,
+                 agent->attempt.dir);
+    }
     reporter_phase(&agent->reporter, "Downloading", "Fetching inputs and checkpoints");
     if (agent->attempt.spec->spot) {
         watch_spot_job(agent);
@@ -338,7 +355,7 @@ static bool prepare_and_run(struct agent *agent)
     }
     if (outcome->kind == OUTCOME_STOPPED) {
         if (!is_ending(agent)) {
-            stop(agent, NEVER_MS); /* someone has signalled `train` itself */
+            on_terminate(agent); /* someone has signalled `train` itself */
         }
         record_early_end(agent);
     } else if (outcome->kind != OUTCOME_COMPLETED) {

@@ -14,8 +14,6 @@
 #include "formats/crc.h"
 #include "spec/layout.h"
 
-#define SPEC_MAX_BYTES (16 * MIB)
-
 enum { MAX_LINKS = 8 };
 
 char *attempt_host_path(const struct attempt *attempt, const char *path)
@@ -35,18 +33,27 @@ static struct attempt_folder make_folder(const struct attempt *attempt,
     };
 }
 
+json_t *attempt_place(const char *job_dir, int number, const char *host)
+{
+    SCOPED(freep) char *path = layout_attempt_file(job_dir, number, host, LAYOUT_PLACE);
+    json_t *place = NULL;
+    struct error absent;
+    json_read(path, MIB, &place, &absent);
+    return place;
+}
+
 bool attempt_init(struct attempt *attempt, const char *job_dir, const char *host, int number,
                   struct error *err)
 {
     *attempt = (struct attempt){.job_dir = job_dir, .host = host, .number = number};
-    attempt->dir = layout_attempt_dir(job_dir, number, host);
-    attempt->ml = path_join(attempt->dir, "ml");
-    SCOPED(freep) char *path = path_join(job_dir, LAYOUT_SPEC);
-    SCOPED_JSON json_t *json = NULL;
-    if (!json_read(path, SPEC_MAX_BYTES, &json, err) ||
-        !spec_from_json(json, &attempt->spec, err)) {
+    if (!spec_read(job_dir, &attempt->spec, err)) {
         return false;
     }
+    SCOPED_JSON json_t *place =
+        attempt->spec->on_slurm ? attempt_place(job_dir, number, host) : NULL;
+    attempt->node = xstrdup(json_get_str(place, "Node"));
+    attempt->dir = xstrdup(json_get_str(place, "Dir")) ?: layout_attempt_dir(job_dir, number, host);
+    attempt->ml = path_join(attempt->dir, "ml");
     const struct strv *hosts = &attempt->spec->hosts;
     while (attempt->host_index + 1 < hosts->len &&
            !str_eq(hosts->items[attempt->host_index], host)) {
@@ -193,6 +200,7 @@ void attempt_done(struct attempt *attempt)
     folder_done(&attempt->tensorboard);
     spec_free(attempt->spec);
     roster_done(&attempt->roster);
+    free(attempt->node);
     free(attempt->dir);
     free(attempt->ml);
     *attempt = (struct attempt){0};

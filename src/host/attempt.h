@@ -20,11 +20,15 @@ struct attempt {
     size_t host_index; /* in the spec's hosts, and the roster's addresses */
     int number;
     struct roster roster; /* empty if the attempt never started */
-    char *dir;
-    char *ml; /* what the script sees as /opt/ml */
+    char *node;           /* on a cluster */
+    char *dir;            /* the working folder */
+    char *ml;             /* what the script sees as /opt/ml */
     struct attempt_folder checkpoints;
     struct attempt_folder tensorboard;
 };
+
+/* A host's Node and its Dir there, or NULL if it has not started on a cluster. */
+json_t *attempt_place(const char *job_dir, int number, const char *host);
 
 /* Reads the job's spec. The strings must outlive the attempt. */
 bool attempt_init(struct attempt *attempt, const char *job_dir, const char *host, int number,

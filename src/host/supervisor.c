@@ -10,12 +10,14 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/str.h"
 #include "base/units.h"
 
 enum {
-    POLL_MS = 100,        /* the end of a grandchild raises no signal here */
-    LINGER_MS = 1000,     /* for a `tee` to finish after the command has */
-    KILL_WAIT_MS = 30000, /* for a process in uninterruptible sleep */
+    POLL_MS = 100,         /* the end of a grandchild raises no signal here */
+    LINGER_MS = 1000,      /* for a `tee` to finish after the command has */
+    KILL_WAIT_MS = 30000,  /* for a process in uninterruptible sleep */
+    SLURM_SIGNAL_MS = 100, /* for Slurm to go round a job's processes */
     PIPE_BYTES = 256 * 1024,
 };
 
@@ -40,6 +42,10 @@ struct supervisor {
     struct stream streams[2];
     int news;
     struct loop_source *on_news;
+    struct loop *loop;
+    int64_t term_at_ms;       /* until then, Slurm may yet signal for us */
+    bool slurm_has_signalled; /* and no step of the stop has been taken since */
+    struct loop_source *on_term;
     struct loop_source *on_child;
     struct loop_source *on_resize;
     struct loop_source *on_user[2];
@@ -111,7 +117,10 @@ void supervisor_scan(struct supervisor *supervisor, struct proctree *tree)
 
 static void send_signal(pid_t pid, int signal, void *arg)
 {
-    (void)arg;
+    const struct supervisor *supervisor = arg;
+    if (signal == SIGTERM && supervisor->slurm_has_signalled) {
+        return;
+    }
     kill(pid, signal);
     if (signal == SIGTERM) {
         kill(pid, SIGCONT);
@@ -123,7 +132,8 @@ static void step_stop(struct supervisor *supervisor, const struct proctree *tree
 {
     struct term_plan *plan = &supervisor->plan;
     size_t known = plan->targets.len;
-    term_step(plan, tree, clock_now_ms(), send_signal, NULL);
+    term_step(plan, tree, clock_now_ms(), send_signal, supervisor);
+    supervisor->slurm_has_signalled = false;
     for (size_t i = known; i < plan->targets.len; i++) {
         const struct term_target *target = &plan->targets.items[i];
         if (target->role == TERM_SCRIPT || target->role == TERM_LAUNCHER) {
@@ -209,7 +219,7 @@ static void finish(struct supervisor *supervisor)
 /* Acts on what is still running. Returns false when there is no point in waiting for it. */
 static bool press(struct supervisor *supervisor, const struct proctree *tree)
 {
-    if (supervisor->phase == PHASE_STOPPING) {
+    if (supervisor->phase == PHASE_STOPPING && clock_now_ms() >= supervisor->term_at_ms) {
         step_stop(supervisor, tree);
     }
     if (clock_now_ms() >= supervisor->deadline_ms) {
@@ -263,9 +273,21 @@ void supervisor_stop(struct supervisor *supervisor)
     collect(supervisor);
     if (supervisor->phase == PHASE_RUNNING && supervisor->child) {
         supervisor->result.stopped = true;
+        supervisor->term_at_ms = supervisor->on_term ? clock_now_ms() + SLURM_SIGNAL_MS : 0;
         enter(supervisor, PHASE_STOPPING, supervisor->options.grace_ms);
     }
     loop_timer_set(supervisor->timer, 0);
+}
+
+static void note_sender(void *arg)
+{
+    struct supervisor *supervisor = arg;
+    SCOPED(freep) char *path = xasprintf("/proc/%d/comm", loop_signal_sender(supervisor->loop));
+    SCOPED(buf_done) struct buf name = {0};
+    struct error gone;
+    if (!supervisor->plan.begun && fs_read(path, KIB, &name, &gone)) {
+        supervisor->slurm_has_signalled |= str_eq(buf_str(&name), "slurmstepd\n");
+    }
 }
 
 void supervisor_kill(struct supervisor *supervisor)
@@ -378,6 +400,10 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
     supervisor->streams[1] = (struct stream){supervisor, STDERR_FILENO, .fd = -1};
     supervisor->on_child = loop_on_signal(loop, SIGCHLD, advance, supervisor);
     supervisor->timer = loop_timer(loop, advance, supervisor);
+    if (getenv(SUPERVISOR_SLURM_VARIABLE)) {
+        supervisor->loop = loop;
+        supervisor->on_term = loop_on_signal(loop, SIGTERM, note_sender, supervisor);
+    }
 
     SCOPED(fd_close) int out = -1;
     SCOPED(fd_close) int errors = -1;
@@ -424,6 +450,7 @@ void supervisor_free(struct supervisor *supervisor)
     loop_source_free(supervisor->on_news);
     fd_close(&supervisor->news);
     loop_source_free(supervisor->on_child);
+    loop_source_free(supervisor->on_term);
     loop_source_free(supervisor->on_resize);
     loop_source_free(supervisor->on_user[0]);
     loop_source_free(supervisor->on_user[1]);

@@ -18,6 +18,10 @@
  * as one of them has failed, and one for each file that they may have left cut short. */
 enum { SUPERVISOR_NEWS_FD = 3 };
 
+/* Set below Spotter's own task in a Slurm job, to the job's id. Many clusters send their SIGTERM to
+ * every process of a job. If it has come here, the command has had it too, and gets no second. */
+#define SUPERVISOR_SLURM_VARIABLE "SPOTTER_SLURM_JOB"
+
 struct supervisor_result {
     struct proc_status status; /* the command's; after a stop, that of the script below its shell */
     bool stopped;              /* it was asked to stop, or killed, before it had ended */

@@ -1,5 +1,4 @@
 /* What `train` has to find out from the machine and the network. */
-#include <netdb.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -7,6 +6,7 @@
 #include "base/units.h"
 #include "host/devices.h"
 #include "host/train_steps.h"
+#include "net/address.h"
 #include "sys/thread.h"
 
 #define LOOKUP_FIRST_PAUSE_MS 200
@@ -55,18 +55,6 @@ const char *train_master_address(const struct train *train)
                                                                 : train->config.master;
 }
 
-/* NULL, or why the name has no IPv4 address. */
-static const char *look_up(const char *host)
-{
-    struct addrinfo *found = NULL;
-    int code = getaddrinfo(host, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found);
-    if (code != 0) {
-        return gai_strerror(code);
-    }
-    freeaddrinfo(found);
-    return NULL;
-}
-
 static bool await_hosts(void *arg, struct progress *progress, struct error *err)
 {
     const struct train *train = arg;
@@ -75,18 +63,19 @@ static bool await_hosts(void *arg, struct progress *progress, struct error *err)
         const char *host = (*item)->text;
         int64_t pause_ms = LOOKUP_FIRST_PAUSE_MS;
         int64_t remind_at_ms = 0;
-        for (const char *trouble; (trouble = look_up(host));) {
+        struct error why;
+        while (!address_find(host, 0, &(struct sockaddr_in){0}, &why)) {
             int64_t now_ms = clock_now_ms();
             if (now_ms >= deadline_ms) {
                 return error_set(err, ERROR_NOT_FOUND,
                                  "the name of host %s did not resolve within %s: %s; allow more "
                                  "time with SPOTTER_START_TIMEOUT, or skip this wait with "
                                  "SM_STUDIO_LOCAL_MODE=true",
-                                 host, units_time(train->start_timeout_ms).text, trouble);
+                                 host, units_time(train->start_timeout_ms).text, why.text);
             }
             if (now_ms >= remind_at_ms) {
                 log_info("waiting up to %s for the name of host %s to resolve: %s",
-                         units_time(deadline_ms - now_ms).text, host, trouble);
+                         units_time(deadline_ms - now_ms).text, host, why.text);
                 remind_at_ms = now_ms + LOOKUP_REMINDER_MS;
             }
             if (!progress_sleep(progress, MIN(pause_ms, deadline_ms - now_ms), err)) {

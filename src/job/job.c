@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -11,12 +12,13 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "job/spawn.h"
 #include "spec/layout.h"
 #include "sys/lock.h"
 
 #define STACKS_TIMEOUT_MS (2 * MINUTE_MS)
 
-enum { POLL_MS = 50 };
+enum { POLL_MS = 50, REVIVE_PAUSE_MS = 5000 };
 
 bool job_dir(const char *name, char **ret_dir, struct error *err)
 {
@@ -63,6 +65,33 @@ static char *explain_lost_keeper(const struct job *job)
     return xasprintf("the job's keeper process failed: %s", log_last_words(words.data));
 }
 
+/* One that fails by itself is not started again at every look. */
+static bool keeper_has_just_failed(const struct job *job)
+{
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_CRASH);
+    struct stat st;
+    return stat(path, &st) == 0 && st.st_size > 0 &&
+           llabs(clock_wall_ms() - st.st_mtime * SECOND_MS) < REVIVE_PAUSE_MS;
+}
+
+static bool revive_keeper(struct job *job, struct error *err)
+{
+    if (keeper_has_just_failed(job)) {
+        SCOPED(freep) char *why = explain_lost_keeper(job);
+        state_enter(&job->state, state_current(&job->state)->status, why, 0);
+        return true;
+    }
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_KEEPER_LOCK);
+    SCOPED(fd_close) int lock = -1;
+    SCOPED(fd_close) int control = -1;
+    /* The FIFO first, so that whoever loses the race for the lock can still send commands. */
+    if (!spawn_open_control(job->dir, &control, err)) {
+        return false;
+    }
+    return lock_take(path, &lock, err) ? spawn_keeper(job->dir, lock, control, NULL, err)
+                                       : err->kind == ERROR_CONFLICT;
+}
+
 bool job_refresh(struct job *job, struct error *err)
 {
     /* The lock is looked at first: a keeper that has let go of it has written all it ever will. */
@@ -75,6 +104,9 @@ bool job_refresh(struct job *job, struct error *err)
     job->state = state;
     if (kept || state_has_ended(&job->state)) {
         return true;
+    }
+    if (job->spec->on_slurm && fs_is_dir(job->dir)) {
+        return revive_keeper(job, err);
     }
     SCOPED(freep) char *reason = explain_lost_keeper(job);
     state_end(&job->state, JOB_FAILED, "Failed", reason, clock_wall_ms());

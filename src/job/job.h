@@ -12,7 +12,8 @@ struct job {
     char *dir;
 };
 
-/* Both read the state, and mark a job Failed if its keeper has died. Call job_done either way. */
+/* Both read the state, and deal with a keeper that has died: a job on a cluster gets a new one,
+ * and any other is marked Failed. Call job_done either way. */
 bool job_load(struct job *job, struct db *db, const char *name, struct error *err);
 bool job_refresh(struct job *job, struct error *err);
 void job_done(struct job *job);

@@ -22,6 +22,9 @@
 /* A host that is only cut off notices that too, and says so within this time. */
 #define FROZEN_AFTER_MS (10 * SECOND_MS)
 
+/* Among the readings, so that it is saved with the attempt's number. */
+#define MEMORY "Keeper"
+
 enum { LAST_WRITE_PAUSE_MS = 1000, LAST_WRITE_TRIES = 60 };
 
 struct keeper {
@@ -41,6 +44,7 @@ struct keeper {
     struct backend_run *run;
     struct trail trail;
     struct outcome outcome; /* once its hosts are gone */
+    int64_t last_commit_ms; /* before it */
     bool *orphaned;         /* by host: its agent has left unstored work without a word */
 };
 
@@ -55,6 +59,9 @@ static void enter(struct keeper *keeper, const char *status, const char *message
 /* A failure is tried again at the next tick: the job goes on without its row. */
 static bool save(struct keeper *keeper, struct error *err)
 {
+    if (keeper->changed && keeper->backend->detached) {
+        json_object_set_new(keeper->job.state.readings, MEMORY, policy_to_json(&keeper->policy));
+    }
     if (keeper->changed && !db_write_state(keeper->db, keeper->job.id, &keeper->job.state, err)) {
         return false;
     }
@@ -68,6 +75,16 @@ static void read_events(struct keeper *keeper)
     keeper->changed |= TAKE_AND_SET(keeper->trail.changed, false);
     if (TAKE_AND_SET(keeper->trail.heard, false)) {
         policy_heard(&keeper->policy, clock_now_ms());
+    }
+}
+
+static void on_waiting(const char *why, void *arg)
+{
+    struct keeper *keeper = arg;
+    if (keeper->policy.stop == STOP_NONE &&
+        !str_eq(why, state_current(&keeper->job.state)->message)) {
+        log_info("%s", why);
+        enter(keeper, QUEUE_STATUS, why, clock_wall_ms());
     }
 }
 
@@ -88,27 +105,64 @@ static void on_gone(size_t index, const char *how, void *arg)
     }
 }
 
-static void on_end(void *arg)
-{
-    struct keeper *keeper = arg;
-    struct state *state = &keeper->job.state;
-    keeper->backend->free(TAKE(keeper->run));
-    read_events(keeper);
-    SCOPED_JSON json_t *diagnosis = NULL;
-    outcome_done(&keeper->outcome);
-    tally_outcome(&keeper->trail.tally, &keeper->outcome, &diagnosis);
-    state_take_reading(state, READING_DIAGNOSIS, diagnosis);
-    state->model_stored |= keeper->outcome.model_stored;
-    bool unstored = memchr(keeper->orphaned, true, keeper->job.spec->hosts.len);
-    act(keeper, policy_gone(&keeper->policy, &keeper->outcome, unstored, clock_now_ms()));
-}
-
 static void end(struct keeper *keeper, enum job_status status, const char *secondary,
                 const char *message)
 {
     state_end(&keeper->job.state, status, secondary, message, clock_wall_ms());
     keeper->changed = true;
     loop_quit(keeper->loop);
+}
+
+static int64_t last_commit_ms(const struct keeper *keeper)
+{
+    return json_get_int(json_object_get(keeper->job.state.readings, READING_MIRROR), "LastCommitMs",
+                        0);
+}
+
+/* An agent knows only that it was told to go, and one that was too slow has said nothing. */
+static void take_end(struct keeper *keeper, enum backend_end how, const char *why)
+{
+    struct outcome *outcome = &keeper->outcome;
+    bool cut_short = outcome->kind == OUTCOME_INTERRUPTED || outcome->host_lost;
+    if (how == BACKEND_REFUSED) {
+        outcome->kind = OUTCOME_FATAL;
+        str_assign(&outcome->reason, why);
+    } else if (how == BACKEND_CANCELLED) {
+        if (policy_stop(&keeper->policy, STOP_REQUESTED, clock_now_ms()) != POLICY_WAIT) {
+            log_info("the job was cancelled in the cluster's queue");
+        }
+        outcome->kind =
+            cut_short || !keeper->trail.tally.first_wall_ms ? OUTCOME_STOPPED : outcome->kind;
+    } else if (how == BACKEND_PREEMPTED && (cut_short || !keeper->trail.tally.first_wall_ms)) {
+        outcome->kind = OUTCOME_INTERRUPTED;
+    }
+    if (outcome->kind < OUTCOME_FAILED) {
+        free(TAKE(outcome->reason));
+        state_take_reading(&keeper->job.state, READING_DIAGNOSIS, NULL);
+    }
+}
+
+static void on_end(enum backend_end how, const char *why, void *arg)
+{
+    struct keeper *keeper = arg;
+    struct state *state = &keeper->job.state;
+    const struct tally *tally = &keeper->trail.tally;
+    read_events(keeper);
+    SCOPED_JSON json_t *diagnosis = NULL;
+    outcome_done(&keeper->outcome);
+    tally_outcome(tally, &keeper->outcome, &diagnosis);
+    state_take_reading(state, READING_DIAGNOSIS, diagnosis);
+    state->model_stored |= keeper->outcome.model_stored;
+    take_end(keeper, how, why);
+    keeper->backend->free(TAKE(keeper->run));
+    keeper->policy.ran_ms += tally->last_wall_ms - tally->first_wall_ms;
+    if (last_commit_ms(keeper) > keeper->last_commit_ms) {
+        keeper->policy.losses = 0;
+    }
+    bool unstored = memchr(keeper->orphaned, true, keeper->job.spec->hosts.len);
+    enum policy_action action =
+        policy_gone(&keeper->policy, &keeper->outcome, unstored, clock_now_ms());
+    act(keeper, how == BACKEND_OVERTAKEN ? POLICY_RESUME : action);
 }
 
 static void start_agents(struct keeper *keeper, enum agent_mode mode)
@@ -118,20 +172,29 @@ static void start_agents(struct keeper *keeper, enum agent_mode mode)
         .spec = job->spec,
         .job_dir = job->dir,
         .attempt = job->state.attempt,
-        .salvage = mode == AGENT_SALVAGE ? keeper->orphaned : NULL,
+        .time_left_ms = policy_time_left_ms(&keeper->policy),
+        .on_waiting = on_waiting,
         .on_gone = on_gone,
         .on_end = on_end,
         .arg = keeper,
     };
-    if (mode == AGENT_RUN) {
+    struct error err;
+    bool started;
+    if (mode == AGENT_SALVAGE) {
+        const struct backend_part part = {keeper->orphaned, mode, job->dir};
+        started = backend_local_start_part(keeper->loop, &options, &part, &keeper->run, &err);
+    } else {
         trail_done(&keeper->trail);
         trail_init(&keeper->trail, job);
+        keeper->last_commit_ms = last_commit_ms(keeper);
+        /* The attempt's number is saved first: it is how others find the attempt's files. */
+        started = save(keeper, &err) &&
+                  keeper->backend->start(keeper->loop, &options, &keeper->run, &err);
     }
-    struct error err;
-    /* The attempt's number is saved first: it is how others find the attempt's files. */
-    if ((mode == AGENT_RUN && !save(keeper, &err)) ||
-        !keeper->backend->start(keeper->loop, &options, &keeper->run, &err)) {
+    if (!started) {
         end(keeper, JOB_FAILED, "Failed", err.text);
+    } else if (mode == AGENT_RUN && keeper->policy.stop != STOP_NONE) {
+        keeper->backend->send(keeper->run, COMMAND_STOP);
     }
 }
 
@@ -152,22 +215,19 @@ static void destroy_frozen_agents(struct keeper *keeper)
     }
 }
 
-static void restart(struct keeper *keeper, const char *why)
+static void restart(struct keeper *keeper)
 {
     struct state *state = &keeper->job.state;
-    SCOPED(freep) char *message = xasprintf("attempt %d %s", state->attempt++, why);
+    const char *reason = keeper->outcome.reason;
+    SCOPED(freep)
+    char *message = xasprintf("attempt %d %s%s", state->attempt++,
+                              reason ? "failed: " : "was interrupted", reason ?: "");
     log_warning("%s", message);
     log_info("starting attempt %d from the last checkpoint", state->attempt);
     state_take_reading(state, READING_STALL, NULL);
     state_take_reading(state, READING_DIAGNOSIS, NULL);
     enter(keeper, "Restarting", message, clock_wall_ms());
     start_agents(keeper, AGENT_RUN);
-}
-
-static void retry(struct keeper *keeper)
-{
-    SCOPED(freep) char *why = xasprintf("failed: %s", keeper->outcome.reason);
-    restart(keeper, why);
 }
 
 static void fail(struct keeper *keeper)
@@ -230,10 +290,8 @@ static void act(struct keeper *keeper, enum policy_action action)
         start_agents(keeper, AGENT_SALVAGE);
         break;
     case POLICY_RETRY:
-        retry(keeper);
-        break;
     case POLICY_RESUME:
-        restart(keeper, "was interrupted");
+        restart(keeper);
         break;
     case POLICY_COMPLETE:
         end(keeper, JOB_COMPLETED, "Completed", "Training job completed");
@@ -256,8 +314,23 @@ static void begin(struct keeper *keeper)
     }
     enter(keeper, "Starting", "Starting the job", clock_wall_ms());
     policy_init(&keeper->policy, spec, clock_now_ms());
-    keeper->orphaned = xcalloc(spec->hosts.len, sizeof(*keeper->orphaned));
+
     start_agents(keeper, AGENT_RUN);
+    loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
+}
+
+/* Also for a job's first keeper, which has nothing to recall or to replay. */
+static void take_over(struct keeper *keeper)
+{
+    const struct spec *spec = keeper->job.spec;
+    const struct state *state = &keeper->job.state;
+    int64_t known_ms = state_current(state)->start_ms;
+    policy_init(&keeper->policy, spec, clock_now_ms() - (clock_wall_ms() - state->created_ms));
+    policy_heard(&keeper->policy, clock_now_ms());
+    policy_recall(&keeper->policy, json_object_get(state->readings, MEMORY));
+    start_agents(keeper, AGENT_RUN);
+    keeper->trail.tally.known_wall_ms =
+        str_eq(state_current(state)->status, QUEUE_STATUS) ? 0 : known_ms - 1;
     loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
 }
 
@@ -284,6 +357,12 @@ static void await_turn(void *arg)
     loop_timer_set(keeper->queue_timer, answer.ask_again_ms);
 }
 
+static int64_t attempt_ms(const struct tally *tally)
+{
+    int64_t until_ms = tally_is_complete(tally) ? tally->last_wall_ms : clock_wall_ms();
+    return tally->first_wall_ms ? until_ms - tally->first_wall_ms : 0;
+}
+
 static void on_tick(void *arg)
 {
     struct keeper *keeper = arg;
@@ -291,6 +370,9 @@ static void on_tick(void *arg)
     if (keeper->run) {
         read_events(keeper);
         destroy_frozen_agents(keeper);
+        if (keeper->backend->detached) {
+            policy_count_time(&keeper->policy, attempt_ms(&keeper->trail.tally), clock_now_ms());
+        }
         act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
         save(keeper, &retried);
         loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
@@ -308,6 +390,16 @@ static void on_terminate(void *arg)
         loop_source_free(TAKE(keeper->queue_timer));
         end_stopped(keeper);
     }
+}
+
+/* As when this machine shuts down, which is no reason to stop a job that runs elsewhere. */
+static void on_signal(void *arg)
+{
+    const struct keeper *keeper = arg;
+    if (keeper->backend->detached) {
+        _exit(EXIT_SUCCESS);
+    }
+    on_terminate(arg);
 }
 
 static void on_control(void *arg)
@@ -361,30 +453,37 @@ static void keeper_done(struct keeper *keeper)
 
 bool keeper_main(const char *name, struct error *err)
 {
-    SCOPED(keeper_done) struct keeper keeper = {.backend = &backend_local};
+    SCOPED(keeper_done) struct keeper keeper = {0};
     fcntl(KEEPER_LOCK_FD, F_SETFD, FD_CLOEXEC);
     fcntl(KEEPER_CONTROL_FD, F_SETFD, FD_CLOEXEC);
     if (!loop_new(&keeper.loop, err)) {
         return false;
     }
-    loop_on_signal(keeper.loop, SIGTERM, on_terminate, &keeper);
-    loop_on_signal(keeper.loop, SIGINT, on_terminate, &keeper);
+    loop_on_signal(keeper.loop, SIGTERM, on_signal, &keeper);
+    loop_on_signal(keeper.loop, SIGINT, on_signal, &keeper);
     loop_on_signal(keeper.loop, SIGUSR1, on_interruption, &keeper);
     loop_on_readable(keeper.loop, KEEPER_CONTROL_FD, on_control, &keeper);
     keeper.ticker = loop_timer(keeper.loop, on_tick, &keeper);
     if (!db_open(&keeper.db, err) || !job_load(&keeper.job, keeper.db, name, err)) {
         return false;
     }
+    if (state_has_ended(&keeper.job.state)) {
+        return true; /* the last keeper ended it just as this one was started */
+    }
+    keeper.backend = keeper.job.spec->on_slurm ? &backend_slurm : &backend_local;
+    keeper.orphaned = xcalloc(keeper.job.spec->hosts.len, sizeof(*keeper.orphaned));
     SCOPED(freep) char *log = layout_log(keeper.job.dir, LAYOUT_KEEPER);
     if (!logfile_writer_open(log, &keeper.log, err)) {
         return false;
     }
     logfile_take_messages(keeper.log);
     const char *notice = json_get_str(keeper.job.spec->settings, SETTING_NOTICE);
-    if (notice) {
+    if (notice && !json_object_get(keeper.job.state.readings, MEMORY)) {
         log_info("%s", notice);
     }
-    if (queue_applies(keeper.job.spec)) {
+    if (keeper.backend->detached) {
+        take_over(&keeper);
+    } else if (queue_applies(keeper.job.spec)) {
         queue_join(&keeper.place, keeper.job.spec);
         keeper.queue_timer = loop_timer(keeper.loop, await_turn, &keeper);
         await_turn(&keeper);
@@ -392,5 +491,8 @@ bool keeper_main(const char *name, struct error *err)
         begin(&keeper);
     }
     loop_run(keeper.loop);
+    if (keeper.backend->release) {
+        keeper.backend->release(keeper.job.dir, keeper.job.state.attempt);
+    }
     return record_end(&keeper, err);
 }

@@ -5,6 +5,8 @@
 /* On top of the agent's own deadlines, which should always come first. */
 #define SILENCE_MARGIN_MS MINUTE_MS
 
+enum { LOSSES_FORGIVEN = 3 };
+
 static int64_t after(int64_t now_ms, int64_t duration_ms)
 {
     return duration_ms == NEVER_MS ? NEVER_MS : now_ms + duration_ms;
@@ -14,11 +16,37 @@ void policy_init(struct policy *policy, const struct spec *spec, int64_t now_ms)
 {
     *policy = (struct policy){
         .retries_left = spec->retries,
+        .forgives_losses = spec->on_slurm,
+        .max_run_ms = spec->max_run_ms,
         .run_until_ms = after(now_ms, spec->max_run_ms),
         .wait_until_ms = after(now_ms, spec->max_wait_ms),
         .silence_ms = spec->stop_grace_ms + spec->upload_timeout_ms + SILENCE_MARGIN_MS,
         .heard_ms = now_ms,
     };
+}
+
+json_t *policy_to_json(const struct policy *policy)
+{
+    return json_pack("{si si si sI}", "RetriesLeft", policy->retries_left, "Losses", policy->losses,
+                     "Stop", policy->stop, "RanMs", (json_int_t)policy->ran_ms);
+}
+
+void policy_recall(struct policy *policy, const json_t *json)
+{
+    policy->retries_left = (int)json_get_int(json, "RetriesLeft", policy->retries_left);
+    policy->losses = (int)json_get_int(json, "Losses", 0);
+    policy->stop = (enum stop_cause)json_get_int(json, "Stop", STOP_NONE);
+    policy->ran_ms = json_get_int(json, "RanMs", 0);
+}
+
+int64_t policy_time_left_ms(const struct policy *policy)
+{
+    return after(-policy->ran_ms, policy->max_run_ms);
+}
+
+void policy_count_time(struct policy *policy, int64_t attempt_ms, int64_t now_ms)
+{
+    policy->run_until_ms = after(now_ms - attempt_ms, policy_time_left_ms(policy));
 }
 
 void policy_heard(struct policy *policy, int64_t now_ms)
@@ -87,6 +115,10 @@ enum policy_action policy_gone(struct policy *policy, const struct outcome *outc
         return policy->stop == STOP_NONE ? POLICY_RESUME : POLICY_END_STOPPED;
     case OUTCOME_FAILED:
     case OUTCOME_LOST:
+        if (outcome->host_lost && policy->forgives_losses && policy->stop == STOP_NONE &&
+            policy->losses++ < LOSSES_FORGIVEN) {
+            return POLICY_RESUME;
+        }
         return retry_or_fail(policy);
     case OUTCOME_FATAL:
         break;

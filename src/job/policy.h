@@ -6,10 +6,17 @@
 #include "spec/spec.h"
 #include "spec/state.h"
 
+/* The numbers are stored. */
 enum stop_cause { STOP_NONE, STOP_REQUESTED, STOP_MAX_RUN, STOP_MAX_WAIT };
 
 struct policy {
     int retries_left;
+    /* On a cluster a lost host uses no retry, until too many attempts in a row have gained nothing.
+     */
+    bool forgives_losses;
+    int losses;
+    int64_t max_run_ms;
+    int64_t ran_ms; /* on a cluster, in the attempts that are over */
     int64_t run_until_ms;
     int64_t wait_until_ms;
     int64_t silence_ms; /* how long an agent that should be ending may say nothing */
@@ -32,6 +39,14 @@ enum policy_action {
 };
 
 void policy_init(struct policy *policy, const struct spec *spec, int64_t now_ms);
+
+/* What a keeper must remember for the next one, and the reverse, which follows policy_init. */
+json_t *policy_to_json(const struct policy *policy);
+void policy_recall(struct policy *policy, const json_t *json);
+
+/* On a cluster, where time in its queue does not count: the current attempt has run so long. */
+void policy_count_time(struct policy *policy, int64_t attempt_ms, int64_t now_ms);
+int64_t policy_time_left_ms(const struct policy *policy);
 
 /* An agent has sent an event. */
 void policy_heard(struct policy *policy, int64_t now_ms);

@@ -51,7 +51,8 @@ static bool look_ahead(const struct job *job, struct queue_answer *answer, struc
     for (size_t i = 0; i < names.len && !answer->waits_for; i++) {
         SCOPED(job_done) struct job other = {0};
         struct error gone;
-        if (!job_load(&other, job->db, names.items[i], &gone) || state_has_ended(&other.state)) {
+        if (!job_load(&other, job->db, names.items[i], &gone) || state_has_ended(&other.state) ||
+            other.spec->on_slurm) {
             continue;
         }
         if (str_eq(state_current(&other.state)->status, QUEUE_STATUS)) {

@@ -65,8 +65,10 @@ static void on_gone(size_t host, const char *how, void *arg)
     trail_gone(&((struct watch *)arg)->trail, host, how);
 }
 
-static void on_end(void *arg)
+static void on_end(enum backend_end end, const char *why, void *arg)
 {
+    (void)end;
+    (void)why;
     loop_timer_set(((struct watch *)arg)->ticker, 0);
 }
 
@@ -79,10 +81,13 @@ static bool salvage(struct watch *watch, struct error *err)
         hosts[i] = job_host_has_unstored(job, i);
         outcome_done(&watch->trail.tally.hosts[i].outcome); /* of an earlier agent */
     }
-    const struct backend_options options = {job->spec, job->dir, job->state.attempt, hosts, on_gone,
-                                            on_end,    watch};
+    const struct backend_options options = {job->spec,          job->dir,
+                                            job->state.attempt, .on_gone = on_gone,
+                                            .on_end = on_end,   .arg = watch};
+    const struct backend_part part = {hosts, AGENT_SALVAGE, job->dir};
     struct backend_run *run = NULL;
-    bool ok = backend_local.start(watch->loop, &options, &run, err) && wait_for_agents(watch, err);
+    bool ok = backend_local_start_part(watch->loop, &options, &part, &run, err) &&
+              wait_for_agents(watch, err);
     backend_local.free(run);
     if (!ok || !job_has_unstored(job)) {
         return ok;

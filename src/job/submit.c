@@ -1,10 +1,6 @@
 #include "job/submit.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
@@ -13,13 +9,12 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/uri.h"
-#include "job/keeper.h"
 #include "job/preflight.h"
 #include "job/queue.h"
+#include "job/spawn.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "sys/lock.h"
-#include "sys/proc.h"
 
 /* The embedded store's bucket for jobs that name no place of their own. */
 #define DEFAULT_BUCKET "store/spotter"
@@ -167,46 +162,6 @@ static bool fill_folder(const struct submission *submission, struct error *err)
            (!submission->source.dir || source_copy(&submission->source, source, err));
 }
 
-/* Open for writing too, so that the keeper never reads an end of file. */
-static bool open_control(const char *dir, int *ret_fd, struct error *err)
-{
-    SCOPED(freep) char *path = path_join(dir, LAYOUT_CONTROL);
-    *ret_fd = mkfifo(path, 0600) < 0 ? -1 : open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
-    return *ret_fd >= 0 || error_errno(err, errno, "create %s", path);
-}
-
-static bool spawn_keeper(const struct submission *submission, int control, struct error *err)
-{
-    SCOPED(freep) char *crash_path = path_join(submission->dir, LAYOUT_CRASH);
-    SCOPED(freep) char *home = NULL;
-    SCOPED(fd_close) int crash = open(crash_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (!home_path("", &home, err)) {
-        return false;
-    }
-    SCOPED(strv_done) struct strv env = {0};
-    strv_extend(&env, submission->env.items ?: environ);
-    strv_setenv(&env, "SPOTTER_HOME", home);
-    const int fds[] = {-1, -1,
-                       crash, [KEEPER_LOCK_FD] = submission->lock, [KEEPER_CONTROL_FD] = control};
-    /* It keeps our working directory, which variables such as AWS_CONFIG_FILE may be relative to.
-     */
-    const struct proc_options options = {
-        .program = PROC_SELF,
-        .argv = (char *[]){"spotter", "_keeper", (char *)submission->spec->name, NULL},
-        .env = env.items,
-        .fds = fds,
-        .fd_count = ARRAY_LEN(fds),
-        .only_these_fds = true,
-        .new_session = true,
-    };
-    pid_t pid;
-    if (!proc_spawn(&options, &pid, err)) {
-        return error_wrap(err, "start the keeper");
-    }
-    proc_forget(pid);
-    return true;
-}
-
 /* Asked once the new row is there, after which `rm` spares the checkpoints. */
 static bool check_predecessor(const struct submission *submission, struct error *err)
 {
@@ -218,16 +173,19 @@ static bool check_predecessor(const struct submission *submission, struct error 
 bool submission_start(struct submission *submission, struct job *ret_job, struct error *err)
 {
     SCOPED(state_done) struct state state;
-    state_init(&state, queue_applies(submission->spec) ? QUEUE_STATUS : "Starting",
+    state_init(&state,
+               submission->spec->on_slurm || queue_applies(submission->spec) ? QUEUE_STATUS
+                                                                             : "Starting",
                "The job has been accepted", clock_wall_ms());
     SCOPED(fd_close) int control = -1;
     int64_t id;
     /* The FIFO is there before the row, so whoever finds the job can stop it. */
-    if (!fill_folder(submission, err) || !open_control(submission->dir, &control, err) ||
+    if (!fill_folder(submission, err) || !spawn_open_control(submission->dir, &control, err) ||
         !db_insert(submission->db, submission->spec, &state, &id, err)) {
         return false;
     }
-    if (!check_predecessor(submission, err) || !spawn_keeper(submission, control, err)) {
+    if (!check_predecessor(submission, err) ||
+        !spawn_keeper(submission->dir, submission->lock, control, submission->env.items, err)) {
         struct error ignored;
         db_delete(submission->db, id, &ignored);
         return false;

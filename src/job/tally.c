@@ -72,7 +72,11 @@ static bool take_phase(struct tally *tally, struct tally_host *host, const json_
     }
     str_assign(&tally->status, slowest->status);
     str_assign(&tally->message, slowest->message);
-    state_enter(state, tally->status, tally->message, json_get_int(event, "TimeMs", 0));
+    int64_t wall_ms = json_get_int(event, "TimeMs", 0);
+    if (tally->known_wall_ms > 0 && wall_ms <= tally->known_wall_ms) {
+        return false;
+    }
+    state_enter(state, tally->status, tally->message, wall_ms);
     return true;
 }
 
@@ -103,6 +107,9 @@ bool tally_event(struct tally *tally, size_t index, const json_t *event, struct 
 {
     struct tally_host *host = &tally->hosts[index];
     const char *type = json_get_str(event, "Type");
+    int64_t wall_ms = json_get_int(event, "TimeMs", 0);
+    tally->first_wall_ms = tally->first_wall_ms ?: wall_ms;
+    tally->last_wall_ms = MAX(tally->last_wall_ms, wall_ms);
     if (str_eq(type, EVENT_PHASE)) {
         return take_phase(tally, host, event, state);
     }
@@ -115,6 +122,7 @@ bool tally_event(struct tally *tally, size_t index, const json_t *event, struct 
         take_loss(tally, event, now_ms);
     } else if (str_eq(type, EVENT_ENDED)) {
         host->has_spoken = true;
+        host->has_ended = true;
         take_outcome(host, event);
     }
     return false;
@@ -200,6 +208,16 @@ bool tally_is_frozen(const struct tally *tally, size_t index, int64_t patience_m
            now_ms - host->reported_ms >= patience_ms;
 }
 
+bool tally_is_complete(const struct tally *tally)
+{
+    EACH_HOST(host, tally) {
+        if (!host->has_ended) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool any_is(const struct tally *tally, enum outcome_kind kind)
 {
     EACH_HOST(host, tally) {
@@ -262,6 +280,7 @@ static json_t *explain(const struct tally *tally, struct outcome *outcome)
         const struct tally_host *host = step ?: tally->hosts;
         outcome->reason = said_by(tally, host, host->outcome.reason);
         outcome->exit_code = host->outcome.exit_code;
+        outcome->host_lost = host->silent;
         return json_incref(reading_of(host, READING_DIAGNOSIS));
     }
     const struct tally_host *lost = find_lost(tally);
@@ -282,6 +301,7 @@ static json_t *explain(const struct tally *tally, struct outcome *outcome)
     size_t index = 0;
     json_t *diagnosis = culprit_pick(diagnoses, &index);
     outcome->reason = xstrdup(json_get_str(diagnosis, "Reason") ?: "no host has said why it ended");
+    outcome->host_lost = index == tally->names->len;
     outcome->exit_code = index < tally->names->len ? tally->hosts[index].outcome.exit_code : 0;
     return diagnosis;
 }

@@ -10,7 +10,8 @@ struct tally_host {
     json_t *readings;
     struct outcome outcome; /* of a silent host, the reason is how it went */
     bool gone;
-    bool silent;     /* it went without telling its outcome */
+    bool silent; /* it went without telling its outcome */
+    bool has_ended;
     bool has_spoken; /* it has told its outcome or reported a loss, so it was not frozen */
     size_t reports;  /* by other hosts, that it is lost */
     char *report;    /* the first of them */
@@ -25,6 +26,9 @@ struct tally {
     char *status; /* the job's phase as last entered */
     char *message;
     bool readings_changed;
+    int64_t first_wall_ms; /* the times of the first and the last event; 0 without one */
+    int64_t last_wall_ms;
+    int64_t known_wall_ms; /* the owner may set it: phases until then are in the state already */
 };
 
 /* `names` must outlive it. */
@@ -43,6 +47,9 @@ void tally_gone(struct tally *tally, size_t host, const char *how, int64_t wall_
 
 /* Whether others have reported the host lost, and it has not answered that within `patience_ms`. */
 bool tally_is_frozen(const struct tally *tally, size_t host, int64_t patience_ms, int64_t now_ms);
+
+/* Whether every host has told its outcome. */
+bool tally_is_complete(const struct tally *tally);
 
 /* Once all hosts are gone. `ret_diagnosis` is NULL unless a diagnosis is the reason. */
 void tally_outcome(const struct tally *tally, struct outcome *ret_outcome, json_t **ret_diagnosis);

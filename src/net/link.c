@@ -4,10 +4,8 @@
  * own only after the caller's, so that a stranger gets nothing to try guesses on. */
 #include "net/link.h"
 
-#include <arpa/inet.h>
 #include <endian.h>
 #include <errno.h>
-#include <netdb.h>
 #include <netinet/tcp.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
@@ -19,6 +17,7 @@
 #include "base/mem.h"
 #include "base/random.h"
 #include "base/vec.h"
+#include "net/address.h"
 
 #define MAGIC "spotter-link 01\n"
 #define QUEUE_MAX_BYTES (4 * LINK_MESSAGE_MAX_BYTES)
@@ -340,24 +339,6 @@ static void greet(struct link *link)
     flush(link);
 }
 
-static bool find_address(const char *host, int port, struct sockaddr_in *ret_address,
-                         struct error *err)
-{
-    struct sockaddr_in address = {.sin_family = AF_INET};
-    if (host && inet_pton(AF_INET, host, &address.sin_addr) != 1) {
-        struct addrinfo *found;
-        int code = getaddrinfo(host, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found);
-        if (code != 0) {
-            return error_set(err, ERROR_NOT_FOUND, "%s", gai_strerror(code));
-        }
-        memcpy(&address, found->ai_addr, sizeof(address));
-        freeaddrinfo(found);
-    }
-    address.sin_port = htons((uint16_t)port);
-    *ret_address = address;
-    return true;
-}
-
 static int new_socket(void)
 {
     return socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -369,7 +350,7 @@ struct link *link_dial(struct loop *loop, const char *host, int port,
     struct link *link = link_new(loop, options);
     link->dialled = true;
     struct sockaddr_in address;
-    if (!find_address(host, port, &address, &link->why)) {
+    if (!address_find(host, port, &address, &link->why)) {
         begin_close(link);
         return link;
     }
@@ -412,7 +393,7 @@ bool link_listen(struct loop *loop, const char *address, int port,
                  struct error *err)
 {
     struct sockaddr_in place;
-    if (!find_address(address, port, &place, err)) {
+    if (!address_find(address, port, &place, err)) {
         return error_wrap(err, "listen on %s", address);
     }
     SCOPED(fd_close) int fd = new_socket();

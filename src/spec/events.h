@@ -10,6 +10,7 @@ enum command {
     COMMAND_STOP = 's',
     COMMAND_KILL = 'k',      /* a stop with no grace time */
     COMMAND_INTERRUPT = 'i', /* the machine is about to be taken away */
+    COMMAND_EVICT = 'e',     /* the scheduler has begun to take it */
     COMMAND_ABANDON = 'a',   /* another host has gone, and has not completed */
     COMMAND_STACKS = 't',    /* asks for a READING_STACKS */
 };
@@ -42,6 +43,7 @@ struct outcome {
     char *store_failure; /* why some of what the script wrote is not stored; NULL if all is */
     bool model_stored;   /* on a host but the first: its share of it */
     bool for_peer;       /* it failed only in that another host did */
+    bool host_lost;      /* of a whole job: the cause is a host that died, froze or was cut off */
 };
 
 json_t *outcome_to_json(const struct outcome *outcome);

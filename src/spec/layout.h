@@ -12,9 +12,11 @@
 
 /* In an attempt's folder, beside those of its hosts. */
 #define LAYOUT_ROSTER "roster.json"
+#define LAYOUT_MAILBOX "mailbox" /* on a cluster */
 
 /* In a host's folder. */
 #define LAYOUT_EVENTS "events"
+#define LAYOUT_PLACE "place.json" /* on a cluster: the Node, and the Dir there with the rest */
 #define LAYOUT_UNSTORED "unstored"  /* there from the script's start until all is stored */
 #define LAYOUT_MERGED "merged.json" /* on the first: the hosts whose results go in with its own */
 

@@ -22,6 +22,8 @@ bool roster_write(const char *job_dir, int attempt, const struct roster *roster,
     SCOPED_JSON json_t *json =
         json_pack("{so si ss}", "Addresses", json_from_strings(roster->addresses.items), "BasePort",
                   roster->base_port, "Secret", roster->secret);
+    json_set_int(json, "KillWaitMs", roster->kill_wait_ms);
+    json_set_int(json, "WarningMs", roster->warning_ms);
     SCOPED(freep) char *text = json_compact(json);
     SCOPED(freep) char *dir = path_dir(path);
     return fs_mkdirs(dir, 0777, err) && fs_write(path, text, strlen(text), 0600, err);
@@ -35,7 +37,9 @@ bool roster_read(const char *job_dir, int attempt, struct roster *ret_roster, st
         return false;
     }
     *ret_roster = (struct roster){.base_port = (int)json_get_int(json, "BasePort", 0),
-                                  .secret = xstrdup(json_get_str(json, "Secret"))};
+                                  .secret = xstrdup(json_get_str(json, "Secret")),
+                                  .kill_wait_ms = json_get_int(json, "KillWaitMs", 0),
+                                  .warning_ms = json_get_int(json, "WarningMs", 0)};
     json_to_strings(json_object_get(json, "Addresses"), &ret_roster->addresses);
     return true;
 }

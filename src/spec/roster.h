@@ -2,6 +2,8 @@
  * agents start. */
 #pragma once
 
+#include <stdint.h>
+
 #include "base/error.h"
 #include "base/strv.h"
 
@@ -14,6 +16,9 @@ struct roster {
     struct strv addresses; /* numeric IPv4, in the order of the spec's hosts */
     int base_port;         /* see ports.h */
     char *secret;
+    /* On a cluster: the time that is left after the scheduler's SIGTERM, and after a warning. */
+    int64_t kill_wait_ms;
+    int64_t warning_ms;
 };
 
 void roster_done(struct roster *roster);

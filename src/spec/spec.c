@@ -8,9 +8,13 @@
 #include "base/units.h"
 #include "base/uri.h"
 #include "base/utf8.h"
+#include "spec/layout.h"
 #include "spec/request.h"
 
-enum { SPEC_VERSION = 1 };
+/* A job has the lowest version whose readers would handle it rightly. */
+enum { FIRST_VERSION = 1, SLURM_VERSION = 2, SPEC_VERSION = 2 };
+
+#define SPEC_MAX_BYTES (16 * MIB)
 
 #define DEFAULT_STOP_GRACE_MS (120 * SECOND_MS)
 #define DEFAULT_UPLOAD_TIMEOUT_MS (10 * MINUTE_MS)
@@ -184,6 +188,8 @@ static bool read_workload(struct spec *spec, struct error *err)
     spec->image = json_get_str(spec->settings, SETTING_IMAGE);
     spec->gpus = (int)json_get_int(spec->settings, SETTING_GPUS, -1);
     spec->shm_bytes = json_get_int(spec->settings, SETTING_SHM, 0);
+    spec->on_slurm = str_eq(json_get_str(spec->settings, SETTING_BACKEND), "slurm");
+    json_to_strings(json_object_get(spec->settings, SETTING_SLURM_OPTIONS), &spec->slurm_options);
     spec->isolated = json_get_bool(spec->request, "EnableNetworkIsolation");
     if (!spec->program && spec->command.len == 0 && !spec->image) {
         return error_set(err, ERROR_INVALID,
@@ -326,6 +332,7 @@ void spec_free(struct spec *spec)
     strv_done(&spec->hosts);
     free(spec->groups.items);
     free(spec->program);
+    strv_done(&spec->slurm_options);
     strv_done(&spec->command);
     strv_done(&spec->arguments);
     free(spec->channels.items);
@@ -339,8 +346,8 @@ void spec_free(struct spec *spec)
 
 json_t *spec_to_json(const struct spec *spec)
 {
-    return json_pack("{si sO sO}", "Version", SPEC_VERSION, "Request", spec->request, "Settings",
-                     spec->settings);
+    return json_pack("{si sO sO}", "Version", spec->on_slurm ? SLURM_VERSION : FIRST_VERSION,
+                     "Request", spec->request, "Settings", spec->settings);
 }
 
 bool spec_from_json(const json_t *json, struct spec **ret_spec, struct error *err)
@@ -382,6 +389,13 @@ struct spec_share spec_channel_share(const struct spec *spec, const struct spec_
         share.count += count;
     }
     return share;
+}
+
+bool spec_read(const char *job_dir, struct spec **ret_spec, struct error *err)
+{
+    SCOPED(freep) char *path = path_join(job_dir, LAYOUT_SPEC);
+    SCOPED_JSON json_t *json = NULL;
+    return json_read(path, SPEC_MAX_BYTES, &json, err) && spec_from_json(json, ret_spec, err);
 }
 
 char *spec_model_uri(const struct spec *spec)

@@ -25,7 +25,10 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 #define SETTING_ON_STALL "OnStall"
 #define SETTING_IMAGE "Image" /* what the job runs in, which need not be what the request asks */
 #define SETTING_GPUS "Gpus"   /* for each host */
-#define SETTING_GROUP_GPUS "GroupGpus" /* the same by group name, where groups differ */
+#define SETTING_GROUP_GPUS "GroupGpus"       /* the same by group name, where groups differ */
+#define SETTING_BACKEND "Backend"            /* "slurm"; absent for this machine */
+#define SETTING_SLURM_OPTIONS "SlurmOptions" /* for sbatch, a word each */
+#define SETTING_SCRATCH "Scratch"            /* where on a node the working folders go */
 #define SETTING_SHM "ShmBytes"
 #define SETTING_MAX_JOBS "MaxJobs" /* it waits while this many earlier jobs are running */
 #define SETTING_NOTICE "Notice"    /* said in its status while it trains, and first in its log */
@@ -76,6 +79,8 @@ struct spec {
     int64_t shm_bytes; /* 0 if not given */
     bool isolated;     /* from the network */
     bool spot;
+    bool on_slurm;
+    struct strv slurm_options;
     VEC(struct spec_channel) channels;
     char *output_uri; /* gets model.tar.gz */
     bool compress_output;
@@ -100,6 +105,9 @@ DEFINE_FREEP(struct spec, spec_free)
 /* The stored form, which carries a version. */
 json_t *spec_to_json(const struct spec *spec);
 bool spec_from_json(const json_t *json, struct spec **ret_spec, struct error *err);
+
+/* From a job's folder. The one call here that reads a file. */
+bool spec_read(const char *job_dir, struct spec **ret_spec, struct error *err);
 
 const struct spec_group *spec_group_of(const struct spec *spec, size_t host);
 

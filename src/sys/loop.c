@@ -36,6 +36,7 @@ struct loop {
     struct event_base *base;
     int signal_fd;
     sigset_t signals;
+    pid_t sender;
     int task_fd; /* written by a task's thread when it has finished */
     bool quit;
     LIST_HEAD(, loop_source) sources;
@@ -68,6 +69,7 @@ static void take_signal(void *arg)
     if (read(loop->signal_fd, &info, sizeof(info)) != sizeof(info)) {
         return;
     }
+    loop->sender = (pid_t)info.ssi_pid;
     for (struct loop_source *s = LIST_FIRST(&loop->sources); s; s = LIST_NEXT(s, link)) {
         if (s->signal == (int)info.ssi_signo) {
             event_active(s->event, 0, 0);
@@ -160,6 +162,11 @@ struct loop_source *loop_on_signal(struct loop *loop, int signal, loop_callback 
     struct loop_source *source = add_source(loop, -1, 0, callback, arg);
     source->signal = signal;
     return source;
+}
+
+pid_t loop_signal_sender(const struct loop *loop)
+{
+    return loop->sender;
 }
 
 struct loop_source *loop_timer(struct loop *loop, loop_callback *callback, void *arg)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "base/error.h"
 
@@ -28,6 +29,9 @@ struct loop_source *loop_on_writable(struct loop *loop, int fd, loop_callback *c
 /* Blocks the signal for the rest of the process's life. Several sources may share one. */
 struct loop_source *loop_on_signal(struct loop *loop, int signal, loop_callback *callback,
                                    void *arg);
+
+/* Who sent the signal that was taken last, or 0. */
+pid_t loop_signal_sender(const struct loop *loop);
 
 /* A timer fires once for each loop_timer_set. NEVER_MS disarms it. */
 struct loop_source *loop_timer(struct loop *loop, loop_callback *callback, void *arg);

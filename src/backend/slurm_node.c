@@ -1,0 +1,264 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "backend/backend.h"
+#include "backend/mailbox.h"
+#include "backend/slurm_steps.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/map.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "host/supervisor.h"
+#include "spec/layout.h"
+
+enum { LOOK_EVERY_MS = 200, LOOK_MS_PER_HOST = 2 };
+
+struct node {
+    struct backend_options options;
+    struct spec *spec;
+    size_t index;
+    const char *host;
+    char *name; /* Slurm's */
+    char *scratch;
+    struct mailbox box;
+    struct map obeyed; /* the names of commands */
+    bool told_to_end;
+    struct loop *loop;
+    struct loop_source *timer;
+    struct backend_run *run;
+    char *how; /* its first agent went */
+};
+
+static void node_done(struct node *node)
+{
+    backend_local.free(node->run);
+    loop_free(node->loop);
+    map_done(&node->obeyed);
+    mailbox_done(&node->box);
+    spec_free(node->spec);
+    free(node->scratch);
+    free(node->name);
+    free(node->how);
+}
+
+static char *shared_file(const struct node *node, const char *name)
+{
+    return layout_attempt_file(node->options.job_dir, node->options.attempt, node->host, name);
+}
+
+static void send(struct node *node, enum command command)
+{
+    node->told_to_end |= command != COMMAND_STACKS;
+    if (node->run) {
+        backend_local.send(node->run, command);
+    }
+}
+
+static void on_terminate(void *node)
+{
+    send(node, COMMAND_EVICT);
+}
+
+static void on_warning(void *node)
+{
+    send(node, COMMAND_INTERRUPT);
+}
+
+/* NFS keeps what is written to an open file from other machines for half a minute. */
+static void push_out(char *path)
+{
+    SCOPED(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    }
+    free(path);
+}
+
+static void look(void *arg)
+{
+    struct node *node = arg;
+    mailbox_look(&node->box);
+    VEC_EACH(name, &node->box.names) {
+        enum command command;
+        if (mailbox_parse_command(*name, &command) && !map_put(&node->obeyed, *name, node)) {
+            send(node, command);
+        }
+    }
+    SCOPED(freep) char *destroy = mailbox_destroy_name(node->host);
+    if (node->run && mailbox_has(&node->box, destroy)) {
+        mailbox_remove(&node->box, destroy);
+        backend_local.destroy(node->run, node->index);
+    }
+    push_out(shared_file(node, LAYOUT_EVENTS));
+    push_out(layout_log(node->options.job_dir, node->host));
+    loop_timer_set(node->timer, LOOK_EVERY_MS + LOOK_MS_PER_HOST * (int64_t)node->spec->hosts.len);
+}
+
+static void on_gone(size_t host, const char *how, void *arg)
+{
+    (void)host;
+    struct node *node = arg;
+    node->how = node->how ?: xasprintf("%s, on node %s", how, node->name);
+}
+
+static void on_end(enum backend_end end, const char *why, void *arg)
+{
+    (void)end;
+    (void)why;
+    struct node *node = arg;
+    backend_local.free(TAKE(node->run));
+    loop_quit(node->loop);
+}
+
+static bool run_agent(struct node *node, enum agent_mode mode, struct error *err)
+{
+    SCOPED(freep) bool *hosts = xcalloc(node->spec->hosts.len, sizeof(*hosts));
+    hosts[node->index] = true;
+    const struct backend_part part = {hosts, mode, node->scratch};
+    if (!backend_local_start_part(node->loop, &node->options, &part, &node->run, err)) {
+        return false;
+    }
+    loop_timer_set(node->timer, 0);
+    loop_run(node->loop);
+    return true;
+}
+
+static bool make_scratch(struct node *node, struct error *err)
+{
+    const char *const choices[] = {json_get_str(node->spec->settings, SETTING_SCRATCH),
+                                   getenv("SLURM_TMPDIR"), getenv("TMPDIR"), "/tmp"};
+    const char *const *root = choices;
+    while (str_empty(*root)) {
+        root++;
+    }
+    SCOPED(freep) char *dir = xasprintf("%s/spotter-%s-XXXXXX", *root, node->spec->name);
+    if (!fs_mkdirs(*root, 0700, err) || (!mkdtemp(dir) && !error_errno(err, errno, "%s", *root))) {
+        return error_wrap(err, "make a working folder on node %s", node->name);
+    }
+    node->scratch = TAKE(dir);
+    SCOPED(freep) char *path = shared_file(node, LAYOUT_PLACE);
+    SCOPED_JSON json_t *place =
+        json_pack("{so so}", "Node", json_text(node->name), "Dir", json_text(node->scratch));
+    return json_write(path, place, 0600, err);
+}
+
+/* Lightning, Open MPI and others would take the allocation's one task a node for their own ranks.
+ */
+static void hide_slurm(void)
+{
+    SCOPED(strv_done) struct strv env = {0};
+    strv_extend(&env, environ);
+    setenv(SUPERVISOR_SLURM_VARIABLE, strv_getenv(&env, "SLURM_JOB_ID") ?: "", 1);
+    VEC_EACH(item, &env) {
+        if ((str_starts(*item, "SLURM_") && !str_starts(*item, "SLURM_CONF")) ||
+            str_starts(*item, "PMI_") || str_starts(*item, "PMIX_")) {
+            (*item)[strcspn(*item, "=")] = '\0';
+            unsetenv(*item);
+        }
+    }
+}
+
+static void note_outcome(const json_t *event, void *outcome)
+{
+    if (str_eq(json_get_str(event, "Type"), EVENT_ENDED)) {
+        outcome_done(outcome);
+        outcome_from_json(event, outcome);
+    }
+}
+
+static void read_outcome(const struct node *node, struct outcome *outcome)
+{
+    SCOPED(freep) char *path = shared_file(node, LAYOUT_EVENTS);
+    struct error unreadable;
+    outcome->kind = OUTCOME_LOST;
+    events_follow(path, &(int64_t){0}, note_outcome, outcome, &unreadable);
+}
+
+/* In place of an agent that cannot. */
+static bool tell_outcome(const struct node *node, const struct outcome *outcome, struct error *err)
+{
+    SCOPED(freep) char *path = shared_file(node, LAYOUT_EVENTS);
+    SCOPED(events_done) struct events events = {.fd = -1};
+    return events_open(path, &events, err) && events_read(&events, NULL, NULL, err) &&
+           events_append(&events, EVENT_ENDED, outcome_to_json(outcome), err);
+}
+
+static bool has_unstored(const struct node *node)
+{
+    SCOPED(freep) char *mark = path_join(node->scratch, LAYOUT_UNSTORED);
+    return fs_exists(mark);
+}
+
+/* The hosts tell each other, unless this one went before it had joined them. */
+static void warn_others(struct node *node)
+{
+    if (!node->told_to_end && node->spec->hosts.len > 1) {
+        mailbox_post(&node->box, COMMAND_ABANDON);
+    }
+}
+
+static bool work(struct node *node, struct error *err)
+{
+    SCOPED(outcome_done) struct outcome outcome = {0};
+    bool ready = make_scratch(node, err);
+    hide_slurm();
+    if (!ready || !run_agent(node, AGENT_RUN, err)) {
+        warn_others(node);
+        outcome = (struct outcome){.kind = OUTCOME_FATAL, .reason = xstrdup(err->text)};
+        return tell_outcome(node, &outcome, err);
+    }
+    read_outcome(node, &outcome);
+    if (outcome.kind >= OUTCOME_FAILED) {
+        warn_others(node);
+    }
+    if (outcome.kind != OUTCOME_LOST || !has_unstored(node)) {
+        return true;
+    }
+    run_agent(node, AGENT_SALVAGE, err);
+    read_outcome(node, &outcome);
+    if (outcome.store_failure || !has_unstored(node)) {
+        return true;
+    }
+    outcome.store_failure =
+        xasprintf("what the script left is not stored, and is in %s", node->scratch);
+    return tell_outcome(node, &outcome, err);
+}
+
+bool slurm_node_main(const char *job_dir, int attempt, struct error *err)
+{
+    SCOPED(node_done) struct node node = {.name = xstrdup(getenv("SLURMD_NODENAME") ?: "?")};
+    if (!loop_new(&node.loop, err)) {
+        return false;
+    }
+    loop_on_signal(node.loop, SIGTERM, on_terminate, &node);
+    loop_on_signal(node.loop, SIGUSR1, on_warning, &node);
+    node.timer = loop_timer(node.loop, look, &node);
+    int64_t index;
+    if (!spec_read(job_dir, &node.spec, err)) {
+        return error_wrap(err, "node %s", node.name);
+    }
+    if (!str_to_int(getenv("SLURM_NODEID") ?: "", 0, (int64_t)node.spec->hosts.len - 1, &index)) {
+        return error_set(err, ERROR_INVALID, "SLURM_NODEID names none of the job's hosts");
+    }
+    node.index = (size_t)index;
+    node.host = node.spec->hosts.items[index];
+    node.options = (struct backend_options){node.spec,          job_dir,          attempt,
+                                            .on_gone = on_gone, .on_end = on_end, .arg = &node};
+    mailbox_init(&node.box, job_dir, attempt);
+    SCOPED(freep) char *shared = layout_attempt_dir(job_dir, attempt, node.host);
+    if (!fs_mkdirs(shared, 0777, err) || !work(&node, err)) {
+        return false;
+    }
+    if (node.scratch && !has_unstored(&node) && !tree_remove(node.scratch, err)) {
+        log_warning("%s", err->text);
+    }
+    SCOPED(freep) char *name = mailbox_gone_name(node.host);
+    SCOPED_JSON json_t *gone = json_object();
+    json_set_str(gone, "How", node.how);
+    return mailbox_write(&node.box, name, gone, err);
+}

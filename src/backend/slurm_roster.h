@@ -1,0 +1,9 @@
+/* slurm_roster: an allocation's roster, found out on its first node. Blocks. */
+#pragma once
+
+#include "backend/portblock.h"
+#include "spec/roster.h"
+
+/* Fills an empty roster, but for its warning. */
+bool slurm_roster_make(struct roster *roster, size_t hosts, const struct portblock *ports,
+                       struct error *err);

@@ -1,0 +1,10 @@
+/* spawn: starts a job's keeper, which outlives this process. */
+#pragma once
+
+#include "base/error.h"
+
+/* Makes the FIFO if need be. It takes commands from now on, for as long as it is open. */
+bool spawn_open_control(const char *job_dir, int *ret_fd, struct error *err);
+
+/* `lock` is the job's keeper lock. `env` may be NULL for ours. */
+bool spawn_keeper(const char *job_dir, int lock, int control, char *const *env, struct error *err);
