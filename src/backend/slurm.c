@@ -334,7 +334,7 @@ static bool slurm_start(struct loop *loop, const struct backend_options *options
     mailbox_look(&run->box);
     bool spent = run->job.first_attempt < options->attempt &&
                  was_last(options->job_dir, options->attempt - 1);
-    if (!mailbox_has(&run->box, MAILBOX_STARTED) && (!run->job.id || spent)) {
+    if (!mailbox_has(&run->box, MAILBOX_STARTED) && (!run->job.id || !run->job.token || spent)) {
         forget_job(run);
     }
     loop_timer_set(run->timer, 0);

@@ -133,7 +133,7 @@ static bool write_record(const char *job_dir, const struct slurm_job *job, struc
 {
     SCOPED(freep) char *path = path_join(job_dir, RECORD);
     SCOPED_JSON json_t *json =
-        json_pack("{ss* ss si sI}", "Id", job->id, "Token", job->token, "FirstAttempt",
+        json_pack("{ss* ss* si sI}", "Id", job->id, "Token", job->token, "FirstAttempt",
                   job->first_attempt, "TimeLeftMs", (json_int_t)job->time_left_ms);
     SCOPED(freep) char *text = json_compact(json);
     return fs_replace(path, text, strlen(text), 0600, err);
@@ -251,9 +251,12 @@ void slurm_job_cancel(const char *job_dir, bool still_there)
     SCOPED(freep) char *answer = NULL;
     struct error err;
     slurm_job_read(job_dir, &job, &err);
-    remove_file(job_dir, RECORD);
-    if (job.id && still_there &&
-        !run(job_dir, (char *[]){"scancel", job.id, NULL}, &answer, &err)) {
+    bool is_live = job.id && job.token && still_there;
+    free(TAKE(job.token));
+    if (!write_record(job_dir, &job, &err)) {
+        remove_file(job_dir, RECORD);
+    }
+    if (is_live && !run(job_dir, (char *[]){"scancel", job.id, NULL}, &answer, &err)) {
         log_warning("cancel Slurm job %s: %s; if it starts again, it ends at once", job.id,
                     err.text);
     }

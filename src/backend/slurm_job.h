@@ -43,7 +43,7 @@ void slurm_job_hurry(const char *job_dir, const char *id);
 /* The end of what the batch step and Slurm have printed, or NULL if the job never ran. */
 char *slurm_job_output(const char *job_dir, const char *id);
 
-/* Drops the record, and cancels the job if it may still be there. */
+/* Takes the token from the record, and cancels the job if it may still be there. */
 void slurm_job_cancel(const char *job_dir, bool still_there);
 
 /* Removes what slurm_job_prepare has kept. */

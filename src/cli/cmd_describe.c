@@ -108,6 +108,10 @@ static void print_places(const struct job *job, const json_t *answer, int64_t no
     field("Model", "%s%s", uri_display(request_get_str(answer, "ModelArtifacts.S3ModelArtifacts")),
           job_has_model(job) ? "" : " (not stored)");
     field("Folder", "%s", request_get_str(answer, "Spotter.Folder"));
+    const char *slurm_job = request_get_str(answer, "Spotter.SlurmJobId");
+    if (slurm_job) {
+        field("Slurm job", "%s", slurm_job);
+    }
 }
 
 static void print_history(const struct state *state)

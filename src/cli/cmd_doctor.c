@@ -1,6 +1,5 @@
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/statfs.h>
 #include <unistd.h>
@@ -49,11 +48,8 @@ static bool check_home(struct buf *found, struct error *err)
     if (statfs(home, &st) < 0) {
         return error_errno(err, errno, "%s", home);
     }
-    if (st.f_type == NFS_SUPER_MAGIC) {
-        return error_set(err, ERROR_INVALID,
-                         "%s is on NFS, where the job database is not safe; set SPOTTER_HOME to a "
-                         "folder on a local disk",
-                         home);
+    if (!db_check_place(db, err)) {
+        return false;
     }
     buf_printf(found, "%s, %s free", home, units_size((int64_t)st.f_bavail * st.f_bsize).text);
     return true;
@@ -82,6 +78,12 @@ static bool check_pip(struct buf *found, struct error *err)
 {
     return ask_python((char *[]){"-m", "pip", "--version", NULL}, found, err) ||
            error_hint(err, "requirements.txt needs pip (on Debian: apt install python3-pip)");
+}
+
+static bool check_slurm(struct buf *found, struct error *err)
+{
+    return ask((char *[]){"sbatch", "--version", NULL}, found, err) ||
+           error_hint(err, "only --backend slurm needs it");
 }
 
 static bool check_git(struct buf *found, struct error *err)
@@ -152,6 +154,7 @@ static const struct {
     {"containers", check_containers, false},
     {"leases", check_leases, false},
     {"gpu", check_gpus, false},
+    {"slurm", check_slurm, false},
 };
 
 int cmd_doctor(int argc, char **argv)

@@ -61,6 +61,7 @@ int cmd_serve(int argc, char **argv)
         {"allow-path", 0, "DIR", "let jobs name this folder with file://", .list = &config.allowed},
         {"s3-endpoint", 0, "URL", "use this store in place of the embedded one",
          .text = &config.s3_endpoint},
+        CLUSTER_CHOICE_OPTIONS(config.cluster),
         {0},
     };
     const struct cli_syntax syntax = {
@@ -82,7 +83,7 @@ int cmd_serve(int argc, char **argv)
     }
     struct error err;
     if (!launch_check_text(argv, &err) || !parse_images(images, &config.images, &err) ||
-        !check_config(&config, &err)) {
+        !check_config(&config, &err) || !cluster_choice_check(&config.cluster, &err)) {
         return cli_refuse(&err);
     }
     if (!server_run(&config, address, &err)) {

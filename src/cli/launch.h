@@ -3,6 +3,7 @@
 
 #include "cli/options.h"
 #include "db/db.h"
+#include "job/cluster_choice.h"
 
 /* Negative numbers were not given. */
 struct launch_flags {
@@ -16,6 +17,7 @@ struct launch_flags {
     int64_t start_timeout_ms;
     int64_t stall_after_ms;
     const char *on_stall;
+    struct cluster_choice cluster;
     bool detach;
 };
 
@@ -43,6 +45,7 @@ struct launch_flags {
     {"stall-after", 0, "TIME", "no progress for this long is a stall (default: learned)",          \
      .time_ms = &(flags).stall_after_ms},                                                          \
     {"on-stall", 0, "ACTION", "warn, restart or fail (default: warn)", .text = &(flags).on_stall}, \
+    CLUSTER_CHOICE_OPTIONS((flags).cluster),                                                       \
     {"detach", 'd', NULL, "print the job's name and leave it running", .flag = &(flags).detach}
 // clang-format on
 

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sqlite3.h>
 #include <string.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -189,6 +191,21 @@ bool db_open(struct db **ret_db, struct error *err)
     }
     *ret_db = TAKE(db);
     return true;
+}
+
+bool db_check_place(const struct db *db, struct error *err)
+{
+    enum { LUSTRE_MAGIC = 0x0bd00bd0, GPFS_MAGIC = 0x47504653, BEEGFS_MAGIC = 0x19830326 };
+    struct statfs st;
+    bool remote =
+        statfs(db->path, &st) == 0 &&
+        (st.f_type == NFS_SUPER_MAGIC || st.f_type == CEPH_SUPER_MAGIC ||
+         st.f_type == LUSTRE_MAGIC || st.f_type == GPFS_MAGIC || st.f_type == BEEGFS_MAGIC);
+    return !remote ||
+           error_set(err, ERROR_INVALID,
+                     "%s is on a network file system, where SQLite is not safe; while no job "
+                     "runs, move it to a local disk and leave a link in its place",
+                     db->path);
 }
 
 void db_free(struct db *db)

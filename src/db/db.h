@@ -8,6 +8,10 @@ struct db;
 
 /* Creates or migrates the file as need be. Refuses one from a newer Spotter. */
 bool db_open(struct db **ret_db, struct error *err);
+
+/* Fails if the file is on a network file system, and says what to do. */
+bool db_check_place(const struct db *db, struct error *err);
+
 void db_free(struct db *db);
 DEFINE_FREEP(struct db, db_free)
 

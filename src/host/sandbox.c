@@ -114,6 +114,9 @@ bool sandbox_check(const struct spec *spec, struct error *err)
                          "EnableNetworkIsolation would cut the job's hosts off from each other; "
                          "turn it off, or use one host");
     }
+    if (spec->on_slurm) {
+        return true; /* the rest is for each node to find out */
+    }
     if (!spec->image) {
         return check_host(spec, err);
     }

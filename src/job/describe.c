@@ -1,5 +1,6 @@
 #include "job/describe.h"
 
+#include "backend/slurm_job.h"
 #include "base/clock.h"
 #include "base/str.h"
 #include "spec/layout.h"
@@ -63,14 +64,19 @@ static json_t *mirror(const struct state *state, int64_t wall_ms)
 static json_t *our_part(const struct job *job, int64_t wall_ms)
 {
     const struct state *state = &job->state;
+    SCOPED(slurm_job_done) struct slurm_job slurm = {0};
+    struct error unknown;
+    if (job->spec->on_slurm) {
+        slurm_job_read(job->dir, &slurm, &unknown);
+    }
     SCOPED(freep) char *dir = layout_attempt_dir(job->dir, state->attempt, LAYOUT_FIRST_HOST);
-    return json_pack("{si so sO? sO? so ss? so so}", "Attempt", state->attempt, "Mirror",
-                     mirror(state, wall_ms), "Stall",
-                     json_object_get(state->readings, READING_STALL), "Diagnosis",
-                     json_object_get(state->readings, READING_DIAGNOSIS), "ExitCode",
-                     state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(),
-                     "Resumes", json_get_str(job->spec->settings, SETTING_RESUMES), "Folder",
-                     json_text(dir), "Hosts", json_from_strings(job->spec->hosts.items));
+    return json_pack(
+        "{si so sO? sO? so ss? so so ss*}", "Attempt", state->attempt, "Mirror",
+        mirror(state, wall_ms), "Stall", json_object_get(state->readings, READING_STALL),
+        "Diagnosis", json_object_get(state->readings, READING_DIAGNOSIS), "ExitCode",
+        state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(), "Resumes",
+        json_get_str(job->spec->settings, SETTING_RESUMES), "Folder", json_text(dir), "Hosts",
+        json_from_strings(job->spec->hosts.items), "SlurmJobId", slurm.id);
 }
 
 json_t *describe_job(const struct job *job, int64_t wall_ms)

@@ -4,12 +4,14 @@
 #include <unistd.h>
 
 #include "base/fs.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/uri.h"
 #include "host/channel.h"
 #include "host/pyenv.h"
 #include "host/sandbox.h"
+#include "job/cluster_choice.h"
 #include "job/job.h"
 #include "spec/ports.h"
 #include "spec/request.h"
@@ -99,9 +101,16 @@ bool preflight_checkpoints_free(struct db *db, const struct spec *spec, struct e
 
 bool preflight(struct db *db, const struct spec *spec, struct error *err)
 {
+    struct error unsafe;
+    if (spec->on_slurm && !db_check_place(db, &unsafe)) {
+        log_warning("%s", unsafe.text);
+    }
     struct progress progress;
     progress_init(&progress, PREFLIGHT_PATIENCE_MS);
-    if (!check_hosts(spec, err) || !check_python(spec, err) || !check_code(spec, &progress, err)) {
+    /* What a node has, only its agent can find out. */
+    if (!(spec->on_slurm ? cluster_choice_check_job(spec, err)
+                         : check_hosts(spec, err) && check_python(spec, err)) ||
+        !check_code(spec, &progress, err)) {
         return false;
     }
     VEC_EACH(channel, &spec->channels) {

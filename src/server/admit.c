@@ -1,6 +1,7 @@
 #include "server/admit.h"
 
 #include <fnmatch.h>
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -95,6 +96,11 @@ static const char *choose_image(const struct server_config *config, const char *
     return config->images == IMAGES_CONTAINER || container_has_image(asked) ? asked : NULL;
 }
 
+static int gpus_at_hand(const struct server_config *config)
+{
+    return cluster_choice_is_slurm(&config->cluster) ? INT_MAX : config->gpus;
+}
+
 /* Gives each group its GPUs, and returns the instance type that has the most. */
 static const char *choose_group_gpus(const struct server_config *config, const json_t *request,
                                      json_t *settings)
@@ -105,7 +111,8 @@ static const char *choose_group_gpus(const struct server_config *config, const j
     json_array_foreach(request_get(request, "ResourceConfig.InstanceGroups"), i, group) {
         const char *type = json_get_str(group, "InstanceType");
         json_set_int(json_ensure_object(settings, SETTING_GROUP_GPUS),
-                     json_get_str(group, "InstanceGroupName"), MIN(gpus_of(type), config->gpus));
+                     json_get_str(group, "InstanceGroupName"),
+                     MIN(gpus_of(type), gpus_at_hand(config)));
         largest = !largest || gpus_of(type) > gpus_of(largest) ? type : largest;
     }
     return largest ?: request_get_str(request, "ResourceConfig.InstanceType");
@@ -122,9 +129,9 @@ static json_t *choose_settings(const struct server_config *config, const json_t 
     if (!image) {
         strv_addf(&notices, "running on the server's own Python, not in the image %s", asked);
     }
-    if (gpus > 0 && config->gpus == 0) {
+    if (gpus > 0 && gpus_at_hand(config) == 0) {
         strv_addf(&notices, "running on the CPU, since this machine has no GPU for %s", type);
-    } else if (gpus > config->gpus) {
+    } else if (gpus > gpus_at_hand(config)) {
         strv_addf(&notices, "using this machine's %d of the %d GPUs of %s", config->gpus, gpus,
                   type);
     }
@@ -132,7 +139,7 @@ static json_t *choose_settings(const struct server_config *config, const json_t 
     json_set_str(settings, SETTING_IMAGE, image);
     json_set_str(settings, SETTING_NOTICE, notice);
     json_set_str(settings, SETTING_EMBEDDED_STORE, config->s3_endpoint ? NULL : config->store_root);
-    json_set_int(settings, SETTING_GPUS, MIN(gpus, config->gpus));
+    json_set_int(settings, SETTING_GPUS, MIN(gpus, gpus_at_hand(config)));
     json_set_int(settings, SETTING_MAX_JOBS, config->max_jobs);
     return settings;
 }
@@ -185,7 +192,8 @@ bool admit_job(const struct server_config *config, struct db *db, const json_t *
     SCOPED_JSON json_t *settings = choose_settings(config, request);
     SCOPED(submission_done) struct submission submission = SUBMISSION_INIT;
     SCOPED(job_done) struct job job = {0};
-    if (!places_check(config, request, json_get_str(settings, SETTING_IMAGE) != NULL, err) ||
+    if (!cluster_choice_apply(&config->cluster, request, settings, true, err) ||
+        !places_check(config, request, json_get_str(settings, SETTING_IMAGE) != NULL, err) ||
         !submission_prepare(&submission, db, request, settings, NULL, err)) {
         return false;
     }

@@ -3,6 +3,7 @@
 
 #include "aws/sigv4.h"
 #include "base/error.h"
+#include "job/cluster_choice.h"
 
 enum image_policy { IMAGES_AUTO, IMAGES_CONTAINER, IMAGES_HOST };
 
@@ -14,6 +15,7 @@ struct server_config {
     struct strv allowed;     /* the host's folders that jobs may name, without links */
     enum image_policy images;
     struct strv image_map; /* PATTERN=IMAGE */
+    struct cluster_choice cluster;
     int64_t max_jobs;
     int gpus; /* on this machine */
 };

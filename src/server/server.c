@@ -14,6 +14,7 @@
 #include "base/units.h"
 #include "db/db.h"
 #include "host/devices.h"
+#include "job/job.h"
 #include "server/keys.h"
 #include "server/listener.h"
 #include "server/service.h"
@@ -35,6 +36,19 @@ void server_config_done(struct server_config *config)
     free(config->store_root);
     strv_done(&config->allowed);
     strv_done(&config->image_map);
+    strv_done(&config->cluster.options);
+}
+
+/* Looking at a job on a cluster gives it a new keeper, if this machine has been restarted. */
+static void revive_keepers(struct db *db)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    struct error left_to_clients;
+    db_unended_before(db, INT64_MAX, &names, &left_to_clients);
+    VEC_EACH(name, &names) {
+        SCOPED(job_done) struct job job = {0};
+        job_load(&job, db, *name, &left_to_clients);
+    }
 }
 
 static bool claim_home(int *ret_lock, struct error *err)
@@ -151,7 +165,11 @@ bool server_run(struct server_config *config, const char *address, struct error 
     if (!listener_is_loopback(listener)) {
         log_warning("other machines can reach this port, without TLS; whoever has the key can run "
                     "code as this user");
+    } else if (cluster_choice_is_slurm(&config->cluster)) {
+        log_info(
+            "scripts that call S3 themselves cannot reach this address from a node; see --listen");
     }
+    revive_keepers(db);
     loop_run(loop);
     log_info("no longer serving; running jobs go on");
     return true;

@@ -16,7 +16,7 @@
 
 /* In a host's folder. */
 #define LAYOUT_EVENTS "events"
-#define LAYOUT_PLACE "place.json" /* on a cluster: the Node, and the Dir there with the rest */
+#define LAYOUT_PLACE "place.json"   /* on a cluster: the Node, and the Dir there with the rest */
 #define LAYOUT_UNSTORED "unstored"  /* there from the script's start until all is stored */
 #define LAYOUT_MERGED "merged.json" /* on the first: the hosts whose results go in with its own */
 
