@@ -129,11 +129,13 @@ static bool look(struct member *member, struct progress *progress, struct error 
 {
     SCOPED(head_done) struct head head = {0};
     SCOPED(pool_done) struct pool pool = {0};
+    int64_t done_bytes = progress->done_bytes;
     if ((!head_read(member->site.store, progress, &head, &member->object, err) &&
          err->kind != ERROR_NOT_FOUND) ||
         !pool_parse(&pool, head.pool, err)) {
         return false;
     }
+    progress->done_bytes = done_bytes; /* it counts files, not records */
     if (member->unchanged_ms == 0 || head.turn != member->head.turn) {
         member->has_changed = member->unchanged_ms != 0;
         member->unchanged_ms = clock_now_ms();

@@ -263,7 +263,7 @@ static bool sit(struct sitting *sitting, bool last_died, struct error *err)
            chores_run(chores, &site, err);
 }
 
-bool turn_take(const struct turn *turn, struct error *err)
+static bool take(const struct turn *turn, struct error *err)
 {
     SCOPED(sitting_done) struct sitting sitting = {.turn = turn};
     struct records *records = &sitting.records;
@@ -290,4 +290,13 @@ bool turn_take(const struct turn *turn, struct error *err)
         return false;
     }
     return claim_release(sitting.claim, turn->progress, err);
+}
+
+bool turn_take(const struct turn *turn, struct error *err)
+{
+    /* The caller's meter is for its own files. */
+    int64_t done_bytes = turn->progress->done_bytes;
+    bool ok = take(turn, err);
+    turn->progress->done_bytes = done_bytes;
+    return ok;
 }

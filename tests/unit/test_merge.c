@@ -39,7 +39,7 @@ static void begin_run(struct world *world, struct merge *merge, size_t hosts)
 
 static void add_word(struct world *world, struct offer *offer, int64_t second, char *word)
 {
-    char sign = strchr("?-!~", *word) ? *word++ : '\0';
+    int sign = strchr("?-!~", *word) ? *word++ : '\0';
     SCOPED(freep) char *key = xasprintf("%zu %s", offer->host, word);
     int64_t *last = map_get(&world->written, key) ?: xcalloc(1, sizeof(*last));
     map_put(&world->written, key, last);
@@ -75,6 +75,8 @@ static void make_offer(struct world *world, struct merge *merge, const struct st
     char *rest;
     SCOPED(offer_done) struct offer offer = {.host = strtoul(words->items[0], &rest, 10)};
     int64_t second = strtol(rest + 1, NULL, 10);
+    assert_true(offer.host < world->pool.seats.len);
+    assert_non_null(world->pool.seats.items);
     const struct seat *seat = &world->pool.seats.items[offer.host];
     memcpy(offer.id, seat->writer.id, sizeof(offer.id));
     offer.number = seat->heard + 1;
