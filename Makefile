@@ -47,6 +47,7 @@ test-full: all asan dist
 bench: all
 	@scripts/setup.sh test stores peers
 	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/kill_trials.py
+	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/many_hosts.py
 
 lint:
 	@scripts/setup.sh build lint
