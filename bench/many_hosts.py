@@ -69,6 +69,7 @@ class Cluster:
                 "Kind": "exception" if host == guilty else "effect",
                 "Reason": f"{reason} (on algo-{host + 1})",
                 "Cause": reason,
+                "Clue": {"Grade": "error" if host == guilty else "link"},
                 "Host": f"algo-{host + 1}",
                 "TimeMs": now_ms(),
                 "Traceback": '  File "train.py", line 1, in <module>\n' * 50,
@@ -132,7 +133,9 @@ def main() -> None:
     parser.add_argument("--hosts", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--seconds", type=int, default=30)
     args = parser.parse_args()
-    print("| Hosts | Events | CPU, busy | CPU, quiet | Peak memory | squeue calls | Verdict after |")
+    print(
+        "| Hosts | Events | CPU, busy | CPU, quiet | Peak memory | squeue calls | Verdict after |"
+    )
     print("|--:|--:|--:|--:|--:|--:|--:|")
     for hosts in args.hosts:
         with tempfile.TemporaryDirectory(prefix="spotter-hosts-") as folder:
