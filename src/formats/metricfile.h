@@ -30,11 +30,31 @@ const char *metric_source_name(enum metric_source source); /* "regex" */
 
 struct metricfile_writer;
 
-/* Creates the file, or goes on after its last whole record. */
+/* Creates the file, or goes on after its last whole block. */
 bool metricfile_writer_open(const char *path, struct metricfile_writer **ret_writer,
                             struct error *err);
 void metricfile_writer_free(struct metricfile_writer *writer);
+DEFINE_FREEP(struct metricfile_writer, metricfile_writer_free)
 
-/* Points of series beyond the limit are dropped, with one warning. */
+/* Keeps the point for the next flush. A name is repaired and cut to the limit. Points of series
+ * beyond the limit are dropped with one warning, as are those that pile up while flushes fail. */
 void metricfile_append(struct metricfile_writer *writer, const struct metric_point *point);
+
+/* What could not be written is tried again by the next call. */
 bool metricfile_flush(struct metricfile_writer *writer, struct error *err);
+
+struct metricfile_reader;
+
+/* The file need not exist yet, and is open only during a read. */
+struct metricfile_reader *metricfile_reader_new(const char *path);
+void metricfile_reader_free(struct metricfile_reader *reader);
+DEFINE_FREEP(struct metricfile_reader, metricfile_reader_free)
+
+/* `series` numbers each distinct source and name from 0, in the order first met. The point's name
+ * lasts as long as the reader. */
+typedef void metricfile_visitor(size_t series, const struct metric_point *point, void *arg);
+
+/* Visits a bounded batch of the points that have not been visited. `ret_more` is false once there
+ * was none. A block that is cut short or damaged, as after a power cut, is the end of the file. */
+bool metricfile_read(struct metricfile_reader *reader, metricfile_visitor *visit, void *arg,
+                     bool *ret_more, struct error *err);

@@ -18,3 +18,8 @@ char *layout_log(const char *job_dir, const char *writer)
 {
     return xasprintf("%s/" LAYOUT_LOGS "/%s.log", job_dir, writer);
 }
+
+char *layout_metrics(const char *job_dir, const char *host)
+{
+    return xasprintf("%s/" LAYOUT_LOGS "/%s.metrics", job_dir, host);
+}

@@ -28,3 +28,6 @@ char *layout_attempt_file(const char *job_dir, int attempt, const char *host, co
 
 /* Each process that writes a log has its own: `writer` is a host, or LAYOUT_KEEPER. */
 char *layout_log(const char *job_dir, const char *writer);
+
+/* Beside the host's log. */
+char *layout_metrics(const char *job_dir, const char *host);
