@@ -4,6 +4,7 @@
 #include "cli/options.h"
 #include "db/db.h"
 #include "job/cluster_choice.h"
+#include "job/notifier.h"
 
 /* Negative numbers were not given. */
 struct launch_flags {
@@ -17,6 +18,7 @@ struct launch_flags {
     int64_t start_timeout_ms;
     int64_t stall_after_ms;
     const char *on_stall;
+struct strv notify;
     struct cluster_choice cluster;
     bool detach;
 };
@@ -45,6 +47,7 @@ struct launch_flags {
     {"stall-after", 0, "TIME", "no progress for this long is a stall (default: learned)",          \
      .time_ms = &(flags).stall_after_ms},                                                          \
     {"on-stall", 0, "ACTION", "warn, restart or fail (default: warn)", .text = &(flags).on_stall}, \
+    NOTIFIER_OPTION((flags).notify),                                                               \
     CLUSTER_CHOICE_OPTIONS((flags).cluster),                                                       \
     {"detach", 'd', NULL, "print the job's name and leave it running", .flag = &(flags).detach}
 // clang-format on

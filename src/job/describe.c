@@ -3,6 +3,7 @@
 #include "backend/slurm_job.h"
 #include "base/clock.h"
 #include "base/str.h"
+#include "job/latest.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 
@@ -61,6 +62,18 @@ static json_t *mirror(const struct state *state, int64_t wall_ms)
                      (double)lag_ms / SECOND_MS, "LastError", str_empty(error) ? NULL : error);
 }
 
+static json_t *final_metrics(const struct state *state)
+{
+    json_t *list = json_array();
+    size_t i;
+    const json_t *metric;
+    json_array_foreach(json_object_get(json_object_get(state->readings, READING_METRICS), "Values"), i, metric) {
+        json_array_append_new(list, json_pack("{sO sO so}", "MetricName", json_object_get(metric, "Name"), "Value",
+                        json_object_get(metric, "Value"), "Timestamp", seconds(json_get_int(metric, "WallMs", 0))));
+    }
+    return list;
+}
+
 static json_t *our_part(const struct job *job, int64_t wall_ms)
 {
     const struct state *state = &job->state;
@@ -97,6 +110,7 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
     json_set_int(answer, "TrainingTimeInSeconds",
                  MAX(describe_duration_ms(job, wall_ms) / SECOND_MS, 1));
     json_object_set_new(answer, "SecondaryStatusTransitions", transitions(state));
-    json_object_set_new(answer, "Spotter", our_part(job, wall_ms));
+    json_object_set_new(answer, "FinalMetricDataList", final_metrics(state));
+json_object_set_new(answer, "Spotter", our_part(job, wall_ms));
     return answer;
 }

@@ -121,7 +121,7 @@ static const char *choose_group_gpus(const struct server_config *config, const j
 static json_t *choose_settings(const struct server_config *config, const json_t *request)
 {
     const char *asked = request_get_str(request, "AlgorithmSpecification.TrainingImage");
-    json_t *settings = json_object();
+    json_t *settings = json_deep_copy(config->settings);
     const char *type = choose_group_gpus(config, request, settings);
     const char *image = choose_image(config, asked);
     int gpus = gpus_of(type);

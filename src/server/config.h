@@ -16,6 +16,7 @@ struct server_config {
     enum image_policy images;
     struct strv image_map; /* PATTERN=IMAGE */
     struct cluster_choice cluster;
-    int64_t max_jobs;
+    json_t *settings; /* that every job starts with */
+int64_t max_jobs;
     int gpus; /* on this machine */
 };

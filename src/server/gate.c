@@ -10,13 +10,14 @@
 #include "http/http.h"
 #include "server/config.h"
 #include "server/keys.h"
+#include "server/prometheus.h"
 #include "server/protocol.h"
 
 /* For a service that gets its body whole. The largest valid CreateTrainingJob is smaller. */
 #define BODY_MAX_BYTES (2 * MIB)
 
 static const struct service *const services[] = {
-    &service_s3, &service_sagemaker, &service_logs, &service_sts, &service_iam,
+    &service_s3, &service_sagemaker, &service_logs, &service_cloudwatch, &service_sts, &service_iam,
 };
 
 struct gate *gate_new(const struct server_config *config, const char *target)
@@ -127,7 +128,11 @@ static const char *declared_hash(const struct gate *gate)
 
 void gate_begin(struct gate *gate)
 {
-    if (!check_claims(gate)) {
+    if (prometheus_is_asked(&gate->exchange)) {
+prometheus_answer(&gate->exchange);
+return;
+}
+if (!check_claims(gate)) {
         return;
     }
     const char *hash = gate->service->receive ? declared_hash(gate) : "";

@@ -59,6 +59,7 @@ struct service {
 
 extern const struct service service_sagemaker;
 extern const struct service service_logs;
+extern const struct service service_cloudwatch;
 extern const struct service service_sts;
 extern const struct service service_iam;
 extern const struct service service_s3;

@@ -262,7 +262,7 @@ bool proc_capture(const struct proc_options *options, int64_t timeout_ms, size_t
     struct proc_options piped = *options;
     bool ok = (pipe2(out, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0) ||
               error_errno(err, errno, "run %s: pipe", options->argv[0]);
-    const int fds[] = {-1, out[1], errors[1]};
+    const int fds[] = {options->fd_count > 0 ? options->fds[0] : -1, out[1], errors[1]};
     piped.fds = fds;
     piped.fd_count = ARRAY_LEN(fds);
     piped.new_session = true;
