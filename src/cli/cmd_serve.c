@@ -48,8 +48,9 @@ static bool check_config(struct server_config *config, struct error *err)
 
 int cmd_serve(int argc, char **argv)
 {
-    SCOPED(server_config_done) struct server_config config = {.max_jobs = DEFAULT_MAX_JOBS, .settings = json_object()};
-SCOPED(strv_done) struct strv notify = {0};
+    SCOPED(server_config_done)
+    struct server_config config = {.max_jobs = DEFAULT_MAX_JOBS, .settings = json_object()};
+    SCOPED(strv_done) struct strv notify = {0};
     const char *address = SERVER_DEFAULT_ADDRESS;
     const char *images = "auto";
     const struct cli_option options[] = {
@@ -63,7 +64,7 @@ SCOPED(strv_done) struct strv notify = {0};
         {"s3-endpoint", 0, "URL", "use this store in place of the embedded one",
          .text = &config.s3_endpoint},
         CLUSTER_CHOICE_OPTIONS(config.cluster),
-NOTIFIER_OPTION(notify),
+        NOTIFIER_OPTION(notify),
         {0},
     };
     const struct cli_syntax syntax = {
@@ -85,7 +86,8 @@ NOTIFIER_OPTION(notify),
     }
     struct error err;
     if (!launch_check_text(argv, &err) || !parse_images(images, &config.images, &err) ||
-        !check_config(&config, &err) || !notifier_choose(&notify, config.settings, &err) || !cluster_choice_check(&config.cluster, &err)) {
+        !check_config(&config, &err) || !notifier_choose(&notify, config.settings, &err) ||
+        !cluster_choice_check(&config.cluster, &err)) {
         return cli_refuse(&err);
     }
     if (!server_run(&config, address, &err)) {

@@ -16,7 +16,7 @@ void launch_flags_done(struct launch_flags *flags)
 {
     strv_done(&flags->params);
     strv_done(&flags->variables);
-strv_done(&flags->notify);
+    strv_done(&flags->notify);
     strv_done(&flags->cluster.options);
 }
 
@@ -85,7 +85,8 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
         json_set_str(settings, SETTING_ON_STALL, flags->on_stall);
     }
     return add_pairs(request, "HyperParameters", "param", &flags->params, err) &&
-           add_pairs(request, "Environment", "env", &flags->variables, err) && notifier_choose(&flags->notify, settings, err) &&
+           add_pairs(request, "Environment", "env", &flags->variables, err) &&
+           notifier_choose(&flags->notify, settings, err) &&
            cluster_choice_apply(&flags->cluster, request, settings, false, err);
 }
 

@@ -18,7 +18,7 @@ struct launch_flags {
     int64_t start_timeout_ms;
     int64_t stall_after_ms;
     const char *on_stall;
-struct strv notify;
+    struct strv notify;
     struct cluster_choice cluster;
     bool detach;
 };

@@ -67,9 +67,12 @@ static json_t *final_metrics(const struct state *state)
     json_t *list = json_array();
     size_t i;
     const json_t *metric;
-    json_array_foreach(json_object_get(json_object_get(state->readings, READING_METRICS), "Values"), i, metric) {
-        json_array_append_new(list, json_pack("{sO sO so}", "MetricName", json_object_get(metric, "Name"), "Value",
-                        json_object_get(metric, "Value"), "Timestamp", seconds(json_get_int(metric, "WallMs", 0))));
+    json_array_foreach(json_object_get(json_object_get(state->readings, READING_METRICS), "Values"),
+                       i, metric) {
+        json_array_append_new(list,
+                              json_pack("{sO sO so}", "MetricName", json_object_get(metric, "Name"),
+                                        "Value", json_object_get(metric, "Value"), "Timestamp",
+                                        seconds(json_get_int(metric, "WallMs", 0))));
     }
     return list;
 }
@@ -111,6 +114,6 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
                  MAX(describe_duration_ms(job, wall_ms) / SECOND_MS, 1));
     json_object_set_new(answer, "SecondaryStatusTransitions", transitions(state));
     json_object_set_new(answer, "FinalMetricDataList", final_metrics(state));
-json_object_set_new(answer, "Spotter", our_part(job, wall_ms));
+    json_object_set_new(answer, "Spotter", our_part(job, wall_ms));
     return answer;
 }

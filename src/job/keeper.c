@@ -37,7 +37,7 @@ struct keeper {
     struct loop_source *ticker;
     struct logfile_writer *log;
     const struct backend *backend;
-struct observer *observer;
+    struct observer *observer;
 
     struct queue_place place;
     struct loop_source *queue_timer; /* while the job waits its turn */
@@ -111,7 +111,7 @@ static void end(struct keeper *keeper, enum job_status status, const char *secon
                 const char *message)
 {
     observer_conclude(keeper->observer);
-state_end(&keeper->job.state, status, secondary, message, clock_wall_ms());
+    state_end(&keeper->job.state, status, secondary, message, clock_wall_ms());
     keeper->changed = true;
     loop_quit(keeper->loop);
 }
@@ -377,7 +377,7 @@ static void on_tick(void *arg)
             policy_count_time(&keeper->policy, attempt_ms(&keeper->trail.tally), clock_now_ms());
         }
         keeper->changed |= observer_look(keeper->observer);
-act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
+        act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
         save(keeper, &retried);
         loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
     }
@@ -446,7 +446,7 @@ static bool record_end(struct keeper *keeper, struct error *err)
 static void keeper_done(struct keeper *keeper)
 {
     observer_free(keeper->observer);
-queue_leave(&keeper->place);
+    queue_leave(&keeper->place);
     outcome_done(&keeper->outcome);
     trail_done(&keeper->trail);
     free(keeper->orphaned);
@@ -482,7 +482,7 @@ bool keeper_main(const char *name, struct error *err)
         return false;
     }
     logfile_take_messages(keeper.log);
-keeper.observer = observer_new(keeper.loop, &keeper.job);
+    keeper.observer = observer_new(keeper.loop, &keeper.job);
     const char *notice = json_get_str(keeper.job.spec->settings, SETTING_NOTICE);
     if (notice && !json_object_get(keeper.job.state.readings, MEMORY)) {
         log_info("%s", notice);
@@ -501,11 +501,11 @@ keeper.observer = observer_new(keeper.loop, &keeper.job);
         keeper.backend->release(keeper.job.dir, keeper.job.state.attempt);
     }
     if (!record_end(&keeper, err)) {
-return false;
-}
-/* A slow webhook must hold up neither the next job nor this one's removal. */
-queue_leave(&keeper.place);
-close(KEEPER_LOCK_FD);
-observer_tell_end(keeper.observer);
-return true;
+        return false;
+    }
+    /* A slow webhook must hold up neither the next job nor this one's removal. */
+    queue_leave(&keeper.place);
+    close(KEEPER_LOCK_FD);
+    observer_tell_end(keeper.observer);
+    return true;
 }

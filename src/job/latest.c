@@ -20,7 +20,9 @@ void latest_add(struct latest *latest, size_t series, const struct metric_point 
 json_t *latest_number(double value)
 {
     return isfinite(value) ? json_real(value)
-                           : json_string(isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
+                           : json_string(isnan(value) ? "NaN"
+                                         : value > 0  ? "Infinity"
+                                                      : "-Infinity");
 }
 
 /* Of hosts that report one name, the last to do so counts. */

@@ -58,10 +58,9 @@ static void find_lag(const struct finder *finder)
     }
     json_set_int(finder->told, key, finder->wall_ms);
     SCOPED(freep)
-    char *summary = xasprintf("checkpoints lag by %s, with %s not committed%s%s",
-                              units_time(lag_ms).text,
-                              units_size(json_get_int(mirror, "PendingBytes", 0)).text,
-                              error ? ": " : "", error ?: "");
+    char *summary = xasprintf(
+        "checkpoints lag by %s, with %s not committed%s%s", units_time(lag_ms).text,
+        units_size(json_get_int(mirror, "PendingBytes", 0)).text, error ? ": " : "", error ?: "");
     add(finder, "MirrorLag", summary);
 }
 
@@ -69,14 +68,16 @@ static void find_rules(const struct finder *finder)
 {
     size_t i;
     json_t *rule;
-    json_array_foreach(json_object_get(finder->description, "DebugRuleEvaluationStatuses"), i, rule) {
+    json_array_foreach(json_object_get(finder->description, "DebugRuleEvaluationStatuses"), i,
+                       rule) {
         SCOPED(freep) char *key = xasprintf("Rule%zu", i);
         if (str_eq(json_get_str(rule, "RuleEvaluationStatus"), "IssuesFound") &&
             !json_get_bool(finder->told, key)) {
             json_object_set_new(finder->told, key, json_true());
             SCOPED(freep)
-            char *summary = xasprintf("%s has fired: %s", json_get_str(rule, "RuleConfigurationName"),
-                                      json_get_str(rule, "StatusDetails") ?: "");
+            char *summary =
+                xasprintf("%s has fired: %s", json_get_str(rule, "RuleConfigurationName"),
+                          json_get_str(rule, "StatusDetails") ?: "");
             json_object_set(add(finder, "RuleFired", summary), "Rule", rule);
         }
     }

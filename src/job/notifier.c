@@ -76,7 +76,8 @@ bool notifier_choose(const struct strv *given, json_t *settings, struct error *e
             return error_wrap(err, "--notify");
         }
     }
-    if (!str_empty(variable) && !strv_has(given, variable) && !parse_target(variable, targets, err)) {
+    if (!str_empty(variable) && !strv_has(given, variable) &&
+        !parse_target(variable, targets, err)) {
         return error_wrap(err, NOTIFIER_VARIABLE);
     }
     if (json_array_size(targets) > MAX_TARGETS) {
@@ -138,9 +139,8 @@ static bool post_once(struct target *target, struct http_client *client, struct 
         return false;
     }
     bool may_pass = response.status >= 500 || response.status == 429;
-    return response.status / 100 == 2 ||
-           error_set(err, may_pass ? ERROR_TRANSIENT : ERROR_DENIED, "HTTP status %d",
-                     response.status);
+    return response.status / 100 == 2 || error_set(err, may_pass ? ERROR_TRANSIENT : ERROR_DENIED,
+                                                   "HTTP status %d", response.status);
 }
 
 /* The URL's path is often its secret, so only the host is ever named. */

@@ -9,7 +9,11 @@
 #define NOTIFIER_VARIABLE "SPOTTER_NOTIFY"
 
 /* A row of a cli_option table. */
-#define NOTIFIER_OPTION(given) {"notify", 0, "URL|COMMAND", "gets JSON on a stall, lag, a fired rule and the end", .list = &(given)}
+#define NOTIFIER_OPTION(given)                                                                     \
+    {                                                                                              \
+        "notify", 0, "URL|COMMAND", "gets JSON on a stall, lag, a fired rule and the end",         \
+            .list = &(given)                                                                       \
+    }
 
 /* Checks `given` and that variable, and puts the targets into the settings. Without any, the
  * settings keep those that they have. */

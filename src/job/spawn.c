@@ -34,7 +34,7 @@ bool spawn_keeper(const char *job_dir, int lock, int control, char *const *env, 
     SCOPED(strv_done) struct strv own = {0};
     strv_extend(&own, env ?: environ);
     strv_setenv(&own, "SPOTTER_HOME", home);
-strv_setenv(&own, NOTIFIER_VARIABLE, NULL); /* it is in the spec, and not for the script */
+    strv_setenv(&own, NOTIFIER_VARIABLE, NULL); /* it is in the spec, and not for the script */
     const int fds[] = {-1, -1, crash, [KEEPER_LOCK_FD] = lock, [KEEPER_CONTROL_FD] = control};
     /* It keeps our working directory, which variables such as AWS_CONFIG_FILE may be relative to.
      */

@@ -71,7 +71,8 @@ static void add_datapoint(struct buf *out, json_t *datapoint)
         char text[32];
         struct tm tm;
         if (json_is_integer(value)) {
-            strftime(text, sizeof(text), "%FT%TZ", gmtime_r(&(time_t){json_integer_value(value)}, &tm));
+            strftime(text, sizeof(text), "%FT%TZ",
+                     gmtime_r(&(time_t){json_integer_value(value)}, &tm));
         } else {
             snprintf(text, sizeof(text), "%.17g", json_real_value(value));
         }

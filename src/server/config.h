@@ -17,6 +17,6 @@ struct server_config {
     struct strv image_map; /* PATTERN=IMAGE */
     struct cluster_choice cluster;
     json_t *settings; /* that every job starts with */
-int64_t max_jobs;
+    int64_t max_jobs;
     int gpus; /* on this machine */
 };

@@ -129,10 +129,10 @@ static const char *declared_hash(const struct gate *gate)
 void gate_begin(struct gate *gate)
 {
     if (prometheus_is_asked(&gate->exchange)) {
-prometheus_answer(&gate->exchange);
-return;
-}
-if (!check_claims(gate)) {
+        prometheus_answer(&gate->exchange);
+        return;
+    }
+    if (!check_claims(gate)) {
         return;
     }
     const char *hash = gate->service->receive ? declared_hash(gate) : "";

@@ -13,8 +13,8 @@ static void answer_sts(struct exchange *exchange)
     }
     /* SDK v3 takes the caller's role for the job's, and refuses a user. */
     form_reply(exchange, action,
-                 "<Account>" SERVICE_ACCOUNT "</Account><UserId>spotter</UserId>"
-                 "<Arn>arn:aws:sts::" SERVICE_ACCOUNT ":assumed-role/spotter/spotter</Arn>");
+               "<Account>" SERVICE_ACCOUNT "</Account><UserId>spotter</UserId>"
+               "<Arn>arn:aws:sts::" SERVICE_ACCOUNT ":assumed-role/spotter/spotter</Arn>");
 }
 
 static void get_role(struct exchange *exchange)

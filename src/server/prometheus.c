@@ -166,8 +166,10 @@ bool prometheus_is_asked(const struct exchange *exchange)
 static bool is_allowed(const struct exchange *exchange)
 {
     SCOPED(freep) char *token = keys_derive(&exchange->config->key, PURPOSE);
-    const char *given = str_after(http_header(&exchange->headers, "authorization") ?: "", "Bearer ");
-    return given && strlen(given) == strlen(token) && CRYPTO_memcmp(given, token, strlen(token)) == 0;
+    const char *given =
+        str_after(http_header(&exchange->headers, "authorization") ?: "", "Bearer ");
+    return given && strlen(given) == strlen(token) &&
+           CRYPTO_memcmp(given, token, strlen(token)) == 0;
 }
 
 void prometheus_answer(struct exchange *exchange)

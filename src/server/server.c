@@ -37,7 +37,7 @@ void server_config_done(struct server_config *config)
     free(config->store_root);
     strv_done(&config->allowed);
     strv_done(&config->image_map);
-json_decref(config->settings);
+    json_decref(config->settings);
     strv_done(&config->cluster.options);
 }
 
@@ -144,7 +144,8 @@ bool server_run(struct server_config *config, const char *address, struct error 
     SCOPED(db_freep) struct db *db = NULL;
     SCOPED(listener_freep) struct listener *listener = NULL;
     if (!loop_new(&loop, err) || !claim_home(&home_lock, err) || !keys_load(&config->key, err) ||
-        !prepare_store(config, err) || !prometheus_publish_token(config, err) || !listener_open(address, &listener, err)) {
+        !prepare_store(config, err) || !prometheus_publish_token(config, err) ||
+        !listener_open(address, &listener, err)) {
         return false;
     }
     /* Before the listener's threads, which inherit the mask. */

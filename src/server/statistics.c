@@ -22,7 +22,7 @@ struct period {
 
 struct query {
     const char *metric;
-    char *job_name;  /* NULL if the dimensions name no job */
+    char *job_name;   /* NULL if the dimensions name no job */
     const char *host; /* NULL for all; borrowed from the request */
     int64_t start_ms;
     int64_t end_ms;
@@ -55,7 +55,8 @@ static bool read_time(const struct call *call, const char *name, int64_t *ret_ms
 static void read_dimensions(const struct call *call, struct query *query)
 {
     const json_t *dimensions = json_object_get(call->input, "Dimensions");
-    const json_t *dimension = json_array_size(dimensions) == 1 ? json_array_get(dimensions, 0) : NULL;
+    const json_t *dimension =
+        json_array_size(dimensions) == 1 ? json_array_get(dimensions, 0) : NULL;
     const char *name = json_get_str(dimension, "Name");
     const char *value = json_get_str(dimension, "Value") ?: "";
     const char *slash = strchr(value, '/');
@@ -150,10 +151,10 @@ static json_t *datapoint(const struct query *query, size_t index, const json_t *
                   latest_number(period->sum / period->count), "Sum", latest_number(period->sum),
                   "Minimum", latest_number(period->least), "Maximum", latest_number(period->most));
     int64_t start_s = (query->start_ms + (int64_t)index * query->period_ms) / SECOND_MS;
-    json_t *point = json_pack("{sI ss}", "Timestamp", (json_int_t)start_s, "Unit",
-                              query->source == METRIC_SYSTEM && str_ends(query->metric, "Utilization")
-                                  ? "Percent"
-                                  : "None");
+    json_t *point = json_pack(
+        "{sI ss}", "Timestamp", (json_int_t)start_s, "Unit",
+        query->source == METRIC_SYSTEM && str_ends(query->metric, "Utilization") ? "Percent"
+                                                                                 : "None");
     for (size_t i = 0; i < json_array_size(asked); i++) {
         const char *name = json_string_value(json_array_get(asked, i));
         json_object_set(point, name, json_object_get(all, name));

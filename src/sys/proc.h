@@ -56,7 +56,8 @@ struct proc_capture {
 };
 
 /* Fails if it cannot start, runs out of time (ERROR_TRANSIENT) or prints more than `limit` bytes
- * on a stream. An exit code is no failure. Of the descriptors in `options`, only the first counts. */
+ * on a stream. An exit code is no failure. Of the descriptors in `options`, only the first counts.
+ */
 bool proc_capture(const struct proc_options *options, int64_t timeout_ms, size_t limit,
                   struct proc_capture *capture, struct error *err);
 void proc_capture_done(struct proc_capture *capture);
