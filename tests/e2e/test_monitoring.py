@@ -22,7 +22,9 @@ PRINTS = "echo 'loss=4;'; echo 'loss=1; odd=nan'; echo 'loss=2.5;'"
 
 def submit(server, name, script):
     algorithm = {"TrainingImage": "any:1", "TrainingInputMode": "File"}
-    server.submit(name, script, AlgorithmSpecification=algorithm | {"MetricDefinitions": DEFINITIONS})
+    server.submit(
+        name, script, AlgorithmSpecification=algorithm | {"MetricDefinitions": DEFINITIONS}
+    )
 
 
 def statistics(client, metric, **changes):
@@ -99,7 +101,11 @@ def test_prometheus_sees_the_running_jobs(server):
     submit(server, "j", f"{PRINTS}; echo x > /opt/ml/checkpoints/state; sleep 600")
     server.wait("done")
     commit = ("spotter_mirror_last_commit_timestamp_seconds", "j")
-    wanted = {commit, ("spotter_job_metric", ODD, "j"), ("spotter_job_usage", "MemoryUtilization", "j")}
+    wanted = {
+        commit,
+        ("spotter_job_metric", ODD, "j"),
+        ("spotter_job_usage", "MemoryUtilization", "j"),
+    }
     wait_until(lambda: wanted <= set(scrape(server, token)), "a commit and the first numbers")
     samples = scrape(server, token)
     assert samples["spotter_jobs", "Completed"] == samples["spotter_jobs", "InProgress"] == 1

@@ -36,7 +36,9 @@ def recorder(spotter):
 
 def recorded(spotter):
     spotter.wait_for_no_process()
-    return [json.loads(line) for line in (spotter.folder / "my hook.heard").read_text().splitlines()]
+    return [
+        json.loads(line) for line in (spotter.folder / "my hook.heard").read_text().splitlines()
+    ]
 
 
 def test_a_stall_and_the_end_reach_a_webhook_and_a_command(spotter, hook):
@@ -48,7 +50,11 @@ def test_a_stall_and_the_end_reach_a_webhook_and_a_command(spotter, hook):
     assert stall["text"] == "j: " + stall["Spotter"]["Stall"]["Summary"]
     spotter("stop", "j")
     end = hook.next()
-    assert (end["Event"], end["TrainingJobStatus"], end["text"]) == ("Ended", "Stopped", "j: Stopped")
+    assert (end["Event"], end["TrainingJobStatus"], end["text"]) == (
+        "Ended",
+        "Stopped",
+        "j: Stopped",
+    )
     assert recorded(spotter) == [stall, end]
     assert spotter("logs", "j").stdout == "None\n"
     assert "secret" not in spotter("describe", "--json", "j").stdout

@@ -116,6 +116,7 @@ def test_sdk_v2_trains_with_pytorch(spotter):
     output = flows["attach"].output()
     assert 'attached to count.py "finish"' in output
     assert output.count("counted 4 rows") == 1
+    assert "analytics [[0.0, 'rows', 4.0]]" in output
     assert model_of(spotter, "attach") == {"rows.txt": b"4"}
 
     output = flows["pytorch"].output()

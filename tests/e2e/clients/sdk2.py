@@ -81,11 +81,16 @@ def failure():
 
 
 def attach():
-    job = estimator("plain_code/count.py", hyperparameters={"then": "finish"})
+    job = estimator(
+        "plain_code/count.py",
+        hyperparameters={"then": "finish"},
+        metric_definitions=[{"Name": "rows", "Regex": r"counted (\d+)"}],
+    )
     job.fit(upload("attach"), job_name="attach", wait=False)
     attached = PyTorch.attach("attach", sagemaker_session=session)
     print("attached to", attached.entry_point, attached.hyperparameters()["then"])
     attached.logs()
+    print("analytics", attached.training_job_analytics.dataframe().values.tolist())
     S3Downloader.download(attached.model_data, "attach", sagemaker_session=session)
 
 
