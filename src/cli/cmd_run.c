@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/launch.h"
 #include "host/container_engine.h"
+#include "observe/patterns.h"
 #include "spec/request.h"
 
 #define JOB_FILE_MAX_BYTES MIB
@@ -23,6 +24,7 @@ struct run_flags {
     const char *job_file;
     const char *source_dir;
     struct strv inputs;
+    struct strv metrics;
     const char *output;
     const char *checkpoints;
     const char *tensorboard;
@@ -38,6 +40,7 @@ static void run_flags_done(struct run_flags *flags)
 {
     launch_flags_done(&flags->launch);
     strv_done(&flags->inputs);
+    strv_done(&flags->metrics);
 }
 
 static void set_parameter(json_t *request, const char *field, const char *value)
@@ -281,6 +284,7 @@ static bool build_job(const struct run_flags *flags, const struct strv *operands
         json_object_set_new(settings, SETTING_ARGUMENTS, json_from_strings(operands->items + 1));
     }
     return (operands->len == 0 || set_entry(*ret_request, settings, operands->items[0], err)) &&
+           patterns_define(*ret_request, &flags->metrics, err) &&
            set_data(*ret_request, flags, err) && set_machine(*ret_request, settings, flags, err) &&
            set_launcher(*ret_request, flags->launcher, err) && set_hosts(*ret_request, flags, err);
 }
@@ -297,6 +301,8 @@ int cmd_run(int argc, char **argv)
         {"checkpoints", 0, "URI", "restored at the start, and mirrored from then on",
          .text = &flags.checkpoints},
         {"tensorboard", 0, "URI", "gets NAME/tensorboard-output", .text = &flags.tensorboard},
+        {"metric", 0, "NAME=REGEX", "record the number that REGEX captures in the output",
+         .list = &flags.metrics},
         {"source-dir", 0, "DIR", "copied to /opt/ml/code (default: ENTRY's folder)",
          .text = &flags.source_dir},
         {"job", 0, "FILE", "a CreateTrainingJob request, in JSON", .text = &flags.job_file},

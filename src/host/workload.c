@@ -11,6 +11,7 @@ enum { CHECK_EVERY_MS = 100 };
 
 bool workload_prepare(struct workload *workload, struct progress *progress, struct error *err)
 {
+    workload->gather = gather_new(workload->attempt);
     return pipes_start(workload->attempt, progress, &workload->pipes, err) &&
            sandbox_prepare(&workload->sandbox, workload->attempt, progress, err);
 }
@@ -48,6 +49,7 @@ static void on_output(int fd, const char *data, size_t len, void *arg)
     const struct workload *workload = arg;
     logfile_append(workload->log, fd == STDOUT_FILENO ? LOGFILE_STDOUT : LOGFILE_STDERR, data, len);
     watch_output(workload->watch, fd, data, len);
+    gather_output(workload->gather, fd, data, len);
 }
 
 static void say_training(const struct workload *workload)
@@ -206,6 +208,7 @@ static void conclude(void *arg)
     struct error ignored;
     sandbox_read_report(workload->attempt, &report, &ignored);
     judge(workload, result, &report);
+    gather_script_ended(workload->gather);
     supervisor_free(TAKE(workload->supervisor));
     loop_quit(workload->loop);
 }
@@ -242,6 +245,7 @@ bool workload_run(struct workload *workload, struct error *err)
         return false;
     }
     start_watch(workload);
+    gather_start(workload->gather, workload->loop, workload->supervisor, &workload->sandbox.env);
     say_training(workload);
     workload->ticker = loop_timer(workload->loop, check, workload);
     check(workload);
@@ -249,12 +253,14 @@ bool workload_run(struct workload *workload, struct error *err)
     loop_source_free(TAKE(workload->ticker));
     watch_free(TAKE(workload->watch));
     pipes_free(TAKE(workload->pipes));
+    gather_finish(workload->gather, workload->outcome.kind != OUTCOME_COMPLETED);
     return true;
 }
 
 void workload_done(struct workload *workload)
 {
     pipes_free(workload->pipes);
+    gather_free(workload->gather);
     sandbox_done(&workload->sandbox);
     outcome_done(&workload->outcome);
     free(workload->cut.items);

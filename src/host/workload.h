@@ -3,6 +3,7 @@
 
 #include "formats/logfile.h"
 #include "host/council.h"
+#include "host/gather.h"
 #include "host/pipes.h"
 #include "host/reporter.h"
 #include "host/sandbox.h"
@@ -22,6 +23,7 @@ struct workload {
     struct supervisor *supervisor; /* while it runs */
     const struct supervisor_result *result;
     struct watch *watch;
+    struct gather *gather;
     struct council *council;
     struct loop_source *ticker;
     bool stopping;

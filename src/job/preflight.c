@@ -13,6 +13,7 @@
 #include "host/sandbox.h"
 #include "job/cluster_choice.h"
 #include "job/job.h"
+#include "observe/patterns.h"
 #include "spec/ports.h"
 #include "spec/request.h"
 #include "store/store.h"
@@ -110,7 +111,7 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
     /* What a node has, only its agent can find out. */
     if (!(spec->on_slurm ? cluster_choice_check_job(spec, err)
                          : check_hosts(spec, err) && check_python(spec, err)) ||
-        !check_code(spec, &progress, err)) {
+        !patterns_check(spec->request, err) || !check_code(spec, &progress, err)) {
         return false;
     }
     VEC_EACH(channel, &spec->channels) {

@@ -14,5 +14,14 @@ enum gpu_use {
  * nvidia-smi, fails with ERROR_NOT_FOUND. */
 bool gpu_use_query(const char *visible, enum gpu_use *ret_use, struct error *err);
 
+/* In percent, added up over the GPUs. NaN where the driver has no figure. */
+struct gpu_load {
+    double kernels;
+    double memory; /* that is taken */
+};
+
+/* As gpu_use_query, but only for GPUs that `visible` names, if it is not NULL. */
+bool gpu_use_measure(const char *visible, struct gpu_load *ret_load, struct error *err);
+
 /* `table` has a line "index, uuid, percent in kernels, percent at memory" for each GPU. Pure. */
 enum gpu_use gpu_use_parse(const char *table, const char *visible);

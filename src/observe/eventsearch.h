@@ -1,0 +1,13 @@
+/* eventsearch: where in a job's folders its event files are, and what to call their runs. */
+#pragma once
+
+#include "base/strv.h"
+
+/* Adds the paths of the event files below `root`, relative to it and sorted. Stays out of hidden
+ * folders, links and `other_roots`. Looks at the nearest first, and returns false if it has met one
+ * of its limits. Blocks. */
+bool eventsearch_find(const char *root, const struct strv *other_roots, struct strv *out);
+
+/* A relative folder without the parts that say nothing or differ at each start, such as "runs" and
+ * a date, so that a metric has one name in all attempts and jobs. Pure. */
+char *eventsearch_run_name(const char *folder);
