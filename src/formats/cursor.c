@@ -1,5 +1,7 @@
 #include "formats/cursor.h"
 
+#include <string.h>
+
 #include "base/fs.h"
 
 void cursor_init(struct cursor *cursor, int fd, int64_t size)
@@ -23,13 +25,15 @@ bool cursor_load(struct cursor *cursor)
 bool cursor_read(struct cursor *cursor, void *data, size_t len)
 {
     int64_t start = cursor->at;
-    for (size_t i = 0; i < len; i++) {
-        int byte = cursor_next(cursor);
-        if (byte < 0) {
+    for (size_t done = 0; done < len;) {
+        if (cursor_peek(cursor) < 0) {
             cursor->at = start;
             return false;
         }
-        ((uint8_t *)data)[i] = (uint8_t)byte;
+        size_t part = MIN(len - done, (size_t)(cursor->buffer_end - cursor->at));
+        memcpy((uint8_t *)data + done, cursor->buffer + (cursor->at - cursor->buffer_at), part);
+        cursor->at += (int64_t)part;
+        done += part;
     }
     return true;
 }

@@ -120,14 +120,16 @@ static bool visit_block(struct metricfile_reader *reader, struct bytes block,
     while (block.len > 0) {
         uint64_t number;
         uint64_t bits;
+        int64_t rank = 0;
         if (!bytes_take_varint(&block, &number) || number > reader->series.len ||
             (number == reader->series.len && !take_new_series(reader, &block)) ||
             !take_difference(&block, &point.wall_ms) || !take_difference(&block, &point.step) ||
-            !bytes_take_fixed(&block, sizeof(bits), &bits)) {
+            !take_difference(&block, &rank) || !bytes_take_fixed(&block, sizeof(bits), &bits)) {
             return false;
         }
         point.source = reader->series.items[number].source;
         point.name = reader->series.items[number].name;
+        point.rank = (int)rank;
         point.value = bytes_double_of(bits);
         visit(number, &point, arg);
     }
@@ -321,6 +323,7 @@ void metricfile_append(struct metricfile_writer *writer, const struct metric_poi
     }
     add_difference(block, writer->last.wall_ms, point->wall_ms);
     add_difference(block, writer->last.step, point->step);
+    add_difference(block, 0, point->rank);
     bytes_add_fixed(block, sizeof(point->value), bytes_bits_of(point->value));
     writer->last = *point;
 }

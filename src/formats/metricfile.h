@@ -7,7 +7,8 @@
 
 #include "base/error.h"
 
-enum { METRIC_NAME_MAX_BYTES = 1024, METRIC_MAX_SERIES = 4096, METRIC_NO_STEP = -1 };
+enum { METRIC_NAME_MAX_BYTES = 1024, METRIC_MAX_SERIES = 4096 };
+enum { METRIC_NO_STEP = -1, METRIC_NO_RANK = -1 };
 
 /* The numbers are stored. */
 enum metric_source {
@@ -24,6 +25,7 @@ struct metric_point {
     int64_t wall_ms;
     int64_t step; /* or METRIC_NO_STEP */
     double value; /* may be NaN or infinite */
+    int rank;     /* that printed it, or METRIC_NO_RANK */
 };
 
 const char *metric_source_name(enum metric_source source); /* "regex" */

@@ -44,10 +44,10 @@ struct data_type {
 
 /* By TensorFlow's DataType. */
 static const struct data_type data_types[] = {
-    [1] = {4, FLOAT, 5},     [2] = {8, DOUBLE, 6},     [3] = {4, SIGNED, 7},
-    [4] = {1, UNSIGNED, 7},  [5] = {2, SIGNED, 7},     [6] = {1, SIGNED, 7},
-    [9] = {8, SIGNED, 10},   [10] = {1, UNSIGNED, 11}, [14] = {2, BFLOAT, 13},
-    [17] = {2, UNSIGNED, 7}, [19] = {2, HALF, 13},     [22] = {4, UNSIGNED, 16},
+    [1] = {4, FLOAT, 5},      [2] = {8, DOUBLE, 6},     [3] = {4, SIGNED, 7},
+    [4] = {1, UNSIGNED, 7},   [5] = {2, SIGNED, 7},     [6] = {1, SIGNED, 7},
+    [9] = {8, SIGNED, 10},    [10] = {1, UNSIGNED, 11}, [14] = {2, BFLOAT, 13},
+    [17] = {2, UNSIGNED, 7},  [19] = {2, HALF, 13},     [22] = {4, UNSIGNED, 16},
     [23] = {8, UNSIGNED, 17},
 };
 

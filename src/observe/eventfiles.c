@@ -170,7 +170,8 @@ static void take_scalar(const struct tfevents_scalar *scalar, void *arg)
         stream->counted = MAX(stream->counted, reading->cursor.size);
     }
     SCOPED(freep)
-    char *tag = xstrndup((const char *)scalar->tag.data, MIN(scalar->tag.len, METRIC_NAME_MAX_BYTES));
+    char *tag =
+        xstrndup((const char *)scalar->tag.data, MIN(scalar->tag.len, METRIC_NAME_MAX_BYTES));
     if (scalar->kind == TFEVENTS_SCALAR && stream->tags.len < METRIC_MAX_SERIES) {
         map_put(&stream->tags, tag, NULL);
     }
@@ -184,9 +185,11 @@ static void take_scalar(const struct tfevents_scalar *scalar, void *arg)
     }
     const char *run = saved ? scalar->mode : stream->run;
     SCOPED(freep) char *name = xasprintf("%s%s%s", run, *run ? "/" : "", tag);
-    points_add(reading->out, (struct metric_point){saved ? METRIC_DEBUGGER : METRIC_TENSORBOARD,
-                                                   name, .wall_ms = scalar->wall_ms ?: clock_wall_ms(),
-                                                   .step = scalar->step, .value = scalar->value});
+    points_add(reading->out,
+               (struct metric_point){saved ? METRIC_DEBUGGER : METRIC_TENSORBOARD, name,
+                                     .wall_ms = scalar->wall_ms ?: clock_wall_ms(),
+                                     .step = scalar->step, .value = scalar->value,
+                                     .rank = METRIC_NO_RANK});
 }
 
 /* Returns false if it has to pause. */

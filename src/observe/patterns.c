@@ -45,7 +45,7 @@ struct patterns {
 
     /* The line in hand. */
     struct buf plain;
-    struct buf masked; /* with digits in place of nan and inf; empty if it has neither */
+    struct buf masked;   /* with digits in place of nan and inf; empty if it has neither */
     size_t views[VIEWS]; /* where the line may be taken to start */
     size_t view_count;
     int64_t wall_ms;
@@ -96,9 +96,9 @@ static bool compile(const json_t *definition, pcre2_code **ret_code, struct erro
     }
     PCRE2_UCHAR why[256];
     pcre2_get_error_message(fault, why, sizeof(why));
-    return error_set(err, ERROR_INVALID, "the regex of the metric %s: %s, at <HERE> in %.*s<HERE>%s",
-                     json_get_str(definition, "Name"), (const char *)why, (int)offset, regex,
-                     regex + offset);
+    return error_set(
+        err, ERROR_INVALID, "the regex of the metric %s: %s, at <HERE> in %.*s<HERE>%s",
+        json_get_str(definition, "Name"), (const char *)why, (int)offset, regex, regex + offset);
 }
 
 bool patterns_check(const json_t *request, struct error *err)
@@ -189,7 +189,9 @@ static void mask_non_finite(struct patterns *patterns)
     for (const char *at = plain; (at = strpbrk(at, "nNiI-+")); at++) {
         size_t len = at > plain && is_word_character(at[-1]) ? 0 : non_finite_len(at);
         if (len > 0) {
-            buf_add(masked, plain, patterns->plain.len - masked->len);
+            if (masked->len == 0) {
+                buf_add_str(masked, plain);
+            }
             memset(masked->data + (at - plain), '0', len);
             masked->data[at - plain + 1] = '.';
             at += len - 1;
@@ -208,20 +210,23 @@ static void add_view(struct patterns *patterns, const char *start)
     patterns->views[patterns->view_count++] = offset;
 }
 
-/* First what the script printed, then that without a logger's prefixes, then all of it. */
-static void find_views(struct patterns *patterns)
+/* First what the script printed, then that without a logger's prefixes, then all of it.
+ * Returns the rank that printed it. */
+static int find_views(struct patterns *patterns)
 {
     const char *line = buf_str(&patterns->plain);
     const char *printed = str_starts(line, "[rank ") ? logline_after(line, "] ") ?: line : line;
+    struct origin origin = ORIGIN_UNKNOWN;
     struct logline_tag tag;
     if (*printed == '[' && logline_find_tag(printed, &tag) && tag.start == printed) {
         printed = tag.end;
+        origin = tag.origin;
     }
-    struct origin origin = ORIGIN_UNKNOWN;
     patterns->view_count = 0;
     add_view(patterns, printed);
-    add_view(patterns, logline_strip(printed, &origin));
+    add_view(patterns, logline_strip(origin.relayed ? printed : line, &origin));
     add_view(patterns, line);
+    return origin.rank == NO_RANK ? METRIC_NO_RANK : origin.rank;
 }
 
 static void note_overrun(struct pattern *pattern)
@@ -346,10 +351,10 @@ void patterns_match(struct patterns *patterns, const char *text, size_t len, int
     }
     patterns->wall_ms = wall_ms;
     mask_non_finite(patterns);
-    find_views(patterns);
+    int rank = find_views(patterns);
     VEC_EACH(pattern, &patterns->list) {
         struct metric_point point = {METRIC_REGEX, pattern->name, .wall_ms = wall_ms,
-                                     .step = METRIC_NO_STEP};
+                                     .step = METRIC_NO_STEP, .rank = rank};
         if (find_value(patterns, pattern, &point.value)) {
             points_add(out, point);
         }

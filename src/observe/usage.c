@@ -26,9 +26,9 @@ int64_t usage_spacing_ms(int64_t elapsed_ms)
 static void add_percent(struct points *out, const char *name, double percent)
 {
     if (isfinite(percent)) {
-        points_add(out, (struct metric_point){METRIC_SYSTEM, name, .wall_ms = clock_wall_ms(),
-                                              .step = METRIC_NO_STEP,
-                                              .value = round(percent * 100) / 100});
+        points_add(out, (struct metric_point){
+                            METRIC_SYSTEM, name, .wall_ms = clock_wall_ms(), .step = METRIC_NO_STEP,
+                            .value = round(percent * 100) / 100, .rank = METRIC_NO_RANK});
     }
 }
 
@@ -51,7 +51,8 @@ static void sample_cpu(struct usage *usage, const struct proctree *tree, struct 
     double used_s = (double)(ticks - usage->ticks) / (double)sysconf(_SC_CLK_TCK);
     double cores = used_s * SECOND_MS / (double)MAX(now_ms - usage->counted_ms, 1);
     if (cores >= 0) {
-        add_percent(out, "CPUUtilization", 100 * fmin(cores, (double)sysconf(_SC_NPROCESSORS_ONLN)));
+        add_percent(out, "CPUUtilization",
+                    100 * fmin(cores, (double)sysconf(_SC_NPROCESSORS_ONLN)));
     }
     usage->ticks = ticks;
     usage->counted_ms = now_ms;
