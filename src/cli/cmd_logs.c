@@ -2,7 +2,6 @@
 #include "cli/follow.h"
 #include "cli/target.h"
 #include "db/logs.h"
-#include "job/describe.h"
 
 static bool print_so_far(const struct job *job, const char *host, struct printer *printer,
                          struct error *err)
@@ -44,9 +43,7 @@ int cmd_logs(int argc, char **argv)
     }
     const struct spec *spec = target.job.spec;
     struct error err;
-    if (host && !strv_has(&spec->hosts, host)) {
-        SCOPED(freep) char *hosts = describe_hosts(spec, 0, spec->hosts.len);
-        error_set(&err, ERROR_INVALID, "%s has no host '%s'; it has %s", spec->name, host, hosts);
+    if (!target_check_host(&target, host, &err)) {
         return cli_refuse(&err);
     }
     struct printer printer = {.style = json    ? PRINTER_JSON

@@ -1,19 +1,20 @@
 #include "cli/target.h"
 
+#include "job/describe.h"
+
 bool target_parse(struct target *target, const struct cli_syntax *syntax, int argc, char **argv,
                   int *ret_exit_code)
 {
     struct cli_syntax one_name = *syntax;
-    one_name.usage = "[OPTION...] NAME";
+    one_name.usage = syntax->usage ?: "[OPTION...] NAME";
     one_name.min_operands = 1;
-    one_name.max_operands = 1;
-    SCOPED(strv_done) struct strv operands = {0};
-    if (!cli_parse(&one_name, argc, argv, &operands, ret_exit_code)) {
+    one_name.max_operands = syntax->max_operands ?: 1;
+    if (!cli_parse(&one_name, argc, argv, &target->operands, ret_exit_code)) {
         return false;
     }
     struct error err;
     if (!db_open(&target->db, &err) ||
-        !job_load(&target->job, target->db, operands.items[0], &err)) {
+        !job_load(&target->job, target->db, target->operands.items[0], &err)) {
         *ret_exit_code = err.kind == ERROR_NOT_FOUND ? cli_refuse(&err) : cli_fail(&err);
         return false;
     }
@@ -24,4 +25,15 @@ void target_done(struct target *target)
 {
     job_done(&target->job);
     db_free(target->db);
+    strv_done(&target->operands);
+}
+
+bool target_check_host(const struct target *target, const char *host, struct error *err)
+{
+    const struct spec *spec = target->job.spec;
+    if (!host || strv_has(&spec->hosts, host)) {
+        return true;
+    }
+    SCOPED(freep) char *hosts = describe_hosts(spec, 0, spec->hosts.len);
+    return error_set(err, ERROR_INVALID, "%s has no host '%s'; it has %s", spec->name, host, hosts);
 }

@@ -1,4 +1,4 @@
-/* target: the job that a command's one operand names. */
+/* target: the job that a command's first operand names. */
 #pragma once
 
 #include "cli/options.h"
@@ -7,9 +7,14 @@
 struct target {
     struct db *db;
     struct job job;
+    struct strv operands; /* NAME, and any that follow it */
 };
 
-/* cli_parse for a command that takes NAME, and then loads that job. `target` starts as zeros. */
+/* cli_parse for a command that takes NAME, and then loads that job. `target` starts as zeros.
+ * A syntax that has a usage of its own may allow more operands. */
 bool target_parse(struct target *target, const struct cli_syntax *syntax, int argc, char **argv,
                   int *ret_exit_code);
 void target_done(struct target *target);
+
+/* Whether the job has the host that a --host flag names. NULL names none. */
+bool target_check_host(const struct target *target, const char *host, struct error *err);

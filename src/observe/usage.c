@@ -14,7 +14,7 @@ enum {
     STAT_FIRST_TIME = 11, /* its own in user and kernel mode, then that of reaped children */
     STAT_TIMES = 4,
     SPACING_DIVISOR = 60,
-    MEMORY_REST_FACTOR = 200,
+    MEMORY_REST_FACTOR = 100,
 };
 
 int64_t usage_spacing_ms(int64_t elapsed_ms)

@@ -1,0 +1,286 @@
+#include <errno.h>
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/map.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/utf8.h"
+#include "cli/commands.h"
+#include "cli/show_metrics.h"
+#include "cli/target.h"
+#include "db/metrics.h"
+#include "spec/request.h"
+
+/* The files are read twice, to learn what they hold and to show it, so that no point is kept. */
+struct view {
+    const struct job *job;
+    const char *host;                                                  /* NULL for all */
+    void (*print)(const char *host, const struct metric_point *point); /* NULL for people */
+    struct plot_style style;
+    struct map by_key;                   /* owns the series */
+    VEC(struct shown_series *) numbered; /* by the reader in hand; NULL for one that is left out */
+    VEC(struct shown_series *) sorted;
+    int64_t start_ms;
+};
+
+static void series_free(void *data)
+{
+    struct shown_series *series = data;
+    plot_done(&series->plot);
+    free(series->name);
+    free(series);
+}
+
+static void view_done(struct view *view)
+{
+    map_done_with(&view->by_key, series_free);
+    free(view->numbered.items);
+    free(view->sorted.items);
+}
+
+/* A running job's series need not get the same numbers in both readings. */
+static struct shown_series *find_series(struct view *view, size_t number, size_t host,
+                                        const struct metric_point *point, bool add)
+{
+    if (number == view->numbered.len) {
+        const char *host_name = view->job->spec->hosts.items[host];
+        SCOPED(freep) char *key = xasprintf("%zu %u %s", host, point->source, point->name);
+        if (add && !map_has(&view->by_key, key) && (!view->host || str_eq(view->host, host_name))) {
+            struct shown_series *series = xmalloc(sizeof(*series));
+            *series = (struct shown_series){
+                .host = host_name, .source = point->source, .name = xstrdup(point->name)};
+            map_put(&view->by_key, key, series);
+            VEC_PUSH(&view->sorted, series);
+        }
+        VEC_PUSH(&view->numbered, map_get(&view->by_key, key));
+    }
+    return view->numbered.items[number];
+}
+
+static void survey(size_t number, size_t host, const struct metric_point *point, void *arg)
+{
+    struct view *view = arg;
+    struct shown_series *series = find_series(view, number, host, point, true);
+    if (series) {
+        plot_survey(&series->plot, point);
+    }
+    if (point->step == METRIC_NO_STEP) {
+        view->start_ms = MIN(view->start_ms, point->wall_ms);
+    }
+}
+
+static void show(size_t number, size_t host, const struct metric_point *point, void *arg)
+{
+    struct view *view = arg;
+    struct shown_series *series = find_series(view, number, host, point, false);
+    if (series && series->chosen && view->print) {
+        view->print(series->host, point);
+    } else if (series && series->chosen) {
+        plot_draw(&series->plot, &view->style, point);
+    }
+}
+
+static bool read_all(struct view *view, metrics_visitor *visit, struct error *err)
+{
+    SCOPED(metrics_freep) struct metrics *metrics = metrics_open(view->job->dir, view->job->spec);
+    view->numbered.len = 0;
+    for (bool more = true; more && !ferror(stdout);) {
+        if (!metrics_read(metrics, visit, view, &more, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static int compare_series(const void *left, const void *right)
+{
+    const struct shown_series *a = *(struct shown_series *const *)left;
+    const struct shown_series *b = *(struct shown_series *const *)right;
+    return (int)a->source - (int)b->source
+               ?: strverscmp(a->name, b->name) ?: strverscmp(a->host, b->host);
+}
+
+static bool matches_loosely(const char *name, const char *wanted)
+{
+    return fnmatch(wanted, name, FNM_CASEFOLD) == 0 || str_eq(path_base(name), wanted);
+}
+
+static bool choose_by(struct view *view, const char *wanted,
+                      bool (*matches)(const char *name, const char *wanted))
+{
+    bool any = false;
+    VEC_EACH(series, &view->sorted) {
+        if (matches((*series)->name, wanted)) {
+            any = (*series)->chosen = true;
+        }
+    }
+    return any;
+}
+
+static bool choose(struct view *view, const char *wanted, struct error *err)
+{
+    if (choose_by(view, wanted, str_eq) || choose_by(view, wanted, matches_loosely)) {
+        return true;
+    }
+    SCOPED(strv_done) struct strv names = {0};
+    VEC_EACH(series, &view->sorted) {
+        strv_add_owned(&names, utf8_printable((*series)->name));
+    }
+    const char *name = view->job->spec->name;
+    const char *near = names.len > 0 ? str_closest(wanted, (const char *const *)names.items) : NULL;
+    error_set(err, ERROR_NOT_FOUND, "%s has no metric '%s'%s", name, wanted,
+              state_has_ended(&view->job->state) ? "" : " yet");
+    return near ? error_hint(err, "did you mean '%s'?", near)
+                : error_hint(err, "'spotter metrics %s' lists what it has", name);
+}
+
+static bool has_series(const struct view *view, enum metric_source source, const char *name)
+{
+    VEC_EACH(series, &view->sorted) {
+        if ((*series)->source == source && str_eq((*series)->name, name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void explain_what_is_missing(const struct view *view)
+{
+    const struct spec *spec = view->job->spec;
+    const char *yet = state_has_ended(&view->job->state) ? "" : " yet";
+    const json_t *definitions =
+        request_get(spec->request, "AlgorithmSpecification.MetricDefinitions");
+    for (size_t i = 0; i < json_array_size(definitions); i++) {
+        const char *name = json_get_str(json_array_get(definitions, i), "Name");
+        if (!has_series(view, METRIC_REGEX, name)) {
+            SCOPED(freep) char *shown = utf8_printable(name);
+            SCOPED(freep)
+            char *regex = utf8_printable(json_get_str(json_array_get(definitions, i), "Regex"));
+            log_info("%s has no points%s; its regex is %s", shown, yet, regex);
+        }
+    }
+    bool has_own = view->sorted.len > 0 && view->sorted.items[0]->source != METRIC_SYSTEM;
+    if (!has_own && json_array_size(definitions) == 0) {
+        log_info("%s has no metrics from its script%s; write TensorBoard scalars, or run it with "
+                 "--metric 'loss=loss: (\\S+)' to take them from its output",
+                 spec->name, yet);
+    }
+}
+
+/* The first loss, or else the first of the script's own metrics. */
+static const struct shown_series *find_leading(const struct view *view)
+{
+    const struct shown_series *leading = NULL;
+    VEC_EACH(item, &view->sorted) {
+        const struct shown_series *series = *item;
+        if (series->source != METRIC_SYSTEM && series->plot.count > 1 &&
+            (!leading ||
+             (strcasestr(series->name, "loss") && !strcasestr(leading->name, "loss")))) {
+            leading = series;
+        }
+    }
+    return leading;
+}
+
+static void show_overview(const struct view *view, bool with_hosts)
+{
+    const struct shown_series *leading = find_leading(view);
+    if (leading) {
+        show_metrics_chart(leading, with_hosts, &view->style);
+        putchar('\n');
+    }
+    if (view->sorted.len > 0) {
+        show_metrics_table(view->sorted.items, view->sorted.len, with_hosts, &view->style);
+    }
+    fflush(stdout);
+    explain_what_is_missing(view);
+}
+
+static void show_charts(const struct view *view, bool with_hosts)
+{
+    const char *gap = "";
+    VEC_EACH(series, &view->sorted) {
+        if ((*series)->chosen) {
+            fputs(TAKE_AND_SET(gap, "\n"), stdout);
+            show_metrics_chart(*series, with_hosts, &view->style);
+        }
+    }
+}
+
+static int show_metrics(struct view *view, const struct strv *operands)
+{
+    struct error err;
+    if (!read_all(view, survey, &err)) {
+        return cli_fail(&err);
+    }
+    VEC_SORT(&view->sorted, compare_series);
+    bool all = operands->len == 1;
+    VEC_EACH(series, &view->sorted) {
+        (*series)->chosen = all;
+    }
+    for (size_t i = 1; i < operands->len; i++) {
+        if (!choose(view, operands->items[i], &err)) {
+            return cli_refuse(&err);
+        }
+    }
+    view->style = show_metrics_style(view->start_ms);
+    if (view->print == show_metrics_csv) {
+        puts(SHOW_METRICS_CSV_HEADER);
+    }
+    if (!read_all(view, show, &err)) {
+        return cli_fail(&err);
+    }
+    if (!view->print) {
+        (all ? show_overview : show_charts)(view, !view->host && view->job->spec->hosts.len > 1);
+    }
+    if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE) {
+        error_errno(&err, errno, "write to stdout");
+        return cli_fail(&err);
+    }
+    return EXIT_SUCCESS;
+}
+
+int cmd_metrics(int argc, char **argv)
+{
+    bool csv = false;
+    bool json = false;
+    const char *host = NULL;
+    const struct cli_option options[] = {
+        {"host", 0, "HOST", "only this host's, such as algo-2", .text = &host},
+        {"csv", .help = "print every point as a row", .flag = &csv},
+        {"json", .help = "print every point as an object, one a line", .flag = &json},
+        {0},
+    };
+    const struct cli_syntax syntax = {
+        .command = "metrics",
+        .usage = "[OPTION...] NAME [METRIC...]",
+        .about =
+            "Lists a job's metrics and plots its loss, or plots each METRIC: a name, the part\n"
+            "after its last slash, or a pattern such as 'val*'. They come from 'run --metric',\n"
+            "from TensorBoard's event files, and from each host's CPUs, memory, disk and GPUs.",
+        .examples = "spotter metrics baseline\n"
+                    "spotter metrics baseline loss 'GPU*'\n"
+                    "spotter metrics --csv baseline > baseline.csv",
+        .options = options,
+        .max_operands = SIZE_MAX,
+    };
+    SCOPED(target_done) struct target target = {0};
+    int exit_code;
+    if (!target_parse(&target, &syntax, argc, argv, &exit_code)) {
+        return exit_code;
+    }
+    struct error err;
+    if (csv && json) {
+        error_set(&err, ERROR_INVALID, "give either --csv or --json");
+        return cli_refuse(&err);
+    }
+    if (!target_check_host(&target, host, &err)) {
+        return cli_refuse(&err);
+    }
+    SCOPED(view_done) struct view view = {&target.job, host, .start_ms = NEVER_MS};
+    view.print = csv ? show_metrics_csv : json ? show_metrics_json : NULL;
+    return show_metrics(&view, &target.operands);
+}

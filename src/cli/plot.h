@@ -1,0 +1,60 @@
+/* plot: a series as text for a terminal, in bounded memory. Pure.
+ * It is shown each point twice: all of them to plot_survey, and then to plot_draw. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/vec.h"
+#include "formats/metricfile.h"
+
+enum { PLOT_MIN_COLUMNS = 30, PLOT_MAX_COLUMNS = 160, PLOT_SPARK_COLUMNS = 16 };
+
+/* Where an attempt after the first has its first point. */
+struct plot_restart {
+    int attempt;
+    double x;
+};
+
+/* All zeros to begin with. A point's x is its step, or else its wall time. */
+struct plot {
+    size_t count;
+    size_t odd_count; /* of values that are not finite */
+    bool by_step;
+    double least_x;
+    double most_x;
+    double first_odd_x;
+    double least; /* of the finite values, as is `most` */
+    double most;
+    double last;
+    int attempt;
+    VEC(struct plot_restart) restarts;
+    struct plot_canvas *canvas;
+};
+
+struct plot_style {
+    int columns;
+    bool ascii;
+    int64_t start_ms; /* what times are counted from */
+    const char *line; /* these four switch colours, or are empty */
+    const char *alarm;
+    const char *dim;
+    const char *plain;
+};
+
+struct plot_number {
+    char text[32];
+};
+
+/* In a few digits. */
+struct plot_number plot_number(double value);
+
+void plot_done(struct plot *plot);
+void plot_survey(struct plot *plot, const struct metric_point *point);
+
+/* Points beyond the count of the survey are left out. `style` must last. */
+void plot_draw(struct plot *plot, const struct plot_style *style, const struct metric_point *point);
+
+/* Whole lines, with axes and a legend. */
+void plot_add_chart(const struct plot *plot, struct buf *out);
+
+/* A part of one line, of at most PLOT_SPARK_COLUMNS. */
+void plot_add_spark(const struct plot *plot, struct buf *out);

@@ -1,0 +1,242 @@
+import csv
+import io
+import json
+import math
+import os
+
+import pytest
+from harness import TOOLS, wait_until, write
+
+# Enough of TensorBoard's format for scripts that must start quickly.
+EVENT_WRITER = """
+    import os, struct, time
+
+    def masked_crc(data):
+        crc = 0xFFFFFFFF
+        for byte in data:
+            crc ^= byte
+            for _ in range(8):
+                crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+        crc ^= 0xFFFFFFFF
+        return struct.pack("<I", (crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF)
+
+    def header(length):
+        return struct.pack("<Q", length) + masked_crc(struct.pack("<Q", length))
+
+    def scalar(tag, step, number):
+        nest = lambda key, data: bytes([key, len(data)]) + data
+        value = nest(10, tag.encode()) + struct.pack("<Bf", 21, number)
+        event = struct.pack("<BdBB", 9, time.time(), 16, step) + nest(42, nest(10, value))
+        return header(len(event)) + event + masked_crc(event)
+
+    def append(folder, data, name="events.out.tfevents.1.host"):
+        os.makedirs(folder, exist_ok=True)
+        with open(os.path.join(folder, name), "ab") as file:
+            file.write(data)
+"""
+
+
+def points(spotter, *args):
+    lines = spotter("metrics", "--json", *args, code=None).stdout.splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def scalars(spotter, name):
+    found = {}
+    for point in points(spotter, name):
+        if point["Source"] == "tensorboard":
+            found.setdefault(point["Metric"], []).append((point["Step"], float(point["Value"])))
+    return found
+
+
+def test_output_is_recorded_plotted_and_exported_across_attempts(spotter):
+    spotter.script("""
+        import os, sys
+        first = os.environ["SPOTTER_ATTEMPT"] == "1"
+        for loss in [4, 2, 1] if first else [0.1, float("nan")]:
+            print(f"loss={loss}")
+        print("acc: 0.75", end="", file=sys.stderr)
+        sys.exit(first)
+    """)
+    metrics = ["loss=loss=([0-9.]+)", r'val/a,"b"=acc: (\S+)', r"f1=f1=(\S+)"]
+    flags = [f"--metric={metric}" for metric in metrics]
+    spotter("run", "--name", "job", "--retries", "1", *flags, "train.py")
+
+    losses = [(point["Attempt"], point["Value"]) for point in points(spotter, "job", "loss")]
+    assert losses == [(1, 4), (1, 2), (1, 1), (2, 0.1), (2, "NaN")]
+    rows = csv.DictReader(io.StringIO(spotter("metrics", "--csv", "job", "val/*").stdout))
+    assert [(row["Metric"], row["Step"], row["Value"]) for row in rows] == 2 * [
+        ('val/a,"b"', "", "0.75")
+    ]
+
+    overview = spotter("metrics", "job", env={"COLUMNS": "44"})
+    assert overview.stdout.startswith("loss  last NaN, 5 points, regex\n")
+    assert "× 1 NaN or infinite" in overview.stdout and "┊ attempt 2" in overview.stdout
+    assert max(map(len, overview.stdout.splitlines())) == 44
+    assert r"f1 has no points; its regex is f1=(\S+)" in overview.stderr
+    assert spotter("metrics", "job", "loss", env={"LANG": "C"}).stdout.isascii()
+    assert "did you mean 'loss'?" in spotter("metrics", "job", "los", code=2).stderr
+    assert "has no host" in spotter("metrics", "--host", "algo-2", "job", code=2).stderr
+
+    (file,) = spotter.home.rglob("algo-1.metrics")
+    file.write_text("spotter-metrics 002\n")
+    assert "newer Spotter" in spotter("metrics", "job", code=1).stderr
+    file.unlink()
+    assert spotter("metrics", "--json", "job").stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [("loss", "takes NAME=REGEX"), ("loss=a**b", "at <HERE> in a*<HERE>*b")],
+)
+def test_a_bad_metric_is_refused(spotter, flag, words):
+    spotter.script("")
+    assert words in spotter("run", "--metric", flag, "train.py", code=2).stderr
+
+
+def test_each_host_has_its_own_metrics(spotter):
+    spotter.script("import os; print('x', os.environ['SM_CURRENT_HOST'][-1])")
+    spotter("run", "--name", "job", "--hosts", "2", r"--metric=x=^x (\d)", "train.py")
+    assert [point["Value"] for point in points(spotter, "--host", "algo-2", "job", "x")] == [2]
+    table = spotter("metrics", "job").stdout
+    assert "x on algo-1" in table and "x on algo-2" in table
+
+
+def test_event_files_and_the_machine_are_followed_while_the_job_runs(spotter):
+    table = "0, GPU-a, 99, 1, 2\n1, GPU-b, 70, 256, 1024\n2, GPU-c, [N/A], 512, 1024"
+    write(spotter.folder / "bin/nvidia-smi", f"#!/bin/sh\necho '{table}'").chmod(0o755)
+    env = {"PATH": f"{spotter.folder}/bin:/usr/bin:/bin", "CUDA_VISIBLE_DEVICES": "1,2"}
+    go = spotter.folder / "go"
+    spotter.script(EVENT_WRITER, "writer.py")
+    spotter.script(f"""
+        from writer import *
+        folder, second = "runs/Jan31_14-05-09_algo-1", scalar("loss", 2, 0.25)
+        append(folder, scalar("loss", 1, 0.5) + second[:20])
+        while not os.path.exists("{go}"):
+            time.sleep(0.02)
+        huge = 20 << 20
+        append(folder, second[20:] + header(huge) + bytes(huge + 4))
+        append(folder, scalar("loss", 3, 9).replace(b"loss", b"toss") + scalar("loss", 4, 0.125))
+        append("runs/Jan31_14-05-10_algo-1", scalar("loss", 1, 7))
+    """)
+    spotter("run", "-d", "--name", "job", "train.py", env=env)
+
+    def last_values():
+        last = {point["Metric"]: point["Value"] for point in points(spotter, "job")}
+        return len(last) == 6 and last
+
+    last = wait_until(last_values, "six metrics")
+    assert (last["loss"], last["GPUUtilization"], last["GPUMemoryUtilization"]) == (0.5, 70, 75)
+    assert 0 <= last["CPUUtilization"] <= 100 * os.cpu_count()
+    assert 0 <= last["MemoryUtilization"] < 50 and 0 < last["DiskUtilization"] <= 100
+    go.touch()
+    spotter("wait", "job")
+    assert scalars(spotter, "job") == {
+        "loss": [(1, 0.5), (2, 0.25), (4, 0.125)],
+        "runs/Jan31_14-05-10_algo-1/loss": [(1, 7)],
+    }
+
+
+def test_restored_and_copied_event_files_count_once(spotter):
+    spotter.script(EVENT_WRITER, "writer.py")
+    spotter.script("""
+        import subprocess
+        from writer import *
+        attempt = int(os.environ["SPOTTER_ATTEMPT"])
+        folder = os.environ["SPOTTER_CHECKPOINT_DIR"] + "/logs"
+        append(folder, scalar("loss", attempt, attempt), f"events.out.tfevents.{attempt}.host")
+        assert len(os.listdir(folder)) == attempt
+        subprocess.run(["cp", "-r", folder, os.environ["SPOTTER_TENSORBOARD_DIR"]], check=True)
+        raise SystemExit(attempt == 1)
+    """)
+    spotter("run", "--name", "job", "--retries", "1", "train.py")
+    assert scalars(spotter, "job") == {"loss": [(1, 1), (2, 2)]}
+
+
+def test_a_job_without_metrics_says_how_to_get_them(spotter):
+    spotter.script("true", "train.sh")
+    spotter("run", "--name", "job", "train.sh")
+    assert "--metric" in spotter("metrics", "job").stderr
+
+
+WRITE_WITH_TORCH = """
+    import torch
+    from torch.utils.tensorboard import SummaryWriter
+
+    def write(folder):
+        with SummaryWriter(folder) as writer:
+            writer.add_image("picture", torch.rand(3, 64, 64), 0)
+            writer.add_histogram("weights", torch.rand(100), 0)
+            writer.add_text("note", "hello", 0)
+            for step, value in enumerate(VALUES):
+                writer.add_scalar("loss", value, step)
+                writer.add_scalar("new/é", value, step << 33, new_style=True)
+                writer.add_scalar("fine", value, step, new_style=True, double_precision=True)
+"""
+
+WRITE_WITH_TENSORFLOW = """
+    import tensorflow as tf
+
+    def write(folder):
+        writer = tf.summary.create_file_writer(folder)
+        with writer.as_default():
+            tf.summary.image("picture", tf.random.uniform([1, 64, 64, 3]), 0)
+            tf.summary.histogram("weights", tf.random.uniform([100]), 0)
+            tf.summary.text("note", "hello", 0)
+            for step, value in enumerate(VALUES):
+                tf.summary.scalar("loss", value, step)
+                tf.summary.scalar("new/é", value, step << 33)
+                tf.summary.scalar("fine", -value, step)
+        writer.close()
+"""
+
+WRITE_THREE_RUNS = """
+    import json, os, pathlib, sys
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+    from tensorboard.util.tensor_util import make_ndarray
+    import writer
+
+    writer.VALUES = [0.0, 0.1, -2.5e30, float("nan"), float("inf"), 1e-30, 3.0]
+    expected = {}
+    for run in "whole", "cut", "damaged":
+        draft = pathlib.Path(os.environ["TMPDIR"], run)
+        writer.write(str(draft))
+        (file,) = draft.iterdir()
+        data = bytearray(file.read_bytes())
+        data[-6] ^= run == "damaged"
+        folder = pathlib.Path(os.environ["SPOTTER_TENSORBOARD_DIR"], run)
+        folder.mkdir()
+        (folder / file.name).write_bytes(data[:-6] if run == "cut" else data)
+        reader = EventAccumulator(str(folder), tensor_size_guidance={"scalars": 0}).Reload()
+        for tag in reader.PluginTagToContent("scalars"):
+            expected[f"{run}/{tag}"] = [
+                (event.wall_time, event.step, make_ndarray(event.tensor_proto).item())
+                for event in reader.Tensors(tag)
+            ]
+    pathlib.Path(sys.argv[1]).write_text(json.dumps(expected))
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("tools", "writer"),
+    [("torch", WRITE_WITH_TORCH), ("keras", WRITE_WITH_TENSORFLOW)],
+    ids=["torch", "tensorflow"],
+)
+def test_scalars_are_those_that_tensorboard_reads(spotter, tools, writer):
+    spotter.script(writer, "writer.py")
+    spotter.script(WRITE_THREE_RUNS)
+    answer = spotter.folder / "expected.json"
+    env = {"PATH": f"{TOOLS / tools}/bin:/usr/bin:/bin"}
+    spotter("run", "--name", "job", "train.py", answer, env=env)
+
+    expected = json.loads(answer.read_text())
+    assert [len(expected[f"{run}/fine"]) for run in ("whole", "cut", "damaged")] == [7, 6, 6]
+    found = [point for point in points(spotter, "job") if point["Source"] == "tensorboard"]
+    assert {point["Metric"] for point in found} == set(expected)
+    for name, events in expected.items():
+        assert [
+            (round(point["Time"] * 1000), point["Step"], repr(float(point["Value"])))
+            for point in found
+            if point["Metric"] == name
+        ] == [(math.floor(time * 1000), step, repr(value)) for time, step, value in events]
