@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal
 
 # The sets in scripts/needs/ that `make test-full` adds.
-FULL_NEEDS = awscli containers dist-test keras mc mpi sdk2 sdk3 slurm stores toolkit torch
+FULL_NEEDS = awscli browser containers dist-test keras mc mpi sdk2 sdk3 slurm stores toolkit torch
 
 .PHONY: all asan install dist demo test test-full bench lint format clean
 .NOTPARALLEL:
@@ -45,9 +45,10 @@ test-full: all asan dist
 	$(PYTEST) -n 0 -m alone
 
 bench: all
-	@scripts/setup.sh test stores peers
+	@scripts/setup.sh test browser stores peers
 	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/kill_trials.py
 	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/many_hosts.py
+	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/web_page.py
 
 lint:
 	@scripts/setup.sh build lint

@@ -55,15 +55,8 @@ static void print_hosts(const struct spec *spec)
 
 static void print_workload(const struct spec *spec)
 {
-    SCOPED(buf_done) struct buf command = {0};
-    if (spec->command.len == 0 && spec->program) {
-        str_add_shell_word(&command, spec->program);
-    }
-    VEC_EACH(word, spec->command.len > 0 ? &spec->command : &spec->arguments) {
-        buf_add_str(&command, command.len > 0 ? " " : "");
-        str_add_shell_word(&command, *word);
-    }
-    field("Runs", "%s", buf_str(&command));
+    SCOPED(freep) char *command = describe_command(spec);
+    field("Runs", "%s", command);
     if (spec->source_dir) {
         field("Source", "%s", spec->source_dir);
     }

@@ -39,6 +39,13 @@ static bool check_config(struct server_config *config, struct error *err)
         }
         str_assign(folder, real);
     }
+    VEC_EACH(name, &config->web_hosts) {
+        if (!**name || strpbrk(*name, ":/*")) {
+            return error_set(err, ERROR_INVALID,
+                             "--allow-host '%s': give only a name, such as gpu1.example.org",
+                             *name);
+        }
+    }
     const char *s3 = config->s3_endpoint;
     if (s3 && !str_starts(s3, "http://") && !str_starts(s3, "https://")) {
         return error_set(err, ERROR_INVALID, "--s3-endpoint must start with http:// or https://");
@@ -61,6 +68,8 @@ int cmd_serve(int argc, char **argv)
         {"max-jobs", 0, "N", "jobs that run at once; others wait (default: 4)",
          .number = &config.max_jobs},
         {"allow-path", 0, "DIR", "let jobs name this folder with file://", .list = &config.allowed},
+        {"allow-host", 0, "NAME", "serve the web page under this host name too",
+         .list = &config.web_hosts},
         {"s3-endpoint", 0, "URL", "use this store in place of the embedded one",
          .text = &config.s3_endpoint},
         CLUSTER_CHOICE_OPTIONS(config.cluster),
@@ -74,6 +83,7 @@ int cmd_serve(int argc, char **argv)
             "Answers SageMaker's training API, with Logs and S3, so that the SageMaker SDK, boto3\n"
             "and the AWS CLI train on this machine. With --images auto, a job runs in its image\n"
             "if Podman or Docker has it, and otherwise on this server's own Python.\n"
+            "It prints a link to a web page that shows all jobs.\n"
             "Whoever has the key that 'spotter env' prints can run code as this user.",
         .examples = "spotter serve & eval \"$(spotter env)\"\n"
                     "spotter serve --map-image '*/pytorch-training:*=localhost/torch' --max-jobs 2",

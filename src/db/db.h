@@ -40,3 +40,9 @@ bool db_count_statuses(struct db *db, json_t *counts, struct error *err);
 bool db_names(struct db *db, struct strv *out, struct error *err);
 bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error *err);
 bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err);
+
+/* The jobs with `part` in their names, in any case, newest first. Far cheaper than loading them,
+ * but a job whose keeper has died has the status that it had then. */
+typedef void db_status_visitor(const char *name, const char *status, void *arg);
+bool db_statuses(struct db *db, const char *part, db_status_visitor *visit, void *arg,
+                 struct error *err);

@@ -25,6 +25,19 @@ char *describe_hosts(const struct spec *spec, size_t first, size_t count)
                       : xasprintf("%s %s %s", *names, count == 2 ? "and" : "to", names[count - 1]);
 }
 
+char *describe_command(const struct spec *spec)
+{
+    struct buf command = {0};
+    if (spec->command.len == 0 && spec->program) {
+        str_add_shell_word(&command, spec->program);
+    }
+    VEC_EACH(word, spec->command.len > 0 ? &spec->command : &spec->arguments) {
+        buf_add_str(&command, command.len > 0 ? " " : "");
+        str_add_shell_word(&command, *word);
+    }
+    return buf_take(&command);
+}
+
 json_t *describe_summary(const struct job *job)
 {
     const struct state *state = &job->state;

@@ -14,3 +14,6 @@ int64_t describe_duration_ms(const struct job *job, int64_t wall_ms);
 
 /* Consecutive hosts, as "algo-1" or "algo-1 to algo-4". */
 char *describe_hosts(const struct spec *spec, size_t first, size_t count);
+
+/* What the job runs, as one would type it. */
+char *describe_command(const struct spec *spec);

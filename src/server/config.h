@@ -16,7 +16,9 @@ struct server_config {
     enum image_policy images;
     struct strv image_map; /* PATTERN=IMAGE */
     struct cluster_choice cluster;
-    json_t *settings; /* that every job starts with */
+    json_t *settings;      /* that every job starts with */
+    char *web_secret;      /* signs a browser in, until the server ends */
+    struct strv web_hosts; /* further names by which browsers may call us */
     int64_t max_jobs;
     int gpus; /* on this machine */
 };

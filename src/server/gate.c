@@ -12,6 +12,7 @@
 #include "server/keys.h"
 #include "server/prometheus.h"
 #include "server/protocol.h"
+#include "server/web.h"
 
 /* For a service that gets its body whole. The largest valid CreateTrainingJob is smaller. */
 #define BODY_MAX_BYTES (2 * MIB)
@@ -130,6 +131,12 @@ void gate_begin(struct gate *gate)
 {
     if (prometheus_is_asked(&gate->exchange)) {
         prometheus_answer(&gate->exchange);
+        return;
+    }
+    if (web_claims(&gate->exchange)) {
+        gate->service = &service_web;
+        gate->begun = true;
+        gate->service->begin(&gate->exchange);
         return;
     }
     if (!check_claims(gate)) {

@@ -162,9 +162,31 @@ static ssize_t read_late_body(void *arg, uint64_t position, char *out, size_t ro
     return len > 0 ? (ssize_t)len : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
+static ssize_t read_long_body(void *arg, uint64_t position, char *out, size_t room)
+{
+    struct exchange *exchange = arg;
+    struct reply *reply = &exchange->reply;
+    size_t sent = (size_t)(position - (uint64_t)reply->offset); /* of the piece in `body` */
+    if (sent == reply->body.len) {
+        reply->offset += (int64_t)TAKE_AND_SET(sent, 0);
+        buf_set_len(&reply->body, 0);
+        if (!reply->refill(exchange)) {
+            return MHD_CONTENT_READER_END_WITH_ERROR;
+        }
+    }
+    size_t len = MIN(room, reply->body.len - sent);
+    memcpy(out, buf_str(&reply->body) + sent, len);
+    return len > 0 ? (ssize_t)len : MHD_CONTENT_READER_END_OF_STREAM;
+}
+
 static struct MHD_Response *make_response(struct exchange *exchange)
 {
     const struct reply *reply = &exchange->reply;
+    if (reply->refill) {
+        uint64_t len = reply->len < 0 ? MHD_SIZE_UNKNOWN : (uint64_t)reply->len;
+        return MHD_create_response_from_callback(len, CONNECTION_BYTES, read_long_body, exchange,
+                                                 NULL);
+    }
     if (reply->await) {
         return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, KIB, read_late_body, exchange,
                                                  NULL);

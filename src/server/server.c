@@ -10,6 +10,7 @@
 #include "base/home.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/random.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "db/db.h"
@@ -19,6 +20,7 @@
 #include "server/listener.h"
 #include "server/prometheus.h"
 #include "server/service.h"
+#include "server/web.h"
 #include "store/store.h"
 #include "sys/lock.h"
 #include "sys/loop.h"
@@ -35,6 +37,8 @@ void server_config_done(struct server_config *config)
     aws_credentials_done(&config->key);
     free(config->endpoint);
     free(config->store_root);
+    free(config->web_secret);
+    strv_done(&config->web_hosts);
     strv_done(&config->allowed);
     strv_done(&config->image_map);
     json_decref(config->settings);
@@ -159,12 +163,15 @@ bool server_run(struct server_config *config, const char *address, struct error 
     SCOPED(strv_done) struct strv gpus = {0};
     devices_machine_gpus(&gpus);
     config->gpus = (int)gpus.len;
+    config->web_secret = random_hex(WEB_SECRET_BYTES);
     raise_descriptor_limit();
     if (!listener_start(listener, config, err)) {
         return false;
     }
     log_info("serving on %s; point AWS clients here with: eval \"$(spotter env)\"",
              config->endpoint);
+    log_info("watch jobs in a browser: %s" WEB_ROOT "/#key=%s", config->endpoint,
+             config->web_secret);
     if (!listener_is_loopback(listener)) {
         log_warning("other machines can reach this port, without TLS; whoever has the key can run "
                     "code as this user");

@@ -29,6 +29,10 @@ struct reply {
     /* For a body that takes long to make: waits a little, and is true once `body` is there. Until
      * then the client gets a space for each call, which keeps it from giving up. */
     bool (*await)(struct exchange *exchange);
+    /* For a body too large to hold: adds its next piece to the empty `body`, or nothing at its end.
+     * False cuts the connection, so that the client cannot take a part for the whole. `len` is the
+     * length if that is known, else negative. */
+    bool (*refill)(struct exchange *exchange);
 };
 
 struct exchange {

@@ -6,7 +6,11 @@
 #pragma once
 
 #include "base/buf.h"
+#include "formats/logfile.h"
 #include "job/job.h"
+
+/* As a host: all of them in one. Their lines may come in another order when it is made anew. */
+#define TRANSCRIPT_ALL_HOSTS SIZE_MAX
 
 struct transcript;
 
@@ -25,3 +29,19 @@ bool transcript_find(struct transcript *transcript, int64_t time_ms, int64_t *re
 /* Replaces the content of `text`. */
 bool transcript_read(struct transcript *transcript, int64_t number, struct buf *text,
                      int64_t *ret_time_ms, struct error *err);
+
+struct transcript_line {
+    int64_t number;
+    int64_t time_ms;
+    size_t host;
+    enum logfile_stream stream;
+    const char *text; /* not terminated */
+    size_t len;
+};
+
+/* Returns whether to go on. */
+typedef bool transcript_visitor(const struct transcript_line *line, void *arg);
+
+/* Visits the lines from `number` to the last, or those before `number` back to the first. */
+bool transcript_scan(struct transcript *transcript, int64_t number, bool backwards,
+                     transcript_visitor *visit, void *arg, struct error *err);

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import tarfile
 import textwrap
@@ -35,6 +36,10 @@ class Serving:
             )
         wait_until(lambda: "serving on" in self.log.read_text() or self.child.poll(), "the server")
         assert self.child.poll() is None, self.log.read_text()
+
+    def link(self):
+        """The one that signs a browser in."""
+        return wait_until(lambda: re.search(r"(\S+#key=\w+)\n", self.log.read_text()), "a link")[1]
 
     def kill(self):
         self.child.kill()

@@ -1,0 +1,118 @@
+// One line chart. The pointer or the arrow keys read values off it, into its legend.
+import { fill, h, setText, svg } from "./dom.js";
+import { duration, number } from "./format.js";
+import { linear, logarithmic, timeStep, wholeStep } from "./scale.js";
+
+const MARGIN = { top: 8, right: 14, bottom: 22, left: 52 };
+const COLOURS = 8;
+const KEY_STEPS = 50;
+
+function extent(values) {
+  return values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
+}
+
+function nearest(dots, x) {
+  if (x === dots[0].x) return dots[0];
+  return dots.reduce((best, dot) => (Math.abs(dot.x - x) <= Math.abs(best.x - x) ? dot : best));
+}
+
+/** The line breaks at a value that cannot be drawn, and where another attempt begins. */
+function pathOf(dots, drawable, point) {
+  return dots.map((dot, at) => {
+    if (!drawable(dot.y)) return "";
+    const joined = at > 0 && drawable(dots[at - 1].y) && dots[at - 1].attempt === dot.attempt;
+    return joined ? `L${point(dot)}` : `M${point(dot)}h0`;
+  }).join("");
+}
+
+function makeFrame({ lines, byStep, log, unit }, width, height) {
+  const drawable = (value) => Number.isFinite(value) && (!log || value > 0);
+  const dots = lines.flatMap((line) => line.dots);
+  const values = dots.map((dot) => dot.y).filter(drawable);
+  const [low, high] = values.length ? extent(values) : [1, 1];
+  const [start, end] = extent(dots.map((dot) => dot.x));
+  const right = width - MARGIN.right;
+  const bottom = height - MARGIN.bottom;
+  const xs = linear(start, Math.max(end, start + 1), Math.max(width / 90, 2), byStep ? wholeStep : timeStep);
+  const ys = unit === "%" ? linear(0, Math.max(high, 100), 3) : (log ? logarithmic : linear)(low, high, height / 32);
+  const x = (value) => MARGIN.left + xs.at(value) * (right - MARGIN.left);
+  const y = (value) => bottom - ys.at(value) * (bottom - MARGIN.top);
+  return { drawable, start, end, right, bottom, xs, ys, x, y };
+}
+
+function axes({ xs, ys, x, y, right, bottom }, { byStep, unit }) {
+  const thousands = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 6 });
+  return [
+    ys.ticks.map((tick) => [
+      svg("line", { class: "grid", x1: MARGIN.left, x2: right, y1: y(tick), y2: y(tick) }),
+      svg("text", { x: MARGIN.left - 6, y: y(tick) + 4, "text-anchor": "end" }, number(tick, 6) + unit),
+    ]),
+    xs.ticks.map((tick) => svg("text", { x: x(tick), y: bottom + 17, "text-anchor": "middle" },
+      byStep ? thousands.format(tick) : duration(tick))),
+  ];
+}
+
+function trace({ dots, colour }, { drawable, x, y }) {
+  const point = (dot) => `${x(dot.x).toFixed(1)} ${y(dot.y).toFixed(1)}`;
+  const crosses = dots.filter((dot) => !Number.isFinite(dot.y)).map((dot) => `M${x(dot.x) - 3} 2l6 6m0-6l-6 6`);
+  return svg("path", { class: `trace c${colour % COLOURS}`, d: pathOf(dots, drawable, point) + crosses.join("") });
+}
+
+/** Its `draw` takes {lines: [{label, colour, dots: [{x, y, attempt}]}], byStep, log, unit, note}. */
+export function makeChart(title, origin) {
+  let data;
+  let frame;
+  let cursor = null;
+  const marks = svg("g");
+  const where = h("span.dim");
+  const legend = h("ul.legend");
+  const picture = svg("svg", { "aria-hidden": "true" });
+  const plot = h("div.plot", {
+    tabindex: 0, role: "img", "aria-label": `Chart of ${title}; the arrow keys read its values`,
+    onpointermove, onkeydown, onpointerleave: () => read(null), onblur: () => read(null),
+  }, picture);
+
+  function onpointermove(event) {
+    const [from, to] = [frame.x(frame.start), frame.x(frame.end)];
+    const fraction = (event.clientX - plot.getBoundingClientRect().left - from) / (to - from || 1);
+    read(frame.start + fraction * (frame.end - frame.start));
+  }
+
+  function onkeydown(event) {
+    const { start, end } = frame;
+    const [from, stride] = [cursor ?? end, (end - start) / KEY_STEPS];
+    const to = { ArrowLeft: from - stride, ArrowRight: from + stride, Home: start, End: end }[event.key];
+    if (to === undefined) return;
+    event.preventDefault();
+    read(to);
+    legend.ariaLive = "polite";
+  }
+
+  /** With null, the latest values. */
+  function read(x) {
+    legend.ariaLive = "off";
+    cursor = x === null ? null : Math.min(Math.max(x, frame.start), frame.end);
+    const dots = data.lines.map((line) => (cursor === null ? line.dots.at(-1) : nearest(line.dots, cursor)));
+    const at = nearest(dots, cursor ?? frame.end).x;
+    setText(where, data.byStep ? `step ${at.toLocaleString("en")}` : `at ${duration(at)}`);
+    fill(legend, data.lines.map(({ label, colour }, index) =>
+      h("li", {}, h(`i.c${colour % COLOURS}`), label, h("b", {}, number(dots[index].y) + data.unit))),
+    data.note && h("li.dim", {}, data.note));
+    fill(marks,
+      cursor !== null && svg("line", { class: "cursor", x1: frame.x(at), x2: frame.x(at), y1: 0, y2: frame.bottom }),
+      dots.map((dot, index) => frame.drawable(dot.y) &&
+        svg("circle", { class: `c${data.lines[index].colour % COLOURS}`, cx: frame.x(dot.x), cy: frame.y(dot.y), r: 3 })));
+  }
+
+  function draw(latest = data) {
+    data = latest;
+    if (!data || !plot.clientWidth) return;
+    frame = makeFrame(data, plot.clientWidth, plot.clientHeight);
+    fill(picture, axes(frame, data), data.lines.map((line) => trace(line, frame)), marks);
+    read(cursor);
+  }
+
+  new ResizeObserver(() => draw()).observe(plot);
+  const caption = h("figcaption", {}, h("b", { title: `From ${origin}` }, title), where);
+  return { element: h("figure.chart", {}, caption, plot, legend), draw };
+}

@@ -1,0 +1,56 @@
+// Numbers, times and statuses, for people.
+import { h } from "./dom.js";
+
+const SPANS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const TIME = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+const clocks = new Intl.DateTimeFormat(undefined, TIME);
+const dates = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", ...TIME });
+
+export const clock = (seconds) => clocks.format(seconds * 1000);
+export const date = (seconds) => dates.format(seconds * 1000);
+export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+
+/** The two largest units: "2h 5m". */
+export function duration(seconds) {
+  const whole = Math.max(Math.round(seconds), 0);
+  const at = SPANS.findIndex(([, span]) => whole >= span);
+  if (at < 0) return "0s";
+  const [[unit, span], [next, nextSpan] = ["", 1]] = SPANS.slice(at);
+  const rest = Math.floor((whole % span) / nextSpan);
+  return `${Math.floor(whole / span)}${unit}${rest ? ` ${rest}${next}` : ""}`;
+}
+
+export function size(bytes) {
+  const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 4);
+  const amount = bytes / 1024 ** power;
+  return `${amount.toFixed(power && amount < 10 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+export function number(value, digits = 4) {
+  if (!Number.isFinite(value) || value === 0) return String(value);
+  const rounded = Number(value.toPrecision(digits));
+  const plain = Math.abs(value) >= 1e-3 && Math.abs(value) < 1e6;
+  return plain ? String(rounded) : rounded.toExponential().replace("+", "");
+}
+
+const TONES = {
+  good: ["Completed", "NoIssuesFound"],
+  bad: ["Failed", "IssuesFound"],
+  warn: ["Stalled", "Stopping", "Restarting", "Interrupted", "Error"],
+  live: ["Training", "InProgress"],
+  prep: ["Starting", "Downloading", "Uploading"],
+};
+
+export const tone = (status) => Object.keys(TONES).find((key) => TONES[key].includes(status)) ?? "idle";
+
+export function badge(status) {
+  return h(`span.badge.${tone(status)}`, {}, status.replace(/(?<=[a-z])[A-Z]/g, (c) => ` ${c.toLowerCase()}`));
+}
+
+/** The one word that says most about a job. */
+export function statusOf(job, stalled) {
+  if (job.TrainingJobStatus !== "InProgress") return job.TrainingJobStatus;
+  return stalled ? "Stalled" : job.SecondaryStatus;
+}
+
+export const jobLink = (name) => h("a", { href: `#/job/${encodeURIComponent(name)}` }, name);

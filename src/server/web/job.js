@@ -1,0 +1,171 @@
+// One job: what is wrong with it, where it stands, and what it has made.
+import { call, complain, poll } from "./api.js";
+import { chartsPanel } from "./charts.js";
+import { fill, h, section, setText, show } from "./dom.js";
+import { badge, count, date, duration, jobLink, size, statusOf } from "./format.js";
+import { logPanel } from "./log.js";
+import { timelinePanel } from "./timeline.js";
+
+const REFRESH_MS = 1000;
+const LAG_WORTH_TELLING_S = 30;
+
+function alarm(tone, title, ...children) {
+  return h(`section.alarm.${tone}`, { role: "alert" }, h("h2", {}, title), children);
+}
+
+function excerpt(title, lines, open) {
+  const text = [lines ?? []].flat().join("\n");
+  return text && h("details", { open }, h("summary", {}, title), h("pre", { tabindex: 0 }, text));
+}
+
+function alarms({ reason, diagnosis, stall, stacks, mirrorError, fired }) {
+  const stalled = stall?.Summary;
+  const fatal = stalled && reason?.includes(stalled);
+  return [
+    reason && !fatal && alarm("bad", reason,
+      diagnosis?.Hint && h("p", {}, `Hint: ${diagnosis.Hint}`),
+      excerpt("From the log", diagnosis?.Traceback, true),
+      excerpt("Set aside as effects", diagnosis?.Effects),
+      excerpt("Also seen", diagnosis?.Others)),
+    stalled && alarm(fatal ? "bad" : "warn", fatal ? reason : stalled,
+      h("p", {}, `Last progress at ${date(stall.LastProgressTime)}; the limit was ${duration(stall.LimitSeconds)}.`),
+      excerpt("Where it is stuck", stacks, true)),
+    mirrorError && alarm("warn", "Checkpoints are not being stored", h("p", {}, mirrorError)),
+    fired.map((rule) => alarm("warn", `The rule ${rule.RuleConfigurationName} has fired`, h("p", {}, rule.StatusDetails))),
+  ];
+}
+
+function checkpointFact({ LastCommitTime, LagSeconds, PendingBytes }, now) {
+  const age = LastCommitTime ? `${duration(now - LastCommitTime)} ago` : "None";
+  if (LagSeconds >= LAG_WORTH_TELLING_S) return [age, `${duration(LagSeconds)} behind, ${size(PendingBytes)} to send`];
+  return [age, LastCommitTime ? date(LastCommitTime) : "This job has stored none"];
+}
+
+function facts(job) {
+  const { Attempt, Hosts, Mirror, ExitCode, Stall } = job.Spotter;
+  const now = job.SecondaryStatusTransitions.at(-1);
+  const stalled = statusOf(job, Stall?.Summary) === "Stalled";
+  const detail = job.FailureReason ? `Exit code ${ExitCode}` : now.StatusMessage;
+  return [
+    ["Status", stalled ? "Stalled" : now.Status, stalled ? `Since ${date(Stall.LastProgressTime)}` : detail],
+    ["Last safe checkpoint", ...checkpointFact(Mirror, job.Now)],
+    ["Time", duration((job.TrainingEndTime ?? job.Now) - job.CreationTime), `Started ${date(job.CreationTime)}`],
+    ["Attempt", String(Attempt), count(Hosts.length, "host")],
+  ];
+}
+
+function settings(job) {
+  const place = (uri) => uri?.replace(/^file:\/\//, "");
+  const parameters = Object.entries(job.HyperParameters ?? {}).filter(([key]) => !key.startsWith("sagemaker_"));
+  const source = (channel) => channel.DataSource?.S3DataSource?.S3Uri ?? channel.DataSource?.FileSystemDataSource?.DirectoryPath;
+  return [
+    ["Runs", job.Command],
+    ["Image", job.Image],
+    ["Parameters", parameters.map(([key, value]) => `${key}=${value}`).join("\n")],
+    ["Inputs", job.InputDataConfig?.map((channel) => `${channel.ChannelName}=${place(source(channel))}`).join("\n")],
+    ["Checkpoints", place(job.CheckpointConfig?.S3Uri)],
+    ["Model", place(job.ModelArtifacts.S3ModelArtifacts)],
+    ["Slurm job", job.Spotter.SlurmJobId],
+    ["Resumes", job.Spotter.Resumes && jobLink(job.Spotter.Resumes)],
+  ].map(([term, value]) => value && [h("dt", {}, term), h("dd", {}, value)]);
+}
+
+function rulesPanel(rules) {
+  const item = (rule) => h("li", {},
+    h("b", {}, rule.RuleConfigurationName), badge(rule.RuleEvaluationStatus), h("span.dim", {}, rule.StatusDetails));
+  return rules.length > 0 && section("Rules", null, h("ul.rules", {}, rules.map(item)));
+}
+
+function downloadButton(Name, File, label, note) {
+  const save = ({ Url }) => h("a", { href: Url, download: "" }).click();
+  const onclick = () => call("LinkFile", { Name, File }).then(save, complain);
+  return h("button.download", { onclick }, label, h("span.dim", {}, note));
+}
+
+function downloads(name, { Files = [], Note }) {
+  return [
+    Files.sort((a, b) => a.Key.localeCompare(b.Key))
+      .map(({ Key, Bytes }) => downloadButton(name, `output/${Key}`, Key, size(Bytes))),
+    downloadButton(name, "log", "Log", "text"),
+    downloadButton(name, "metrics", "Metrics", "CSV"),
+    Note && h("p.dim", {}, Note),
+  ];
+}
+
+function confirmStop(job, onStopped) {
+  const Name = job.TrainingJobName;
+  const stop = () => {
+    dialog.close();
+    call("StopJob", { Name }).then(onStopped, complain);
+  };
+  const dialog = h("dialog", { "aria-label": `Stop ${Name}`, onclose: () => dialog.remove() },
+    h("h2", {}, `Stop ${Name}?`),
+    h("p", {}, `The script gets SIGTERM and ${duration(job.StopGraceMs / 1000)} to save. Then its checkpoints and model are stored.`),
+    h("footer", {},
+      h("button", { autofocus: true, onclick: () => dialog.close() }, "Keep running"),
+      h("button.danger", { onclick: stop }, "Stop the job")));
+  document.querySelector("main").append(dialog);
+  dialog.showModal();
+}
+
+export function jobView(name, signal) {
+  document.title = `${name} · Spotter`;
+  let job;
+  let listed = false;
+  const view = h("div.job");
+  const status = h("span", { role: "status" });
+  const stop = h("button.danger", { onclick: () => confirmStop(job, refresh) }, "Stop");
+  const trouble = h("div.alarms");
+  const tiles = Array.from({ length: 4 }, () => h("div.card", {}, h("dt"), h("dd.figure"), h("dd.dim")));
+  const rules = h("div");
+  const files = h("div.files", {}, downloads(name, { Note: "The model and the output come when the job has ended." }));
+  const timeline = timelinePanel();
+
+  const layOut = () => fill(view,
+    h("div.heading", {}, h("h1", {}, h("a.dim", { href: "#/" }, "Jobs"), h("span.dim", {}, " / "), name), status, stop),
+    trouble,
+    h("dl.facts", {}, tiles),
+    timeline.element,
+    rules,
+    chartsPanel([name], signal),
+    logPanel(name, job.Spotter.Hosts, signal),
+    h("div.pair", {}, section("Downloads", null, files), section("Settings", null, h("dl.settings", {}, settings(job)))));
+
+  function update() {
+    const { Stall, Diagnosis, Mirror } = job.Spotter;
+    const statuses = job.DebugRuleEvaluationStatuses ?? [];
+    show(status, statusOf(job, Stall?.Summary), badge);
+    stop.hidden = job.TrainingJobStatus !== "InProgress";
+    show(trouble, {
+      reason: job.FailureReason,
+      diagnosis: Diagnosis,
+      stall: Stall,
+      stacks: job.Stacks,
+      mirrorError: Mirror.LastError,
+      fired: statuses.filter((rule) => rule.RuleEvaluationStatus === "IssuesFound"),
+    }, alarms);
+    facts(job).forEach((texts, at) => texts.forEach((text, part) => setText(tiles[at].children[part], text)));
+    show(rules, statuses, rulesPanel);
+    timeline.update(job);
+  }
+
+  const refresh = poll(signal, async () => {
+    const created = job?.CreationTime;
+    try {
+      job = await call("DescribeJob", { Name: name });
+    } catch (error) {
+      if (error.code !== "NotFound") throw error;
+      fill(view, h("section.card.notice", {}, h("h1", {}, "No such job"), h("p", {}, error.message), h("a", { href: "#/" }, "All jobs")));
+      return undefined;
+    }
+    if (!created) layOut();
+    else if (created !== job.CreationTime) location.reload(); // another job has taken the name
+    update();
+    if (job.TrainingEndTime && !listed) {
+      fill(files, downloads(name, await call("ListFiles", { Name: name })));
+      listed = true;
+    }
+    return job.TrainingEndTime ? 10 * REFRESH_MS : REFRESH_MS;
+  });
+  return view;
+}

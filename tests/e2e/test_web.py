@@ -1,0 +1,150 @@
+"""Who gets at the web page, and what it is told. test_web_page.py has the browser."""
+
+import csv
+import io
+import itertools
+import json
+
+from harness import ROOT, untar
+from paging import Page, copy_job
+from serving import Serving
+
+
+def test_only_the_link_signs_in_and_only_from_our_own_site(spotter):
+    server = Serving(spotter, "--allow-host", "gpu1.example")
+    page = Page(server)
+    assert page("ListJobs")["Jobs"] == []
+    api_secret = server.env["AWS_SECRET_ACCESS_KEY"]
+    for key in [None, "", page.key[:-1], page.key + "0", api_secret]:
+        refused = page.post("ListJobs", {"X-Spotter-Key": key, "Cookie": f"key={page.key}"})
+        assert (refused.status, json.loads(refused.body)["__type"]) == (403, "SignedOut")
+
+    for host, origin, status in [
+        ("localhost:9000", "http://localhost:9000", 200),
+        ("[::1]:9000", "http://[::1]:9000", 200),
+        ("GPU1.example", "https://GPU1.example", 200),
+        ("localhost:9000", "http://localhost:9001", 403),
+        ("localhost:9000", "null", 403),
+        (page.host, "http://other.example", 403),
+        ("other.example", "http://other.example", 403),
+        ("localhost.other.example", None, 403),
+        ("127.0.0.1.other.example:80", None, 403),
+        ("", None, 403),
+    ]:
+        assert page.post("ListJobs", {"Host": host, "Origin": origin}).status == status, host
+    assert b"--allow-host" in page.send("/ui/", {"Host": "other.example"}).body
+    preflight = page.send("/ui/api", method="OPTIONS")
+    assert preflight.status == 405 and "Access-Control-Allow-Origin" not in preflight.headers
+    assert "only a name" in spotter("serve", "--allow-host", "http://a", code=2).stderr
+
+    server.submit("job", "env")
+    server.wait("job")
+    files = [path for path in spotter.home.rglob("*") if path.is_file()]
+    assert not any(page.key.encode() in path.read_bytes() for path in files)
+    server.stop()
+    server.start()
+    assert page.post("ListJobs").status == 403 and Page(server)("ListJobs")["Total"] == 1
+    server.stop()
+
+
+def test_the_page_is_embedded_and_the_apis_keep_their_routes(server):
+    page = Page(server)
+    for path in (ROOT / "src/server/web").iterdir():
+        response = page.send(f"/ui/{path.name}")
+        assert response.body == path.read_bytes() and "Set-Cookie" not in response.headers
+        policy = response.headers["Content-Security-Policy"]
+        assert (
+            policy.startswith("default-src 'none'; script-src 'self';") and "unsafe" not in policy
+        )
+    assert page.send("/ui").headers["Location"] == "/ui/"
+    assert page.send("/ui/", {"Authorization": "Basic b2Y6cHJveHk="}).status == 200
+    assert page.send("/ui/../spotter/a.html").status == 404
+
+    assert [bucket["Name"] for bucket in server.s3.list_buckets()["Buckets"]] == ["spotter"]
+    place = {"Bucket": "spotter", "Key": "a.html"}
+    server.s3.put_object(**place, Body=b"<html>", ContentType="text/html")
+    assert server.s3.get_object(**place)["ContentType"] == "binary/octet-stream"
+    presigned = server.s3.generate_presigned_url("get_object", place).removeprefix(server.url)
+    for path in ["/", "/spotter/a.html", presigned]:
+        assert b"MissingAuthenticationToken" in page.send(path, {"X-Spotter-Key": page.key}).body
+
+
+def test_a_log_and_the_list_of_jobs_are_paged_and_searched(server):
+    script = r"""
+        seq -f "$SM_CURRENT_HOST line %g" 700
+        printf 'NUL \0 and \377 Needle\nno end'
+    """
+    spotter, page = server.spotter, Page(server)
+    spotter(
+        "run", "--name", "job", "--hosts", 2, spotter.script(script, "run.sh"), errors="replace"
+    )
+
+    def read(start, **fields):
+        lines = []
+        while (answer := page("ReadLog", Name="job", Start=start, **fields))["Next"] != start:
+            lines, start = lines + answer["Lines"], answer["Next"]
+        return lines
+
+    lines = read(0)
+    assert [line[0] for line in lines] == list(range(len(lines)))
+    assert read(len(lines), Backwards=True) == lines[::-1]
+    for host in [0, 1]:
+        printed = [f"algo-{host + 1} line {n}" for n in range(1, 701)]
+        printed += ["NUL \0 and \ufffd Needle", "no end"]
+        assert [text for _, _, at, stream, text in lines if (at, stream) == (host, 1)] == printed
+        assert [text for *_, stream, text in read(0, Host=host) if stream == 1] == printed
+    assert [line[2] for line in read(0, Search="nEEdle", Host=1)] == [1]
+    assert len(read(0, Search="line 7")) == 24 and read(0, Search=".*") == []
+    assert page.post("ReadLog", Name="job", Host=2).status == 400
+
+    log = page.download("job", "log")
+    assert log.body.count(b"\n") == len(lines) and b"\n[algo-2] algo-2 line 700\n" in log.body
+
+    copy_job(spotter, "job", 60)
+    first, rest = (page("ListJobs", Search="COPY", Offset=offset) for offset in [0, 50])
+    names = [job["TrainingJobName"] for job in first["Jobs"] + rest["Jobs"]]
+    assert names == [f"copy-{n}" for n in reversed(range(60))]
+    assert first["Counts"] == {"Completed": 60} and page("ListJobs", Status="Failed")["Total"] == 0
+
+
+def test_a_ticket_gives_one_file_whole(server):
+    script = """
+        head -c 9000000 /dev/urandom > $SM_MODEL_DIR/weights
+        echo '<script>' > $SM_OUTPUT_DATA_DIR/a.html
+    """
+    page = Page(server)
+    server.submit("job", script)
+    server.wait("job")
+    model = server.spotter.home / "store/spotter/jobs/job/output/model.tar.gz"
+    files = {file["Key"]: file["Bytes"] for file in page("ListFiles", Name="job")["Files"]}
+    assert set(files) == {"model.tar.gz", "output.tar.gz"}
+    assert files["model.tar.gz"] == model.stat().st_size
+    assert page.download("job", "output/model.tar.gz").body == model.read_bytes()
+    output = page.download("job", "output/output.tar.gz")
+    assert list(untar(io.BytesIO(output.body))) == ["a.html"]
+    assert output.headers["Content-Disposition"].startswith("attachment;")
+    for file in ["output/../../../code/job.tar.gz", "output//etc/passwd", "output/", "other", ""]:
+        assert page.download("job", file).status == 404
+
+    url = page("LinkFile", Name="job", File="log")["Url"]
+    assert page.key not in url and page.send(url).status == 200
+    for forged in [url.replace("log", "metrics"), url.replace("download/", "download/9"), url[:-1]]:
+        assert page.send(forged).status == 403
+
+
+def test_a_long_series_is_thinned_evenly_and_keeps_its_faults(server):
+    script = "seq 20000 | sed 's/^777$/-5/; s/^12345$/nan/; s/^/loss /'"
+    spotter, page = server.spotter, Page(server)
+    metric = ["--metric", r'a,"b"=loss (\S+)']
+    spotter("run", "--name", "job", *metric, spotter.script(script, "run.sh"))
+    chart = 'regex:a,"b"'
+    assert chart in page("ReadCharts", Name="job")["Ids"]
+    (line,) = page("ReadCharts", Name="job", Ids=[chart])["Charts"][chart]["Lines"]
+    values = [value for _, _, value, _ in line["Dots"]]
+    assert len(values) < 2500 and {1, -5, "NaN", 20000} <= set(values)
+    steady = [value for value in values if value not in [-5, "NaN"]]
+    assert max(b - a for a, b in itertools.pairwise(steady)) < 200
+
+    rows = csv.DictReader(io.StringIO(page.download("job", "metrics").body.decode()))
+    stored = [row["Value"] for row in rows if row["Metric"] == 'a,"b"']
+    assert len(stored) == 20000 and stored[12343:12346] == ["12344", "NaN", "12346"]

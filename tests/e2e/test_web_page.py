@@ -1,0 +1,153 @@
+"""The web page in headless Chromium, reached through another port as by a tunnel."""
+
+from urllib.parse import urlsplit
+
+import pytest
+from browser import END, ENTER, HOME, SPACE, TAB, Browser, loopback_only
+from harness import untar, wait_until
+from loopback import Service, forward_to
+from serving import Serving
+from stalls import WITH_PY_SPY, marked_line
+
+pytestmark = pytest.mark.full
+
+MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b></div>"
+LOSS = ["--metric", r"loss=loss (\S+)"]
+LIVE = f"""
+    import os, signal, sys, time
+
+    def save(*_):
+        open("/opt/ml/model/weights", "w").write("saved")
+        sys.exit(0)
+
+    signal.signal(signal.SIGTERM, save)
+    open("/opt/ml/checkpoints/1.ckpt", "w").write("safe")
+    print("\\x1b[31m" + {MARKUP!r} + "\\x1b[0m")
+    print("loss 2\\nloss 1")
+    while not os.path.exists(sys.argv[1]):
+        time.sleep(0.05)
+    print("loss 0.25")
+    time.sleep(600)
+"""
+
+
+@pytest.fixture
+def browser(spotter):
+    """Signed in, at the list of jobs."""
+    with loopback_only():
+        server = Serving(spotter)
+        link = urlsplit(server.link())
+        with Service(forward_to(link.port)) as tunnel, Browser(spotter.folder / "web") as browser:
+            browser.open(f"http://localhost:{tunnel.port}/ui/")
+            browser.find("h1", "Sign in")
+            browser.open(link._replace(netloc=f"localhost:{tunnel.port}").geturl())
+            browser.find(".empty", "No jobs yet")
+            assert browser.run("return [location.hash, document.cookie]") == ["#/", ""]
+            yield browser
+            assert browser.complaints() == []
+            assert not any(link.fragment[4:] in request.target for request in tunnel.requests)
+            browser.click("button", "Sign out")
+            browser.find("h1", "Sign in")
+            assert link.fragment[4:] not in browser.run("return JSON.stringify(localStorage)")
+        server.stop()
+
+
+def saved(browser, label, name):
+    browser.click(".download", label)
+    wait_until((browser.downloads / name).exists, name)
+    return browser.downloads / name
+
+
+def test_a_live_job_is_followed_stopped_and_compared(spotter, browser):
+    script, go = spotter.script(LIVE), spotter.folder / "go"
+    spotter("run", "-d", "--name", "live", *LOSS, script, go)
+    browser.click("td a", "live")
+    browser.find(".line", MARKUP)
+    assert MARKUP in browser.texts(".line .text") and not browser.texts("main img, .log b")
+    browser.find(".facts .figure", " ago")
+    browser.find(".legend", "1")
+    go.touch()
+    browser.find(".line", "loss 0.25")
+    browser.find(".legend", "0.25")
+    browser.focus(".plot")
+    browser.press(HOME)
+    assert browser.texts(".legend")[0] == "2"
+
+    browser.focus("button", "Stop")
+    browser.press(ENTER + ENTER)  # the dialog starts on "Keep running"
+    assert spotter.describe("live")["TrainingJobStatus"] == "InProgress"
+    browser.press(ENTER + TAB + ENTER)
+    browser.find(".heading .badge", "Stopped")
+    assert untar(saved(browser, "model.tar.gz", "live-model.tar.gz")) == {"weights": b"saved"}
+    assert MARKUP in saved(browser, "Log", "live.log").read_text()
+    assert ",0.25\n" in saved(browser, "Metrics", "live-metrics.csv").read_text()
+    browser.find(".chart", "Memory")
+
+    spotter("run", "--name", "other", "-p", "lr=<i>", *LOSS, spotter.script("print('loss 7')"))
+    browser.click("a", "Jobs")
+    for name in ["live", "other"]:
+        browser.focus(f"[aria-label='Compare {name}']")
+        browser.press(SPACE)
+    browser.click("button", "Compare 2")
+    browser.find(".runs code", "<i>")
+    browser.find(".legend", "live0.25other7")
+    browser.click("a", "Jobs")
+    browser.click(".tabs button", "Stopped1")
+    wait_until(lambda: browser.texts("td a") == ["live"], "the filter")
+    browser.press("/oth")
+    browser.find(".empty", "No job matches")
+
+
+def test_a_failure_and_a_stall_come_first_and_a_long_log_is_searched(spotter, browser):
+    failing = f"""
+        import os
+        for n in range(1000):
+            print(os.environ["SM_CURRENT_HOST"], "line", n)
+        if os.environ["SM_CURRENT_HOST"] == "algo-2":
+            raise ValueError({MARKUP!r})
+    """
+    spotter("run", "--name", "bad", "--hosts", 2, "--retries", 1, spotter.script(failing), code=1)
+    browser.click("td a", "bad")
+    browser.find(".heading + .alarms h2", f"ValueError: {MARKUP}")
+    browser.find(".alarm pre", "raise ValueError")
+    browser.find(".bars", "Attempt 2")
+    assert not browser.texts("main img, .alarm b")
+
+    def numbers():
+        return [int(text) for text in browser.texts(".line .number")]
+
+    browser.find(".line", "ValueError")
+    last = numbers()[-1]
+    browser.focus(".log")
+    browser.press(HOME)
+    wait_until(lambda: numbers()[0] == 1, "the log's start")
+    scroll = "document.querySelector('.log').scrollBy(0, arguments[0])"
+    for pixels, edge, goal in [(1e6, -1, last), (-1e6, 0, 1)]:
+        wait_until(lambda: browser.run(scroll, pixels) or numbers()[edge] == goal, goal)  # noqa: B023
+        shown = numbers()
+        assert shown == list(range(shown[0], shown[-1] + 1)) and len(shown) < last / 2
+    browser.press(END + "/LINE 777")
+    wait_until(lambda: len(browser.texts("mark")) == 4, "the line of each host and attempt")
+    browser.press(TAB + END)
+    wait_until(lambda: browser.texts(".line .text") == ["algo-2 line 777"] * 2, "one host")
+    browser.click("button.number")
+    browser.find(".line[aria-current] + .line", "algo-2 line 778")
+
+    stuck = spotter.script("import time\ntime.sleep(600)  # here")
+    spotter("run", "-d", "--name", "stuck", "--stall-after", 1, stuck, env=WITH_PY_SPY)
+    browser.click("a", "Jobs")
+    browser.find("td .badge", "Stalled")
+    browser.click("td a", "stuck")
+    browser.find(".alarm h2", "Stalled: no progress")
+    browser.find(".alarm pre", f"train.py:{marked_line(stuck)}")
+
+    def background():
+        return browser.run("return getComputedStyle(document.body).backgroundColor")
+
+    light = background()
+    browser.prefer("dark")
+    assert background() != light
+    browser.click("#theme")
+    assert background() == light
+    browser.resize(360, 700)
+    assert browser.run("return document.documentElement.scrollWidth") <= 360
