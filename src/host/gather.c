@@ -78,11 +78,12 @@ static int64_t collect_events(void *state, bool ending, struct points *out)
         events->search_due_ms = began_ms + rest_after(began_ms, 0);
         events->searched_at_end = ending;
     }
+    began_ms = clock_now_ms();
     events->paused = eventfiles_read(events->files, out);
     if (events->paused) {
         return 0;
     }
-    return ending ? NEVER_MS : EVENTS_EVERY_MS;
+    return ending ? NEVER_MS : rest_after(began_ms, EVENTS_EVERY_MS);
 }
 
 static void discard_events(void *state)

@@ -91,54 +91,6 @@ void eventfiles_free(struct eventfiles *events)
     free(events);
 }
 
-static bool is_older(const struct stat *a, const struct stat *b)
-{
-    return a->st_mtim.tv_sec != b->st_mtim.tv_sec ? a->st_mtim.tv_sec < b->st_mtim.tv_sec
-                                                  : a->st_mtim.tv_nsec < b->st_mtim.tv_nsec;
-}
-
-static void add_file(struct eventfiles *events, const char *root, const char *inside,
-                     const struct stat *started)
-{
-    SCOPED(freep) char *path = path_join(root, inside);
-    struct stat st;
-    if (map_has(&events->paths, path) || lstat(path, &st) < 0) {
-        return;
-    }
-    map_put(&events->paths, path, NULL);
-    struct file *file = xmalloc(sizeof(*file));
-    size_t folder_len = (size_t)(path_base(inside) - inside);
-    *file = (struct file){TAKE(path), xstrndup(inside, folder_len > 0 ? folder_len - 1 : 0),
-                          .inherited = is_older(&st, started)};
-    VEC_PUSH(&events->active, file);
-    /* It is read before any copy that the script has made of it. */
-    if (file->inherited) {
-        struct file **items = events->active.items;
-        memmove(items + 1, items, (events->active.len - 1) * sizeof(struct file *));
-        items[0] = file;
-    }
-}
-
-void eventfiles_search(struct eventfiles *events)
-{
-    struct stat started;
-    if (stat(events->started_path, &started) < 0) {
-        return;
-    }
-    events->turn = 0;
-    VEC_EACH(root, &events->roots) {
-        SCOPED(strv_done) struct strv found = {0};
-        bool whole = eventsearch_find(*root, &events->roots, &found);
-        for (size_t i = 0; i < found.len && events->paths.len < MAX_FILES; i++) {
-            add_file(events, *root, found.items[i], &started);
-        }
-        if ((!whole || events->paths.len == MAX_FILES) &&
-            !TAKE_AND_SET(events->warned_of_limit, true)) {
-            log_info("%s has too many files to search them all for TensorBoard's scalars", *root);
-        }
-    }
-}
-
 static struct stream *find_stream(const struct reading *reading)
 {
     struct map *streams = &reading->events->streams;
@@ -239,8 +191,56 @@ static bool read_file(struct eventfiles *events, struct file *file, int64_t paus
     buf_done(&reading.event);
     /* smdebug writes a file for each step, and gives it this name once it is whole. */
     bool whole = fnmatch("[0-9]*_*.tfevents", path_base(file->path), 0) == 0;
-    file->finished = at_end && (file->inherited || (whole && file->offset == st.st_size));
+    file->finished = whole && file->offset == st.st_size;
     return at_end;
+}
+
+static bool is_older(const struct stat *a, const struct stat *b)
+{
+    return a->st_mtim.tv_sec != b->st_mtim.tv_sec ? a->st_mtim.tv_sec < b->st_mtim.tv_sec
+                                                  : a->st_mtim.tv_nsec < b->st_mtim.tv_nsec;
+}
+
+static void add_file(struct eventfiles *events, const char *root, const char *inside,
+                     const struct stat *started)
+{
+    SCOPED(freep) char *path = path_join(root, inside);
+    struct stat st;
+    if (map_has(&events->paths, path) || lstat(path, &st) < 0) {
+        return;
+    }
+    map_put(&events->paths, path, NULL);
+    struct file *file = xmalloc(sizeof(*file));
+    size_t folder_len = (size_t)(path_base(inside) - inside);
+    *file = (struct file){TAKE(path), xstrndup(inside, folder_len > 0 ? folder_len - 1 : 0),
+                          .inherited = is_older(&st, started)};
+    if (file->inherited) {
+        struct points none = {0}; /* it is read only to know a copy of it */
+        read_file(events, file, clock_now_ms() + BATCH_MS, &none);
+        file_free(file);
+    } else {
+        VEC_PUSH(&events->active, file);
+    }
+}
+
+void eventfiles_search(struct eventfiles *events)
+{
+    struct stat started;
+    if (stat(events->started_path, &started) < 0) {
+        return;
+    }
+    events->turn = 0;
+    VEC_EACH(root, &events->roots) {
+        SCOPED(strv_done) struct strv found = {0};
+        bool whole = eventsearch_find(*root, &events->roots, &found);
+        for (size_t i = 0; i < found.len && events->paths.len < MAX_FILES; i++) {
+            add_file(events, *root, found.items[i], &started);
+        }
+        if ((!whole || events->paths.len == MAX_FILES) &&
+            !TAKE_AND_SET(events->warned_of_limit, true)) {
+            log_info("%s has too many files to search them all for TensorBoard's scalars", *root);
+        }
+    }
 }
 
 static void drop_finished(struct eventfiles *events)

@@ -280,7 +280,7 @@ static char lead_of(const char *line, size_t start)
     while (start > 0 && line[start - 1] == ' ') {
         start--;
     }
-    return start > 0 ? line[start - 1] : '\n';
+    return (char)(start > 0 ? line[start - 1] : '\n');
 }
 
 /* Only where a value would stand: a loose regex must not find one in "checking for nan". */
