@@ -12,6 +12,7 @@
 #include "cli/show_metrics.h"
 #include "cli/target.h"
 #include "db/metrics.h"
+#include "formats/metric_csv.h"
 #include "spec/request.h"
 
 /* The files are read twice, to learn what they hold and to show it, so that no point is kept. */
@@ -228,7 +229,7 @@ static int show_metrics(struct view *view, const struct strv *operands)
     }
     view->style = show_metrics_style(view->start_ms);
     if (view->print == show_metrics_csv) {
-        puts(SHOW_METRICS_CSV_HEADER);
+        fputs(METRIC_CSV_HEADER, stdout);
     }
     if (!read_all(view, show, &err)) {
         return cli_fail(&err);

@@ -8,6 +8,7 @@
 #include "base/str.h"
 #include "base/utf8.h"
 #include "cli/terminal.h"
+#include "formats/metric_csv.h"
 
 enum { NUMBER_COLUMNS = 11, NAME_MIN_COLUMNS = 24, COUNT_COLUMNS = 8 };
 
@@ -115,31 +116,10 @@ void show_metrics_chart(const struct shown_series *series, bool with_host,
            buf_str(&chart));
 }
 
-/* With no more digits than it takes to read back as the same number. */
-static struct plot_number exact(double value)
+static struct plot_number optional(int64_t value, int64_t none)
 {
-    struct plot_number number;
-    if (!isfinite(value)) {
-        snprintf(number.text, sizeof(number.text), "%s",
-                 isnan(value) ? "NaN"
-                 : value > 0  ? "Infinity"
-                              : "-Infinity");
-        return number;
-    }
-    for (int digits = 15;; digits++) {
-        snprintf(number.text, sizeof(number.text), "%.*g", digits, value);
-        if (digits == 17 || strtod(number.text, NULL) == value) {
-            return number;
-        }
-    }
-}
-
-static struct plot_number optional(int64_t value, int64_t none, const char *instead)
-{
-    struct plot_number number;
-    if (value == none) {
-        snprintf(number.text, sizeof(number.text), "%s", instead);
-    } else {
+    struct plot_number number = {"null"};
+    if (value != none) {
         snprintf(number.text, sizeof(number.text), "%" PRId64, value);
     }
     return number;
@@ -147,18 +127,9 @@ static struct plot_number optional(int64_t value, int64_t none, const char *inst
 
 void show_metrics_csv(const char *host, const struct metric_point *point)
 {
-    const char *quote = strpbrk(point->name, ",\"\r\n") ? "\"" : "";
-    printf("%.3f,%s,%d,%s,%s,%s", (double)point->wall_ms / 1000, host, point->attempt,
-           optional(point->rank, METRIC_NO_RANK, "").text, metric_source_name(point->source),
-           quote);
-    for (const char *c = point->name; *c; c++) {
-        if (*c == '"') {
-            putchar(*c);
-        }
-        putchar(*c);
-    }
-    printf("%s,%s,%s\n", quote, optional(point->step, METRIC_NO_STEP, "").text,
-           exact(point->value).text);
+    SCOPED(buf_done) struct buf row = {0};
+    metric_csv_add(&row, host, point);
+    fputs(buf_str(&row), stdout);
 }
 
 void show_metrics_json(const char *host, const struct metric_point *point)
@@ -169,7 +140,7 @@ void show_metrics_json(const char *host, const struct metric_point *point)
     printf("{\"Time\": %.3f, \"Host\": \"%s\", \"Attempt\": %d, \"Rank\": %s, \"Source\": \"%s\", "
            "\"Metric\": %s, \"Step\": %s, \"Value\": %s%s%s}\n",
            (double)point->wall_ms / 1000, host, point->attempt,
-           optional(point->rank, METRIC_NO_RANK, "null").text, metric_source_name(point->source),
-           quoted, optional(point->step, METRIC_NO_STEP, "null").text, quote,
-           exact(point->value).text, quote);
+           optional(point->rank, METRIC_NO_RANK).text, metric_source_name(point->source), quoted,
+           optional(point->step, METRIC_NO_STEP).text, quote, metric_csv_number(point->value).text,
+           quote);
 }

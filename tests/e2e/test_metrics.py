@@ -3,6 +3,7 @@ import io
 import json
 import math
 import os
+import textwrap
 
 import pytest
 from harness import TOOLS, wait_until, write
@@ -240,3 +241,23 @@ def test_scalars_are_those_that_tensorboard_reads(spotter, tools, writer):
             for point in found
             if point["Metric"] == name
         ] == [(math.floor(time * 1000), step, repr(value)) for time, step, value in events]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("box", ["podman"], indirect=True)
+def test_a_containers_own_command_is_measured(box):
+    writer = {}
+    exec(textwrap.dedent(EVENT_WRITER), writer)
+    record = "".join(f"\\{byte:03o}" for byte in writer["scalar"]("loss", 1, 0.5))
+    train = f"""
+        #!/bin/sh
+        printf '{record}' > /opt/ml/model/events.out.tfevents.1.host
+        while :; do :; done
+    """
+    box.spotter("run", "-d", "--name", "job", "--image", box.image(files={"bin/train": train}))
+
+    def seen():
+        return {point["Metric"] for point in points(box.spotter, "job") if point["Value"] > 0}
+
+    wait_until(lambda: seen() >= {"loss", "CPUUtilization"}, "a scalar and a busy CPU")
+    box.spotter("stop", "job")
