@@ -4,7 +4,8 @@ PREFIX ?= /usr/local
 PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal
 
 # The sets in scripts/needs/ that `make test-full` adds.
-FULL_NEEDS = awscli browser containers dist-test keras mc mpi sdk2 sdk3 slurm stores toolkit torch
+FULL_NEEDS = awscli browser containers dist-test keras mc mpi sdk2 sdk3 slurm smdebug \
+	smdebug-torch stores toolkit torch
 
 .PHONY: all asan install dist demo test test-full bench lint format clean
 .NOTPARALLEL:

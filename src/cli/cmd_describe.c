@@ -2,6 +2,7 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/uri.h"
+#include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/printer.h"
 #include "cli/show_diagnosis.h"
@@ -9,6 +10,7 @@
 #include "cli/target.h"
 #include "cli/terminal.h"
 #include "job/describe.h"
+#include "job/referee.h"
 #include "spec/request.h"
 
 PRINTF_LIKE(2, 3) static void field(const char *label, const char *fmt, ...)
@@ -27,7 +29,8 @@ static void print_status(const struct job *job, int64_t now_ms)
     const struct state *state = &job->state;
     const char *status = state_status_name(state->status);
     const struct transition *current = state_current(state);
-    bool detailed = !str_eq(status, current->status);
+    bool detailed =
+        !str_eq(status, current->status) || str_starts(current->message, REFEREE_STOPPED_BY);
     field("Name", "%s", job->spec->name);
     field("Status", "%s%s%s%s%s", terminal_colour(stdout, terminal_status_colour(state->status)),
           status, terminal_colour(stdout, COLOUR_NONE), detailed ? ": " : "",
@@ -98,12 +101,30 @@ static void print_places(const struct job *job, const json_t *answer, int64_t no
     field("Checkpoints", "%s", uri_display(job->spec->checkpoints.uri));
     print_mirror(request_get(answer, "Spotter.Mirror"), now_ms);
     field("TensorBoard", "%s", uri_display(job->spec->tensorboard.uri));
+    if (job->spec->tensors.uri) {
+        field("Tensors", "%s", uri_display(job->spec->tensors.uri));
+    }
     field("Model", "%s%s", uri_display(request_get_str(answer, "ModelArtifacts.S3ModelArtifacts")),
           job_has_model(job) ? "" : " (not stored)");
     field("Folder", "%s", request_get_str(answer, "Spotter.Folder"));
     const char *slurm_job = request_get_str(answer, "Spotter.SlurmJobId");
     if (slurm_job) {
         field("Slurm job", "%s", slurm_job);
+    }
+}
+
+static void print_rules(const json_t *statuses, const char *label)
+{
+    size_t i;
+    const json_t *status;
+    json_array_foreach(statuses, i, status) {
+        const char *details = json_get_str(status, "StatusDetails");
+        SCOPED(freep)
+        char *line = xasprintf("%s: %s%s%s", json_get_str(status, "RuleConfigurationName"),
+                               json_get_str(status, "RuleEvaluationStatus"), details ? ": " : "",
+                               details ?: "");
+        SCOPED(freep) char *printable = utf8_printable(line);
+        field(TAKE_AND_SET(label, ""), "%s", printable);
     }
 }
 
@@ -147,6 +168,8 @@ int cmd_describe(int argc, char **argv)
     print_hosts(target.job.spec);
     print_workload(target.job.spec);
     print_places(&target.job, answer, now_ms);
+    print_rules(json_object_get(answer, "DebugRuleEvaluationStatuses"), "Rules");
+    print_rules(json_object_get(answer, "ProfilerRuleEvaluationStatuses"), "Profiler");
     print_history(&target.job.state);
     show_diagnosis(json_object_get(target.job.state.readings, READING_DIAGNOSIS));
     show_stall(json_object_get(target.job.state.readings, READING_STALL));

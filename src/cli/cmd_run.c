@@ -12,6 +12,7 @@
 #include "cli/launch.h"
 #include "host/container_engine.h"
 #include "observe/patterns.h"
+#include "observe/rule.h"
 #include "spec/request.h"
 
 #define JOB_FILE_MAX_BYTES MIB
@@ -25,6 +26,7 @@ struct run_flags {
     const char *source_dir;
     struct strv inputs;
     struct strv metrics;
+    struct strv rules;
     const char *output;
     const char *checkpoints;
     const char *tensorboard;
@@ -41,6 +43,7 @@ static void run_flags_done(struct run_flags *flags)
     launch_flags_done(&flags->launch);
     strv_done(&flags->inputs);
     strv_done(&flags->metrics);
+    strv_done(&flags->rules);
 }
 
 static void set_parameter(json_t *request, const char *field, const char *value)
@@ -280,6 +283,11 @@ static bool build_job(const struct run_flags *flags, const struct strv *operands
         return false;
     }
     settle_submit_directory(*ret_request);
+    VEC_EACH(rule, &flags->rules) {
+        if (!rule_add_from_flag(*ret_request, *rule, err)) {
+            return false;
+        }
+    }
     if (operands->len > 1) {
         json_object_set_new(settings, SETTING_ARGUMENTS, json_from_strings(operands->items + 1));
     }
@@ -306,6 +314,8 @@ int cmd_run(int argc, char **argv)
         {"source-dir", 0, "DIR", "copied to /opt/ml/code (default: ENTRY's folder)",
          .text = &flags.source_dir},
         {"job", 0, "FILE", "a CreateTrainingJob request, in JSON", .text = &flags.job_file},
+        {"rule", 0, "NAME[:K=V,...]", "a Debugger rule; NAME:stop also stops the job",
+         .list = &flags.rules},
         {"image", 0, "IMAGE", "run in this image, with Podman or Docker", .text = &flags.image},
         {"gpus", 0, "N|all", "the GPUs that each host may use", .text = &flags.gpus},
         {"shm-size", 0, "SIZE", "the size of a container's /dev/shm", .bytes = &flags.shm_bytes},

@@ -14,6 +14,7 @@
 #include "cli/terminal.h"
 #include "db/logs.h"
 #include "job/describe.h"
+#include "job/referee.h"
 #include "spec/layout.h"
 #include "sys/loop.h"
 
@@ -210,12 +211,14 @@ void follow_summarise(const struct job *job)
                        : state->status == JOB_FAILED  ? "failed after"
                                                       : "stopped after";
     bool timed_out = str_ends(state_current(state)->status, "Exceeded");
+    const char *rule = str_after(state_current(state)->message, REFEREE_STOPPED_BY);
+    SCOPED(freep) char *by_rule = rule ? xasprintf(", by the rule %s", rule) : NULL;
     log_info("%s%s %s %s%s%s%s", terminal_colour(stderr, terminal_status_colour(state->status)),
              spec->name, verb, units_time(describe_duration_ms(job, clock_wall_ms())).text,
              terminal_colour(stderr, COLOUR_NONE), state->failure_reason ? ": " : "",
              state->failure_reason
                  ?: timed_out ? ", at its time limit"
-                              : "");
+                              : by_rule ?: "");
     if (job_has_model(job)) {
         SCOPED(freep) char *model = spec_model_uri(spec);
         log_info("  model        %s", uri_display(model));

@@ -9,6 +9,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "formats/logfile.h"
+#include "host/debugger.h"
 #include "host/harvest.h"
 #include "host/notice.h"
 #include "host/reporter.h"
@@ -260,7 +261,8 @@ static bool restore_checkpoints(struct agent *agent, struct error *err)
     struct mirror *tensorboard = agent->attempt.tensorboard.mirror;
     return mirror_restore(checkpoints, agent->progress, err) &&
            mirror_start(checkpoints, agent->progress, err) &&
-           mirror_start(tensorboard, agent->progress, err);
+           mirror_start(tensorboard, agent->progress, err) &&
+           debugger_start(&agent->attempt, agent->progress, err);
 }
 
 static bool store_results(struct agent *agent, struct error *err)

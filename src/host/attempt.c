@@ -63,6 +63,9 @@ bool attempt_init(struct attempt *attempt, const char *job_dir, const char *host
     roster_read(job_dir, number, &attempt->roster, &absent);
     attempt->checkpoints = make_folder(attempt, &attempt->spec->checkpoints, "checkpoints");
     attempt->tensorboard = make_folder(attempt, &attempt->spec->tensorboard, "tensorboard");
+    if (attempt->spec->tensors.uri) {
+        attempt->tensors = make_folder(attempt, &attempt->spec->tensors, "tensors");
+    }
     return true;
 }
 
@@ -152,8 +155,8 @@ void attempt_mend_folders(const struct attempt *attempt)
     SCOPED(freep) char *model = path_join(attempt->ml, "model");
     SCOPED(freep) char *output = path_join(attempt->ml, "output/data");
     const char *const folders[] = {attempt->checkpoints.dir, attempt->tensorboard.dir, model,
-                                   output};
-    for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
+                                   output, attempt->tensors.dir};
+    for (size_t i = 0; i < ARRAY_LEN(folders) && folders[i]; i++) {
         mend_folder(attempt, folders[i]);
     }
 }
@@ -174,6 +177,7 @@ static bool open_mirror(const struct attempt *attempt, struct attempt_folder *fo
         .dir = folder->dir,
         .uri = folder->spec->uri,
         .state_dir = folder->state_dir,
+        .skipped_suffix = folder == &attempt->tensors ? ".tmp" : NULL,
         .team = {job, attempt->number, &attempt->spec->hosts, attempt->host_index},
     };
     return fs_mkdirs(folder->dir, 0777, err) && fs_mkdirs(folder->state_dir, 0700, err) &&
@@ -184,7 +188,8 @@ bool attempt_open_mirrors(struct attempt *attempt, struct error *err)
 {
     attempt_mend_folders(attempt); /* for a salvage */
     return open_mirror(attempt, &attempt->checkpoints, MIRROR_CHECKPOINTS, err) &&
-           open_mirror(attempt, &attempt->tensorboard, MIRROR_OUTPUT, err);
+           open_mirror(attempt, &attempt->tensorboard, MIRROR_OUTPUT, err) &&
+           (!attempt->tensors.dir || open_mirror(attempt, &attempt->tensors, MIRROR_OUTPUT, err));
 }
 
 static void folder_done(struct attempt_folder *folder)
@@ -198,6 +203,7 @@ void attempt_done(struct attempt *attempt)
 {
     folder_done(&attempt->checkpoints);
     folder_done(&attempt->tensorboard);
+    folder_done(&attempt->tensors);
     spec_free(attempt->spec);
     roster_done(&attempt->roster);
     free(attempt->node);

@@ -25,6 +25,7 @@ struct attempt {
     char *ml;             /* what the script sees as /opt/ml */
     struct attempt_folder checkpoints;
     struct attempt_folder tensorboard;
+    struct attempt_folder tensors; /* smdebug's; all NULL unless the job wants that hook */
 };
 
 /* A host's Node and its Dir there, or NULL if it has not started on a cluster. */

@@ -73,6 +73,7 @@ static void bind_folders(struct namespace_view *view, const struct attempt *atte
     strv_add(&stored, SPEC_BASE_DIR "/output/data");
     strv_add(&stored, attempt->checkpoints.spec->path);
     strv_add(&stored, attempt->tensorboard.spec->path);
+    strv_extend(&stored, (char *[]){attempt->spec->tensors.path, NULL});
     strv_sort(&stored);
     VEC_EACH(path, &stored) {
         add_pinned(&paths, *path);
@@ -196,6 +197,7 @@ static void fill_orders(const struct driver *driver, struct container_orders *or
     orders->grace_ms = attempt->spec->stop_grace_ms;
     strv_add(&orders->mirrored, attempt->checkpoints.spec->path);
     strv_add(&orders->mirrored, attempt->tensorboard.spec->path);
+    strv_extend(&orders->mirrored, (char *[]){attempt->spec->tensors.path, NULL});
 }
 
 static bool start(struct driver *driver, struct error *err)

@@ -12,7 +12,6 @@
 #include "observe/eventfiles.h"
 #include "observe/usage.h"
 #include "spec/layout.h"
-#include "spec/request.h"
 
 enum {
     OUTPUT_DELAY_MS = 250,
@@ -173,11 +172,10 @@ static void start_events(struct gather *gather)
 {
     static const struct collector_kind kind = {NULL, collect_events, discard_events};
     const struct attempt *attempt = gather->attempt;
-    const char *tensors = request_get_str(attempt->spec->request, "DebugHookConfig.LocalPath");
     const char *const folders[] = {
         attempt->spec->tensorboard.path,
         attempt->spec->checkpoints.path,
-        tensors && *tensors == '/' ? tensors : SPEC_BASE_DIR "/output/tensors",
+        attempt->spec->tensors.path ?: SPEC_BASE_DIR "/output/tensors",
         SPEC_BASE_DIR "/output",
         SPEC_BASE_DIR "/model",
         SPEC_BASE_DIR "/code",

@@ -13,6 +13,7 @@
 #include "base/uri.h"
 #include "base/utf8.h"
 #include "host/artifacts.h"
+#include "host/debugger.h"
 #include "host/stage.h"
 #include "spec/layout.h"
 #include "sys/thread.h"
@@ -118,6 +119,8 @@ static bool store_part(struct work *work, enum harvest_part part, struct error *
         return flush(&attempt->checkpoints, work->ending, progress, err);
     case HARVEST_TENSORBOARD:
         return flush(&attempt->tensorboard, work->ending, progress, err);
+    case HARVEST_TENSORS:
+        return !attempt->tensors.dir || flush(&attempt->tensors, work->ending, progress, err);
     case HARVEST_MODEL:
     case HARVEST_OUTPUT:
     case HARVEST_PARTS:
@@ -193,6 +196,7 @@ static bool clear_away(const struct attempt *attempt, bool keep_results, struct 
     }
     return remove_mirrored(attempt, &attempt->checkpoints, err) &&
            remove_mirrored(attempt, &attempt->tensorboard, err) &&
+           (!attempt->tensors.dir || remove_mirrored(attempt, &attempt->tensors, err)) &&
            remove_downloads(attempt, st.st_mtim, err) &&
            (keep_results || (remove_result(attempt, HARVEST_MODEL, err) &&
                              remove_result(attempt, HARVEST_OUTPUT, err)));
@@ -209,6 +213,21 @@ static void store_parts(struct work *work, size_t end, struct outcome *outcome)
         } else if (work->failed[part]) {
             outcome->store_failure = xstrdup(work->errors[part].text);
         }
+    }
+}
+
+/* On the first host, last. After an interruption there is no time, and another attempt follows. */
+static void mark_end(const struct work *work, struct outcome *outcome)
+{
+    struct progress *progress = &work->progress[HARVEST_TENSORS];
+    struct error err;
+    if (work->attempt->host_index > 0 || outcome->kind == OUTCOME_INTERRUPTED ||
+        outcome->store_failure) {
+        return;
+    }
+    progress_advance(progress, 0);
+    if (!debugger_mark_end(work->attempt, progress, &err)) {
+        outcome->store_failure = xstrdup(err.text);
     }
 }
 
@@ -254,6 +273,7 @@ void harvest(struct attempt *attempt, const struct mirror_ending *ending,
     }
     store_parts(&work, HARVEST_PARTS, outcome);
     outcome->model_stored = !work.failed[HARVEST_MODEL] && (leads || !work.failed[HARVEST_OUTPUT]);
+    mark_end(&work, outcome);
     conclude(attempt, outcome);
 }
 
@@ -331,6 +351,7 @@ void harvest_merge(struct attempt *attempt, const struct strv *stored,
     store_parts(&work, HARVEST_PARTS, outcome);
     outcome->model_stored = !work.failed[HARVEST_MODEL];
     tell_absent(attempt->spec, &hosts);
+    mark_end(&work, outcome);
     /* Until then a salvage may have to merge them again. */
     bool for_good = conclude(attempt, outcome);
     for (size_t part = HARVEST_MODEL; part < HARVEST_PARTS; part++) {

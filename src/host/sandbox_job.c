@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "contract/variables.h"
+#include "host/debugger.h"
 #include "host/stage.h"
 #include "spec/ports.h"
 #include "spec/request.h"
@@ -73,6 +74,9 @@ void sandbox_job_environment(struct strv *env, const struct attempt *attempt, bo
                 own_view ? spec->checkpoints.path : attempt->checkpoints.dir);
     strv_setenv(env, "SPOTTER_TENSORBOARD_DIR",
                 own_view ? spec->tensorboard.path : attempt->tensorboard.dir);
+    if (!own_view) {
+        debugger_add_variables(env, attempt);
+    }
 }
 
 void sandbox_job_bind_channels(struct namespace_view *view, const struct attempt *attempt)

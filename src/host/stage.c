@@ -7,6 +7,7 @@
 #include "base/uri.h"
 #include "host/channel.h"
 #include "host/cluster.h"
+#include "host/debugger.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/transfer.h"
@@ -74,7 +75,7 @@ bool stage_layout(const struct attempt *attempt, struct error *err)
     }
     SCOPED(freep) char *source = path_join(attempt->job_dir, LAYOUT_SOURCE);
     SCOPED(freep) char *code = path_join(attempt->ml, "code");
-    return write_config(attempt, err) &&
+    return write_config(attempt, err) && debugger_configure(attempt, err) &&
            (!attempt->spec->source_dir || tree_copy(source, code, err) ||
             error_wrap(err, "copy the code"));
 }

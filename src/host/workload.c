@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "observe/rule.h"
 
 enum { CHECK_EVERY_MS = 100 };
 
@@ -137,7 +138,7 @@ static void start_watch(struct workload *workload)
     SCOPED(freep) char *failure = path_join(attempt->ml, "output/failure");
     SCOPED(freep) char *started = sandbox_started_path(attempt);
     const struct watch_options options = {
-        .policy = spec->stall,
+        .policy = rule_stall_policy(spec),
 .host = workload->crew ? attempt->host : NULL,
 .crew = workload->crew,
 .program = spec->command.len > 0 ? spec->command.items[0] : spec->program ?: spec->image,

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/str.h"
 #include "job/latest.h"
+#include "job/referee.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 
@@ -127,6 +128,7 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
                  MAX(describe_duration_ms(job, wall_ms) / SECOND_MS, 1));
     json_object_set_new(answer, "SecondaryStatusTransitions", transitions(state));
     json_object_set_new(answer, "FinalMetricDataList", final_metrics(state));
+    referee_describe(job, answer);
     json_object_set_new(answer, "Spotter", our_part(job, wall_ms));
     return answer;
 }

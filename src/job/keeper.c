@@ -17,6 +17,7 @@
 #include "job/observer.h"
 #include "job/policy.h"
 #include "job/queue.h"
+#include "job/referee.h"
 #include "job/trail.h"
 #include "spec/layout.h"
 
@@ -248,7 +249,9 @@ static void fail(struct keeper *keeper)
 static void stop_agents(struct keeper *keeper)
 {
     const struct spec *spec = keeper->job.spec;
-    if (keeper->policy.stop != STOP_REQUESTED) {
+    if (keeper->policy.stop == STOP_RULE) {
+        log_info("the rule %s stops the job", referee_stopper(&keeper->job.state));
+    } else if (keeper->policy.stop != STOP_REQUESTED) {
         log_info("the time limit of %s is reached",
                  units_time(MIN(spec->max_run_ms, spec->max_wait_ms)).text);
     } else {
@@ -269,6 +272,10 @@ static void end_stopped(struct keeper *keeper)
         end(keeper, JOB_STOPPED, "MaxRuntimeExceeded", "The time limit was reached");
     } else if (keeper->policy.stop == STOP_MAX_WAIT) {
         end(keeper, JOB_STOPPED, "MaxWaitTimeExceeded", "The longest wait was reached");
+    } else if (keeper->policy.stop == STOP_RULE) {
+        SCOPED(freep)
+        char *message = xasprintf(REFEREE_STOPPED_BY "%s", referee_stopper(&keeper->job.state));
+        end(keeper, JOB_STOPPED, "Stopped", message);
     } else {
         end(keeper, JOB_STOPPED, "Stopped", "The job was stopped");
     }
@@ -377,6 +384,9 @@ static void on_tick(void *arg)
             policy_count_time(&keeper->policy, attempt_ms(&keeper->trail.tally), clock_now_ms());
         }
         keeper->changed |= observer_look(keeper->observer);
+        if (referee_stopper(&keeper->job.state)) {
+            act(keeper, policy_stop(&keeper->policy, STOP_RULE, clock_now_ms()));
+        }
         act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
         save(keeper, &retried);
         loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));

@@ -6,6 +6,7 @@
 #include "job/latest.h"
 #include "job/news.h"
 #include "job/notifier.h"
+#include "job/referee.h"
 
 /* A look that is cut short, as a new keeper's first may be, goes on at the next tick. */
 enum { LOOK_EVERY_MS = 1000, LOOK_MS_PER_HOST = 10, LOOK_MAX_MS = 50 };
@@ -16,6 +17,7 @@ struct observer {
     struct metrics *unreadable;
     int64_t look_at_ms;
     struct latest latest;
+    struct referee *referee;
     struct notifier *notifier; /* NULL if nobody is to be told */
 };
 
@@ -25,6 +27,7 @@ struct observer *observer_new(struct loop *loop, struct job *job)
     *observer = (struct observer){
         .job = job,
         .metrics = metrics_open(job->dir, job->spec),
+        .referee = referee_new(job),
         .notifier = notifier_new(loop, json_object_get(job->spec->settings, SETTING_NOTIFY)),
     };
     return observer;
@@ -34,6 +37,7 @@ void observer_free(struct observer *observer)
 {
     if (observer) {
         notifier_free(observer->notifier);
+        referee_free(observer->referee);
         latest_done(&observer->latest);
         metrics_free(observer->metrics);
         metrics_free(observer->unreadable);
@@ -43,9 +47,9 @@ void observer_free(struct observer *observer)
 
 static void on_point(size_t series, size_t host, const struct metric_point *point, void *arg)
 {
-    (void)host;
     struct observer *observer = arg;
     latest_add(&observer->latest, series, point);
+    referee_point(observer->referee, series, host, point);
 }
 
 /* Returns whether all has been read. */
@@ -101,6 +105,7 @@ bool observer_look(struct observer *observer)
         int64_t hosts = (int64_t)observer->job->spec->hosts.len;
         observer->look_at_ms = now_ms + MAX(hosts * LOOK_MS_PER_HOST, LOOK_EVERY_MS);
         changed = publish(observer);
+        changed |= referee_review(observer->referee);
     }
     return tell_news(observer) || changed;
 }
@@ -109,6 +114,7 @@ void observer_conclude(struct observer *observer)
 {
     read_points(observer, NEVER_MS);
     publish(observer);
+    referee_conclude(observer->referee, observer->unreadable);
 }
 
 void observer_tell_end(struct observer *observer)

@@ -7,7 +7,7 @@
 #include "spec/state.h"
 
 /* The numbers are stored. */
-enum stop_cause { STOP_NONE, STOP_REQUESTED, STOP_MAX_RUN, STOP_MAX_WAIT };
+enum stop_cause { STOP_NONE, STOP_REQUESTED, STOP_MAX_RUN, STOP_MAX_WAIT, STOP_RULE };
 
 struct policy {
     int retries_left;

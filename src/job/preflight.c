@@ -14,6 +14,7 @@
 #include "job/cluster_choice.h"
 #include "job/job.h"
 #include "observe/patterns.h"
+#include "spec/debug_hook.h"
 #include "spec/ports.h"
 #include "spec/request.h"
 #include "store/store.h"
@@ -80,6 +81,18 @@ static bool check_destination(const char *what, const char *uri, struct progress
            error_wrap(err, "%s", what);
 }
 
+static bool check_tensors(const struct spec *spec, struct progress *progress, struct error *err)
+{
+    if (!debug_hook_is_wanted(spec->request)) {
+        return true;
+    }
+    if (!spec->tensors.uri || path_below(spec->tensors.uri, spec->checkpoints.uri)) {
+        return error_set(err, ERROR_INVALID,
+                         DEBUG_HOOK_OUTPUT " must be a URI, outside that of the checkpoints");
+    }
+    return check_destination("debug output", spec->tensors.uri, progress, err);
+}
+
 bool preflight_checkpoints_free(struct db *db, const struct spec *spec, struct error *err)
 {
     SCOPED(strv_done) struct strv users = {0};
@@ -122,5 +135,6 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
     return check_destination("output", spec->output_uri, &progress, err) &&
            check_destination("checkpoints", spec->checkpoints.uri, &progress, err) &&
            check_destination("tensorboard", spec->tensorboard.uri, &progress, err) &&
-           preflight_checkpoints_free(db, spec, err) && sandbox_check(spec, err);
+           check_tensors(spec, &progress, err) && preflight_checkpoints_free(db, spec, err) &&
+           sandbox_check(spec, err);
 }

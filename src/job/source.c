@@ -61,9 +61,11 @@ static void leave_out_path(struct source *source, const char *path)
 static void leave_out_data(struct source *source, const struct spec *spec)
 {
     static const char *const fields[] = {"OutputDataConfig.S3OutputPath", "CheckpointConfig.S3Uri",
-                                         "TensorBoardOutputConfig.S3OutputPath"};
+                                         "TensorBoardOutputConfig.S3OutputPath",
+                                         "DebugHookConfig.S3OutputPath"};
     for (size_t i = 0; i < ARRAY_LEN(fields); i++) {
-        leave_out_path(source, str_after(request_get_str(spec->request, fields[i]), "file://"));
+        leave_out_path(source,
+                       str_after(request_get_str(spec->request, fields[i]) ?: "", "file://"));
     }
     VEC_EACH(channel, &spec->channels) {
         leave_out_path(source, str_after(channel->uri, "file://"));

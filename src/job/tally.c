@@ -1,6 +1,7 @@
 #include "job/tally.h"
 
 #include "base/str.h"
+#include "job/longest_stall.h"
 #include "observe/culprit.h"
 #include "observe/loss.h"
 
@@ -114,8 +115,12 @@ bool tally_event(struct tally *tally, size_t index, const json_t *event, struct 
         return take_phase(tally, host, event, state);
     }
     if (str_eq(type, EVENT_READING)) {
-        json_object_set(host->readings, json_get_str(event, "Name") ?: "",
-                        json_object_get(event, "Value"));
+        const char *name = json_get_str(event, "Name") ?: "";
+        if (str_eq(name, READING_STALL)) {
+            longest_stall_note(state, json_object_get(host->readings, name), wall_ms);
+            longest_stall_note(state, json_object_get(event, "Value"), wall_ms);
+        }
+        json_object_set(host->readings, name, json_object_get(event, "Value"));
         tally->readings_changed = true;
     } else if (str_eq(type, EVENT_LOST)) {
         host->has_spoken = true;

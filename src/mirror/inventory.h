@@ -95,8 +95,9 @@ struct inventory {
     uint32_t judgement;   /* settle's */
     size_t host; /* this one, of `hosts` that share the prefix; both 0 for a single writer */
     size_t hosts;
-    bool is_silent; /* it is one of several, and has saved nothing yet */
-    bool is_paced;  /* its next save waits for the others' uploads */
+    const char *skipped_suffix; /* of names that get no node, or NULL */
+    bool is_silent;             /* it is one of several, and has saved nothing yet */
+    bool is_paced;              /* its next save waits for the others' uploads */
 };
 
 void inventory_init(struct inventory *folder, struct manifest *manifest);

@@ -34,7 +34,8 @@ struct mirror_options {
      * A new mirror on the same `dir` and `state_dir` carries on where a killed one stopped.
      * NULL is the one that `spotter sync` uses for this `dir` and `uri`. */
     const char *state_dir;
-    struct mirror_team team; /* of no account for MIRROR_OUTPUT */
+    const char *skipped_suffix; /* of names that never go up, or NULL; must outlive the mirror */
+    struct mirror_team team;    /* of no account for MIRROR_OUTPUT */
 };
 
 struct mirror_status {

@@ -92,6 +92,7 @@ bool replica_init(struct replica *replica, const struct mirror_options *options,
                          .label = xstrdup(options->label),
                          .dir = path_absolute(options->dir),
                          .state_dir = options->state_dir ? path_absolute(options->state_dir) : NULL,
+                         .skipped_suffix = options->skipped_suffix,
                          .store = store,
                          .width = REQUESTS_AT_ONCE,
                          .pending_since_ms = NEVER_MS};
@@ -137,6 +138,7 @@ static bool survey(struct replica *replica, const struct member *member, enum sc
     inventory_init(&replica->folder, has_commits ? &replica->records.manifest : NULL);
     replica->folder.host = member ? member_host(member) : 0;
     replica->folder.hosts = member ? member_hosts(member) : 0;
+    replica->folder.skipped_suffix = replica->skipped_suffix;
     replica->scanner = scanner_new(replica->dir, replica->label, &replica->folder);
     scanner_refresh(replica->scanner, effort);
     return ledger_load(replica->ledger, &replica->folder, err);

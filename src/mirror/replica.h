@@ -14,6 +14,7 @@ struct replica {
     char *label;
     char *dir;
     char *state_dir;
+    const char *skipped_suffix;
     struct store *store;
     struct ledger *ledger;
 

@@ -10,6 +10,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/str.h"
 #include "base/tree.h"
 #include "sys/dirwatch.h"
 
@@ -165,7 +166,9 @@ static struct node *look(struct scanner *scanner, int dir, struct node *parent, 
         note_unreadable(scanner, parent, errno);
         return node;
     }
-    if (!node && (seen.type == ENTRY_NONE || layouts_is_ignored(path))) {
+    const char *skipped = scanner->folder->skipped_suffix;
+    if (!node && (seen.type == ENTRY_NONE || layouts_is_ignored(path) ||
+                  (skipped && str_ends(path, skipped)))) {
         return NULL;
     }
     node = node ?: inventory_ensure(scanner->folder, path);

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/uri.h"
+#include "spec/debug_hook.h"
 #include "spec/request.h"
 #include "spec/spec.h"
 #include "store/store.h"
@@ -94,7 +95,10 @@ static bool check_outputs(const struct server_config *config, const json_t *requ
             return false;
         }
     }
-    return true;
+    SCOPED(freep) char *leaf = job_leaf(request, DEBUG_HOOK_LEAF);
+    return !debug_hook_is_wanted(request) ||
+           check_uri(config, DEBUG_HOOK_OUTPUT, request_get_str(request, DEBUG_HOOK_OUTPUT), leaf,
+                     err);
 }
 
 static bool check_channels(const struct server_config *config, const json_t *request,

@@ -61,23 +61,6 @@ static void add_what_clients_need(json_t *answer, const struct spec *spec)
     }
 }
 
-/* A rule that nobody evaluates must not read as one that found nothing. */
-static void add_rule_statuses(json_t *answer)
-{
-    json_t *statuses = json_array();
-    size_t i;
-    const json_t *rule;
-    json_array_foreach(json_object_get(answer, "DebugRuleConfigurations"), i, rule) {
-        json_array_append_new(statuses, json_pack("{ss? ss ss sO}", "RuleConfigurationName",
-                                                  json_get_str(rule, "RuleConfigurationName"),
-                                                  "RuleEvaluationStatus", "Error", "StatusDetails",
-                                                  "Spotter does not evaluate Debugger rules",
-                                                  "LastModifiedTime",
-                                                  json_object_get(answer, "CreationTime")));
-    }
-    json_object_set_new(answer, "DebugRuleEvaluationStatuses", statuses);
-}
-
 static bool describe(const struct call *call, struct error *err)
 {
     SCOPED(job_done) struct job job = {0};
@@ -86,7 +69,6 @@ static bool describe(const struct call *call, struct error *err)
     }
     json_object_update_new(call->output, describe_job(&job, clock_wall_ms()));
     add_what_clients_need(call->output, job.spec);
-    add_rule_statuses(call->output);
     return true;
 }
 

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "base/uri.h"
 #include "base/utf8.h"
+#include "spec/debug_hook.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 
@@ -103,6 +104,18 @@ static char *job_uri(const char *root, const char *name, const char *leaf)
     return xasprintf("%s%s%s/%s", root, str_ends(root, "/") ? "" : "/", name, leaf);
 }
 
+/* Jobs were stored with any DebugHookConfig, so a bad one is refused only at submission. */
+static void read_tensors(struct spec *spec)
+{
+    const char *root;
+    struct error left_to_preflight;
+    if (debug_hook_is_wanted(spec->request) &&
+        settle_uri(spec->request, DEBUG_HOOK_OUTPUT, &root, &left_to_preflight)) {
+        spec->tensors.uri = job_uri(root, spec->name, DEBUG_HOOK_LEAF);
+        spec->tensors.path = debug_hook_local_path(spec->request);
+    }
+}
+
 static bool read_outputs(struct spec *spec, struct error *err)
 {
     const char *output;
@@ -118,6 +131,7 @@ static bool read_outputs(struct spec *spec, struct error *err)
         !str_eq(request_get_str(spec->request, "OutputDataConfig.CompressionType"), "NONE");
     spec->checkpoints.uri = xstrndup(checkpoints, strlen(checkpoints) - str_ends(checkpoints, "/"));
     spec->tensorboard.uri = job_uri(tensorboard, spec->name, "tensorboard-output");
+    read_tensors(spec);
     if (path_below(spec->output_uri, spec->checkpoints.uri) ||
         path_below(spec->tensorboard.uri, spec->checkpoints.uri)) {
         return error_set(err, ERROR_INVALID,
@@ -341,6 +355,8 @@ void spec_free(struct spec *spec)
     free(spec->checkpoints.path);
     free(spec->tensorboard.uri);
     free(spec->tensorboard.path);
+    free(spec->tensors.uri);
+    free(spec->tensors.path);
     free(spec);
 }
 

@@ -87,6 +87,7 @@ struct spec {
     bool compress_output;
     struct spec_folder checkpoints;
     struct spec_folder tensorboard;
+    struct spec_folder tensors; /* smdebug's; all NULL unless the job wants that hook */
     int retries;
     int64_t max_run_ms;  /* NEVER_MS for no limit */
     int64_t max_wait_ms; /* likewise, for a spot job with its interruptions */

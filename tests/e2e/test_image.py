@@ -178,19 +178,20 @@ def test_no_stored_folder_can_become_a_link_to_the_hosts_files(box):
     private = write(spotter.work / "private/notes", "mine").parent
     script = f"""
         #!/bin/sh
-        for folder in output/data output/tensorboard model/runs/last model/runs; do
+        for folder in output/data output/tensorboard output/tensors model/runs/last model/runs; do
             mv /opt/ml/$folder /opt/ml/$folder.old && ln -s {private} /opt/ml/$folder
         done
         echo result > /opt/ml/output/data/result
         echo $S3_ENDPOINT_URL
     """
     saves = {"S3Uri": f"file://{spotter.work}/saves", "LocalPath": "/opt/ml/model/runs/last"}
-    job = job_file(box, CheckpointConfig=saves)
+    hook = {"S3OutputPath": f"file://{spotter.work}/debug", "HookParameters": {"save_all": "True"}}
+    job = job_file(box, CheckpointConfig=saves, DebugHookConfig=hook)
     endpoint = "http://127.0.0.1:9"
     image = box.image(files={"bin/train": script})
     result = run(box, image, "--job", job, env={"S3_ENDPOINT_URL": endpoint})
     assert result.stdout == f"{endpoint}\n"
-    assert result.stderr.count("resource busy") == 4
+    assert result.stderr.count("resource busy") == 5
     assert untar(spotter.stored("a", "output/output.tar.gz")) == {"result": b"result\n"}
 
 

@@ -138,6 +138,16 @@ def test_sdk_v2_trains_with_pytorch(spotter):
     server.stop()
 
 
+def test_sdk_v2_has_a_stalled_job_stopped_by_its_rule(spotter):
+    server = serve(spotter)
+    output = sdk2(server, "stalled").output()
+    assert "rule StalledTrainingRule IssuesFound\nrule VanishingGradient Error\n" in output
+    last = server.describe("stalled")["SecondaryStatusTransitions"][-1]
+    assert last["StatusMessage"] == "Stopped by the rule StalledTrainingRule"
+    assert not list(spotter.home.glob("**/debughookconfig.json"))
+    server.stop()
+
+
 def test_sdk_v2_trains_with_keras(spotter):
     server = serve(spotter, python="keras")
     sdk2(server, "tensorflow").output()

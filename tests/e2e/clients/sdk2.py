@@ -6,7 +6,7 @@ from pathlib import Path
 
 import boto3
 import sagemaker
-from sagemaker.debugger import TensorBoardOutputConfig
+from sagemaker.debugger import Rule, TensorBoardOutputConfig, rule_configs
 from sagemaker.exceptions import UnexpectedStatusException
 from sagemaker.pytorch import PyTorch
 from sagemaker.s3 import S3Downloader
@@ -102,6 +102,20 @@ def stop():
     job.latest_training_job.stop()
     job.latest_training_job.wait(logs="None")
     print("it ended", job.latest_training_job.describe()["TrainingJobStatus"])
+
+
+def stalled():
+    stop = rule_configs.ActionList(rule_configs.StopTraining())
+    rules = [
+        Rule.sagemaker(
+            rule_configs.stalled_training_rule(), rule_parameters={"threshold": "3"}, actions=stop
+        ),
+        Rule.sagemaker(rule_configs.vanishing_gradient()),
+    ]
+    job = estimator("plain_code/count.py", hyperparameters={"then": "wait"}, rules=rules)
+    job.fit(upload("stalled"), job_name="stalled", logs=False)
+    for rule in job.latest_training_job.rule_job_summary():
+        print("rule", rule["RuleConfigurationName"], rule["RuleEvaluationStatus"])
 
 
 def external():

@@ -1,0 +1,167 @@
+"""Debugger rules on running jobs, and the host's side of the Debugger hook."""
+
+import json
+import os
+import signal
+
+import pytest
+from harness import wait_until, write
+
+METRICS = ["--metric", r"loss=train (\S+)", "--metric", r"val_loss=val (\S+)"]
+ON_SCALARS = ["LossNotDecreasing", "ExplodingTensor", "Overfit", "Overtraining"]
+EPOCHS = """
+    import random, sys, time
+    random.seed(1)
+    for epoch in range(40):
+        train, val = eval(sys.argv[1])
+        print("train", train * random.gauss(1, 0.02), "val", val * random.gauss(1, 0.02))
+    time.sleep(float(sys.argv[2]))
+"""
+
+
+def flags(*rules):
+    return [word for rule in rules for word in ("--rule", rule)]
+
+
+def statuses(answer):
+    return [
+        (status["RuleConfigurationName"], status["RuleEvaluationStatus"])
+        for status in answer["DebugRuleEvaluationStatuses"]
+    ]
+
+
+def job_file(spotter, **fields):
+    request = {"HyperParameters": {"sagemaker_program": "train.py"}} | fields
+    return ["--source-dir", ".", "--job", write(spotter.folder / "job.json", json.dumps(request))]
+
+
+@pytest.mark.parametrize(
+    ("losses", "fired"),
+    [
+        ("2 - epoch / 30, 2 - epoch / 30", []),
+        ("2 - epoch / 30, 1.5 + abs(epoch - 15) / 30", ["Overfit", "Overtraining"]),
+        ("2 if epoch < 39 else float('nan'), 2 - epoch / 30", ON_SCALARS[:2]),
+    ],
+)
+def test_each_rule_finds_its_fault_and_no_other(spotter, losses, fired):
+    spotter.script(EPOCHS)
+    rules = [*ON_SCALARS, "StalledTrainingRule"]
+    result = spotter("run", "--name", "j", *METRICS, *flags(*rules), "train.py", losses, 0)
+    assert statuses(spotter.describe("j")) == [
+        (rule, "IssuesFound" if rule in fired else "NoIssuesFound") for rule in rules
+    ]
+    assert [rule for rule in rules if f"the rule {rule} has fired: " in result.stderr] == fired
+
+
+def test_a_rule_stops_its_job_without_showing_stopping(spotter):
+    spotter.script("""
+        import os, signal, time
+        def save(*_):
+            print("saving")
+            while not os.path.exists(os.environ["GO"]): time.sleep(0.05)
+            os._exit(0)
+        signal.signal(signal.SIGTERM, save)
+        print("train nan")
+        time.sleep(600)
+    """)
+    go = spotter.folder / "go"
+    options = [*METRICS, *flags("ExplodingTensor:stop"), "-e", f"GO={go}", "--retries", "1"]
+    spotter("run", "-d", "--name", "j", *options, "train.py")
+    spotter.wait_for_output("j", "saving")
+    assert spotter.describe("j")["TrainingJobStatus"] == "InProgress"
+    go.touch()
+    spotter("wait", "j", code=143)
+    text = spotter("describe", "j").stdout
+    assert "Stopped: Stopped by the rule ExplodingTensor\n" in text
+    assert "Rules        ExplodingTensor: IssuesFound: loss was NaN\n" in text
+    assert "Attempt      1\n" in text
+
+
+def test_one_threshold_warns_and_a_later_one_stops(spotter):
+    spotter.script("import time; print('begun'); time.sleep(600)")
+    rules = flags("StalledTrainingRule:threshold=1", "StalledTrainingRule:threshold=4,stop")
+    errors = spotter("run", "--name", "j", *rules, "train.py", code=143).stderr
+    assert "the rule StalledTrainingRule-2 stops the job" in errors
+    first, second = spotter.describe("j")["DebugRuleEvaluationStatuses"]
+    assert first["StatusDetails"].startswith("Stalled: no progress for ")
+    assert first["RuleEvaluationStatus"] == second["RuleEvaluationStatus"] == "IssuesFound"
+
+
+def test_a_slip_is_refused(spotter):
+    spotter.script("")
+    for rule, complaint in {
+        "LossNotDecresing": "did you mean LossNotDecreasing?",
+        "DeadRelu": "it has StalledTrainingRule, LossNotDecreasing, ",
+        "Overfit:patiense=2": "no parameter 'patiense'; did you mean patience?",
+        "Overfit:patience=-1": "patience: '-1' is not a whole number",
+        "Overfit:halt": "'halt' is neither KEY=VALUE nor 'stop'",
+        "StalledTrainingRule:threshold=0": "threshold: it must be more than 0",
+    }.items():
+        assert complaint in spotter("run", "--rule", rule, "train.py", code=2).stderr
+    assert json.loads(spotter("ls", "--json").stdout) == {"TrainingJobSummaries": []}
+
+
+def test_what_is_not_evaluated_never_reads_as_no_issues(server):
+    def rules(*names):
+        return [
+            {
+                "RuleConfigurationName": name,
+                "RuleEvaluatorImage": "any:1",
+                "RuleParameters": {"rule_to_invoke": name},
+            }
+            for name in names
+        ]
+
+    server.submit(
+        "j",
+        "echo begun; sleep 600",
+        DebugRuleConfigurations=rules("DeadRelu", "StalledTrainingRule"),
+        ProfilerRuleConfigurations=rules("ProfilerReport"),
+    )
+    wanted = [("DeadRelu", "Error"), ("StalledTrainingRule", "InProgress")]
+    wait_until(lambda: statuses(server.describe("j")) == wanted, "the rules to start")
+    os.kill(server.spotter.pid_of("_keeper"), signal.SIGKILL)
+    answer = server.wait("j")
+    assert statuses(answer) == [("DeadRelu", "Error"), ("StalledTrainingRule", "Error")]
+    assert "no rule 'DeadRelu'" in answer["DebugRuleEvaluationStatuses"][0]["StatusDetails"]
+    assert answer["ProfilerRuleEvaluationStatuses"][0]["RuleEvaluationStatus"] == "Error"
+
+
+def test_a_hook_that_nobody_chose_is_left_out(spotter):
+    spotter.script("""
+        import os
+        files = os.listdir(os.environ["SM_INPUT_CONFIG_DIR"])
+        print(os.environ["USE_SMDEBUG"], "debughookconfig.json" in files)
+    """)
+    debug = spotter.folder / "debug"
+    hook = {"S3OutputPath": str(debug), "CollectionConfigurations": []}
+    assert spotter("run", *job_file(spotter, DebugHookConfig=hook)).stdout == "0 False\n"
+    assert not debug.exists()
+
+
+SAVES = """
+    import json, os, pathlib
+    usual = "/opt/ml/input/config/debughookconfig.json"
+    config = json.load(open(os.environ.get("SMDEBUG_CONFIG_FILE_PATH", usual)))
+    assert "USE_SMDEBUG" not in os.environ and config["HookParameters"] == {"save_interval": "2"}
+    for name in ("whole", "unfinished.tmp"):
+        pathlib.Path(config["LocalPath"], f"{os.environ['SM_CURRENT_HOST']}-{name}").write_text("x")
+"""
+
+
+@pytest.mark.parametrize(("user", "hosts"), [("spotter", 2), ("confined", 1)])
+def test_a_chosen_hook_has_its_folder_stored_and_its_end_marked(request, user, hosts):
+    spotter = request.getfixturevalue(user)
+    spotter.script(SAVES)
+    hook = {"S3OutputPath": str(spotter.home / "debug"), "HookParameters": {"save_interval": "2"}}
+    spotter("run", "--name", "j", "--hosts", hosts, *job_file(spotter, DebugHookConfig=hook))
+    assert sorted(os.listdir(spotter.home / "debug/j/debug-output")) == [
+        *(f"algo-{host + 1}-whole" for host in range(hosts)),
+        "training_job_end.ts",
+    ]
+
+
+def test_the_server_keeps_debug_output_from_the_machines_folders(server):
+    hook = {"S3OutputPath": f"file://{server.spotter.folder}", "HookParameters": {"a": "b"}}
+    with pytest.raises(server.sagemaker.exceptions.ClientError, match="DebugHookConfig"):
+        server.submit("j", DebugHookConfig=hook)
