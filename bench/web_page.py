@@ -42,11 +42,14 @@ STEPS = [
     ("open the list", "location.hash = '#/'", "footer", f"of {JOBS:,} jobs"),
     ("turn its page", "click('Older')", "footer", "51–100"),
     ("filter it by name", "type('copy-77')", "footer", "of 111 jobs"),
-    ("open the job, until its last line", "location.hash = '#/job/long'", ".log", "step  999999"),
+    (
+        "open the job, until its last line and its chart",
+        "location.hash = '#/job/long'",
+        ".job:has(.legend b) .log",
+        "step  999999",
+    ),
     ("go to its first line", "click('Start')", ".log", "step       0"),
     ("search all lines for one", "type('step      17 ')", "[aria-label=Log] .dim", "1 of 1,000"),
-    ("leave", "location.hash = '#/'", "h1", "Jobs"),
-    ("open it again, until its chart", "location.hash = '#/job/long'", ".legend", "1e-6"),
 ]
 
 
@@ -73,7 +76,7 @@ def main() -> None:
                 measure(browser, "location.hash = '#/job/seed'", "h1", "seed")
                 rounds.append([measure(browser, *step[1:]) for step in STEPS])
     for (label, *_), first, *later in zip(STEPS, *rounds, strict=True):
-        print(f"{label:40} first {first:5.0f} ms, then {statistics.median(later):5.0f} ms")
+        print(f"{label:50} first {first:5.0f} ms, then {statistics.median(later):5.0f} ms")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 from harness import DEADLINE_S, ROOT, TOOLS, free_port, untar, wait_until, write
+from paging import Page
 from serving import Serving
 from stores import Minio
 
@@ -231,4 +232,6 @@ def test_sdk_v2_trains_with_minio_as_the_store(spotter, tmp_path):
         assert model_of(spotter, "external") == {"rows.txt": b"4"}
         assert "external/output/model.tar.gz" in minio.keys("spotter")
         assert not list(spotter.home.glob("store/**/*.tar.gz"))
+        download = Page(server).download("external", "output/model.tar.gz")
+        assert untar(io.BytesIO(download.body)) == {"rows.txt": b"4"}
         server.stop()

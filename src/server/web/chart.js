@@ -25,27 +25,29 @@ function pathOf(dots, drawable, point) {
   }).join("");
 }
 
-function makeFrame({ lines, byStep, log, unit }, width, height) {
-  const drawable = (value) => Number.isFinite(value) && (!log || value > 0);
+function makeFrame({ lines, byStep, log: logWanted, unit }, width, height) {
   const dots = lines.flatMap((line) => line.dots);
+  const log = logWanted && dots.some((dot) => dot.y > 0);
+  const drawable = (value) => Number.isFinite(value) && (!log || value > 0);
   const values = dots.map((dot) => dot.y).filter(drawable);
   const [low, high] = values.length ? extent(values) : [1, 1];
   const [start, end] = extent(dots.map((dot) => dot.x));
   const right = width - MARGIN.right;
   const bottom = height - MARGIN.bottom;
-  const xs = linear(start, Math.max(end, start + 1), Math.max(width / 90, 2), byStep ? wholeStep : timeStep);
+  const xs = linear(start, Math.max(end, start + 1), Math.max(width / 70, 2), byStep ? wholeStep : timeStep);
   const ys = unit === "%" ? linear(0, Math.max(high, 100), 3) : (log ? logarithmic : linear)(low, high, height / 32);
+  if (values.length === 0) ys.ticks = [];
   const x = (value) => MARGIN.left + xs.at(value) * (right - MARGIN.left);
   const y = (value) => bottom - ys.at(value) * (bottom - MARGIN.top);
   return { drawable, start, end, right, bottom, xs, ys, x, y };
 }
 
 function axes({ xs, ys, x, y, right, bottom }, { byStep, unit }) {
-  const thousands = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 6 });
+  const thousands = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 12 });
   return [
     ys.ticks.map((tick) => [
       svg("line", { class: "grid", x1: MARGIN.left, x2: right, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: MARGIN.left - 6, y: y(tick) + 4, "text-anchor": "end" }, number(tick, 6) + unit),
+      svg("text", { x: MARGIN.left - 6, y: y(tick) + 4, "text-anchor": "end" }, number(tick, 12) + unit),
     ]),
     xs.ticks.map((tick) => svg("text", { x: x(tick), y: bottom + 17, "text-anchor": "middle" },
       byStep ? thousands.format(tick) : duration(tick))),

@@ -40,6 +40,7 @@ export function logPanel(name, hosts, signal) {
   const search = searchBox("Search the log", "", (Search) => jump({ following: true }, { Search }));
   const follow = h("button", { onclick: () => jump({ following: true }) }, "End");
   const gapBelow = () => view.scrollHeight - view.scrollTop - view.clientHeight;
+  const wantsMore = () => place.following || gapBelow() < NEAR_PX;
   const heightOf = (rows) => rows.reduce((sum, row) => sum + row.getBoundingClientRect().height, 0);
 
   function jump(to, changes) {
@@ -83,10 +84,11 @@ export function logPanel(name, hosts, signal) {
   /** What the window lacks. New lines may have come only if time has passed. */
   function nextRequest(later) {
     if (place.end === undefined) return { Start: place.origin, Backwards: place.origin === undefined };
-    const wantsMore = place.following || gapBelow() < NEAR_PX;
-    if (wantsMore && place.end < total) return { Start: place.end };
+    // A job may print faster than anyone reads: then skip to the end, rather than fall behind.
+    if (place.following && !filter.Search && total - place.end > WINDOW_LINES) return { Backwards: true };
+    if (wantsMore() && place.end < total) return { Start: place.end };
     if (view.scrollTop < NEAR_PX && place.first > 0) return { Start: place.first, Backwards: true };
-    return later && { Start: wantsMore ? place.end : total };
+    return later && { Start: wantsMore() ? place.end : total };
   }
 
   function addAbove(rows, page) {
@@ -112,19 +114,17 @@ export function logPanel(name, hosts, signal) {
     if (dropped.length) view.scrollTop = top;
   }
 
-  function take(page, backwards) {
-    const fresh = place.end === undefined;
-    if (fresh) {
+  /** The reader may have scrolled since it was asked for, so that it is no longer wanted. */
+  function take(page, { Start, Backwards }) {
+    if (place.end === undefined || (Start === undefined && place.following)) {
       fill(view);
       place.first = place.end = page.Start;
     }
-    if (backwards) addAbove(page.Lines.map(makeRow), page);
-    else if (page.Start === place.end) addBelow(page.Lines.map(makeRow), page);
+    if (Backwards && page.Start === place.first) addAbove(page.Lines.map(makeRow), page);
+    if (!Backwards && page.Start === place.end && wantsMore()) addBelow(page.Lines.map(makeRow), page);
     if (place.following) view.scrollTop = view.scrollHeight;
     // Having gone to a line, leave some of those before it in sight.
-    if (backwards && page.Start === place.marked) view.scrollTop -= view.clientHeight / 3;
-    // A job may print faster than anyone reads: then skip, rather than fall behind.
-    if (place.following && !filter.Search && total - place.end > WINDOW_LINES) place = { following: true };
+    if (Backwards && page.Start === place.marked) view.scrollTop -= view.clientHeight / 3;
   }
 
   function describe(searching) {
@@ -141,10 +141,10 @@ export function logPanel(name, hosts, signal) {
     const page = await call("ReadLog", { Name: name, ...filter, ...request });
     if (asked !== place) return 0;
     total = page.Total;
-    if (place.following || place.end === undefined || request.Backwards || gapBelow() < NEAR_PX) take(page, request.Backwards);
+    take(page, request);
     const lacking = nextRequest(false);
     describe(filter.Search && lacking && page.Lines.length === 0);
-    if (lacking) return place.end === undefined ? REFRESH_MS : 0;
+    if (lacking) return 0;
     return page.Complete ? undefined : REFRESH_MS;
   });
 
