@@ -8,7 +8,10 @@ const COLOURS = 8;
 const KEY_STEPS = 50;
 
 function extent(values) {
-  return values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
+  return values.reduce(
+    ([low, high], value) => [Math.min(low, value), Math.max(high, value)],
+    [Infinity, -Infinity],
+  );
 }
 
 function nearest(dots, x) {
@@ -18,11 +21,13 @@ function nearest(dots, x) {
 
 /** The line breaks at a value that cannot be drawn, and where another attempt begins. */
 function pathOf(dots, drawable, point) {
-  return dots.map((dot, at) => {
-    if (!drawable(dot.y)) return "";
-    const joined = at > 0 && drawable(dots[at - 1].y) && dots[at - 1].attempt === dot.attempt;
-    return joined ? `L${point(dot)}` : `M${point(dot)}h0`;
-  }).join("");
+  return dots
+    .map((dot, at) => {
+      if (!drawable(dot.y)) return "";
+      const joined = at > 0 && drawable(dots[at - 1].y) && dots[at - 1].attempt === dot.attempt;
+      return joined ? `L${point(dot)}` : `M${point(dot)}h0`;
+    })
+    .join("");
 }
 
 function makeFrame({ lines, byStep, log: logWanted, unit }, width, height) {
@@ -34,8 +39,16 @@ function makeFrame({ lines, byStep, log: logWanted, unit }, width, height) {
   const [start, end] = extent(dots.map((dot) => dot.x));
   const right = width - MARGIN.right;
   const bottom = height - MARGIN.bottom;
-  const xs = linear(start, Math.max(end, start + 1), Math.max(width / 70, 2), byStep ? wholeStep : timeStep);
-  const ys = unit === "%" ? linear(0, Math.max(high, 100), 3) : (log ? logarithmic : linear)(low, high, height / 32);
+  const xs = linear(
+    start,
+    Math.max(end, start + 1),
+    Math.max(width / 70, 2),
+    byStep ? wholeStep : timeStep,
+  );
+  const ys =
+    unit === "%"
+      ? linear(0, Math.max(high, 100), 3)
+      : (log ? logarithmic : linear)(low, high, height / 32);
   if (values.length === 0) ys.ticks = [];
   const x = (value) => MARGIN.left + xs.at(value) * (right - MARGIN.left);
   const y = (value) => bottom - ys.at(value) * (bottom - MARGIN.top);
@@ -43,21 +56,38 @@ function makeFrame({ lines, byStep, log: logWanted, unit }, width, height) {
 }
 
 function axes({ xs, ys, x, y, right, bottom }, { byStep, unit }) {
-  const thousands = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 12 });
+  const thousands = new Intl.NumberFormat("en", {
+    notation: "compact",
+    maximumSignificantDigits: 12,
+  });
   return [
     ys.ticks.map((tick) => [
       svg("line", { class: "grid", x1: MARGIN.left, x2: right, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: MARGIN.left - 6, y: y(tick) + 4, "text-anchor": "end" }, number(tick, 12) + unit),
+      svg(
+        "text",
+        { x: MARGIN.left - 6, y: y(tick) + 4, "text-anchor": "end" },
+        number(tick, 12) + unit,
+      ),
     ]),
-    xs.ticks.map((tick) => svg("text", { x: x(tick), y: bottom + 17, "text-anchor": "middle" },
-      byStep ? thousands.format(tick) : duration(tick))),
+    xs.ticks.map((tick) =>
+      svg(
+        "text",
+        { x: x(tick), y: bottom + 17, "text-anchor": "middle" },
+        byStep ? thousands.format(tick) : duration(tick),
+      ),
+    ),
   ];
 }
 
 function trace({ dots, colour }, { drawable, x, y }) {
   const point = (dot) => `${x(dot.x).toFixed(1)} ${y(dot.y).toFixed(1)}`;
-  const crosses = dots.filter((dot) => !Number.isFinite(dot.y)).map((dot) => `M${x(dot.x) - 3} 2l6 6m0-6l-6 6`);
-  return svg("path", { class: `trace c${colour % COLOURS}`, d: pathOf(dots, drawable, point) + crosses.join("") });
+  const crosses = dots
+    .filter((dot) => !Number.isFinite(dot.y))
+    .map((dot) => `M${x(dot.x) - 3} 2l6 6m0-6l-6 6`);
+  return svg("path", {
+    class: `trace c${colour % COLOURS}`,
+    d: pathOf(dots, drawable, point) + crosses.join(""),
+  });
 }
 
 /** Its `draw` takes {lines: [{label, colour, dots: [{x, y, attempt}]}], byStep, log, unit, note}. */
@@ -69,10 +99,19 @@ export function makeChart(title, origin) {
   const where = h("span.dim");
   const legend = h("ul.legend");
   const picture = svg("svg", { "aria-hidden": "true" });
-  const plot = h("div.plot", {
-    tabindex: 0, role: "img", "aria-label": `Chart of ${title}; the arrow keys read its values`,
-    onpointermove, onkeydown, onpointerleave: () => read(null), onblur: () => read(null),
-  }, picture);
+  const plot = h(
+    "div.plot",
+    {
+      tabindex: 0,
+      role: "img",
+      "aria-label": `Chart of ${title}; the arrow keys read its values`,
+      onpointermove,
+      onkeydown,
+      onpointerleave: () => read(null),
+      onblur: () => read(null),
+    },
+    picture,
+  );
 
   function onpointermove(event) {
     const [from, to] = [frame.x(frame.start), frame.x(frame.end)];
@@ -83,7 +122,9 @@ export function makeChart(title, origin) {
   function onkeydown(event) {
     const { start, end } = frame;
     const [from, stride] = [cursor ?? end, (end - start) / KEY_STEPS];
-    const to = { ArrowLeft: from - stride, ArrowRight: from + stride, Home: start, End: end }[event.key];
+    const to = { ArrowLeft: from - stride, ArrowRight: from + stride, Home: start, End: end }[
+      event.key
+    ];
     if (to === undefined) return;
     event.preventDefault();
     read(to);
@@ -94,23 +135,51 @@ export function makeChart(title, origin) {
   function read(x) {
     legend.ariaLive = "off";
     cursor = x === null ? null : Math.min(Math.max(x, frame.start), frame.end);
-    const dots = data.lines.map((line) => (cursor === null ? line.dots.at(-1) : nearest(line.dots, cursor)));
+    const dots = data.lines.map((line) =>
+      cursor === null ? line.dots.at(-1) : nearest(line.dots, cursor),
+    );
     const at = nearest(dots, cursor ?? frame.end).x;
     setText(where, data.byStep ? `step ${at.toLocaleString("en")}` : `at ${duration(at)}`);
-    fill(legend, data.lines.map(({ label, colour }, index) =>
-      h("li", {}, h(`i.c${colour % COLOURS}`), label, h("b", {}, number(dots[index].y) + data.unit))),
-    data.note && h("li.dim", {}, data.note));
-    fill(marks,
-      cursor !== null && svg("line", { class: "cursor", x1: frame.x(at), x2: frame.x(at), y1: 0, y2: frame.bottom }),
-      dots.map((dot, index) => frame.drawable(dot.y) &&
-        svg("circle", { class: `c${data.lines[index].colour % COLOURS}`, cx: frame.x(dot.x), cy: frame.y(dot.y), r: 3 })));
+    fill(
+      legend,
+      data.lines.map(({ label, colour }, index) =>
+        h(
+          "li",
+          {},
+          h(`i.c${colour % COLOURS}`),
+          label,
+          h("b", {}, number(dots[index].y) + data.unit),
+        ),
+      ),
+      data.note && h("li.dim", {}, data.note),
+    );
+    fill(
+      marks,
+      cursor !== null &&
+        svg("line", { class: "cursor", x1: frame.x(at), x2: frame.x(at), y1: 0, y2: frame.bottom }),
+      dots.map(
+        (dot, index) =>
+          frame.drawable(dot.y) &&
+          svg("circle", {
+            class: `c${data.lines[index].colour % COLOURS}`,
+            cx: frame.x(dot.x),
+            cy: frame.y(dot.y),
+            r: 3,
+          }),
+      ),
+    );
   }
 
   function draw(latest = data) {
     data = latest;
     if (!data || !plot.clientWidth) return;
     frame = makeFrame(data, plot.clientWidth, plot.clientHeight);
-    fill(picture, axes(frame, data), data.lines.map((line) => trace(line, frame)), marks);
+    fill(
+      picture,
+      axes(frame, data),
+      data.lines.map((line) => trace(line, frame)),
+      marks,
+    );
     read(cursor);
   }
 

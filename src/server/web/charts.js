@@ -16,13 +16,22 @@ const RESOURCES = {
 function parseId(id) {
   const [, source, name] = id.match(/^(.*?):(.*)$/s);
   const isResource = source === "system";
-  return { id, source, name, isResource, title: isResource && Object.hasOwn(RESOURCES, name) ? RESOURCES[name] : name };
+  return {
+    id,
+    source,
+    name,
+    isResource,
+    title: isResource && Object.hasOwn(RESOURCES, name) ? RESOURCES[name] : name,
+  };
 }
 
 /** Losses first. */
 function inOrder(metrics) {
-  const rank = ({ name, isResource }) => (isResource ? Object.keys(RESOURCES).indexOf(name) : -/loss/i.test(name));
-  return metrics.sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name, "en", { numeric: true }));
+  const rank = ({ name, isResource }) =>
+    isResource ? Object.keys(RESOURCES).indexOf(name) : -/loss/i.test(name);
+  return metrics.sort(
+    (a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name, "en", { numeric: true }),
+  );
 }
 
 /** Of several jobs, each has only its first host drawn. */
@@ -31,16 +40,30 @@ function dataOf(metric, names, answers, options) {
     const all = Charts[metric.id]?.Lines ?? [];
     const hosts = [...all].sort((a, b) => a.Host.localeCompare(b.Host, "en", { numeric: true }));
     if (names.length === 1) {
-      return hosts.map((line, colour) => ({ ...line, StartMs, colour, label: hosts.length > 1 && line.Host }));
+      return hosts.map((line, colour) => ({
+        ...line,
+        StartMs,
+        colour,
+        label: hosts.length > 1 && line.Host,
+      }));
     }
-    return hosts.slice(0, 1).map((line) =>
-      ({ ...line, StartMs, colour: job, label: hosts.length > 1 ? `${names[job]}, ${line.Host}` : names[job] }));
+    return hosts
+      .slice(0, 1)
+      .map((line) => ({
+        ...line,
+        StartMs,
+        colour: job,
+        label: hosts.length > 1 ? `${names[job]}, ${line.Host}` : names[job],
+      }));
   });
   const hasSteps = lines.every((line) => line.Dots.every(([, step]) => step >= 0));
   const byStep = hasSteps && options.byStep;
   for (const line of lines) {
-    line.dots = line.Dots.map(([ms, step, value, attempt]) =>
-      ({ x: byStep ? step : (ms - line.StartMs) / 1000, y: Number(value), attempt }));
+    line.dots = line.Dots.map(([ms, step, value, attempt]) => ({
+      x: byStep ? step : (ms - line.StartMs) / 1000,
+      y: Number(value),
+      attempt,
+    }));
   }
   const hidden = names.length === 1 ? answers[0].Charts[metric.id]?.Hosts - lines.length : 0;
   return {
@@ -65,19 +88,44 @@ export function chartsPanel(names, signal) {
   function choose() {
     const all = inOrder([...new Set(answers.flatMap((answer) => answer.Ids))].map(parseId));
     const own = all.filter((metric) => !metric.isResource);
-    const matching = own.filter((metric) => metric.name.toLowerCase().includes(options.search.toLowerCase()));
-    const shown = [...matching.slice(0, SHOWN_MAX), ...all.filter((metric) => metric.isResource).slice(0, SHOWN_MAX)];
-    if (own.length === 0) return { shown, text: "No metrics. They come from TensorBoard's event files, or from --metric NAME=REGEX." };
+    const matching = own.filter((metric) =>
+      metric.name.toLowerCase().includes(options.search.toLowerCase()),
+    );
+    const shown = [
+      ...matching.slice(0, SHOWN_MAX),
+      ...all.filter((metric) => metric.isResource).slice(0, SHOWN_MAX),
+    ];
+    if (own.length === 0)
+      return {
+        shown,
+        text: "No metrics. They come from TensorBoard's event files, or from --metric NAME=REGEX.",
+      };
     if (matching.length === 0) return { shown, text: "No metric matches." };
-    return { shown, text: matching.length > SHOWN_MAX ? `${SHOWN_MAX} of ${matching.length} metrics. Filter to see the others.` : "" };
+    return {
+      shown,
+      text:
+        matching.length > SHOWN_MAX
+          ? `${SHOWN_MAX} of ${matching.length} metrics. Filter to see the others.`
+          : "",
+    };
   }
 
   function draw({ shown, text }) {
-    const drawn = shown.map((metric) => [metric, dataOf(metric, names, answers, options)]).filter(([, data]) => data.lines.length);
+    const drawn = shown
+      .map((metric) => [metric, dataOf(metric, names, answers, options)])
+      .filter(([, data]) => data.lines.length);
     if (drawn.length !== charts.size || drawn.some(([{ id }]) => !charts.has(id))) {
-      charts = new Map(drawn.map(([{ id, title, source }]) => [id, charts.get(id) ?? makeChart(title, source)]));
+      charts = new Map(
+        drawn.map(([{ id, title, source }]) => [id, charts.get(id) ?? makeChart(title, source)]),
+      );
       grids.forEach((grid, at) =>
-        fill(grid, drawn.map(([metric]) => metric.isResource === (at === 1) && charts.get(metric.id).element)));
+        fill(
+          grid,
+          drawn.map(
+            ([metric]) => metric.isResource === (at === 1) && charts.get(metric.id).element,
+          ),
+        ),
+      );
     }
     axis.hidden = !drawn.some(([, data]) => data.hasSteps);
     resources.hidden = !grids[1].hasChildNodes();
@@ -89,8 +137,11 @@ export function chartsPanel(names, signal) {
   const refresh = poll(signal, async () => {
     const Ids = choose().shown.map((metric) => metric.id);
     const same = Ids.every((id) => asked.includes(id));
-    answers = await Promise.all(names.map((Name, at) =>
-      (same && answers[at].Complete ? answers[at] : call("ReadCharts", { Name, Ids }))));
+    answers = await Promise.all(
+      names.map((Name, at) =>
+        same && answers[at].Complete ? answers[at] : call("ReadCharts", { Name, Ids }),
+      ),
+    );
     asked = Ids;
     const choice = choose();
     if (choice.shown.some((metric) => !Ids.includes(metric.id))) return 0;
@@ -99,7 +150,14 @@ export function chartsPanel(names, signal) {
   });
 
   const set = (changes) => Object.assign(options, changes) && refresh();
-  const axis = select("Horizontal axis", [["step", "By step"], ["time", "By time"]], (by) => set({ byStep: by === "step" }));
+  const axis = select(
+    "Horizontal axis",
+    [
+      ["step", "By step"],
+      ["time", "By time"],
+    ],
+    (by) => set({ byStep: by === "step" }),
+  );
   const tools = [
     checkbox("Log scale", false, (log) => set({ log })),
     axis,

@@ -3,7 +3,8 @@
 function furnish(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.assign(element.style, value); // the policy bans the attribute
+    else if (name === "style")
+      Object.assign(element.style, value); // the policy bans the attribute
     else if (value === true) element.setAttribute(name, "");
     else if (value !== false && value != null) element.setAttribute(name, value);
   }
@@ -45,7 +46,12 @@ export function show(element, data, build) {
 }
 
 export function section(title, tools, ...children) {
-  return h("section.card", { "aria-label": title }, h("header", {}, h("h2", {}, title), tools), children);
+  return h(
+    "section.card",
+    { "aria-label": title },
+    h("header", {}, h("h2", {}, title), tools),
+    children,
+  );
 }
 
 /** The "/" key goes to the last of these on the page. */

@@ -1,7 +1,12 @@
 // Numbers, times and statuses, for people.
 import { h } from "./dom.js";
 
-const SPANS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const SPANS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 const TIME = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const clocks = new Intl.DateTimeFormat(undefined, TIME);
 const dates = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", ...TIME });
@@ -41,10 +46,15 @@ const TONES = {
   prep: ["Starting", "Downloading", "Uploading"],
 };
 
-export const tone = (status) => Object.keys(TONES).find((key) => TONES[key].includes(status)) ?? "idle";
+export const tone = (status) =>
+  Object.keys(TONES).find((key) => TONES[key].includes(status)) ?? "idle";
 
 export function badge(status) {
-  return h(`span.badge.${tone(status)}`, {}, status.replace(/(?<=[a-z])[A-Z]/g, (c) => ` ${c.toLowerCase()}`));
+  return h(
+    `span.badge.${tone(status)}`,
+    {},
+    status.replace(/(?<=[a-z])[A-Z]/g, (c) => ` ${c.toLowerCase()}`),
+  );
 }
 
 /** The one word that says most about a job. */

@@ -22,22 +22,42 @@ function alarms({ reason, diagnosis, stall, stacks, mirrorError, fired }) {
   const stalled = stall?.Summary;
   const fatal = stalled && reason?.includes(stalled);
   return [
-    reason && !fatal && alarm("bad", reason,
-      diagnosis?.Hint && h("p", {}, `Hint: ${diagnosis.Hint}`),
-      excerpt("From the log", diagnosis?.Traceback, true),
-      excerpt("Set aside as effects", diagnosis?.Effects),
-      excerpt("Also seen", diagnosis?.Others)),
-    stalled && alarm(fatal ? "bad" : "warn", fatal ? reason : stalled,
-      h("p", {}, `Last progress at ${date(stall.LastProgressTime)}; the limit was ${duration(stall.LimitSeconds)}.`),
-      excerpt("Where it is stuck", stacks, true)),
+    reason &&
+      !fatal &&
+      alarm(
+        "bad",
+        reason,
+        diagnosis?.Hint && h("p", {}, `Hint: ${diagnosis.Hint}`),
+        excerpt("From the log", diagnosis?.Traceback, true),
+        excerpt("Set aside as effects", diagnosis?.Effects),
+        excerpt("Also seen", diagnosis?.Others),
+      ),
+    stalled &&
+      alarm(
+        fatal ? "bad" : "warn",
+        fatal ? reason : stalled,
+        h(
+          "p",
+          {},
+          `Last progress at ${date(stall.LastProgressTime)}; the limit was ${duration(stall.LimitSeconds)}.`,
+        ),
+        excerpt("Where it is stuck", stacks, true),
+      ),
     mirrorError && alarm("warn", "Checkpoints are not being stored", h("p", {}, mirrorError)),
-    fired.map((rule) => alarm("warn", `The rule ${rule.RuleConfigurationName} has fired`, h("p", {}, rule.StatusDetails))),
+    fired.map((rule) =>
+      alarm(
+        "warn",
+        `The rule ${rule.RuleConfigurationName} has fired`,
+        h("p", {}, rule.StatusDetails),
+      ),
+    ),
   ];
 }
 
 function checkpointFact({ LastCommitTime, LagSeconds, PendingBytes }, now) {
   const age = LastCommitTime ? `${duration(now - LastCommitTime)} ago` : "None";
-  if (LagSeconds >= LAG_WORTH_TELLING_S) return [age, `${duration(LagSeconds)} behind, ${size(PendingBytes)} to send`];
+  if (LagSeconds >= LAG_WORTH_TELLING_S)
+    return [age, `${duration(LagSeconds)} behind, ${size(PendingBytes)} to send`];
   return [age, LastCommitTime ? date(LastCommitTime) : "This job has stored none"];
 }
 
@@ -47,22 +67,39 @@ function facts(job) {
   const stalled = statusOf(job, Stall?.Summary) === "Stalled";
   const detail = job.FailureReason ? `Exit code ${ExitCode}` : now.StatusMessage;
   return [
-    ["Status", stalled ? "Stalled" : now.Status, stalled ? `Since ${date(Stall.LastProgressTime)}` : detail],
+    [
+      "Status",
+      stalled ? "Stalled" : now.Status,
+      stalled ? `Since ${date(Stall.LastProgressTime)}` : detail,
+    ],
     ["Last safe checkpoint", ...checkpointFact(Mirror, job.Now)],
-    ["Time", duration((job.TrainingEndTime ?? job.Now) - job.CreationTime), `Started ${date(job.CreationTime)}`],
+    [
+      "Time",
+      duration((job.TrainingEndTime ?? job.Now) - job.CreationTime),
+      `Started ${date(job.CreationTime)}`,
+    ],
     ["Attempt", String(Attempt), count(Hosts.length, "host")],
   ];
 }
 
 function settings(job) {
   const place = (uri) => uri?.replace(/^file:\/\//, "");
-  const parameters = Object.entries(job.HyperParameters ?? {}).filter(([key]) => !key.startsWith("sagemaker_"));
-  const source = (channel) => channel.DataSource?.S3DataSource?.S3Uri ?? channel.DataSource?.FileSystemDataSource?.DirectoryPath;
+  const parameters = Object.entries(job.HyperParameters ?? {}).filter(
+    ([key]) => !key.startsWith("sagemaker_"),
+  );
+  const source = (channel) =>
+    channel.DataSource?.S3DataSource?.S3Uri ??
+    channel.DataSource?.FileSystemDataSource?.DirectoryPath;
   return [
     ["Runs", job.Command],
     ["Image", job.Image],
     ["Parameters", parameters.map(([key, value]) => `${key}=${value}`).join("\n")],
-    ["Inputs", job.InputDataConfig?.map((channel) => `${channel.ChannelName}=${place(source(channel))}`).join("\n")],
+    [
+      "Inputs",
+      job.InputDataConfig?.map(
+        (channel) => `${channel.ChannelName}=${place(source(channel))}`,
+      ).join("\n"),
+    ],
     ["Checkpoints", place(job.CheckpointConfig?.S3Uri)],
     ["Model", place(job.ModelArtifacts.S3ModelArtifacts)],
     ["Slurm job", job.Spotter.SlurmJobId],
@@ -71,8 +108,14 @@ function settings(job) {
 }
 
 function rulesPanel(rules) {
-  const item = (rule) => h("li", {},
-    h("b", {}, rule.RuleConfigurationName), badge(rule.RuleEvaluationStatus), h("span.dim", {}, rule.StatusDetails));
+  const item = (rule) =>
+    h(
+      "li",
+      {},
+      h("b", {}, rule.RuleConfigurationName),
+      badge(rule.RuleEvaluationStatus),
+      h("span.dim", {}, rule.StatusDetails),
+    );
   return rules.length > 0 && section("Rules", null, h("ul.rules", {}, rules.map(item)));
 }
 
@@ -84,8 +127,9 @@ function downloadButton(Name, File, label, note) {
 
 function downloads(name, { Files = [], Note }) {
   return [
-    Files.sort((a, b) => a.Key.localeCompare(b.Key))
-      .map(({ Key, Bytes }) => downloadButton(name, `output/${Key}`, Key, size(Bytes))),
+    Files.sort((a, b) => a.Key.localeCompare(b.Key)).map(({ Key, Bytes }) =>
+      downloadButton(name, `output/${Key}`, Key, size(Bytes)),
+    ),
     downloadButton(name, "log", "Log", "text"),
     downloadButton(name, "metrics", "Metrics", "CSV"),
     Note && h("p.dim", {}, Note),
@@ -98,12 +142,22 @@ function confirmStop(job, onStopped) {
     dialog.close();
     call("StopJob", { Name }).then(onStopped, complain);
   };
-  const dialog = h("dialog", { "aria-label": `Stop ${Name}`, onclose: () => dialog.remove() },
+  const dialog = h(
+    "dialog",
+    { "aria-label": `Stop ${Name}`, onclose: () => dialog.remove() },
     h("h2", {}, `Stop ${Name}?`),
-    h("p", {}, `The script gets SIGTERM and ${duration(job.StopGraceMs / 1000)} to save. Then its checkpoints and model are stored.`),
-    h("footer", {},
+    h(
+      "p",
+      {},
+      `The script gets SIGTERM and ${duration(job.StopGraceMs / 1000)} to save. Then its checkpoints and model are stored.`,
+    ),
+    h(
+      "footer",
+      {},
       h("button", { autofocus: true, onclick: () => dialog.close() }, "Keep running"),
-      h("button.danger", { onclick: stop }, "Stop the job")));
+      h("button.danger", { onclick: stop }, "Stop the job"),
+    ),
+  );
   document.querySelector("main").append(dialog);
   dialog.showModal();
 }
@@ -116,35 +170,61 @@ export function jobView(name, signal) {
   const status = h("span", { role: "status" });
   const stop = h("button.danger", { onclick: () => confirmStop(job, refresh) }, "Stop");
   const trouble = h("div.alarms");
-  const tiles = Array.from({ length: 4 }, () => h("div.card", {}, h("dt"), h("dd.figure"), h("dd.dim")));
+  const tiles = Array.from({ length: 4 }, () =>
+    h("div.card", {}, h("dt"), h("dd.figure"), h("dd.dim")),
+  );
   const rules = h("div");
-  const files = h("div.files", {}, downloads(name, { Note: "The model and the output come when the job has ended." }));
+  const files = h(
+    "div.files",
+    {},
+    downloads(name, { Note: "The model and the output come when the job has ended." }),
+  );
   const timeline = timelinePanel();
 
-  const layOut = () => fill(view,
-    h("div.heading", {}, h("h1", {}, h("a.dim", { href: "#/" }, "Jobs"), h("span.dim", {}, " / "), name), status, stop),
-    trouble,
-    h("dl.facts", {}, tiles),
-    timeline.element,
-    rules,
-    chartsPanel([name], signal),
-    logPanel(name, job.Spotter.Hosts, signal),
-    h("div.pair", {}, section("Downloads", null, files), section("Settings", null, h("dl.settings", {}, settings(job)))));
+  const layOut = () =>
+    fill(
+      view,
+      h(
+        "div.heading",
+        {},
+        h("h1", {}, h("a.dim", { href: "#/" }, "Jobs"), h("span.dim", {}, " / "), name),
+        status,
+        stop,
+      ),
+      trouble,
+      h("dl.facts", {}, tiles),
+      timeline.element,
+      rules,
+      chartsPanel([name], signal),
+      logPanel(name, job.Spotter.Hosts, signal),
+      h(
+        "div.pair",
+        {},
+        section("Downloads", null, files),
+        section("Settings", null, h("dl.settings", {}, settings(job))),
+      ),
+    );
 
   function update() {
     const { Stall, Diagnosis, Mirror } = job.Spotter;
     const statuses = job.DebugRuleEvaluationStatuses ?? [];
     show(status, statusOf(job, Stall?.Summary), badge);
     stop.hidden = job.TrainingJobStatus !== "InProgress";
-    show(trouble, {
-      reason: job.FailureReason,
-      diagnosis: Diagnosis,
-      stall: Stall,
-      stacks: job.Stacks,
-      mirrorError: Mirror.LastError,
-      fired: statuses.filter((rule) => rule.RuleEvaluationStatus === "IssuesFound"),
-    }, alarms);
-    facts(job).forEach((texts, at) => texts.forEach((text, part) => setText(tiles[at].children[part], text)));
+    show(
+      trouble,
+      {
+        reason: job.FailureReason,
+        diagnosis: Diagnosis,
+        stall: Stall,
+        stacks: job.Stacks,
+        mirrorError: Mirror.LastError,
+        fired: statuses.filter((rule) => rule.RuleEvaluationStatus === "IssuesFound"),
+      },
+      alarms,
+    );
+    facts(job).forEach((texts, at) =>
+      texts.forEach((text, part) => setText(tiles[at].children[part], text)),
+    );
     show(rules, statuses, rulesPanel);
     timeline.update(job);
   }
@@ -155,7 +235,16 @@ export function jobView(name, signal) {
       job = await call("DescribeJob", { Name: name });
     } catch (error) {
       if (error.code !== "NotFound") throw error;
-      fill(view, h("section.card.notice", {}, h("h1", {}, "No such job"), h("p", {}, error.message), h("a", { href: "#/" }, "All jobs")));
+      fill(
+        view,
+        h(
+          "section.card.notice",
+          {},
+          h("h1", {}, "No such job"),
+          h("p", {}, error.message),
+          h("a", { href: "#/" }, "All jobs"),
+        ),
+      );
       return undefined;
     }
     if (!created) layOut();

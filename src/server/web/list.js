@@ -5,18 +5,34 @@ import { h, searchBox, setText, show } from "./dom.js";
 import { badge, count, date, duration, jobLink, statusOf } from "./format.js";
 
 const REFRESH_MS = 2000;
-const FILTERS = [["", "All"], ["InProgress", "Running"], ["Completed", "Completed"], ["Failed", "Failed"], ["Stopped", "Stopped"]];
+const FILTERS = [
+  ["", "All"],
+  ["InProgress", "Running"],
+  ["Completed", "Completed"],
+  ["Failed", "Failed"],
+  ["Stopped", "Stopped"],
+];
 const chosen = new Set(); // outlives the view, so that a comparison can be added to
 
 function makeRow(name, onChoice) {
-  const box = h("input", { type: "checkbox", "aria-label": `Compare ${name}`, checked: chosen.has(name) });
+  const box = h("input", {
+    type: "checkbox",
+    "aria-label": `Compare ${name}`,
+    checked: chosen.has(name),
+  });
   box.addEventListener("change", () => {
     if (box.checked) chosen.add(name);
     else chosen.delete(name);
     onChoice();
   });
   const cells = ["status", "message", "started", "time"].map((kind) => h(`td.${kind}`));
-  return h("tr", { "data-name": name }, h("td.choice", {}, box), h("td.name", {}, jobLink(name)), cells);
+  return h(
+    "tr",
+    { "data-name": name },
+    h("td.choice", {}, box),
+    h("td.name", {}, jobLink(name)),
+    cells,
+  );
 }
 
 function updateRow(row, job, now) {
@@ -50,7 +66,8 @@ export function listView(params, signal) {
   };
   let pageSize = 0;
   const tabs = FILTERS.map(([Status, label]) =>
-    h("button", { onclick: () => change({ Status }) }, label, h("span.dim")));
+    h("button", { onclick: () => change({ Status }) }, label, h("span.dim")),
+  );
   const body = h("tbody");
   const empty = h("p.empty");
   const range = h("span.dim", { role: "status" });
@@ -60,12 +77,18 @@ export function listView(params, signal) {
   const clear = h("button.quiet", { onclick: chooseNone }, "Clear");
   const compare = h("button.primary", {
     title: `Tick 2 to ${COMPARE_MAX} jobs`,
-    onclick: () => (location.hash = `#/compare?${new URLSearchParams([...chosen].map((name) => ["job", name]))}`),
+    onclick: () =>
+      (location.hash = `#/compare?${new URLSearchParams([...chosen].map((name) => ["job", name]))}`),
   });
 
   function onChoice() {
     compare.disabled = chosen.size < 2 || chosen.size > COMPARE_MAX;
-    setText(compare, chosen.size > COMPARE_MAX ? `Compare at most ${COMPARE_MAX}` : `Compare ${chosen.size || ""}`.trim());
+    setText(
+      compare,
+      chosen.size > COMPARE_MAX
+        ? `Compare at most ${COMPARE_MAX}`
+        : `Compare ${chosen.size || ""}`.trim(),
+    );
     clear.hidden = chosen.size === 0;
   }
 
@@ -77,7 +100,11 @@ export function listView(params, signal) {
 
   function change(changes) {
     Object.assign(query, { Offset: 0 }, changes);
-    history.replaceState(null, "", `#/?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`);
+    history.replaceState(
+      null,
+      "",
+      `#/?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`,
+    );
     refresh();
   }
 
@@ -94,24 +121,52 @@ export function listView(params, signal) {
     newer.disabled = query.Offset === 0;
     older.disabled = end >= page.Total;
     newer.hidden = older.hidden = newer.disabled && older.disabled;
-    setText(range, `${newer.hidden ? "" : `${query.Offset + 1}–${end} of `}${count(page.Total, "job")}`);
-    const nothing = all || query.Search ? "No job matches." : "No jobs yet. Start one with: spotter run train.py";
+    setText(
+      range,
+      `${newer.hidden ? "" : `${query.Offset + 1}–${end} of `}${count(page.Total, "job")}`,
+    );
+    const nothing =
+      all || query.Search ? "No job matches." : "No jobs yet. Start one with: spotter run train.py";
     setText(empty, page.Jobs.length ? "" : nothing);
     return REFRESH_MS;
   });
 
   onChoice();
-  const heads = [["name", "Name"], ["status", "Status"], ["message", "Details"], ["started", "Started"], ["time", "Time"]];
+  const heads = [
+    ["name", "Name"],
+    ["status", "Status"],
+    ["message", "Details"],
+    ["started", "Started"],
+    ["time", "Time"],
+  ];
   return [
     h("div.heading", {}, h("h1", {}, "Jobs"), clear, compare),
-    h("section.card", {},
-      h("header", {},
+    h(
+      "section.card",
+      {},
+      h(
+        "header",
+        {},
         h("div.tabs", { role: "group", "aria-label": "Status" }, tabs),
-        searchBox("Filter by name", query.Search, (Search) => change({ Search }))),
-      h("table.jobs", {},
-        h("thead", {}, h("tr", {}, h("td.choice"), heads.map(([kind, text]) => h(`th.${kind}`, {}, text)))),
-        body),
+        searchBox("Filter by name", query.Search, (Search) => change({ Search })),
+      ),
+      h(
+        "table.jobs",
+        {},
+        h(
+          "thead",
+          {},
+          h(
+            "tr",
+            {},
+            h("td.choice"),
+            heads.map(([kind, text]) => h(`th.${kind}`, {}, text)),
+          ),
+        ),
+        body,
+      ),
       empty,
-      h("footer", {}, range, newer, older)),
+      h("footer", {}, range, newer, older),
+    ),
   ];
 }

@@ -16,7 +16,8 @@ function marked(text, search) {
   const fold = (any) => any.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
   let at = 0;
   const take = (length) => text.slice(at, (at += length));
-  return fold(text).split(fold(search))
+  return fold(text)
+    .split(fold(search))
     .map((plain, index) => [index > 0 && h("mark", {}, take(search.length)), take(plain.length)]);
 }
 
@@ -24,7 +25,9 @@ function lineText(text, search) {
   const element = h("span.text", {}, marked(text.slice(0, LINE_CHARS), search));
   if (text.length > LINE_CHARS) {
     const onclick = () => fill(element, marked(text, search));
-    element.append(h("button.more", { onclick }, count(text.length - LINE_CHARS, "more character")));
+    element.append(
+      h("button.more", { onclick }, count(text.length - LINE_CHARS, "more character")),
+    );
   }
   return element;
 }
@@ -35,7 +38,13 @@ export function logPanel(name, hosts, signal) {
   let place = { following: true };
   const filter = { Search: "", Host: undefined };
   let total = 0;
-  const view = h("div.log", { tabindex: 0, role: "region", "aria-label": "Log lines", onscroll, onkeydown });
+  const view = h("div.log", {
+    tabindex: 0,
+    role: "region",
+    "aria-label": "Log lines",
+    onscroll,
+    onkeydown,
+  });
   const summary = h("span.dim");
   const search = searchBox("Search the log", "", (Search) => jump({ following: true }, { Search }));
   const follow = h("button", { onclick: () => jump({ following: true }) }, "End");
@@ -72,20 +81,29 @@ export function logPanel(name, hosts, signal) {
 
   function makeRow([number, ms, host, stream, text]) {
     const label = filter.Search
-      ? h("button.number", { title: "Show among the other lines", onclick: () => showInContext(number) }, number + 1)
+      ? h(
+          "button.number",
+          { title: "Show among the other lines", onclick: () => showInContext(number) },
+          number + 1,
+        )
       : h("span.number", {}, number + 1);
-    return h(`div.line.${STREAMS[stream]}`, { "data-number": number, "aria-current": number === place.marked && "true" },
+    return h(
+      `div.line.${STREAMS[stream]}`,
+      { "data-number": number, "aria-current": number === place.marked && "true" },
       label,
       h("time", { title: date(ms / 1000) }, clock(ms / 1000)),
       hosts.length > 1 && h("span.host", {}, hosts[host]),
-      lineText(text.replace(TERMINAL_CODES, ""), filter.Search));
+      lineText(text.replace(TERMINAL_CODES, ""), filter.Search),
+    );
   }
 
   /** What the window lacks. New lines may have come only if time has passed. */
   function nextRequest(later) {
-    if (place.end === undefined) return { Start: place.origin, Backwards: place.origin === undefined };
+    if (place.end === undefined)
+      return { Start: place.origin, Backwards: place.origin === undefined };
     // A job may print faster than anyone reads: then skip to the end, rather than fall behind.
-    if (place.following && !filter.Search && total - place.end > WINDOW_LINES) return { Backwards: true };
+    if (place.following && !filter.Search && total - place.end > WINDOW_LINES)
+      return { Backwards: true };
     if (wantsMore() && place.end < total) return { Start: place.end };
     if (view.scrollTop < NEAR_PX && place.first > 0) return { Start: place.first, Backwards: true };
     return later && { Start: wantsMore() ? place.end : total };
@@ -121,7 +139,8 @@ export function logPanel(name, hosts, signal) {
       place.first = place.end = page.Start;
     }
     if (Backwards && page.Start === place.first) addAbove(page.Lines.map(makeRow), page);
-    if (!Backwards && page.Start === place.end && wantsMore()) addBelow(page.Lines.map(makeRow), page);
+    if (!Backwards && page.Start === place.end && wantsMore())
+      addBelow(page.Lines.map(makeRow), page);
     if (place.following) view.scrollTop = view.scrollHeight;
     // Having gone to a line, leave some of those before it in sight.
     if (Backwards && page.Start === place.marked) view.scrollTop -= view.clientHeight / 3;
@@ -130,8 +149,15 @@ export function logPanel(name, hosts, signal) {
   function describe(searching) {
     const whole = place.first === 0 && place.end >= total;
     const found = whole ? `${view.childElementCount} of ` : "Matches in ";
-    setText(summary, searching ? "Searching…" : `${filter.Search ? found : ""}${count(total, "line")}`);
-    view.dataset.empty = searching ? "" : filter.Search ? "No line matches." : "Nothing has been printed.";
+    setText(
+      summary,
+      searching ? "Searching…" : `${filter.Search ? found : ""}${count(total, "line")}`,
+    );
+    view.dataset.empty = searching
+      ? ""
+      : filter.Search
+        ? "No line matches."
+        : "Nothing has been printed.";
     follow.ariaPressed = Boolean(place.following);
   }
 
@@ -148,11 +174,17 @@ export function logPanel(name, hosts, signal) {
     return page.Complete ? undefined : REFRESH_MS;
   });
 
-  const chooseHost = (value) => jump({ following: true }, { Host: value ? Number(value) : undefined });
-  return section("Log", [
-    summary,
-    search,
-    hosts.length > 1 && select("Host", [["", "All hosts"], ...hosts.map((host, at) => [at, host])], chooseHost),
-    h("div.tabs", {}, h("button", { onclick: () => jump({ origin: 0 }) }, "Start"), follow),
-  ], view);
+  const chooseHost = (value) =>
+    jump({ following: true }, { Host: value ? Number(value) : undefined });
+  return section(
+    "Log",
+    [
+      summary,
+      search,
+      hosts.length > 1 &&
+        select("Host", [["", "All hosts"], ...hosts.map((host, at) => [at, host])], chooseHost),
+      h("div.tabs", {}, h("button", { onclick: () => jump({ origin: 0 }) }, "Start"), follow),
+    ],
+    view,
+  );
 }

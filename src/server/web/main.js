@@ -12,10 +12,19 @@ let leaving = new AbortController();
 
 function signInView() {
   document.title = "Sign in · Spotter";
-  return h("section.card.notice", {},
+  return h(
+    "section.card.notice",
+    {},
     h("h1", {}, "Sign in"),
-    h("p", {}, "Open the link that ", h("code", {}, "spotter serve"), " printed. Each start of the server makes a new one."),
-    h("p.dim", {}, "Through a tunnel, change the link's host and port to those of this page."));
+    h(
+      "p",
+      {},
+      "Open the link that ",
+      h("code", {}, "spotter serve"),
+      " printed. Each start of the server makes a new one.",
+    ),
+    h("p.dim", {}, "Through a tunnel, change the link's host and port to those of this page."),
+  );
 }
 
 function route() {
