@@ -190,19 +190,36 @@ static json_t *number(double value)
     return isfinite(value) ? json_real(value) : json_string(metric_csv_number(value).text);
 }
 
+static json_t *dot_to_json(const struct dot *dot)
+{
+    return json_pack("[I I o i]", (json_int_t)dot->wall_ms, (json_int_t)dot->step,
+                     number(dot->value), dot->attempt);
+}
+
+/* The open batch is thinned only for show, since more may join it. */
+static json_t *line_to_json(const struct line *line)
+{
+    json_t *dots = json_array();
+    for (size_t i = 0; i < line->settled; i++) {
+        json_array_append_new(dots, dot_to_json(&line->dots.items[i]));
+    }
+    size_t kept[BATCH_POINTS];
+    const struct dot *open = line->dots.items + line->settled;
+    size_t count = thin_choose(&open->value, sizeof(*open), line->dots.len - line->settled,
+                               BATCH_POINTS, kept);
+    for (size_t i = 0; i < count; i++) {
+        json_array_append_new(dots, dot_to_json(&open[kept[i]]));
+    }
+    return dots;
+}
+
 static json_t *chart_to_json(const struct chart *chart, const struct spec *spec)
 {
     json_t *lines = json_array();
-    for (const struct line *line = chart->lines;
-         line < chart->lines + MIN(chart->hosts, CHART_LINES); line++) {
-        json_t *dots = json_array();
-        VEC_EACH(dot, &line->dots) {
-            json_array_append_new(dots, json_pack("[I I o i]", (json_int_t)dot->wall_ms,
-                                                  (json_int_t)dot->step, number(dot->value),
-                                                  dot->attempt));
-        }
-        json_array_append_new(
-            lines, json_pack("{ss so}", "Host", spec->hosts.items[line->host], "Dots", dots));
+    for (size_t i = 0; i < MIN(chart->hosts, CHART_LINES); i++) {
+        const struct line *line = &chart->lines[i];
+        json_array_append_new(lines, json_pack("{ss so}", "Host", spec->hosts.items[line->host],
+                                               "Dots", line_to_json(line)));
     }
     return json_pack("{si so}", "Hosts", (int)chart->hosts, "Lines", lines);
 }

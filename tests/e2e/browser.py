@@ -14,6 +14,16 @@ from harness import DEADLINE_S, free_port, wait_until
 CLONE_NEWNET = 0x40000000
 ELEMENT = "element-6066-11e4-a52e-4f735466cecf"
 TAB, ENTER, SPACE, END, HOME = "\ue004", "\ue007", "\ue00d", "\ue010", "\ue011"
+# Looking from inside the page, for a second at a time, costs less than asking again and again.
+FIND = """
+    const [selector, text, done] = arguments;
+    const look = (tries) => {
+        const found = [...document.querySelectorAll(selector)]
+            .find((element) => element.textContent.includes(text) && element.checkVisibility());
+        found || !tries ? done(found) : setTimeout(look, 50, tries - 1);
+    };
+    look(20);
+"""
 
 
 @contextmanager
@@ -107,10 +117,11 @@ class Browser:
 
     def find(self, selector, text=""):
         """Waits for a visible element that holds the text."""
-        script = """return [...document.querySelectorAll(arguments[0])]
-            .find(e => e.textContent.includes(arguments[1]) && e.checkVisibility())"""
         try:
-            return wait_until(lambda: self.run(script, selector, text), f"'{text}' in {selector}")
+            return wait_until(
+                lambda: self.command("/execute/async", script=FIND, args=[selector, text]),
+                f"'{text}' in {selector}",
+            )
         except AssertionError as error:
             error.add_note(f"{self.complaints()}\n{self.texts('body')[0][:4000]}")
             raise

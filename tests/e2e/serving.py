@@ -6,6 +6,7 @@ import re
 import subprocess
 import tarfile
 import textwrap
+from functools import cached_property
 
 import boto3
 import botocore.config
@@ -27,7 +28,11 @@ class Serving:
         variables = json.loads(spotter("env", "--json").stdout)
         self.env = {name: value for name, value in variables.items() if value is not None}
         self.url = self.env["AWS_ENDPOINT_URL"]
-        self.sagemaker, self.logs, self.s3 = map(self.client, ["sagemaker", "logs", "s3"])
+
+    # Each takes a while to make, and few tests need them all.
+    sagemaker = cached_property(lambda self: self.client("sagemaker"))
+    logs = cached_property(lambda self: self.client("logs"))
+    s3 = cached_property(lambda self: self.client("s3"))
 
     def start(self):
         with self.log.open("w") as log:

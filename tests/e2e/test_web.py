@@ -38,7 +38,7 @@ def test_only_the_link_signs_in_and_only_from_our_own_site(spotter):
     assert "only a name" in spotter("serve", "--allow-host", "http://a", code=2).stderr
 
     server.submit("job", "env")
-    server.wait("job")
+    spotter("wait", "job")
     files = [path for path in spotter.home.rglob("*") if path.is_file()]
     assert not any(page.key.encode() in path.read_bytes() for path in files)
     server.stop()
@@ -144,6 +144,7 @@ def test_a_long_series_is_thinned_evenly_and_keeps_its_faults(server):
     assert len(values) < 2500 and {1, -5, "NaN", 20000} <= set(values)
     steady = [value for value in values if value not in [-5, "NaN"]]
     assert max(b - a for a, b in itertools.pairwise(steady)) < 200
+    assert sum(value > 19000 for value in steady) < 130
 
     rows = csv.DictReader(io.StringIO(page.download("job", "metrics").body.decode()))
     stored = [row["Value"] for row in rows if row["Metric"] == 'a,"b"']
