@@ -43,7 +43,7 @@ bool tally_event(struct tally *tally, size_t host, const json_t *event, struct s
 bool tally_readings(struct tally *tally, struct state *state);
 
 /* After the host's last event. A later salvage adds only what became of its files. */
-void tally_gone(struct tally *tally, size_t host, const char *how, int64_t wall_ms);
+void tally_gone(struct tally *tally, size_t index, const char *how, int64_t wall_ms);
 
 /* Whether others have reported the host lost, and it has not answered that within `patience_ms`. */
 bool tally_is_frozen(const struct tally *tally, size_t host, int64_t patience_ms, int64_t now_ms);
