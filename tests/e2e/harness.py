@@ -20,11 +20,12 @@ DEADLINE_S = 120
 
 
 def wait_until(condition, what, timeout=DEADLINE_S):
-    """Returns the first true value of `condition`."""
-    deadline = time.monotonic() + timeout
+    """Returns the first true value of `condition`. One that is dear is asked less often."""
+    deadline = (asked := time.monotonic()) + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.02)
+        time.sleep(min(max(3 * (time.monotonic() - asked), 0.02), 0.25))
+        asked = time.monotonic()
     return value
 
 
