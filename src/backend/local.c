@@ -111,7 +111,8 @@ static bool write_roster(struct backend_run *run, struct error *err)
 {
     const struct backend_options *options = &run->options;
     size_t count = options->spec->hosts.len;
-    if (!portblock_take(&run->ports, ports_block_size(count), err)) {
+    /* One host can do without, and then has the usual ports. */
+    if (!portblock_take(&run->ports, ports_block_size(count), err) && count > 1) {
         return false;
     }
     SCOPED(roster_done)

@@ -15,6 +15,7 @@
 #include "host/stage.h"
 #include "host/team.h"
 #include "host/workload.h"
+#include "launch/cohort.h"
 #include "spec/layout.h"
 
 enum { READINGS_EVERY_MS = 250, TROUBLE_AFTER_MS = 5000, UNSAVED_AFTER_MS = 60000 };
@@ -124,7 +125,7 @@ static void end_for_peer(void *arg)
 {
     struct agent *agent = arg;
     agent->workload.for_peer = true;
-    end_early(agent, CREW_GRACE_MS);
+    end_early(agent, COHORT_GRACE_MS);
 }
 
 /* A script has `delay_ms` to end by itself, and so to tell if it was the first to fail. */

@@ -45,9 +45,13 @@ static bool write_handoff(const struct container_record *record, const struct at
 
 /* On a network of the engine's, each container has its own port 22. */
 static bool plan_network(struct container_record *record, const struct attempt *attempt,
-                         struct error *err)
+                         struct progress *progress, struct error *err)
 {
-    if (attempt->spec->hosts.len == 1 || !mpi_driver_is_used(attempt)) {
+    bool needed = false;
+    if (attempt->spec->hosts.len > 1 && !mpi_driver_find(attempt->spec, progress, &needed, err)) {
+        return false;
+    }
+    if (!needed) {
         return true;
     }
     record->network = xasprintf("spotter-%s-%d-%d", attempt->spec->name, attempt->number,
@@ -75,7 +79,7 @@ bool container_prepare(const struct attempt *attempt, struct progress *progress,
     /* Jobs of other homes, on the same engine, may have the same name. */
     record.name = xasprintf("spotter-%s-%d-%s-%08" PRIx32, attempt->spec->name, attempt->number,
                             attempt->host, (uint32_t)clock_wall_ms() ^ (uint32_t)getpid() << 16);
-    return plan_network(&record, attempt, err) &&
+    return plan_network(&record, attempt, progress, err) &&
            container_kit_make(record.kit, CONTAINER_KIT, &record.spotter, err) &&
            write_handoff(&record, attempt, err) && container_record_write(&record, err);
 }

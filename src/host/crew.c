@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "base/str.h"
 #include "base/vec.h"
+#include "launch/cohort.h"
 #include "net/link.h"
 
 #define TOPIC_HELLO ".hello"
@@ -202,7 +203,7 @@ void crew_raise(struct crew *crew, enum crew_cause cause, int64_t span_ms)
 
 int64_t crew_failure_span_ms(const json_t *diagnosis)
 {
-    return (str_eq(json_get_str(diagnosis, "Kind"), "effect") ? 10 : 5) * SECOND_MS;
+    return (str_eq(json_get_str(diagnosis, "Kind"), "effect") ? 2 : 1) * COHORT_PAUSE_MS;
 }
 
 static void part(struct peer *peer)

@@ -8,9 +8,6 @@
 #include "base/json.h"
 #include "sys/loop.h"
 
-/* What a script has to save in, at most, when its job is ending for a failure elsewhere. */
-#define CREW_GRACE_MS (30 * SECOND_MS)
-
 enum crew_cause {
     CREW_FAILED,      /* the host's script, or a step before it */
     CREW_LOST,        /* the host never started, or has died, frozen or been cut off */

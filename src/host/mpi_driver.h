@@ -3,10 +3,12 @@
  */
 #pragma once
 
-#include "host/attempt.h"
+#include "base/progress.h"
+#include "spec/spec.h"
 
-/* Nothing in the request shows it, so this can be asked only once the inputs are there. */
-bool mpi_driver_is_used(const struct attempt *attempt);
+/* Nothing in the request shows it, so this reads the script that starts SDK v3's jobs. */
+bool mpi_driver_find(const struct spec *spec, struct progress *progress, bool *ret_used,
+                     struct error *err);
 
 /* Refuses such a job where it cannot run. */
-bool mpi_driver_check(const struct attempt *attempt, struct error *err);
+bool mpi_driver_check(const struct spec *spec, struct progress *progress, struct error *err);

@@ -9,13 +9,15 @@
 
 #include "base/fs.h"
 #include "base/log.h"
+#include "host/ranks_epilogue.h"
 #include "host/ranks_link.h"
 #include "host/relay.h"
 #include "host/supervisor.h"
 #include "launch/cohort.h"
+#include "launch/mpirun.h"
 #include "launch/tagger.h"
 
-enum { HOLD_MS = 100, STREAMS = 2, DRAIN_READS = 64 };
+enum { HOLD_MS = 100, STREAMS = 2, DRAIN_READS = 64, PREAMBLE_MAX_BYTES = 64 * 1024 };
 
 struct rank {
     struct hub *hub;
@@ -26,6 +28,7 @@ struct rank {
     struct loop_source *source; /* NULL once the link is closed */
     struct tagger_writer writers[STREAMS];
     int last_signal;
+    bool in_epilogue;
     bool ended;
 };
 
@@ -50,7 +53,8 @@ struct hub {
     struct tagger_writer voice; /* ours, on stderr */
     struct loop_source *timer;
     struct loop_source *flusher;
-    bool holding; /* the flusher is set */
+    bool holding;        /* the flusher is set */
+    struct buf preamble; /* the launcher's output before the first rank */
 };
 
 static void hub_done(struct hub *hub)
@@ -68,33 +72,47 @@ static void hub_done(struct hub *hub)
         buf_done(&hub->streams[i].writer.held);
     }
     buf_done(&hub->voice.held);
+    buf_done(&hub->preamble);
     fd_close(&hub->listener);
 }
 
-static void pass_output(struct stream *stream, struct tagger_writer *writer, const char *data,
-                        size_t len)
+static void send_out(struct stream *stream, const struct tagger_writer *writer, struct buf *out)
 {
-    SCOPED(buf_done) struct buf out = {0};
-    tagger_add(&stream->tagger, writer, data, len, &out);
-    relay_write(stream->number, out.data, out.len);
+    relay_write(stream->number, out->data, out->len);
+    buf_done(out);
     if (writer->held.len > 0 && !TAKE_AND_SET(stream->hub->holding, true)) {
         loop_timer_set(stream->hub->flusher, HOLD_MS);
     }
 }
 
-static void flush_output(void *arg)
+static void pass_output(struct stream *stream, struct tagger_writer *writer, const char *data,
+                        size_t len)
+{
+    struct buf out = {0};
+    tagger_add(&stream->tagger, writer, data, len, &out);
+    send_out(stream, writer, &out);
+}
+
+/* `pass` is tagger_tick or tagger_flush. Without a rank, it is for the launcher's own output. */
+static void pass_held(struct hub *hub, struct rank *rank, __typeof__(tagger_flush) *pass)
+{
+    for (size_t i = 0; i < STREAMS; i++) {
+        struct stream *stream = &hub->streams[i];
+        struct tagger_writer *writer = rank ? &rank->writers[i] : &stream->writer;
+        struct buf out = {0};
+        pass(&stream->tagger, writer, &out);
+        send_out(stream, writer, &out);
+    }
+}
+
+static void on_tick(void *arg)
 {
     struct hub *hub = arg;
     hub->holding = false;
-    for (size_t i = 0; i < STREAMS; i++) {
-        struct stream *stream = &hub->streams[i];
-        SCOPED(buf_done) struct buf out = {0};
-        VEC_EACH(rank, &hub->ranks) {
-            tagger_flush(&stream->tagger, &(*rank)->writers[i], &out);
-        }
-        tagger_flush(&stream->tagger, &stream->writer, &out);
-        relay_write(stream->number, out.data, out.len);
+    VEC_EACH(rank, &hub->ranks) {
+        pass_held(hub, *rank, tagger_tick);
     }
+    pass_held(hub, NULL, tagger_tick);
 }
 
 static void close_link(struct rank *rank)
@@ -106,6 +124,10 @@ static void close_link(struct rank *rank)
 static void advance(void *arg)
 {
     struct hub *hub = arg;
+    hub->cohort.in_epilogue = 0;
+    VEC_EACH(rank, &hub->ranks) {
+        hub->cohort.in_epilogue += (*rank)->in_epilogue && !(*rank)->ended;
+    }
     const struct cohort_wish wish = cohort_step(&hub->cohort, clock_now_ms());
     int signal = wish.ranks == COHORT_KILL ? SUPERVISOR_ORPHANED : SIGTERM;
     VEC_EACH(item, &hub->ranks) {
@@ -117,8 +139,8 @@ static void advance(void *arg)
             kill(rank->minder, signal);
         }
     }
-    if (wish.kill_launcher && hub->launcher) {
-        kill(-hub->launcher, SIGKILL);
+    if ((wish.kill_launcher || wish.freeze_launcher) && hub->launcher) {
+        kill(-hub->launcher, wish.kill_launcher ? SIGKILL : SIGSTOP);
     }
     loop_timer_set(hub->timer, wish.wait_ms);
     if (wish.done) {
@@ -143,7 +165,7 @@ static void note_end(struct rank *rank, const struct ranks_message *end)
     struct hub *hub = rank->hub;
     rank->ended = true;
     cohort_rank_ended(&hub->cohort, end->status);
-    flush_output(hub);
+    pass_held(hub, rank, tagger_flush);
 
     char date[32];
     strftime(date, sizeof(date), "%Y-%m-%dT%H:%M:%S",
@@ -191,6 +213,16 @@ static void on_message(void *arg)
     case RANKS_CUT:
         tell_train(packet.payload, len);
         return;
+    case RANKS_THREATENED:
+        rank->hub->cohort.threatened = true;
+        break;
+    case RANKS_EPILOGUE:
+        rank->in_epilogue = message->number != EPILOGUE_NOT_YET;
+        /* With a daemon that answers, MPI_Abort would have returned. */
+        if (message->number == EPILOGUE_NAPPING && !rank->hub->cohort.threatened) {
+            kill(rank->minder, RANKS_DISMISS);
+        }
+        break;
     case RANKS_FAILED:
         note_failure(rank->hub, message->status);
         break;
@@ -233,6 +265,10 @@ static bool pump(struct stream *stream)
     char chunk[RANKS_PAYLOAD_BYTES];
     ssize_t len = read(stream->fd, chunk, sizeof(chunk));
     if (len > 0) {
+        struct hub *hub = stream->hub;
+        if (hub->ranks.len == 0 && hub->preamble.len < PREAMBLE_MAX_BYTES) {
+            buf_add(&hub->preamble, chunk, (size_t)len);
+        }
         pass_output(stream, &stream->writer, chunk, (size_t)len);
     } else if (len == 0) {
         loop_source_free(TAKE(stream->source));
@@ -311,7 +347,7 @@ static bool start(struct hub *hub, struct error *err)
     loop_on_signal(hub->loop, SIGCHLD, on_child, hub);
     loop_on_readable(hub->loop, hub->listener, on_call, hub);
     hub->timer = loop_timer(hub->loop, advance, hub);
-    hub->flusher = loop_timer(hub->loop, flush_output, hub);
+    hub->flusher = loop_timer(hub->loop, on_tick, hub);
     proc_become_reaper();
     const struct proc_options options = {.argv = hub->orders->launcher.items,
                                          .fds = (int[]){STDIN_FILENO, out, errors},
@@ -319,6 +355,16 @@ static bool start(struct hub *hub, struct error *err)
                                          .new_session = true,
                                          .death_signal = SIGKILL};
     return proc_spawn(&options, &hub->launcher, err);
+}
+
+/* Open MPI's messages are prose, in which no line looks like an error. */
+static void repeat_complaint(struct hub *hub)
+{
+    SCOPED(freep) char *complaint = mpirun_complaint(buf_str(&hub->preamble));
+    if (complaint && hub->ranks.len == 0 && hub->cohort.status.code != 0) {
+        SCOPED(freep) char *line = xasprintf("spotter: Open MPI started no rank: %s\n", complaint);
+        pass_output(&hub->streams[1], &hub->voice, line, strlen(line));
+    }
 }
 
 static struct proc_status run_hub(const struct ranks_orders *orders)
@@ -345,7 +391,8 @@ static struct proc_status run_hub(const struct ranks_orders *orders)
             reads++; /* a process that the launcher left behind may write without end */
         }
     }
-    flush_output(&hub);
+    pass_held(&hub, NULL, tagger_flush);
+    repeat_complaint(&hub);
     return cohort_status(&hub.cohort);
 }
 

@@ -2,17 +2,24 @@
  * it: it sends signals, and closes it when the minder may end. */
 #pragma once
 
+#include <signal.h>
+
 #include "host/ranks.h"
 #include "sys/proc.h"
 
 enum { RANKS_PAYLOAD_BYTES = 32 * 1024 };
 
+/* The hub's signal to end a rank that is in MPI_Finalize, as if it had exited with 0. */
+#define RANKS_DISMISS SIGALRM
+
 struct ranks_message {
     enum ranks_message_kind {
-        RANKS_HELLO,  /* `number` is the rank */
-        RANKS_OUTPUT, /* `number` is 1 or 2, and the payload has the bytes */
-        RANKS_FAILED, /* with `status`, and then the same as RANKS_ENDED */
-        RANKS_CUT,    /* the payload has whole struct file_id */
+        RANKS_HELLO,      /* `number` is the rank */
+        RANKS_OUTPUT,     /* `number` is 1 or 2, and the payload has the bytes */
+        RANKS_FAILED,     /* with `status`, and then the same as RANKS_ENDED */
+        RANKS_CUT,        /* the payload has whole struct file_id */
+        RANKS_THREATENED, /* the launcher has signalled the stand-in */
+        RANKS_EPILOGUE,   /* `number` is an enum epilogue_state */
         RANKS_ENDED,
     } kind;
     int number;

@@ -7,10 +7,15 @@
 #include "base/log.h"
 #include "base/str.h"
 #include "host/container_kit.h"
+#include "host/ranks_epilogue.h"
 #include "host/ranks_link.h"
 #include "host/supervisor.h"
+#include "launch/mpirun.h"
 #include "observe/procfs.h"
 #include "spec/roster.h"
+
+/* From the stand-in to the minder, which ignores it until it is ready. */
+#define SIGNAL_THREAT SIGURG
 
 int ranks_stand_in_main(const char *rank)
 {
@@ -30,7 +35,12 @@ int ranks_stand_in_main(const char *rank)
     }
     struct proc_status status;
     while (!proc_ended(minder, &status)) {
-        sigwaitinfo(&all, NULL);
+        /* Open MPI begins to end its ranks with SIGCONT. */
+        siginfo_t info;
+        int signal = sigwaitinfo(&all, &info);
+        if ((signal == SIGCONT || signal == SIGTERM) && info.si_pid == getppid()) {
+            kill(minder, SIGNAL_THREAT);
+        }
     }
     return status.code;
 }
@@ -43,6 +53,10 @@ struct minder {
     struct ranks_message end;
     bool stopping;
     struct file_ids open_at_stop;
+
+    struct loop_source *looker; /* NULL unless this is an MPI rank */
+    struct epilogue epilogue;
+    bool dismissed; /* it has been killed in MPI_Finalize, on its way to exit with 0 */
 };
 
 static void minder_done(struct minder *minder)
@@ -61,6 +75,51 @@ static void leave_if_free(struct minder *minder)
     }
 }
 
+static void send_cut(const struct minder *minder, const struct file_ids *files)
+{
+    ranks_link_send(minder->link, &(struct ranks_message){.kind = RANKS_CUT}, files->items,
+                    files->len * sizeof(*files->items));
+}
+
+static bool is_running(const struct minder *minder)
+{
+    return minder->end.kind != RANKS_FAILED && minder->end.kind != RANKS_ENDED;
+}
+
+static void look_at_epilogue(void *arg)
+{
+    struct minder *minder = arg;
+    if (is_running(minder)) {
+        const struct ranks_message news = {RANKS_EPILOGUE,
+                                           .number = (int)epilogue_look(&minder->epilogue)};
+        ranks_link_send(minder->link, &news, NULL, 0);
+        loop_timer_set(minder->looker, EPILOGUE_EVERY_MS);
+    }
+}
+
+static void on_dismissal(void *arg)
+{
+    struct minder *minder = arg;
+    if (!is_running(minder) || !minder->epilogue.pid) {
+        return;
+    }
+    SCOPED(proctree_done) struct proctree tree = {0};
+    struct file_ids open = {0};
+    proctree_scan_from(&tree, minder->epilogue.pid);
+    proctree_add_written(&tree, &open);
+    send_cut(minder, &open);
+    free(open.items);
+    minder->dismissed = true;
+    kill(TAKE_AND_SET(minder->epilogue.pid, 0), SIGKILL);
+    loop_timer_set(minder->looker, NEVER_MS);
+}
+
+static void on_threat(void *arg)
+{
+    const struct minder *minder = arg;
+    ranks_link_send(minder->link, &(struct ranks_message){.kind = RANKS_THREATENED}, NULL, 0);
+}
+
 static void on_stop(void *arg)
 {
     struct minder *minder = arg;
@@ -68,6 +127,9 @@ static void on_stop(void *arg)
         SCOPED(proctree_done) struct proctree tree = {0};
         supervisor_scan(minder->supervisor, &tree);
         proctree_add_written(&tree, &minder->open_at_stop);
+        if (minder->looker && epilogue_begin(&minder->epilogue, &tree)) {
+            loop_timer_set(minder->looker, EPILOGUE_EVERY_MS);
+        }
         supervisor_stop(minder->supervisor);
     }
 }
@@ -97,27 +159,25 @@ static void on_output(int fd, const char *data, size_t len, void *arg)
 static void on_failure(void *arg)
 {
     struct minder *minder = arg;
+    if (minder->dismissed) {
+        return;
+    }
     minder->end = (struct ranks_message){.kind = RANKS_FAILED,
                                          .status = supervisor_status(minder->supervisor),
                                          .wall_ms = clock_wall_ms()};
     ranks_link_send(minder->link, &minder->end, NULL, 0);
 }
 
-static void send_cut(const struct minder *minder, const struct file_ids *files)
-{
-    ranks_link_send(minder->link, &(struct ranks_message){.kind = RANKS_CUT}, files->items,
-                    files->len * sizeof(*files->items));
-}
-
 static void on_end(const struct supervisor_result *result, void *arg)
 {
     struct minder *minder = arg;
+    const struct proc_status status = minder->dismissed ? (struct proc_status){0} : result->status;
     send_cut(minder, &result->cut);
-    if (result->status.code != 0) {
+    if (status.code != 0) {
         send_cut(minder, &minder->open_at_stop);
     }
     minder->end = (struct ranks_message){.kind = RANKS_ENDED,
-                                         .status = result->status,
+                                         .status = status,
                                          .wall_ms = minder->end.wall_ms ?: clock_wall_ms(),
                                          .stopped = result->stopped};
     ranks_link_send(minder->link, &minder->end, NULL, 0);
@@ -180,6 +240,11 @@ static bool mind(struct minder *minder, const char *rank, struct error *err)
     sigprocmask(SIG_BLOCK, &all, NULL);
     loop_on_signal(minder->loop, SIGTERM, on_stop, minder);
     loop_on_signal(minder->loop, SUPERVISOR_ORPHANED, on_kill, minder);
+    loop_on_signal(minder->loop, SIGNAL_THREAT, on_threat, minder);
+    if (str_eq(rank, MPIRUN_RANK_VARIABLE)) {
+        minder->looker = loop_timer(minder->loop, look_at_epilogue, minder);
+        loop_on_signal(minder->loop, RANKS_DISMISS, on_dismissal, minder);
+    }
     pid_t hub;
     if (!ranks_link_call(&minder->link, &hub, err)) {
         return false;

@@ -245,7 +245,7 @@ bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
 {
     SCOPED(freep) char *report = sandbox_job_report_path(attempt);
     SCOPED(freep) char *report_dir = path_dir(report);
-    if (!mpi_driver_check(attempt, err) || !fs_mkdirs(report_dir, 0777, err) ||
+    if (!mpi_driver_check(attempt->spec, progress, err) || !fs_mkdirs(report_dir, 0777, err) ||
         !fetch_code_outside(attempt, progress, err)) {
         return false;
     }

@@ -39,6 +39,11 @@ static void add_launch_settings(struct strv *env, const struct attempt *attempt)
     strv_setenv(env, PORTS_VARIABLE, ours ? port : NULL);
     strv_setenv(env, ROSTER_SECRET_VARIABLE, ours ? roster->secret : NULL);
     strv_setenv(env, "SPOTTER_START_TIMEOUT", timeout);
+    /* On one host SDK v3 names no port, and an older torchrun then takes 29500. */
+    if (spec->hosts.len == 1 && roster->base_port && spec_sdk_drivers(spec)) {
+        SCOPED(freep) char *own = xasprintf("%d", ports_get(roster->base_port, PORT_RENDEZVOUS, 0));
+        variables_set_default(env, "PET_MASTER_PORT", own);
+    }
     /* Scripts that start their own process group rely on what the image's module would set. */
     if (!spec->image && spec->hosts.len > 1 && spec->command.len == 0) {
         const char *image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");

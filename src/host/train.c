@@ -201,10 +201,15 @@ static bool prepare(struct train *train, struct error *err)
         return false;
     }
     prepare_folders(train);
-    if (!read_settings(train, err) || !read_config(train, err) || !read_network(train, err) ||
-        !train_fetch_code(train, err) || !train_find_entry(train, err) ||
-        !train_prepare_python(train, err) || !export_variables(train, err) ||
-        !train_await_hosts(train, err)) {
+    if (!read_settings(train, err) || !read_config(train, err) || !read_network(train, err)) {
+        return false;
+    }
+    if (!train_fetch_code(train, err) || !train_find_entry(train, err) ||
+        !train_prepare_python(train, err) || !export_variables(train, err)) {
+        train_join_crew(train); /* or the others would wait for this host, and never learn why */
+        return false;
+    }
+    if (!train_await_hosts(train, err)) {
         return false;
     }
     train_join_crew(train);

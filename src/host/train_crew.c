@@ -6,6 +6,7 @@
 #include "host/council.h"
 #include "host/rollcall.h"
 #include "host/train_steps.h"
+#include "launch/cohort.h"
 #include "observe/culprit.h"
 #include "observe/loss.h"
 #include "spec/ports.h"
@@ -33,7 +34,7 @@ static void on_timer(void *arg)
         runner_wake(self->train->runner);
     } else {
         self->train->for_peer = true;
-        runner_stop(self->train->runner, CREW_GRACE_MS);
+        runner_stop(self->train->runner, COHORT_GRACE_MS);
     }
 }
 
@@ -57,6 +58,15 @@ static void on_alarm(const struct crew_alarm *alarm, void *arg)
     }
 }
 
+/* At once, since a save may need all hosts. */
+static void pass_stop_on(void *arg)
+{
+    const struct train *train = arg;
+    if (!train->for_peer) {
+        crew_raise(train->crew, CREW_STOPPED, 0);
+    }
+}
+
 void train_join_crew(struct train *train)
 {
     const struct config *config = &train->config;
@@ -77,7 +87,7 @@ void train_join_crew(struct train *train)
     const struct crew_options options = {
         .hosts = hosts.items,
         .self = index,
-        .leader = hosts.items[0],
+        .leader = config->hosts->items.items[0]->text,
         .listens_on_all = true,
         .port = ports_get(train->base_port, PORT_CREW, 0),
         .secret = train->secret ?: open_secret,
@@ -97,6 +107,7 @@ void train_join_crew(struct train *train)
     self->council = council_new(loop, train->crew, NULL, NULL);
     self->timer = loop_timer(loop, on_timer, self);
     train->membership = self;
+    runner_on_stop(train->runner, pass_stop_on, train);
 }
 
 static bool was_asked_to_stop(const struct train *train)
@@ -112,9 +123,7 @@ void train_alert_crew(struct train *train)
     }
     self->finished = true;
     loop_timer_set(self->timer, NEVER_MS);
-    if (was_asked_to_stop(train)) {
-        crew_raise(train->crew, CREW_STOPPED, 0);
-    } else if (train->report.status.code != 0 && !train->for_peer) {
+    if (train->report.status.code != 0 && !train->for_peer && !was_asked_to_stop(train)) {
         crew_raise(train->crew, CREW_FAILED, crew_failure_span_ms(train->diagnosis));
     }
 }
@@ -211,6 +220,7 @@ void train_leave_crew(struct train *train)
 {
     struct train_crew *self = TAKE(train->membership);
     if (self) {
+        runner_on_stop(train->runner, NULL, NULL);
         loop_source_free(self->timer);
         rollcall_free(self->end);
         council_free(self->council);

@@ -2,9 +2,7 @@
  * in its place, so that the ranks there descend from it:
  *
  *   mpirun ── remote agent ┄┄ depot ┄┄ master's train ┄┄ crew ┄┄ worker's train ── sh ── orted */
-#include <arpa/inet.h>
 #include <limits.h>
-#include <netdb.h>
 #include <sched.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,7 +14,9 @@
 #include "host/mpi_depot.h"
 #include "host/mpi_sshd.h"
 #include "host/train_steps.h"
+#include "net/address.h"
 #include "observe/diagnoser.h"
+#include "observe/procfs.h"
 #include "spec/ports.h"
 
 #define TOPIC_READY "ready"
@@ -119,7 +119,19 @@ static bool is_sshd(pid_t child, void *arg)
     return child == ((const struct train_mpi *)arg)->sshd;
 }
 
-/* Below it, the ranks are then ended as after any failure of their launcher. */
+static bool has_rank(const struct proctree *tree)
+{
+    VEC_EACH(node, &tree->nodes) {
+        SCOPED(strv_done) struct strv argv = {0};
+        procfs_read_list(node->pid, "cmdline", &argv);
+        if (strv_has(&argv, "_minder")) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The ranks would die with it, so in a stop this waits for them to save. */
 static void kill_open_mpi(void *arg)
 {
     static const char *const names[] = {"mpirun",  "mpirun.real", "orterun", "orted",
@@ -127,6 +139,10 @@ static void kill_open_mpi(void *arg)
     struct train_mpi *mpi = arg;
     SCOPED(proctree_done) struct proctree tree = {0};
     proctree_scan(&tree, is_sshd, mpi);
+    if (runner_is_stopped(mpi->train->runner) && has_rank(&tree)) {
+        loop_timer_set(mpi->timer, SECOND_MS);
+        return;
+    }
     VEC_EACH(node, &tree.nodes) {
         for (size_t i = 0; i < ARRAY_LEN(names); i++) {
             if (str_eq(node->name, names[i])) {
@@ -209,16 +225,17 @@ static void on_run(size_t from, const json_t *body, void *arg)
     }
 }
 
-/* Whether the name stands for a loopback address, as when the hosts share a machine. */
-static bool find_loopback(const char *name, char address[INET_ADDRSTRLEN])
+/* The master's address if that is a loopback one, as when the hosts share a machine; else NULL. */
+static char *find_loopback(const struct config *config)
 {
-    struct addrinfo *found = NULL;
-    if (getaddrinfo(name, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found) != 0) {
-        return false;
-    }
-    inet_ntop(AF_INET, &((struct sockaddr_in *)found->ai_addr)->sin_addr, address, INET_ADDRSTRLEN);
-    freeaddrinfo(found);
-    return str_starts(address, "127.");
+    struct sockaddr_in address;
+    struct error unknown;
+    SCOPED(freep)
+    char *text =
+        str_eq(config->interface, "lo") && address_find(config->master, 0, &address, &unknown)
+            ? address_text(&address)
+            : NULL;
+    return text && str_starts(text, "127.") ? TAKE(text) : NULL;
 }
 
 static bool start_crew(struct train_mpi *mpi, struct error *err)
@@ -230,12 +247,11 @@ static bool start_crew(struct train_mpi *mpi, struct error *err)
     VEC_EACH(host, &config->distribution_hosts->items) {
         strv_add(&hosts, (*host)->text);
     }
-    char address[INET_ADDRSTRLEN];
-    bool local = str_eq(config->interface, "lo") && find_loopback(config->master, address);
+    SCOPED(freep) char *local = find_loopback(config);
     const struct crew_options options = {
         .hosts = hosts.items,
         .self = launch_index_of(config->distribution_hosts, config->current_host),
-        .leader = local ? address : config->master,
+        .leader = local ?: config->master,
         .listens_on_all = !local,
         .port = ports_get(train->base_port, PORT_MPI_AGENT, 0),
         .secret = train->secret,

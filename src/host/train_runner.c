@@ -17,6 +17,8 @@ struct runner {
     int64_t stopped_at_ms; /* NEVER_MS until a stop is asked for */
     bool orphaned;
     bool waiting;
+    void (*on_stop)(void *arg);
+    void *stop_arg;
     struct task *task;             /* the one that is running */
     struct supervisor *supervisor; /* of the command that is running, or that ran last */
     struct supervisor_options options;
@@ -43,6 +45,9 @@ static void on_stop(void *arg)
     struct runner *runner = arg;
     if (runner->stopped_at_ms == NEVER_MS) {
         runner->stopped_at_ms = clock_now_ms();
+        if (runner->on_stop) {
+            runner->on_stop(runner->stop_arg);
+        }
     }
     press_task(runner);
     runner_wake(runner);
@@ -66,6 +71,12 @@ void runner_stop(struct runner *runner, int64_t grace_ms)
 bool runner_is_stopped(const struct runner *runner)
 {
     return runner->stopped_at_ms != NEVER_MS;
+}
+
+void runner_on_stop(struct runner *runner, void (*handler)(void *arg), void *arg)
+{
+    runner->on_stop = handler;
+    runner->stop_arg = arg;
 }
 
 void runner_set_waiting(struct runner *runner, bool waiting)

@@ -22,6 +22,9 @@ struct loop *runner_loop(const struct runner *runner);
 void runner_stop(struct runner *runner, int64_t grace_ms);
 bool runner_is_stopped(const struct runner *runner);
 
+/* `handler` is called at the first stop. NULL takes it back. */
+void runner_on_stop(struct runner *runner, void (*handler)(void *arg), void *arg);
+
 /* For a caller that runs the loop itself: meanwhile a stop or runner_wake ends that run. */
 void runner_set_waiting(struct runner *runner, bool waiting);
 

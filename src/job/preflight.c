@@ -9,6 +9,7 @@
 #include "base/str.h"
 #include "base/uri.h"
 #include "host/channel.h"
+#include "host/mpi_driver.h"
 #include "host/pyenv.h"
 #include "host/sandbox.h"
 #include "job/cluster_choice.h"
@@ -118,7 +119,8 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
             return error_wrap(err, "input %s", channel->name);
         }
     }
-    return check_destination("output", spec->output_uri, &progress, err) &&
+    return mpi_driver_check(spec, &progress, err) &&
+           check_destination("output", spec->output_uri, &progress, err) &&
            check_destination("checkpoints", spec->checkpoints.uri, &progress, err) &&
            check_destination("tensorboard", spec->tensorboard.uri, &progress, err) &&
            preflight_checkpoints_free(db, spec, err) && sandbox_check(spec, err);

@@ -9,31 +9,32 @@
 #include "base/str.h"
 #include "host/container_command.h"
 #include "host/container_engine.h"
+#include "host/mpi_driver.h"
+#include "job/preflight.h"
 #include "spec/ports.h"
 #include "spec/request.h"
 
 #define MODULE_VARIABLE "SAGEMAKER_TRAINING_MODULE"
 
-static bool has_sdk_driver(const struct spec *spec)
-{
-    VEC_EACH(channel, &spec->channels) {
-        if (str_eq(channel->name, "sm_drivers")) {
-            return true;
-        }
-    }
-    return false;
-}
-
 bool queue_port_applies(const struct spec *spec)
 {
     return spec->hosts.len > 1 &&
-           (spec->command.len > 0 ? has_sdk_driver(spec) : spec->image != NULL);
+           (spec->command.len > 0 ? spec_sdk_drivers(spec) != NULL : spec->image != NULL);
+}
+
+static bool has_own_network(const struct spec *spec)
+{
+    struct progress progress;
+    struct error unknown; /* the agent will say what is wrong */
+    bool used;
+    progress_init(&progress, PREFLIGHT_PATIENCE_MS);
+    return spec->image && mpi_driver_find(spec, &progress, &used, &unknown) && used;
 }
 
 bool queue_port_needed(const struct spec *spec)
 {
     if (!queue_port_applies(spec) || spec->command.len > 0) {
-        return queue_port_applies(spec);
+        return queue_port_applies(spec) && !has_own_network(spec);
     }
     SCOPED(freep) char *engine = NULL;
     SCOPED_JSON json_t *image = NULL;

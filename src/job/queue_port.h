@@ -7,7 +7,7 @@
 /* Whether the job may be such a one, by its request alone. */
 bool queue_port_applies(const struct spec *spec);
 
-/* Whether it is. Blocks, to ask the engine about the image. */
+/* Whether it is. Blocks, to ask the engine about the image or read the driver. */
 bool queue_port_needed(const struct spec *spec);
 
 /* Keeps other jobs from the port, those of other users and homes too, until *ret_lock is closed.

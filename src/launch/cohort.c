@@ -71,7 +71,10 @@ struct cohort_wish cohort_step(struct cohort *cohort, int64_t now_ms)
         break;
     case COHORT_STOPPING:
         wish.ranks = COHORT_TERM;
-        wish.kill_launcher = idle && !(cohort->serves_others && cohort->started > 0);
+        wish.kill_launcher = cohort->threatened
+                                 ? cohort->ended + cohort->in_epilogue == cohort->started
+                                 : idle && !(cohort->serves_others && cohort->started > 0);
+        wish.freeze_launcher = cohort->threatened && !wish.kill_launcher;
         break;
     case COHORT_PAUSING:
         wish.wait_ms = cohort->deadline_ms - now_ms;

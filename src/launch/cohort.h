@@ -4,8 +4,8 @@
 #include "base/clock.h"
 #include "sys/proc.h"
 
-/* After one rank has failed, the others have this long to end by themselves. The first to die is
- * often a victim, and the guilty one has yet to print its traceback. */
+/* After one rank or host has failed, the others have this long to end by themselves. The first to
+ * die is often a victim, and the guilty one has yet to print its traceback. */
 #define COHORT_PAUSE_MS (5 * SECOND_MS)
 
 /* And then at most this long from SIGTERM to SIGKILL, as under torchrun. */
@@ -29,8 +29,10 @@ struct cohort {
     int64_t deadline_ms; /* of a phase that follows a failure */
     int started;
     int ended;
-    bool any_clean; /* a rank has exited with 0 */
+    int in_epilogue; /* running ranks whose scripts are over, and that wait for the launcher */
+    bool any_clean;  /* a rank has exited with 0 */
     bool launcher_ended;
+    bool threatened;           /* the launcher has begun to end the ranks, as after an MPI_Abort */
     struct proc_status status; /* of the failure that counts */
 };
 
@@ -43,7 +45,8 @@ void cohort_launcher_ended(struct cohort *cohort, struct proc_status status, int
 
 struct cohort_wish {
     enum { COHORT_LET_RUN, COHORT_TERM, COHORT_KILL } ranks;
-    bool release; /* let the launcher see that ranks have failed */
+    bool release;         /* let the launcher see that ranks have failed */
+    bool freeze_launcher; /* an MPI rank does not outlive its daemon */
     bool kill_launcher;
     bool done;
     int64_t wait_ms; /* ask again after so long, if nothing happens before */

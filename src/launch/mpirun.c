@@ -12,6 +12,7 @@
 #include "sys/proc.h"
 
 #define PROBE_TIMEOUT_MS (2 * MINUTE_MS)
+#define RULE "--------------------------------------------------------------------------\n"
 
 static const char toolkit_options[] =
     "--allow-run-as-root -mca plm_rsh_no_tree_spawn 1 -mca pml ob1 -mca btl ^openib "
@@ -203,7 +204,7 @@ static bool plan_command(const struct launch_job *job, const struct mpirun_line 
 
     strv_add(&plan->command, "mpirun");
     merge(&plan->command, &ours, &custom);
-    launch_add_rank(job, plan, "OMPI_COMM_WORLD_RANK");
+    launch_add_rank(job, plan, MPIRUN_RANK_VARIABLE);
     return true;
 }
 
@@ -239,4 +240,37 @@ bool mpirun_plan(const struct launch_job *job, const struct mpirun_line *line,
     }
     plan->serves_others = true;
     return plan_command(job, line, plan, err) && plan_program(job, line, plan, err);
+}
+
+/* The first paragraph, and the second if it gives a detail: but not the path of our stand-in. */
+static char *summarize(const char *message)
+{
+    const char *end = strstr(message, "\n\n");
+    if (end && end > message && end[-1] == ':' && end[strspn(end, " \n")] != '/') {
+        end = strstr(end + 2, "\n\n");
+    }
+    SCOPED(freep) char *start = xstrndup(message, end ? (size_t)(end - message) : strlen(message));
+    SCOPED(strv_done) struct strv words = {0};
+    strv_split(&words, start, " \t\n");
+    char *line = strv_join(&words, " ");
+    if (str_ends(line, ":") || str_ends(line, ".")) {
+        line[strlen(line) - 1] = '\0';
+    }
+    return line;
+}
+
+char *mpirun_complaint(const char *output)
+{
+    for (const char *start, *end; (start = strstr(output, RULE)); output = end + strlen(RULE)) {
+        start += strlen(RULE);
+        end = strstr(start, RULE);
+        if (!end) {
+            break;
+        }
+        SCOPED(freep) char *message = xstrndup(start, (size_t)(end - start));
+        if (!str_starts(message, "WARNING")) {
+            return summarize(message);
+        }
+    }
+    return NULL;
 }

@@ -3,6 +3,8 @@
 
 #include "launch/launch.h"
 
+#define MPIRUN_RANK_VARIABLE "OMPI_COMM_WORLD_RANK"
+
 struct mpirun_line {
     const char *custom;  /* the hyperparameter with the user's options */
     const char *total;   /* the one with the number of all ranks, or NULL */
@@ -24,3 +26,7 @@ bool mpirun_is_installed(const struct launch_plan *plan, const char *program);
 /* Runs the job's Python, to see whether it has mpi4py. */
 bool mpirun_plan(const struct launch_job *job, const struct mpirun_line *line,
                  struct launch_plan *plan, struct error *err);
+
+/* The start of the first message that Open MPI has put between two rules of dashes, on one line.
+ * Warnings do not count. NULL if there is none. */
+char *mpirun_complaint(const char *output);

@@ -16,6 +16,7 @@ static void emit(struct tagger *tagger, struct tagger_writer *writer, size_t len
     if (len == 0) {
         return;
     }
+    writer->overdue = false;
     const char *at = writer->held.data;
     const char *end = at + len;
     at += TAKE_AND_SET(writer->interrupted, false) && *at == '\n';
@@ -50,4 +51,12 @@ void tagger_add(struct tagger *tagger, struct tagger_writer *writer, const char 
 void tagger_flush(struct tagger *tagger, struct tagger_writer *writer, struct buf *out)
 {
     emit(tagger, writer, writer->held.len, out);
+}
+
+void tagger_tick(struct tagger *tagger, struct tagger_writer *writer, struct buf *out)
+{
+    if (writer->overdue) {
+        tagger_flush(tagger, writer, out);
+    }
+    writer->overdue = writer->held.len > 0;
 }

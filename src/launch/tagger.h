@@ -12,6 +12,7 @@ enum { TAGGER_HOLD_BYTES = 64 * 1024 };
 struct tagger_writer {
     const char *tag;
     struct buf held;  /* the start of a line: print() writes the line's end separately */
+    bool overdue;     /* what is held was there at the last tagger_tick too */
     bool interrupted; /* its line was ended for another's sake */
 };
 
@@ -24,5 +25,9 @@ struct tagger {
 void tagger_add(struct tagger *tagger, struct tagger_writer *writer, const char *data, size_t len,
                 struct buf *out);
 
-/* Adds what is held. Call it when the line's end has not followed soon. */
+/* Call it at intervals. Adds what has been held for a whole one: in a flood of output, some line is
+ * always unfinished. */
+void tagger_tick(struct tagger *tagger, struct tagger_writer *writer, struct buf *out);
+
+/* Adds what is held. */
 void tagger_flush(struct tagger *tagger, struct tagger_writer *writer, struct buf *out);

@@ -71,7 +71,10 @@ static const struct shape shapes[] = {
     {"unexpected pos", .reading = READ_EXCEPTION, FAULT_ERROR, TRAIT_WRITE},
     {"ModuleNotFoundError", .reading = READ_EXCEPTION, FAULT_ERROR, .hint = hint_module},
 
-    /* mpirun */
+    /* Launchers */
+    {"Error while finding module specification for 'torch.", .reading = READ_FROM_WORD, FAULT_ERROR,
+     TRAIT_FATAL, 1, hint_module},
+    {"Open MPI started no rank: ", .reading = READ_FROM_WORD, FAULT_ERROR, TRAIT_FATAL, 1},
     {"mpirun --host ", .reading = READ_MPI_HOSTS},
     {"^Primary job  terminated normally", .reading = READ_FROM_WORD, FAULT_WRAPPER, TRAIT_LAUNCHER},
     {"noticed that process rank ", .reading = READ_MPI_SIGNAL},

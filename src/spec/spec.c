@@ -369,6 +369,16 @@ const struct spec_group *spec_group_of(const struct spec *spec, size_t host)
     return group;
 }
 
+const struct spec_channel *spec_sdk_drivers(const struct spec *spec)
+{
+    VEC_EACH(channel, &spec->channels) {
+        if (str_eq(channel->name, "sm_drivers")) {
+            return channel;
+        }
+    }
+    return NULL;
+}
+
 struct spec_share spec_channel_share(const struct spec *spec, const struct spec_channel *channel,
                                      size_t host)
 {

@@ -374,6 +374,13 @@ def test_containers_know_each_other_and_an_images_command_gets_no_secret(box):
         assert roster["Secret"].encode() not in files[f"{host}.env"]
 
 
+def test_sdk_v3s_torchrun_on_one_host_gets_a_free_port(spotter):
+    drivers = write(spotter.folder / "drivers/sm_train.sh", "").parent
+    spotter.script("import os; print(os.environ.get('PET_MASTER_PORT'))")
+    assert 20000 <= int(spotter("run", "-i", f"sm_drivers={drivers}", "train.py").stdout) < 29280
+    assert spotter("run", "train.py").stdout == "None\n"
+
+
 LISTEN = """
 import os, socket, sys, time
 with socket.create_server(("127.0.0.1", 7777)):

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import TOOLS, untar, write
+from harness import TOOLS, wait_until, write
 from reduction import MPI, hosts_of, ranks_in, ranks_of, run
 from test_sdk import CLIENTS, Client, serve
 
@@ -79,6 +79,7 @@ def test_custom_options_add_to_ours_and_replace_them(spotter):
     "options, cause",
     [
         ("--no-such-option", 'unknown option "--no-such-option"'),
+        ("-np 9", "AlgorithmError: Open MPI started no rank: There are not enough slots"),
         ("--host algo-1,127.0.0.9", "127.0.0.9, which is none of the job's other hosts"),
         ("-mca orte_launch_agent no-orted", "no-orted: not found"),
     ],
@@ -100,24 +101,31 @@ def test_pytorchddp_runs_a_python_that_lacks_mpi4py(spotter):
     assert "train.py 0 algo-1 algo-1" in output and "train.py 1 algo-2 algo-1" in output
 
 
-def test_a_stop_gives_each_rank_more_than_mpiruns_second(spotter):
-    spotter.script("""
-        import os, signal, time
+@pytest.mark.parametrize("saver, other", [(0, "dies"), (0, "aborts"), (1, "aborts")])
+def test_in_a_stop_a_rank_saves_and_ends_however_the_other_does(spotter, saver, other):
+    """Left to itself, Open MPI ends every rank within 3 s of an abort."""
+    spotter.script(f"""
+        import signal, sys, time
         from mpi4py import MPI
         def save(*_):
-            time.sleep(3 * MPI.COMM_WORLD.rank)
-            open(f"/opt/ml/model/{MPI.COMM_WORLD.rank}", "w").close()
-            os._exit(0)
-        signal.signal(signal.SIGTERM, save)
+            time.sleep({5 if other == "aborts" else 0})
+            open("/opt/ml/checkpoints/last.pt", "w").write("weights")
+            sys.exit()
+        if MPI.COMM_WORLD.rank == {saver}:
+            signal.signal(signal.SIGTERM, save)
+        elif {other == "aborts"}:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
         MPI.COMM_WORLD.barrier()
         print("running")
         time.sleep(1000)
     """)
     spotter("run", "--name", "job", "--detach", *MPI, "train.py")
-    spotter.wait_for_output("job", "running")
+    wait_until(lambda: spotter("logs", "job").stdout.count("running") == 2, "both ranks")
     spotter("stop", "job")
     spotter("wait", "job", code=143)
-    assert set(untar(spotter.stored("job", "output/model.tar.gz"))) == {"0", "1"}
+    assert spotter.stored("job", "checkpoints/last.pt").read_text() == "weights"
+    assert "was killed" not in spotter("logs", "job").stderr
+    spotter.wait_for_no_process()
 
 
 def test_a_shell_script_is_a_rank_too(spotter):

@@ -187,7 +187,7 @@ def test_no_rank_outlives_the_processes_above_it(job, spotter, victim):
 
 def test_a_python_without_pytorch_is_named(spotter):
     (host,) = make_hosts(spotter, 1, "torch_distributed", "pass", {})
-    assert "No module named 'torch'" in host.fails()
+    assert "No module named 'torch'" in host.fails()[:150]
 
 
 def test_a_stop_of_two_hosts_is_a_stop_and_keeps_the_one_save(spotter):

@@ -126,6 +126,19 @@ def test_a_frozen_host_is_named_and_the_whole_group_restarts(spotter, host):
     spotter.wait_for_no_process()
 
 
+@pytest.mark.parametrize("host", ["algo-1", "algo-2"])
+def test_a_host_that_never_starts_is_named(spotter, host):
+    """In the second attempt its agent hangs on opening its log, as on a dead network mount."""
+    log = spotter.home / f"jobs/j/logs/{host}.log"
+    spotter.script(f'[ $SM_CURRENT_HOST = {host} ] && rm "{log}" && mkfifo "{log}"; false', "go.sh")
+    options = ("--hosts", 2, "--retries", 1, "--start-timeout", "5s", *QUICK)
+    spotter("run", "-d", "--name", "j", *options, "go.sh")
+    wait_until(lambda: spotter.describe("j")["TrainingJobStatus"] == "Failed", "the failure")
+    reason = spotter.describe("j")["FailureReason"]
+    assert reason.startswith(f"host {host} did not join the job within 5s"), reason
+    spotter.wait_for_no_process()
+
+
 def test_without_their_keeper_all_hosts_save_and_a_resume_goes_on(spotter):
     start(spotter)
     os.kill(spotter.pid_of("_keeper"), signal.SIGKILL)

@@ -17,8 +17,8 @@ SCRIPT = """
 INSIST = {"SPOTTER_SECRET": "known to both"}
 
 
-def plain_hosts(spotter, env):
-    hosts = make_hosts(spotter, 2, "torch_distributed", SCRIPT, env)
+def plain_hosts(spotter, env, script=SCRIPT):
+    hosts = make_hosts(spotter, 2, "torch_distributed", script, env)
     for host in hosts:
         host.job("train.py")
     return hosts
@@ -73,6 +73,37 @@ def test_every_host_fails_with_the_same_reason(spotter, guilty):
     assert failure(hosts[0]) == failure(hosts[1])
     assert failure(hosts[0]).startswith("AlgorithmError: ValueError: bad batch")
     assert f"127.0.0.{guilty + 1}" in failure(hosts[0])
+
+
+def test_a_host_that_cannot_start_its_script_tells_the_others_why(spotter):
+    hosts = plain_hosts(spotter, INSIST)
+    (hosts[1].code / "train.py").unlink()
+    hosts[0].tell("finish")
+    hosts[0].launch().wait_for("running")
+    hosts[1].launch()
+    for host in hosts:
+        host.finish(1)
+        assert "the entry point train.py is not in" in failure(host)
+
+
+def test_a_stop_of_one_reaches_the_others_while_it_saves(spotter):
+    script = """
+        import glob, os, signal, sys, time
+        def save(*_):
+            open(os.path.expandvars("$TMPDIR/part-$SM_CURRENT_HOST"), "w").close()
+            while len(glob.glob(os.path.expandvars("$TMPDIR/part-*"))) < 2:
+                time.sleep(0.02)
+            sys.exit()
+        signal.signal(signal.SIGTERM, save)
+        print("running")
+        time.sleep(600)
+    """
+    hosts = plain_hosts(spotter, INSIST, script)
+    for host in [host.launch() for host in hosts]:
+        host.wait_for("running")
+    hosts[1].child.send_signal(signal.SIGTERM)
+    for host in hosts:
+        host.finish()
 
 
 def test_a_stop_of_all_is_no_failure(spotter):

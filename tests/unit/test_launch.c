@@ -127,7 +127,7 @@ TEST(what_cannot_be_launched_is_refused)
     }
 }
 
-/* A piece is the writer's letter and its bytes. A letter alone flushes. */
+/* A piece is the writer's letter and its bytes. A letter alone flushes, and a dot is a tick. */
 static char *merge(const char *pieces)
 {
     struct tagger tagger = {0};
@@ -137,6 +137,10 @@ static char *merge(const char *pieces)
     struct buf out = {0};
     VEC_EACH(piece, &list) {
         struct tagger_writer *writer = &writers[**piece - 'a'];
+        if (str_eq(*piece + 1, ".")) {
+            tagger_tick(&tagger, writer, &out);
+            continue;
+        }
         tagger_add(&tagger, writer, *piece + 1, strlen(*piece + 1), &out);
         if (strlen(*piece) == 1) {
             tagger_flush(&tagger, writer, &out);
@@ -156,6 +160,8 @@ TEST(every_line_and_redraw_has_one_writer_and_one_tag)
         {"aone|a|btwo\n|a more\n", "A:one\nB:two\nA: more\n"},
         {"aone|a|btwo\n|a\nthree\n", "A:one\nB:two\nA:three\n"},
         {"a\r1%|a|a\r2%|a|a\n", "\rA:1%\rA:2%\n"},
+        {"aon|a.|ae\ntw|a.|bx\n|ao\n", "A:one\nB:x\nA:two\n"},
+        {"aone|a.|a more|a.", "A:one more"},
         {"aone\r|a|a\n", "A:one\r\n"},
     };
     for (size_t i = 0; i < ARRAY_LEN(table); i++) {
@@ -205,6 +211,20 @@ TEST(a_stop_does_not_hide_a_handler_that_failed)
     assert_int_equal(cohort_status(&cohort).code, 1);
 }
 
+TEST(a_launcher_that_aborts_in_a_stop_is_frozen_until_every_script_is_over)
+{
+    struct cohort cohort = {.serves_others = true, .started = 3, .threatened = true};
+    assert_false(cohort_step(&cohort, 0).freeze_launcher);
+    cohort_stop(&cohort);
+    end_rank(&cohort, raised, 0);
+    cohort.in_epilogue = 1;
+    struct cohort_wish wish = cohort_step(&cohort, 0);
+    assert_true(wish.freeze_launcher && !wish.kill_launcher);
+    cohort.in_epilogue = 2;
+    wish = cohort_step(&cohort, 0);
+    assert_true(wish.kill_launcher && !wish.done && wish.ranks == COHORT_TERM);
+}
+
 TEST(after_a_failure_come_a_pause_sigterm_sigkill_and_then_the_launcher)
 {
     struct cohort cohort = {.grace_ms = 120 * SECOND_MS, .serves_others = true, .started = 2};
@@ -240,6 +260,7 @@ int main(void)
         cmocka_unit_test(every_line_and_redraw_has_one_writer_and_one_tag),
         cmocka_unit_test(a_handler_of_45_seconds_is_left_alone_though_another_rank_has_died),
         cmocka_unit_test(a_stop_does_not_hide_a_handler_that_failed),
+        cmocka_unit_test(a_launcher_that_aborts_in_a_stop_is_frozen_until_every_script_is_over),
         cmocka_unit_test(after_a_failure_come_a_pause_sigterm_sigkill_and_then_the_launcher),
         cmocka_unit_test(a_launcher_that_leaves_its_ranks_is_no_success),
     };

@@ -2,7 +2,7 @@
 
 #include "base/path.h"
 #include "base/str.h"
-#include "launch/launch.h"
+#include "launch/mpirun.h"
 #include "unit.h"
 
 #define MPI "\"sagemaker_mpi_enabled\": \"true\""
@@ -162,6 +162,19 @@ TEST(data_parallelism_has_the_toolkits_options)
            "-x SMDATAPARALLEL_USE_SINGLENODE=1", "SERVER_ADDR");
 }
 
+#define RULE "--------------------------------------------------------------------------\n"
+
+TEST(a_complaint_is_the_start_of_the_first_message_that_is_no_warning)
+{
+    assert_null(mpirun_complaint("orted: not found\n" RULE "cut off"));
+    assert_owned_equal(mpirun_complaint(RULE
+                                        "WARNING: slow\n" RULE RULE
+                                        "No such\nnetwork:\n\n  Value: x\n\nRevise it.\n" RULE),
+                       "No such network: Value: x");
+    assert_owned_equal(mpirun_complaint(RULE "No slots for:\n\n  /bin/spotter\n" RULE),
+                       "No slots for");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -171,6 +184,7 @@ int main(void)
         cmocka_unit_test(only_real_instances_have_efa),
         cmocka_unit_test(model_parallelism_has_its_extras),
         cmocka_unit_test(data_parallelism_has_the_toolkits_options),
+        cmocka_unit_test(a_complaint_is_the_start_of_the_first_message_that_is_no_warning),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
