@@ -15,7 +15,6 @@
 #include "host/go_between.h"
 #include "host/train.h"
 #include "host/train_runner.h"
-#include "spec/ports.h"
 #include "sys/thread.h"
 
 enum { SHARE_EVERY_MS = 1000 };
@@ -137,7 +136,6 @@ int container_init_main(void)
         setenv(HANDOFF_VARIABLE, CONTAINER_KIT "/" CONTAINER_HANDOFF_NAME, true);
     } else {
         unsetenv(ROSTER_SECRET_VARIABLE);
-        unsetenv(PORTS_VARIABLE);
     }
     pthread_t listener = thread_start(listen_to_driver, &init);
     int code = serving ? train_main() : run_image(&init.orders);

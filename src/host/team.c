@@ -26,7 +26,7 @@ bool team_join(struct loop *loop, const struct attempt *attempt, const struct te
         .hosts = spec->hosts.items,
         .self = attempt->host_index,
         .leader = roster->addresses.items[0],
-        .port = ports_get(roster->base_port, PORT_CREW, 0),
+        .port = ports_get(roster->base_port, PORT_TEAM, 0),
         .secret = roster->secret,
         .start_timeout_ms = spec->start_timeout_ms,
         .host_timeout_ms = spec->host_timeout_ms,

@@ -2,14 +2,14 @@
 
 #include "base/macro.h"
 
-enum { FOR_JOB = PORT_MPI_AGENT, FOR_HOST = PORT_TF_SERVER - PORT_MPI_AGENT + 1 };
+enum { FOR_JOB = PORT_TF_MIRRORED, FOR_HOST = PORT_TF_SERVER - FOR_JOB + 1 };
 
 int ports_get(int base, enum port_use use, size_t host)
 {
     static const int fixed[] = {
         [PORT_CREW] = 7470,      [PORT_RENDEZVOUS] = 7777,  [PORT_SMDDP] = 7592,
         [PORT_MPI_AGENT] = 7471, [PORT_TF_MIRRORED] = 8890, [PORT_TF_WORKER] = 2222,
-        [PORT_TF_SERVER] = 2223,
+        [PORT_TF_SERVER] = 2223, [PORT_TEAM] = 7472,
     };
     if (base == 0) {
         return fixed[use];

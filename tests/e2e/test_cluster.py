@@ -374,6 +374,24 @@ def test_containers_know_each_other_and_an_images_command_gets_no_secret(box):
         assert roster["Secret"].encode() not in files[f"{host}.env"]
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("box", ["podman"], indirect=True)
+def test_images_whose_train_is_spotter_keep_to_their_jobs_ports(box):
+    spotter = box.spotter
+    train = "#!/bin/sh\nexec $(tr '\\0' ' ' </proc/1/cmdline | sed 's/ _init.*//') train"
+    image = box.image(files={"bin/train": train})
+    data = write(spotter.folder / "data/empty", "").parent
+    wait = "echo running; until [ -e /opt/ml/input/data/training/go ]; do sleep 0.1; done"
+    options = ["--hosts", 2, "--image", image, "-i", data, spotter.script(wait, "run.sh")]
+    for name in "ab":
+        spotter("run", "-d", "--name", name, *options)
+        spotter.wait_for_output(name, "running")
+    write(data / "go", "")
+    for name in "ab":
+        spotter("wait", name)
+        assert "warning" not in spotter("logs", name).stderr
+
+
 def test_sdk_v3s_torchrun_on_one_host_gets_a_free_port(spotter):
     drivers = write(spotter.folder / "drivers/sm_train.sh", "").parent
     spotter.script("import os; print(os.environ.get('PET_MASTER_PORT'))")
