@@ -392,6 +392,14 @@ def test_images_whose_train_is_spotter_keep_to_their_jobs_ports(box):
         assert "warning" not in spotter("logs", name).stderr
 
 
+def test_sdk_v3s_mpi_driver_is_refused_outside_a_container(spotter):
+    start = "python /opt/ml/input/data/sm_drivers/distributed_drivers/mpi_driver.py"
+    drivers = write(spotter.folder / "drivers/sm_train.sh", start).parent
+    result = run(spotter, "true", "-i", f"sm_drivers={drivers}", code=None)
+    assert result.returncode != 0 and "SDK v3's MPI driver starts sshd" in result.stderr
+    assert not (spotter.home / "jobs/a").exists()
+
+
 def test_sdk_v3s_torchrun_on_one_host_gets_a_free_port(spotter):
     drivers = write(spotter.folder / "drivers/sm_train.sh", "").parent
     spotter.script("import os; print(os.environ.get('PET_MASTER_PORT'))")

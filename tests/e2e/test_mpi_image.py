@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import DEADLINE_S, TOOLS
+from harness import TOOLS
 from reduction import MPI, hosts_of, ranks_in, ranks_of, run
 from serving import Serving
 from test_cluster import LISTEN
@@ -68,32 +68,17 @@ def test_our_launcher_takes_the_place_of_the_images_train(box):
     assert hosts_of(ranks_of(box.spotter, "job")) == ["algo-1", "algo-2"]
 
 
-def sdk_v3(server, image, *enter):
-    python = TOOLS / "sdk3/bin/python"
-    return Client(server, "sdk", *enter, python, CLIENTS / "sdk_mpi.py", "3", image)
-
-
-def jobs(spotter):
-    listed = json.loads(spotter("ls", "--json").stdout)["TrainingJobSummaries"]
-    return [job["TrainingJobName"] for job in listed]
-
-
 def test_sdk_v3s_driver_gets_a_network_of_its_own(box):
     """So it does not wait for port 7777."""
     spotter = box.spotter
     image = mpi_image(box)
     assert box.start(sys.executable, "-uc", LISTEN, spotter.folder).stdout.readline()
-    sdk_v3(Serving(spotter), image, *box.enter).output()
-    (name,) = jobs(spotter)
+    client = [TOOLS / "sdk3/bin/python", CLIENTS / "sdk_mpi.py", "3", image]
+    Client(Serving(spotter), "sdk", *box.enter, *client).output()
+    (job,) = json.loads(spotter("ls", "--json").stdout)["TrainingJobSummaries"]
+    name = job["TrainingJobName"]
     spotter("wait", name)
     model = spotter.describe(name)["ModelArtifacts"]["S3ModelArtifacts"].removeprefix("s3://")
     ranks = ranks_in(spotter.home / "store" / model)
     assert hosts_of(ranks) == ["algo-1", "algo-2"]
     assert box.podman("network", "ls", "--quiet").split() == ["podman"]
-
-
-def test_sdk_v3s_driver_is_refused_outside_a_container(server):
-    client = sdk_v3(server, "any:1")
-    assert client.child.wait(2 * DEADLINE_S) != 0
-    assert "SDK v3's MPI driver starts sshd" in client.log.read_text()
-    assert not jobs(server.spotter)
