@@ -122,9 +122,6 @@ static void send_signal(pid_t pid, int signal, void *arg)
         return;
     }
     kill(pid, signal);
-    if (signal == SIGTERM) {
-        kill(pid, SIGCONT);
-    }
 }
 
 /* We inherit a script whose shell ends first, and then want its status. */

@@ -113,6 +113,11 @@ void term_step(struct term_plan *plan, const struct proctree *tree, int64_t now_
             target->signalled = signal == SIGTERM;
             send(target->pid, signal, arg);
         }
+        /* Not to all: it would hang a process that a tracer is just stopping, as a sanitizer does.
+         */
+        if (signal == SIGTERM && node->stopped) {
+            send(target->pid, SIGCONT, arg);
+        }
     }
 }
 

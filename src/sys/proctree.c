@@ -41,8 +41,10 @@ static bool read_node(pid_t pid, struct proctree_node *ret_node)
     if (strchr("ZX", fields.items[STAT_STATE][0]) && str_eq(fields.items[STAT_THREADS], "1")) {
         return false;
     }
-    *ret_node = (struct proctree_node){
-        .pid = pid, .parent = (pid_t)parent, .catches_term = caught >> (SIGTERM - 1) & 1};
+    *ret_node = (struct proctree_node){.pid = pid,
+                                       .parent = (pid_t)parent,
+                                       .catches_term = caught >> (SIGTERM - 1) & 1,
+                                       .stopped = fields.items[STAT_STATE][0] == 'T'};
     return true;
 }
 

@@ -12,6 +12,7 @@ struct proctree_node {
     pid_t parent;      /* 0 for a child of ours */
     char name[32];     /* the last part of argv[0] */
     bool catches_term; /* it has a handler for SIGTERM */
+    bool stopped;      /* by a signal */
     bool reads_pipe;   /* its standard input is a pipe */
 };
 
