@@ -5,6 +5,7 @@
 #include <linux/magic.h>
 #include <sqlite3.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -178,6 +179,9 @@ bool db_open(struct db **ret_db, struct error *err)
     if (!home_path("spotter.db", &db->path, err) || !home_path("reserve", &db->reserve, err)) {
         return false;
     }
+    /* Requests hold secrets, and a home that the user has made may be open to others. Closing a
+     * descriptor of the file would drop this process's locks on it, so none is opened. */
+    mknod(db->path, S_IFREG | 0600, 0);
     if (sqlite3_open(db->path, &db->handle) != SQLITE_OK) {
         return fail(db, err);
     }
