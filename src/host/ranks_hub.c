@@ -349,11 +349,14 @@ static bool start(struct hub *hub, struct error *err)
     hub->timer = loop_timer(hub->loop, advance, hub);
     hub->flusher = loop_timer(hub->loop, on_tick, hub);
     proc_become_reaper();
+    /* Slurm signals every process of a job, and mpirun would take MPI from the ranks that save. */
+    int unheard = getenv(SUPERVISOR_SLURM_VARIABLE) ? SIGTERM : 0;
     const struct proc_options options = {.argv = hub->orders->launcher.items,
                                          .fds = (int[]){STDIN_FILENO, out, errors},
                                          .fd_count = 3,
                                          .new_session = true,
-                                         .death_signal = SIGKILL};
+                                         .death_signal = SIGKILL,
+                                         .blocked_signal = unheard};
     return proc_spawn(&options, &hub->launcher, err);
 }
 

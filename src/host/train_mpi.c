@@ -14,6 +14,7 @@
 #include "host/mpi_depot.h"
 #include "host/mpi_sshd.h"
 #include "host/train_steps.h"
+#include "launch/mpirun.h"
 #include "net/address.h"
 #include "observe/diagnoser.h"
 #include "observe/procfs.h"
@@ -293,8 +294,8 @@ static bool gather(struct train_mpi *mpi, struct error *err)
     if (!is_master) {
         /* If mpirun has ended without a call on this host, there is only its status to take. */
         strv_done(&train->plan.command);
-        strv_extend(&train->plan.command,
-                    (char *[]){"/bin/sh", "-c", mpi->ending ? "" : mpi->daemon, NULL});
+        SCOPED(freep) char *line = mpirun_daemon_line(mpi->ending ? "" : mpi->daemon);
+        strv_extend(&train->plan.command, (char *[]){"/bin/sh", "-c", line, NULL});
     }
     return true;
 }

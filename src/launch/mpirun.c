@@ -274,3 +274,14 @@ char *mpirun_complaint(const char *output)
     }
     return NULL;
 }
+
+char *mpirun_daemon_line(const char *command)
+{
+    const char *name = strstr(command, "orted ") ?: strstr(command, "prted ");
+    if (!name) {
+        return xstrdup(command);
+    }
+    const char *end = memrchr(command, ';', (size_t)(name - command));
+    int before = end ? (int)(end + 1 - command) : 0;
+    return xasprintf("%.*sexec env %s", before, command, command + before);
+}

@@ -30,3 +30,7 @@ bool mpirun_plan(const struct launch_job *job, const struct mpirun_line *line,
 /* The start of the first message that Open MPI has put between two rules of dashes, on one line.
  * Warnings do not count. NULL if there is none. */
 char *mpirun_complaint(const char *output);
+
+/* mpirun's shell command for a remote daemon, changed so that the daemon takes the shell's place
+ * and keeps its blocked signals. */
+char *mpirun_daemon_line(const char *command);

@@ -162,9 +162,12 @@ static _Noreturn void child_exec(const struct proc_options *options, const char 
     for (int number = 1; number < NSIG; number++) {
         signal(number, SIG_DFL);
     }
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    if (options->blocked_signal) {
+        sigaddset(&blocked, options->blocked_signal);
+    }
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
     if (child_place_fds(options) && (!options->cwd || chdir(options->cwd) == 0)) {
         execve(program, options->argv, options->env ?: environ);
     }

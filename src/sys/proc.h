@@ -24,6 +24,7 @@ struct proc_options {
     bool only_these_fds; /* also close what our own parent left open */
     bool new_session;    /* out of reach of the terminal's signals */
     int death_signal;    /* sent to the child when the thread that started it ends */
+    int blocked_signal;  /* it starts with this one blocked */
 };
 
 struct proc_status {

@@ -175,6 +175,15 @@ TEST(a_complaint_is_the_start_of_the_first_message_that_is_no_warning)
                        "No slots for");
 }
 
+TEST(a_daemon_takes_its_shells_place)
+{
+    assert_owned_equal(mpirun_daemon_line("orted -mca uri \"1;tcp\""),
+                       "exec env orted -mca uri \"1;tcp\"");
+    assert_owned_equal(mpirun_daemon_line("A=1;export A;B=2 /bin/prted --x"),
+                       "A=1;export A;exec env B=2 /bin/prted --x");
+    assert_owned_equal(mpirun_daemon_line(""), "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -185,6 +194,7 @@ int main(void)
         cmocka_unit_test(model_parallelism_has_its_extras),
         cmocka_unit_test(data_parallelism_has_the_toolkits_options),
         cmocka_unit_test(a_complaint_is_the_start_of_the_first_message_that_is_no_warning),
+        cmocka_unit_test(a_daemon_takes_its_shells_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
