@@ -17,7 +17,7 @@ enum {
     POLL_MS = 100,         /* the end of a grandchild raises no signal here */
     LINGER_MS = 1000,      /* for a `tee` to finish after the command has */
     KILL_WAIT_MS = 30000,  /* for a process in uninterruptible sleep */
-    SLURM_SIGNAL_MS = 100, /* for Slurm to go round a job's processes */
+    SLURM_SIGNAL_MS = 500, /* for Slurm to go round a job's nodes and processes */
     PIPE_BYTES = 256 * 1024,
 };
 
@@ -43,7 +43,7 @@ struct supervisor {
     int news;
     struct loop_source *on_news;
     struct loop *loop;
-    int64_t term_at_ms;       /* until then, Slurm may yet signal for us */
+    int64_t term_at_ms;       /* until then, Slurm's signal may yet come */
     bool slurm_has_signalled; /* and no step of the stop has been taken since */
     struct loop_source *on_term;
     struct loop_source *on_child;
@@ -237,6 +237,12 @@ static bool press(struct supervisor *supervisor, const struct proctree *tree)
     return true;
 }
 
+static void await_slurm(struct supervisor *supervisor)
+{
+    int64_t wait_ms = MIN(SLURM_SIGNAL_MS, supervisor->options.grace_ms / 10);
+    supervisor->term_at_ms = supervisor->on_term ? clock_now_ms() + wait_ms : 0;
+}
+
 static void advance(void *arg)
 {
     struct supervisor *supervisor = arg;
@@ -250,6 +256,11 @@ static void advance(void *arg)
             return;
         }
         enter(supervisor, PHASE_LINGERING, LINGER_MS);
+        await_slurm(supervisor);
+    }
+    if (supervisor->phase == PHASE_LINGERING && clock_now_ms() < supervisor->term_at_ms) {
+        loop_timer_set(supervisor->timer, POLL_MS);
+        return;
     }
     SCOPED(proctree_done) struct proctree tree = {0};
     if (any_child) {
@@ -270,7 +281,7 @@ void supervisor_stop(struct supervisor *supervisor)
     collect(supervisor);
     if (supervisor->phase == PHASE_RUNNING && supervisor->child) {
         supervisor->result.stopped = true;
-        supervisor->term_at_ms = supervisor->on_term ? clock_now_ms() + SLURM_SIGNAL_MS : 0;
+        await_slurm(supervisor);
         enter(supervisor, PHASE_STOPPING, supervisor->options.grace_ms);
     }
     loop_timer_set(supervisor->timer, 0);
@@ -282,8 +293,11 @@ static void note_sender(void *arg)
     SCOPED(freep) char *path = xasprintf("/proc/%d/comm", loop_signal_sender(supervisor->loop));
     SCOPED(buf_done) struct buf name = {0};
     struct error gone;
-    if (!supervisor->plan.begun && fs_read(path, KIB, &name, &gone)) {
-        supervisor->slurm_has_signalled |= str_eq(buf_str(&name), "slurmstepd\n");
+    if (supervisor->phase != PHASE_ENDED && !supervisor->plan.begun &&
+        fs_read(path, KIB, &name, &gone) && str_eq(buf_str(&name), "slurmstepd\n")) {
+        supervisor->slurm_has_signalled = true;
+        /* A command that got the signal before us may have exited with 0, and is not complete. */
+        supervisor->result.stopped = true;
     }
 }
 
