@@ -101,16 +101,20 @@ bool mailbox_parse_command(const char *name, enum command *ret_command)
     return true;
 }
 
-bool mailbox_has_stop(const struct mailbox *box)
+bool mailbox_has_command(const struct mailbox *box, enum command wanted)
 {
     VEC_EACH(name, &box->names) {
         enum command command;
-        if (mailbox_parse_command(*name, &command) &&
-            (command == COMMAND_STOP || command == COMMAND_KILL)) {
+        if (mailbox_parse_command(*name, &command) && command == wanted) {
             return true;
         }
     }
     return false;
+}
+
+bool mailbox_has_stop(const struct mailbox *box)
+{
+    return mailbox_has_command(box, COMMAND_STOP) || mailbox_has_command(box, COMMAND_KILL);
 }
 
 char *mailbox_destroy_name(const char *host)

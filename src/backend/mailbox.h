@@ -33,6 +33,7 @@ void mailbox_remove(const struct mailbox *box, const char *name);
 /* Commands for every agent. A failure is logged. */
 void mailbox_post(const struct mailbox *box, enum command command);
 bool mailbox_parse_command(const char *name, enum command *ret_command);
+bool mailbox_has_command(const struct mailbox *box, enum command wanted);
 bool mailbox_has_stop(const struct mailbox *box);
 
 /* Asks a host's node to kill its agent. The node removes it, which shows that it is alive. */

@@ -11,10 +11,12 @@
 #include "base/log.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "spec/roster.h"
 
 #define FIRST_PAUSE_MS SECOND_MS
 #define LONGEST_PAUSE_MS MINUTE_MS
 #define NODE_PATIENCE_MS (15 * SECOND_MS) /* for a node to answer a request to destroy */
+#define BATCH_PATIENCE_MS (5 * SECOND_MS) /* for its last word, after the first host's */
 #define STUCK_MS (3 * MINUTE_MS)
 #define RESUBMIT_PATIENCE_MS DAY_MS
 
@@ -33,6 +35,9 @@ struct backend_run {
     bool abandoned;        /* Slurm has been told to end the job, whose dead nodes never would */
     int64_t *destroyed_ms; /* by host; 0 if it was not */
     bool destroying;
+    bool closing;         /* the first host has gone */
+    bool evicted;         /* Slurm has begun to end the job */
+    int64_t kill_wait_ms; /* from then on */
 
     struct slurm_facts facts;
     char *state;
@@ -57,9 +62,9 @@ static void say_waiting(const struct backend_run *run, char *why)
     free(why);
 }
 
-static void ask_soon(struct backend_run *run)
+static void ask_within(struct backend_run *run, int64_t delay_ms)
 {
-    run->ask_at_ms = 0;
+    run->ask_at_ms = MIN(run->ask_at_ms, clock_now_ms() + delay_ms);
     run->pause_ms = FIRST_PAUSE_MS;
 }
 
@@ -169,6 +174,17 @@ static void send_errand(struct backend_run *run, enum errand errand)
     loop_task(run->loop, work, on_errand, run);
 }
 
+/* A batch step that is killed at the end of KillWait leaves no word. */
+static void note_eviction(struct backend_run *run)
+{
+    SCOPED(roster_done) struct roster roster = {0};
+    struct error absent;
+    roster_read(run->options.job_dir, run->options.attempt, &roster, &absent);
+    run->evicted = true;
+    run->kill_wait_ms = roster.kill_wait_ms;
+    ask_within(run, roster.kill_wait_ms);
+}
+
 /* What Slurm said before a change in the mailbox does not count after it. */
 static void gather_facts(struct backend_run *run)
 {
@@ -185,11 +201,18 @@ static void gather_facts(struct backend_run *run)
         SCOPED_JSON json_t *end = mailbox_read(&run->box, MAILBOX_ENDED);
         facts->ended = true;
         facts->signalled = json_get_bool(end, "Signalled");
-        ask_soon(run);
+        ask_within(run, 0);
+    }
+    if (!run->evicted && mailbox_has_command(&run->box, COMMAND_EVICT)) {
+        note_eviction(run);
+    }
+    SCOPED(freep) char *leader_gone = mailbox_gone_name(run->options.spec->hosts.items[0]);
+    if (mailbox_has(&run->box, leader_gone) && !TAKE_AND_SET(run->closing, true)) {
+        ask_within(run, BATCH_PATIENCE_MS);
     }
     facts->overtaken = mailbox_has(&run->next_box, MAILBOX_STARTED);
     facts->inherited = run->job.first_attempt < run->options.attempt;
-    facts->stuck = clock_now_ms() - run->state_since_ms >= STUCK_MS;
+    facts->stuck = clock_now_ms() - run->state_since_ms >= STUCK_MS + run->kill_wait_ms;
     if (facts->started && !run->job.id) {
         struct error unreadable; /* the batch step has recorded its id, unless it was cancelled */
         slurm_job_done(&run->job);
@@ -248,7 +271,7 @@ static void forget_job(struct backend_run *run)
     run->job.first_attempt = run->options.attempt;
     run->job.time_left_ms = run->options.time_left_ms;
     run->facts = (struct slurm_facts){0};
-    ask_soon(run);
+    ask_within(run, 0);
 }
 
 static void step(void *arg)
@@ -332,6 +355,7 @@ static bool slurm_start(struct loop *loop, const struct backend_options *options
         return false;
     }
     mailbox_look(&run->box);
+    run->stopping = mailbox_has_stop(&run->box);
     bool spent = run->job.first_attempt < options->attempt &&
                  was_last(options->job_dir, options->attempt - 1);
     if (!mailbox_has(&run->box, MAILBOX_STARTED) && (!run->job.id || !run->job.token || spent)) {

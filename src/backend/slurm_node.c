@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "backend/backend.h"
@@ -128,6 +129,36 @@ static bool run_agent(struct node *node, enum agent_mode mode, struct error *err
     return true;
 }
 
+/* Up to the attempt's number. The identity of the job's spec tells it from others of its name. */
+static char *scratch_prefix(const struct node *node)
+{
+    SCOPED(freep) char *path = path_join(node->options.job_dir, LAYOUT_SPEC);
+    struct stat spec = {0};
+    stat(path, &spec);
+    return xasprintf("spotter-%s-%jx-", node->spec->name,
+                     (uintmax_t)(spec.st_mtime ^ (time_t)spec.st_ino));
+}
+
+/* An attempt that was killed outright has left its folder, with all its inputs. What it had not
+ * stored is of no more use once a later one has gone on from the last commit. */
+static void remove_earlier_scratch(const struct node *node)
+{
+    SCOPED(freep) char *root = path_dir(node->scratch);
+    SCOPED(freep) char *prefix = scratch_prefix(node);
+    SCOPED(strv_done) struct strv names = {0};
+    struct error err;
+    fs_list(root, &names, &err);
+    VEC_EACH(name, &names) {
+        const char *number = str_after(*name, prefix);
+        SCOPED(freep) char *path = path_join(root, *name);
+        struct stat st;
+        if (number && strtol(number, NULL, 10) < node->options.attempt && lstat(path, &st) == 0 &&
+            st.st_uid == geteuid() && !tree_remove(path, &err)) {
+            log_warning("%s", err.text);
+        }
+    }
+}
+
 static bool make_scratch(struct node *node, struct error *err)
 {
     const char *const choices[] = {json_get_str(node->spec->settings, SETTING_SCRATCH),
@@ -136,7 +167,8 @@ static bool make_scratch(struct node *node, struct error *err)
     while (str_empty(*root)) {
         root++;
     }
-    SCOPED(freep) char *dir = xasprintf("%s/spotter-%s-XXXXXX", *root, node->spec->name);
+    SCOPED(freep) char *prefix = scratch_prefix(node);
+    SCOPED(freep) char *dir = xasprintf("%s/%s%d-XXXXXX", *root, prefix, node->options.attempt);
     if (!fs_mkdirs(*root, 0700, err) || (!mkdtemp(dir) && !error_errno(err, errno, "%s", *root))) {
         return error_wrap(err, "make a working folder on node %s", node->name);
     }
@@ -215,6 +247,8 @@ static bool work(struct node *node, struct error *err)
     read_outcome(node, &outcome);
     if (outcome.kind >= OUTCOME_FAILED) {
         warn_others(node);
+    } else if (outcome.kind != OUTCOME_STOPPED && !outcome.store_failure) {
+        remove_earlier_scratch(node);
     }
     if (outcome.kind != OUTCOME_LOST || !has_unstored(node)) {
         return true;

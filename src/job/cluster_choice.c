@@ -67,7 +67,11 @@ static bool add_option(json_t *words, const char *option, struct error *err)
 static bool add_options(json_t *words, const json_t *options, struct error *err)
 {
     for (size_t i = 0; i < json_array_size(options); i++) {
-        if (!add_option(words, json_string_value(json_array_get(options, i)) ?: "", err)) {
+        const char *option = json_string_value(json_array_get(options, i));
+        if (!option) {
+            return error_set(err, ERROR_INVALID, "Options must be a list of strings");
+        }
+        if (!add_option(words, option, err)) {
             return false;
         }
     }
