@@ -78,6 +78,49 @@ TEST(interruptions_use_no_retry_and_end_at_the_longest_wait)
     assert_int_equal(gone(&policy, OUTCOME_INTERRUPTED, false), POLICY_END_STOPPED);
 }
 
+TEST(a_cluster_forgives_three_lost_hosts_in_a_row)
+{
+    const struct outcome lost = {.kind = OUTCOME_LOST, .host_lost = true};
+    struct policy policy = policy_with(1, NEVER_MS);
+    policy.forgives_losses = true;
+    static const enum policy_action actions[] = {POLICY_RESUME, POLICY_RESUME, POLICY_RESUME,
+                                                 POLICY_RETRY, POLICY_FAIL};
+    for (size_t i = 0; i < ARRAY_LEN(actions); i++) {
+        assert_int_equal(policy_gone(&policy, &lost, false, 0), actions[i]);
+    }
+}
+
+TEST(a_node_that_is_lost_during_a_stop_is_not_forgiven)
+{
+    struct policy policy = policy_with(0, NEVER_MS);
+    policy.forgives_losses = true;
+    policy_stop(&policy, STOP_REQUESTED, 0);
+    const struct outcome lost = {.kind = OUTCOME_LOST, .host_lost = true};
+    assert_int_equal(policy_gone(&policy, &lost, false, 0), POLICY_FAIL);
+}
+
+TEST(time_in_the_queue_does_not_count_and_a_new_keeper_knows_the_rest)
+{
+    struct policy first = policy_with(2, HOUR_MS);
+    first.ran_ms = 40 * MINUTE_MS;
+    first.losses = 2;
+    assert_int_equal(gone(&first, OUTCOME_FAILED, false), POLICY_RETRY);
+    SCOPED_JSON json_t *memory = policy_to_json(&first);
+    struct policy next = policy_with(2, HOUR_MS);
+    policy_recall(&next, memory);
+    assert_int_equal(next.retries_left, 1);
+    assert_int_equal(next.losses, 2);
+    assert_int_equal(policy_time_left_ms(&next), 20 * MINUTE_MS);
+
+    policy_count_time(&next, 20 * MINUTE_MS - 1, DAY_MS);
+    assert_int_equal(policy_tick(&next, DAY_MS), POLICY_WAIT);
+    policy_count_time(&next, 20 * MINUTE_MS, DAY_MS);
+    assert_int_equal(policy_tick(&next, DAY_MS), POLICY_STOP_AGENT);
+    SCOPED_JSON json_t *stopping = policy_to_json(&next);
+    policy_recall(&first, stopping);
+    assert_int_equal(first.stop, STOP_MAX_RUN);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -87,6 +130,9 @@ int main(void)
         cmocka_unit_test(a_stop_that_comes_too_late_changes_no_verdict_but_ends_the_retries),
         cmocka_unit_test(the_time_limit_stops_once_and_a_silent_agent_is_destroyed),
         cmocka_unit_test(interruptions_use_no_retry_and_end_at_the_longest_wait),
+        cmocka_unit_test(a_cluster_forgives_three_lost_hosts_in_a_row),
+        cmocka_unit_test(a_node_that_is_lost_during_a_stop_is_not_forgiven),
+        cmocka_unit_test(time_in_the_queue_does_not_count_and_a_new_keeper_knows_the_rest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
