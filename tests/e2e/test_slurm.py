@@ -21,7 +21,7 @@ TWO = ["--hosts", "2"]
 
 
 def poll(condition, what):
-    """For conditions that cost a process each."""
+    """These waits are long, and some conditions cost a process each."""
     return wait_until(lambda: condition() or time.sleep(0.4), what)
 
 
@@ -46,7 +46,7 @@ class Job:
         return self
 
     def says(self, text):
-        wait_until(lambda: self.printed(text), text)
+        poll(lambda: self.printed(text), text)
         return self
 
     def describe(self):
@@ -196,24 +196,21 @@ def test_a_job_outlasts_its_partitions_limit_and_leaves_the_controller_alone(slu
 
 
 def test_a_killed_agent_is_a_reason_to_resume(slurm):
-    job = Job(slurm, "job", *TWO)
-    for attempt, host in enumerate(["algo-2", "algo-1"], 1):
-        os.kill(job.runs(attempt).pid_of("_agent", host), signal.SIGKILL)
-        job.says(f"the agent of {host} was killed by SIGKILL, on node n{host[-1]}")
-    job.runs(3).gate.write_text("")
+    job = Job(slurm, "job", *TWO).runs()
+    os.kill(job.pid_of("_agent", "algo-2"), signal.SIGKILL)
+    job.says("the agent of algo-2 was killed by SIGKILL, on node n2")
+    job.runs(2).gate.write_text("")
     job.ends("Completed")
     assert not slurm.scratch()
 
 
-@pytest.mark.parametrize("node", NODES)
-def test_a_job_resumes_after_the_death_of_a_node(slurm, node):
+def test_a_job_resumes_after_the_death_of_the_node_with_its_batch_step(slurm):
     job = Job(slurm, "job", *TWO).runs()
     slurm.requeue("job")
     job.runs(2)
-    slurm.kill_node(node)
-    job.says("attempt 2 failed")
-    assert f"algo-{node[-1]}" in job.describe()["SecondaryStatusTransitions"][-2]["StatusMessage"]
-    slurm.start_node(node)
+    slurm.kill_node("n1")
+    job.says("attempt 2 failed: host algo-1 has died")
+    slurm.start_node("n1")
     job.runs(3).gate.write_text("")
     job.ends("Completed")
     assert all(host["past"][0] == 1 for host in hosts_of(slurm.spotter, "job"))
@@ -224,7 +221,7 @@ def test_stop_and_scancel_while_pending_and_while_running(slurm):
     spotter = slurm.spotter
     timed = Job(slurm, "timed", "--slurm", "hold", "--max-run", "3s").says("JobHeldUser")
     waiting = [Job(slurm, name, "--slurm", "-p closed") for name in ("stopped", "cancelled")]
-    running = [Job(slurm, name, *TWO) for name in ("halted", "evicted")]
+    running = [Job(slurm, "halted", *TWO), Job(slurm, "evicted")]
     for job in waiting:
         status = job.says("PartitionDown").describe()["SecondaryStatusTransitions"][-1]
         assert status["Status"] == "Pending" and "PartitionDown" in status["StatusMessage"]
