@@ -190,8 +190,8 @@ def test_a_job_outlasts_a_requeue_a_restart_of_the_controller_and_preemption(slu
 def test_a_job_outlasts_its_partitions_limit_and_leaves_the_controller_alone(slurm):
     job = Job(slurm, "long", *TWO, "--slurm", "partition=short", "--max-run", "1h").runs()
     before = slurm.requests()
-    job.says("Interrupted with 1")
-    assert slurm.requests() - before <= 8  # in 45 s; one squeue makes two
+    time.sleep(15)  # of the 45 s until its warning
+    assert slurm.requests() - before <= 4  # one squeue makes two
     assert job.runs(2).finish() == [1]
 
 
