@@ -75,8 +75,8 @@ static void on_command_end(const struct supervisor_result *result, void *arg)
     }
     sync->exit_code = watch_exit_code(sync->watch, result->status.code);
     bool is_clean = sync->exit_code == 0 && !result->killed;
-    sync->mirroring.ending =
-        (struct mirror_ending){is_clean ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, &result->cut};
+    sync->mirroring.ending = (struct mirror_ending){
+        is_clean ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, .cut = &result->cut};
     loop_quit(sync->mirroring.loop);
 }
 

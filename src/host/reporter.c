@@ -53,8 +53,9 @@ void reporter_transfer(struct reporter *reporter, const char *label, const struc
     json_int_t done = 0;
     json_int_t total = 0;
     for (size_t i = 0; i < count; i++) {
-        done += parts[i].done_bytes;
-        total += parts[i].total_bytes;
+        json_int_t planned = parts[i].total_bytes;
+        done += planned > 0 ? MIN(parts[i].done_bytes, planned) : parts[i].done_bytes;
+        total += planned;
     }
     reporter_reading(reporter, READING_TRANSFER,
                      done == 0 && total == 0 ? NULL

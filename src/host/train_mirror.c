@@ -186,6 +186,7 @@ static bool flush(struct train *train, struct train_mirror *folder, struct error
     bool abnormal = report->script_started && report->status.code != 0;
     folder->ending.how = abnormal ? MIRROR_END_ABNORMAL : MIRROR_END_CLEAN;
     folder->ending.cut = &report->cut;
+    folder->ending.was_stopped = report->stopped || runner_is_stopped(train->runner);
     return runner_conclude(train->runner, finish, folder, train->upload_timeout_ms, err);
 }
 

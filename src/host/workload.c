@@ -165,10 +165,11 @@ static void judge(struct workload *workload, const struct supervisor_result *res
     bool clean = report->status.code == 0 && !report->failure && !result->killed && !stalled;
     add_cut(workload, &result->cut);
     add_cut(workload, &report->cut);
-    workload->ending = (struct mirror_ending){
-        clean || !report->script_started ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, &workload->cut};
-
     bool stopped = result->stopped || report->stopped;
+    workload->ending = (struct mirror_ending){
+        clean || !report->script_started ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, &workload->cut,
+        stopped};
+
     const struct watch_end end = {.failed = !clean && !stopped,
                                   .status = report->status,
                                   .failed_step = report->failure,

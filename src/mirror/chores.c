@@ -71,8 +71,7 @@ static bool read_intent(struct inheritance *inheritance, struct error *err)
 {
     const struct chores_site *site = inheritance->site;
     SCOPED(buf_done) struct buf text = {0};
-    if (!store_read(site->store, RECORDS_INTENT, RECORDS_MAX_BYTES, &text, site->progress, NULL,
-                    err)) {
+    if (!records_read(site->store, RECORDS_INTENT, &text, site->progress, NULL, err)) {
         return err->kind == ERROR_NOT_FOUND;
     }
     if (!manifest_each_line(buf_str(&text), text.len, inherit_key, inheritance, err)) {
@@ -130,8 +129,8 @@ bool chores_announce(struct chores *chores, const struct chores_site *site, cons
         }
     }
     chores->intent_is_stored = true;
-    return store_write(site->store, RECORDS_INTENT, text.data, text.len, NULL, site->progress, NULL,
-                       err);
+    return records_write(site->store, RECORDS_INTENT, text.data, text.len, NULL, site->progress,
+                         NULL, err);
 }
 
 struct publication {

@@ -222,8 +222,8 @@ static bool write_head(struct claim *claim, struct head *head, struct progress *
         struct store_condition unchanged = {!records->exist,
                                             records->exist ? records->object.etag : NULL};
         struct store_object object;
-        if (store_write(claim->store, RECORDS_HEAD, text.data, text.len, &unchanged, progress,
-                        &object, err)) {
+        if (records_write(claim->store, RECORDS_HEAD, text.data, text.len, &unchanged, progress,
+                          &object, err)) {
             records->exist = arrived = true;
             records->object = object;
         } else if ((err->kind != ERROR_CONFLICT && err->kind != ERROR_NOT_FOUND) ||
@@ -337,7 +337,7 @@ static bool spill(struct claim *claim, struct head *head, struct progress *progr
     struct segment segment = {.crc32c = crc32c_add(0, text.data, text.len)};
     snprintf(segment.name, sizeof(segment.name), "%s", name);
     VEC_PUSH(&head->segments, segment);
-    return store_write(claim->store, key, text.data, text.len, NULL, progress, NULL, err);
+    return records_write(claim->store, key, text.data, text.len, NULL, progress, NULL, err);
 }
 
 /* Starts `head` afresh from the manifest, with no segment much larger than a megabyte. */

@@ -17,8 +17,8 @@
 #include "mirror/turn.h"
 #include "sys/thread.h"
 
-#define IDLE_POLL_MS (8 * SECOND_MS) /* and a head that is this old is written anew */
-#define ALIVE_EVERY_MS MINUTE_MS     /* from a host that others wait for */
+#define IDLE_POLL_MS (8 * SECOND_MS)    /* and a head that is this old is written anew */
+#define ALIVE_EVERY_MS (10 * SECOND_MS) /* from a host that others wait for */
 
 enum {
     SEAT_FORMAT = 1,
@@ -65,6 +65,7 @@ struct member {
     _Atomic int64_t others_sending_ms; /* the earliest, if a part of ours waits; else NEVER_MS */
     atomic_bool is_awaited;
     atomic_bool is_deposed;
+    atomic_bool is_erased;
 
     pthread_mutex_t lock; /* guards these */
     struct member_status status;
@@ -129,13 +130,11 @@ static bool look(struct member *member, struct progress *progress, struct error 
 {
     SCOPED(head_done) struct head head = {0};
     SCOPED(pool_done) struct pool pool = {0};
-    int64_t done_bytes = progress->done_bytes;
     if ((!head_read(member->site.store, progress, &head, &member->object, err) &&
          err->kind != ERROR_NOT_FOUND) ||
         !pool_parse(&pool, head.pool, err)) {
         return false;
     }
-    progress->done_bytes = done_bytes; /* it counts files, not records */
     if (member->unchanged_ms == 0 || head.turn != member->head.turn) {
         member->has_changed = member->unchanged_ms != 0;
         member->unchanged_ms = clock_now_ms();
@@ -386,12 +385,20 @@ bool member_recall(const struct member_site *site, struct progress *progress,
     return true;
 }
 
+bool member_is_erased(const struct member *member)
+{
+    return member->is_erased;
+}
+
 bool member_is_deposed(const struct member *member, struct error *err)
 {
     if (!member->is_deposed) {
         return false;
     }
     SCOPED(freep) char *location = store_locate(member->site.store, "");
+    if (member->is_erased) {
+        return !error_set(err, ERROR_CORRUPT, "something has deleted the records in %s", location);
+    }
     return !error_set(err, ERROR_CONFLICT,
                       "another writer has taken over %s from the hosts that shared it; restore "
                       "first, or give this folder a prefix of its own",
@@ -531,9 +538,11 @@ void member_status(struct member *member, struct member_status *ret_status)
 
 static bool check_seat(struct member *member, struct progress *progress, struct error *err)
 {
+    bool had_commit = member->head.commit > 0;
     if (!look(member, progress, err)) {
         return false;
     }
+    member->is_erased |= had_commit && member->head.turn == 0;
     member->is_deposed = !is_seated(member);
     if (!member->is_deposed) {
         take_stock(member);
@@ -621,7 +630,7 @@ static bool await_hearing(struct member *member, struct progress *progress, stru
     return true;
 }
 
-bool member_leave(struct member *member, bool ended_well, struct progress *progress,
+bool member_leave(struct member *member, enum seat_state how, struct progress *progress,
                   struct error *err)
 {
     stop_thread(member);
@@ -630,10 +639,10 @@ bool member_leave(struct member *member, bool ended_well, struct progress *progr
     if (ok || (err->kind == ERROR_DENIED && member->heard == member->number)) {
         SCOPED(offer_done) struct offer farewell = {0};
         strv_extend(&farewell.busy, member->busy.items);
-        member->state = ended_well && member->busy.len == 0 ? SEAT_LEFT_CLEAN : SEAT_LEFT_FAILED;
+        member->state = how == SEAT_LEFT_CLEAN && member->busy.len > 0 ? SEAT_LEFT_FAILED : how;
         queue(member, &farewell);
         /* The next run may begin as soon as that is heard. */
-        ok = await_hearing(member, progress, err) || member->is_deposed;
+        ok = await_hearing(member, progress, err) || (member->is_deposed && !member->is_erased);
     }
     if (!ok && err->kind == ERROR_DENIED && member->heard == member->number) {
         log_warning("%s: stored, but the prefix could not be tidied: %s", member->site.label,

@@ -42,6 +42,9 @@ size_t member_hosts(const struct member *member);
 /* Whether the seat has gone to another; if so, `err` says that. */
 bool member_is_deposed(const struct member *member, struct error *err);
 
+/* Whether it has gone because something deleted the head, and with it a commit. */
+bool member_is_erased(const struct member *member);
+
 /* A name for a side copy. The copy is removed unless the next offer has it. */
 char *member_new_name(struct member *member);
 
@@ -60,8 +63,9 @@ bool member_sync(struct member *member, struct progress *progress, struct error 
 /* Does that on a thread of its own, which also shows other jobs that this one is alive. */
 void member_start(struct member *member);
 
-/* Waits until all its offers are committed or wait in the head for other hosts. */
-bool member_leave(struct member *member, bool ended_well, struct progress *progress,
+/* Waits until all its offers are committed or wait in the head for other hosts. The last to leave
+ * puts those aside. */
+bool member_leave(struct member *member, enum seat_state how, struct progress *progress,
                   struct error *err);
 
 struct member_status {

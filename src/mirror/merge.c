@@ -4,7 +4,6 @@
 
 #include "base/path.h"
 #include "base/str.h"
-#include "mirror/layouts.h"
 #include "mirror/quorum.h"
 
 enum {
@@ -73,17 +72,23 @@ static void commit_piece(struct merge *merge, struct piece *piece)
     piece_done(piece);
 }
 
+/* The first host names each file of its own that is to go. */
+static bool is_swept(const struct entry *entry, int64_t swept_ns)
+{
+    return entry->host > 0 && entry->mtime_ns <= swept_ns;
+}
+
 static bool is_buried(const struct pool *pool, const struct piece *piece)
 {
     VEC_EACH(grave, &pool->graves) {
-        if (str_eq(grave->save, piece->place.save) && piece->entry.mtime_ns <= grave->swept_ns) {
+        if (str_eq(grave->save, piece->place.save) && is_swept(&piece->entry, grave->swept_ns)) {
             return true;
         }
     }
     return false;
 }
 
-/* An offer is made again if its host did not learn that it had arrived. */
+/* An offer is made again if its host did not learn that it had arrived, or the object is lost. */
 static bool is_repeated(const struct merge *merge, const struct piece *piece)
 {
     const struct entry *old = manifest_get(merge->manifest, piece->path);
@@ -91,6 +96,18 @@ static bool is_repeated(const struct merge *merge, const struct piece *piece)
     return old && old->type == entry->type && old->mtime_ns == entry->mtime_ns &&
            old->mode == entry->mode && old->crc32c == entry->crc32c &&
            str_eq(old->target, entry->target);
+}
+
+/* The new copy takes the place of the old, whoever else has a part in that save. */
+static void renew_copy(struct merge *merge, struct piece *piece)
+{
+    const struct entry *old = manifest_get(merge->manifest, piece->path);
+    if (piece->entry.side) {
+        piece->entry.host = old->host;
+        piece->entry.hosts = old->hosts;
+        record(merge, piece->path, &piece->entry);
+    }
+    piece_done(piece);
 }
 
 /* NULL for removals. */
@@ -185,8 +202,9 @@ static void take_pieces(struct merge *merge, struct offer *offer)
     VEC_EACH(piece, &offer->pieces) {
         piece->entry.host = offer->host;
         piece->entry.hosts = pool->seats.len;
-        if (piece->entry.type != ENTRY_NONE &&
-            (is_buried(pool, piece) || is_repeated(merge, piece))) {
+        if (is_repeated(merge, piece)) {
+            renew_copy(merge, piece);
+        } else if (piece->entry.type != ENTRY_NONE && is_buried(pool, piece)) {
             piece_done(piece);
         } else if (piece_is_data(piece)) {
             seat->has_saved = true;
@@ -255,7 +273,7 @@ static bool is_rotated_out(const struct pool *pool, const struct save *save)
         return false;
     }
     VEC_EACH(grave, &pool->graves) {
-        SCOPED(freep) char *series = layouts_shape(grave->save);
+        SCOPED(freep) char *series = place_series(grave->save);
         if (str_eq(series, save->series) && strverscmp(grave->save, save->name) > 0) {
             return true;
         }
@@ -309,7 +327,7 @@ static bool is_unwanted(const struct wishes *wishes, const char *path, const str
     }
     SCOPED(place_done) struct place place = place_of(path, entry->type == ENTRY_DIR);
     piece = map_get(&wishes->saves, place.save);
-    return piece && (entry->type == ENTRY_DIR || entry->mtime_ns <= piece->swept_ns);
+    return piece && (entry->type == ENTRY_DIR || is_swept(entry, piece->swept_ns));
 }
 
 /* Never the last of the files, nor a folder with another host's. */
@@ -347,7 +365,8 @@ static void carry_out_removals(struct merge *merge, struct part *removals)
     struct wishes wishes = {0};
     VEC_EACH(piece, &removals->pieces) {
         map_put(&wishes.paths, piece->path, piece);
-        if (piece->swept_ns > 0) {
+        /* Another host may well keep fewer saves than the one that knows which is best. */
+        if (piece->swept_ns > 0 && removals->host == 0 && !piece->place.is_guess) {
             map_put(&wishes.saves, piece->place.save, piece);
             dig_grave(merge->pool, piece);
         }
@@ -460,10 +479,16 @@ void merge_seat(struct merge *merge, const struct offer *request)
     pool_sweep(pool);
 }
 
-void merge_disband(struct merge *merge)
+void merge_abandon(struct merge *merge)
 {
     VEC_EACH(part, &merge->pool->parts) {
         abandon(merge, part);
     }
+    pool_sweep(merge->pool);
+}
+
+void merge_disband(struct merge *merge)
+{
+    merge_abandon(merge);
     pool_done(merge->pool);
 }

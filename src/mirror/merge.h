@@ -28,5 +28,8 @@ void merge_resolve(struct merge *merge);
  * left waiting is abandoned, and so are the parts of the hosts that ran beside that one. */
 void merge_seat(struct merge *merge, const struct offer *request);
 
-/* Abandons all that waits, and empties the pool. */
+/* Gives up all that waits. */
+void merge_abandon(struct merge *merge);
+
+/* Does that, and empties the pool. */
 void merge_disband(struct merge *merge);

@@ -488,7 +488,7 @@ static bool mend(struct replica *replica, enum settle_phase phase, struct progre
                  struct error *err)
 {
     bool any_missing = false;
-    return (!replica->claim || audit_run(replica, progress, &any_missing, err)) &&
+    return (!replica_commits(replica) || audit_run(replica, progress, &any_missing, err)) &&
            (!any_missing || flush(replica, phase, progress, err));
 }
 
@@ -507,22 +507,26 @@ static bool wind_up(struct replica *replica, struct progress *progress, struct e
            err->kind == ERROR_DENIED;
 }
 
-static bool finish_part(struct replica *replica, enum settle_phase phase, struct progress *progress,
-                        struct error *err)
+static bool finish_part(struct replica *replica, enum settle_phase phase, bool was_stopped,
+                        struct progress *progress, struct error *err)
 {
     replica_count_pending(replica);
     if (member_is_deposed(replica->member, err)) {
         struct member_status status;
         member_status(replica->member, &status);
-        return replica->pending_since_ms == NEVER_MS && status.waiting_wall_ms == NEVER_MS;
+        return !member_is_erased(replica->member) && replica->pending_since_ms == NEVER_MS &&
+               status.waiting_wall_ms == NEVER_MS;
     }
     member_start(replica->member);
-    return flush(replica, phase, progress, err) &&
-           member_leave(replica->member, phase != SETTLE_END_ABNORMAL, progress, err);
+    enum seat_state how = was_stopped                    ? SEAT_LEFT_STOPPED
+                          : phase == SETTLE_END_ABNORMAL ? SEAT_LEFT_FAILED
+                                                         : SEAT_LEFT_CLEAN;
+    return flush(replica, phase, progress, err) && mend(replica, phase, progress, err) &&
+           member_leave(replica->member, how, progress, err);
 }
 
-static bool finish(struct mirror *mirror, enum settle_phase phase, struct progress *progress,
-                   struct error *err)
+static bool finish(struct mirror *mirror, enum settle_phase phase, bool was_stopped,
+                   struct progress *progress, struct error *err)
 {
     struct replica *replica = &mirror->replica;
     bool stopped = stop_threads(mirror, progress, err);
@@ -539,7 +543,7 @@ static bool finish(struct mirror *mirror, enum settle_phase phase, struct progre
     }
     progress_advance(progress, 0);
     if (replica->member) {
-        return finish_part(replica, phase, progress, err);
+        return finish_part(replica, phase, was_stopped, progress, err);
     }
     if (!flush(replica, phase, progress, err) || !mend(replica, phase, progress, err)) {
         struct error ignored;
@@ -562,7 +566,7 @@ bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
     struct replica *replica = &mirror->replica;
     mirror_halt(mirror);
     replica->cut = ending->cut && ending->cut->len > 0 ? ending->cut : NULL;
-    bool ok = finish(mirror, phases[ending->how], progress, err) ||
+    bool ok = finish(mirror, phases[ending->how], ending->was_stopped, progress, err) ||
               error_wrap(err, "store %s", replica->label);
     replica->cut = NULL;
     if (!ok && replica->kind == MIRROR_CHECKPOINTS) {

@@ -49,6 +49,7 @@ struct mirror_status {
 struct mirror_ending {
     enum { MIRROR_END_UNKNOWN, MIRROR_END_CLEAN, MIRROR_END_ABNORMAL } how;
     const struct file_ids *cut; /* known to have been open in a killed process; may be NULL */
+    bool was_stopped;           /* they were asked to end, so hosts may have got unequally far */
 };
 
 struct mirror;

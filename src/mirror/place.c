@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "base/path.h"
 #include "base/str.h"
 #include "mirror/layouts.h"
 
@@ -13,7 +14,6 @@ static const char before_rank[] = "*rank|*shard|*part|*worker|*node|*host|*algo|
 static const char step_words[] = "*step*|*epoch*|*iter*";
 static const char save_words[] = "*checkpoint*|*ckpt*|*save*|*snap*";
 static const char per_rank[] = "*rng_state_[0-9]*|*random_states_[0-9]*|*zero_pp_rank_[0-9]*";
-static const char ranked[] = "*rank[0-9]*|*rank[-_=.][0-9]*";
 
 /* A name in two versions, each with "#" for one kind of number. */
 struct masks {
@@ -76,6 +76,25 @@ static enum evidence weigh(const char *name, bool is_folder)
     return masks.steps > 1 && layouts_serial(name) ? FILE_OF_TWO_NUMBERS : NO_STEP;
 }
 
+/* Other numbers than ranks tell runs apart, as in "fold1/step-20" and "fold2/step-20". */
+static void mask_above(const char *path, const char *end, struct buf *out, bool *ret_guessed)
+{
+    for (size_t len; path < end; path += len + 1) {
+        len = strcspn(path, "/");
+        SCOPED(freep) char *name = xstrndup(path, len);
+        bool is_bare = strspn(name, DIGITS) == len;
+        SCOPED(masks_done) struct masks masks = mask(name, is_bare);
+        buf_printf(out, "%s/", buf_str(&masks.no_ranks));
+        *ret_guessed |= is_bare;
+    }
+}
+
+char *place_series(const char *save)
+{
+    SCOPED(freep) char *shape = layouts_shape(path_base(save));
+    return xasprintf("%.*s%s", (int)(path_base(save) - save), save, shape);
+}
+
 struct place place_of(const char *path, bool is_folder)
 {
     enum evidence best = NO_STEP;
@@ -101,14 +120,16 @@ struct place place_of(const char *path, bool is_folder)
         place.role = xstrdup(path);
         return place;
     }
-    SCOPED(freep) char *above = xstrndup(path, (size_t)(start - path));
-    SCOPED(freep) char *above_shape = layouts_shape(above);
+    place.is_guess = best == FILE_OF_TWO_NUMBERS;
+    SCOPED(buf_done) struct buf above = {0};
+    mask_above(path, start, &above, &place.is_guess);
     SCOPED(freep) char *name = xstrndup(start, len);
     SCOPED(masks_done) struct masks masks = mask(name, best == FILE_OF_TWO_NUMBERS);
-    place.save = xasprintf("%s%s", above_shape, buf_str(&masks.no_ranks));
-    place.series = layouts_shape(place.save);
-    place.role = xasprintf("%s%s%s", above, buf_str(&masks.no_steps), start + len);
-    place.save_len = strlen(above) + len;
+    place.save = xasprintf("%s%s", buf_str(&above), buf_str(&masks.no_ranks));
+    place.series = place_series(place.save);
+    place.role =
+        xasprintf("%.*s%s%s", (int)(start - path), path, buf_str(&masks.no_steps), start + len);
+    place.save_len = (size_t)(start - path) + len;
     return place;
 }
 
@@ -129,7 +150,17 @@ bool place_has_rank(const char *path)
 
 bool place_is_per_rank(const char *path)
 {
+    return layouts_match(per_rank, path);
+}
+
+long place_named_rank(const char *path)
+{
+    long rank = -1;
     /* DeepSpeed and Megatron count model-parallel ranks so, of which there is often just one. */
-    return layouts_match(per_rank, path) ||
-           (layouts_match(ranked, path) && !strstr(path, "mp_rank"));
+    for (const char *at = strstr(path, "mp_rank") ? "" : path; (at = strstr(at, "rank"));) {
+        at += strlen("rank");
+        at += strspn(at, "-_=.");
+        rank = strspn(at, DIGITS) > 0 ? strtol(at, NULL, 10) : rank;
+    }
+    return rank;
 }

@@ -11,13 +11,20 @@ struct place {
     char *role;      /* the same file in any save of the series: "run/step-#/rank1.pt" */
     char *shape;     /* and that of any rank: "run/step-#/rank#.pt" */
     size_t save_len; /* of the path, up to the end of the name with the step; 0 if none has it */
+    bool is_guess;   /* a bare number is taken for a rank: "0/step-20", "model_20_0.pt" */
 };
 
 struct place place_of(const char *path, bool is_folder);
 void place_done(struct place *place);
 
+/* The series of a numbered `save`. */
+char *place_series(const char *save);
+
 /* Whether it has a number beside that of its save, which may then be a rank. */
 bool place_has_rank(const char *path);
 
-/* Whether the name is of a kind that every rank writes one of. */
+/* Whether a framework writes a file of this name on every rank. */
 bool place_is_per_rank(const char *path);
+
+/* The number after "rank", which may as well be LoRA's or a lone writer's; -1 if there is none. */
+long place_named_rank(const char *path);

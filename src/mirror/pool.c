@@ -8,10 +8,8 @@
 enum { OFFER_FORMAT = 2 };
 
 static const char *const state_names[] = {
-    [SEAT_EMPTY] = "awaited",
-    [SEAT_TAKEN] = "running",
-    [SEAT_LEFT_CLEAN] = "ended",
-    [SEAT_LEFT_FAILED] = "failed",
+    [SEAT_EMPTY] = "awaited",        [SEAT_TAKEN] = "running",      [SEAT_LEFT_CLEAN] = "ended",
+    [SEAT_LEFT_STOPPED] = "stopped", [SEAT_LEFT_FAILED] = "failed",
 };
 
 void piece_done(struct piece *piece)
@@ -328,7 +326,7 @@ void pool_sweep(struct pool *pool)
 bool pool_all_left(const struct pool *pool, bool cleanly)
 {
     VEC_EACH(seat, &pool->seats) {
-        if (seat->state != SEAT_LEFT_CLEAN && (cleanly || seat->state != SEAT_LEFT_FAILED)) {
+        if (cleanly ? seat->state != SEAT_LEFT_CLEAN : seat->state < SEAT_LEFT_CLEAN) {
             return false;
         }
     }

@@ -29,6 +29,14 @@ void pieces_done(struct pieces *pieces);
 /* A link, or a regular file that is not a growing one. */
 bool piece_is_data(const struct piece *piece);
 
+enum seat_state {
+    SEAT_EMPTY,
+    SEAT_TAKEN,
+    SEAT_LEFT_CLEAN,   /* its script came to its own end */
+    SEAT_LEFT_STOPPED, /* it was asked to end, whatever its exit code */
+    SEAT_LEFT_FAILED,
+};
+
 /* What a host says, in an object of its own, for whoever commits next. */
 struct offer {
     char id[sizeof(((struct writer_id *)0)->id)]; /* its seat's */
@@ -44,7 +52,7 @@ struct offer {
     struct strv busy;   /* what it is writing, has yet to send, or has set aside */
     int64_t alive_ms;   /* now, if its script runs; else 0 */
     int64_t sending_ms; /* now, if it is about to upload a save; else 0 */
-    enum seat_state { SEAT_EMPTY, SEAT_TAKEN, SEAT_LEFT_CLEAN, SEAT_LEFT_FAILED } state;
+    enum seat_state state;
 };
 
 void offer_done(struct offer *offer);

@@ -8,8 +8,9 @@
 #include "base/utf8.h"
 #include "mirror/layouts.h"
 
-/* A host whose script runs on for this long without a sign of a save has no part in it. */
+/* How long a host's script must run on without a sign of a save, to have no part in it. */
 #define EXCUSED_AFTER_MS (5 * MINUTE_MS)
+#define GUESS_EXCUSED_AFTER_MS (15 * SECOND_MS)
 
 static const char pointers[] = "latest*|last*|checkpoint";
 
@@ -227,50 +228,93 @@ static void hold(struct cut *cut, const char *whom)
     }
 }
 
-static bool is_at_work(const struct save *save, size_t host, bool counts_parts)
+static bool is_like(const struct place *place, const char *shape)
 {
-    VEC_EACH(trace, &save->busy) {
-        if (trace->host == host) {
-            return true;
+    return !shape || str_eq(place->shape, shape);
+}
+
+/* Whether the host has a file of this shape, or of any for NULL, under way. One that has gone on to
+ * a later save may have skipped this one. */
+static bool is_at_work(const struct cut *cut, size_t host, const char *shape)
+{
+    bool found = cut->quorum->pool->seats.items[host].busy.len >= POOL_MAX_BUSY;
+    for (const struct save *save = cut->save; save && !found; save = save->younger) {
+        VEC_EACH(trace, &save->busy) {
+            found |= trace->host == host && is_like(&trace->place, shape);
+        }
+        VEC_EACH(part, &save->parts) {
+            VEC_EACH(piece, &(*part)->pieces) {
+                found |= save != cut->save && (*part)->host == host && piece_is_data(piece) &&
+                         is_like(&piece->place, shape);
+            }
         }
     }
-    VEC_EACH(part, &save->parts) {
-        if (counts_parts && (*part)->host == host && part_has_data(*part)) {
+    return found;
+}
+
+/* Whether the host's script ran on for this long after a part that is later than `own_ns`, or came
+ * to its end. */
+static bool has_outlasted(const struct cut *cut, size_t host, int64_t own_ns, int64_t duration_ms)
+{
+    const struct seat *seat = &cut->quorum->pool->seats.items[host];
+    int64_t until_ms = seat->state == SEAT_LEFT_CLEAN ? NEVER_MS : seat->alive_ms - duration_ms;
+    VEC_EACH(part, &cut->save->parts) {
+        int64_t part_ns = written_ns(*part);
+        if ((*part)->host != host && part_ns > own_ns && part_ns / 1000000 < until_ms) {
             return true;
         }
     }
     return false;
 }
 
-static bool is_excused(const struct cut *cut, size_t host)
+/* Whether a host has saved some file twice since then. None does while the job hangs. */
+static bool is_saved_again(const struct save *save, int64_t since_ns)
 {
-    const struct seat *seat = &cut->quorum->pool->seats.items[host];
-    int64_t own_ns = cut->last[host] ? written_ns(cut->last[host]) : INT64_MIN;
-    int64_t since_ms = NEVER_MS;
-    VEC_EACH(part, &cut->save->parts) {
-        if ((*part)->since_ms < seat->alive_ms - EXCUSED_AFTER_MS && written_ns(*part) > own_ns) {
-            since_ms = (*part)->since_ms;
+    SCOPED(map_done) struct map seen = {0};
+    bool found = false;
+    for (; save && !found; save = save->younger) {
+        VEC_EACH(part, &save->parts) {
+            VEC_EACH(piece, &(*part)->pieces) {
+                SCOPED(freep) char *key = xasprintf("%zu %s", (*part)->host, piece->place.role);
+                if (piece_is_data(piece) && piece->entry.mtime_ns > since_ns) {
+                    found |= map_has(&seen, key);
+                    map_put(&seen, key, NULL);
+                }
+            }
         }
     }
-    if (since_ms == NEVER_MS || seat->busy.len >= POOL_MAX_BUSY || save_is_overtaken(cut->save)) {
-        return false;
-    }
-    /* One that has gone on to a later save may have skipped this one. */
-    for (const struct save *save = cut->save; save; save = save->younger) {
-        if (is_at_work(save, host, save != cut->save)) {
-            return false;
-        }
-    }
-    return true;
+    return found;
 }
 
+static void hold_for(struct cut *cut, struct seat *seat)
+{
+    SCOPED(freep) char *whom = xasprintf("the part of %s", seat->name);
+    hold(cut, whom);
+    seat->is_awaited |= cut->marks_seats;
+}
+
+/* For a host that is known to have a part. */
 static void await(struct cut *cut, size_t host)
 {
     struct seat *seat = &cut->quorum->pool->seats.items[host];
-    if (!(cut->holdup && (seat->is_awaited || !cut->marks_seats)) && !is_excused(cut, host)) {
-        SCOPED(freep) char *whom = xasprintf("the part of %s", seat->name);
-        hold(cut, whom);
-        seat->is_awaited |= cut->marks_seats;
+    if (cut->holdup && (seat->is_awaited || !cut->marks_seats)) {
+        return;
+    }
+    int64_t own_ns = cut->last[host] ? written_ns(cut->last[host]) : INT64_MIN;
+    if (!has_outlasted(cut, host, own_ns, EXCUSED_AFTER_MS) || save_is_overtaken(cut->save) ||
+        is_at_work(cut, host, NULL) || !is_saved_again(cut->save, own_ns)) {
+        hold_for(cut, seat);
+    }
+}
+
+/* For one that has a part only if the first host's "rank0.pt" is one of many. */
+static void await_guess(struct cut *cut, size_t host, const char *shape)
+{
+    struct seat *seat = &cut->quorum->pool->seats.items[host];
+    if (is_at_work(cut, host, shape) ||
+        !(seat->state == SEAT_LEFT_STOPPED ||
+          has_outlasted(cut, host, INT64_MIN, GUESS_EXCUSED_AFTER_MS))) {
+        hold_for(cut, seat);
     }
 }
 
@@ -344,6 +388,20 @@ static void expect_companions(struct cut *cut)
     }
 }
 
+/* Whether the names of the files like `model` leave no doubt that each rank writes one. */
+static bool is_per_rank(const struct save *save, const struct piece *model)
+{
+    long rank = place_named_rank(model->path);
+    bool found = place_is_per_rank(model->path);
+    VEC_EACH(part, &save->parts) {
+        VEC_EACH(piece, &(*part)->pieces) {
+            found |= rank >= 0 && is_like(&piece->place, model->place.shape) &&
+                     ((*part)->host > 0 || place_named_rank(piece->path) != rank);
+        }
+    }
+    return found;
+}
+
 static void expect_hosts(struct cut *cut)
 {
     bool is_new = cut->save->is_numbered && cut->save->committed.len == 0;
@@ -357,11 +415,14 @@ static void expect_hosts(struct cut *cut)
     }
     MAP_EACH(item, &cut->kinds) {
         const struct kind *kind = item->value;
-        bool awaits_all = kind->awaits_all || (!has_precedent && !kind->is_committed &&
-                                               place_is_per_rank(kind->first->path));
-        for (size_t host = 0; awaits_all && host < count_hosts(cut); host++) {
-            if (!kind->hosts[host]) {
+        bool is_first = !has_precedent && !kind->is_committed;
+        bool awaits_all = kind->awaits_all || (is_first && is_per_rank(cut->save, kind->first));
+        bool may_await_all = is_first && place_named_rank(kind->first->path) >= 0;
+        for (size_t host = 0; host < count_hosts(cut); host++) {
+            if (!kind->hosts[host] && awaits_all) {
                 await(cut, host);
+            } else if (!kind->hosts[host] && may_await_all) {
+                await_guess(cut, host, item->key);
             }
         }
     }

@@ -12,6 +12,23 @@
 
 enum { FORMAT = 1, SHARED_FORMAT = 2, LOAD_TRIES = 3 };
 
+bool records_read(struct store *store, const char *key, struct buf *text, struct progress *progress,
+                  struct store_object *ret_object, struct error *err)
+{
+    bool ok = store_read(store, key, RECORDS_MAX_BYTES, text, progress, ret_object, err);
+    progress->done_bytes -= (int64_t)text->len;
+    return ok;
+}
+
+bool records_write(struct store *store, const char *key, const void *data, size_t len,
+                   const struct store_condition *condition, struct progress *progress,
+                   struct store_object *ret_object, struct error *err)
+{
+    bool ok = store_write(store, key, data, len, condition, progress, ret_object, err);
+    progress->done_bytes -= ok ? (int64_t)len : 0;
+    return ok;
+}
+
 void head_done(struct head *head)
 {
     free(head->segments.items);
@@ -131,7 +148,7 @@ bool head_read(struct store *store, struct progress *progress, struct head *head
                struct store_object *ret_object, struct error *err)
 {
     SCOPED(buf_done) struct buf text = {0};
-    return store_read(store, RECORDS_HEAD, RECORDS_MAX_BYTES, &text, progress, ret_object, err) &&
+    return records_read(store, RECORDS_HEAD, &text, progress, ret_object, err) &&
            (head_parse(head, buf_str(&text), text.len, err) ||
             name_record(store, RECORDS_HEAD, err));
 }
@@ -210,7 +227,7 @@ static bool load_segment(struct store *store, const struct segment *segment,
 {
     SCOPED(freep) char *key = xasprintf(RECORDS_JOURNAL "%s", segment->name);
     SCOPED(buf_done) struct buf text = {0};
-    if (!store_read(store, key, RECORDS_MAX_BYTES, &text, progress, NULL, err)) {
+    if (!records_read(store, key, &text, progress, NULL, err)) {
         return false;
     }
     bool ok = crc32c_add(0, buf_str(&text), text.len) == segment->crc32c
@@ -219,15 +236,18 @@ static bool load_segment(struct store *store, const struct segment *segment,
     return ok || name_record(store, key, err);
 }
 
-static bool load_once(struct store *store, struct progress *progress, struct records *records,
-                      struct error *err)
+bool records_load_head(struct store *store, struct progress *progress, struct records *records,
+                       struct error *err)
 {
     records_done(records);
-    if (!head_read(store, progress, &records->head, &records->object, err)) {
-        return err->kind == ERROR_NOT_FOUND &&
-               store_list(store, "", adopt_object, records, progress, err);
-    }
-    records->exist = true;
+    records->exist = head_read(store, progress, &records->head, &records->object, err);
+    return records->exist || (err->kind == ERROR_NOT_FOUND &&
+                              store_list(store, "", adopt_object, records, progress, err));
+}
+
+bool records_load_manifest(struct store *store, struct progress *progress, struct records *records,
+                           struct error *err)
+{
     VEC_EACH(segment, &records->head.segments) {
         if (!load_segment(store, segment, progress, &records->manifest, err)) {
             return false;
@@ -236,6 +256,13 @@ static bool load_once(struct store *store, struct progress *progress, struct rec
     const struct buf *recent = &records->head.recent;
     return manifest_parse(&records->manifest, buf_str(recent), recent->len, err) ||
            name_record(store, RECORDS_HEAD, err);
+}
+
+static bool load_once(struct store *store, struct progress *progress, struct records *records,
+                      struct error *err)
+{
+    return records_load_head(store, progress, records, err) &&
+           (!records->exist || records_load_manifest(store, progress, records, err));
 }
 
 bool records_load(struct store *store, struct progress *progress, struct records *records,
@@ -247,7 +274,7 @@ bool records_load(struct store *store, struct progress *progress, struct records
             return false;
         }
         if (tries == LOAD_TRIES) {
-            return error_hint(err, "to take the prefix as it is, delete its " STORE_PRIVATE "/");
+            return error_hint(err, RECORDS_HINT);
         }
     }
     return true;

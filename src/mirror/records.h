@@ -53,9 +53,20 @@ void head_format(const struct head *head, struct buf *out);
 /* Fills an empty head. A newer format is ERROR_INVALID. */
 bool head_parse(struct head *head, const char *text, size_t len, struct error *err);
 
+/* Like store_read into an empty `text`, and store_write, but `progress` counts only users' files.
+ */
+bool records_read(struct store *store, const char *key, struct buf *text, struct progress *progress,
+                  struct store_object *ret_object, struct error *err);
+bool records_write(struct store *store, const char *key, const void *data, size_t len,
+                   const struct store_condition *condition, struct progress *progress,
+                   struct store_object *ret_object, struct error *err);
+
 /* Fills an empty head. ERROR_NOT_FOUND if the prefix has none. */
 bool head_read(struct store *store, struct progress *progress, struct head *head,
                struct store_object *ret_object, struct error *err);
+
+/* For records that are missing or damaged. */
+#define RECORDS_HINT "to take the prefix as it is, delete its " STORE_PRIVATE "/"
 
 struct records {
     bool exist;                 /* if not, `manifest` lists what another tool left in the prefix */
@@ -70,6 +81,12 @@ void records_done(struct records *records);
 /* Replaces the content of `records`. */
 bool records_load(struct store *store, struct progress *progress, struct records *records,
                   struct error *err);
+
+/* The same in two steps, for a writer: nobody else changes the journal between them. */
+bool records_load_head(struct store *store, struct progress *progress, struct records *records,
+                       struct error *err);
+bool records_load_manifest(struct store *store, struct progress *progress, struct records *records,
+                           struct error *err);
 
 /* Where one writer's doubtful files go, given a name of its own. */
 char *records_aside_prefix(const char *name);

@@ -51,7 +51,7 @@ bool turn_submit(struct store *store, const char *id, int64_t number, const char
                  struct progress *progress, struct error *err)
 {
     SCOPED(freep) char *key = xasprintf(RECORDS_OFFERS "%s-%" PRId64, id, number);
-    return store_write(store, key, text, strlen(text), NULL, progress, NULL, err);
+    return records_write(store, key, text, strlen(text), NULL, progress, NULL, err);
 }
 
 static bool note_number(const char *key, const struct store_object *object, void *arg,
@@ -93,8 +93,7 @@ static bool read_letter(size_t index, void *arg, struct error *err)
     const struct turn *turn = sitting->turn;
     struct letter *letter = &sitting->letters.items[index];
     SCOPED(buf_done) struct buf text = {0};
-    if (!store_read(turn->store, letter->key, RECORDS_MAX_BYTES, &text, turn->progress, NULL,
-                    err)) {
+    if (!records_read(turn->store, letter->key, &text, turn->progress, NULL, err)) {
         return err->kind == ERROR_NOT_FOUND;
     }
     letter->is_read = offer_parse(&letter->offer, buf_str(&text), text.len, err);
@@ -132,6 +131,9 @@ static void deliberate(struct sitting *sitting)
     }
     if (sitting->letters.len > 0) {
         merge_resolve(merge);
+    }
+    if (pool_all_left(&sitting->pool, false)) {
+        merge_abandon(merge); /* there may be no next run to tell of it */
     }
     if (turn->takes_over) {
         merge_disband(merge);
@@ -251,6 +253,10 @@ static bool sit(struct sitting *sitting, bool last_died, struct error *err)
     if (!has_news && !last_died && !turn->has_chores) {
         return true;
     }
+    if (!records_load_manifest(turn->store, turn->progress, &sitting->records, err)) {
+        return (err->kind == ERROR_NOT_FOUND || err->kind == ERROR_CORRUPT) &&
+               error_hint(err, RECORDS_HINT);
+    }
     /* No host of the new run is uploading yet. */
     bool aborts = turn->takes_over && (last_died || !pool_all_left(&sitting->pool, false));
     deliberate(sitting);
@@ -270,7 +276,8 @@ static bool take(const struct turn *turn, struct error *err)
     sitting.merge = (struct merge){
         .pool = &sitting.pool, .manifest = &records->manifest, .wall_ms = clock_wall_ms()};
     progress_init(&sitting.chores.removal, NEVER_MS);
-    if (!records_load(turn->store, turn->progress, records, err) ||
+    /* Most turns only show that the job is alive, and have no use for the journal. */
+    if (!records_load_head(turn->store, turn->progress, records, err) ||
         !pool_parse(&sitting.pool, records->head.pool, err)) {
         return false;
     }
@@ -294,7 +301,7 @@ static bool take(const struct turn *turn, struct error *err)
 
 bool turn_take(const struct turn *turn, struct error *err)
 {
-    /* The caller's meter is for its own files. */
+    /* The caller's meter is for its own files, not for copies of all hosts'. */
     int64_t done_bytes = turn->progress->done_bytes;
     bool ok = take(turn, err);
     turn->progress->done_bytes = done_bytes;

@@ -56,22 +56,8 @@ def start(spotter, server, prefix, attempt, job):
     return hosts, int(said.split()[1])
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_next_attempt_resumes_from_the_last_whole_save(spotter, server, folder_prefix, seed):
-    chance = random.Random(seed)
-    job = {
-        "moment": ["before", "amid", "after", "finished", "finished"][seed % 5],
-        "victim": seed % 2,
-        "in_place": seed >= 10,
-        "deleters": chance.choice([[], [0], [0, 1]]),
-        "go": str(spotter.folder / "go"),
-        "fatal": 2,
-        "last": 2,
-    }
-    hosts, resumed = start(spotter, server, folder_prefix, "first", job)
-    assert resumed == 0
-    wait_until(lambda: any(key.endswith("/.metadata") for key in folder_prefix.keys()), "a save")
-    Path(job["go"]).touch()
+def strike(hosts, job, chance, prefix):
+    """Kills the victim's host, and stops the other. Returns whether its part was committed."""
     victim = hosts.pop(job["victim"])
     assert victim.stdout.readline() == "strike\n"
     # Around the second for which a file rests: before, during or after the host's upload.
@@ -80,19 +66,46 @@ def test_the_next_attempt_resumes_from_the_last_whole_save(spotter, server, fold
     victim.wait()
     hosts[0].terminate()
     hosts[0].communicate(timeout=DEADLINE_S)
-    head = json.loads(folder_prefix.read(HEAD).splitlines()[0])
-    is_whole = job["moment"] == "finished" and not head["pool"]["waiting"]
+    pool = json.loads(prefix.read(HEAD).splitlines()[0])["pool"]
+    return not pool["waiting"] and "busy" not in pool["hosts"][1 - job["victim"]]
 
-    hosts, resumed = start(spotter, server, folder_prefix, "second", job | {"fatal": 0, "last": 3})
-    assert resumed in ([2] if is_whole else [1, 2] if job["moment"] == "finished" else [1])
+
+@pytest.mark.parametrize(
+    "first_seed, in_place, deleters",
+    [(0, False, [0]), (5, False, [0, 1]), (10, True, []), (15, True, [])],
+)
+def test_the_next_attempt_resumes_from_the_last_whole_save(
+    spotter, server, folder_prefix, first_seed, in_place, deleters
+):
+    """Five trials in a row: the attempt that ends one is killed in the next."""
+    go = spotter.folder / "go"
+    possible = [0]
+    for seed in range(first_seed, first_seed + 5):
+        chance = random.Random(seed)
+        # Each moment comes first in some row, and so follows a save of the same attempt.
+        moment = ["before", "amid", "after", "finished", "finished"][(seed + seed // 5) % 5]
+        job = {"in_place": in_place, "deleters": deleters, "go": str(go)}
+        job |= {"moment": moment, "victim": seed % 2}
+        hosts, resumed = start(spotter, server, folder_prefix, f"seed-{seed}", job)
+        assert resumed in possible, f"before seed {seed}"
+        wait_until(
+            lambda: any(key.endswith("/.metadata") for key in folder_prefix.keys()), "a save"
+        )
+        go.touch()
+        whole = max(resumed, 1)
+        is_settled = strike(hosts, job, chance, folder_prefix)
+        possible = [whole]
+        if moment == "finished":
+            possible = [whole + 1] if is_settled else [whole, whole + 1]
+
+    hosts, resumed = start(spotter, server, folder_prefix, "last", job | {"moment": None})
+    assert resumed in possible
     for host in hosts:
         errors = host.communicate(timeout=DEADLINE_S)[1]
         assert host.returncode == 0, errors
-    save = "state" if job["in_place"] else "step-3"
-    written = snapshot(spotter.work / f"second-0/checkpoints/{save}")
-    written["__1_0.distcp"] = snapshot(spotter.work / f"second-1/checkpoints/{save}")[
-        "__1_0.distcp"
-    ]
+    save = "state" if in_place else f"step-{resumed + 1}"
+    written = snapshot(spotter.work / f"last-0/checkpoints/{save}")
+    written["__1_0.distcp"] = snapshot(spotter.work / f"last-1/checkpoints/{save}")["__1_0.distcp"]
     restored = folder_prefix.restored()
     assert {name: restored[f"{save}/{name}"] for name in written} == written
-    assert not job["deleters"] or all(path.startswith(save) for path in restored)
+    assert all(path.startswith(save) for path in restored)

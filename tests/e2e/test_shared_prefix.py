@@ -4,15 +4,17 @@ import ast
 import json
 import os
 import shlex
+import shutil
+import signal
 
 import pytest
 from container import Container
-from harness import DEADLINE_S, wait_until
+from harness import DEADLINE_S, wait_until, write
 from prefixes import HEAD, FolderPrefix
 
 # Runs each line of its host's FIFO as Python, in the checkpoint folder.
 PUPPET = """
-import os, pathlib, shutil, sys, time
+import os, pathlib, shutil, signal, sys, time
 orders = os.path.abspath("../orders")
 os.chdir(os.environ["SPOTTER_CHECKPOINT_DIR"])
 def save(path, text="x"):
@@ -56,6 +58,11 @@ class Host:
         assert self.child.returncode == code, errors
         return errors
 
+    def stop(self):
+        self.child.terminate()
+        with self.orders:
+            return self.child.communicate(timeout=DEADLINE_S)[1]
+
     def kill(self):
         self.child.kill()
         self.child.wait()
@@ -78,8 +85,8 @@ def plain(prefix):
     return [key for key in prefix.keys() if not key.startswith(".spotter/")]
 
 
-def pool(prefix):
-    return json.loads(prefix.read(HEAD).splitlines()[0])["pool"]
+def header(prefix):
+    return json.loads(prefix.read(HEAD).splitlines()[0])
 
 
 def shards(step, count):
@@ -97,14 +104,14 @@ def test_a_save_replaces_the_last_only_when_every_host_has_stored_its_part(spott
     wait_until(lambda: plain(prefix) == shards(1, 3), "the first save")
     save_shards(hosts[:2], 2)
     hosts[0].do("shutil.rmtree('step-1')")
-    wait_until(lambda: len(pool(prefix)["waiting"]) == 3, "two parts and a removal")
+    wait_until(lambda: len(header(prefix)["pool"]["waiting"]) == 3, "two parts and a removal")
     assert sorted(files(prefix)) == plain(prefix) == shards(1, 3)
     hosts[2].do("save('step-2/rank2.pt')")
     wait_until(lambda: plain(prefix) == shards(2, 3), "the second save")
     for host in hosts:
         host.end()
     assert prefix.keys() == [HEAD, *shards(2, 3)]
-    assert json.loads(prefix.read(HEAD).splitlines()[0])["format"] == 2
+    assert header(prefix)["format"] == 2
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -188,6 +195,79 @@ def test_the_printed_command_finishes_one_hosts_part(spotter, folder_prefix):
     assert files(folder_prefix) == {}
     spotter(*shlex.split(errors.split("finish with: spotter ")[1].splitlines()[0]))
     assert plain(folder_prefix) == shards(1, 2)
+
+
+def on_sigterm(host, code):
+    host.do(f"signal.signal(signal.SIGTERM, lambda *_: ({code}, os._exit(0)))")
+
+
+def test_a_stop_that_finds_the_hosts_at_different_steps_keeps_the_last_whole_save(
+    spotter, folder_prefix
+):
+    hosts = start(spotter, folder_prefix, 2)
+    for rank, host in enumerate(hosts):
+        host.do(f"save('step-1/rank{rank}.pt')")
+        on_sigterm(host, f"save('step-{rank + 2}/rank{rank}.pt'), shutil.rmtree('step-1')")
+    wait_until(lambda: plain(folder_prefix) == shards(1, 2), "the first save")
+    hosts[0].stop()
+    assert "not every host finished" in hosts[1].stop()
+    assert sorted(files(folder_prefix)) == shards(1, 2)
+    assert len([key for key in folder_prefix.keys() if "/aside/" in key]) == 2
+
+
+def test_a_first_save_by_rank_0_alone_at_a_stop_is_committed(spotter, folder_prefix):
+    hosts = start(spotter, folder_prefix, 2)
+    on_sigterm(hosts[0], "save('model_rank0.pt')")
+    for host in hosts:
+        host.stop()
+    assert files(folder_prefix) == {"model_rank0.pt": b"x"}
+
+
+def test_the_last_flush_sends_again_what_something_has_deleted(spotter, folder_prefix):
+    hosts = start(spotter, folder_prefix, 2)
+    save_shards(hosts, 1)
+    wait_until(lambda: folder_prefix.keys() == [HEAD, *shards(1, 2)], "the first save")
+    (folder_prefix.root / "step-1/rank1.pt").unlink()
+    assert "sending them again" not in hosts[0].end()
+    assert "sending them again" in hosts[1].end()
+    assert sorted(files(folder_prefix)) == plain(folder_prefix) == shards(1, 2)
+
+
+def test_the_last_flush_fails_if_the_prefix_was_emptied(spotter, folder_prefix):
+    host, _ = start(spotter, folder_prefix, 2)
+    host.do("save('model.pt')")
+    wait_until(lambda: folder_prefix.keys() == [HEAD, "model.pt"], "the save")
+    wait_until(lambda: "writer" not in header(folder_prefix), "the commit to end")
+    shutil.move(folder_prefix.root, spotter.folder / "trash")
+    host.orders.close()
+    errors = host.child.communicate(timeout=DEADLINE_S)[1]
+    assert host.child.returncode != 0
+    assert "finish with: spotter" in errors
+
+
+@pytest.mark.full
+def test_a_host_that_froze_elsewhere_in_mid_commit_is_replaced_for_good(spotter, folder_prefix):
+    prefix = folder_prefix
+    first, frozen = start(spotter, prefix, 2)
+    save_shards([first, frozen], 1)
+    wait_until(lambda: plain(prefix) == shards(1, 2), "the first save")
+    first.end(1)
+    frozen.child.send_signal(signal.SIGSTOP)
+    write(frozen.ml.base / "checkpoints/step-2/rank1.pt", "stale")
+    head, records = header(prefix), prefix.read(HEAD).partition(b"\n")[2]
+    head["writer"] = head["pool"]["hosts"][1]["writer"]
+    head["writer"]["pid_space"] = "elsewhere"
+    prefix.put(HEAD, json.dumps(head).encode() + b"\n" + records)
+
+    hosts = start(spotter, prefix, 2, "next")
+    assert [host.restored for host in hosts] == [shards(1, 2)] * 2
+    hosts[0].do("save('step-2/rank0.pt')")
+    frozen.child.send_signal(signal.SIGCONT)
+    assert "another writer has taken over" in frozen.stop()
+    hosts[1].do("save('step-2/rank1.pt')")
+    assert all("waiting up to 30s" in host.end() for host in hosts)
+    assert files(prefix) == dict.fromkeys(shards(1, 2) + shards(2, 2), b"x")
+    assert prefix.keys() == [HEAD, *shards(1, 2), *shards(2, 2)]
 
 
 def test_a_job_shows_the_wait_as_lag_and_keeps_each_hosts_events(spotter):

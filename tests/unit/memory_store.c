@@ -151,7 +151,6 @@ static bool memory_get(struct store *store, const char *key, const struct store_
                        const struct store_sink *sink, struct progress *progress,
                        struct store_object *ret_object, struct error *err)
 {
-    (void)progress;
     const struct memory_object *object = arrives(store, err) ? find(store, key, err) : NULL;
     if (!object) {
         return false;
@@ -159,6 +158,7 @@ static bool memory_get(struct store *store, const char *key, const struct store_
     *ret_object = describe(object);
     int64_t offset = range ? range->offset : 0;
     int64_t len = range ? MIN(range->len, ret_object->size - offset) : ret_object->size;
+    progress_advance(progress, len);
     return sink->write(sink->arg, buf_str(&object->bytes) + offset, (size_t)len, offset, err);
 }
 
@@ -167,10 +167,11 @@ static bool memory_put(struct store *store, const char *key, const struct store_
                        struct progress *progress, struct store_receipt *ret_receipt,
                        struct error *err)
 {
-    (void)progress;
     SCOPED(buf_done) struct buf bytes = {0};
-    return read_into(&bytes, source, 0, size, err) &&
-           REQUEST(store, keep(store, key, &bytes, condition, ret_receipt, err));
+    bool is_kept = read_into(&bytes, source, 0, size, err) &&
+                   REQUEST(store, keep(store, key, &bytes, condition, ret_receipt, err));
+    progress_advance(progress, is_kept ? size : 0);
+    return is_kept;
 }
 
 static bool memory_upload_begin(struct store *store, const char *key, struct progress *progress,

@@ -85,6 +85,8 @@ static void make_offer(struct world *world, struct merge *merge, const struct st
     for (size_t i = 1; i < words->len; i++) {
         if (str_eq(words->items[i], "ends")) {
             offer.state = SEAT_LEFT_CLEAN;
+        } else if (str_eq(words->items[i], "stops")) {
+            offer.state = SEAT_LEFT_STOPPED;
         } else {
             add_word(world, &offer, second, words->items[i]);
         }
@@ -106,7 +108,7 @@ static char *list_commit(const struct world *world)
 
 /* "hosts N" begins a run, and "rejoin H" restarts one host. "= PATH@SECOND ..." is the commit.
  * "HOST@SECOND WORD..." is an offer. A word is a file, "folder/", "list>a,b", "?busy", "-removed",
- * "!removed with its whole save", "~written but skipped", or "ends". */
+ * "!removed with its whole save", "~written but skipped", "ends" or "stops". */
 static void step(struct world *world, const char *line)
 {
     SCOPED(merge_done) struct merge merge = {.pool = &world->pool, .manifest = &world->manifest};
@@ -159,10 +161,11 @@ TEST(names_give_the_save)
         {"rank_3/model-00001-of-00002.safetensors", "rank_#/"},
         {"checkpoint-500/global_step500/zero_pp_rank_1_mp_rank_00_optim.pt", "checkpoint-500"},
         {"checkpoint-500/optimizer_0/__1_0.distcp", "checkpoint-500"},
-        {"run7/step-20/a.pt", "run#/step-20"},
+        {"run7/step-20/a.pt", "run7/step-20"},
+        {"3/step-20/a.pt", "#/step-20"},
         {"worker1/20/a.pt", "worker#/20"},
         {"ckpt-20-rank1/a.pt", "ckpt-20-rank#"},
-        {"run7/ckpt-20-rank1.pt", "run#/ckpt-20-rank#.pt"},
+        {"run7/ckpt-20-rank1.pt", "run7/ckpt-20-rank#.pt"},
         {"model_20_1.pt", "model_20_#.pt"},
         {"epoch=1-step=20.ckpt", "epoch=1-step=20.ckpt"},
     };
@@ -247,18 +250,67 @@ TEST(waiting_versions_are_limited)
     tell_in(&world, "1@44 ~rank1; 1@45 rank1; = rank0@45 rank1@45");
 }
 
-TEST(only_a_host_that_runs_on_or_a_clean_end_of_all_lifts_the_wait)
+static void tell_each(const char *start, const char *const *ends, size_t count)
 {
-    const char *const start = "hosts 2; 0@1 s1/a; 1@1 s1/b; 0@10 s2/a; 0@900; 1@200;";
-    static const char *const ends[] = {
-        "= s1/a@1 s1/b@1; 1@400; = s1/a@1 s1/b@1 s2/a@10",
-        "1@400 ?s2/b; = s1/a@1 s1/b@1; 1@500 ?s3/b; = s1/a@1 s1/b@1",
-        "1@201 ends; = s1/a@1 s1/b@1; 0@901 ends; = s1/a@1 s1/b@1 s2/a@10",
-    };
-    for (size_t i = 0; i < ARRAY_LEN(ends); i++) {
+    for (size_t i = 0; i < count; i++) {
         SCOPED(freep) char *story = xasprintf("%s%s", start, ends[i]);
         tell(story);
     }
+}
+
+TEST(only_a_job_that_goes_on_without_a_host_or_a_clean_end_of_all_lifts_the_wait)
+{
+    static const char *const ends[] = {
+        "1@9000; = s1/a@1 s1/b@1", /* it hangs, and the other waits for it */
+        "0@20 s3/a; = s1/a@1 s1/b@1; 1@400; = s2/a@10 s3/a@20",
+        "0@20 s3/a; 1@400 ?s2/b; = s1/a@1 s1/b@1; 1@500 ?s3/b; = s1/a@1 s1/b@1",
+        "1@201 ends; = s1/a@1 s1/b@1; 0@901 ends; = s2/a@10",
+        "1@201 ends; 0@901 s3/a; = s2/a@10 s3/a@901",
+        "1@201 s3/b stops; 0@202 stops; = s1/a@1 s1/b@1",
+    };
+    tell_each("hosts 2; 0@1 s1/a; 1@1 s1/b; 0@10 s2/a !s1/a; 1@200;", ends, ARRAY_LEN(ends));
+    tell("hosts 2; 0@1 rank0; 1@1 rank1; 0@10 rank0; 1@9000; 0@9001 stops; 1@9001 stops;"
+         "= rank0@1 rank1@1");
+}
+
+TEST(a_lone_rank_in_a_name_holds_up_the_first_save_only_briefly)
+{
+    static const char *const ends[] = {
+        "1@20; = s1/rank0@1; 0@21 s2/rank0; = s1/rank0@1 s2/rank0@21",
+        "1@2 stops; = s1/rank0@1",
+        "1@2 ends; = s1/rank0@1",
+        "1@20 ?s1/rank1; =; 1@21 ?s1/rank1 stops; =",
+        "1@2 s1/rng; =; 1@20 ?s2/rng; = s1/rank0@1 s1/rng@2",
+        "0@2 s1/rank1; 1@9000; =; 1@9001 stops; =",
+    };
+    tell_each("hosts 2; 0@1 s1/rank0; 1@10; =;", ends, ARRAY_LEN(ends));
+    tell("hosts 2; 0@1 lora_rank8/a0 lora_rank8/a1; 1@20; = lora_rank8/a0@1 lora_rank8/a1@1");
+}
+
+TEST(a_delete_takes_no_file_that_its_writer_still_wants)
+{
+    static const char *const pairs[][2] = {
+        {"fold1/epoch-5/a", "fold2/epoch-5/a"},
+        {"0/epoch-5/a", "1/epoch-5/a"},
+        {"model_3_100.pt", "model_3_200.pt"},
+        {"step5-part1.pt", "step5-part2.pt"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(pairs); i++) {
+        SCOPED(freep)
+        char *story = xasprintf("hosts 2; 0@1 %s; 0@2 %s z; 0@3 !%s; = %s@1 z@2", pairs[i][0],
+                                pairs[i][1], pairs[i][1], pairs[i][0]);
+        tell(story);
+    }
+    tell("hosts 2; 0@1 m_3_0.pt z; 1@1 m_3_1.pt; 0@3 !m_3_0.pt; = m_3_1.pt@1 z@1");
+    tell("hosts 2; 0@1 s1/best z; 1@1 s1/rng; 1@3 !s1/rng; = s1/best@1 z@1");
+    tell("hosts 2; 0@1 s1/a z; 0@5 !s1/a; 0@4 s1/a; = s1/a@4 z@1"); /* renamed into its place */
+}
+
+TEST(runs_in_numbered_folders_are_not_one_series)
+{
+    tell("hosts 2; 0@1 f1/step8/rank0; 1@1 f1/step8/rank1; 0@2 f1/step9/rank0 !f1/step8/rank0;"
+         "1@2 f1/step9/rank1; 1@3 f2/step1/rank1; 0@3 f2/step1/rank0; 1@4 f2/step9/rank1;"
+         "= f1/step9/rank0@2 f1/step9/rank1@2 f2/step1/rank0@3 f2/step1/rank1@3");
 }
 
 TEST(leftovers_never_complete_the_next_attempts_save)
@@ -304,7 +356,11 @@ int main(void)
             a_save_that_the_deleting_host_skipped_is_never_committed_and_goes_in_the_end),
         cmocka_unit_test(shards_under_fixed_names_are_matched_by_time),
         cmocka_unit_test(waiting_versions_are_limited),
-        cmocka_unit_test(only_a_host_that_runs_on_or_a_clean_end_of_all_lifts_the_wait),
+        cmocka_unit_test(
+            only_a_job_that_goes_on_without_a_host_or_a_clean_end_of_all_lifts_the_wait),
+        cmocka_unit_test(a_lone_rank_in_a_name_holds_up_the_first_save_only_briefly),
+        cmocka_unit_test(a_delete_takes_no_file_that_its_writer_still_wants),
+        cmocka_unit_test(runs_in_numbered_folders_are_not_one_series),
         cmocka_unit_test(leftovers_never_complete_the_next_attempts_save),
         cmocka_unit_test(another_number_of_hosts_is_awaited_in_full),
         cmocka_unit_test(a_host_deletes_no_more_than_it_had_and_never_the_last_file),

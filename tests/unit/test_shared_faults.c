@@ -113,7 +113,7 @@ static int restored_step(struct world *world)
 static void leave(struct host *host)
 {
     struct error err;
-    assert_ok(member_leave(host->replica.member, true, &host->progress, &err));
+    assert_ok(member_leave(host->replica.member, SEAT_LEFT_CLEAN, &host->progress, &err));
 }
 
 static void assert_plain(struct world *world, int step)
@@ -282,6 +282,7 @@ static int count_requests(int count)
         save(&hosts[i], 1);
         assert_true(commit(&hosts[i]));
         requests += hosts[i].fault.requests;
+        assert_int_equal(hosts[i].progress.done_bytes, hosts[i].progress.total_bytes);
         host_done(&hosts[i]);
     }
     assert_plain(&world, 1);

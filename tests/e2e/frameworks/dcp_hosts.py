@@ -80,8 +80,9 @@ def serve(link):
     )
     resumed = load(root)
     tell(f"resumed {resumed}")
-    for step in range(resumed + 1, job["last"] + 1):
-        is_fatal = step == job["fatal"]
+    last = max(resumed + 1, 2)
+    for step in range(resumed + 1, last + 1):
+        is_fatal = step == last and job["moment"]
         while is_fatal and not Path(job["go"]).exists():
             time.sleep(0.02)
         if is_fatal and rank == job["victim"]:
