@@ -521,7 +521,9 @@ void settle_cast_doubt(struct inventory *folder, int64_t ended_ms)
         }
         bool is_recent = (node->probed ? ended_ms : newest_ms) - node->changed_ms <
                          (has_shrunk(node) ? SHRUNK_QUIET_MS : SETTLE_QUIET_MS);
-        bool is_vouched_for = is_complete && layouts_rank(node_name(node)) == RANK_DATA;
+        /* On a shared prefix a shard waits for its list, which follows the last shard's end. */
+        bool is_vouched_for = (is_complete && layouts_rank(node_name(node)) == RANK_DATA) ||
+                              (folder->hosts > 1 && layouts_list_of(node_name(node)));
         node->doubted |= node->writing || (is_recent && !is_vouched_for);
     }
 }

@@ -57,7 +57,7 @@ def start(spotter, server, prefix, attempt, job):
 
 
 def strike(hosts, job, chance, prefix):
-    """Kills the victim's host, and stops the other. Returns whether its part was committed."""
+    """Kills the victim's host, and stops the other. Returns whether no part was left waiting."""
     victim = hosts.pop(job["victim"])
     assert victim.stdout.readline() == "strike\n"
     # Around the second for which a file rests: before, during or after the host's upload.
@@ -66,8 +66,7 @@ def strike(hosts, job, chance, prefix):
     victim.wait()
     hosts[0].terminate()
     hosts[0].communicate(timeout=DEADLINE_S)
-    pool = json.loads(prefix.read(HEAD).splitlines()[0])["pool"]
-    return not pool["waiting"] and "busy" not in pool["hosts"][1 - job["victim"]]
+    return not json.loads(prefix.read(HEAD).splitlines()[0])["pool"]["waiting"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import pickle
 import shlex
 import shutil
 import signal
@@ -221,6 +222,21 @@ def test_a_first_save_by_rank_0_alone_at_a_stop_is_committed(spotter, folder_pre
     for host in hosts:
         host.stop()
     assert files(folder_prefix) == {"model_rank0.pt": b"x"}
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_shards_outlast_a_death_just_after_them_if_their_list_is_there(
+    spotter, folder_prefix, is_listed
+):
+    first, second = start(spotter, folder_prefix, 2)
+    second.do("save('step-1/__1_0.distcp')")
+    second.stop()
+    first.do("save('step-1/__0_0.distcp')")
+    if is_listed:
+        listing = pickle.dumps(["__0_0.distcp", "__1_0.distcp"])
+        first.do(f"pathlib.Path('step-1/.metadata').write_bytes({listing!r})")
+    first.stop()
+    assert len(files(folder_prefix)) == (3 if is_listed else 0)
 
 
 def test_the_last_flush_sends_again_what_something_has_deleted(spotter, folder_prefix):
