@@ -2,7 +2,7 @@
 
 #include "base/path.h"
 #include "base/str.h"
-#include "launch/launch.h"
+#include "launch/mpirun.h"
 #include "unit.h"
 
 #define MPI "\"sagemaker_mpi_enabled\": \"true\""
@@ -162,6 +162,28 @@ TEST(data_parallelism_has_the_toolkits_options)
            "-x SMDATAPARALLEL_USE_SINGLENODE=1", "SERVER_ADDR");
 }
 
+#define RULE "--------------------------------------------------------------------------\n"
+
+TEST(a_complaint_is_the_start_of_the_first_message_that_is_no_warning)
+{
+    assert_null(mpirun_complaint("orted: not found\n" RULE "cut off"));
+    assert_owned_equal(mpirun_complaint(RULE
+                                        "WARNING: slow\n" RULE RULE
+                                        "No such\nnetwork:\n\n  Value: x\n\nRevise it.\n" RULE),
+                       "No such network: Value: x");
+    assert_owned_equal(mpirun_complaint(RULE "No slots for:\n\n  /bin/spotter\n" RULE),
+                       "No slots for");
+}
+
+TEST(a_daemon_takes_its_shells_place)
+{
+    assert_owned_equal(mpirun_daemon_line("orted -mca uri \"1;tcp\""),
+                       "exec env orted -mca uri \"1;tcp\"");
+    assert_owned_equal(mpirun_daemon_line("A=1;export A;B=2 /bin/prted --x"),
+                       "A=1;export A;exec env B=2 /bin/prted --x");
+    assert_owned_equal(mpirun_daemon_line(""), "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -171,6 +193,8 @@ int main(void)
         cmocka_unit_test(only_real_instances_have_efa),
         cmocka_unit_test(model_parallelism_has_its_extras),
         cmocka_unit_test(data_parallelism_has_the_toolkits_options),
+        cmocka_unit_test(a_complaint_is_the_start_of_the_first_message_that_is_no_warning),
+        cmocka_unit_test(a_daemon_takes_its_shells_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
