@@ -26,7 +26,7 @@ LIVE = f"""
     print("loss 2\\nloss 1")
     while not os.path.exists(sys.argv[1]):
         time.sleep(0.05)
-    print("loss 0.25")
+    print("loss nan\\nloss 0.25")
     time.sleep(600)
 """
 
@@ -60,15 +60,17 @@ def saved(browser, label, name):
 
 def test_a_live_job_is_followed_stopped_and_compared(spotter, browser):
     script, go = spotter.script(LIVE), spotter.folder / "go"
-    spotter("run", "-d", "--name", "live", *LOSS, script, go)
+    spotter("run", "-d", "--name", "live", *LOSS, "--rule", "ExplodingTensor", script, go)
     browser.click("td a", "live")
     browser.find(".line", MARKUP)
     assert MARKUP in browser.texts(".line .text") and not browser.texts("main img, .log b")
     browser.find(".facts .figure", " ago")
     browser.find(".legend", "1")
+    browser.find(".rules li", "ExplodingTensorIn progress")
     go.touch()
     browser.find(".line", "loss 0.25")
     browser.find(".legend", "0.25")
+    browser.find(".alarm h2", "The rule ExplodingTensor has fired")
     browser.focus(".plot")
     browser.press(HOME)
     assert browser.texts(".legend")[0] == "2"
