@@ -24,6 +24,9 @@
 /* A host that is only cut off notices that too, and says so within this time. */
 #define FROZEN_AFTER_MS (10 * SECOND_MS)
 
+/* For the back end to find out what has become of an attempt. */
+#define TAKEOVER_MS (30 * SECOND_MS)
+
 /* Among the readings, so that it is saved with the attempt's number. */
 #define MEMORY "Keeper"
 
@@ -38,6 +41,7 @@ struct keeper {
     struct loop_source *ticker;
     struct logfile_writer *log;
     const struct backend *backend;
+    int64_t unsure_until_ms; /* of whether the attempt that it has taken over still runs */
     struct observer *observer;
 
     struct queue_place place;
@@ -338,6 +342,9 @@ static void take_over(struct keeper *keeper)
     policy_init(&keeper->policy, spec, clock_now_ms() - (clock_wall_ms() - state->created_ms));
     policy_heard(&keeper->policy, clock_now_ms());
     policy_recall(&keeper->policy, json_object_get(state->readings, MEMORY));
+    if (json_object_get(state->readings, MEMORY)) {
+        keeper->unsure_until_ms = clock_now_ms() + TAKEOVER_MS;
+    }
     start_agents(keeper, AGENT_RUN);
     keeper->trail.tally.known_wall_ms =
         str_eq(state_current(state)->status, QUEUE_STATUS) ? 0 : known_ms - 1;
@@ -367,9 +374,12 @@ static void await_turn(void *arg)
     loop_timer_set(keeper->queue_timer, answer.ask_again_ms);
 }
 
-static int64_t attempt_ms(const struct tally *tally)
+/* An attempt that a keeper takes over may have ended long ago, without a word. */
+static int64_t attempt_ms(const struct keeper *keeper)
 {
-    int64_t until_ms = tally_is_complete(tally) ? tally->last_wall_ms : clock_wall_ms();
+    const struct tally *tally = &keeper->trail.tally;
+    bool may_be_over = tally_is_complete(tally) || clock_now_ms() < keeper->unsure_until_ms;
+    int64_t until_ms = may_be_over ? tally->last_wall_ms : clock_wall_ms();
     return tally->first_wall_ms ? until_ms - tally->first_wall_ms : 0;
 }
 
@@ -381,7 +391,7 @@ static void on_tick(void *arg)
         read_events(keeper);
         destroy_frozen_agents(keeper);
         if (keeper->backend->detached) {
-            policy_count_time(&keeper->policy, attempt_ms(&keeper->trail.tally), clock_now_ms());
+            policy_count_time(&keeper->policy, attempt_ms(keeper), clock_now_ms());
         }
         keeper->changed |= observer_look(keeper->observer);
         if (referee_stopper(&keeper->job.state)) {

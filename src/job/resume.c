@@ -188,6 +188,23 @@ static void watch_done(struct watch *watch)
     loop_free(watch->loop);
 }
 
+/* Nothing here can reach a node's disk. */
+static void warn_of_files_on_nodes(struct job *job)
+{
+    SCOPED(trail_done) struct trail trail;
+    trail_init(&trail, job);
+    trail_read(&trail);
+    for (size_t i = 0; i < job->spec->hosts.len; i++) {
+        SCOPED_JSON json_t *place =
+            attempt_place(job->dir, job->state.attempt, job->spec->hosts.items[i]);
+        if (place && trail.tally.hosts[i].outcome.store_failure) {
+            log_warning(
+                "what %s could not store is in %s on node %s; going on from the last commit",
+                job->spec->name, json_get_str(place, "Dir"), json_get_str(place, "Node"));
+        }
+    }
+}
+
 bool resume_settle(struct job *job, struct error *err)
 {
     const char *name = job->spec->name;
@@ -204,6 +221,9 @@ bool resume_settle(struct job *job, struct error *err)
                          "%s has completed; to train on from its checkpoints, pass "
                          "'--checkpoints %s' to 'spotter run'",
                          name, uri_display(job->spec->checkpoints.uri));
+    }
+    if (job->spec->on_slurm) {
+        warn_of_files_on_nodes(job);
     }
     if (!job_has_agent(job) && !job_has_unstored(job)) {
         return true;

@@ -47,7 +47,8 @@ static void host_init(struct host *host, struct world *world, const char *dir,
     SCOPED(freep)
     char *own = dir ? xstrdup(dir) : xasprintf("%s/%d", world->home, ++world->folders);
     SCOPED(freep) char *state_dir = xasprintf("%s.state", own);
-    struct mirror_options options = {MIRROR_CHECKPOINTS, "checkpoints", own, NULL, state_dir, team};
+    struct mirror_options options = {MIRROR_CHECKPOINTS, "checkpoints", own, .state_dir = state_dir,
+                                     .team = team};
     struct error err;
     host->fault = (struct fault){0};
     progress_init(&host->progress, NEVER_MS);
