@@ -52,12 +52,12 @@ bench: all
 	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/web_page.py
 
 lint:
-	@scripts/setup.sh build lint
+	@scripts/setup.sh build lint lint-web
 	@cmake --preset asan --log-level=WARNING >/dev/null
 	scripts/lint.sh
 
 format:
-	@scripts/setup.sh lint
+	@scripts/setup.sh lint lint-web
 	scripts/lint.sh --fix
 
 clean:

@@ -3,7 +3,9 @@
 # Checks the named files, or the whole tree. --fix only reformats them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-bin=${SPOTTER_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/spotter-dev}/lint/bin
+tools=${SPOTTER_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/spotter-dev}
+bin=$tools/lint/bin
+biome=$tools/lint-web/bin/biome
 
 fix=false
 if [ "${1:-}" = --fix ]; then
@@ -26,6 +28,7 @@ if $fix; then
     each '\.[ch]$' clang-format -i
     each '\.py$' "$bin/ruff" check --quiet --select I --fix
     each '\.py$' "$bin/ruff" format --quiet
+    each '\.(js|css)$' "$biome" format --write
     exit
 fi
 
@@ -34,6 +37,7 @@ each '\.[ch]$' /usr/bin/python3 scripts/check_source.py
 each '\.py$' "$bin/ruff" format --quiet --check
 each '\.py$' "$bin/ruff" check --quiet
 each '^(?!tests/).*\.py$' "$bin/mypy" --no-error-summary
+each '\.(js|css)$' "$biome" check --error-on-warnings
 each '\.sh$|^\.ci/run$' shellcheck
 each '\.c$' -n 4 -P "$(nproc)" clang-tidy --quiet -p build/asan 2>&1 |
     { grep -v 'warnings\? generated\.$' || true; }

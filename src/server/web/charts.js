@@ -47,14 +47,12 @@ function dataOf(metric, names, answers, options) {
         label: hosts.length > 1 && line.Host,
       }));
     }
-    return hosts
-      .slice(0, 1)
-      .map((line) => ({
-        ...line,
-        StartMs,
-        colour: job,
-        label: hosts.length > 1 ? `${names[job]}, ${line.Host}` : names[job],
-      }));
+    return hosts.slice(0, 1).map((line) => ({
+      ...line,
+      StartMs,
+      colour: job,
+      label: hosts.length > 1 ? `${names[job]}, ${line.Host}` : names[job],
+    }));
   });
   const hasSteps = lines.every((line) => line.Dots.every(([, step]) => step >= 0));
   const byStep = hasSteps && options.byStep;
@@ -118,14 +116,14 @@ export function chartsPanel(names, signal) {
       charts = new Map(
         drawn.map(([{ id, title, source }]) => [id, charts.get(id) ?? makeChart(title, source)]),
       );
-      grids.forEach((grid, at) =>
+      for (const [at, grid] of grids.entries()) {
         fill(
           grid,
           drawn.map(
             ([metric]) => metric.isResource === (at === 1) && charts.get(metric.id).element,
           ),
-        ),
-      );
+        );
+      }
     }
     axis.hidden = !drawn.some(([, data]) => data.hasSteps);
     resources.hidden = !grids[1].hasChildNodes();

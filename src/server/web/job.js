@@ -222,9 +222,9 @@ export function jobView(name, signal) {
       },
       alarms,
     );
-    facts(job).forEach((texts, at) =>
-      texts.forEach((text, part) => setText(tiles[at].children[part], text)),
-    );
+    for (const [at, texts] of facts(job).entries()) {
+      for (const [part, text] of texts.entries()) setText(tiles[at].children[part], text);
+    }
     show(rules, statuses, rulesPanel);
     timeline.update(job);
   }

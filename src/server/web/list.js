@@ -62,7 +62,7 @@ export function listView(params, signal) {
   const query = {
     Search: params.get("Search") ?? "",
     Status: params.get("Status") ?? "",
-    Offset: Math.max(parseInt(params.get("Offset")) || 0, 0),
+    Offset: Math.max(parseInt(params.get("Offset"), 10) || 0, 0),
   };
   let pageSize = 0;
   const tabs = FILTERS.map(([Status, label]) =>

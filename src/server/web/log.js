@@ -8,6 +8,7 @@ const WINDOW_LINES = 1200;
 const LINE_CHARS = 2000; // until the reader asks for the rest
 const NEAR_PX = 600; // to an edge of the window, at which more is fetched
 const STREAMS = ["", "out", "err", "ours"];
+// biome-ignore lint/suspicious/noControlCharactersInRegex: they are what it removes
 const TERMINAL_CODES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))|[\0-\x08\x0b-\x1f]/g;
 
 /** As on the server, only ASCII letters match in either case. */
@@ -15,7 +16,10 @@ function marked(text, search) {
   if (!search) return text;
   const fold = (any) => any.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
   let at = 0;
-  const take = (length) => text.slice(at, (at += length));
+  const take = (length) => {
+    at += length;
+    return text.slice(at - length, at);
+  };
   return fold(text)
     .split(fold(search))
     .map((plain, index) => [index > 0 && h("mark", {}, take(search.length)), take(plain.length)]);
