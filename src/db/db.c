@@ -345,16 +345,6 @@ bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struc
     return collect_names(db, query, out, err);
 }
 
-bool db_count_statuses(struct db *db, json_t *counts, struct error *err)
-{
-    SCOPED_STATEMENT *query =
-        prepare(db, "SELECT json_extract(state, '$.Status'), count(*) FROM jobs GROUP BY 1", "");
-    while (next_row(db, query, err)) {
-        json_set_int(counts, column_text(query, 0), sqlite3_column_int64(query, 1));
-    }
-    return err->kind == ERROR_NOT_FOUND;
-}
-
 bool db_statuses(struct db *db, const char *part, db_status_visitor *visit, void *arg,
                  struct error *err)
 {

@@ -32,9 +32,6 @@ bool db_write_state(struct db *db, int64_t id, const struct state *state, struct
 bool db_read_tags(struct db *db, int64_t id, json_t **ret_tags, struct error *err);
 bool db_write_tags(struct db *db, int64_t id, const json_t *tags, struct error *err);
 
-/* Sets the number of jobs of each status that has any, by its name. */
-bool db_count_statuses(struct db *db, json_t *counts, struct error *err);
-
 /* Adds names to `out`, newest first: all, those of earlier jobs that have not ended, or those of
  * the jobs that use these checkpoints or a folder among them. */
 bool db_names(struct db *db, struct strv *out, struct error *err);

@@ -163,6 +163,11 @@ bool job_has_agent(const struct job *job)
     return holds_lock(job, LAYOUT_AGENT_LOCK);
 }
 
+bool job_is_over(const struct job *job)
+{
+    return state_has_ended(&job->state) && !job_has_agent(job);
+}
+
 bool job_host_has_unstored(const struct job *job, size_t host)
 {
     SCOPED(freep)

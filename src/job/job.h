@@ -30,6 +30,9 @@ bool job_stacks(const struct job *job, json_t **ret_report, struct error *err);
 /* Whether an agent of it still runs, as they do for a while after the keeper's death. */
 bool job_has_agent(const struct job *job);
 
+/* Whether it has ended, and no agent is left to add to its log, metrics or checkpoints. */
+bool job_is_over(const struct job *job);
+
 /* Whether a host's folder of the last attempt may hold the only copy of something. */
 bool job_host_has_unstored(const struct job *job, size_t host);
 

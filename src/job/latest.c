@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "formats/metric_csv.h"
+
 void latest_done(struct latest *latest)
 {
     free(latest->series.items);
@@ -19,10 +21,7 @@ void latest_add(struct latest *latest, size_t series, const struct metric_point 
 
 json_t *latest_number(double value)
 {
-    return isfinite(value) ? json_real(value)
-                           : json_string(isnan(value) ? "NaN"
-                                         : value > 0  ? "Infinity"
-                                                      : "-Infinity");
+    return isfinite(value) ? json_real(value) : json_string(metric_csv_number(value).text);
 }
 
 /* Of hosts that report one name, the last to do so counts. */

@@ -104,7 +104,7 @@ bool preflight_checkpoints_free(struct db *db, const struct spec *spec, struct e
         SCOPED(job_done) struct job other = {0};
         struct error gone;
         if (job_load(&other, db, *name, &gone) &&
-            (!state_has_ended(&other.state) || job_has_agent(&other))) {
+            !job_is_over(&other)) {
             return error_set(err, ERROR_CONFLICT,
                              "the job %s is writing checkpoints to %s; stop it first, or give "
                              "this one other --checkpoints",

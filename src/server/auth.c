@@ -102,6 +102,11 @@ static char *signed_header(const struct strv *headers, const char *name)
     return xasprintf("%s%s", prefix, joined);
 }
 
+bool auth_same_secret(const char *given, const char *right)
+{
+    return strlen(given) == strlen(right) && CRYPTO_memcmp(given, right, strlen(right)) == 0;
+}
+
 bool auth_check_signature(const struct auth *auth, const struct exchange *exchange,
                           const char *payload_hash, const char *secret_key, struct error *err)
 {
@@ -114,9 +119,7 @@ bool auth_check_signature(const struct auth *auth, const struct exchange *exchan
                                           auth->service};
     struct wire_text right =
         sigv4_signature(&request, http_header(&exchange->headers, "x-amz-date"), secret_key);
-    size_t len = strlen(right.text);
-    return (strlen(auth->signature) == len &&
-            CRYPTO_memcmp(auth->signature, right.text, len) == 0) ||
+    return auth_same_secret(auth->signature, right.text) ||
            error_set(err, ERROR_DENIED,
                      "the signature does not match the request and this server's secret key");
 }

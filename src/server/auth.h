@@ -21,5 +21,8 @@ void auth_done(struct auth *auth);
 bool auth_check_headers(const struct auth *auth, const struct exchange *exchange, int64_t wall_ms,
                         struct error *err);
 
+/* In a time that tells nothing of `right` but its length. */
+bool auth_same_secret(const char *given, const char *right);
+
 bool auth_check_signature(const struct auth *auth, const struct exchange *exchange,
                           const char *payload_hash, const char *secret_key, struct error *err);

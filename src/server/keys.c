@@ -61,11 +61,11 @@ bool keys_load(struct aws_credentials *ret_key, struct error *err)
     return true;
 }
 
-char *keys_derive(const struct aws_credentials *own, const char *purpose)
+char *keys_derive(const char *parent, const char *purpose)
 {
     unsigned char mac[SHA256_DIGEST_LENGTH];
     const unsigned char *made =
-        mem_checked(HMAC(EVP_sha256(), own->secret_key, (int)strlen(own->secret_key),
+        mem_checked(HMAC(EVP_sha256(), parent, (int)strlen(parent),
                          (const unsigned char *)purpose, strlen(purpose), mac, NULL));
     struct buf secret = {0};
     str_add_hex(&secret, made, SECRET_BYTES);
@@ -78,7 +78,7 @@ void keys_make_for_job(const struct aws_credentials *own, const char *job_name,
     /* The random part keeps a removed job's key from serving a later job of the same name. */
     SCOPED(freep) char *unique = random_hex(ID_BYTES);
     char *access_key = xasprintf(JOB_PREFIX "%s-%s", unique, job_name);
-    *ret_key = (struct aws_credentials){access_key, .secret_key = keys_derive(own, access_key)};
+    *ret_key = (struct aws_credentials){access_key, .secret_key = keys_derive(own->secret_key, access_key)};
 }
 
 bool keys_look_like_own(const char *access_key)
@@ -94,7 +94,7 @@ bool keys_find_secret(const struct aws_credentials *own, const char *access_key,
         return error_set(err, ERROR_DENIED,
                          "this server does not know that access key; run: eval \"$(spotter env)\"");
     }
-    *ret_secret = is_own ? xstrdup(own->secret_key) : keys_derive(own, access_key);
+    *ret_secret = is_own ? xstrdup(own->secret_key) : keys_derive(own->secret_key, access_key);
     return true;
 }
 
@@ -110,7 +110,7 @@ static bool check_job_runs(const char *access_key, struct error *err)
         return false;
     }
     return (found && str_eq(json_get_str(job.spec->settings, KEYS_SETTING), access_key) &&
-            (!state_has_ended(&job.state) || job_has_agent(&job))) ||
+            !job_is_over(&job)) ||
            error_set(err, ERROR_DENIED, "this key belonged to a job that has ended");
 }
 

@@ -13,8 +13,8 @@
 /* Reads the server's key from the home folder, making it if there is none yet. */
 bool keys_load(struct aws_credentials *ret_key, struct error *err);
 
-/* A secret for one purpose, which tells nothing of the server's own. */
-char *keys_derive(const struct aws_credentials *own, const char *purpose);
+/* A secret for one purpose, which tells nothing of `parent`. */
+char *keys_derive(const char *parent, const char *purpose);
 
 void keys_make_for_job(const struct aws_credentials *own, const char *job_name,
                        struct aws_credentials *ret_key);

@@ -1,6 +1,5 @@
 #include "server/prometheus.h"
 
-#include <openssl/crypto.h>
 #include <string.h>
 
 #include "base/fs.h"
@@ -9,6 +8,7 @@
 #include "http/http.h"
 #include "job/describe.h"
 #include "job/latest.h"
+#include "server/auth.h"
 #include "server/keys.h"
 #include "spec/request.h"
 
@@ -124,6 +124,12 @@ static void add_job(struct page *page, const struct job *job)
     page->job = NULL;
 }
 
+static void count_job(const char *name, const char *status, void *counts)
+{
+    (void)name;
+    json_set_int(counts, status, json_get_int(counts, status, 0) + 1);
+}
+
 static bool gather(struct page *page, struct error *err)
 {
     SCOPED(db_freep) struct db *db = NULL;
@@ -139,7 +145,7 @@ static bool gather(struct page *page, struct error *err)
         }
     }
     SCOPED_JSON json_t *counts = json_object();
-    if (!db_count_statuses(db, counts, err)) {
+    if (!db_statuses(db, "", count_job, counts, err)) {
         return false;
     }
     for (enum job_status status = JOB_IN_PROGRESS; status <= JOB_STOPPED; status++) {
@@ -151,7 +157,7 @@ static bool gather(struct page *page, struct error *err)
 
 bool prometheus_publish_token(const struct server_config *config, struct error *err)
 {
-    SCOPED(freep) char *token = keys_derive(&config->key, PURPOSE);
+    SCOPED(freep) char *token = keys_derive(config->key.secret_key, PURPOSE);
     SCOPED(freep) char *path = NULL;
     return home_path(PROMETHEUS_TOKEN_FILE, &path, err) &&
            fs_write(path, token, strlen(token), 0600, err);
@@ -165,11 +171,10 @@ bool prometheus_is_asked(const struct exchange *exchange)
 
 static bool is_allowed(const struct exchange *exchange)
 {
-    SCOPED(freep) char *token = keys_derive(&exchange->config->key, PURPOSE);
+    SCOPED(freep) char *token = keys_derive(exchange->config->key.secret_key, PURPOSE);
     const char *given =
         str_after(http_header(&exchange->headers, "authorization") ?: "", "Bearer ");
-    return given && strlen(given) == strlen(token) &&
-           CRYPTO_memcmp(given, token, strlen(token)) == 0;
+    return given && auth_same_secret(given, token);
 }
 
 void prometheus_answer(struct exchange *exchange)

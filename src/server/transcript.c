@@ -132,7 +132,7 @@ static bool update(struct transcript *transcript, const struct job *job, size_t 
         }
     }
     /* Known before the log is read: only then is a line without an end sure to get none. */
-    bool complete = state_has_ended(&job->state) && !job_has_agent(job);
+    bool complete = job_is_over(job);
     for (bool more = true; more;) {
         if (!logs_read(transcript->logs, add_record, transcript, &more, err)) {
             return false;

@@ -10,9 +10,6 @@
 /* The job that the input's Name means. Call job_done either way. */
 bool web_jobs_load(const struct call *call, struct job *job, struct error *err);
 
-/* Whether nothing more will be added to its log or metrics. */
-bool web_jobs_is_over(const struct job *job);
-
 bool web_jobs_list(const struct call *call, struct error *err);
 bool web_jobs_describe(const struct call *call, struct error *err);
 bool web_jobs_stop(const struct call *call, struct error *err);

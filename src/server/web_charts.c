@@ -1,13 +1,12 @@
 /* A job's metrics, thinned for charts. The jobs that were looked at last are kept in memory, so
  * that a page that follows one costs only its new points. */
-#include <math.h>
 #include <pthread.h>
 
 #include "base/clock.h"
 #include "base/map.h"
 #include "base/str.h"
 #include "db/metrics.h"
-#include "formats/metric_csv.h"
+#include "job/latest.h"
 #include "observe/thin.h"
 #include "server/web_calls.h"
 
@@ -184,16 +183,10 @@ static bool update(struct gallery *gallery, const struct job *job, const struct 
     return ok;
 }
 
-/* JSON has no such numbers, so they go as JavaScript spells them. */
-static json_t *number(double value)
-{
-    return isfinite(value) ? json_real(value) : json_string(metric_csv_number(value).text);
-}
-
 static json_t *dot_to_json(const struct dot *dot)
 {
     return json_pack("[I I o i]", (json_int_t)dot->wall_ms, (json_int_t)dot->step,
-                     number(dot->value), dot->attempt);
+                     latest_number(dot->value), dot->attempt);
 }
 
 /* The open batch is thinned only for show, since more may join it. */
@@ -260,7 +253,7 @@ bool web_charts_read(const struct call *call, struct error *err)
         return false;
     }
     json_set_int(call->output, "StartMs", training_start_ms(&job.state));
-    json_object_set_new(call->output, "Complete", json_boolean(web_jobs_is_over(&job)));
+    json_object_set_new(call->output, "Complete", json_boolean(job_is_over(&job)));
     pthread_mutex_lock(&galleries_lock);
     struct gallery *gallery = find_gallery(job.id);
     bool ok = update(gallery, &job, &ids, err);

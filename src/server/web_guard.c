@@ -2,9 +2,6 @@
 
 #include <arpa/inet.h>
 #include <inttypes.h>
-#include <openssl/crypto.h>
-#include <openssl/hmac.h>
-#include <openssl/sha.h>
 #include <string.h>
 
 #include "aws/wire.h"
@@ -12,6 +9,8 @@
 #include "base/str.h"
 #include "base/vec.h"
 #include "http/http.h"
+#include "server/auth.h"
+#include "server/keys.h"
 
 #define TICKET_MS MINUTE_MS
 
@@ -45,14 +44,9 @@ bool web_guard_check_site(const struct server_config *config, const struct strv 
                      "the request comes from another site; a proxy must keep the Host header");
 }
 
-static bool same_secret(const char *given, const char *right)
-{
-    return strlen(given) == strlen(right) && CRYPTO_memcmp(given, right, strlen(right)) == 0;
-}
-
 bool web_guard_is_signed_in(const struct server_config *config, const struct strv *headers)
 {
-    return same_secret(http_header(headers, WEB_GUARD_HEADER) ?: "", config->web_secret);
+    return auth_same_secret(http_header(headers, WEB_GUARD_HEADER) ?: "", config->web_secret);
 }
 
 /* "EXPIRY/SUBJECT/MAC" */
@@ -62,11 +56,8 @@ static char *ticket_until(const struct server_config *config, const char *subjec
     buf_printf(&ticket, "%" PRId64 "/", until_ms);
     wire_add_encoded(&ticket, subject, "");
     buf_add_char(&ticket, '/');
-    unsigned char mac[SHA256_DIGEST_LENGTH];
-    const unsigned char *made =
-        mem_checked(HMAC(EVP_sha256(), config->web_secret, (int)strlen(config->web_secret),
-                         (const unsigned char *)ticket.data, ticket.len, mac, NULL));
-    str_add_hex(&ticket, made, sizeof(mac));
+    SCOPED(freep) char *mac = keys_derive(config->web_secret, ticket.data);
+    buf_add_str(&ticket, mac);
     return buf_take(&ticket);
 }
 
@@ -85,5 +76,5 @@ char *web_guard_read_ticket(const struct server_config *config, const char *tick
     }
     SCOPED(freep) char *subject = wire_decode(parts.items[1]);
     SCOPED(freep) char *right = subject ? ticket_until(config, subject, until_ms) : NULL;
-    return right && same_secret(ticket, right) ? TAKE(subject) : NULL;
+    return right && auth_same_secret(ticket, right) ? TAKE(subject) : NULL;
 }

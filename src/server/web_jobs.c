@@ -21,11 +21,6 @@ bool web_jobs_load(const struct call *call, struct job *job, struct error *err)
     return call_required(call, "Name", &name, err) && job_load(job, call->db, name, err);
 }
 
-bool web_jobs_is_over(const struct job *job)
-{
-    return state_has_ended(&job->state) && !job_has_agent(job);
-}
-
 /* Ages are by our clock, since the browser's may be another. */
 static void add_now(json_t *output, int64_t wall_ms)
 {

@@ -66,7 +66,7 @@ bool web_log_read(const struct call *call, struct error *err)
         !call_int(call, "Start", 0, INT64_MAX, &start, err)) {
         return false;
     }
-    bool complete = web_jobs_is_over(&job);
+    bool complete = job_is_over(&job);
     if (!transcript_open(&job, host < 0 ? TRANSCRIPT_ALL_HOSTS : (size_t)host, &transcript, err)) {
         return false;
     }
