@@ -114,6 +114,14 @@ char *http_url_host(const char *url)
     return xstrndup(start, (size_t)(end - start));
 }
 
+bool http_url_is_valid(const char *url)
+{
+    CURLU *parts = mem_checked(curl_url());
+    bool valid = curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK;
+    curl_url_cleanup(parts);
+    return valid;
+}
+
 static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
 {
     (void)purpose;
@@ -413,9 +421,10 @@ static bool explain(const struct exchange *exchange, CURLcode code, struct error
     const char *detail = exchange->detail[0] ? exchange->detail : curl_easy_strerror(code);
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
         return error_set(err, ERROR_INVALID,
-                         "cannot trust %s: %s; install ca-certificates, or set AWS_CA_BUNDLE to "
+                         "cannot trust %s: %s; install ca-certificates, or set %s to "
                          "the file of the authority that signed its certificate",
-                         host, detail);
+                         host, detail,
+                         exchange->request->not_aws ? "SSL_CERT_FILE" : "AWS_CA_BUNDLE");
     }
     if (code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL) {
         return error_set(err, ERROR_INVALID, "cannot speak HTTP to %s: %s", host, detail);

@@ -42,6 +42,7 @@ struct http_request {
     const char *url;            /* sent as it is, ".." and all */
     const struct strv *headers; /* "name: value"; may be NULL */
     bool direct;                /* whatever the proxy variables say */
+    bool not_aws;               /* so AWS's setting for certificates is no advice */
     int64_t silence_ms;         /* how long nothing may move */
     size_t limit;               /* of a body that is collected in the response */
 
@@ -67,3 +68,5 @@ bool http_send(struct http_client *client, const struct http_request *request,
 
 /* The "host[:port]" of a URL, without any user name or password. */
 char *http_url_host(const char *url);
+
+bool http_url_is_valid(const char *url);

@@ -50,7 +50,9 @@ static bool parse_target(const char *text, json_t *targets, struct error *err)
     }
     if (str_starts(text, "http://") || str_starts(text, "https://")) {
         json_array_append_new(targets, json_string(text));
-        return true;
+        return http_url_is_valid(text) ||
+               error_set(err, ERROR_INVALID,
+                         "a URL is malformed; check its host and port, and write a space as %%20");
     }
     SCOPED(strv_done) struct strv words = {0};
     strv_split(&words, text, fs_is_file(text) ? "" : " \t");
@@ -89,6 +91,20 @@ bool notifier_choose(const struct strv *given, json_t *settings, struct error *e
     return true;
 }
 
+/* Its last line, up to any URL: tools such as wget repeat theirs, and others read the job's log. */
+static char *complaint(struct buf *errors)
+{
+    buf_add_char(errors, '\n');
+    char *text = str_trim(errors->data);
+    char *line = strrchr(text, '\n') ?: text;
+    char *url = strstr(line, "://");
+    if (url) {
+        memset(url, '.', 3);
+        url[3] = '\0';
+    }
+    return utf8_printable(str_trim(line));
+}
+
 static bool run_command(const struct target *target, struct error *err)
 {
     SCOPED(strv_done) struct strv argv = {0};
@@ -104,7 +120,7 @@ static bool run_command(const struct target *target, struct error *err)
         return false;
     }
     SCOPED(freep) char *status = proc_status_text(child.status);
-    SCOPED(freep) char *words = utf8_printable(child.errors.len ? str_trim(child.errors.data) : "");
+    SCOPED(freep) char *words = complaint(&child.errors);
     return child.status.code == 0 ||
            error_set(err, ERROR_SYSTEM, "%s %s%s%.*s", argv.items[0], status, *words ? ": " : "",
                      (int)utf8_prefix(words, WORDS_MAX), words);
@@ -126,6 +142,7 @@ static bool post_once(struct target *target, struct http_client *client, struct 
         .method = "POST",
         .url = json_string_value(target->given),
         .headers = &headers,
+        .not_aws = true,
         .silence_ms = WEBHOOK_TIMEOUT_MS,
         .limit = MIB,
         .body = target->sending,

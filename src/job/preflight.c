@@ -103,8 +103,7 @@ bool preflight_checkpoints_free(struct db *db, const struct spec *spec, struct e
     VEC_EACH(name, &users) {
         SCOPED(job_done) struct job other = {0};
         struct error gone;
-        if (job_load(&other, db, *name, &gone) &&
-            !job_is_over(&other)) {
+        if (job_load(&other, db, *name, &gone) && !job_is_over(&other)) {
             return error_set(err, ERROR_CONFLICT,
                              "the job %s is writing checkpoints to %s; stop it first, or give "
                              "this one other --checkpoints",

@@ -156,7 +156,10 @@ static bool fill_folder(const struct submission *submission, struct error *err)
     SCOPED(freep) char *source = path_join(submission->dir, LAYOUT_SOURCE);
     SCOPED(freep) char *reserve = path_join(submission->dir, LAYOUT_RESERVE);
     SCOPED(freep) char *zeros = xcalloc(RESERVE_BYTES, 1);
-    SCOPED_JSON json_t *json = spec_to_json(submission->spec);
+    SCOPED_JSON json_t *whole = spec_to_json(submission->spec);
+    /* The hosts read this copy, and a webhook's URL is a secret that only the keeper needs. */
+    SCOPED_JSON json_t *json = json_deep_copy(whole);
+    json_object_del(json_object_get(json, "Settings"), SETTING_NOTIFY);
     return fs_mkdirs(logs, 0700, err) && json_write(spec, json, 0600, err) &&
            fs_write(reserve, zeros, RESERVE_BYTES, 0600, err) &&
            (!submission->source.dir || source_copy(&submission->source, source, err));

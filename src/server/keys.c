@@ -65,8 +65,8 @@ char *keys_derive(const char *parent, const char *purpose)
 {
     unsigned char mac[SHA256_DIGEST_LENGTH];
     const unsigned char *made =
-        mem_checked(HMAC(EVP_sha256(), parent, (int)strlen(parent),
-                         (const unsigned char *)purpose, strlen(purpose), mac, NULL));
+        mem_checked(HMAC(EVP_sha256(), parent, (int)strlen(parent), (const unsigned char *)purpose,
+                         strlen(purpose), mac, NULL));
     struct buf secret = {0};
     str_add_hex(&secret, made, SECRET_BYTES);
     return buf_take(&secret);
@@ -78,7 +78,8 @@ void keys_make_for_job(const struct aws_credentials *own, const char *job_name,
     /* The random part keeps a removed job's key from serving a later job of the same name. */
     SCOPED(freep) char *unique = random_hex(ID_BYTES);
     char *access_key = xasprintf(JOB_PREFIX "%s-%s", unique, job_name);
-    *ret_key = (struct aws_credentials){access_key, .secret_key = keys_derive(own->secret_key, access_key)};
+    *ret_key = (struct aws_credentials){access_key,
+                                        .secret_key = keys_derive(own->secret_key, access_key)};
 }
 
 bool keys_look_like_own(const char *access_key)

@@ -36,19 +36,26 @@ struct shelf {
     bool has_model;
 };
 
+/* A model that the job did not store is that of a removed job of the same name. */
+static bool is_result(const char *key, bool has_model)
+{
+    return path_is_confined(key) && !store_key_is_private(key) &&
+           (has_model || !str_starts(key, "model"));
+}
+
 static bool list_object(const char *key, const struct store_object *object, void *arg,
                         struct error *err)
 {
     struct shelf *shelf = arg;
-    /* A model that this job did not store is that of a removed job of the same name. */
-    if (store_key_is_private(key) || str_ends(key, "/") ||
-        (str_starts(key, "model") && !shelf->has_model)) {
+    if (!is_result(key, shelf->has_model)) {
         return true;
+    }
+    if (json_array_size(shelf->files) == LISTED_FILES) {
+        return error_set(err, ERROR_CANCELLED, "only %d of the files are listed", LISTED_FILES);
     }
     json_array_append_new(shelf->files, json_pack("{so sI}", "Key", json_text(key), "Bytes",
                                                   (json_int_t)object->size));
-    return json_array_size(shelf->files) < LISTED_FILES ||
-           error_set(err, ERROR_CANCELLED, "only %d of the files are listed", LISTED_FILES);
+    return true;
 }
 
 bool web_download_list(const struct call *call, struct error *err)
@@ -149,7 +156,7 @@ static bool open_object(struct download *download, const char *key, struct error
     download->fill = fill_object;
     struct progress progress;
     progress_init(&progress, PATIENCE_MS);
-    return (path_is_confined(key) ||
+    return (is_result(key, job_has_model(&download->job)) ||
             error_set(err, ERROR_INVALID, "that is not in the job's output")) &&
            store_open(download->job.spec->output_uri, &download->store, err) &&
            store_head(download->store, key, &progress, &download->object, err);

@@ -58,6 +58,7 @@ def test_a_stall_and_the_end_reach_a_webhook_and_a_command(spotter, hook):
     assert recorded(spotter) == [stall, end]
     assert spotter("logs", "j").stdout == "None\n"
     assert "secret" not in spotter("describe", "--json", "j").stdout
+    assert "secret" not in (spotter.home / "jobs/j/spec.json").read_text()
 
 
 def test_a_fired_rule_and_a_reason_come_as_text(spotter):
@@ -93,11 +94,14 @@ def test_a_mirror_that_cannot_commit_is_told(spotter, hook):
 
 def test_a_notification_that_fails_or_hangs_harms_nothing(spotter):
     spotter.script("print('fine')")
-    targets = ["sleep 600", "sh -c exit${IFS}3", f"http://127.0.0.1:{free_port()}/secret"]
+    url = f"http://127.0.0.1:{free_port()}/secret"
+    failing = write(spotter.folder / "post", 'printf "to $1\\nrefused by $1\\n" >&2; exit 3')
+    targets = ["sleep 600", f"sh {failing} {url}", url]
     spotter("run", "--name", "j", *[f"--notify={target}" for target in targets], "train.py")
     wait_until(lambda: spotter("logs", "j").stderr.count("was not delivered") == 2, "two warnings")
     warnings = spotter("logs", "j").stderr
-    assert "exited with code 3" in warnings and "the webhook at 127.0.0.1:" in warnings
+    assert "exited with code 3: refused by http...\n" in warnings
+    assert "the webhook at 127.0.0.1:" in warnings
     assert "secret" not in warnings
     assert spotter.describe("j")["TrainingJobStatus"] == "Completed"
     spotter("rm", "j")
@@ -107,6 +111,9 @@ def test_a_target_that_cannot_work_is_refused(spotter):
     spotter.script("")
     for command in (["run", "--notify", "no-such-program", "train.py"], ["serve", "--notify", ""]):
         assert "neither an http(s) URL nor a program" in spotter(*command, code=2).stderr
+    for url in ["http://", "https://chat.example/my secret", "http://chat.example:port/secret"]:
+        refusal = spotter("run", "--notify", url, "train.py", code=2).stderr
+        assert "a URL is malformed" in refusal and "secret" not in refusal
 
 
 def test_the_server_tells_of_every_job(spotter, hook):

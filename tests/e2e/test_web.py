@@ -5,7 +5,7 @@ import io
 import itertools
 import json
 
-from harness import ROOT, untar
+from harness import ROOT, untar, write
 from paging import Page, copy_job
 from serving import Serving
 
@@ -125,6 +125,14 @@ def test_a_ticket_gives_one_file_whole(server):
     assert output.headers["Content-Disposition"].startswith("attachment;")
     for file in ["output/../../../code/job.tar.gz", "output//etc/passwd", "output/", "other", ""]:
         assert page.download("job", file).status == 404
+
+    write(model.parent / ".spotter/record", "")
+    assert page.download("job", "output/.spotter/record").status == 404
+    for number in range(198):
+        write(model.parent / f"more/{number}", "")
+    assert "Note" not in page("ListFiles", Name="job")
+    write(model.parent / "one-too-many", "")
+    assert page("ListFiles", Name="job")["Note"].endswith("only 200 of the files are listed")
 
     url = page("LinkFile", Name="job", File="log")["Url"]
     assert page.key not in url and page.send(url).status == 200
