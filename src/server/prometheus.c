@@ -66,7 +66,7 @@ static void add_label(struct buf *out, const char *name, const char *value)
         if (strchr("\\\"\n", *value)) {
             buf_add_char(out, '\\');
         }
-        buf_add_char(out, *value == '\n' ? 'n' : *value);
+        buf_add(out, *value == '\n' ? "n" : value, 1);
     }
     buf_add_char(out, '"');
 }
