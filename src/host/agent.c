@@ -119,6 +119,9 @@ static void interrupt(struct agent *agent, int64_t left_ms)
                               units_time(left_ms).text, units_time(grace_ms).text);
     log_warning("%s", message);
     reporter_phase(&agent->reporter, "Interrupted", message);
+    if (!agent->step) {
+        gather_yield(agent->workload.gather);
+    }
     end_early(agent, grace_ms);
 }
 

@@ -20,6 +20,7 @@ enum {
     REST_FACTOR = 30, /* times what a look has cost */
     FINISH_MS = 20000,
     HURRIED_FINISH_MS = 4000,
+    YIELDING_FINISH_MS = 500,
 };
 
 struct gather {
@@ -32,6 +33,8 @@ struct gather {
     struct collector *events;
     struct collector *machine;
     struct collector *gpus;
+    int64_t finish_ms;            /* how long the last rounds may take */
+    struct loop_source *deadline; /* while they run */
     bool finishing;
     bool warned_of_gap;
     bool warned_of_file;
@@ -188,7 +191,8 @@ static void start_events(struct gather *gather)
     }
     SCOPED(freep) char *started = sandbox_started_path(attempt);
     struct events *events = xcalloc(1, sizeof(*events));
-    events->files = eventfiles_new(&roots, started);
+    /* A container's links would lead to the host's files. */
+    events->files = eventfiles_new(attempt->spec->image ? attempt->dir : NULL, &roots, started);
     gather->events = collector_new(gather->loop, &kind, events, receive, gather);
     collector_wake(gather->events, EVENTS_EVERY_MS);
 }
@@ -225,6 +229,7 @@ struct gather *gather_new(const struct attempt *attempt)
 {
     struct gather *gather = xcalloc(1, sizeof(*gather));
     gather->attempt = attempt;
+    gather->finish_ms = FINISH_MS;
     SCOPED(freep) char *path = layout_metrics(attempt->job_dir, attempt->host);
     struct error err;
     if (!metricfile_writer_open(path, &gather->writer, &err)) {
@@ -269,12 +274,16 @@ void gather_script_ended(struct gather *gather)
 static void give_up(void *arg)
 {
     struct gather *gather = arg;
+    struct units_text limit = units_time(gather->finish_ms);
     if (!collector_has_ended(gather->output)) {
-        log_warning("the metrics' regexes are too slow to search the rest of the output, so its "
-                    "last lines are skipped for metrics");
+        log_warning("the metrics' regexes have not searched the rest of the output within %s, so "
+                    "its last lines are skipped for metrics",
+                    limit.text);
     }
     if (!collector_has_ended(gather->events)) {
-        log_warning("reading the event files takes too long, so their last scalars are skipped");
+        log_warning("the event files have not been read within %s, so their last scalars are "
+                    "skipped",
+                    limit.text);
     }
     gather->finishing = false;
     loop_quit(gather->loop);
@@ -288,16 +297,31 @@ static void stop_collecting(struct gather *gather)
     backlog_done(&gather->backlog);
 }
 
+static void limit_finish(struct gather *gather, int64_t limit_ms)
+{
+    gather->finish_ms = MIN(gather->finish_ms, limit_ms);
+    if (gather->deadline) {
+        loop_timer_set(gather->deadline, gather->finish_ms);
+    }
+}
+
+void gather_yield(struct gather *gather)
+{
+    if (gather) {
+        limit_finish(gather, YIELDING_FINISH_MS);
+    }
+}
+
 void gather_finish(struct gather *gather, bool hurry)
 {
-    struct loop_source *timer = loop_timer(gather->loop, give_up, gather);
-    loop_timer_set(timer, hurry ? HURRIED_FINISH_MS : FINISH_MS);
+    gather->deadline = loop_timer(gather->loop, give_up, gather);
+    limit_finish(gather, hurry ? HURRIED_FINISH_MS : FINISH_MS);
     collector_end(gather->output);
     collector_end(gather->events);
     for (gather->finishing = gather->writer != NULL; gather->finishing;) {
         loop_run(gather->loop);
     }
-    loop_source_free(timer);
+    loop_source_free(TAKE(gather->deadline));
     stop_collecting(gather);
 }
 

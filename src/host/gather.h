@@ -19,5 +19,8 @@ void gather_output(struct gather *gather, int fd, const char *data, size_t len);
 /* Comes before the supervisor is freed. */
 void gather_script_ended(struct gather *gather);
 
+/* The time that is left belongs to the checkpoints: gather_finish, now or later, gets a moment. */
+void gather_yield(struct gather *gather);
+
 /* Runs the loop until all that the script has left is in the file, for some seconds at most. */
 void gather_finish(struct gather *gather, bool hurry);

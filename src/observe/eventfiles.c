@@ -33,6 +33,7 @@ struct file {
 };
 
 struct eventfiles {
+    char *fence;
     struct strv roots;
     char *started_path;
     struct map paths;          /* of all the files that have been found */
@@ -51,9 +52,11 @@ struct reading {
     struct points *out;
 };
 
-struct eventfiles *eventfiles_new(const struct strv *roots, const char *started_path)
+struct eventfiles *eventfiles_new(const char *fence, const struct strv *roots,
+                                  const char *started_path)
 {
     struct eventfiles *events = xcalloc(1, sizeof(*events));
+    events->fence = xstrdup(fence);
     strv_extend(&events->roots, roots->items);
     events->started_path = xstrdup(started_path);
     return events;
@@ -87,6 +90,7 @@ void eventfiles_free(struct eventfiles *events)
     map_done_with(&events->streams, stream_free);
     map_done_with(&events->runs, free);
     strv_done(&events->roots);
+    free(events->fence);
     free(events->started_path);
     free(events);
 }
@@ -178,9 +182,8 @@ static bool read_file(struct eventfiles *events, struct file *file, int64_t paus
         return true;
     }
     SCOPED(fd_close)
-    int fd = st.st_size == file->offset
-                 ? -1
-                 : open(file->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    int fd =
+        st.st_size == file->offset ? -1 : eventsearch_open(events->fence, file->path, O_NOFOLLOW);
     if (fd < 0) {
         return true; /* a container's file may be ours to read only at the end */
     }
@@ -232,7 +235,7 @@ void eventfiles_search(struct eventfiles *events)
     events->turn = 0;
     VEC_EACH(root, &events->roots) {
         SCOPED(strv_done) struct strv found = {0};
-        bool whole = eventsearch_find(*root, &events->roots, &found);
+        bool whole = eventsearch_find(events->fence, *root, &events->roots, &found);
         for (size_t i = 0; i < found.len && events->paths.len < MAX_FILES; i++) {
             add_file(events, *root, found.items[i], &started);
         }

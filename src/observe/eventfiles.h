@@ -8,8 +8,10 @@
 struct eventfiles;
 
 /* Nothing is read until the file `started_path` exists. What was written before it, as restored
- * files were, is not this script's work and does not count, and nor does a copy of any file. */
-struct eventfiles *eventfiles_new(const struct strv *roots, const char *started_path);
+ * files were, is not this script's work and does not count, and nor does a copy of any file.
+ * `fence` is as for eventsearch_open, or NULL. */
+struct eventfiles *eventfiles_new(const char *fence, const struct strv *roots,
+                                  const char *started_path);
 void eventfiles_free(struct eventfiles *events);
 DEFINE_FREEP(struct eventfiles, eventfiles_free)
 

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/fs.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/vec.h"
@@ -15,6 +16,7 @@ enum { FOLDER_MAX_ENTRIES = 50000, ROOT_MAX_ENTRIES = 200000 };
 #define TWO_DIGITS "[0-9][0-9]"
 
 struct search {
+    const char *fence;
     const char *root;
     const struct strv *other_roots;
     struct strv folders; /* in the order of looking */
@@ -45,10 +47,38 @@ static int type_of(DIR *dir, const struct dirent *entry)
     return entry->d_type;
 }
 
+int eventsearch_open(const char *fence, const char *path, int flags)
+{
+    flags |= O_RDONLY | O_NONBLOCK | O_CLOEXEC;
+    if (!fence) {
+        return open(path, flags);
+    }
+    SCOPED(fd_close) int root = open(fence, O_PATH | O_CLOEXEC);
+    SCOPED(fd_close) int parent = -1;
+    struct error ignored;
+    return root >= 0 &&
+                   fs_open_parent(root, path_below(path, fence) ?: "", false, &parent, &ignored)
+               ? openat(parent, path_base(path), flags | O_NOFOLLOW)
+               : -1;
+}
+
+static DIR *open_folder(const struct search *search, const char *folder)
+{
+    SCOPED(freep) char *path = *folder ? path_join(search->root, folder) : xstrdup(search->root);
+    if (*folder && strv_has(search->other_roots, path)) {
+        return NULL;
+    }
+    int fd = eventsearch_open(search->fence, path, O_DIRECTORY);
+    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    if (!dir) {
+        fd_close(&fd);
+    }
+    return dir;
+}
+
 static void look_in(struct search *search, const char *folder)
 {
-    SCOPED(freep) char *path = path_join(search->root, folder);
-    DIR *dir = *folder && strv_has(search->other_roots, path) ? NULL : opendir(path);
+    DIR *dir = open_folder(search, folder);
     if (!dir) {
         return;
     }
@@ -67,9 +97,10 @@ static void look_in(struct search *search, const char *folder)
     closedir(dir);
 }
 
-bool eventsearch_find(const char *root, const struct strv *other_roots, struct strv *out)
+bool eventsearch_find(const char *fence, const char *root, const struct strv *other_roots,
+                      struct strv *out)
 {
-    struct search search = {root, other_roots, .files = out, .whole = true};
+    struct search search = {fence, root, other_roots, .files = out, .whole = true};
     strv_add(&search.folders, "");
     for (size_t i = 0; i < search.folders.len && search.entries < ROOT_MAX_ENTRIES; i++) {
         look_in(&search, search.folders.items[i]);
