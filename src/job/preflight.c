@@ -14,7 +14,6 @@
 #include "host/sandbox.h"
 #include "job/cluster_choice.h"
 #include "job/job.h"
-#include "observe/patterns.h"
 #include "spec/debug_hook.h"
 #include "spec/ports.h"
 #include "spec/request.h"
@@ -124,7 +123,7 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
     /* What a node has, only its agent can find out. */
     if (!(spec->on_slurm ? cluster_choice_check_job(spec, err)
                          : check_hosts(spec, err) && check_python(spec, err)) ||
-        !patterns_check(spec->request, err) || !check_code(spec, &progress, err)) {
+        !check_code(spec, &progress, err)) {
         return false;
     }
     VEC_EACH(channel, &spec->channels) {

@@ -1,10 +1,7 @@
 #include "observe/patterns.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-
 #include <ctype.h>
 #include <math.h>
-#include <pcre2.h>
 #include <string.h>
 #include <strings.h>
 
@@ -13,6 +10,7 @@
 #include "base/str.h"
 #include "base/utf8.h"
 #include "observe/logline.h"
+#include "observe/regex.h"
 #include "spec/request.h"
 
 #define DEFINITIONS "AlgorithmSpecification.MetricDefinitions"
@@ -56,6 +54,13 @@ struct span {
     size_t end;
 };
 
+static bool compile(const char *name, const char *regex, pcre2_code **ret_code, struct error *err)
+{
+    return regex_compile(regex, PCRE2_UTF | PCRE2_MATCH_INVALID_UTF | PCRE2_NEVER_BACKSLASH_C,
+                         ret_code, err) ||
+           error_wrap(err, "the regex of the metric %s", name);
+}
+
 bool patterns_define(json_t *request, const struct strv *flags, struct error *err)
 {
     if (flags->len > 0 && !request_get(request, DEFINITIONS)) {
@@ -71,6 +76,11 @@ bool patterns_define(json_t *request, const struct strv *flags, struct error *er
                              *flag);
         }
         SCOPED(freep) char *name = xstrndup(*flag, (size_t)(equals - *flag));
+        pcre2_code *code;
+        if (!compile(name, equals + 1, &code, err)) {
+            return false;
+        }
+        pcre2_code_free(code);
         for (size_t i = earlier; i-- > 0;) {
             if (str_eq(json_get_str(json_array_get(definitions, i), "Name"), name)) {
                 json_array_remove(definitions, i);
@@ -83,51 +93,21 @@ bool patterns_define(json_t *request, const struct strv *flags, struct error *er
     return true;
 }
 
-static bool compile(const json_t *definition, pcre2_code **ret_code, struct error *err)
-{
-    const char *regex = json_get_str(definition, "Regex") ?: "";
-    int fault;
-    size_t offset;
-    *ret_code = pcre2_compile((PCRE2_SPTR)regex, PCRE2_ZERO_TERMINATED,
-                              PCRE2_UTF | PCRE2_MATCH_INVALID_UTF | PCRE2_NEVER_BACKSLASH_C, &fault,
-                              &offset, NULL);
-    if (*ret_code) {
-        return true;
-    }
-    PCRE2_UCHAR why[256];
-    pcre2_get_error_message(fault, why, sizeof(why));
-    return error_set(
-        err, ERROR_INVALID, "the regex of the metric %s: %s, at <HERE> in %.*s<HERE>%s",
-        json_get_str(definition, "Name"), (const char *)why, (int)offset, regex, regex + offset);
-}
-
-bool patterns_check(const json_t *request, struct error *err)
-{
-    const json_t *definitions = request_get(request, DEFINITIONS);
-    for (size_t i = 0; i < json_array_size(definitions); i++) {
-        pcre2_code *code;
-        if (!compile(json_array_get(definitions, i), &code, err)) {
-            return false;
-        }
-        pcre2_code_free(code);
-    }
-    return true;
-}
-
 struct patterns *patterns_new(const json_t *request)
 {
     SCOPED(patterns_freep) struct patterns *patterns = xcalloc(1, sizeof(*patterns));
     const json_t *definitions = request_get(request, DEFINITIONS);
     for (size_t i = 0; i < json_array_size(definitions); i++) {
         const json_t *definition = json_array_get(definitions, i);
+        const char *name = json_get_str(definition, "Name");
         struct pattern pattern = {0};
         struct error err;
-        if (!compile(definition, &pattern.code, &err)) {
+        if (!compile(name, json_get_str(definition, "Regex") ?: "", &pattern.code, &err)) {
             log_warning("%s; that metric is not recorded", err.text);
             continue;
         }
         pcre2_jit_compile(pattern.code, PCRE2_JIT_COMPLETE); /* or else it is interpreted */
-        pattern.name = xstrdup(json_get_str(definition, "Name"));
+        pattern.name = xstrdup(name);
         pattern.match = mem_checked(pcre2_match_data_create_from_pattern(pattern.code, NULL));
         VEC_PUSH(&patterns->list, pattern);
     }

@@ -5,11 +5,9 @@
 #include "base/json.h"
 #include "observe/points.h"
 
-/* Adds each "NAME=REGEX" to the request, in place of any definition of that name that it had. */
+/* Adds each "NAME=REGEX" to the request, in place of any definition of that name that it had.
+ * Fails on a regex that does not compile. */
 bool patterns_define(json_t *request, const struct strv *flags, struct error *err);
-
-/* Fails on the first regex that does not compile, and says where its fault is. */
-bool patterns_check(const json_t *request, struct error *err);
 
 struct patterns;
 

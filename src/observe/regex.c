@@ -1,9 +1,5 @@
 #include "observe/regex.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-
-#include <pcre2.h>
-
 #include "base/mem.h"
 
 enum { MATCH_LIMIT = 100000 };
@@ -14,17 +10,26 @@ struct regex {
     pcre2_match_context *limits;
 };
 
-bool regex_new(const char *pattern, struct regex **ret_regex, struct error *err)
+bool regex_compile(const char *pattern, uint32_t options, pcre2_code **ret_code, struct error *err)
 {
     int fault;
     size_t offset;
-    pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, 0, &fault, &offset, NULL);
-    if (!code) {
-        PCRE2_UCHAR why[256];
-        pcre2_get_error_message(fault, why, sizeof(why));
-        return error_set(err, ERROR_INVALID, "%s, at <HERE> in %.*s<HERE>%s", (const char *)why,
-                         (int)offset, pattern, pattern + offset);
+    *ret_code =
+        pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, options, &fault, &offset, NULL);
+    if (*ret_code) {
+        return true;
+    }
+    PCRE2_UCHAR why[256];
+    pcre2_get_error_message(fault, why, sizeof(why));
+    return error_set(err, ERROR_INVALID, "%s, at <HERE> in %.*s<HERE>%s", (const char *)why,
+                     (int)offset, pattern, pattern + offset);
+}
+
+bool regex_new(const char *pattern, struct regex **ret_regex, struct error *err)
+{
+    pcre2_code *code;
+    if (!regex_compile(pattern, 0, &code, err)) {
+        return false;
     }
     struct regex *regex = xmalloc(sizeof(*regex));
     *regex = (struct regex){code, mem_checked(pcre2_match_data_create(1, NULL)),

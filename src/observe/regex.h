@@ -1,7 +1,14 @@
 /* regex: whether a user's pattern, in Perl's syntax, is found in a name. */
 #pragma once
 
+#define PCRE2_CODE_UNIT_WIDTH 8
+
+#include <pcre2.h>
+
 #include "base/error.h"
+
+/* The error shows where the fault is. */
+bool regex_compile(const char *pattern, uint32_t options, pcre2_code **ret_code, struct error *err);
 
 struct regex;
 

@@ -3,6 +3,7 @@ import io
 import json
 import math
 import os
+import signal
 import textwrap
 
 import pytest
@@ -93,6 +94,37 @@ def test_output_is_recorded_plotted_and_exported_across_attempts(spotter):
 def test_a_bad_metric_is_refused(spotter, flag, words):
     spotter.script("")
     assert words in spotter("run", "--metric", flag, "train.py", code=2).stderr
+
+
+def test_a_requests_bad_regex_costs_only_its_metric(spotter):
+    definitions = [{"Name": "bad", "Regex": "("}, {"Name": "good", "Regex": r"=(\d)"}]
+    algorithm = {"TrainingInputMode": "File", "MetricDefinitions": definitions}
+    request = {"HyperParameters": {"sagemaker_program": "train.sh"}}
+    job = write(
+        spotter.folder / "job.json", json.dumps(request | {"AlgorithmSpecification": algorithm})
+    )
+    spotter.script("echo good=1", "train.sh")
+    errors = spotter("run", "--name", "job", "--source-dir", ".", "--job", job).stderr
+    assert "(<HERE>; that metric is not recorded" in errors
+    assert [point["Value"] for point in points(spotter, "job", "good")] == [1]
+
+
+def test_slow_regexes_give_way_to_an_interruption(spotter):
+    spotter.script("""
+        import os, signal, time
+        def flood(*_):
+            print(("a" * 16 + "=12\\n") * 200000, end="", flush=True)
+            os._exit(0)
+        if os.environ["SPOTTER_ATTEMPT"] == "1":
+            signal.signal(signal.SIGTERM, flood)
+            print("begun")
+            time.sleep(600)
+    """)
+    spotter("run", "-d", "--name", "job", "--metric", r"m=^(?:a+)+=(\d)$", "train.py")
+    spotter.wait_for_output("job", "begun")
+    os.kill(spotter.pid_of("_agent"), signal.SIGUSR1)
+    spotter("wait", "job")
+    assert "the rest of the output within 500ms" in spotter("logs", "job").stderr
 
 
 def test_each_host_has_its_own_metrics(spotter):
