@@ -35,13 +35,15 @@ static void begin_attempt(struct curve *curve, const struct metric_point *point)
 }
 
 /* Returns false for a step that is there already. A counter that starts again, as one of batches
- * does in each epoch, is told from another rank's late file by the time. */
+ * does in each epoch, is told from another rank's late file by the time. A writer that gives
+ * no step has 0 throughout, and is told from ranks that share a first loss by the value. */
 static bool place(struct curve *curve, const struct metric_point *point, int64_t *ret_step)
 {
     const struct curve_bin *last = last_bin(curve);
     int64_t step = MIN(MAX(point->step, 0), INT64_MAX / 4);
     if (last && step + curve->offset <= last->step) {
-        if (point->wall_ms < last->wall_ms || 2 * step > last->step - curve->offset ||
+        bool shared = point->step == 0 && last->step == 0 && point->value == last->sum;
+        if (shared || point->wall_ms < last->wall_ms || 2 * step > last->step - curve->offset ||
             last->step > INT64_MAX / 4) {
             return false;
         }

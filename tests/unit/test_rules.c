@@ -271,6 +271,16 @@ TEST(repeated_steps_are_no_fault)
     }
 }
 
+TEST(a_first_loss_from_many_ranks_is_no_plateau)
+{
+    SCOPED(run_done) struct run run = start("LossNotDecreasing", 1);
+    for (int rank = 0; rank < 16; rank++) {
+        run.point.wall_ms++;
+        report(&run, TRAINING, 0, 2.3);
+    }
+    assert_int_equal(status(&run), RULE_IN_PROGRESS);
+}
+
 TEST(a_counter_that_starts_again_is_followed)
 {
     SCOPED(run_done) struct run run = start("LossNotDecreasing", 1);
@@ -479,6 +489,13 @@ TEST(the_hook_is_wanted_only_for_what_the_user_chose)
     }
 }
 
+TEST(a_hook_without_a_place_has_that_of_the_output)
+{
+    SCOPED(run_done)
+    struct run run = start_with(NULL, "{'DebugHookConfig': {'HookParameters': {'a': 'b'}}}", 0);
+    assert_string_equal(run.spec->tensors.uri, "s3://bkt/job-1/" DEBUG_HOOK_LEAF);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -487,6 +504,7 @@ int main(void)
         cmocka_unit_test(parameters_loosen_and_tighten),
         cmocka_unit_test(a_fault_is_found_while_the_job_runs),
         cmocka_unit_test(repeated_steps_are_no_fault),
+        cmocka_unit_test(a_first_loss_from_many_ranks_is_no_plateau),
         cmocka_unit_test(a_counter_that_starts_again_is_followed),
         cmocka_unit_test(event_files_may_be_read_in_any_order),
         cmocka_unit_test(values_that_are_not_finite),
@@ -496,6 +514,7 @@ int main(void)
         cmocka_unit_test(a_later_keeper_comes_to_the_same_statuses),
         cmocka_unit_test(the_two_sides_of_a_loss_are_known_by_name),
         cmocka_unit_test(the_hook_is_wanted_only_for_what_the_user_chose),
+        cmocka_unit_test(a_hook_without_a_place_has_that_of_the_output),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
