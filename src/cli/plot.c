@@ -18,6 +18,7 @@ enum {
     LOG_SCALE_RATIO = 1000,
     TICK_MIN_COLUMNS = 12,
     LISTED_RESTARTS = 3,
+    SUDDEN_MS = 1000,
 };
 
 struct dot {
@@ -80,6 +81,7 @@ void plot_survey(struct plot *plot, const struct metric_point *point)
         plot->most = fmax(plot->most, point->value);
     } else if (plot->odd_count++ == 0) {
         plot->first_odd_x = x;
+        plot->first_odd_number = plot->count;
     }
     if (TAKE_AND_SET(plot->attempt, point->attempt) != point->attempt) {
         VEC_PUSH(&plot->restarts, (struct plot_restart){point->attempt, x});
@@ -157,14 +159,27 @@ static void draw_line(struct plot_canvas *canvas, struct dot from, struct dot to
     }
 }
 
+/* Output that comes in one burst has one time. */
+static void number_if_sudden(struct plot *plot)
+{
+    if (!plot->by_step && plot->count > 1 && plot->restarts.len == 0 &&
+        plot->most_x - plot->least_x < SUDDEN_MS) {
+        plot->by_step = plot->numbered = true;
+        plot->least_x = 1;
+        plot->most_x = (double)plot->count;
+        plot->first_odd_x = (double)plot->first_odd_number;
+    }
+}
+
 void plot_draw(struct plot *plot, const struct plot_style *style, const struct metric_point *point)
 {
+    number_if_sudden(plot);
     struct plot_canvas *canvas = plot->canvas = plot->canvas ?: canvas_new(plot, style);
     if (canvas->drawn == plot->count) {
         return;
     }
     size_t bar = canvas->drawn++ * MIN(plot->count, PLOT_SPARK_COLUMNS) / plot->count;
-    int x = dot_x_of(plot, x_of(plot, point));
+    int x = dot_x_of(plot, plot->numbered ? (double)canvas->drawn : x_of(plot, point));
     if (!isfinite(point->value)) {
         canvas->odd[x / DOTS_ACROSS] = canvas->spark[bar].odd = true;
         canvas->attempt = -1;
@@ -269,6 +284,11 @@ static double tick_spacing(const struct plot *plot, double least)
     return power * (least <= power ? 1 : least <= 2 * power ? 2 : least <= 5 * power ? 5 : 10);
 }
 
+static const char *axis_name(const struct plot *plot)
+{
+    return plot->numbered ? "point" : plot->by_step ? "step" : "time";
+}
+
 static void add_axis(const struct plot *plot, struct buf *out)
 {
     const struct plot_canvas *canvas = plot->canvas;
@@ -297,8 +317,7 @@ static void add_axis(const struct plot *plot, struct buf *out)
         buf_add_str(out, ticks[column] ? glyph(plot, "┬", "+") : glyph(plot, "─", "-"));
     }
     buf_printf(out, "\n%s\n%*s%s%s%s\n", buf_str(&labels), MIN(margin, PLOT_MIN_COLUMNS / 2), "",
-               plot->by_step ? "step" : "time", is_logarithmic(plot) ? "; log scale" : "",
-               canvas->style->plain);
+               axis_name(plot), is_logarithmic(plot) ? "; log scale" : "", canvas->style->plain);
 }
 
 /* Indented as far as the width allows, and without its place if that does not fit. */
@@ -306,8 +325,9 @@ static void add_note(const struct plot *plot, void (*add_mark)(const struct plot
                      const char *what, double x, struct buf *out)
 {
     SCOPED(freep)
-    char *place = xasprintf(" from %s%s", plot->by_step ? "step " : "",
-                            position_text(plot, position_of(plot, x)).text);
+    char *place =
+        xasprintf(" from %s%s%s", plot->by_step ? axis_name(plot) : "", plot->by_step ? " " : "",
+                  position_text(plot, position_of(plot, x)).text);
     int spare = plot->canvas->style->columns - (int)(2 + strlen(what) + strlen(place));
     buf_printf(out, "%*s", MIN(plot->canvas->label_columns + 2, MAX(spare, 0)), "");
     add_mark(plot, out);

@@ -14,14 +14,17 @@ struct plot_restart {
     double x;
 };
 
-/* All zeros to begin with. A point's x is its step, or else its wall time. */
+/* All zeros to begin with. A point's x is its step, or else its wall time. Points without steps
+ * that all came within a second are numbered from 1 instead. */
 struct plot {
     size_t count;
     size_t odd_count; /* of values that are not finite */
     bool by_step;
+    bool numbered; /* and the numbers stand for steps */
     double least_x;
     double most_x;
     double first_odd_x;
+    size_t first_odd_number;
     double least; /* of the finite values, as is `most` */
     double most;
     double last;

@@ -1,7 +1,10 @@
+#include <fcntl.h>
 #include <float.h>
 #include <math.h>
+#include <unistd.h>
 
 #include "base/log.h"
+#include "base/path.h"
 #include "base/utf8.h"
 #include "cli/plot.h"
 #include "formats/tfevents.h"
@@ -205,6 +208,28 @@ TEST(runs_have_one_name_in_all_jobs)
     }
 }
 
+TEST(no_link_leads_over_a_fence)
+{
+    SCOPED(scratch_free) char *dir = scratch_new();
+    scratch_write(dir, "host/run/a.tfevents", "");
+    scratch_write(dir, "job/own/run/a.tfevents", "");
+    SCOPED(freep) char *fence = path_join(dir, "job");
+    SCOPED(freep) char *link = path_join(fence, "link");
+    assert_int_equal(symlink("../host", link), 0);
+    static const char *const roots[] = {"own", "own/run", "link", "link/run"};
+    for (size_t i = 0; i < ARRAY_LEN(roots); i++) {
+        SCOPED(freep) char *root = path_join(fence, roots[i]);
+        SCOPED(strv_done) struct strv unfenced = {0};
+        SCOPED(strv_done) struct strv fenced = {0};
+        eventsearch_find(NULL, root, &(struct strv){0}, &unfenced);
+        eventsearch_find(fence, root, &(struct strv){0}, &fenced);
+        assert_int_equal(unfenced.len, 1);
+        assert_int_equal(fenced.len, i < 2);
+    }
+    SCOPED(freep) char *file = path_join(link, "run/a.tfevents");
+    assert_int_equal(eventsearch_open(fence, file, O_NOFOLLOW), -1);
+}
+
 TEST(thinning_keeps_the_ends_the_spikes_and_a_nan)
 {
     enum { COUNT = 500 };
@@ -269,6 +294,25 @@ TEST(a_plot_of_any_values_fits_its_width)
     }
 }
 
+TEST(a_burst_is_plotted_point_by_point)
+{
+    const struct plot_style style = {PLOT_MAX_COLUMNS, true, 0, "", "", "", ""};
+    const struct metric_point points[] = {{.step = METRIC_NO_STEP, .value = 2},
+                                          {.step = METRIC_NO_STEP, .value = 1},
+                                          {.step = METRIC_NO_STEP, .value = NAN}};
+    SCOPED(plot_done) struct plot plot = {0};
+    for (size_t i = 0; i < ARRAY_LEN(points); i++) {
+        plot_survey(&plot, &points[i]);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(points); i++) {
+        plot_draw(&plot, &style, &points[i]);
+    }
+    SCOPED(buf_done) struct buf chart = {0};
+    plot_add_chart(&plot, &chart);
+    assert_contains(buf_str(&chart), "2 |**");
+    assert_contains(buf_str(&chart), "1 NaN or infinite from point 3\n");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -277,8 +321,10 @@ int main(void)
         cmocka_unit_test(a_flood_loses_old_lines_and_joins_no_halves),
         cmocka_unit_test(tensors_of_one_number_are_read_and_damage_is_harmless),
         cmocka_unit_test(runs_have_one_name_in_all_jobs),
+        cmocka_unit_test(no_link_leads_over_a_fence),
         cmocka_unit_test(thinning_keeps_the_ends_the_spikes_and_a_nan),
         cmocka_unit_test(a_plot_of_any_values_fits_its_width),
+        cmocka_unit_test(a_burst_is_plotted_point_by_point),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
