@@ -96,9 +96,9 @@ static bool check_outputs(const struct server_config *config, const json_t *requ
         }
     }
     SCOPED(freep) char *leaf = job_leaf(request, DEBUG_HOOK_LEAF);
+    const char *field = debug_hook_output_field(request);
     return !debug_hook_is_wanted(request) ||
-           check_uri(config, DEBUG_HOOK_OUTPUT, request_get_str(request, DEBUG_HOOK_OUTPUT), leaf,
-                     err);
+           check_uri(config, field, request_get_str(request, field), leaf, err);
 }
 
 static bool check_channels(const struct server_config *config, const json_t *request,

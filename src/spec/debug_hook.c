@@ -78,3 +78,9 @@ char *debug_hook_local_path(const json_t *request)
                   !path_below(path, OUTPUT_DIR "/data") && !path_below(path, OUTPUT_DIR "/failure");
     return usable ? TAKE(path) : xstrdup(OUTPUT_DIR "/tensors");
 }
+
+const char *debug_hook_output_field(const json_t *request)
+{
+    return request_get(request, DEBUG_HOOK_OUTPUT) ? DEBUG_HOOK_OUTPUT
+                                                   : "OutputDataConfig.S3OutputPath";
+}

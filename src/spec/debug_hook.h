@@ -13,3 +13,6 @@ bool debug_hook_is_wanted(const json_t *request);
 
 /* Where the hook is to save, as the script sees it. */
 char *debug_hook_local_path(const json_t *request);
+
+/* The request's field that says where tensors go: its own, or else that of the job's output. */
+const char *debug_hook_output_field(const json_t *request);

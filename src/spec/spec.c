@@ -109,11 +109,9 @@ static void read_tensors(struct spec *spec)
 {
     const char *root;
     struct error left_to_preflight;
-    const char *field = request_get(spec->request, DEBUG_HOOK_OUTPUT)
-                            ? DEBUG_HOOK_OUTPUT
-                            : "OutputDataConfig.S3OutputPath"; /* the SDK's default too */
     if (debug_hook_is_wanted(spec->request) &&
-        settle_uri(spec->request, field, &root, &left_to_preflight)) {
+        settle_uri(spec->request, debug_hook_output_field(spec->request), &root,
+                   &left_to_preflight)) {
         spec->tensors.uri = job_uri(root, spec->name, DEBUG_HOOK_LEAF);
         spec->tensors.path = debug_hook_local_path(spec->request);
     }
