@@ -36,7 +36,8 @@ each '\.[ch]$' clang-format --dry-run --Werror
 each '\.[ch]$' /usr/bin/python3 scripts/check_source.py
 each '\.py$' "$bin/ruff" format --quiet --check
 each '\.py$' "$bin/ruff" check --quiet
-each '^(?!tests/).*\.py$' "$bin/mypy" --no-error-summary
+each '^(?!tests/|examples/).*\.py$' "$bin/mypy" --no-error-summary
+each '^examples/.*\.py$' -n 1 "$bin/mypy" --no-error-summary # they share a module name
 each '\.(js|css)$' "$biome" check --error-on-warnings
 each '\.sh$|^\.ci/run$' shellcheck
 each '\.c$' -n 4 -P "$(nproc)" clang-tidy --quiet -p build/asan 2>&1 |
