@@ -31,7 +31,6 @@ static bool take_at(struct portblock *block, int base, int size)
 {
     for (int i = 0; i < size; i++) {
         if ((i % SLOT_PORTS == 0 && !hold_slot(block, base + i)) || !is_free(base + i)) {
-            portblock_done(block);
             return false;
         }
     }
@@ -44,7 +43,9 @@ bool portblock_take(struct portblock *block, int size, struct error *err)
     int places = SLOTS - size / SLOT_PORTS;
     int first = (int)(random_number() % SLOTS);
     for (int i = 0; i < places; i++) {
-        if (take_at(block, FIRST_PORT + (first + i) % places * SLOT_PORTS, size)) {
+        SCOPED(portblock_done) struct portblock tried = {0};
+        if (take_at(&tried, FIRST_PORT + (first + i) % places * SLOT_PORTS, size)) {
+            *block = TAKE_AND_SET(tried, (struct portblock){0});
             return true;
         }
     }

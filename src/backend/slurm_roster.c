@@ -63,9 +63,11 @@ static bool resolve_nodes(struct strv *addresses, struct error *err)
 /* Many machines give their own name a loopback address, which is of no use to the others. */
 static bool mend_loopback(struct strv *addresses, const struct portblock *ports, struct error *err)
 {
-    const char *remote = NULL;
+    SCOPED(freep) char *remote = NULL;
     VEC_EACH(address, addresses) {
-        remote = is_loopback(*address) ? remote : *address;
+        if (!remote && !is_loopback(*address)) {
+            remote = xstrdup(*address);
+        }
     }
     for (size_t i = 0; i < addresses->len; i++) {
         if (is_loopback(addresses->items[i])) {

@@ -19,7 +19,8 @@ struct train_crew {
     struct rollcall *end;
     struct council *council;
     struct loop_source *timer;
-    bool insists;  /* that every host joins, however soon the script ends */
+    bool expects;  /* every host to join, for as long as the script runs */
+    bool insists;  /* on that, however soon the script ends */
     bool alarmed;  /* another host has failed or is lost */
     bool finished; /* this host's script has ended */
     bool last_call_over;
@@ -83,7 +84,10 @@ void train_join_crew(struct train *train)
     }
     struct train_crew *self = xmalloc(sizeof(*self));
     *self = (struct train_crew){
-        .train = train, .insists = train->secret || !str_empty(getenv("SPOTTER_START_TIMEOUT"))};
+        .train = train,
+        .expects = train->secret || config->launcher || !str_empty(getenv("SPOTTER_START_TIMEOUT")),
+        .insists = train->secret,
+    };
     const struct crew_options options = {
         .hosts = hosts.items,
         .self = index,
@@ -91,7 +95,7 @@ void train_join_crew(struct train *train)
         .listens_on_all = true,
         .port = ports_get(train->base_port, PORT_CREW, 0),
         .secret = train->secret ?: open_secret,
-        .start_timeout_ms = self->insists || config->launcher ? train->start_timeout_ms : NEVER_MS,
+        .start_timeout_ms = self->expects ? train->start_timeout_ms : NEVER_MS,
         .host_timeout_ms = train->host_timeout_ms,
         .on_alarm = on_alarm,
         .arg = self,
@@ -196,7 +200,7 @@ void train_hear_crew(struct train *train)
     }
     SCOPED_JSON json_t *own = json_pack("[o]", own_answer(train));
     rollcall_answer(self->end, json_incref(json_array_get(own, 0)));
-    self->last_call_over = !self->insists && !train->config.launcher;
+    self->last_call_over = !self->expects;
     if (!self->last_call_over && (!self->insists || has_failed(self))) {
         loop_timer_set(self->timer, LAST_CALL_MS);
     }

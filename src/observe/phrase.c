@@ -99,7 +99,10 @@ static void weigh_volumes(struct phrase *phrase, const json_t *evidence)
         }
     }
     const json_t *memory = json_object_get(evidence, "SharedMemory");
-    bool refused = shared && strstr(buf_str(&phrase->cause), "No space left on device");
+    /* PyTorch's words for a failed posix_fallocate, after which it prints a stale errno. */
+    const char *cause = buf_str(&phrase->cause);
+    bool refused = shared && (strstr(cause, "No space left on device") ||
+                              strstr(cause, "unable to allocate shared memory"));
     if (shared && !blamed && memory) {
         SCOPED(freep)
         char *use = xasprintf("/dev/shm was %s (size %s, highest use seen %s)",

@@ -81,7 +81,7 @@ def test_custom_options_add_to_ours_and_replace_them(spotter):
         ("--no-such-option", 'unknown option "--no-such-option"'),
         ("-np 9", "AlgorithmError: Open MPI started no rank: There are not enough slots"),
         ("--host algo-1,127.0.0.9", "127.0.0.9, which is none of the job's other hosts"),
-        ("-mca orte_launch_agent no-orted", "no-orted: not found"),
+        ("-mca orte_launch_agent no-orted", "no-orted’: No such file"),
     ],
 )
 def test_a_launch_that_fails_ends_all_hosts_with_the_cause(spotter, options, cause):

@@ -84,7 +84,8 @@ def test_a_stuck_data_loader_worker(spotter):
         for batch in torch.utils.data.DataLoader(Samples(), num_workers=2):
             pass
     """)
-    reason, stall, _ = caught(spotter, script, env=TORCH)
+    # The workers' sockets go there, and the test's own folder may be too long for their names.
+    reason, stall, _ = caught(spotter, script, env=TORCH | {"TMPDIR": "/tmp"})
     assert f"(train.py:{marked_line(script)} in " in reason and "__getitem__" in reason
     assert [group.get("WaitsFor") for group in stall["Groups"]] == [None, "process", "process"]
 
