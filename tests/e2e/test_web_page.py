@@ -118,7 +118,7 @@ def test_a_failure_and_a_stall_come_first_and_a_long_log_is_searched(spotter, br
     def numbers():
         return [int(text) for text in browser.texts(".line .number")]
 
-    browser.find(".line", "ValueError")
+    browser.find(".line", "line 999")  # either host may have printed last
     last = numbers()[-1]
     browser.focus(".log")
     browser.press(HOME)
