@@ -18,6 +18,8 @@
 
 #define COMMAND_PREFIX "command-"
 
+enum { LOOK_EVERY_MS = 200, LOOK_MS_PER_HOST = 2 };
+
 void mailbox_init(struct mailbox *box, const char *job_dir, int attempt)
 {
     *box = (struct mailbox){.dir = layout_attempt_dir(job_dir, attempt, LAYOUT_MAILBOX)};
@@ -27,6 +29,11 @@ void mailbox_done(struct mailbox *box)
 {
     free(TAKE(box->dir));
     strv_done(&box->names);
+}
+
+int64_t mailbox_pause_ms(size_t hosts)
+{
+    return LOOK_EVERY_MS + LOOK_MS_PER_HOST * (int64_t)hosts;
 }
 
 void mailbox_look(struct mailbox *box)

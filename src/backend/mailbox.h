@@ -18,6 +18,9 @@ struct mailbox {
 void mailbox_init(struct mailbox *box, const char *job_dir, int attempt);
 void mailbox_done(struct mailbox *box);
 
+/* Between looks, so that a job of many hosts does not flood the file server. */
+int64_t mailbox_pause_ms(size_t hosts);
+
 /* A folder that cannot be listed keeps its last names. */
 void mailbox_look(struct mailbox *box);
 bool mailbox_has(const struct mailbox *box, const char *name);

@@ -20,8 +20,6 @@
 #define STUCK_MS (3 * MINUTE_MS)
 #define RESUBMIT_PATIENCE_MS DAY_MS
 
-enum { LOOK_EVERY_MS = 200, LOOK_MS_PER_HOST = 2 };
-
 enum errand { ERRAND_NONE, ERRAND_SUBMIT, ERRAND_ASK, ERRAND_CANCEL };
 
 struct backend_run {
@@ -309,8 +307,7 @@ static void step(void *arg)
     } else if (clock_now_ms() >= run->ask_at_ms && (run->job.id || !run->facts.started)) {
         send_errand(run, run->job.id ? ERRAND_ASK : ERRAND_SUBMIT);
     }
-    loop_timer_set(run->timer,
-                   LOOK_EVERY_MS + LOOK_MS_PER_HOST * (int64_t)run->options.spec->hosts.len);
+    loop_timer_set(run->timer, mailbox_pause_ms(run->options.spec->hosts.len));
 }
 
 static void slurm_free(struct backend_run *run)

@@ -17,8 +17,6 @@
 #include "host/supervisor.h"
 #include "spec/layout.h"
 
-enum { LOOK_EVERY_MS = 200, LOOK_MS_PER_HOST = 2 };
-
 struct node {
     struct backend_options options;
     struct spec *spec;
@@ -97,7 +95,7 @@ static void look(void *arg)
     }
     push_out(shared_file(node, LAYOUT_EVENTS));
     push_out(layout_log(node->options.job_dir, node->host));
-    loop_timer_set(node->timer, LOOK_EVERY_MS + LOOK_MS_PER_HOST * (int64_t)node->spec->hosts.len);
+    loop_timer_set(node->timer, mailbox_pause_ms(node->spec->hosts.len));
 }
 
 static void on_gone(size_t host, const char *how, void *arg)

@@ -175,9 +175,8 @@ static bool await_call(const struct driver *driver, int listener, struct error *
         if (!str_starts(buf_str(&running), "true") || clock_now_ms() > deadline_ms) {
             SCOPED(buf_done) struct buf log = {0};
             ask(driver, "logs", "--tail=3", &log, err);
-            const char *words = log.len > 0 ? str_trim(log.data) : "it printed nothing";
-            return error_set(err, ERROR_SYSTEM, "its first process did not get going: %s",
-                             str_after(words, "spotter: error: ") ?: words);
+            const char *words = log.len > 0 ? log_last_words(log.data) : "it printed nothing";
+            return error_set(err, ERROR_SYSTEM, "its first process did not get going: %s", words);
         }
     }
     return true;

@@ -192,11 +192,6 @@ void link_send(struct link *link, const json_t *message)
     }
 }
 
-bool link_is_drained(const struct link *link)
-{
-    return link->out.len == 0 && link->early.len == 0;
-}
-
 void link_set_arg(struct link *link, void *arg)
 {
     link->arg = arg;

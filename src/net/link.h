@@ -49,8 +49,5 @@ void link_set_arg(struct link *link, void *arg);
 /* Queues the message, also before on_open. Never blocks; too long a queue closes the link. */
 void link_send(struct link *link, const json_t *message);
 
-/* Whether all that was queued has been given to the kernel. */
-bool link_is_drained(const struct link *link);
-
 /* Accepts NULL. Free links and listeners before their loop. */
 void link_free(struct link *link);
