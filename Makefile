@@ -2,6 +2,7 @@
 export SPOTTER_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spotter-dev
 PREFIX ?= /usr/local
 PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal
+BENCH = PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python
 
 # The sets in scripts/needs/ that `make test-full` adds.
 FULL_NEEDS = awscli browser containers dist-test keras mc mpi sdk2 sdk3 slurm smdebug \
@@ -45,11 +46,12 @@ test-full: all asan dist
 	$(PYTEST) -m 'full and not alone'
 	$(PYTEST) -n 0 -m alone
 
-bench: all
-	@scripts/setup.sh test browser stores peers
-	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/kill_trials.py
-	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/many_hosts.py
-	PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python bench/web_page.py
+bench: all dist
+	@scripts/setup.sh bench browser demo peers stores test toolkit
+	$(BENCH) bench/targets.py
+	$(BENCH) bench/kill_trials.py
+	$(BENCH) bench/many_hosts.py
+	$(BENCH) bench/web_page.py
 
 lint:
 	@scripts/setup.sh build lint lint-web

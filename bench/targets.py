@@ -1,0 +1,34 @@
+"""Measures Spotter against its peers, and prints each figure beside its target.
+
+docs/benchmarks.md has the methods. Needs tests/e2e on PYTHONPATH.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from table import Row, show
+
+# Each gets an empty folder of its own.
+BENCHMARKS: list[Callable[[Path], Iterator[Row]]] = []
+
+
+def measure(benchmarks: Iterable[Callable[[Path], Iterator[Row]]]) -> Iterator[Row]:
+    for benchmark in benchmarks:
+        with tempfile.TemporaryDirectory(prefix="spotter-bench-") as folder:
+            yield from benchmark(Path(folder))
+
+
+def main() -> None:
+    known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(known)}")
+    names = parser.parse_args().names or list(known)
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"no benchmark is called {unknown[0]}; choose from {', '.join(known)}")
+    show(measure(known[name] for name in names))
+
+
+if __name__ == "__main__":
+    main()
