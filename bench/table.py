@@ -41,9 +41,9 @@ def timed(argv: Sequence[object], **options: Any) -> Cost:
     with tempfile.NamedTemporaryFile("r") as peak, tempfile.TemporaryFile("w+") as errors:
         # A child's peak counts the memory of whoever forked it, so a small program does that.
         meter = ["/usr/bin/time", "--format=%M", f"--output={peak.name}"]
-        options = {"stdin": DEVNULL, "stdout": DEVNULL, "stderr": errors} | options
+        streams: dict[str, Any] = {"stdin": DEVNULL, "stdout": DEVNULL, "stderr": errors}
         start = time.perf_counter()
-        child = subprocess.Popen([*meter, *map(str, argv)], **options)
+        child = subprocess.Popen([*meter, *map(str, argv)], **(streams | options))
         usage = wait(child)
         wall_s = time.perf_counter() - start
         if child.returncode:
