@@ -65,6 +65,10 @@ def wait(child: "subprocess.Popen[Any]") -> resource.struct_rusage:
     return usage
 
 
+def median(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True)))
+
+
 def medians(rounds: int, runs: Mapping[str, Callable[[], Cost]]) -> dict[str, Cost]:
     """Each round has one turn of every run, and starts with another, so drift hits all alike."""
     names = list(runs)
@@ -73,10 +77,7 @@ def medians(rounds: int, runs: Mapping[str, Callable[[], Cost]]) -> dict[str, Co
         first = number % len(names)
         for name in names[first:] + names[:first]:
             costs[name].append(runs[name]())
-    return {
-        name: Cost(*map(statistics.median, zip(*map(astuple, found), strict=True)))
-        for name, found in costs.items()
-    }
+    return {name: median(found) for name, found in costs.items()}
 
 
 def show(rows: Iterable[Row]) -> None:
