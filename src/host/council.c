@@ -183,11 +183,12 @@ static void declare(struct council *council, json_t *report, const struct strv *
     struct stall_facts facts = council->facts;
     facts.absences = absences->items;
     stall_report_declare(report, &facts);
-    alarm_log(report, council->ends);
-    council->stall.declared = true;
-    council->over = council->ends;
+    council->over = stall_declare(&council->stall, council->ends);
+    alarm_log(report, council->over);
     tell(council, report);
-    crew_tell_all(council->crew, COUNCIL_VERDICT, stall_merge_brief(report));
+    if (council->stall.declared) {
+        crew_tell_all(council->crew, COUNCIL_VERDICT, stall_merge_brief(report));
+    }
 }
 
 static void end_survey(struct council *council)
@@ -282,7 +283,7 @@ static void on_tick(void *arg)
         json_array_clear(json_object_get(council->notes, "Notes"));
         open_roll(council, ROLL_LOOK);
     }
-    int64_t tick_ms = stall_tick_ms(stall->given_ms);
+    int64_t tick_ms = stall_tick_ms(stall->given_ms, stall->warn_ms);
     council->tick_due_ms = clock_now_ms() + tick_ms;
     loop_timer_set(council->ticker, tick_ms);
 }
@@ -297,6 +298,7 @@ static void on_state(size_t from, const json_t *body, void *arg)
     if (TAKE_AND_SET(council->stall.given_ms, after_ms) != after_ms) {
         loop_timer_set(council->ticker, 0);
     }
+    council->stall.warn_ms = MAX(json_get_int(body, "WarnMs", 0), 0);
     council->ends = json_get_bool(body, "Ends");
     if (state == COUNCIL_RUNNING) {
         note_progress(council, clock_now_ms());

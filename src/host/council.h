@@ -8,7 +8,7 @@
 #include "host/watch.h"
 
 /* The topics, from a host to the council and then the other way. Ages are in ms. */
-#define COUNCIL_STATE "stall.state"       /* {State, AfterMs, Ends, Completed} */
+#define COUNCIL_STATE "stall.state"       /* {State, AfterMs, WarnMs, Ends, Completed} */
 #define COUNCIL_SIGNS "stall.signs"       /* {ProgressAge?, ActiveAge?} */
 #define COUNCIL_LOOKED "stall.looked"     /* {Round, Spinning, Notes} */
 #define COUNCIL_SURVEYED "stall.surveyed" /* {Round, Finisher, Empty, Report} */

@@ -144,9 +144,9 @@ static void declare(struct watch *watch, json_t *processes)
 {
     watch->located_wall_ms = clock_wall_ms();
     SCOPED_JSON json_t *report = stall_report(watch, processes);
-    bool ends = watch->options.policy.action != ON_STALL_WARN && !watch->preparing;
+    bool would_end = watch->options.policy.action != ON_STALL_WARN && !watch->preparing;
+    bool ends = stall_declare(&watch->stall, would_end);
     alarm_log(report, ends);
-    watch->stall.declared = true;
     watch->phase = PHASE_WATCHING;
     if (ends) {
         give_up(watch, processes, report);
@@ -309,6 +309,17 @@ static void begin_look(struct watch *watch, int64_t now_ms)
     senses_look(watch->senses, &request);
 }
 
+static void set_limits(struct watch *watch, int64_t now_ms)
+{
+    const struct stall_policy *policy = &watch->options.policy;
+    if (watch->preparing) {
+        stall_init(&watch->stall, MAX(policy->after_ms, STALL_FLOOR_MS), now_ms);
+    } else {
+        stall_init(&watch->stall, policy->after_ms, now_ms);
+        watch->stall.warn_ms = policy->warn_ms;
+    }
+}
+
 /* The pace of pip says nothing about the script's. */
 static void notice_start(struct watch *watch, int64_t now_ms)
 {
@@ -316,7 +327,7 @@ static void notice_start(struct watch *watch, int64_t now_ms)
         watch->preparing = false;
         delegate_enter(watch->delegate, COUNCIL_RUNNING);
         note_progress(watch, now_ms);
-        stall_init(&watch->stall, watch->options.policy.after_ms, now_ms);
+        set_limits(watch, now_ms);
     }
 }
 
@@ -384,7 +395,7 @@ static void on_tick(void *arg)
     if (watch->phase == PHASE_WATCHING && !is_calm(watch, now_ms)) {
         begin_look(watch, now_ms);
     }
-    int64_t tick_ms = stall_tick_ms(watch->options.policy.after_ms);
+    int64_t tick_ms = stall_tick_ms(watch->options.policy.after_ms, watch->options.policy.warn_ms);
     watch->tick_due_ms = clock_now_ms() + tick_ms;
     loop_timer_set(watch->ticker, tick_ms);
 }
@@ -412,11 +423,9 @@ struct watch *watch_start(struct loop *loop, struct supervisor *supervisor,
     watch->survey_errand = errand_new(loop, &survey, watch->survey, watch);
     watch->survey_timer = loop_timer(loop, on_survey, watch);
 
-    int64_t after_ms = options->policy.after_ms;
     watch->preparing = options->started_path != NULL;
     watch->tick_due_ms = clock_now_ms();
-    stall_init(&watch->stall, watch->preparing ? MAX(after_ms, STALL_FLOOR_MS) : after_ms,
-               watch->tick_due_ms);
+    set_limits(watch, watch->tick_due_ms);
     watch->ticker = loop_timer(loop, on_tick, watch);
     loop_timer_set(watch->ticker, 0);
     watch->delegate = delegate_new(options, &calls, watch);
@@ -506,7 +515,7 @@ json_t *watch_conclude(struct watch *watch, const struct watch_end *end)
     } else if (watch_gave_up(watch)) {
         stall = stall_report(watch, watch->fatal_processes); /* now with what the dumps have told */
         tell(watch, stall);
-    } else if (completed && watch->stall.declared) {
+    } else if (completed && (watch->stall.declared || watch->stall.warned)) {
         note_progress(watch, clock_now_ms());
     }
     json_t *diagnosis = reason_conclude(watch->reason, end, stall);

@@ -96,8 +96,9 @@ static void enter(struct delegate *delegate, enum council_state state, bool comp
     if (delegate && state > delegate->state) {
         delegate->state = state;
         crew_tell_leader(delegate->crew, COUNCIL_STATE,
-                         json_pack("{si sI sb sb}", "State", (int)state, "AfterMs",
-                                   (json_int_t)delegate->policy.after_ms, "Ends",
+                         json_pack("{si sI sI sb sb}", "State", (int)state, "AfterMs",
+                                   (json_int_t)delegate->policy.after_ms, "WarnMs",
+                                   (json_int_t)delegate->policy.warn_ms, "Ends",
                                    delegate->policy.action != ON_STALL_WARN, "Completed",
                                    completed));
     }

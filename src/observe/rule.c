@@ -275,22 +275,12 @@ static bool check_target(const struct rule *rule, const json_t *given, const str
     return ok;
 }
 
-/* The job has one watchdog, and a lower limit must not make that end the job sooner. */
-static bool settle_threshold(struct rule *rule, const struct stall_policy *stall, struct error *err)
-{
-    rule->threshold_ms = rule->threshold_ms ?: stall->after_ms ?: DEFAULT_THRESHOLD_MS;
-    return rule->threshold_ms >= stall->after_ms || stall->action == ON_STALL_WARN ||
-           error_set(err, ERROR_INVALID,
-                     "threshold is below the %s after which a stall ends this job; give both one "
-                     "value",
-                     units_time(stall->after_ms).text);
-}
-
 bool rule_parse(struct rule *rule, const json_t *config, const struct spec *spec, struct error *err)
 {
     json_t *given = json_object_get(config, "RuleParameters");
-    return read_rule(rule, given, err) && check_target(rule, given, spec, err) &&
-           (rule->kind != RULE_STALLED || settle_threshold(rule, &spec->stall, err));
+    bool ok = read_rule(rule, given, err) && check_target(rule, given, spec, err);
+    rule->threshold_ms = rule->threshold_ms ?: spec->stall.after_ms ?: DEFAULT_THRESHOLD_MS;
+    return ok;
 }
 
 void rule_done(struct rule *rule)
@@ -322,7 +312,7 @@ struct stall_policy rule_stall_policy(const struct spec *spec)
         SCOPED(rule_done) struct rule rule = {0};
         struct error told_by_the_keeper;
         if (rule_parse(&rule, config, spec, &told_by_the_keeper) && rule.kind == RULE_STALLED) {
-            policy.after_ms = MIN(policy.after_ms ?: NEVER_MS, rule.threshold_ms);
+            policy.warn_ms = MIN(policy.warn_ms ?: NEVER_MS, rule.threshold_ms);
         }
     }
     return policy;

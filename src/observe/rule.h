@@ -45,7 +45,7 @@ void rule_done(struct rule *rule);
 /* Whether one of the rule's tensor_regex is found in `name`. */
 bool rule_matches(const struct rule *rule, const char *name);
 
-/* The watchdog's policy, with the limit that the job's rules ask for. */
+/* The watchdog's policy, with the warning that the job's rules need. */
 struct stall_policy rule_stall_policy(const struct spec *spec);
 
 /* Adds NAME[:KEY=VALUE,...] to the request, or refuses what could not be evaluated. */

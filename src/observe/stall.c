@@ -18,7 +18,9 @@ int64_t stall_progress(struct stall *stall, int64_t at_ms)
     stall->longest_silence_ms = MAX(stall->longest_silence_ms, silence_ms);
     stall->progress_ms = at_ms;
     stall_active(stall, at_ms);
-    return TAKE_AND_SET(stall->declared, false) ? silence_ms : 0;
+    bool reported = stall->declared || stall->warned;
+    stall->declared = stall->warned = false;
+    return reported ? silence_ms : 0;
 }
 
 void stall_active(struct stall *stall, int64_t at_ms)
@@ -39,10 +41,27 @@ void stall_excuse_if_late(struct stall *stall, int64_t due_ms, int64_t now_ms)
     }
 }
 
-int64_t stall_limit_ms(const struct stall *stall)
+static int64_t own_limit_ms(const struct stall *stall)
 {
     int64_t rhythm_ms = STALL_RHYTHM_FACTOR * stall->longest_silence_ms;
     return stall->given_ms ?: MIN(MAX(rhythm_ms, STALL_FLOOR_MS), STALL_CEILING_MS);
+}
+
+static int64_t earlier(int64_t limit_ms, int64_t warn_ms)
+{
+    return MIN(limit_ms, warn_ms ?: limit_ms);
+}
+
+int64_t stall_limit_ms(const struct stall *stall)
+{
+    return earlier(own_limit_ms(stall), stall->warned ? 0 : stall->warn_ms);
+}
+
+bool stall_declare(struct stall *stall, bool would_end)
+{
+    stall->warned = would_end && stall_limit_ms(stall) < own_limit_ms(stall);
+    stall->declared = !stall->warned;
+    return would_end && stall->declared;
 }
 
 enum stall_verdict stall_judge(const struct stall *stall, int64_t now_ms)
@@ -54,15 +73,15 @@ enum stall_verdict stall_judge(const struct stall *stall, int64_t now_ms)
     return now_ms - stall->progress_ms >= STALL_BUSY_FACTOR * limit_ms ? STALL_BUSY : STALL_NONE;
 }
 
-int64_t stall_tick_ms(int64_t given_ms)
+int64_t stall_tick_ms(int64_t given_ms, int64_t warn_ms)
 {
-    int64_t tick_ms = (given_ms ?: STALL_FLOOR_MS) / 8;
+    int64_t tick_ms = earlier(given_ms ?: STALL_FLOOR_MS, warn_ms) / 8;
     return MIN(MAX(tick_ms, TICK_MIN_MS), TICK_MAX_MS);
 }
 
 int64_t stall_calm_ms(const struct stall *stall)
 {
-    return stall_limit_ms(stall) / 10;
+    return earlier(own_limit_ms(stall), stall->warn_ms) / 10;
 }
 
 int64_t stall_news_ms(const struct stall *stall)

@@ -14,10 +14,12 @@ enum { STALL_RHYTHM_FACTOR = 3, STALL_BUSY_FACTOR = 10 };
 
 struct stall {
     int64_t given_ms; /* 0: the limit is learned */
+    int64_t warn_ms;  /* as in stall_policy.h; the driver sets it */
     int64_t longest_silence_ms;
     int64_t progress_ms; /* when the job last showed progress */
     int64_t active_ms;   /* when it was last seen to work; never before that */
-    bool declared;       /* the driver sets this, and progress clears it */
+    bool warned;         /* this silence has been reported, and the job's own limit is to come */
+    bool declared;       /* there is no more to say of this silence */
 };
 
 void stall_init(struct stall *stall, int64_t given_ms, int64_t now_ms);
@@ -32,6 +34,7 @@ void stall_excuse(struct stall *stall, int64_t from_ms, int64_t now_ms);
 /* Does so if a look that was due at `due_ms` comes much too late. */
 void stall_excuse_if_late(struct stall *stall, int64_t due_ms, int64_t now_ms);
 
+/* The limit that comes next: the job's own, or `warn_ms` before it. */
 int64_t stall_limit_ms(const struct stall *stall);
 
 enum stall_verdict {
@@ -42,8 +45,12 @@ enum stall_verdict {
 
 enum stall_verdict stall_judge(const struct stall *stall, int64_t now_ms);
 
+/* Notes that a stall is being reported. Returns whether it ends the job, which it does only if the
+ * policy `would_end` it and the limit was the job's own. */
+bool stall_declare(struct stall *stall, bool would_end);
+
 /* How often to look at a job. */
-int64_t stall_tick_ms(int64_t given_ms);
+int64_t stall_tick_ms(int64_t given_ms, int64_t warn_ms);
 
 /* How long a silence is not yet worth a closer look. */
 int64_t stall_calm_ms(const struct stall *stall);

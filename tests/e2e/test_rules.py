@@ -87,6 +87,19 @@ def test_one_threshold_warns_and_a_later_one_stops(spotter):
     assert first["RuleEvaluationStatus"] == second["RuleEvaluationStatus"] == "IssuesFound"
 
 
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_a_threshold_fires_its_rule_and_only_the_stall_limit_ends_the_job(spotter, hosts):
+    spotter.script("import time; print('begun'); time.sleep(600)")
+    options = ["--hosts", hosts, "--stall-after", "1.5s", "--on-stall", "fail"]
+    rule = flags("StalledTrainingRule:threshold=500ms")
+    errors = spotter("run", "--name", "j", *options, *rule, "train.py", code=1).stderr
+    job = spotter.describe("j")
+    assert statuses(job) == [("StalledTrainingRule", "IssuesFound")]
+    assert job["Spotter"]["Stall"]["LimitSeconds"] == 1.5
+    assert errors.count("ending the stalled script") == 1
+    assert errors.partition("ending the stalled script")[0].count("warning: Stalled: ") >= 2
+
+
 def test_a_slip_is_refused(spotter):
     spotter.script("")
     for rule, complaint in {

@@ -351,27 +351,28 @@ TEST(what_cannot_be_evaluated_is_an_error)
     }
 }
 
-TEST(thresholds_set_the_watchdogs_limit)
+TEST(thresholds_leave_the_watchdogs_limit_alone)
 {
     static const struct {
         const char *flag;
         const char *variables;
-        int64_t limit_s;
+        int64_t warn_s;
         enum rule_status status;
     } cases[] = {
         {"Overfit", "", 0, RULE_IN_PROGRESS},
         {"StalledTrainingRule", "", 1800, RULE_IN_PROGRESS},
         {"StalledTrainingRule:threshold=1m", "", 60, RULE_ISSUES_FOUND},
         {"StalledTrainingRule", "'SPOTTER_STALL_AFTER': '90'", 90, RULE_ISSUES_FOUND},
-        {"StalledTrainingRule:threshold=200", "'SPOTTER_STALL_AFTER': '90'", 90, RULE_IN_PROGRESS},
+        {"StalledTrainingRule:threshold=200", "'SPOTTER_STALL_AFTER': '90'", 200, RULE_IN_PROGRESS},
         {"StalledTrainingRule:threshold=5", "'SPOTTER_STALL_AFTER': '90'", 5, RULE_ISSUES_FOUND},
         {"StalledTrainingRule:threshold=5",
-         "'SPOTTER_STALL_AFTER': '90', 'SPOTTER_ON_STALL': 'fail'", 90, RULE_ERROR},
+         "'SPOTTER_STALL_AFTER': '90', 'SPOTTER_ON_STALL': 'fail'", 5, RULE_ISSUES_FOUND},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         SCOPED(freep) char *fields = xasprintf("{'Environment': {%s}}", cases[i].variables);
         SCOPED(run_done) struct run run = start_with(cases[i].flag, fields, 0);
-        assert_int_equal(rule_stall_policy(run.spec).after_ms, cases[i].limit_s * SECOND_MS);
+        assert_int_equal(rule_stall_policy(run.spec).warn_ms, cases[i].warn_s * SECOND_MS);
+        assert_int_equal(rule_stall_policy(run.spec).after_ms, run.spec->stall.after_ms);
         rules_stall(run.rules, "Stalled", 100 * SECOND_MS);
         assert_int_equal(status(&run), cases[i].status);
     }
@@ -509,7 +510,7 @@ int main(void)
         cmocka_unit_test(event_files_may_be_read_in_any_order),
         cmocka_unit_test(values_that_are_not_finite),
         cmocka_unit_test(what_cannot_be_evaluated_is_an_error),
-        cmocka_unit_test(thresholds_set_the_watchdogs_limit),
+        cmocka_unit_test(thresholds_leave_the_watchdogs_limit_alone),
         cmocka_unit_test(a_stall_that_is_over_is_remembered),
         cmocka_unit_test(a_later_keeper_comes_to_the_same_statuses),
         cmocka_unit_test(the_two_sides_of_a_loss_are_known_by_name),

@@ -106,6 +106,26 @@ TEST(a_flood_hides_neither_a_new_line_nor_a_repeated_one)
     assert_true(says(&novelty, flood.data));
 }
 
+TEST(a_rules_threshold_warns_and_only_the_learned_limit_ends)
+{
+    struct stall stall;
+    stall_init(&stall, 0, 0);
+    stall.warn_ms = 30 * MINUTE_MS;
+    assert_int_equal(stall_limit_ms(&stall), STALL_FLOOR_MS);
+    stall_progress(&stall, 20 * MINUTE_MS);
+    for (int silence = 0; silence < 2; silence++) {
+        assert_int_equal(stall_limit_ms(&stall), 30 * MINUTE_MS);
+        assert_false(stall_declare(&stall, true));
+        assert_int_equal(stall_limit_ms(&stall), HOUR_MS);
+        assert_int_equal(stall_calm_ms(&stall), 3 * MINUTE_MS);
+        assert_int_equal(stall_progress(&stall, stall.progress_ms + 1), 1);
+    }
+    assert_false(stall_declare(&stall, true) || stall.declared);
+    assert_true(stall_declare(&stall, true) && stall.declared);
+    stall_progress(&stall, stall.progress_ms + 1);
+    assert_true(!stall_declare(&stall, false) && stall.declared);
+}
+
 TEST(idle_stalls_at_the_limit_and_busy_at_ten_times_that)
 {
     struct stall stall;
@@ -186,6 +206,7 @@ int main(void)
         cmocka_unit_test(a_bar_that_starts_over_still_advances),
         cmocka_unit_test(a_repeated_line_is_known_however_it_is_cut),
         cmocka_unit_test(a_flood_hides_neither_a_new_line_nor_a_repeated_one),
+        cmocka_unit_test(a_rules_threshold_warns_and_only_the_learned_limit_ends),
         cmocka_unit_test(idle_stalls_at_the_limit_and_busy_at_ten_times_that),
         cmocka_unit_test(only_newer_progress_ends_a_stall_and_only_once),
         cmocka_unit_test(the_learned_limit_follows_the_longest_silence),
