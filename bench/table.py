@@ -85,7 +85,7 @@ def show(rows: Iterable[Row]) -> None:
     print("| Work | Figure | Measured | Target | | Medians |")
     print("|---|---|--:|--:|---|---|", flush=True)
     for row in rows:
-        target = f"{'≤' if row.at_most else '≥'} {row.target:g}"
+        target = f"{'≤' if row.at_most else '≥'} {row.target:.3g}"
         verdict = "met" if row.met else "**missed**"
         cells = [row.work, row.figure, f"{row.measured:.3g}", target, verdict, row.detail]
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -8,10 +8,19 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import overheads
+import watching
 from table import Row, show
 
 # Each gets an empty folder of its own.
-BENCHMARKS: list[Callable[[Path], Iterator[Row]]] = []
+BENCHMARKS: list[Callable[[Path], Iterator[Row]]] = [
+    overheads.start_up,
+    overheads.log_lines,
+    overheads.packing,
+    watching.commit_delay,
+    watching.resting_files,
+    overheads.training,
+]
 
 
 def measure(benchmarks: Iterable[Callable[[Path], Iterator[Row]]]) -> Iterator[Row]:

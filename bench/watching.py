@@ -1,0 +1,114 @@
+"""How soon the mirror commits a save, and what it costs to watch a folder at rest."""
+
+import json
+import statistics
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness import wait_until
+from overheads import user
+from stores import Minio
+from table import Row
+
+FEW, MANY = 1_000, 100_000
+REST_S = 180  # long enough for a few of the full scans that check on the file events
+CHANGES = 21
+POLL_S = 0.02
+FIRST_COMMIT_S = 900
+IDLER = """
+    import os, signal, sys
+    folder = os.environ["SPOTTER_CHECKPOINT_DIR"]
+    for i in range(int(sys.argv[1])):
+        os.makedirs(f"{folder}/part{i // 1000}", exist_ok=True)
+        with open(f"{folder}/part{i // 1000}/file{i}", "w") as file:
+            file.write("at rest")
+    print("ready", os.getpid())
+    signal.pause()
+"""
+
+
+class Job:
+    """A job whose script fills its checkpoint folder and goes to sleep, leaving the rest to us."""
+
+    def __init__(self, stack: ExitStack, folder: Path, store: Minio, files: int) -> None:
+        folder.mkdir()
+        self.spotter = spotter = stack.enter_context(user(folder))
+        self.store, self.bucket, self.files = store, store.bucket(), files
+        options = ["-d", "--name", "idle", "--checkpoints", f"s3://{self.bucket}"]
+        spotter("run", *options, spotter.script(IDLER), files, env=store.env)
+        spotter.wait_for_output("idle", "ready")
+        script = int(spotter("logs", "idle").stdout.split("ready")[1].split()[0])
+        self.folder = Path(f"/proc/{script}/root/opt/ml/checkpoints")
+        self.pids = spotter.processes().keys() - {script}
+        wait_until(self.has_caught_up, "the first commit", FIRST_COMMIT_S)
+
+    def head(self) -> bytes:
+        return bytes(self.store.read(self.bucket, ".spotter/hosts/main/head"))
+
+    def has_caught_up(self) -> bool:
+        mirror = self.spotter.describe("idle")["Spotter"]["Mirror"]
+        records = json.loads(self.head().splitlines()[0])["records"]
+        return records >= self.files and not mirror["PendingBytes"]
+
+    def await_record(self, path: str, size: int) -> None:
+        deadline = time.monotonic() + FIRST_COMMIT_S
+        while not any(
+            (record["path"], record.get("size")) == (path, size)
+            for record in map(json.loads, self.head().splitlines()[1:])
+        ):
+            assert time.monotonic() < deadline, f"{path} was never committed"
+            time.sleep(POLL_S)
+
+    def cpu_s(self) -> float:
+        """Of the keeper, the agent and `train`, by the ids that clock_getcpuclockid(3) gives."""
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in self.pids)
+
+    def change_one_file(self, size: int) -> float:
+        """The CPU time of the next 3 s, in which the change is committed and tidied up after."""
+        before, start = self.cpu_s(), time.monotonic()
+        (self.folder / "part0/file0").write_bytes(bytes(size))
+        self.await_record("part0/file0", size)
+        time.sleep(max(start + 3 - time.monotonic(), 0))
+        return self.cpu_s() - before
+
+    def save_like_a_trainer(self, step: int) -> float:
+        """The time from the last close to the commit. The layout is Hugging Face Trainer's."""
+        save = self.folder / f"checkpoint-{step}"
+        save.mkdir()
+        for name in ("pytorch_model.bin", "training_args.bin", "optimizer.pt"):
+            with zipfile.ZipFile(save / name, "w") as archive:
+                archive.writestr("data", bytes(1 << 20))
+        size = (save / "trainer_state.json").write_text(json.dumps({"global_step": step}))
+        closed = time.monotonic()
+        self.await_record(f"{save.name}/trainer_state.json", size)
+        return time.monotonic() - closed
+
+
+def commit_delay(folder: Path) -> Iterator[Row]:
+    with Minio(folder / "minio") as store, ExitStack() as stack:
+        job = Job(stack, folder / "job", store, 0)
+        delays = [job.save_like_a_trainer(step) for step in range(1, 16)]
+    work, detail = "A small save of a known layout", f"the longest {max(delays):.2f} s"
+    yield Row(work, "seconds from close to commit", statistics.median(delays), 2, detail=detail)
+
+
+def resting_files(folder: Path) -> Iterator[Row]:
+    with Minio(folder / "minio") as store, ExitStack() as stack:
+        few, many = (Job(stack, folder / str(files), store, files) for files in (FEW, MANY))
+        changes = [
+            [job.change_one_file(size) for job in (few, many)] for size in range(9, 9 + CHANGES)
+        ]
+        before = [job.cpu_s() for job in (few, many)]
+        time.sleep(REST_S)
+        few_use, many_use = (
+            100 * (job.cpu_s() - start) / REST_S
+            for job, start in zip((few, many), before, strict=True)
+        )
+    work = f"Watching {MANY:,} resting files"
+    yield Row(work, "% of a core", many_use, 0.5, detail=f"{few_use:.2f}% with {FEW:,}")
+    few_s, many_s = map(statistics.median, zip(*changes, strict=True))
+    detail = f"{many_s * 1000:.1f} ms, and {few_s * 1000:.1f} ms"
+    yield Row(work, f"CPU for one change / that with {FEW:,}", many_s / few_s, 1, detail=detail)
