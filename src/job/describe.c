@@ -64,7 +64,7 @@ static json_t *transitions(const struct state *state)
     return list;
 }
 
-static json_t *mirror(const struct state *state, int64_t wall_ms)
+json_t *describe_mirror(const struct state *state, int64_t wall_ms)
 {
     const json_t *reading = json_object_get(state->readings, READING_MIRROR);
     int64_t since_ms = json_get_int(reading, "LagSinceMs", 0);
@@ -102,7 +102,7 @@ static json_t *our_part(const struct job *job, int64_t wall_ms)
     SCOPED(freep) char *dir = layout_attempt_dir(job->dir, state->attempt, LAYOUT_FIRST_HOST);
     return json_pack(
         "{si so sO? sO? so ss? so so ss*}", "Attempt", state->attempt, "Mirror",
-        mirror(state, wall_ms), "Stall", json_object_get(state->readings, READING_STALL),
+        describe_mirror(state, wall_ms), "Stall", json_object_get(state->readings, READING_STALL),
         "Diagnosis", json_object_get(state->readings, READING_DIAGNOSIS), "ExitCode",
         state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(), "Resumes",
         json_get_str(job->spec->settings, SETTING_RESUMES), "Folder", json_text(dir), "Hosts",

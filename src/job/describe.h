@@ -9,6 +9,9 @@ json_t *describe_summary(const struct job *job);
 /* The answer to DescribeTrainingJob, and what Spotter adds under "Spotter". */
 json_t *describe_job(const struct job *job, int64_t wall_ms);
 
+/* Its Spotter.Mirror. */
+json_t *describe_mirror(const struct state *state, int64_t wall_ms);
+
 /* How long the job has run, or ran. */
 int64_t describe_duration_ms(const struct job *job, int64_t wall_ms);
 

@@ -4,7 +4,8 @@
 #include "base/mem.h"
 #include "base/str.h"
 #include "base/units.h"
-#include "spec/request.h"
+#include "job/describe.h"
+#include "job/referee.h"
 
 /* A large save lags while it uploads, so without an error it takes longer to be news. */
 #define FAILING_LAG_MS (10 * SECOND_MS)
@@ -12,7 +13,7 @@
 #define LAG_REMINDER_MS HOUR_MS
 
 struct finder {
-    const json_t *description;
+    const struct job *job;
     json_t *told;
     int64_t wall_ms;
     json_t *news;
@@ -23,12 +24,16 @@ static json_t *add(const struct finder *finder, const char *event, const char *s
 {
     static const char *const copied[] = {"TrainingJobName", "TrainingJobArn", "TrainingJobStatus",
                                          "SecondaryStatus", "FailureReason",  "Spotter"};
-    const json_t *job = finder->description;
-    SCOPED(freep) char *text = xasprintf("%s: %s", json_get_str(job, "TrainingJobName"), summary);
+    SCOPED_JSON json_t *description = describe_job(finder->job, finder->wall_ms);
+    SCOPED(freep) char *text = xasprintf("%s: %s", finder->job->spec->name, summary);
     json_t *message = json_pack("{si ss sf so}", "Version", 1, "Event", event, "Time",
                                 (double)finder->wall_ms / SECOND_MS, "text", json_text(text));
     for (size_t i = 0; i < ARRAY_LEN(copied); i++) {
-        json_object_set(message, copied[i], json_object_get(job, copied[i]));
+        json_object_set(message, copied[i], json_object_get(description, copied[i]));
+    }
+    if (str_eq(event, "Ended")) {
+        json_object_set(message, "FinalMetricDataList",
+                        json_object_get(description, "FinalMetricDataList"));
     }
     json_array_append_new(finder->news, message);
     return message;
@@ -36,7 +41,7 @@ static json_t *add(const struct finder *finder, const char *event, const char *s
 
 static void find_stall(const struct finder *finder)
 {
-    const json_t *stall = request_get(finder->description, "Spotter.Stall");
+    const json_t *stall = json_object_get(finder->job->state.readings, READING_STALL);
     json_t *since = json_object_get(stall, "LastProgressTime");
     int64_t since_s = (int64_t)json_number_value(since);
     /* A report that is completed later may be a little off. */
@@ -48,7 +53,7 @@ static void find_stall(const struct finder *finder)
 
 static void find_lag(const struct finder *finder)
 {
-    const json_t *mirror = request_get(finder->description, "Spotter.Mirror");
+    SCOPED_JSON json_t *mirror = describe_mirror(&finder->job->state, finder->wall_ms);
     const char *error = json_get_str(mirror, "LastError");
     int64_t lag_ms = (int64_t)json_number_value(json_object_get(mirror, "LagSeconds")) * SECOND_MS;
     const char *key = error ? "FailingLagMs" : "LongLagMs";
@@ -68,8 +73,7 @@ static void find_rules(const struct finder *finder)
 {
     size_t i;
     json_t *rule;
-    json_array_foreach(json_object_get(finder->description, "DebugRuleEvaluationStatuses"), i,
-                       rule) {
+    json_array_foreach(referee_statuses(&finder->job->state), i, rule) {
         SCOPED(freep) char *key = xasprintf("Rule%zu", i);
         if (str_eq(json_get_str(rule, "RuleEvaluationStatus"), "IssuesFound") &&
             !json_get_bool(finder->told, key)) {
@@ -85,20 +89,20 @@ static void find_rules(const struct finder *finder)
 
 static void find_end(const struct finder *finder)
 {
-    const char *reason = json_get_str(finder->description, "FailureReason");
+    const struct state *state = &finder->job->state;
+    const char *reason = state->failure_reason;
     SCOPED(freep)
-    char *summary = xasprintf("%s%s%s", json_get_str(finder->description, "SecondaryStatus"),
-                              reason ? ": " : "", reason ?: "");
-    json_object_set(add(finder, "Ended", summary), "FinalMetricDataList",
-                    json_object_get(finder->description, "FinalMetricDataList"));
+    char *summary =
+        xasprintf("%s%s%s", state_current(state)->status, reason ? ": " : "", reason ?: "");
+    add(finder, "Ended", summary);
 }
 
-json_t *news_find(const json_t *description, json_t *told, int64_t wall_ms)
+json_t *news_find(const struct job *job, json_t *told, int64_t wall_ms)
 {
-    const struct finder finder = {description, told, wall_ms, json_array()};
+    const struct finder finder = {job, told, wall_ms, json_array()};
     find_stall(&finder);
     find_rules(&finder);
-    if (json_object_get(description, "TrainingEndTime")) {
+    if (state_has_ended(&job->state)) {
         find_end(&finder);
     } else {
         find_lag(&finder);

@@ -1,11 +1,11 @@
-/* news: what an operator should hear of a job, and has not heard yet. Pure.
+/* news: what an operator should hear of a job, and has not heard yet.
  * docs/notifications.md describes the messages. */
 #pragma once
 
-#include "base/json.h"
+#include "job/job.h"
 
 /* The reading that remembers what has been told, also for a later keeper. */
 #define READING_TOLD "Told"
 
-/* `description` is describe_job's. Returns an array of messages, and notes them in `told`. */
-json_t *news_find(const json_t *description, json_t *told, int64_t wall_ms);
+/* Returns an array of messages, and notes them in `told`. It costs little when there are none. */
+json_t *news_find(const struct job *job, json_t *told, int64_t wall_ms);

@@ -1,8 +1,8 @@
 #include "job/observer.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "db/metrics.h"
-#include "job/describe.h"
 #include "job/latest.h"
 #include "job/news.h"
 #include "job/notifier.h"
@@ -86,8 +86,7 @@ static bool tell_news(struct observer *observer)
     }
     struct job *job = observer->job;
     json_t *told = json_ensure_object(job->state.readings, READING_TOLD);
-    SCOPED_JSON json_t *description = describe_job(job, clock_wall_ms());
-    SCOPED_JSON json_t *news = news_find(description, told, clock_wall_ms());
+    SCOPED_JSON json_t *news = news_find(job, told, clock_wall_ms());
     for (size_t i = 0; i < json_array_size(news); i++) {
         notifier_send(observer->notifier, json_array_get(news, i));
     }

@@ -50,7 +50,7 @@ static const json_t *configs_of(const struct job *job)
     return json_object_get(job->spec->request, RULE_CONFIGURATIONS);
 }
 
-static json_t *statuses_of(const struct state *state)
+json_t *referee_statuses(const struct state *state)
 {
     return json_object_get(json_object_get(state->readings, READING_RULES), "Statuses");
 }
@@ -60,7 +60,7 @@ struct referee *referee_new(struct job *job)
     if (json_array_size(configs_of(job)) == 0) {
         return NULL;
     }
-    if (!statuses_of(&job->state)) {
+    if (!referee_statuses(&job->state)) {
         json_object_set_new(
             json_ensure_object(job->state.readings, READING_RULES), "Statuses",
             all_alike(configs_of(job), RULE_IN_PROGRESS, NULL, job->state.created_ms));
@@ -94,7 +94,7 @@ static void record(const struct referee *referee, size_t index, struct rule_resu
     }
     json_t *status = make_status(json_array_get(configs_of(job), index), result.status,
                                  result.details, clock_wall_ms());
-    json_array_set_new(statuses_of(&job->state), index, status);
+    json_array_set_new(referee_statuses(&job->state), index, status);
     SCOPED(freep) char *name = utf8_printable(json_get_str(status, NAME));
     if (result.status != RULE_NO_ISSUES) {
         SCOPED(freep) char *details = utf8_printable(result.details);
@@ -108,7 +108,7 @@ static void record(const struct referee *referee, size_t index, struct rule_resu
 
 static bool publish(const struct referee *referee)
 {
-    const json_t *statuses = statuses_of(&referee->job->state);
+    const json_t *statuses = referee_statuses(&referee->job->state);
     bool changed = false;
     for (size_t i = 0; i < json_array_size(configs_of(referee->job)); i++) {
         const struct rule_result *result = rules_result(referee->rules, i);
@@ -162,7 +162,7 @@ const char *referee_stopper(const struct state *state)
 void referee_describe(const struct job *job, json_t *answer)
 {
     const struct state *state = &job->state;
-    json_t *statuses = json_deep_copy(statuses_of(state))
+    json_t *statuses = json_deep_copy(referee_statuses(state))
                            ?: all_alike(configs_of(job), RULE_IN_PROGRESS, NULL, state->created_ms);
     for (size_t i = 0; state_has_ended(state) && i < json_array_size(statuses); i++) {
         const json_t *status = json_array_get(statuses, i);

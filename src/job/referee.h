@@ -25,6 +25,9 @@ bool referee_review(struct referee *referee);
 /* After the last point. `blind` says that some could not be read. */
 void referee_conclude(struct referee *referee, bool blind);
 
+/* As the keeper last recorded them, or NULL. */
+json_t *referee_statuses(const struct state *state);
+
 /* The name of the rule that asks for the job to be stopped, or NULL. */
 const char *referee_stopper(const struct state *state);
 
