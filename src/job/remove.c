@@ -13,7 +13,9 @@
 #include "base/tree.h"
 #include "base/uri.h"
 #include "host/sandbox.h"
+#include "spec/debug_hook.h"
 #include "spec/layout.h"
+#include "spec/request.h"
 #include "sys/lock.h"
 
 /* A keeper exits just after it has recorded the end. */
@@ -51,6 +53,14 @@ static bool remove_owned(const struct job *job, const char *setting, const char 
     bool ok = tree_remove(path, err);
     rmdir(parent); /* if that was the last thing in it */
     return ok;
+}
+
+/* Unless the request names a place for them, they are beside the output. */
+static bool remove_tensors(const struct job *job, struct error *err)
+{
+    const struct spec *spec = job->spec;
+    return !spec->tensors.uri || request_get(spec->request, DEBUG_HOOK_OUTPUT) ||
+           remove_owned(job, SETTING_OWNS_OUTPUT, spec->tensors.uri, err);
 }
 
 static bool remove_checkpoints(const struct job *job, struct error *err)
@@ -114,6 +124,6 @@ bool remove_job(const struct job *job, bool force, struct error *err)
      */
     return remove_owned(job, SETTING_OWNS_OUTPUT, spec->output_uri, err) &&
            remove_owned(job, SETTING_OWNS_TENSORBOARD, spec->tensorboard.uri, err) &&
-           db_delete(job->db, job->id, err) && remove_checkpoints(job, err) &&
-           remove_folder(job, err);
+           remove_tensors(job, err) && db_delete(job->db, job->id, err) &&
+           remove_checkpoints(job, err) && remove_folder(job, err);
 }

@@ -178,3 +178,16 @@ def test_the_server_keeps_debug_output_from_the_machines_folders(server):
     hook = {"S3OutputPath": f"file://{server.spotter.folder}", "HookParameters": {"a": "b"}}
     with pytest.raises(server.sagemaker.exceptions.ClientError, match="DebugHookConfig"):
         server.submit("j", DebugHookConfig=hook)
+
+
+def test_rm_takes_tensors_from_the_embedded_store_and_from_no_other_place(spotter):
+    spotter.script(SAVES)
+    hook = {"HookParameters": {"save_interval": "2"}}
+    named = spotter.home / "store/mine"
+    spotter("run", "--name", "a", *job_file(spotter, DebugHookConfig=hook))
+    hook["S3OutputPath"] = str(named)
+    spotter("run", "--name", "b", *job_file(spotter, DebugHookConfig=hook))
+    assert spotter.stored("a", "debug-output/algo-1-whole").exists()
+    spotter("rm", "a", "b")
+    assert not spotter.stored("a").exists()
+    assert (named / "b/debug-output/algo-1-whole").exists()
