@@ -20,6 +20,26 @@ int64_t clock_wall_ms(void)
     return read_ms(CLOCK_REALTIME);
 }
 
+int64_t clock_to_wall_ms(int64_t monotonic_ms)
+{
+    return clock_wall_ms() - (clock_now_ms() - monotonic_ms);
+}
+
+int64_t clock_from_wall_ms(int64_t wall_ms)
+{
+    return clock_now_ms() - (clock_wall_ms() - wall_ms);
+}
+
+int64_t clock_boot_ms(void)
+{
+    return read_ms(CLOCK_BOOTTIME);
+}
+
+int64_t clock_thread_cpu_ms(void)
+{
+    return read_ms(CLOCK_THREAD_CPUTIME_ID);
+}
+
 void clock_sleep_ms(int64_t duration_ms)
 {
     struct timespec left = {duration_ms / SECOND_MS, duration_ms % SECOND_MS * 1000000};

@@ -17,4 +17,14 @@ int64_t clock_now_ms(void);
 /* Since 1970: for records and for people. */
 int64_t clock_wall_ms(void);
 
+/* One moment, from the first of those clocks to the second, and back. */
+int64_t clock_to_wall_ms(int64_t monotonic_ms);
+int64_t clock_from_wall_ms(int64_t wall_ms);
+
+/* Monotonic too, but it counts the time for which the machine was suspended. */
+int64_t clock_boot_ms(void);
+
+/* The CPU time that the calling thread has used. */
+int64_t clock_thread_cpu_ms(void);
+
 void clock_sleep_ms(int64_t duration_ms);

@@ -158,3 +158,13 @@ struct units_text units_date(int64_t wall_ms)
     }
     return out;
 }
+
+#pragma GCC diagnostic ignored "-Wformat-nonliteral" /* it is checked at each call instead */
+struct units_text units_utc(const char *format, int64_t wall_ms)
+{
+    struct units_text out;
+    struct tm utc;
+    bool fits = gmtime_r(&(time_t){wall_ms / SECOND_MS}, &utc) &&
+                strftime(out.text, sizeof(out.text), format, &utc) > 0;
+    return fits ? out : (struct units_text){0};
+}

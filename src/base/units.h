@@ -23,3 +23,7 @@ bool units_parse_size(const char *text, int64_t *ret_bytes, struct error *err);
 struct units_text units_time(int64_t duration_ms); /* "500ms", "4.2s", "5m", "1h30m" */
 struct units_text units_size(int64_t bytes);       /* "12 B", "1.5 MiB" */
 struct units_text units_date(int64_t wall_ms);     /* "2025-01-31 14:05:09", in local time */
+
+/* In UTC, by a format of strftime's. "" if it does not fit. */
+struct units_text units_utc(const char *format, int64_t wall_ms)
+    __attribute__((format(strftime, 1, 0)));

@@ -1,12 +1,9 @@
 #include "mirror/claim.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -14,10 +11,12 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "formats/crc.h"
+#include "sys/proctree.h"
 #include "sys/thread.h"
 
 #define RENEW_MS (10 * SECOND_MS)
@@ -29,7 +28,6 @@ enum {
     MAX_SEGMENTS = 64,
     SPARE_RECORDS = 64,
     LOCK_POLL_MS = 5,
-    START_TIME_FIELD = 19, /* of /proc/PID/stat, counted from the state */
 };
 
 struct claim {
@@ -41,7 +39,8 @@ struct claim {
 
     pthread_mutex_t lock; /* guards the head in `records` and these, also during a request */
     int64_t turn;
-    int64_t written_ms; /* when the last good write began; 0 if a later one may have arrived */
+    /* By clock_boot_ms, when the last good write began; 0 if a later one may have arrived. */
+    int64_t written_ms;
     struct writer_id usurper;
 
     bool renewing;
@@ -50,38 +49,10 @@ struct claim {
     struct progress renewal;
 };
 
-/* Unlike clock_now_ms, it counts the time for which the machine was suspended. */
-static int64_t elapsed_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    return now.tv_sec * SECOND_MS + now.tv_nsec / 1000000;
-}
-
-/* When the process began; 0 if it has ended, and -1 if /proc does not say. */
-static int64_t start_time(int64_t pid)
-{
-    SCOPED(freep) char *path = xasprintf("/proc/%" PRId64 "/stat", pid);
-    SCOPED(buf_done) struct buf text = {0};
-    SCOPED(strv_done) struct strv fields = {0};
-    struct error ignored;
-    if (fs_read(path, 4096, &text, &ignored)) {
-        strv_split(&fields, strrchr(buf_str(&text), ')') ?: "", ") ");
-    }
-    int64_t started;
-    if (fields.len <= START_TIME_FIELD ||
-        !str_to_int(fields.items[START_TIME_FIELD], 1, INT64_MAX, &started)) {
-        return pid > 0 && pid <= INT32_MAX && kill((pid_t)pid, 0) < 0 && errno == ESRCH ? 0 : -1;
-    }
-    return strchr("ZX", fields.items[0][0]) ? 0 : started;
-}
-
 struct writer_id claim_identify(void)
 {
-    struct writer_id self = {.pid = getpid(), .started = start_time(getpid())};
-    uint64_t id = (uint64_t)clock_wall_ms() << 22 ^ (uint64_t)self.pid;
-    (void)!getrandom(&id, sizeof(id), GRND_NONBLOCK);
-    snprintf(self.id, sizeof(self.id), "%016" PRIx64, id);
+    struct writer_id self = {.pid = getpid(), .started = proctree_start_time(getpid())};
+    snprintf(self.id, sizeof(self.id), "%016" PRIx64, random_number());
     gethostname(self.host, sizeof(self.host) - 1);
 
     SCOPED(buf_done) struct buf boot = {0};
@@ -110,8 +81,9 @@ bool claim_refuse(const struct store *store, const struct writer_id *other, cons
 enum writer_life claim_judge(const struct writer_id *writer)
 {
     struct writer_id self = claim_identify();
-    bool is_near = self.pid_space[0] && str_eq(writer->pid_space, self.pid_space);
-    int64_t started = is_near ? start_time(writer->pid) : -1;
+    bool is_near = self.pid_space[0] && str_eq(writer->pid_space, self.pid_space) &&
+                   writer->pid == (pid_t)writer->pid;
+    int64_t started = is_near ? proctree_start_time((pid_t)writer->pid) : -1;
     if (started < 0) {
         return WRITER_UNKNOWN;
     }
@@ -216,7 +188,7 @@ static bool write_head(struct claim *claim, struct head *head, struct progress *
     head->turn = ++claim->turn;
     SCOPED(buf_done) struct buf text = {0};
     head_format(head, &text);
-    int64_t began_ms = elapsed_ms();
+    int64_t began_ms = clock_boot_ms();
     claim->written_ms = 0;
     for (bool arrived = false; !claim->deposed;) {
         struct store_condition unchanged = {!records->exist,
@@ -234,7 +206,7 @@ static bool write_head(struct claim *claim, struct head *head, struct progress *
             claim->written_ms = began_ms;
             return true;
         }
-        if (!claim->deposed && elapsed_ms() - began_ms > CLAIM_LAPSE_MS) {
+        if (!claim->deposed && clock_boot_ms() - began_ms > CLAIM_LAPSE_MS) {
             return error_set(err, ERROR_TRANSIENT, "the store keeps refusing the commit");
         }
         clock_sleep_ms(LOCK_POLL_MS);
@@ -250,7 +222,7 @@ static bool renew(struct claim *claim, int64_t older_than_ms, struct progress *p
     }
     bool ok = true;
     /* A write that took long proves nothing about now. */
-    while (ok && (claim->written_ms == 0 || elapsed_ms() - claim->written_ms > older_than_ms)) {
+    while (ok && (claim->written_ms == 0 || clock_boot_ms() - claim->written_ms > older_than_ms)) {
         ok = write_head(claim, &claim->records->head, progress, err);
         older_than_ms = TRUSTED_MS;
     }

@@ -54,10 +54,10 @@ bool ledger_open(const char *state_dir, const char *dir, const char *uri,
     }
     struct stat st = {0};
     fstat(lock, &st);
-    int64_t age_ms = clock_wall_ms() - st.st_mtim.tv_sec * SECOND_MS - st.st_mtim.tv_nsec / 1000000;
+    int64_t touched_wall_ms = st.st_mtim.tv_sec * SECOND_MS + st.st_mtim.tv_nsec / 1000000;
     struct ledger *ledger = xmalloc(sizeof(*ledger));
     *ledger = (struct ledger){.lock = TAKE_FD(lock),
-                              .alive_ms = clock_now_ms() - age_ms,
+                              .alive_ms = clock_from_wall_ms(touched_wall_ms),
                               .path = path_join(state_dir, LEDGER_FILE),
                               .dir = xstrdup(dir),
                               .uri = xstrdup(uri)};
@@ -242,8 +242,7 @@ void ledger_set_running(struct ledger *ledger, bool running)
 
 void ledger_set_death(struct ledger *ledger, int64_t died_ms)
 {
-    set_state(ledger, false,
-              died_ms == NEVER_MS ? 0 : clock_wall_ms() - (clock_now_ms() - died_ms));
+    set_state(ledger, false, died_ms == NEVER_MS ? 0 : clock_to_wall_ms(died_ms));
 }
 
 static json_t *new_line(const struct node *node, const struct stamp *stamp)

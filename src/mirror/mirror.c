@@ -100,7 +100,7 @@ void mirror_status(struct mirror *mirror, struct mirror_status *ret_status)
         member_status(replica->member, &shared);
     }
     if (shared.waiting_wall_ms != NEVER_MS) {
-        since_ms = MIN(since_ms, clock_now_ms() - (clock_wall_ms() - shared.waiting_wall_ms));
+        since_ms = MIN(since_ms, clock_from_wall_ms(shared.waiting_wall_ms));
     }
     *ret_status = (struct mirror_status){
         .last_commit_ms = shared.committed_wall_ms,
@@ -182,13 +182,6 @@ static bool work(struct mirror *mirror)
     return ok;
 }
 
-static int64_t thread_cpu_ms(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return used.tv_sec * SECOND_MS + used.tv_nsec / 1000000;
-}
-
 /* Whether what is pending, if anything, waits for something slower than a rest. */
 static bool is_calm(const struct inventory *folder)
 {
@@ -206,10 +199,11 @@ static void *commit_until_stopped(void *arg)
     struct mirror *mirror = arg;
     struct replica *replica = &mirror->replica;
     for (int64_t retry_ms = 0;;) {
-        int64_t cpu_ms = thread_cpu_ms();
+        int64_t cpu_ms = clock_thread_cpu_ms();
         int64_t committed_ms = replica->committed_wall_ms;
         retry_ms = work(mirror) ? 0 : MIN(MAX(2 * retry_ms, SECOND_MS / 2), MAX_RETRY_MS);
-        int64_t idle_ms = committed_ms == replica->committed_wall_ms ? thread_cpu_ms() - cpu_ms : 0;
+        int64_t idle_ms =
+            committed_ms == replica->committed_wall_ms ? clock_thread_cpu_ms() - cpu_ms : 0;
         struct error ignored;
         bool is_deposed = replica->member ? member_is_deposed(replica->member, &ignored)
                                           : replica->claim && claim_is_deposed(replica->claim);
@@ -334,16 +328,6 @@ static void cancel_commit(struct mirror *mirror)
     mirror->replica.chores.removal.cancelled = true;
 }
 
-static bool committer_has_ended(struct mirror *mirror)
-{
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += RELAY_MS * 1000000;
-    until.tv_sec += until.tv_nsec / 1000000000;
-    until.tv_nsec %= 1000000000;
-    return pthread_timedjoin_np(mirror->committer, NULL, &until) == 0;
-}
-
 /* Lets a commit that is under way go on for as long as `progress`, which may be NULL, allows. */
 static bool stop_threads(struct mirror *mirror, struct progress *progress, struct error *err)
 {
@@ -361,7 +345,7 @@ static bool stop_threads(struct mirror *mirror, struct progress *progress, struc
         cancel_commit(mirror);
     }
     bool ok = true;
-    while (!committer_has_ended(mirror)) {
+    while (!thread_join_within(mirror->committer, RELAY_MS)) {
         if (!progress || !ok) {
             continue;
         }

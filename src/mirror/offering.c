@@ -6,11 +6,6 @@
 /* A file that stays open for this long is no part of a save. */
 #define BYSTANDER_MS (10 * MINUTE_MS)
 
-static int64_t to_wall_ms(int64_t ms)
-{
-    return clock_wall_ms() - (clock_now_ms() - ms);
-}
-
 static bool is_running(const struct replica *replica, enum settle_phase phase)
 {
     return phase == SETTLE_RUNNING && !replica->halted_ms;
@@ -69,7 +64,7 @@ static void describe_removal(const struct inventory *folder, const struct node *
 {
     bool is_folder = node->stored->type == ENTRY_DIR;
     /* One that only the ledger knows of has no time. */
-    int64_t removed_ns = to_wall_ms(node->changed_ms ?: clock_now_ms()) * 1000000;
+    int64_t removed_ns = clock_to_wall_ms(node->changed_ms ?: clock_now_ms()) * 1000000;
     int64_t held_ns = node->stored->mtime_ns;
     piece->entry.mtime_ns = node->foreign && !is_folder ? held_ns : MAX(removed_ns, held_ns);
     SCOPED(place_done) struct place place = place_of(node->path, is_folder);
@@ -108,7 +103,7 @@ bool offering_make(struct replica *replica, const struct changes *changes, enum 
         }
         VEC_PUSH(&offer.pieces, piece);
     }
-    offer.since_ms = since_ms == NEVER_MS ? 0 : to_wall_ms(since_ms);
+    offer.since_ms = since_ms == NEVER_MS ? 0 : clock_to_wall_ms(since_ms);
     list_busy(&replica->folder, &offered, &offer.busy);
     return member_offer(replica->member, &offer, true, progress, err);
 }

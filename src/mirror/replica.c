@@ -18,17 +18,10 @@
 
 enum { REQUESTS_AT_ONCE = 16, STATE_NAME_BYTES = 12 };
 
-/* With the links resolved in as much of the path as exists. */
 static char *resolve_path(const char *path)
 {
-    char *real = realpath(path, NULL);
-    if (real || str_eq(path, "/")) {
-        return real ?: xstrdup(path);
-    }
-    SCOPED(freep) char *parent = path_dir(path);
-    SCOPED(freep) char *real_parent = resolve_path(parent);
-    SCOPED(freep) char *joined = path_join(real_parent, path_base(path));
-    return path_clean(joined);
+    SCOPED(freep) char *resolved = fs_resolve(path);
+    return path_clean(resolved);
 }
 
 static bool check_places(const struct replica *replica, struct error *err)

@@ -1,10 +1,10 @@
 /* CloudWatch's metrics, read-only. Clients speak JSON to it, and older ones the query protocol. */
 #include <string.h>
-#include <time.h>
 
 #include "aws/wire.h"
 #include "base/clock.h"
 #include "base/str.h"
+#include "base/units.h"
 #include "formats/xml.h"
 #include "http/http.h"
 #include "server/form.h"
@@ -68,15 +68,12 @@ static void add_datapoint(struct buf *out, json_t *datapoint)
     const char *name;
     const json_t *value;
     json_object_foreach(datapoint, name, value) {
-        char text[32];
-        struct tm tm;
-        if (json_is_integer(value)) {
-            strftime(text, sizeof(text), "%FT%TZ",
-                     gmtime_r(&(time_t){json_integer_value(value)}, &tm));
+        if (json_is_real(value)) {
+            buf_printf(out, "<%s>%.17g</%s>", name, json_real_value(value), name);
         } else {
-            snprintf(text, sizeof(text), "%.17g", json_real_value(value));
+            struct units_text time = units_utc("%FT%TZ", json_integer_value(value) * SECOND_MS);
+            xml_add_element(out, name, json_string_value(value) ?: time.text);
         }
-        xml_add_element(out, name, json_string_value(value) ?: text);
     }
     buf_add_str(out, "</member>");
 }

@@ -1,6 +1,5 @@
 /* The S3 service: which operation a request is. One that is not wholly understood is refused. */
 #include <string.h>
-#include <time.h>
 
 #include "base/clock.h"
 #include "base/mem.h"
@@ -15,7 +14,7 @@
 /* For another writer's lock. */
 #define PATIENCE_MS (10 * MINUTE_MS)
 
-enum { PULSE_SECONDS = 2 };
+#define PULSE_MS (2 * SECOND_MS)
 
 enum scope { SERVICE, NEW_BUCKET, BUCKET, OBJECT, COPY };
 
@@ -203,10 +202,7 @@ static void *work(void *arg)
 
 static bool worker_has_ended(struct s3op *op)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += PULSE_SECONDS;
-    op->working = pthread_timedjoin_np(op->worker, NULL, &deadline) != 0;
+    op->working = !thread_join_within(op->worker, PULSE_MS);
     return !op->working;
 }
 

@@ -1,7 +1,6 @@
 /* Single objects. A key that ends in a slash is a folder, and has no bytes. */
 #include <inttypes.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -112,11 +111,8 @@ static bool parse_range(const char *text, int64_t size, struct span *ret_span)
 
 static void describe(struct reply *reply, const struct store_object *object)
 {
-    char date[64];
-    struct tm tm = {0};
-    gmtime_r(&(time_t){object->modified_ms / SECOND_MS}, &tm);
-    strftime(date, sizeof(date), "%a, %d %b %Y %H:%M:%S GMT", &tm);
-    strv_addf(&reply->headers, "Last-Modified: %s", date);
+    strv_addf(&reply->headers, "Last-Modified: %s",
+              units_utc("%a, %d %b %Y %T GMT", object->modified_ms).text);
     strv_addf(&reply->headers, "ETag: \"%s\"", object->etag);
     strv_add(&reply->headers, "Content-Type: binary/octet-stream");
     strv_add(&reply->headers, "Accept-Ranges: bytes");

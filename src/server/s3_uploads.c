@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <openssl/rand.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include "base/fs.h"
 #include "base/json.h"
 #include "base/path.h"
+#include "base/random.h"
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
@@ -100,19 +100,14 @@ bool s3_uploads_create(struct store *uploads, const char *bucket, const char *ke
                        struct progress *progress, char **ret_id, struct error *err)
 {
     sweep_now_and_then(uploads);
-    unsigned char noise[ID_RANDOM_BYTES];
-    if (RAND_bytes(noise, sizeof(noise)) != 1) {
-        return error_set(err, ERROR_SYSTEM, "the system has no random numbers to give");
-    }
     int64_t now_ms = clock_wall_ms();
-    SCOPED(buf_done) struct buf id = {0};
-    buf_printf(&id, "%012" PRIx64, (uint64_t)now_ms);
-    str_add_hex(&id, noise, sizeof(noise));
-    struct s3_pending upload = {id.data, (char *)bucket, (char *)key, .created_ms = now_ms};
+    SCOPED(freep) char *noise = random_hex(ID_RANDOM_BYTES);
+    SCOPED(freep) char *id = xasprintf("%012" PRIx64 "%s", (uint64_t)now_ms, noise);
+    struct s3_pending upload = {id, (char *)bucket, (char *)key, .created_ms = now_ms};
     if (!write_record(uploads, &upload, progress, err)) {
         return false;
     }
-    *ret_id = buf_take(&id);
+    *ret_id = TAKE(id);
     return true;
 }
 

@@ -3,9 +3,7 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <time.h>
 
-#include "base/clock.h"
 #include "base/mem.h"
 #include "base/str.h"
 #include "base/utf8.h"
@@ -158,11 +156,7 @@ void s3op_add_number(struct buf *out, const char *name, int64_t number)
  * time, and takes any difference for a change. */
 void s3op_add_time(struct buf *out, const char *name, int64_t wall_ms)
 {
-    char text[64];
-    struct tm tm = {0};
-    gmtime_r(&(time_t){wall_ms / SECOND_MS}, &tm);
-    strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%S.000Z", &tm);
-    xml_add_element(out, name, text);
+    xml_add_element(out, name, units_utc("%FT%T.000Z", wall_ms).text);
 }
 
 void s3op_add_etag(struct buf *out, const char *etag)

@@ -1,7 +1,5 @@
 #include "spec/roster.h"
 
-#include <string.h>
-
 #include "base/fs.h"
 #include "base/json.h"
 #include "base/mem.h"
@@ -24,9 +22,8 @@ bool roster_write(const char *job_dir, int attempt, const struct roster *roster,
                   roster->base_port, "Secret", roster->secret);
     json_set_int(json, "KillWaitMs", roster->kill_wait_ms);
     json_set_int(json, "WarningMs", roster->warning_ms);
-    SCOPED(freep) char *text = json_compact(json);
     SCOPED(freep) char *dir = path_dir(path);
-    return fs_mkdirs(dir, 0777, err) && fs_write(path, text, strlen(text), 0600, err);
+    return fs_mkdirs(dir, 0777, err) && json_write(path, json, 0600, err);
 }
 
 bool roster_read(const char *job_dir, int attempt, struct roster *ret_roster, struct error *err)

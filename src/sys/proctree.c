@@ -1,5 +1,6 @@
 #include "sys/proctree.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,7 +13,7 @@
 #include "base/str.h"
 
 /* Fields of /proc/PID/stat, counted from the one after the command name. */
-enum { STAT_STATE = 0, STAT_PARENT = 1, STAT_THREADS = 17, STAT_CAUGHT = 31 };
+enum { STAT_STATE = 0, STAT_PARENT = 1, STAT_THREADS = 17, STAT_STARTED = 19, STAT_CAUGHT = 31 };
 
 static bool read_start(pid_t pid, const char *file, char *text, size_t size)
 {
@@ -24,12 +25,29 @@ static bool read_start(pid_t pid, const char *file, char *text, size_t size)
     return len > 0;
 }
 
-static bool read_node(pid_t pid, struct proctree_node *ret_node)
+static void read_stat(pid_t pid, struct strv *fields)
 {
     char text[1024];
     const char *name_end = read_start(pid, "stat", text, sizeof(text)) ? strrchr(text, ')') : NULL;
+    strv_split(fields, name_end ? name_end + 1 : "", " ");
+}
+
+int64_t proctree_start_time(pid_t pid)
+{
     SCOPED(strv_done) struct strv fields = {0};
-    strv_split(&fields, name_end ? name_end + 1 : "", " ");
+    read_stat(pid, &fields);
+    int64_t started;
+    if (fields.len <= STAT_STARTED ||
+        !str_to_int(fields.items[STAT_STARTED], 1, INT64_MAX, &started)) {
+        return pid > 0 && kill(pid, 0) < 0 && errno == ESRCH ? 0 : -1;
+    }
+    return strchr("ZX", fields.items[STAT_STATE][0]) ? 0 : started;
+}
+
+static bool read_node(pid_t pid, struct proctree_node *ret_node)
+{
+    SCOPED(strv_done) struct strv fields = {0};
+    read_stat(pid, &fields);
     int64_t parent;
     int64_t caught;
     if (fields.len <= STAT_CAUGHT ||

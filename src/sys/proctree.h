@@ -29,6 +29,10 @@ void proctree_scan_from(struct proctree *tree, pid_t root);
 
 void proctree_done(struct proctree *tree);
 
+/* When any process began, in clock ticks since the boot; 0 if it has ended, and -1 if /proc does
+ * not say. With it, a pid that has been used again is not taken for the old one. */
+int64_t proctree_start_time(pid_t pid);
+
 /* Identifies a file across mount namespaces and renames. */
 struct file_id {
     uint64_t device;

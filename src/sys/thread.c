@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/str.h"
 #include "base/vec.h"
@@ -23,6 +24,14 @@ pthread_t thread_start(void *(*run)(void *), void *arg)
 {
     pthread_t thread;
     return *(pthread_t *)mem_checked(try_start(&thread, run, arg) ? &thread : NULL);
+}
+
+/* By the wall clock, since ThreadSanitizer does not know pthread_clockjoin_np. */
+bool thread_join_within(pthread_t thread, int64_t duration_ms)
+{
+    int64_t until_ms = clock_wall_ms() + duration_ms;
+    struct timespec until = {until_ms / SECOND_MS, until_ms % SECOND_MS * 1000000};
+    return pthread_timedjoin_np(thread, NULL, &until) == 0;
 }
 
 static void read_words(const char *path, struct strv *out)

@@ -4,11 +4,15 @@
 
 #include <pthread.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
 /* Aborts if the system has no thread to give, as for memory. */
 pthread_t thread_start(void *(*run)(void *), void *arg);
+
+/* Joins the thread, unless it is still running after `duration_ms`. Returns whether it did. */
+bool thread_join_within(pthread_t thread, int64_t duration_ms);
 
 /* The CPUs that this process may use: its affinity, within any cgroup quota. At least 1. */
 int thread_cpu_count(void);
