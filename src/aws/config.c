@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "base/text.h"
 #include "base/units.h"
 
 #define FILE_LIMIT_BYTES (4 * MIB)
@@ -81,10 +82,28 @@ static bool parse_key(struct parser *parser, char *line, size_t indent)
     return true;
 }
 
+/* As Python reads it for the AWS CLI: any kind of line end, and a no-break space for a space. Files
+ * that were joined have byte order marks inside. */
+static char *plain_copy(const char *text)
+{
+    struct buf plain = {0};
+    for (const char *c = text; *(c = str_skip_bom(c)); c++) {
+        if (str_starts(c, "\u00a0")) {
+            buf_add_char(&plain, ' ');
+            c++;
+        } else if (*c != '\r') {
+            buf_add_char(&plain, *c);
+        } else if (c[1] != '\n') {
+            buf_add_char(&plain, '\n');
+        }
+    }
+    return buf_take(&plain);
+}
+
 bool aws_config_parse(struct map *file, const char *text, struct error *err)
 {
     SCOPED(parser_done) struct parser parser = {.file = file};
-    SCOPED(freep) char *copy = xstrdup(str_skip_bom(text));
+    SCOPED(freep) char *copy = plain_copy(text);
     char *rest = copy;
     for (int number = 1; rest; number++) {
         char *line = strsep(&rest, "\n");
@@ -114,10 +133,24 @@ static bool load_file(struct map *file, const char *variable, const char *usual,
     if (!fs_is_file(path)) {
         return true;
     }
-    if (!fs_read(path, FILE_LIMIT_BYTES, &text, err)) {
+    if (!text_read(path, FILE_LIMIT_BYTES, &text, err)) {
         return false;
     }
     return aws_config_parse(file, buf_str(&text), err) || error_wrap(err, "%s", path);
+}
+
+static bool refuse_profile(const struct aws_config *config, struct error *err)
+{
+    const char *name = config->profile;
+    SCOPED(freep) char *heading = xasprintf("profile %s", name);
+    error_set(err, ERROR_INVALID, "there is no AWS profile '%s'", name);
+    if (aws_config_find(&config->settings, name, "")) {
+        return error_hint(err, "in the config file its heading must be [%s]", heading);
+    }
+    if (aws_config_find(&config->credentials, heading, "")) {
+        return error_hint(err, "in the credentials file its heading must be [%s]", name);
+    }
+    return error_hint(err, "correct AWS_PROFILE, or run: aws configure --profile %s", name);
 }
 
 bool aws_config_load(struct aws_config *config, struct error *err)
@@ -128,13 +161,8 @@ bool aws_config_load(struct aws_config *config, struct error *err)
                    err)) {
         return false;
     }
-    if (!str_eq(config->profile, "default") && !aws_config_has_profile(config, config->profile)) {
-        return error_set(err, ERROR_INVALID,
-                         "there is no AWS profile '%s'; correct AWS_PROFILE, or run: aws "
-                         "configure --profile %s",
-                         config->profile, config->profile);
-    }
-    return true;
+    return str_eq(config->profile, "default") || aws_config_has_profile(config, config->profile) ||
+           refuse_profile(config, err);
 }
 
 void aws_config_done(struct aws_config *config)

@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/str.h"
+#include "base/text.h"
 #include "base/utf8.h"
 #include "http/http.h"
 #include "sys/proc.h"
@@ -31,6 +32,11 @@ static bool is_word(const char *text)
     return !*text;
 }
 
+static bool is_quoted(const char *text)
+{
+    return (*text == '"' || *text == '\'') && text[strlen(text) - 1] == *text;
+}
+
 bool source_keys(const char *access_key, const char *secret_key, const char *token,
                  const char *expiration, const char *origin,
                  struct aws_credentials *ret_credentials, struct error *err)
@@ -40,10 +46,18 @@ bool source_keys(const char *access_key, const char *secret_key, const char *tok
         return error_set(err, ERROR_INVALID, "the credentials from %s lack the %s key", origin,
                          str_empty(access_key) ? "access" : "secret");
     }
-    if (!is_word(access_key) || strpbrk(secret_key, "\r\n") || !is_word(token ?: "")) {
+    if (is_quoted(access_key) || is_quoted(secret_key) || is_quoted(token ?: "")) {
         return error_set(err, ERROR_INVALID,
-                         "the credentials from %s hold a space or a line break; copy them again",
+                         "the credentials from %s are in quotes, which would be taken for a part "
+                         "of them; remove the quotes",
                          origin);
+    }
+    if (!is_word(access_key) || strpbrk(secret_key, "\r\n") || !is_word(token ?: "")) {
+        return error_set(
+            err, ERROR_INVALID,
+            "the credentials from %s hold a space, a line break or a character that is "
+            "not ASCII; copy them again",
+            origin);
     }
     if (!str_empty(expiration) && !wire_parse_time(expiration, &expires_ms)) {
         return error_set(err, ERROR_INVALID,
@@ -209,7 +223,7 @@ bool source_container_url(char **ret_url, struct error *err)
 bool source_read_token(const char *path, char **ret_token, struct error *err)
 {
     SCOPED(buf_done) struct buf text = {0};
-    if (!fs_read(path, ANSWER_LIMIT_BYTES, &text, err)) {
+    if (!text_read(path, ANSWER_LIMIT_BYTES, &text, err)) {
         return false;
     }
     SCOPED(freep) char *token = buf_take(&text);

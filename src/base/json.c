@@ -4,6 +4,7 @@
 
 #include "base/fs.h"
 #include "base/mem.h"
+#include "base/text.h"
 #include "base/utf8.h"
 
 const char *json_get_str(const json_t *object, const char *key)
@@ -75,15 +76,14 @@ char *json_compact(const json_t *value)
 
 bool json_parse(const char *text, size_t len, json_t **ret_value, struct error *err)
 {
-    if (len >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)) {
-        return error_set(err, ERROR_INVALID, "the text is UTF-16; save it as UTF-8");
-    }
     size_t bom = len >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     json_error_t why;
     json_t *value = json_loadb(text + bom, len - bom, JSON_REJECT_DUPLICATES, &why);
     if (!value) {
-        return error_set(err, ERROR_INVALID, "not valid JSON at line %d, column %d: %s", why.line,
-                         why.column, why.text);
+        if (text_check_json(text + bom, len - bom, (size_t)why.position, err)) {
+            error_set(err, ERROR_INVALID, "%s", why.text);
+        }
+        return error_wrap(err, "not valid JSON at line %d, column %d", why.line, why.column);
     }
     *ret_value = value;
     return true;

@@ -39,15 +39,17 @@ static bool parse_s3(const char *text, const char *rest, struct uri *ret_uri, st
     return true;
 }
 
-/* Another scheme, or a slip such as "s3:/bucket" that would otherwise become a local folder. */
+/* Another scheme, or a slip that would otherwise become a local folder: "s3:/bucket", a space or a
+ * quote before "s3://", a path of Windows. */
 static bool looks_like_uri(const char *text)
 {
     size_t len = 0;
     while (isalnum((unsigned char)text[len]) || text[len] == '+') {
         len++;
     }
-    return (len > 0 && str_starts(text + len, ":/")) || strncasecmp(text, "s3:", 3) == 0 ||
-           str_starts(text, "s3//");
+    return (len > 0 && (str_starts(text + len, ":/") || str_starts(text + len, ":\\"))) ||
+           strncasecmp(text, "s3:", 3) == 0 || str_starts(text, "s3//") ||
+           (*text != '/' && strstr(text, "://"));
 }
 
 bool uri_parse(const char *text, struct uri *ret_uri, struct error *err)
@@ -62,6 +64,10 @@ bool uri_parse(const char *text, struct uri *ret_uri, struct error *err)
                          "'%s' is not a URI that Spotter can use; write s3://BUCKET/PREFIX, "
                          "file:///PATH or a plain path",
                          text);
+    }
+    if (str_starts(path, "~/")) {
+        return error_set(err, ERROR_INVALID,
+                         "no shell has expanded the ~ in '%s'; write the whole path", text);
     }
     *ret_uri = (struct uri){.kind = URI_LOCAL, .path = path_absolute(path)};
     return true;

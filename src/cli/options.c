@@ -139,6 +139,19 @@ static bool check_operands(const struct cli_syntax *syntax, const struct strv *o
                       (int)strcspn(syntax->usage, "\n"), syntax->usage);
 }
 
+/* Only a warning, since a job's script may want such an argument. */
+static void warn_of_crlf(char **argv)
+{
+    for (; *argv; argv++) {
+        if (str_ends(*argv, "\r")) {
+            log_warning("the argument '%.*s' ends in a carriage return; if it comes from a script "
+                        "with CRLF line ends, convert that with dos2unix",
+                        (int)strlen(*argv) - 1, *argv);
+            return;
+        }
+    }
+}
+
 bool cli_parse(const struct cli_syntax *syntax, int argc, char **argv, struct strv *operands,
                int *ret_exit_code)
 {
@@ -146,6 +159,7 @@ bool cli_parse(const struct cli_syntax *syntax, int argc, char **argv, struct st
     tables_init(&tables, syntax);
     struct error err;
     bool ok = true;
+    warn_of_crlf(argv);
     optind = 0;
     for (int code; ok && (code = getopt_long(argc, argv, tables.shorts.data, tables.longs.items,
                                              NULL)) > 0;) {

@@ -35,7 +35,7 @@ static bool parse_file(const char *name, const char *text, struct pyvalue **ret_
                        struct error *err)
 {
     if (!utf8_valid(text, strlen(text))) {
-        return error_set(err, ERROR_INVALID, "%s is not UTF-8", name);
+        return error_set(err, ERROR_INVALID, "%s is not UTF-8; save it as that", name);
     }
     SCOPED(pyvalue_freep) struct pyvalue *dict = NULL;
     if (!pyvalue_parse(str_skip_bom(text), &dict, err)) {

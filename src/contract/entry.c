@@ -4,6 +4,7 @@
 
 #include "base/mem.h"
 #include "base/str.h"
+#include "base/text.h"
 
 #define ELF_MAGIC "\177ELF"
 
@@ -56,17 +57,37 @@ void entry_add_command(struct strv *argv, const char *name, const char *head)
     strv_addf(argv, "%s%s", *name == '/' ? "" : "./", name);
 }
 
+bool entry_check_head(const struct buf *head, struct error *err)
+{
+    const char *text = buf_str(head);
+    const char *newline = memchr(text, '\n', head->len);
+    return str_starts(text, ELF_MAGIC) ||
+           text_check(text, newline ? (size_t)(newline - text) : head->len, err);
+}
+
+size_t entry_first_cr_line(const char *head)
+{
+    const char *end = strchr(head, '\n') ? strstr(head, "\r\n") : strchr(head, '\r');
+    size_t number = end != NULL;
+    for (const char *c = head; end && c < end; c++) {
+        number += *c == '\n';
+    }
+    return number;
+}
+
 bool entry_is_windows_text(const char *head)
 {
-    const char *newline = strchr(head, '\n');
-    return str_skip_bom(head) != head || (newline && newline > head && newline[-1] == '\r');
+    return str_skip_bom(head) != head || entry_first_cr_line(head) == 1;
 }
 
 void entry_add_unix_text(struct buf *out, const struct buf *text)
 {
     const char *end = buf_str(text) + text->len;
+    bool only_cr = !strchr(buf_str(text), '\n');
     for (const char *at = str_skip_bom(buf_str(text)); at < end; at++) {
-        if (at[0] != '\r' || at[1] != '\n') {
+        if (*at == '\r' && only_cr) {
+            buf_add_char(out, '\n');
+        } else if (at[0] != '\r' || at[1] != '\n') {
             buf_add_char(out, *at);
         }
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/error.h"
 #include "base/strv.h"
 
 enum entry_kind {
@@ -22,6 +23,12 @@ void entry_add_python(struct strv *argv, enum entry_kind kind, const char *pytho
  * file need not be executable; a text without one goes to /bin/sh. */
 void entry_add_command(struct strv *argv, const char *name, const char *head);
 
-/* Whether a script has a byte order mark or CRLF line ends, neither of which a shell can read. */
+/* Refuses what is neither a program nor text. A script may carry any bytes after its first line. */
+bool entry_check_head(const struct buf *head, struct error *err);
+
+/* The number of the first line that ends in CRLF, or in a text without LF in CR; 0 if none does. */
+size_t entry_first_cr_line(const char *head);
+
+/* Whether a script starts with a byte order mark or with such a line, which no shell can read. */
 bool entry_is_windows_text(const char *head);
 void entry_add_unix_text(struct buf *out, const struct buf *text);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/str.h"
+#include "base/text.h"
 #include "contract/pytext.h"
 #include "contract/pyvalue.h"
 
@@ -194,10 +195,12 @@ bool pyvalue_parse(const char *text, struct pyvalue **ret_value, struct error *e
     }
     if (!value || *at) {
         size_t line = 1;
-        for (; text < at; text++) {
-            line += *text == '\n';
+        for (const char *c = text; c < at; c++) {
+            line += *c == '\n';
         }
-        return error_set(err, ERROR_INVALID, "not valid JSON at line %zu", line);
+        return text_check_json(text, strlen(text), (size_t)(at - text), err)
+                   ? error_set(err, ERROR_INVALID, "not valid JSON at line %zu", line)
+                   : error_wrap(err, "not valid JSON at line %zu", line);
     }
     *ret_value = TAKE(value);
     return true;

@@ -4,6 +4,7 @@
 
 #include "base/path.h"
 #include "base/str.h"
+#include "base/text.h"
 #include "base/uri.h"
 #include "base/utf8.h"
 
@@ -152,6 +153,9 @@ static bool add_line(struct channel_list *list, struct span text, const char *fo
     json_error_t why;
     SCOPED_JSON json_t *object =
         json_loadb(text.start, text.len, LINE_FLAGS | JSON_REJECT_DUPLICATES, &why);
+    if (!object && !text_check_json(text.start, text.len, (size_t)why.position, err)) {
+        return false;
+    }
     if (!json_is_object(object)) {
         return error_set(err, ERROR_INVALID, "%s; each line must be one JSON object, in UTF-8",
                          object ? "it is an array" : why.text);
@@ -171,7 +175,8 @@ bool channel_manifest_parse_augmented(struct channel_list *list, const char *tex
     const char *end = text + len;
     list->width = attributes->len;
     size_t number = 1;
-    for (const char *line = str_skip_bom(text), *stop; line < end; line = stop + 1, number++) {
+    for (const char *line = text, *stop; line < end; line = stop + 1, number++) {
+        line = str_skip_bom(line); /* files that were joined have several */
         stop = memchr(line, '\n', (size_t)(end - line)) ?: end;
         if (!add_line(list, (struct span){line, (size_t)(stop - line)}, folder, attributes, err)) {
             return error_wrap(err, "line %zu", number);

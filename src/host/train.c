@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "base/text.h"
 #include "base/tree.h"
 #include "base/units.h"
 #include "contract/arguments.h"
@@ -99,13 +100,10 @@ static bool read_config_file(const struct train *train, const char *name, struct
                              struct error *err)
 {
     SCOPED(freep) char *path = xasprintf("%s/input/config/%s", train->base, name);
-    if (!fs_read(path, CONFIG_MAX_BYTES, out, err)) {
-        return err->kind == ERROR_NOT_FOUND &&
-               error_hint(err, "train runs in a training container, or on the same layout below "
-                               "SAGEMAKER_BASE_DIR; to start a job here, use 'spotter run'");
-    }
-    return strlen(buf_str(out)) == out->len ||
-           error_set(err, ERROR_INVALID, "%s is not UTF-8 text", path);
+    return text_read(path, CONFIG_MAX_BYTES, out, err) ||
+           (err->kind == ERROR_NOT_FOUND &&
+            error_hint(err, "train runs in a training container, or on the same layout below "
+                            "SAGEMAKER_BASE_DIR; to start a job here, use 'spotter run'"));
 }
 
 static bool read_config(struct train *train, struct error *err)

@@ -13,8 +13,7 @@
 #include "host/train_steps.h"
 
 #define SHELL_SCRIPT_MAX_BYTES (16 * MIB)
-
-enum { HEAD_BYTES = 4096 };
+#define HEAD_BYTES (64 * KIB)
 
 static char *locate(const struct train *train, const char *name)
 {
@@ -56,14 +55,14 @@ bool train_find_entry(struct train *train, struct error *err)
 }
 
 /* Also makes the file executable where that is allowed, as a script may start itself again. */
-static bool read_head(const char *path, char head[HEAD_BYTES], struct error *err)
+static bool read_head(const char *path, struct buf *head, struct error *err)
 {
     SCOPED(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t len = fd < 0 ? -1 : read(fd, head, HEAD_BYTES - 1);
+    ssize_t len = fd < 0 ? -1 : read(fd, buf_reserve(head, HEAD_BYTES), HEAD_BYTES);
     if (len < 0) {
         return error_errno(err, errno, "read %s", path);
     }
-    head[len] = '\0';
+    buf_set_len(head, (size_t)len);
     struct stat st;
     if (fstat(fd, &st) == 0 && !(st.st_mode & S_IXUSR)) {
         fchmod(fd, st.st_mode | S_IXUSR | S_IXGRP | S_IXOTH);
@@ -88,24 +87,35 @@ static bool copy_as_unix_text(const struct train *train, char **name, struct err
                    *name);
         return error_hint(err, "convert it with dos2unix");
     }
-    log_warning("%s has CRLF line ends or a byte order mark; running a clean copy, %s", *name,
-                copy);
+    log_warning("%s has CRLF line ends or a byte order mark; running a clean copy, %s, but the "
+                "scripts that it calls or sources are not converted",
+                *name, copy);
     str_assign(name, copy);
     return true;
 }
 
 static bool add_program(struct train *train, const char *name, struct error *err)
 {
-    char head[HEAD_BYTES];
+    SCOPED(buf_done) struct buf head = {0};
     SCOPED(freep) char *path = locate(train, name);
-    if (!read_head(path, head, err)) {
+    if (!read_head(path, &head, err)) {
         return false;
     }
-    if (entry_is_windows_text(head) && name == train->config.entry_point) {
+    if (!entry_check_head(&head, err)) {
+        return error_wrap(err, "the entry point %s", name);
+    }
+    if (entry_is_windows_text(head.data) && name == train->config.entry_point) {
         SCOPED(freep) char *copy = xstrdup(name);
         return copy_as_unix_text(train, &copy, err) && add_program(train, copy, err);
     }
-    entry_add_command(&train->command, name, head);
+    /* Amid clean lines it may be meant, as in a here-document. */
+    size_t odd_line = entry_first_cr_line(head.data);
+    if (odd_line > 0) {
+        log_warning("line %zu of %s ends in CRLF, and a shell takes the CR for text; unless that "
+                    "is meant, convert the file with dos2unix",
+                    odd_line, name);
+    }
+    entry_add_command(&train->command, name, head.data);
     const char *program = train->command.items[0];
     if (*program == '/' && !fs_exists(program)) {
         return error_set(err, ERROR_NOT_FOUND,

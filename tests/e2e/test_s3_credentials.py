@@ -114,6 +114,33 @@ def test_a_profile_that_is_rewritten_is_taken_up_in_mid_run(cloud):
     assert cloud.restore(AWS_PROFILE="lab") == ["old", "new"]
 
 
+LAB = "[lab]\naws_access_key_id = key\naws_secret_access_key = yek\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [LAB.replace("\n", "\r"), LAB.replace(" ", "\u00a0"), f"\ufeff[default]\r\n\ufeff{LAB[:-1]}"],
+    ids=["cr", "pasted-from-a-page", "two-files-joined"],
+)
+def test_a_profile_is_read_however_it_was_saved(cloud, text):
+    write(cloud.folder / "credentials", text)
+    assert cloud.restore(AWS_PROFILE="lab") == ["key"]
+
+
+def test_a_slip_in_a_profile_is_named(cloud):
+    cloud.folder.mkdir()
+    for name, data, message in [
+        ("credentials", LAB.encode("utf-16"), "credentials: the text is UTF-16; save it as UTF-8"),
+        ("credentials", b"[default]\n" + LAB.encode("utf-16-be"), "credentials: the text has NUL"),
+        ("credentials", LAB.replace("yek", '"yek"').encode(), "profile lab are in quotes"),
+        ("credentials", LAB.replace("lab", "profile lab").encode(), "its heading must be [lab]"),
+        ("config", LAB.encode(), "in the config file its heading must be [profile lab]"),
+    ]:
+        (cloud.folder / name).write_bytes(data)
+        assert message in cloud.failure(AWS_PROFILE="lab")
+        (cloud.folder / name).unlink()
+
+
 def test_credential_process_runs_without_a_shell(cloud):
     script = """
         #!/bin/sh
