@@ -37,6 +37,9 @@ struct backend {
     /* Its agents outlive the keeper. Then `start` takes over an attempt that is under way or over,
      * and what a dead agent leaves is for the back end to have salvaged. */
     bool detached;
+    /* They run on other machines, which share the job's folder. Those have a queue of their own,
+     * and may be lost through no fault of the job's. */
+    bool remote;
     bool (*start)(struct loop *loop, const struct backend_options *options,
                   struct backend_run **ret_run, struct error *err);
     void (*send)(struct backend_run *run, enum command command); /* to every agent */
@@ -46,6 +49,9 @@ struct backend {
     /* Gives up what it keeps between attempts, as the job has ended. Blocks. May be NULL. */
     void (*release)(const char *job_dir, int last_attempt);
 };
+
+/* The one that the job has chosen. */
+const struct backend *backend_of(const struct spec *spec);
 
 /* Agents as children of this process. */
 extern const struct backend backend_local;

@@ -393,6 +393,7 @@ static void slurm_release(const char *job_dir, int attempt)
 
 const struct backend backend_slurm = {
     .detached = true,
+    .remote = true,
     .start = slurm_start,
     .send = slurm_send,
     .destroy = slurm_destroy,

@@ -80,8 +80,7 @@ size_t devices_gpus_before(const struct spec *spec, size_t available, size_t end
 static bool shares_machine(const struct attempt *attempt)
 {
     const struct strv *addresses = &attempt->roster.addresses;
-    return !attempt->spec->on_slurm && addresses->len > 1 &&
-           str_starts(addresses->items[0], "127.");
+    return !attempt->node && addresses->len > 1 && str_starts(addresses->items[0], "127.");
 }
 
 static void add_share(const struct attempt *attempt, const struct strv *all, struct strv *out)

@@ -22,10 +22,11 @@ bool mpi_driver_find(const struct spec *spec, struct progress *progress, bool *r
     return true;
 }
 
-bool mpi_driver_check(const struct spec *spec, struct progress *progress, struct error *err)
+bool mpi_driver_check(const struct spec *spec, bool remote, struct progress *progress,
+                      struct error *err)
 {
     bool used = false;
-    if (spec->image && (spec->hosts.len == 1 || !spec->on_slurm)) {
+    if (spec->image && (spec->hosts.len == 1 || !remote)) {
         return true;
     }
     if (!mpi_driver_find(spec, progress, &used, err)) {

@@ -10,5 +10,6 @@
 bool mpi_driver_find(const struct spec *spec, struct progress *progress, bool *ret_used,
                      struct error *err);
 
-/* Refuses such a job where it cannot run. */
-bool mpi_driver_check(const struct spec *spec, struct progress *progress, struct error *err);
+/* Refuses such a job where it cannot run. `remote` says that each host has a machine of its own. */
+bool mpi_driver_check(const struct spec *spec, bool remote, struct progress *progress,
+                      struct error *err);

@@ -107,14 +107,14 @@ static bool check_host(const struct spec *spec, struct error *err)
            check_without_namespace(spec, &why, err);
 }
 
-bool sandbox_check(const struct spec *spec, struct error *err)
+bool sandbox_check(const struct spec *spec, bool remote, struct error *err)
 {
     if (spec->isolated && spec->hosts.len > 1) {
         return error_set(err, ERROR_INVALID,
                          "EnableNetworkIsolation would cut the job's hosts off from each other; "
                          "turn it off, or use one host");
     }
-    if (spec->on_slurm) {
+    if (remote) {
         return true; /* the rest is for each node to find out */
     }
     if (!spec->image) {
@@ -245,8 +245,8 @@ bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
 {
     SCOPED(freep) char *report = sandbox_job_report_path(attempt);
     SCOPED(freep) char *report_dir = path_dir(report);
-    if (!mpi_driver_check(attempt->spec, progress, err) || !fs_mkdirs(report_dir, 0777, err) ||
-        !fetch_code_outside(attempt, progress, err)) {
+    if (!mpi_driver_check(attempt->spec, attempt->node != NULL, progress, err) ||
+        !fs_mkdirs(report_dir, 0777, err) || !fetch_code_outside(attempt, progress, err)) {
         return false;
     }
     return attempt->spec->image ? prepare_in_image(sandbox, attempt, progress, err)

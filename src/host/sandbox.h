@@ -13,8 +13,9 @@ bool sandbox_probe(bool isolated, struct error *err);
 /* What that child does, in the empty folder `scratch`. */
 bool sandbox_probe_child(const char *scratch, bool isolated, struct error *err);
 
-/* Whether this machine can give the job its engine, its paths and its isolation. */
-bool sandbox_check(const struct spec *spec, struct error *err);
+/* Whether this machine can give the job its engine, its paths and its isolation. Of a job
+ * that is `remote`, only what no machine could give. */
+bool sandbox_check(const struct spec *spec, bool remote, struct error *err);
 
 /* With an image, whoever supervises this must not be a subreaper: the engine leaves processes
  * behind that are not the job's, and the container's own end with it. */

@@ -13,6 +13,7 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "formats/logfile.h"
+#include "host/devices.h"
 #include "job/job.h"
 #include "job/observer.h"
 #include "job/policy.h"
@@ -247,7 +248,7 @@ static void fail(struct keeper *keeper)
         log_error("%s", outcome->store_failure); /* whole, since the reason may be cut */
         both = xasprintf("%s; then %s", outcome->reason, outcome->store_failure);
     }
-    end(keeper, JOB_FAILED, "Failed", both ?: outcome->reason ?: outcome->store_failure);
+    end(keeper, JOB_FAILED, "Failed", both ?: policy_failure(outcome));
 }
 
 static void stop_agents(struct keeper *keeper)
@@ -324,11 +325,10 @@ static void begin(struct keeper *keeper)
     const struct spec *spec = keeper->job.spec;
     if (keeper->place.gpus.len > 0) {
         SCOPED(freep) char *list = strv_join(&keeper->place.gpus, ",");
-        setenv("CUDA_VISIBLE_DEVICES", list, 1);
+        setenv(DEVICES_VISIBLE_VARIABLE, list, 1);
     }
     enter(keeper, "Starting", "Starting the job", clock_wall_ms());
     policy_init(&keeper->policy, spec, clock_now_ms());
-
     start_agents(keeper, AGENT_RUN);
     loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
 }
@@ -495,7 +495,7 @@ bool keeper_main(const char *name, struct error *err)
     if (state_has_ended(&keeper.job.state)) {
         return true; /* the last keeper ended it just as this one was started */
     }
-    keeper.backend = keeper.job.spec->on_slurm ? &backend_slurm : &backend_local;
+    keeper.backend = backend_of(keeper.job.spec);
     keeper.orphaned = xcalloc(keeper.job.spec->hosts.len, sizeof(*keeper.orphaned));
     SCOPED(freep) char *log = layout_log(keeper.job.dir, LAYOUT_KEEPER);
     if (!logfile_writer_open(log, &keeper.log, err)) {

@@ -1,5 +1,6 @@
 #include "job/policy.h"
 
+#include "backend/backend.h"
 #include "base/clock.h"
 
 /* On top of the agent's own deadlines, which should always come first. */
@@ -16,7 +17,7 @@ void policy_init(struct policy *policy, const struct spec *spec, int64_t now_ms)
 {
     *policy = (struct policy){
         .retries_left = spec->retries,
-        .forgives_losses = spec->on_slurm,
+        .forgives_losses = backend_of(spec)->remote,
         .max_run_ms = spec->max_run_ms,
         .run_until_ms = after(now_ms, spec->max_run_ms),
         .wait_until_ms = after(now_ms, spec->max_wait_ms),
@@ -124,4 +125,11 @@ enum policy_action policy_gone(struct policy *policy, const struct outcome *outc
         break;
     }
     return POLICY_FAIL;
+}
+
+/* An interruption is no failure, and a salvage that dies has told of none. */
+const char *policy_failure(const struct outcome *outcome)
+{
+    const char *told = outcome->reason ?: outcome->store_failure;
+    return told ?: "an agent died while storing what the script left; 'spotter resume' tries again";
 }

@@ -58,3 +58,6 @@ enum policy_action policy_tick(struct policy *policy, int64_t now_ms);
  * left work that is not stored. */
 enum policy_action policy_gone(struct policy *policy, const struct outcome *outcome, bool unstored,
                                int64_t now_ms);
+
+/* The reason for POLICY_FAIL. Never NULL. */
+const char *policy_failure(const struct outcome *outcome);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "backend/backend.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -115,14 +116,15 @@ bool preflight_checkpoints_free(struct db *db, const struct spec *spec, struct e
 bool preflight(struct db *db, const struct spec *spec, struct error *err)
 {
     struct error unsafe;
-    if (spec->on_slurm && !db_check_place(db, &unsafe)) {
+    bool remote = backend_of(spec)->remote;
+    if (remote && !db_check_place(db, &unsafe)) {
         log_warning("%s", unsafe.text);
     }
     struct progress progress;
     progress_init(&progress, PREFLIGHT_PATIENCE_MS);
     /* What a node has, only its agent can find out. */
-    if (!(spec->on_slurm ? cluster_choice_check_job(spec, err)
-                         : check_hosts(spec, err) && check_python(spec, err)) ||
+    if (!(remote ? cluster_choice_check_job(spec, err)
+                 : check_hosts(spec, err) && check_python(spec, err)) ||
         !check_code(spec, &progress, err)) {
         return false;
     }
@@ -131,10 +133,10 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
             return error_wrap(err, "input %s", channel->name);
         }
     }
-    return mpi_driver_check(spec, &progress, err) &&
+    return mpi_driver_check(spec, remote, &progress, err) &&
            check_destination("output", spec->output_uri, &progress, err) &&
            check_destination("checkpoints", spec->checkpoints.uri, &progress, err) &&
            check_destination("tensorboard", spec->tensorboard.uri, &progress, err) &&
            check_tensors(spec, &progress, err) && preflight_checkpoints_free(db, spec, err) &&
-           sandbox_check(spec, err);
+           sandbox_check(spec, remote, err);
 }

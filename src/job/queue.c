@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backend/backend.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
@@ -52,7 +53,7 @@ static bool look_ahead(const struct job *job, struct queue_answer *answer, struc
         SCOPED(job_done) struct job other = {0};
         struct error gone;
         if (!job_load(&other, job->db, names.items[i], &gone) || state_has_ended(&other.state) ||
-            other.spec->on_slurm) {
+            backend_of(other.spec)->remote) {
             continue;
         }
         if (str_eq(state_current(&other.state)->status, QUEUE_STATUS)) {

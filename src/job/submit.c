@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backend/backend.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
@@ -175,11 +176,10 @@ static bool check_predecessor(const struct submission *submission, struct error 
 
 bool submission_start(struct submission *submission, struct job *ret_job, struct error *err)
 {
+    bool queues = backend_of(submission->spec)->remote || queue_applies(submission->spec);
     SCOPED(state_done) struct state state;
-    state_init(&state,
-               submission->spec->on_slurm || queue_applies(submission->spec) ? QUEUE_STATUS
-                                                                             : "Starting",
-               "The job has been accepted", clock_wall_ms());
+    state_init(&state, queues ? QUEUE_STATUS : "Starting", "The job has been accepted",
+               clock_wall_ms());
     SCOPED(fd_close) int control = -1;
     int64_t id;
     /* The FIFO is there before the row, so whoever finds the job can stop it. */

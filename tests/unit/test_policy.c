@@ -78,6 +78,15 @@ TEST(interruptions_use_no_retry_and_end_at_the_longest_wait)
     assert_int_equal(gone(&policy, OUTCOME_INTERRUPTED, false), POLICY_END_STOPPED);
 }
 
+TEST(a_salvage_that_dies_in_an_interruption_fails_the_job_with_a_reason)
+{
+    struct policy policy = policy_with(0, NEVER_MS);
+    const struct outcome outcome = {.kind = OUTCOME_INTERRUPTED};
+    assert_int_equal(policy_gone(&policy, &outcome, true, 0), POLICY_SALVAGE);
+    assert_int_equal(policy_gone(&policy, &outcome, true, 0), POLICY_FAIL);
+    assert_contains(policy_failure(&outcome), "died while storing");
+}
+
 TEST(a_cluster_forgives_three_lost_hosts_in_a_row)
 {
     const struct outcome lost = {.kind = OUTCOME_LOST, .host_lost = true};
@@ -130,6 +139,7 @@ int main(void)
         cmocka_unit_test(a_stop_that_comes_too_late_changes_no_verdict_but_ends_the_retries),
         cmocka_unit_test(the_time_limit_stops_once_and_a_silent_agent_is_destroyed),
         cmocka_unit_test(interruptions_use_no_retry_and_end_at_the_longest_wait),
+        cmocka_unit_test(a_salvage_that_dies_in_an_interruption_fails_the_job_with_a_reason),
         cmocka_unit_test(a_cluster_forgives_three_lost_hosts_in_a_row),
         cmocka_unit_test(a_node_that_is_lost_during_a_stop_is_not_forgiven),
         cmocka_unit_test(time_in_the_queue_does_not_count_and_a_new_keeper_knows_the_rest),
