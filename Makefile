@@ -8,7 +8,7 @@ BENCH = PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python
 FULL_NEEDS = awscli browser containers dist-test keras mc mpi sdk2 sdk3 slurm smdebug \
 	smdebug-torch stores toolkit torch
 
-.PHONY: all asan install dist demo test test-full bench lint format clean
+.PHONY: all asan install dist demo test test-full fuzz bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -45,6 +45,16 @@ test-full: all asan dist
 	@scripts/setup.sh demo $(FULL_NEEDS)
 	$(PYTEST) -m 'full and not alone'
 	$(PYTEST) -n 0 -m alone
+
+# make fuzz FUZZ_SECONDS=600 FUZZ_TARGETS='diagnoser|sigv4'
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS ?= .*
+fuzz:
+	@scripts/setup.sh build fuzz
+	@cmake --preset fuzz --log-level=WARNING -DSPOTTER_FUZZ_SECONDS=$(FUZZ_SECONDS) >/dev/null
+	@cmake --build build/fuzz
+	ctest --test-dir build/fuzz --output-on-failure --no-tests=error --parallel 2 \
+		-R '^fuzz_($(FUZZ_TARGETS))$$'
 
 bench: all dist
 	@scripts/setup.sh bench browser demo peers stores test toolkit
