@@ -29,7 +29,7 @@ bool claim_refuse(const struct store *store, const struct writer_id *other, cons
 
 /* Loads `records` once they have no live writer; ERROR_CONFLICT names one. A writer on this machine
  * is judged at once, and one elsewhere by whether it renews its claim. Records with a pool are
- * given at once: see member_disband. */
+ * given at once: see seating_disband. */
 bool claim_await_vacancy(struct store *store, struct progress *progress, struct records *records,
                          struct error *err);
 

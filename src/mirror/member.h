@@ -3,35 +3,19 @@
  * One thread at a time uses it, beside its own; any may call member_status and member_new_name. */
 #pragma once
 
-#include "mirror/mirror.h"
-#include "mirror/pool.h"
-
-/* In the state folder: the seat that the folder's files were written under. */
-#define MEMBER_FILE "seat"
+#include "mirror/seating.h"
 
 struct member;
 
-/* All must outlive the member. */
-struct member_site {
-    struct store *store;
-    const char *label;
-    const char *state_dir;
-    int width;
-};
-
-/* Takes the host's seat, once no other job has the prefix: ERROR_CONFLICT names its writer. */
-bool member_join(const struct member_site *site, const struct mirror_team *team,
+/* As seating_take. */
+bool member_join(const struct lookout_site *site, const struct mirror_team *team,
                  struct progress *progress, struct member **ret_member, struct error *err);
 
-/* For a single writer: commits what the prefix's hosts left whole, and ends their run. */
-bool member_disband(const struct member_site *site, struct progress *progress, struct error *err);
-
+/* As seating_remember. */
 void member_remember(const struct member *member);
-bool member_is_remembered(const char *state_dir);
-void member_forget(const char *state_dir);
 
 /* Goes on in the seat that is remembered. If it has gone to a later run, member_is_deposed. */
-bool member_recall(const struct member_site *site, struct progress *progress,
+bool member_recall(const struct lookout_site *site, struct progress *progress,
                    struct member **ret_member, struct error *err);
 
 void member_free(struct member *member);

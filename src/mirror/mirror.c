@@ -269,7 +269,7 @@ static bool claim(struct mirror *mirror, enum scan_effort effort, struct progres
                   struct error *err)
 {
     struct replica *replica = &mirror->replica;
-    if (replica->member || member_is_remembered(replica->state_dir)) {
+    if (replica->member || seating_is_remembered(replica->state_dir)) {
         mirror->claimed = replica_survey_part(replica, effort, progress, err);
         return mirror->claimed;
     }
@@ -515,7 +515,7 @@ static bool finish(struct mirror *mirror, enum settle_phase phase, bool was_stop
     struct replica *replica = &mirror->replica;
     bool stopped = stop_threads(mirror, progress, err);
     if (replica->team.hosts && !replica->member && !tree_has_files(replica->dir) &&
-        !member_is_remembered(replica->state_dir)) {
+        !seating_is_remembered(replica->state_dir)) {
         return true; /* it never got as far as to run the script */
     }
     if (!mirror->claimed && !claim(mirror, SCAN_LAST, progress, err)) {

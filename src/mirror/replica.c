@@ -58,14 +58,14 @@ static bool find_own_state_dir(const struct replica *replica, char **ret_path, s
 
 void replica_bequeath(const struct replica *replica)
 {
-    static const char *const names[] = {LEDGER_FILE, MEMBER_FILE};
+    static const char *const names[] = {LEDGER_FILE, SEATING_FILE};
     SCOPED(freep) char *state_dir = NULL;
     struct error ignored;
     if (!find_own_state_dir(replica, &state_dir, &ignored) ||
         str_eq(state_dir, replica->state_dir)) {
         return;
     }
-    member_forget(state_dir);
+    seating_forget(state_dir);
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         SCOPED(freep) char *from = path_join(replica->state_dir, names[i]);
         SCOPED(freep) char *to = path_join(state_dir, names[i]);
@@ -142,14 +142,15 @@ bool replica_survey(struct replica *replica, enum scan_effort effort, struct err
     return survey(replica, NULL, effort, err);
 }
 
-static struct member_site member_site(const struct replica *replica)
+static struct lookout_site lookout_site(const struct replica *replica)
 {
-    return (struct member_site){replica->store, replica->label, replica->state_dir, replica->width};
+    return (struct lookout_site){replica->store, replica->label, replica->state_dir,
+                                 replica->width};
 }
 
 bool replica_join(struct replica *replica, struct progress *progress, struct error *err)
 {
-    struct member_site site = member_site(replica);
+    struct lookout_site site = lookout_site(replica);
     struct member *member = NULL;
     bool ok = !replica->team.hosts || member_join(&site, &replica->team, progress, &member, err);
     replica->member = member;
@@ -159,7 +160,7 @@ bool replica_join(struct replica *replica, struct progress *progress, struct err
 bool replica_survey_part(struct replica *replica, enum scan_effort effort,
                          struct progress *progress, struct error *err)
 {
-    struct member_site site = member_site(replica);
+    struct lookout_site site = lookout_site(replica);
     struct member *member = replica->member;
     bool is_new = member != NULL;
     if (is_new) {
@@ -213,12 +214,12 @@ struct chores_site replica_site(struct replica *replica, struct progress *progre
 
 static bool await_vacancy(struct replica *replica, struct progress *progress, struct error *err)
 {
-    struct member_site site = member_site(replica);
+    struct lookout_site site = lookout_site(replica);
     while (claim_await_vacancy(replica->store, progress, &replica->records, err)) {
         if (!replica->records.head.pool) {
             return true;
         }
-        if (!member_disband(&site, progress, err)) {
+        if (!seating_disband(&site, progress, err)) {
             break;
         }
     }

@@ -362,7 +362,7 @@ static bool install_all(struct restore *restore, struct error *err)
     for (size_t i = restore->items.len; i-- > 0;) {
         seal(restore, &restore->items.items[i]);
     }
-    member_forget(replica->state_dir);
+    seating_forget(replica->state_dir);
     ledger_set_running(replica->ledger, false);
     ledger_flush(replica->ledger, &replica->folder);
     return true;
@@ -437,7 +437,7 @@ bool restore_once(struct replica *replica, struct progress *progress, struct err
                               .progress = progress,
                               .root = scanner_root(replica->scanner),
                               .staging = staging,
-                              .was_part = member_is_remembered(replica->state_dir) &&
+                              .was_part = seating_is_remembered(replica->state_dir) &&
                                           ledger_knows_folder(replica->ledger)};
     assess(&restore);
     bool ok = plan(&restore, err) && stage(&restore, err) && install_all(&restore, err);
