@@ -20,7 +20,7 @@ void chores_done(struct chores *chores)
     strv_done(&chores->garbage);
 }
 
-bool chores_are_left(const struct chores *chores)
+static bool are_left(const struct chores *chores)
 {
     return chores->strays.len > 0 || chores->unpublished.len > 0 || chores->garbage.len > 0 ||
            chores->intent_is_stored;
@@ -248,7 +248,7 @@ static bool remove_strays(struct chores *chores, const struct chores_site *site,
 
 bool chores_run(struct chores *chores, const struct chores_site *site, struct error *err)
 {
-    if (!chores_are_left(chores)) {
+    if (!are_left(chores)) {
         return true;
     }
     /* This also undoes a commit that we were told had failed, before its objects go. */

@@ -25,7 +25,6 @@ struct chores_site {
 };
 
 void chores_done(struct chores *chores);
-bool chores_are_left(const struct chores *chores);
 
 /* Takes on what earlier writers left undone, and aborts their uploads if they `died`. */
 bool chores_inherit(struct chores *chores, const struct chores_site *site, bool died,

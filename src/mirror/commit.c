@@ -5,6 +5,7 @@
 #include "base/str.h"
 #include "base/utf8.h"
 #include "mirror/offering.h"
+#include "mirror/probe.h"
 
 enum {
     MAX_PINNED = 100, /* files that are held open from before the first upload */
@@ -72,8 +73,8 @@ static void pin(struct round *round, struct nodes *files)
     for (size_t i = 0; i < MIN(files->len, MAX_PINNED); i++) {
         struct node *node = files->items[i];
         bool chase = node->rewrites > 0 && settle_is_restless(node, now_ms);
-        struct capture *capture = replica_probe(replica, node, round->moment.phase,
-                                                chase ? chase_until_ms - clock_now_ms() : 0);
+        struct capture *capture = probe_file(replica, node, round->moment.phase,
+                                             chase ? chase_until_ms - clock_now_ms() : 0);
         if (capture) {
             map_put(&round->pinned, node->path, capture);
         }
@@ -90,7 +91,7 @@ static void choose(struct round *round)
     struct replica *replica = round->replica;
     struct inventory *folder = &replica->folder;
     struct settle_moment *moment = &round->moment;
-    replica_probe_all(replica, moment);
+    probe_all(replica, moment);
     moment->hopeful = moment->phase == SETTLE_END_UNKNOWN ||
                       (moment->phase == SETTLE_RUNNING && moment->now_ms >= replica->chase_ms);
     settle(folder, moment);

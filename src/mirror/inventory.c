@@ -9,11 +9,12 @@
 #include "mirror/place.h"
 
 #define GROWTH_STEP_BYTES MIB
+#define SHRUNK_FROM_BYTES (64 * KIB)
 #define PAUSE_MS (2 * SECOND_MS)
 #define REOPEN_NS (SECOND_MS / 2 * 1000000)
 #define SERIES_GAP_MS (10 * SECOND_MS)
 
-enum { MAX_SERIES = 1024 };
+enum { MAX_SERIES = 1024, STUB_BYTES = 16 };
 
 struct series {
     int64_t since_ms;
@@ -51,6 +52,22 @@ bool node_is_late(const struct node *node)
 {
     bool has_content = node->seen.type == ENTRY_FILE || node->seen.type == ENTRY_LINK;
     return node->problem || (has_content && !node->set_aside);
+}
+
+bool node_has_shrunk(const struct node *node)
+{
+    return node->format == CHECKPOINT_UNKNOWN && !node->renamed && node->counted &&
+           node->stored->size >= SHRUNK_FROM_BYTES && node->seen.stamp.size < node->stored->size;
+}
+
+bool node_is_torn(const struct node *node)
+{
+    /* A writer's first step in place leaves too little for any format to be known. */
+    bool had_format = node->stored && node->stored->checked;
+    bool is_stub = node->format == CHECKPOINT_UNKNOWN && node->seen.stamp.size < STUB_BYTES;
+    return node->format == CHECKPOINT_TORN || (had_format && is_stub) ||
+           (node->seen.stamp.size == 0 && node->stored && node->stored->size > 0 &&
+            layouts_is_text_pointer(node_name(node)));
 }
 
 static struct node *node_new(const char *path)

@@ -148,3 +148,9 @@ bool node_is_removal(const struct node *node);
 
 /* Of a pending node: whether it has content that the store lacks. */
 bool node_is_late(const struct node *node);
+
+/* Of a probed file: whether its format, or that of its last version, shows it cut short. */
+bool node_is_torn(const struct node *node);
+
+/* Whether only its size speaks against it: it is of no known format, and smaller than it was. */
+bool node_has_shrunk(const struct node *node);

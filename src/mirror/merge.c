@@ -247,12 +247,12 @@ bool merge_hear(struct merge *merge, struct offer *offer)
 }
 
 /* Whether the part is only the folder of a save that is over, or that another host has deleted. */
-static bool is_hollow(const struct quorum *quorum, const struct save *save, const struct part *part)
+static bool is_hollow(const struct lineup *lineup, const struct save *save, const struct part *part)
 {
     if (save->has_entries || part_has_data(part)) {
         return false;
     }
-    VEC_EACH(grave, &quorum->pool->graves) {
+    VEC_EACH(grave, &lineup->pool->graves) {
         if (str_eq(grave->save, save->name)) {
             return true;
         }
@@ -262,7 +262,7 @@ static bool is_hollow(const struct quorum *quorum, const struct save *save, cons
             return false;
         }
     }
-    return save_is_overtaken(save) && !quorum->all_ended_well;
+    return save_is_overtaken(save) && !lineup->all_ended_well;
 }
 
 /* A host that deletes a save before it has sent its part says nothing of it. It shows when that
@@ -282,12 +282,12 @@ static bool is_rotated_out(const struct pool *pool, const struct save *save)
 }
 
 /* Removals wait for what their host had offered by then: it may be what replaces them. */
-static bool are_replaced(const struct quorum *quorum, const struct part *removals)
+static bool are_replaced(const struct lineup *lineup, const struct part *removals)
 {
-    VEC_EACH(part, &quorum->pool->parts) {
+    VEC_EACH(part, &lineup->pool->parts) {
         if (part->host == removals->host && part->number <= removals->number &&
             part_has_data(part) &&
-            !save_is_overtaken(map_get(&quorum->saves, save_of(part->pieces.items)))) {
+            !save_is_overtaken(map_get(&lineup->saves, save_of(part->pieces.items)))) {
             return false;
         }
     }
@@ -392,17 +392,17 @@ enum fate { FATE_WAIT, FATE_COMMIT, FATE_DROP, FATE_REMOVE };
 static void decide(const struct merge *merge, enum fate *fates)
 {
     struct pool *pool = merge->pool;
-    SCOPED(quorum_done) struct quorum quorum;
-    quorum_init(&quorum, pool, merge->manifest);
+    SCOPED(lineup_done) struct lineup lineup;
+    lineup_init(&lineup, pool, merge->manifest);
     bool any = false;
-    MAP_EACH(item, &quorum.saves) {
+    MAP_EACH(item, &lineup.saves) {
         const struct save *save = item->value;
         SCOPED(freep) bool *is_due = xcalloc(save->parts.len + 1, sizeof(bool));
-        quorum_judge(&quorum, save, is_due);
+        quorum_judge(&lineup, save, is_due);
         enum fate otherwise = is_rotated_out(pool, save) ? FATE_DROP : FATE_WAIT;
         for (size_t i = 0; i < save->parts.len; i++) {
             const struct part *part = save->parts.items[i];
-            enum fate fate = is_hollow(&quorum, save, part) ? FATE_DROP
+            enum fate fate = is_hollow(&lineup, save, part) ? FATE_DROP
                              : is_due[i]                    ? FATE_COMMIT
                                                             : otherwise;
             fates[part - pool->parts.items] = fate;
@@ -411,7 +411,7 @@ static void decide(const struct merge *merge, enum fate *fates)
     }
     for (size_t i = 0; !any && i < pool->parts.len; i++) {
         const struct part *part = &pool->parts.items[i];
-        if (!save_of(part->pieces.items) && are_replaced(&quorum, part)) {
+        if (!save_of(part->pieces.items) && are_replaced(&lineup, part)) {
             fates[i] = FATE_REMOVE;
         }
     }

@@ -14,9 +14,8 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "base/utf8.h"
-#include "mirror/audit.h"
 #include "mirror/commit.h"
+#include "mirror/flush.h"
 #include "mirror/restore.h"
 #include "sys/thread.h"
 
@@ -31,7 +30,6 @@ enum {
     REST_FACTOR = 10, /* we rest this many times as long as a round that found nothing took */
     MAX_REST_MS = 2000,
     RELAY_MS = 20,
-    FLUSH_TRIES = 5,
 };
 
 struct mirror {
@@ -115,36 +113,6 @@ void mirror_status(struct mirror *mirror, struct mirror_status *ret_status)
     pthread_mutex_unlock(&mirror->lock);
 }
 
-/* The oldest file that waits, where one with a problem comes first; or NULL. */
-static const struct node *find_holdup(const struct inventory *folder)
-{
-    const struct node *found = NULL;
-    VEC_EACH(item, &folder->pending) {
-        const struct node *node = *item;
-        if (node->problem) {
-            return node;
-        }
-        if (node_is_late(node) && node->verdict == VERDICT_WAIT && node->reason &&
-            (!found || node->writing > found->writing ||
-             (node->writing == found->writing && node->since_ms < found->since_ms))) {
-            found = node;
-        }
-    }
-    return found;
-}
-
-static char *describe_holdup(const struct replica *replica, const struct node *node)
-{
-    SCOPED(freep) char *name = utf8_printable(*node->path ? node->path : replica->dir);
-    return xasprintf("%s %s", name, node->problem ?: node->reason);
-}
-
-static bool run_chores(struct replica *replica, struct progress *progress, struct error *err)
-{
-    struct chores_site site = replica_site(replica, progress);
-    return !replica->claim || chores_run(&replica->chores, &site, err);
-}
-
 /* Returns false if it is time to stop. */
 static bool rest(const struct mirror *mirror, int fd, int64_t duration_ms)
 {
@@ -163,7 +131,7 @@ static bool work(struct mirror *mirror)
     scanner_refresh(replica->scanner, SCAN_DUE);
     bool ok = commit_round(replica, SETTLE_RUNNING, &mirror->progress, &again, &err);
     bool is_ordinary = !ok && again && (err.kind == ERROR_CONFLICT || err.kind == ERROR_NOT_FOUND);
-    if (!run_chores(replica, &mirror->progress, &tidying) && (ok || is_ordinary)) {
+    if (!replica_run_chores(replica, &mirror->progress, &tidying) && (ok || is_ordinary)) {
         err = tidying;
         ok = is_ordinary = false;
     }
@@ -171,8 +139,8 @@ static bool work(struct mirror *mirror)
         ok = claim_confirm(replica->claim, &mirror->progress, &err);
     }
     progress_set_trouble(&mirror->progress, NULL);
-    const struct node *node = find_holdup(&replica->folder);
-    SCOPED(freep) char *holdup = node ? describe_holdup(replica, node) : NULL;
+    const struct node *node = replica_holdup(replica);
+    SCOPED(freep) char *holdup = node ? replica_describe_holdup(replica, node) : NULL;
     set_text(mirror, &mirror->holdup, is_ordinary ? err.text : holdup);
     ok |= is_ordinary;
     const char *error = !ok ? err.text : node && node->problem ? holdup : NULL;
@@ -378,137 +346,6 @@ void mirror_free(struct mirror *mirror)
     }
 }
 
-/* Writers may be alive, so files that are young get their time to rest. Old ones have had it. */
-static void await_rest(struct replica *replica)
-{
-    int64_t until_ms = 0;
-    VEC_EACH(node, &replica->folder.pending) {
-        if (node_is_data(*node)) {
-            until_ms = MAX(until_ms, (*node)->changed_ms + SETTLE_QUIET_MS);
-        }
-    }
-    if (until_ms > clock_now_ms()) {
-        clock_sleep_ms(MIN(until_ms - clock_now_ms(), SETTLE_QUIET_MS));
-        scanner_refresh(replica->scanner, SCAN_LAST);
-    }
-}
-
-static bool is_as_death_left_it(const struct inventory *folder)
-{
-    VEC_EACH(node, &folder->pending) {
-        if (node_is_data(*node) && settle_is_after_death(folder, (*node)->changed_ms)) {
-            return false;
-        }
-    }
-    return folder->died_ms != NEVER_MS;
-}
-
-/* The folder may know better than the caller how its writers ended. */
-static enum settle_phase reconsider(struct replica *replica, enum settle_phase phase)
-{
-    struct inventory *folder = &replica->folder;
-    bool died =
-        phase == SETTLE_END_ABNORMAL ||
-        (phase == SETTLE_END_UNKNOWN ? is_as_death_left_it(folder)
-                                     : replica_commits(replica) && settle_shows_death(folder));
-    folder->died_ms = died ? MIN(folder->died_ms, replica->halted_ms) : NEVER_MS;
-    return died ? SETTLE_END_ABNORMAL : phase;
-}
-
-/* Returns the phase to flush in. Doubts go into the ledger first, so that they hold for whoever
- * comes to the folder next. */
-static enum settle_phase take_last_look(struct replica *replica, enum settle_phase phase)
-{
-    scanner_refresh(replica->scanner, SCAN_LAST);
-    if (phase == SETTLE_END_UNKNOWN) {
-        await_rest(replica);
-    }
-    VEC_EACH(node, &replica->folder.pending) {
-        (*node)->doubted &= phase != SETTLE_END_CLEAN;
-    }
-    if (phase == SETTLE_END_ABNORMAL && replica_commits(replica)) {
-        /* What this look was the first to find happened before the end, too. */
-        VEC_EACH(node, &replica->folder.pending) {
-            (*node)->changed_ms = MIN((*node)->changed_ms, replica->halted_ms);
-        }
-        settle_cast_doubt(&replica->folder, replica->halted_ms);
-    }
-    VEC_EACH(node, &replica->folder.pending) {
-        (*node)->probed = (*node)->probed && !replica->cut;
-    }
-    replica_probe_all(replica, &(struct settle_moment){clock_now_ms(), phase, false});
-    VEC_EACH(node, &replica->folder.pending) {
-        if ((*node)->doubted) {
-            ledger_note(replica->ledger, *node);
-        }
-    }
-    phase = reconsider(replica, phase);
-    ledger_set_death(replica->ledger, replica->folder.died_ms);
-    ledger_flush(replica->ledger, &replica->folder);
-    return phase;
-}
-
-static bool flush(struct replica *replica, enum settle_phase phase, struct progress *progress,
-                  struct error *err)
-{
-    for (int tries = 1;; tries++) {
-        bool again;
-        bool ok = commit_round(replica, phase, progress, &again, err);
-        const struct node *node = find_holdup(&replica->folder);
-        again |= ok && node && !node->problem;
-        if (again && tries < FLUSH_TRIES) {
-            clock_sleep_ms(TICK_MS);
-            scanner_refresh(replica->scanner, SCAN_LAST);
-            continue;
-        }
-        SCOPED(freep) char *holdup = ok && node ? describe_holdup(replica, node) : NULL;
-        return ok && (!(holdup || again) ||
-                      error_set(err, ERROR_SYSTEM, "%s", holdup ?: "its files keep changing"));
-    }
-}
-
-/* The folder may be deleted next, so what was sent long ago must still be there. */
-static bool mend(struct replica *replica, enum settle_phase phase, struct progress *progress,
-                 struct error *err)
-{
-    bool any_missing = false;
-    return (!replica_commits(replica) || audit_run(replica, progress, &any_missing, err)) &&
-           (!any_missing || flush(replica, phase, progress, err));
-}
-
-/* Once all is committed, only a store that has gone away is a failure. */
-static bool wind_up(struct replica *replica, struct progress *progress, struct error *err)
-{
-    if (!run_chores(replica, progress, err)) {
-        if (err->kind != ERROR_DENIED) {
-            return false;
-        }
-        log_warning("%s: committed, but the prefix could not be tidied: %s", replica->label,
-                    err->text);
-        return true;
-    }
-    return !replica->claim || claim_release(replica->claim, progress, err) ||
-           err->kind == ERROR_DENIED;
-}
-
-static bool finish_part(struct replica *replica, enum settle_phase phase, bool was_stopped,
-                        struct progress *progress, struct error *err)
-{
-    replica_count_pending(replica);
-    if (member_is_deposed(replica->member, err)) {
-        struct member_status status;
-        member_status(replica->member, &status);
-        return !member_is_erased(replica->member) && replica->pending_since_ms == NEVER_MS &&
-               status.waiting_wall_ms == NEVER_MS;
-    }
-    member_start(replica->member);
-    enum seat_state how = was_stopped                    ? SEAT_LEFT_STOPPED
-                          : phase == SETTLE_END_ABNORMAL ? SEAT_LEFT_FAILED
-                                                         : SEAT_LEFT_CLEAN;
-    return flush(replica, phase, progress, err) && mend(replica, phase, progress, err) &&
-           member_leave(replica->member, how, progress, err);
-}
-
 static bool finish(struct mirror *mirror, enum settle_phase phase, bool was_stopped,
                    struct progress *progress, struct error *err)
 {
@@ -521,22 +358,12 @@ static bool finish(struct mirror *mirror, enum settle_phase phase, bool was_stop
     if (!mirror->claimed && !claim(mirror, SCAN_LAST, progress, err)) {
         return false;
     }
-    phase = take_last_look(replica, phase);
+    phase = flush_take_last_look(replica, phase);
     if (!stopped) {
         return false;
     }
     progress_advance(progress, 0);
-    if (replica->member) {
-        return finish_part(replica, phase, was_stopped, progress, err);
-    }
-    if (!flush(replica, phase, progress, err) || !mend(replica, phase, progress, err)) {
-        struct error ignored;
-        if (err->kind != ERROR_TRANSIENT && err->kind != ERROR_CANCELLED) {
-            wind_up(replica, progress, &ignored);
-        }
-        return false;
-    }
-    return wind_up(replica, progress, err);
+    return flush_run(replica, phase, was_stopped, progress, err);
 }
 
 bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,

@@ -2,7 +2,22 @@
  *
  * Open, restore, start, finish, free, in that order and one call at a time; restore and start may
  * be left out. Restore and finish block. mirror_status may be called from any thread meanwhile.
- * The mirror reports lag and errors through base/log.h. */
+ * The mirror reports lag and errors through base/log.h.
+ *
+ * To read this folder, start at commit.h. Its parts are:
+ *
+ *   All of one mirror      replica (its state), mirror (its threads), flush (its end)
+ *   What the folder has    scan and probe fill the inventory; the ledger keeps it for the next
+ *   What is a whole save   settle, with layouts, saves, mates, removals and death
+ *   Going up               commit, by capture and send; then chores, and at the end the audit
+ *   Coming down            restore, by fetch
+ *   What the store has     records, which hold the manifest; a claim makes their one writer
+ *
+ * Where hosts share the prefix, none keeps a claim, and a commit's last step is another:
+ *
+ *   One host               offering tells a member what was sent; seating and lookout serve that
+ *   Any host, in its turn  merge takes the offers into the pool, and what is whole into the commit
+ *   What is a whole save   quorum, with place and lineup */
 #pragma once
 
 #include <stdint.h>

@@ -14,144 +14,6 @@
 
 static const char pointers[] = "latest*|last*|checkpoint";
 
-static struct save *ensure_save(struct quorum *quorum, const struct place *place)
-{
-    struct save *save = map_get(&quorum->saves, place->save);
-    if (!save) {
-        save = xcalloc(1, sizeof(*save));
-        save->name = xstrdup(place->save);
-        save->series = xstrdup(place->series);
-        save->is_numbered = place->save_len > 0;
-        map_put(&quorum->saves, place->save, save);
-    }
-    return save;
-}
-
-static int compare_saves(const void *first, const void *second)
-{
-    const struct save *a = *(struct save *const *)first;
-    const struct save *b = *(struct save *const *)second;
-    return strcmp(a->series, b->series) ?: strverscmp(a->name, b->name);
-}
-
-static void link_series(struct quorum *quorum)
-{
-    VEC(struct save *) all = {0};
-    MAP_EACH(item, &quorum->saves) {
-        VEC_PUSH(&all, item->value);
-    }
-    VEC_SORT(&all, compare_saves);
-    for (size_t i = 1; i < all.len; i++) {
-        if (str_eq(all.items[i - 1]->series, all.items[i]->series)) {
-            all.items[i - 1]->younger = all.items[i];
-            all.items[i]->elder = all.items[i - 1];
-        }
-    }
-    free(all.items);
-}
-
-void quorum_init(struct quorum *quorum, struct pool *pool, const struct manifest *manifest)
-{
-    *quorum = (struct quorum){.pool = pool, .all_ended_well = pool_all_left(pool, true)};
-    MAP_EACH(item, &manifest->entries) {
-        const struct entry *entry = item->value;
-        struct place place = place_of(item->key, entry->type == ENTRY_DIR);
-        struct save *save = ensure_save(quorum, &place);
-        save->has_entries = true;
-        if (entry_is_data(entry, item->key)) {
-            VEC_PUSH(&save->committed, (struct trace){item->key, entry, entry->host, place});
-        } else {
-            place_done(&place);
-        }
-    }
-    for (size_t host = 0; host < pool->seats.len; host++) {
-        VEC_EACH(path, &pool->seats.items[host].busy) {
-            struct place place = place_of(*path, false);
-            struct save *save = ensure_save(quorum, &place);
-            VEC_PUSH(&save->busy, (struct trace){*path, NULL, host, place});
-        }
-    }
-    VEC_EACH(part, &pool->parts) {
-        const struct piece *first = part->pieces.items;
-        if (first->entry.type != ENTRY_NONE) {
-            struct save *save = ensure_save(quorum, &first->place);
-            VEC_PUSH(&save->parts, part);
-        }
-    }
-    link_series(quorum);
-}
-
-static void traces_done(struct traces *traces)
-{
-    VEC_EACH(trace, traces) {
-        place_done(&trace->place);
-    }
-    free(traces->items);
-}
-
-static void save_free(void *arg)
-{
-    struct save *save = arg;
-    free(save->name);
-    free(save->series);
-    traces_done(&save->committed);
-    traces_done(&save->busy);
-    free(save->parts.items);
-    free(save);
-}
-
-void quorum_done(struct quorum *quorum)
-{
-    map_done_with(&quorum->saves, save_free);
-}
-
-/* The last of the later saves that are committed, or NULL. */
-static const struct save *find_overtaker(const struct save *save)
-{
-    const struct save *last = NULL;
-    while ((save = save->younger)) {
-        last = save->committed.len > 0 ? save : last;
-    }
-    return last;
-}
-
-bool save_is_overtaken(const struct save *save)
-{
-    return find_overtaker(save) != NULL;
-}
-
-bool save_is_skipped(const struct save *save)
-{
-    const struct save *later = save->committed.len == 0 ? find_overtaker(save) : NULL;
-    SCOPED(map_done) struct map shapes = {0};
-    VEC_EACH(trace, later ? &later->committed : &(struct traces){0}) {
-        map_put(&shapes, trace->place.shape, NULL);
-    }
-    VEC_EACH(part, &save->parts) {
-        VEC_EACH(piece, &(*part)->pieces) {
-            if (map_has(&shapes, piece->place.shape)) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
-/* When its last file was written; INT64_MIN if it has no data. */
-static int64_t written_ns(const struct part *part)
-{
-    int64_t newest_ns = INT64_MIN;
-    VEC_EACH(piece, &part->pieces) {
-        newest_ns = piece_is_data(piece) ? MAX(newest_ns, piece->entry.mtime_ns) : newest_ns;
-    }
-    return newest_ns;
-}
-
-bool part_has_data(const struct part *part)
-{
-    return written_ns(part) != INT64_MIN;
-}
-
 /* The files of one shape in a cut. */
 struct kind {
     const struct piece *first;
@@ -164,7 +26,7 @@ struct kind {
 
 /* Some of a save's parts: of each host, those up to some point. */
 struct cut {
-    const struct quorum *quorum;
+    const struct lineup *lineup;
     const struct save *save;
     struct map files; /* the last piece for each path */
     struct map roles;
@@ -194,7 +56,7 @@ static void cut_done(struct cut *cut)
 
 static size_t count_hosts(const struct cut *cut)
 {
-    return cut->quorum->pool->seats.len;
+    return cut->lineup->pool->seats.len;
 }
 
 static void cut_add(struct cut *cut, struct part *part, struct piece *piece)
@@ -237,7 +99,7 @@ static bool is_like(const struct place *place, const char *shape)
  * a later save may have skipped this one. */
 static bool is_at_work(const struct cut *cut, size_t host, const char *shape)
 {
-    bool found = cut->quorum->pool->seats.items[host].busy.len >= POOL_MAX_BUSY;
+    bool found = cut->lineup->pool->seats.items[host].busy.len >= POOL_MAX_BUSY;
     for (const struct save *save = cut->save; save && !found; save = save->younger) {
         VEC_EACH(trace, &save->busy) {
             found |= trace->host == host && is_like(&trace->place, shape);
@@ -256,10 +118,10 @@ static bool is_at_work(const struct cut *cut, size_t host, const char *shape)
  * to its end. */
 static bool has_outlasted(const struct cut *cut, size_t host, int64_t own_ns, int64_t duration_ms)
 {
-    const struct seat *seat = &cut->quorum->pool->seats.items[host];
+    const struct seat *seat = &cut->lineup->pool->seats.items[host];
     int64_t until_ms = seat->state == SEAT_LEFT_CLEAN ? NEVER_MS : seat->alive_ms - duration_ms;
     VEC_EACH(part, &cut->save->parts) {
-        int64_t part_ns = written_ns(*part);
+        int64_t part_ns = part_written_ns(*part);
         if ((*part)->host != host && part_ns > own_ns && part_ns / 1000000 < until_ms) {
             return true;
         }
@@ -296,11 +158,11 @@ static void hold_for(struct cut *cut, struct seat *seat)
 /* For a host that is known to have a part. */
 static void await(struct cut *cut, size_t host)
 {
-    struct seat *seat = &cut->quorum->pool->seats.items[host];
+    struct seat *seat = &cut->lineup->pool->seats.items[host];
     if (cut->holdup && (seat->is_awaited || !cut->marks_seats)) {
         return;
     }
-    int64_t own_ns = cut->last[host] ? written_ns(cut->last[host]) : INT64_MIN;
+    int64_t own_ns = cut->last[host] ? part_written_ns(cut->last[host]) : INT64_MIN;
     if (!has_outlasted(cut, host, own_ns, EXCUSED_AFTER_MS) || save_is_overtaken(cut->save) ||
         is_at_work(cut, host, NULL) || !is_saved_again(cut->save, own_ns)) {
         hold_for(cut, seat);
@@ -310,7 +172,7 @@ static void await(struct cut *cut, size_t host)
 /* For one that has a part only if the first host's "rank0.pt" is one of many. */
 static void await_guess(struct cut *cut, size_t host, const char *shape)
 {
-    struct seat *seat = &cut->quorum->pool->seats.items[host];
+    struct seat *seat = &cut->lineup->pool->seats.items[host];
     if (is_at_work(cut, host, shape) ||
         !(seat->state == SEAT_LEFT_STOPPED ||
           has_outlasted(cut, host, INT64_MIN, GUESS_EXCUSED_AFTER_MS))) {
@@ -343,7 +205,7 @@ static bool expect_elders(struct cut *cut)
             }
         }
     }
-    elder = elder ?: find_overtaker(cut->save);
+    elder = elder ?: save_overtaker(cut->save);
     bool is_alike = false;
     bool awaits_all = false;
     VEC_EACH(trace, elder ? &elder->committed : &(struct traces){0}) {
@@ -499,7 +361,7 @@ static void expect_forerunners(struct cut *cut)
         if (!part || !part->after) {
             continue;
         }
-        const struct save *save = map_get(&cut->quorum->saves, part->after);
+        const struct save *save = map_get(&cut->lineup->saves, part->after);
         bool is_lost = !save || save->parts.len == 0 || save_is_overtaken(save);
         if (!(save && save->committed.len > 0) && (!is_lost || has_pointer(part))) {
             hold(cut, part->after);
@@ -516,10 +378,10 @@ static bool has_forebear(const struct save *save)
 }
 
 /* NULL if the parts that are due make up a whole save. */
-static char *find_holdup(const struct quorum *quorum, const struct save *save, const bool *is_due,
+static char *find_holdup(const struct lineup *lineup, const struct save *save, const bool *is_due,
                          bool marks_seats)
 {
-    SCOPED(cut_done) struct cut cut = {.quorum = quorum, .save = save, .marks_seats = marks_seats};
+    SCOPED(cut_done) struct cut cut = {.lineup = lineup, .save = save, .marks_seats = marks_seats};
     cut.last = xcalloc(count_hosts(&cut), sizeof(*cut.last));
     for (size_t i = 0; i < save->parts.len; i++) {
         VEC_EACH(piece, &save->parts.items[i]->pieces) {
@@ -530,11 +392,11 @@ static char *find_holdup(const struct quorum *quorum, const struct save *save, c
     }
     bool is_skipped = save_is_skipped(save);
     bool is_stray = save->committed.len == 0 && save_is_overtaken(save) && !is_skipped;
-    if (is_skipped || (!quorum->all_ended_well && !is_stray)) {
+    if (is_skipped || (!lineup->all_ended_well && !is_stray)) {
         expect_hosts(&cut);
         expect_same_time(&cut);
     }
-    if (is_skipped || !quorum->all_ended_well || has_forebear(save)) {
+    if (is_skipped || !lineup->all_ended_well || has_forebear(save)) {
         expect_listed(&cut);
         expect_forerunners(&cut);
     }
@@ -548,7 +410,7 @@ static bool step_back(const struct save *save, bool *is_due)
     size_t newest = 0;
     int64_t newest_ns = INT64_MIN;
     for (size_t i = 0; i < save->parts.len; i++) {
-        int64_t part_ns = is_due[i] ? written_ns(save->parts.items[i]) : INT64_MIN;
+        int64_t part_ns = is_due[i] ? part_written_ns(save->parts.items[i]) : INT64_MIN;
         if (part_ns >= newest_ns) {
             newest = i;
             newest_ns = part_ns;
@@ -564,7 +426,7 @@ static bool step_back(const struct save *save, bool *is_due)
     return has_earlier;
 }
 
-void quorum_judge(const struct quorum *quorum, const struct save *save, bool *is_due)
+void quorum_judge(const struct lineup *lineup, const struct save *save, bool *is_due)
 {
     if (save->parts.len == 0) {
         return;
@@ -574,12 +436,12 @@ void quorum_judge(const struct quorum *quorum, const struct save *save, bool *is
         has_data |= part_has_data(*part);
     }
     /* A framework would take even the empty folder of a save for its latest. */
-    bool is_whole = has_data || save->has_entries || quorum->all_ended_well ||
+    bool is_whole = has_data || save->has_entries || lineup->all_ended_well ||
                     (!save->is_numbered && save->busy.len == 0);
     memset(is_due, is_whole, save->parts.len);
-    SCOPED(freep) char *holdup = has_data ? find_holdup(quorum, save, is_due, true) : NULL;
+    SCOPED(freep) char *holdup = has_data ? find_holdup(lineup, save, is_due, true) : NULL;
     for (is_whole &= !holdup; holdup && !is_whole && step_back(save, is_due);) {
-        SCOPED(freep) char *earlier = find_holdup(quorum, save, is_due, false);
+        SCOPED(freep) char *earlier = find_holdup(lineup, save, is_due, false);
         is_whole = !earlier;
     }
     for (size_t i = 0; i < save->parts.len; i++) {

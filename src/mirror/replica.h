@@ -86,16 +86,17 @@ char *replica_new_name(struct replica *replica);
 /* Takes this host's seat, if it is one of a team. */
 bool replica_join(struct replica *replica, struct progress *progress, struct error *err);
 
+/* Made by the first call, when the folder's file system is known. */
 struct guard *replica_guard(struct replica *replica);
+
 struct chores_site replica_site(struct replica *replica, struct progress *progress);
 
-/* Captures a file, and tells its node whether it is being written and whether it is whole.
- * NULL if it is gone or has a problem. */
-struct capture *replica_probe(struct replica *replica, struct node *node, enum settle_phase phase,
-                              int64_t patience_ms);
-
-/* Probes each file that is ready for it. */
-void replica_probe_all(struct replica *replica, const struct settle_moment *moment);
+/* Only a claim's holder has any. */
+bool replica_run_chores(struct replica *replica, struct progress *progress, struct error *err);
 
 /* Brings the `pending_` fields up to date. */
 void replica_count_pending(struct replica *replica);
+
+/* The oldest file that waits, where one with a problem comes first, or NULL; and why it waits. */
+const struct node *replica_holdup(const struct replica *replica);
+char *replica_describe_holdup(const struct replica *replica, const struct node *node);

@@ -17,6 +17,7 @@
 #include "base/units.h"
 #include "base/utf8.h"
 #include "mirror/fetch.h"
+#include "mirror/probe.h"
 #include "sys/thread.h"
 
 enum { MAX_TRIES = 5 };
@@ -80,7 +81,7 @@ static void assess(struct restore *restore)
     replica_recall_death(replica);
     struct settle_moment moment = {
         now_ms, folder->died_ms == NEVER_MS ? SETTLE_END_UNKNOWN : SETTLE_END_ABNORMAL, false};
-    replica_probe_all(replica, &moment);
+    probe_all(replica, &moment);
     settle(folder, &moment);
 }
 

@@ -1,7 +1,6 @@
 #include "mirror/settle.h"
 
 #include "base/clock.h"
-#include "base/str.h"
 #include "base/units.h"
 #include "mirror/mates.h"
 #include "mirror/removals.h"
@@ -15,17 +14,12 @@
 /* For a file that may or may not be of the same save. */
 #define NEIGHBOUR_WAIT_MS (10 * SECOND_MS)
 
-/* The rest that a file needs if only its size speaks against it. A launcher or a shell may take
- * this long to pass on that its writer has died. */
-#define SHRUNK_QUIET_MS (10 * SECOND_MS)
-#define SHRUNK_FROM_BYTES (64 * KIB)
-
 #define SUSPECT_WAIT_MS (5 * MINUTE_MS)
 #define LONGEST_WAIT_MS (10 * MINUTE_MS)
 #define GROWING_MIN_MS (2 * SECOND_MS)
 #define GROWING_MAX_MS (20 * SECOND_MS)
 
-enum { STUB_BYTES = 16, MAX_BLOCKERS = 64, MAX_GROWING_A_COMMIT = 1000 };
+enum { MAX_BLOCKERS = 64, MAX_GROWING_A_COMMIT = 1000 };
 
 /* Facts about a folder, for the length of one judgement. */
 enum {
@@ -72,12 +66,6 @@ static int64_t writers_time_ms(const struct judge *judge, int64_t changed_ms)
     return is_dead ? MIN(judge->now_ms, judge->folder->died_ms) : judge->now_ms;
 }
 
-static bool has_shrunk(const struct node *node)
-{
-    return node->format == CHECKPOINT_UNKNOWN && !node->renamed && node->counted &&
-           node->stored->size >= SHRUNK_FROM_BYTES && node->seen.stamp.size < node->stored->size;
-}
-
 /* It keeps changing, but far too slowly to be a save. */
 static bool is_trickling(const struct node *node)
 {
@@ -114,16 +102,6 @@ bool settle_wants_probe(const struct node *node, const struct settle_moment *mom
             moment->now_ms - node->changed_ms >= quiet_needed_ms(node, moment->now_ms) / 2);
 }
 
-static bool is_torn(const struct node *node)
-{
-    /* A writer's first step in place leaves too little for any format to be known. */
-    bool had_format = node->stored && node->stored->checked;
-    bool is_stub = node->format == CHECKPOINT_UNKNOWN && node->seen.stamp.size < STUB_BYTES;
-    return node->format == CHECKPOINT_TORN || (had_format && is_stub) ||
-           (node->seen.stamp.size == 0 && node->stored && node->stored->size > 0 &&
-            layouts_is_text_pointer(node_name(node)));
-}
-
 static const char still_changing[] = "is still changing";
 
 /* Why this version of the file is not fit to be committed, whatever its neighbours do. */
@@ -149,7 +127,7 @@ static const char *flaw_of(const struct judge *judge, const struct node *node)
     if (node->writing || !node->probed) {
         return node->writing ? "is still open for writing" : still_changing;
     }
-    return is_torn(node) && judge->folder->manifest ? "is cut short" : NULL;
+    return node_is_torn(node) && judge->folder->manifest ? "is cut short" : NULL;
 }
 
 static const char *own_reason(const struct judge *judge, const struct node *node)
@@ -164,8 +142,8 @@ static const char *own_reason(const struct judge *judge, const struct node *node
     if (is_running(judge) && judge->folder->is_paced) {
         return "is waiting for the other hosts to store the save before it";
     }
-    if (is_running(judge) && has_shrunk(node) && node->rewrites < 2 &&
-        judge->now_ms - node->changed_ms < SHRUNK_QUIET_MS) {
+    if (is_running(judge) && node_has_shrunk(node) && node->rewrites < 2 &&
+        judge->now_ms - node->changed_ms < SETTLE_SHRUNK_QUIET_MS) {
         return "is smaller than it was";
     }
     return judge->folder->manifest && saves_lacks_index(judge->folder, node)
@@ -496,66 +474,4 @@ void settle(struct inventory *folder, const struct settle_moment *moment)
         judge_rest(&judge);
     }
     free(judge.blockers.items);
-}
-
-void settle_cast_doubt(struct inventory *folder, int64_t ended_ms)
-{
-    /* Of files that nobody watched, only the last to change can have been in progress. */
-    int64_t newest_ms = INT64_MIN;
-    VEC_EACH(node, &folder->pending) {
-        if (node_is_data(*node) && (*node)->changed_ms <= ended_ms) {
-            newest_ms = MAX(newest_ms, (*node)->changed_ms);
-        }
-    }
-    const struct node *dir = NULL;
-    bool is_complete = false;
-    VEC_EACH(item, &folder->pending) {
-        struct node *node = *item;
-        if (!node_is_data(node) || node->renamed ||
-            (!node->writing && node->changed_ms > newest_ms)) {
-            continue;
-        }
-        if (node->parent != dir) {
-            dir = node->parent;
-            is_complete = saves_by_layout(folder, dir) == SAVE_COMPLETE;
-        }
-        bool is_recent = (node->probed ? ended_ms : newest_ms) - node->changed_ms <
-                         (has_shrunk(node) ? SHRUNK_QUIET_MS : SETTLE_QUIET_MS);
-        /* On a shared prefix a shard waits for its list, which follows the last shard's end. */
-        bool is_vouched_for = (is_complete && layouts_rank(node_name(node)) == RANK_DATA) ||
-                              (folder->hosts > 1 && layouts_list_of(node_name(node)));
-        node->doubted |= node->writing || (is_recent && !is_vouched_for);
-    }
-}
-
-static bool had_whole_forerunner(const struct inventory *folder, const struct node *node)
-{
-    SCOPED(freep) char *shape = layouts_shape(node->path);
-    MAP_EACH(item, &folder->manifest->entries) {
-        SCOPED(freep)
-        char *other =
-            ((const struct entry *)item->value)->checked ? layouts_shape(item->key) : NULL;
-        if (str_eq(other, shape)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-bool settle_shows_death(const struct inventory *folder)
-{
-    VEC_EACH(item, &folder->pending) {
-        const struct node *node = *item;
-        if (node->temporary) {
-            continue;
-        }
-        if (node_is_data(node) && is_torn(node) && had_whole_forerunner(folder, node)) {
-            return true;
-        }
-        if (node->seen.type == ENTRY_DIR && node->serial && node->held_files == 0 &&
-            saves_by_layout(folder, node) == SAVE_INCOMPLETE && saves_elder(node, true)) {
-            return true;
-        }
-    }
-    return false;
 }

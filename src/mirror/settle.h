@@ -7,6 +7,10 @@
 /* How long a file must have rested. */
 #define SETTLE_QUIET_MS INT64_C(1000)
 
+/* The rest that a file needs if only its size speaks against it. A launcher or a shell may take
+ * this long to pass on that its writer has died. */
+#define SETTLE_SHRUNK_QUIET_MS (10 * SETTLE_QUIET_MS)
+
 enum settle_phase {
     SETTLE_RUNNING,
     SETTLE_END_UNKNOWN, /* the last look, while writers may live on */
@@ -30,13 +34,5 @@ bool settle_is_restless(const struct node *node, int64_t now_ms);
 /* Whether the file has rested enough for a look at its writers and its format to be of use. */
 bool settle_wants_probe(const struct node *node, const struct settle_moment *moment);
 
-/* Marks the files that a writer who died at `ended_ms` may have had open. Call it before they are
- * probed again: it goes by what was last seen while that writer lived. */
-void settle_cast_doubt(struct inventory *folder, int64_t ended_ms);
-
 /* Whether a change is someone's later work, and not that of the writers who died. */
 bool settle_is_after_death(const struct inventory *folder, int64_t changed_ms);
-
-/* Whether a save is provably cut short where earlier ones were whole, whatever the exit code was:
- * a shell or a signal handler may turn a death into 0. Call it once the files are probed. */
-bool settle_shows_death(const struct inventory *folder);

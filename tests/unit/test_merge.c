@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/str.h"
 #include "mirror/merge.h"
-#include "mirror/quorum.h"
 #include "unit.h"
 
 #define SECOND_NS INT64_C(1000000000)

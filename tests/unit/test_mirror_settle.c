@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "mirror/death.h"
 #include "mirror/settle.h"
 #include "unit.h"
 
@@ -79,7 +80,7 @@ static void write_file(struct scene *scene, char *word)
 static void die(struct scene *scene)
 {
     scene->folder.died_ms = scene->now_ms;
-    settle_cast_doubt(&scene->folder, scene->now_ms);
+    death_cast_doubt(&scene->folder, scene->now_ms);
 }
 
 static void play(struct scene *scene, const char *history)
