@@ -70,8 +70,7 @@ bool mailbox_write(const struct mailbox *box, const char *name, const json_t *co
                    struct error *err)
 {
     SCOPED(freep) char *path = path_join(box->dir, name);
-    SCOPED(freep) char *text = json_compact(content);
-    return fs_replace(path, text, strlen(text), 0600, err);
+    return json_replace(path, content, 0600, err);
 }
 
 json_t *mailbox_read(const struct mailbox *box, const char *name)

@@ -135,8 +135,7 @@ static bool write_record(const char *job_dir, const struct slurm_job *job, struc
     SCOPED_JSON json_t *json =
         json_pack("{ss* ss* si sI}", "Id", job->id, "Token", job->token, "FirstAttempt",
                   job->first_attempt, "TimeLeftMs", (json_int_t)job->time_left_ms);
-    SCOPED(freep) char *text = json_compact(json);
-    return fs_replace(path, text, strlen(text), 0600, err);
+    return json_replace(path, json, 0600, err);
 }
 
 bool slurm_job_confirm(const char *job_dir, struct slurm_job *job, const char *id,

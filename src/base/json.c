@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/fs.h"
@@ -22,6 +23,11 @@ bool json_get_bool(const json_t *object, const char *key)
 {
     const json_t *value = json_object_get(object, key);
     return json_is_true(value);
+}
+
+int64_t json_get_ms(const json_t *object, const char *key)
+{
+    return llround(json_number_value(json_object_get(object, key)) * 1000);
 }
 
 json_t *json_ensure_object(json_t *object, const char *key)
@@ -100,4 +106,10 @@ bool json_write(const char *path, const json_t *value, unsigned mode, struct err
 {
     SCOPED(freep) char *text = json_compact(value);
     return fs_write(path, text, strlen(text), mode, err);
+}
+
+bool json_replace(const char *path, const json_t *value, unsigned mode, struct error *err)
+{
+    SCOPED(freep) char *text = json_compact(value);
+    return fs_replace(path, text, strlen(text), mode, err);
 }

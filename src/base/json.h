@@ -12,6 +12,7 @@
 const char *json_get_str(const json_t *object, const char *key); /* or NULL */
 int64_t json_get_int(const json_t *object, const char *key, int64_t otherwise);
 bool json_get_bool(const json_t *object, const char *key);
+int64_t json_get_ms(const json_t *object, const char *key); /* of a number of seconds; or 0 */
 
 /* The object at `key`, made if it is not there. */
 json_t *json_ensure_object(json_t *object, const char *key);
@@ -33,4 +34,6 @@ char *json_compact(const json_t *value);
 bool json_parse(const char *text, size_t len, json_t **ret_value, struct error *err);
 bool json_read(const char *path, size_t limit, json_t **ret_value, struct error *err);
 
+/* As fs_write and fs_replace. */
 bool json_write(const char *path, const json_t *value, unsigned mode, struct error *err);
+bool json_replace(const char *path, const json_t *value, unsigned mode, struct error *err);

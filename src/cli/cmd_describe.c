@@ -79,9 +79,8 @@ static void print_workload(const struct spec *spec)
 
 static void print_mirror(const json_t *mirror, int64_t now_ms)
 {
-    int64_t commit_ms =
-        (int64_t)(json_real_value(json_object_get(mirror, "LastCommitTime")) * 1000);
-    int64_t lag_ms = (int64_t)(json_real_value(json_object_get(mirror, "LagSeconds")) * 1000);
+    int64_t commit_ms = json_get_ms(mirror, "LastCommitTime");
+    int64_t lag_ms = json_get_ms(mirror, "LagSeconds");
     if (commit_ms > 0) {
         field("", "last commit %s ago", units_time(now_ms - commit_ms).text);
     } else {

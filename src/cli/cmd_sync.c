@@ -11,6 +11,7 @@
 #include "cli/options.h"
 #include "host/relay.h"
 #include "host/watch.h"
+#include "observe/diagnoser.h"
 
 struct sync {
     struct mirroring mirroring;
@@ -71,7 +72,7 @@ static void on_command_end(const struct supervisor_result *result, void *arg)
     SCOPED_JSON json_t *diagnosis = watch_conclude(sync->watch, &end);
     if (diagnosis) {
         const char *reason = json_get_str(diagnosis, "Reason");
-        log_error("%s", str_after(reason, "AlgorithmError: ") ?: reason);
+        log_error("%s", diagnoser_bare(reason));
     }
     sync->exit_code = watch_exit_code(sync->watch, result->status.code);
     bool is_clean = sync->exit_code == 0 && !result->killed;

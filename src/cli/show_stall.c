@@ -6,11 +6,6 @@
 #include "cli/terminal.h"
 #include "observe/stall_report.h"
 
-static int64_t milliseconds(const json_t *stall, const char *key)
-{
-    return (int64_t)(json_number_value(json_object_get(stall, key)) * SECOND_MS);
-}
-
 void show_stacks(const json_t *report, const char *indent)
 {
     SCOPED(strv_done) struct strv lines = {0};
@@ -28,7 +23,7 @@ void show_stall(const json_t *stall)
     printf("\n%s%s%s\n", terminal_colour(stdout, COLOUR_YELLOW), json_get_str(stall, "Summary"),
            terminal_colour(stdout, COLOUR_NONE));
     printf("  last progress at %s; the limit was %s\n",
-           units_date(milliseconds(stall, "LastProgressTime")).text,
-           units_time(milliseconds(stall, "LimitSeconds")).text);
+           units_date(json_get_ms(stall, "LastProgressTime")).text,
+           units_time(json_get_ms(stall, "LimitSeconds")).text);
     show_stacks(stall, "  ");
 }

@@ -13,12 +13,12 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "contract/config.h"
-#include "host/cluster.h"
 #include "host/container_engine.h"
 #include "host/container_kit.h"
 #include "host/container_link.h"
 #include "host/container_record.h"
 #include "host/mpi_driver.h"
+#include "host/peers.h"
 #include "host/sandbox_job.h"
 
 static bool obtain_image(struct container_record *record, const char *image,
@@ -58,7 +58,7 @@ static bool plan_network(struct container_record *record, const struct attempt *
                                 attempt->roster.base_port);
     SCOPED(freep) char *path = path_join(attempt->ml, "input/config/" CONFIG_RESOURCES);
     SCOPED_JSON json_t *config = NULL;
-    if (!cluster_resource_config(attempt, &config, err)) {
+    if (!peers_resource_config(attempt, &config, err)) {
         return false;
     }
     json_set_str(config, "network_interface_name", "eth0");

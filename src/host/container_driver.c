@@ -11,13 +11,13 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "host/cluster.h"
 #include "host/container.h"
 #include "host/container_engine.h"
 #include "host/container_files.h"
 #include "host/container_link.h"
 #include "host/container_record.h"
 #include "host/devices.h"
+#include "host/peers.h"
 #include "host/sandbox_job.h"
 #include "host/supervisor.h"
 
@@ -146,7 +146,7 @@ static bool start_container(const struct driver *driver, struct error *err)
     devices_host_gpus(driver->attempt, &gpus);
     SCOPED(strv_done) struct strv hosts = {0};
     for (size_t i = 0; i < spec->hosts.len; i++) {
-        strv_addf(&hosts, "%s:%s", spec->hosts.items[i], cluster_address(driver->attempt, i));
+        strv_addf(&hosts, "%s:%s", spec->hosts.items[i], peers_address(driver->attempt, i));
     }
     const struct container_settings settings = {.hosts = hosts.items,
                                                 .network = driver->record.network,

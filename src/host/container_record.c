@@ -18,7 +18,7 @@
 /* A little over the time that the first process gives what it has killed. */
 #define STOP_SECONDS "35"
 
-enum { RECORD_VERSION = 1, LOCK_POLL_MS = 20 };
+enum { RECORD_VERSION = 1 };
 
 struct container_record container_record_of(const struct attempt *attempt)
 {
@@ -46,8 +46,7 @@ bool container_record_write(const struct container_record *record, struct error 
         "{si so ss sO so}", "Version", RECORD_VERSION, "Engine", json_text(record->engine), "Name",
         record->name, "Image", record->image, "Spotter", json_from_strings(record->spotter.items));
     json_set_str(json, "Network", record->network);
-    SCOPED(freep) char *text = json_compact(json);
-    return fs_replace(path, text, strlen(text), 0600, err);
+    return json_replace(path, json, 0600, err);
 }
 
 bool container_record_read(struct container_record *record, struct error *err)
@@ -71,14 +70,7 @@ bool container_record_read(struct container_record *record, struct error *err)
 static bool await_lock(const char *dir, const char *name, int *ret_lock, struct error *err)
 {
     SCOPED(freep) char *path = path_join(dir, name);
-    int64_t deadline_ms = clock_now_ms() + LOCK_PATIENCE_MS;
-    while (!lock_take(path, ret_lock, err)) {
-        if (err->kind != ERROR_CONFLICT || clock_now_ms() > deadline_ms) {
-            return false;
-        }
-        clock_sleep_ms(LOCK_POLL_MS);
-    }
-    return true;
+    return lock_await(path, LOCK_PATIENCE_MS, ret_lock, err);
 }
 
 bool container_record_lock(const struct container_record *record, int *ret_lock, struct error *err)

@@ -12,11 +12,11 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "base/uri.h"
-#include "host/cluster.h"
 #include "host/container.h"
 #include "host/container_engine.h"
 #include "host/devices.h"
 #include "host/mpi_driver.h"
+#include "host/peers.h"
 #include "host/sandbox_job.h"
 #include "host/train.h"
 #include "spec/request.h"
@@ -134,7 +134,7 @@ static bool bind_hosts_file(const struct attempt *attempt, struct namespace_view
     }
     buf_add_char(&text, '\n');
     for (size_t i = 0; i < attempt->spec->hosts.len; i++) {
-        buf_printf(&text, "%s %s\n", cluster_address(attempt, i), attempt->spec->hosts.items[i]);
+        buf_printf(&text, "%s %s\n", peers_address(attempt, i), attempt->spec->hosts.items[i]);
     }
     SCOPED(freep) char *path = path_join(attempt->dir, "hosts");
     namespace_view_bind(view, path, "/etc/hosts", false);

@@ -6,8 +6,8 @@
 #include "base/tree.h"
 #include "base/uri.h"
 #include "host/channel.h"
-#include "host/cluster.h"
 #include "host/debugger.h"
+#include "host/peers.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/transfer.h"
@@ -46,7 +46,7 @@ static bool write_config(const struct attempt *attempt, struct error *err)
 {
     const struct spec *spec = attempt->spec;
     json_t *resources = NULL;
-    if (!cluster_resource_config(attempt, &resources, err)) {
+    if (!peers_resource_config(attempt, &resources, err)) {
         return false;
     }
     SCOPED_JSON json_t *files = json_pack(

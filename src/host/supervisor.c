@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "observe/procfs.h"
 
 enum {
     POLL_MS = 100,         /* the end of a grandchild raises no signal here */
@@ -290,11 +291,9 @@ void supervisor_stop(struct supervisor *supervisor)
 static void note_sender(void *arg)
 {
     struct supervisor *supervisor = arg;
-    SCOPED(freep) char *path = xasprintf("/proc/%d/comm", loop_signal_sender(supervisor->loop));
     SCOPED(buf_done) struct buf name = {0};
-    struct error gone;
     if (supervisor->phase != PHASE_ENDED && !supervisor->plan.begun &&
-        fs_read(path, KIB, &name, &gone) && str_eq(buf_str(&name), "slurmstepd\n")) {
+        str_eq(procfs_read(loop_signal_sender(supervisor->loop), "comm", &name), "slurmstepd\n")) {
         supervisor->slurm_has_signalled = true;
         /* A command that got the signal before us may have exited with 0, and is not complete. */
         supervisor->result.stopped = true;

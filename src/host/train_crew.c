@@ -8,7 +8,6 @@
 #include "host/train_steps.h"
 #include "launch/cohort.h"
 #include "observe/culprit.h"
-#include "observe/loss.h"
 #include "spec/ports.h"
 
 /* For a script that is over before its host could join: the leader must not go on to miss it. */
@@ -44,7 +43,7 @@ static void on_alarm(const struct crew_alarm *alarm, void *arg)
     struct train_crew *self = arg;
     struct runner *runner = self->train->runner;
     if (alarm->cause == CREW_LOST && !self->loss) {
-        self->loss = loss_diagnosis(alarm->host, alarm->text, clock_wall_ms() - alarm->span_ms);
+        self->loss = culprit_of_host(alarm->host, alarm->text, clock_wall_ms() - alarm->span_ms);
     }
     if (self->alarmed || runner_is_stopped(runner)) {
         return;
@@ -162,7 +161,7 @@ static json_t *own_answer(const struct train *train)
     if (!diagnosis && report->failure && !train->for_peer) {
         SCOPED(freep)
         char *text = xasprintf("%s (%s)", report->failure, train->config.current_host);
-        diagnosis = loss_diagnosis(train->config.current_host, text, clock_wall_ms());
+        diagnosis = culprit_of_host(train->config.current_host, text, clock_wall_ms());
     } else if (!diagnosis && report->status.code == 0 && !runner_is_stopped(train->runner)) {
         diagnosis = json_text(train->config.current_host);
     }

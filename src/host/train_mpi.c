@@ -185,7 +185,7 @@ static void on_end(size_t from, const json_t *body, void *arg)
     int code = (uint8_t)json_get_int(body, "Code", EXIT_FAILURE);
     const char *reason = json_get_str(body, "Reason");
     char *text =
-        reason ? xstrdup(str_after(reason, DIAGNOSER_PREFIX) ?: reason)
+        reason ? xstrdup(diagnoser_bare(reason))
                : xasprintf("MPI ended with code %d on host %s", code, crew_name(mpi->crew, from));
     note_ending(mpi, text, code, json_get_bool(body, "Stopped"));
 }

@@ -13,6 +13,7 @@
 #include "host/errand.h"
 #include "observe/diagnoser.h"
 #include "observe/evidence.h"
+#include "observe/stall_report.h"
 
 enum { SAMPLE_EVERY_MS = 250, EVIDENCE_PATIENCE_MS = 3000, SCRATCH_VOLUMES = 2 };
 
@@ -177,7 +178,7 @@ static json_t *stall_diagnosis(const json_t *stall, const json_t *earlier)
 {
     static const char *const place_keys[] = {"File", "Line", "Function"};
     const json_t *odd = json_array_get(json_object_get(stall, "Groups"), 0);
-    const json_t *process = json_array_get(json_object_get(odd, "Processes"), 0);
+    const json_t *process = stall_report_first(odd);
     json_t *diagnosis = json_object();
     json_set_str(diagnosis, "Kind", "stall");
     json_set_str(diagnosis, "Cause", json_get_str(stall, "Summary"));
@@ -188,9 +189,7 @@ static json_t *stall_diagnosis(const json_t *stall, const json_t *earlier)
     json_object_set(diagnosis, "Evidence", json_object_get(earlier, "Evidence"));
     json_object_set(diagnosis, "Host", json_object_get(process, "Host"));
     if (json_object_get(earlier, "Clue")) {
-        json_set_int(
-            diagnosis, "TimeMs",
-            (int64_t)(json_number_value(json_object_get(stall, "DetectedTime")) * SECOND_MS));
+        json_set_int(diagnosis, "TimeMs", json_get_ms(stall, "DetectedTime"));
         json_object_set_new(diagnosis, "Clue",
                             json_pack("{sO*}", "Suspicion", json_object_get(odd, "Suspicion")));
     }
@@ -207,7 +206,7 @@ static json_t *explain_stall(json_t *earlier, const json_t *stall)
     bool caused = str_eq(kind, "exception") && json_object_get(earlier, "Rank");
     bool notable = str_eq(kind, "exception") || str_eq(kind, "signal") || str_eq(kind, "memory") ||
                    str_eq(kind, "volume");
-    const char *cause = str_after(error, DIAGNOSER_PREFIX) ?: error;
+    const char *cause = diagnoser_bare(error);
     SCOPED(freep)
     char *text = caused    ? xasprintf("%s; then %s", error, summary)
                  : notable ? xasprintf("%s; before that: %s", summary, cause)

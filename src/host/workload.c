@@ -137,11 +137,12 @@ static void start_watch(struct workload *workload)
     }
     SCOPED(freep) char *failure = path_join(attempt->ml, "output/failure");
     SCOPED(freep) char *started = sandbox_started_path(attempt);
+    const char *program = spec->program ?: spec->image;
     const struct watch_options options = {
         .policy = rule_stall_policy(spec),
-.host = workload->crew ? attempt->host : NULL,
-.crew = workload->crew,
-.program = spec->command.len > 0 ? spec->command.items[0] : spec->program ?: spec->image,
+        .host = workload->crew ? attempt->host : NULL,
+        .crew = workload->crew,
+        .program = spec->command.len > 0 ? spec->command.items[0] : program,
         .code_dirs = code_dirs.items,
         .hyperparameters = names.items,
         .folders = folders.items,

@@ -1,21 +1,14 @@
 #include "job/longest_stall.h"
 
-#include <math.h>
-
 #include "base/clock.h"
 #include "spec/events.h"
 
 #define READING_LONGEST "LongestStall" /* Summary, SilenceMs */
 
-static int64_t milliseconds(const json_t *report, const char *key)
-{
-    return llround(json_number_value(json_object_get(report, key)) * SECOND_MS);
-}
-
 static int64_t silence_of(const json_t *report, int64_t wall_ms)
 {
-    return MAX(wall_ms - milliseconds(report, "LastProgressTime"),
-               milliseconds(report, "LimitSeconds"));
+    return MAX(wall_ms - json_get_ms(report, "LastProgressTime"),
+               json_get_ms(report, "LimitSeconds"));
 }
 
 static bool is_longest(const struct state *state, const json_t *report, int64_t wall_ms)

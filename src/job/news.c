@@ -55,7 +55,7 @@ static void find_lag(const struct finder *finder)
 {
     SCOPED_JSON json_t *mirror = describe_mirror(&finder->job->state, finder->wall_ms);
     const char *error = json_get_str(mirror, "LastError");
-    int64_t lag_ms = (int64_t)json_number_value(json_object_get(mirror, "LagSeconds")) * SECOND_MS;
+    int64_t lag_ms = json_get_ms(mirror, "LagSeconds") / SECOND_MS * SECOND_MS;
     const char *key = error ? "FailingLagMs" : "LongLagMs";
     if (lag_ms < (error ? FAILING_LAG_MS : LONG_LAG_MS) ||
         finder->wall_ms - json_get_int(finder->told, key, -LAG_REMINDER_MS) < LAG_REMINDER_MS) {

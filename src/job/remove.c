@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/log.h"
@@ -19,18 +18,14 @@
 #include "sys/lock.h"
 
 /* A keeper exits just after it has recorded the end. */
-enum { KEEPER_EXIT_MS = 10000, POLL_MS = 10 };
+enum { KEEPER_EXIT_MS = 10000 };
 
 static bool take_over(const struct job *job, int *ret_lock, struct error *err)
 {
     SCOPED(freep) char *path = path_join(job->dir, LAYOUT_KEEPER_LOCK);
-    int64_t deadline_ms = clock_now_ms() + KEEPER_EXIT_MS;
     /* If the folder is gone, there is nothing to lock. */
-    while (!lock_take(path, ret_lock, err) && err->kind != ERROR_NOT_FOUND) {
-        if (err->kind != ERROR_CONFLICT || clock_now_ms() > deadline_ms) {
-            return false;
-        }
-        clock_sleep_ms(POLL_MS);
+    if (!lock_await(path, KEEPER_EXIT_MS, ret_lock, err) && err->kind != ERROR_NOT_FOUND) {
+        return false;
     }
     /* Another command may have removed the job meanwhile, and a third reused its name. */
     SCOPED(state_done) struct state state = {0};

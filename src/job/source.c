@@ -95,7 +95,7 @@ struct weight {
     int64_t files;
 };
 
-struct tally {
+struct survey {
     const struct source *source;
     struct weight all;
     struct weight current; /* the entry of the top folder that is being walked */
@@ -109,29 +109,29 @@ static double share_of_limit(const struct weight *weight)
 
 static bool weigh(struct tree_entry *entry, void *arg, struct error *err)
 {
-    struct tally *tally = arg;
-    if (!is_wanted(tally->source, entry)) {
+    struct survey *survey = arg;
+    if (!is_wanted(survey->source, entry)) {
         return true;
     }
     if (!strchr(entry->path, '/')) {
-        tally->current = (struct weight){0};
-        snprintf(tally->current.name, sizeof(tally->current.name), "%s", entry->name);
+        survey->current = (struct weight){0};
+        snprintf(survey->current.name, sizeof(survey->current.name), "%s", entry->name);
     }
     int64_t bytes = S_ISREG(entry->st.st_mode) ? entry->st.st_size : 0;
-    tally->all.bytes += bytes;
-    tally->all.files++;
-    tally->current.bytes += bytes;
-    tally->current.files++;
-    if (share_of_limit(&tally->current) > share_of_limit(&tally->heaviest)) {
-        tally->heaviest = tally->current;
+    survey->all.bytes += bytes;
+    survey->all.files++;
+    survey->current.bytes += bytes;
+    survey->current.files++;
+    if (share_of_limit(&survey->current) > share_of_limit(&survey->heaviest)) {
+        survey->heaviest = survey->current;
     }
-    return share_of_limit(&tally->all) <= 1 ||
+    return share_of_limit(&survey->all) <= 1 ||
            error_set(err, ERROR_INVALID,
                      "the source folder %s is too large to copy (the limits are %s and %d files), "
                      "and '%s' is the largest part; pass data with --input, list it in "
                      ".gitignore, or name a smaller folder with --source-dir",
-                     tally->source->dir, units_size(SOURCE_MAX_BYTES).text, SOURCE_MAX_FILES,
-                     tally->heaviest.name);
+                     survey->source->dir, units_size(SOURCE_MAX_BYTES).text, SOURCE_MAX_FILES,
+                     survey->heaviest.name);
 }
 
 bool source_survey(struct source *source, const struct spec *spec, struct error *err)
@@ -155,7 +155,7 @@ bool source_survey(struct source *source, const struct spec *spec, struct error 
     }
     leave_out_path(source, home);
     leave_out_data(source, spec);
-    return tree_walk(source->dir, weigh, NULL, &(struct tally){.source = source}, err);
+    return tree_walk(source->dir, weigh, NULL, &(struct survey){.source = source}, err);
 }
 
 struct copy {

@@ -3,7 +3,6 @@
 #include "base/str.h"
 #include "job/longest_stall.h"
 #include "observe/culprit.h"
-#include "observe/loss.h"
 
 void tally_init(struct tally *tally, const struct strv *names)
 {
@@ -299,9 +298,9 @@ static json_t *explain(const struct tally *tally, struct outcome *outcome)
     }
     if (lost) {
         json_array_append_new(diagnoses,
-                              loss_diagnosis(name_of(tally, lost),
-                                             lost->silent ? lost->outcome.reason : lost->report,
-                                             lost->lost_wall_ms));
+                              culprit_of_host(name_of(tally, lost),
+                                              lost->silent ? lost->outcome.reason : lost->report,
+                                              lost->lost_wall_ms));
     }
     size_t index = 0;
     json_t *diagnosis = culprit_pick(diagnoses, &index);

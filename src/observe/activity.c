@@ -132,17 +132,17 @@ void activity_sample(struct activity *activity, const struct proctree *tree)
     activity->sampled_ms = now_ms;
 }
 
-struct usage {
+struct spent {
     int64_t faults;
     int64_t user;
     int64_t system;
 };
 
-static struct usage usage_since(pid_t pid, struct usage before)
+static struct spent spent_since(pid_t pid, struct spent before)
 {
     SCOPED(buf_done) struct buf text = {0};
     const char *stat = procfs_read(pid, "stat", &text);
-    return (struct usage){strtoll(procfs_stat_field(stat, STAT_FAULTS), NULL, 10) - before.faults,
+    return (struct spent){strtoll(procfs_stat_field(stat, STAT_FAULTS), NULL, 10) - before.faults,
                           strtoll(procfs_stat_field(stat, STAT_TIMES), NULL, 10) - before.user,
                           strtoll(procfs_stat_field(stat, STAT_TIMES + 1), NULL, 10) -
                               before.system};
@@ -151,13 +151,13 @@ static struct usage usage_since(pid_t pid, struct usage before)
 /* Computing spends time in the kernel too, but to get memory. */
 bool activity_is_polling(const pid_t *pids, size_t count)
 {
-    SCOPED(freep) struct usage *before = xcalloc(count + 1, sizeof(*before));
+    SCOPED(freep) struct spent *before = xcalloc(count + 1, sizeof(*before));
     for (size_t i = 0; i < count; i++) {
-        before[i] = usage_since(pids[i], before[i]);
+        before[i] = spent_since(pids[i], before[i]);
     }
     int64_t deadline_ms = clock_now_ms() + POLLING_PATIENCE_MS;
     for (size_t i = 0; i < count;) {
-        struct usage used = usage_since(pids[i], before[i]);
+        struct spent used = spent_since(pids[i], before[i]);
         int64_t ticks = used.user + used.system;
         if (used.faults == 0 && ticks < POLLING_TICKS && clock_now_ms() < deadline_ms) {
             clock_sleep_ms(POLLING_PAUSE_MS);

@@ -172,7 +172,7 @@ static void list_others(json_t *result, const json_t *diagnoses, size_t picked, 
             tier == TIER_BYSTANDER || (tier >= TIER_LINK) != effects) {
             continue;
         }
-        const char *text = str_after(reason, DIAGNOSER_PREFIX) ?: reason;
+        const char *text = diagnoser_bare(reason);
         SCOPED_JSON json_t *line =
             phrase_cut(str_after(text, PHRASE_UNKNOWN ": ") ?: text, DIAGNOSER_LEAD_MAX);
         if (json_array_size(list) == room) {
@@ -214,4 +214,11 @@ json_t *culprit_pick(const json_t *diagnoses, size_t *ret_index)
         *ret_index = index;
     }
     return result;
+}
+
+json_t *culprit_of_host(const char *host, const char *reason, int64_t last_heard_wall_ms)
+{
+    return json_pack("{ss so so so sI}", "Kind", "host", "Host", json_text(host), "Cause",
+                     json_text(reason), "Reason", json_text(reason), "TimeMs",
+                     (json_int_t)last_heard_wall_ms);
 }

@@ -50,6 +50,11 @@ struct diagnoser {
     bool concluded;
 };
 
+const char *diagnoser_bare(const char *reason)
+{
+    return str_after(reason, DIAGNOSER_PREFIX) ?: reason;
+}
+
 static struct voice *voice_of(struct diagnoser *diagnoser, const struct origin *origin)
 {
     char name[sizeof(origin->host) + 32];
@@ -123,7 +128,8 @@ static void stamp(struct diagnoser *diagnoser, struct fault *fault, const struct
     fault->seen_ms = fault->seen_ms ?: diagnoser->now_ms;
     fault->stream = stream;
     fault->counter = voice->lines;
-    fault->before = (struct tally){{voice->lines[0], voice->lines[1]}, diagnoser->faults.lines};
+    fault->before =
+        (struct line_counts){{voice->lines[0], voice->lines[1]}, diagnoser->faults.lines};
 }
 
 static void finish_traceback(struct diagnoser *diagnoser, struct traceback *traceback)

@@ -9,6 +9,9 @@
 
 enum { DIAGNOSER_REASON_MAX = 1024, DIAGNOSER_LEAD_MAX = 200 }; /* in characters */
 
+/* `reason` without that prefix, if it has it. */
+const char *diagnoser_bare(const char *reason);
+
 /* All is copied. The lists are NULL-terminated, or NULL. */
 struct diagnoser_options {
     const char *program;          /* as in "train.py exited with code 7" */

@@ -13,7 +13,6 @@ struct eventfiles;
 struct eventfiles *eventfiles_new(const char *fence, const struct strv *roots,
                                   const char *started_path);
 void eventfiles_free(struct eventfiles *events);
-DEFINE_FREEP(struct eventfiles, eventfiles_free)
 
 /* Looks for files that are new. */
 void eventfiles_search(struct eventfiles *events);

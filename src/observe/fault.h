@@ -38,13 +38,12 @@ enum fault_trait {
     TRAIT_MEMORY = 1 << 8,     /* the scheduler says that memory ran out */
     TRAIT_GARBLED = 1 << 9,    /* a size so absurd that it may come from a broken collective */
     TRAIT_USAGE = 1 << 10,     /* the script refused its arguments */
-    TRAIT_BUILD = 1 << 11,     /* from a package that pip was building */
-    TRAIT_NO_PLACE = 1 << 12,  /* the frames show only where the news arrived */
-    TRAIT_IN_PYTHON = 1 << 13, /* a dump with frames, so not of the interpreter's shutdown */
+    TRAIT_NO_PLACE = 1 << 11,  /* the frames show only where the news arrived */
+    TRAIT_IN_PYTHON = 1 << 12, /* a dump with frames, so not of the interpreter's shutdown */
 };
 
 /* Ordinary lines so far: those of one process on each stream, and those of the whole job. */
-struct tally {
+struct line_counts {
     int64_t own[2];
     int64_t all;
 };
@@ -68,12 +67,11 @@ struct fault {
     int64_t seen_ms;        /* when its first line came */
     int stream;             /* 0 for stdout, 1 for stderr */
     const int64_t *counter; /* the running `own` of its process */
-    struct tally before;
+    struct line_counts before;
 };
 
 struct fault *fault_new(enum fault_role role, unsigned traits);
 void fault_free(struct fault *fault);
-DEFINE_FREEP(struct fault, fault_free)
 
 /* These make the fault one of that role, with the cause to match. `who` may be empty. */
 void fault_set_death(struct fault *fault, const char *who, int signal);

@@ -144,7 +144,8 @@ static const char *after_redraws(const char *text)
 const char *logline_strip(const char *text, struct origin *origin)
 {
     for (;;) {
-        const char *rest = after_host(text, origin) ?: after_our_rank(text, origin) ?: after_time(text) ?: after_lane(text, origin);
+        const char *rest = after_host(text, origin) ?: after_our_rank(text, origin);
+        rest = rest ?: after_time(text) ?: after_lane(text, origin);
         rest = rest ?: after_redraws(text) ?: after_rank(text, origin);
         if (!rest) {
             return text;

@@ -329,7 +329,7 @@ void notices_claim(const struct notices *notices, struct fault *fault)
         fault->cause =
             xasprintf("pip could not build %s: %s", notices->package ?: "a package", cause);
         fault->role = FAULT_ERROR;
-        fault->traits |= TRAIT_FATAL | TRAIT_BUILD;
+        fault->traits |= TRAIT_FATAL;
         fault->code = 1;
         fault->hint = NULL;
         json_decref(TAKE(fault->frame));

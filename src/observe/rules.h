@@ -20,7 +20,6 @@ struct rules;
 /* `spec` must outlive it. */
 struct rules *rules_new(const struct spec *spec);
 void rules_free(struct rules *rules);
-DEFINE_FREEP(struct rules, rules_free)
 
 /* As a metrics_visitor gets them; the name must outlive the rules. */
 void rules_point(struct rules *rules, size_t number, size_t host, const struct metric_point *point);

@@ -261,15 +261,17 @@ static bool is_go_between(const struct proctree_node *node)
     procfs_read_list(node->pid, "cmdline", &argv);
     for (size_t i = 1; i < argv.len; i++) {
         const char *word = argv.items[i];
-        if ((str_eq(word, "_launch") || str_eq(word, "_rank") || str_eq(word, "_minder") ||
-             str_eq(word, "_mpi_agent")) &&
+        if ((str_eq(word, "_launch") || str_eq(word, "_rank") || str_eq(word, "_minder")) &&
             argv.items[i - 1][0] != '-') {
             return true;
         }
     }
     bool shell = argv.len == 3 && str_eq(node->name, "sh");
-    const char *name = shell ? strstr(argv.items[2], "orted ") ?: strstr(argv.items[2], "prted ") ?: "" : node->name;
-    return str_starts(name, "orted") || str_starts(name, "prted") || str_starts(node->name, "sshd");
+    if (shell) {
+        return strstr(argv.items[2], "orted ") || strstr(argv.items[2], "prted ");
+    }
+    return str_starts(node->name, "orted") || str_starts(node->name, "prted") ||
+           str_starts(node->name, "sshd");
 }
 
 struct survey {

@@ -121,7 +121,7 @@ bool stall_merge_add(struct stall_merge *merge, const json_t *share)
             json_array_append_new(json_object_get(merge->report, "Groups"), copy);
             map_put(&merge->groups, key, copy);
         }
-        const json_t *first = json_array_get(json_object_get(group, "Processes"), 0);
+        const json_t *first = stall_report_first(group);
         ranked |= json_object_get(first, "Rank") != NULL;
     }
     merge->ranked |= ranked;
@@ -158,7 +158,7 @@ static bool says_more(const json_t *own, const json_t *brief, const char *host)
 {
     const json_t *mine = json_array_get(json_object_get(own, "Groups"), 0);
     const json_t *odd = json_array_get(json_object_get(brief, "Groups"), 0);
-    const json_t *accused = json_array_get(json_object_get(odd, "Processes"), 0);
+    const json_t *accused = stall_report_first(odd);
     return json_get_str(mine, "Place") && !json_get_str(odd, "Place") &&
            (!str_eq(json_get_str(mine, "WaitsFor"), "ranks") ||
             str_eq(json_get_str(accused, "Host"), host));

@@ -38,6 +38,10 @@ void stall_report_sort(json_t *report);
 void stall_report_limit_frames(json_t *report, size_t max_bytes);
 void stall_report_finish(json_t *report);
 
+/* Of a group's processes. Among several hosts, not all that count are listed. */
+const json_t *stall_report_first(const json_t *group);
+int64_t stall_report_count(const json_t *group);
+
 /* "train.py:88 in load, rank 2 on algo-2" for the first group, or NULL without one. */
 char *stall_report_locate(const json_t *report, bool with_hosts);
 

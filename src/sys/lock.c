@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 
 bool lock_take(const char *path, int *ret_fd, struct error *err)
@@ -22,6 +23,19 @@ bool lock_take(const char *path, int *ret_fd, struct error *err)
         return error_set(err, ERROR_CONFLICT, "%s is held by another process", path);
     }
     *ret_fd = TAKE_FD(fd);
+    return true;
+}
+
+bool lock_await(const char *path, int64_t patience_ms, int *ret_fd, struct error *err)
+{
+    enum { POLL_MS = 10 };
+    int64_t deadline_ms = clock_now_ms() + patience_ms;
+    while (!lock_take(path, ret_fd, err)) {
+        if (err->kind != ERROR_CONFLICT || clock_now_ms() > deadline_ms) {
+            return false;
+        }
+        clock_sleep_ms(POLL_MS);
+    }
     return true;
 }
 
