@@ -42,7 +42,6 @@ struct chart {
 
 struct gallery {
     int64_t job_id;
-    int64_t used_ms;
     struct spec *spec;
     struct metrics *metrics;
     struct strv drawn;
@@ -50,8 +49,16 @@ struct gallery {
     VEC(struct line *) routes; /* by series; NULL if its points are not kept */
 };
 
-static struct gallery galleries[CACHED_JOBS];
-static pthread_mutex_t galleries_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Each has a lock of its own, so that a job with many points to read holds up no other. */
+struct slot {
+    int64_t job_id; /* that it was last given to; guarded by slots_lock, as is the next */
+    int64_t used_ms;
+    pthread_mutex_t lock; /* guards the gallery, which may still be another job's */
+    struct gallery gallery;
+};
+
+static struct slot slots[CACHED_JOBS] = {[0 ... CACHED_JOBS - 1].lock = PTHREAD_MUTEX_INITIALIZER};
+static pthread_mutex_t slots_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void chart_free(void *arg)
 {
@@ -129,18 +136,19 @@ static void take_point(size_t series, size_t host, const struct metric_point *po
     }
 }
 
-/* The job's, or else an empty one in the place of that which was unused for longest. */
-static struct gallery *find_gallery(int64_t job_id)
+/* The job's, or else the one that was unused for longest. */
+static struct slot *choose_slot(int64_t job_id)
 {
-    struct gallery *oldest = galleries;
-    for (struct gallery *gallery = galleries; gallery < galleries + CACHED_JOBS; gallery++) {
-        if (gallery->job_id == job_id) {
-            return gallery;
-        }
-        oldest = gallery->used_ms < oldest->used_ms ? gallery : oldest;
+    pthread_mutex_lock(&slots_lock);
+    struct slot *chosen = slots;
+    for (struct slot *slot = slots; slot < slots + CACHED_JOBS && chosen->job_id != job_id;
+         slot++) {
+        chosen = slot->job_id == job_id || slot->used_ms < chosen->used_ms ? slot : chosen;
     }
-    gallery_done(oldest);
-    return oldest;
+    chosen->job_id = job_id;
+    chosen->used_ms = clock_now_ms();
+    pthread_mutex_unlock(&slots_lock);
+    return chosen;
 }
 
 static bool draws_all(const struct gallery *gallery, const struct strv *ids)
@@ -175,11 +183,13 @@ static bool start_over(struct gallery *gallery, const struct job *job, const str
 static bool update(struct gallery *gallery, const struct job *job, const struct strv *ids,
                    struct error *err)
 {
+    if (gallery->job_id != job->id) {
+        gallery_done(gallery);
+    }
     bool ok = draws_all(gallery, ids) || start_over(gallery, job, ids, err);
     for (bool more = true; ok && more;) {
         ok = metrics_read(gallery->metrics, take_point, gallery, &more, err);
     }
-    gallery->used_ms = clock_now_ms();
     return ok;
 }
 
@@ -254,10 +264,10 @@ bool web_charts_read(const struct call *call, struct error *err)
     }
     json_set_int(call->output, "StartMs", training_start_ms(&job.state));
     json_object_set_new(call->output, "Complete", json_boolean(job_is_over(&job)));
-    pthread_mutex_lock(&galleries_lock);
-    struct gallery *gallery = find_gallery(job.id);
-    bool ok = update(gallery, &job, &ids, err);
-    report(gallery, &ids, call->output);
-    pthread_mutex_unlock(&galleries_lock);
+    struct slot *slot = choose_slot(job.id);
+    pthread_mutex_lock(&slot->lock);
+    bool ok = update(&slot->gallery, &job, &ids, err);
+    report(&slot->gallery, &ids, call->output);
+    pthread_mutex_unlock(&slot->lock);
     return ok;
 }

@@ -1,11 +1,14 @@
 """Who gets at the web page, and what it is told. test_web_page.py has the browser."""
 
 import csv
+import fcntl
 import io
 import itertools
 import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
-from harness import ROOT, untar, write
+from harness import ROOT, untar, wait_until, write
 from paging import Page, copy_job
 from serving import Serving
 
@@ -157,3 +160,20 @@ def test_a_long_series_is_thinned_evenly_and_keeps_its_faults(server):
     rows = csv.DictReader(io.StringIO(page.download("job", "metrics").body.decode()))
     stored = [row["Value"] for row in rows if row["Metric"] == 'a,"b"']
     assert len(stored) == 20000 and stored[12343:12346] == ["12344", "NaN", "12346"]
+
+
+def test_a_job_whose_metrics_are_slow_to_read_holds_up_no_other_chart(server):
+    spotter, page = server.spotter, Page(server)
+    script = spotter.script("echo loss 1", "run.sh")
+    spotter("run", "--name", "slow", "--metric", r"loss=loss (\S+)", script)
+    (path,) = spotter.home.rglob("*.metrics")
+    spotter("run", "--name", "quick", "--metric", r"gain=loss (\S+)", script)
+    with ThreadPoolExecutor() as pool, open(path, "rb+") as file:
+        # The server's open waits for as long as this lease is held.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        slow = pool.submit(page, "ReadCharts", Name="slow")
+        wait_until(lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the open")
+        assert "regex:gain" in page("ReadCharts", Name="quick")["Ids"]
+        assert fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_RDLCK and not slow.done()
+    assert "regex:loss" in slow.result()["Ids"]
