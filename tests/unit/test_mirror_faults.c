@@ -2,18 +2,15 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/fs.h"
-#include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
 #include "bytes.h"
 #include "formats/crc.h"
-#include "memory_store.h"
-#include "mirror/commit.h"
 #include "mirror/restore.h"
+#include "party.h"
 
 struct script {
     uint64_t seed;
@@ -32,30 +29,10 @@ struct world {
     int folders;
 };
 
-struct party {
-    struct replica replica;
-    struct progress progress;
-    struct fault none;
-};
-
-static void party_init(struct party *party, struct world *world, const char *name,
-                       struct fault *fault)
+static void party_open(struct party *party, struct world *world, const char *name)
 {
-    SCOPED(freep) char *dir = xasprintf("%s/%s", world->home, name);
-    SCOPED(freep) char *state_dir = xasprintf("%s.state", dir);
-    struct mirror_options options = {
-        .kind = MIRROR_CHECKPOINTS, .label = "checkpoints", .dir = dir, .state_dir = state_dir};
-    struct error err;
-    party->none = (struct fault){0};
-    progress_init(&party->progress, NEVER_MS);
-    assert_ok(replica_init(&party->replica, &options,
-                           memory_store_open(&world->bucket, fault ?: &party->none), &err));
-    party->replica.width = 1;
-}
-
-static void party_done(struct party *party)
-{
-    replica_done(&party->replica);
+    SCOPED(freep) char *dir = path_join(world->home, name);
+    party_init(party, &world->bucket, dir, (struct mirror_team){0});
 }
 
 static void write_file(const char *dir, const char *name, uint64_t *seed, int step)
@@ -133,7 +110,7 @@ static void party_restore(struct party *party, struct world *world)
 {
     SCOPED(freep) char *name = xasprintf("machine-%d", ++world->folders);
     struct error err;
-    party_init(party, world, name, NULL);
+    party_open(party, world, name);
     assert_ok(restore_run(&party->replica, &party->progress, &err));
 }
 
@@ -142,18 +119,6 @@ static char *restored(struct world *world)
     SCOPED(party_done) struct party reader;
     party_restore(&reader, world);
     return describe(reader.replica.dir);
-}
-
-static bool commit(struct party *party, struct error *err)
-{
-    struct replica *replica = &party->replica;
-    bool again;
-    if (!replica->claim && !(replica_await(replica, SCAN_LAST, &party->progress, err) &&
-                             replica_claim(replica, &party->progress, err))) {
-        return false;
-    }
-    scanner_refresh(replica->scanner, SCAN_LAST);
-    return commit_round(replica, SETTLE_END_CLEAN, &party->progress, &again, err);
 }
 
 static bool tidy(struct party *party, struct error *err)
@@ -188,7 +153,7 @@ static void take_over(void *arg)
     struct error err;
     party_restore(&rival, world);
     save(world->script, rival.replica.dir, world->step, 1);
-    assert_ok(commit(&rival, &err) && tidy(&rival, &err));
+    assert_ok(party_commit(&rival, &err) && tidy(&rival, &err));
     world->rival_save = describe(rival.replica.dir);
 }
 
@@ -210,9 +175,9 @@ static void succeed(struct world *world, bool is_elsewhere)
         party_restore(&heir, world);
         save(world->script, heir.replica.dir, world->step + 1, 2);
     } else {
-        party_init(&heir, world, "first", NULL);
+        party_open(&heir, world, "first");
     }
-    assert_ok(commit(&heir, &err) && tidy(&heir, &err));
+    assert_ok(party_commit(&heir, &err) && tidy(&heir, &err));
     assert_converged(world, &heir);
 }
 
@@ -221,31 +186,30 @@ static void assert_deposed(struct world *world, struct party *party)
     if (party->replica.claim) {
         struct error err;
         save(world->script, party->replica.dir, world->step + 1, 0);
-        assert_false(commit(party, &err));
+        assert_false(party_commit(party, &err));
         assert_contains(err.text, "another writer");
         assert_false(tidy(party, &err));
     }
     assert_owned_equal(restored(world), world->rival_save);
 }
 
-static void run_steps(struct world *world, struct fault *fault)
+static void run_steps(struct world *world, struct party *first)
 {
-    SCOPED(party_done) struct party first;
-    party_init(&first, world, "first", fault);
-    const char *dir = first.replica.dir;
+    const struct fault *fault = &first->fault;
+    const char *dir = first->replica.dir;
     struct error err;
     for (world->step = 0; world->step < world->script->steps; world->step++) {
         save(world->script, dir, world->step, 0);
-        first.replica.records.head.record_count += world->script->spills ? 1000 : 0;
-        bool committed = commit(&first, &err);
+        first->replica.records.head.record_count += world->script->spills ? 1000 : 0;
+        bool committed = party_commit(first, &err);
         if (!committed && !world->rival_save) {
             assert_whole_save(world, dir, false);
         }
-        bool tidied = tidy(&first, &err);
+        bool tidied = tidy(first, &err);
         if (world->rival_save) {
             /* One that was paused before its first request is simply the next writer. */
             if (fault->at > 1) {
-                assert_deposed(world, &first);
+                assert_deposed(world, first);
             }
             return;
         }
@@ -254,11 +218,11 @@ static void run_steps(struct world *world, struct fault *fault)
             if (fault->kind == FAULT_KILL) {
                 return;
             }
-            assert_ok(commit(&first, &err) && tidy(&first, &err));
+            assert_ok(party_commit(first, &err) && tidy(first, &err));
         }
         free(TAKE_AND_SET(world->before, describe(dir)));
     }
-    assert_converged(world, &first);
+    assert_converged(world, first);
 }
 
 /* Returns whether the fault came to pass. */
@@ -266,15 +230,18 @@ static bool run(const struct script *script, enum fault_kind kind, int at)
 {
     SCOPED(scratch_free) char *home = scratch_new();
     struct world world = {.script = script, .home = home, .before = xstrdup("")};
-    struct fault fault = {.kind = kind, .at = at, .during = take_over, .arg = &world};
-    run_steps(&world, &fault);
+    struct party first;
+    party_open(&first, &world, "first");
+    first.fault = (struct fault){.kind = kind, .at = at, .during = take_over, .arg = &world};
+    run_steps(&world, &first);
+    party_done(&first);
     if (kind == FAULT_KILL) {
         succeed(&world, at % 2);
     }
     bucket_done(&world.bucket);
     free(world.before);
     free(world.rival_save);
-    return fault.requests >= at;
+    return first.fault.requests >= at;
 }
 
 static void sweep(const struct script *script, enum fault_kind kind)
@@ -314,45 +281,33 @@ TEST(a_commit_costs_what_changed_not_what_is_there)
 {
     SCOPED(scratch_free) char *home = scratch_new();
     struct world world = {.home = home};
-    struct fault meter = {0};
     SCOPED(party_done) struct party party;
-    party_init(&party, &world, "first", &meter);
+    party_open(&party, &world, "first");
     uint64_t seed = 4;
     for (int i = 0; i < 1500; i++) {
         SCOPED(freep) char *name = xasprintf("file-%d", i);
         write_file(party.replica.dir, name, &seed, 0);
     }
     struct error err;
-    assert_ok(commit(&party, &err) && tidy(&party, &err));
+    assert_ok(party_commit(&party, &err) && tidy(&party, &err));
     for (int step = 1; step <= 10; step++) {
-        meter.requests = 0;
-        meter.bytes_written = 0;
+        party.fault.requests = 0;
+        party.fault.bytes_written = 0;
         write_file(party.replica.dir, "file-7", &seed, step);
-        assert_ok(commit(&party, &err) && tidy(&party, &err));
-        assert_int_equal(meter.requests, 5);
-        assert_true(meter.bytes_written < 4 * KIB);
+        assert_ok(party_commit(&party, &err) && tidy(&party, &err));
+        assert_int_equal(party.fault.requests, 5);
+        assert_true(party.fault.bytes_written < 4 * KIB);
     }
     bucket_done(&world.bucket);
 }
 
-static void drop_line(enum log_level level, const char *line, void *arg)
-{
-    (void)level;
-    (void)line;
-    (void)arg;
-}
-
 int main(void)
 {
-    log_redirect(drop_line, NULL);
-    if (access("/dev/shm", W_OK) == 0) {
-        setenv("TMPDIR", "/dev/shm", 1); /* it makes and removes a great many files */
-    }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_kill_at_any_request_leaves_a_whole_save),
         cmocka_unit_test(a_failure_of_any_request_is_made_good),
         cmocka_unit_test(a_writer_that_is_replaced_at_any_request_harms_nothing),
         cmocka_unit_test(a_commit_costs_what_changed_not_what_is_there),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, party_setup, NULL);
 }

@@ -1,16 +1,13 @@
 /* Hosts that share a prefix, one request at a time, with a fault at the Nth request of one. */
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
-#include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
-#include "memory_store.h"
-#include "mirror/commit.h"
 #include "mirror/offering.h"
 #include "mirror/restore.h"
+#include "party.h"
 #include "unit.h"
 
 struct world {
@@ -18,12 +15,6 @@ struct world {
     struct bucket bucket;
     struct strv hosts;
     int folders;
-};
-
-struct host {
-    struct replica replica;
-    struct progress progress;
-    struct fault fault;
 };
 
 static void world_init(struct world *world, int hosts)
@@ -41,28 +32,15 @@ static void world_done(struct world *world)
     strv_done(&world->hosts);
 }
 
-static void host_init(struct host *host, struct world *world, const char *dir,
+static void host_init(struct party *host, struct world *world, const char *dir,
                       struct mirror_team team)
 {
     SCOPED(freep)
     char *own = dir ? xstrdup(dir) : xasprintf("%s/%d", world->home, ++world->folders);
-    SCOPED(freep) char *state_dir = xasprintf("%s.state", own);
-    struct mirror_options options = {MIRROR_CHECKPOINTS, "checkpoints", own, .state_dir = state_dir,
-                                     .team = team};
-    struct error err;
-    host->fault = (struct fault){0};
-    progress_init(&host->progress, NEVER_MS);
-    assert_ok(replica_init(&host->replica, &options,
-                           memory_store_open(&world->bucket, &host->fault), &err));
-    host->replica.width = 1;
+    party_init(host, &world->bucket, own, team);
 }
 
-static void host_done(struct host *host)
-{
-    replica_done(&host->replica);
-}
-
-static void host_start(struct host *host, struct world *world, size_t number, int attempt)
+static void host_start(struct party *host, struct world *world, size_t number, int attempt)
 {
     struct error err;
     host_init(host, world, NULL, (struct mirror_team){"job", attempt, &world->hosts, number});
@@ -72,7 +50,7 @@ static void host_start(struct host *host, struct world *world, size_t number, in
 }
 
 /* Each host writes a shard of a new folder, and the first deletes the old one. */
-static void save(const struct host *host, int step)
+static void save(const struct party *host, int step)
 {
     size_t number = host->replica.team.self;
     SCOPED(freep) char *name = xasprintf("step-%d/rank%zu", step, number);
@@ -82,20 +60,16 @@ static void save(const struct host *host, int step)
     assert_ok(number > 0 || tree_remove(old, &err));
 }
 
-static bool commit(struct host *host)
+static bool commit(struct party *host)
 {
-    struct replica *replica = &host->replica;
     struct error err;
-    bool again;
-    scanner_refresh(replica->scanner, SCAN_LAST);
-    return commit_round(replica, SETTLE_END_CLEAN, &host->progress, &again, &err) &&
-           member_sync(replica->member, &host->progress, &err);
+    return party_commit(host, &err) && member_sync(host->replica.member, &host->progress, &err);
 }
 
 /* The step that a restore gives, which must be one whole save and nothing else. */
 static int restored_step(struct world *world)
 {
-    SCOPED(host_done) struct host reader;
+    SCOPED(party_done) struct party reader;
     SCOPED(strv_done) struct strv saves = {0};
     SCOPED(strv_done) struct strv shards = {0};
     struct error err;
@@ -111,7 +85,7 @@ static int restored_step(struct world *world)
     return (int)step;
 }
 
-static void leave(struct host *host)
+static void leave(struct party *host)
 {
     struct error err;
     assert_ok(member_leave(host->replica.member, SEAT_LEFT_CLEAN, &host->progress, &err));
@@ -132,18 +106,18 @@ static void assert_plain(struct world *world, int step)
     assert_int_equal(shards, world->hosts.len);
 }
 
-static void salvage(struct world *world, struct host *dead)
+static void salvage(struct world *world, struct party *dead)
 {
     SCOPED(freep) char *dir = xstrdup(dead->replica.dir);
     struct error err;
-    host_done(dead);
+    party_done(dead);
     host_init(dead, world, dir, (struct mirror_team){0});
     assert_ok(replica_survey_part(&dead->replica, SCAN_LAST, &dead->progress, &err));
 }
 
-static void run_next_attempt(struct world *world, struct host old[2], int least_step)
+static void run_next_attempt(struct world *world, struct party old[2], int least_step)
 {
-    struct host hosts[2];
+    struct party hosts[2];
     for (size_t i = 0; i < 2; i++) {
         host_start(&hosts[i], world, i, 2);
     }
@@ -158,7 +132,7 @@ static void run_next_attempt(struct world *world, struct host old[2], int least_
     }
     for (size_t i = 0; i < 2; i++) {
         leave(&hosts[i]);
-        host_done(&hosts[i]);
+        party_done(&hosts[i]);
     }
     assert_plain(world, step + 1);
 }
@@ -167,7 +141,7 @@ static void run_next_attempt(struct world *world, struct host old[2], int least_
 static bool run(size_t victim, enum fault_kind kind, int at, bool is_salvaged)
 {
     SCOPED(world_done) struct world world;
-    struct host hosts[2];
+    struct party hosts[2];
     world_init(&world, 2);
     for (size_t i = 0; i < 2; i++) {
         host_start(&hosts[i], &world, i, 1);
@@ -195,8 +169,8 @@ static bool run(size_t victim, enum fault_kind kind, int at, bool is_salvaged)
         leave(&hosts[1 - victim]);
         assert_plain(&world, 2);
     }
-    host_done(&hosts[0]);
-    host_done(&hosts[1]);
+    party_done(&hosts[0]);
+    party_done(&hosts[1]);
     return has_struck;
 }
 
@@ -229,12 +203,12 @@ TEST(a_failure_of_any_request_is_made_good)
 
 static void save_again(void *host)
 {
-    SCOPED(freep) char *dir = path_join(((struct host *)host)->replica.dir, "step-2");
+    SCOPED(freep) char *dir = path_join(((struct party *)host)->replica.dir, "step-2");
     scratch_write(dir, "rank0", "");
     clock_sleep_ms(2);
 }
 
-static bool is_paced(struct host *host)
+static bool is_paced(struct party *host)
 {
     struct error err;
     assert_ok(member_sync(host->replica.member, &host->progress, &err));
@@ -245,7 +219,7 @@ static bool is_paced(struct host *host)
 
 static void overtake(void *arg)
 {
-    struct host *host = arg;
+    struct party *host = arg;
     save(host, 1);
     host->fault = (struct fault){.kind = FAULT_PAUSE, .at = 2, .during = save_again, .arg = host};
     assert_true(commit(host));
@@ -255,8 +229,8 @@ static void overtake(void *arg)
 TEST(a_host_that_lags_its_script_waits_for_the_uploads_of_the_others)
 {
     SCOPED(world_done) struct world world;
-    SCOPED(host_done) struct host first;
-    SCOPED(host_done) struct host second;
+    SCOPED(party_done) struct party first;
+    SCOPED(party_done) struct party second;
     world_init(&world, 2);
     host_start(&first, &world, 0, 1);
     host_start(&second, &world, 1, 1);
@@ -272,7 +246,7 @@ TEST(a_host_that_lags_its_script_waits_for_the_uploads_of_the_others)
 static int count_requests(int count)
 {
     SCOPED(world_done) struct world world;
-    SCOPED(freep) struct host *hosts = xcalloc((size_t)count, sizeof(*hosts));
+    SCOPED(freep) struct party *hosts = xcalloc((size_t)count, sizeof(*hosts));
     world_init(&world, count);
     for (int i = 0; i < count; i++) {
         host_start(&hosts[i], &world, (size_t)i, 1);
@@ -284,7 +258,7 @@ static int count_requests(int count)
         assert_true(commit(&hosts[i]));
         requests += hosts[i].fault.requests;
         assert_int_equal(hosts[i].progress.done_bytes, hosts[i].progress.total_bytes);
-        host_done(&hosts[i]);
+        party_done(&hosts[i]);
     }
     assert_plain(&world, 1);
     return requests;
@@ -296,19 +270,8 @@ TEST(a_save_costs_each_host_the_same_however_many_there_are)
     assert_in_range(count_requests(16), 16, 16 * 20);
 }
 
-static void drop_line(enum log_level level, const char *line, void *arg)
-{
-    (void)level;
-    (void)line;
-    (void)arg;
-}
-
 int main(void)
 {
-    log_redirect(drop_line, NULL);
-    if (access("/dev/shm", W_OK) == 0) {
-        setenv("TMPDIR", "/dev/shm", 1);
-    }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(after_a_kill_at_any_request_the_next_attempt_has_a_whole_save),
         cmocka_unit_test(after_a_kill_at_any_request_a_salvage_completes_the_save),
@@ -316,5 +279,5 @@ int main(void)
         cmocka_unit_test(a_host_that_lags_its_script_waits_for_the_uploads_of_the_others),
         cmocka_unit_test(a_save_costs_each_host_the_same_however_many_there_are),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, party_setup, NULL);
 }
