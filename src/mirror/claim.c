@@ -245,9 +245,9 @@ static void *keep_claim(void *arg)
     struct claim *claim = arg;
     while (!claim->deposed) {
         struct timespec until;
-        clock_gettime(CLOCK_REALTIME, &until);
+        clock_gettime(CLOCK_MONOTONIC, &until);
         until.tv_sec++;
-        if (sem_timedwait(&claim->stop, &until) == 0) {
+        if (sem_clockwait(&claim->stop, CLOCK_MONOTONIC, &until) == 0) {
             break;
         }
         struct error ignored; /* the next commit meets the same trouble, and reports it */

@@ -1,0 +1,65 @@
+/* A mirror on which things happen at the worst moment. */
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/path.h"
+#include "mirror/probe.h"
+#include "party.h"
+#include "unit.h"
+
+/* What this process is told that each clock is ahead of the kernel's. */
+static _Atomic time_t ahead_s[CLOCK_BOOTTIME + 1];
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    int result = (int)syscall(SYS_clock_gettime, clock, now);
+    now->tv_sec += clock >= 0 && clock <= CLOCK_BOOTTIME ? ahead_s[clock] : 0;
+    return result;
+}
+
+struct scene {
+    char *home;
+    struct bucket bucket;
+    struct party party;
+};
+
+static void scene_init(struct scene *scene)
+{
+    *scene = (struct scene){.home = scratch_new()};
+    SCOPED(freep) char *dir = path_join(scene->home, "ckpt");
+    party_init(&scene->party, &scene->bucket, dir, (struct mirror_team){0});
+}
+
+static void scene_done(struct scene *scene)
+{
+    party_done(&scene->party);
+    bucket_done(&scene->bucket);
+    scratch_free(&scene->home);
+}
+
+/* A wait that has read the wall clock an hour ahead is one during which it was set back. */
+TEST(a_claim_is_renewed_though_the_wall_clock_is_set_back)
+{
+    SCOPED(scene_done) struct scene scene;
+    scene_init(&scene);
+    struct error err;
+    ahead_s[CLOCK_REALTIME] = HOUR_MS / SECOND_MS;
+    assert_ok(party_commit(&scene.party, &err));
+    int requests = scene.party.fault.requests;
+    ahead_s[CLOCK_BOOTTIME] = CLAIM_LAPSE_MS / SECOND_MS / 2;
+    for (int64_t until_ms = clock_now_ms() + MINUTE_MS; scene.party.fault.requests == requests;) {
+        assert_true(clock_now_ms() < until_ms);
+        clock_sleep_ms(10);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_claim_is_renewed_though_the_wall_clock_is_set_back),
+    };
+    return cmocka_run_group_tests(tests, party_setup, NULL);
+}
