@@ -77,7 +77,8 @@ void logfile_reader_free(struct logfile_reader *reader)
 
 static bool pass_file_header(struct logfile_reader *reader, struct error *err)
 {
-    if (reader->len < FILE_HEADER_BYTES) {
+    /* A power cut can leave zeros where nothing had reached the disk. */
+    if (reader->len < FILE_HEADER_BYTES || reader->chunk[0] == 0) {
         reader->len = 0;
         return true;
     }

@@ -54,6 +54,18 @@ TEST(a_log_cut_anywhere_goes_on_after_its_last_whole_record)
     }
 }
 
+TEST(a_log_that_a_power_cut_has_left_as_zeros_is_an_empty_one)
+{
+    SCOPED(scratch_free) char *dir = scratch_new();
+    SCOPED(freep) char *path = path_join(dir, "log");
+    scratch_write(dir, "log", "");
+    assert_int_equal(truncate(path, 4096), 0);
+    SCOPED(logfile_reader_freep) struct logfile_reader *reader = logfile_reader_new(path);
+    assert_owned_equal(read_on(reader), "");
+    append_text(path, "one");
+    assert_owned_equal(read_on(reader), "one");
+}
+
 TEST(a_newer_log_is_refused)
 {
     SCOPED(scratch_free) char *dir = scratch_new();
@@ -119,6 +131,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_log_cut_anywhere_goes_on_after_its_last_whole_record),
+        cmocka_unit_test(a_log_that_a_power_cut_has_left_as_zeros_is_an_empty_one),
         cmocka_unit_test(a_newer_log_is_refused),
         cmocka_unit_test(events_keep_their_numbers_across_a_torn_one),
         cmocka_unit_test(lines_do_not_depend_on_how_the_bytes_arrive),
