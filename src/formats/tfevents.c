@@ -24,18 +24,18 @@ static bool take_length(struct cursor *cursor, uint64_t *ret_length)
            checksum == checksum_of(&(uint64_t){htole64(*ret_length)}, LENGTH_BYTES);
 }
 
-int64_t tfevents_valid_prefix(int fd, int64_t from, int64_t size)
+int64_t tfevents_valid_prefix(int fd, int64_t size)
 {
     struct cursor cursor;
     cursor_init(&cursor, fd, size);
-    cursor.at = from;
+    int64_t end = 0;
     uint64_t length;
     uint64_t checksum;
     while (take_length(&cursor, &length) && cursor_skip(&cursor, length) &&
            cursor_number(&cursor, CHECKSUM_BYTES, &checksum)) {
-        from = cursor.at;
+        end = cursor.at;
     }
-    return from;
+    return end;
 }
 
 static bool take_record(struct cursor *cursor, struct buf *event)

@@ -389,7 +389,7 @@ int64_t capture_valid_prefix(struct capture *capture, enum layout_growth growth)
     int fd = begin_read(capture);
     int64_t size = capture->seen.stamp.size;
     int64_t prefix =
-        growth == GROWTH_EVENTS ? tfevents_valid_prefix(fd, 0, size) : whole_lines(fd, size);
+        growth == GROWTH_EVENTS ? tfevents_valid_prefix(fd, size) : whole_lines(fd, size);
     end_read(capture);
     return prefix;
 }

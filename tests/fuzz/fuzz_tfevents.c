@@ -28,10 +28,10 @@ static size_t check_file(const char *data, size_t len)
 {
     int fd = fuzz_file(data, len);
     int64_t size = (int64_t)len;
-    int64_t whole = tfevents_valid_prefix(fd, 0, size);
-    int64_t early = tfevents_valid_prefix(fd, 0, size / 2);
+    int64_t whole = tfevents_valid_prefix(fd, size);
+    int64_t early = tfevents_valid_prefix(fd, size / 2);
     CHECK(early <= size / 2 && early <= whole && whole <= size);
-    CHECK(tfevents_valid_prefix(fd, early, size) == whole);
+    CHECK(tfevents_valid_prefix(fd, early) == early);
 
     struct cursor cursor;
     cursor_init(&cursor, fd, size);

@@ -2,10 +2,10 @@
 #include "bytes.h"
 #include "formats/tfevents.h"
 
-static int64_t prefix_of(const struct buf *events, int64_t from, size_t size)
+static int64_t prefix_of(const struct buf *events, size_t size)
 {
     SCOPED(fd_close) int fd = bytes_open(events->data, events->len);
-    return tfevents_valid_prefix(fd, from, (int64_t)size);
+    return tfevents_valid_prefix(fd, (int64_t)size);
 }
 
 TEST(every_cut_gives_the_last_whole_record)
@@ -14,8 +14,7 @@ TEST(every_cut_gives_the_last_whole_record)
     int64_t last = 0;
     int records = 0;
     for (size_t size = 0; size <= events.len; size++) {
-        int64_t end = prefix_of(&events, 0, size);
-        assert_int_equal(prefix_of(&events, last, size), end);
+        int64_t end = prefix_of(&events, size);
         if (end != last) {
             assert_int_equal(end, size);
             records++;
@@ -29,20 +28,20 @@ TEST(every_cut_gives_the_last_whole_record)
 TEST(only_the_checksum_of_the_length_counts)
 {
     SCOPED(buf_done) struct buf events = bytes_of_file("fixtures/formats", "six-records.tfevents");
-    int64_t fifth_end = prefix_of(&events, 0, events.len - 1);
+    int64_t fifth_end = prefix_of(&events, events.len - 1);
     events.data[events.len - 1] ^= 1;
-    assert_int_equal(prefix_of(&events, 0, events.len), events.len);
+    assert_int_equal(prefix_of(&events, events.len), events.len);
     events.data[fifth_end + 8] ^= 1;
-    assert_int_equal(prefix_of(&events, 0, events.len), fifth_end);
+    assert_int_equal(prefix_of(&events, events.len), fifth_end);
 }
 
 TEST(zeros_and_a_file_that_shrank_add_nothing)
 {
     SCOPED(buf_done) struct buf events = bytes_of_file("fixtures/formats", "six-records.tfevents");
     int64_t end = (int64_t)events.len;
-    assert_int_equal(prefix_of(&events, end, events.len + 100), end);
+    assert_int_equal(prefix_of(&events, events.len + 100), 0);
     buf_add(&events, (char[64]){0}, 64);
-    assert_int_equal(prefix_of(&events, 0, events.len), end);
+    assert_int_equal(prefix_of(&events, events.len), end);
 }
 
 int main(void)
