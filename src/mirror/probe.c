@@ -69,7 +69,7 @@ struct capture *probe_file(struct replica *replica, struct node *node, enum sett
         return NULL;
     }
     inventory_set_problem(folder, node, NULL, clock_now_ms());
-    if (inventory_observe(folder, node, capture_sighting(capture), clock_now_ms())) {
+    if (scanner_observe(replica->scanner, node, capture_sighting(capture))) {
         node->renamed = false;
     }
     bool was_writing = node->writing;

@@ -123,11 +123,12 @@ static char *read_pointer(int dir, const struct node *node)
                : NULL;
 }
 
-static void observe(struct scanner *scanner, int dir, struct node *node,
-                    const struct sighting *seen)
+/* Returns whether it is news. */
+static bool observe(struct scanner *scanner, int dir, struct node *node,
+                    const struct sighting *seen, int64_t changed_ms)
 {
-    if (!inventory_observe(scanner->folder, node, seen, time_of_change(scanner, seen))) {
-        return;
+    if (!inventory_observe(scanner->folder, node, seen, changed_ms)) {
+        return false;
     }
     char *target = NULL;
     if (seen->type == ENTRY_LINK) {
@@ -139,6 +140,17 @@ static void observe(struct scanner *scanner, int dir, struct node *node,
         target = read_pointer(dir, node);
     }
     inventory_set_target(scanner->folder, node, target);
+    return true;
+}
+
+bool scanner_observe(struct scanner *scanner, struct node *node, const struct sighting *seen)
+{
+    SCOPED(fd_close) int dir = -1;
+    struct error ignored; /* then the file has gone, which the next refresh finds */
+    if (layouts_is_text_pointer(node_name(node))) {
+        fs_open_parent(scanner->root, node->path, false, &dir, &ignored);
+    }
+    return observe(scanner, dir, node, seen, clock_now_ms());
 }
 
 static bool means_gone(int code)
@@ -172,7 +184,7 @@ static struct node *look(struct scanner *scanner, int dir, struct node *parent, 
         return NULL;
     }
     node = node ?: inventory_ensure(scanner->folder, path);
-    observe(scanner, dir, node, &seen);
+    observe(scanner, dir, node, &seen, time_of_change(scanner, &seen));
     return node;
 }
 

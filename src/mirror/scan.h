@@ -22,6 +22,10 @@ enum scan_effort {
 /* What cannot be read becomes a node's problem. */
 void scanner_refresh(struct scanner *scanner, enum scan_effort effort);
 
+/* Records a regular file's version that was found between two refreshes, with the save that it
+ * names if it is a pointer: the next refresh will see no change. Returns whether it is news. */
+bool scanner_observe(struct scanner *scanner, struct node *node, const struct sighting *seen);
+
 /* The folder, as of the last refresh; -1 while it is missing. */
 int scanner_root(const struct scanner *scanner);
 

@@ -40,6 +40,31 @@ static void scene_done(struct scene *scene)
     scratch_free(&scene->home);
 }
 
+TEST(a_pointer_that_moves_on_between_scan_and_probe_waits_for_its_new_save)
+{
+    SCOPED(scene_done) struct scene scene;
+    scene_init(&scene);
+    struct replica *replica = &scene.party.replica;
+    struct error err;
+    scratch_write(replica->dir, "step9/model", "9");
+    scratch_write(replica->dir, "step9/optimizer", "9");
+    assert_ok(party_commit(&scene.party, &err));
+    scratch_write(replica->dir, "latest", "step9");
+    scanner_refresh(replica->scanner, SCAN_FRESH);
+
+    scratch_write(replica->dir, "step10/model", "10");
+    scratch_write(replica->dir, "latest", "step10");
+    struct node *latest = inventory_find(&replica->folder, "latest");
+    capture_free(probe_file(replica, latest, SETTLE_RUNNING, 0));
+    scanner_refresh(replica->scanner, SCAN_FRESH);
+
+    struct settle_moment later = {clock_now_ms() + MINUTE_MS, SETTLE_RUNNING, false};
+    probe_all(replica, &later);
+    settle(&replica->folder, &later);
+    assert_int_equal(latest->verdict, VERDICT_WAIT);
+    assert_contains(latest->reason, "points to a save");
+}
+
 /* A wait that has read the wall clock an hour ahead is one during which it was set back. */
 TEST(a_claim_is_renewed_though_the_wall_clock_is_set_back)
 {
@@ -59,6 +84,7 @@ TEST(a_claim_is_renewed_though_the_wall_clock_is_set_back)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_pointer_that_moves_on_between_scan_and_probe_waits_for_its_new_save),
         cmocka_unit_test(a_claim_is_renewed_though_the_wall_clock_is_set_back),
     };
     return cmocka_run_group_tests(tests, party_setup, NULL);
