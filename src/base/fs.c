@@ -207,6 +207,20 @@ bool fs_replace(const char *path, const void *data, size_t len, mode_t mode, str
     return ok;
 }
 
+bool fs_open_nameless(const char *dir, int *ret_fd, struct error *err)
+{
+    SCOPED(fd_close) int fd = open(dir, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+    if (fd < 0) { /* not every file system has those */
+        SCOPED(freep) char *path = path_join(dir, ".spotter-XXXXXX");
+        fd = mkostemp(path, O_CLOEXEC);
+        if (fd < 0 || unlink(path) < 0) {
+            return error_errno(err, errno, "create a file in %s", dir);
+        }
+    }
+    *ret_fd = TAKE_FD(fd);
+    return true;
+}
+
 bool fs_mkdirs(const char *path, mode_t mode, struct error *err)
 {
     int code = mkdir(path, mode) == 0 ? 0 : errno;

@@ -48,6 +48,9 @@ bool fs_write(const char *path, const void *data, size_t len, mode_t mode, struc
 /* Writes so that readers, and a power cut, leave the old content or the new. */
 bool fs_replace(const char *path, const void *data, size_t len, mode_t mode, struct error *err);
 
+/* A file in `dir`, open to read and write, that has no name and so goes when it is closed. */
+bool fs_open_nameless(const char *dir, int *ret_fd, struct error *err);
+
 /* Like `mkdir -p`. */
 bool fs_mkdirs(const char *path, mode_t mode, struct error *err);
 

@@ -48,10 +48,9 @@ static bool fetch_local(const char *path, const char *code_dir, struct error *er
 static bool fetch_object(const struct uri *uri, const char *code_dir, struct progress *progress,
                          struct error *err)
 {
-    SCOPED(freep) char *path = path_join(code_dir, ".download.XXXXXX");
-    SCOPED(fd_close) int fd = mkostemp(path, O_CLOEXEC);
-    if (fd < 0 || unlink(path) < 0) {
-        return error_errno(err, errno, "create a file in %s", code_dir);
+    SCOPED(fd_close) int fd = -1;
+    if (!fs_open_nameless(code_dir, &fd, err)) {
+        return false;
     }
     SCOPED(freep) char *bucket = xasprintf("s3://%s", uri->bucket);
     SCOPED(store_freep) struct store *store = NULL;

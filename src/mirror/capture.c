@@ -84,17 +84,7 @@ static bool open_spool(const struct guard *guard, int64_t size, int *ret_fd, str
         disk.f_bavail * disk.f_frsize < (uint64_t)(size + MIN(size, SPOOL_RESERVE_BYTES))) {
         return error_errno(err, ENOSPC, "copy %s to %s", units_size(size).text, guard->spool_dir);
     }
-    int fd = open(guard->spool_dir, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    if (fd < 0) {
-        SCOPED(freep) char *path = path_join(guard->spool_dir, "spool-XXXXXX");
-        fd = mkostemp(path, O_CLOEXEC);
-        if (fd < 0) {
-            return error_errno(err, errno, "create a file in %s", guard->spool_dir);
-        }
-        unlink(path);
-    }
-    *ret_fd = fd;
-    return true;
+    return fs_open_nameless(guard->spool_dir, ret_fd, err);
 }
 
 static bool copy_range(int from, int to, int64_t offset, int64_t end, struct error *err)

@@ -3,10 +3,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "base/units.h"
 #include "formats/crc.h"
 #include "mirror/layouts.h"
 
@@ -163,10 +164,8 @@ void records_done(struct records *records)
 
 char *records_aside_prefix(const char *name)
 {
-    char date[32];
-    struct tm parts;
-    strftime(date, sizeof(date), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &parts));
-    return xasprintf(RECORDS_ASIDE "%s-%.6s/", date, name);
+    return xasprintf(RECORDS_ASIDE "%s-%.6s/", units_utc("%Y%m%dT%H%M%SZ", clock_wall_ms()).text,
+                     name);
 }
 
 char *records_aside_key(const struct store *store, const char *prefix, const char *path,

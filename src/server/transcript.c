@@ -1,9 +1,6 @@
 #include "server/transcript.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
-#include <unistd.h>
 
 #include "base/fs.h"
 #include "base/home.h"
@@ -52,12 +49,8 @@ static struct transcript slots[SLOTS] = {
 
 static bool spool_open(struct spool *spool, struct error *err)
 {
-    SCOPED(freep) char *path = NULL;
-    if (!home_path("transcript-XXXXXX", &path, err)) {
-        return false;
-    }
-    spool->fd = mkostemp(path, O_CLOEXEC);
-    return (spool->fd >= 0 && unlink(path) == 0) || error_errno(err, errno, "create %s", path);
+    SCOPED(freep) char *home = NULL;
+    return home_path("", &home, err) && fs_open_nameless(home, &spool->fd, err);
 }
 
 static bool spool_flush(struct spool *spool, struct error *err)

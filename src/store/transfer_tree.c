@@ -52,15 +52,11 @@ static void download_done(struct download *download)
 
 static bool queue_init(struct queue *queue, const char *dir, struct error *err)
 {
-    SCOPED(fd_close) int fd = open(dir, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
-    if (fd < 0) {
-        SCOPED(freep) char *path = path_join(dir, STORE_PRIVATE "-XXXXXX");
-        fd = mkostemp(path, O_CLOEXEC);
-        if (fd < 0 || unlink(path) < 0) {
-            return error_errno(err, errno, "create a file in %s", dir);
-        }
+    int fd;
+    if (!fs_open_nameless(dir, &fd, err)) {
+        return false;
     }
-    queue->file = mem_checked(fdopen(TAKE_FD(fd), "w+"));
+    queue->file = mem_checked(fdopen(fd, "w+"));
     return true;
 }
 
