@@ -160,6 +160,9 @@ static bool add_line(struct channel_list *list, struct span text, const char *fo
         return error_set(err, ERROR_INVALID, "%s; each line must be one JSON object, in UTF-8",
                          object ? "it is an array" : why.text);
     }
+    if (strlen(line) < text.len) { /* jansson passes over one that follows a number or a word */
+        return error_set(err, ERROR_INVALID, "it holds a NUL byte; the file may be damaged");
+    }
     VEC_EACH(name, attributes) {
         if (!add_attribute(list, line, object, *name, folder, err)) {
             return error_wrap(err, "attribute '%s'", *name);
