@@ -268,6 +268,36 @@ def test_the_next_command_picks_up_a_job_without_a_keeper(slurm):
     assert [step["StartTime"] for step in history] == sorted(step["StartTime"] for step in history)
 
 
+def test_a_new_keeper_counts_only_time_on_the_nodes_and_resume_names_what_is_left_there(slurm):
+    spotter = slurm.spotter
+    timed = Job(slurm, "timed", "--slurm", "hold", "--max-run", "1s").says("JobHeldUser")
+    timed.end_keeper(signal.SIGKILL)
+
+    store = slurm.shared / "store"
+    broken = Job(slurm, "broken", "--checkpoints", store, "--upload-timeout", "1s").runs()
+    store.rename(slurm.shared / "unmounted")
+    store.write_text("")
+    spotter("stop", "--detach", "broken")
+
+    slurm.run("scontrol", "hold", slurm.queue("timed"))
+    timed.describe()  # its new keeper finds it older than its limit
+    timed.says("JobHeldAdmin").end_keeper(signal.SIGKILL)
+    slurm.run("scontrol", "release", slurm.queue("timed"))
+    timed.runs()
+
+    broken.ends("Failed")
+    store.unlink()
+    (left,) = [path for path in slurm.scratch() if "broken" in path.name]
+    errors = spotter("resume", "--detach", "--slurm", "hold", "broken").stderr
+    node = left.parent.name.removeprefix("scratch-")
+    assert f"could not store is in {slurm.folder}/tmp/{left.name} on node {node};" in errors
+    assert json.loads((left / "ml/checkpoints/algo-1.json").read_text()) == [1]
+
+    spotter("stacks", "timed", code=None)  # a sign of life, or the keeper would wait for one
+    assert timed.ends("Stopped")["SecondaryStatus"] == "MaxRuntimeExceeded"
+    assert timed.saved() == [1]
+
+
 def test_what_keeps_a_job_from_starting_is_its_reason(slurm):
     spotter = slurm.spotter
     refused = Job(slurm, "refused", "--slurm", "partition=none")
