@@ -1,5 +1,6 @@
 /* The commands that Spotter starts itself. Their arguments may change between releases. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "backend/slurm_steps.h"
 #include "base/log.h"
@@ -13,6 +14,7 @@
 #include "host/mpi_depot.h"
 #include "host/ranks.h"
 #include "host/sandbox.h"
+#include "job/herald.h"
 #include "job/keeper.h"
 
 static int refuse(const char *name)
@@ -31,6 +33,16 @@ int cmd_keeper(int argc, char **argv)
     return keeper_main(argv[1], &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
 
+/* _herald NAME */
+int cmd_herald(int argc, char **argv)
+{
+    struct error err;
+    if (argc != 2) {
+        return refuse(argv[0]);
+    }
+    return herald_main(argv[1], &err) ? EXIT_SUCCESS : cli_fail(&err);
+}
+
 /* _agent JOB_DIR HOST ATTEMPT run|salvage */
 int cmd_agent(int argc, char **argv)
 {
@@ -40,7 +52,11 @@ int cmd_agent(int argc, char **argv)
         return refuse(argv[0]);
     }
     enum agent_mode mode = str_eq(argv[4], "salvage") ? AGENT_SALVAGE : AGENT_RUN;
-    return agent_main(argv[1], argv[2], (int)attempt, mode, &err) ? EXIT_SUCCESS : cli_fail(&err);
+    int code =
+        agent_main(argv[1], argv[2], (int)attempt, mode, &err) ? EXIT_SUCCESS : cli_fail(&err);
+    close(AGENT_LOCK_FD);
+    herald_look(argv[1]);
+    return code;
 }
 
 /* _batch JOB_DIR TOKEN, in a Slurm job */

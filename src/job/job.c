@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backend/backend.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
@@ -12,6 +13,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "job/herald.h"
 #include "job/spawn.h"
 #include "spec/layout.h"
 #include "sys/lock.h"
@@ -92,6 +94,14 @@ static bool revive_keeper(struct job *job, struct error *err)
                                        : err->kind == ERROR_CONFLICT;
 }
 
+static bool end_without_keeper(struct job *job, struct error *err)
+{
+    SCOPED(freep) char *reason = explain_lost_keeper(job);
+    state_end(&job->state, JOB_FAILED, "Failed", reason, clock_wall_ms());
+    json_object_set_new(job->state.readings, READING_NO_KEEPER, json_true());
+    return db_write_state(job->db, job->id, &job->state, err);
+}
+
 bool job_refresh(struct job *job, struct error *err)
 {
     /* The lock is looked at first: a keeper that has let go of it has written all it ever will. */
@@ -102,15 +112,14 @@ bool job_refresh(struct job *job, struct error *err)
     }
     state_done(&job->state);
     job->state = state;
-    if (kept || state_has_ended(&job->state)) {
-        return true;
+    if (!kept && !state_has_ended(&job->state)) {
+        bool goes_on = backend_of(job->spec)->detached && fs_is_dir(job->dir);
+        if (!(goes_on ? revive_keeper(job, err) : end_without_keeper(job, err))) {
+            return false;
+        }
     }
-    if (job->spec->on_slurm && fs_is_dir(job->dir)) {
-        return revive_keeper(job, err);
-    }
-    SCOPED(freep) char *reason = explain_lost_keeper(job);
-    state_end(&job->state, JOB_FAILED, "Failed", reason, clock_wall_ms());
-    return db_write_state(job->db, job->id, &job->state, err);
+    herald_start_if_due(job);
+    return true;
 }
 
 void job_done(struct job *job)

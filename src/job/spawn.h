@@ -1,4 +1,4 @@
-/* spawn: starts a job's keeper, which outlives this process. */
+/* spawn: starts a job's keeper or its herald, which outlive this process. */
 #pragma once
 
 #include "base/error.h"
@@ -8,3 +8,5 @@ bool spawn_open_control(const char *job_dir, int *ret_fd, struct error *err);
 
 /* `lock` is the job's keeper lock. `env` may be NULL for ours. */
 bool spawn_keeper(const char *job_dir, int lock, int control, char *const *env, struct error *err);
+
+bool spawn_herald(const char *job_dir, struct error *err);

@@ -1,7 +1,9 @@
 """An operator's command or webhook hears of a stall, mirror lag, a fired rule and the end."""
 
 import json
+import os
 import queue
+import signal
 
 import pytest
 from harness import DEADLINE_S, free_port, wait_until, write
@@ -70,6 +72,28 @@ def test_a_fired_rule_and_a_reason_come_as_text(spotter):
     assert end["FailureReason"] == spotter.describe("j")["FailureReason"]
     assert '$(touch pwned) "x"' in end["text"]
     assert end["FinalMetricDataList"][0]["Value"] == "NaN"
+
+
+@pytest.mark.parametrize("killed", [["_keeper"], ["_keeper", "_agent"]], ids="+".join)
+def test_the_end_of_a_job_whose_keeper_is_killed_is_told_once(spotter, killed):
+    script = spotter.script("echo begun; sleep 600", "train.sh")
+    hosts = 2 if killed == ["_keeper"] else 1
+    spotter("run", "-d", "--name", "j", "--hosts", hosts, "--notify", recorder(spotter), script)
+    spotter.wait_for_output("j", "begun")
+    pids = [spotter.pid_of(command) for command in killed]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            os.kill(pid, number)
+    heard = spotter.folder / "my hook.heard"
+    if "_agent" in killed:
+        spotter.wait_for_no_process()
+        assert not heard.exists()
+        spotter("ls")
+    wait_until(heard.exists, "the message")
+    reason = spotter.describe("j")["FailureReason"]
+    (end,) = recorded(spotter)
+    assert (end["Event"], end["text"]) == ("Ended", f"j: Failed: {reason}")
+    assert "keeper process was killed" in reason
 
 
 def test_a_mirror_that_cannot_commit_is_told(spotter, hook):
