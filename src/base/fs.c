@@ -67,6 +67,13 @@ bool fd_pread_all(int fd, void *data, size_t len, int64_t offset, struct error *
     return true;
 }
 
+static bool refuse_size(size_t limit, struct error *err)
+{
+    return error_set(err, ERROR_INVALID,
+                     "larger than the limit of %s; check that it is the right file, or shorten it",
+                     units_size((int64_t)limit).text);
+}
+
 bool fd_read_all(int fd, size_t limit, struct buf *out, struct error *err)
 {
     size_t start = out->len;
@@ -78,8 +85,7 @@ bool fd_read_all(int fd, size_t limit, struct buf *out, struct error *err)
         }
         buf_set_len(out, out->len + (size_t)n);
     }
-    return error_set(err, ERROR_INVALID, "larger than the limit of %s",
-                     units_size((int64_t)limit).text);
+    return refuse_size(limit, err);
 }
 
 bool fd_copy(int from, int to, struct error *err)
@@ -145,7 +151,12 @@ bool fs_read(const char *path, size_t limit, struct buf *out, struct error *err)
     if (fd < 0) {
         return error_errno(err, errno, "open %s", path);
     }
-    return fd_read_all(fd, limit, out, err) || error_wrap(err, "%s", path);
+    struct stat st;
+    /* A small size is not believed: each file in /sys claims a page. */
+    bool too_large =
+        fstat(fd, &st) == 0 && S_ISREG(st.st_mode) && st.st_size > MAX((int64_t)limit, MIB);
+    return (too_large ? refuse_size(limit, err) : fd_read_all(fd, limit, out, err)) ||
+           error_wrap(err, "%s", path);
 }
 
 bool fs_list(const char *path, struct strv *out, struct error *err)

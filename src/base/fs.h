@@ -33,7 +33,9 @@ bool fs_exists(const char *path);
 bool fs_is_dir(const char *path);
 bool fs_is_file(const char *path);
 
+/* As fd_read_all, but a file that is too large may be refused unread. */
 bool fs_read(const char *path, size_t limit, struct buf *out, struct error *err);
+
 bool fs_list(const char *path, struct strv *out, struct error *err);
 
 /* The absolute `path` without links, as far as it exists. */

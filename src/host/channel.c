@@ -178,7 +178,9 @@ static bool read_manifest(struct channel_list *list, const struct uri *uri, stru
                           struct progress *progress, struct error *err)
 {
     if (uri->kind == URI_LOCAL) {
-        return fs_read(uri->path, MANIFEST_MAX_BYTES, out, err);
+        SCOPED(fd_close) int ordinary = -1; /* a pipe or a device may never end */
+        return channel_open_file(uri->path, &ordinary, err) &&
+               fs_read(uri->path, MANIFEST_MAX_BYTES, out, err);
     }
     struct store *store;
     return channel_list_store(list, uri->bucket, &store, err) &&

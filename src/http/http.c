@@ -243,8 +243,10 @@ static size_t on_write(char *data, size_t size, size_t count, void *arg)
     } else if (response->body.len + len <= request->limit) {
         buf_add(&response->body, data, len);
     } else {
-        (void)error_set(exchange->err, ERROR_INVALID, "the answer is longer than the limit of %s",
-                        units_size((int64_t)request->limit).text);
+        (void)error_set(
+            exchange->err, ERROR_INVALID,
+            "the answer is longer than the limit of %s; check the endpoint, and any proxy",
+            units_size((int64_t)request->limit).text);
         exchange->failed = true;
         return 0;
     }

@@ -60,7 +60,8 @@ static char *explain_lost_keeper(const struct job *job)
     SCOPED(freep) char *path = path_join(job->dir, LAYOUT_CRASH);
     SCOPED(buf_done) struct buf words = {0};
     struct error ignored;
-    fs_read(path, 4 * KIB, &words, &ignored);
+    SCOPED(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    fd_read_all(fd, 4 * KIB, &words, &ignored); /* of a longer one, the start */
     if (words.len == 0) {
         return xstrdup("the job's keeper process was killed, or the machine went down");
     }

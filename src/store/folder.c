@@ -77,7 +77,7 @@ static const char *key_fault(const char *key)
     SCOPED(strv_done) struct strv parts = {0};
     strv_split(&parts, key, "/");
     if (parts.len > TREE_MAX_DEPTH || strlen(key) >= PATH_MAX) {
-        return "it is too long or too many folders deep";
+        return "it has more than 200 parts or 4095 bytes";
     }
     VEC_EACH(part, &parts) {
         if (strlen(*part) > NAME_MAX) {

@@ -172,15 +172,32 @@ bool store_list(struct store *store, const char *prefix, store_visitor *visit, v
 }
 
 struct reading {
-    struct buf *out;
+    struct store *store;
+    const char *key;
     size_t limit;
+    struct buf *out;
+    struct progress *progress;
 };
+
+/* An object that proves not to be small is asked for its size, rather than read up to the limit. */
+static bool is_too_large(const struct reading *reading, size_t from, size_t to)
+{
+    const size_t small = 4 * MIB;
+    struct store_object object;
+    struct error unknown;
+    return to > reading->limit ||
+           (from <= small && to > small &&
+            store_head(reading->store, reading->key, reading->progress, &object, &unknown) &&
+            (size_t)object.size > reading->limit);
+}
 
 static bool append(void *arg, const void *data, size_t len, int64_t offset, struct error *err)
 {
     const struct reading *reading = arg;
-    if ((size_t)offset + len > reading->limit) {
-        return error_set(err, ERROR_INVALID, "larger than the limit of %s",
+    if (is_too_large(reading, (size_t)offset, (size_t)offset + len)) {
+        return error_set(err, ERROR_INVALID,
+                         "larger than the limit of %s; check that it is the right object, or "
+                         "shorten it",
                          units_size((int64_t)reading->limit).text);
     }
     buf_add(reading->out, data, len);
@@ -191,7 +208,7 @@ bool store_read(struct store *store, const char *key, size_t limit, struct buf *
                 struct progress *progress, struct store_object *ret_object, struct error *err)
 {
     size_t start = out->len;
-    struct store_sink sink = {append, &(struct reading){out, limit}};
+    struct store_sink sink = {append, &(struct reading){store, key, limit, out, progress}};
     if (!store_get(store, key, NULL, &sink, progress, ret_object, err)) {
         buf_set_len(out, start);
         return false;
