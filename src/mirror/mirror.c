@@ -346,27 +346,7 @@ void mirror_free(struct mirror *mirror)
     }
 }
 
-static bool finish(struct mirror *mirror, enum settle_phase phase, bool was_stopped,
-                   struct progress *progress, struct error *err)
-{
-    struct replica *replica = &mirror->replica;
-    bool stopped = stop_threads(mirror, progress, err);
-    if (replica->team.hosts && !replica->member && !tree_has_files(replica->dir) &&
-        !seating_is_remembered(replica->state_dir)) {
-        return true; /* it never got as far as to run the script */
-    }
-    if (!mirror->claimed && !claim(mirror, SCAN_LAST, progress, err)) {
-        return false;
-    }
-    phase = flush_take_last_look(replica, phase);
-    if (!stopped) {
-        return false;
-    }
-    progress_advance(progress, 0);
-    return flush_run(replica, phase, was_stopped, progress, err);
-}
-
-bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
+static bool finish(struct mirror *mirror, const struct mirror_ending *ending,
                    struct progress *progress, struct error *err)
 {
     static const enum settle_phase phases[] = {
@@ -375,10 +355,30 @@ bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
         [MIRROR_END_ABNORMAL] = SETTLE_END_ABNORMAL,
     };
     struct replica *replica = &mirror->replica;
-    mirror_halt(mirror);
+    bool stopped = stop_threads(mirror, progress, err);
+    /* Not before, since the committer reads it. */
     replica->cut = ending->cut && ending->cut->len > 0 ? ending->cut : NULL;
-    bool ok = finish(mirror, phases[ending->how], ending->was_stopped, progress, err) ||
-              error_wrap(err, "store %s", replica->label);
+    if (replica->team.hosts && !replica->member && !tree_has_files(replica->dir) &&
+        !seating_is_remembered(replica->state_dir)) {
+        return true; /* it never got as far as to run the script */
+    }
+    if (!mirror->claimed && !claim(mirror, SCAN_LAST, progress, err)) {
+        return false;
+    }
+    enum settle_phase phase = flush_take_last_look(replica, phases[ending->how]);
+    if (!stopped) {
+        return false;
+    }
+    progress_advance(progress, 0);
+    return flush_run(replica, phase, ending->was_stopped, progress, err);
+}
+
+bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
+                   struct progress *progress, struct error *err)
+{
+    struct replica *replica = &mirror->replica;
+    mirror_halt(mirror);
+    bool ok = finish(mirror, ending, progress, err) || error_wrap(err, "store %s", replica->label);
     replica->cut = NULL;
     if (!ok && replica->kind == MIRROR_CHECKPOINTS) {
         replica_bequeath(replica);
