@@ -171,6 +171,8 @@ bool store_list(struct store *store, const char *prefix, store_visitor *visit, v
     return store->driver->list(store, prefix, visit, arg, progress, err);
 }
 
+enum { READ_TRIES = 100 };
+
 struct reading {
     struct store *store;
     const char *key;
@@ -209,9 +211,13 @@ bool store_read(struct store *store, const char *key, size_t limit, struct buf *
 {
     size_t start = out->len;
     struct store_sink sink = {append, &(struct reading){store, key, limit, out, progress}};
-    if (!store_get(store, key, NULL, &sink, progress, ret_object, err)) {
+    /* A download that is cut cannot go on if the object has been replaced, but any version does. */
+    for (int tries = 1; !store_get(store, key, NULL, &sink, progress, ret_object, err); tries++) {
+        progress->done_bytes -= (int64_t)(out->len - start);
         buf_set_len(out, start);
-        return false;
+        if (err->kind != ERROR_CONFLICT || tries == READ_TRIES) {
+            return false;
+        }
     }
     return true;
 }

@@ -9,6 +9,7 @@ import pytest
 from boto3.s3.transfer import TransferConfig
 from harness import ROOT
 from loopback import Reply, Service, flipped, forward_to, make_certificate, refusal, sealed
+from prefixes import HEAD
 from stores import Minio
 
 pytestmark = pytest.mark.full
@@ -184,6 +185,22 @@ def test_completing_survives_an_error_inside_a_200_and_a_lost_answer(connect, st
     link.sync(large=LARGE)
     assert not faults
     assert sum("partNumber" in request.query for request in link.service.requests) == 2
+
+
+def test_a_record_that_changes_while_its_download_is_cut_is_read_again(connect, minio):
+    link = connect(minio)
+    link.sync(model=b"old")
+
+    def fault(request):
+        reply = link.forward(request)
+        if request.path.endswith(HEAD):
+            link.fault = link.forward
+            link.sync(model=b"newer")
+            reply.cut_at = 10
+        return reply
+
+    link.fault = fault
+    link.restore(model=b"newer")
 
 
 def test_a_missing_bucket_and_a_wrong_key_are_told_apart(spotter, store):
