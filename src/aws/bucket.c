@@ -47,7 +47,6 @@ struct effort {
     struct bucket *bucket;
     struct bucket_call *call;
     struct progress *progress;
-    int tries;
     int corrections;
     int64_t silence_ms;
     int64_t furthest; /* the most bytes that any try has moved */
@@ -255,7 +254,7 @@ static void add_headers(const struct effort *effort, const struct endpoint_targe
         sigv4_sign(&signable, &effort->credentials, clock_wall_ms() + effort->clock_offset_ms);
     }
     /* A server that refuses early and hangs up can look like a broken network. So ask first. */
-    if (effort->tries > 1 && call->payload && call->payload->len >= EXPECT_FROM_BYTES) {
+    if (call->tries > 1 && call->payload && call->payload->len >= EXPECT_FROM_BYTES) {
         strv_add(headers, "expect: 100-continue");
     }
 }
@@ -395,7 +394,7 @@ static enum step try_once(struct effort *effort, struct error *err)
     struct bucket_call *call = effort->call;
     forget_answer(call);
     aws_credentials_done(&effort->credentials);
-    effort->tries++;
+    call->tries++;
     if (effort->progress->cancelled && !progress_check(effort->progress, err)) {
         return STEP_FAIL;
     }
@@ -471,6 +470,7 @@ bool bucket_call(struct bucket *bucket, struct bucket_call *call, struct progres
                                  : WRITE_SILENCE_MS,
     };
     call->code = "";
+    call->tries = 0;
     return bucket_settings(bucket, &(struct bucket_settings){0}, err) &&
            describe_body(bucket, call, err) && persist(&effort, err);
 }

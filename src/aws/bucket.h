@@ -45,6 +45,8 @@ struct bucket_call {
 
     const char *answer_name; /* the root of the XML that a success must bring, or NULL */
 
+    int tries; /* that were made */
+
     /* Of the last try, also when it failed. */
     struct http_response response;
     struct xml *answer;

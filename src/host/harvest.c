@@ -16,6 +16,7 @@
 #include "host/debugger.h"
 #include "host/stage.h"
 #include "spec/layout.h"
+#include "store/unfinished.h"
 #include "sys/thread.h"
 
 enum { CLASHES_TOLD = 5 };
@@ -85,6 +86,17 @@ static bool remove_own_part(const struct attempt *attempt, struct store *store, 
            artifacts_parts_remove(&stale, store, progress, err);
 }
 
+static bool open_output(const struct attempt *attempt, const struct result *result,
+                        struct store **ret_store, struct error *err)
+{
+    if (!store_open(attempt->spec->output_uri, ret_store, err)) {
+        return false;
+    }
+    SCOPED(freep) char *notes = xasprintf("%s/" LAYOUT_UPLOADS "-%s", attempt->dir, result->name);
+    unfinished_note_in(*ret_store, notes);
+    return true;
+}
+
 static bool upload(struct work *work, enum harvest_part part, struct error *err)
 {
     const struct attempt *attempt = work->attempt;
@@ -98,11 +110,12 @@ static bool upload(struct work *work, enum harvest_part part, struct error *err)
     SCOPED(store_freep) struct store *store = NULL;
     bool sends = leads || tree_has_files(dir);
     bool replaces = leads || (sends && spec->compress_output);
-    if (store_open(spec->output_uri, &store, err) &&
+    if (open_output(attempt, result, &store, err) &&
         (replaces || remove_own_part(attempt, store, result->name, progress, err)) &&
         artifacts_parts_find(theirs, store, work->others, result->name, spec->compress_output,
                              progress, err) &&
         (!sends || send_result(spec, dir, theirs, store, name, progress, err))) {
+        unfinished_abort(store, progress);
         return true;
     }
     SCOPED(freep) char *unpacked = path_join(spec->output_uri, name);

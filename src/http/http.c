@@ -384,6 +384,10 @@ static void configure(struct exchange *exchange, struct curl_slist *headers)
         curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body_len);
     }
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
+    /* If a kept connection dies, curl sends the request again and tells nobody. A POST without a
+     * body begins something, such as an upload, and its caller must know if that was done twice. */
+    bool begins = str_eq(request->method, "POST") && request->body_len == 0;
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)begins);
     curl_easy_setopt(easy, CURLOPT_URL, request->url);
     curl_easy_setopt(easy, CURLOPT_PROXY, proxy_for(request));
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);

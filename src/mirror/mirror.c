@@ -11,12 +11,14 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
 #include "mirror/commit.h"
 #include "mirror/flush.h"
 #include "mirror/restore.h"
+#include "store/unfinished.h"
 #include "sys/thread.h"
 
 #define LAG_WARNING_MS (30 * SECOND_MS)
@@ -62,6 +64,8 @@ bool mirror_open(const struct mirror_options *options, struct mirror **ret_mirro
     if (!replica_init(&mirror->replica, options, store, err)) {
         return false;
     }
+    SCOPED(freep) char *notes = path_join(mirror->replica.state_dir, "uploads");
+    unfinished_note_in(store, notes);
     *ret_mirror = TAKE(mirror);
     return true;
 }
@@ -370,7 +374,11 @@ static bool finish(struct mirror *mirror, const struct mirror_ending *ending,
         return false;
     }
     progress_advance(progress, 0);
-    return flush_run(replica, phase, ending->was_stopped, progress, err);
+    if (!flush_run(replica, phase, ending->was_stopped, progress, err)) {
+        return false;
+    }
+    unfinished_abort(replica->store, progress);
+    return true;
 }
 
 bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,

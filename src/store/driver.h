@@ -6,8 +6,9 @@
 
 struct store {
     const struct store_driver *driver;
-    char *location; /* the root, as a user would name it, without a final slash */
-    char *folder;   /* its path, if it is on this machine */
+    char *location;     /* the root, as a user would name it, without a final slash */
+    char *folder;       /* its path, if it is on this machine */
+    char *upload_notes; /* see unfinished.h; or NULL */
 };
 
 struct store_upload {
@@ -16,7 +17,7 @@ struct store_upload {
 
 /* Here no `ret_` pointer and no condition is NULL, and every key has passed `key_valid`. */
 struct store_driver {
-    void (*free)(struct store *store); /* all but the two names */
+    void (*free)(struct store *store); /* all but the texts in `struct store` */
     bool (*key_valid)(const struct store *store, const char *key, struct error *err);
     __typeof__(store_check) *check;
     __typeof__(store_head) *head;
@@ -28,6 +29,9 @@ struct store_driver {
     __typeof__(store_upload_complete) *upload_complete;
     __typeof__(store_upload_free) *upload_free;
     __typeof__(store_abort_uploads) *abort_uploads;
+    /* The uploads of that very key. NULL if the store clears up after dead writers by itself. */
+    bool (*abort_key)(struct store *store, const char *key, struct progress *progress,
+                      struct error *err);
     __typeof__(store_copy) *copy;
     __typeof__(store_delete) *delete;
     __typeof__(store_list) *list;

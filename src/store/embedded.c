@@ -185,8 +185,8 @@ bool embedded_open(const char *root, const struct uri *uri, struct store **ret_s
         return false;
     }
     struct embedded *embedded = xmalloc(sizeof(*embedded));
-    embedded->store =
-        (struct store){&driver, store_locate(bucket, key), path_join(bucket->folder, key)};
+    embedded->store = (struct store){&driver, store_locate(bucket, key),
+                                     .folder = path_join(bucket->folder, key)};
     embedded->prefix = xasprintf("%s%s", key, *key ? "/" : "");
     embedded->bucket = TAKE(bucket);
     *ret_store = &embedded->store;

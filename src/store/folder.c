@@ -488,6 +488,6 @@ static const struct store_driver driver = {
 struct store *folder_open(const char *root)
 {
     struct folder *folder = xcalloc(1, sizeof(*folder));
-    folder->store = (struct store){&driver, xstrdup(root), xstrdup(root)};
+    folder->store = (struct store){&driver, xstrdup(root), .folder = xstrdup(root)};
     return &folder->store;
 }

@@ -137,6 +137,7 @@ static const struct store_driver driver = {
     .upload_complete = s3_upload_complete,
     .upload_free = s3_upload_free,
     .abort_uploads = s3_abort_uploads,
+    .abort_key = s3_abort_key,
     .copy = s3_copy,
     .delete = s3_delete,
     .list = s3_list,

@@ -102,11 +102,11 @@ bool s3_list(struct store *store, const char *prefix, store_visitor *visit, void
     }
 }
 
-static bool abort_upload(struct store *store, const char *full_key, const char *id,
-                         struct progress *progress, struct error *err)
+static bool abort_upload(struct store *store, const char *only, const char *full_key,
+                         const char *id, struct progress *progress, struct error *err)
 {
     const char *key = str_after(full_key ?: "", s3_of(store)->prefix);
-    if (str_empty(key) || str_empty(id)) {
+    if (str_empty(key) || str_empty(id) || (only && !str_eq(key, only))) {
         return true;
     }
     SCOPED(bucket_call_done) struct bucket_call call = {.method = "DELETE"};
@@ -114,15 +114,15 @@ static bool abort_upload(struct store *store, const char *full_key, const char *
     return s3_call(store, key, &call, progress, err) || call.response.status == 404;
 }
 
-static bool abort_page(struct store *store, const struct xml *page, size_t *found,
+static bool abort_page(struct store *store, const char *only, const struct xml *page, size_t *found,
                        struct progress *progress, struct error *err)
 {
     XML_EACH(entry, page, "Upload") {
         SCOPED(freep) char *decoded = key_in(page, entry, "Key");
         const char *literal = xml_text(entry, "Key"); /* SeaweedFS only claims to encode these */
         const char *id = xml_text(entry, "UploadId");
-        if (!abort_upload(store, decoded, id, progress, err) ||
-            (!str_eq(literal, decoded) && !abort_upload(store, literal, id, progress, err))) {
+        if (!abort_upload(store, only, decoded, id, progress, err) ||
+            (!str_eq(literal, decoded) && !abort_upload(store, only, literal, id, progress, err))) {
             return false;
         }
         ++*found;
@@ -130,10 +130,11 @@ static bool abort_page(struct store *store, const struct xml *page, size_t *foun
     return true;
 }
 
-static bool abort_below(struct store *store, const char *prefix, size_t *found,
-                        struct progress *progress, struct error *err)
+/* The uploads of the key `only`, or for NULL all below the root. */
+static bool abort_listed(struct store *store, const char *only, size_t *found,
+                         struct progress *progress, struct error *err)
 {
-    SCOPED(freep) char *full_prefix = s3_full_key(store, prefix);
+    SCOPED(freep) char *full_prefix = s3_full_key(store, only ?: "");
     SCOPED(freep) char *markers = NULL;
     for (;;) {
         SCOPED(bucket_call_done)
@@ -143,7 +144,7 @@ static bool abort_below(struct store *store, const char *prefix, size_t *found,
         wire_add_param(&call.query, "encoding-type", "url");
         wire_add_param(&call.query, "prefix", full_prefix);
         if (!s3_call(store, NULL, &call, progress, err) ||
-            !abort_page(store, call.answer, found, progress, err)) {
+            !abort_page(store, only, call.answer, found, progress, err)) {
             return false;
         }
         if (!has_more(call.answer)) {
@@ -164,12 +165,19 @@ bool s3_abort_uploads(struct store *store, const struct strv *keys, struct progr
                       struct error *err)
 {
     size_t found = 0;
-    bool ok = abort_below(store, "", &found, progress, err);
+    bool ok = abort_listed(store, NULL, &found, progress, err);
     /* MinIO lists only the uploads of a whole key. */
     if (found == 0) {
         VEC_EACH(key, keys) {
-            ok = ok && abort_below(store, *key, &found, progress, err);
+            ok = ok && abort_listed(store, *key, &found, progress, err);
         }
     }
     return ok || s3_fail(store, "clear unfinished uploads in", "", err);
+}
+
+bool s3_abort_key(struct store *store, const char *key, struct progress *progress,
+                  struct error *err)
+{
+    return abort_listed(store, key, &(size_t){0}, progress, err) ||
+           s3_fail(store, "clear unfinished uploads of", key, err);
 }

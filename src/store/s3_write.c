@@ -1,6 +1,7 @@
 /* Writing objects: whole, in parts, and as copies. */
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "aws/digest.h"
 #include "base/clock.h"
@@ -8,6 +9,7 @@
 #include "base/units.h"
 #include "base/vec.h"
 #include "store/s3_driver.h"
+#include "store/unfinished.h"
 #include "sys/thread.h"
 
 /* S3 copies 5 GB in one request, but in silence. Parts show progress, and go side by side. */
@@ -26,6 +28,7 @@ struct s3_upload {
     struct store_upload upload;
     char *key;
     char *id;
+    char *note;    /* to remove once it is completed or aborted; or NULL */
     bool with_crc; /* the store was told to expect CRC-32Cs */
     bool completed;
     pthread_mutex_t lock; /* guards `parts` */
@@ -136,6 +139,7 @@ static bool begin(struct store *store, const char *key, bool with_crc, struct pr
         strv_add(&call.headers, "x-amz-checksum-algorithm: CRC32C");
         strv_add(&call.headers, "x-amz-checksum-type: FULL_OBJECT");
     }
+    SCOPED(freep) char *note = unfinished_note(store, key);
     if (!s3_call(store, key, &call, progress, err)) {
         return false;
     }
@@ -148,6 +152,7 @@ static bool begin(struct store *store, const char *key, bool with_crc, struct pr
         .upload = {store},
         .key = xstrdup(key),
         .id = xstrdup(id),
+        .note = call.tries == 1 ? TAKE(note) : NULL, /* another try may have begun one too */
         .with_crc = with_crc,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -290,16 +295,21 @@ bool s3_upload_complete(struct store_upload *base, struct progress *progress,
     return true;
 }
 
+static bool give_up(const struct s3_upload *upload)
+{
+    SCOPED(bucket_call_done) struct bucket_call call = {.method = "DELETE", .once = true};
+    struct progress progress;
+    struct error ignored;
+    progress_init(&progress, ABORT_PATIENCE_MS);
+    wire_add_param(&call.query, "uploadId", upload->id);
+    return s3_call(upload->upload.store, upload->key, &call, &progress, &ignored);
+}
+
 void s3_upload_free(struct store_upload *base)
 {
     struct s3_upload *upload = (struct s3_upload *)base;
-    if (!upload->completed) {
-        SCOPED(bucket_call_done) struct bucket_call call = {.method = "DELETE", .once = true};
-        struct progress progress;
-        struct error ignored;
-        progress_init(&progress, ABORT_PATIENCE_MS);
-        wire_add_param(&call.query, "uploadId", upload->id);
-        (void)s3_call(base->store, upload->key, &call, &progress, &ignored);
+    if ((upload->completed || give_up(upload)) && upload->note) {
+        unlink(upload->note);
     }
     VEC_EACH(part, &upload->parts) {
         free(part->etag);
@@ -307,6 +317,7 @@ void s3_upload_free(struct store_upload *base)
     free(upload->parts.items);
     free(upload->key);
     free(upload->id);
+    free(upload->note);
     free(upload);
 }
 

@@ -36,6 +36,7 @@ void store_free(struct store *store)
     if (store) {
         SCOPED(freep) char *location = store->location;
         SCOPED(freep) char *folder = store->folder;
+        SCOPED(freep) char *upload_notes = store->upload_notes;
         store->driver->free(store);
     }
 }

@@ -2,7 +2,9 @@
 
 import base64
 import io
+import os
 import random
+import signal
 import subprocess
 
 import pytest
@@ -57,6 +59,10 @@ def connect(spotter):
     yield lambda *args: links.append(Link(spotter, *args)) or links[-1]
     for link in links:
         link.service.__exit__()
+
+
+def begins(request):
+    return request.method == "POST" and "uploads" in request.query
 
 
 def completes(request):
@@ -185,6 +191,48 @@ def test_completing_survives_an_error_inside_a_200_and_a_lost_answer(connect, st
     link.sync(large=LARGE)
     assert not faults
     assert sum("partNumber" in request.query for request in link.service.requests) == 2
+
+
+def open_uploads(link):
+    """Of the keys that were ever asked for, since MinIO cannot list by prefix."""
+    keys = {r.path.split("/", 2)[2] for r in link.service.requests if begins(r)}
+    assert keys
+    ask = link.store.client.list_multipart_uploads
+    return [up for key in keys for up in ask(Bucket=link.bucket, Prefix=key).get("Uploads", [])]
+
+
+def test_an_upload_whose_id_was_lost_is_aborted(connect, store):
+    link = connect(store)
+    faults = [lambda request: link.forward(request) and Reply(0)]
+    link.fault = lambda request: (faults.pop() if faults and begins(request) else link.forward)(
+        request
+    )
+    link.sync(large=LARGE)
+    assert not faults and not open_uploads(link)
+
+
+@pytest.mark.parametrize(
+    "hosts, folder", [(1, "model"), (2, "checkpoints"), (1, "output/tensorboard")]
+)
+def test_a_killed_agents_uploads_are_aborted(connect, minio, spotter, hosts, folder):
+    link = connect(minio)
+    script = f"""
+        [ $SM_CURRENT_HOST != algo-{hosts} ] || head -c 17M /dev/urandom >/opt/ml/{folder}/large
+    """
+    killed = []
+
+    def fault(request):
+        if completes(request) and not killed:
+            killed.extend(p for p, argv in spotter.processes().items() if f"algo-{hosts}" in argv)
+            os.kill(*killed, signal.SIGKILL)
+            return Reply(0)
+        return link.forward(request)
+
+    link.fault = fault
+    places = [f"--{name}={link.uri}/{name}" for name in ["output", "checkpoints", "tensorboard"]]
+    run = spotter("run", "--hosts", hosts, *places, spotter.script(script, "run.sh"), code=1)
+    assert "was killed by SIGKILL" in run.stderr and not open_uploads(link)
+    assert not list(spotter.home.rglob("uploads*"))
 
 
 def test_a_record_that_changes_while_its_download_is_cut_is_read_again(connect, minio):
