@@ -81,7 +81,7 @@ static json_t *convert_frames(const json_t *thread, json_t *process)
 }
 
 /* The interpreter lists its newest thread first. */
-static void convert(const json_t *dump, json_t *process)
+void pyspy_convert(const json_t *dump, json_t *process)
 {
     json_t *threads = json_array();
     for (size_t i = json_array_size(dump); i-- > 0 && json_array_size(threads) < THREADS_MAX;) {
@@ -125,7 +125,7 @@ bool pyspy_dump(const char *program, json_t *process, int64_t deadline_ms, struc
                         "--pid",         pid,    locals,          NULL};
         SCOPED_JSON json_t *dump = NULL;
         if (run(argv, deadline_ms, &dump, err)) {
-            convert(dump, process);
+            pyspy_convert(dump, process);
             return true;
         }
     }

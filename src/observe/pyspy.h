@@ -11,3 +11,6 @@ char *pyspy_find(pid_t pid);
 
 /* Sets the Threads of `process` (stacks.h), and adds what their arguments say of its rank. */
 bool pyspy_dump(const char *program, json_t *process, int64_t deadline_ms, struct error *err);
+
+/* The same from py-spy's JSON. Pure. */
+void pyspy_convert(const json_t *dump, json_t *process);
