@@ -1,5 +1,5 @@
 /* manifest: what a commit holds, and its text form: one JSON record a line, of which the last for
- * a path counts. No I/O. docs/checkpoints.md describes the format. */
+ * a path counts. No I/O. docs/formats.md describes the format. */
 #pragma once
 
 #include "base/buf.h"

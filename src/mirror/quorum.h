@@ -1,5 +1,5 @@
 /* quorum: whether the parts that hosts have offered make up a whole save. Pure.
- * docs/checkpoints.md explains the rules. */
+ * docs/checkpoints-hosts.md explains the rules. */
 #pragma once
 
 #include "mirror/lineup.h"
