@@ -1,24 +1,56 @@
 #include "mirror/removals.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/str.h"
+#include "mirror/place.h"
 
 #define SAME_AGE_MS (30 * SECOND_MS)
 #define BATCH_MS (10 * SECOND_MS) /* the longest that we wait for deletes to stop coming */
 #define UNREPLACED_WAIT_MS (10 * MINUTE_MS)
 
-static bool will_be_committed(const struct node *node)
+static bool is_due(const struct node *node)
 {
-    return node_is_data(node) && (node->counted || (node->slot && node->verdict == VERDICT_COMMIT));
+    return node->slot && node->verdict == VERDICT_COMMIT;
 }
 
-/* Whether `node` can stand in for `gone` as something to resume from. */
-static bool replaces(const struct node *node, const struct node *gone, const char *gone_shape)
+static bool will_be_committed(const struct node *node)
 {
+    return node_is_data(node) && (node->counted || is_due(node));
+}
+
+/* The largest of the files that are to go. */
+struct vacancy {
+    const struct node *gone;
+    const char *shape;
+    bool is_shared;     /* other hosts commit too */
+    bool has_candidate; /* a save that is not ready may be what it made room for */
+};
+
+static bool is_of_later_save(const struct node *node, const struct node *gone)
+{
+    SCOPED(place_done) struct place ours = place_of(node->path, false);
+    SCOPED(place_done) struct place theirs = place_of(gone->path, false);
+    return str_eq(ours.series, theirs.series) && strverscmp(ours.save, theirs.save) > 0;
+}
+
+/* Whether `node` can stand in for the one that is gone, as something to resume from. */
+static bool replaces(const struct node *node, const struct vacancy *vacancy)
+{
+    const struct node *gone = vacancy->gone;
     /* What is left of a save that is being removed is no replacement for it. */
     bool is_remnant = node->parent == gone->parent && node->parent->serial && !node->slot &&
                       node->serial == gone->serial;
     if (!will_be_committed(node) || is_remnant) {
+        return false;
+    }
+    int64_t written_ns = is_due(node) ? node->seen.stamp.mtime_ns : node->stored->mtime_ns;
+    if (vacancy->has_candidate && written_ns < gone->stored->mtime_ns) {
+        return false;
+    }
+    /* Our copy of another host's file stays here when that host takes it out of the commit. */
+    if (vacancy->is_shared && node->foreign && !is_due(node) && !is_of_later_save(node, gone)) {
         return false;
     }
     if (node->seen.stamp.size >= gone->stored->size / 2 &&
@@ -27,20 +59,30 @@ static bool replaces(const struct node *node, const struct node *gone, const cha
     }
     SCOPED(freep)
     char *shape = node->serial || node->parent->serial ? layouts_shape(node->path) : NULL;
-    return str_eq(shape, gone_shape);
+    return str_eq(shape, vacancy->shape);
 }
 
-/* With a NULL `gone`, whether anything at all is left. */
-static bool has_survivor(const struct inventory *folder, const struct node *gone)
+static bool is_replaced(const struct inventory *folder, const struct node *gone, bool has_candidate)
 {
-    SCOPED(freep) char *shape = gone ? layouts_shape(gone->path) : NULL;
+    SCOPED(freep) char *shape = layouts_shape(gone->path);
+    struct vacancy vacancy = {gone, shape, folder->hosts > 1, has_candidate};
     VEC_EACH(node, &folder->pending) {
-        if (gone && replaces(*node, gone, shape)) {
+        if (replaces(*node, &vacancy)) {
             return true;
         }
     }
     MAP_EACH(item, &folder->nodes) {
-        if (gone ? replaces(item->value, gone, shape) : will_be_committed(item->value)) {
+        if (replaces(item->value, &vacancy)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool has_survivor(const struct inventory *folder)
+{
+    MAP_EACH(item, &folder->nodes) {
+        if (will_be_committed(item->value)) {
             return true;
         }
     }
@@ -108,14 +150,14 @@ bool removals_are_due(const struct inventory *folder, enum settle_phase phase, i
     if (phase == SETTLE_RUNNING && in_progress) {
         return false;
     }
-    if (all.largest && !all.has_lone_link && !strands_pointer(folder) &&
-        has_survivor(folder, all.largest)) {
-        return true;
-    }
     /* A save that makes room for itself first may take long, or hang. */
     bool may_be_replaced = all.last_waiting_ms >= all.oldest_ms - SAME_AGE_MS;
+    if (all.largest && !all.has_lone_link && !strands_pointer(folder) &&
+        is_replaced(folder, all.largest, may_be_replaced)) {
+        return true;
+    }
     bool is_meant = phase == SETTLE_RUNNING
                         ? now_ms - all.oldest_ms >= UNREPLACED_WAIT_MS && !may_be_replaced
                         : phase != SETTLE_END_ABNORMAL && !all.others_wait;
-    return (is_meant || (!all.largest && !all.has_lone_link)) && has_survivor(folder, NULL);
+    return (is_meant || (!all.largest && !all.has_lone_link)) && has_survivor(folder);
 }

@@ -312,3 +312,20 @@ def test_a_job_shows_the_wait_as_lag_and_keeps_each_hosts_events(spotter):
     assert plain(prefix) == ["rank1.pt", "rank2.pt"]
     assert (mirror()["LagSeconds"], mirror()["PendingBytes"]) == (0, 0)
     assert len(list(spotter.stored("a").rglob("*tfevents*"))) == 2
+
+
+def test_a_crash_keeps_each_hosts_share_of_the_save_that_it_has_just_deleted(
+    spotter, folder_prefix
+):
+    """Each host still has its copy of the other's first save, which is in no commit any more."""
+    for rank in range(2):
+        folder_prefix.put(f"rank{rank}/step-1/model", b"1")
+    hosts = start(spotter, folder_prefix, 2)
+    second = [f"rank{rank}/step-2/model" for rank in range(2)]
+    for rank, host in enumerate(hosts):
+        host.do(f"save({second[rank]!r}, '[2]'); shutil.rmtree('rank{rank}/step-1')")
+    wait_until(lambda: plain(folder_prefix) == second, "the second save")
+    hosts[1].do("shutil.rmtree('rank1/step-2')")
+    for host in hosts:
+        host.end(1)
+    assert files(folder_prefix) == dict.fromkeys(second, b"[2]")

@@ -13,7 +13,8 @@
  *   PATH/    makes a folder          PATH>TO  makes a link, or a pointer file
  *   -PATH    removes                 +SECONDS waits
  *   =        commits all that is there
- *   X        the writers die; without it, a CRASH comes at the end */
+ *   X        the writers die; without it, a CRASH comes at the end
+ *   @H/N     commits all that is there as the work of host H of N; we are then host 1 of 2 */
 struct row {
     const char *history;
     enum settle_phase phase;
@@ -38,7 +39,7 @@ static struct node *touch(struct scene *scene, const char *path, enum entry_type
     return node;
 }
 
-static void commit_all(struct scene *scene)
+static void commit_all(struct scene *scene, size_t host, size_t hosts)
 {
     for (size_t i = scene->folder.pending.len; i-- > 0;) {
         struct node *node = scene->folder.pending.items[i];
@@ -46,7 +47,9 @@ static void commit_all(struct scene *scene)
                               .mode = node->seen.mode,
                               .size = node->seen.stamp.size,
                               .mtime_ns = node->seen.stamp.mtime_ns,
-                              .checked = node->format == CHECKPOINT_WHOLE};
+                              .checked = node->format == CHECKPOINT_WHOLE,
+                              .host = host,
+                              .hosts = hosts};
         manifest_apply(&scene->manifest, node->path, &entry);
         inventory_hold(&scene->folder, node, entry.type ? &node->seen.stamp : NULL, scene->now_ms);
     }
@@ -90,7 +93,11 @@ static void play(struct scene *scene, const char *history)
     VEC_EACH(word, &words) {
         scene->now_ms++;
         if (**word == '=') {
-            commit_all(scene);
+            commit_all(scene, scene->folder.host, scene->folder.hosts);
+        } else if (**word == '@') {
+            scene->folder.host = 1;
+            scene->folder.hosts = 2;
+            commit_all(scene, (size_t)((*word)[1] - '0'), (size_t)((*word)[3] - '0'));
         } else if (**word == 'X') {
             die(scene);
         } else if (**word == '+') {
@@ -288,6 +295,15 @@ TEST(deletes)
         {"s1/a s1/b = -s1/a +5", LIVE, ""},
         {"s1/a s1/b s2/a s2/b = -s1/a", CRASH, ""},
         {"s1/a s1/b s2/a s2/b = -s1", CRASH, "-s1/a -s1/b"},
+        /* An older save that is kept does not make up for the last, while the next is not ready. */
+        {"s1/a +60 s2/a = +60 s3/a -s2", CRASH, "s3/a?"},
+        {"s1/a +60 s2/a = +60 -s2 s3/a* +9", LIVE, ""},
+        {"s1/a +60 s2/a = +60 s3/a -s2 +1", LIVE, "-s2/a s3/a"},
+        {"s1/a +60 s2/a = +60 -s1 s3/a* +9", LIVE, "-s1/a"},
+        /* Nor does our copy of another host's file, unless it is of a later save. */
+        {"rank0/s1/a @0/2 rank1/s2/a = -rank1/s2 +9", LIVE, ""},
+        {"rank1/s1/a @1/2 rank0/s1/a @0/2 rank1/s2/a -rank1/s1", CRASH, "rank1/s2/a?"},
+        {"rank1/s1/a @1/2 rank0/s2/a @0/2 -rank1/s1 +9", LIVE, "-rank1/s1/a"},
     };
     CHECK_ALL(rows)
 }
