@@ -43,6 +43,11 @@ bool node_is_member(const struct node *node)
     return node_is_data(node) || node->seen.type == ENTRY_LINK;
 }
 
+bool node_is_ours(const struct node *old, long rank)
+{
+    return !old->foreign || (old->inherited && rank >= 0 && place_named_rank(old->path) == rank);
+}
+
 bool node_is_removal(const struct node *node)
 {
     return node->seen.type == ENTRY_NONE && node->held && node->stored;
@@ -337,6 +342,7 @@ void inventory_hold(struct inventory *folder, struct node *node, const struct st
     node->held = stamp && (node->stored || !folder->manifest);
     node->held_stamp = stamp ? *stamp : (struct stamp){0};
     node->foreign = node->held && node->stored && is_foreign(folder, node);
+    node->inherited = node->foreign && node->stored->hosts != folder->hosts;
     bool counts = node->held && node->growth == GROWTH_NONE && node->stored &&
                   node->stored->type == ENTRY_FILE;
     if (counts != node->counted) {

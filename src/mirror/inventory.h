@@ -62,6 +62,7 @@ struct node {
 
     bool held : 1;      /* the folder has had the version in `stored` */
     bool foreign : 1;   /* but another host, or another number of them, wrote that */
+    bool inherited : 1; /* it was another number of them */
     bool counted : 1;   /* in the `held_files` of its parents */
     bool outdated : 1;  /* it is unchanged since we held it, but the store has moved on */
     bool temporary : 1; /* by its own name or a parent's */
@@ -142,6 +143,10 @@ bool node_is_data(const struct node *node);
 
 /* Such a file, or a link. */
 bool node_is_member(const struct node *node);
+
+/* Whether this host is the one to write files like `old`, given that it writes those of `rank`, as
+ * in place_named_rank. */
+bool node_is_ours(const struct node *old, long rank);
 
 /* Gone from the folder, which held it, and still in the commit. */
 bool node_is_removal(const struct node *node);

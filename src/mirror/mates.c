@@ -4,15 +4,21 @@
 
 #include "base/str.h"
 #include "base/units.h"
+#include "mirror/place.h"
 
 #define WAIT_MS (10 * SECOND_MS)
 #define MIN_BYTES (64 * KIB)
 
 enum { MAX_MATES = 64 };
 
+static bool is_ours_like(const struct node *old, const struct node *node)
+{
+    return !old->foreign || node_is_ours(old, place_named_rank(node->path));
+}
+
 bool mates_were_together(const struct node *a, const struct node *b)
 {
-    if (!a->counted || !b->counted || a->foreign || b->foreign) {
+    if (!a->counted || !b->counted || !is_ours_like(a, b) || !is_ours_like(b, a)) {
         return false;
     }
     return llabs(a->stored->mtime_ns / 1000000 - b->stored->mtime_ns / 1000000) <= MATES_WINDOW_MS;
@@ -93,7 +99,8 @@ static const struct node *find_elder(const struct neighbours *near, const struct
 {
     const struct node *elder = NULL;
     VEC_EACH(other, near) {
-        if ((*other)->counted && !(*other)->foreign && strverscmp((*other)->path, node->path) < 0 &&
+        if ((*other)->counted && is_ours_like(*other, node) &&
+            strverscmp((*other)->path, node->path) < 0 &&
             (!elder || strverscmp((*other)->path, elder->path) > 0) && are_alike(*other, node)) {
             elder = *other;
         }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/str.h"
+#include "mirror/place.h"
 
 static const struct node *find_marker(const struct inventory *folder, const struct node *dir,
                                       const char *name)
@@ -122,26 +123,53 @@ bool saves_has_younger(const struct node *dir)
     return false;
 }
 
+enum { MAX_RANKS = 64 }; /* on one host */
+
 struct content {
     struct map names;
     struct map shapes;
+    VEC(long) ranks; /* in the names of the files that this host writes */
 };
 
 static void content_done(struct content *content)
 {
     map_done(&content->names);
     map_done(&content->shapes);
+    free(content->ranks.items);
 }
 
-static void collect(const struct node *dir, size_t skip, struct content *content)
+static void add_rank(struct content *content, long rank)
+{
+    bool is_new = rank >= 0;
+    VEC_EACH(known, &content->ranks) {
+        is_new &= *known != rank;
+    }
+    if (is_new && content->ranks.len < MAX_RANKS) {
+        VEC_PUSH(&content->ranks, rank);
+    }
+}
+
+static bool is_ours(const struct node *node, const struct content *ours)
+{
+    bool found = !node->foreign;
+    VEC_EACH(rank, &ours->ranks) {
+        found = found || node_is_ours(node, *rank);
+    }
+    return found;
+}
+
+static void collect(const struct node *dir, size_t skip, const struct content *ours,
+                    struct content *content)
 {
     for (const struct node *node = dir->first; node && !node->growth; node = node->next) {
         if (node->first) {
-            collect(node, skip, content);
-        } else if (!node->temporary && (node_is_data(node) || node->counted) && !node->foreign) {
+            collect(node, skip, ours, content);
+        } else if (!node->temporary && (node_is_data(node) || node->counted) &&
+                   is_ours(node, ours)) {
             SCOPED(freep) char *shape = layouts_shape(node->path + skip);
             map_put(&content->names, node->path + skip, NULL);
             map_put(&content->shapes, shape, NULL);
+            add_rank(content, place_named_rank(node->path));
         }
     }
 }
@@ -160,8 +188,8 @@ bool saves_is_part_of(const struct node *dir, const struct node *elder)
 {
     SCOPED(content_done) struct content ours = {0};
     SCOPED(content_done) struct content theirs = {0};
-    collect(dir, strlen(dir->path), &ours);
-    collect(elder, strlen(elder->path), &theirs);
+    collect(dir, strlen(dir->path), &ours, &ours);
+    collect(elder, strlen(elder->path), &ours, &theirs);
     /* Shapes serve names that carry the step; names serve numbered shards. */
     return is_strict_subset(&ours.shapes, &theirs.shapes) ||
            is_strict_subset(&ours.names, &theirs.names);

@@ -204,6 +204,9 @@ TEST(sets_of_files)
         {"m-1.pt! best-1.pt! = +60 m-2.pt! +1", LIVE, "m-2.pt"},
         {"a.pt! b.pt! = +60 a.pt! X +9000", CRASH, "a.pt?"},
         {"a.pt! b.pt! = X +60 a.pt!", CRASH, "a.pt"},
+        {"a-rank1.pt! b-rank1.pt! @0/0 +60 a-rank1.pt!", CRASH, "a-rank1.pt?"},
+        {"a-rank1.pt! a-rank2.pt! @0/0 +60 a-rank1.pt!", CRASH, "a-rank1.pt"},
+        {"rank1/m-1.pt! rank1/o-1.pt! @0/0 +60 rank1/m-2.pt!", CRASH, "rank1/m-2.pt?"},
         {"m.pt! train.log* +1", LIVE, "m.pt"},
         {"m.pt* events.out.tfevents.1* +3", LIVE, "events.out.tfevents.1"},
     };
@@ -230,6 +233,11 @@ TEST(numbered_folders)
         {"s1/a! s1/b! = s2/a! s2/b!", CRASH, "s2/a s2/b"},
         {"d1/a d1/b d2/a", ONCE, "d1/a d1/b d2/a"},
         {"run1/s1/a! run1/s2/a~", CRASH, "run1/s1/a run1/s2/a?"},
+        /* Of a save by another number of hosts, ours are the files of the ranks that we write. */
+        {"rank1/s1/a! rank1/s1/b! @0/0 rank1/s2/a!", CRASH, "rank1/s2/a?"},
+        {"s1/a-rank1! s1/b-rank1! @3/4 s2/a-rank1!", CRASH, "s2/a-rank1?"},
+        {"s1/a-rank0! s1/a-rank1! s1/meta! @0/0 s2/a-rank1!", CRASH, "s2/a-rank1"},
+        {"rank8/s1/a! rank8/s1/b! @0/2 rank8/s2/a!", CRASH, "rank8/s2/a"},
     };
     CHECK_ALL(rows)
 }
