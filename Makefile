@@ -8,7 +8,7 @@ BENCH = PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python
 FULL_NEEDS = awscli browser containers dist-test keras mc mpi sdk2 sdk3 slurm smdebug \
 	smdebug-torch stores toolkit torch
 
-.PHONY: all asan install dist demo test test-full fuzz bench lint format clean
+.PHONY: all asan install dist demo test test-full test-tsan fuzz soak bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -45,6 +45,22 @@ test-full: all asan dist
 	@scripts/setup.sh demo $(FULL_NEEDS)
 	$(PYTEST) -m 'full and not alone'
 	$(PYTEST) -n 0 -m alone
+	@$(MAKE) --no-print-directory test-tsan
+
+TSAN_UNITS = test_artifacts test_channel test_s3 test_targz test_transfer
+test-tsan:
+	@scripts/setup.sh build test stores
+	@cmake --preset tsan --log-level=WARNING >/dev/null
+	@cmake --build build/tsan --target spotter $(TSAN_UNITS)
+	ctest --test-dir build/tsan --output-on-failure --parallel 2 \
+		-R '^($(subst $() ,|,$(TSAN_UNITS)))$$'
+	SPOTTER_BINARY=$(CURDIR)/build/tsan/spotter \
+		$(PYTEST) $$(sed -n 's|^test_|tests/e2e/&|p' tests/e2e/threads.txt)
+
+# make soak SOAK='--minutes 5 --seed 7'
+soak: all
+	@scripts/setup.sh stores test
+	$(BENCH) bench/soak.py $(SOAK)
 
 # make fuzz FUZZ_SECONDS=600 FUZZ_TARGETS='diagnoser|sigv4'
 FUZZ_SECONDS ?= 60

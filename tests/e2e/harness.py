@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -17,6 +18,7 @@ RELEASE_BINARY = ROOT / "build/spotter"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 TOOLS = Path(os.environ.get("SPOTTER_TOOLS", CACHE / "spotter-dev"))
 DEADLINE_S = 120
+FINDING = re.compile("ERROR: |runtime error|ThreadSanitizer")
 
 
 def wait_until(condition, what, timeout=DEADLINE_S):
@@ -73,6 +75,7 @@ class Spotter:
             # Detached processes have no stderr, so findings go to files.
             "ASAN_OPTIONS": f"log_path={self.reports}/asan",
             "UBSAN_OPTIONS": f"log_path={self.reports}/ubsan:print_stacktrace=1",
+            "TSAN_OPTIONS": f"log_path={self.reports}/tsan:atexit_sleep_ms=0",
         }
 
     def start(self, *args, env=None, **options):
@@ -153,5 +156,5 @@ class Spotter:
                 child.kill()
         findings = [path.read_text() for path in self.reports.iterdir()]
         # A process that is killed during its leak check leaves a complaint that is no finding.
-        findings = [text for text in findings if "ERROR: " in text or "runtime error" in text]
+        findings = [text for text in findings if FINDING.search(text)]
         assert not findings, "\n".join(findings)
