@@ -1,8 +1,10 @@
 #include "cli/printer.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,15 +26,25 @@ struct source {
     char *writer;
     enum logfile_stream stream;
     struct lines lines;
+    struct buf ready; /* whole lines, as they are to be printed */
 };
+
+/* The most that is sure not to block once poll has found room. */
+static size_t safe_bytes(int fd)
+{
+    struct stat st;
+    if (fstat(fd, &st) < 0 || S_ISREG(st.st_mode) || (S_ISCHR(st.st_mode) && !isatty(fd))) {
+        return SIZE_MAX;
+    }
+    int unread = -1;
+    bool is_empty_pipe = S_ISFIFO(st.st_mode) && ioctl(fd, FIONREAD, &unread) == 0 && unread == 0;
+    int room = is_empty_pipe ? fcntl(fd, F_GETPIPE_SZ) : 0;
+    return (size_t)MAX(room, PIPE_BUF);
+}
 
 /* Returns an errno, or 0. Another program may have left the terminal non-blocking. */
 static int write_fully(const struct printer *printer, int fd, const char *data, size_t len)
 {
-    /* No more than this is sure not to block once poll has found room. */
-    struct stat st;
-    bool may_block = printer->on_blocked && fstat(fd, &st) == 0 && !S_ISREG(st.st_mode);
-    size_t piece = may_block ? PIPE_BUF : len;
     for (size_t done = 0; done < len;) {
         if (poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, BLOCKED_EVERY_MS) == 0) {
             if (printer->on_blocked) {
@@ -40,7 +52,12 @@ static int write_fully(const struct printer *printer, int fd, const char *data, 
             }
             continue;
         }
-        ssize_t n = write(fd, data + done, MIN(len - done, piece));
+        size_t piece = len - done;
+        if (printer->on_blocked && piece > PIPE_BUF) {
+            size_t safe = safe_bytes(fd);
+            piece = MIN(piece, safe);
+        }
+        ssize_t n = write(fd, data + done, piece);
         if (n < 0 && errno != EAGAIN && errno != EINTR) {
             return errno;
         }
@@ -79,32 +96,43 @@ static void put(struct printer *printer, enum logfile_stream stream, const char 
     }
 }
 
-static void print_line(const char *text, size_t len, int64_t time_ms, void *arg)
+static void add_json_line(struct source *source, const char *text, size_t len, int64_t time_ms)
 {
     static const char *const names[] = {
         [LOGFILE_STDOUT] = "stdout", [LOGFILE_STDERR] = "stderr", [LOGFILE_SPOTTER] = "spotter"};
-    const struct source *source = arg;
     SCOPED(buf_done) struct buf line = {0};
-    if (source->printer->style == PRINTER_TIMED) {
-        buf_printf(&line, "%s.%03d ", units_date(time_ms).text, (int)(time_ms % SECOND_MS));
-    }
-    if (source->printer->style != PRINTER_JSON) {
-        if (source->printer->names_hosts && !str_eq(source->writer, LAYOUT_KEEPER)) {
-            buf_printf(&line, "[%s] ", source->writer);
-        }
-        buf_add(&line, text, len);
-        buf_add_char(&line, '\n');
-        put(source->printer, source->stream, line.data, line.len);
-        return;
-    }
     utf8_repair(&line, text, len);
     SCOPED_JSON json_t *json =
         json_pack("{sf ss ss ss%}", "Time", (double)time_ms / SECOND_MS, "Host", source->writer,
                   "Stream", names[source->stream], "Text", buf_str(&line), line.len);
     SCOPED(freep) char *dumped = mem_checked(json_dumps(json, JSON_NUMBERS));
-    buf_set_len(&line, 0);
-    buf_printf(&line, "%s\n", dumped);
-    put(source->printer, LOGFILE_STDOUT, line.data, line.len);
+    buf_printf(&source->ready, "%s\n", dumped);
+}
+
+static void add_line(const char *text, size_t len, int64_t time_ms, void *arg)
+{
+    struct source *source = arg;
+    struct buf *out = &source->ready;
+    if (source->printer->style == PRINTER_JSON) {
+        add_json_line(source, text, len, time_ms);
+        return;
+    }
+    if (source->printer->style == PRINTER_TIMED) {
+        buf_printf(out, "%s.%03d ", units_date(time_ms).text, (int)(time_ms % SECOND_MS));
+    }
+    if (source->printer->names_hosts && !str_eq(source->writer, LAYOUT_KEEPER)) {
+        buf_printf(out, "[%s] ", source->writer);
+    }
+    buf_add(out, text, len);
+    buf_add_char(out, '\n');
+}
+
+static void put_lines(struct source *source)
+{
+    struct printer *printer = source->printer;
+    put(printer, printer->style == PRINTER_JSON ? LOGFILE_STDOUT : source->stream,
+        source->ready.data, source->ready.len);
+    buf_done(&source->ready);
 }
 
 void printer_print(const char *writer, const struct logfile_record *record, void *arg)
@@ -121,14 +149,15 @@ void printer_print(const char *writer, const struct logfile_record *record, void
         *source = (struct source){printer, xstrdup(writer), .stream = record->stream};
         map_put(&printer->sources, key, source);
     }
-    lines_add(&source->lines, record->data, record->len, record->time_us / 1000, print_line,
-              source);
+    lines_add(&source->lines, record->data, record->len, record->time_us / 1000, add_line, source);
+    put_lines(source);
 }
 
 static void finish_source(void *arg)
 {
     struct source *source = arg;
-    lines_flush(&source->lines, print_line, source);
+    lines_flush(&source->lines, add_line, source);
+    put_lines(source);
     lines_done(&source->lines);
     free(source->writer);
     free(source);
