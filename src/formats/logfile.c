@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
@@ -179,7 +180,10 @@ bool logfile_writer_open(const char *path, struct logfile_writer **ret_writer, s
         return false;
     }
     writer->fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (writer->fd < 0 || ftruncate(writer->fd, writer->size) < 0) {
+    struct stat st;
+    /* Only if needed: ext4 writes out, on closing, all of a file that was truncated to nothing. */
+    if (writer->fd < 0 || fstat(writer->fd, &st) < 0 ||
+        (st.st_size > writer->size && ftruncate(writer->fd, writer->size) < 0)) {
         return error_errno(err, errno, "open %s", path);
     }
     if (writer->size == 0 && !fd_write_all(writer->fd, FILE_HEADER, FILE_HEADER_BYTES, err)) {
