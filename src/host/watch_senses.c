@@ -14,7 +14,10 @@
 #define SIDE_PATIENCE_MS (2500) /* for the folders and the GPUs */
 #define GPU_RETRY_MS MINUTE_MS
 
-enum { WALK_REST_FACTOR = 20 };
+/* Between walks that cannot raise the alarm we rest this many times as long as one took, and this
+ * many times its CPU time, up to a limit. */
+enum { WALK_REST_FACTOR = 20, WALK_CPU_FACTOR = 1000 };
+#define WALK_CPU_MAX_REST_MS (5 * MINUTE_MS)
 
 struct processes {
     struct senses_request request;
@@ -32,7 +35,7 @@ struct folders {
     uint64_t sum;
     int64_t newest_wall_ms;
     int64_t walked_ms;
-    int64_t cost_ms;
+    int64_t rest_ms;
     int64_t wrote_ms;
 };
 
@@ -166,6 +169,7 @@ static void walk_folders(void *data)
 {
     struct folders *folders = data;
     int64_t began_ms = clock_now_ms();
+    int64_t began_cpu_ms = clock_thread_cpu_ms();
     uint64_t before = TAKE_AND_SET(folders->sum, 0);
     folders->newest_wall_ms = 0;
     VEC_EACH(path, &folders->paths) {
@@ -178,7 +182,9 @@ static void walk_folders(void *data)
         folders->wrote_ms = MAX(now_ms - MAX(age_ms, 0), folders->walked_ms);
     }
     folders->walked_ms = began_ms;
-    folders->cost_ms = now_ms - began_ms;
+    int64_t cpu_ms = clock_thread_cpu_ms() - began_cpu_ms;
+    folders->rest_ms = MAX(WALK_REST_FACTOR * (now_ms - began_ms),
+                           MIN(WALK_CPU_FACTOR * cpu_ms, WALK_CPU_MAX_REST_MS));
 }
 
 static void free_folders(void *data)
@@ -257,7 +263,7 @@ static void ask_folders(struct senses *senses, const struct senses_request *requ
     if (errand_is_out(senses->folders_errand)) {
         return;
     }
-    int64_t rest_ms = MAX(request->spacing_ms, WALK_REST_FACTOR * senses->folders->cost_ms);
+    int64_t rest_ms = MAX(request->spacing_ms, senses->folders->rest_ms);
     if (request->decisive || now_ms - senses->folders_asked_ms >= rest_ms) {
         senses->folders_asked_ms = now_ms;
         errand_send(senses->folders_errand);
