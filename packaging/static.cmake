@@ -30,4 +30,5 @@ set_target_properties(spotter PROPERTIES LINKER_LANGUAGE C)
 target_link_libraries(spotter PRIVATE "$<LINK_GROUP:RESCAN,${archives}>" Threads::Threads m)
 # notices.py reads the map, to learn what went in.
 target_link_options(spotter PRIVATE -static-pie
-                    LINKER:--gc-sections,-z,noexecstack,-z,now,-Map=spotter.map)
+                    LINKER:--gc-sections,-z,noexecstack,-z,now,-z,pack-relative-relocs
+                    LINKER:-Map=spotter.map)
