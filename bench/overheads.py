@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from container import Container
-from harness import RELEASE_BINARY, ROOT, TOOLS, Spotter, write
+from harness import ROOT, TOOLS, Spotter, write
 from stores import Minio
 from table import Cost, Row, medians, timed
 
@@ -56,7 +56,7 @@ DIGITS_EPOCHS = 10
 @contextmanager
 def user(folder: Path) -> Iterator[Spotter]:
     with closing(Spotter(folder)) as spotter:
-        spotter.prefix = [RELEASE_BINARY]
+        spotter.prefix = [STATIC_BINARY]
         yield spotter
 
 
@@ -72,34 +72,37 @@ def seconds(costs: dict[str, Cost]) -> str:
     return ", ".join(f"{name} {cost.wall_s:.2f} s" for name, cost in costs.items())
 
 
+def compare_starts(ml: Container, interpreter: str, name: str) -> dict[str, Cost]:
+    ml.job(name, "")
+    options: dict[str, Any] = {"env": ml.spotter.env | ml.env}
+    runs = {
+        "script alone": lambda: timed([interpreter, ml.code / name], **options),
+        "toolkit": lambda: timed([TOOLS / "toolkit/bin/train"], **options),
+        "`train`": lambda: timed([STATIC_BINARY, "train"], **options),
+        "`run`": lambda: run(ml.spotter, ml.code / name),
+    }
+    return medians(21, runs)
+
+
 def start_up(folder: Path) -> Iterator[Row]:
-    """All use the toolkit's interpreter, and the static binary, which is the one for images."""
+    """All use the toolkit's Python, whose own start is most of our time. A shell's is not."""
     with user(folder) as spotter:
-        spotter.prefix = [STATIC_BINARY]
         spotter.env["PATH"] = f"{TOOLS}/toolkit/bin:{spotter.env['PATH']}"
         spotter.env["AWS_DEFAULT_REGION"] = "us-east-1"
         ml = Container(spotter)
-        ml.job("train.py", "pass")
-        script = ml.code / "train.py"
-        options: dict[str, Any] = {"env": spotter.env | ml.env}
-        costs = medians(
-            31,
-            {
-                "script alone": lambda: timed(["python", script], **options),
-                "toolkit": lambda: timed([TOOLS / "toolkit/bin/train"], **options),
-                "`train`": lambda: timed([STATIC_BINARY, "train"], **options),
-                "`run`": lambda: run(spotter, script),
-            },
-        )
+        starts = {
+            "Python": compare_starts(ml, "python", "train.py"),
+            "shell": compare_starts(ml, "sh", "train.sh"),
+        }
         ml.job("train.py", REPORT_PARENT)
         peak_kib = int(ml.run().stdout.split("VmHWM:")[1].split()[0])
-    whole = costs.pop("`run`")
-    toolkit, work = costs["toolkit"].wall_s, "`train`, trivial script"
-    speed = toolkit / costs["`train`"].wall_s
-    yield Row(work, "the toolkit's time / ours", speed, 30, False, milliseconds(costs))
-    yield Row(work, "resident MiB", peak_kib / 1024, 8)
-    figure, detail = "time / the toolkit's `train`", milliseconds({"`run`": whole})
-    yield Row("A trivial `spotter run`", figure, whole.wall_s / toolkit, 1 / 3, detail=detail)
+    for language, costs in starts.items():
+        speed = costs["toolkit"].wall_s / costs["`train`"].wall_s
+        work = f"`train`, trivial {language} script"
+        yield Row(work, "the toolkit's time / ours", speed, 30, False, milliseconds(costs))
+    yield Row("`train`", "resident MiB", peak_kib / 1024, 8)
+    share = starts["Python"]["`run`"].wall_s / starts["Python"]["toolkit"].wall_s
+    yield Row("`spotter run`, trivial Python script", "time / the toolkit's `train`", share, 1 / 3)
 
 
 def compare_logging(spotter: Spotter, script: Path) -> dict[str, Cost]:
@@ -116,7 +119,7 @@ def compare_logging(spotter: Spotter, script: Path) -> dict[str, Cost]:
         spotter("rm", "talker")
         return cost
 
-    return medians(5, {"spotter": stored, "`cat`": piped})
+    return medians(3, {"spotter": stored, "`cat`": piped})
 
 
 def log_lines(folder: Path) -> Iterator[Row]:
