@@ -11,14 +11,23 @@ static uint64_t hash_of(const char *key)
     for (; *key; key++) {
         hash = (hash ^ (unsigned char)*key) * 0x100000001b3;
     }
-    return hash ^ (hash >> 32);
+    return hash;
+}
+
+/* Differs with the capacity. Else keys that are copied from a large table, in its order, would
+ * crowd one end of a growing one, and the copy would take quadratic time. */
+static size_t home_of(const struct map *map, uint64_t hash)
+{
+    hash = (hash ^ map->capacity) * 0x9e3779b97f4a7c15;
+    hash = (hash ^ (hash >> 32)) * 0x9e3779b97f4a7c15;
+    return (hash >> 32) & (map->capacity - 1);
 }
 
 /* The key's slot, or the free one where it belongs. */
 static struct map_entry *slot_for(const struct map *map, const char *key, uint64_t hash)
 {
     size_t mask = map->capacity - 1;
-    for (size_t i = hash & mask;; i = (i + 1) & mask) {
+    for (size_t i = home_of(map, hash);; i = (i + 1) & mask) {
         struct map_entry *slot = &map->slots[i];
         if (!slot->key || (slot->hash == hash && strcmp(slot->key, key) == 0)) {
             return slot;
@@ -96,7 +105,7 @@ void *map_remove(struct map *map, const char *key)
     size_t mask = map->capacity - 1;
     size_t hole = (size_t)(entry - map->slots);
     for (size_t i = (hole + 1) & mask; map->slots[i].key; i = (i + 1) & mask) {
-        size_t displacement = (i - map->slots[i].hash) & mask;
+        size_t displacement = (i - home_of(map, map->slots[i].hash)) & mask;
         if (displacement >= ((i - hole) & mask)) {
             map->slots[hole] = map->slots[i];
             hole = i;
