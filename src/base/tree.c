@@ -43,8 +43,8 @@ static bool walk_folder(const struct walk *walk, int dir, const char *path, int 
                         struct error *err)
 {
     if (depth > TREE_MAX_DEPTH) {
-        return error_set(err, ERROR_INVALID, "%s/%s is more than %d folders deep", walk->root, path,
-                         TREE_MAX_DEPTH);
+        return error_set(err, ERROR_INVALID, "%s/%s is more than %d folders deep; flatten it",
+                         walk->root, path, TREE_MAX_DEPTH);
     }
     SCOPED(strv_done) struct strv names = {0};
     if (!fd_list(dir, &names, err)) {

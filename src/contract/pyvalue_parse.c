@@ -9,7 +9,8 @@
 
 #define DIGITS "0123456789"
 
-static struct pyvalue *parse_value(const char **at, int depth);
+/* After a failure, `at` and `depth` are where it happened. */
+static struct pyvalue *parse_value(const char **at, int *depth);
 
 static void skip_space(const char **at)
 {
@@ -121,7 +122,7 @@ static struct pyvalue *parse_number(const char **at)
     return value;
 }
 
-static bool parse_item(const char **at, struct pyvalue *container, int depth)
+static bool parse_item(const char **at, struct pyvalue *container, int *depth)
 {
     SCOPED(freep) char *key = NULL;
     if (container->kind == PY_DICT) {
@@ -142,22 +143,24 @@ static bool parse_item(const char **at, struct pyvalue *container, int depth)
     return true;
 }
 
-static struct pyvalue *parse_container(const char **at, enum pyvalue_kind kind, int depth)
+static struct pyvalue *parse_container(const char **at, enum pyvalue_kind kind, int *depth)
 {
     const char *closer = kind == PY_DICT ? "}" : "]";
     SCOPED(pyvalue_freep) struct pyvalue *container = pyvalue_new(kind);
     if (take_token(at, closer)) {
         return TAKE(container);
     }
+    ++*depth;
     do {
-        if (depth == PYVALUE_MAX_DEPTH || !parse_item(at, container, depth + 1)) {
+        if (*depth > PYVALUE_MAX_DEPTH || !parse_item(at, container, depth)) {
             return NULL;
         }
     } while (take_token(at, ","));
+    --*depth;
     return take_token(at, closer) ? TAKE(container) : NULL;
 }
 
-static struct pyvalue *parse_value(const char **at, int depth)
+static struct pyvalue *parse_value(const char **at, int *depth)
 {
     static const struct {
         const char *word;
@@ -189,7 +192,12 @@ static struct pyvalue *parse_value(const char **at, int depth)
 bool pyvalue_parse(const char *text, struct pyvalue **ret_value, struct error *err)
 {
     const char *at = text;
-    SCOPED(pyvalue_freep) struct pyvalue *value = parse_value(&at, 0);
+    int depth = 0;
+    SCOPED(pyvalue_freep) struct pyvalue *value = parse_value(&at, &depth);
+    if (depth > PYVALUE_MAX_DEPTH) {
+        return error_set(err, ERROR_INVALID, "nested more than %d levels deep; flatten it",
+                         PYVALUE_MAX_DEPTH);
+    }
     if (value) {
         skip_space(&at);
     }

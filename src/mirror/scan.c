@@ -216,7 +216,13 @@ static void scan_below(struct scanner *scanner, int parent_dir, struct node *nod
                      O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     SCOPED(strv_done) struct strv names = {0};
     struct error err;
-    if (depth_of(node) > TREE_MAX_DEPTH || strlen(node->path) >= PATH_MAX) {
+    if (depth_of(node) > TREE_MAX_DEPTH) {
+        (void)error_set(&err, ERROR_INVALID, "is more than %d folders deep; flatten it",
+                        TREE_MAX_DEPTH);
+        inventory_set_problem(scanner->folder, node, err.text, scanner->now_ms);
+        return;
+    }
+    if (strlen(node->path) >= PATH_MAX) {
         note_unreadable(scanner, node, ENAMETOOLONG);
         return;
     }
