@@ -11,7 +11,10 @@
 #include "formats/crc.h"
 #include "mirror/layouts.h"
 
-enum { FORMAT = 1, SHARED_FORMAT = 2, LOAD_TRIES = 3 };
+/* For the list of another tool's objects. Its records then stay well within RECORDS_MAX_BYTES. */
+#define ADOPTED_MAX_BYTES (512 * MIB)
+
+enum { FORMAT = 1, SHARED_FORMAT = 2, LOAD_TRIES = 3, BYTES_BESIDE_PATH = 128 };
 
 bool records_read(struct store *store, const char *key, struct buf *text, struct progress *progress,
                   struct store_object *ret_object, struct error *err)
@@ -182,16 +185,30 @@ bool records_is_plain_key(const char *key)
     return !layouts_is_ignored(key) && !strstr(key, "/" STORE_PRIVATE "/");
 }
 
+struct adoption {
+    const struct store *store;
+    struct records *records;
+    size_t bytes;
+};
+
+static void adopt_entry(struct adoption *adoption, const char *path, struct entry *entry)
+{
+    struct manifest *manifest = &adoption->records->manifest;
+    size_t before = manifest->entries.len;
+    manifest_apply(manifest, path, entry);
+    adoption->bytes += (manifest->entries.len - before) * (strlen(path) + BYTES_BESIDE_PATH);
+}
+
 /* A folder gets the time of its newest file, because frameworks rotate folders by their times. */
-static void adopt_folders(struct manifest *manifest, const char *key, int64_t mtime_ns)
+static void adopt_folders(struct adoption *adoption, const char *key, int64_t mtime_ns)
 {
     SCOPED(freep) char *path = xstrdup(key);
     for (char *slash; (slash = strrchr(path, '/'));) {
         *slash = '\0';
-        const struct entry *known = manifest_get(manifest, path);
+        const struct entry *known = manifest_get(&adoption->records->manifest, path);
         if (!known || (known->type == ENTRY_DIR && known->mtime_ns < mtime_ns)) {
-            manifest_apply(manifest, path,
-                           &(struct entry){.type = ENTRY_DIR, .mode = 0755, .mtime_ns = mtime_ns});
+            adopt_entry(adoption, path,
+                        &(struct entry){.type = ENTRY_DIR, .mode = 0755, .mtime_ns = mtime_ns});
         }
     }
 }
@@ -199,8 +216,8 @@ static void adopt_folders(struct manifest *manifest, const char *key, int64_t mt
 static bool adopt_object(const char *key, const struct store_object *object, void *arg,
                          struct error *err)
 {
-    (void)err;
-    struct records *records = arg;
+    struct adoption *adoption = arg;
+    struct records *records = adoption->records;
     bool is_folder = object->size == 0 && (!*key || str_ends(key, "/"));
     SCOPED(freep) char *path = xstrndup(key, strlen(key) - (is_folder && *key));
     if (!*path || !records_is_plain_key(key)) {
@@ -214,11 +231,19 @@ static bool adopt_object(const char *key, const struct store_object *object, voi
     if (__builtin_mul_overflow(object->modified_ms, 1000000, &entry.mtime_ns)) {
         entry.mtime_ns = 0;
     }
-    adopt_folders(&records->manifest, key, entry.mtime_ns);
+    adopt_folders(adoption, key, entry.mtime_ns);
     if (!is_folder) {
-        manifest_apply(&records->manifest, path, &entry);
+        adopt_entry(adoption, path, &entry);
     }
-    return true;
+    if (adoption->bytes <= ADOPTED_MAX_BYTES) {
+        return true;
+    }
+    SCOPED(freep) char *location = store_locate(adoption->store, "");
+    return error_set(
+        err, ERROR_INVALID,
+        "%s holds too much to be taken for checkpoints: the list of its first %zu files "
+        "and folders has reached the limit of %s; name a prefix that holds nothing else",
+        location, records->manifest.entries.len, units_size(ADOPTED_MAX_BYTES).text);
 }
 
 static bool load_segment(struct store *store, const struct segment *segment,
@@ -240,8 +265,9 @@ bool records_load_head(struct store *store, struct progress *progress, struct re
 {
     records_done(records);
     records->exist = head_read(store, progress, &records->head, &records->object, err);
+    struct adoption adoption = {.store = store, .records = records};
     return records->exist || (err->kind == ERROR_NOT_FOUND &&
-                              store_list(store, "", adopt_object, records, progress, err));
+                              store_list(store, "", adopt_object, &adoption, progress, err));
 }
 
 bool records_load_manifest(struct store *store, struct progress *progress, struct records *records,
