@@ -9,11 +9,17 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import overheads
+import transfers
 import watching
 from table import Row, show
 
 # Each gets an empty folder of its own.
 BENCHMARKS: list[Callable[[Path], Iterator[Row]]] = [
+    transfers.large_file,
+    transfers.small_files,
+    transfers.huge_file,
+    transfers.far_store,
+    transfers.transfer_memory,
     overheads.start_up,
     overheads.log_lines,
     overheads.packing,
