@@ -14,7 +14,7 @@
 #include "base/home.h"
 #include "base/str.h"
 
-enum { BUSY_MS = 60000, BUSY_PAUSE_MS = 5, RESERVE_BYTES = 256 * 1024 };
+enum { BUSY_MS = 60000, BUSY_PAUSE_MS = 5, RESERVE_BYTES = 256 * 1024, CURSOR_BATCH = 128 };
 
 /* Entry N takes the schema from version N to N + 1. Released entries never change. */
 static const char *const migrations[] = {
@@ -343,6 +343,69 @@ bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struc
                                       "ORDER BY id DESC",
                                       "s", place);
     return collect_names(db, query, out, err);
+}
+
+static const char *const order_columns[] = {
+    [DB_BY_ID] = "id",
+    [DB_BY_NAME] = "name",
+    [DB_BY_STATUS] = "json_extract(state, '$.Status')",
+};
+
+/* `condition` may use the cursor's text as ?1 and its id as ?2. */
+static bool fetch_names(struct db *db, struct db_cursor *cursor, const char *condition,
+                        const char *first, struct error *err)
+{
+    const char *way = cursor->ascending ? "ASC" : "DESC";
+    SCOPED(freep)
+    char *sql = xasprintf("SELECT name, id, %s FROM jobs WHERE %s AND instr(name, ?3) "
+                          "ORDER BY %s %s, id %s LIMIT %d",
+                          order_columns[cursor->by], condition, first, way, way, CURSOR_BATCH);
+    SCOPED(freep) char *start = xstrdup(cursor->text);
+    SCOPED_STATEMENT *query = prepare(db, sql, "sis", start, cursor->id, cursor->part ?: "");
+    while (next_row(db, query, err)) {
+        strv_add(&cursor->batch, column_text(query, 0));
+        cursor->id = sqlite3_column_int64(query, 1);
+        str_assign(&cursor->text, column_text(query, 2));
+    }
+    return err->kind == ERROR_NOT_FOUND;
+}
+
+static bool fetch_batch(struct db *db, struct db_cursor *cursor, struct error *err)
+{
+    const char *column = order_columns[cursor->by];
+    const char *beyond = cursor->ascending ? ">" : "<";
+    if (!cursor->text) {
+        return fetch_names(db, cursor, "1", column, err);
+    }
+    /* The status has no index, so all rows are sorted only to find the next one. */
+    if (cursor->by == DB_BY_STATUS) {
+        SCOPED(freep) char *same = xasprintf("%s = ?1 AND id %s ?2", column, beyond);
+        bool ok = fetch_names(db, cursor, same, "id", err);
+        if (!ok || cursor->batch.len > 0) {
+            return ok;
+        }
+    }
+    SCOPED(freep)
+    char *later =
+        xasprintf("(%s, id) %s (%s, ?2)", column, beyond, cursor->by == DB_BY_ID ? "?2" : "?1");
+    return fetch_names(db, cursor, later, column, err);
+}
+
+const char *db_cursor_next(struct db *db, struct db_cursor *cursor, struct error *err)
+{
+    if (cursor->taken == cursor->batch.len) {
+        strv_done(&cursor->batch);
+        cursor->taken = 0;
+        cursor->failed = !fetch_batch(db, cursor, err);
+    }
+    bool ended = cursor->failed || cursor->batch.len == 0;
+    return ended ? NULL : cursor->batch.items[cursor->taken++];
+}
+
+void db_cursor_done(struct db_cursor *cursor)
+{
+    free(cursor->text);
+    strv_done(&cursor->batch);
 }
 
 bool db_statuses(struct db *db, const char *part, db_status_visitor *visit, void *arg,

@@ -38,6 +38,23 @@ bool db_names(struct db *db, struct strv *out, struct error *err);
 bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error *err);
 bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err);
 
+/* Goes through the jobs by `by` and then by id, at a cost that depends on how far it goes. */
+struct db_cursor {
+    enum db_order { DB_BY_ID, DB_BY_NAME, DB_BY_STATUS } by;
+    bool ascending;
+    const char *part; /* that names must have in them, or NULL */
+    char *text;       /* owned. Unless NULL, it starts after this name or status, and `id` */
+    int64_t id;
+
+    bool failed;
+    struct strv batch;
+    size_t taken;
+};
+
+/* A name, which lasts until the next call. NULL at the end, or if the cursor has `failed`. */
+const char *db_cursor_next(struct db *db, struct db_cursor *cursor, struct error *err);
+void db_cursor_done(struct db_cursor *cursor);
+
 /* The jobs with `part` in their names, in any case, newest first. Far cheaper than loading them,
  * but a job whose keeper has died has the status that it had then. */
 typedef void db_status_visitor(const char *name, const char *status, void *arg);

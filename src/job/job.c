@@ -123,6 +123,17 @@ bool job_refresh(struct job *job, struct error *err)
     return true;
 }
 
+void job_refresh_unended(struct db *db)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    struct error left_to_readers;
+    db_unended_before(db, INT64_MAX, &names, &left_to_readers);
+    VEC_EACH(name, &names) {
+        SCOPED(job_done) struct job job = {0};
+        job_load(&job, db, *name, &left_to_readers);
+    }
+}
+
 void job_done(struct job *job)
 {
     spec_free(job->spec);

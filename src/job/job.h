@@ -18,6 +18,9 @@ bool job_load(struct job *job, struct db *db, const char *name, struct error *er
 bool job_refresh(struct job *job, struct error *err);
 void job_done(struct job *job);
 
+/* Deals with dead keepers in that way, for all jobs that have not ended. */
+void job_refresh_unended(struct db *db);
+
 /* The folder that a job of this name has, or would have. */
 bool job_dir(const char *name, char **ret_dir, struct error *err);
 

@@ -87,23 +87,22 @@ static void load_matching(const struct call *call, const char *name, const char 
     }
 }
 
-/* The jobs' names in order, from the one that the token starts with. */
-static bool names_from(const struct call *call, const char *token, bool descending,
-                       struct strv *out, struct error *err)
+/* The jobs by name, from the one that the token starts with. */
+static struct db_cursor cursor_at(const char *token, bool descending)
 {
-    SCOPED(strv_done) struct strv all = {0};
-    SCOPED(freep) char *first = xstrndup(token, strcspn(token, "/"));
-    if (!db_names(call->db, &all, err)) {
-        return false;
-    }
-    strv_sort(&all);
-    for (size_t i = 0; i < all.len; i++) {
-        const char *name = all.items[descending ? all.len - 1 - i : i];
-        if (!*first || (descending ? strcmp(name, first) <= 0 : strcmp(name, first) >= 0)) {
-            strv_add(out, name);
-        }
-    }
-    return true;
+    return (struct db_cursor){
+        .by = DB_BY_NAME,
+        .ascending = !descending,
+        .text = *token && *token != '/' ? xstrndup(token, strcspn(token, "/")) : NULL,
+        .id = descending ? INT64_MAX : -1,
+    };
+}
+
+/* NULL too once the page is full. */
+static const char *next_name(const struct call *call, struct db_cursor *cursor, struct error *err)
+{
+    return json_object_get(call->output, "nextToken") ? NULL
+                                                      : db_cursor_next(call->db, cursor, err);
 }
 
 static int compare_streams(const void *a, const void *b)
@@ -144,22 +143,22 @@ static bool describe_streams(const struct call *call, struct error *err)
     const char *token = "";
     const char *order = NULL;
     int64_t limit = MAX_STREAMS;
-    SCOPED(strv_done) struct strv names = {0};
     if (!check_group(call, err) || !call_text(call, "logStreamNamePrefix", &prefix, err) ||
         !call_text(call, "nextToken", &token, err) ||
         !call_int(call, "limit", 1, MAX_STREAMS, &limit, err) ||
-        !call_choice(call, "orderBy", "LogStreamName", &order, err) ||
-        !names_from(call, token, json_get_bool(call->input, "descending"), &names, err)) {
+        !call_choice(call, "orderBy", "LogStreamName", &order, err)) {
         return false;
     }
     json_object_set_new(call->output, "logStreams", json_array());
-    for (size_t i = 0; i < names.len && !json_object_get(call->output, "nextToken"); i++) {
+    SCOPED(db_cursor_done)
+    struct db_cursor cursor = cursor_at(token, json_get_bool(call->input, "descending"));
+    for (const char *name; (name = next_name(call, &cursor, err));) {
         SCOPED(job_done) struct job job = {0};
         SCOPED(streams_done) struct streams streams = {0};
-        load_matching(call, names.items[i], prefix, &job, &streams);
+        load_matching(call, name, prefix, &job, &streams);
         list_streams(call, &streams, token, (size_t)limit);
     }
-    return true;
+    return !cursor.failed;
 }
 
 static bool page_init(struct page *page, const struct call *call, struct error *err)
@@ -319,7 +318,6 @@ static bool filter_stream(const struct call *call, const struct stream *stream, 
 static bool filter_events(const struct call *call, struct error *err)
 {
     SCOPED(page_done) struct page page = {0};
-    SCOPED(strv_done) struct strv names = {0};
     const char *prefix = "";
     const char *pattern = "";
     const char *token = "/0";
@@ -327,15 +325,16 @@ static bool filter_events(const struct call *call, struct error *err)
     if (!page_init(&page, call, err) || !call_text(call, "logStreamNamePrefix", &prefix, err) ||
         !call_text(call, "filterPattern", &pattern, err) ||
         !parse_pattern(pattern, &page.terms, err) || !call_text(call, "nextToken", &token, err) ||
-        !token_number(token, false, &from, err) || !names_from(call, token, false, &names, err)) {
+        !token_number(token, false, &from, err)) {
         return false;
     }
     page.name_streams = true;
-    for (size_t i = 0; i < names.len && !json_object_get(call->output, "nextToken"); i++) {
+    SCOPED(db_cursor_done) struct db_cursor cursor = cursor_at(token, false);
+    for (const char *name; (name = next_name(call, &cursor, err));) {
         SCOPED(job_done) struct job job = {0};
-        bool continued = str_starts(str_after(token, names.items[i]) ?: "", "/");
+        bool continued = str_starts(str_after(token, name) ?: "", "/");
         SCOPED(streams_done) struct streams streams = {0};
-        load_matching(call, names.items[i], prefix, &job, &streams);
+        load_matching(call, name, prefix, &job, &streams);
         VEC_EACH(stream, &streams.all) {
             if (!json_object_get(call->output, "nextToken") && is_selected(call, stream, &page) &&
                 !filter_stream(call, stream, continued ? from : 0, &page, err)) {
@@ -343,7 +342,7 @@ static bool filter_events(const struct call *call, struct error *err)
             }
         }
     }
-    return true;
+    return !cursor.failed;
 }
 
 static void answer(struct exchange *exchange)

@@ -18,11 +18,6 @@ struct query {
     int64_t limit;
 };
 
-struct row {
-    char *key;
-    json_t *summary;
-};
-
 static bool check_bounds(const struct call *call, struct error *err)
 {
     static const char *const names[] = {"CreationTimeAfter", "CreationTimeBefore",
@@ -71,55 +66,58 @@ static bool matches(const struct call *call, const struct query *query, const st
            within(call, "LastModifiedTimeAfter", "LastModifiedTimeBefore", state->modified_ms);
 }
 
-static char *sort_key(const struct query *query, const struct job *job)
+static char *token_of(const struct db_cursor *cursor, const struct job *job)
 {
-    const char *first = str_eq(query->sort_by, "Name")     ? job->spec->name
-                        : str_eq(query->sort_by, "Status") ? state_status_name(job->state.status)
-                                                           : "";
-    return xasprintf("%s %020" PRId64, first, job->id);
+    const char *text = cursor->by == DB_BY_NAME     ? job->spec->name
+                       : cursor->by == DB_BY_STATUS ? state_status_name(job->state.status)
+                                                    : "";
+    return xasprintf("%s %020" PRId64, text, job->id);
 }
 
-static int compare_rows(const void *a, const void *b)
+static bool place_cursor(const struct query *query, struct db_cursor *cursor, struct error *err)
 {
-    return strcmp(((const struct row *)a)->key, ((const struct row *)b)->key);
+    cursor->by = str_eq(query->sort_by, "Name")     ? DB_BY_NAME
+                 : str_eq(query->sort_by, "Status") ? DB_BY_STATUS
+                                                    : DB_BY_ID;
+    cursor->ascending = str_eq(query->order, "Ascending");
+    cursor->part = query->name_part;
+    if (str_empty(query->token)) {
+        return true;
+    }
+    const char *space = strchr(query->token, ' ');
+    if (!space || !str_to_int(space + 1, 0, INT64_MAX, &cursor->id)) {
+        return error_set(err, ERROR_INVALID, "NextToken is not one that ListTrainingJobs gave");
+    }
+    cursor->text = xstrndup(query->token, (size_t)(space - query->token));
+    return true;
 }
 
+/* Loads no more jobs than it takes to fill the page and to learn that another follows. */
 bool sagemaker_list(const struct call *call, struct error *err)
 {
     struct query query = {.name_part = "", .order = "Descending", .limit = DEFAULT_RESULTS};
-    SCOPED(strv_done) struct strv names = {0};
-    if (!read_query(call, &query, err) || !db_names(call->db, &names, err)) {
+    SCOPED(db_cursor_done) struct db_cursor cursor = {0};
+    if (!read_query(call, &query, err) || !place_cursor(&query, &cursor, err)) {
         return false;
     }
-    bool ascending = str_eq(query.order, "Ascending");
-    VEC(struct row) rows = {0};
-    VEC_EACH(name, &names) {
+    if (cursor.by == DB_BY_STATUS) {
+        job_refresh_unended(call->db);
+    }
+    json_t *page = json_array();
+    json_object_set_new(call->output, "TrainingJobSummaries", page);
+    SCOPED(freep) char *token = NULL;
+    for (const char *name; (name = db_cursor_next(call->db, &cursor, err));) {
         SCOPED(job_done) struct job job = {0};
         struct error gone;
-        if (!strstr(*name, query.name_part) || !job_load(&job, call->db, *name, &gone) ||
-            !matches(call, &query, &job.state)) {
+        if (!job_load(&job, call->db, name, &gone) || !matches(call, &query, &job.state)) {
             continue;
         }
-        SCOPED(freep) char *key = sort_key(&query, &job);
-        if (!query.token ||
-            (ascending ? strcmp(key, query.token) > 0 : strcmp(key, query.token) < 0)) {
-            VEC_PUSH(&rows, (struct row){TAKE(key), describe_summary(&job)});
+        if (json_array_size(page) == (size_t)query.limit) {
+            json_set_str(call->output, "NextToken", token);
+            break;
         }
+        json_array_append_new(page, describe_summary(&job));
+        free(TAKE_AND_SET(token, token_of(&cursor, &job)));
     }
-    VEC_SORT(&rows, compare_rows);
-    json_t *page = json_array();
-    for (size_t i = 0; i < rows.len; i++) {
-        const struct row *row = &rows.items[ascending ? i : rows.len - 1 - i];
-        if (i < (size_t)query.limit) {
-            json_array_append(page, row->summary);
-        }
-        if (i + 1 == (size_t)query.limit && i + 1 < rows.len) {
-            json_set_str(call->output, "NextToken", row->key);
-        }
-        json_decref(row->summary);
-        free(row->key);
-    }
-    free(rows.items);
-    json_object_set_new(call->output, "TrainingJobSummaries", page);
-    return true;
+    return !cursor.failed;
 }

@@ -45,18 +45,6 @@ void server_config_done(struct server_config *config)
     strv_done(&config->cluster.options);
 }
 
-/* Looking at a job on a cluster gives it a new keeper, if this machine has been restarted. */
-static void revive_keepers(struct db *db)
-{
-    SCOPED(strv_done) struct strv names = {0};
-    struct error left_to_clients;
-    db_unended_before(db, INT64_MAX, &names, &left_to_clients);
-    VEC_EACH(name, &names) {
-        SCOPED(job_done) struct job job = {0};
-        job_load(&job, db, *name, &left_to_clients);
-    }
-}
-
 static bool claim_home(int *ret_lock, struct error *err)
 {
     SCOPED(freep) char *path = NULL;
@@ -179,7 +167,7 @@ bool server_run(struct server_config *config, const char *address, struct error 
         log_info(
             "scripts that call S3 themselves cannot reach this address from a node; see --listen");
     }
-    revive_keepers(db);
+    job_refresh_unended(db); /* this machine may have been restarted */
     loop_run(loop);
     log_info("no longer serving; running jobs go on");
     return true;
