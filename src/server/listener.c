@@ -29,6 +29,7 @@ struct listener {
     char host[NI_MAXHOST];
     char port[NI_MAXSERV];
     struct MHD_Daemon *daemon;
+    struct patience patience;
 };
 
 /* A connection's current one. The connection owns it, because the library drops some malformed
@@ -36,6 +37,7 @@ struct listener {
 struct request {
     struct gate *gate;
     int64_t discarded;
+    struct patience_client *client;
 };
 
 DEFINE_FREEP(struct addrinfo, freeaddrinfo)
@@ -73,6 +75,7 @@ bool listener_open(const char *address, struct listener **ret_listener, struct e
     }
     SCOPED(freeaddrinfop) struct addrinfo *addresses = found;
     SCOPED(listener_freep) struct listener *listener = xcalloc(1, sizeof(*listener));
+    patience_init(&listener->patience);
     if (!bind_to(listener, addresses)) {
         error_errno(err, errno, "cannot listen on %s", address);
         return error_hint(err, "name another address with --listen");
@@ -98,20 +101,25 @@ static void request_done(struct request *request)
 {
     if (request && request->gate) {
         gate_free(request->gate);
-        *request = (struct request){0};
+        *request = (struct request){.client = request->client};
+        patience_renew(request->client);
     }
 }
 
-static void on_connection(void *unused, struct MHD_Connection *connection, void **request,
+/* The library closes the socket only after it has told of the end. */
+static void on_connection(void *arg, struct MHD_Connection *connection, void **state,
                           enum MHD_ConnectionNotificationCode event)
 {
-    (void)unused;
-    (void)connection;
+    struct listener *listener = arg;
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-        *request = xcalloc(1, sizeof(struct request));
-    } else {
-        request_done(*request);
-        free(TAKE(*request));
+        int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        struct request *request = *state = xcalloc(1, sizeof(*request));
+        request->client = patience_add(&listener->patience, fd);
+    } else if (*state) {
+        struct request *request = TAKE(*state);
+        request_done(request);
+        patience_remove(&listener->patience, request->client);
+        free(request);
     }
 }
 
@@ -122,6 +130,7 @@ static void *on_target(void *config, const char *target, struct MHD_Connection *
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     request_done(request);
     request->gate = gate_new(config, target ?: "");
+    patience_renew(request->client);
     return request;
 }
 
@@ -146,12 +155,20 @@ static enum MHD_Result add_header(void *headers, enum MHD_ValueKind kind, const 
     return MHD_YES;
 }
 
+static bool call_service(struct request *request, bool (*call)(struct exchange *exchange))
+{
+    patience_set_serving(request->client, true);
+    bool result = call(&request->gate->exchange);
+    patience_set_serving(request->client, false);
+    return result;
+}
+
 static ssize_t read_late_body(void *arg, uint64_t position, char *out, size_t room)
 {
     (void)position;
-    struct exchange *exchange = arg;
-    struct reply *reply = &exchange->reply;
-    if (reply->await && !reply->await(exchange)) {
+    struct request *request = arg;
+    struct reply *reply = &request->gate->exchange.reply;
+    if (reply->await && !call_service(request, reply->await)) {
         *out = ' ';
         return 1;
     }
@@ -164,13 +181,13 @@ static ssize_t read_late_body(void *arg, uint64_t position, char *out, size_t ro
 
 static ssize_t read_long_body(void *arg, uint64_t position, char *out, size_t room)
 {
-    struct exchange *exchange = arg;
-    struct reply *reply = &exchange->reply;
+    struct request *request = arg;
+    struct reply *reply = &request->gate->exchange.reply;
     size_t sent = (size_t)(position - (uint64_t)reply->offset); /* of the piece in `body` */
     if (sent == reply->body.len) {
         reply->offset += (int64_t)TAKE_AND_SET(sent, 0);
         buf_set_len(&reply->body, 0);
-        if (!reply->refill(exchange)) {
+        if (!call_service(request, reply->refill)) {
             return MHD_CONTENT_READER_END_WITH_ERROR;
         }
     }
@@ -179,16 +196,16 @@ static ssize_t read_long_body(void *arg, uint64_t position, char *out, size_t ro
     return len > 0 ? (ssize_t)len : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
-static struct MHD_Response *make_response(struct exchange *exchange)
+static struct MHD_Response *make_response(struct request *request)
 {
-    const struct reply *reply = &exchange->reply;
+    const struct reply *reply = &request->gate->exchange.reply;
     if (reply->refill) {
         uint64_t len = reply->len < 0 ? MHD_SIZE_UNKNOWN : (uint64_t)reply->len;
-        return MHD_create_response_from_callback(len, CONNECTION_BYTES, read_long_body, exchange,
+        return MHD_create_response_from_callback(len, CONNECTION_BYTES, read_long_body, request,
                                                  NULL);
     }
     if (reply->await) {
-        return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, KIB, read_late_body, exchange,
+        return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, KIB, read_late_body, request,
                                                  NULL);
     }
     return reply->fd >= 0 ? MHD_create_response_from_fd_at_offset64((uint64_t)reply->len, reply->fd,
@@ -197,10 +214,10 @@ static struct MHD_Response *make_response(struct exchange *exchange)
                                                             MHD_RESPMEM_MUST_COPY);
 }
 
-static enum MHD_Result send_reply(struct MHD_Connection *connection, struct exchange *exchange)
+static enum MHD_Result send_reply(struct MHD_Connection *connection, struct request *request)
 {
-    struct reply *reply = &exchange->reply;
-    struct MHD_Response *response = make_response(exchange);
+    struct reply *reply = &request->gate->exchange.reply;
+    struct MHD_Response *response = make_response(request);
     if (!response) {
         return MHD_NO;
     }
@@ -216,6 +233,26 @@ static enum MHD_Result send_reply(struct MHD_Connection *connection, struct exch
 }
 
 /* Called once for the headers, once for each piece of the body, and once more at its end. */
+static enum MHD_Result serve(struct request *request, struct MHD_Connection *connection,
+                             const char *method, const char *data, size_t *len)
+{
+    struct exchange *exchange = &request->gate->exchange;
+    if (!exchange->method) {
+        exchange->method = method;
+        MHD_get_connection_values(connection, MHD_HEADER_KIND, add_header, &exchange->headers);
+        gate_begin(request->gate);
+        bool spared = exchange->reply.status && http_header(&exchange->headers, "expect");
+        return spared ? send_reply(connection, request) : MHD_YES;
+    }
+    if (*len > 0) {
+        request->discarded += exchange->reply.status ? (int64_t)*len : 0;
+        gate_receive(request->gate, data, TAKE_AND_SET(*len, 0));
+        return request->discarded <= DISCARD_MAX_BYTES ? MHD_YES : MHD_NO;
+    }
+    gate_answer(request->gate);
+    return send_reply(connection, request);
+}
+
 static enum MHD_Result on_request(void *unused, struct MHD_Connection *connection, const char *path,
                                   const char *method, const char *version, const char *data,
                                   size_t *len, void **state)
@@ -224,21 +261,10 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
     (void)path;
     (void)version;
     struct request *request = *state;
-    struct exchange *exchange = &request->gate->exchange;
-    if (!exchange->method) {
-        exchange->method = method;
-        MHD_get_connection_values(connection, MHD_HEADER_KIND, add_header, &exchange->headers);
-        gate_begin(request->gate);
-        bool spared = exchange->reply.status && http_header(&exchange->headers, "expect");
-        return spared ? send_reply(connection, exchange) : MHD_YES;
-    }
-    if (*len > 0) {
-        request->discarded += exchange->reply.status ? (int64_t)*len : 0;
-        gate_receive(request->gate, data, TAKE_AND_SET(*len, 0));
-        return request->discarded <= DISCARD_MAX_BYTES ? MHD_YES : MHD_NO;
-    }
-    gate_answer(request->gate);
-    return send_reply(connection, exchange);
+    patience_set_serving(request->client, true);
+    enum MHD_Result result = serve(request, connection, method, data, len);
+    patience_set_serving(request->client, false);
+    return result;
 }
 
 bool listener_start(struct listener *listener, const struct server_config *config,
@@ -250,7 +276,7 @@ bool listener_start(struct listener *listener, const struct server_config *confi
             MHD_USE_ITC,
         0, NULL, NULL, on_request, NULL,
         MHD_OPTION_LISTEN_SOCKET, listener->fd,
-        MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, listener,
         MHD_OPTION_URI_LOG_CALLBACK, on_target, config,
         MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
@@ -265,6 +291,11 @@ bool listener_start(struct listener *listener, const struct server_config *confi
     return true;
 }
 
+void listener_tick(struct listener *listener)
+{
+    patience_tick(&listener->patience);
+}
+
 void listener_free(struct listener *listener)
 {
     if (!listener) {
@@ -273,6 +304,7 @@ void listener_free(struct listener *listener)
     if (listener->daemon) {
         MHD_stop_daemon(listener->daemon);
     }
+    patience_done(&listener->patience);
     fd_close(&listener->fd);
     free(listener);
 }

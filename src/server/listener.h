@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/config.h"
+#include "server/patience.h"
 
 struct listener;
 
@@ -14,6 +15,9 @@ bool listener_is_loopback(const struct listener *listener);
 
 bool listener_start(struct listener *listener, const struct server_config *config,
                     struct error *err);
+
+/* Call it every PATIENCE_TICK_MS. */
+void listener_tick(struct listener *listener);
 
 /* Waits for the requests that are being answered. */
 void listener_free(struct listener *listener);

@@ -127,6 +127,18 @@ static void quit(void *loop)
     loop_quit(loop);
 }
 
+struct ticker {
+    struct listener *listener;
+    struct loop_source *timer;
+};
+
+static void tick(void *arg)
+{
+    struct ticker *ticker = arg;
+    listener_tick(ticker->listener);
+    loop_timer_set(ticker->timer, PATIENCE_TICK_MS);
+}
+
 bool server_run(struct server_config *config, const char *address, struct error *err)
 {
     SCOPED(loop_freep) struct loop *loop = NULL;
@@ -168,6 +180,8 @@ bool server_run(struct server_config *config, const char *address, struct error 
             "scripts that call S3 themselves cannot reach this address from a node; see --listen");
     }
     job_refresh_unended(db); /* this machine may have been restarted */
+    struct ticker ticker = {listener, loop_timer(loop, tick, &ticker)};
+    tick(&ticker);
     loop_run(loop);
     log_info("no longer serving; running jobs go on");
     return true;
