@@ -127,6 +127,25 @@ static const char *declared_hash(const struct gate *gate)
     return http_header(&gate->exchange.headers, "x-amz-content-sha256");
 }
 
+static bool check_size(struct gate *gate, int64_t bytes)
+{
+    if (bytes <= BODY_MAX_BYTES) {
+        return true;
+    }
+    SCOPED(freep)
+    char *message = xasprintf("a request may be at most %s; put large data in S3",
+                              units_size(BODY_MAX_BYTES).text);
+    return refuse(gate, 413, "RequestEntityTooLarge", message);
+}
+
+static bool check_announced_size(struct gate *gate)
+{
+    const char *length = http_header(&gate->exchange.headers, "content-length");
+    int64_t bytes;
+    return gate->service->receive || !length || !str_to_int(length, 0, INT64_MAX, &bytes) ||
+           check_size(gate, bytes);
+}
+
 void gate_begin(struct gate *gate)
 {
     if (prometheus_is_asked(&gate->exchange)) {
@@ -139,7 +158,7 @@ void gate_begin(struct gate *gate)
         gate->service->begin(&gate->exchange);
         return;
     }
-    if (!check_claims(gate)) {
+    if (!check_claims(gate) || !check_announced_size(gate)) {
         return;
     }
     const char *hash = gate->service->receive ? declared_hash(gate) : "";
@@ -173,12 +192,8 @@ void gate_receive(struct gate *gate, const char *data, size_t len)
     }
     if (gate->service->receive) {
         gate->service->receive(exchange, data, len);
-    } else if (exchange->body.len + len <= BODY_MAX_BYTES) {
+    } else if (check_size(gate, (int64_t)(exchange->body.len + len))) {
         buf_add(&exchange->body, data, len);
-    } else {
-        SCOPED(freep)
-        char *message = xasprintf("a request may be at most %s", units_size(BODY_MAX_BYTES).text);
-        refuse(gate, 413, "RequestEntityTooLarge", message);
     }
 }
 
