@@ -342,3 +342,8 @@ bool metricfile_flush(struct metricfile_writer *writer, struct error *err)
     buf_done(unwritten);
     return true;
 }
+
+int64_t metricfile_size(const struct metricfile_writer *writer)
+{
+    return writer->size;
+}

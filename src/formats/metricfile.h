@@ -45,6 +45,9 @@ void metricfile_append(struct metricfile_writer *writer, const struct metric_poi
 /* What could not be written is tried again by the next call. */
 bool metricfile_flush(struct metricfile_writer *writer, struct error *err);
 
+/* The bytes that have been written. */
+int64_t metricfile_size(const struct metricfile_writer *writer);
+
 struct metricfile_reader;
 
 /* The file need not exist yet, and is open only during a read. */

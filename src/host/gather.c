@@ -10,6 +10,7 @@
 #include "host/sandbox.h"
 #include "observe/backlog.h"
 #include "observe/eventfiles.h"
+#include "observe/ration.h"
 #include "observe/usage.h"
 #include "spec/layout.h"
 
@@ -29,6 +30,7 @@ struct gather {
     struct loop *loop;
     struct supervisor *supervisor;
     struct backlog backlog;
+    struct ration ration;
     struct collector *output; /* NULL without metric definitions */
     struct collector *events;
     struct collector *machine;
@@ -38,6 +40,7 @@ struct gather {
     bool finishing;
     bool warned_of_gap;
     bool warned_of_file;
+    bool warned_of_size;
 };
 
 static bool feed_output(void *state, void *arg)
@@ -142,9 +145,8 @@ static void discard_sampler(void *state)
     free(state);
 }
 
-static void receive(struct points *points, void *arg)
+static void store_points(struct gather *gather, struct points *points)
 {
-    struct gather *gather = arg;
     VEC_EACH(point, points) {
         point->attempt = gather->attempt->number;
         metricfile_append(gather->writer, point);
@@ -153,6 +155,18 @@ static void receive(struct points *points, void *arg)
     if (!metricfile_flush(gather->writer, &err) && !TAKE_AND_SET(gather->warned_of_file, true)) {
         log_warning("store metrics: %s", err.text);
     }
+}
+
+static void receive(struct points *points, void *arg)
+{
+    struct gather *gather = arg;
+    if (ration_apply(&gather->ration, points, metricfile_size(gather->writer), clock_now_ms()) &&
+        !TAKE_AND_SET(gather->warned_of_size, true)) {
+        log_warning("this host's metrics have reached %s, so frequent ones are now thinned to "
+                    "their latest, lowest and highest values; report them less often to keep all",
+                    units_size(RATION_FROM_BYTES).text);
+    }
+    store_points(gather, points);
     if (gather->finishing && collector_has_ended(gather->output) &&
         collector_has_ended(gather->events)) {
         gather->finishing = false;
@@ -295,6 +309,11 @@ static void stop_collecting(struct gather *gather)
     collector_free(TAKE(gather->output));
     collector_free(TAKE(gather->events));
     backlog_done(&gather->backlog);
+    SCOPED(points_done) struct points held = {0};
+    ration_release(&gather->ration, &held);
+    if (held.len > 0) {
+        store_points(gather, &held);
+    }
 }
 
 static void limit_finish(struct gather *gather, int64_t limit_ms)
