@@ -13,6 +13,7 @@ int cmd_train(int argc, char **argv)
                  "  SPOTTER_CHECKPOINTS=URI      restore and mirror the checkpoint folder\n"
                  "  SPOTTER_STOP_GRACE=TIME      from SIGTERM to SIGKILL (115s)\n"
                  "  SPOTTER_START_TIMEOUT=TIME   for the hosts' names to resolve (15m)\n"
+                 "  SPOTTER_INSTALL_TIMEOUT=TIME for a pip that does nothing (1h)\n"
                  "  SPOTTER_UPLOAD_TIMEOUT=TIME  for a store that accepts nothing (10m)\n"
                  "  SPOTTER_SHELL_ARGUMENTS=1    let a shell split the hyperparameters\n"
                  "  SAGEMAKER_BASE_DIR=DIR       in place of /opt/ml",

@@ -93,6 +93,7 @@ static bool read_settings(struct train *train, struct error *err)
            read_time("SPOTTER_START_TIMEOUT", SPEC_START_TIMEOUT_MS, &train->start_timeout_ms,
                      err) &&
            read_time("SPOTTER_HOST_TIMEOUT", SPEC_HOST_TIMEOUT_MS, &train->host_timeout_ms, err) &&
+           read_time("SPOTTER_INSTALL_TIMEOUT", HOUR_MS, &train->install_timeout_ms, err) &&
            read_time("SPOTTER_UPLOAD_TIMEOUT", 10 * MINUTE_MS, &train->upload_timeout_ms, err);
 }
 

@@ -38,6 +38,32 @@ static bool explain_pip(struct diagnoser *diagnoser, struct proc_status status, 
                      str_after(reason, DIAGNOSER_PREFIX));
 }
 
+static bool run_pip(struct train *train, const struct supervisor_options *options,
+                    struct diagnoser *diagnoser, const char *what, struct error *err)
+{
+    const struct watch_options watching = {
+        .policy = {train->install_timeout_ms, ON_STALL_FAIL},
+        .program = "pip",
+    };
+    SCOPED(watch_freep) struct watch *watch = NULL;
+    const struct supervisor_result *result;
+    if (!runner_watch(train->runner, options, &watching, &result, &watch, err) ||
+        !runner_check(train->runner, err)) {
+        return false;
+    }
+    if (watch_gave_up(watch)) {
+        return error_set(err, ERROR_TRANSIENT,
+                         "install %s: pip has stalled (the limit is %s); check its index and "
+                         "any build, or raise SPOTTER_INSTALL_TIMEOUT",
+                         what, units_time(train->install_timeout_ms).text);
+    }
+    if (result->status.code == 0) {
+        return true;
+    }
+    train->report.status = result->status;
+    return explain_pip(diagnoser, result->status, err) || error_wrap(err, "install %s", what);
+}
+
 static bool pip_install(struct train *train, const char *python, bool package, bool requirements,
                         struct error *err)
 {
@@ -53,23 +79,13 @@ static bool pip_install(struct train *train, const char *python, bool package, b
 
     SCOPED(diagnoser_freep)
     struct diagnoser *diagnoser = diagnoser_new(&(struct diagnoser_options){.program = "pip"});
-    relay_begin();
     struct supervisor_options options = {
         .proc = {.argv = argv.items, .env = train->env.items, .cwd = train->config.code_dir},
         .grace_ms = MIN(train->grace_ms, PIP_GRACE_MS),
         .on_output = on_pip_output,
         .arg = diagnoser,
     };
-    const struct supervisor_result *result;
-    if (!runner_command(train->runner, &options, &result, err) ||
-        !runner_check(train->runner, err)) {
-        return false;
-    }
-    if (result->status.code == 0) {
-        return true;
-    }
-    train->report.status = result->status;
-    return explain_pip(diagnoser, result->status, err) || error_wrap(err, "install %s", what);
+    return run_pip(train, &options, diagnoser, what, err);
 }
 
 struct layer_lock {

@@ -171,6 +171,9 @@ bool runner_wait(struct runner *runner, bool (*done)(void *arg), void *arg, int6
 static void on_output(int fd, const char *data, size_t len, void *arg)
 {
     struct runner *runner = arg;
+    if (runner->watch) {
+        watch_output(runner->watch, fd, data, len);
+    }
     runner->options.on_output(fd, data, len, runner->options.arg);
 }
 
@@ -206,10 +209,9 @@ bool runner_command(struct runner *runner, const struct supervisor_options *opti
     return true;
 }
 
-static void on_watched_output(int fd, const char *data, size_t len, void *arg)
+static void pass_output_on(int fd, const char *data, size_t len, void *unused)
 {
-    struct runner *runner = arg;
-    watch_output(runner->watch, fd, data, len);
+    (void)unused;
     relay_write(fd, data, len);
 }
 
@@ -218,9 +220,10 @@ bool runner_watch(struct runner *runner, const struct supervisor_options *option
                   struct watch **ret_watch, struct error *err)
 {
     struct supervisor_options piped = *options;
-    piped.keeps_terminal = true;
-    piped.on_output = on_watched_output;
-    piped.arg = runner;
+    if (!piped.on_output) {
+        piped.keeps_terminal = true;
+        piped.on_output = pass_output_on;
+    }
     relay_begin();
     if (!start_command(runner, &piped, err)) {
         return false;

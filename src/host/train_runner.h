@@ -42,7 +42,8 @@ void runner_wake(struct runner *runner);
 bool runner_command(struct runner *runner, const struct supervisor_options *options,
                     const struct supervisor_result **ret_result, struct error *err);
 
-/* The same under a watch, with the output passed on. The caller concludes and frees the watch. */
+/* The same under a watch, which the caller concludes and frees. Without `options->on_output`, the
+ * output is passed on. */
 bool runner_watch(struct runner *runner, const struct supervisor_options *options,
                   const struct watch_options *watching, const struct supervisor_result **ret_result,
                   struct watch **ret_watch, struct error *err);

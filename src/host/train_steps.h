@@ -24,6 +24,7 @@ struct train {
     int64_t start_timeout_ms;
     int64_t host_timeout_ms;
     int64_t upload_timeout_ms;
+    int64_t install_timeout_ms;
     struct stall_policy stall;
     char *secret;  /* that the hosts share, or NULL */
     int base_port; /* see spec/ports.h */
