@@ -179,8 +179,8 @@ static bool set_machine(json_t *request, json_t *settings, const struct run_flag
     int64_t gpus = SPEC_ALL_GPUS;
     if (flags->gpus && !str_eq(flags->gpus, "all") &&
         !str_to_int(flags->gpus, 0, GPUS_MAX, &gpus)) {
-        return error_set(err, ERROR_INVALID, "--gpus takes a count or 'all', not '%s'",
-                         flags->gpus);
+        return error_set(err, ERROR_INVALID, "--gpus takes a count up to %d or 'all', not '%s'",
+                         GPUS_MAX, flags->gpus);
     }
     if (flags->gpus) {
         json_set_int(settings, SETTING_GPUS, gpus);

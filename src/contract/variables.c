@@ -216,16 +216,24 @@ void variables_set_default(struct strv *env, const char *name, const char *value
     }
 }
 
+/* SM_TRAINING_ENV lists the hosts up to six times. */
+static bool is_mostly_hosts(const struct strv *env, const char *item)
+{
+    return strlen(strv_getenv(env, "SM_HOSTS") ?: "") > strlen(item) / 8;
+}
+
 static bool check_sizes(const struct strv *env, struct error *err)
 {
     VEC_EACH(item, env) {
         int64_t size = (int64_t)strlen(*item) + 1;
         if (size > VARIABLE_MAX_BYTES) {
+            const char *fix = is_mostly_hosts(env, *item)
+                                  ? "it names every host, so use fewer hosts"
+                                  : "pass large hyperparameters as a file in an input channel";
             return error_set(err, ERROR_INVALID,
-                             "%.*s would take %s, and Linux allows a variable %s; pass large "
-                             "hyperparameters as a file in an input channel",
+                             "%.*s would take %s, and Linux allows a variable %s; %s",
                              (int)strcspn(*item, "="), *item, units_size(size).text,
-                             units_size(VARIABLE_MAX_BYTES).text);
+                             units_size(VARIABLE_MAX_BYTES).text, fix);
         }
     }
     return true;
