@@ -43,6 +43,20 @@ TEST(bad_manifests_are_refused_with_the_place_and_the_cause)
     }
 }
 
+/* The list only claims to be full, as a real one would take gigabytes. */
+TEST(a_full_list_takes_no_more)
+{
+    static const char *const samples[] = {"[{\"prefix\": \"set\"}, \"a\"]",
+                                          "{\"x-ref\": \"a\", \"v\": 1}"};
+    for (size_t i = 0; i < ARRAY_LEN(samples); i++) {
+        SCOPED(channel_list_done) struct channel_list list = {.pieces.len = CHANNEL_MAX_PIECES};
+        struct error err;
+        assert_false(parse(&list, i == 1, samples[i], strlen(samples[i]), "/data", &err));
+        assert_contains(err.text, "50000000 objects and attributes; pack them into fewer");
+        assert_int_equal(TAKE_AND_SET(list.pieces.len, 0), CHANNEL_MAX_PIECES);
+    }
+}
+
 TEST(values_are_sent_as_written)
 {
     static const char *const values[] = {"0.1", "-1E+2", "true", "[ 1,\t{\"v\": \"é\\\"}\"} ]"};
@@ -110,6 +124,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_manifests_are_refused_with_the_place_and_the_cause),
+        cmocka_unit_test(a_full_list_takes_no_more),
         cmocka_unit_test(values_are_sent_as_written),
         cmocka_unit_test(no_damaged_manifest_crashes_or_names_a_file_outside_its_prefix),
         cmocka_unit_test(every_order_is_about_as_likely_as_any_other),

@@ -322,6 +322,22 @@ TEST(values_that_are_not_finite)
     assert_contains(details(&loss), "NaN or infinite for 2 values");
 }
 
+TEST(a_host_is_judged_on_its_first_256_losses)
+{
+    for (size_t earlier = 255; earlier <= 256; earlier++) {
+        SCOPED(strv_done) struct strv names = {0};
+        SCOPED(run_done) struct run run = start("LossNotDecreasing", 1);
+        for (size_t i = 0; i < earlier; i++) {
+            strv_addf(&names, "loss/%zu", i);
+            struct metric_point point = run.point;
+            point.name = names.items[i];
+            rules_point(run.rules, SERIES_PER_HOST + i, 0, &point);
+        }
+        train(&run, &(struct course){flat, flat, 12, 1, 0}, 0, 12);
+        assert_int_equal(verdict(&run) == RULE_ISSUES_FOUND, earlier < 256);
+    }
+}
+
 TEST(what_cannot_be_evaluated_is_an_error)
 {
     static const char *const cases[][2] = {
@@ -509,6 +525,7 @@ int main(void)
         cmocka_unit_test(a_counter_that_starts_again_is_followed),
         cmocka_unit_test(event_files_may_be_read_in_any_order),
         cmocka_unit_test(values_that_are_not_finite),
+        cmocka_unit_test(a_host_is_judged_on_its_first_256_losses),
         cmocka_unit_test(what_cannot_be_evaluated_is_an_error),
         cmocka_unit_test(thresholds_leave_the_watchdogs_limit_alone),
         cmocka_unit_test(a_stall_that_is_over_is_remembered),
