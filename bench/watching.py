@@ -19,19 +19,21 @@ CHANGES = 21
 POLL_S = 0.02
 FIRST_COMMIT_S = 900
 IDLER = """
-    import os, signal, sys
+    import itertools, os, sys, time
     folder = os.environ["SPOTTER_CHECKPOINT_DIR"]
     for i in range(int(sys.argv[1])):
         os.makedirs(f"{folder}/part{i // 1000}", exist_ok=True)
         with open(f"{folder}/part{i // 1000}/file{i}", "w") as file:
             file.write("at rest")
     print("ready", os.getpid())
-    signal.pause()
+    for step in itertools.count():
+        print("step", step)
+        time.sleep(5)
 """
 
 
 class Job:
-    """A job whose script fills its checkpoint folder and goes to sleep, leaving the rest to us."""
+    """A job whose script fills its checkpoint folder, and then only logs. We change the files."""
 
     def __init__(self, stack: ExitStack, folder: Path, store: Minio, files: int) -> None:
         folder.mkdir()

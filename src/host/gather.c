@@ -18,7 +18,9 @@ enum {
     OUTPUT_DELAY_MS = 250,
     OUTPUT_PRESSING_BYTES = 1024 * 1024,
     EVENTS_EVERY_MS = 1000,
-    REST_FACTOR = 30, /* times what a look has cost */
+    REST_FACTOR = 30,         /* times what a look has cost */
+    SEARCH_CPU_FACTOR = 2000, /* a checkpoint folder may be huge, and new event files are rare */
+    SEARCH_MAX_REST_MS = 300000,
     FINISH_MS = 20000,
     HURRIED_FINISH_MS = 4000,
     YIELDING_FINISH_MS = 500,
@@ -79,8 +81,11 @@ static int64_t collect_events(void *state, bool ending, struct points *out)
     struct events *events = state;
     int64_t began_ms = clock_now_ms();
     if (ending ? !events->searched_at_end : !events->paused && began_ms >= events->search_due_ms) {
+        int64_t began_cpu_ms = clock_thread_cpu_ms();
         eventfiles_search(events->files);
-        events->search_due_ms = began_ms + rest_after(began_ms, 0);
+        /* Less one, which may be rounding. */
+        int64_t least_ms = SEARCH_CPU_FACTOR * (clock_thread_cpu_ms() - began_cpu_ms - 1);
+        events->search_due_ms = began_ms + rest_after(began_ms, MIN(least_ms, SEARCH_MAX_REST_MS));
         events->searched_at_end = ending;
     }
     began_ms = clock_now_ms();

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "spec/layout.h"
 
-enum { TICK_MS = 100, TICK_MS_PER_HOST = 2 };
+enum { TICK_MS = 100, TICK_MS_PER_HOST = 2, CALM_TICK_MS = 500, CALM_AFTER_MS = 10000 };
 
 struct visit {
     struct trail *trail;
@@ -13,6 +13,7 @@ struct visit {
 void trail_init(struct trail *trail, struct job *job)
 {
     *trail = (struct trail){.job = job, .offsets = xcalloc(job->spec->hosts.len, sizeof(int64_t))};
+    trail->heard_ms = clock_now_ms();
     tally_init(&trail->tally, &job->spec->hosts);
 }
 
@@ -28,8 +29,9 @@ static void on_event(const json_t *event, void *arg)
     const struct visit *visit = arg;
     struct trail *trail = visit->trail;
     trail->heard = true;
+    trail->heard_ms = clock_now_ms();
     trail->changed |=
-        tally_event(&trail->tally, visit->host, event, &trail->job->state, clock_now_ms());
+        tally_event(&trail->tally, visit->host, event, &trail->job->state, trail->heard_ms);
 }
 
 static void read_host(struct trail *trail, size_t host)
@@ -61,5 +63,6 @@ void trail_gone(struct trail *trail, size_t host, const char *how)
 
 int64_t trail_tick_ms(const struct trail *trail)
 {
-    return MAX((int64_t)trail->job->spec->hosts.len * TICK_MS_PER_HOST, TICK_MS);
+    int64_t least_ms = clock_now_ms() - trail->heard_ms < CALM_AFTER_MS ? TICK_MS : CALM_TICK_MS;
+    return MAX((int64_t)trail->job->spec->hosts.len * TICK_MS_PER_HOST, least_ms);
 }

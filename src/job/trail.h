@@ -9,6 +9,7 @@ struct trail {
     struct job *job; /* its state takes in what the events tell */
     struct tally tally;
     int64_t *offsets;
+    int64_t heard_ms;
     bool heard; /* these two are set here, and cleared by the owner */
     bool changed;
     bool complained;
@@ -23,5 +24,5 @@ void trail_read(struct trail *trail);
 /* Reads the host's last events, then as tally_gone. */
 void trail_gone(struct trail *trail, size_t host, const char *how);
 
-/* How often to read. */
+/* How long to wait before the next read. */
 int64_t trail_tick_ms(const struct trail *trail);

@@ -17,10 +17,11 @@
 /* The time between full scans is at least this long, and this many times what the last one took. */
 enum {
     EMPTY_EVERY_MS = 200,
+    EMPTY_SCANS = 50, /* after these, a folder that is still empty is polled */
     POLL_EVERY_MS = 500,
     POLL_FACTOR = 20,
     CHECK_EVERY_MS = 5000,
-    CHECK_FACTOR = 500,
+    CHECK_FACTOR = 1000,
     MAX_POINTER_BYTES = 64 * 1024,
 };
 
@@ -359,9 +360,10 @@ static void scan_all(struct scanner *scanner)
     }
     scan_root(scanner);
     int64_t took_ms = clock_now_ms() - scanner->now_ms;
-    int64_t every_ms = scanner->polling ? MAX(POLL_EVERY_MS, POLL_FACTOR * took_ms)
-                       : scanner->watch ? MAX(CHECK_EVERY_MS, CHECK_FACTOR * took_ms)
-                                        : EMPTY_EVERY_MS;
+    int64_t every_ms = scanner->polling              ? MAX(POLL_EVERY_MS, POLL_FACTOR * took_ms)
+                       : scanner->watch              ? MAX(CHECK_EVERY_MS, CHECK_FACTOR * took_ms)
+                       : scanner->scan < EMPTY_SCANS ? EMPTY_EVERY_MS
+                                                     : POLL_EVERY_MS;
     scanner->due_ms = scanner->now_ms + every_ms;
 }
 
