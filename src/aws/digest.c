@@ -1,6 +1,7 @@
 #include "aws/digest.h"
 
 #include <openssl/evp.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "base/mem.h"
@@ -19,15 +20,30 @@ static const struct {
     [DIGEST_MD5] = {"MD5", 16, CRC_NONE},
 };
 
+static EVP_MD *hashes[ARRAY_LEN(kinds)];
+
+/* Looking one up costs more than hashing a small request, so it is done once. */
+static void fetch_hashes(void)
+{
+    for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
+        /* On a host in FIPS mode the default would be no MD5. It guards no secret here. */
+        hashes[i] = kinds[i].crc == CRC_NONE ? EVP_MD_fetch(NULL, kinds[i].name, "-fips") : NULL;
+    }
+}
+
+static const EVP_MD *hash_of(enum digest_kind kind)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fetch_hashes);
+    return mem_checked(hashes[kind]);
+}
+
 void digest_init(struct digest *digest, enum digest_kind kind)
 {
     *digest = (struct digest){.kind = kind};
     if (kinds[kind].crc == CRC_NONE) {
-        /* On a host in FIPS mode the default would be no MD5. It guards no secret here. */
-        EVP_MD *algorithm = mem_checked(EVP_MD_fetch(NULL, kinds[kind].name, "-fips"));
         digest->hash = mem_checked(EVP_MD_CTX_new());
-        EVP_DigestInit_ex2(digest->hash, algorithm, NULL);
-        EVP_MD_free(algorithm);
+        EVP_DigestInit_ex2(digest->hash, hash_of(kind), NULL);
     }
 }
 
@@ -61,10 +77,12 @@ struct digest_value digest_finish(struct digest *digest)
 
 struct digest_value digest_of(enum digest_kind kind, const void *data, size_t len)
 {
-    SCOPED(digest_done) struct digest digest = {0};
-    digest_init(&digest, kind);
-    digest_add(&digest, data, len);
-    return digest_finish(&digest);
+    struct digest_value value = {.len = kinds[kind].len};
+    if (kinds[kind].crc != CRC_NONE) {
+        return digest_finish(&(struct digest){kind, .crc = crc_add(kinds[kind].crc, 0, data, len)});
+    }
+    EVP_Digest(data, len, value.bytes, NULL, hash_of(kind), NULL);
+    return value;
 }
 
 const char *digest_name(enum digest_kind kind)

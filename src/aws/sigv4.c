@@ -1,6 +1,7 @@
 #include "aws/sigv4.h"
 
 #include <openssl/hmac.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -14,7 +15,6 @@
 struct pair {
     char *name;
     char *value;
-    size_t order; /* among those of one name; then by value */
 };
 
 struct pairs {
@@ -43,8 +43,7 @@ static int compare_pairs(const void *left, const void *right)
 {
     const struct pair *a = left;
     const struct pair *b = right;
-    int by_order = (a->order > b->order) - (a->order < b->order);
-    return strcmp(a->name, b->name) ?: by_order ?: strcmp(a->value, b->value);
+    return strcmp(a->name, b->name) ?: strcmp(a->value, b->value);
 }
 
 static char *respell(const char *text)
@@ -63,7 +62,7 @@ static void add_query(struct buf *out, const char *query)
     VEC_EACH(param, &params) {
         char *value = *param;
         const char *name = strsep(&value, "=");
-        VEC_PUSH(&pairs.all, (struct pair){respell(name), respell(value ?: ""), 0});
+        VEC_PUSH(&pairs.all, (struct pair){respell(name), respell(value ?: "")});
     }
     VEC_SORT(&pairs.all, compare_pairs);
     VEC_EACH(pair, &pairs.all) {
@@ -71,34 +70,62 @@ static void add_query(struct buf *out, const char *query)
     }
 }
 
-static char *squeeze_blanks(const char *text)
+static size_t name_len(const char *header)
 {
-    SCOPED(strv_done) struct strv words = {0};
-    strv_split(&words, text, " \t");
-    return strv_join(&words, " ");
+    return strcspn(header, ":");
+}
+
+static int compare_names(const char *a, const char *b)
+{
+    size_t a_len = name_len(a);
+    size_t b_len = name_len(b);
+    return memcmp(a, b, MIN(a_len, b_len)) ?: (a_len > b_len) - (a_len < b_len);
+}
+
+/* Of two places in the list of headers. Those of one name keep their order. */
+static int compare_headers(const void *left, const void *right)
+{
+    char *const *a = *(char *const *const *)left;
+    char *const *b = *(char *const *const *)right;
+    return compare_names(*a, *b) ?: (a > b) - (a < b);
+}
+
+/* With one space between its words, and none around them. */
+static void add_value(struct buf *out, const char *text)
+{
+    for (const char *gap = ""; *(text += strspn(text, " \t")); gap = " ") {
+        size_t len = strcspn(text, " \t");
+        buf_add_str(out, gap);
+        buf_add(out, text, len);
+        text += len;
+    }
 }
 
 /* Adds a line for each name to `out`, and the names to `names`. */
 static void add_headers(struct buf *out, struct buf *names, const struct strv *headers)
 {
-    SCOPED(pairs_done) struct pairs pairs = {0};
-    for (size_t i = 0; i < headers->len; i++) {
-        const char *header = headers->items[i];
-        size_t len = strcspn(header, ":");
-        char *value = squeeze_blanks(header[len] ? header + len + 1 : "");
-        VEC_PUSH(&pairs.all, (struct pair){xstrndup(header, len), value, i});
+    VEC(char *const *) places = {0};
+    VEC_EACH(header, headers) {
+        VEC_PUSH(&places, header);
     }
-    VEC_SORT(&pairs.all, compare_pairs);
+    VEC_SORT(&places, compare_headers);
     const char *previous = NULL;
-    VEC_EACH(pair, &pairs.all) {
-        if (str_eq(pair->name, previous)) {
-            buf_printf(out, ",%s", pair->value);
+    VEC_EACH(place, &places) {
+        const char *header = **place;
+        size_t len = name_len(header);
+        if (previous && compare_names(header, previous) == 0) {
+            buf_add_char(out, ',');
         } else {
-            buf_printf(out, "\n%s:%s", pair->name, pair->value);
-            buf_printf(names, "%s%s", previous ? ";" : "", pair->name);
+            buf_add_char(out, '\n');
+            buf_add(out, header, len);
+            buf_add_char(out, ':');
+            buf_add_str(names, previous ? ";" : "");
+            buf_add(names, header, len);
         }
-        previous = pair->name;
+        add_value(out, header + len + (header[len] == ':'));
+        previous = header;
     }
+    free(places.items);
 }
 
 static char *canonical(const struct sigv4_request *request, struct buf *names)
@@ -135,18 +162,38 @@ static char *scope_of(const struct sigv4_request *request, const char *stamp)
     return xasprintf("%.8s/%s/%s/aws4_request", stamp, request->region, request->service);
 }
 
-static struct wire_text sign_form(const char *form, const char *stamp, const char *scope,
-                                  const char *secret_key)
+/* The secret, folded with each part of the scope in turn. That is most of a signature's work and
+ * gives the same all day, so each thread remembers its last. */
+static struct digest_value signing_key(const char *scope, const char *secret_key)
 {
-    struct wire_text hash = digest_hex(digest_of(DIGEST_SHA256, form, strlen(form)));
+    static _Thread_local struct {
+        char scope[128];
+        char secret_key[128];
+        struct digest_value key;
+    } last;
+    if (str_eq(scope, last.scope) && str_eq(secret_key, last.secret_key)) {
+        return last.key;
+    }
     SCOPED(freep) char *seed = xasprintf("AWS4%s", secret_key);
-    /* The key is the secret, folded with each part of the scope in turn. */
     size_t len = strcspn(scope, "/");
     struct digest_value key = hmac(seed, strlen(seed), scope, len);
     for (const char *part = scope + len; *part++; part += len) {
         len = strcspn(part, "/");
         key = hmac(key.bytes, key.len, part, len);
     }
+    if (strlen(scope) < sizeof(last.scope) && strlen(secret_key) < sizeof(last.secret_key)) {
+        snprintf(last.scope, sizeof(last.scope), "%s", scope);
+        snprintf(last.secret_key, sizeof(last.secret_key), "%s", secret_key);
+        last.key = key;
+    }
+    return key;
+}
+
+static struct wire_text sign_form(const char *form, const char *stamp, const char *scope,
+                                  const char *secret_key)
+{
+    struct wire_text hash = digest_hex(digest_of(DIGEST_SHA256, form, strlen(form)));
+    struct digest_value key = signing_key(scope, secret_key);
     SCOPED(freep) char *text = xasprintf(ALGORITHM "\n%s\n%s\n%s", stamp, scope, hash.text);
     return digest_hex(hmac(key.bytes, key.len, text, strlen(text)));
 }

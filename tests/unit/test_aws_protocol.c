@@ -44,6 +44,8 @@ TEST(signatures_are_those_that_botocore_makes)
         assert_contains(authorization, "AWS4-HMAC-SHA256 Credential=AK/20250131/eu-west-1/");
         assert_contains(authorization, "SignedHeaders=host;x-amz-content-sha256;x-amz-date");
         assert_contains(authorization, cases[i].signature);
+        assert_string_not_equal(sigv4_signature(&request, "20250131T140509Z", "other").text,
+                                cases[i].signature);
         assert_string_equal(sigv4_signature(&request, "20250131T140509Z", "se/cret").text,
                             cases[i].signature);
     }
