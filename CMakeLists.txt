@@ -23,7 +23,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
                   expat jansson libarchive libcrypto libcurl libevent_core libisal libmicrohttpd
-                  libpcre2-8 sqlite3)
+                  libpcre2-8 libssl sqlite3)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/cli/main\\.c$")

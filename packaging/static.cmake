@@ -6,7 +6,7 @@ execute_process(COMMAND ${CMAKE_CURRENT_LIST_DIR}/libraries.sh ${DEPS_LIBRARIES}
 string(REPLACE "\n" ";" prefixes "${prefixes}")
 
 # pkg-config's --static would add all that Debian's builds can use; we reach only these.
-set(indirect ssl z)
+set(indirect z)
 foreach(name IN LISTS DEPS_LIBRARIES indirect)
     unset(archive)
     find_library(archive lib${name}.a HINTS ${prefixes} PATH_SUFFIXES lib NO_CACHE REQUIRED)

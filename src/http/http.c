@@ -19,6 +19,7 @@
 
 enum {
     BUFFER_BYTES = 256 * 1024,
+    COPY_BYTES = 1024,
     PULSE_MS = 100,
     MAX_HEADERS = 512,
 };
@@ -32,13 +33,14 @@ struct line {
 };
 
 struct http_client {
-    char *ca_file;
+    struct tls_trust *trust;
     pthread_mutex_t lock; /* guards `idle` */
     VEC(struct line *) idle;
 };
 
 struct exchange {
     struct line *line;
+    struct tls_trust *trust;
     const struct http_request *request;
     struct http_response *response;
     struct error *err;
@@ -58,7 +60,8 @@ static void start_curl(void)
 struct http_client *http_client_new(const char *ca_file)
 {
     struct http_client *client = xmalloc(sizeof(*client));
-    *client = (struct http_client){.ca_file = xstrdup(ca_file), .lock = PTHREAD_MUTEX_INITIALIZER};
+    *client =
+        (struct http_client){.trust = tls_trust_new(ca_file), .lock = PTHREAD_MUTEX_INITIALIZER};
     return client;
 }
 
@@ -76,7 +79,7 @@ void http_client_free(struct http_client *client)
         free(line);
     }
     free(client->idle.items);
-    free(client->ca_file);
+    tls_trust_free(client->trust);
     free(client);
 }
 
@@ -142,6 +145,28 @@ static int close_socket(void *arg, curl_socket_t fd)
         }
     }
     return close(fd);
+}
+
+static bool distrust(const struct exchange *exchange, const char *why)
+{
+    SCOPED(freep) char *host = http_url_host(exchange->request->url);
+    return error_set(exchange->err, ERROR_INVALID,
+                     "cannot trust %s: %s; install ca-certificates, or set %s to the file of the "
+                     "authority that signed its certificate",
+                     host, why, exchange->request->not_aws ? "SSL_CERT_FILE" : "AWS_CA_BUNDLE");
+}
+
+static CURLcode on_tls(CURL *easy, void *context, void *arg)
+{
+    (void)easy;
+    struct exchange *exchange = arg;
+    struct error why;
+    if (tls_trust_apply(exchange->trust, context, &why)) {
+        return CURLE_OK;
+    }
+    (void)distrust(exchange, why.text);
+    exchange->failed = true;
+    return CURLE_SSL_CACERT_BADFILE;
 }
 
 static bool succeeded(const struct http_response *response)
@@ -239,7 +264,11 @@ static size_t on_write(char *data, size_t size, size_t count, void *arg)
         if (inbox->len + len >= BUFFER_BYTES && !deliver(exchange)) {
             return 0;
         }
-        buf_add(inbox, data, len);
+        /* glibc makes a longer copy with an instruction that is 20 times slower on AMD's Zen 3 if
+         * the two buffers start at nearly the same place in a page, as these do. */
+        for (size_t done = 0; done < len; done += COPY_BYTES) {
+            buf_add(inbox, data + done, MIN(len - done, COPY_BYTES));
+        }
     } else if (response->body.len + len <= request->limit) {
         buf_add(&response->body, data, len);
     } else {
@@ -303,7 +332,7 @@ static void close_pairs_on_exec(void)
     VEC_EACH(name, &names) {
         struct ucred peer;
         int64_t fd;
-        if (str_to_int(*name, STDERR_FILENO + 1, INT32_MAX, &fd) &&
+        if (str_to_int(*name, STDERR_FILENO + 1, INT32_MAX, &fd) && fcntl((int)fd, F_GETFD) == 0 &&
             getsockopt((int)fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) == 0 &&
             peer.pid == getpid()) {
             fcntl((int)fd, F_SETFD, FD_CLOEXEC);
@@ -311,7 +340,7 @@ static void close_pairs_on_exec(void)
     }
 }
 
-static struct line *line_new(const char *ca_file)
+static struct line *line_new(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_curl);
@@ -331,9 +360,12 @@ static struct line *line_new(const char *ca_file)
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)BUFFER_BYTES);
     curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)BUFFER_BYTES);
-    curl_easy_setopt(easy, CURLOPT_CAINFO, ca_file ?: tls_ca_file());
-    curl_easy_setopt(easy, CURLOPT_PROXY_CAINFO, ca_file ?: tls_ca_file());
-    curl_easy_setopt(easy, CURLOPT_CAPATH, getenv("SSL_CERT_DIR"));
+    /* curl trusts nobody by itself: on_tls says whom, for a proxy too. */
+    curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
+    curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    curl_easy_setopt(easy, CURLOPT_PROXY_CAINFO, NULL);
+    curl_easy_setopt(easy, CURLOPT_PROXY_CAPATH, NULL);
+    curl_easy_setopt(easy, CURLOPT_SSL_CTX_FUNCTION, on_tls);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, line);
     curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
@@ -350,7 +382,7 @@ static struct line *line_take(struct http_client *client)
     pthread_mutex_lock(&client->lock);
     struct line *line = client->idle.len > 0 ? client->idle.items[--client->idle.len] : NULL;
     pthread_mutex_unlock(&client->lock);
-    return line ?: line_new(client->ca_file);
+    return line ?: line_new();
 }
 
 static void line_return(struct http_client *client, struct line *line)
@@ -392,6 +424,7 @@ static void configure(struct exchange *exchange, struct curl_slist *headers)
     curl_easy_setopt(easy, CURLOPT_PROXY, proxy_for(request));
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, exchange->detail);
+    curl_easy_setopt(easy, CURLOPT_SSL_CTX_DATA, exchange);
     curl_easy_setopt(easy, CURLOPT_READDATA, exchange);
     curl_easy_setopt(easy, CURLOPT_SEEKDATA, exchange);
     curl_easy_setopt(easy, CURLOPT_HEADERDATA, exchange);
@@ -425,12 +458,8 @@ static bool explain(const struct exchange *exchange, CURLcode code, struct error
 {
     SCOPED(freep) char *host = http_url_host(exchange->request->url);
     const char *detail = exchange->detail[0] ? exchange->detail : curl_easy_strerror(code);
-    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
-        return error_set(err, ERROR_INVALID,
-                         "cannot trust %s: %s; install ca-certificates, or set %s to "
-                         "the file of the authority that signed its certificate",
-                         host, detail,
-                         exchange->request->not_aws ? "SSL_CERT_FILE" : "AWS_CA_BUNDLE");
+    if (code == CURLE_PEER_FAILED_VERIFICATION) {
+        return distrust(exchange, detail);
     }
     if (code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL) {
         return error_set(err, ERROR_INVALID, "cannot speak HTTP to %s: %s", host, detail);
@@ -474,6 +503,7 @@ bool http_send(struct http_client *client, const struct http_request *request,
     }
     struct exchange exchange = {
         .line = line_take(client),
+        .trust = client->trust,
         .request = request,
         .response = response,
         .err = err,
