@@ -16,11 +16,6 @@ struct download {
     uint32_t crc32c;
 };
 
-bool fetch_is_parallel(const struct entry *entry)
-{
-    return entry->size > store_part_size(entry->size);
-}
-
 static bool take_bytes(void *arg, const void *data, size_t len, int64_t offset, struct error *err)
 {
     struct download *download = arg;
@@ -36,12 +31,12 @@ static bool fetch_object(struct store *store, const char *key, struct entry *ent
                          struct progress *progress, struct error *err)
 {
     struct download download = {.fd = fd, .limit = entry->size};
-    if (fetch_is_parallel(entry)) {
+    if (transfer_class_of(entry->size) == TRANSFER_LARGE) {
         struct store_object object;
         if (!store_head(store, key, progress, &object, err)) {
             return false;
         }
-        if (entry->has_crc) {
+        if (entry->has_crc && object.crc_kind == CRC_NONE) {
             object.crc_kind = CRC_32C;
             object.crc = entry->crc32c;
         }

@@ -7,6 +7,3 @@
  * Bytes other than the commit's are ERROR_CORRUPT. Any thread may call it. */
 bool fetch_file(struct store *store, const char *path, struct entry *entry, int fd,
                 struct progress *progress, struct error *err);
-
-/* Whether fetch_file uses several threads by itself for this entry. */
-bool fetch_is_parallel(const struct entry *entry);

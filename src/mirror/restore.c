@@ -18,6 +18,7 @@
 #include "base/utf8.h"
 #include "mirror/fetch.h"
 #include "mirror/probe.h"
+#include "store/transfer.h"
 #include "sys/thread.h"
 
 enum { MAX_TRIES = 5 };
@@ -32,8 +33,8 @@ struct restore {
     struct progress *progress;
     int root;
     char *staging;
-    VEC(struct item) items; /* what has to be put in place, parents first */
-    bool large;             /* which files are being fetched */
+    VEC(struct item) items;   /* what has to be put in place, parents first */
+    enum transfer_class kind; /* which files are being fetched */
     size_t files;
     int64_t bytes;
     char *shelter; /* where files go that are in the way; NULL until one has */
@@ -172,12 +173,17 @@ static char *staged_path(const struct restore *restore, const struct item *item)
     return xasprintf("%s/%td", restore->staging, item - restore->items.items);
 }
 
+static bool is_due(const struct restore *restore, const struct item *item)
+{
+    return item->entry->type != ENTRY_DIR && transfer_class_of(item->entry->size) == restore->kind;
+}
+
 static bool stage_one(size_t index, void *arg, struct error *err)
 {
     const struct restore *restore = arg;
     const struct item *item = &restore->items.items[index];
     struct entry *entry = item->entry;
-    if (entry->type == ENTRY_DIR || fetch_is_parallel(entry) != restore->large) {
+    if (!is_due(restore, item)) {
         return true;
     }
     SCOPED(freep) char *path = staged_path(restore, item);
@@ -202,11 +208,17 @@ static bool stage(struct restore *restore, struct error *err)
     if (restore->files > 0 && mkdir(restore->staging, 0700) < 0) {
         return error_errno(err, errno, "create %s", restore->staging);
     }
-    if (!thread_each(restore->items.len, restore->replica->width, stage_one, restore, err)) {
-        return false;
+    bool ok = true;
+    for (restore->kind = 0; ok && restore->kind < TRANSFER_CLASSES; restore->kind++) {
+        size_t count = 0;
+        VEC_EACH(item, &restore->items) {
+            count += is_due(restore, item);
+        }
+        const struct replica *replica = restore->replica;
+        int width = transfer_width(replica->store, restore->kind, count, replica->width);
+        ok = count == 0 || thread_each(restore->items.len, width, stage_one, restore, err);
     }
-    restore->large = true;
-    return thread_each(restore->items.len, 1, stage_one, restore, err);
+    return ok;
 }
 
 static bool move_across(int dir, const struct node *node, const char *to, const char *from,

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/utf8.h"
+#include "store/transfer.h"
 #include "sys/thread.h"
 
 struct sender {
@@ -221,12 +222,6 @@ static bool send_one(size_t index, void *arg, struct error *err)
     return ok;
 }
 
-static bool is_large(const struct change *change)
-{
-    int64_t size = change->node->seen.stamp.size;
-    return size > store_part_size(size);
-}
-
 /* Without a lease nothing keeps a version for us, so a set is copied before any of it is sent. */
 static bool secure_captured(struct sender *sender, const struct changes *changes, struct error *err)
 {
@@ -248,17 +243,18 @@ bool send_changes(struct replica *replica, struct changes *changes, enum settle_
 {
     struct sender sender = {replica, replica_guard(replica), phase, progress, {0}, false};
     bool ok = secure_captured(&sender, changes, err);
-    for (int step = 0; ok && step < 2 * RANK_COUNT; step++) {
-        enum layout_rank rank = (enum layout_rank)(step / 2);
-        bool large = step % 2;
+    for (int step = 0; ok && step < TRANSFER_CLASSES * RANK_COUNT; step++) {
+        enum layout_rank rank = (enum layout_rank)(step / TRANSFER_CLASSES);
+        enum transfer_class kind = (enum transfer_class)(step % TRANSFER_CLASSES);
         sender.batch.len = 0;
         VEC_EACH(change, changes) {
-            if (change->key && is_large(change) == large &&
+            if (change->key && transfer_class_of(change->node->seen.stamp.size) == kind &&
                 layouts_rank(node_name(change->node)) == rank) {
                 VEC_PUSH(&sender.batch, change);
             }
         }
-        ok = thread_each(sender.batch.len, large ? 1 : replica->width, send_one, &sender, err);
+        int width = transfer_width(replica->store, kind, sender.batch.len, replica->width);
+        ok = thread_each(sender.batch.len, width, send_one, &sender, err);
     }
     free(sender.batch.items);
     *ret_lost = sender.lost;

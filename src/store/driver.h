@@ -9,6 +9,7 @@ struct store {
     char *location;     /* the root, as a user would name it, without a final slash */
     char *folder;       /* its path, if it is on this machine */
     char *upload_notes; /* see unfinished.h; or NULL */
+    _Atomic int64_t round_trip_ms;
 };
 
 struct store_upload {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "aws/digest.h"
+#include "base/clock.h"
 #include "base/str.h"
 #include "base/utf8.h"
 #include "base/vec.h"
@@ -21,7 +22,12 @@ bool s3_call(struct store *store, const char *key, struct bucket_call *call,
 {
     SCOPED(freep) char *full_key = key ? s3_full_key(store, key) : NULL;
     call->key = full_key;
+    int64_t began_ms = clock_now_ms();
     bool ok = bucket_call(s3_of(store)->bucket, call, progress, err);
+    int64_t took_ms = MAX(clock_now_ms() - began_ms, 1);
+    if (call->response.status && took_ms < (store->round_trip_ms ?: INT64_MAX)) {
+        store->round_trip_ms = took_ms;
+    }
     call->key = NULL;
     return ok;
 }

@@ -48,6 +48,11 @@ char *store_locate(const struct store *store, const char *key)
                                   : xasprintf("%s/%s", store->location, key);
 }
 
+int64_t store_round_trip_ms(const struct store *store)
+{
+    return store->round_trip_ms;
+}
+
 const char *store_folder(const struct store *store)
 {
     return store->folder;

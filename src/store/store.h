@@ -62,6 +62,9 @@ char *store_locate(const struct store *store, const char *key);
 /* The root's path if it is a folder, else NULL. */
 const char *store_folder(const struct store *store);
 
+/* The time of the quickest request so far. It is 0 before the first, and for a folder. */
+int64_t store_round_trip_ms(const struct store *store);
+
 /* Whether the store could hold this key; ERROR_INVALID says why not. */
 bool store_key_valid(const struct store *store, const char *key, struct error *err);
 

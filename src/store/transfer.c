@@ -1,12 +1,21 @@
 /* Single objects. Trees are in transfer_tree.c. */
 #include "store/transfer.h"
 
+#include <sys/resource.h>
+
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/str.h"
 #include "sys/thread.h"
 
-enum { STREAMS = 8 };
+enum {
+    STREAMS = 8,
+    TINY_BYTES = 64 << 10,
+    TINY_AT_ONCE = 128,
+    REQUESTS_PER_MS = 3,          /* about what S3 promises for one prefix */
+    REQUESTS_PER_CONNECTION = 16, /* at least, to be worth its handshakes */
+    DESCRIPTORS_PER_REQUEST = 16, /* it takes four, and may have a quarter of the limit */
+};
 
 struct fetch {
     struct store *store;
@@ -16,11 +25,12 @@ struct fetch {
     struct progress *progress;
     int64_t range_bytes;
     struct piece *pieces;
+    pthread_mutex_t writing; /* the kernel too takes one write at a time, but waits by spinning */
 };
 
 /* What has arrived of one range. */
 struct piece {
-    const struct fetch *fetch;
+    struct fetch *fetch;
     int64_t len;
     uint32_t crc32c;
     uint64_t other_crc; /* of the store's kind, unless that is CRC-32C */
@@ -31,17 +41,43 @@ static size_t count_of(int64_t size, int64_t each)
     return (size_t)((size + each - 1) / each);
 }
 
+enum transfer_class transfer_class_of(int64_t size)
+{
+    return size <= TINY_BYTES             ? TRANSFER_TINY
+           : size <= TRANSFER_RANGE_BYTES ? TRANSFER_SMALL
+                                          : TRANSFER_LARGE;
+}
+
+static int tiny_width(size_t count, int64_t round_trip_ms, uint64_t descriptor_limit)
+{
+    uint64_t needed = (uint64_t)round_trip_ms * REQUESTS_PER_MS;
+    uint64_t allowed = MIN(descriptor_limit / DESCRIPTORS_PER_REQUEST, TINY_AT_ONCE);
+    return (int)MIN(MIN(needed, allowed), count / REQUESTS_PER_CONNECTION);
+}
+
+int transfer_width(const struct store *store, enum transfer_class kind, size_t count, int usual)
+{
+    struct rlimit files;
+    if (kind == TRANSFER_TINY && getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        return MAX(usual, tiny_width(count, store_round_trip_ms(store), files.rlim_cur));
+    }
+    return kind == TRANSFER_LARGE ? 1 : usual;
+}
+
 static bool take_bytes(void *arg, const void *data, size_t len, int64_t offset, struct error *err)
 {
     struct piece *piece = arg;
-    enum crc_kind kind = piece->fetch->object.crc_kind;
+    struct fetch *fetch = piece->fetch;
+    enum crc_kind kind = fetch->object.crc_kind;
     piece->len += (int64_t)len;
     piece->crc32c = crc32c_add(piece->crc32c, data, len);
     if (kind != CRC_32C) {
         piece->other_crc = crc_add(kind, piece->other_crc, data, len);
     }
-    return fd_pwrite_all(piece->fetch->fd, data, len, offset, err) ||
-           error_wrap(err, "save the download");
+    pthread_mutex_lock(&fetch->writing);
+    bool ok = fd_pwrite_all(fetch->fd, data, len, offset, err);
+    pthread_mutex_unlock(&fetch->writing);
+    return ok || error_wrap(err, "save the download");
 }
 
 static bool fetch_failed(const struct fetch *fetch, enum error_kind kind, const char *why,
@@ -70,7 +106,7 @@ static bool fetch_whole(struct fetch *fetch, struct piece *whole, struct error *
 
 static bool fetch_range(size_t index, void *arg, struct error *err)
 {
-    const struct fetch *fetch = arg;
+    struct fetch *fetch = arg;
     int64_t offset = (int64_t)index * fetch->range_bytes;
     struct store_range range = {offset, MIN(fetch->range_bytes, fetch->object.size - offset),
                                 fetch->object.etag};
@@ -82,13 +118,12 @@ static bool fetch_range(size_t index, void *arg, struct error *err)
 
 static bool fetch_ranges(struct fetch *fetch, struct piece *whole, struct error *err)
 {
-    struct store_object found; /* has the checksum, which a listing lacks */
-    if (!store_head(fetch->store, fetch->key, fetch->progress, &found, err) ||
-        !same_version(fetch, &found, err)) {
+    struct store_object found = fetch->object;
+    /* A listing gives no checksum. */
+    if (found.crc_kind == CRC_NONE &&
+        !(store_head(fetch->store, fetch->key, fetch->progress, &found, err) &&
+          same_version(fetch, &found, err))) {
         return false;
-    }
-    if (found.crc_kind == CRC_NONE) {
-        found = fetch->object;
     }
     fetch->object = found;
     fetch->range_bytes = store_part_size(found.size);
@@ -116,7 +151,8 @@ static bool fetch_ranges(struct fetch *fetch, struct piece *whole, struct error 
 bool transfer_fetch(struct store *store, const char *key, const struct store_object *object, int fd,
                     struct progress *progress, uint32_t *ret_crc32c, struct error *err)
 {
-    struct fetch fetch = {store, key, *object, .fd = fd, .progress = progress};
+    struct fetch fetch = {
+        store, key, *object, .fd = fd, .progress = progress, .writing = PTHREAD_MUTEX_INITIALIZER};
     struct piece whole = {.fetch = &fetch};
     if (!(object->size <= TRANSFER_RANGE_BYTES ? fetch_whole : fetch_ranges)(&fetch, &whole, err)) {
         return false;

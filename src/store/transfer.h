@@ -8,6 +8,20 @@
 /* An object up to this size is fetched in one request. */
 enum { TRANSFER_RANGE_BYTES = 16 << 20 };
 
+/* Objects are moved one class after another, so that each can have its own width. */
+enum transfer_class {
+    TRANSFER_TINY,  /* its time goes on the round trip, and it fills no buffer */
+    TRANSFER_SMALL, /* one request */
+    TRANSFER_LARGE, /* several, side by side */
+    TRANSFER_CLASSES,
+};
+
+enum transfer_class transfer_class_of(int64_t size);
+
+/* How many of `count` objects of one class to move at once. `usual` is the figure for small ones;
+ * a crowd of tiny ones gets more if the store is far away. */
+int transfer_width(const struct store *store, enum transfer_class kind, size_t count, int usual);
+
 /* Writes the version `object` of `key` to the same offsets of `fd`; any other version gives
  * ERROR_CONFLICT. The bytes are checked against the store's checksum where there is one
  * (ERROR_CORRUPT). That may mean reading them back, so open `fd` O_RDWR; a CRC in `object` spares

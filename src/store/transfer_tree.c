@@ -34,19 +34,17 @@ struct download {
     const struct map *keys; /* NULL for all */
     int root;
     bool found;
-    struct queue small;
-    struct queue large;
+    struct queue queues[TRANSFER_CLASSES];
     struct queue *current;
 };
 
 static void download_done(struct download *download)
 {
     fd_close(&download->root);
-    if (download->small.file) {
-        fclose(download->small.file);
-    }
-    if (download->large.file) {
-        fclose(download->large.file);
+    for (int i = 0; i < TRANSFER_CLASSES; i++) {
+        if (download->queues[i].file) {
+            fclose(download->queues[i].file);
+        }
     }
 }
 
@@ -139,8 +137,7 @@ static bool plan_object(const char *key, const struct store_object *object, void
         return true;
     }
     download->progress->total_bytes += object->size;
-    return queue_push(object->size > TRANSFER_RANGE_BYTES ? &download->large : &download->small,
-                      key, object, err);
+    return queue_push(&download->queues[transfer_class_of(object->size)], key, object, err);
 }
 
 static bool is_folder_at(int dir, const char *name)
@@ -184,9 +181,12 @@ static bool fetch_next(size_t index, void *arg, struct error *err)
     return close(TAKE_FD(fd)) == 0 || error_errno(err, errno, "write %s", path);
 }
 
-static bool fetch_queue(struct download *download, struct queue *queue, int width,
-                        struct error *err)
+static bool fetch_queue(struct download *download, enum transfer_class kind, struct error *err)
 {
+    struct queue *queue = &download->queues[kind];
+    int width = kind == TRANSFER_LARGE
+                    ? LARGE_AT_ONCE
+                    : transfer_width(download->store, kind, queue->len, SMALL_AT_ONCE);
     if (fseek(queue->file, 0, SEEK_SET) < 0) {
         return error_errno(err, errno, "keep the list of objects");
     }
@@ -214,12 +214,16 @@ static bool fetch_prefix(struct store *store, const char *prefix, const struct m
                          const char *dir, struct progress *progress, struct error *err)
 {
     SCOPED(download_done) struct download download = {store, prefix, progress, keys, .root = -1};
-    return open_target(dir, &download.root, err) && queue_init(&download.small, dir, err) &&
-           queue_init(&download.large, dir, err) &&
-           store_list(store, prefix, plan_object, &download, progress, err) &&
-           (download.found || nothing_at(store, prefix, err)) &&
-           fetch_queue(&download, &download.small, SMALL_AT_ONCE, err) &&
-           fetch_queue(&download, &download.large, LARGE_AT_ONCE, err);
+    bool ok = open_target(dir, &download.root, err);
+    for (int i = 0; ok && i < TRANSFER_CLASSES; i++) {
+        ok = queue_init(&download.queues[i], dir, err);
+    }
+    ok = ok && store_list(store, prefix, plan_object, &download, progress, err) &&
+         (download.found || nothing_at(store, prefix, err));
+    for (enum transfer_class kind = 0; ok && kind < TRANSFER_CLASSES; kind++) {
+        ok = fetch_queue(&download, kind, err);
+    }
+    return ok;
 }
 
 bool transfer_fetch_prefix(struct store *store, const char *prefix, const char *dir,

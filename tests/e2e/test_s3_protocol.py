@@ -1,13 +1,15 @@
 """Reading from S3 in ways that need a server to misbehave. test_s3_stores.py has real ones."""
 
 import random
+import subprocess
+import threading
 import time
 from contextlib import ExitStack
 from datetime import datetime
 from email.utils import formatdate
 
 import pytest
-from harness import write
+from harness import DEADLINE_S, write
 from loopback import Reply, Service, flipped, make_certificate, read_only_bucket, refusal, sealed
 
 DATA = random.Random(1).randbytes(600_000)
@@ -195,6 +197,69 @@ def test_tls_trusts_only_the_named_authority_and_ignores_the_images_settings(buc
         """
     settings = str(write(tmp_path / "openssl.cnf", only_fips))
     bucket.restore(SSL_CERT_FILE=certificate, OPENSSL_CONF=settings)
+
+
+def test_certificates_are_read_again_only_when_their_file_has_new_ones(bucket, tmp_path):
+    right, other = (make_certificate(tmp_path / name) for name in ("right.pem", "other.pem"))
+    bucket.serve(right)
+    bucket.service.socket.context.num_tickets = 0  # a resumed session shows no certificate
+    bundle = tmp_path / "bundle.pem"
+
+    def after_the_listing(change):
+        def hang_up(reply):
+            change()
+            return Reply(reply.status, reply.body, reply.headers | {"connection": "close"})
+
+        bundle.write_bytes(right.read_bytes())
+        bucket.spoil("/data", hang_up)
+        return str(bundle)
+
+    distrust = after_the_listing(lambda: other.rename(bundle))
+    assert "cannot trust 127.0.0.1" in bucket.failure(AWS_CA_BUNDLE=distrust)
+    for change in (bundle.unlink, lambda: bundle.write_text("-----BEGIN")):
+        bucket.restore(AWS_CA_BUNDLE=after_the_listing(change))
+        (bucket.spotter.work / "out/a b.bin").unlink()
+    assert f"{bundle} is no readable file of PEM" in bucket.failure(AWS_CA_BUNDLE=str(bundle))
+
+
+def test_a_folder_of_certificates_is_trusted(bucket, tmp_path):
+    (folder := tmp_path / "certs").mkdir()
+    bucket.serve(make_certificate(folder / "right.pem"))
+    subprocess.run(["openssl", "rehash", folder], check=True)
+    bucket.restore(SSL_CERT_DIR=str(folder))
+
+
+def test_a_proxy_that_speaks_tls_must_be_trusted(bucket, tmp_path):
+    certificate = str(make_certificate(tmp_path / "right.pem"))
+    bucket.serve(certificate)
+    env = {
+        "http_proxy": bucket.service.url,
+        "no_proxy": "",
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+    }
+    assert "cannot trust" in bucket.failure(**env)
+    bucket.restore(**env, AWS_CA_BUNDLE=certificate)
+
+
+def test_tiny_files_far_away_come_many_at_once(bucket):
+    width = 24
+    bucket.objects |= {f"run/{number}.txt": b"tiny" for number in range(width * 16)}
+    crowd = threading.Barrier(width, timeout=DEADLINE_S)
+    connections = set()
+
+    def far_away(request, reply):
+        if not request.path.endswith(".txt"):
+            time.sleep(0.02)
+        elif threading.current_thread() not in connections:
+            connections.add(threading.current_thread())
+            if len(connections) <= width:
+                crowd.wait()
+        return reply
+
+    bucket.fault = far_away
+    bucket.restore()
+    assert len(list((bucket.spotter.work / "out").glob("*.txt"))) == width * 16
+    assert not crowd.broken
 
 
 def test_tls_checks_the_host_name(bucket, tmp_path):
