@@ -75,6 +75,7 @@ fuzz:
 bench: all dist
 	@scripts/setup.sh bench browser demo peers stores test toolkit
 	$(BENCH) bench/targets.py
+	$(BENCH) bench/scaling.py
 	$(BENCH) bench/kill_trials.py
 	$(BENCH) bench/many_hosts.py
 	$(BENCH) bench/web_page.py
