@@ -56,24 +56,24 @@ def served(spotter: Spotter, ask: Callable[[Serving], None]) -> Cost:
 def fill(folder: Path, count: int) -> None:
     """Half of the files lie side by side, and half in folders of a hundred."""
     for n in range(count):
-        write(folder / (f"part-{n // 200}" if n % 2 else "") / f"shard-{n}.bin", f"{n:1024}x")
+        write(folder / (f"part-{n // 200}" if n % 2 else "") / f"shard-{n}.bin", f"{n:<1024}")
 
 
 def files(spotter: Spotter, count: int) -> Iterator[Step]:
-    data, prefix = spotter.folder / "data", spotter.folder / "prefix"
+    """Each round has new folders: ext4 is slow to make files where many have just been deleted."""
+    data = spotter.folder / "data"
+    prefixes: list[str] = []
     fill(data, count)
     script = spotter.script("", "run.sh")
 
     def sync(afresh: bool) -> Cost:
         if afresh:
-            shutil.rmtree(prefix, ignore_errors=True)
-            shutil.rmtree(spotter.home, ignore_errors=True)
+            prefixes.append(tempfile.mkdtemp(dir=spotter.folder))
         write(data / "latest.bin", str(time.time()))
-        return command(spotter, "sync", "--once", data, prefix)
+        return command(spotter, "sync", "--once", data, prefixes[-1])
 
     def restore() -> Cost:
-        shutil.rmtree(spotter.folder / "restored", ignore_errors=True)
-        return command(spotter, "restore", prefix, spotter.folder / "restored")
+        return command(spotter, "restore", prefixes[-1], tempfile.mkdtemp(dir=spotter.folder))
 
     def job(*args: object) -> Callable[[], Cost]:
         return lambda: command(spotter, "run", *args)
