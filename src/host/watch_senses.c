@@ -35,6 +35,7 @@ struct folders {
     uint64_t sum;
     int64_t newest_wall_ms;
     int64_t walked_ms;
+    int64_t took_ms;
     int64_t rest_ms;
     int64_t wrote_ms;
 };
@@ -55,6 +56,7 @@ struct senses {
     struct errand *gpus_errand;
     int64_t gpus_asked_ms;
     int64_t folders_asked_ms;
+    int64_t folders_patience_ms;
     enum gpu_use gpu_use;
     char *gpu_trouble;
 
@@ -182,8 +184,9 @@ static void walk_folders(void *data)
         folders->wrote_ms = MAX(now_ms - MAX(age_ms, 0), folders->walked_ms);
     }
     folders->walked_ms = began_ms;
+    folders->took_ms = now_ms - began_ms;
     int64_t cpu_ms = clock_thread_cpu_ms() - began_cpu_ms;
-    folders->rest_ms = MAX(WALK_REST_FACTOR * (now_ms - began_ms),
+    folders->rest_ms = MAX(WALK_REST_FACTOR * folders->took_ms,
                            MIN(WALK_CPU_FACTOR * cpu_ms, WALK_CPU_MAX_REST_MS));
 }
 
@@ -213,7 +216,8 @@ static void answer(void *arg)
     struct senses_reading *reading = &senses->reading;
     bool folders_out = errand_is_out(senses->folders_errand);
     bool gpus_out = errand_is_out(senses->gpus_errand);
-    int64_t folders_due_ms = folders_out ? senses->folders_asked_ms + SIDE_PATIENCE_MS : 0;
+    int64_t folders_due_ms =
+        folders_out ? senses->folders_asked_ms + senses->folders_patience_ms : 0;
     int64_t gpus_due_ms = gpus_out ? senses->gpus_asked_ms + SIDE_PATIENCE_MS : 0;
     int64_t due_ms = errand_is_out(senses->processes_errand)
                          ? reading->asked_ms + SENSES_PATIENCE_MS
@@ -265,6 +269,9 @@ static void ask_folders(struct senses *senses, const struct senses_request *requ
     }
     int64_t rest_ms = MAX(request->spacing_ms, senses->folders->rest_ms);
     if (request->decisive || now_ms - senses->folders_asked_ms >= rest_ms) {
+        /* The last walk may be long ago, so an alarm must wait for one that is only slow. */
+        int64_t usual_ms = request->decisive ? senses->folders->took_ms : 0;
+        senses->folders_patience_ms = MIN(SIDE_PATIENCE_MS + 2 * usual_ms, SENSES_PATIENCE_MS);
         senses->folders_asked_ms = now_ms;
         errand_send(senses->folders_errand);
     }
