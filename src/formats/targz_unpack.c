@@ -158,7 +158,8 @@ static bool visit(struct targz_reader *reader, struct archive_entry *header, voi
 {
     struct unpacker *unpacker = arg;
     if (unpacker->entries++ == TARGZ_MAX_ENTRIES) {
-        return error_set(err, ERROR_INVALID, "the archive has more than %d entries",
+        return error_set(err, ERROR_INVALID,
+                         "the archive has more than %d entries; move data to an input channel",
                          TARGZ_MAX_ENTRIES);
     }
     SCOPED(freep) char *name = xstrdup(archive_entry_pathname(header) ?: "");

@@ -9,6 +9,7 @@ import shutil
 import socket
 import sqlite3
 import struct
+import tarfile
 from contextlib import ExitStack, closing, suppress
 
 import pytest
@@ -175,6 +176,16 @@ def test_hyperparameters_of_train(spotter):
     assert_says(container.fails(), "128", "as a file in an input channel")
     write(container.base / "input/config/hyperparameters.json", '{"a":' + "[" * 3 * MIB)
     assert_says(container.fails(), "hyperparameters.json", "500")
+
+
+def test_an_archive_of_code(spotter):
+    entry = tarfile.TarInfo(".")
+    entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+    archive = spotter.folder / "code.tar.gz"
+    archive.write_bytes(gzip.compress(entry.tobuf() * 10_000) * 1000)
+    container = Container(spotter)
+    container.job("run.sh", sagemaker_submit_directory=str(archive))
+    assert_says(container.fails(), "more than 1000000 entries", "input channel")
 
 
 def test_hosts_of_train(spotter):
