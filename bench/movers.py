@@ -58,7 +58,10 @@ def arguments(tool: str, source: str, target: str) -> list[str]:
 
 
 def race(turn: Turn, rounds: int, kept: Collection[str]) -> Results:
-    """Each tool's median. A peer that is lapped in the first round is out, unless it is `kept`."""
+    """Each tool's median. A peer that is lapped in the first round is out, unless it is `kept`.
+
+    The order rotates, and Spotter has the last turn of all.
+    """
     costs: dict[str, list[Cost]] = {}
     best_s = float(DEADLINE_S)
     for tool in [*PEERS, "spotter"]:
@@ -67,7 +70,7 @@ def race(turn: Turn, rounds: int, kept: Collection[str]) -> Results:
             best_s = min(best_s, cost.wall_s)
     tools = list(costs)
     for number in range(1, rounds):
-        first = number % len(tools)
+        first = (rounds - 1 - number) % len(tools)
         for tool in tools[first:] + tools[:first]:
             cost = turn(tool, DEADLINE_S)
             assert cost, f"{tool} took over {DEADLINE_S} s"
@@ -93,8 +96,6 @@ class Course:
 
     def both_ways(self, rounds: int, kept: Collection[str] = ()) -> dict[str, Results]:
         ups = race(self.upload, rounds, kept)
-        if rounds > 1:  # or Spotter's was the last
-            self.upload("spotter", DEADLINE_S)
         return {"up": ups, "down": race(partial(self.download, self.bucket), rounds, kept)}
 
     def upload(self, tool: str, limit_s: float) -> Cost | None:

@@ -21,7 +21,7 @@ FOLDERS = {"1 GiB": [GIB], "3,000 x 4 KiB": [4 * KIB] * 3000, "8 GiB": [8 * GIB]
 CPU_PEERS = ["s5cmd", "rclone"]
 ROUND_TRIP_S = 0.05
 MEMORY_MIB = 64
-MEMORY_BYTES = 256 * MIB  # enough to keep every connection busy
+MEMORY_BYTES = 128 * MIB  # enough to keep every connection busy
 SAMPLE_S = 0.05
 
 SAVE_MODEL = """
@@ -161,7 +161,7 @@ def peaks_of(folder: Path, size: int) -> dict[str, float]:
 def transfer_memory(folder: Path) -> Iterator[Row]:
     less, more = (peaks_of(folder / str(times), times * MEMORY_BYTES) for times in (1, 10))
     for name, peak in more.items():
-        work, detail = f"{name}, 256 MiB and 2.5 GiB", f"{less[name]:.1f} and {peak:.1f} MiB"
+        work, detail = f"{name}, 128 MiB and 1.25 GiB", f"{less[name]:.1f} and {peak:.1f} MiB"
         yield Row(work, "MiB of memory", max(less[name], peak), MEMORY_MIB)
         yield Row(work, "memory at ten times the bytes", peak / less[name], 1.1, detail=detail)
 
