@@ -47,6 +47,7 @@ struct exchange {
     bool failed; /* `err` is set */
     bool accepted;
     int64_t read_offset;
+    size_t collected; /* bytes that have gone into the inbox */
     struct http_pulse pulse;
     int64_t active_at_ms;
     char detail[CURL_ERROR_SIZE];
@@ -249,6 +250,22 @@ static bool deliver(struct exchange *exchange)
     return called_back(exchange, ok);
 }
 
+/* Delivers at round offsets, which lets the kernel give a file its memory in large pieces.
+ * The copies are short because glibc makes a long one with an instruction that is 20 times slower
+ * on AMD's Zen 3 if the buffers start at nearly the same place in a page, as these do. */
+static bool collect(struct exchange *exchange, const char *data, size_t len)
+{
+    for (size_t step = 0; len > 0; data += step, len -= step) {
+        step = MIN(len, COPY_BYTES - exchange->collected % COPY_BYTES);
+        buf_add(&exchange->line->inbox, data, step);
+        exchange->collected += step;
+        if (exchange->collected % BUFFER_BYTES == 0 && !deliver(exchange)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static size_t on_write(char *data, size_t size, size_t count, void *arg)
 {
     struct exchange *exchange = arg;
@@ -260,16 +277,9 @@ static size_t on_write(char *data, size_t size, size_t count, void *arg)
         exchange->active_at_ms = clock_now_ms();
     }
     if (succeeded(response) && request->write) {
-        struct buf *inbox = &exchange->line->inbox;
-        if (inbox->len + len >= BUFFER_BYTES && !deliver(exchange)) {
-            return 0;
-        }
-        /* glibc makes a longer copy with an instruction that is 20 times slower on AMD's Zen 3 if
-         * the two buffers start at nearly the same place in a page, as these do. */
-        for (size_t done = 0; done < len; done += COPY_BYTES) {
-            buf_add(inbox, data + done, MIN(len - done, COPY_BYTES));
-        }
-    } else if (response->body.len + len <= request->limit) {
+        return collect(exchange, data, len) ? len : 0;
+    }
+    if (response->body.len + len <= request->limit) {
         buf_add(&response->body, data, len);
     } else {
         (void)error_set(

@@ -21,7 +21,7 @@
 #include "store/transfer.h"
 #include "sys/thread.h"
 
-enum { MAX_TRIES = 5 };
+enum { MAX_TRIES = 5, FILES_PER_SHELF = 64, MAX_SHELVES = 1024 };
 
 struct item {
     const char *path;
@@ -168,9 +168,26 @@ static bool plan(struct restore *restore, struct error *err)
     return true;
 }
 
+/* Files are staged in several folders, since adding to a full one is slow. */
+static size_t shelf_count(const struct restore *restore)
+{
+    return MIN(restore->files / FILES_PER_SHELF + 1, MAX_SHELVES);
+}
+
 static char *staged_path(const struct restore *restore, const struct item *item)
 {
-    return xasprintf("%s/%td", restore->staging, item - restore->items.items);
+    size_t index = (size_t)(item - restore->items.items);
+    return xasprintf("%s/%zu/%zu", restore->staging, index % shelf_count(restore), index);
+}
+
+static bool make_staging(const struct restore *restore, struct error *err)
+{
+    bool ok = mkdir(restore->staging, 0700) == 0;
+    for (size_t i = 0; ok && i < shelf_count(restore); i++) {
+        SCOPED(freep) char *shelf = xasprintf("%s/%zu", restore->staging, i);
+        ok = mkdir(shelf, 0700) == 0;
+    }
+    return ok || error_errno(err, errno, "create %s", restore->staging);
 }
 
 static bool is_due(const struct restore *restore, const struct item *item)
@@ -205,8 +222,8 @@ static bool stage(struct restore *restore, struct error *err)
 {
     restore->progress->total_bytes += restore->bytes;
     progress_advance(restore->progress, 0);
-    if (restore->files > 0 && mkdir(restore->staging, 0700) < 0) {
-        return error_errno(err, errno, "create %s", restore->staging);
+    if (restore->files > 0 && !make_staging(restore, err)) {
+        return false;
     }
     bool ok = true;
     for (restore->kind = 0; ok && restore->kind < TRANSFER_CLASSES; restore->kind++) {

@@ -20,11 +20,17 @@ bool s3_check(struct store *store, struct progress *progress, struct error *err)
     return s3_call(store, NULL, &call, progress, err) || s3_fail(store, "cannot use", "", err);
 }
 
+/* This may look at every entry of the page, so ask once. */
+static bool is_encoded(const struct xml *page)
+{
+    return str_eq(xml_text(page, "EncodingType"), "url");
+}
+
 /* A key in a page, as it is in the bucket; or NULL. */
-static char *key_in(const struct xml *page, const struct xml *entry, const char *name)
+static char *key_in(const struct xml *entry, const char *name, bool encoded)
 {
     const char *key = xml_text(entry, name);
-    return key && str_eq(xml_text(page, "EncodingType"), "url") ? wire_decode(key) : xstrdup(key);
+    return key && encoded ? wire_decode(key) : xstrdup(key);
 }
 
 static bool has_more(const struct xml *page)
@@ -55,8 +61,9 @@ static bool read_entry(const struct xml *entry, struct store_object *object, str
 static bool visit_page(struct store *store, const char *prefix, const struct xml *page,
                        store_visitor *visit, void *arg, struct error *err)
 {
+    bool encoded = is_encoded(page);
     XML_EACH(entry, page, "Contents") {
-        SCOPED(freep) char *full_key = key_in(page, entry, "Key");
+        SCOPED(freep) char *full_key = key_in(entry, "Key", encoded);
         struct store_object object = {0};
         if (!full_key) {
             (void)error_set(err, ERROR_INVALID, "the key '%s' cannot be a file name",
@@ -117,8 +124,9 @@ static bool abort_upload(struct store *store, const char *only, const char *full
 static bool abort_page(struct store *store, const char *only, const struct xml *page, size_t *found,
                        struct progress *progress, struct error *err)
 {
+    bool encoded = is_encoded(page);
     XML_EACH(entry, page, "Upload") {
-        SCOPED(freep) char *decoded = key_in(page, entry, "Key");
+        SCOPED(freep) char *decoded = key_in(entry, "Key", encoded);
         const char *literal = xml_text(entry, "Key"); /* SeaweedFS only claims to encode these */
         const char *id = xml_text(entry, "UploadId");
         if (!abort_upload(store, only, decoded, id, progress, err) ||
@@ -150,7 +158,8 @@ static bool abort_listed(struct store *store, const char *only, size_t *found,
         if (!has_more(call.answer)) {
             return true;
         }
-        SCOPED(freep) char *next_key = key_in(call.answer, call.answer, "NextKeyMarker");
+        SCOPED(freep)
+        char *next_key = key_in(call.answer, "NextKeyMarker", is_encoded(call.answer));
         SCOPED(buf_done) struct buf next = {0};
         wire_add_param(&next, "key-marker", next_key ?: "");
         wire_add_param(&next, "upload-id-marker",
