@@ -132,7 +132,8 @@ class Soak:
         home = self.calm.spotter.home
         measures = {role: measure_process(pid) for role, pid in pids.items()}
         measures["job's folder"] = measure_disk(home / "jobs" / trial.story.jobs[0].name)
-        measures["database"] = measure_disk(*home.glob("spotter.db*"))
+        measures["database"] = measure_disk(home / "spotter.db")
+        measures["database"]["WAL KiB"] = measure_disk(home / "spotter.db-wal")["disk KiB"]
         measures["prefix"] = {"objects": len(self.store.keys(f"{trial.plan.name}/"))}
         for whose, values in measures.items():
             for measure, value in values.items():

@@ -15,9 +15,11 @@ SLACK = {
     "threads": 2,
     "inotify watches": 2,
     "disk KiB": 256,
+    "WAL KiB": 256,
     "files": 10,
     "objects": 6,
 }
+BY_DESIGN = {"WAL KiB": 4096}  # SQLite fills 1,000 pages before it starts the file again
 MIN_SAMPLES = 40
 
 
@@ -138,5 +140,6 @@ def quarters(samples: list[int]) -> tuple[int, int]:
 def judge_growth(samples: dict[tuple[str, str], list[int]]) -> Iterator[str]:
     for (whose, measure), values in samples.items():
         early, late = quarters(values)
-        if len(values) >= MIN_SAMPLES and late > early + SLACK[measure]:
+        most = max(early, BY_DESIGN.get(measure, 0)) + SLACK[measure]
+        if len(values) >= MIN_SAMPLES and late > most:
             yield f"{whose}: {measure} grew from {early} to {late}"

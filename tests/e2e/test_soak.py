@@ -91,3 +91,5 @@ def test_the_judge_tells_a_leak_from_warming_up_and_from_bursts():
     assert list(judge_growth({("agent", "descriptors"): slow})) == [
         "agent: descriptors grew from 52 to 57"
     ]
+    assert not list(judge_growth({("database", "WAL KiB"): range(0, 4100, 41)}))
+    assert list(judge_growth({("database", "WAL KiB"): range(0, 8200, 82)}))
