@@ -8,6 +8,7 @@ struct audit {
     struct store *store;
     struct progress *progress;
     const struct manifest *manifest;
+    const struct map *expected;
     struct records shared; /* the hosts' commit, of which a replica knows only its own part */
     struct map keys;
 };
@@ -24,7 +25,8 @@ static bool note_object(const char *key, const struct store_object *object, void
     (void)err;
     struct audit *audit = arg;
     const struct entry *entry = manifest_get(audit->manifest, key);
-    if (entry ? entry->size == object->size : str_starts(key, RECORDS_HOME)) {
+    if (entry ? entry->size == object->size
+              : str_starts(key, RECORDS_HOME) || map_has(audit->expected, key)) {
         map_put(&audit->keys, key, NULL);
     }
     return true;
@@ -86,7 +88,9 @@ static bool check_journal(const struct replica *replica, const struct audit *aud
 bool audit_run(struct replica *replica, struct progress *progress, bool *ret_any, struct error *err)
 {
     struct manifest *manifest = &replica->records.manifest;
-    SCOPED(audit_done) struct audit audit = {replica->store, progress, .manifest = manifest};
+    SCOPED(audit_done)
+    struct audit audit = {replica->store, progress, .manifest = manifest,
+                          .expected = &replica->chores.expected};
     /* What a successor has removed is not lost. */
     if (manifest->entries.len > 0 &&
         !(store_list(replica->store, "", note_object, &audit, progress, err) &&
@@ -94,6 +98,10 @@ bool audit_run(struct replica *replica, struct progress *progress, bool *ret_any
                            : claim_confirm(replica->claim, progress, err) &&
                                  check_journal(replica, &audit, err)))) {
         return false;
+    }
+    if (!replica->member) {
+        struct chores_site site = replica_site(replica, progress);
+        chores_find_latecomers(&replica->chores, &site, &audit.keys);
     }
     size_t count = 0;
     SCOPED(freep) char *example = NULL;

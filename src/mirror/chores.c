@@ -11,13 +11,14 @@
 /* No condition guards a delete, so one must not be retried for longer than our claim is good. */
 #define REMOVAL_PATIENCE_MS (10 * SECOND_MS)
 
-enum { REMOVAL_BATCH = 250 };
+enum { REMOVAL_BATCH = 250, MAX_EXPECTED = 10000 };
 
 void chores_done(struct chores *chores)
 {
     map_done(&chores->strays);
     map_done(&chores->unpublished);
     strv_done(&chores->garbage);
+    map_done(&chores->expected);
 }
 
 static bool are_left(const struct chores *chores)
@@ -33,6 +34,26 @@ struct inheritance {
     struct strv announced;
 };
 
+static void find_sides(const struct manifest *manifest, struct map *sides)
+{
+    MAP_EACH(item, &manifest->entries) {
+        const struct entry *entry = item->value;
+        if (entry->side) {
+            map_put(sides, entry->side, item->key);
+        }
+    }
+}
+
+static bool is_garbage(const struct chores_site *site, const struct map *sides, const char *key)
+{
+    const char *side = str_after(key, RECORDS_SIDE);
+    const char *segment = str_after(key, RECORDS_JOURNAL);
+    return manifest_is_record_name(side ?: segment) &&
+           !(segment && claim_uses_segment(site->claim, segment)) &&
+           !(side &&
+             (map_has(sides, side) || (site->is_spared && site->is_spared(side, site->arg))));
+}
+
 static bool inherit_object(const char *key, const struct store_object *object, void *arg,
                            struct error *err)
 {
@@ -41,14 +62,11 @@ static bool inherit_object(const char *key, const struct store_object *object, v
     struct chores *chores = inheritance->chores;
     const struct chores_site *site = inheritance->site;
     const char *side = str_after(key, RECORDS_SIDE);
-    const char *segment = str_after(key, RECORDS_JOURNAL);
     const char *path = side ? map_get(&inheritance->sides, side) : NULL;
     chores->intent_is_stored |= str_eq(key, RECORDS_INTENT);
     if (path && store_key_valid(site->store, path, err)) {
         map_put(&chores->unpublished, path, NULL);
-    } else if (!path && manifest_is_record_name(side ?: segment) &&
-               !(segment && claim_uses_segment(site->claim, segment)) &&
-               !(side && site->is_spared && site->is_spared(side, site->arg))) {
+    } else if (is_garbage(site, &inheritance->sides, key)) {
         strv_add(&chores->garbage, key);
     }
     return true;
@@ -84,12 +102,7 @@ bool chores_inherit(struct chores *chores, const struct chores_site *site, bool 
                     struct error *err)
 {
     struct inheritance inheritance = {.chores = chores, .site = site};
-    MAP_EACH(item, &site->manifest->entries) {
-        const struct entry *entry = item->value;
-        if (entry->side) {
-            map_put(&inheritance.sides, entry->side, item->key);
-        }
-    }
+    find_sides(site->manifest, &inheritance.sides);
     bool ok =
         store_list(site->store, RECORDS_HOME, inherit_object, &inheritance, site->progress, err) &&
         (!chores->intent_is_stored || read_intent(&inheritance, err));
@@ -100,6 +113,34 @@ bool chores_inherit(struct chores *chores, const struct chores_site *site, bool 
     map_done(&inheritance.sides);
     strv_done(&inheritance.announced);
     return ok;
+}
+
+void chores_expect(struct chores *chores, const char *key)
+{
+    if (chores->expected.len < MAX_EXPECTED && !layouts_is_ignored(key)) {
+        map_put(&chores->expected, key, NULL);
+    }
+}
+
+void chores_find_latecomers(struct chores *chores, const struct chores_site *site,
+                            const struct map *keys)
+{
+    struct map sides = {0};
+    struct map known = {0};
+    find_sides(site->manifest, &sides);
+    VEC_EACH(key, &chores->garbage) {
+        map_put(&known, *key, NULL);
+    }
+    MAP_EACH(item, keys) {
+        chores->intent_is_stored |= str_eq(item->key, RECORDS_INTENT);
+        if (map_has(&chores->expected, item->key) && !manifest_get(site->manifest, item->key)) {
+            map_put(&chores->strays, item->key, NULL);
+        } else if (is_garbage(site, &sides, item->key) && !map_has(&known, item->key)) {
+            strv_add(&chores->garbage, item->key);
+        }
+    }
+    map_done(&sides);
+    map_done(&known);
 }
 
 static void add_key(struct buf *text, const char *key)

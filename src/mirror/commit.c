@@ -316,6 +316,9 @@ static void note_leftovers(struct round *round, bool committed)
             inventory_set_problem(&replica->folder, node, change->problem, clock_now_ms());
             node->since_ms = node->growth ? clock_now_ms() : node->since_ms;
         }
+        if (change->may_recur) {
+            chores_expect(&replica->chores, node->path);
+        }
         if (replica->claim && change->entry.side && change->state != CHANGE_SAME &&
             (!committed || change->state == CHANGE_SKIPPED)) {
             strv_add(&replica->chores.garbage, change->key);

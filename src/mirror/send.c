@@ -78,9 +78,11 @@ static bool put(const struct sender *sender, struct change *change, struct error
     struct store_receipt receipt;
     if (size <= part_bytes) {
         struct store_source source = capture_source(change->capture);
-        if (!store_put(replica->store, change->key, &source, size,
-                       &(struct store_condition){.absent = is_guarded}, sender->progress, &receipt,
-                       err)) {
+        bool ok = store_put(replica->store, change->key, &source, size,
+                            &(struct store_condition){.absent = is_guarded}, sender->progress,
+                            &receipt, err);
+        change->may_recur |= is_guarded && (!ok || receipt.was_repeated);
+        if (!ok) {
             return false;
         }
     } else {

@@ -19,6 +19,7 @@ struct change {
     } state;
     bool is_aside;
     bool is_optional;
+    bool may_recur; /* a write to its plain key was given up, and may yet be carried out */
 };
 
 struct changes {

@@ -268,7 +268,7 @@ static bool folder_put(struct store *store, const char *key, const struct store_
                        struct error *err)
 {
     SCOPED(draft_done) struct draft draft = DRAFT_NONE;
-    struct store_receipt receipt;
+    struct store_receipt receipt = {0};
     if (!not_cancelled(progress, err) || !folder_draft(store, &draft, err) ||
         !fill(&draft, source, 0, size, progress, &receipt.crc32c, err) ||
         !draft_publish(&draft, key, condition, progress, &receipt.object, err)) {
@@ -345,7 +345,7 @@ static bool folder_upload_complete(struct store_upload *base, struct progress *p
                                    struct store_receipt *ret_receipt, struct error *err)
 {
     struct folder_upload *upload = (struct folder_upload *)base;
-    struct store_receipt receipt;
+    struct store_receipt receipt = {0};
     if (!not_cancelled(progress, err) || !join_parts(upload, &receipt.crc32c, err) ||
         !draft_publish(&upload->draft, upload->key, &(struct store_condition){0}, progress,
                        &receipt.object, err)) {

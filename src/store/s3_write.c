@@ -124,6 +124,7 @@ bool s3_put(struct store *store, const char *key, const struct store_source *sou
         }
         return s3_fail(store, "write", key, err);
     }
+    receipt.was_repeated = call.tries > 1;
     *ret_receipt = receipt;
     return true;
 }

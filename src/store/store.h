@@ -101,6 +101,7 @@ bool store_verify(struct store *store, const char *key, const struct store_objec
 struct store_receipt {
     struct store_object object;
     uint32_t crc32c;
+    bool was_repeated; /* by store_put; the store may yet carry out a try that was given up */
 };
 
 /* Writes bytes 0 to `size` of the source in one request: for at most store_part_size bytes. */

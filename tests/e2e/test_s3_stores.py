@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 from boto3.s3.transfer import TransferConfig
-from harness import ROOT
+from harness import ROOT, wait_until
 from loopback import Reply, Service, flipped, forward_to, make_certificate, refusal, sealed
-from prefixes import HEAD
+from prefixes import HEAD, stop, torch_like
 from stores import Minio
 
 pytestmark = pytest.mark.full
@@ -233,6 +233,38 @@ def test_a_killed_agents_uploads_are_aborted(connect, minio, spotter, hosts, fol
     run = spotter("run", "--hosts", hosts, *places, spotter.script(script, "run.sh"), code=1)
     assert "was killed by SIGKILL" in run.stderr and not open_uploads(link)
     assert not list(spotter.home.rglob("uploads*"))
+
+
+def test_what_a_late_write_brings_back_is_deleted_again(connect, minio, spotter):
+    link = connect(minio)
+    given_up = {}
+
+    def fault(request):
+        is_copy = "x-amz-copy-source" in request.headers
+        if request.method != "PUT" or is_copy or request.path in given_up or "head" in request.path:
+            return link.forward(request)
+        given_up[request.path] = request
+        return refusal(504, "GatewayTimeout")
+
+    def keys():
+        return {key.removeprefix("run/") for key in minio.keys(link.bucket)}
+
+    link.fault = fault
+    folder = spotter.work / "in"
+    sync = spotter.start("sync", folder, link.uri)
+    for step in [1, 2]:
+        for name in ["last.pt", f"model-{step}.pt"]:
+            (folder / name).write_bytes(torch_like(step))
+        (folder / f"model-{step - 1}.pt").unlink(missing_ok=True)
+        tidy = {HEAD, "last.pt", f"model-{step}.pt"}
+        wait_until(lambda tidy=tidy: keys() == tidy, f"save {step}")
+    for request in list(given_up.values()):
+        link.forward(request)
+    assert {"model-1.pt", HEAD.replace("head", "intent")} < keys()
+    assert any("/side/" in key for key in keys())
+    minio.client.put_object(Bucket=link.bucket, Key="run/by-hand", Body=b"")
+    stop(sync)
+    assert keys() == tidy | {"by-hand"}
 
 
 def test_a_record_that_changes_while_its_download_is_cut_is_read_again(connect, minio):

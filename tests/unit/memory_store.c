@@ -108,8 +108,8 @@ static bool keep(struct store *store, const char *key, const struct buf *bytes,
     struct memory_object *object = xcalloc(1, sizeof(*object));
     buf_add(&object->bytes, buf_str(bytes), bytes->len);
     object->version = ++bucket->versions;
-    *ret_receipt =
-        (struct store_receipt){describe(object), crc32c_add(0, buf_str(bytes), bytes->len)};
+    *ret_receipt = (struct store_receipt){describe(object),
+                                          .crc32c = crc32c_add(0, buf_str(bytes), bytes->len)};
     ((struct memory_store *)store)->fault->bytes_written += (int64_t)bytes->len;
     object_free(map_put(&bucket->objects, key, object));
     return true;
