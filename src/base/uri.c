@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/fs.h"
 #include "base/mem.h"
 #include "base/path.h"
 #include "base/str.h"
@@ -65,7 +66,8 @@ bool uri_parse(const char *text, struct uri *ret_uri, struct error *err)
                          "file:///PATH or a plain path",
                          text);
     }
-    if (str_starts(path, "~/")) {
+    /* Earlier releases made a folder of that name, and what they stored in it stays in reach. */
+    if (str_starts(path, "~/") && !fs_exists(path)) {
         return error_set(err, ERROR_INVALID,
                          "no shell has expanded the ~ in '%s'; write the whole path", text);
     }

@@ -105,6 +105,13 @@ def test_a_mistyped_uri_does_not_become_a_local_folder(spotter, uri, message):
     assert list(spotter.work.iterdir()) == [script]
 
 
+def test_what_is_stored_below_a_folder_called_tilde_is_restored(spotter):
+    write(spotter.work / "saves/model", "weights")
+    spotter("sync", "--once", "saves", "./~/runs")
+    spotter("restore", "~/runs", "copy")
+    assert (spotter.work / "copy/model").read_text() == "weights"
+
+
 def test_a_manifest_that_cannot_be_read_is_the_reason(spotter):
     spotter.script("")
     source = {"S3DataType": "AugmentedManifestFile", "S3Uri": "lines", "AttributeNames": ["a"]}
