@@ -18,7 +18,8 @@
 #include "http/tls.h"
 
 enum {
-    BUFFER_BYTES = 256 * 1024,
+    CURL_BYTES = 64 * 1024, /* allocated anew for each request, so a thread's heap keeps two */
+    INBOX_BYTES = 256 * 1024,
     COPY_BYTES = 1024,
     PULSE_MS = 100,
     MAX_HEADERS = 512,
@@ -259,7 +260,7 @@ static bool collect(struct exchange *exchange, const char *data, size_t len)
         step = MIN(len, COPY_BYTES - exchange->collected % COPY_BYTES);
         buf_add(&exchange->line->inbox, data, step);
         exchange->collected += step;
-        if (exchange->collected % BUFFER_BYTES == 0 && !deliver(exchange)) {
+        if (exchange->collected % INBOX_BYTES == 0 && !deliver(exchange)) {
             return false;
         }
     }
@@ -368,8 +369,8 @@ static struct line *line_new(void)
     curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)BUFFER_BYTES);
-    curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)BUFFER_BYTES);
+    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)CURL_BYTES);
+    curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)CURL_BYTES);
     /* curl trusts nobody by itself: on_tls says whom, for a proxy too. */
     curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
     curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
