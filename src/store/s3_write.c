@@ -16,7 +16,7 @@
 #define COPY_PART_BYTES (128 * MIB)
 #define ABORT_PATIENCE_MS SECOND_MS
 
-enum { COPY_WIDTH = 8 };
+enum { COPY_WIDTH = 8, COPY_TRIES = 16 };
 
 struct part {
     char *etag; /* NULL until it has been sent */
@@ -31,6 +31,7 @@ struct s3_upload {
     char *note;    /* to remove once it is completed or aborted; or NULL */
     bool with_crc; /* the store was told to expect CRC-32Cs */
     bool completed;
+    atomic_bool vanished; /* the store has said that it is not open */
     pthread_mutex_t lock; /* guards `parts` */
     VEC(struct part) parts;
 };
@@ -275,8 +276,8 @@ static bool complete(struct s3_upload *upload, struct progress *progress,
         return false;
     }
     if (!s3_call(store, upload->key, &call, progress, err)) {
-        upload->completed =
-            str_eq(call.code, "NoSuchUpload") && already_complete(upload, progress, total);
+        upload->vanished = str_eq(call.code, "NoSuchUpload");
+        upload->completed = upload->vanished && already_complete(upload, progress, total);
         return upload->completed;
     }
     upload->completed = true;
@@ -361,6 +362,7 @@ static bool copy_part(size_t index, void *arg, struct error *err)
     strv_addf(&call.headers, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, offset,
               offset + len - 1);
     if (!send_copy(copy, &call, len, &receipt.object, err)) {
+        copy->upload->vanished |= str_eq(call.code, "NoSuchUpload");
         return false;
     }
     record_part(copy->upload, (int)index + 1, &receipt);
@@ -374,6 +376,27 @@ static bool source_unchanged(const struct copy *copy, struct error *err)
            (str_eq(found.etag, copy->source->etag) || s3_changed(err));
 }
 
+/* Hosts that share a prefix copy to the same keys, and one that leaves may abort all uploads of a
+ * key: see unfinished.h. */
+static bool copy_in_parts(struct copy *copy, struct store_receipt *total, struct error *err)
+{
+    size_t count = (size_t)((copy->source->size - 1) / copy->part_size + 1);
+    for (int tries = 1;; tries++) {
+        SCOPED(store_upload_freep) struct store_upload *upload = NULL;
+        if (!begin(copy->store, copy->to, false, copy->progress, &upload, err)) {
+            return false;
+        }
+        copy->upload = (struct s3_upload *)upload;
+        *total = (struct store_receipt){0};
+        bool ok = thread_each(count, COPY_WIDTH, copy_part, copy, err) &&
+                  (copy->pinned || source_unchanged(copy, err)) &&
+                  complete(copy->upload, copy->progress, total, err);
+        if (ok || !copy->upload->vanished || tries == COPY_TRIES) {
+            return ok;
+        }
+    }
+}
+
 static bool copy_object(struct copy *copy, struct store_receipt *total, struct error *err)
 {
     int64_t size = copy->source->size;
@@ -382,15 +405,7 @@ static bool copy_object(struct copy *copy, struct store_receipt *total, struct e
         struct bucket_call call = {.creates = true, .answer_name = "CopyObjectResult"};
         return send_copy(copy, &call, size, &total->object, err);
     }
-    SCOPED(store_upload_freep) struct store_upload *upload = NULL;
-    if (!begin(copy->store, copy->to, false, copy->progress, &upload, err)) {
-        return false;
-    }
-    copy->upload = (struct s3_upload *)upload;
-    size_t count = (size_t)((size - 1) / copy->part_size + 1);
-    return thread_each(count, COPY_WIDTH, copy_part, copy, err) &&
-           (copy->pinned || source_unchanged(copy, err)) &&
-           complete(copy->upload, copy->progress, total, err);
+    return copy_in_parts(copy, total, err);
 }
 
 /* SeaweedFS calls a missing source a bad argument, and fails the condition on any source that was

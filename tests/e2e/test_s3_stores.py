@@ -267,6 +267,27 @@ def test_what_a_late_write_brings_back_is_deleted_again(connect, minio, spotter)
     assert keys() == tidy | {"by-hand"}
 
 
+@pytest.mark.parametrize("step", ["PUT", "POST"])
+def test_a_copy_in_parts_that_another_host_aborts_is_made_anew(connect, seaweedfs, step):
+    """A host that leaves aborts all uploads of each name that it was unsure of."""
+    link = connect(seaweedfs)  # where a copy of two parts goes in parts too
+    link.sync(large=LARGE)
+    aborted = []
+
+    def fault(request):
+        upload = request.query.get("uploadId")
+        if upload and request.method == step and request.path.endswith("/large") and not aborted:
+            aborted.append(upload)
+            key = {"Bucket": link.bucket, "Key": "run/large", "UploadId": upload}
+            seaweedfs.client.abort_multipart_upload(**key)
+            return refusal(404, "NoSuchUpload")  # SeaweedFS would still take a part
+        return link.forward(request)
+
+    link.fault = fault
+    link.sync(large=LARGE[::-1])
+    assert aborted
+
+
 def test_a_record_that_changes_while_its_download_is_cut_is_read_again(connect, minio):
     link = connect(minio)
     link.sync(model=b"old")
