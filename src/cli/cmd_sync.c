@@ -118,6 +118,7 @@ static void run_command(struct sync *sync)
         .arg = sync,
         .on_failure = on_command_failure,
         .failure_arg = sync->mirroring.mirror,
+        .kill_is_failure = true,
     };
     struct error err;
     if (supervisor_start(sync->mirroring.loop, &options, &sync->supervisor, &err)) {

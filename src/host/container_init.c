@@ -17,7 +17,11 @@
 #include "host/train_runner.h"
 #include "sys/thread.h"
 
-enum { SHARE_EVERY_MS = 1000 };
+enum {
+    SHARE_EVERY_MS = 1000,
+    AGENT_FIRST_MS =
+        5000, /* the agent should be the one to kill, since it halts the mirror first */
+};
 
 /* Constant while the listening thread runs. */
 struct init {
@@ -58,12 +62,23 @@ static void *listen_to_driver(void *arg)
     }
 }
 
+static void mark_failure(void *unused)
+{
+    (void)unused;
+    struct error err;
+    if (!fs_write(CONTAINER_REPORT TRAIN_FAILED_SUFFIX, "", 0, 0644, &err)) {
+        log_warning("%s", err.text);
+    }
+}
+
 static bool run_command(const struct container_orders *orders, struct handoff_report *report,
                         struct error *err)
 {
     const struct supervisor_options options = {.proc.argv = orders->command.items,
-                                               .grace_ms = orders->grace_ms,
-                                               .recognise = go_between_role};
+                                               .grace_ms = orders->grace_ms + AGENT_FIRST_MS,
+                                               .recognise = go_between_role,
+                                               .on_failure = mark_failure,
+                                               .kill_is_failure = true};
     SCOPED(runner_freep) struct runner *runner = NULL;
     const struct supervisor_result *result;
     if (!fs_write(CONTAINER_REPORT TRAIN_STARTED_SUFFIX, "", 0, 0644, err) ||

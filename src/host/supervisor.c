@@ -230,6 +230,9 @@ static bool press(struct supervisor *supervisor, const struct proctree *tree)
         enter(supervisor, PHASE_KILLING, KILL_WAIT_MS);
     }
     if (supervisor->phase == PHASE_KILLING) {
+        if (supervisor->options.kill_is_failure) {
+            tell_failure(supervisor);
+        }
         proctree_kill(tree, &supervisor->result.cut);
         if (supervisor->child) {
             kill(supervisor->child, SIGKILL); /* even where /proc shows nothing */

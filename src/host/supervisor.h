@@ -46,6 +46,7 @@ struct supervisor_options {
     /* Called once, as soon as the command is known to have failed: its leftovers may live on. */
     void (*on_failure)(void *failure_arg);
     void *failure_arg;
+    bool kill_is_failure; /* it is also called before we kill the command or its leftovers */
 };
 
 struct supervisor;

@@ -250,6 +250,7 @@ static bool run_script(struct train *train, struct error *err)
         .grace_ms = train->grace_ms,
         .on_failure = on_script_failure,
         .failure_arg = train,
+        .kill_is_failure = true,
         .recognise = launch.len > 0 ? NULL : go_between_role,
         .passes_signals = true,
         .takes_news = launch.len > 0,

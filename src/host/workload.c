@@ -243,6 +243,7 @@ bool workload_run(struct workload *workload, struct error *err)
         .arg = workload,
         .on_failure = halt_mirror,
         .failure_arg = workload,
+        .kill_is_failure = true,
     };
     if (!supervisor_start(workload->loop, &options, &workload->supervisor, err)) {
         return false;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import tarfile
@@ -225,6 +226,38 @@ def test_a_stop_waits_out_the_grace_and_then_kills(box):
     (report,) = box.spotter.home.glob("jobs/a/**/report.json")
     assert json.loads(report.read_text())["Cut"]
     assert not box.spotter.stored("a", "checkpoints/half").exists()
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "sleep 60 & echo half > $model; usleep 300000; kill -9 $$",
+        "(echo half; exec sleep 60) > $model & usleep 300000",
+    ],
+    ids=["a crash that leaves a process", "a writer that is left behind"],
+)
+def test_what_an_images_own_command_leaves_cut_short_is_not_committed(box, ending):
+    """The engine takes its time to remove the container, in which the file could settle."""
+    slow = f"""
+        #!/bin/sh
+        [ "$1" != rm ] || sleep 3
+        exec {shutil.which("podman")} "$@"
+    """
+    (engine := write(box.folder / "slow/podman", slow)).chmod(0o755)
+    script = f"""
+        #!/bin/sh
+        model=/opt/ml/checkpoints/model
+        echo whole > $model
+        echo ready
+        until [ -e /opt/ml/checkpoints/go ]; do usleep 20000; done
+        {ending}
+    """
+    start(box, box.image(files={"bin/train": script}), env={"SPOTTER_ENGINE": str(engine)})
+    wait_until((model := box.spotter.stored("a", "checkpoints/model")).exists, "the first commit")
+    (folder,) = box.spotter.home.glob("jobs/a/**/ml/checkpoints")
+    (folder / "go").touch()
+    box.spotter("wait", "a", code=None)
+    assert model.read_text() == "whole\n"
 
 
 @on("docker", "rootless")
