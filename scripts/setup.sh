@@ -15,20 +15,20 @@ die() {
 }
 
 entries() {
-    sed -e 's/[[:space:]]*#.*//' -e '/^$/d' "$1"
+    sed -e 's/[[:space:]]*#.*//' -e '/^$/d' "$@"
 }
 
 install_apt() {
     local missing=() sudo=() package
     if ! command -v dpkg-query >/dev/null; then
-        echo "setup: this is not Debian; assuming the equivalents of $1 are installed" >&2
+        echo "setup: this is not Debian; assuming the equivalents of $* are installed" >&2
         return
     fi
     while read -r package; do
         if [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" != installed ]; then
             missing+=("$package")
         fi
-    done < <(entries "$1")
+    done < <(entries "$@" | sort -u)
     [ ${#missing[@]} -gt 0 ] || return 0
     if [ "$(id -u)" -ne 0 ]; then
         command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
@@ -40,9 +40,10 @@ install_apt() {
         install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Compiling would take most of the time, and few of the modules are ever imported.
 install_pip() {
     /usr/bin/python3 -m venv "$2"
-    "$2/bin/python" -m pip install --quiet --disable-pip-version-check -r "$1"
+    "$2/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile -r "$1"
 }
 
 install_conda() {
@@ -52,13 +53,15 @@ install_conda() {
     mapfile -t packages < <(entries "$1")
     local verb=create
     [ ! -d "$2/conda-meta" ] || verb=install
-    micromamba "$verb" --quiet --yes --prefix "$2" --override-channels --channel conda-forge \
-        "${packages[@]}"
+    # One at a time, since they share a cache of packages.
+    flock "$tools/conda.lock" micromamba "$verb" --quiet --yes --prefix "$2" --override-channels \
+        --channel conda-forge "${packages[@]}"
 }
 
 # The prefix keeps a copy of the list it was made from. The lock lets checkouts share it.
 install_prefix() {
-    local kind=$1 list=$2 prefix=$3
+    local list=$1 kind=${1##*.} prefix
+    prefix=$tools/$(basename "${list%.*}")
     mkdir -p "$tools"
     (
         flock 9
@@ -70,14 +73,24 @@ install_prefix() {
     ) 9>"$prefix.lock"
 }
 
+debian=()
+prefixes=()
 for name in "$@"; do
     compgen -G "$needs/$name.*" >/dev/null || die "no set named $name in $needs"
-    if [ -f "$needs/$name.apt" ]; then
-        install_apt "$needs/$name.apt"
-    fi
-    for kind in conda pip; do
-        if [ -f "$needs/$name.$kind" ]; then
-            install_prefix "$kind" "$needs/$name.$kind" "$tools/$name"
-        fi
+    for list in "$needs/$name".*; do
+        case $list in
+        *.apt) debian+=("$list") ;;
+        *.conda | *.pip) prefixes+=("$list") ;;
+        esac
     done
 done
+
+if [ ${#debian[@]} -gt 0 ]; then
+    install_apt "${debian[@]}"
+fi
+if [ ${#prefixes[@]} -gt 0 ]; then
+    export tools
+    export -f die entries install_pip install_conda install_prefix
+    # shellcheck disable=SC2016
+    printf '%s\0' "${prefixes[@]}" | xargs -0 -n 1 -P 4 bash -euc 'install_prefix "$1"' setup
+fi

@@ -33,7 +33,7 @@ class Client:
         spotter = server.spotter
         self.log = spotter.folder / f"{name}.log"
         guard = {"HTTPS_PROXY": f"http://127.0.0.1:{free_port()}"}
-        plain = {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1", "COLUMNS": "400"}
+        plain = {"PYTHONUNBUFFERED": "1", "COLUMNS": "400"}
         with self.log.open("w") as log:
             self.child = subprocess.Popen(
                 argv,

@@ -22,7 +22,7 @@ def test_smdebug_saves_resumes_and_reads_its_trial_back(server):
     server.submit(
         "j",
         f"exec {PYTHON} {CLIENTS}/smdebug_code/train.py",
-        Environment=env | {"GO": str(go), "PYTHONDONTWRITEBYTECODE": "1"},
+        Environment=env | {"GO": str(go)},
         RetryStrategy={"MaximumRetryAttempts": 1},
         CheckpointConfig={"S3Uri": "s3://spotter/saves"},
         DebugHookConfig={
