@@ -1,4 +1,4 @@
-/* Stands in for libFuzzer: runs a target on the named files, and on those in the named folders. */
+/* Stands in for libFuzzer: runs a target on the files in the named folders. */
 #include <stdio.h>
 
 #include "base/fs.h"
@@ -28,6 +28,7 @@ static void replay(const char *path)
 int main(int argc, char **argv)
 {
     for (int i = 1; i < argc; i++) {
+        CHECK(fs_is_dir(argv[i])); /* or libFuzzer would refuse to start */
         replay(argv[i]);
     }
     return 0;

@@ -2,6 +2,8 @@
 #include "bytes.h"
 #include "formats/tfevents.h"
 
+#define FIXTURES "fixtures/formats/events"
+
 static int64_t prefix_of(const struct buf *events, size_t size)
 {
     SCOPED(fd_close) int fd = bytes_open(events->data, events->len);
@@ -10,7 +12,7 @@ static int64_t prefix_of(const struct buf *events, size_t size)
 
 TEST(every_cut_gives_the_last_whole_record)
 {
-    SCOPED(buf_done) struct buf events = bytes_of_file("fixtures/formats", "six-records.tfevents");
+    SCOPED(buf_done) struct buf events = bytes_of_file(FIXTURES, "six-records.tfevents");
     int64_t last = 0;
     int records = 0;
     for (size_t size = 0; size <= events.len; size++) {
@@ -27,7 +29,7 @@ TEST(every_cut_gives_the_last_whole_record)
 
 TEST(only_the_checksum_of_the_length_counts)
 {
-    SCOPED(buf_done) struct buf events = bytes_of_file("fixtures/formats", "six-records.tfevents");
+    SCOPED(buf_done) struct buf events = bytes_of_file(FIXTURES, "six-records.tfevents");
     int64_t fifth_end = prefix_of(&events, events.len - 1);
     events.data[events.len - 1] ^= 1;
     assert_int_equal(prefix_of(&events, events.len), events.len);
@@ -37,7 +39,7 @@ TEST(only_the_checksum_of_the_length_counts)
 
 TEST(zeros_and_a_file_that_shrank_add_nothing)
 {
-    SCOPED(buf_done) struct buf events = bytes_of_file("fixtures/formats", "six-records.tfevents");
+    SCOPED(buf_done) struct buf events = bytes_of_file(FIXTURES, "six-records.tfevents");
     int64_t end = (int64_t)events.len;
     assert_int_equal(prefix_of(&events, events.len + 100), 0);
     buf_add(&events, (char[64]){0}, 64);
