@@ -40,6 +40,7 @@ struct metricfile_writer {
     int fd;
     int64_t size;
     struct map numbers;   /* of the series, by key_of() */
+    size_t series;        /* more than those, if a damaged file has a name twice */
     struct buf unwritten; /* whole blocks */
     struct buf block;
     struct metric_point last; /* in the block; its name is not kept */
@@ -213,19 +214,19 @@ static char *key_of(enum metric_source source, const char *name)
     return buf_take(&key);
 }
 
-static void number_series(struct metricfile_writer *writer, const char *key, size_t number)
+static void number_series(struct metricfile_writer *writer, const char *key)
 {
     size_t *kept = xmalloc(sizeof(*kept));
-    *kept = number;
+    *kept = writer->series++;
     free(map_put(&writer->numbers, key, kept));
 }
 
 static void note_series(size_t series, const struct metric_point *point, void *arg)
 {
     struct metricfile_writer *writer = arg;
-    if (series == writer->numbers.len) {
+    if (series == writer->series) {
         SCOPED(freep) char *key = key_of(point->source, point->name);
-        number_series(writer, key, series);
+        number_series(writer, key);
     }
 }
 
@@ -279,12 +280,12 @@ static bool has_room(struct metricfile_writer *writer, const struct metric_point
                      bool is_new)
 {
     bool is_tag = point->source == METRIC_TENSORBOARD || point->source == METRIC_DEBUGGER;
-    if (is_new && writer->numbers.len + (is_tag ? RESERVED_SERIES : 0) >= METRIC_MAX_SERIES) {
+    if (is_new && writer->series + (is_tag ? RESERVED_SERIES : 0) >= METRIC_MAX_SERIES) {
         if (!writer->warned_of_series) {
             SCOPED(freep) char *name = utf8_printable(point->name);
             log_warning("this host has %zu metrics, which is the limit: %s and any other new "
                         "names are not recorded",
-                        writer->numbers.len, name);
+                        writer->series, name);
         }
         writer->warned_of_series = true;
         return false;
@@ -314,9 +315,9 @@ void metricfile_append(struct metricfile_writer *writer, const struct metric_poi
         writer->last = (struct metric_point){0};
         bytes_add_varint(block, (uint64_t)point->attempt);
     }
-    bytes_add_varint(block, number ? *number : writer->numbers.len);
+    bytes_add_varint(block, number ? *number : writer->series);
     if (!number) {
-        number_series(writer, key, writer->numbers.len);
+        number_series(writer, key);
         bytes_add_varint(block, point->source);
         bytes_add_varint(block, strlen(key + 1));
         buf_add_str(block, key + 1);
