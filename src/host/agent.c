@@ -19,7 +19,12 @@
 #include "launch/cohort.h"
 #include "spec/layout.h"
 
-enum { READINGS_EVERY_MS = 250, TROUBLE_AFTER_MS = 5000, UNSAVED_AFTER_MS = 60000 };
+enum {
+    READINGS_EVERY_MS = 250,
+    CALM_READINGS_EVERY_MS = 1000, /* while nothing is being moved or waits to be */
+    TROUBLE_AFTER_MS = 5000,
+    UNSAVED_AFTER_MS = 60000,
+};
 
 /* The agent goes through its steps in order. Each runs the loop, so commands are always heard. */
 struct agent {
@@ -75,8 +80,11 @@ static void send_readings(void *arg)
 
     reporter_transfer(&agent->reporter, agent->step ? agent->step->label : "", agent->progress,
                       agent->step ? HARVEST_PARTS : 0);
-    reporter_mirror(&agent->reporter, agent->attempt.checkpoints.mirror);
-    loop_timer_set(agent->ticker, READINGS_EVERY_MS);
+    struct mirror_status status;
+    mirror_status(agent->attempt.checkpoints.mirror, &status);
+    reporter_mirror(&agent->reporter, &status);
+    bool is_calm = !agent->step && status.lag_ms == 0;
+    loop_timer_set(agent->ticker, is_calm ? CALM_READINGS_EVERY_MS : READINGS_EVERY_MS);
 }
 
 static bool is_ending(const struct agent *agent)
@@ -245,6 +253,7 @@ static bool run_step(struct agent *agent, const struct step *step, struct error 
     }
     agent->step = step;
     agent->trouble_told = false;
+    loop_timer_set(agent->ticker, READINGS_EVERY_MS);
     loop_task(agent->loop, work_on_step, end_wait, agent);
     loop_run(agent->loop);
     agent->step = NULL;
@@ -432,7 +441,6 @@ static void work(struct agent *agent, enum agent_mode mode)
         return;
     }
     workload_set_crew(&agent->workload, team_crew(agent->team));
-    loop_timer_set(agent->ticker, READINGS_EVERY_MS);
     if (mode == AGENT_SALVAGE) {
         agent->workload.outcome.kind = OUTCOME_LOST;
         agent->workload.ending.how = MIRROR_END_ABNORMAL;

@@ -8,6 +8,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/str.h"
+#include "host/bell.h"
 #include "host/container.h"
 #include "host/container_files.h"
 #include "host/container_link.h"
@@ -62,13 +63,10 @@ static void *listen_to_driver(void *arg)
     }
 }
 
-static void mark_failure(void *unused)
+static void ring_bell(void *unused)
 {
     (void)unused;
-    struct error err;
-    if (!fs_write(CONTAINER_REPORT TRAIN_FAILED_SUFFIX, "", 0, 0644, &err)) {
-        log_warning("%s", err.text);
-    }
+    bell_ring(CONTAINER_REPORT);
 }
 
 static bool run_command(const struct container_orders *orders, struct handoff_report *report,
@@ -77,7 +75,7 @@ static bool run_command(const struct container_orders *orders, struct handoff_re
     const struct supervisor_options options = {.proc.argv = orders->command.items,
                                                .grace_ms = orders->grace_ms + AGENT_FIRST_MS,
                                                .recognise = go_between_role,
-                                               .on_failure = mark_failure,
+                                               .on_failure = ring_bell,
                                                .kill_is_failure = true};
     SCOPED(runner_freep) struct runner *runner = NULL;
     const struct supervisor_result *result;

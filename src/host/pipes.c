@@ -217,7 +217,7 @@ bool pipes_start(const struct attempt *attempt, struct progress *progress, struc
             return error_wrap(err, "open channel %s", channel->name);
         }
     }
-    *ret_pipes = TAKE(pipes);
+    *ret_pipes = pipes->feeders.len > 0 ? TAKE(pipes) : NULL;
     return true;
 }
 

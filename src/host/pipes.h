@@ -8,7 +8,8 @@
 
 struct pipes;
 
-/* Lists the channels and offers their first FIFOs. Blocks. Follows stage_layout. */
+/* Lists the channels and offers their first FIFOs. Blocks. Follows stage_layout.
+ * Gives NULL if this host has no Pipe channel. */
 bool pipes_start(const struct attempt *attempt, struct progress *progress, struct pipes **ret_pipes,
                  struct error *err);
 

@@ -63,20 +63,18 @@ void reporter_transfer(struct reporter *reporter, const char *label, const struc
                                                          done, "TotalBytes", total));
 }
 
-void reporter_mirror(struct reporter *reporter, struct mirror *mirror)
+void reporter_mirror(struct reporter *reporter, const struct mirror_status *status)
 {
-    struct mirror_status status;
-    mirror_status(mirror, &status);
     /* A lag is sent as its start, which stays the same while it grows, but for the clocks' jitter.
      */
-    int64_t since_ms = status.lag_ms > 0 ? clock_wall_ms() - status.lag_ms : 0;
+    int64_t since_ms = status->lag_ms > 0 ? clock_wall_ms() - status->lag_ms : 0;
     int64_t sent_ms =
         json_get_int(json_object_get(reporter->readings, READING_MIRROR), "LagSinceMs", 0);
     json_t *reading = json_object();
-    json_set_int(reading, "LastCommitMs", status.last_commit_ms);
-    json_set_int(reading, "PendingBytes", status.pending_bytes);
+    json_set_int(reading, "LastCommitMs", status->last_commit_ms);
+    json_set_int(reading, "PendingBytes", status->pending_bytes);
     json_set_int(reading, "LagSinceMs", llabs(since_ms - sent_ms) < SECOND_MS ? sent_ms : since_ms);
-    json_set_str(reading, "LastError", status.last_error);
+    json_set_str(reading, "LastError", status->last_error);
     reporter_reading(reporter, READING_MIRROR, reading);
 }
 

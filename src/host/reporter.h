@@ -31,6 +31,6 @@ void reporter_loss(struct reporter *reporter, const char *host, const char *reas
 
 void reporter_transfer(struct reporter *reporter, const char *label, const struct progress *parts,
                        size_t count);
-void reporter_mirror(struct reporter *reporter, struct mirror *mirror);
+void reporter_mirror(struct reporter *reporter, const struct mirror_status *status);
 
 bool reporter_end(struct reporter *reporter, const struct outcome *outcome, struct error *err);

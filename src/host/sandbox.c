@@ -278,13 +278,6 @@ char *sandbox_started_path(const struct attempt *attempt)
     return xasprintf("%s" TRAIN_STARTED_SUFFIX, report);
 }
 
-bool sandbox_script_has_failed(const struct attempt *attempt)
-{
-    SCOPED(freep) char *report = sandbox_job_report_path(attempt);
-    SCOPED(freep) char *path = xasprintf("%s" TRAIN_FAILED_SUFFIX, report);
-    return fs_exists(path);
-}
-
 bool sandbox_read_report(const struct attempt *attempt, struct handoff_report *ret_report,
                          struct error *err)
 {

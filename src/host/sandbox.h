@@ -40,9 +40,6 @@ pid_t sandbox_container_pid(const struct attempt *attempt);
 /* The file that appears when the script starts. */
 char *sandbox_started_path(const struct attempt *attempt);
 
-/* True from the moment that it has, while `train` and the container may take seconds to end. */
-bool sandbox_script_has_failed(const struct attempt *attempt);
-
 /* What `train` had to say at its end. Fails if it did not get that far. */
 bool sandbox_read_report(const struct attempt *attempt, struct handoff_report *ret_report,
                          struct error *err);

@@ -12,6 +12,7 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "contract/arguments.h"
+#include "host/bell.h"
 #include "host/go_between.h"
 #include "host/train_steps.h"
 #include "observe/diagnoser.h"
@@ -219,22 +220,25 @@ static bool prepare(struct train *train, struct error *err)
     return train_start_mirrors(train, err) && train_build_command(train, err);
 }
 
-static void mark(const struct train *train, const char *suffix)
+static void mark_start(const struct train *train)
 {
     if (!train->handoff.report_path) {
         return;
     }
-    SCOPED(freep) char *path = xasprintf("%s%s", train->handoff.report_path, suffix);
+    SCOPED(freep) char *path = xasprintf("%s" TRAIN_STARTED_SUFFIX, train->handoff.report_path);
     struct error err;
     if (!fs_write(path, "", 0, 0644, &err)) {
         log_warning("%s", err.text);
     }
 }
 
-static void on_script_failure(void *train)
+static void on_script_failure(void *arg)
 {
+    const struct train *train = arg;
     train_halt_mirrors(train);
-    mark(train, TRAIN_FAILED_SUFFIX);
+    if (train->handoff.report_path) {
+        bell_ring(train->handoff.report_path);
+    }
 }
 
 static bool run_script(struct train *train, struct error *err)
@@ -255,7 +259,7 @@ static bool run_script(struct train *train, struct error *err)
         .passes_signals = true,
         .takes_news = launch.len > 0,
     };
-    mark(train, TRAIN_STARTED_SUFFIX);
+    mark_start(train);
     const struct supervisor_result *result;
     if (train->alone ? !train_run_watched(train, &options, &result, err)
                      : !runner_command(train->runner, &options, &result, err)) {

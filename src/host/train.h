@@ -8,9 +8,6 @@
  * script are over. */
 #define TRAIN_STARTED_SUFFIX ".started"
 
-/* And one with this, that the script has failed, or that what is left of it is being killed. */
-#define TRAIN_FAILED_SUFFIX ".failed"
-
 /* Returns the exit code. Call it while the process has one thread. */
 int train_main(void);
 

@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "host/bell.h"
+#include "host/sandbox_job.h"
 #include "observe/rule.h"
 
 enum { CHECK_EVERY_MS = 100 };
@@ -29,15 +31,12 @@ static void halt_mirror(void *arg)
     mirror_halt(((const struct workload *)arg)->attempt->checkpoints.mirror);
 }
 
-static void check(void *arg)
+static void check_pipes(void *arg)
 {
     struct workload *workload = arg;
     struct error err;
-    if (!workload->supervisor) {
+    if (!workload->supervisor || !workload->pipes) {
         return;
-    }
-    if (sandbox_script_has_failed(workload->attempt)) {
-        halt_mirror(workload);
     }
     if (!workload->stopping && !pipes_check(workload->pipes, &err)) {
         workload_stop(workload, NEVER_MS);
@@ -245,14 +244,16 @@ bool workload_run(struct workload *workload, struct error *err)
         .failure_arg = workload,
         .kill_is_failure = true,
     };
+    SCOPED(freep) char *report = sandbox_job_report_path(workload->attempt);
+    SCOPED(bell_freep) struct bell *bell = bell_new(workload->loop, report, halt_mirror, workload);
     if (!supervisor_start(workload->loop, &options, &workload->supervisor, err)) {
         return false;
     }
     start_watch(workload);
     gather_start(workload->gather, workload->loop, workload->supervisor, &workload->sandbox.env);
     say_training(workload);
-    workload->ticker = loop_timer(workload->loop, check, workload);
-    check(workload);
+    workload->ticker = loop_timer(workload->loop, check_pipes, workload);
+    check_pipes(workload);
     loop_run(workload->loop);
     loop_source_free(TAKE(workload->ticker));
     watch_free(TAKE(workload->watch));

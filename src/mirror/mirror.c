@@ -170,7 +170,7 @@ static void *commit_until_stopped(void *arg)
 {
     struct mirror *mirror = arg;
     struct replica *replica = &mirror->replica;
-    for (int64_t retry_ms = 0;;) {
+    for (int64_t retry_ms = 0, waited_ms = 0;;) {
         int64_t cpu_ms = clock_thread_cpu_ms();
         int64_t committed_ms = replica->committed_wall_ms;
         retry_ms = work(mirror) ? 0 : MIN(MAX(2 * retry_ms, SECOND_MS / 2), MAX_RETRY_MS);
@@ -179,15 +179,18 @@ static void *commit_until_stopped(void *arg)
         struct error ignored;
         bool is_deposed = replica->member ? member_is_deposed(replica->member, &ignored)
                                           : replica->claim && claim_is_deposed(replica->claim);
-        if (!rest(mirror, -1, MAX(retry_ms, TICK_MS + MIN(REST_FACTOR * idle_ms, MAX_REST_MS))) ||
-            (is_deposed && retry_ms > 0)) {
+        /* A wait for events counts towards the tick, so a folder at rest wakes us only once. */
+        int64_t pause_ms = MAX(TICK_MS - waited_ms, 0) + MIN(REST_FACTOR * idle_ms, MAX_REST_MS);
+        if (!rest(mirror, -1, MAX(retry_ms, pause_ms)) || (is_deposed && retry_ms > 0)) {
             return NULL;
         }
-        int64_t due_ms = scanner_due_ms(replica->scanner) - clock_now_ms();
+        int64_t now_ms = clock_now_ms();
+        int64_t due_ms = scanner_due_ms(replica->scanner) - now_ms;
         if (is_calm(&replica->folder) &&
             !rest(mirror, scanner_events(replica->scanner), MIN(due_ms, CALM_TICK_MS))) {
             return NULL;
         }
+        waited_ms = clock_now_ms() - now_ms;
     }
 }
 
