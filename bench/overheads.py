@@ -175,7 +175,9 @@ def training(folder: Path) -> Iterator[Row]:
             return own_time(run(spotter, "--checkpoints", prefix, script, *args))
 
         sizing = ["--lr", 0.003, "--batch-size", 1, "--hidden"]
-        hidden = round(2048 / bare(*sizing, 2048, "--epochs", 1).wall_s)
+        hidden = 2048
+        for _ in range(3):  # the time is not quite in proportion to the size
+            hidden = round(hidden * 3 / bare(*sizing, hidden, "--epochs", 3).wall_s)
         args = [*sizing, hidden, "--epochs", DIGITS_EPOCHS]
         costs = medians(7, {"spotter": lambda: watched(*args), "bare": lambda: bare(*args)})
     ratio = costs["spotter"].wall_s / costs["bare"].wall_s
