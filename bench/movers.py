@@ -104,6 +104,8 @@ class Course:
             for place in (f"{self.bucket}/{PREFIX}", ".minio.sys/multipart"):
                 shutil.rmtree(self.store.folder / "data" / place, ignore_errors=True)
         self.bucket = self.store.bucket()
+        # rclone drops what it has read from the page cache, and the next tool would pay for that.
+        checksums(self.source)
         cost = self.run(tool, str(self.source), f"s3://{self.bucket}/{PREFIX}", limit_s)
         stored = (self.store.folder / "data" / self.bucket / PREFIX).glob("file-*")
         if cost and len(list(stored)) != self.files:
