@@ -18,11 +18,10 @@
 #include "host/train_runner.h"
 #include "sys/thread.h"
 
-enum {
-    SHARE_EVERY_MS = 1000,
-    AGENT_FIRST_MS =
-        5000, /* the agent should be the one to kill, since it halts the mirror first */
-};
+enum { SHARE_EVERY_MS = 1000 };
+
+/* Added to the grace time. The agent should be the one to kill, since it halts the mirror first. */
+enum { AGENT_FIRST_MS = 5000 };
 
 /* Constant while the listening thread runs. */
 struct init {
