@@ -1,6 +1,5 @@
 # Writes the web page's files, byte for byte, into the C file that `web_files` then names.
-file(GLOB page_files CONFIGURE_DEPENDS
-     src/server/web/*.css src/server/web/*.html src/server/web/*.js src/server/web/*.svg)
+file(GLOB page_files CONFIGURE_DEPENDS src/server/web/static/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
 
 set(rows "")
@@ -13,4 +12,4 @@ endforeach()
 
 set(web_files "${CMAKE_BINARY_DIR}/web_files.c")
 file(CONFIGURE OUTPUT "${web_files}" @ONLY CONTENT
-     "#include \"server/web.h\"\n\nconst struct web_file web_files[] = {\n@rows@    {0},\n};\n")
+     "#include \"server/web/web.h\"\n\nconst struct web_file web_files[] = {\n@rows@    {0},\n};\n")

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 # A folder of src/ includes only from itself and from the rows above its own.
 LAYERS = [
@@ -19,7 +19,24 @@ LAYERS = [
     ["server"],
     ["cli"],
 ]
-ROW = {folder: row for row, folders in enumerate(LAYERS) for folder in folders}
+
+# Inside these folders, a sub-folder includes only from itself and from the rows above its own.
+# Files directly in the folder are its last row.
+SUB_LAYERS = {
+    "host": [
+        ["process", "peer", "handoff", "attempt"],
+        ["watchdog", "input", "ranks"],
+        ["runner", "output"],
+        ["train"],
+        ["sandbox"],
+        ["metrics"],
+        ["agent"],
+    ],
+    "job": [["record"], ["status", "queue"], ["notify"], ["keeper"], ["manage"]],
+    "mirror": [["naming"], ["remote"], ["local"], ["settle", "multihost"]],
+    "observe": [["text", "system", "stack"], ["stall", "failure", "metrics", "rules"]],
+    "server": [["core"], ["sagemaker", "s3", "monitoring", "web"]],
+}
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]*)"', re.MULTILINE)
 BANNED = re.compile(r"\b(strcpy|strcat|sprintf|strtok|atoi|system|popen|setlocale)\s*\(")
@@ -30,16 +47,38 @@ def line_of(match: re.Match[str]) -> int:
     return match.string.count("\n", 0, match.end()) + 1
 
 
-def layer_faults(folder: str, text: str) -> Iterator[tuple[int, str]]:
-    if folder not in ROW:
+def row_of(name: str, rows: list[list[str]]) -> int | None:
+    return next((index for index, row in enumerate(rows) if name in row), None)
+
+
+def level_of(folder: PurePath) -> tuple[int, int] | None:
+    """The row of a folder below src/, and its row inside that. None if it has none."""
+    top, *below = folder.parts or [""]
+    rows = SUB_LAYERS.get(top, [])
+    layer = row_of(top, LAYERS)
+    sub_layer = row_of("/".join(below), rows) if below else len(rows)
+    return None if layer is None or sub_layer is None else (layer, sub_layer)
+
+
+def layer_faults(folder: PurePath, text: str) -> Iterator[tuple[int, str]]:
+    own = level_of(folder)
+    if own is None:
         yield 1, f"src/{folder} is in no layer"
         return
     for match in INCLUDE.finditer(text):
-        used = match[1].split("/")[0]
-        if used not in ROW:
+        used = PurePath(match[1]).parent
+        level = level_of(used)
+        if level is None:
             yield line_of(match), f"name {match[1]} by its path below src/"
-        elif used != folder and ROW[used] >= ROW[folder]:
+            continue
+        is_lower = level < own if used.parts[0] == folder.parts[0] else level[0] < own[0]
+        if used != folder and not is_lower:
             yield line_of(match), f"{folder}/ may not include {match[1]}"
+
+
+def header_faults(path: Path, text: str) -> Iterator[tuple[int, str]]:
+    if not text.startswith(f"/* {path.stem}: "):
+        yield 1, f"open with '/* {path.stem}: ' and a sentence on what the module does"
 
 
 def banned_calls(text: str) -> Iterator[tuple[int, str]]:
@@ -54,7 +93,7 @@ def main(paths: list[str]) -> int:
         text = path.read_text(encoding="utf-8")
         faults = list(banned_calls(text))
         if path.parts[0] == "src":
-            faults += layer_faults(path.parts[1], text)
+            faults += layer_faults(path.parent.relative_to("src"), text)
         for line, message in faults:
             print(f"{path}:{line}: {message}", file=sys.stderr)
             failed = True

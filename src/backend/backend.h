@@ -1,7 +1,7 @@
 /* backend: starts, signals and watches a job's agents. It knows nothing of what they do. */
 #pragma once
 
-#include "host/agent.h"
+#include "host/agent/agent.h"
 #include "spec/events.h"
 #include "spec/spec.h"
 #include "sys/loop.h"

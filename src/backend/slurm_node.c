@@ -14,7 +14,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
-#include "host/supervisor.h"
+#include "host/process/supervisor.h"
 #include "spec/layout.h"
 
 struct node {

@@ -9,8 +9,8 @@
 #include "cli/show_stall.h"
 #include "cli/target.h"
 #include "cli/terminal.h"
-#include "job/describe.h"
-#include "job/referee.h"
+#include "job/status/describe.h"
+#include "job/status/rule_status.h"
 #include "spec/request.h"
 
 PRINTF_LIKE(2, 3) static void field(const char *label, const char *fmt, ...)

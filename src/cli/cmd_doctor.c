@@ -14,9 +14,9 @@
 #include "cli/printer.h"
 #include "cli/terminal.h"
 #include "db/db.h"
-#include "host/container_engine.h"
-#include "host/pyenv.h"
-#include "host/sandbox.h"
+#include "host/sandbox/container_engine.h"
+#include "host/sandbox/sandbox.h"
+#include "host/train/venv.h"
 
 #define ANSWER_TIMEOUT_MS (30 * SECOND_MS)
 

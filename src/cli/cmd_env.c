@@ -9,9 +9,9 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/printer.h"
-#include "server/keys.h"
+#include "server/core/access_keys.h"
+#include "server/core/service.h"
 #include "server/server.h"
-#include "server/service.h"
 
 /* With a bucket and a role named here, the SDK makes no call that ignores the endpoint. */
 static const char sdk_config[] = "SchemaVersion: '1.0'\n"

@@ -8,7 +8,7 @@
 #include "cli/options.h"
 #include "cli/printer.h"
 #include "cli/terminal.h"
-#include "job/describe.h"
+#include "job/status/describe.h"
 
 static void print_row(const struct job *job, int name_width)
 {

@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "cli/launch.h"
 #include "cli/target.h"
-#include "job/resume.h"
+#include "job/manage/resume.h"
 
 int cmd_resume(int argc, char **argv)
 {

@@ -1,6 +1,6 @@
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "job/remove.h"
+#include "job/manage/remove.h"
 
 int cmd_rm(int argc, char **argv)
 {

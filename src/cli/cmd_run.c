@@ -10,9 +10,9 @@
 #include "base/uri.h"
 #include "cli/commands.h"
 #include "cli/launch.h"
-#include "host/container_engine.h"
-#include "observe/patterns.h"
-#include "observe/rule.h"
+#include "host/sandbox/container_engine.h"
+#include "observe/metrics/metric_regex.h"
+#include "observe/rules/rule_config.h"
 #include "spec/request.h"
 
 #define JOB_FILE_MAX_BYTES MIB

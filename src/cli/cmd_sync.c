@@ -9,9 +9,9 @@
 #include "cli/commands.h"
 #include "cli/mirroring.h"
 #include "cli/options.h"
-#include "host/relay.h"
-#include "host/watch.h"
-#include "observe/diagnoser.h"
+#include "host/process/output_forward.h"
+#include "host/watchdog/watchdog.h"
+#include "observe/failure/diagnoser.h"
 
 struct sync {
     struct mirroring mirroring;

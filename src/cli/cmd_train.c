@@ -1,7 +1,7 @@
 #include "base/str.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "host/train.h"
+#include "host/train/train.h"
 
 int cmd_train(int argc, char **argv)
 {

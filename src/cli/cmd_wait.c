@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 #include "cli/follow.h"
 #include "cli/target.h"
-#include "job/describe.h"
+#include "job/status/describe.h"
 
 int cmd_wait(int argc, char **argv)
 {

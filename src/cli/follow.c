@@ -13,8 +13,8 @@
 #include "base/uri.h"
 #include "cli/terminal.h"
 #include "db/logs.h"
-#include "job/describe.h"
-#include "job/referee.h"
+#include "job/status/describe.h"
+#include "job/status/rule_status.h"
 #include "spec/layout.h"
 #include "sys/loop.h"
 

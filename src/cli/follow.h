@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/printer.h"
-#include "job/job.h"
+#include "job/record/job.h"
 
 struct follow_options {
     struct printer *printer;

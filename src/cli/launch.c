@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "cli/follow.h"
-#include "job/submit.h"
-#include "server/admit.h"
+#include "job/manage/submit.h"
+#include "server/sagemaker/create_job.h"
 #include "spec/request.h"
 
 enum { RETRIES_MAX = 30 };

@@ -3,8 +3,8 @@
 
 #include "cli/options.h"
 #include "db/db.h"
-#include "job/cluster_choice.h"
-#include "job/notifier.h"
+#include "job/manage/backend_settings.h"
+#include "job/notify/notifier.h"
 
 /* Negative numbers were not given. */
 struct launch_flags {

@@ -13,7 +13,7 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
-#include "observe/lines.h"
+#include "observe/text/lines.h"
 #include "spec/layout.h"
 
 /* Enough digits for a time in milliseconds, and few enough to print it as it is. */

@@ -1,4 +1,4 @@
-/* show_diagnosis: prints a failed job's diagnosis (observe/diagnoser.h) for people. */
+/* show_diagnosis: prints a failed job's diagnosis (observe/failure/diagnoser.h) for people. */
 #pragma once
 
 #include "base/json.h"

@@ -4,7 +4,7 @@
 #include "base/units.h"
 #include "base/vec.h"
 #include "cli/terminal.h"
-#include "observe/stall_report.h"
+#include "observe/stall/stall_report.h"
 
 void show_stacks(const json_t *report, const char *indent)
 {

@@ -1,6 +1,6 @@
 #include "cli/target.h"
 
-#include "job/describe.h"
+#include "job/status/describe.h"
 
 bool target_parse(struct target *target, const struct cli_syntax *syntax, int argc, char **argv,
                   int *ret_exit_code)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
-#include "job/job.h"
+#include "job/record/job.h"
 
 struct target {
     struct db *db;

@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "base/str.h"
 #include "base/utf8.h"
-#include "mirror/offering.h"
-#include "mirror/probe.h"
+#include "mirror/inspect.h"
+#include "mirror/offer.h"
 
 enum {
     MAX_PINNED = 100, /* files that are held open from before the first upload */

@@ -4,7 +4,7 @@
  * file goes to a side copy, which is copied over the plain object after the commit (chores.h). */
 #pragma once
 
-#include "mirror/replica.h"
+#include "mirror/mirror_state.h"
 
 /* Commits what is ready, and at an end sets aside what is not. Sets *ret_again if a file changed
  * under it, which is no fault of the store's, whether or not the round failed for it. */

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "mirror/audit.h"
 #include "mirror/commit.h"
-#include "mirror/death.h"
-#include "mirror/probe.h"
+#include "mirror/inspect.h"
+#include "mirror/settle/crash_doubt.h"
+#include "mirror/verify_stored.h"
 
 enum { MAX_TRIES = 5, RETRY_MS = 50 };
 

@@ -1,7 +1,7 @@
 /* flush: a mirror's last round, once its own threads have ended. */
 #pragma once
 
-#include "mirror/replica.h"
+#include "mirror/mirror_state.h"
 
 /* Returns the phase to flush in. Doubts go into the ledger first, so that they hold for whoever
  * comes to the folder next. Touches no network. */

@@ -25,19 +25,12 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/strv.h"
+#include "mirror/multihost/hosts.h"
 #include "sys/proctree.h"
 
 enum mirror_kind {
     MIRROR_CHECKPOINTS, /* whole saves; what is deleted here is deleted there */
     MIRROR_OUTPUT,      /* files go up one by one as they settle or grow; nothing is deleted */
-};
-
-/* The hosts that share a prefix, each with a folder and a mirror of its own. */
-struct mirror_team {
-    const char *job;
-    int64_t attempt;          /* a later one ends an earlier at once; 0 if not known */
-    const struct strv *hosts; /* in the same order on all; NULL or one for a single writer */
-    size_t self;
 };
 
 struct mirror_options {

@@ -16,8 +16,8 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "base/utf8.h"
-#include "mirror/fetch.h"
-#include "mirror/probe.h"
+#include "mirror/inspect.h"
+#include "mirror/remote/download.h"
 #include "store/transfer.h"
 #include "sys/thread.h"
 

@@ -2,7 +2,7 @@
  * downloaded and verified, and no file that the store never had is ever destroyed. */
 #pragma once
 
-#include "mirror/replica.h"
+#include "mirror/mirror_state.h"
 
 bool restore_run(struct replica *replica, struct progress *progress, struct error *err);
 

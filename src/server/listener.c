@@ -12,7 +12,7 @@
 #include "base/units.h"
 #include "base/vec.h"
 #include "http/http.h"
-#include "server/gate.h"
+#include "server/router.h"
 
 enum {
     MAX_CONNECTIONS = 512,

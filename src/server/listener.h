@@ -1,8 +1,8 @@
 /* listener: HTTP on one port, with libmicrohttpd and a thread for each connection. */
 #pragma once
 
-#include "server/config.h"
-#include "server/patience.h"
+#include "server/core/server_config.h"
+#include "server/slow_clients.h"
 
 struct listener;
 

@@ -2,7 +2,7 @@
  * It holds nothing that a job needs, so it may be killed at any time. */
 #pragma once
 
-#include "server/config.h"
+#include "server/core/server_config.h"
 
 #define SERVER_DEFAULT_ADDRESS "127.0.0.1:8470"
 #define SERVER_DEFAULT_BUCKET "spotter"

@@ -30,6 +30,7 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 #define SETTING_SLURM_OPTIONS "SlurmOptions" /* for sbatch, a word each */
 #define SETTING_SCRATCH "Scratch"            /* where on a node the working folders go */
 #define SETTING_NOTIFY "Notify"              /* a list of URLs, and of commands as lists of words */
+#define NOTIFIER_VARIABLE "SPOTTER_NOTIFY"   /* the default of that setting */
 #define SETTING_SHM "ShmBytes"
 #define SETTING_MAX_JOBS "MaxJobs" /* it waits while this many earlier jobs are running */
 #define SETTING_NOTICE "Notice"    /* said in its status while it trains, and first in its log */

@@ -52,7 +52,7 @@ def test_only_the_link_signs_in_and_only_from_our_own_site(spotter):
 
 def test_the_page_is_embedded_and_the_apis_keep_their_routes(server):
     page = Page(server)
-    for path in (ROOT / "src/server/web").iterdir():
+    for path in (ROOT / "src/server/web/static").iterdir():
         response = page.send(f"/ui/{path.name}")
         assert response.body == path.read_bytes() and "Set-Cookie" not in response.headers
         policy = response.headers["Content-Security-Policy"]

@@ -5,11 +5,11 @@
 
 #include "fuzz.h"
 #include "launch/tagger.h"
-#include "observe/culprit.h"
-#include "observe/diagnoser.h"
-#include "observe/lines.h"
-#include "observe/novelty.h"
-#include "observe/patterns.h"
+#include "observe/failure/diagnoser.h"
+#include "observe/failure/root_cause_hosts.h"
+#include "observe/metrics/metric_regex.h"
+#include "observe/stall/output_progress.h"
+#include "observe/text/lines.h"
 
 #define WALL_MS INT64_C(1750000000000)
 

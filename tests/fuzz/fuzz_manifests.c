@@ -3,9 +3,9 @@
 #include "base/path.h"
 #include "formats/crc.h"
 #include "fuzz.h"
-#include "host/channel_manifest.h"
-#include "mirror/layouts.h"
-#include "mirror/pool.h"
+#include "host/input/channel_manifest.h"
+#include "mirror/multihost/pending_parts.h"
+#include "mirror/naming/frameworks.h"
 
 static void check_name(const char *path)
 {

@@ -12,8 +12,8 @@
 #include "formats/xml.h"
 #include "fuzz.h"
 #include "http/http.h"
-#include "server/config.h"
-#include "server/gate.h"
+#include "server/core/server_config.h"
+#include "server/router.h"
 
 int do_not_sync(void) __asm__("__wrap_fsync");
 

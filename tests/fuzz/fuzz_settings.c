@@ -8,11 +8,11 @@
 #include "contract/pip.h"
 #include "contract/variables.h"
 #include "fuzz.h"
-#include "host/devices.h"
+#include "host/attempt/accelerators.h"
 #include "launch/mpirun.h"
-#include "observe/pyspy.h"
-#include "observe/rule.h"
-#include "observe/stall_report.h"
+#include "observe/rules/rule_config.h"
+#include "observe/stack/pyspy.h"
+#include "observe/stall/stall_report.h"
 #include "spec/request.h"
 
 static void check_units(const char *text)

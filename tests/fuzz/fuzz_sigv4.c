@@ -5,7 +5,7 @@
 #include "base/vec.h"
 #include "fuzz.h"
 #include "http/http.h"
-#include "server/auth.h"
+#include "server/core/auth.h"
 
 #define WALL_MS INT64_C(1738332309000) /* 20250131T140509Z */
 #define HASH "UNSIGNED-PAYLOAD"

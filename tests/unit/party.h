@@ -3,7 +3,7 @@
 #pragma once
 
 #include "memory_store.h"
-#include "mirror/replica.h"
+#include "mirror/mirror_state.h"
 
 struct party {
     struct replica replica;

@@ -1,6 +1,6 @@
 #include "base/path.h"
 #include "base/units.h"
-#include "host/artifacts.h"
+#include "host/output/artifacts.h"
 #include "scratch_store.h"
 
 TEST(a_model_of_several_parts_is_one_archive_and_counted_by_its_files)

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/path.h"
-#include "host/bell.h"
+#include "host/handoff/failure_signal.h"
 
 struct listener {
     struct loop *loop;

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "host/channel_manifest.h"
+#include "host/input/channel_manifest.h"
 
 static bool parse(struct channel_list *list, bool augmented, const char *text, size_t len,
                   const char *folder, struct error *err)

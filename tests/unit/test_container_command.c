@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/str.h"
-#include "host/container_command.h"
+#include "host/sandbox/container_command.h"
 
 static char *command_line(struct container_settings settings, const struct namespace_view *view)
 {

@@ -3,8 +3,8 @@
 #include "base/fs.h"
 #include "base/str.h"
 #include "base/units.h"
-#include "observe/culprit.h"
-#include "observe/diagnoser.h"
+#include "observe/failure/diagnoser.h"
+#include "observe/failure/root_cause_hosts.h"
 #include "unit.h"
 
 #define RAISED(tag, exception)                                                                     \

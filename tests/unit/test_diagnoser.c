@@ -4,9 +4,9 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
-#include "observe/diagnoser.h"
-#include "observe/fault.h"
-#include "observe/sieve.h"
+#include "observe/failure/diagnoser.h"
+#include "observe/failure/fault.h"
+#include "observe/text/word_search.h"
 #include "unit.h"
 
 #define UNCAUGHT(exception)                                                                        \

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/tree.h"
-#include "observe/evidence.h"
+#include "observe/system/oom_and_disk.h"
 
 #define SCOPE "sys/fs/cgroup/machine.slice/job.scope"
 

@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "base/str.h"
-#include "mirror/merge.h"
+#include "mirror/multihost/merge_offers.h"
 #include "unit.h"
 
 #define SECOND_NS INT64_C(1000000000)

@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "base/units.h"
 #include "formats/bytes.h"
-#include "observe/points.h"
+#include "observe/metrics/points.h"
 #include "unit.h"
 
 static void keep(size_t series, const struct metric_point *point, void *points)

@@ -8,9 +8,9 @@
 #include "base/utf8.h"
 #include "cli/plot.h"
 #include "formats/tfevents.h"
-#include "observe/backlog.h"
-#include "observe/eventsearch.h"
-#include "observe/thin.h"
+#include "observe/metrics/downsample.h"
+#include "observe/metrics/match_queue.h"
+#include "observe/metrics/tensorboard_find.h"
 #include "unit.h"
 
 static struct patterns *patterns_of(const char *regex)

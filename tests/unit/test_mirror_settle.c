@@ -3,8 +3,8 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
-#include "mirror/death.h"
-#include "mirror/settle.h"
+#include "mirror/settle/crash_doubt.h"
+#include "mirror/settle/settle.h"
 #include "unit.h"
 
 /* A history is words, each of which takes a millisecond:

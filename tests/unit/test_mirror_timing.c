@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/path.h"
-#include "mirror/probe.h"
+#include "mirror/inspect.h"
 #include "party.h"
 #include "unit.h"
 

@@ -3,7 +3,7 @@
 #include "base/fs.h"
 #include "base/path.h"
 #include "base/units.h"
-#include "job/notifier.h"
+#include "job/notify/notifier.h"
 
 /* The first message is on its way, and the loop that would send the next does not run meanwhile. */
 TEST(a_target_that_lags_gets_the_newest_sixteen_in_order)

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/fs.h"
-#include "server/patience.h"
+#include "server/slow_clients.h"
 
 static void connect_pair(int *ret_client, int *ret_server)
 {

@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/clock.h"
-#include "job/policy.h"
+#include "job/keeper/policy.h"
 
 static struct policy policy_with(int retries, int64_t max_run_ms)
 {

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/strv.h"
-#include "observe/ration.h"
+#include "observe/metrics/growth_limit.h"
 
 static struct points series_of(const double *values, size_t count)
 {

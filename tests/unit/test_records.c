@@ -6,7 +6,7 @@
 
 #include "base/path.h"
 #include "formats/logfile.h"
-#include "observe/lines.h"
+#include "observe/text/lines.h"
 #include "spec/events.h"
 
 static off_t size_of(const char *path)

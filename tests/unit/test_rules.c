@@ -3,11 +3,11 @@
 #include <math.h>
 
 #include "base/str.h"
-#include "job/longest_stall.h"
-#include "job/referee.h"
-#include "observe/loss_name.h"
-#include "observe/rule.h"
-#include "observe/rules.h"
+#include "job/status/longest_stall.h"
+#include "job/status/rule_status.h"
+#include "observe/rules/loss_name.h"
+#include "observe/rules/rule_config.h"
+#include "observe/rules/rule_engine.h"
 #include "spec/debug_hook.h"
 #include "spec/events.h"
 

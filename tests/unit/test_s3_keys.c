@@ -1,6 +1,6 @@
 #include "base/str.h"
 #include "scratch_store.h"
-#include "server/s3_keys.h"
+#include "server/s3/s3_key_listing.h"
 
 /* S3's definition, over all keys in order. */
 static char *expected_listing(const struct strv *keys, const struct s3_keys_query *query)

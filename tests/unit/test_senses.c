@@ -3,7 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "host/watch_senses.h"
+#include "host/watchdog/activity_probe.h"
 
 /* A walk calls it for each folder, and so takes longer than an answer is usually waited for. */
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved

@@ -5,7 +5,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
-#include "mirror/offering.h"
+#include "mirror/offer.h"
 #include "mirror/restore.h"
 #include "party.h"
 #include "unit.h"

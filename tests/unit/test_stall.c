@@ -1,8 +1,8 @@
 #include "base/buf.h"
-#include "observe/activity.h"
-#include "observe/gpu_use.h"
-#include "observe/novelty.h"
-#include "observe/stall.h"
+#include "observe/stall/output_progress.h"
+#include "observe/stall/stall_timer.h"
+#include "observe/system/gpu_activity.h"
+#include "observe/system/process_activity.h"
 #include "unit.h"
 
 #define NOW_MS INT64_C(1798207200000)

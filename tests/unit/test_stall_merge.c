@@ -2,7 +2,7 @@
 
 #include "base/str.h"
 #include "base/units.h"
-#include "observe/stall_merge.h"
+#include "observe/stall/stall_merge.h"
 #include "unit.h"
 
 static char *const code_dirs[] = {"/code", NULL};

@@ -1,6 +1,6 @@
 #include "base/clock.h"
-#include "observe/stall_report.h"
-#include "observe/waits.h"
+#include "observe/stack/wait_kind.h"
+#include "observe/stall/stall_report.h"
 #include "unit.h"
 
 #define C10D "/env/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py"

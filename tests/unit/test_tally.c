@@ -1,4 +1,4 @@
-#include "job/tally.h"
+#include "job/status/merge_hosts.h"
 
 #include "base/str.h"
 #include "unit.h"

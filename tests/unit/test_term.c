@@ -3,7 +3,7 @@
 #include <signal.h>
 
 #include "base/buf.h"
-#include "host/term.h"
+#include "host/process/sigterm_plan.h"
 
 static int64_t now_ms = 1;
 

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/fs.h"
-#include "host/watch_delegate.h"
+#include "host/watchdog/stall_follower.h"
 #include "unit.h"
 
 static int free_port(void)

@@ -1,6 +1,6 @@
 #include "base/clock.h"
 #include "base/mem.h"
-#include "server/web_guard.h"
+#include "server/web/web_auth.h"
 #include "unit.h"
 
 static void test_a_ticket_lasts_a_minute_on_one_server(void **state)

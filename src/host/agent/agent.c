@@ -1,0 +1,504 @@
+#include "host/agent/agent.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/tree.h"
+#include "base/units.h"
+#include "formats/logfile.h"
+#include "host/agent/agent_barriers.h"
+#include "host/agent/event_writer.h"
+#include "host/agent/script_run.h"
+#include "host/agent/spot_notice.h"
+#include "host/attempt/smdebug.h"
+#include "host/input/inputs.h"
+#include "host/output/store_results.h"
+#include "launch/cohort.h"
+#include "spec/layout.h"
+
+enum {
+    READINGS_EVERY_MS = 250,
+    CALM_READINGS_EVERY_MS = 1000, /* while nothing is being moved or waits to be */
+    TROUBLE_AFTER_MS = 5000,
+    UNSAVED_AFTER_MS = 60000,
+};
+
+/* The agent goes through its steps in order. Each runs the loop, so commands are always heard. */
+struct agent {
+    struct attempt attempt;
+    struct loop *loop;
+    struct logfile_writer *log;
+    struct reporter reporter;
+    struct loop_source *commands;
+    struct loop_source *ticker;
+    struct notice *notice;
+    struct team *team;
+    struct strv sharers; /* the other hosts whose shares of the model are stored */
+    struct loop_source *peer_timer;
+
+    struct workload workload;
+    bool stop_requested;
+    bool peer_failed;             /* before this host had another cause to end */
+    bool waiting;                 /* for the other hosts, or for a notice to pass */
+    int64_t interrupted_until_ms; /* when the machine goes; 0 without a notice */
+    bool announced;               /* by EC2, whose notice would interrupt the next attempt too */
+
+    /* The step that is running on a worker. Until it is over, the loop reads only `progress`. */
+    const struct step *step;
+    struct progress progress[HARVEST_PARTS];
+    bool trouble_told;
+    bool step_ok;
+    struct error step_error;
+};
+
+struct step {
+    bool (*run)(struct agent *agent, struct error *err);
+    const char *label; /* for its progress bar */
+    bool stoppable;
+};
+
+/* A step that waits on a store in trouble says so, once for each step. */
+static void report_trouble(struct agent *agent)
+{
+    for (size_t i = 0; agent->step && !agent->trouble_told && i < HARVEST_PARTS; i++) {
+        SCOPED(freep) char *trouble = progress_trouble(&agent->progress[i]);
+        if (trouble && clock_now_ms() - agent->progress[i].moved_at_ms >= TROUBLE_AFTER_MS) {
+            agent->trouble_told = true;
+            log_warning("%s: %s; trying for up to %s", agent->step->label, trouble,
+                        units_time(agent->progress[i].patience_ms).text);
+        }
+    }
+}
+
+static void send_readings(void *arg)
+{
+    struct agent *agent = arg;
+    report_trouble(agent);
+
+    reporter_transfer(&agent->reporter, agent->step ? agent->step->label : "", agent->progress,
+                      agent->step ? HARVEST_PARTS : 0);
+    struct mirror_status status;
+    mirror_status(agent->attempt.checkpoints.mirror, &status);
+    reporter_mirror(&agent->reporter, &status);
+    bool is_calm = !agent->step && status.lag_ms == 0;
+    loop_timer_set(agent->ticker, is_calm ? CALM_READINGS_EVERY_MS : READINGS_EVERY_MS);
+}
+
+static bool is_ending(const struct agent *agent)
+{
+    return agent->stop_requested || agent->interrupted_until_ms > 0 || agent->peer_failed;
+}
+
+static void end_early(struct agent *agent, int64_t grace_ms)
+{
+    if (agent->step && agent->step->stoppable) {
+        agent->progress[0].cancelled = true;
+    } else if (agent->workload.supervisor) {
+        workload_stop(&agent->workload, grace_ms);
+    } else if (agent->waiting) {
+        loop_quit(agent->loop);
+    }
+}
+
+static void stop(struct agent *agent, int64_t grace_ms)
+{
+    if (!is_ending(agent)) {
+        team_raise(agent->team, CREW_STOPPED, 0);
+    }
+    agent->stop_requested = true;
+    end_early(agent, grace_ms);
+}
+
+static void interrupt(struct agent *agent, int64_t left_ms)
+{
+    /* A second notice counts only if it leaves much less time. */
+    if (agent->interrupted_until_ms > 0 &&
+        agent->interrupted_until_ms < clock_now_ms() + left_ms + SECOND_MS) {
+        return;
+    }
+    team_raise(agent->team, CREW_INTERRUPTED, left_ms);
+    agent->interrupted_until_ms = clock_now_ms() + left_ms;
+    int64_t grace_ms = MIN(notice_grace_ms(left_ms), agent->attempt.spec->stop_grace_ms);
+    SCOPED(freep)
+    char *message = xasprintf("Interrupted with %s left, of which the script has %s to save",
+                              units_time(left_ms).text, units_time(grace_ms).text);
+    log_warning("%s", message);
+    reporter_phase(&agent->reporter, "Interrupted", message);
+    if (!agent->step) {
+        gather_yield(agent->workload.gather);
+    }
+    end_early(agent, grace_ms);
+}
+
+static void end_for_peer(void *arg)
+{
+    struct agent *agent = arg;
+    agent->workload.for_peer = true;
+    end_early(agent, COHORT_GRACE_MS);
+}
+
+/* A script has `delay_ms` to end by itself, and so to tell if it was the first to fail. */
+static void follow_peer(struct agent *agent, int64_t delay_ms)
+{
+    if (!is_ending(agent)) {
+        agent->peer_failed = true;
+        loop_timer_set(agent->peer_timer, agent->workload.supervisor ? delay_ms : 0);
+    }
+}
+
+static void on_alarm(const struct crew_alarm *alarm, void *arg)
+{
+    struct agent *agent = arg;
+    switch (alarm->cause) {
+    case CREW_LOST:
+        reporter_loss(&agent->reporter, alarm->host, alarm->text, alarm->span_ms);
+        follow_peer(agent, 0);
+        break;
+    case CREW_FAILED:
+        follow_peer(agent, alarm->span_ms);
+        break;
+    case CREW_STOPPED:
+        stop(agent, NEVER_MS);
+        break;
+    case CREW_INTERRUPTED:
+        interrupt(agent, alarm->span_ms);
+        break;
+    }
+}
+
+static void on_notice(int64_t left_ms, void *arg)
+{
+    struct agent *agent = arg;
+    agent->announced = left_ms > 0;
+    if (agent->announced) {
+        interrupt(agent, left_ms);
+    } else if (agent->waiting && agent->interrupted_until_ms > 0) {
+        loop_quit(agent->loop);
+    }
+}
+
+/* On a cluster only the scheduler can tell whether the job is cancelled or will run again. */
+static void on_terminate(void *arg)
+{
+    struct agent *agent = arg;
+    if (agent->attempt.roster.kill_wait_ms > 0) {
+        interrupt(agent, agent->attempt.roster.kill_wait_ms);
+    } else {
+        stop(agent, NEVER_MS);
+    }
+}
+
+static void on_preemption(void *arg)
+{
+    struct agent *agent = arg;
+    interrupt(agent, agent->attempt.roster.warning_ms ?: NOTICE_DEFAULT_MS);
+}
+
+static void on_command(void *arg)
+{
+    struct agent *agent = arg;
+    char command = COMMAND_EVICT;
+    if (read(AGENT_COMMAND_FD, &command, 1) <= 0) {
+        log_warning("%s is gone; stopping",
+                    agent->attempt.node ? "the node's Slurm task" : "the job's keeper");
+        loop_source_free(TAKE(agent->commands));
+    }
+    switch ((enum command)command) {
+    case COMMAND_STOP:
+        stop(agent, NEVER_MS);
+        break;
+    case COMMAND_EVICT:
+        on_terminate(agent);
+        break;
+    case COMMAND_KILL:
+        stop(agent, 0);
+        break;
+    case COMMAND_INTERRUPT:
+        on_preemption(agent);
+        break;
+    case COMMAND_ABANDON:
+        follow_peer(agent, 0);
+        break;
+    case COMMAND_STACKS:
+        if (agent->attempt.host_index == 0) {
+            workload_send_stacks(&agent->workload);
+        }
+        break;
+    }
+}
+
+static void work_on_step(void *arg)
+{
+    struct agent *agent = arg;
+    agent->step_ok = agent->step->run(agent, &agent->step_error);
+}
+
+static void end_wait(void *arg)
+{
+    loop_quit(((struct agent *)arg)->loop);
+}
+
+static bool run_step(struct agent *agent, const struct step *step, struct error *err)
+{
+    int64_t patience_ms = agent->attempt.spec->upload_timeout_ms;
+    if (agent->interrupted_until_ms > 0) {
+        int64_t left_ms = MAX(agent->interrupted_until_ms - clock_now_ms(), SECOND_MS);
+        patience_ms = MIN(patience_ms, left_ms);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(agent->progress); i++) {
+        progress_init(&agent->progress[i], patience_ms);
+    }
+    agent->step = step;
+    agent->trouble_told = false;
+    loop_timer_set(agent->ticker, READINGS_EVERY_MS);
+    loop_task(agent->loop, work_on_step, end_wait, agent);
+    loop_run(agent->loop);
+    agent->step = NULL;
+    *err = agent->step_error;
+    return agent->step_ok;
+}
+
+static bool fetch_inputs(struct agent *agent, struct error *err)
+{
+    return stage_layout(&agent->attempt, err) &&
+           stage_inputs(&agent->attempt, agent->progress, err) &&
+           workload_prepare(&agent->workload, agent->progress, err);
+}
+
+static bool restore_checkpoints(struct agent *agent, struct error *err)
+{
+    struct mirror *checkpoints = agent->attempt.checkpoints.mirror;
+    struct mirror *tensorboard = agent->attempt.tensorboard.mirror;
+    return mirror_restore(checkpoints, agent->progress, err) &&
+           mirror_start(checkpoints, agent->progress, err) &&
+           mirror_start(tensorboard, agent->progress, err) &&
+           debugger_start(&agent->attempt, agent->progress, err);
+}
+
+static bool store_results(struct agent *agent, struct error *err)
+{
+    (void)err;
+    if (agent->workload.outcome.kind == OUTCOME_LOST) {
+        sandbox_finish(&agent->attempt);
+    }
+    harvest(&agent->attempt, &agent->workload.ending, agent->progress, &agent->workload.outcome);
+    return true;
+}
+
+static bool merge_results(struct agent *agent, struct error *err)
+{
+    (void)err;
+    harvest_merge(&agent->attempt, &agent->sharers, agent->progress, &agent->workload.outcome);
+    return true;
+}
+
+static void warn_if_unsaved(void *arg)
+{
+    const struct attempt *attempt = &((const struct agent *)arg)->attempt;
+    if (!tree_has_files(attempt->checkpoints.dir)) {
+        log_warning("this spot job has saved nothing in %s yet, so an interruption would lose all "
+                    "its work",
+                    attempt->spec->checkpoints.path);
+    }
+}
+
+static void watch_spot_job(struct agent *agent)
+{
+    const struct spec *spec = agent->attempt.spec;
+    agent->notice = notice_watch(agent->loop, on_notice, agent);
+    if (agent->attempt.number == 1 && json_get_bool(spec->settings, SETTING_OWNS_CHECKPOINTS)) {
+        log_warning("this spot job names no place for its checkpoints, so they stay on this "
+                    "machine and would be lost with it");
+    }
+}
+
+static bool run_script(struct agent *agent, struct error *err)
+{
+    struct loop_source *unsaved = loop_timer(agent->loop, warn_if_unsaved, agent);
+    if (agent->attempt.spec->spot) {
+        loop_timer_set(unsaved, MIN(agent->attempt.spec->max_run_ms / 10, UNSAVED_AFTER_MS));
+    }
+    bool ran = harvest_mark_unstored(&agent->attempt, err) && workload_run(&agent->workload, err);
+    loop_source_free(unsaved);
+    return ran;
+}
+
+static bool await_team(struct agent *agent)
+{
+    agent->waiting = true;
+    team_await_start(agent->team);
+    agent->waiting = false;
+    return !is_ending(agent);
+}
+
+/* For a script that has ended or never started, and did not fail by itself. */
+static void record_early_end(struct agent *agent)
+{
+    struct outcome *outcome = &agent->workload.outcome;
+    if (agent->peer_failed) {
+        outcome->kind = OUTCOME_FAILED;
+        outcome->for_peer = true;
+    } else if (agent->interrupted_until_ms > 0 && !agent->stop_requested) {
+        outcome->kind = OUTCOME_INTERRUPTED;
+    }
+}
+
+/* Returns whether the script ran. If not, the outcome says why. */
+static bool prepare_and_run(struct agent *agent)
+{
+    static const struct step fetch = {fetch_inputs, "downloading inputs", true};
+    static const struct step restore = {restore_checkpoints, "restoring checkpoints", true};
+    struct error err;
+    if (agent->attempt.node) {
+        log_info("%s is node %s, and works in %s", agent->attempt.host, agent->attempt.node,
+                 agent->attempt.dir);
+    }
+    reporter_phase(&agent->reporter, "Downloading", "Fetching inputs and checkpoints");
+    if (agent->attempt.spec->spot) {
+        watch_spot_job(agent);
+    }
+    bool ran = run_step(agent, &fetch, &err) && !is_ending(agent) &&
+               run_step(agent, &restore, &err) && !is_ending(agent) && await_team(agent) &&
+               run_script(agent, &err);
+    struct outcome *outcome = &agent->workload.outcome;
+    if (!ran) {
+        outcome->kind = is_ending(agent) ? OUTCOME_STOPPED : OUTCOME_FATAL;
+        outcome->reason = is_ending(agent) ? NULL : xstrdup(err.text);
+    }
+    if (outcome->kind == OUTCOME_STOPPED) {
+        if (!is_ending(agent)) {
+            on_terminate(agent); /* someone has signalled `train` itself */
+        }
+        record_early_end(agent);
+    } else if (outcome->kind != OUTCOME_COMPLETED) {
+        team_raise(
+            agent->team, CREW_FAILED,
+            crew_failure_span_ms(json_object_get(agent->reporter.readings, READING_DIAGNOSIS)));
+    }
+    return ran;
+}
+
+/* If the machine is still here when the notice is over, the next attempt can start. */
+static void sit_out_notice(struct agent *agent)
+{
+    struct outcome *outcome = &agent->workload.outcome;
+    if (outcome->kind != OUTCOME_INTERRUPTED || outcome->store_failure) {
+        return;
+    }
+    if (agent->announced && !agent->stop_requested) {
+        reporter_phase(&agent->reporter, "Interrupted", "All is stored; waiting out the notice");
+        struct loop_source *timer = loop_timer(agent->loop, end_wait, agent);
+        loop_timer_set(timer, agent->interrupted_until_ms - clock_now_ms());
+        agent->waiting = true;
+        loop_run(agent->loop);
+        agent->waiting = false;
+        loop_source_free(timer);
+    }
+    outcome->kind = agent->stop_requested ? OUTCOME_STOPPED : OUTCOME_INTERRUPTED;
+}
+
+/* The first host packs the job's model, once the others have stored their shares. */
+static void store(struct agent *agent)
+{
+    static const struct step own = {store_results, "storing results", false};
+    static const struct step all = {merge_results, "storing results", false};
+    struct outcome *outcome = &agent->workload.outcome;
+    size_t hosts = agent->attempt.spec->hosts.len;
+    struct error err;
+    if (outcome->kind != OUTCOME_INTERRUPTED) {
+        workload_say_uploading(&agent->workload);
+    }
+    run_step(agent, &own, &err);
+    team_await_end(agent->team, outcome->model_stored, &agent->sharers);
+    if (hosts > 1 && agent->attempt.host_index == 0) {
+        if (outcome->kind == OUTCOME_COMPLETED && agent->peer_failed &&
+            agent->sharers.len + 1 < hosts) {
+            record_early_end(agent);
+        }
+        run_step(agent, &all, &err);
+    }
+    send_readings(agent);
+}
+
+static bool has_cause_to_end(void *agent)
+{
+    return is_ending(agent);
+}
+
+static void work(struct agent *agent, enum agent_mode mode)
+{
+    const struct team_options joining = {on_alarm, has_cause_to_end, agent};
+    struct error err;
+    if (!attempt_open_mirrors(&agent->attempt, &err) ||
+        (mode == AGENT_RUN &&
+         !team_join(agent->loop, &agent->attempt, &joining, &agent->team, &err))) {
+        agent->workload.outcome.kind = OUTCOME_FATAL;
+        agent->workload.outcome.reason = xstrdup(err.text);
+        agent->workload.outcome.store_failure = mode == AGENT_SALVAGE ? xstrdup(err.text) : NULL;
+        return;
+    }
+    workload_set_crew(&agent->workload, team_crew(agent->team));
+    if (mode == AGENT_SALVAGE) {
+        agent->workload.outcome.kind = OUTCOME_LOST;
+        agent->workload.ending.how = MIRROR_END_ABNORMAL;
+    }
+    if (mode == AGENT_SALVAGE || prepare_and_run(agent)) {
+        store(agent);
+    }
+    workload_set_crew(&agent->workload, NULL);
+    team_leave(TAKE(agent->team));
+    sit_out_notice(agent);
+    notice_free(TAKE(agent->notice));
+}
+
+static bool agent_init(struct agent *agent, const char *job_dir, const char *host, int attempt,
+                       struct error *err)
+{
+    fcntl(AGENT_COMMAND_FD, F_SETFD, FD_CLOEXEC);
+    fcntl(AGENT_LOCK_FD, F_SETFD, FD_CLOEXEC);
+    if (!loop_new(&agent->loop, err)) {
+        return false;
+    }
+    loop_on_signal(agent->loop, SIGTERM, on_terminate, agent);
+    loop_on_signal(agent->loop, SIGINT, on_terminate, agent);
+    loop_on_signal(agent->loop, SIGUSR1, on_preemption, agent);
+    agent->commands = loop_on_readable(agent->loop, AGENT_COMMAND_FD, on_command, agent);
+    agent->ticker = loop_timer(agent->loop, send_readings, agent);
+    agent->peer_timer = loop_timer(agent->loop, end_for_peer, agent);
+    SCOPED(freep) char *log = layout_log(job_dir, host);
+    SCOPED(freep) char *events = layout_attempt_file(job_dir, attempt, host, LAYOUT_EVENTS);
+    if (!logfile_writer_open(log, &agent->log, err)) {
+        return false;
+    }
+    logfile_take_messages(agent->log);
+    agent->workload = (struct workload){.attempt = &agent->attempt,
+                                        .loop = agent->loop,
+                                        .log = agent->log,
+                                        .reporter = &agent->reporter};
+    return reporter_open(&agent->reporter, events, err) &&
+           attempt_init(&agent->attempt, job_dir, host, attempt, err);
+}
+
+static void agent_done(struct agent *agent)
+{
+    workload_done(&agent->workload);
+    strv_done(&agent->sharers);
+    attempt_done(&agent->attempt);
+    reporter_done(&agent->reporter);
+    logfile_writer_free(agent->log);
+    loop_free(agent->loop);
+}
+
+bool agent_main(const char *job_dir, const char *host, int attempt, enum agent_mode mode,
+                struct error *err)
+{
+    SCOPED(agent_done) struct agent agent = {.reporter = REPORTER_INIT};
+    if (!agent_init(&agent, job_dir, host, attempt, err)) {
+        return false;
+    }
+    work(&agent, mode);
+    return reporter_end(&agent.reporter, &agent.workload.outcome, err);
+}

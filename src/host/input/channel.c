@@ -1,0 +1,357 @@
+#include "host/input/channel.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/units.h"
+#include "base/uri.h"
+#include "host/input/channel_manifest.h"
+#include "spec/request.h"
+#include "store/transfer.h"
+#include "sys/thread.h"
+
+#define MANIFEST_MAX_BYTES GIB
+
+enum { FETCHES_AT_ONCE = 16 };
+
+static bool has_type(const struct spec_channel *channel, const char *type)
+{
+    return str_eq(request_get_str(channel->config, "DataSource.S3DataSource.S3DataType"), type);
+}
+
+static bool is_augmented(const struct spec_channel *channel)
+{
+    return has_type(channel, "AugmentedManifestFile");
+}
+
+static const json_t *attribute_names(const struct spec_channel *channel)
+{
+    return request_get(channel->config, "DataSource.S3DataSource.AttributeNames");
+}
+
+bool channel_is_pipe(const struct spec_channel *channel)
+{
+    return str_eq(channel->mode, "Pipe");
+}
+
+bool channel_has_manifest(const struct spec_channel *channel)
+{
+    return has_type(channel, "ManifestFile") || is_augmented(channel);
+}
+
+static bool is_fifo_name(const char *name, const struct spec_channel *piped)
+{
+    const char *rest = str_after(name, piped->name);
+    const char *epoch = rest ? str_after(rest, "_") : NULL;
+    return !str_empty(epoch) && !epoch[strspn(epoch, "0123456789")];
+}
+
+bool channel_check(const struct spec *spec, const struct spec_channel *channel, struct error *err)
+{
+    if (is_augmented(channel) && !channel_is_pipe(channel)) {
+        return error_set(err, ERROR_INVALID,
+                         "an AugmentedManifestFile can only be streamed; set InputMode to Pipe");
+    }
+    if (is_augmented(channel) && json_array_size(attribute_names(channel)) == 0) {
+        return error_set(err, ERROR_INVALID,
+                         "nothing says what to take from each line of the AugmentedManifestFile; "
+                         "set AttributeNames");
+    }
+    if (channel_has_manifest(channel) && str_eq(channel->mode, "FastFile")) {
+        return error_set(err, ERROR_INVALID, "FastFile takes no manifest; set InputMode to File");
+    }
+    VEC_EACH(other, &spec->channels) {
+        if (channel_is_pipe(other) && !channel_is_pipe(channel) &&
+            is_fifo_name(channel->name, other)) {
+            return error_set(err, ERROR_INVALID,
+                             "a FIFO of the Pipe channel %s needs the same name; rename one",
+                             other->name);
+        }
+    }
+    return true;
+}
+
+bool channel_list_add(struct channel_list *list, enum channel_piece_kind kind, struct store *store,
+                      const char *text, size_t len, struct error *err)
+{
+    if (list->pieces.len == CHANNEL_MAX_PIECES) {
+        return error_set(err, ERROR_INVALID,
+                         "a channel can hold %d objects and attributes; pack them into fewer",
+                         CHANNEL_MAX_PIECES);
+    }
+    char *copy = memcpy(xcalloc(len + 1, 1), text, len);
+    VEC_PUSH(&list->pieces, (struct channel_piece){kind, store, copy, len});
+    return true;
+}
+
+bool channel_list_store(struct channel_list *list, const char *bucket, struct store **ret_store,
+                        struct error *err)
+{
+    struct store *store = map_get(&list->stores, bucket);
+    if (!store) {
+        SCOPED(freep) char *root = xasprintf("s3://%s", bucket);
+        if (!store_open(root, &store, err)) {
+            return false;
+        }
+        map_put(&list->stores, bucket, store);
+    }
+    *ret_store = store;
+    return true;
+}
+
+struct listing {
+    struct channel_list *list;
+    struct store *store;
+    const char *root; /* a key's prefix, or a folder */
+    struct progress *progress;
+};
+
+static bool list_object(const char *key, const struct store_object *object, void *arg,
+                        struct error *err)
+{
+    (void)object;
+    const struct listing *listing = arg;
+    const char *rest = str_after(key, listing->root);
+    return !rest || str_ends(key, "/") || store_key_is_private(rest) ||
+           channel_list_add(listing->list, PIECE_OBJECT, listing->store, key, strlen(key), err);
+}
+
+static tree_visitor list_entry;
+
+/* Follows links, as a script in File mode would. A circle of them ends in ELOOP. */
+static bool list_path(struct channel_list *list, const char *path, struct progress *progress,
+                      struct error *err)
+{
+    struct stat st;
+    if (stat(path, &st) < 0) {
+        return error_errno(err, errno, "read %s", path);
+    }
+    if (S_ISDIR(st.st_mode)) {
+        return tree_walk(path, list_entry, NULL, &(struct listing){list, NULL, path, progress},
+                         err);
+    }
+    return !S_ISREG(st.st_mode) ||
+           channel_list_add(list, PIECE_FILE, NULL, path, strlen(path), err);
+}
+
+static bool list_entry(struct tree_entry *entry, void *arg, struct error *err)
+{
+    const struct listing *listing = arg;
+    if (S_ISDIR(entry->st.st_mode)) {
+        entry->skip = str_eq(entry->name, STORE_PRIVATE);
+        return true;
+    }
+    SCOPED(freep) char *path = path_join(listing->root, entry->path);
+    progress_advance(listing->progress, 0);
+    return progress_check(listing->progress, err) &&
+           list_path(listing->list, path, listing->progress, err);
+}
+
+static int compare_pieces(const void *a, const void *b)
+{
+    return strcmp(((const struct channel_piece *)a)->text, ((const struct channel_piece *)b)->text);
+}
+
+static bool load_prefix(struct channel_list *list, const struct uri *uri, struct progress *progress,
+                        struct error *err)
+{
+    struct listing listing = {list, NULL, uri->path, progress};
+    bool ok = uri->kind == URI_LOCAL
+                  ? list_path(list, uri->path, progress, err)
+                  : channel_list_store(list, uri->bucket, &listing.store, err) &&
+                        store_list(listing.store, uri->path, list_object, &listing, progress, err);
+    list->width = 1;
+    list->prefix_len = uri->kind == URI_LOCAL && fs_is_dir(uri->path)
+                           ? strlen(uri->path) + !str_ends(uri->path, "/")
+                           : (size_t)(path_base(uri->path) - uri->path);
+    VEC_SORT(&list->pieces, compare_pieces);
+    return ok;
+}
+
+static bool read_manifest(struct channel_list *list, const struct uri *uri, struct buf *out,
+                          struct progress *progress, struct error *err)
+{
+    if (uri->kind == URI_LOCAL) {
+        SCOPED(fd_close) int ordinary = -1; /* a pipe or a device may never end */
+        return channel_open_file(uri->path, &ordinary, err) &&
+               fs_read(uri->path, MANIFEST_MAX_BYTES, out, err);
+    }
+    struct store *store;
+    return channel_list_store(list, uri->bucket, &store, err) &&
+           store_read(store, uri->path, MANIFEST_MAX_BYTES, out, progress, NULL, err);
+}
+
+static bool load_manifest(struct channel_list *list, const struct spec_channel *channel,
+                          const struct uri *uri, struct progress *progress, struct error *err)
+{
+    SCOPED(buf_done) struct buf text = {0};
+    if (!read_manifest(list, uri, &text, progress, err)) {
+        return false;
+    }
+    progress->total_bytes += uri->kind == URI_S3 ? (int64_t)text.len : 0;
+    SCOPED(freep) char *folder = uri->kind == URI_LOCAL ? path_dir(uri->path) : NULL;
+    SCOPED(strv_done) struct strv attributes = {0};
+    json_to_strings(attribute_names(channel), &attributes);
+    bool ok = is_augmented(channel)
+                  ? channel_manifest_parse_augmented(list, buf_str(&text), text.len, folder,
+                                                     &attributes, err)
+                  : channel_manifest_parse(list, buf_str(&text), text.len, folder, err);
+    progress_advance(progress, 0); /* the time that took was not the store's */
+    return ok || error_wrap(err, "manifest %s", uri_display(channel->uri));
+}
+
+bool channel_list_load(struct channel_list *list, const struct spec_channel *channel,
+                       struct spec_share share, struct progress *progress, struct error *err)
+{
+    list->share = share;
+    SCOPED(uri_done) struct uri uri = {0};
+    if (!uri_parse(channel->uri, &uri, err) ||
+        !(channel_has_manifest(channel) ? load_manifest(list, channel, &uri, progress, err)
+                                        : load_prefix(list, &uri, progress, err))) {
+        return false;
+    }
+    return list->pieces.len > 0 ||
+           error_set(err, ERROR_NOT_FOUND, "%s holds no data; check the URI, or add some",
+                     uri_display(channel->uri));
+}
+
+void channel_list_done(struct channel_list *list)
+{
+    VEC_EACH(piece, &list->pieces) {
+        free(piece->text);
+    }
+    free(list->pieces.items);
+    MAP_EACH(entry, &list->stores) {
+        store_free(entry->value);
+    }
+    map_done(&list->stores);
+    *list = (struct channel_list){0};
+}
+
+/* SplitMix64. A seed must give the same order on every machine and in every release. */
+static uint64_t next_random(uint64_t *state)
+{
+    uint64_t bits = *state += UINT64_C(0x9e3779b97f4a7c15);
+    bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
+    bits = (bits ^ (bits >> 27)) * UINT64_C(0x94d049bb133111eb);
+    return bits ^ (bits >> 31);
+}
+
+size_t *channel_list_order(const struct channel_list *list, const struct spec_channel *channel,
+                           uint64_t epoch, size_t *ret_count)
+{
+    const json_t *seed = request_get(channel->config, "ShuffleConfig.Seed");
+    uint64_t state = (uint64_t)json_integer_value(seed) ^ next_random(&epoch);
+    size_t count = list->pieces.len / list->width;
+    size_t *order = xcalloc(count, sizeof(*order));
+    for (size_t i = 0; i < count; i++) {
+        size_t place = seed ? (size_t)(next_random(&state) % (i + 1)) : i;
+        order[i] = order[place];
+        order[place] = i;
+    }
+    size_t kept = 0;
+    for (size_t i = list->share.index; i < count; i += MAX(list->share.count, 1)) {
+        order[kept++] = order[i];
+    }
+    *ret_count = kept;
+    return order;
+}
+
+bool channel_open_file(const char *path, int *ret_fd, struct error *err)
+{
+    SCOPED(fd_close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    struct stat st;
+    if (fd < 0 || fstat(fd, &st) < 0) {
+        return error_errno(err, errno, "read %s", path);
+    }
+    if (!S_ISREG(st.st_mode)) {
+        return error_set(err, ERROR_INVALID, "%s is not an ordinary file", path);
+    }
+    *ret_fd = TAKE_FD(fd);
+    return true;
+}
+
+struct fetch {
+    const struct channel_list *list;
+    const size_t *order;
+    int root;
+    struct progress *progress;
+};
+
+static bool fill(const struct channel_piece *piece, int fd, struct progress *progress,
+                 struct error *err)
+{
+    if (piece->kind == PIECE_FILE) {
+        SCOPED(fd_close) int from = -1;
+        progress_advance(progress, 0);
+        return progress_check(progress, err) && channel_open_file(piece->text, &from, err) &&
+               (fd_copy(from, fd, err) || error_wrap(err, "copy %s", piece->text));
+    }
+    struct store_object object;
+    if (!store_head(piece->store, piece->text, progress, &object, err)) {
+        return false;
+    }
+    progress->total_bytes += object.size;
+    return transfer_fetch(piece->store, piece->text, &object, fd, progress, NULL, err);
+}
+
+static bool is_file_at(int dir, const char *name)
+{
+    struct stat st;
+    return fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(st.st_mode);
+}
+
+static bool fetch_piece(size_t index, void *arg, struct error *err)
+{
+    const struct fetch *fetch = arg;
+    const struct channel_piece *piece = &fetch->list->pieces.items[fetch->order[index]];
+    const char *path = piece->text + fetch->list->prefix_len;
+    SCOPED(fd_close) int dir = -1;
+    if (!fs_open_parent(fetch->root, path, true, &dir, err)) {
+        return false;
+    }
+    SCOPED(fd_close)
+    int fd = openat(dir, path_base(path), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0) {
+        int code = errno;
+        bool listed_twice = code == EEXIST && is_file_at(dir, path_base(path));
+        return listed_twice || error_errno(err, code == EEXIST ? EISDIR : code, "create %s", path);
+    }
+    return fill(piece, fd, fetch->progress, err) &&
+           (close(TAKE_FD(fd)) == 0 || error_errno(err, errno, "write %s", path));
+}
+
+/* By way of transfer.h, so that a shard's files have the names that they have in the whole. */
+static bool fetch_objects(const struct fetch *fetch, size_t count, const char *uri, const char *dir,
+                          struct error *err)
+{
+    SCOPED(map_done) struct map keys = {0};
+    for (size_t i = 0; i < count; i++) {
+        map_put(&keys, fetch->list->pieces.items[fetch->order[i]].text, NULL);
+    }
+    return transfer_fetch_keys(uri, &keys, dir, fetch->progress, err);
+}
+
+bool channel_list_fetch(const struct channel_list *list, const struct spec_channel *channel,
+                        const char *dir, struct progress *progress, struct error *err)
+{
+    if (!fs_mkdirs(dir, 0777, err)) {
+        return false;
+    }
+    SCOPED(fd_close) int root = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (root < 0) {
+        return error_errno(err, errno, "open %s", dir);
+    }
+    size_t count;
+    SCOPED(freep) size_t *order = channel_list_order(list, channel, 0, &count);
+    struct fetch fetch = {list, order, root, progress};
+    return str_starts(channel->uri, "s3://") && !channel_has_manifest(channel)
+               ? fetch_objects(&fetch, count, channel->uri, dir, err)
+               : thread_each(count, FETCHES_AT_ONCE, fetch_piece, &fetch, err);
+}

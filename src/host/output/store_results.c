@@ -1,0 +1,379 @@
+#include "host/output/store_results.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/units.h"
+#include "base/uri.h"
+#include "base/utf8.h"
+#include "host/attempt/smdebug.h"
+#include "host/input/inputs.h"
+#include "host/output/artifacts.h"
+#include "spec/layout.h"
+#include "store/unfinished.h"
+#include "sys/thread.h"
+
+enum { CLASHES_TOLD = 5 };
+
+/* The parts that are no mirrors. */
+static const struct result {
+    const char *folder;
+    const char *name;
+} results[HARVEST_PARTS] = {
+    [HARVEST_MODEL] = {"model", "model"},
+    [HARVEST_OUTPUT] = {"output/data", "output"},
+};
+
+struct work {
+    struct attempt *attempt;
+    const struct mirror_ending *ending;
+    struct progress *progress;
+    char *const *others; /* the hosts whose results go in with ours */
+    struct artifacts_parts theirs[HARVEST_PARTS];
+    size_t first; /* of the parts that run side by side */
+    bool failed[HARVEST_PARTS];
+    struct error errors[HARVEST_PARTS];
+};
+
+bool harvest_mark_unstored(const struct attempt *attempt, struct error *err)
+{
+    SCOPED(freep) char *path = path_join(attempt->dir, LAYOUT_UNSTORED);
+    return fs_write(path, "", 0, 0644, err);
+}
+
+static bool say_how_to_finish(const char *dir, const char *uri, struct error *err)
+{
+    SCOPED(buf_done) struct buf command = {0};
+    str_add_shell_word(&command, dir);
+    buf_add_char(&command, ' ');
+    str_add_shell_word(&command, uri_display(uri));
+    return error_hint(err, "the files are kept, and this uploads them: spotter sync --once %s",
+                      command.data);
+}
+
+static bool flush(const struct attempt_folder *folder, const struct mirror_ending *ending,
+                  struct progress *progress, struct error *err)
+{
+    return mirror_finish(folder->mirror, ending, progress, err) ||
+           say_how_to_finish(folder->dir, folder->spec->uri, err);
+}
+
+/* Stores `dir` under `name`, with the parts of other hosts. */
+static bool send_result(const struct spec *spec, const char *dir, struct artifacts_parts *theirs,
+                        struct store *store, const char *name, struct progress *progress,
+                        struct error *err)
+{
+    SCOPED(freep) char *archive = xasprintf("%s.tar.gz", name);
+    return spec->compress_output
+               ? artifacts_pack(dir, theirs, store, archive, progress, err)
+               : artifacts_copy(dir, store, name, progress, err) &&
+                     artifacts_parts_copy(theirs, dir, store, name, progress, err);
+}
+
+/* What an earlier attempt left here must not be merged as this one's. */
+static bool remove_own_part(const struct attempt *attempt, struct store *store, const char *name,
+                            struct progress *progress, struct error *err)
+{
+    SCOPED(artifacts_parts_done) struct artifacts_parts stale = {0};
+    return artifacts_parts_find(&stale, store, (char *[]){(char *)attempt->host, NULL}, name,
+                                attempt->spec->compress_output, progress, err) &&
+           artifacts_parts_remove(&stale, store, progress, err);
+}
+
+static bool open_output(const struct attempt *attempt, const struct result *result,
+                        struct store **ret_store, struct error *err)
+{
+    if (!store_open(attempt->spec->output_uri, ret_store, err)) {
+        return false;
+    }
+    SCOPED(freep) char *notes = xasprintf("%s/" LAYOUT_UPLOADS "-%s", attempt->dir, result->name);
+    unfinished_note_in(*ret_store, notes);
+    return true;
+}
+
+static bool upload(struct work *work, enum harvest_part part, struct error *err)
+{
+    const struct attempt *attempt = work->attempt;
+    const struct spec *spec = attempt->spec;
+    const struct result *result = &results[part];
+    struct progress *progress = &work->progress[part];
+    struct artifacts_parts *theirs = &work->theirs[part];
+    bool leads = attempt->host_index == 0;
+    SCOPED(freep) char *dir = path_join(attempt->ml, result->folder);
+    SCOPED(freep) char *name = path_join(leads ? "" : attempt->host, result->name);
+    SCOPED(store_freep) struct store *store = NULL;
+    bool sends = leads || tree_has_files(dir);
+    bool replaces = leads || (sends && spec->compress_output);
+    if (open_output(attempt, result, &store, err) &&
+        (replaces || remove_own_part(attempt, store, result->name, progress, err)) &&
+        artifacts_parts_find(theirs, store, work->others, result->name, spec->compress_output,
+                             progress, err) &&
+        (!sends || send_result(spec, dir, theirs, store, name, progress, err))) {
+        unfinished_abort(store, progress);
+        return true;
+    }
+    SCOPED(freep) char *unpacked = path_join(spec->output_uri, name);
+    error_wrap(err, "store %s", result->name);
+    return say_how_to_finish(dir, unpacked, err);
+}
+
+static bool store_part(struct work *work, enum harvest_part part, struct error *err)
+{
+    const struct attempt *attempt = work->attempt;
+    struct progress *progress = &work->progress[part];
+    switch (part) {
+    case HARVEST_CHECKPOINTS:
+        return flush(&attempt->checkpoints, work->ending, progress, err);
+    case HARVEST_TENSORBOARD:
+        return flush(&attempt->tensorboard, work->ending, progress, err);
+    case HARVEST_TENSORS:
+        return !attempt->tensors.dir || flush(&attempt->tensors, work->ending, progress, err);
+    case HARVEST_MODEL:
+    case HARVEST_OUTPUT:
+    case HARVEST_PARTS:
+        break;
+    }
+    return upload(work, part, err);
+}
+
+/* Never fails, since one part's failure must not keep another from starting. */
+static bool run_part(size_t index, void *arg, struct error *unused)
+{
+    (void)unused;
+    struct work *work = arg;
+    size_t part = work->first + index;
+    work->failed[part] = !store_part(work, (enum harvest_part)part, &work->errors[part]);
+    return true;
+}
+
+static bool earlier(struct timespec a, struct timespec b)
+{
+    return a.tv_sec != b.tv_sec ? a.tv_sec < b.tv_sec : a.tv_nsec < b.tv_nsec;
+}
+
+static bool remove_if_untouched(struct tree_entry *entry, void *started, struct error *err)
+{
+    bool untouched =
+        S_ISREG(entry->st.st_mode) && earlier(entry->st.st_ctim, *(struct timespec *)started);
+    return !untouched || unlinkat(entry->dir, entry->name, 0) == 0 ||
+           error_errno(err, errno, "remove the input %s", entry->path);
+}
+
+/* Downloads can be had again. What the script wrote among them stays, like that beside its code. */
+static bool remove_downloads(const struct attempt *attempt, struct timespec started,
+                             struct error *err)
+{
+    VEC_EACH(channel, &attempt->spec->channels) {
+        SCOPED(freep) char *dir = stage_channel_source(attempt, channel);
+        bool fetched =
+            str_starts(channel->uri, "s3://") || stage_channel_share(attempt, channel).count > 1;
+        if (fetched && attempt_holds(attempt, dir) && fs_is_dir(dir) &&
+            !tree_walk(dir, remove_if_untouched, NULL, &started, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A link that the script has put on the way may lead to the user's own files. */
+static bool remove_own(const struct attempt *attempt, const char *dir, struct error *err)
+{
+    return !attempt_holds(attempt, dir) || tree_remove(dir, err);
+}
+
+static bool remove_result(const struct attempt *attempt, enum harvest_part part, struct error *err)
+{
+    SCOPED(freep) char *dir = path_join(attempt->ml, results[part].folder);
+    return remove_own(attempt, dir, err);
+}
+
+static bool remove_mirrored(const struct attempt *attempt, const struct attempt_folder *folder,
+                            struct error *err)
+{
+    return tree_remove(folder->state_dir, err) && remove_own(attempt, folder->dir, err);
+}
+
+static bool clear_away(const struct attempt *attempt, bool keep_results, struct error *err)
+{
+    /* The mark goes first: a salvage must never take a half-removed folder for the script's. */
+    SCOPED(freep) char *mark = path_join(attempt->dir, LAYOUT_UNSTORED);
+    struct stat st;
+    if (stat(mark, &st) < 0 || unlink(mark) < 0) {
+        return error_errno(err, errno, "remove %s", mark);
+    }
+    return remove_mirrored(attempt, &attempt->checkpoints, err) &&
+           remove_mirrored(attempt, &attempt->tensorboard, err) &&
+           (!attempt->tensors.dir || remove_mirrored(attempt, &attempt->tensors, err)) &&
+           remove_downloads(attempt, st.st_mtim, err) &&
+           (keep_results || (remove_result(attempt, HARVEST_MODEL, err) &&
+                             remove_result(attempt, HARVEST_OUTPUT, err)));
+}
+
+/* Stores the parts from `work->first` up to `end`. */
+static void store_parts(struct work *work, size_t end, struct outcome *outcome)
+{
+    struct error unused;
+    thread_each(end - work->first, HARVEST_PARTS, run_part, work, &unused);
+    for (size_t part = 0; part < HARVEST_PARTS; part++) {
+        if (work->failed[part] && outcome->store_failure) {
+            log_error("%s", work->errors[part].text);
+        } else if (work->failed[part]) {
+            outcome->store_failure = xstrdup(work->errors[part].text);
+        }
+    }
+}
+
+/* On the first host, last. After an interruption there is no time, and another attempt follows. */
+static void mark_end(const struct work *work, struct outcome *outcome)
+{
+    struct progress *progress = &work->progress[HARVEST_TENSORS];
+    struct error err;
+    if (work->attempt->host_index > 0 || outcome->kind == OUTCOME_INTERRUPTED ||
+        outcome->store_failure) {
+        return;
+    }
+    progress_advance(progress, 0);
+    if (!debugger_mark_end(work->attempt, progress, &err)) {
+        outcome->store_failure = xstrdup(err.text);
+    }
+}
+
+/* Returns whether all is stored for good, so that no salvage will follow. */
+static bool conclude(const struct attempt *attempt, const struct outcome *outcome)
+{
+    /* A next attempt's archives would replace this one's, which then exist only here. A host may
+     * have been stopped for the failure of another. */
+    const struct spec *spec = attempt->spec;
+    bool over = outcome->kind == OUTCOME_COMPLETED ||
+                (outcome->kind == OUTCOME_STOPPED && spec->hosts.len == 1);
+    bool may_retry = outcome->kind == OUTCOME_INTERRUPTED || (!over && spec->retries > 0);
+    struct error err;
+    if (outcome->store_failure) {
+        return false;
+    }
+    if (!clear_away(attempt, may_retry, &err)) {
+        log_warning("%s", err.text);
+        return false;
+    }
+    return true;
+}
+
+void harvest(struct attempt *attempt, const struct mirror_ending *ending,
+             struct progress progress[HARVEST_PARTS], struct outcome *outcome)
+{
+    struct work work = {.attempt = attempt, .ending = ending, .progress = progress};
+    attempt_mend_folders(attempt);
+    if (outcome->kind == OUTCOME_INTERRUPTED) {
+        /* The machine is about to go, so the checkpoints have the link to themselves. */
+        struct error unused;
+        run_part(HARVEST_CHECKPOINTS, &work, &unused);
+        work.first = HARVEST_CHECKPOINTS + 1;
+        for (size_t part = work.first; !work.failed[HARVEST_CHECKPOINTS] && part < HARVEST_PARTS;
+             part++) {
+            progress_advance(&progress[part], 0);
+        }
+    }
+    bool leads = attempt->host_index == 0;
+    if (leads && attempt->spec->hosts.len > 1) {
+        store_parts(&work, HARVEST_MODEL, outcome);
+        return;
+    }
+    store_parts(&work, HARVEST_PARTS, outcome);
+    outcome->model_stored = !work.failed[HARVEST_MODEL] && (leads || !work.failed[HARVEST_OUTPUT]);
+    mark_end(&work, outcome);
+    conclude(attempt, outcome);
+}
+
+static void tell_clashes(const struct spec *spec, const struct result *result,
+                         const struct artifacts_parts *theirs)
+{
+    size_t count = 0;
+    VEC_EACH(part, &theirs->all) {
+        if (part->clashes.len == 0 || ++count > CLASHES_TOLD) {
+            continue;
+        }
+        size_t rest = part->clashes.len - 1;
+        SCOPED(freep) char *first = utf8_printable(part->clashes.items[0]);
+        SCOPED(freep) char *more = rest > 0 ? xasprintf(" (and %zu more)", rest) : xstrdup("");
+        SCOPED(freep) char *kept = path_join(spec->output_uri, part->key);
+        log_warning("the hosts' files clash: %s/%s%s on %s differs from an earlier host's. The "
+                    "job's %s has the earlier one, and %s's files are kept in %s",
+                    result->folder, first, more, part->host, result->name, part->host,
+                    uri_display(kept));
+    }
+    if (count > CLASHES_TOLD) {
+        log_warning("so it is with %zu more hosts; save on one host only, or under different names",
+                    count - CLASHES_TOLD);
+    }
+}
+
+static void tell_absent(const struct spec *spec, const struct strv *stored)
+{
+    size_t absent = spec->hosts.len - 1 - stored->len;
+    size_t first = 1;
+    while (first < spec->hosts.len && strv_has(stored, spec->hosts.items[first])) {
+        first++;
+    }
+    if (first < spec->hosts.len) {
+        SCOPED(freep)
+        char *more = absent > 1 ? xasprintf(" and %zu more", absent - 1) : xstrdup("");
+        log_warning("the job's model and output lack the files of %s%s; whatever such a host has "
+                    "stored is in a folder of its name in %s",
+                    spec->hosts.items[first], more, uri_display(spec->output_uri));
+    }
+}
+
+static void remove_merged(const struct work *work, size_t part)
+{
+    SCOPED(store_freep) struct store *store = NULL;
+    struct error err;
+    progress_advance(&work->progress[part], 0);
+    if (!store_open(work->attempt->spec->output_uri, &store, &err) ||
+        !artifacts_parts_remove(&work->theirs[part], store, &work->progress[part], &err)) {
+        log_warning("remove the hosts' parts of the %s: %s", results[part].name, err.text);
+    }
+}
+
+/* A salvage hears from no host, but must not store less than the merge that it does again. */
+static void recall_hosts(const struct attempt *attempt, const struct strv *given, struct strv *out)
+{
+    SCOPED(freep) char *path = path_join(attempt->dir, LAYOUT_MERGED);
+    SCOPED_JSON json_t *names = given->len > 0 ? json_from_strings(given->items) : NULL;
+    struct error ignored; /* their parts stay in the store all the same */
+    if (names) {
+        json_write(path, names, 0644, &ignored);
+    } else {
+        json_read(path, MIB, &names, &ignored);
+    }
+    json_to_strings(names, out);
+}
+
+void harvest_merge(struct attempt *attempt, const struct strv *stored,
+                   struct progress progress[HARVEST_PARTS], struct outcome *outcome)
+{
+    SCOPED(strv_done) struct strv hosts = {0};
+    recall_hosts(attempt, stored, &hosts);
+    struct work work = {
+        .attempt = attempt, .progress = progress, .others = hosts.items, .first = HARVEST_MODEL};
+    store_parts(&work, HARVEST_PARTS, outcome);
+    outcome->model_stored = !work.failed[HARVEST_MODEL];
+    tell_absent(attempt->spec, &hosts);
+    mark_end(&work, outcome);
+    /* Until then a salvage may have to merge them again. */
+    bool for_good = conclude(attempt, outcome);
+    for (size_t part = HARVEST_MODEL; part < HARVEST_PARTS; part++) {
+        if (!work.failed[part]) {
+            tell_clashes(attempt->spec, &results[part], &work.theirs[part]);
+        }
+        if (for_good) {
+            remove_merged(&work, part);
+        }
+        artifacts_parts_done(&work.theirs[part]);
+    }
+}

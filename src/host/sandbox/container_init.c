@@ -1,0 +1,157 @@
+/* Init: a container's first process. It runs the image's own command, or becomes `train`. */
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/str.h"
+#include "host/handoff/failure_signal.h"
+#include "host/process/wrapper_detect.h"
+#include "host/runner/runner.h"
+#include "host/sandbox/container.h"
+#include "host/sandbox/container_permissions.h"
+#include "host/sandbox/container_socket.h"
+#include "host/sandbox/container_state.h"
+#include "host/train/train.h"
+#include "sys/thread.h"
+
+enum { SHARE_EVERY_MS = 1000 };
+
+/* Added to the grace time. The agent should be the one to kill, since it halts the mirror first. */
+enum { AGENT_FIRST_MS = 5000 };
+
+/* Constant while the listening thread runs. */
+struct init {
+    struct container_orders orders;
+    int link;
+};
+
+static void init_done(struct init *init)
+{
+    container_orders_done(&init->orders);
+    fd_close(&init->link);
+}
+
+/* The mirror runs outside, perhaps as another user, and some libraries save with mode 0600. */
+static void share_mirrored(const struct init *init)
+{
+    struct stat kit;
+    if (stat(CONTAINER_KIT, &kit) == 0 && kit.st_uid != geteuid()) {
+        VEC_EACH(folder, &init->orders.mirrored) {
+            container_files_share(*folder, kit.st_uid);
+        }
+    }
+}
+
+static void *listen_to_driver(void *arg)
+{
+    const struct init *init = arg;
+    for (;;) {
+        char number;
+        if (poll(&(struct pollfd){.fd = init->link, .events = POLLIN}, 1, SHARE_EVERY_MS) <= 0) {
+            share_mirrored(init);
+        } else if (read(init->link, &number, 1) == 1) {
+            kill(getpid(), number);
+        } else {
+            kill(getpid(), SUPERVISOR_ORPHANED);
+            return NULL;
+        }
+    }
+}
+
+static void ring_bell(void *unused)
+{
+    (void)unused;
+    bell_ring(CONTAINER_REPORT);
+}
+
+static bool run_command(const struct container_orders *orders, struct handoff_report *report,
+                        struct error *err)
+{
+    const struct supervisor_options options = {.proc.argv = orders->command.items,
+                                               .grace_ms = orders->grace_ms + AGENT_FIRST_MS,
+                                               .recognise = go_between_role,
+                                               .on_failure = ring_bell,
+                                               .kill_is_failure = true};
+    SCOPED(runner_freep) struct runner *runner = NULL;
+    const struct supervisor_result *result;
+    if (!fs_write(CONTAINER_REPORT TRAIN_STARTED_SUFFIX, "", 0, 0644, err) ||
+        !runner_new(&runner, err) || !runner_command(runner, &options, &result, err)) {
+        return err->kind == ERROR_NOT_FOUND && str_eq(orders->command.items[0], "train") &&
+               error_hint(err, "the image has no ENTRYPOINT either, so name a script to run");
+    }
+    report->script_started = true;
+    report->status = result->status;
+    report->stopped = result->stopped && !result->killed;
+    VEC_EACH(file, &result->cut) {
+        VEC_PUSH(&report->cut, *file);
+    }
+    return true;
+}
+
+static int run_image(const struct container_orders *orders)
+{
+    SCOPED(handoff_report_done) struct handoff_report report = {0};
+    struct error err;
+    if (!run_command(orders, &report, &err)) {
+        report.status.code = EXIT_FAILURE;
+        report.failure = xstrdup(err.text);
+    }
+    if (!handoff_report_write(CONTAINER_REPORT, &report, &err)) {
+        log_error("%s", report.failure ?: err.text);
+    }
+    return report.status.code;
+}
+
+static bool we_serve(const struct container_orders *orders)
+{
+    SCOPED(freep) char *train = proc_which("train", NULL);
+    bool needed = orders->serves == CONTAINER_SERVES_IF_NEEDED && !train;
+    if (needed && orders->command.len > 1) {
+        log_info("the image has no `train`, so the script runs without its ENTRYPOINT, %s",
+                 orders->command.items[0]);
+    }
+    return needed || orders->serves == CONTAINER_SERVES_ALWAYS;
+}
+
+static void adopt_environment(const struct strv *env)
+{
+    unsetenv("LD_PRELOAD");
+    VEC_EACH(item, env) {
+        size_t len = strcspn(*item, "=");
+        SCOPED(freep) char *name = xstrndup(*item, len);
+        setenv(name, *item + len + 1, true);
+    }
+}
+
+int container_init_main(void)
+{
+    /* The kernel drops a signal to a first process unless it is caught or blocked. */
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SUPERVISOR_ORPHANED);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+
+    SCOPED(init_done) struct init init = {.link = -1};
+    struct error err;
+    if (!container_link_call(&init.orders, &init.link, &err)) {
+        log_error("%s", err.text);
+        return EXIT_FAILURE;
+    }
+    adopt_environment(&init.orders.env);
+    bool serving = we_serve(&init.orders);
+    if (serving) {
+        setenv(HANDOFF_VARIABLE, CONTAINER_KIT "/" CONTAINER_HANDOFF_NAME, true);
+    } else {
+        unsetenv(ROSTER_SECRET_VARIABLE);
+    }
+    pthread_t listener = thread_start(listen_to_driver, &init);
+    int code = serving ? train_main() : run_image(&init.orders);
+    shutdown(init.link, SHUT_RD);
+    pthread_join(listener, NULL);
+    return code;
+}

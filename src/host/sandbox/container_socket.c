@@ -1,0 +1,165 @@
+#include "host/sandbox/container_socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/units.h"
+
+#define SOCKET_NAME "link"
+#define ORDERS_MAX_BYTES (16 * MIB)
+
+enum { FD_STDOUT, FD_STDERR, FD_ORDERS, FD_COUNT };
+
+struct parcel {
+    char byte;
+    struct iovec data;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(FD_COUNT * sizeof(int))];
+    struct msghdr message;
+};
+
+static void parcel_init(struct parcel *parcel)
+{
+    *parcel = (struct parcel){.data = {&parcel->byte, 1},
+                              .message = {.msg_iov = &parcel->data,
+                                          .msg_iovlen = 1,
+                                          .msg_control = parcel->control,
+                                          .msg_controllen = sizeof(parcel->control)}};
+}
+
+void container_orders_done(struct container_orders *orders)
+{
+    strv_done(&orders->env);
+    strv_done(&orders->command);
+    strv_done(&orders->mirrored);
+}
+
+static bool write_orders(int fd, const struct container_orders *orders, struct error *err)
+{
+    SCOPED_JSON json_t *json = json_pack(
+        "{so si so sI so}", "Env", json_from_strings(orders->env.items), "Serves", orders->serves,
+        "Command", json_from_strings(orders->command.items), "GraceMs",
+        (json_int_t)orders->grace_ms, "Mirrored", json_from_strings(orders->mirrored.items));
+    SCOPED(freep) char *text = json_compact(json);
+    return fd_pwrite_all(fd, text, strlen(text), 0, err);
+}
+
+static bool read_orders(int fd, struct container_orders *orders, struct error *err)
+{
+    SCOPED(buf_done) struct buf text = {0};
+    SCOPED_JSON json_t *json = NULL;
+    if (!fd_read_all(fd, ORDERS_MAX_BYTES, &text, err) ||
+        !json_parse(buf_str(&text), text.len, &json, err)) {
+        return false;
+    }
+    json_to_strings(json_object_get(json, "Env"), &orders->env);
+    json_to_strings(json_object_get(json, "Command"), &orders->command);
+    json_to_strings(json_object_get(json, "Mirrored"), &orders->mirrored);
+    orders->serves = (enum container_serves)json_get_int(json, "Serves", 0);
+    orders->grace_ms = json_get_int(json, "GraceMs", 0);
+    return true;
+}
+
+bool container_link_listen(const char *kit, int *ret_listener, struct error *err)
+{
+    /* The folder's own path may be too long for a socket's address. */
+    SCOPED(fd_close) int dir = open(kit, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SOCKET_NAME, dir);
+    SCOPED(fd_close) int fd = dir < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+        chmod(address.sun_path, 0666) < 0 || listen(fd, 1) < 0) {
+        return error_errno(err, errno, "create a socket in %s", kit);
+    }
+    *ret_listener = TAKE_FD(fd);
+    return true;
+}
+
+static bool send_fds(int link, const int fds[FD_COUNT])
+{
+    struct parcel parcel;
+    parcel_init(&parcel);
+    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(FD_COUNT * sizeof(int));
+    memcpy(CMSG_DATA(header), fds, FD_COUNT * sizeof(int));
+    return sendmsg(link, &parcel.message, MSG_NOSIGNAL) == 1;
+}
+
+static bool receive_fds(int link, int fds[FD_COUNT])
+{
+    struct parcel parcel;
+    parcel_init(&parcel);
+    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
+    if (recvmsg(link, &parcel.message, MSG_CMSG_CLOEXEC) != 1 ||
+        header->cmsg_len != CMSG_LEN(FD_COUNT * sizeof(int))) {
+        return false;
+    }
+    memcpy(fds, CMSG_DATA(header), FD_COUNT * sizeof(int));
+    return true;
+}
+
+/* So that another user can write to /dev/stdout, which opens the pipe anew. */
+static void share_pipe(int fd)
+{
+    struct stat st;
+    if (fstat(fd, &st) == 0 && S_ISFIFO(st.st_mode)) {
+        fchmod(fd, 0622);
+    }
+}
+
+bool container_link_answer(int listener, const struct container_orders *orders, int *ret_link,
+                           pid_t *ret_pid, struct error *err)
+{
+    SCOPED(fd_close) int file = memfd_create("orders", MFD_CLOEXEC);
+    if (file < 0) {
+        return error_errno(err, errno, "create a file in memory");
+    }
+    if (!write_orders(file, orders, err)) {
+        return false;
+    }
+    share_pipe(STDOUT_FILENO);
+    share_pipe(STDERR_FILENO);
+    SCOPED(fd_close) int link = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    struct ucred peer;
+    if (link < 0 ||
+        getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
+        !send_fds(link, (int[]){STDOUT_FILENO, STDERR_FILENO, file})) {
+        return error_errno(err, errno, "talk to the container");
+    }
+    *ret_pid = peer.pid;
+    *ret_link = TAKE_FD(link);
+    return true;
+}
+
+bool container_link_call(struct container_orders *orders, int *ret_link, struct error *err)
+{
+    const struct sockaddr_un address = {AF_UNIX, CONTAINER_KIT "/" SOCKET_NAME};
+    SCOPED(fd_close) int link = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (link < 0 || connect(link, (const struct sockaddr *)&address, sizeof(address)) < 0) {
+        return error_errno(err, errno, "connect to %s", address.sun_path) ||
+               error_hint(err, "the engine must run containers on this machine's own kernel");
+    }
+    int fds[FD_COUNT];
+    if (!receive_fds(link, fds)) {
+        return error_set(err, ERROR_CANCELLED, "the job ended before its container had started");
+    }
+    dup2(fds[FD_STDOUT], STDOUT_FILENO);
+    dup2(fds[FD_STDERR], STDERR_FILENO);
+    bool ok = read_orders(fds[FD_ORDERS], orders, err);
+    for (size_t i = 0; i < FD_COUNT; i++) {
+        close(fds[i]);
+    }
+    if (ok) {
+        *ret_link = TAKE_FD(link);
+    }
+    return ok;
+}

@@ -1,0 +1,35 @@
+/* container_link: the socket between a container's driver, outside, and its first process.
+ *
+ * The driver sends its stdout and stderr, so that the job's output bypasses the engine, and the
+ * orders, so that no secret is on a command line or in the engine's records. After that each byte
+ * is the number of a signal, and either side learns of the other's death from the socket's end. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "host/handoff/portable_binary.h"
+#include "host/sandbox/container_command.h"
+
+/* As the container sees them. */
+#define CONTAINER_REPORT_DIR "/.spotter/report"
+#define CONTAINER_REPORT CONTAINER_REPORT_DIR "/report.json"
+#define CONTAINER_ATTEMPT "/.spotter/attempt" /* only in the one that reclaims files */
+
+struct container_orders {
+    struct strv env; /* added to the image's */
+    enum container_serves serves;
+    struct strv command;
+    int64_t grace_ms;
+    struct strv mirrored; /* folders that are read from outside while the job runs */
+};
+
+void container_orders_done(struct container_orders *orders);
+
+bool container_link_listen(const char *kit, int *ret_listener, struct error *err);
+
+/* Takes the first process's call, and gives it its orders. `ret_pid` is as the host counts. */
+bool container_link_answer(int listener, const struct container_orders *orders, int *ret_link,
+                           pid_t *ret_pid, struct error *err);
+
+/* From inside. Replaces this process's stdout and stderr. `orders` starts as all zeros. */
+bool container_link_call(struct container_orders *orders, int *ret_link, struct error *err);

@@ -1,0 +1,112 @@
+#include "host/sandbox/sandbox_env.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "contract/variables.h"
+#include "host/attempt/smdebug.h"
+#include "host/input/inputs.h"
+#include "spec/ports.h"
+#include "spec/request.h"
+
+static bool is_inherited(const char *name, const struct spec *spec)
+{
+    bool for_aws = str_starts(name, "AWS_") || str_starts(name, "S3_ENDPOINT");
+    if (for_aws && spec->isolated) {
+        return str_ends(name, "_REGION");
+    }
+    if (spec->image) {
+        /* The files that these name are not in the container. */
+        return for_aws && !str_ends(name, "_FILE") && !str_ends(name, "_PROFILE") &&
+               !str_eq(name, "AWS_CA_BUNDLE");
+    }
+    /* Run from inside another job, that job's channels and parameters must not show through. */
+    return !str_starts(name, "SM_CHANNEL_") && !str_starts(name, "SM_HP_") &&
+           !str_eq(name, "SAGEMAKER_PROGRAM");
+}
+
+/* For the launchers of our own `train`. A command of the job's own does its own launching. */
+static void add_launch_settings(struct strv *env, const struct attempt *attempt)
+{
+    const struct spec *spec = attempt->spec;
+    const struct roster *roster = &attempt->roster;
+    bool ours = roster->secret && spec->command.len == 0;
+    SCOPED(freep) char *port = xasprintf("%d", roster->base_port);
+    SCOPED(freep) char *timeout = xasprintf("%" PRId64 "ms", spec->start_timeout_ms);
+    strv_setenv(env, PORTS_VARIABLE, ours ? port : NULL);
+    strv_setenv(env, ROSTER_SECRET_VARIABLE, ours ? roster->secret : NULL);
+    strv_setenv(env, "SPOTTER_START_TIMEOUT", timeout);
+    /* On one host SDK v3 names no port, and an older torchrun then takes 29500. */
+    if (spec->hosts.len == 1 && roster->base_port && spec_sdk_drivers(spec)) {
+        SCOPED(freep) char *own = xasprintf("%d", ports_get(roster->base_port, PORT_RENDEZVOUS, 0));
+        variables_set_default(env, "PET_MASTER_PORT", own);
+    }
+    /* Scripts that start their own process group rely on what the image's module would set. */
+    if (!spec->image && spec->hosts.len > 1 && spec->command.len == 0) {
+        const char *image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");
+        variables_set_default(env, "SAGEMAKER_TRAINING_MODULE", config_module_of_image(image));
+    }
+}
+
+void sandbox_job_environment(struct strv *env, const struct attempt *attempt, bool own_view)
+{
+    const struct spec *spec = attempt->spec;
+    for (char **item = environ; *item; item++) {
+        SCOPED(freep) char *name = xstrndup(*item, strcspn(*item, "="));
+        if (strchr(*item, '=') && is_inherited(name, spec)) {
+            strv_add(env, *item);
+        }
+    }
+    const char *name;
+    const json_t *value;
+    json_object_foreach(json_object_get(spec->request, "Environment"), name, value) {
+        strv_setenv(env, name, json_string_value(value));
+    }
+    SCOPED(freep) char *arn = spec_arn(spec);
+    SCOPED(freep) char *number = xasprintf("%d", attempt->number);
+    SCOPED(freep) char *grace = xasprintf("%" PRId64 "ms", spec->stop_grace_ms);
+    strv_setenv(env, "TRAINING_JOB_NAME", spec->name);
+    strv_setenv(env, "TRAINING_JOB_ARN", arn);
+    strv_setenv(env, "SPOTTER_ATTEMPT", number);
+    strv_setenv(env, "SPOTTER_STOP_GRACE", grace);
+    add_launch_settings(env, attempt);
+    strv_setenv(env, "SAGEMAKER_BASE_DIR", own_view ? NULL : attempt->ml);
+    strv_setenv(env, "SPOTTER_CHECKPOINT_DIR",
+                own_view ? spec->checkpoints.path : attempt->checkpoints.dir);
+    strv_setenv(env, "SPOTTER_TENSORBOARD_DIR",
+                own_view ? spec->tensorboard.path : attempt->tensorboard.dir);
+    if (!own_view) {
+        debugger_add_variables(env, attempt);
+    }
+}
+
+void sandbox_job_bind_channels(struct namespace_view *view, const struct attempt *attempt)
+{
+    VEC_EACH(channel, &attempt->spec->channels) {
+        if (stage_channel_is_mounted(attempt, channel)) {
+            /* A single file appears in its channel's folder by its own name, as on SageMaker. */
+            SCOPED(freep) char *source = stage_channel_source(attempt, channel);
+            SCOPED(freep) char *folder = stage_channel_path(channel);
+            SCOPED(freep)
+            char *target = path_join(folder, fs_is_dir(source) ? "" : path_base(source));
+            namespace_view_bind(view, source, target, true);
+        }
+    }
+}
+
+struct handoff sandbox_job_handoff(const struct attempt *attempt)
+{
+    struct handoff handoff = {.report_path = sandbox_job_report_path(attempt)};
+    strv_extend(&handoff.command, attempt->spec->command.items);
+    strv_extend(&handoff.arguments, attempt->spec->arguments.items);
+    return handoff;
+}
+
+char *sandbox_job_report_path(const struct attempt *attempt)
+{
+    return path_join(attempt->dir, "report/report.json");
+}

@@ -1,0 +1,18 @@
+/* sandbox_job: what a job is given in the same way on the host and in a container. */
+#pragma once
+
+#include "host/attempt/attempt.h"
+#include "host/handoff/handoff.h"
+
+/* Adds what the job inherits from our own environment, its Environment, and Spotter's variables.
+ * `own_view` says whether it will see a literal /opt/ml. */
+void sandbox_job_environment(struct strv *env, const struct attempt *attempt, bool own_view);
+
+/* Adds the local inputs, read-only. */
+void sandbox_job_bind_channels(struct namespace_view *view, const struct attempt *attempt);
+
+/* With its command, arguments and report. */
+struct handoff sandbox_job_handoff(const struct attempt *attempt);
+
+/* The report has a folder of its own, which a container can be given. */
+char *sandbox_job_report_path(const struct attempt *attempt);

@@ -1,0 +1,209 @@
+/* The folders that `train` mirrors itself: checkpoints when it is alone, and intermediate output.
+ */
+#include "base/fs.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "host/train/train_internal.h"
+#include "mirror/mirror.h"
+
+/* Of SageMaker's 120 s, this leaves a quarter for the last flush. */
+#define MIRRORED_GRACE_MS (90 * SECOND_MS)
+
+/* Training does not wait long for the store of its intermediate output. */
+#define INTERMEDIATE_PATIENCE_MS MINUTE_MS
+
+struct train_mirror {
+    char *dir;
+    char *uri;
+    struct mirror *mirror;
+    struct mirror_ending ending;
+};
+
+void train_mirror_free(struct train_mirror *folder)
+{
+    if (!folder) {
+        return;
+    }
+    mirror_free(folder->mirror);
+    free(folder->dir);
+    free(folder->uri);
+    free(folder);
+}
+DEFINE_FREEP(struct train_mirror, train_mirror_free)
+
+static bool open_folder(const struct train *train, struct mirror_options options,
+                        struct train_mirror **ret_folder, struct error *err)
+{
+    SCOPED(train_mirror_freep) struct train_mirror *folder = xcalloc(1, sizeof(*folder));
+    folder->dir = xstrdup(options.dir);
+    folder->uri = xstrdup(options.uri);
+    /* In output/, which any image's user can write, and which is not archived as a whole. */
+    SCOPED(freep)
+    char *state_dir =
+        xasprintf("%s/output/.spotter/%s", train->base,
+                  options.kind == MIRROR_CHECKPOINTS ? "checkpoints" : "intermediate");
+    options.state_dir = state_dir;
+    if (!fs_mkdirs(options.dir, 0777, err) || !mirror_open(&options, &folder->mirror, err)) {
+        return false;
+    }
+    *ret_folder = TAKE(folder);
+    return true;
+}
+
+static bool restore(void *arg, struct progress *progress, struct error *err)
+{
+    struct train_mirror *folder = arg;
+    return mirror_restore(folder->mirror, progress, err);
+}
+
+static bool start(void *arg, struct progress *progress, struct error *err)
+{
+    struct train_mirror *folder = arg;
+    return mirror_start(folder->mirror, progress, err);
+}
+
+static bool finish(void *arg, struct progress *progress, struct error *err)
+{
+    struct train_mirror *folder = arg;
+    return mirror_finish(folder->mirror, &folder->ending, progress, err);
+}
+
+char *train_service_checkpoint_dir(const struct train *train)
+{
+    SCOPED(freep) char *path = path_join(train->base, "input/config/checkpointconfig.json");
+    SCOPED_JSON json_t *file = NULL;
+    struct error absent;
+    if (!json_read(path, MIB, &file, &absent)) {
+        return NULL;
+    }
+    const char *dir = json_get_str(file, "LocalPath");
+    return path_clean(str_starts(dir ?: "", "/") ? dir : "/opt/ml/checkpoints");
+}
+
+static char *choose_checkpoint_dir(const struct train *train)
+{
+    const char *named = getenv("SPOTTER_CHECKPOINT_DIR");
+    SCOPED(freep) char *synced = train_service_checkpoint_dir(train);
+    SCOPED(freep)
+    char *chosen = !str_empty(named) ? path_absolute(named)
+                   : synced          ? xstrdup(synced)
+                                     : path_join(train->base, "checkpoints");
+    char *dir = path_clean(chosen);
+    if (synced && (path_below(dir, synced) || path_below(synced, dir))) {
+        log_warning("SageMaker syncs %s too, and may put marker files or a torn save there; remove "
+                    "CheckpointConfig from the job, or name another folder in "
+                    "SPOTTER_CHECKPOINT_DIR",
+                    synced);
+    }
+    return dir;
+}
+
+static struct mirror_team describe_team(const struct config *config, struct strv *hosts)
+{
+    struct mirror_team team = {.job = getenv("TRAINING_JOB_NAME") ?: config->job_name,
+                               .hosts = hosts};
+    VEC_EACH(host, &config->hosts->items) {
+        strv_add(hosts, (*host)->text ?: "");
+    }
+    strv_sort(hosts);
+    while (team.self + 1 < hosts->len && !str_eq(hosts->items[team.self], config->current_host)) {
+        team.self++;
+    }
+    return team;
+}
+
+static bool start_checkpoints(struct train *train, const char *uri, struct error *err)
+{
+    SCOPED(freep) char *dir = choose_checkpoint_dir(train);
+    strv_setenv(&train->env, "SPOTTER_CHECKPOINT_DIR", dir);
+    SCOPED(strv_done) struct strv hosts = {0};
+    struct mirror_options options = {.kind = MIRROR_CHECKPOINTS,
+                                     .label = "checkpoints",
+                                     .dir = dir,
+                                     .uri = uri,
+                                     .team = describe_team(&train->config, &hosts)};
+    SCOPED(train_mirror_freep) struct train_mirror *folder = NULL;
+    if (!open_folder(train, options, &folder, err) ||
+        !runner_prepare(train->runner, restore, folder, train->upload_timeout_ms, err)) {
+        return false;
+    }
+    if (!runner_prepare(train->runner, start, folder, train->upload_timeout_ms, err)) {
+        return false;
+    }
+    train->grace_ms = MIN(train->grace_ms, MIRRORED_GRACE_MS);
+    if (train->chatty) {
+        log_info("mirroring %s to %s; after a stop the script has %s", dir, uri,
+                 units_time(train->grace_ms).text);
+    }
+    train->checkpoints = TAKE(folder);
+    return true;
+}
+
+static void start_intermediate(struct train *train, const char *uri)
+{
+    SCOPED(freep) char *dir = path_join(train->base, "output/intermediate");
+    struct mirror_options options = {
+        .kind = MIRROR_OUTPUT, .label = "intermediate output", .dir = dir, .uri = uri};
+    SCOPED(train_mirror_freep) struct train_mirror *folder = NULL;
+    int64_t patience_ms = MIN(train->upload_timeout_ms, INTERMEDIATE_PATIENCE_MS);
+    struct error err;
+    if (open_folder(train, options, &folder, &err) &&
+        runner_prepare(train->runner, start, folder, patience_ms, &err)) {
+        train->intermediate = TAKE(folder);
+    } else if (err.kind != ERROR_CANCELLED) {
+        log_warning("intermediate output will not be uploaded: %s", err.text);
+    }
+}
+
+bool train_start_mirrors(struct train *train, struct error *err)
+{
+    const char *uri = getenv("SPOTTER_CHECKPOINTS");
+    if (train->alone && !str_empty(uri) && !start_checkpoints(train, uri, err)) {
+        return err->kind != ERROR_CANCELLED && error_wrap(err, "SPOTTER_CHECKPOINTS");
+    }
+    if (train->config.intermediate_uri) {
+        start_intermediate(train, train->config.intermediate_uri);
+    }
+    return true;
+}
+
+void train_halt_mirrors(const struct train *train)
+{
+    if (train->checkpoints) {
+        mirror_halt(train->checkpoints->mirror);
+    }
+}
+
+static bool flush(struct train *train, struct train_mirror *folder, struct error *err)
+{
+    if (!folder) {
+        return true;
+    }
+    const struct handoff_report *report = &train->report;
+    bool abnormal = report->script_started && report->status.code != 0;
+    folder->ending.how = abnormal ? MIRROR_END_ABNORMAL : MIRROR_END_CLEAN;
+    folder->ending.cut = &report->cut;
+    folder->ending.was_stopped = report->stopped || runner_is_stopped(train->runner);
+    return runner_conclude(train->runner, finish, folder, train->upload_timeout_ms, err);
+}
+
+bool train_finish_mirrors(struct train *train, struct error *err)
+{
+    bool stored = flush(train, train->checkpoints, err);
+    struct error lesser;
+    if (!flush(train, train->intermediate, &lesser)) {
+        log_warning("not all intermediate output was uploaded: %s", lesser.text);
+    }
+    if (stored) {
+        return true;
+    }
+    SCOPED(buf_done) struct buf command = {0};
+    str_add_shell_word(&command, train->checkpoints->dir);
+    buf_add_char(&command, ' ');
+    str_add_shell_word(&command, train->checkpoints->uri);
+    error_wrap(err, "the last checkpoints were not stored");
+    return error_hint(err, "finish with: spotter sync --once %s", buf_str(&command));
+}

@@ -1,0 +1,143 @@
+#include "host/train/venv_cache.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <openssl/sha.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "base/vec.h"
+#include "contract/pip.h"
+
+/* Part of every name, so a different layout never meets this one's folders. */
+#define LAYER_FORMAT "1"
+#define READY_MARKER "ready"
+
+enum { MAX_FILES = 100, NAME_BYTES = 12, LOCK_POLL_MS = 100 };
+
+static void add_field(struct buf *key, const char *text)
+{
+    buf_add(key, text, strlen(text) + 1);
+}
+
+/* What is unreadable or odd is left for pip to judge. */
+static bool add_requirements(struct buf *key, const char *requirements)
+{
+    SCOPED(strv_done) struct strv files = {0};
+    strv_add(&files, requirements);
+    for (size_t i = 0; i < files.len; i++) {
+        SCOPED(buf_done) struct buf text = {0};
+        SCOPED(strv_done) struct strv nested = {0};
+        struct error ignored;
+        if (i == MAX_FILES || !fs_read(files.items[i], 4 * MIB, &text, &ignored) ||
+            strlen(buf_str(&text)) != text.len ||
+            !pip_names_only_packages(buf_str(&text), &nested)) {
+            return false;
+        }
+        add_field(key, buf_str(&text));
+        SCOPED(freep) char *dir = path_dir(files.items[i]);
+        VEC_EACH(name, &nested) {
+            strv_add_owned(&files, path_join(**name == '/' ? "" : dir, *name));
+        }
+    }
+    return true;
+}
+
+/* pip leaves out what the user already has, so a layer is only good for that set of packages. */
+static void add_installed(struct buf *key, const char *site_dir)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    struct error ignored;
+    fs_list(site_dir, &names, &ignored);
+    add_field(key, site_dir);
+    VEC_EACH(name, &names) {
+        if (!str_eq(*name, "__pycache__")) {
+            add_field(key, *name);
+        }
+    }
+}
+
+static void add_settings(struct buf *key, const struct strv *env)
+{
+    SCOPED(strv_done) struct strv settings = {0};
+    VEC_EACH(item, env) {
+        if (str_starts(*item, "PIP_") || str_starts(*item, "PYTHONPATH=")) {
+            strv_add(&settings, *item);
+        }
+    }
+    strv_sort(&settings);
+    VEC_EACH(item, &settings) {
+        add_field(key, *item);
+    }
+}
+
+char *pyenv_layer_locate(const struct pyenv_base *base, const char *cache, const char *requirements,
+                         const struct strv *env)
+{
+    SCOPED(buf_done) struct buf key = {0};
+    if (!add_requirements(&key, requirements)) {
+        return NULL;
+    }
+    add_field(&key, base->binary);
+    add_field(&key, base->version);
+    VEC_EACH(site_dir, &base->site_dirs) {
+        add_installed(&key, *site_dir);
+    }
+    add_settings(&key, env);
+
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)key.data, key.len, digest);
+    SCOPED(buf_done) struct buf name = {0};
+    buf_add_str(&name, "v" LAYER_FORMAT "-");
+    str_add_hex(&name, digest, NAME_BYTES);
+    return path_join(cache, buf_str(&name));
+}
+
+bool pyenv_layer_is_ready(const char *layer)
+{
+    SCOPED(freep) char *marker = path_join(layer, READY_MARKER);
+    return fs_exists(marker);
+}
+
+bool pyenv_layer_lock(const char *layer, struct progress *progress, int *ret_fd, struct error *err)
+{
+    SCOPED(freep) char *cache = path_dir(layer);
+    SCOPED(freep) char *path = xasprintf("%s.lock", layer);
+    if (!fs_mkdirs(cache, 0777, err)) {
+        return false;
+    }
+    SCOPED(fd_close) int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (fd < 0) {
+        return error_errno(err, errno, "open %s", path);
+    }
+    for (bool first = true; flock(fd, LOCK_EX | LOCK_NB) < 0; first = false) {
+        if (errno != EWOULDBLOCK) {
+            return error_errno(err, errno, "lock %s", path);
+        }
+        if (first) {
+            log_info("waiting for another job that is installing the same requirements");
+        }
+        if (!progress_sleep(progress, LOCK_POLL_MS, err)) {
+            return error_wrap(err, "wait for %s", path);
+        }
+    }
+    *ret_fd = TAKE_FD(fd);
+    return true;
+}
+
+bool pyenv_layer_publish(const char *layer, struct error *err)
+{
+    /* Otherwise a power cut could leave the marker above empty files. */
+    SCOPED(fd_close) int dir = open(layer, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0 || syncfs(dir) < 0) {
+        return error_errno(err, errno, "write %s", layer);
+    }
+    SCOPED(freep) char *marker = path_join(layer, READY_MARKER);
+    return fs_write(marker, "", 0, 0666, err);
+}

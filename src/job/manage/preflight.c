@@ -1,0 +1,142 @@
+#include "job/manage/preflight.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "backend/backend.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/uri.h"
+#include "host/input/channel.h"
+#include "host/sandbox/sandbox.h"
+#include "host/sandbox/sdk_mpi_check.h"
+#include "host/train/venv.h"
+#include "job/manage/backend_settings.h"
+#include "job/record/job.h"
+#include "spec/debug_hook.h"
+#include "spec/ports.h"
+#include "spec/request.h"
+#include "store/store.h"
+#include "store/transfer.h"
+
+static bool check_input(const char *uri, struct progress *progress, struct error *err)
+{
+    const char *path = str_after(uri, "file://");
+    if (!path) {
+        return transfer_check_input(uri, progress, err);
+    }
+    return access(path, R_OK) == 0 || error_errno(err, errno, "%s", path) ||
+           error_hint(err, "name a folder or a file that you can read");
+}
+
+static bool check_code(const struct spec *spec, struct progress *progress, struct error *err)
+{
+    if (spec->command.len > 0 || !spec->program) {
+        return true;
+    }
+    if (spec->source_dir) {
+        SCOPED(freep) char *path = path_join(spec->source_dir, spec->program);
+        return fs_is_file(path) ||
+               error_set(err, ERROR_NOT_FOUND, "there is no script %s; check its path", path);
+    }
+    SCOPED(freep) char *code = request_hyperparameter(spec->request, "sagemaker_submit_directory");
+    if (!code && !spec->image) {
+        return error_set(err, ERROR_INVALID,
+                         "nothing says where %s is; pass --source-dir, or set the hyperparameter "
+                         "sagemaker_submit_directory",
+                         spec->program);
+    }
+    SCOPED(uri_done) struct uri uri = {0};
+    if (!code || !uri_parse(code, &uri, err)) {
+        return !code || error_wrap(err, "sagemaker_submit_directory");
+    }
+    SCOPED(freep) char *text = uri_format(&uri);
+    bool in_job = uri.kind == URI_LOCAL && (spec->image || path_below(uri.path, SPEC_BASE_DIR));
+    return in_job || check_input(text, progress, err) || error_wrap(err, "the code");
+}
+
+static bool check_python(const struct spec *spec, struct error *err)
+{
+    SCOPED(strv_done) struct strv env = {0};
+    strv_extend(&env, environ);
+    strv_setenv(&env, "PATH", request_get_str(spec->request, "Environment.PATH") ?: getenv("PATH"));
+    SCOPED(freep) char *python = NULL;
+    return spec->image || spec->command.len > 0 || !str_ends(spec->program, ".py") ||
+           pyenv_find(&env, &python, err) || error_wrap(err, "%s needs Python", spec->program);
+}
+
+static bool check_hosts(const struct spec *spec, struct error *err)
+{
+    return spec->hosts.len <= PORTS_MAX_SHARING ||
+           error_set(err, ERROR_INVALID, "one machine can run up to %d hosts of a job, not %zu",
+                     PORTS_MAX_SHARING, spec->hosts.len);
+}
+
+static bool check_destination(const char *what, const char *uri, struct progress *progress,
+                              struct error *err)
+{
+    SCOPED(store_freep) struct store *store = NULL;
+    return (store_open(uri, &store, err) && store_check(store, progress, err)) ||
+           error_wrap(err, "%s", what);
+}
+
+static bool check_tensors(const struct spec *spec, struct progress *progress, struct error *err)
+{
+    if (!debug_hook_is_wanted(spec->request)) {
+        return true;
+    }
+    if (!spec->tensors.uri || path_below(spec->tensors.uri, spec->checkpoints.uri)) {
+        return error_set(err, ERROR_INVALID,
+                         DEBUG_HOOK_OUTPUT " must be a URI, outside that of the checkpoints");
+    }
+    return check_destination("debug output", spec->tensors.uri, progress, err);
+}
+
+bool preflight_checkpoints_free(struct db *db, const struct spec *spec, struct error *err)
+{
+    SCOPED(strv_done) struct strv users = {0};
+    if (!db_checkpoint_users(db, spec->checkpoints.uri, &users, err)) {
+        return false;
+    }
+    VEC_EACH(name, &users) {
+        SCOPED(job_done) struct job other = {0};
+        struct error gone;
+        if (job_load(&other, db, *name, &gone) && !job_is_over(&other)) {
+            return error_set(err, ERROR_CONFLICT,
+                             "the job %s is writing checkpoints to %s; stop it first, or give "
+                             "this one other --checkpoints",
+                             *name, uri_display(spec->checkpoints.uri));
+        }
+    }
+    return true;
+}
+
+bool preflight(struct db *db, const struct spec *spec, struct error *err)
+{
+    struct error unsafe;
+    bool remote = backend_of(spec)->remote;
+    if (remote && !db_check_place(db, &unsafe)) {
+        log_warning("%s", unsafe.text);
+    }
+    struct progress progress;
+    progress_init(&progress, PREFLIGHT_PATIENCE_MS);
+    /* What a node has, only its agent can find out. */
+    if (!(remote ? cluster_choice_check_job(spec, err)
+                 : check_hosts(spec, err) && check_python(spec, err)) ||
+        !check_code(spec, &progress, err)) {
+        return false;
+    }
+    VEC_EACH(channel, &spec->channels) {
+        if (!channel_check(spec, channel, err) || !check_input(channel->uri, &progress, err)) {
+            return error_wrap(err, "input %s", channel->name);
+        }
+    }
+    return mpi_driver_check(spec, remote, &progress, err) &&
+           check_destination("output", spec->output_uri, &progress, err) &&
+           check_destination("checkpoints", spec->checkpoints.uri, &progress, err) &&
+           check_destination("tensorboard", spec->tensorboard.uri, &progress, err) &&
+           check_tensors(spec, &progress, err) && preflight_checkpoints_free(db, spec, err) &&
+           sandbox_check(spec, remote, err);
+}

@@ -1,0 +1,65 @@
+#include "job/manage/resume.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/path.h"
+#include "base/uri.h"
+#include "job/manage/salvage.h"
+#include "spec/layout.h"
+#include "spec/request.h"
+#include "store/store.h"
+
+#define NAME_SUFFIX "-resumed"
+
+bool resume_settle(struct job *job, struct error *err)
+{
+    const char *name = job->spec->name;
+    const char *embedded = json_get_str(job->spec->settings, SETTING_EMBEDDED_STORE);
+    if (embedded) {
+        setenv(STORE_EMBEDDED_VARIABLE, embedded, 1);
+    }
+    if (!state_has_ended(&job->state)) {
+        return error_set(err, ERROR_INVALID, "%s is still running; 'spotter logs -f %s' follows it",
+                         name, name);
+    }
+    if (job->state.status == JOB_COMPLETED) {
+        return error_set(err, ERROR_INVALID,
+                         "%s has completed; to train on from its checkpoints, pass "
+                         "'--checkpoints %s' to 'spotter run'",
+                         name, uri_display(job->spec->checkpoints.uri));
+    }
+    return leftovers_store(job, err);
+}
+
+static char *name_stem(const char *name)
+{
+    const char *earlier = strstr(name, NAME_SUFFIX);
+    size_t room = REQUEST_NAME_MAX - strlen(NAME_SUFFIX "-999");
+    size_t len = earlier ? (size_t)(earlier - name) : strlen(name);
+    return xasprintf("%.*s" NAME_SUFFIX, (int)MIN(len, room), name);
+}
+
+void resume_derive(const struct job *job, json_t **ret_request, json_t **ret_settings,
+                   char **ret_name_stem)
+{
+    const struct spec *spec = job->spec;
+    json_t *request = json_deep_copy(spec->request);
+    json_t *settings = json_deep_copy(spec->settings);
+    json_object_del(request, "TrainingJobName");
+    json_set_str(settings, SETTING_RESUMES, spec->name);
+    /* The code is read afresh, since a failed job is usually resumed after a fix. */
+    SCOPED(freep)
+    char *program = spec->source_dir ? path_join(spec->source_dir, spec->program ?: "") : NULL;
+    if (program && !fs_exists(program)) {
+        SCOPED(freep) char *copy = path_join(job->dir, LAYOUT_SOURCE);
+        log_info("%s is gone; using the code that %s ran", program, spec->name);
+        json_set_str(settings, SETTING_SOURCE_DIR, copy);
+    }
+    *ret_request = request;
+    *ret_settings = settings;
+    *ret_name_stem = name_stem(spec->name);
+}

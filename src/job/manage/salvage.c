@@ -1,0 +1,222 @@
+#include "job/manage/salvage.h"
+
+#include "backend/backend.h"
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/uri.h"
+#include "host/attempt/attempt.h"
+#include "job/keeper/policy.h"
+#include "job/manage/preflight.h"
+#include "job/status/event_reader.h"
+#include "mirror/multihost/pending_parts.h"
+#include "spec/layout.h"
+#include "store/store.h"
+
+/* Watches the last attempt's events, as the job's keeper would have. */
+struct vigil {
+    const struct job *job;
+    struct policy policy;
+    struct trail trail;
+    struct loop *loop;
+    struct loop_source *ticker;
+    bool gave_up;
+};
+
+static void on_tick(void *arg)
+{
+    struct vigil *vigil = arg;
+    trail_read(&vigil->trail);
+    if (TAKE_AND_SET(vigil->trail.heard, false)) {
+        policy_heard(&vigil->policy, clock_now_ms());
+    }
+    vigil->gave_up = policy_tick(&vigil->policy, clock_now_ms()) == POLICY_DESTROY_AGENT;
+    if (vigil->gave_up || !job_has_agent(vigil->job)) {
+        loop_quit(vigil->loop);
+    } else {
+        loop_timer_set(vigil->ticker, trail_tick_ms(&vigil->trail));
+    }
+}
+
+static bool wait_for_agents(struct vigil *vigil, struct error *err)
+{
+    const struct job *job = vigil->job;
+    policy_init(&vigil->policy, job->spec, clock_now_ms());
+    policy_stop(&vigil->policy, STOP_REQUESTED, clock_now_ms());
+    loop_timer_set(vigil->ticker, 0);
+    loop_run(vigil->loop);
+    trail_read(&vigil->trail);
+    return !vigil->gave_up ||
+           error_set(err, ERROR_TRANSIENT,
+                     "an agent of %s does not end; kill the processes that hold %s/%s",
+                     job->spec->name, job->dir, LAYOUT_AGENT_LOCK);
+}
+
+static void on_gone(size_t host, const char *how, void *arg)
+{
+    trail_gone(&((struct vigil *)arg)->trail, host, how);
+}
+
+static void on_end(enum backend_end end, const char *why, void *arg)
+{
+    (void)end;
+    (void)why;
+    loop_timer_set(((struct vigil *)arg)->ticker, 0);
+}
+
+static bool salvage(struct vigil *vigil, struct error *err)
+{
+    const struct job *job = vigil->job;
+    log_info("%s left files that are not stored; storing them first", job->spec->name);
+    SCOPED(freep) bool *hosts = xcalloc(job->spec->hosts.len, sizeof(*hosts));
+    for (size_t i = 0; i < job->spec->hosts.len; i++) {
+        hosts[i] = job_host_has_unstored(job, i);
+        outcome_done(&vigil->trail.tally.hosts[i].outcome); /* of an earlier agent */
+    }
+    const struct backend_options options = {job->spec,          job->dir,
+                                            job->state.attempt, .on_gone = on_gone,
+                                            .on_end = on_end,   .arg = vigil};
+    const struct backend_part part = {hosts, AGENT_SALVAGE, job->dir};
+    struct backend_run *run = NULL;
+    bool ok = backend_local_start_part(vigil->loop, &options, &part, &run, err) &&
+              wait_for_agents(vigil, err);
+    backend_local.free(run);
+    if (!ok || !job_has_unstored(job)) {
+        return ok;
+    }
+    SCOPED(outcome_done) struct outcome outcome = {0};
+    SCOPED_JSON json_t *diagnosis = NULL;
+    tally_outcome(&vigil->trail.tally, &outcome, &diagnosis);
+    log_error("%s", outcome.store_failure ?: "the agent died while storing them");
+    return error_set(err, ERROR_SYSTEM,
+                     "%s is not resumed; try again once that is put right, or pass "
+                     "'--checkpoints %s' to 'spotter run' to go on from the last commit",
+                     job->spec->name, uri_display(job->spec->checkpoints.uri));
+}
+
+static void note_time(const struct stat *st, int64_t *newest_ns)
+{
+    *newest_ns = MAX(*newest_ns, st->st_mtim.tv_sec * 1000000000 + st->st_mtim.tv_nsec);
+}
+
+static bool note_entry(struct tree_entry *entry, void *newest_ns, struct error *err)
+{
+    (void)err;
+    note_time(&entry->st, newest_ns);
+    return true;
+}
+
+/* When the attempt last changed its checkpoints. Without its folder, it can replace nothing. */
+static int64_t last_change_ns(const struct attempt *attempt)
+{
+    SCOPED(freep) char *mark = path_join(attempt->dir, LAYOUT_UNSTORED);
+    struct stat started;
+    struct stat folder;
+    if (stat(mark, &started) < 0 || stat(attempt->checkpoints.dir, &folder) < 0) {
+        return INT64_MAX;
+    }
+    int64_t newest_ns = 0;
+    note_time(&started, &newest_ns);
+    note_time(&folder, &newest_ns);
+    struct error left_to_the_salvage;
+    return tree_walk(attempt->checkpoints.dir, note_entry, NULL, &newest_ns, &left_to_the_salvage)
+               ? newest_ns
+               : INT64_MAX;
+}
+
+/* Whether someone has saved to the job's checkpoints since, so that a salvage would put old files
+ * over new. The store is asked, since that job may have been removed, or have run elsewhere. */
+static bool find_newer_work(const struct attempt *attempt, bool *ret_found, struct error *err)
+{
+    SCOPED(store_freep) struct store *store = NULL;
+    SCOPED(records_done) struct records records = {0};
+    struct progress progress;
+    progress_init(&progress, PREFLIGHT_PATIENCE_MS);
+    if (!store_open(attempt->spec->checkpoints.uri, &store, err) ||
+        !records_load(store, &progress, &records, err)) {
+        return error_wrap(err, "checkpoints");
+    }
+    /* Other hosts' files may well be newer, but no one else writes without ending their run. */
+    if (attempt->spec->hosts.len > 1) {
+        SCOPED(freep) char *job = attempt_job_id(attempt);
+        SCOPED(pool_done) struct pool pool = {0};
+        bool ok = pool_parse(&pool, records.head.pool, err);
+        *ret_found = records.exist && (!str_eq(pool.job, job) || pool.attempt != attempt->number);
+        return ok;
+    }
+    int64_t ours_ns = last_change_ns(attempt);
+    *ret_found = false;
+    MAP_EACH(item, &records.manifest.entries) {
+        const struct entry *entry = item->value;
+        *ret_found |= records.exist && entry->type == ENTRY_FILE && entry->mtime_ns > ours_ns;
+    }
+    return true;
+}
+
+static bool salvage_unless_superseded(struct vigil *vigil, struct error *err)
+{
+    const struct job *job = vigil->job;
+    SCOPED(attempt_done) struct attempt attempt = {0};
+    bool superseded;
+    if (!preflight_checkpoints_free(job->db, job->spec, err) ||
+        !attempt_init(&attempt, job->dir, LAYOUT_FIRST_HOST, job->state.attempt, err)) {
+        return false;
+    }
+    attempt_mend_folders(&attempt);
+    if (!find_newer_work(&attempt, &superseded, err)) {
+        return false;
+    }
+    if (superseded) {
+        log_warning("newer checkpoints have been stored since %s ended, so what it had not stored "
+                    "stays in %s",
+                    job->spec->name, attempt.dir);
+    }
+    return superseded || salvage(vigil, err);
+}
+
+static void vigil_done(struct vigil *vigil)
+{
+    trail_done(&vigil->trail);
+    loop_free(vigil->loop);
+}
+
+/* Nothing here can reach a node's disk. */
+static void warn_of_files_on_nodes(struct job *job)
+{
+    SCOPED(trail_done) struct trail trail;
+    trail_init(&trail, job);
+    trail_read(&trail);
+    for (size_t i = 0; i < job->spec->hosts.len; i++) {
+        SCOPED_JSON json_t *place =
+            attempt_place(job->dir, job->state.attempt, job->spec->hosts.items[i]);
+        if (place && trail.tally.hosts[i].outcome.store_failure) {
+            log_warning(
+                "what %s could not store is in %s on node %s; going on from the last commit",
+                job->spec->name, json_get_str(place, "Dir"), json_get_str(place, "Node"));
+        }
+    }
+}
+
+bool leftovers_store(struct job *job, struct error *err)
+{
+    if (backend_of(job->spec)->remote) {
+        warn_of_files_on_nodes(job);
+    }
+    if (!job_has_agent(job) && !job_has_unstored(job)) {
+        return true;
+    }
+    SCOPED(vigil_done) struct vigil vigil = {.job = job};
+    if (!loop_new(&vigil.loop, err)) {
+        return false;
+    }
+    trail_init(&vigil.trail, job);
+    vigil.ticker = loop_timer(vigil.loop, on_tick, &vigil);
+    if (job_has_agent(job)) {
+        log_info("waiting for %s to store its last files", job->spec->name);
+    }
+    return wait_for_agents(&vigil, err) &&
+           (!job_has_unstored(job) || salvage_unless_superseded(&vigil, err));
+}

@@ -1,0 +1,8 @@
+/* leftovers: what the last attempt of a job that has ended has not stored. */
+#pragma once
+
+#include "job/record/job.h"
+
+/* Waits for the job's last agents, and has what they left stored, unless newer checkpoints have
+ * been since. Of files on other machines it can only warn. */
+bool leftovers_store(struct job *job, struct error *err);

@@ -1,0 +1,212 @@
+#include "job/manage/submit.h"
+
+#include <string.h>
+
+#include "backend/backend.h"
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/uri.h"
+#include "job/manage/preflight.h"
+#include "job/queue/queue.h"
+#include "job/record/spawn_detached.h"
+#include "spec/layout.h"
+#include "spec/request.h"
+#include "sys/lock.h"
+
+/* The embedded store's bucket for jobs that name no place of their own. */
+#define DEFAULT_BUCKET "store/spotter"
+
+enum { NAME_MAX_TRIES = 10000, RESERVE_BYTES = 256 * 1024 };
+
+static bool name_unused(struct db *db, const char *name, struct error *err)
+{
+    SCOPED(spec_freep) struct spec *spec = NULL;
+    int64_t id;
+    return db_find(db, name, &id, &spec, err) ? error_set(err, ERROR_CONFLICT, "taken")
+                                              : err->kind == ERROR_NOT_FOUND;
+}
+
+/* What a submitter or a remover left when it was killed. */
+static bool clear_leftovers(const char *dir, struct error *err)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    bool ok = fs_list(dir, &names, err);
+    for (size_t i = 0; ok && i < names.len; i++) {
+        SCOPED(freep) char *path = path_join(dir, names.items[i]);
+        ok = str_eq(names.items[i], LAYOUT_KEEPER_LOCK) || tree_remove(path, err);
+    }
+    return ok;
+}
+
+/* ERROR_CONFLICT if the name is taken, or is just being taken or given up. */
+static bool claim(struct submission *submission, const char *name, struct error *err)
+{
+    SCOPED(freep) char *dir = NULL;
+    if (!request_name_valid(name, err) || !name_unused(submission->db, name, err) ||
+        !job_dir(name, &dir, err) || !fs_mkdirs(dir, 0700, err)) {
+        return false;
+    }
+    SCOPED(freep) char *lock_path = path_join(dir, LAYOUT_KEEPER_LOCK);
+    SCOPED(fd_close) int lock = -1;
+    if (!lock_take(lock_path, &lock, err)) {
+        err->kind = err->kind == ERROR_NOT_FOUND ? ERROR_CONFLICT : err->kind;
+        return false;
+    }
+    if (!name_unused(submission->db, name, err) || !clear_leftovers(dir, err)) {
+        return false;
+    }
+    submission->dir = TAKE(dir);
+    submission->lock = TAKE_FD(lock);
+    return true;
+}
+
+static char *numbered_name(const char *stem, int number)
+{
+    SCOPED(freep) char *suffix = number > 1 ? xasprintf("-%d", number) : xstrdup("");
+    return xasprintf("%.*s%s", REQUEST_NAME_MAX - (int)strlen(suffix), stem, suffix);
+}
+
+static bool claim_name(struct submission *submission, json_t *request, const char *stem,
+                       struct error *err)
+{
+    const char *given = json_get_str(request, "TrainingJobName");
+    for (int number = 1; number <= (given ? 1 : NAME_MAX_TRIES); number++) {
+        SCOPED(freep) char *name = given ? xstrdup(given) : numbered_name(stem, number);
+        if (claim(submission, name, err)) {
+            json_set_str(request, "TrainingJobName", name);
+            return true;
+        }
+        if (err->kind != ERROR_CONFLICT) {
+            return false;
+        }
+    }
+    return error_set(err, ERROR_CONFLICT,
+                     "the name %s is taken; choose another --name, or free it with 'spotter rm %s'",
+                     given ?: stem, given ?: stem);
+}
+
+/* A removed job's checkpoints outlive it while another job uses them. A new job of the same name
+ * must not take them for its own. */
+static bool unused_checkpoints(struct db *db, const char *bucket, const char *name, char **ret_uri,
+                               struct error *err)
+{
+    for (int number = 1;; number++) {
+        SCOPED(freep) char *leaf = numbered_name("checkpoints", number);
+        SCOPED(freep) char *uri = xasprintf("%s/%s/%s", bucket, name, leaf);
+        SCOPED(strv_done) struct strv users = {0};
+        if (!db_checkpoint_users(db, uri, &users, err)) {
+            return false;
+        }
+        if (users.len == 0 && !fs_exists(uri_display(uri))) {
+            *ret_uri = TAKE(uri);
+            return true;
+        }
+    }
+}
+
+static void default_to(json_t *request, const char *field, const char *uri, json_t *settings,
+                       const char *owned)
+{
+    if (!request_get(request, field)) {
+        request_set(request, field, json_text(uri));
+        json_object_set_new(settings, owned, json_true());
+    }
+}
+
+static bool fill_defaults(struct db *db, json_t *request, json_t *settings, struct error *err)
+{
+    SCOPED(freep) char *path = NULL;
+    if (!home_path(DEFAULT_BUCKET, &path, err)) {
+        return false;
+    }
+    SCOPED(freep) char *bucket = xasprintf("file://%s", path);
+    SCOPED(freep) char *checkpoints = NULL;
+    if (!unused_checkpoints(db, bucket, json_get_str(request, "TrainingJobName"), &checkpoints,
+                            err)) {
+        return false;
+    }
+    default_to(request, "OutputDataConfig.S3OutputPath", bucket, settings, SETTING_OWNS_OUTPUT);
+    default_to(request, "CheckpointConfig.S3Uri", checkpoints, settings, SETTING_OWNS_CHECKPOINTS);
+    default_to(request, "TensorBoardOutputConfig.S3OutputPath", bucket, settings,
+               SETTING_OWNS_TENSORBOARD);
+    return true;
+}
+
+bool submission_prepare(struct submission *submission, struct db *db, const json_t *request,
+                        const json_t *settings, const char *name_stem, struct error *err)
+{
+    SCOPED_JSON json_t *full_request = json_deep_copy(request);
+    SCOPED_JSON json_t *full_settings = json_deep_copy(settings);
+    submission->db = db;
+    return request_validate(request, err) && claim_name(submission, full_request, name_stem, err) &&
+           fill_defaults(db, full_request, full_settings, err) &&
+           spec_new(full_request, full_settings, &submission->spec, err) &&
+           preflight(db, submission->spec, err) &&
+           (!submission->spec->source_dir ||
+            source_survey(&submission->source, submission->spec, err));
+}
+
+static bool fill_folder(const struct submission *submission, struct error *err)
+{
+    SCOPED(freep) char *logs = path_join(submission->dir, LAYOUT_LOGS);
+    SCOPED(freep) char *spec = path_join(submission->dir, LAYOUT_SPEC);
+    SCOPED(freep) char *source = path_join(submission->dir, LAYOUT_SOURCE);
+    SCOPED(freep) char *reserve = path_join(submission->dir, LAYOUT_RESERVE);
+    SCOPED(freep) char *zeros = xcalloc(RESERVE_BYTES, 1);
+    SCOPED_JSON json_t *whole = spec_to_json(submission->spec);
+    /* The hosts read this copy, and a webhook's URL is a secret that only the keeper needs. */
+    SCOPED_JSON json_t *json = json_deep_copy(whole);
+    json_object_del(json_object_get(json, "Settings"), SETTING_NOTIFY);
+    return fs_mkdirs(logs, 0700, err) && json_write(spec, json, 0600, err) &&
+           fs_write(reserve, zeros, RESERVE_BYTES, 0600, err) &&
+           (!submission->source.dir || source_copy(&submission->source, source, err));
+}
+
+/* Asked once the new row is there, after which `rm` spares the checkpoints. */
+static bool check_predecessor(const struct submission *submission, struct error *err)
+{
+    const char *name = json_get_str(submission->spec->settings, SETTING_RESUMES);
+    SCOPED(job_done) struct job job = {0};
+    return !name || job_load(&job, submission->db, name, err) || error_wrap(err, "resume %s", name);
+}
+
+bool submission_start(struct submission *submission, struct job *ret_job, struct error *err)
+{
+    bool queues = backend_of(submission->spec)->remote || queue_applies(submission->spec);
+    SCOPED(state_done) struct state state;
+    state_init(&state, queues ? QUEUE_STATUS : "Starting", "The job has been accepted",
+               clock_wall_ms());
+    SCOPED(fd_close) int control = -1;
+    int64_t id;
+    /* The FIFO is there before the row, so whoever finds the job can stop it. */
+    if (!fill_folder(submission, err) || !spawn_open_control(submission->dir, &control, err) ||
+        !db_insert(submission->db, submission->spec, &state, &id, err)) {
+        return false;
+    }
+    if (!check_predecessor(submission, err) ||
+        !spawn_keeper(submission->dir, submission->lock, control, submission->env.items, err)) {
+        struct error ignored;
+        db_delete(submission->db, id, &ignored);
+        return false;
+    }
+    free(TAKE(submission->dir));
+    fd_close(&submission->lock);
+    return job_load(ret_job, submission->db, submission->spec->name, err);
+}
+
+void submission_done(struct submission *submission)
+{
+    struct error ignored; /* the next claim of the name clears what is left */
+    if (submission->dir) {
+        tree_remove(submission->dir, &ignored);
+    }
+    fd_close(&submission->lock);
+    free(submission->dir);
+    source_done(&submission->source);
+    strv_done(&submission->env);
+    spec_free(submission->spec);
+}

@@ -1,0 +1,91 @@
+#include "job/queue/fixed_port.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/str.h"
+#include "host/sandbox/container_command.h"
+#include "host/sandbox/container_engine.h"
+#include "host/sandbox/sdk_mpi_check.h"
+#include "spec/ports.h"
+#include "spec/request.h"
+
+#define LISTING_TIMEOUT_MS (8 * SECOND_MS)
+
+#define MODULE_VARIABLE "SAGEMAKER_TRAINING_MODULE"
+
+bool queue_port_applies(const struct spec *spec)
+{
+    return spec->hosts.len > 1 &&
+           (spec->command.len > 0 ? spec_sdk_drivers(spec) != NULL : spec->image != NULL);
+}
+
+static bool has_own_network(const struct spec *spec)
+{
+    struct progress progress;
+    struct error unknown; /* the agent will say what is wrong */
+    bool used;
+    progress_init(&progress, LISTING_TIMEOUT_MS);
+    return spec->image && mpi_driver_find(spec, &progress, &used, &unknown) && used;
+}
+
+bool queue_port_needed(const struct spec *spec)
+{
+    if (!queue_port_applies(spec) || spec->command.len > 0) {
+        return queue_port_applies(spec) && !has_own_network(spec);
+    }
+    SCOPED(freep) char *engine = NULL;
+    SCOPED_JSON json_t *image = NULL;
+    SCOPED(strv_done) struct strv command = {0};
+    struct error not_pulled;
+    if (!container_engine_find(spec->image, &engine, &not_pulled) ||
+        !container_engine_inspect(engine, spec->image, &image, &not_pulled)) {
+        return true;
+    }
+    /* Only the toolkit's framework modules use the port. */
+    return container_command_inside(spec, image, &command) != CONTAINER_SERVES_ALWAYS &&
+           (container_image_variable(image, MODULE_VARIABLE) ||
+            request_get(spec->request, "Environment." MODULE_VARIABLE));
+}
+
+static bool bind_new(const struct sockaddr *address, socklen_t len, int *ret_fd)
+{
+    SCOPED(fd_close) int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, address, len) < 0) {
+        return false;
+    }
+    *ret_fd = TAKE_FD(fd);
+    return true;
+}
+
+static bool refuse(int port, const char *user, struct error *err)
+{
+    return errno == EADDRINUSE
+               ? error_set(err, ERROR_CONFLICT,
+                           "Waiting for port %d, which the job's launcher needs and %s has", port,
+                           user)
+               : error_errno(err, errno, "reserve port %d", port);
+}
+
+bool queue_port_take(int *ret_lock, struct error *err)
+{
+    /* An abstract socket's name has the same reach as a port, and ends with its holder. */
+    const struct sockaddr_un name = {AF_UNIX, "\0spotter-rendezvous"};
+    int port = ports_get(0, PORT_RENDEZVOUS, 0);
+    const struct sockaddr_in any = {.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
+    SCOPED(fd_close) int lock = -1;
+    SCOPED(fd_close) int trial = -1;
+    if (!bind_new((const struct sockaddr *)&name, sizeof(name), &lock)) {
+        return refuse(port, "another job", err);
+    }
+    if (!bind_new((const struct sockaddr *)&any, sizeof(any), &trial)) {
+        return refuse(port, "another program", err);
+    }
+    *ret_lock = TAKE_FD(lock);
+    return true;
+}

@@ -1,0 +1,171 @@
+#include "job/queue/queue.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "backend/backend.h"
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "host/attempt/accelerators.h"
+#include "job/queue/fixed_port.h"
+#include "sys/lock.h"
+
+enum { SOON_MS = 100, LATE_MS = 5000 };
+
+static int64_t max_jobs(const struct spec *spec)
+{
+    return json_get_int(spec->settings, SETTING_MAX_JOBS, 0);
+}
+
+static bool asks_for_gpus(const struct spec *spec)
+{
+    return spec->gpus > 0 || spec->gpus == SPEC_ALL_GPUS;
+}
+
+bool queue_applies(const struct spec *spec)
+{
+    return max_jobs(spec) > 0 || asks_for_gpus(spec) || queue_port_applies(spec);
+}
+
+void queue_join(struct queue_place *place, const struct spec *spec)
+{
+    *place = (struct queue_place){.needs_port = queue_port_needed(spec), .port_lock = -1};
+    if (asks_for_gpus(spec)) {
+        devices_machine_gpus(&place->machine_gpus);
+    }
+}
+
+/* Loading a job is what finds out that its keeper has died, so a dead one holds up nobody. */
+static bool look_ahead(const struct job *job, struct queue_answer *answer, struct error *err)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    if (!db_unended_before(job->db, job->id, &names, err)) {
+        return false;
+    }
+    int64_t limit = max_jobs(job->spec);
+    int64_t running = 0;
+    for (size_t i = 0; i < names.len && !answer->waits_for; i++) {
+        SCOPED(job_done) struct job other = {0};
+        struct error gone;
+        if (!job_load(&other, job->db, names.items[i], &gone) || state_has_ended(&other.state) ||
+            backend_of(other.spec)->remote) {
+            continue;
+        }
+        if (str_eq(state_current(&other.state)->status, QUEUE_STATUS)) {
+            answer->waits_for = "Waiting behind earlier jobs";
+            answer->ask_again_ms =
+                MIN(SOON_MS * MAX((int64_t)names.len / MAX(limit, 4), 1), LATE_MS);
+        } else if (++running == limit) {
+            answer->waits_for = "Waiting for a running job to end";
+        }
+    }
+    return true;
+}
+
+/* A GPU's lock names the job that last had it. The script of one whose keeper has died goes on
+ * for its grace time. */
+static bool is_still_used(struct db *db, const char *lock_path)
+{
+    SCOPED(buf_done) struct buf name = {0};
+    SCOPED(job_done) struct job last = {0};
+    struct error unused;
+    return fs_read(lock_path, KIB, &name, &unused) && name.len > 0 &&
+           job_load(&last, db, name.data, &unused) && job_has_agent(&last);
+}
+
+static bool take_gpus(struct queue_place *place, const struct job *job, size_t wanted,
+                      struct error *err)
+{
+    const struct strv *machine_gpus = &place->machine_gpus;
+    SCOPED(freep) char *dir = NULL;
+    if (wanted > 0 && (!home_path("gpus", &dir, err) || !fs_mkdirs(dir, 0700, err))) {
+        return false;
+    }
+    for (size_t i = 0; i < machine_gpus->len && place->gpus.len < wanted; i++) {
+        SCOPED(freep) char *path = xasprintf("%s/%s.lock", dir, path_base(machine_gpus->items[i]));
+        SCOPED(fd_close) int lock = -1;
+        if (!lock_take(path, &lock, err) && err->kind != ERROR_CONFLICT) {
+            return false;
+        }
+        if (lock < 0 || is_still_used(job->db, path)) {
+            continue;
+        }
+        VEC_PUSH(&place->locks, TAKE_FD(lock));
+        strv_add(&place->gpus, machine_gpus->items[i]);
+        if (!fs_write(path, job->spec->name, strlen(job->spec->name), 0600, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void give_back_gpus(struct queue_place *place)
+{
+    VEC_EACH(lock, &place->locks) {
+        (void)!ftruncate(*lock, 0);
+        fd_close(lock);
+    }
+    place->locks.len = 0;
+    strv_done(&place->gpus);
+}
+
+static void warn_of_shortage(const struct queue_place *place, const struct spec *spec)
+{
+    size_t asked = 0;
+    VEC_EACH(group, &spec->groups) {
+        asked += group->count * (size_t)MAX(group->gpus, 0);
+    }
+    size_t there = place->machine_gpus.len;
+    const char *none = there > 0 && place->gpus.len == 0 ? ", so no host gets one" : "";
+    if (asked > place->gpus.len) {
+        log_warning("the job asks for %zu GPUs%s, and this machine has %zu%s", asked,
+                    spec->hosts.len > 1 ? " in all" : "", there, none);
+    } else if (*none) {
+        log_warning("the job has more hosts than this machine has GPUs%s", none);
+    }
+}
+
+bool queue_try(struct queue_place *place, const struct job *job, struct queue_answer *ret_answer,
+               struct error *err)
+{
+    size_t wanted = devices_gpus_before(job->spec, place->machine_gpus.len, job->spec->hosts.len);
+    struct queue_answer answer = {.ask_again_ms = SOON_MS};
+    if (!look_ahead(job, &answer, err) ||
+        (!answer.waits_for && !take_gpus(place, job, wanted, err))) {
+        return false;
+    }
+    if (!answer.waits_for && place->gpus.len < wanted) {
+        answer.waits_for = "Waiting for GPUs that another job has";
+    }
+    if (!answer.waits_for && place->needs_port &&
+        !queue_port_take(&place->port_lock, &place->port_taken)) {
+        if (place->port_taken.kind != ERROR_CONFLICT) {
+            *err = place->port_taken;
+            return false;
+        }
+        answer.waits_for = place->port_taken.text;
+    }
+    if (answer.waits_for) {
+        give_back_gpus(place);
+    } else {
+        warn_of_shortage(place, job->spec);
+    }
+    *ret_answer = answer;
+    return true;
+}
+
+void queue_leave(struct queue_place *place)
+{
+    give_back_gpus(place);
+    if (place->needs_port) {
+        fd_close(&place->port_lock);
+    }
+    free(place->locks.items);
+    strv_done(&place->machine_gpus);
+    *place = (struct queue_place){0};
+}

@@ -1,0 +1,255 @@
+#include "job/record/job.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backend/backend.h"
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/units.h"
+#include "job/record/spawn_detached.h"
+#include "spec/layout.h"
+#include "sys/lock.h"
+
+#define STACKS_TIMEOUT_MS (2 * MINUTE_MS)
+
+/* Among the readings of a job that was ended in place of its keeper. */
+#define READING_NO_KEEPER "NoKeeper"
+
+/* A file in the job's folder. Whoever creates it starts the late notifier. */
+#define LATE_NOTIFIER_CLAIM "heralded"
+
+enum { POLL_MS = 50, REVIVE_PAUSE_MS = 5000 };
+
+bool job_dir(const char *name, char **ret_dir, struct error *err)
+{
+    SCOPED(freep) char *relative = path_join("jobs", name);
+    return home_path(relative, ret_dir, err);
+}
+
+static bool refuse_name(struct db *db, const char *name, struct error *err)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    const char *closest = db_names(db, &names, err) && names.len > 0
+                              ? str_closest(name, (const char *const *)names.items)
+                              : NULL;
+    error_set(err, ERROR_NOT_FOUND, "there is no job called '%s'", name);
+    return closest ? error_hint(err, "did you mean %s?", closest)
+                   : error_hint(err, "'spotter ls' lists them");
+}
+
+bool job_load(struct job *job, struct db *db, const char *name, struct error *err)
+{
+    *job = (struct job){.db = db};
+    if (!db_find(db, name, &job->id, &job->spec, err)) {
+        return err->kind == ERROR_NOT_FOUND ? refuse_name(db, name, err)
+                                            : error_wrap(err, "read job %s", name);
+    }
+    return job_dir(name, &job->dir, err) && job_refresh(job, err);
+}
+
+static bool holds_lock(const struct job *job, const char *name)
+{
+    SCOPED(freep) char *path = path_join(job->dir, name);
+    return lock_is_held(path);
+}
+
+static char *explain_lost_keeper(const struct job *job)
+{
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_CRASH);
+    SCOPED(buf_done) struct buf words = {0};
+    struct error ignored;
+    SCOPED(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    fd_read_all(fd, 4 * KIB, &words, &ignored); /* of a longer one, the start */
+    if (words.len == 0) {
+        return xstrdup("the job's keeper process was killed, or the machine went down");
+    }
+    return xasprintf("the job's keeper process failed: %s", log_last_words(words.data));
+}
+
+/* One that fails by itself is not started again at every look. */
+static bool keeper_has_just_failed(const struct job *job)
+{
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_CRASH);
+    struct stat st;
+    return stat(path, &st) == 0 && st.st_size > 0 &&
+           llabs(clock_wall_ms() - st.st_mtime * SECOND_MS) < REVIVE_PAUSE_MS;
+}
+
+static bool revive_keeper(struct job *job, struct error *err)
+{
+    if (keeper_has_just_failed(job)) {
+        SCOPED(freep) char *why = explain_lost_keeper(job);
+        state_enter(&job->state, state_current(&job->state)->status, why, 0);
+        return true;
+    }
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_KEEPER_LOCK);
+    SCOPED(fd_close) int lock = -1;
+    SCOPED(fd_close) int control = -1;
+    /* The FIFO first, so that whoever loses the race for the lock can still send commands. */
+    if (!spawn_open_control(job->dir, &control, err)) {
+        return false;
+    }
+    return lock_take(path, &lock, err) ? spawn_keeper(job->dir, lock, control, NULL, err)
+                                       : err->kind == ERROR_CONFLICT;
+}
+
+static bool end_without_keeper(struct job *job, struct error *err)
+{
+    SCOPED(freep) char *reason = explain_lost_keeper(job);
+    state_end(&job->state, JOB_FAILED, "Failed", reason, clock_wall_ms());
+    json_object_set_new(job->state.readings, READING_NO_KEEPER, json_true());
+    return db_write_state(job->db, job->id, &job->state, err);
+}
+
+/* Starts it once, if the job has somebody to notify and its agents are gone. */
+static void start_late_notifier(const struct job *job)
+{
+    if (!json_get_bool(job->state.readings, READING_NO_KEEPER) ||
+        !json_object_get(job->spec->settings, SETTING_NOTIFY) || job_has_agent(job)) {
+        return;
+    }
+    SCOPED(freep) char *path = path_join(job->dir, LATE_NOTIFIER_CLAIM);
+    SCOPED(fd_close) int claim = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    struct error left_to_the_next_look;
+    if (claim >= 0 && !spawn_herald(job->dir, &left_to_the_next_look)) {
+        unlink(path);
+    }
+}
+
+bool job_refresh(struct job *job, struct error *err)
+{
+    /* The lock is looked at first: a keeper that has let go of it has written all it ever will. */
+    bool kept = holds_lock(job, LAYOUT_KEEPER_LOCK);
+    struct state state;
+    if (!db_read_state(job->db, job->id, &state, err)) {
+        return false;
+    }
+    state_done(&job->state);
+    job->state = state;
+    if (!kept && !state_has_ended(&job->state)) {
+        bool goes_on = backend_of(job->spec)->detached && fs_is_dir(job->dir);
+        if (!(goes_on ? revive_keeper(job, err) : end_without_keeper(job, err))) {
+            return false;
+        }
+    }
+    start_late_notifier(job);
+    return true;
+}
+
+void job_refresh_unended(struct db *db)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    struct error left_to_readers;
+    db_unended_before(db, INT64_MAX, &names, &left_to_readers);
+    VEC_EACH(name, &names) {
+        SCOPED(job_done) struct job job = {0};
+        job_load(&job, db, *name, &left_to_readers);
+    }
+}
+
+void job_done(struct job *job)
+{
+    spec_free(job->spec);
+    state_done(&job->state);
+    free(job->dir);
+    *job = (struct job){0};
+}
+
+bool job_send(const struct job *job, enum command command, struct error *err)
+{
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_CONTROL);
+    SCOPED(fd_close) int fd = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    return (fd >= 0 && write(fd, &(char){(char)command}, 1) == 1) || errno == ENXIO ||
+           errno == EPIPE || error_errno(err, errno, "reach the keeper of %s", job->spec->name);
+}
+
+bool job_stacks(const struct job *job, json_t **ret_report, struct error *err)
+{
+    int64_t asked_ms = clock_wall_ms();
+    int64_t deadline_ms = clock_now_ms() + STACKS_TIMEOUT_MS;
+    if (!job_send(job, COMMAND_STACKS, err)) {
+        return false;
+    }
+    for (; clock_now_ms() < deadline_ms; clock_sleep_ms(POLL_MS)) {
+        SCOPED(state_done) struct state state = {0};
+        if (!db_read_state(job->db, job->id, &state, err)) {
+            return false;
+        }
+        const json_t *answer = json_object_get(state.readings, READING_STACKS);
+        json_t *report = json_object_get(answer, "Report");
+        bool answered = json_get_int(answer, "TakenMs", 0) >= asked_ms;
+        if (answered && report) {
+            *ret_report = json_incref(report);
+            return true;
+        }
+        if (answered || state.transitions.len == 1 || state_has_ended(&state) ||
+            !holds_lock(job, LAYOUT_KEEPER_LOCK)) {
+            return error_set(err, ERROR_INVALID, "the script of %s is not running (%s)",
+                             job->spec->name, state_current(&state)->status);
+        }
+    }
+    return error_set(err, ERROR_TRANSIENT, "the agent of %s did not answer within %s",
+                     job->spec->name, units_time(STACKS_TIMEOUT_MS).text);
+}
+
+bool job_has_agent(const struct job *job)
+{
+    return holds_lock(job, LAYOUT_AGENT_LOCK);
+}
+
+bool job_is_over(const struct job *job)
+{
+    return state_has_ended(&job->state) && !job_has_agent(job);
+}
+
+bool job_host_has_unstored(const struct job *job, size_t host)
+{
+    SCOPED(freep)
+    char *mark = layout_attempt_file(job->dir, job->state.attempt, job->spec->hosts.items[host],
+                                     LAYOUT_UNSTORED);
+    return fs_exists(mark);
+}
+
+char *job_unstored_dir(const struct job *job)
+{
+    for (size_t i = 0; i < job->spec->hosts.len; i++) {
+        if (job_host_has_unstored(job, i)) {
+            return layout_attempt_dir(job->dir, job->state.attempt, job->spec->hosts.items[i]);
+        }
+    }
+    return NULL;
+}
+
+bool job_has_unstored(const struct job *job)
+{
+    SCOPED(freep) char *dir = job_unstored_dir(job);
+    return dir != NULL;
+}
+
+static void note_model(const json_t *event, void *stored)
+{
+    SCOPED(outcome_done) struct outcome outcome = {0};
+    outcome_from_json(event, &outcome);
+    *(bool *)stored |= outcome.model_stored;
+}
+
+bool job_has_model(const struct job *job)
+{
+    SCOPED(freep)
+    char *path =
+        layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, LAYOUT_EVENTS);
+
+    struct error unknown;
+    bool stored = job->state.model_stored;
+    if (!stored && job->state.status == JOB_FAILED) {
+        events_follow(path, &(int64_t){0}, note_model, &stored, &unknown);
+    }
+    return stored;
+}

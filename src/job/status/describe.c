@@ -1,0 +1,134 @@
+#include "job/status/describe.h"
+
+#include "backend/slurm_job.h"
+#include "base/clock.h"
+#include "base/str.h"
+#include "job/status/last_metrics.h"
+#include "job/status/rule_status.h"
+#include "spec/layout.h"
+#include "spec/request.h"
+
+/* Null for a time that has not come. */
+static json_t *seconds(int64_t wall_ms)
+{
+    return wall_ms > 0 ? json_real((double)wall_ms / SECOND_MS) : json_null();
+}
+
+int64_t describe_duration_ms(const struct job *job, int64_t wall_ms)
+{
+    return (job->state.ended_ms ?: wall_ms) - job->state.created_ms;
+}
+
+char *describe_hosts(const struct spec *spec, size_t first, size_t count)
+{
+    char *const *names = spec->hosts.items + first;
+    return count == 1 ? xstrdup(*names)
+                      : xasprintf("%s %s %s", *names, count == 2 ? "and" : "to", names[count - 1]);
+}
+
+char *describe_command(const struct spec *spec)
+{
+    struct buf command = {0};
+    if (spec->command.len == 0 && spec->program) {
+        str_add_shell_word(&command, spec->program);
+    }
+    VEC_EACH(word, spec->command.len > 0 ? &spec->command : &spec->arguments) {
+        buf_add_str(&command, command.len > 0 ? " " : "");
+        str_add_shell_word(&command, *word);
+    }
+    return buf_take(&command);
+}
+
+json_t *describe_summary(const struct job *job)
+{
+    const struct state *state = &job->state;
+    SCOPED(freep) char *arn = spec_arn(job->spec);
+    return json_pack("{ss ss ss ss so so so*}", "TrainingJobName", job->spec->name,
+                     "TrainingJobArn", arn, "TrainingJobStatus", state_status_name(state->status),
+                     "SecondaryStatus", state_current(state)->status, "CreationTime",
+                     seconds(state->created_ms), "LastModifiedTime", seconds(state->modified_ms),
+                     "TrainingEndTime", state->ended_ms ? seconds(state->ended_ms) : NULL);
+}
+
+static json_t *transitions(const struct state *state)
+{
+    json_t *list = json_array();
+    VEC_EACH(transition, &state->transitions) {
+        int64_t end_ms =
+            transition == state_current(state) ? state->ended_ms : transition[1].start_ms;
+        json_array_append_new(list, json_pack("{ss so so* so}", "Status", transition->status,
+                                              "StartTime", seconds(transition->start_ms), "EndTime",
+                                              end_ms ? seconds(end_ms) : NULL, "StatusMessage",
+                                              json_text(transition->message)));
+    }
+    return list;
+}
+
+json_t *describe_mirror(const struct state *state, int64_t wall_ms)
+{
+    const json_t *reading = json_object_get(state->readings, READING_MIRROR);
+    int64_t since_ms = json_get_int(reading, "LagSinceMs", 0);
+    int64_t lag_ms = since_ms > 0 ? MAX((state->ended_ms ?: wall_ms) - since_ms, 0) : 0;
+    const char *error = json_get_str(reading, "LastError");
+    return json_pack("{so sI sf ss?}", "LastCommitTime",
+                     seconds(json_get_int(reading, "LastCommitMs", 0)), "PendingBytes",
+                     (json_int_t)json_get_int(reading, "PendingBytes", 0), "LagSeconds",
+                     (double)lag_ms / SECOND_MS, "LastError", str_empty(error) ? NULL : error);
+}
+
+static json_t *final_metrics(const struct state *state)
+{
+    json_t *list = json_array();
+    size_t i;
+    const json_t *metric;
+    json_array_foreach(json_object_get(json_object_get(state->readings, READING_METRICS), "Values"),
+                       i, metric) {
+        json_array_append_new(list,
+                              json_pack("{sO sO so}", "MetricName", json_object_get(metric, "Name"),
+                                        "Value", json_object_get(metric, "Value"), "Timestamp",
+                                        seconds(json_get_int(metric, "WallMs", 0))));
+    }
+    return list;
+}
+
+static json_t *our_part(const struct job *job, int64_t wall_ms)
+{
+    const struct state *state = &job->state;
+    SCOPED(slurm_job_done) struct slurm_job slurm = {0};
+    struct error unknown;
+    if (job->spec->on_slurm) {
+        slurm_job_read(job->dir, &slurm, &unknown);
+    }
+    SCOPED(freep) char *dir = layout_attempt_dir(job->dir, state->attempt, LAYOUT_FIRST_HOST);
+    return json_pack(
+        "{si so sO? sO? so ss? so so ss*}", "Attempt", state->attempt, "Mirror",
+        describe_mirror(state, wall_ms), "Stall", json_object_get(state->readings, READING_STALL),
+        "Diagnosis", json_object_get(state->readings, READING_DIAGNOSIS), "ExitCode",
+        state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(), "Resumes",
+        json_get_str(job->spec->settings, SETTING_RESUMES), "Folder", json_text(dir), "Hosts",
+        json_from_strings(job->spec->hosts.items), "SlurmJobId", slurm.id);
+}
+
+json_t *describe_job(const struct job *job, int64_t wall_ms)
+{
+    const struct state *state = &job->state;
+    json_t *answer = describe_summary(job);
+    json_set_str(answer, "FailureReason", state->failure_reason);
+    json_object_update_missing_new(answer, json_deep_copy(job->spec->request));
+    json_object_del(answer, "Tags"); /* the API lists those apart */
+    if (!request_get(answer, "ResourceConfig.InstanceCount")) {
+        request_set(answer, "ResourceConfig.InstanceCount",
+                    json_integer((json_int_t)job->spec->hosts.len));
+    }
+    json_ensure_object(answer, "StoppingCondition");
+    SCOPED(freep) char *model = spec_model_uri(job->spec);
+    request_set(answer, "ModelArtifacts.S3ModelArtifacts", json_string(model));
+    json_object_set_new(answer, "TrainingStartTime", seconds(state->created_ms));
+    json_set_int(answer, "TrainingTimeInSeconds",
+                 MAX(describe_duration_ms(job, wall_ms) / SECOND_MS, 1));
+    json_object_set_new(answer, "SecondaryStatusTransitions", transitions(state));
+    json_object_set_new(answer, "FinalMetricDataList", final_metrics(state));
+    referee_describe(job, answer);
+    json_object_set_new(answer, "Spotter", our_part(job, wall_ms));
+    return answer;
+}

@@ -1,0 +1,22 @@
+/* describe: a job in the words of SageMaker's API. Times are in seconds since 1970. */
+#pragma once
+
+#include "job/record/job.h"
+
+/* An entry of ListTrainingJobs. */
+json_t *describe_summary(const struct job *job);
+
+/* The answer to DescribeTrainingJob, and what Spotter adds under "Spotter". */
+json_t *describe_job(const struct job *job, int64_t wall_ms);
+
+/* Its Spotter.Mirror. */
+json_t *describe_mirror(const struct state *state, int64_t wall_ms);
+
+/* How long the job has run, or ran. */
+int64_t describe_duration_ms(const struct job *job, int64_t wall_ms);
+
+/* Consecutive hosts, as "algo-1" or "algo-1 to algo-4". */
+char *describe_hosts(const struct spec *spec, size_t first, size_t count);
+
+/* What the job runs, as one would type it. */
+char *describe_command(const struct spec *spec);

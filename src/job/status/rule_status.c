@@ -1,0 +1,182 @@
+#include "job/status/rule_status.h"
+
+#include "base/log.h"
+#include "base/str.h"
+#include "base/utf8.h"
+#include "job/status/longest_stall.h"
+#include "observe/rules/rule_config.h"
+#include "observe/rules/rule_engine.h"
+
+#define NAME "RuleConfigurationName"
+#define STATUS "RuleEvaluationStatus"
+#define PROFILER_CONFIGURATIONS "ProfilerRuleConfigurations"
+#define BLIND "not all of the job's metrics could be read; its log says why"
+#define NO_PROFILER "Spotter does not evaluate profiler rules"
+
+struct referee {
+    struct job *job;
+    struct rules *rules;
+    bool blind;
+};
+
+static json_t *make_status(const json_t *config, enum rule_status status, const char *details,
+                           int64_t wall_ms)
+{
+    SCOPED(freep)
+    char *cut = details ? xstrndup(details, utf8_prefix(details, STATE_REASON_MAX)) : NULL;
+    return json_pack("{ss ss so* sf}", NAME, json_get_str(config, NAME) ?: "", STATUS,
+                     rule_status_name(status), "StatusDetails", cut ? json_text(cut) : NULL,
+                     "LastModifiedTime", (double)wall_ms / SECOND_MS);
+}
+
+static bool is_settled(const json_t *status)
+{
+    return status && !str_eq(json_get_str(status, STATUS), rule_status_name(RULE_IN_PROGRESS));
+}
+
+static json_t *all_alike(const json_t *configs, enum rule_status status, const char *details,
+                         int64_t wall_ms)
+{
+    json_t *statuses = json_array();
+    for (size_t i = 0; i < json_array_size(configs); i++) {
+        json_array_append_new(statuses,
+                              make_status(json_array_get(configs, i), status, details, wall_ms));
+    }
+    return statuses;
+}
+
+static const json_t *configs_of(const struct job *job)
+{
+    return json_object_get(job->spec->request, RULE_CONFIGURATIONS);
+}
+
+json_t *referee_statuses(const struct state *state)
+{
+    return json_object_get(json_object_get(state->readings, READING_RULES), "Statuses");
+}
+
+struct referee *referee_new(struct job *job)
+{
+    if (json_array_size(configs_of(job)) == 0) {
+        return NULL;
+    }
+    if (!referee_statuses(&job->state)) {
+        json_object_set_new(
+            json_ensure_object(job->state.readings, READING_RULES), "Statuses",
+            all_alike(configs_of(job), RULE_IN_PROGRESS, NULL, job->state.created_ms));
+    }
+    struct referee *referee = xmalloc(sizeof(*referee));
+    *referee = (struct referee){.job = job, .rules = rules_new(job->spec)};
+    return referee;
+}
+
+void referee_free(struct referee *referee)
+{
+    if (referee) {
+        rules_free(referee->rules);
+        free(referee);
+    }
+}
+
+void referee_point(struct referee *referee, size_t series, size_t host,
+                   const struct metric_point *point)
+{
+    if (referee) {
+        rules_point(referee->rules, series, host, point);
+    }
+}
+
+static void record(const struct referee *referee, size_t index, struct rule_result result)
+{
+    struct job *job = referee->job;
+    if (result.status == RULE_NO_ISSUES && referee->blind) {
+        result = (struct rule_result){RULE_ERROR, (char *)BLIND, false};
+    }
+    json_t *status = make_status(json_array_get(configs_of(job), index), result.status,
+                                 result.details, clock_wall_ms());
+    json_array_set_new(referee_statuses(&job->state), index, status);
+    SCOPED(freep) char *name = utf8_printable(json_get_str(status, NAME));
+    if (result.status != RULE_NO_ISSUES) {
+        SCOPED(freep) char *details = utf8_printable(result.details);
+        log_warning("the rule %s %s: %s", name,
+                    result.status == RULE_ERROR ? "cannot be evaluated" : "has fired", details);
+    }
+    if (result.status == RULE_ISSUES_FOUND && result.stops && !referee_stopper(&job->state)) {
+        json_set_str(json_object_get(job->state.readings, READING_RULES), "Stopper", name);
+    }
+}
+
+static bool publish(const struct referee *referee)
+{
+    const json_t *statuses = referee_statuses(&referee->job->state);
+    bool changed = false;
+    for (size_t i = 0; i < json_array_size(configs_of(referee->job)); i++) {
+        const struct rule_result *result = rules_result(referee->rules, i);
+        if (result->status != RULE_IN_PROGRESS && !is_settled(json_array_get(statuses, i))) {
+            record(referee, i, *result);
+            changed = true;
+        }
+    }
+    return changed;
+}
+
+/* `wall_ms` is how far a stall that has not ended is known to have lasted. */
+static void pass_on_stall(const struct referee *referee, int64_t wall_ms)
+{
+    int64_t silence_ms;
+    const char *summary = longest_stall(&referee->job->state, wall_ms, &silence_ms);
+    if (summary) {
+        rules_stall(referee->rules, summary, silence_ms);
+    }
+}
+
+bool referee_review(struct referee *referee)
+{
+    if (!referee) {
+        return false;
+    }
+    pass_on_stall(referee, clock_wall_ms());
+    return publish(referee);
+}
+
+void referee_conclude(struct referee *referee, bool blind)
+{
+    if (!referee) {
+        return;
+    }
+    bool trained = false;
+    VEC_EACH(transition, &referee->job->state.transitions) {
+        trained |= str_eq(transition->status, "Training");
+    }
+    referee->blind = blind;
+    pass_on_stall(referee, 0);
+    rules_conclude(referee->rules, trained);
+    publish(referee);
+}
+
+const char *referee_stopper(const struct state *state)
+{
+    return json_get_str(json_object_get(state->readings, READING_RULES), "Stopper");
+}
+
+void referee_describe(const struct job *job, json_t *answer)
+{
+    const struct state *state = &job->state;
+    json_t *statuses = json_deep_copy(referee_statuses(state))
+                           ?: all_alike(configs_of(job), RULE_IN_PROGRESS, NULL, state->created_ms);
+    for (size_t i = 0; state_has_ended(state) && i < json_array_size(statuses); i++) {
+        const json_t *status = json_array_get(statuses, i);
+        if (!is_settled(status)) {
+            json_array_set_new(statuses, i,
+                               make_status(status, RULE_ERROR,
+                                           "nothing evaluated the rule up to the job's end",
+                                           state->ended_ms));
+        }
+    }
+    json_object_set_new(answer, "DebugRuleEvaluationStatuses", statuses);
+    const json_t *profiler = json_object_get(job->spec->request, PROFILER_CONFIGURATIONS);
+    if (profiler) {
+        json_object_set_new(answer, "ProfilerRuleEvaluationStatuses",
+                            all_alike(profiler, RULE_ERROR, NO_PROFILER, state->created_ms));
+    }
+}

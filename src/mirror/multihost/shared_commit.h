@@ -1,0 +1,36 @@
+/* turn: on a prefix that hosts share, one of them becomes its writer for a moment. It merges the
+ * offers that lie in the store, commits, does the chores, and lets go. */
+#pragma once
+
+#include "mirror/multihost/hosts.h"
+#include "mirror/multihost/pending_parts.h"
+
+struct turn {
+    struct store *store;
+    const char *label;
+    struct progress *progress;
+    int width;
+    int64_t after;   /* the head's `turn` when the caller found the prefix free; 0 for no head */
+    uint32_t mark;   /* of the caller's run */
+    bool has_chores; /* an earlier turn could not finish them */
+
+    /* Ends the run that had the prefix, and begins that of `team`, if there is one. */
+    bool takes_over;
+    const struct mirror_team *team;
+
+    const struct offer *request; /* for a seat; may be NULL */
+};
+
+/* ERROR_CONFLICT if another writer came first. */
+bool turn_take(const struct turn *turn, struct error *err);
+
+/* Puts an offer, as text, where the next turn finds it. It may be repeated. */
+bool turn_submit(struct store *store, const char *id, int64_t number, const char *text,
+                 struct progress *progress, struct error *err);
+
+/* Turns leave a side copy of this name alone until they have heard that offer. */
+char *turn_side_name(const char *id, int64_t offer, int64_t serial);
+
+/* The highest number among the offers with this id that no turn has removed; 0 if none. */
+bool turn_last_submitted(struct store *store, const char *id, struct progress *progress,
+                         int64_t *ret_number, struct error *err);

@@ -1,0 +1,16 @@
+/* offering: what one host of several tells the others, where a single writer would commit. */
+#pragma once
+
+#include "mirror/upload.h"
+
+/* Hosts that all save faster than they upload must skip the same saves. So one that has fallen
+ * behind its script waits for the others' uploads, and all begin the next together. */
+void offering_pace(struct replica *replica);
+
+/* Says which saves the host has files of, so that they wait. Call it before any is sent. */
+bool offering_announce(struct replica *replica, enum settle_phase phase, struct progress *progress,
+                       struct error *err);
+
+/* Offers the changes that have been sent. */
+bool offering_make(struct replica *replica, const struct changes *changes, enum settle_phase phase,
+                   struct progress *progress, struct error *err);

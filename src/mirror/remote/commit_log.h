@@ -1,0 +1,99 @@
+/* records: a prefix's last commit, as the store keeps it.
+ *
+ * One object, the head, is replaced with If-Match. It names the writer, lists the journal's
+ * segments, which never change, and carries the latest records itself. So one request commits, and
+ * a writer that has been replaced cannot. */
+#pragma once
+
+#include "base/vec.h"
+#include "mirror/remote/manifest.h"
+#include "store/store.h"
+
+#define RECORDS_HOME STORE_PRIVATE "/hosts/main/"
+#define RECORDS_HEAD RECORDS_HOME "head"
+#define RECORDS_JOURNAL RECORDS_HOME "journal/"
+#define RECORDS_SIDE RECORDS_HOME "side/"
+#define RECORDS_OFFERS RECORDS_HOME "offers/"
+#define RECORDS_INTENT RECORDS_HOME "intent"
+#define RECORDS_ASIDE STORE_PRIVATE "/aside/"
+
+#define RECORDS_MAX_BYTES ((size_t)1 << 30)
+
+struct writer_id {
+    char id[24]; /* "" if the prefix has no writer */
+    char host[72];
+    char pid_space[80]; /* where `pid` has its meaning: the boot and the pid namespace */
+    int64_t pid;
+    int64_t started; /* in clock ticks since that boot */
+    uint32_t mark;   /* of the run whose hosts it commits for; else 0 */
+};
+
+/* As the object's "writer", if it has an id. */
+void writer_format(const struct writer_id *writer, json_t *object);
+void writer_parse(struct writer_id *writer, const json_t *object);
+
+struct segment {
+    char name[48];
+    uint32_t crc32c;
+};
+
+struct head {
+    int64_t commit;
+    int64_t turn; /* counts the writes, so that no two heads are alike */
+    struct writer_id writer;
+    VEC(struct segment) segments;
+    int64_t record_count; /* in the segments and in `recent` */
+    struct buf recent;
+    json_t *pool; /* NULL unless hosts share the prefix; see pool.h */
+};
+
+void head_done(struct head *head);
+void head_format(const struct head *head, struct buf *out);
+
+/* Fills an empty head. A newer format is ERROR_INVALID. */
+bool head_parse(struct head *head, const char *text, size_t len, struct error *err);
+
+/* Like store_read into an empty `text`, and store_write, but `progress` counts only users' files.
+ */
+bool records_read(struct store *store, const char *key, struct buf *text, struct progress *progress,
+                  struct store_object *ret_object, struct error *err);
+bool records_write(struct store *store, const char *key, const void *data, size_t len,
+                   const struct store_condition *condition, struct progress *progress,
+                   struct store_object *ret_object, struct error *err);
+
+/* Fills an empty head. ERROR_NOT_FOUND if the prefix has none. */
+bool head_read(struct store *store, struct progress *progress, struct head *head,
+               struct store_object *ret_object, struct error *err);
+
+/* For records that are missing or damaged. */
+#define RECORDS_HINT "to take the prefix as it is, delete its " STORE_PRIVATE "/"
+
+struct records {
+    bool exist;                 /* if not, `manifest` lists what another tool left in the prefix */
+    struct store_object object; /* the head's */
+    struct head head;
+    struct manifest manifest;
+    char *refused_key; /* one of another tool's that no folder can hold */
+};
+
+void records_done(struct records *records);
+
+/* Replaces the content of `records`. */
+bool records_load(struct store *store, struct progress *progress, struct records *records,
+                  struct error *err);
+
+/* The same in two steps, for a writer: nobody else changes the journal between them. */
+bool records_load_head(struct store *store, struct progress *progress, struct records *records,
+                       struct error *err);
+bool records_load_manifest(struct store *store, struct progress *progress, struct records *records,
+                           struct error *err);
+
+/* Where one writer's doubtful files go, given a name of its own. */
+char *records_aside_prefix(const char *name);
+
+/* The key for `path` below that; with `name` in its place if the store refuses it. */
+char *records_aside_key(const struct store *store, const char *prefix, const char *path,
+                        const char *name);
+
+/* Whether a key is part of the plain copy, and not one of our records or SageMaker's markers. */
+bool records_is_plain_key(const char *key);

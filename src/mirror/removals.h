@@ -1,8 +1,0 @@
-/* removals: whether what was deleted in the folder may leave the commit too. Pure. */
-#pragma once
-
-#include "mirror/settle.h"
-
-/* They may once something else to resume from is committed, or is about to be: so call it when the
- * files have their verdicts. They never may if no file would be left. */
-bool removals_are_due(const struct inventory *folder, enum settle_phase phase, int64_t now_ms);

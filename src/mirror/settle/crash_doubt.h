@@ -1,0 +1,15 @@
+/* death: what a writer's abnormal end means for a folder's files, and what they say of it. Pure. */
+#pragma once
+
+#include "mirror/local/file_tree.h"
+
+/* Marks the files that a writer who died at `ended_ms` may have had open. Call it before they are
+ * probed again: it goes by what was last seen while that writer lived. */
+void death_cast_doubt(struct inventory *folder, int64_t ended_ms);
+
+/* Whether a save is provably cut short where earlier ones were whole, whatever the exit code was:
+ * a shell or a signal handler may turn a death into 0. Call it once the files are probed. */
+bool death_is_evident(const struct inventory *folder);
+
+/* Whether its writers are known to have died, and nobody has saved since. */
+bool death_is_last_news(const struct inventory *folder);

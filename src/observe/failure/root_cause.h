@@ -1,0 +1,18 @@
+/* blame: which of a failed job's faults is the cause. Pure. */
+#pragma once
+
+#include "observe/failure/fault.h"
+#include "sys/proc.h"
+
+struct blame {
+    const struct fault *cause;   /* an effect if nothing better was seen; NULL if nothing was */
+    const struct fault *dump;    /* faulthandler's view of the same end, or NULL */
+    const struct fault *suspect; /* printed shortly before an end that says nothing, or NULL */
+    struct origin origin;        /* of the cause, with what a launcher adds */
+};
+
+/* If the job died by a signal, that must be the last of the faults. */
+struct blame blame_assign(const struct faults *faults, struct proc_status status);
+
+/* Whether the fault follows from another, given all that was seen. */
+bool blame_is_effect(const struct faults *faults, const struct fault *fault);

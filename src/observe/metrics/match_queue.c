@@ -1,0 +1,87 @@
+#include "observe/metrics/match_queue.h"
+
+#include <string.h>
+
+enum { BATCH_BYTES = 256 * 1024 };
+
+struct chunk_header {
+    int64_t wall_ms;
+    uint32_t len;
+    uint32_t stream;
+};
+
+struct matching {
+    struct patterns *patterns;
+    bool *torn;
+    struct points *out;
+};
+
+bool backlog_add(struct backlog *backlog, bool is_stderr, const char *data, size_t len,
+                 int64_t wall_ms)
+{
+    bool fits = backlog->chunks.len + len <= BACKLOG_MAX_BYTES;
+    if (!fits) {
+        buf_consume(&backlog->chunks, backlog->chunks.len);
+        backlog->after_gap = true;
+    }
+    const struct chunk_header header = {wall_ms, (uint32_t)len, is_stderr};
+    buf_add(&backlog->chunks, &header, sizeof(header));
+    buf_add(&backlog->chunks, data, len);
+    return fits;
+}
+
+void backlog_done(struct backlog *backlog)
+{
+    buf_done(&backlog->chunks);
+}
+
+void backlog_reader_feed(struct backlog_reader *reader, struct backlog *backlog)
+{
+    if (reader->at == reader->backlog.chunks.len) {
+        backlog_done(&reader->backlog);
+        reader->backlog = *backlog;
+        reader->at = 0;
+        for (size_t i = 0; i < ARRAY_LEN(reader->streams); i++) {
+            reader->streams[i].torn |= backlog->after_gap;
+        }
+        *backlog = (struct backlog){0};
+    }
+    reader->has_all = backlog->chunks.len == 0;
+}
+
+static void match_line(const char *text, size_t len, int64_t wall_ms, void *arg)
+{
+    const struct matching *matching = arg;
+    if (!TAKE_AND_SET(*matching->torn, false)) {
+        patterns_match(matching->patterns, text, len, wall_ms, matching->out);
+    }
+}
+
+bool backlog_reader_match(struct backlog_reader *reader, bool is_end, struct points *out)
+{
+    const struct buf *chunks = &reader->backlog.chunks;
+    size_t pause_at = MIN(reader->at + BATCH_BYTES, chunks->len);
+    while (reader->at < pause_at && out->len < POINTS_BATCH) {
+        struct chunk_header header;
+        memcpy(&header, chunks->data + reader->at, sizeof(header));
+        struct matching matching = {reader->patterns, &reader->streams[header.stream].torn, out};
+        lines_add(&reader->streams[header.stream].lines, chunks->data + reader->at + sizeof(header),
+                  header.len, header.wall_ms, match_line, &matching);
+        reader->at += sizeof(header) + header.len;
+    }
+    bool more = reader->at < chunks->len || !reader->has_all;
+    for (size_t i = 0; is_end && !more && i < ARRAY_LEN(reader->streams); i++) {
+        struct matching matching = {reader->patterns, &reader->streams[i].torn, out};
+        lines_flush(&reader->streams[i].lines, match_line, &matching);
+    }
+    return more;
+}
+
+void backlog_reader_done(struct backlog_reader *reader)
+{
+    patterns_free(reader->patterns);
+    backlog_done(&reader->backlog);
+    for (size_t i = 0; i < ARRAY_LEN(reader->streams); i++) {
+        lines_done(&reader->streams[i].lines);
+    }
+}

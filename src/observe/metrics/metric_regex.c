@@ -1,0 +1,342 @@
+#include "observe/metrics/metric_regex.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/str.h"
+#include "base/utf8.h"
+#include "observe/text/line_prefix.h"
+#include "observe/text/regex.h"
+#include "spec/request.h"
+
+#define DEFINITIONS "AlgorithmSpecification.MetricDefinitions"
+
+enum {
+    MATCH_LIMIT = 1000000,
+    HEAP_LIMIT_KIB = 8192,
+    JIT_STACK_BYTES = 1024 * 1024,
+    OVERRUNS_A_SECOND = 10, /* after these, a pattern sits out the lines of that second */
+    NUMBER_MAX_BYTES = 400,
+    QUOTED_CHARACTERS = 60,
+    VIEWS = 3,
+};
+
+struct pattern {
+    char *name;
+    pcre2_code *code;
+    pcre2_match_data *match;
+    char lead; /* what stood before the last number that it found */
+    int64_t overrun_second;
+    int overruns;
+    bool warned_of_overrun;
+    bool warned_of_text;
+};
+
+struct patterns {
+    VEC(struct pattern) list;
+    pcre2_match_context *context;
+    pcre2_jit_stack *stack;
+
+    /* The line in hand. */
+    struct buf plain;
+    struct buf masked;   /* with digits in place of nan and inf; empty if it has neither */
+    size_t views[VIEWS]; /* where the line may be taken to start */
+    size_t view_count;
+    int64_t wall_ms;
+};
+
+struct span {
+    size_t start;
+    size_t end;
+};
+
+static bool compile(const char *name, const char *regex, pcre2_code **ret_code, struct error *err)
+{
+    return regex_compile(regex, PCRE2_UTF | PCRE2_MATCH_INVALID_UTF | PCRE2_NEVER_BACKSLASH_C,
+                         ret_code, err) ||
+           error_wrap(err, "the regex of the metric %s", name);
+}
+
+bool patterns_define(json_t *request, const struct strv *flags, struct error *err)
+{
+    if (flags->len > 0 && !request_get(request, DEFINITIONS)) {
+        request_set(request, DEFINITIONS, json_array());
+    }
+    json_t *definitions = request_get(request, DEFINITIONS);
+    size_t earlier = json_array_size(definitions);
+    VEC_EACH(flag, flags) {
+        const char *equals = strchr(*flag, '=');
+        if (!equals || equals == *flag || !equals[1]) {
+            return error_set(err, ERROR_INVALID,
+                             "--metric takes NAME=REGEX, as in 'loss=loss: (\\S+)', not '%s'",
+                             *flag);
+        }
+        SCOPED(freep) char *name = xstrndup(*flag, (size_t)(equals - *flag));
+        pcre2_code *code;
+        if (!compile(name, equals + 1, &code, err)) {
+            return false;
+        }
+        pcre2_code_free(code);
+        for (size_t i = earlier; i-- > 0;) {
+            if (str_eq(json_get_str(json_array_get(definitions, i), "Name"), name)) {
+                json_array_remove(definitions, i);
+                earlier--;
+            }
+        }
+        json_array_append_new(definitions, json_pack("{so so}", "Name", json_text(name), "Regex",
+                                                     json_text(equals + 1)));
+    }
+    return true;
+}
+
+struct patterns *patterns_new(const json_t *request)
+{
+    SCOPED(patterns_freep) struct patterns *patterns = xcalloc(1, sizeof(*patterns));
+    const json_t *definitions = request_get(request, DEFINITIONS);
+    for (size_t i = 0; i < json_array_size(definitions); i++) {
+        const json_t *definition = json_array_get(definitions, i);
+        const char *name = json_get_str(definition, "Name");
+        struct pattern pattern = {0};
+        struct error err;
+        if (!compile(name, json_get_str(definition, "Regex") ?: "", &pattern.code, &err)) {
+            log_warning("%s; that metric is not recorded", err.text);
+            continue;
+        }
+        pcre2_jit_compile(pattern.code, PCRE2_JIT_COMPLETE); /* or else it is interpreted */
+        pattern.name = xstrdup(name);
+        pattern.match = mem_checked(pcre2_match_data_create_from_pattern(pattern.code, NULL));
+        VEC_PUSH(&patterns->list, pattern);
+    }
+    if (patterns->list.len == 0) {
+        return NULL;
+    }
+    patterns->context = mem_checked(pcre2_match_context_create(NULL));
+    patterns->stack = pcre2_jit_stack_create(JIT_STACK_BYTES, JIT_STACK_BYTES, NULL);
+    pcre2_jit_stack_assign(patterns->context, NULL, patterns->stack);
+    pcre2_set_match_limit(patterns->context, MATCH_LIMIT);
+    pcre2_set_heap_limit(patterns->context, HEAP_LIMIT_KIB);
+    return TAKE(patterns);
+}
+
+void patterns_free(struct patterns *patterns)
+{
+    if (!patterns) {
+        return;
+    }
+    VEC_EACH(pattern, &patterns->list) {
+        pcre2_match_data_free(pattern->match);
+        pcre2_code_free(pattern->code);
+        free(pattern->name);
+    }
+    free(patterns->list.items);
+    pcre2_match_context_free(patterns->context);
+    pcre2_jit_stack_free(patterns->stack);
+    buf_done(&patterns->plain);
+    buf_done(&patterns->masked);
+    free(patterns);
+}
+
+static bool is_word_character(char c)
+{
+    return isalnum((unsigned char)c) || c == '_';
+}
+
+/* The length of the nan or infinity, with its sign, that starts `text`; 0 if none does. */
+static size_t non_finite_len(const char *text)
+{
+    static const char *const words[] = {"nan", "inf", "infinity"};
+    size_t sign = *text == '-' || *text == '+';
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        size_t len = strlen(words[i]);
+        if ((text[sign] | ' ') == words[i][0] && strncasecmp(text + sign, words[i], len) == 0 &&
+            !is_word_character(text[sign + len])) {
+            return sign + len;
+        }
+    }
+    return 0;
+}
+
+/* Most definitions ask for digits, and would miss the very line on which a loss blows up. */
+static void mask_non_finite(struct patterns *patterns)
+{
+    const char *plain = buf_str(&patterns->plain);
+    struct buf *masked = &patterns->masked;
+    buf_consume(masked, masked->len);
+    for (const char *at = plain; (at = strpbrk(at, "nNiI-+")); at++) {
+        size_t len = at > plain && is_word_character(at[-1]) ? 0 : non_finite_len(at);
+        if (len > 0) {
+            if (masked->len == 0) {
+                buf_add_str(masked, plain);
+            }
+            memset(masked->data + (at - plain), '0', len);
+            masked->data[at - plain + 1] = '.';
+            at += len - 1;
+        }
+    }
+}
+
+static void add_view(struct patterns *patterns, const char *start)
+{
+    size_t offset = (size_t)(start - buf_str(&patterns->plain));
+    for (size_t i = 0; i < patterns->view_count; i++) {
+        if (patterns->views[i] == offset) {
+            return;
+        }
+    }
+    patterns->views[patterns->view_count++] = offset;
+}
+
+/* First what the script printed, then that without a logger's prefixes, then all of it.
+ * Returns the rank that printed it. */
+static int find_views(struct patterns *patterns)
+{
+    const char *line = buf_str(&patterns->plain);
+    const char *printed = str_starts(line, "[rank ") ? logline_after(line, "] ") ?: line : line;
+    struct origin origin = ORIGIN_UNKNOWN;
+    struct logline_tag tag;
+    if (*printed == '[' && logline_find_tag(printed, &tag) && tag.start == printed) {
+        printed = tag.end;
+        origin = tag.origin;
+    }
+    patterns->view_count = 0;
+    add_view(patterns, printed);
+    add_view(patterns, logline_strip(origin.relayed ? printed : line, &origin));
+    add_view(patterns, line);
+    return origin.rank == NO_RANK ? METRIC_NO_RANK : origin.rank;
+}
+
+static void note_overrun(struct pattern *pattern)
+{
+    pattern->overruns++;
+    if (!TAKE_AND_SET(pattern->warned_of_overrun, true)) {
+        log_warning("the regex of the metric %s takes too many steps on some lines, so lines are "
+                    "skipped for it; look for a repeat inside a repeat, such as (.*)*",
+                    pattern->name);
+    }
+}
+
+/* What the first group that took part has captured, or the whole match if there is no group. */
+static bool capture(const struct patterns *patterns, struct pattern *pattern,
+                    const struct buf *line, struct span *ret_span)
+{
+    const size_t *offsets = pcre2_get_ovector_pointer(pattern->match);
+    for (size_t i = 0; i < patterns->view_count; i++) {
+        size_t from = patterns->views[i];
+        int count = pcre2_match(pattern->code, (PCRE2_SPTR)line->data + from, line->len - from, 0,
+                                0, pattern->match, patterns->context);
+        if (count > 0) {
+            size_t group = count > 1;
+            while (offsets[2 * group] == PCRE2_UNSET) {
+                group++;
+            }
+            *ret_span = (struct span){from + offsets[2 * group], from + offsets[2 * group + 1]};
+            return true;
+        }
+        if (count != PCRE2_ERROR_NOMATCH) {
+            note_overrun(pattern);
+            return false;
+        }
+    }
+    return false;
+}
+
+/* A unit or punctuation may follow the number. */
+static bool read_number(const char *line, struct span span, double *ret_value)
+{
+    span.start += strspn(line + span.start, " \t");
+    size_t len = span.end > span.start ? span.end - span.start : 0;
+    SCOPED(freep) char *text = xstrndup(line + span.start, MIN(len, NUMBER_MAX_BYTES));
+    char *end;
+    *ret_value = strtod(text, &end);
+    return end > text && (isfinite(*ret_value) || !isalpha((unsigned char)*end));
+}
+
+static char lead_of(const char *line, size_t start)
+{
+    while (start > 0 && line[start - 1] == ' ') {
+        start--;
+    }
+    return (char)(start > 0 ? line[start - 1] : '\n');
+}
+
+/* Only where a value would stand: a loose regex must not find one in "checking for nan". */
+static bool find_masked(const struct patterns *patterns, struct pattern *pattern, double *ret_value)
+{
+    const char *line = patterns->plain.data;
+    struct span span;
+    if (patterns->masked.len == 0 || !capture(patterns, pattern, &patterns->masked, &span)) {
+        return false;
+    }
+    span.start += strspn(line + span.start, " ");
+    char lead = lead_of(line, span.start);
+    span.end = span.start + non_finite_len(line + span.start);
+    return (lead == '=' || lead == ':' || lead == pattern->lead) &&
+           read_number(line, span, ret_value);
+}
+
+static void warn_of_text(struct pattern *pattern, const char *line, struct span span)
+{
+    if (span.end > span.start && !TAKE_AND_SET(pattern->warned_of_text, true)) {
+        SCOPED(freep) char *text = xstrndup(line + span.start, span.end - span.start);
+        text[utf8_prefix(text, QUOTED_CHARACTERS)] = '\0';
+        SCOPED(freep) char *shown = utf8_printable(text);
+        log_warning("the regex of the metric %s captured '%s', which is no number; put its first "
+                    "pair of parentheses around the number alone",
+                    pattern->name, shown);
+    }
+}
+
+static bool find_value(const struct patterns *patterns, struct pattern *pattern, double *ret_value)
+{
+    int64_t second = patterns->wall_ms / SECOND_MS;
+    if (TAKE_AND_SET(pattern->overrun_second, second) != second) {
+        pattern->overruns = 0;
+    }
+    if (pattern->overruns >= OVERRUNS_A_SECOND) {
+        return false;
+    }
+    /* This goes first, or "loss.*?([0-9.]+)" would pass over a nan and take the next number. */
+    if (find_masked(patterns, pattern, ret_value)) {
+        return true;
+    }
+    const char *line = patterns->plain.data;
+    struct span span;
+    if (!capture(patterns, pattern, &patterns->plain, &span)) {
+        return false;
+    }
+    if (!read_number(line, span, ret_value)) {
+        warn_of_text(pattern, line, span);
+        return false;
+    }
+    pattern->lead = lead_of(line, span.start);
+    return true;
+}
+
+void patterns_match(struct patterns *patterns, const char *text, size_t len, int64_t wall_ms,
+                    struct points *out)
+{
+    struct buf *plain = &patterns->plain;
+    buf_consume(plain, plain->len);
+    logline_add_plain(plain, text, len);
+    if (plain->len == 0) {
+        return;
+    }
+    /* A definition may end in the space that the line ended in. */
+    if (text[len - 1] == ' ') {
+        buf_add_char(plain, ' ');
+    }
+    patterns->wall_ms = wall_ms;
+    mask_non_finite(patterns);
+    int rank = find_views(patterns);
+    VEC_EACH(pattern, &patterns->list) {
+        struct metric_point point = {METRIC_REGEX, pattern->name, .wall_ms = wall_ms,
+                                     .step = METRIC_NO_STEP, .rank = rank};
+        if (find_value(patterns, pattern, &point.value)) {
+            points_add(out, point);
+        }
+    }
+}

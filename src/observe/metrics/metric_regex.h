@@ -1,0 +1,21 @@
+/* patterns: a job's metric definitions, and the numbers that they find in lines of output.
+ * No I/O but a warning, once each, about a definition that does not work. */
+#pragma once
+
+#include "base/json.h"
+#include "observe/metrics/points.h"
+
+/* Adds each "NAME=REGEX" to the request, in place of any definition of that name that it had.
+ * Fails on a regex that does not compile. */
+bool patterns_define(json_t *request, const struct strv *flags, struct error *err);
+
+struct patterns;
+
+/* Leaves out what does not compile. NULL if there is nothing to look for. */
+struct patterns *patterns_new(const json_t *request);
+void patterns_free(struct patterns *patterns);
+DEFINE_FREEP(struct patterns, patterns_free)
+
+/* Adds at most one point for each definition. `text` is a line as it was printed. */
+void patterns_match(struct patterns *patterns, const char *text, size_t len, int64_t wall_ms,
+                    struct points *out);

@@ -1,0 +1,24 @@
+/* usage: how much of the machine a job's processes use, as SageMaker's instance metrics.
+ * All of it may block, so none is for the loop's thread. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "observe/metrics/points.h"
+
+/* Set the first member as the processes start, and leave the rest zero. */
+struct usage {
+    int64_t counted_ms;
+    int64_t ticks; /* that they had used by then */
+    bool fell;     /* the last count was lower than that */
+    int64_t memory_due_ms;
+};
+
+/* Adds a sample for `root` and all below it, and for the disk that holds `folder`. */
+void usage_sample(struct usage *usage, pid_t root, const char *folder, struct points *out);
+
+/* `visible` is as for gpu_use_measure. */
+bool usage_sample_gpus(const char *visible, struct points *out, struct error *err);
+
+/* The time to the next sample: short at first, so that a short job has a chart. Pure. */
+int64_t usage_spacing_ms(int64_t elapsed_ms);

@@ -1,0 +1,77 @@
+#include "observe/stack/wait_kind.h"
+
+#include <string.h>
+
+#include "base/str.h"
+
+static const char *const collective_files[] = {
+    "/torch/distributed/distributed_c10d.py",
+    "/torch/distributed/rendezvous.py",
+    "/horovod/torch/mpi_ops.py",
+    "/horovod/common/basics.py",
+    "/deepspeed/comm/",
+    NULL,
+};
+static const char *const thread_files[] = {"/threading.py", "/queue.py", "/concurrent/futures/",
+                                           NULL};
+static const char *const process_files[] = {"/multiprocessing/", "/subprocess.py", "/selectors.py",
+                                            "/torch/distributed/elastic/", NULL};
+
+/* mpi4py and ctypes have no frames of their own, so the caller's line has to tell. */
+static const char *const mpi_calls[] = {
+    "barrier(", "allreduce(", ".reduce(",  "_reduce(", "bcast(",    "gather(",
+    "gatherv(", "scatter(",   "alltoall(", "recv(",    "send(",     "probe(",
+    ".wait(",   "_wait(",     "waitall(",  "waitany(", "finalize(", NULL,
+};
+static const char *const gpu_calls[] = {
+    "synchronize(", ".item(", ".cpu(", ".tolist(", "run_backward(", NULL,
+};
+
+static bool has_any(const char *text, const char *const *parts)
+{
+    while (text && *parts && !strcasestr(text, *parts)) {
+        parts++;
+    }
+    return text && *parts;
+}
+
+enum wait_kind waits_of_thread(const json_t *process, const json_t *thread)
+{
+    const json_t *frame = json_array_get(json_object_get(thread, "Frames"), 0);
+    const char *file = json_get_str(frame, "File");
+    const char *code = json_get_str(frame, "Code");
+    if (json_get_bool(process, "Spinning") || has_any(file, collective_files) ||
+        (json_get_bool(process, "Mpi") && has_any(code, mpi_calls))) {
+        return WAIT_RANKS;
+    }
+    if (has_any(code, gpu_calls)) {
+        return WAIT_GPU;
+    }
+    if (has_any(file, process_files)) {
+        return WAIT_PROCESS;
+    }
+    return has_any(file, thread_files) ? WAIT_THREAD : WAIT_UNKNOWN;
+}
+
+bool waits_in_mpi_unseen(const json_t *process)
+{
+    return json_get_bool(process, "Mpi") && !json_object_get(process, "Threads") &&
+           str_eq(json_get_str(process, "Kernel"), "running");
+}
+
+bool waits_for_ranks(const json_t *process, bool gpus_spin)
+{
+    bool gpu_is_waiting = gpus_spin && json_object_get(process, "Rank");
+    bool any = false;
+    size_t i;
+    const json_t *thread;
+    json_array_foreach(json_object_get(process, "Threads"), i, thread) {
+        enum wait_kind kind = waits_of_thread(process, thread);
+        if (kind == WAIT_RANKS || (kind == WAIT_GPU && gpu_is_waiting)) {
+            any = true;
+        } else if (kind != WAIT_THREAD && json_get_bool(thread, "Running")) {
+            return false;
+        }
+    }
+    return any;
+}

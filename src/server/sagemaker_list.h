@@ -1,6 +1,0 @@
-/* sagemaker_list: ListTrainingJobs, with its filters, orders and pages. */
-#pragma once
-
-#include "server/protocol.h"
-
-bool sagemaker_list(const struct call *call, struct error *err);

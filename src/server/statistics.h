@@ -1,6 +1,0 @@
-/* statistics: CloudWatch's GetMetricStatistics, over a job's metric files. */
-#pragma once
-
-#include "server/protocol.h"
-
-bool statistics_get(const struct call *call, struct error *err);

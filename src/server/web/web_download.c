@@ -1,0 +1,231 @@
+/* A job's results, log and metrics as files, each sent in pieces of bounded size. */
+#include <string.h>
+
+#include "aws/wire.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "db/metrics.h"
+#include "formats/metric_csv.h"
+#include "server/core/log_lines.h"
+#include "server/web/web_api.h"
+#include "server/web/web_auth.h"
+#include "store/store.h"
+
+#define OUTPUT_PREFIX "output/"
+#define PATIENCE_MS (10 * SECOND_MS)
+
+enum { LISTED_FILES = 200, TEXT_PIECE_BYTES = 1024 * 1024, OBJECT_PIECE_BYTES = 8 * 1024 * 1024 };
+
+struct download {
+    struct db *db;
+    struct job job;
+    struct buf *piece;
+    bool (*fill)(struct download *download, struct error *err);
+    int64_t position; /* a line's number, or a byte's */
+
+    struct metrics *metrics;
+    struct store *store;
+    char *key;
+    struct store_object object;
+};
+
+struct shelf {
+    json_t *files;
+    bool has_model;
+};
+
+/* A model that the job did not store is that of a removed job of the same name. */
+static bool is_result(const char *key, bool has_model)
+{
+    return path_is_confined(key) && !store_key_is_private(key) &&
+           (has_model || !str_starts(key, "model"));
+}
+
+static bool list_object(const char *key, const struct store_object *object, void *arg,
+                        struct error *err)
+{
+    struct shelf *shelf = arg;
+    if (!is_result(key, shelf->has_model)) {
+        return true;
+    }
+    if (json_array_size(shelf->files) == LISTED_FILES) {
+        return error_set(err, ERROR_CANCELLED, "only %d of the files are listed", LISTED_FILES);
+    }
+    json_array_append_new(shelf->files, json_pack("{so sI}", "Key", json_text(key), "Bytes",
+                                                  (json_int_t)object->size));
+    return true;
+}
+
+bool web_download_list(const struct call *call, struct error *err)
+{
+    SCOPED(job_done) struct job job = {0};
+    SCOPED(store_freep) struct store *store = NULL;
+    if (!web_jobs_load(call, &job, err) || !store_open(job.spec->output_uri, &store, err)) {
+        return false;
+    }
+    struct shelf shelf = {json_array(), job_has_model(&job)};
+    struct progress progress;
+    progress_init(&progress, PATIENCE_MS);
+    struct error trouble;
+    if (!store_list(store, "", list_object, &shelf, &progress, &trouble)) {
+        json_set_str(call->output, "Note", trouble.text);
+    }
+    json_object_set_new(call->output, "Files", shelf.files);
+    return true;
+}
+
+bool web_download_link(const struct call *call, struct error *err)
+{
+    SCOPED(job_done) struct job job = {0};
+    const char *file;
+    if (!web_jobs_load(call, &job, err) || !call_required(call, "File", &file, err)) {
+        return false;
+    }
+    SCOPED(freep) char *subject = xasprintf("%s/%s", job.spec->name, file);
+    SCOPED(freep) char *ticket = web_guard_make_ticket(call->config, subject, clock_now_ms());
+    json_object_set_new(call->output, "Url", json_sprintf(WEB_DOWNLOADS "%s", ticket));
+    return true;
+}
+
+static bool add_line(const struct transcript_line *line, void *arg)
+{
+    struct download *download = arg;
+    const struct strv *hosts = &download->job.spec->hosts;
+    if (hosts->len > 1 && line->stream != LOGFILE_SPOTTER) {
+        buf_printf(download->piece, "[%s] ", hosts->items[line->host]);
+    }
+    buf_add(download->piece, line->text, line->len);
+    buf_add_char(download->piece, '\n');
+    download->position = line->number + 1;
+    return download->piece->len < TEXT_PIECE_BYTES;
+}
+
+static bool fill_log(struct download *download, struct error *err)
+{
+    SCOPED(transcript_closep) struct transcript *transcript = NULL;
+    return transcript_open(&download->job, TRANSCRIPT_ALL_HOSTS, &transcript, err) &&
+           transcript_scan(transcript, download->position, false, add_line, download, err);
+}
+
+static void add_point(size_t series, size_t host, const struct metric_point *point, void *arg)
+{
+    (void)series;
+    struct download *download = arg;
+    metric_csv_add(download->piece, download->job.spec->hosts.items[host], point);
+}
+
+static bool fill_metrics(struct download *download, struct error *err)
+{
+    if (!download->metrics) {
+        download->metrics = metrics_open(download->job.dir, download->job.spec);
+        buf_add_str(download->piece, METRIC_CSV_HEADER);
+    }
+    bool ok = true;
+    for (bool more = true; ok && more && download->piece->len < TEXT_PIECE_BYTES;) {
+        ok = metrics_read(download->metrics, add_point, download, &more, err);
+    }
+    return ok;
+}
+
+static bool add_bytes(void *piece, const void *data, size_t len, int64_t offset, struct error *err)
+{
+    (void)offset;
+    (void)err;
+    buf_add(piece, data, len);
+    return true;
+}
+
+static bool fill_object(struct download *download, struct error *err)
+{
+    const struct store_range range = {
+        download->position, MIN(download->object.size - download->position, OBJECT_PIECE_BYTES),
+        download->object.etag};
+    download->position += range.len;
+    struct progress progress;
+    progress_init(&progress, PATIENCE_MS);
+    return range.len == 0 ||
+           store_get(download->store, download->key, &range,
+                     &(struct store_sink){add_bytes, download->piece}, &progress, NULL, err);
+}
+
+static bool open_object(struct download *download, const char *key, struct error *err)
+{
+    download->key = xstrdup(key);
+    download->fill = fill_object;
+    struct progress progress;
+    progress_init(&progress, PATIENCE_MS);
+    return (is_result(key, job_has_model(&download->job)) ||
+            error_set(err, ERROR_INVALID, "that is not in the job's output")) &&
+           store_open(download->job.spec->output_uri, &download->store, err) &&
+           store_head(download->store, key, &progress, &download->object, err);
+}
+
+/* `ret_suffix` follows the job's name in that of the saved file. */
+static bool open_file(struct download *download, const char *file, char **ret_suffix,
+                      struct error *err)
+{
+    const char *key = str_after(file, OUTPUT_PREFIX);
+    if (key) {
+        *ret_suffix = xasprintf("-%s", path_base(key));
+        return open_object(download, key, err);
+    }
+    bool is_log = str_eq(file, "log");
+    *ret_suffix = xstrdup(is_log ? ".log" : "-metrics.csv");
+    download->fill = is_log ? fill_log : fill_metrics;
+    return is_log || str_eq(file, "metrics") ||
+           error_set(err, ERROR_NOT_FOUND, "the job has no such file");
+}
+
+static bool refill(struct exchange *exchange)
+{
+    struct download *download = exchange->state;
+    struct error err;
+    bool ok = download->fill(download, &err);
+    if (!ok) {
+        log_error("download from %s: %s", download->job.spec->name, err.text);
+    }
+    return ok;
+}
+
+bool web_download_answer(struct exchange *exchange, const char *ticket, struct error *err)
+{
+    SCOPED(freep) char *file = web_guard_read_ticket(exchange->config, ticket, clock_now_ms());
+    if (!file) {
+        return error_set(err, ERROR_DENIED,
+                         "this link is no longer valid; ask the page for the file again");
+    }
+    struct reply *reply = &exchange->reply;
+    struct download *download = exchange->state = xcalloc(1, sizeof(*download));
+    download->piece = &reply->body;
+    size_t name_len = strcspn(file, "/");
+    SCOPED(freep) char *name = xstrndup(file, name_len);
+    SCOPED(freep) char *suffix = NULL;
+    if (!db_open(&download->db, err) || !job_load(&download->job, download->db, name, err) ||
+        !open_file(download, file + name_len + 1, &suffix, err)) {
+        return false;
+    }
+    struct buf disposition = {0};
+    buf_printf(&disposition, "Content-Disposition: attachment; filename*=UTF-8''%s", name);
+    wire_add_encoded(&disposition, suffix, "");
+    strv_add_owned(&reply->headers, buf_take(&disposition));
+    strv_add(&reply->headers, "Content-Type: application/octet-stream");
+    reply->status = 200;
+    reply->len = download->store ? download->object.size : -1;
+    reply->refill = refill;
+    return true;
+}
+
+void web_download_release(struct exchange *exchange)
+{
+    struct download *download = exchange->state;
+    if (download) {
+        store_free(download->store);
+        free(download->key);
+        metrics_free(download->metrics);
+        job_done(&download->job);
+        db_free(download->db);
+        free(download);
+    }
+}
