@@ -21,7 +21,7 @@
 #define WRITE_SILENCE_MS (20 * SECOND_MS)
 #define SLOW_SILENCE_MS (5 * MINUTE_MS)
 
-/* A try that has moved this recently is left to go on, whatever the patience. */
+/* A try that has moved this recently is left to go on, whatever the idle timeout. */
 #define MOVING_MS SECOND_MS
 
 #define ANSWER_LIMIT_BYTES (8 * MIB)
@@ -152,7 +152,7 @@ static void count_sent(struct effort *effort, int64_t bytes)
     effort->counted = bytes;
 }
 
-/* Only getting further than any earlier try renews the patience. Sending the same bytes again,
+/* Only getting further than any earlier try renews the idle timeout. Sending the same bytes again,
  * into a frozen server's buffers or to one that fails each time, does not. */
 static bool on_pulse(void *arg, const struct http_pulse *pulse, struct error *err)
 {

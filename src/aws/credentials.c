@@ -79,7 +79,7 @@ static bool await_fetch(struct progress *progress, struct error *err)
     int64_t began_ms = clock_now_ms();
     start_fetch();
     for (uint64_t seen = cache.fetches; cache.fetches == seen;) {
-        /* However short the patience, there is time to learn that there are no credentials. */
+        /* However short the idle timeout, there is time to learn that there are no credentials. */
         bool may_end = progress->cancelled || clock_now_ms() - began_ms > SHORTEST_WAIT_MS;
         if (may_end && !progress_check(progress, err)) {
             return error_wrap(err, "wait for AWS credentials");

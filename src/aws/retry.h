@@ -7,7 +7,7 @@
 
 enum retry_remedy {
     RETRY_NEVER,
-    RETRY_LATER,    /* for as long as patience lasts */
+    RETRY_LATER,    /* for as long as idle timeout lasts */
     RETRY_RESEND,   /* the body arrived damaged: a few times */
     RETRY_NEW_KEYS, /* if the source of credentials has others by now */
 };

@@ -15,12 +15,12 @@
 
 #define FIRST_PAUSE_MS SECOND_MS
 #define LONGEST_PAUSE_MS MINUTE_MS
-#define NODE_PATIENCE_MS (15 * SECOND_MS) /* for a node to answer a request to destroy */
-#define BATCH_PATIENCE_MS (5 * SECOND_MS) /* for its last word, after the first host's */
+#define NODE_TIMEOUT_MS (15 * SECOND_MS) /* for a node to answer a request to destroy */
+#define BATCH_TIMEOUT_MS (5 * SECOND_MS) /* for its last word, after the first host's */
 #define STUCK_MS (3 * MINUTE_MS)
-#define RESUBMIT_PATIENCE_MS DAY_MS
+#define RESUBMIT_TIMEOUT_MS DAY_MS
 
-enum errand { ERRAND_NONE, ERRAND_SUBMIT, ERRAND_ASK, ERRAND_CANCEL };
+enum request { REQUEST_NONE, REQUEST_SUBMIT, REQUEST_ASK, REQUEST_CANCEL };
 
 struct backend_run {
     struct backend_options options;
@@ -44,13 +44,13 @@ struct backend_run {
     int64_t pause_ms;
     bool unreachable;
 
-    /* While an errand is out, these are its worker's. */
-    enum errand errand;
+    /* While an task is out, these are its worker's. */
+    enum request request;
     struct slurm_job job;
     bool hurried;
     char *answer;
     char *reason;
-    bool errand_ok;
+    bool request_ok;
     struct error error;
 };
 
@@ -91,21 +91,21 @@ static void work(void *arg)
 {
     struct backend_run *run = arg;
     const char *dir = run->options.job_dir;
-    switch (run->errand) {
-    case ERRAND_SUBMIT:
-        run->errand_ok = slurm_job_submit(dir, run->options.spec, &run->job, &run->error);
+    switch (run->request) {
+    case REQUEST_SUBMIT:
+        run->request_ok = slurm_job_submit(dir, run->options.spec, &run->job, &run->error);
         break;
-    case ERRAND_ASK:
-        run->errand_ok = slurm_job_ask(dir, run->job.id, &run->answer, &run->reason, &run->error);
-        if (run->errand_ok && run->facts.inherited && str_eq(run->reason, "BeginTime") &&
+    case REQUEST_ASK:
+        run->request_ok = slurm_job_ask(dir, run->job.id, &run->answer, &run->reason, &run->error);
+        if (run->request_ok && run->facts.inherited && str_eq(run->reason, "BeginTime") &&
             !TAKE_AND_SET(run->hurried, true)) {
             slurm_job_hurry(dir, run->job.id);
         }
         break;
-    case ERRAND_CANCEL:
+    case REQUEST_CANCEL:
         slurm_job_cancel(dir, true);
         break;
-    case ERRAND_NONE:
+    case REQUEST_NONE:
         break;
     }
 }
@@ -125,13 +125,13 @@ static void take_state(struct backend_run *run)
 }
 
 /* Returns false if the run has ended. */
-static bool take_failure(struct backend_run *run, enum errand errand)
+static bool take_failure(struct backend_run *run, enum request request)
 {
     const struct backend_options *options = &run->options;
-    int64_t patience_ms =
-        options->attempt > 1 ? RESUBMIT_PATIENCE_MS : options->spec->start_timeout_ms;
-    if (errand == ERRAND_SUBMIT &&
-        (run->error.kind != ERROR_TRANSIENT || clock_now_ms() - run->began_ms >= patience_ms)) {
+    int64_t idle_timeout_ms =
+        options->attempt > 1 ? RESUBMIT_TIMEOUT_MS : options->spec->start_timeout_ms;
+    if (request == REQUEST_SUBMIT &&
+        (run->error.kind != ERROR_TRANSIENT || clock_now_ms() - run->began_ms >= idle_timeout_ms)) {
         error_wrap(&run->error, "Slurm has not taken the job");
         finish(run, BACKEND_REFUSED, run->error.text);
         return false;
@@ -144,32 +144,32 @@ static bool take_failure(struct backend_run *run, enum errand errand)
     return true;
 }
 
-static void on_errand(void *arg)
+static void on_request(void *arg)
 {
     struct backend_run *run = arg;
-    enum errand errand = TAKE_AND_SET(run->errand, ERRAND_NONE);
-    if (errand == ERRAND_CANCEL) {
+    enum request request = TAKE_AND_SET(run->request, REQUEST_NONE);
+    if (request == REQUEST_CANCEL) {
         run->abandoned = true;
-    } else if (!run->errand_ok) {
-        if (!take_failure(run, errand)) {
+    } else if (!run->request_ok) {
+        if (!take_failure(run, request)) {
             return;
         }
-    } else if (errand == ERRAND_ASK) {
+    } else if (request == REQUEST_ASK) {
         take_state(run);
     } else {
         run->pause_ms = FIRST_PAUSE_MS;
         say_waiting(run, xasprintf("Submitted as Slurm job %s", run->job.id));
     }
-    run->unreachable = !run->errand_ok;
+    run->unreachable = !run->request_ok;
     run->ask_at_ms = clock_now_ms() + run->pause_ms;
     run->pause_ms = MIN(run->pause_ms * 3 / 2, LONGEST_PAUSE_MS);
     loop_timer_set(run->timer, 0);
 }
 
-static void send_errand(struct backend_run *run, enum errand errand)
+static void send_request(struct backend_run *run, enum request request)
 {
-    run->errand = errand;
-    loop_task(run->loop, work, on_errand, run);
+    run->request = request;
+    loop_task(run->loop, work, on_request, run);
 }
 
 /* A batch step that is killed at the end of KillWait leaves no word. */
@@ -206,7 +206,7 @@ static void gather_facts(struct backend_run *run)
     }
     SCOPED(freep) char *leader_gone = mailbox_gone_name(run->options.spec->hosts.items[0]);
     if (mailbox_has(&run->box, leader_gone) && !TAKE_AND_SET(run->closing, true)) {
-        ask_within(run, BATCH_PATIENCE_MS);
+        ask_within(run, BATCH_TIMEOUT_MS);
     }
     facts->overtaken = mailbox_has(&run->next_box, MAILBOX_STARTED);
     facts->inherited = run->job.first_attempt < run->options.attempt;
@@ -235,7 +235,7 @@ static bool only_dead_nodes_remain(const struct backend_run *run)
             continue;
         }
         if (!run->destroyed_ms[i] || !mailbox_has(&run->box, request) ||
-            clock_now_ms() - run->destroyed_ms[i] < NODE_PATIENCE_MS) {
+            clock_now_ms() - run->destroyed_ms[i] < NODE_TIMEOUT_MS) {
             return false;
         }
         any = true;
@@ -275,7 +275,7 @@ static void forget_job(struct backend_run *run)
 static void step(void *arg)
 {
     struct backend_run *run = arg;
-    if (run->errand != ERRAND_NONE) {
+    if (run->request != REQUEST_NONE) {
         return;
     }
     gather_facts(run);
@@ -303,9 +303,9 @@ static void step(void *arg)
         break;
     }
     if (only_dead_nodes_remain(run)) {
-        send_errand(run, ERRAND_CANCEL);
+        send_request(run, REQUEST_CANCEL);
     } else if (clock_now_ms() >= run->ask_at_ms && (run->job.id || !run->facts.started)) {
-        send_errand(run, run->job.id ? ERRAND_ASK : ERRAND_SUBMIT);
+        send_request(run, run->job.id ? REQUEST_ASK : REQUEST_SUBMIT);
     }
     loop_timer_set(run->timer, mailbox_pause_ms(run->options.spec->hosts.len));
 }

@@ -8,16 +8,16 @@
 
 enum { SLEEP_SLICE_MS = 50 };
 
-void progress_init(struct progress *progress, int64_t patience_ms)
+void progress_init(struct progress *progress, int64_t idle_timeout_ms)
 {
     *progress = (struct progress){.lock = PTHREAD_MUTEX_INITIALIZER};
-    progress_set_patience(progress, patience_ms);
+    progress_set_idle_timeout(progress, idle_timeout_ms);
 }
 
-void progress_set_patience(struct progress *progress, int64_t patience_ms)
+void progress_set_idle_timeout(struct progress *progress, int64_t idle_timeout_ms)
 {
     progress->moved_at_ms = clock_now_ms();
-    progress->patience_ms = patience_ms;
+    progress->idle_timeout_ms = idle_timeout_ms;
 }
 
 void progress_advance(struct progress *progress, int64_t bytes)
@@ -48,13 +48,13 @@ bool progress_check(struct progress *progress, struct error *err)
     if (progress->cancelled) {
         return error_set(err, ERROR_CANCELLED, "cancelled");
     }
-    int64_t patience_ms = progress->patience_ms;
-    if (clock_now_ms() - progress->moved_at_ms <= patience_ms) {
+    int64_t idle_timeout_ms = progress->idle_timeout_ms;
+    if (clock_now_ms() - progress->moved_at_ms <= idle_timeout_ms) {
         return true;
     }
     SCOPED(freep) char *trouble = progress_trouble(progress);
     return error_set(err, ERROR_TRANSIENT, "%s (gave up after %s without progress)",
-                     trouble ?: "the store does not answer", units_time(patience_ms).text);
+                     trouble ?: "the store does not answer", units_time(idle_timeout_ms).text);
 }
 
 bool progress_sleep(struct progress *progress, int64_t duration_ms, struct error *err)

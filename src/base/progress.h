@@ -11,19 +11,19 @@
 struct progress {
     _Atomic int64_t total_bytes; /* added to by whoever plans the work; 0 if not known */
     _Atomic int64_t done_bytes;
-    _Atomic int64_t moved_at_ms; /* when the far side last took or gave anything */
-    _Atomic int64_t patience_ms; /* how long after that to go on trying; may change meanwhile */
+    _Atomic int64_t moved_at_ms;     /* when the far side last took or gave anything */
+    _Atomic int64_t idle_timeout_ms; /* how long after that to go on trying; may change meanwhile */
     atomic_bool cancelled;
 
     pthread_mutex_t lock; /* guards `trouble` */
     char trouble[sizeof(((struct error *)0)->text)];
 };
 
-/* NEVER_MS as the patience retries until cancelled. */
-void progress_init(struct progress *progress, int64_t patience_ms);
+/* NEVER_MS as the idle timeout retries until cancelled. */
+void progress_init(struct progress *progress, int64_t idle_timeout_ms);
 
-/* Sets a new patience, counted from now. */
-void progress_set_patience(struct progress *progress, int64_t patience_ms);
+/* Sets a new idle timeout, counted from now. */
+void progress_set_idle_timeout(struct progress *progress, int64_t idle_timeout_ms);
 
 /* The far side is working. `bytes` may be 0, or negative to take back a try that failed. */
 void progress_advance(struct progress *progress, int64_t bytes);
@@ -34,7 +34,7 @@ void progress_set_trouble(struct progress *progress, const struct error *trouble
 /* A copy of that error's text, or NULL. */
 char *progress_trouble(struct progress *progress);
 
-/* Whether to go on. Fails with ERROR_CANCELLED, or, once patience has run out, with
+/* Whether to go on. Fails with ERROR_CANCELLED, or, once idle timeout has run out, with
  * ERROR_TRANSIENT and the last trouble. */
 bool progress_check(struct progress *progress, struct error *err);
 

@@ -30,7 +30,7 @@ static void print_status(const struct job *job, int64_t now_ms)
     const char *status = state_status_name(state->status);
     const struct transition *current = state_current(state);
     bool detailed =
-        !str_eq(status, current->status) || str_starts(current->message, REFEREE_STOPPED_BY);
+        !str_eq(status, current->status) || str_starts(current->message, RULE_STATUS_STOPPED_BY);
     field("Name", "%s", job->spec->name);
     field("Status", "%s%s%s%s%s", terminal_colour(stdout, terminal_status_colour(state->status)),
           status, terminal_colour(stdout, COLOUR_NONE), detailed ? ": " : "",
@@ -56,7 +56,7 @@ static void print_hosts(const struct spec *spec)
     }
 }
 
-static void print_workload(const struct spec *spec)
+static void print_script(const struct spec *spec)
 {
     SCOPED(freep) char *command = describe_command(spec);
     field("Runs", "%s", command);
@@ -165,12 +165,12 @@ int cmd_describe(int argc, char **argv)
     }
     print_status(&target.job, now_ms);
     print_hosts(target.job.spec);
-    print_workload(target.job.spec);
+    print_script(target.job.spec);
     print_places(&target.job, answer, now_ms);
     print_rules(json_object_get(answer, "DebugRuleEvaluationStatuses"), "Rules");
     print_rules(json_object_get(answer, "ProfilerRuleEvaluationStatuses"), "Profiler");
     print_history(&target.job.state);
-    show_diagnosis(json_object_get(target.job.state.readings, READING_DIAGNOSIS));
-    show_stall(json_object_get(target.job.state.readings, READING_STALL));
+    show_diagnosis(json_object_get(target.job.state.fields, FIELD_DIAGNOSIS));
+    show_stall(json_object_get(target.job.state.fields, FIELD_STALL));
     return EXIT_SUCCESS;
 }

@@ -59,7 +59,7 @@ static bool ask_python(char *const *arguments, struct buf *found, struct error *
 {
     SCOPED(strv_done) struct strv argv = {0};
     char *python = NULL;
-    if (!pyenv_find(&(struct strv){0}, &python, err)) {
+    if (!venv_find(&(struct strv){0}, &python, err)) {
         return false;
     }
     strv_add_owned(&argv, python);

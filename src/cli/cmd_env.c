@@ -39,13 +39,13 @@ static const char *const overriding[] = {
 };
 
 /* Null for those that must be unset. */
-static bool gather(json_t **ret_variables, struct error *err)
+static bool recorder(json_t **ret_variables, struct error *err)
 {
     SCOPED(aws_credentials_done) struct aws_credentials key = {0};
     SCOPED(freep) char *config = NULL;
     SCOPED(freep) char *endpoint = NULL;
     SCOPED(freep) char *s3_endpoint = NULL;
-    if (!keys_load(&key, err) || !home_path("sagemaker-config.yaml", &config, err) ||
+    if (!access_keys_load(&key, err) || !home_path("sagemaker-config.yaml", &config, err) ||
         !fs_replace(config, sdk_config, strlen(sdk_config), 0644, err)) {
         return false;
     }
@@ -115,7 +115,7 @@ int cmd_env(int argc, char **argv)
         return cli_refuse(&err);
     }
     SCOPED_JSON json_t *variables = NULL;
-    if (!gather(&variables, &err)) {
+    if (!recorder(&variables, &err)) {
         return cli_fail(&err);
     }
     if (json) {

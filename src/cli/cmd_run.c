@@ -284,7 +284,7 @@ static bool build_job(const struct run_flags *flags, const struct strv *operands
     }
     settle_submit_directory(*ret_request);
     VEC_EACH(rule, &flags->rules) {
-        if (!rule_add_from_flag(*ret_request, *rule, err)) {
+        if (!rule_config_add_from_flag(*ret_request, *rule, err)) {
             return false;
         }
     }
@@ -292,7 +292,7 @@ static bool build_job(const struct run_flags *flags, const struct strv *operands
         json_object_set_new(settings, SETTING_ARGUMENTS, json_from_strings(operands->items + 1));
     }
     return (operands->len == 0 || set_entry(*ret_request, settings, operands->items[0], err)) &&
-           patterns_define(*ret_request, &flags->metrics, err) &&
+           metric_regex_define(*ret_request, &flags->metrics, err) &&
            set_data(*ret_request, flags, err) && set_machine(*ret_request, settings, flags, err) &&
            set_launcher(*ret_request, flags->launcher, err) && set_hosts(*ret_request, flags, err);
 }

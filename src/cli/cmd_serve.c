@@ -72,7 +72,7 @@ int cmd_serve(int argc, char **argv)
          .list = &config.web_hosts},
         {"s3-endpoint", 0, "URL", "use this store in place of the embedded one",
          .text = &config.s3_endpoint},
-        CLUSTER_CHOICE_OPTIONS(config.cluster),
+        BACKEND_SETTINGS_OPTIONS(config.cluster),
         NOTIFIER_OPTION(notify),
         {0},
     };
@@ -97,7 +97,7 @@ int cmd_serve(int argc, char **argv)
     struct error err;
     if (!launch_check_text(argv, &err) || !parse_images(images, &config.images, &err) ||
         !check_config(&config, &err) || !notifier_choose(&notify, config.settings, &err) ||
-        !cluster_choice_check(&config.cluster, &err)) {
+        !backend_settings_check(&config.cluster, &err)) {
         return cli_refuse(&err);
     }
     if (!server_run(&config, address, &err)) {

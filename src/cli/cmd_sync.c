@@ -22,7 +22,7 @@ struct sync {
     struct stall_policy stall;
     struct strv command;
     struct supervisor *supervisor;
-    struct watch *watch;
+    struct watchdog *watchdog;
     int exit_code; /* the command's */
 };
 
@@ -43,8 +43,8 @@ static void on_signal(void *arg)
         loop_quit(sync->mirroring.loop);
         return;
     }
-    relay_hurry();
-    watch_stopping(sync->watch);
+    output_forward_hurry();
+    watchdog_stopping(sync->watchdog);
     if (sync->mirroring.signals == 1) {
         supervisor_stop(sync->supervisor);
     } else {
@@ -55,8 +55,8 @@ static void on_signal(void *arg)
 static void on_output(int fd, const char *data, size_t len, void *arg)
 {
     const struct sync *sync = arg;
-    watch_output(sync->watch, fd, data, len);
-    relay_write(fd, data, len);
+    watchdog_output(sync->watchdog, fd, data, len);
+    output_forward_write(fd, data, len);
 }
 
 static void on_command_failure(void *mirror)
@@ -67,14 +67,14 @@ static void on_command_failure(void *mirror)
 static void on_command_end(const struct supervisor_result *result, void *arg)
 {
     struct sync *sync = arg;
-    const struct watch_end end = {.failed = result->status.code != 0 && !result->stopped,
-                                  .status = result->status};
-    SCOPED_JSON json_t *diagnosis = watch_conclude(sync->watch, &end);
+    const struct watchdog_end end = {.failed = result->status.code != 0 && !result->stopped,
+                                     .status = result->status};
+    SCOPED_JSON json_t *diagnosis = watchdog_conclude(sync->watchdog, &end);
     if (diagnosis) {
         const char *reason = json_get_str(diagnosis, "Reason");
         log_error("%s", diagnoser_bare(reason));
     }
-    sync->exit_code = watch_exit_code(sync->watch, result->status.code);
+    sync->exit_code = watchdog_exit_code(sync->watchdog, result->status.code);
     bool is_clean = sync->exit_code == 0 && !result->killed;
     sync->mirroring.ending = (struct mirror_ending){
         is_clean ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, .cut = &result->cut};
@@ -84,13 +84,13 @@ static void on_command_end(const struct supervisor_result *result, void *arg)
 static void begin_watch(struct sync *sync)
 {
     SCOPED(freep) char *here = getcwd(NULL, 0);
-    const struct watch_options options = {
+    const struct watchdog_options options = {
         .policy = sync->stall,
         .program = path_base(sync->command.items[0]),
         .code_dirs = (char *[]){here, NULL},
         .folders = (char *[]){(char *)sync->dir, (char *)sync->dir, NULL},
     };
-    sync->watch = watch_start(sync->mirroring.loop, sync->supervisor, &options);
+    sync->watchdog = watchdog_start(sync->mirroring.loop, sync->supervisor, &options);
 }
 
 /* Into a pipe, Python would otherwise hold its output back, and look stalled. */
@@ -107,7 +107,7 @@ static void run_command(struct sync *sync)
 {
     SCOPED(strv_done) struct strv env = {0};
     build_environment(&env);
-    relay_begin();
+    output_forward_begin();
     struct supervisor_options options = {
         .proc = {.argv = sync->command.items, .env = env.items},
         .grace_ms = sync->grace_ms,
@@ -124,7 +124,7 @@ static void run_command(struct sync *sync)
     if (supervisor_start(sync->mirroring.loop, &options, &sync->supervisor, &err)) {
         begin_watch(sync);
         loop_run(sync->mirroring.loop);
-        watch_free(TAKE(sync->watch));
+        watchdog_free(TAKE(sync->watchdog));
     } else {
         log_error("%s", err.text);
         sync->exit_code = err.kind == ERROR_NOT_FOUND ? 127 : 126; /* as a shell has it */

@@ -59,7 +59,7 @@ static void read_log(void *arg)
 
 static void show_transfer(const struct job *job, struct printer *printer)
 {
-    const json_t *transfer = json_object_get(job->state.readings, READING_TRANSFER);
+    const json_t *transfer = json_object_get(job->state.fields, FIELD_TRANSFER);
     if (!transfer || state_has_ended(&job->state)) {
         meter_erase(&printer->meter);
         printer->meter = (struct meter){0};
@@ -97,7 +97,7 @@ static void on_hint(void *arg)
     }
 }
 
-static void watch(struct follower *follower)
+static void watchdog(struct follower *follower)
 {
     SCOPED(freep) char *logs = path_join(follower->job->dir, LAYOUT_LOGS);
     SCOPED(freep) char *lock = path_join(follower->job->dir, LAYOUT_KEEPER_LOCK);
@@ -192,7 +192,7 @@ bool follow(struct job *job, const struct follow_options *options, struct error 
         loop_on_signal(follower.loop, SIGTERM, on_terminate, &follower);
         loop_on_signal(follower.loop, SIGUSR1, on_preemption, &follower);
     }
-    watch(&follower);
+    watchdog(&follower);
     loop_timer_set(follower.state_timer, 0);
     loop_run(follower.loop);
     options->printer->on_blocked = NULL;
@@ -211,7 +211,7 @@ void follow_summarise(const struct job *job)
                        : state->status == JOB_FAILED  ? "failed after"
                                                       : "stopped after";
     bool timed_out = str_ends(state_current(state)->status, "Exceeded");
-    const char *rule = str_after(state_current(state)->message, REFEREE_STOPPED_BY);
+    const char *rule = str_after(state_current(state)->message, RULE_STATUS_STOPPED_BY);
     SCOPED(freep) char *by_rule = rule ? xasprintf(", by the rule %s", rule) : NULL;
     log_info("%s%s %s %s%s%s%s", terminal_colour(stderr, terminal_status_colour(state->status)),
              spec->name, verb, units_time(describe_duration_ms(job, clock_wall_ms())).text,
@@ -223,7 +223,7 @@ void follow_summarise(const struct job *job)
         SCOPED(freep) char *model = spec_model_uri(spec);
         log_info("  model        %s", uri_display(model));
     }
-    const json_t *mirror = json_object_get(state->readings, READING_MIRROR);
+    const json_t *mirror = json_object_get(state->fields, FIELD_MIRROR);
     if (json_get_int(mirror, "LastCommitMs", 0) > 0) {
         log_info("  checkpoints  %s", uri_display(spec->checkpoints.uri));
     }

@@ -33,14 +33,14 @@ int cmd_keeper(int argc, char **argv)
     return keeper_main(argv[1], &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
 
-/* _herald NAME */
+/* _late_notifier NAME */
 int cmd_herald(int argc, char **argv)
 {
     struct error err;
     if (argc != 2) {
         return refuse(argv[0]);
     }
-    return herald_main(argv[1], &err) ? EXIT_SUCCESS : cli_fail(&err);
+    return late_notifier_main(argv[1], &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
 
 /* _agent JOB_DIR HOST ATTEMPT run|salvage */
@@ -55,7 +55,7 @@ int cmd_agent(int argc, char **argv)
     int code =
         agent_main(argv[1], argv[2], (int)attempt, mode, &err) ? EXIT_SUCCESS : cli_fail(&err);
     close(AGENT_LOCK_FD);
-    herald_look(argv[1]);
+    late_notifier_look(argv[1]);
     return code;
 }
 
@@ -101,7 +101,7 @@ int cmd_rsh(int argc, char **argv)
     if (argc < 3) {
         return refuse(argv[0]);
     }
-    return mpi_depot_request(argv[1], argv + 2, &err) ? EXIT_SUCCESS : cli_fail(&err);
+    return mpi_session_request(argv[1], argv + 2, &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
 
 /* _container JOB_DIR HOST ATTEMPT */
@@ -114,7 +114,7 @@ int cmd_container(int argc, char **argv)
     }
     SCOPED(attempt_done) struct attempt attempt = {0};
     return attempt_init(&attempt, argv[1], argv[2], (int)number, &err)
-               ? container_driver_main(&attempt)
+               ? container_proxy_main(&attempt)
                : cli_fail(&err);
 }
 
@@ -131,25 +131,25 @@ int cmd_reclaim(int argc, char **argv)
     if (argc != 1) {
         return refuse(argv[0]);
     }
-    return container_files_reclaim(CONTAINER_ATTEMPT, &err) ? EXIT_SUCCESS : cli_fail(&err);
+    return container_permissions_reclaim(CONTAINER_ATTEMPT, &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
 
-/* _launch, with the words of ranks_orders_add */
+/* _launch, with the words of rank_args_add */
 int cmd_launch(int argc, char **argv)
 {
     (void)argc;
-    SCOPED(ranks_orders_done) struct ranks_orders orders = {0};
-    return ranks_orders_parse(argv, &orders) ? ranks_hub_main(&orders) : refuse(argv[0]);
+    SCOPED(rank_args_done) struct rank_args args = {0};
+    return rank_args_parse(argv, &args) ? launcher_supervisor_main(&args) : refuse(argv[0]);
 }
 
 /* _rank NUMBER|VARIABLE */
 int cmd_rank(int argc, char **argv)
 {
-    return argc == 2 ? ranks_stand_in_main(argv[1]) : refuse(argv[0]);
+    return argc == 2 ? rank_stand_in_main(argv[1]) : refuse(argv[0]);
 }
 
-/* _minder NUMBER|VARIABLE */
+/* _rank_sup NUMBER|VARIABLE */
 int cmd_minder(int argc, char **argv)
 {
-    return argc == 2 ? ranks_minder_main(argv[1]) : refuse(argv[0]);
+    return argc == 2 ? rank_supervisor_main(argv[1]) : refuse(argv[0]);
 }

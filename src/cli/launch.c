@@ -87,7 +87,7 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
     return add_pairs(request, "HyperParameters", "param", &flags->params, err) &&
            add_pairs(request, "Environment", "env", &flags->variables, err) &&
            notifier_choose(&flags->notify, settings, err) &&
-           cluster_choice_apply(&flags->cluster, request, settings, false, err);
+           backend_settings_apply(&flags->cluster, request, settings, false, err);
 }
 
 static void announce(const struct spec *spec)
@@ -128,7 +128,7 @@ int launch(struct db *db, const struct launch_flags *flags, json_t *request, jso
     struct error err;
     if (!apply_flags(flags, request, settings, &err) ||
         !submission_prepare(&submission, db, request, settings, name_stem, &err) ||
-        !admit_from_shell(&submission, &err)) {
+        !create_job_from_shell(&submission, &err)) {
         return cli_refuse(&err);
     }
     follow_hold_signals();

@@ -19,7 +19,7 @@ struct launch_flags {
     int64_t stall_after_ms;
     const char *on_stall;
     struct strv notify;
-    struct cluster_choice cluster;
+    struct backend_settings cluster;
     bool detach;
 };
 
@@ -48,7 +48,7 @@ struct launch_flags {
      .time_ms = &(flags).stall_after_ms},                                                          \
     {"on-stall", 0, "ACTION", "warn, restart or fail (default: warn)", .text = &(flags).on_stall}, \
     NOTIFIER_OPTION((flags).notify),                                                               \
-    CLUSTER_CHOICE_OPTIONS((flags).cluster),                                                       \
+    BACKEND_SETTINGS_OPTIONS((flags).cluster),                                                       \
     {"detach", 'd', NULL, "print the job's name and leave it running", .flag = &(flags).detach}
 // clang-format on
 

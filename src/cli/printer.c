@@ -21,7 +21,7 @@
 
 enum { BLOCKED_EVERY_MS = 100 };
 
-struct source {
+struct source_copy {
     struct printer *printer;
     char *writer;
     enum logfile_stream stream;
@@ -96,7 +96,7 @@ static void put(struct printer *printer, enum logfile_stream stream, const char 
     }
 }
 
-static void add_json_line(struct source *source, const char *text, size_t len, int64_t time_ms)
+static void add_json_line(struct source_copy *source, const char *text, size_t len, int64_t time_ms)
 {
     static const char *const names[] = {
         [LOGFILE_STDOUT] = "stdout", [LOGFILE_STDERR] = "stderr", [LOGFILE_SPOTTER] = "spotter"};
@@ -111,7 +111,7 @@ static void add_json_line(struct source *source, const char *text, size_t len, i
 
 static void add_line(const char *text, size_t len, int64_t time_ms, void *arg)
 {
-    struct source *source = arg;
+    struct source_copy *source = arg;
     struct buf *out = &source->ready;
     if (source->printer->style == PRINTER_JSON) {
         add_json_line(source, text, len, time_ms);
@@ -127,7 +127,7 @@ static void add_line(const char *text, size_t len, int64_t time_ms, void *arg)
     buf_add_char(out, '\n');
 }
 
-static void put_lines(struct source *source)
+static void put_lines(struct source_copy *source)
 {
     struct printer *printer = source->printer;
     put(printer, printer->style == PRINTER_JSON ? LOGFILE_STDOUT : source->stream,
@@ -143,10 +143,10 @@ void printer_print(const char *writer, const struct logfile_record *record, void
         return;
     }
     SCOPED(freep) char *key = xasprintf("%s %d", writer, record->stream);
-    struct source *source = map_get(&printer->sources, key);
+    struct source_copy *source = map_get(&printer->sources, key);
     if (!source) {
         source = xmalloc(sizeof(*source));
-        *source = (struct source){printer, xstrdup(writer), .stream = record->stream};
+        *source = (struct source_copy){printer, xstrdup(writer), .stream = record->stream};
         map_put(&printer->sources, key, source);
     }
     lines_add(&source->lines, record->data, record->len, record->time_us / 1000, add_line, source);
@@ -155,7 +155,7 @@ void printer_print(const char *writer, const struct logfile_record *record, void
 
 static void finish_source(void *arg)
 {
-    struct source *source = arg;
+    struct source_copy *source = arg;
     lines_flush(&source->lines, add_line, source);
     put_lines(source);
     lines_done(&source->lines);

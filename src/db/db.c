@@ -230,7 +230,7 @@ static char *dump_and_release(json_t *json)
 }
 
 /* One text for a folder, by whichever links it was named. */
-static char *place_of(const char *uri)
+static char *save_name_of(const char *uri)
 {
     const char *path = str_after(uri, "file://");
     SCOPED(freep) char *real = path ? fs_resolve(path) : NULL;
@@ -245,7 +245,7 @@ bool db_insert(struct db *db, const struct spec *spec, const struct state *state
     SCOPED(freep)
     char *tags =
         dump_and_release(json_deep_copy(json_object_get(spec->request, "Tags")) ?: json_array());
-    SCOPED(freep) char *place = place_of(spec->checkpoints.uri);
+    SCOPED(freep) char *place = save_name_of(spec->checkpoints.uri);
     SCOPED_STATEMENT *insert =
         prepare(db,
                 "INSERT INTO jobs (name, checkpoints, ended, state, tags, spec) "
@@ -335,7 +335,7 @@ bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error
 
 bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err)
 {
-    SCOPED(freep) char *place = place_of(uri);
+    SCOPED(freep) char *place = save_name_of(uri);
     /* '0' is the character after '/'. */
     SCOPED_STATEMENT *query = prepare(db,
                                       "SELECT name FROM jobs WHERE checkpoints = ?1 OR "

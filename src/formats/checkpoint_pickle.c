@@ -14,7 +14,7 @@ enum {
 
 enum argument { ARGUMENT_FIXED, ARGUMENT_COUNTED, ARGUMENT_LINES };
 
-static const struct shape {
+static const struct known_message {
     const char *opcodes;
     enum argument argument;
     int size; /* bytes, bytes of the count, or lines */
@@ -32,7 +32,7 @@ static const struct shape {
     {"c", ARGUMENT_LINES, 2},
 };
 
-static const struct shape *shape_of(int opcode)
+static const struct known_message *shape_of(int opcode)
 {
     for (size_t i = 0; opcode > 0 && i < sizeof(shapes) / sizeof(shapes[0]); i++) {
         if (strchr(shapes[i].opcodes, opcode)) {
@@ -43,7 +43,7 @@ static const struct shape *shape_of(int opcode)
 }
 
 /* False if the file ends first. */
-static bool skip_argument(struct cursor *file, const struct shape *shape, int64_t *work)
+static bool skip_argument(struct cursor *file, const struct known_message *shape, int64_t *work)
 {
     uint64_t len = (uint64_t)shape->size;
     if (shape->argument == ARGUMENT_LINES) {
@@ -88,7 +88,7 @@ enum checkpoint_verdict checkpoint_check_pickle(struct cursor *file)
         if (opcode == OP_STOP) {
             return file->at == file->size ? CHECKPOINT_WHOLE : CHECKPOINT_UNKNOWN;
         }
-        const struct shape *shape = shape_of(opcode);
+        const struct known_message *shape = shape_of(opcode);
         bool complete = shape && skip_argument(file, shape, &work);
         if (!shape || work >= MAX_WORK) {
             return CHECKPOINT_UNKNOWN;

@@ -28,7 +28,7 @@ struct place {
     const char *name; /* in `dir`; NULL for the root itself */
 };
 
-static void place_done(struct place *place)
+static void save_name_done(struct place *place)
 {
     free(place->path);
     fd_close(&place->dir);
@@ -112,7 +112,7 @@ static bool make_file(struct targz_reader *reader, struct archive_entry *header,
 static bool make_hard_link(int root, const char *first_name, const struct place *place,
                            struct error *err)
 {
-    SCOPED(place_done) struct place first = {.dir = -1};
+    SCOPED(save_name_done) struct place first = {.dir = -1};
     if (!place_find(&first, root, first_name, err)) {
         return error_wrap(err, "the file that it links to");
     }
@@ -127,7 +127,7 @@ static bool make_hard_link(int root, const char *first_name, const struct place 
 static bool extract(int root, struct targz_reader *reader, struct archive_entry *header,
                     const char *name, struct error *err)
 {
-    SCOPED(place_done) struct place place = {.dir = -1};
+    SCOPED(save_name_done) struct place place = {.dir = -1};
     if (!place_find(&place, root, name, err)) {
         return false;
     }

@@ -3,11 +3,11 @@
 
 #include "mirror/mirror_state.h"
 
-/* Returns the phase to flush in. Doubts go into the ledger first, so that they hold for whoever
+/* Returns the phase to flush in. Doubts go into the sync state first, so that they hold for whoever
  * comes to the folder next. Touches no network. */
-enum settle_phase flush_take_last_look(struct replica *replica, enum settle_phase phase);
+enum settle_phase flush_take_last_look(struct mirror_state *mirror, enum settle_phase phase);
 
 /* Commits or sets aside all that is left, sends again what the store has lost, and gives up the
  * claim or the seat. */
-bool flush_run(struct replica *replica, enum settle_phase phase, bool was_stopped,
+bool flush_run(struct mirror_state *mirror, enum settle_phase phase, bool was_stopped,
                struct progress *progress, struct error *err);

@@ -5,8 +5,8 @@
 
 /* Captures a file, and tells its node whether it is being written and whether it is whole.
  * NULL if it is gone or has a problem. */
-struct capture *probe_file(struct replica *replica, struct node *node, enum settle_phase phase,
-                           int64_t patience_ms);
+struct snapshot *inspect_file(struct mirror_state *mirror, struct node *node,
+                              enum settle_phase phase, int64_t idle_timeout_ms);
 
 /* Probes each file that is ready for it. */
-void probe_all(struct replica *replica, const struct settle_moment *moment);
+void inspect_all(struct mirror_state *mirror, const struct settle_moment *moment);

@@ -6,18 +6,18 @@
  *
  * To read this folder, start at commit.h. Its parts are:
  *
- *   All of one mirror      replica (its state), mirror (its threads), flush (its end)
- *   What the folder has    scan and probe fill the inventory; the ledger keeps it for the next
+ *   All of one mirror      mirror state (its state), mirror (its threads), flush (its end)
+ *   What the folder has    scan and probe fill the file tree; the sync state keeps it for the next
  *   What is a whole save   settle, with layouts, saves, mates, removals and death
- *   Going up               commit, by capture and send; then chores, and at the end the audit
+ *   Going up               commit, by snapshot and send; then chores, and at the end the audit
  *   Coming down            restore, by fetch
  *   What the store has     records, which hold the manifest; a claim makes their one writer
  *
  * Where hosts share the prefix, none keeps a claim, and a commit's last step is another:
  *
- *   One host               offering tells a member what was sent; seating and lookout serve that
+ *   One host               offering tells a member what was sent; seating and head poll serve that
  *   Any host, in its turn  merge takes the offers into the pool, and what is whole into the commit
- *   What is a whole save   quorum, with place and lineup */
+ *   What is a whole save   quorum, with place and save index */
 #pragma once
 
 #include <stdint.h>
@@ -43,7 +43,7 @@ struct mirror_options {
      * NULL is the one that `spotter sync` uses for this `dir` and `uri`. */
     const char *state_dir;
     const char *skipped_suffix; /* of names that never go up, or NULL; must outlive the mirror */
-    struct mirror_team team;    /* of no account for MIRROR_OUTPUT */
+    struct mirror_hosts group;  /* of no account for MIRROR_OUTPUT */
 };
 
 struct mirror_status {
@@ -73,8 +73,8 @@ DEFINE_FREEP(struct mirror, mirror_free)
 
 /* Brings the last commit into the folder, verified. Newer work there stays. What a dying writer
  * left unfinished is taken out; if the store lacks it, it goes below `state_dir`, and the log says
- * so. After a failure, only free the mirror. A host of a team must restore before it starts, and
- * is then left with exactly the commit. */
+ * so. After a failure, only free the mirror. A host of a group of hosts must restore before it
+ * starts, and is then left with exactly the commit. */
 bool mirror_restore(struct mirror *mirror, struct progress *progress, struct error *err);
 
 /* Becomes the prefix's one writer (ERROR_CONFLICT names the other), then commits on a thread of
@@ -85,9 +85,9 @@ bool mirror_start(struct mirror *mirror, struct progress *progress, struct error
  * to have died: after a second, a file that it left cut short may be taken for a settled one. */
 void mirror_halt(struct mirror *mirror);
 
-/* The last flush, under the patience and cancellation of `progress`. Success means that all in the
- * folder is committed or put aside in the store, or waits there for other hosts' parts,
- * so that the folder may be deleted. */
+/* The last flush, under the idle timeout and cancellation of `progress`. Success means that all in
+ * the folder is committed or put aside in the store, or waits there for other hosts' parts, so that
+ * the folder may be deleted. */
 bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
                    struct progress *progress, struct error *err);
 

@@ -22,11 +22,11 @@ static char *resolve_path(const char *path)
     return path_clean(resolved);
 }
 
-static bool check_places(const struct replica *replica, struct error *err)
+static bool check_places(const struct mirror_state *mirror, struct error *err)
 {
-    SCOPED(freep) char *dir = resolve_path(replica->dir);
-    SCOPED(freep) char *state_dir = resolve_path(replica->state_dir);
-    const char *root = store_folder(replica->store);
+    SCOPED(freep) char *dir = resolve_path(mirror->dir);
+    SCOPED(freep) char *state_dir = resolve_path(mirror->state_dir);
+    const char *root = store_folder(mirror->store);
     SCOPED(freep) char *real_root = root ? resolve_path(root) : NULL;
     if (real_root && (path_below(real_root, dir) || path_below(dir, real_root))) {
         return error_set(err, ERROR_INVALID,
@@ -40,10 +40,11 @@ static bool check_places(const struct replica *replica, struct error *err)
 }
 
 /* There is one for each pair of folder and prefix. */
-static bool find_own_state_dir(const struct replica *replica, char **ret_path, struct error *err)
+static bool find_own_state_dir(const struct mirror_state *mirror, char **ret_path,
+                               struct error *err)
 {
-    SCOPED(freep) char *dir = resolve_path(replica->dir);
-    SCOPED(freep) char *location = store_locate(replica->store, "");
+    SCOPED(freep) char *dir = resolve_path(mirror->dir);
+    SCOPED(freep) char *location = store_locate(mirror->store, "");
     SCOPED(buf_done) struct buf pair = {0};
     buf_printf(&pair, "%s%c%s", dir, '\0', location);
     unsigned char digest[SHA256_DIGEST_LENGTH];
@@ -54,190 +55,188 @@ static bool find_own_state_dir(const struct replica *replica, char **ret_path, s
     return home_path(name.data, ret_path, err);
 }
 
-void replica_bequeath(const struct replica *replica)
+void mirror_state_export(const struct mirror_state *mirror)
 {
-    static const char *const names[] = {LEDGER_FILE, SEATING_FILE};
+    static const char *const names[] = {SYNC_STATE_FILE, MEMBERSHIP_FILE};
     SCOPED(freep) char *state_dir = NULL;
     struct error ignored;
-    if (!find_own_state_dir(replica, &state_dir, &ignored) ||
-        str_eq(state_dir, replica->state_dir)) {
+    if (!find_own_state_dir(mirror, &state_dir, &ignored) || str_eq(state_dir, mirror->state_dir)) {
         return;
     }
-    seating_forget(state_dir);
+    membership_forget(state_dir);
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
-        SCOPED(freep) char *from = path_join(replica->state_dir, names[i]);
+        SCOPED(freep) char *from = path_join(mirror->state_dir, names[i]);
         SCOPED(freep) char *to = path_join(state_dir, names[i]);
         SCOPED(buf_done) struct buf text = {0};
-        if (fs_read(from, LEDGER_MAX_BYTES, &text, &ignored) &&
+        if (fs_read(from, SYNC_STATE_MAX_BYTES, &text, &ignored) &&
             fs_mkdirs(state_dir, 0700, &ignored)) {
             fs_replace(to, buf_str(&text), text.len, 0600, &ignored);
         }
     }
 }
 
-bool replica_init(struct replica *replica, const struct mirror_options *options,
-                  struct store *store, struct error *err)
+bool mirror_state_init(struct mirror_state *mirror, const struct mirror_options *options,
+                       struct store *store, struct error *err)
 {
-    *replica =
-        (struct replica){.kind = options->kind,
-                         .label = xstrdup(options->label),
-                         .dir = path_absolute(options->dir),
-                         .state_dir = options->state_dir ? path_absolute(options->state_dir) : NULL,
-                         .skipped_suffix = options->skipped_suffix,
-                         .store = store,
-                         .width = REQUESTS_AT_ONCE,
-                         .pending_since_ms = NEVER_MS};
-    progress_init(&replica->chores.removal, NEVER_MS);
-    const struct mirror_team *team = &options->team;
-    if (options->kind == MIRROR_CHECKPOINTS && team->hosts && team->hosts->len > 1) {
-        replica->job = utf8_printable(team->job ?: "");
-        strv_extend(&replica->hosts, team->hosts->items);
-        replica->team =
-            (struct mirror_team){replica->job, team->attempt, &replica->hosts, team->self};
+    *mirror = (struct mirror_state){
+        .kind = options->kind,
+        .label = xstrdup(options->label),
+        .dir = path_absolute(options->dir),
+        .state_dir = options->state_dir ? path_absolute(options->state_dir) : NULL,
+        .skipped_suffix = options->skipped_suffix,
+        .store = store,
+        .width = REQUESTS_AT_ONCE,
+        .pending_since_ms = NEVER_MS};
+    progress_init(&mirror->publish.removal, NEVER_MS);
+    const struct mirror_hosts *group = &options->group;
+    if (options->kind == MIRROR_CHECKPOINTS && group->hosts && group->hosts->len > 1) {
+        mirror->job = utf8_printable(group->job ?: "");
+        strv_extend(&mirror->hosts, group->hosts->items);
+        mirror->group =
+            (struct mirror_hosts){mirror->job, group->attempt, &mirror->hosts, group->self};
     }
     SCOPED(freep) char *location = store_locate(store, "");
-    return (replica->state_dir || find_own_state_dir(replica, &replica->state_dir, err)) &&
-           check_places(replica, err) && fs_mkdirs(replica->dir, 0777, err) &&
-           ledger_open(replica->state_dir, replica->dir, location, &replica->ledger, err);
+    return (mirror->state_dir || find_own_state_dir(mirror, &mirror->state_dir, err)) &&
+           check_places(mirror, err) && fs_mkdirs(mirror->dir, 0777, err) &&
+           sync_state_open(mirror->state_dir, mirror->dir, location, &mirror->sync_state, err);
 }
 
-void replica_done(struct replica *replica)
+void mirror_state_done(struct mirror_state *mirror)
 {
-    member_free(replica->member);
-    strv_done(&replica->hosts);
-    free(replica->job);
-    claim_free(replica->claim);
-    guard_free(replica->guard);
-    scanner_free(replica->scanner);
-    chores_done(&replica->chores);
-    inventory_done(&replica->folder);
-    records_done(&replica->records);
-    ledger_free(replica->ledger);
-    store_free(replica->store);
-    free(replica->label);
-    free(replica->dir);
-    free(replica->state_dir);
+    member_free(mirror->member);
+    strv_done(&mirror->hosts);
+    free(mirror->job);
+    writer_lock_free(mirror->lock);
+    guard_free(mirror->guard);
+    scanner_free(mirror->scanner);
+    publish_done(&mirror->publish);
+    file_tree_done(&mirror->folder);
+    commit_log_done(&mirror->records);
+    sync_state_free(mirror->sync_state);
+    store_free(mirror->store);
+    free(mirror->label);
+    free(mirror->dir);
+    free(mirror->state_dir);
 }
 
-static bool survey(struct replica *replica, const struct member *member, enum scan_effort effort,
-                   struct error *err)
+static bool survey(struct mirror_state *mirror, const struct member *member,
+                   enum scan_effort effort, struct error *err)
 {
-    scanner_free(replica->scanner);
-    inventory_done(&replica->folder);
+    scanner_free(mirror->scanner);
+    file_tree_done(&mirror->folder);
     bool has_commits =
-        replica->kind == MIRROR_CHECKPOINTS || replica->records.manifest.entries.len > 0;
-    inventory_init(&replica->folder, has_commits ? &replica->records.manifest : NULL);
-    replica->folder.host = member ? member_host(member) : 0;
-    replica->folder.hosts = member ? member_hosts(member) : 0;
-    replica->folder.skipped_suffix = replica->skipped_suffix;
-    replica->scanner = scanner_new(replica->dir, replica->label, &replica->folder);
-    scanner_refresh(replica->scanner, effort);
-    return ledger_load(replica->ledger, &replica->folder, err);
+        mirror->kind == MIRROR_CHECKPOINTS || mirror->records.manifest.entries.len > 0;
+    file_tree_init(&mirror->folder, has_commits ? &mirror->records.manifest : NULL);
+    mirror->folder.host = member ? member_host(member) : 0;
+    mirror->folder.hosts = member ? member_hosts(member) : 0;
+    mirror->folder.skipped_suffix = mirror->skipped_suffix;
+    mirror->scanner = scanner_new(mirror->dir, mirror->label, &mirror->folder);
+    scanner_refresh(mirror->scanner, effort);
+    return sync_state_load(mirror->sync_state, &mirror->folder, err);
 }
 
-bool replica_survey(struct replica *replica, enum scan_effort effort, struct error *err)
+bool mirror_state_survey(struct mirror_state *mirror, enum scan_effort effort, struct error *err)
 {
-    return survey(replica, NULL, effort, err);
+    return survey(mirror, NULL, effort, err);
 }
 
-static struct lookout_site lookout_site(const struct replica *replica)
+static struct head_poll_site poll_site(const struct mirror_state *mirror)
 {
-    return (struct lookout_site){replica->store, replica->label, replica->state_dir,
-                                 replica->width};
+    return (struct head_poll_site){mirror->store, mirror->label, mirror->state_dir, mirror->width};
 }
 
-bool replica_join(struct replica *replica, struct progress *progress, struct error *err)
+bool mirror_state_join(struct mirror_state *mirror, struct progress *progress, struct error *err)
 {
-    struct lookout_site site = lookout_site(replica);
+    struct head_poll_site site = poll_site(mirror);
     struct member *member = NULL;
-    bool ok = !replica->team.hosts || member_join(&site, &replica->team, progress, &member, err);
-    replica->member = member;
+    bool ok = !mirror->group.hosts || member_join(&site, &mirror->group, progress, &member, err);
+    mirror->member = member;
     return ok;
 }
 
-bool replica_survey_part(struct replica *replica, enum scan_effort effort,
-                         struct progress *progress, struct error *err)
+bool mirror_state_survey_part(struct mirror_state *mirror, enum scan_effort effort,
+                              struct progress *progress, struct error *err)
 {
-    struct lookout_site site = lookout_site(replica);
-    struct member *member = replica->member;
+    struct head_poll_site site = poll_site(mirror);
+    struct member *member = mirror->member;
     bool is_new = member != NULL;
     if (is_new) {
         member_remember(member);
-    } else if (!records_load(replica->store, progress, &replica->records, err) ||
+    } else if (!commit_log_load(mirror->store, progress, &mirror->records, err) ||
                !member_recall(&site, progress, &member, err)) {
         return false;
     }
-    replica->member = member;
-    if (!survey(replica, member, effort, err)) {
+    mirror->member = member;
+    if (!survey(mirror, member, effort, err)) {
         return false;
     }
-    replica->folder.is_silent = is_new;
-    replica_recall_death(replica);
+    mirror->folder.is_silent = is_new;
+    mirror_state_recall_death(mirror);
     return true;
 }
 
-bool replica_commits(const struct replica *replica)
+bool mirror_state_commits(const struct mirror_state *mirror)
 {
-    return replica->claim || replica->member;
+    return mirror->lock || mirror->member;
 }
 
-char *replica_new_name(struct replica *replica)
+char *mirror_state_new_name(struct mirror_state *mirror)
 {
-    return replica->member ? member_new_name(replica->member) : claim_new_name(replica->claim);
+    return mirror->member ? member_new_name(mirror->member) : writer_lock_new_name(mirror->lock);
 }
 
-/* If the last mirror saw its command die, the ledger has its doubts already. */
-void replica_recall_death(struct replica *replica)
+/* If the last mirror saw its command die, the sync state has its doubts already. */
+void mirror_state_recall_death(struct mirror_state *mirror)
 {
-    replica->folder.died_ms = ledger_death_ms(replica->ledger);
-    if (!ledger_is_running(replica->ledger)) {
+    mirror->folder.died_ms = sync_state_death_ms(mirror->sync_state);
+    if (!sync_state_is_running(mirror->sync_state)) {
         return;
     }
-    death_cast_doubt(&replica->folder, replica->folder.died_ms);
-    VEC_EACH(node, &replica->folder.pending) {
+    crash_doubt_cast_doubt(&mirror->folder, mirror->folder.died_ms);
+    VEC_EACH(node, &mirror->folder.pending) {
         if ((*node)->doubted) {
-            ledger_note(replica->ledger, *node);
+            sync_state_note(mirror->sync_state, *node);
         }
     }
 }
 
-struct chores_site replica_site(struct replica *replica, struct progress *progress)
+struct publish_site mirror_state_site(struct mirror_state *mirror, struct progress *progress)
 {
-    return (struct chores_site){.store = replica->store,
-                                .claim = replica->claim,
-                                .manifest = &replica->records.manifest,
-                                .progress = progress,
-                                .width = replica->width};
+    return (struct publish_site){.store = mirror->store,
+                                 .lock = mirror->lock,
+                                 .manifest = &mirror->records.manifest,
+                                 .progress = progress,
+                                 .width = mirror->width};
 }
 
-static bool await_vacancy(struct replica *replica, struct progress *progress, struct error *err)
+static bool await_vacancy(struct mirror_state *mirror, struct progress *progress, struct error *err)
 {
-    struct lookout_site site = lookout_site(replica);
-    while (claim_await_vacancy(replica->store, progress, &replica->records, err)) {
-        if (!replica->records.head.pool) {
+    struct head_poll_site site = poll_site(mirror);
+    while (writer_lock_await_vacancy(mirror->store, progress, &mirror->records, err)) {
+        if (!mirror->records.head.pool) {
             return true;
         }
-        if (!seating_disband(&site, progress, err)) {
+        if (!membership_disband(&site, progress, err)) {
             break;
         }
     }
     return false;
 }
 
-bool replica_await(struct replica *replica, enum scan_effort effort, struct progress *progress,
-                   struct error *err)
+bool mirror_state_await(struct mirror_state *mirror, enum scan_effort effort,
+                        struct progress *progress, struct error *err)
 {
-    if (replica->kind == MIRROR_OUTPUT) {
-        records_done(&replica->records);
-    } else if (!await_vacancy(replica, progress, err)) {
+    if (mirror->kind == MIRROR_OUTPUT) {
+        commit_log_done(&mirror->records);
+    } else if (!await_vacancy(mirror, progress, err)) {
         return false;
     }
-    return replica_survey(replica, effort, err);
+    return mirror_state_survey(mirror, effort, err);
 }
 
-bool replica_check_not_behind(const struct replica *replica, struct error *err)
+bool mirror_state_check_not_behind(const struct mirror_state *mirror, struct error *err)
 {
-    VEC_EACH(item, &replica->folder.pending) {
+    VEC_EACH(item, &mirror->folder.pending) {
         const struct node *node = *item;
         /* Another tool's objects have no checksum, and the time of their upload. */
         if (!node_is_member(node) || node->held || !node->stored ||
@@ -246,66 +245,66 @@ bool replica_check_not_behind(const struct replica *replica, struct error *err)
         }
         int64_t behind_ms = node->stored->mtime_ns / 1000000 - node->seen.stamp.mtime_ns / 1000000;
         if (behind_ms > (node->outdated ? 0 : COARSEST_MTIME_MS)) {
-            SCOPED(freep) char *location = store_locate(replica->store, "");
+            SCOPED(freep) char *location = store_locate(mirror->store, "");
             SCOPED(freep) char *name = utf8_printable(node->path);
             return error_set(err, ERROR_CONFLICT,
                              "%s has a later %s than %s has, which would be lost; restore first, "
                              "or give this folder a prefix of its own",
-                             location, name, replica->dir);
+                             location, name, mirror->dir);
         }
     }
     return true;
 }
 
-bool replica_claim(struct replica *replica, struct progress *progress, struct error *err)
+bool mirror_state_lock(struct mirror_state *mirror, struct progress *progress, struct error *err)
 {
-    struct records *records = &replica->records;
-    if (replica->kind == MIRROR_OUTPUT) {
+    struct commit_log *records = &mirror->records;
+    if (mirror->kind == MIRROR_OUTPUT) {
         return true;
     }
-    replica_recall_death(replica);
+    mirror_state_recall_death(mirror);
     bool has_past = records->exist;
     bool last_died = records->head.writer.id[0];
     progress_advance(progress, 0);
-    if (!claim_take(replica->store, records, 0, progress, &replica->claim, err)) {
+    if (!writer_lock_take(mirror->store, records, 0, progress, &mirror->lock, err)) {
         return false;
     }
-    struct chores_site site = replica_site(replica, progress);
-    if (has_past && !chores_inherit(&replica->chores, &site, last_died, err)) {
-        claim_free(TAKE(replica->claim));
+    struct publish_site site = mirror_state_site(mirror, progress);
+    if (has_past && !publish_inherit(&mirror->publish, &site, last_died, err)) {
+        writer_lock_free(TAKE(mirror->lock));
         return false;
     }
     return true;
 }
 
-struct guard *replica_guard(struct replica *replica)
+struct guard *mirror_state_guard(struct mirror_state *mirror)
 {
-    if (!replica->guard) {
-        bool is_local = !dirwatch_is_remote(scanner_root(replica->scanner));
-        replica->guard = guard_new(replica->state_dir, is_local);
+    if (!mirror->guard) {
+        bool is_local = !dirwatch_is_remote(scanner_root(mirror->scanner));
+        mirror->guard = guard_new(mirror->state_dir, is_local);
     }
-    return replica->guard;
+    return mirror->guard;
 }
 
-void replica_count_pending(struct replica *replica)
+void mirror_state_count_pending(struct mirror_state *mirror)
 {
     int64_t bytes = 0;
     int64_t since_ms = NEVER_MS;
-    VEC_EACH(item, &replica->folder.pending) {
+    VEC_EACH(item, &mirror->folder.pending) {
         const struct node *node = *item;
         if (node_is_late(node)) {
             bytes += node->seen.type == ENTRY_FILE ? node->seen.stamp.size : 0;
             since_ms = MIN(since_ms, node->since_ms);
         }
     }
-    replica->pending_bytes = bytes;
-    replica->pending_since_ms = since_ms;
+    mirror->pending_bytes = bytes;
+    mirror->pending_since_ms = since_ms;
 }
 
-const struct node *replica_holdup(const struct replica *replica)
+const struct node *mirror_state_holdup(const struct mirror_state *mirror)
 {
     const struct node *found = NULL;
-    VEC_EACH(item, &replica->folder.pending) {
+    VEC_EACH(item, &mirror->folder.pending) {
         const struct node *node = *item;
         if (node->problem) {
             return node;
@@ -319,14 +318,15 @@ const struct node *replica_holdup(const struct replica *replica)
     return found;
 }
 
-char *replica_describe_holdup(const struct replica *replica, const struct node *node)
+char *mirror_state_describe_holdup(const struct mirror_state *mirror, const struct node *node)
 {
-    SCOPED(freep) char *name = utf8_printable(*node->path ? node->path : replica->dir);
+    SCOPED(freep) char *name = utf8_printable(*node->path ? node->path : mirror->dir);
     return xasprintf("%s %s", name, node->problem ?: node->reason);
 }
 
-bool replica_run_chores(struct replica *replica, struct progress *progress, struct error *err)
+bool mirror_state_run_chores(struct mirror_state *mirror, struct progress *progress,
+                             struct error *err)
 {
-    struct chores_site site = replica_site(replica, progress);
-    return !replica->claim || chores_run(&replica->chores, &site, err);
+    struct publish_site site = mirror_state_site(mirror, progress);
+    return !mirror->lock || publish_run(&mirror->publish, &site, err);
 }

@@ -29,7 +29,7 @@ struct item {
 };
 
 struct restore {
-    struct replica *replica;
+    struct mirror_state *mirror;
     struct progress *progress;
     int root;
     char *staging;
@@ -44,7 +44,7 @@ struct restore {
 
 static bool name_error(const struct restore *restore, const char *path, struct error *err)
 {
-    SCOPED(freep) char *whole = path_join(restore->replica->dir, path);
+    SCOPED(freep) char *whole = path_join(restore->mirror->dir, path);
     SCOPED(freep) char *printable = utf8_printable(whole);
     return error_wrap(err, "%s", printable);
 }
@@ -57,39 +57,39 @@ static bool has_content(struct restore *restore, const struct node *node, const 
     if (entry->type == ENTRY_LINK) {
         return str_eq(node->target, entry->target);
     }
-    SCOPED(capture_freep) struct capture *capture = NULL;
+    SCOPED(snapshot_freep) struct snapshot *snapshot = NULL;
     struct error ignored;
     uint32_t crc;
     return entry->has_crc && node->seen.stamp.size == entry->size &&
-           capture_open(replica_guard(restore->replica), restore->root, node->path, 0, &capture,
-                        &ignored) &&
-           capture_crc32c(capture, entry->size, &crc, &ignored) && crc == entry->crc32c;
+           snapshot_open(mirror_state_guard(restore->mirror), restore->root, node->path, 0,
+                         &snapshot, &ignored) &&
+           snapshot_crc32c(snapshot, entry->size, &crc, &ignored) && crc == entry->crc32c;
 }
 
 /* Finds what is here already, and of the rest, what a dying writer has left unfinished. */
 static void assess(struct restore *restore)
 {
-    struct replica *replica = restore->replica;
-    struct inventory *folder = &replica->folder;
+    struct mirror_state *mirror = restore->mirror;
+    struct file_tree *folder = &mirror->folder;
     int64_t now_ms = clock_now_ms();
     for (size_t i = folder->pending.len; i-- > 0;) {
         struct node *node = folder->pending.items[i];
         if (node->stored && has_content(restore, node, node->stored)) {
-            inventory_hold(folder, node, &node->seen.stamp, node->changed_ms);
-            ledger_note(replica->ledger, node);
+            file_tree_hold(folder, node, &node->seen.stamp, node->changed_ms);
+            sync_state_note(mirror->sync_state, node);
         }
     }
-    replica_recall_death(replica);
+    mirror_state_recall_death(mirror);
     struct settle_moment moment = {
         now_ms, folder->died_ms == NEVER_MS ? SETTLE_END_UNKNOWN : SETTLE_END_ABNORMAL, false};
-    probe_all(replica, &moment);
+    inspect_all(mirror, &moment);
     settle(folder, &moment);
 }
 
 /* A save may have been set aside while its writer was alive, and have been completed since. */
 static bool was_continued(const struct node *dir)
 {
-    for (const struct node *node = dir->serial || dir->layouts ? dir->first : NULL; node;
+    for (const struct node *node = dir->serial || dir->frameworks ? dir->first : NULL; node;
          node = node->next) {
         if (node_is_data(node) && node->slot && !node->set_aside) {
             return true;
@@ -120,8 +120,8 @@ static bool is_newer(const struct restore *restore, const struct node *node,
 /* Whether the entry is not to be put in place, because it is there or newer work has its name. */
 static bool is_spared(struct restore *restore, const char *path, const struct entry *entry)
 {
-    const struct inventory *folder = &restore->replica->folder;
-    const struct node *node = inventory_find(folder, path);
+    const struct file_tree *folder = &restore->mirror->folder;
+    const struct node *node = file_tree_find(folder, path);
     if (node && entry->type != ENTRY_DIR && node->held && !node->slot) {
         return true;
     }
@@ -130,7 +130,7 @@ static bool is_spared(struct restore *restore, const char *path, const struct en
         restore->kept++;
         return true;
     }
-    return layouts_is_ignored(path);
+    return frameworks_is_ignored(path);
 }
 
 static int compare_items(const void *a, const void *b)
@@ -140,15 +140,15 @@ static int compare_items(const void *a, const void *b)
 
 static bool plan(struct restore *restore, struct error *err)
 {
-    const struct replica *replica = restore->replica;
-    if (replica->records.refused_key) {
-        SCOPED(freep) char *location = store_locate(replica->store, replica->records.refused_key);
+    const struct mirror_state *mirror = restore->mirror;
+    if (mirror->records.refused_key) {
+        SCOPED(freep) char *location = store_locate(mirror->store, mirror->records.refused_key);
         SCOPED(freep) char *printable = utf8_printable(location);
         return error_set(err, ERROR_INVALID,
                          "%s names no file inside a folder; rename or delete that object",
                          printable);
     }
-    MAP_EACH(slot, &replica->records.manifest.entries) {
+    MAP_EACH(slot, &mirror->records.manifest.entries) {
         struct item item = {slot->key, slot->value};
         if (!is_spared(restore, item.path, item.entry)) {
             VEC_PUSH(&restore->items, item);
@@ -160,7 +160,7 @@ static bool plan(struct restore *restore, struct error *err)
     struct statvfs disk;
     if (fstatvfs(restore->root, &disk) == 0 && disk.f_blocks > 0 &&
         disk.f_bfree * disk.f_frsize < (uint64_t)restore->bytes) {
-        (void)error_errno(err, ENOSPC, "%s", replica->dir);
+        (void)error_errno(err, ENOSPC, "%s", mirror->dir);
         return error_hint(err, "the download needs %s, and its disk has %s free",
                           units_size(restore->bytes).text,
                           units_size((int64_t)(disk.f_bfree * disk.f_frsize)).text);
@@ -210,7 +210,7 @@ static bool stage_one(size_t index, void *arg, struct error *err)
     }
     SCOPED(fd_close) int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     bool ok = (fd >= 0 || error_errno(err, errno, "create")) &&
-              fetch_file(restore->replica->store, item->path, entry, fd, restore->progress, err);
+              download_file(restore->mirror->store, item->path, entry, fd, restore->progress, err);
     if (ok) {
         fchmod(fd, entry->mode); /* some file systems have no modes */
     }
@@ -231,8 +231,8 @@ static bool stage(struct restore *restore, struct error *err)
         VEC_EACH(item, &restore->items) {
             count += is_due(restore, item);
         }
-        const struct replica *replica = restore->replica;
-        int width = transfer_width(replica->store, restore->kind, count, replica->width);
+        const struct mirror_state *mirror = restore->mirror;
+        int width = transfer_width(mirror->store, restore->kind, count, mirror->width);
         ok = count == 0 || thread_each(restore->items.len, width, stage_one, restore, err);
     }
     return ok;
@@ -253,7 +253,7 @@ static bool move_across(int dir, const struct node *node, const char *to, const 
 /* Takes a node out of the folder: for good if the store has it, else to the shelter. */
 static bool displace(struct restore *restore, struct node *node, struct error *err)
 {
-    struct replica *replica = restore->replica;
+    struct mirror_state *mirror = restore->mirror;
     SCOPED(fd_close) int dir = -1;
     if (!fs_open_parent(restore->root, node->path, false, &dir, err)) {
         return false;
@@ -264,9 +264,9 @@ static bool displace(struct restore *restore, struct node *node, struct error *e
     if (!node->set_aside) {
         if (!restore->shelter) {
             restore->shelter =
-                xasprintf("%s/displaced/%" PRId64, replica->state_dir, clock_wall_ms());
+                xasprintf("%s/displaced/%" PRId64, mirror->state_dir, clock_wall_ms());
         }
-        SCOPED(freep) char *from = path_join(replica->dir, node->path);
+        SCOPED(freep) char *from = path_join(mirror->dir, node->path);
         SCOPED(freep) char *to = path_join(restore->shelter, node->path);
         SCOPED(freep) char *parent = path_dir(to);
         if (!fs_mkdirs(parent, 0700, err) ||
@@ -275,7 +275,7 @@ static bool displace(struct restore *restore, struct node *node, struct error *e
             return error_wrap(err, "move it out of the way");
         }
     }
-    inventory_observe(&replica->folder, node, &(struct sighting){0}, clock_now_ms());
+    file_tree_observe(&mirror->folder, node, &(struct file_status){0}, clock_now_ms());
     return true;
 }
 
@@ -298,8 +298,8 @@ static void remove_hollow(const struct restore *restore, const struct node *dir,
 /* Only in a folder that we have mirrored: any other is not ours to tidy. */
 static bool clear_unfinished(struct restore *restore, struct error *err)
 {
-    struct inventory *folder = &restore->replica->folder;
-    if (!ledger_knows_folder(restore->replica->ledger)) {
+    struct file_tree *folder = &restore->mirror->folder;
+    if (!sync_state_knows_folder(restore->mirror->sync_state)) {
         return true;
     }
     for (size_t i = 0; i < folder->pending.len; i++) {
@@ -327,7 +327,7 @@ static void set_mtime(int dir, const char *name, int64_t mtime_ns)
 static bool install(struct restore *restore, const struct item *item, struct error *err)
 {
     const struct entry *entry = item->entry;
-    struct node *node = inventory_find(&restore->replica->folder, item->path);
+    struct node *node = file_tree_find(&restore->mirror->folder, item->path);
     /* Only its own commit's successor replaces a file for good. */
     bool is_superseded = node && node->outdated && node->seen.type == entry->type &&
                          node->seen.stamp.mtime_ns <= entry->mtime_ns;
@@ -351,8 +351,8 @@ static bool install(struct restore *restore, const struct item *item, struct err
 /* Gives a folder its mode and time, now that its content is in, and notes what we hold. */
 static void seal(struct restore *restore, const struct item *item)
 {
-    struct replica *replica = restore->replica;
-    struct node *node = inventory_ensure(&replica->folder, item->path);
+    struct mirror_state *mirror = restore->mirror;
+    struct node *node = file_tree_ensure(&mirror->folder, item->path);
     const char *name = path_base(item->path);
     SCOPED(fd_close) int dir = -1;
     struct error ignored;
@@ -372,15 +372,15 @@ static void seal(struct restore *restore, const struct item *item)
         set_mtime(dir, name, is_newer ? node->seen.stamp.mtime_ns : item->entry->mtime_ns);
     }
     if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0) {
-        struct stamp stamp = scan_describe(&st).stamp;
-        inventory_hold(&replica->folder, node, &stamp, clock_now_ms());
-        ledger_note(replica->ledger, node);
+        struct file_version stamp = scan_describe(&st).stamp;
+        file_tree_hold(&mirror->folder, node, &stamp, clock_now_ms());
+        sync_state_note(mirror->sync_state, node);
     }
 }
 
 static bool install_all(struct restore *restore, struct error *err)
 {
-    struct replica *replica = restore->replica;
+    struct mirror_state *mirror = restore->mirror;
     if (!clear_unfinished(restore, err)) {
         return false;
     }
@@ -392,9 +392,9 @@ static bool install_all(struct restore *restore, struct error *err)
     for (size_t i = restore->items.len; i-- > 0;) {
         seal(restore, &restore->items.items[i]);
     }
-    seating_forget(replica->state_dir);
-    ledger_set_running(replica->ledger, false);
-    ledger_flush(replica->ledger, &replica->folder);
+    membership_forget(mirror->state_dir);
+    sync_state_set_running(mirror->sync_state, false);
+    sync_state_flush(mirror->sync_state, &mirror->folder);
     return true;
 }
 
@@ -411,8 +411,8 @@ static bool count_stranger(const char *key, const struct store_object *object, v
     (void)object;
     (void)err;
     struct strangers *strangers = arg;
-    strangers->are_announced |= str_eq(key, RECORDS_INTENT);
-    if (*key && !str_ends(key, "/") && records_is_plain_key(key) &&
+    strangers->are_announced |= str_eq(key, COMMIT_LOG_INTENT);
+    if (*key && !str_ends(key, "/") && commit_log_is_plain_key(key) &&
         !manifest_get(strangers->manifest, key) && strangers->count++ == 0) {
         strangers->example = utf8_printable(key);
     }
@@ -421,54 +421,54 @@ static bool count_stranger(const char *key, const struct store_object *object, v
 
 static bool is_last_commit(const struct restore *restore)
 {
-    const struct replica *replica = restore->replica;
+    const struct mirror_state *mirror = restore->mirror;
     SCOPED(head_done) struct head head = {0};
     struct error ignored;
-    return head_read(replica->store, restore->progress, &head, NULL, &ignored) &&
-           head.commit == replica->records.head.commit;
+    return head_read(mirror->store, restore->progress, &head, NULL, &ignored) &&
+           head.commit == mirror->records.head.commit;
 }
 
 static void report(const struct restore *restore)
 {
-    const struct replica *replica = restore->replica;
-    SCOPED(freep) char *location = store_locate(replica->store, "");
+    const struct mirror_state *mirror = restore->mirror;
+    SCOPED(freep) char *location = store_locate(mirror->store, "");
     if (restore->files > 0) {
-        log_info("%s: restored %zu file%s (%s) from %s", replica->label, restore->files,
+        log_info("%s: restored %zu file%s (%s) from %s", mirror->label, restore->files,
                  restore->files == 1 ? "" : "s", units_size(restore->bytes).text, location);
     }
     if (restore->kept > 0) {
-        log_info("%s: kept %zu newer file%s in %s", replica->label, restore->kept,
-                 restore->kept == 1 ? "" : "s", replica->dir);
+        log_info("%s: kept %zu newer file%s in %s", mirror->label, restore->kept,
+                 restore->kept == 1 ? "" : "s", mirror->dir);
     }
     if (restore->shelter) {
         log_warning("%s: older or unfinished files that were in the way are now in %s",
-                    replica->label, restore->shelter);
+                    mirror->label, restore->shelter);
     }
 
-    struct strangers strangers = {.manifest = &replica->records.manifest};
+    struct strangers strangers = {.manifest = &mirror->records.manifest};
     struct error ignored;
-    if (replica->records.exist && replica->team.self == 0 &&
-        store_list(replica->store, "", count_stranger, &strangers, restore->progress, &ignored) &&
+    if (mirror->records.exist && mirror->group.self == 0 &&
+        store_list(mirror->store, "", count_stranger, &strangers, restore->progress, &ignored) &&
         strangers.count > 0 && !strangers.are_announced && is_last_commit(restore)) {
         log_warning("%s: %zu of the objects in %s, such as %s, belong to no commit and were not "
                     "restored; to take the prefix as it is, delete its " STORE_PRIVATE "/",
-                    replica->label, strangers.count, location, strangers.example);
+                    mirror->label, strangers.count, location, strangers.example);
     }
     free(strangers.example);
 }
 
-bool restore_once(struct replica *replica, struct progress *progress, struct error *err)
+bool restore_once(struct mirror_state *mirror, struct progress *progress, struct error *err)
 {
-    SCOPED(freep) char *staging = path_join(replica->dir, LAYOUTS_RESTORE_DIR);
-    if (!tree_remove(staging, err) || !replica_survey(replica, SCAN_LAST, err)) {
+    SCOPED(freep) char *staging = path_join(mirror->dir, FRAMEWORKS_RESTORE_DIR);
+    if (!tree_remove(staging, err) || !mirror_state_survey(mirror, SCAN_LAST, err)) {
         return false;
     }
-    struct restore restore = {.replica = replica,
+    struct restore restore = {.mirror = mirror,
                               .progress = progress,
-                              .root = scanner_root(replica->scanner),
+                              .root = scanner_root(mirror->scanner),
                               .staging = staging,
-                              .was_part = seating_is_remembered(replica->state_dir) &&
-                                          ledger_knows_folder(replica->ledger)};
+                              .was_part = membership_is_remembered(mirror->state_dir) &&
+                                          sync_state_knows_folder(mirror->sync_state)};
     assess(&restore);
     bool ok = plan(&restore, err) && stage(&restore, err) && install_all(&restore, err);
     struct error ignored;
@@ -481,19 +481,19 @@ bool restore_once(struct replica *replica, struct progress *progress, struct err
     return ok;
 }
 
-bool restore_run(struct replica *replica, struct progress *progress, struct error *err)
+bool restore_run(struct mirror_state *mirror, struct progress *progress, struct error *err)
 {
-    struct records *records = &replica->records;
-    if (!records_load(replica->store, progress, records, err)) {
+    struct commit_log *records = &mirror->records;
+    if (!commit_log_load(mirror->store, progress, records, err)) {
         return false;
     }
-    for (int tries = 1; !restore_once(replica, progress, err); tries++) {
+    for (int tries = 1; !restore_once(mirror, progress, err); tries++) {
         int64_t commit = records->head.commit;
         struct error ignored;
         if (!records->exist ||
             (err->kind != ERROR_NOT_FOUND && err->kind != ERROR_CORRUPT &&
              err->kind != ERROR_CONFLICT) ||
-            !records_load(replica->store, progress, records, &ignored)) {
+            !commit_log_load(mirror->store, progress, records, &ignored)) {
             return false;
         }
         if (records->head.commit == commit) {

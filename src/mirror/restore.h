@@ -4,7 +4,7 @@
 
 #include "mirror/mirror_state.h"
 
-bool restore_run(struct replica *replica, struct progress *progress, struct error *err);
+bool restore_run(struct mirror_state *mirror, struct progress *progress, struct error *err);
 
 /* The same, from the records as they have been loaded. */
-bool restore_once(struct replica *replica, struct progress *progress, struct error *err);
+bool restore_once(struct mirror_state *mirror, struct progress *progress, struct error *err);

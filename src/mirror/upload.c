@@ -8,7 +8,7 @@
 #include "sys/thread.h"
 
 struct sender {
-    struct replica *replica;
+    struct mirror_state *mirror;
     struct guard *guard;
     enum settle_phase phase;
     struct progress *progress;
@@ -20,7 +20,7 @@ void changes_done(struct changes *changes)
 {
     VEC_EACH(change, changes) {
         entry_done(&change->entry);
-        capture_free(change->capture);
+        snapshot_free(change->snapshot);
         free(change->key);
         free(change->problem);
         strv_done(&change->needs);
@@ -29,10 +29,10 @@ void changes_done(struct changes *changes)
     *changes = (struct changes){0};
 }
 
-void change_divert(struct change *change, struct replica *replica)
+void change_divert(struct change *change, struct mirror_state *mirror)
 {
-    free(TAKE_AND_SET(change->entry.side, replica_new_name(replica)));
-    free(TAKE_AND_SET(change->key, xasprintf(RECORDS_SIDE "%s", change->entry.side)));
+    free(TAKE_AND_SET(change->entry.side, mirror_state_new_name(mirror)));
+    free(TAKE_AND_SET(change->key, xasprintf(COMMIT_LOG_SIDE "%s", change->entry.side)));
 }
 
 bool change_needs_record(const struct change *change)
@@ -49,7 +49,7 @@ bool change_needs_record(const struct change *change)
 
 struct parts {
     struct store_upload *upload;
-    struct capture *capture;
+    struct snapshot *snapshot;
     int64_t size;
     struct progress *progress;
 };
@@ -57,28 +57,28 @@ struct parts {
 static bool send_part(size_t index, void *arg, struct error *err)
 {
     const struct parts *parts = arg;
-    int64_t part_bytes = store_part_size(capture_sighting(parts->capture)->stamp.size);
+    int64_t part_bytes = store_part_size(snapshot_file_status(parts->snapshot)->stamp.size);
     int64_t offset = (int64_t)index * part_bytes;
-    struct store_source source = capture_source(parts->capture);
+    struct store_source source = snapshot_source(parts->snapshot);
     if (!store_upload_part(parts->upload, (int)index + 1, &source, offset,
                            MIN(parts->size - offset, part_bytes), parts->progress, err)) {
         return false;
     }
-    capture_mark_sent(parts->capture, offset);
+    snapshot_mark_sent(parts->snapshot, offset);
     return true;
 }
 
 static bool put(const struct sender *sender, struct change *change, struct error *err)
 {
-    struct replica *replica = sender->replica;
+    struct mirror_state *mirror = sender->mirror;
     int64_t size = change->entry.size;
-    int64_t part_bytes = store_part_size(capture_sighting(change->capture)->stamp.size);
+    int64_t part_bytes = store_part_size(snapshot_file_status(change->snapshot)->stamp.size);
     /* A writer that has been replaced must not overwrite what its successor has committed. */
-    bool is_guarded = replica->claim && str_eq(change->key, change->node->path);
+    bool is_guarded = mirror->lock && str_eq(change->key, change->node->path);
     struct store_receipt receipt;
     if (size <= part_bytes) {
-        struct store_source source = capture_source(change->capture);
-        bool ok = store_put(replica->store, change->key, &source, size,
+        struct store_source source = snapshot_source(change->snapshot);
+        bool ok = store_put(mirror->store, change->key, &source, size,
                             &(struct store_condition){.absent = is_guarded}, sender->progress,
                             &receipt, err);
         change->may_recur |= is_guarded && (!ok || receipt.was_repeated);
@@ -87,11 +87,11 @@ static bool put(const struct sender *sender, struct change *change, struct error
         }
     } else {
         SCOPED(store_upload_freep) struct store_upload *upload = NULL;
-        if (!store_upload_begin(replica->store, change->key, sender->progress, &upload, err) ||
-            !thread_each((size_t)((size + part_bytes - 1) / part_bytes), (replica->width + 1) / 2,
+        if (!store_upload_begin(mirror->store, change->key, sender->progress, &upload, err) ||
+            !thread_each((size_t)((size + part_bytes - 1) / part_bytes), (mirror->width + 1) / 2,
                          send_part,
-                         &(struct parts){upload, change->capture, size, sender->progress}, err) ||
-            (is_guarded && !claim_renew(replica->claim, sender->progress, err)) ||
+                         &(struct parts){upload, change->snapshot, size, sender->progress}, err) ||
+            (is_guarded && !writer_lock_renew(mirror->lock, sender->progress, err)) ||
             !store_upload_complete(upload, sender->progress, &receipt, err)) {
             return false;
         }
@@ -103,50 +103,51 @@ static bool put(const struct sender *sender, struct change *change, struct error
 
 static bool put_or_divert(const struct sender *sender, struct change *change, struct error *err)
 {
-    struct claim *claim = sender->replica->claim;
+    struct writer_lock *lock = sender->mirror->lock;
     if (put(sender, change, err)) {
         return true;
     }
     /* The name is taken by an object that no commit has, or is one that this store refuses. */
-    if (!claim || change->entry.side || change->is_aside || capture_is_lost(change->capture) ||
+    if (!lock || change->entry.side || change->is_aside || snapshot_is_lost(change->snapshot) ||
         (err->kind != ERROR_CONFLICT && err->kind != ERROR_INVALID) ||
-        !claim_confirm(claim, sender->progress, err)) {
+        !writer_lock_confirm(lock, sender->progress, err)) {
         return false;
     }
-    change_divert(change, sender->replica);
+    change_divert(change, sender->mirror);
     return put(sender, change, err);
 }
 
 static int64_t length_to_send(const struct sender *sender, const struct change *change)
 {
-    const struct stamp *stamp = &capture_sighting(change->capture)->stamp;
-    enum layout_growth growth = change->node->growth;
+    const struct file_version *stamp = &snapshot_file_status(change->snapshot)->stamp;
+    enum growth growth = change->node->growth;
     bool has_rested = sender->phase != SETTLE_RUNNING ||
                       clock_wall_ms() - stamp->mtime_ns / 1000000 >= SETTLE_QUIET_MS;
     bool is_done =
-        has_rested && (capture_hold(change->capture) != CAPTURE_BUSY || growth == GROWTH_LINES);
+        has_rested && (snapshot_hold(change->snapshot) != SNAPSHOT_BUSY || growth == GROWTH_LINES);
     return growth == GROWTH_NONE || is_done || sender->phase == SETTLE_END_CLEAN
                ? stamp->size
-               : capture_valid_prefix(change->capture, growth);
+               : snapshot_valid_prefix(change->snapshot, growth);
 }
 
 /* Whether what is on disk now may be sent, even if it is not the version that was judged. */
 static bool takes_any_version(const struct sender *sender, const struct change *change)
 {
     return change->node->growth || change->is_aside || sender->phase == SETTLE_END_CLEAN ||
-           (!replica_commits(sender->replica) && sender->phase != SETTLE_RUNNING);
+           (!mirror_state_commits(sender->mirror) && sender->phase != SETTLE_RUNNING);
 }
 
 static bool prepare(const struct sender *sender, struct change *change, struct error *err)
 {
     const struct node *node = change->node;
-    if (!change->capture && !capture_open(sender->guard, scanner_root(sender->replica->scanner),
-                                          node->path, 0, &change->capture, err)) {
+    if (!change->snapshot && !snapshot_open(sender->guard, scanner_root(sender->mirror->scanner),
+                                            node->path, 0, &change->snapshot, err)) {
         return false;
     }
-    const struct sighting *seen = capture_sighting(change->capture);
-    if (!takes_any_version(sender, change) && (!stamp_equal(&seen->stamp, &node->seen.stamp) ||
-                                               capture_hold(change->capture) == CAPTURE_BUSY)) {
+    const struct file_status *seen = snapshot_file_status(change->snapshot);
+    if (!takes_any_version(sender, change) &&
+        (!file_version_equal(&seen->stamp, &node->seen.stamp) ||
+         snapshot_hold(change->snapshot) == SNAPSHOT_BUSY)) {
         return error_set(err, ERROR_NOT_FOUND, "it changed before its upload");
     }
     change->stamp = seen->stamp;
@@ -166,7 +167,7 @@ static bool compare_with_stored(struct change *change, struct error *err)
         (stored->hosts > 0 && stored->mode != entry->mode && !change->node->foreign)) {
         return true;
     }
-    entry->has_crc = capture_crc32c(change->capture, entry->size, &entry->crc32c, err);
+    entry->has_crc = snapshot_crc32c(change->snapshot, entry->size, &entry->crc32c, err);
     if (entry->has_crc && entry->crc32c == stored->crc32c) {
         change->state = CHANGE_SAME;
         str_assign(&entry->side, stored->side);
@@ -177,17 +178,18 @@ static bool compare_with_stored(struct change *change, struct error *err)
 /* Only other hosts' files can be missing from a save that has its list. */
 static bool read_list(const struct sender *sender, struct change *change, struct error *err)
 {
-    return !sender->replica->member || !layouts_is_list(node_name(change->node)) ||
-           capture_list_shards(change->capture, &change->needs) ||
+    return !sender->mirror->member || !frameworks_is_list(node_name(change->node)) ||
+           snapshot_list_shards(change->snapshot, &change->needs) ||
            error_set(err, ERROR_NOT_FOUND, "it changed before its upload");
 }
 
 static bool send_file(struct sender *sender, struct change *change, struct error *err)
 {
-    bool is_read = prepare(sender, change, err) && compare_with_stored(change, err) &&
-                   read_list(sender, change, err) &&
-                   (change->state == CHANGE_SAME ||
-                    capture_secure(change->capture, change->entry.size, change->node->growth, err));
+    bool is_read =
+        prepare(sender, change, err) && compare_with_stored(change, err) &&
+        read_list(sender, change, err) &&
+        (change->state == CHANGE_SAME ||
+         snapshot_secure(change->snapshot, change->entry.size, change->node->growth, err));
     if (is_read && change->state == CHANGE_SAME) {
         progress_advance(sender->progress, change->entry.size);
         return true;
@@ -195,11 +197,11 @@ static bool send_file(struct sender *sender, struct change *change, struct error
     if (is_read && put_or_divert(sender, change, err)) {
         return true;
     }
-    bool is_lost = change->capture ? capture_is_lost(change->capture) ||
-                                         (!is_read && err->kind == ERROR_NOT_FOUND)
-                                   : err->kind == ERROR_NOT_FOUND;
+    bool is_lost = change->snapshot ? snapshot_is_lost(change->snapshot) ||
+                                          (!is_read && err->kind == ERROR_NOT_FOUND)
+                                    : err->kind == ERROR_NOT_FOUND;
     if (!is_lost &&
-        (!is_read || (!replica_commits(sender->replica) && err->kind == ERROR_INVALID))) {
+        (!is_read || (!mirror_state_commits(sender->mirror) && err->kind == ERROR_INVALID))) {
         change->problem =
             is_read ? xasprintf("cannot be stored: %s", err->text) : xstrdup(err->text);
     }
@@ -220,7 +222,7 @@ static bool send_one(size_t index, void *arg, struct error *err)
     struct sender *sender = arg;
     struct change *change = sender->batch.items[index];
     bool ok = send_file(sender, change, err);
-    capture_free(TAKE(change->capture));
+    snapshot_free(TAKE(change->snapshot));
     return ok;
 }
 
@@ -228,9 +230,9 @@ static bool send_one(size_t index, void *arg, struct error *err)
 static bool secure_captured(struct sender *sender, const struct changes *changes, struct error *err)
 {
     VEC_EACH(change, changes) {
-        if (change->capture && !change->is_optional &&
-            !capture_secure(change->capture, capture_sighting(change->capture)->stamp.size, false,
-                            err)) {
+        if (change->snapshot && !change->is_optional &&
+            !snapshot_secure(change->snapshot, snapshot_file_status(change->snapshot)->stamp.size,
+                             false, err)) {
             SCOPED(freep) char *name = utf8_printable(change->node->path);
             sender->lost = true;
             return error_wrap(err, "%s", name);
@@ -240,22 +242,22 @@ static bool secure_captured(struct sender *sender, const struct changes *changes
     return true;
 }
 
-bool send_changes(struct replica *replica, struct changes *changes, enum settle_phase phase,
-                  struct progress *progress, bool *ret_lost, struct error *err)
+bool upload_changes(struct mirror_state *mirror, struct changes *changes, enum settle_phase phase,
+                    struct progress *progress, bool *ret_lost, struct error *err)
 {
-    struct sender sender = {replica, replica_guard(replica), phase, progress, {0}, false};
+    struct sender sender = {mirror, mirror_state_guard(mirror), phase, progress, {0}, false};
     bool ok = secure_captured(&sender, changes, err);
     for (int step = 0; ok && step < TRANSFER_CLASSES * RANK_COUNT; step++) {
-        enum layout_rank rank = (enum layout_rank)(step / TRANSFER_CLASSES);
+        enum save_role rank = (enum save_role)(step / TRANSFER_CLASSES);
         enum transfer_class kind = (enum transfer_class)(step % TRANSFER_CLASSES);
         sender.batch.len = 0;
         VEC_EACH(change, changes) {
             if (change->key && transfer_class_of(change->node->seen.stamp.size) == kind &&
-                layouts_rank(node_name(change->node)) == rank) {
+                frameworks_rank(node_name(change->node)) == rank) {
                 VEC_PUSH(&sender.batch, change);
             }
         }
-        int width = transfer_width(replica->store, kind, sender.batch.len, replica->width);
+        int width = transfer_width(mirror->store, kind, sender.batch.len, mirror->width);
         ok = thread_each(sender.batch.len, width, send_one, &sender, err);
     }
     free(sender.batch.items);

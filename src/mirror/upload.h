@@ -6,12 +6,12 @@
 /* A node's next version. */
 struct change {
     struct node *node;
-    struct entry entry;      /* as the manifest will have it */
-    struct stamp stamp;      /* of the version that was sent */
-    struct capture *capture; /* if it was captured beforehand */
-    char *key;               /* where a file's bytes go */
-    char *problem;           /* why they did not */
-    struct strv needs;       /* the shards that it lists, on a shared prefix */
+    struct entry entry;        /* as the manifest will have it */
+    struct file_version stamp; /* of the version that was sent */
+    struct snapshot *snapshot; /* if it was captured beforehand */
+    char *key;                 /* where a file's bytes go */
+    char *problem;             /* why they did not */
+    struct strv needs;         /* the shards that it lists, on a shared prefix */
     enum {
         CHANGE_PLANNED,
         CHANGE_SAME,    /* the store has these bytes already */
@@ -31,11 +31,11 @@ struct changes {
 void changes_done(struct changes *changes);
 
 /* Gives the change a new side copy as its key. */
-void change_divert(struct change *change, struct replica *replica);
+void change_divert(struct change *change, struct mirror_state *mirror);
 
 /* Once it is sent: whether the manifest will differ for it. */
 bool change_needs_record(const struct change *change);
 
 /* Sends data, then markers, then pointers. Sets *ret_lost if it fails because a file changed. */
-bool send_changes(struct replica *replica, struct changes *changes, enum settle_phase phase,
-                  struct progress *progress, bool *ret_lost, struct error *err);
+bool upload_changes(struct mirror_state *mirror, struct changes *changes, enum settle_phase phase,
+                    struct progress *progress, bool *ret_lost, struct error *err);

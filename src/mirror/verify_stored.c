@@ -9,14 +9,15 @@ struct audit {
     struct progress *progress;
     const struct manifest *manifest;
     const struct map *expected;
-    struct records shared; /* the hosts' commit, of which a replica knows only its own part */
+    struct commit_log
+        shared; /* the hosts' commit, of which a mirror state knows only its own part */
     struct map keys;
 };
 
 static void audit_done(struct audit *audit)
 {
     map_done(&audit->keys);
-    records_done(&audit->shared);
+    commit_log_done(&audit->shared);
 }
 
 static bool note_object(const char *key, const struct store_object *object, void *arg,
@@ -26,7 +27,7 @@ static bool note_object(const char *key, const struct store_object *object, void
     struct audit *audit = arg;
     const struct entry *entry = manifest_get(audit->manifest, key);
     if (entry ? entry->size == object->size
-              : str_starts(key, RECORDS_HOME) || map_has(audit->expected, key)) {
+              : str_starts(key, COMMIT_LOG_HOME) || map_has(audit->expected, key)) {
         map_put(&audit->keys, key, NULL);
     }
     return true;
@@ -34,7 +35,7 @@ static bool note_object(const char *key, const struct store_object *object, void
 
 static bool is_listed(const struct audit *audit, const char *path, const struct entry *entry)
 {
-    SCOPED(freep) char *side = xasprintf(RECORDS_SIDE "%s", entry->side ?: "");
+    SCOPED(freep) char *side = xasprintf(COMMIT_LOG_SIDE "%s", entry->side ?: "");
     return map_has(&audit->keys, path) || map_has(&audit->keys, side);
 }
 
@@ -48,7 +49,7 @@ static bool is_gone(const struct audit *audit, const char *key, const struct ent
 
 /* Only if the hosts' commit has this version, and this host answers for it. Another may have moved
  * the side copy past the listing. */
-static bool is_missing_part(const struct audit *audit, const struct inventory *folder,
+static bool is_missing_part(const struct audit *audit, const struct file_tree *folder,
                             const struct node *node)
 {
     const struct entry *entry = manifest_get(&audit->shared.manifest, node->path);
@@ -56,11 +57,11 @@ static bool is_missing_part(const struct audit *audit, const struct inventory *f
         entry->mtime_ns != node->stored->mtime_ns || is_listed(audit, node->path, entry)) {
         return false;
     }
-    SCOPED(freep) char *side = xasprintf(RECORDS_SIDE "%s", entry->side ?: "");
+    SCOPED(freep) char *side = xasprintf(COMMIT_LOG_SIDE "%s", entry->side ?: "");
     return (!entry->side || is_gone(audit, side, entry)) && is_gone(audit, node->path, entry);
 }
 
-static bool is_missing(const struct audit *audit, const struct inventory *folder,
+static bool is_missing(const struct audit *audit, const struct file_tree *folder,
                        const struct node *node)
 {
     if (!node->held || node->slot || node->stored->type != ENTRY_FILE) {
@@ -70,13 +71,13 @@ static bool is_missing(const struct audit *audit, const struct inventory *folder
                              : !is_listed(audit, node->path, node->stored);
 }
 
-static bool check_journal(const struct replica *replica, const struct audit *audit,
+static bool check_journal(const struct mirror_state *mirror, const struct audit *audit,
                           struct error *err)
 {
-    VEC_EACH(segment, &replica->records.head.segments) {
-        SCOPED(freep) char *key = xasprintf(RECORDS_JOURNAL "%s", segment->name);
+    VEC_EACH(segment, &mirror->records.head.segments) {
+        SCOPED(freep) char *key = xasprintf(COMMIT_LOG_JOURNAL "%s", segment->name);
         if (!map_has(&audit->keys, key)) {
-            SCOPED(freep) char *location = store_locate(replica->store, key);
+            SCOPED(freep) char *location = store_locate(mirror->store, key);
             return error_set(err, ERROR_CORRUPT,
                              "something has deleted %s; delete the rest of " STORE_PRIVATE "/ too",
                              location);
@@ -85,39 +86,40 @@ static bool check_journal(const struct replica *replica, const struct audit *aud
     return true;
 }
 
-bool audit_run(struct replica *replica, struct progress *progress, bool *ret_any, struct error *err)
+bool verify_stored(struct mirror_state *mirror, struct progress *progress, bool *ret_any,
+                   struct error *err)
 {
-    struct manifest *manifest = &replica->records.manifest;
+    struct manifest *manifest = &mirror->records.manifest;
     SCOPED(audit_done)
-    struct audit audit = {replica->store, progress, .manifest = manifest,
-                          .expected = &replica->chores.expected};
+    struct audit audit = {mirror->store, progress, .manifest = manifest,
+                          .expected = &mirror->publish.expected};
     /* What a successor has removed is not lost. */
     if (manifest->entries.len > 0 &&
-        !(store_list(replica->store, "", note_object, &audit, progress, err) &&
-          (replica->member ? records_load(replica->store, progress, &audit.shared, err)
-                           : claim_confirm(replica->claim, progress, err) &&
-                                 check_journal(replica, &audit, err)))) {
+        !(store_list(mirror->store, "", note_object, &audit, progress, err) &&
+          (mirror->member ? commit_log_load(mirror->store, progress, &audit.shared, err)
+                          : writer_lock_confirm(mirror->lock, progress, err) &&
+                                check_journal(mirror, &audit, err)))) {
         return false;
     }
-    if (!replica->member) {
-        struct chores_site site = replica_site(replica, progress);
-        chores_find_latecomers(&replica->chores, &site, &audit.keys);
+    if (!mirror->member) {
+        struct publish_site site = mirror_state_site(mirror, progress);
+        publish_find_latecomers(&mirror->publish, &site, &audit.keys);
     }
     size_t count = 0;
     SCOPED(freep) char *example = NULL;
-    MAP_EACH(item, &replica->folder.nodes) {
+    MAP_EACH(item, &mirror->folder.nodes) {
         struct node *node = item->value;
-        if (is_missing(&audit, &replica->folder, node)) {
+        if (is_missing(&audit, &mirror->folder, node)) {
             example = example ?: utf8_printable(node->path);
             count++;
             manifest_get(manifest, node->path)->has_crc = false; /* or it would count as sent */
-            inventory_hold(&replica->folder, node, &(struct stamp){0}, node->changed_ms);
+            file_tree_hold(&mirror->folder, node, &(struct file_version){0}, node->changed_ms);
         }
     }
     if (count > 0) {
         log_warning("%s: something has deleted or changed %zu of the stored files, such as %s; "
                     "sending them again",
-                    replica->label, count, example);
+                    mirror->label, count, example);
     }
     *ret_any = count > 0;
     return true;

@@ -7,5 +7,5 @@
 /* Makes the folder's files pending again if their objects are gone or have another size, and sets
  * *ret_any. A journal that is gone is ERROR_CORRUPT. What came back after we deleted it is left to
  * the chores. */
-bool audit_run(struct replica *replica, struct progress *progress, bool *ret_any,
-               struct error *err);
+bool verify_stored(struct mirror_state *mirror, struct progress *progress, bool *ret_any,
+                   struct error *err);

@@ -27,7 +27,7 @@ struct link_handlers {
 
 struct link_options {
     const char *secret;
-    const char *purpose; /* both sides must give the same: "crew" */
+    const char *purpose; /* both sides must give the same: "peer group" */
     const struct link_handlers *handlers;
     void *arg;
 };

@@ -29,15 +29,15 @@ struct listener {
     char host[NI_MAXHOST];
     char port[NI_MAXSERV];
     struct MHD_Daemon *daemon;
-    struct patience patience;
+    struct slow_clients patience;
 };
 
 /* A connection's current one. The connection owns it, because the library drops some malformed
  * requests without saying that they have ended. */
 struct request {
-    struct gate *gate;
+    struct router *router;
     int64_t discarded;
-    struct patience_client *client;
+    struct slow_clients_client *client;
 };
 
 DEFINE_FREEP(struct addrinfo, freeaddrinfo)
@@ -75,7 +75,7 @@ bool listener_open(const char *address, struct listener **ret_listener, struct e
     }
     SCOPED(freeaddrinfop) struct addrinfo *addresses = found;
     SCOPED(listener_freep) struct listener *listener = xcalloc(1, sizeof(*listener));
-    patience_init(&listener->patience);
+    slow_clients_init(&listener->patience);
     if (!bind_to(listener, addresses)) {
         error_errno(err, errno, "cannot listen on %s", address);
         return error_hint(err, "name another address with --listen");
@@ -99,10 +99,10 @@ bool listener_is_loopback(const struct listener *listener)
 
 static void request_done(struct request *request)
 {
-    if (request && request->gate) {
-        gate_free(request->gate);
+    if (request && request->router) {
+        router_free(request->router);
         *request = (struct request){.client = request->client};
-        patience_renew(request->client);
+        slow_clients_renew(request->client);
     }
 }
 
@@ -114,11 +114,11 @@ static void on_connection(void *arg, struct MHD_Connection *connection, void **s
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
         int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         struct request *request = *state = xcalloc(1, sizeof(*request));
-        request->client = patience_add(&listener->patience, fd);
+        request->client = slow_clients_add(&listener->patience, fd);
     } else if (*state) {
         struct request *request = TAKE(*state);
         request_done(request);
-        patience_remove(&listener->patience, request->client);
+        slow_clients_remove(&listener->patience, request->client);
         free(request);
     }
 }
@@ -129,8 +129,8 @@ static void *on_target(void *config, const char *target, struct MHD_Connection *
     struct request *request =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     request_done(request);
-    request->gate = gate_new(config, target ?: "");
-    patience_renew(request->client);
+    request->router = router_new(config, target ?: "");
+    slow_clients_renew(request->client);
     return request;
 }
 
@@ -157,9 +157,9 @@ static enum MHD_Result add_header(void *headers, enum MHD_ValueKind kind, const 
 
 static bool call_service(struct request *request, bool (*call)(struct exchange *exchange))
 {
-    patience_set_serving(request->client, true);
-    bool result = call(&request->gate->exchange);
-    patience_set_serving(request->client, false);
+    slow_clients_set_serving(request->client, true);
+    bool result = call(&request->router->exchange);
+    slow_clients_set_serving(request->client, false);
     return result;
 }
 
@@ -167,7 +167,7 @@ static ssize_t read_late_body(void *arg, uint64_t position, char *out, size_t ro
 {
     (void)position;
     struct request *request = arg;
-    struct reply *reply = &request->gate->exchange.reply;
+    struct reply *reply = &request->router->exchange.reply;
     if (reply->await && !call_service(request, reply->await)) {
         *out = ' ';
         return 1;
@@ -182,7 +182,7 @@ static ssize_t read_late_body(void *arg, uint64_t position, char *out, size_t ro
 static ssize_t read_long_body(void *arg, uint64_t position, char *out, size_t room)
 {
     struct request *request = arg;
-    struct reply *reply = &request->gate->exchange.reply;
+    struct reply *reply = &request->router->exchange.reply;
     size_t sent = (size_t)(position - (uint64_t)reply->offset); /* of the piece in `body` */
     if (sent == reply->body.len) {
         reply->offset += (int64_t)TAKE_AND_SET(sent, 0);
@@ -198,7 +198,7 @@ static ssize_t read_long_body(void *arg, uint64_t position, char *out, size_t ro
 
 static struct MHD_Response *make_response(struct request *request)
 {
-    const struct reply *reply = &request->gate->exchange.reply;
+    const struct reply *reply = &request->router->exchange.reply;
     if (reply->refill) {
         uint64_t len = reply->len < 0 ? MHD_SIZE_UNKNOWN : (uint64_t)reply->len;
         return MHD_create_response_from_callback(len, CONNECTION_BYTES, read_long_body, request,
@@ -216,7 +216,7 @@ static struct MHD_Response *make_response(struct request *request)
 
 static enum MHD_Result send_reply(struct MHD_Connection *connection, struct request *request)
 {
-    struct reply *reply = &request->gate->exchange.reply;
+    struct reply *reply = &request->router->exchange.reply;
     struct MHD_Response *response = make_response(request);
     if (!response) {
         return MHD_NO;
@@ -236,20 +236,20 @@ static enum MHD_Result send_reply(struct MHD_Connection *connection, struct requ
 static enum MHD_Result serve(struct request *request, struct MHD_Connection *connection,
                              const char *method, const char *data, size_t *len)
 {
-    struct exchange *exchange = &request->gate->exchange;
+    struct exchange *exchange = &request->router->exchange;
     if (!exchange->method) {
         exchange->method = method;
         MHD_get_connection_values(connection, MHD_HEADER_KIND, add_header, &exchange->headers);
-        gate_begin(request->gate);
+        router_begin(request->router);
         bool spared = exchange->reply.status && http_header(&exchange->headers, "expect");
         return spared ? send_reply(connection, request) : MHD_YES;
     }
     if (*len > 0) {
         request->discarded += exchange->reply.status ? (int64_t)*len : 0;
-        gate_receive(request->gate, data, TAKE_AND_SET(*len, 0));
+        router_receive(request->router, data, TAKE_AND_SET(*len, 0));
         return request->discarded <= DISCARD_MAX_BYTES ? MHD_YES : MHD_NO;
     }
-    gate_answer(request->gate);
+    router_answer(request->router);
     return send_reply(connection, request);
 }
 
@@ -261,9 +261,9 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
     (void)path;
     (void)version;
     struct request *request = *state;
-    patience_set_serving(request->client, true);
+    slow_clients_set_serving(request->client, true);
     enum MHD_Result result = serve(request, connection, method, data, len);
-    patience_set_serving(request->client, false);
+    slow_clients_set_serving(request->client, false);
     return result;
 }
 
@@ -293,7 +293,7 @@ bool listener_start(struct listener *listener, const struct server_config *confi
 
 void listener_tick(struct listener *listener)
 {
-    patience_tick(&listener->patience);
+    slow_clients_tick(&listener->patience);
 }
 
 void listener_free(struct listener *listener)
@@ -304,7 +304,7 @@ void listener_free(struct listener *listener)
     if (listener->daemon) {
         MHD_stop_daemon(listener->daemon);
     }
-    patience_done(&listener->patience);
+    slow_clients_done(&listener->patience);
     fd_close(&listener->fd);
     free(listener);
 }

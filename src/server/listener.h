@@ -16,7 +16,7 @@ bool listener_is_loopback(const struct listener *listener);
 bool listener_start(struct listener *listener, const struct server_config *config,
                     struct error *err);
 
-/* Call it every PATIENCE_TICK_MS. */
+/* Call it every SLOW_CLIENTS_TICK_MS. */
 void listener_tick(struct listener *listener);
 
 /* Waits for the requests that are being answered. */

@@ -21,30 +21,30 @@ static const struct service *const services[] = {
     &service_s3, &service_sagemaker, &service_logs, &service_cloudwatch, &service_sts, &service_iam,
 };
 
-struct gate *gate_new(const struct server_config *config, const char *target)
+struct router *router_new(const struct server_config *config, const char *target)
 {
     size_t path_len = strcspn(target, "?");
-    struct gate *gate = xcalloc(1, sizeof(*gate));
-    gate->exchange = (struct exchange){
+    struct router *router = xcalloc(1, sizeof(*router));
+    router->exchange = (struct exchange){
         .config = config,
         .path = xstrndup(target, path_len),
         .query = xstrdup(target + path_len + (target[path_len] == '?')),
         .reply.fd = -1,
     };
-    return gate;
+    return router;
 }
 
-void gate_free(struct gate *gate)
+void router_free(struct router *router)
 {
-    struct exchange *exchange = &gate->exchange;
-    if (gate->begun && gate->service->release) {
-        gate->service->release(exchange);
+    struct exchange *exchange = &router->exchange;
+    if (router->begun && router->service->release) {
+        router->service->release(exchange);
     }
-    if (gate->hashing) {
-        digest_done(&gate->body_hash);
+    if (router->hashing) {
+        digest_done(&router->body_hash);
     }
-    auth_done(&gate->auth);
-    free(gate->secret_key);
+    auth_done(&router->auth);
+    free(router->secret_key);
     free(exchange->path);
     free(exchange->query);
     strv_done(&exchange->headers);
@@ -52,7 +52,7 @@ void gate_free(struct gate *gate)
     strv_done(&exchange->reply.headers);
     buf_done(&exchange->reply.body);
     fd_close(&exchange->reply.fd);
-    free(gate);
+    free(router);
 }
 
 static const struct service *find_service(const char *name)
@@ -75,59 +75,61 @@ static const struct service *look_alike(const struct exchange *exchange)
     return str_starts(type, "application/x-www-form-urlencoded") ? &service_sts : &service_s3;
 }
 
-static bool refuse(struct gate *gate, int status, const char *code, const char *message)
+static bool refuse(struct router *router, int status, const char *code, const char *message)
 {
-    gate->service->refuse(&gate->exchange, status, code, message);
+    router->service->refuse(&router->exchange, status, code, message);
     return false;
 }
 
-static bool check_claims(struct gate *gate)
+static bool check_claims(struct router *router)
 {
-    const struct exchange *exchange = &gate->exchange;
+    const struct exchange *exchange = &router->exchange;
     struct error err;
-    bool parsed = auth_parse(&gate->auth, http_header(&exchange->headers, "authorization"), &err);
-    const struct service *named = find_service(gate->auth.service);
-    gate->service = named ?: look_alike(exchange);
+    bool parsed = auth_parse(&router->auth, http_header(&exchange->headers, "authorization"), &err);
+    const struct service *named = find_service(router->auth.service);
+    router->service = named ?: look_alike(exchange);
     if (!parsed) {
-        return refuse(gate, 403, "MissingAuthenticationToken", err.text);
+        return refuse(router, 403, "MissingAuthenticationToken", err.text);
     }
-    if (!auth_check_headers(&gate->auth, exchange, clock_wall_ms(), &err)) {
+    if (!auth_check_headers(&router->auth, exchange, clock_wall_ms(), &err)) {
         const char *code =
             err.kind == ERROR_TRANSIENT ? "RequestTimeTooSkewed" : "IncompleteSignature";
-        return refuse(gate, 403, code, err.text);
+        return refuse(router, 403, code, err.text);
     }
-    if (!keys_find_secret(&exchange->config->key, gate->auth.access_key, &gate->secret_key, &err)) {
-        return refuse(gate, 403, "InvalidAccessKeyId", err.text);
+    if (!access_keys_find_secret(&exchange->config->key, router->auth.access_key,
+                                 &router->secret_key, &err)) {
+        return refuse(router, 403, "InvalidAccessKeyId", err.text);
     }
     if (!named) {
-        protocol_unsupported(&gate->exchange, gate->service, "The service", gate->auth.service);
+        json_protocol_unsupported(&router->exchange, router->service, "The service",
+                                  router->auth.service);
         return false;
     }
     return true;
 }
 
-static bool check_signature(struct gate *gate, const char *payload_hash)
+static bool check_signature(struct router *router, const char *payload_hash)
 {
     struct error err;
-    const struct auth *auth = &gate->auth;
-    if (!auth_check_signature(auth, &gate->exchange, payload_hash, gate->secret_key, &err)) {
-        return refuse(gate, 403, "SignatureDoesNotMatch", err.text);
+    const struct auth *auth = &router->auth;
+    if (!auth_check_signature(auth, &router->exchange, payload_hash, router->secret_key, &err)) {
+        return refuse(router, 403, "SignatureDoesNotMatch", err.text);
     }
-    if (!keys_permit(&gate->exchange.config->key, auth->access_key, auth->service, &err)) {
-        return err.kind == ERROR_DENIED ? refuse(gate, 403, "InvalidAccessKeyId", err.text)
-                                        : refuse(gate, 500, "InternalFailure", err.text);
+    if (!access_keys_permit(&router->exchange.config->key, auth->access_key, auth->service, &err)) {
+        return err.kind == ERROR_DENIED ? refuse(router, 403, "InvalidAccessKeyId", err.text)
+                                        : refuse(router, 500, "InternalFailure", err.text);
     }
     return true;
 }
 
 /* A service that streams needs the signature checked first, so the body's hash comes as a header.
  */
-static const char *declared_hash(const struct gate *gate)
+static const char *declared_hash(const struct router *router)
 {
-    return http_header(&gate->exchange.headers, "x-amz-content-sha256");
+    return http_header(&router->exchange.headers, "x-amz-content-sha256");
 }
 
-static bool check_size(struct gate *gate, int64_t bytes)
+static bool check_size(struct router *router, int64_t bytes)
 {
     if (bytes <= BODY_MAX_BYTES) {
         return true;
@@ -135,85 +137,85 @@ static bool check_size(struct gate *gate, int64_t bytes)
     SCOPED(freep)
     char *message = xasprintf("a request may be at most %s; put large data in S3",
                               units_size(BODY_MAX_BYTES).text);
-    return refuse(gate, 413, "RequestEntityTooLarge", message);
+    return refuse(router, 413, "RequestEntityTooLarge", message);
 }
 
-static bool check_announced_size(struct gate *gate)
+static bool check_announced_size(struct router *router)
 {
-    const char *length = http_header(&gate->exchange.headers, "content-length");
+    const char *length = http_header(&router->exchange.headers, "content-length");
     int64_t bytes;
-    return gate->service->receive || !length || !str_to_int(length, 0, INT64_MAX, &bytes) ||
-           check_size(gate, bytes);
+    return router->service->receive || !length || !str_to_int(length, 0, INT64_MAX, &bytes) ||
+           check_size(router, bytes);
 }
 
-void gate_begin(struct gate *gate)
+void router_begin(struct router *router)
 {
-    if (prometheus_is_asked(&gate->exchange)) {
-        prometheus_answer(&gate->exchange);
+    if (prometheus_is_asked(&router->exchange)) {
+        prometheus_answer(&router->exchange);
         return;
     }
-    if (web_claims(&gate->exchange)) {
-        gate->service = &service_web;
-        gate->begun = true;
-        gate->service->begin(&gate->exchange);
+    if (web_claims(&router->exchange)) {
+        router->service = &service_web;
+        router->begun = true;
+        router->service->begin(&router->exchange);
         return;
     }
-    if (!check_claims(gate) || !check_announced_size(gate)) {
+    if (!check_claims(router) || !check_announced_size(router)) {
         return;
     }
-    const char *hash = gate->service->receive ? declared_hash(gate) : "";
+    const char *hash = router->service->receive ? declared_hash(router) : "";
     if (!hash || str_starts(hash, "STREAMING-AWS4-")) {
-        refuse(gate, 400, "InvalidRequest",
+        refuse(router, 400, "InvalidRequest",
                "x-amz-content-sha256 is required, and signed chunks are not supported");
         return;
     }
-    if (gate->service->receive && !check_signature(gate, hash)) {
+    if (router->service->receive && !check_signature(router, hash)) {
         return;
     }
-    gate->hashing =
+    router->hashing =
         !str_eq(hash, "UNSIGNED-PAYLOAD") && !str_eq(hash, "STREAMING-UNSIGNED-PAYLOAD-TRAILER");
-    if (gate->hashing) {
-        digest_init(&gate->body_hash, DIGEST_SHA256);
+    if (router->hashing) {
+        digest_init(&router->body_hash, DIGEST_SHA256);
     }
-    gate->begun = true;
-    if (gate->service->begin) {
-        gate->service->begin(&gate->exchange);
+    router->begun = true;
+    if (router->service->begin) {
+        router->service->begin(&router->exchange);
     }
 }
 
-void gate_receive(struct gate *gate, const char *data, size_t len)
+void router_receive(struct router *router, const char *data, size_t len)
 {
-    struct exchange *exchange = &gate->exchange;
+    struct exchange *exchange = &router->exchange;
     if (exchange->reply.status) {
         return;
     }
-    if (gate->hashing) {
-        digest_add(&gate->body_hash, data, len);
+    if (router->hashing) {
+        digest_add(&router->body_hash, data, len);
     }
-    if (gate->service->receive) {
-        gate->service->receive(exchange, data, len);
-    } else if (check_size(gate, (int64_t)(exchange->body.len + len))) {
+    if (router->service->receive) {
+        router->service->receive(exchange, data, len);
+    } else if (check_size(router, (int64_t)(exchange->body.len + len))) {
         buf_add(&exchange->body, data, len);
     }
 }
 
-static bool check_body(struct gate *gate)
+static bool check_body(struct router *router)
 {
-    if (!gate->hashing) {
+    if (!router->hashing) {
         return true;
     }
-    struct wire_text hash = digest_hex(digest_finish(&gate->body_hash));
-    if (!gate->service->receive) {
-        return check_signature(gate, hash.text);
+    struct wire_text hash = digest_hex(digest_finish(&router->body_hash));
+    if (!router->service->receive) {
+        return check_signature(router, hash.text);
     }
-    return str_eq(hash.text, declared_hash(gate)) ||
-           refuse(gate, 400, "XAmzContentSHA256Mismatch",
+    return str_eq(hash.text, declared_hash(router)) ||
+           refuse(router, 400, "XAmzContentSHA256Mismatch",
                   "the body is not the one that was signed");
 }
 
-void gate_answer(struct gate *gate)
+void router_answer(struct router *router)
 {
-    if (!gate->exchange.reply.status && check_body(gate)) {
-        gate->service->answer(&gate->exchange);
+    if (!router->exchange.reply.status && check_body(router)) {
+        router->service->answer(&router->exchange);
     }
 }

@@ -136,7 +136,7 @@ static void tick(void *arg)
 {
     struct ticker *ticker = arg;
     listener_tick(ticker->listener);
-    loop_timer_set(ticker->timer, PATIENCE_TICK_MS);
+    loop_timer_set(ticker->timer, SLOW_CLIENTS_TICK_MS);
 }
 
 bool server_run(struct server_config *config, const char *address, struct error *err)
@@ -147,9 +147,9 @@ bool server_run(struct server_config *config, const char *address, struct error 
     /* Held open so that SQLite does not fold its log back after every request. */
     SCOPED(db_freep) struct db *db = NULL;
     SCOPED(listener_freep) struct listener *listener = NULL;
-    if (!loop_new(&loop, err) || !claim_home(&home_lock, err) || !keys_load(&config->key, err) ||
-        !prepare_store(config, err) || !prometheus_publish_token(config, err) ||
-        !listener_open(address, &listener, err)) {
+    if (!loop_new(&loop, err) || !claim_home(&home_lock, err) ||
+        !access_keys_load(&config->key, err) || !prepare_store(config, err) ||
+        !prometheus_publish_token(config, err) || !listener_open(address, &listener, err)) {
         return false;
     }
     /* Before the listener's threads, which inherit the mask. */
@@ -161,7 +161,7 @@ bool server_run(struct server_config *config, const char *address, struct error 
         return false;
     }
     SCOPED(strv_done) struct strv gpus = {0};
-    devices_machine_gpus(&gpus);
+    accelerators_machine_gpus(&gpus);
     config->gpus = (int)gpus.len;
     config->web_secret = random_hex(WEB_SECRET_BYTES);
     raise_descriptor_limit();
@@ -175,7 +175,7 @@ bool server_run(struct server_config *config, const char *address, struct error 
     if (!listener_is_loopback(listener)) {
         log_warning("other machines can reach this port, without TLS; whoever has the key can run "
                     "code as this user");
-    } else if (cluster_choice_is_slurm(&config->cluster)) {
+    } else if (backend_settings_is_slurm(&config->cluster)) {
         log_info(
             "scripts that call S3 themselves cannot reach this address from a node; see --listen");
     }

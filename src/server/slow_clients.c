@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/socket.h>
 
-struct patience_client {
+struct slow_clients_client {
     int fd;
     atomic_bool renewed;
     atomic_bool serving;
@@ -14,19 +14,19 @@ struct patience_client {
     int waited_ticks;
 };
 
-void patience_init(struct patience *patience)
+void slow_clients_init(struct slow_clients *patience)
 {
-    *patience = (struct patience){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *patience = (struct slow_clients){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-void patience_done(struct patience *patience)
+void slow_clients_done(struct slow_clients *patience)
 {
     free(patience->clients.items);
 }
 
-struct patience_client *patience_add(struct patience *patience, int fd)
+struct slow_clients_client *slow_clients_add(struct slow_clients *patience, int fd)
 {
-    struct patience_client *client = xcalloc(1, sizeof(*client));
+    struct slow_clients_client *client = xcalloc(1, sizeof(*client));
     client->fd = fd;
     pthread_mutex_lock(&patience->lock);
     VEC_PUSH(&patience->clients, client);
@@ -34,7 +34,7 @@ struct patience_client *patience_add(struct patience *patience, int fd)
     return client;
 }
 
-void patience_remove(struct patience *patience, struct patience_client *client)
+void slow_clients_remove(struct slow_clients *patience, struct slow_clients_client *client)
 {
     pthread_mutex_lock(&patience->lock);
     VEC_EACH(slot, &patience->clients) {
@@ -47,12 +47,12 @@ void patience_remove(struct patience *patience, struct patience_client *client)
     free(client);
 }
 
-void patience_renew(struct patience_client *client)
+void slow_clients_renew(struct slow_clients_client *client)
 {
     client->renewed = true;
 }
 
-void patience_set_serving(struct patience_client *client, bool serving)
+void slow_clients_set_serving(struct slow_clients_client *client, bool serving)
 {
     client->serving = serving;
 }
@@ -66,19 +66,19 @@ static uint64_t count_moved_bytes(int fd)
     return info.tcpi_bytes_received + info.tcpi_bytes_acked;
 }
 
-static void judge(struct patience_client *client)
+static void judge(struct slow_clients_client *client)
 {
     uint64_t moved_bytes = count_moved_bytes(client->fd);
     if (atomic_exchange(&client->renewed, false) || moved_bytes == 0 ||
-        moved_bytes - client->moved_bytes >= PATIENCE_BYTES) {
+        moved_bytes - client->moved_bytes >= SLOW_CLIENTS_BYTES) {
         client->moved_bytes = moved_bytes;
         client->waited_ticks = 0;
-    } else if (!client->serving && ++client->waited_ticks == PATIENCE_TICKS) {
+    } else if (!client->serving && ++client->waited_ticks == SLOW_CLIENTS_TICKS) {
         shutdown(client->fd, SHUT_RDWR);
     }
 }
 
-void patience_tick(struct patience *patience)
+void slow_clients_tick(struct slow_clients *patience)
 {
     pthread_mutex_lock(&patience->lock);
     VEC_EACH(client, &patience->clients) {

@@ -1,5 +1,5 @@
-/* patience: hangs up on clients that keep a connection by trickling bytes, or by reading an answer
- * that slowly. The HTTP library notices only complete silence. Any thread may call these. */
+/* idle timeout: hangs up on clients that keep a connection by trickling bytes, or by reading an
+ * answer that slowly. The HTTP library notices only complete silence. Any thread may call these. */
 #pragma once
 
 #include <pthread.h>
@@ -8,27 +8,27 @@
 #include "base/vec.h"
 
 /* In so many ticks of waiting for it, a client must move this much, or begin or end a request. */
-enum { PATIENCE_TICK_MS = 2000, PATIENCE_TICKS = 30, PATIENCE_BYTES = 16 * 1024 };
+enum { SLOW_CLIENTS_TICK_MS = 2000, SLOW_CLIENTS_TICKS = 30, SLOW_CLIENTS_BYTES = 16 * 1024 };
 
-struct patience_client;
+struct slow_clients_client;
 
-struct patience {
+struct slow_clients {
     pthread_mutex_t lock; /* guards all but a client's atomic fields */
-    VEC(struct patience_client *) clients;
+    VEC(struct slow_clients_client *) clients;
 };
 
-void patience_init(struct patience *patience);
-void patience_done(struct patience *patience);
+void slow_clients_init(struct slow_clients *patience);
+void slow_clients_done(struct slow_clients *patience);
 
 /* `fd` is a TCP connection, which must stay open until the client is removed. */
-struct patience_client *patience_add(struct patience *patience, int fd);
-void patience_remove(struct patience *patience, struct patience_client *client);
+struct slow_clients_client *slow_clients_add(struct slow_clients *patience, int fd);
+void slow_clients_remove(struct slow_clients *patience, struct slow_clients_client *client);
 
 /* A request has begun or ended. */
-void patience_renew(struct patience_client *client);
+void slow_clients_renew(struct slow_clients_client *client);
 
 /* Time in which the server is at work for a client does not count against it. */
-void patience_set_serving(struct patience_client *client, bool serving);
+void slow_clients_set_serving(struct slow_clients_client *client, bool serving);
 
-/* Call it every PATIENCE_TICK_MS. */
-void patience_tick(struct patience *patience);
+/* Call it every SLOW_CLIENTS_TICK_MS. */
+void slow_clients_tick(struct slow_clients *patience);

@@ -12,21 +12,21 @@ enum command {
     COMMAND_INTERRUPT = 'i', /* the machine is about to be taken away */
     COMMAND_EVICT = 'e',     /* the scheduler has begun to take it */
     COMMAND_ABANDON = 'a',   /* another host has gone, and has not completed */
-    COMMAND_STACKS = 't',    /* asks for a READING_STACKS */
+    COMMAND_STACKS = 't',    /* asks for a FIELD_STACKS */
 };
 
 /* Each event has Number, TimeMs and one of these as its Type. */
-#define EVENT_PHASE "Phase"     /* Status (a secondary status), Message */
-#define EVENT_READING "Reading" /* Name, Value: replaces the last one; null withdraws it */
-#define EVENT_LOST "Lost"       /* Host, Reason, HeardMs: another host cannot be heard */
-#define EVENT_ENDED "Ended"     /* a struct outcome */
+#define EVENT_PHASE "Phase"   /* Status (a secondary status), Message */
+#define EVENT_FIELD "Reading" /* Name, Value: replaces the last one; null withdraws it */
+#define EVENT_LOST "Lost"     /* Host, Reason, HeardMs: another host cannot be heard */
+#define EVENT_ENDED "Ended"   /* a struct outcome */
 
-#define READING_TRANSFER "Transfer" /* Label, DoneBytes, TotalBytes */
-#define READING_MIRROR "Mirror"     /* LastCommitMs, PendingBytes, LagSinceMs, LastError */
+#define FIELD_TRANSFER "Transfer" /* Label, DoneBytes, TotalBytes */
+#define FIELD_MIRROR "Mirror"     /* LastCommitMs, PendingBytes, LagSinceMs, LastError */
 
-#define READING_STALL "Stall" /* while it lasts; its Summary is the status message */
-#define READING_DIAGNOSIS "Diagnosis"
-#define READING_STACKS "Stacks" /* TakenMs, Report */
+#define FIELD_STALL "Stall" /* while it lasts; its Summary is the status message */
+#define FIELD_DIAGNOSIS "Diagnosis"
+#define FIELD_STACKS "Stacks" /* TakenMs, Report */
 
 /* How an attempt ended on one host. */
 struct outcome {

@@ -7,9 +7,9 @@ enum { FOR_JOB = PORT_TF_MIRRORED, FOR_HOST = PORT_TF_SERVER - FOR_JOB + 1 };
 int ports_get(int base, enum port_use use, size_t host)
 {
     static const int fixed[] = {
-        [PORT_CREW] = 7470,      [PORT_RENDEZVOUS] = 7777,  [PORT_SMDDP] = 7592,
+        [PORT_PEERS] = 7470,     [PORT_RENDEZVOUS] = 7777,  [PORT_SMDDP] = 7592,
         [PORT_MPI_AGENT] = 7471, [PORT_TF_MIRRORED] = 8890, [PORT_TF_WORKER] = 2222,
-        [PORT_TF_SERVER] = 2223, [PORT_TEAM] = 7472,
+        [PORT_TF_SERVER] = 2223, [PORT_AGENTS] = 7472,
     };
     if (base == 0) {
         return fixed[use];

@@ -12,11 +12,11 @@
 enum { PORTS_MAX_SHARING = 64 };
 
 enum port_use {
-    PORT_CREW,       /* on the first host: where the other lone `train`s report */
+    PORT_PEERS,      /* on the first host: where the other lone `train`s report */
     PORT_RENDEZVOUS, /* on the master: PyTorch's MASTER_PORT */
     PORT_SMDDP,      /* on the master */
     PORT_MPI_AGENT,  /* on the master */
-    PORT_TEAM, /* as PORT_CREW, for agents: below them, an image's `train` may be a lone one */
+    PORT_AGENTS, /* as PORT_PEERS, for agents: below them, an image's `train` may be a lone one */
     PORT_TF_MIRRORED, /* on each host, as are those below */
     PORT_TF_WORKER,
     PORT_TF_SERVER,

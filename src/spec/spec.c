@@ -190,7 +190,7 @@ static bool read_limits(struct spec *spec, struct error *err)
             error_set(err, ERROR_INVALID, "the upload timeout must be more than 0"));
 }
 
-static bool read_workload(struct spec *spec, struct error *err)
+static bool read_script(struct spec *spec, struct error *err)
 {
     spec->program = xstrdup(request_get_str(spec->request, "Environment.SAGEMAKER_PROGRAM"))
                         ?: request_hyperparameter(spec->request, "sagemaker_program");
@@ -328,9 +328,9 @@ bool spec_new(const json_t *request, const json_t *settings, struct spec **ret_s
             return false;
         }
     }
-    if (!request_name_valid(spec->name, err) || !read_workload(spec, err) ||
-        !read_hosts(spec, err) || !read_host_limits(spec, err) || !read_outputs(spec, err) ||
-        !read_limits(spec, err) || !read_stall_policy(spec, err)) {
+    if (!request_name_valid(spec->name, err) || !read_script(spec, err) || !read_hosts(spec, err) ||
+        !read_host_limits(spec, err) || !read_outputs(spec, err) || !read_limits(spec, err) ||
+        !read_stall_policy(spec, err)) {
         return false;
     }
     *ret_spec = TAKE(spec);

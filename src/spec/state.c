@@ -20,7 +20,7 @@ static void add_transition(struct state *state, const char *status, const char *
 void state_init(struct state *state, const char *status, const char *message, int64_t now_ms)
 {
     *state = (struct state){
-        .created_ms = now_ms, .modified_ms = now_ms, .attempt = 1, .readings = json_object()};
+        .created_ms = now_ms, .modified_ms = now_ms, .attempt = 1, .fields = json_object()};
     add_transition(state, status, message, now_ms);
 }
 
@@ -32,7 +32,7 @@ void state_done(struct state *state)
     }
     free(state->transitions.items);
     free(state->failure_reason);
-    json_decref(state->readings);
+    json_decref(state->fields);
     *state = (struct state){0};
 }
 
@@ -53,15 +53,15 @@ void state_enter(struct state *state, const char *status, const char *message, i
     }
 }
 
-void state_take_reading(struct state *state, const char *name, const json_t *value)
+void state_take_field(struct state *state, const char *name, const json_t *value)
 {
     json_t *copy = json_is_object(value) ? json_deep_copy(value) : NULL;
     /* Each attempt's mirror knows only its own commits. */
-    json_t *last_commit = json_object_get(json_object_get(state->readings, name), "LastCommitMs");
+    json_t *last_commit = json_object_get(json_object_get(state->fields, name), "LastCommitMs");
     if (copy && last_commit && json_get_int(copy, "LastCommitMs", 0) == 0) {
         json_object_set(copy, "LastCommitMs", last_commit);
     }
-    request_set(state->readings, name, copy);
+    request_set(state->fields, name, copy);
 }
 
 void state_end(struct state *state, enum job_status status, const char *secondary,
@@ -102,7 +102,7 @@ json_t *state_to_json(const struct state *state)
     }
     json_t *json =
         json_pack("{ss so sb sO}", "Status", status_names[state->status], "Transitions",
-                  transitions, "ModelStored", state->model_stored, "Readings", state->readings);
+                  transitions, "ModelStored", state->model_stored, "Readings", state->fields);
     json_set_int(json, "CreatedMs", state->created_ms);
     json_set_int(json, "ModifiedMs", state->modified_ms);
     json_set_int(json, "EndedMs", state->ended_ms);
@@ -132,7 +132,7 @@ bool state_from_json(const json_t *json, struct state *ret_state, struct error *
         .exit_code = (int)json_get_int(json, "ExitCode", 0),
         .failure_reason = xstrdup(json_get_str(json, "FailureReason")),
         .model_stored = json_get_bool(json, "ModelStored"),
-        .readings = json_deep_copy(json_object_get(json, "Readings")) ?: json_object(),
+        .fields = json_deep_copy(json_object_get(json, "Readings")) ?: json_object(),
     };
     size_t i;
     const json_t *transition;

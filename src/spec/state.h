@@ -25,7 +25,7 @@ struct state {
     int exit_code; /* the script's; 0 if it did not fail */
     char *failure_reason;
     bool model_stored;
-    json_t *readings; /* the latest of each kind of reading from the agent (events.h), by name */
+    json_t *fields; /* the latest of each kind of reading from the agent (events.h), by name */
 };
 
 void state_init(struct state *state, const char *status, const char *message, int64_t now_ms);
@@ -36,7 +36,7 @@ void state_enter(struct state *state, const char *status, const char *message, i
 const struct transition *state_current(const struct state *state);
 
 /* Replaces the reading of that name; null withdraws it. */
-void state_take_reading(struct state *state, const char *name, const json_t *value);
+void state_take_field(struct state *state, const char *name, const json_t *value);
 
 /* Ends the job. For JOB_FAILED, `message` is the reason. */
 void state_end(struct state *state, enum job_status status, const char *secondary,

@@ -58,7 +58,7 @@ bool folder_write_failed(const struct store *store, const char *key, struct erro
     return name_object(store, key, err);
 }
 
-/* Nothing here is retried, so patience does not come into it. */
+/* Nothing here is retried, so idle timeout does not come into it. */
 static bool not_cancelled(struct progress *progress, struct error *err)
 {
     return !progress->cancelled || progress_check(progress, err);

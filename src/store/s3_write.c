@@ -14,7 +14,7 @@
 
 /* S3 copies 5 GB in one request, but in silence. Parts show progress, and go side by side. */
 #define COPY_PART_BYTES (128 * MIB)
-#define ABORT_PATIENCE_MS SECOND_MS
+#define ABORT_TIMEOUT_MS SECOND_MS
 
 enum { COPY_WIDTH = 8, COPY_TRIES = 16 };
 
@@ -302,7 +302,7 @@ static bool give_up(const struct s3_upload *upload)
     SCOPED(bucket_call_done) struct bucket_call call = {.method = "DELETE", .once = true};
     struct progress progress;
     struct error ignored;
-    progress_init(&progress, ABORT_PATIENCE_MS);
+    progress_init(&progress, ABORT_TIMEOUT_MS);
     wire_add_param(&call.query, "uploadId", upload->id);
     return s3_call(upload->upload.store, upload->key, &call, &progress, &ignored);
 }

@@ -8,8 +8,8 @@
 #include "base/mem.h"
 #include "sys/thread.h"
 
-struct errand {
-    const struct errand_kind *kind;
+struct abandonable_task {
+    const struct abandonable_task_kind *kind;
     void *data;
     atomic_int holders; /* the owner, and the thread while there is one */
     int back_fd;
@@ -21,78 +21,81 @@ struct errand {
     bool out;
 };
 
-static void release(struct errand *errand)
+static void release(struct abandonable_task *task)
 {
-    if (atomic_fetch_sub(&errand->holders, 1) == 1) {
-        errand->kind->discard(errand->data);
-        close(errand->back_fd);
-        free(errand);
+    if (atomic_fetch_sub(&task->holders, 1) == 1) {
+        task->kind->discard(task->data);
+        close(task->back_fd);
+        free(task);
     }
 }
 
 static void *run(void *arg)
 {
-    struct errand *errand = arg;
-    errand->kind->work(errand->data);
-    eventfd_write(errand->back_fd, 1);
-    release(errand);
+    struct abandonable_task *task = arg;
+    task->kind->work(task->data);
+    eventfd_write(task->back_fd, 1);
+    release(task);
     return NULL;
 }
 
 static void on_back(void *arg)
 {
-    struct errand *errand = arg;
+    struct abandonable_task *task = arg;
     eventfd_t count;
-    if (eventfd_read(errand->back_fd, &count) < 0) {
+    if (eventfd_read(task->back_fd, &count) < 0) {
         return;
     }
-    pthread_join(errand->thread, NULL);
-    errand->out = false;
-    if (errand->kind->done) {
-        errand->kind->done(errand->arg);
+    pthread_join(task->thread, NULL);
+    task->out = false;
+    if (task->kind->done) {
+        task->kind->done(task->arg);
     }
 }
 
-struct errand *errand_new(struct loop *loop, const struct errand_kind *kind, void *data, void *arg)
+struct abandonable_task *abandonable_task_new(struct loop *loop,
+                                              const struct abandonable_task_kind *kind, void *data,
+                                              void *arg)
 {
     int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    struct errand *errand = mem_checked(fd < 0 ? NULL : malloc(sizeof(*errand)));
-    *errand = (struct errand){.kind = kind, .data = data, .holders = 1, .back_fd = fd, .arg = arg};
-    errand->source = loop_on_readable(loop, fd, on_back, errand);
-    return errand;
+    struct abandonable_task *task = mem_checked(fd < 0 ? NULL : malloc(sizeof(*task)));
+    *task = (struct abandonable_task){
+        .kind = kind, .data = data, .holders = 1, .back_fd = fd, .arg = arg};
+    task->source = loop_on_readable(loop, fd, on_back, task);
+    return task;
 }
 
-void errand_free(struct errand *errand)
+void abandonable_task_free(struct abandonable_task *task)
 {
-    if (!errand) {
+    if (!task) {
         return;
     }
-    loop_source_free(errand->source);
-    if (errand->out) {
-        pthread_detach(errand->thread);
+    loop_source_free(task->source);
+    if (task->out) {
+        pthread_detach(task->thread);
     }
-    release(errand);
+    release(task);
 }
 
-void errand_send(struct errand *errand)
+void abandonable_task_start(struct abandonable_task *task)
 {
-    if (!errand->out) {
-        errand->out = true;
-        errand->holders++;
-        errand->thread = thread_start(run, errand);
+    if (!task->out) {
+        task->out = true;
+        task->holders++;
+        task->thread = thread_start(run, task);
     }
 }
 
-bool errand_is_out(const struct errand *errand)
+bool abandonable_task_is_running(const struct abandonable_task *task)
 {
-    return errand->out;
+    return task->out;
 }
 
-bool errand_await(struct errand *errand, int64_t timeout_ms)
+bool abandonable_task_await(struct abandonable_task *task, int64_t timeout_ms)
 {
-    struct pollfd back = {.fd = errand->back_fd, .events = POLLIN};
-    if (errand->out && poll(&back, 1, (int)timeout_ms) > 0) {
-        on_back(errand);
+    struct pollfd back = {.fd = task->back_fd, .events = POLLIN};
+    if (task->out && poll(&back, 1, (int)timeout_ms) > 0) {
+        on_back(task);
     }
-    return !errand->out;
+    return !task->out;
 }

@@ -26,10 +26,10 @@ bool lock_take(const char *path, int *ret_fd, struct error *err)
     return true;
 }
 
-bool lock_await(const char *path, int64_t patience_ms, int *ret_fd, struct error *err)
+bool lock_await(const char *path, int64_t idle_timeout_ms, int *ret_fd, struct error *err)
 {
     enum { POLL_MS = 10 };
-    int64_t deadline_ms = clock_now_ms() + patience_ms;
+    int64_t deadline_ms = clock_now_ms() + idle_timeout_ms;
     while (!lock_take(path, ret_fd, err)) {
         if (err->kind != ERROR_CONFLICT || clock_now_ms() > deadline_ms) {
             return false;

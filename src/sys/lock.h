@@ -10,7 +10,7 @@
 bool lock_take(const char *path, int *ret_fd, struct error *err);
 
 /* The same, but waits that long for a holder to let go. */
-bool lock_await(const char *path, int64_t patience_ms, int *ret_fd, struct error *err);
+bool lock_await(const char *path, int64_t idle_timeout_ms, int *ret_fd, struct error *err);
 
 /* Looks without taking, so it never gets in a taker's way. True if that cannot be told. */
 bool lock_is_held(const char *path);

@@ -70,7 +70,7 @@ static void check_diagnosis(const char *data, size_t len)
     if (host) {
         json_t *other = diagnose(data, len / 2, how & END_STATUS, "algo-2", 0);
         SCOPED_JSON json_t *hosts = json_pack("[O o s]", whole, other, "algo-3");
-        SCOPED_JSON json_t *picked = culprit_pick(hosts, NULL);
+        SCOPED_JSON json_t *picked = root_cause_hosts_pick(hosts, NULL);
         check_reason(picked, how & END_FAILURE_FILE);
     }
 }
@@ -96,18 +96,18 @@ static struct buf cut_into_lines(const char *data, size_t len, uint64_t seed)
 
 static void check_metrics(const struct buf *lines)
 {
-    static struct patterns *patterns;
+    static struct metric_regex *patterns;
     if (!patterns) {
         SCOPED_JSON json_t *request = json_object();
         char *flags[] = {"a=loss[=:] ?(\\S+)", "b=^(?:x(y))?(-?[0-9.]+) ", "c=acc.{0,9}", NULL};
         struct error err;
-        CHECK_OK(patterns_define(request, &(struct strv){flags, .len = 3}, &err));
-        patterns = patterns_new(request);
+        CHECK_OK(metric_regex_define(request, &(struct strv){flags, .len = 3}, &err));
+        patterns = metric_regex_new(request);
     }
     for (const char *at = lines->data, *stop; at && *at; at = stop + 1) {
         stop = rawmemchr(at, '\n');
         SCOPED(points_done) struct points points = {0};
-        patterns_match(patterns, at, (size_t)(stop - at), WALL_MS, &points);
+        metric_regex_match(patterns, at, (size_t)(stop - at), WALL_MS, &points);
         CHECK(points.len <= 3);
     }
 }
@@ -119,15 +119,15 @@ static void check_other_readers(const char *data, size_t len)
     CHECK(fuzz_same_bytes(&whole, &cut));
     check_metrics(&whole);
 
-    struct novelty novelty = {0};
+    struct output_progress progress = {0};
     struct tagger tagger = {0};
     struct tagger_writer writer = {.tag = ""};
     SCOPED(buf_done) struct buf tagged = {0};
     FUZZ_EACH_PIECE(piece, data, len, len + 1) {
-        novelty_add(&novelty, STDOUT_FILENO, piece.data, piece.len, WALL_MS);
+        output_progress_add(&progress, STDOUT_FILENO, piece.data, piece.len, WALL_MS);
         tagger_add(&tagger, &writer, piece.data, piece.len, &tagged);
     }
-    novelty_take(&novelty, WALL_MS);
+    output_progress_take(&progress, WALL_MS);
     tagger_flush(&tagger, &writer, &tagged);
     buf_done(&writer.held);
     CHECK(tagged.len == len && memcmp(buf_str(&tagged), data, len) == 0);

@@ -10,12 +10,12 @@
 static void check_name(const char *path)
 {
     CHECK(path_is_confined(path));
-    SCOPED(place_done) struct place place = place_of(path, false);
+    SCOPED(save_name_done) struct save_name place = save_name_of(path, false);
     CHECK(place.save_len <= strlen(path));
-    place_has_rank(path);
-    place_named_rank(path);
-    layouts_serial(path);
-    free(layouts_index_of(path_base(path)));
+    save_name_has_rank(path);
+    save_name_named_rank(path);
+    frameworks_serial(path);
+    free(frameworks_index_of(path_base(path)));
 }
 
 static void check_manifest(const char *data, size_t len)
@@ -39,9 +39,9 @@ static void check_manifest(const char *data, size_t len)
 static void check_pool(const json_t *json)
 {
     struct error err;
-    SCOPED(pool_done) struct pool pool = {0};
-    SCOPED(pool_done) struct pool again = {0};
-    if (!pool_parse(&pool, json, &err)) {
+    SCOPED(pending_parts_done) struct pending_parts pool = {0};
+    SCOPED(pending_parts_done) struct pending_parts again = {0};
+    if (!pending_parts_parse(&pool, json, &err)) {
         return;
     }
     VEC_EACH(part, &pool.parts) {
@@ -50,9 +50,9 @@ static void check_pool(const json_t *json)
             CHECK(piece->entry.host < pool.seats.len && path_is_confined(piece->path));
         }
     }
-    SCOPED_JSON json_t *first = pool_format(&pool);
-    CHECK_OK(pool_parse(&again, first, &err));
-    SCOPED_JSON json_t *second = pool_format(&again);
+    SCOPED_JSON json_t *first = pending_parts_format(&pool);
+    CHECK_OK(pending_parts_parse(&again, first, &err));
+    SCOPED_JSON json_t *second = pending_parts_format(&again);
     CHECK(json_equal(first, second));
 }
 
@@ -136,8 +136,8 @@ static void check_as_name(const char *name)
     SCOPED(freep) char *back = manifest_unescape(escaped);
     CHECK(fuzz_is_utf8(escaped));
     CHECK_SAME(back ?: "", name);
-    free(layouts_pointer_target("checkpoint", name));
-    free(layouts_pointer_target("latest_checkpointed_iteration.txt", name));
+    free(frameworks_pointer_target("checkpoint", name));
+    free(frameworks_pointer_target("latest_checkpointed_iteration.txt", name));
     if (path_is_confined(name)) {
         check_name(name);
     }

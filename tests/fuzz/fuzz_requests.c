@@ -1,6 +1,6 @@
 /* The server's own parsers: paths, queries, ranges, checksums, XML and forms. Each section of the
- * input is "METHOD TARGET\nname: value\n\nbody", which is signed and goes through the gate to a new
- * store with one bucket. An "@" in a target is the last upload's id. The header "to" names a
+ * input is "METHOD TARGET\nname: value\n\nbody", which is signed and goes through the router to a
+ * new store with one bucket. An "@" in a target is the last upload's id. The header "to" names a
  * service other than S3. The linker leaves fsync out. */
 #include <sys/stat.h>
 
@@ -76,20 +76,20 @@ static void serve(const struct server_config *config, char *data, size_t len, ch
     const char *method = strsep(&rest, " ");
     const char *start = strsep(&rest, "@") ?: "/";
     SCOPED(freep) char *target = xasprintf("%s%s%s", start, rest ? *upload_id : "", rest ?: "");
-    struct gate *gate = gate_new(config, target);
-    struct exchange *exchange = &gate->exchange;
+    struct router *router = router_new(config, target);
+    struct exchange *exchange = &router->exchange;
     exchange->method = method;
     sign(exchange, &request);
-    gate_begin(gate);
+    router_begin(router);
     FUZZ_EACH_PIECE(piece, request.body, request.body_len, len) {
-        gate_receive(gate, piece.data, piece.len);
+        router_receive(router, piece.data, piece.len);
     }
-    gate_answer(gate);
+    router_answer(router);
     for (bool waiting = exchange->reply.await; waiting;) {
         waiting = !exchange->reply.await(exchange);
     }
     check_reply(&exchange->reply, upload_id);
-    gate_free(gate);
+    router_free(router);
 }
 
 static void check_nothing_is_outside(const char *scratch)

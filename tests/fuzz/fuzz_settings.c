@@ -57,7 +57,7 @@ static void check_words(const char *text)
     CHECK(!*text || (words.len == 1 && str_eq(words.items[0], text)));
     source_split_command(text, &words, &err);
     pip_names_only_packages(text, &words);
-    devices_parse_visible(text, &words);
+    accelerators_parse_visible(text, &words);
 }
 
 static void check_schedulers(const char *text)
@@ -103,10 +103,10 @@ static void check_job(const char *text, size_t len)
         struct spec_share share = spec_channel_share(spec, channel, spec->hosts.len - 1);
         CHECK(share.count == 0 || share.index < share.count);
     }
-    const json_t *rules = json_object_get(spec->request, RULE_CONFIGURATIONS);
+    const json_t *rules = json_object_get(spec->request, RULE_CONFIG_CONFIGURATIONS);
     for (size_t i = 0; i < json_array_size(rules); i++) {
-        SCOPED(rule_done) struct rule rule = {0};
-        rule_parse(&rule, json_array_get(rules, i), spec, &err);
+        SCOPED(rule_config_done) struct rule_config rule = {0};
+        rule_config_parse(&rule, json_array_get(rules, i), spec, &err);
     }
 }
 
@@ -114,7 +114,7 @@ static void check_rule_flag(const char *text)
 {
     struct error err;
     SCOPED_JSON json_t *request = json_object();
-    rule_add_from_flag(request, text, &err);
+    rule_config_add_from_flag(request, text, &err);
 }
 
 /* Three sections: the hyperparameters, the channels and the resources. */

@@ -22,32 +22,33 @@ int party_setup(void **state)
 }
 
 void party_init(struct party *party, struct bucket *bucket, const char *dir,
-                struct mirror_team team)
+                struct mirror_hosts group)
 {
     SCOPED(freep) char *state_dir = xasprintf("%s.state", dir);
     struct mirror_options options = {MIRROR_CHECKPOINTS, "checkpoints", dir, .state_dir = state_dir,
-                                     .team = team};
+                                     .group = group};
     struct error err;
     party->fault = (struct fault){0};
     progress_init(&party->progress, NEVER_MS);
     assert_ok(
-        replica_init(&party->replica, &options, memory_store_open(bucket, &party->fault), &err));
-    party->replica.width = 1;
+        mirror_state_init(&party->core, &options, memory_store_open(bucket, &party->fault), &err));
+    party->core.width = 1;
 }
 
 void party_done(struct party *party)
 {
-    replica_done(&party->replica);
+    mirror_state_done(&party->core);
 }
 
 bool party_commit(struct party *party, struct error *err)
 {
-    struct replica *replica = &party->replica;
+    struct mirror_state *core = &party->core;
     bool again;
-    if (!replica_commits(replica) && !(replica_await(replica, SCAN_LAST, &party->progress, err) &&
-                                       replica_claim(replica, &party->progress, err))) {
+    if (!mirror_state_commits(core) &&
+        !(mirror_state_await(core, SCAN_LAST, &party->progress, err) &&
+          mirror_state_lock(core, &party->progress, err))) {
         return false;
     }
-    scanner_refresh(replica->scanner, SCAN_LAST);
-    return commit_round(replica, SETTLE_END_CLEAN, &party->progress, &again, err);
+    scanner_refresh(core->scanner, SCAN_LAST);
+    return commit_round(core, SETTLE_END_CLEAN, &party->progress, &again, err);
 }

@@ -1,4 +1,5 @@
-/* party: one mirror's replica on a bucket in memory, for tests that drive it a request at a time.
+/* party: one mirror's mirror state on a bucket in memory, for tests that drive it a request at a
+ * time.
  */
 #pragma once
 
@@ -6,7 +7,7 @@
 #include "mirror/mirror_state.h"
 
 struct party {
-    struct replica replica;
+    struct mirror_state core;
     struct progress progress;
     struct fault fault; /* none at first */
 };
@@ -16,7 +17,7 @@ int party_setup(void **state);
 
 /* Its state goes beside `dir`. It must not move afterwards. */
 void party_init(struct party *party, struct bucket *bucket, const char *dir,
-                struct mirror_team team);
+                struct mirror_hosts group);
 void party_done(struct party *party);
 
 /* One round, as after a clean exit. Claims the prefix first, unless it has a claim or a seat. */

@@ -68,11 +68,11 @@ static void merge(struct scratch_store *s, bool packed, struct artifacts_parts *
                          : artifacts_copy(dir, s->store, key, &s->progress, &err));
     }
     SCOPED(freep) char *dir = path_join(s->dir, "algo-1");
-    assert_ok(artifacts_parts_find(parts, s->store, hosts, "model", packed, &s->progress, &err));
+    assert_ok(artifacts_merge_find(parts, s->store, hosts, "model", packed, &s->progress, &err));
     assert_ok(packed ? artifacts_pack(dir, parts, s->store, "model.tar.gz", &s->progress, &err)
                      : artifacts_copy(dir, s->store, "model", &s->progress, &err) &&
-                           artifacts_parts_copy(parts, dir, s->store, "model", &s->progress, &err));
-    assert_ok(artifacts_parts_remove(parts, s->store, &s->progress, &err));
+                           artifacts_merge_copy(parts, dir, s->store, "model", &s->progress, &err));
+    assert_ok(artifacts_merge_remove(parts, s->store, &s->progress, &err));
     if (packed) {
         assert_shell(s->root, "test -z \"$(tar tzf model.tar.gz | sort | uniq -d)\"");
         assert_shell(s->root, "mkdir model; tar xzf model.tar.gz -C model; rm model.tar.gz");
@@ -123,7 +123,7 @@ TEST(a_damaged_part_is_named_and_no_archive_is_stored)
     SCOPED(freep) char *model = path_join(s.dir, "model");
     assert_shell(s.dir, "mkdir -p model store/algo-2; seq 100000 > a"
                         "; tar czf whole a; head -c 9999 whole > store/algo-2/model.tar.gz");
-    assert_ok(artifacts_parts_find(&parts, s.store, (char *[]){"algo-2", NULL}, "model", true,
+    assert_ok(artifacts_merge_find(&parts, s.store, (char *[]){"algo-2", NULL}, "model", true,
                                    &s.progress, &err));
     assert_fails(artifacts_pack(model, &parts, s.store, "model.tar.gz", &s.progress, &err),
                  ERROR_CORRUPT, "algo-2/model.tar.gz");

@@ -39,19 +39,19 @@ static void check_bell(bool with_fifo)
     struct listener listener = {0};
     struct error err;
     assert_ok(loop_new(&listener.loop, &err));
-    struct bell *bell = bell_new(listener.loop, report, on_ring, &listener);
+    struct failure_signal *bell = failure_signal_new(listener.loop, report, on_ring, &listener);
     scratch_write(dir, "late/other", "");
     listen_for(&listener, 0);
     assert_int_equal(listener.rings, 0);
 
-    bell_ring(report);
+    failure_signal_ring(report);
     listen_for(&listener, MINUTE_MS);
     assert_int_equal(listener.rings, 1);
-    bell_ring(report);
+    failure_signal_ring(report);
     listen_for(&listener, 0);
     assert_int_equal(listener.rings, 1);
 
-    bell_free(bell);
+    failure_signal_free(bell);
     loop_free(listener.loop);
 }
 
@@ -71,7 +71,7 @@ TEST(a_ring_does_not_wait_for_an_agent_that_has_died)
     SCOPED(freep) char *report = path_join(dir, "report");
     SCOPED(freep) char *fifo = path_join(dir, "report.failed");
     assert_int_equal(mkfifo(fifo, 0600), 0);
-    bell_ring(report);
+    failure_signal_ring(report);
     assert_false(fs_is_file(fifo));
 }
 

@@ -64,8 +64,8 @@ static json_t *assert_picked(json_t *first, json_t *second, size_t index, const 
     SCOPED_JSON json_t *both = json_pack("[o o]", first, second);
     SCOPED_JSON json_t *turned = json_pack("[O n O]", second, first);
     size_t picked;
-    json_t *job = culprit_pick(both, &picked);
-    SCOPED_JSON json_t *again = culprit_pick(turned, NULL);
+    json_t *job = root_cause_hosts_pick(both, &picked);
+    SCOPED_JSON json_t *again = root_cause_hosts_pick(turned, NULL);
     const char *found = json_get_str(job, "Reason");
     assert_string_equal(str_after(found, DIAGNOSER_PREFIX) ?: found, reason);
     assert_int_equal(picked, index);
@@ -265,14 +265,14 @@ TEST(a_lost_host_outranks_effects_but_not_an_earlier_fault)
 TEST(a_thousand_hosts_give_a_small_diagnosis)
 {
     SCOPED_JSON json_t *all = json_array();
-    assert_null(culprit_pick(all, NULL));
+    assert_null(root_cause_hosts_pick(all, NULL));
     for (size_t i = 0; i < 1000; i++) {
         const char *log = i == 700 ? RAISED("", "ValueError: bad")
                           : i % 2  ? RAISED("", LOST)
                                    : RAISED("", "KeyError: 1");
         json_array_append_new(all, diagnose(i, (struct host){log, i == 700 ? 0 : 5, .code = 1}));
     }
-    SCOPED_JSON json_t *job = culprit_pick(all, NULL);
+    SCOPED_JSON json_t *job = root_cause_hosts_pick(all, NULL);
     assert_string_equal(json_get_str(job, "Host"), "algo-701");
     const json_t *effects = json_object_get(job, "Effects");
     assert_contains(json_string_value(json_array_get(effects, 0)),

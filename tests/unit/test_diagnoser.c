@@ -269,21 +269,21 @@ TEST(a_huge_traceback_keeps_both_its_ends)
     assert_string_equal(json_get_str(diagnosis, "File"), "/opt/ml/code/tree.py");
 }
 
-TEST(the_sieve_finds_a_word_wherever_it_lies)
+TEST(a_word_is_found_wherever_it_lies)
 {
     static const char word[] = "Killed";
-    struct sieve *sieve = sieve_new();
-    sieve_add(sieve, word);
+    struct word_search *search = word_search_new();
+    word_search_add(search, word);
     for (size_t len = 6; len < 50; len++) {
         for (size_t at = 0; at + 6 <= len; at++) {
             SCOPED(freep) char *text = memset(xmalloc(len), 'l', len);
-            assert_null(sieve_find(sieve, text, len));
+            assert_null(word_search_find(search, text, len));
             memcpy(text + at, word, sizeof(word) - 1);
-            assert_ptr_equal(sieve_find(sieve, text, len), text + at);
-            assert_null(sieve_find(sieve, text, at + 5));
+            assert_ptr_equal(word_search_find(search, text, len), text + at);
+            assert_null(word_search_find(search, text, at + 5));
         }
     }
-    sieve_free(sieve);
+    word_search_free(search);
 }
 
 int main(void)
@@ -298,7 +298,7 @@ int main(void)
         cmocka_unit_test(a_progress_bar_shows_that_the_job_went_on),
         cmocka_unit_test(the_cause_outlasts_thousands_of_other_faults),
         cmocka_unit_test(a_huge_traceback_keeps_both_its_ends),
-        cmocka_unit_test(the_sieve_finds_a_word_wherever_it_lies),
+        cmocka_unit_test(a_word_is_found_wherever_it_lies),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

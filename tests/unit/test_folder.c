@@ -223,7 +223,7 @@ TEST(a_lock_that_is_never_released_is_waited_for_only_so_long)
     SCOPED(freep) char *path = store_locate(s.store, "key");
     SCOPED(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     assert_int_equal(flock(fd, LOCK_EX), 0);
-    progress_set_patience(&s.progress, 20);
+    progress_set_idle_timeout(&s.progress, 20);
     assert_fails(write_if(&s, "key", "2", (struct store_condition){.etag = object.etag}, &err),
                  ERROR_TRANSIENT, "holds a lock");
 }

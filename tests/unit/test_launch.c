@@ -3,8 +3,8 @@
 #include <signal.h>
 
 #include "base/str.h"
-#include "launch/cohort.h"
 #include "launch/launch.h"
+#include "launch/rank_group.h"
 #include "launch/tagger.h"
 
 #define ON(name) "\"sagemaker_" name "_enabled\":\"true\""
@@ -176,77 +176,78 @@ static const struct proc_status clean = {0};
 static const struct proc_status terminated = {128 + SIGTERM, SIGTERM};
 static const struct proc_status raised = {1, 0};
 
-static void end_rank(struct cohort *cohort, struct proc_status status, int64_t now_ms)
+static void end_rank(struct rank_group *rank_group, struct proc_status status, int64_t now_ms)
 {
     if (status.code != 0) {
-        cohort_rank_failed(cohort, status, now_ms);
+        rank_group_rank_failed(rank_group, status, now_ms);
     }
-    cohort_rank_ended(cohort, status);
+    rank_group_rank_ended(rank_group, status);
 }
 
 TEST(a_handler_of_45_seconds_is_left_alone_though_another_rank_has_died)
 {
-    struct cohort cohort = {.grace_ms = 120 * SECOND_MS, .started = 2};
-    cohort_stop(&cohort);
-    end_rank(&cohort, terminated, 0);
+    struct rank_group rank_group = {.grace_ms = 120 * SECOND_MS, .started = 2};
+    rank_group_stop(&rank_group);
+    end_rank(&rank_group, terminated, 0);
     for (int64_t now_ms = 0; now_ms <= 45 * SECOND_MS; now_ms += SECOND_MS) {
-        const struct cohort_wish wish = cohort_step(&cohort, now_ms);
-        assert_true(wish.ranks == COHORT_TERM && !wish.kill_launcher && !wish.release);
+        const struct rank_group_action wish = rank_group_step(&rank_group, now_ms);
+        assert_true(wish.ranks == RANK_GROUP_TERM && !wish.kill_launcher && !wish.release);
     }
-    end_rank(&cohort, clean, 45 * SECOND_MS);
-    assert_true(cohort_step(&cohort, 45 * SECOND_MS).kill_launcher);
-    cohort_launcher_ended(&cohort, (struct proc_status){137, SIGKILL}, 45 * SECOND_MS);
-    assert_true(cohort_step(&cohort, 45 * SECOND_MS).done);
-    assert_int_equal(cohort_status(&cohort).code, 0);
+    end_rank(&rank_group, clean, 45 * SECOND_MS);
+    assert_true(rank_group_step(&rank_group, 45 * SECOND_MS).kill_launcher);
+    rank_group_launcher_ended(&rank_group, (struct proc_status){137, SIGKILL}, 45 * SECOND_MS);
+    assert_true(rank_group_step(&rank_group, 45 * SECOND_MS).done);
+    assert_int_equal(rank_group_status(&rank_group).code, 0);
 }
 
 TEST(a_stop_does_not_hide_a_handler_that_failed)
 {
-    struct cohort cohort = {.serves_others = true, .started = 3};
-    cohort_stop(&cohort);
-    end_rank(&cohort, terminated, 0);
-    end_rank(&cohort, raised, 0);
-    end_rank(&cohort, clean, 0);
-    assert_false(cohort_step(&cohort, HOUR_MS).kill_launcher);
-    assert_int_equal(cohort_status(&cohort).code, 1);
+    struct rank_group rank_group = {.serves_others = true, .started = 3};
+    rank_group_stop(&rank_group);
+    end_rank(&rank_group, terminated, 0);
+    end_rank(&rank_group, raised, 0);
+    end_rank(&rank_group, clean, 0);
+    assert_false(rank_group_step(&rank_group, HOUR_MS).kill_launcher);
+    assert_int_equal(rank_group_status(&rank_group).code, 1);
 }
 
 TEST(a_launcher_that_aborts_in_a_stop_is_frozen_until_every_script_is_over)
 {
-    struct cohort cohort = {.serves_others = true, .started = 3, .threatened = true};
-    assert_false(cohort_step(&cohort, 0).freeze_launcher);
-    cohort_stop(&cohort);
-    end_rank(&cohort, raised, 0);
-    cohort.in_epilogue = 1;
-    struct cohort_wish wish = cohort_step(&cohort, 0);
+    struct rank_group rank_group = {.serves_others = true, .started = 3, .threatened = true};
+    assert_false(rank_group_step(&rank_group, 0).freeze_launcher);
+    rank_group_stop(&rank_group);
+    end_rank(&rank_group, raised, 0);
+    rank_group.in_epilogue = 1;
+    struct rank_group_action wish = rank_group_step(&rank_group, 0);
     assert_true(wish.freeze_launcher && !wish.kill_launcher);
-    cohort.in_epilogue = 2;
-    wish = cohort_step(&cohort, 0);
-    assert_true(wish.kill_launcher && !wish.done && wish.ranks == COHORT_TERM);
+    rank_group.in_epilogue = 2;
+    wish = rank_group_step(&rank_group, 0);
+    assert_true(wish.kill_launcher && !wish.done && wish.ranks == RANK_GROUP_TERM);
 }
 
 TEST(after_a_failure_come_a_pause_sigterm_sigkill_and_then_the_launcher)
 {
-    struct cohort cohort = {.grace_ms = 120 * SECOND_MS, .serves_others = true, .started = 2};
-    end_rank(&cohort, raised, 0);
-    cohort_stop(&cohort);
-    assert_int_equal(cohort_step(&cohort, 4999).ranks, COHORT_LET_RUN);
-    assert_int_equal(cohort_step(&cohort, 5000).ranks, COHORT_TERM);
-    assert_int_equal(cohort_step(&cohort, 34999).ranks, COHORT_TERM);
-    assert_int_equal(cohort_step(&cohort, 35000).ranks, COHORT_KILL);
-    end_rank(&cohort, (struct proc_status){137, SIGKILL}, 35000);
-    assert_true(cohort_step(&cohort, 35000).release);
-    assert_true(cohort_step(&cohort, 40000).kill_launcher);
-    assert_int_equal(cohort_status(&cohort).code, 1);
+    struct rank_group rank_group = {
+        .grace_ms = 120 * SECOND_MS, .serves_others = true, .started = 2};
+    end_rank(&rank_group, raised, 0);
+    rank_group_stop(&rank_group);
+    assert_int_equal(rank_group_step(&rank_group, 4999).ranks, RANK_GROUP_LET_RUN);
+    assert_int_equal(rank_group_step(&rank_group, 5000).ranks, RANK_GROUP_TERM);
+    assert_int_equal(rank_group_step(&rank_group, 34999).ranks, RANK_GROUP_TERM);
+    assert_int_equal(rank_group_step(&rank_group, 35000).ranks, RANK_GROUP_KILL);
+    end_rank(&rank_group, (struct proc_status){137, SIGKILL}, 35000);
+    assert_true(rank_group_step(&rank_group, 35000).release);
+    assert_true(rank_group_step(&rank_group, 40000).kill_launcher);
+    assert_int_equal(rank_group_status(&rank_group).code, 1);
 }
 
 TEST(a_launcher_that_leaves_its_ranks_is_no_success)
 {
-    struct cohort cohort = {.started = 1};
-    cohort_launcher_ended(&cohort, clean, 0);
-    end_rank(&cohort, clean, 0);
-    assert_true(cohort_step(&cohort, 0).done);
-    assert_int_equal(cohort_status(&cohort).code, 1);
+    struct rank_group rank_group = {.started = 1};
+    rank_group_launcher_ended(&rank_group, clean, 0);
+    end_rank(&rank_group, clean, 0);
+    assert_true(rank_group_step(&rank_group, 0).done);
+    assert_int_equal(rank_group_status(&rank_group).code, 1);
 }
 
 int main(void)

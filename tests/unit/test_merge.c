@@ -9,24 +9,24 @@
 #define SECOND_NS INT64_C(1000000000)
 
 struct world {
-    struct pool pool;
+    struct pending_parts pool;
     struct manifest manifest;
     struct map written; /* by host and path: the second at which it last was */
     int64_t lives;
 };
 
-static void take_seat(struct world *world, struct merge *merge, size_t host)
+static void take_seat(struct world *world, struct merge_offers *merge, size_t host)
 {
-    SCOPED(freep) char *run = pool_run("job", 0, world->pool.seats.len);
+    SCOPED(freep) char *run = pending_parts_run("job", 0, world->pool.seats.len);
     SCOPED(freep) char *holder = xstrdup(world->pool.seats.items[host].writer.id);
     struct offer request = {.host = host, .run = run, .replaces = holder};
     snprintf(request.writer.id, sizeof(request.writer.id), "%jd", (intmax_t)++world->lives);
-    merge_seat(merge, &request);
+    merge_offers_seat(merge, &request);
 }
 
-static void begin_run(struct world *world, struct merge *merge, size_t hosts)
+static void begin_run(struct world *world, struct merge_offers *merge, size_t hosts)
 {
-    merge_disband(merge);
+    merge_offers_disband(merge);
     world->pool.job = xstrdup("job");
     for (size_t host = 0; host < hosts; host++) {
         VEC_PUSH(&world->pool.seats, (struct seat){.name = xasprintf("host %zu", host)});
@@ -62,14 +62,14 @@ static void add_word(struct world *world, struct offer *offer, int64_t second, c
         piece.entry.type = ENTRY_DIR;
     }
     piece.path = xstrdup(word);
-    piece.place = place_of(word, piece.entry.type == ENTRY_DIR);
+    piece.place = save_name_of(word, piece.entry.type == ENTRY_DIR);
     piece.entry.type = sign ? ENTRY_NONE : piece.entry.type;
     piece.entry.side = piece.entry.type == ENTRY_FILE ? xstrdup("0") : NULL;
     piece.swept_ns = sign == '!' ? second * SECOND_NS : 0;
     VEC_PUSH(&offer->pieces, piece);
 }
 
-static void make_offer(struct world *world, struct merge *merge, const struct strv *words)
+static void make_offer(struct world *world, struct merge_offers *merge, const struct strv *words)
 {
     char *rest;
     SCOPED(offer_done) struct offer offer = {.host = strtoul(words->items[0], &rest, 10)};
@@ -90,8 +90,8 @@ static void make_offer(struct world *world, struct merge *merge, const struct st
             add_word(world, &offer, second, words->items[i]);
         }
     }
-    assert_true(merge_hear(merge, &offer));
-    merge_resolve(merge);
+    assert_true(merge_offers_hear(merge, &offer));
+    merge_offers_resolve(merge);
 }
 
 static char *list_commit(const struct world *world)
@@ -110,7 +110,8 @@ static char *list_commit(const struct world *world)
  * "!removed with its whole save", "~written but skipped", "ends" or "stops". */
 static void step(struct world *world, const char *line)
 {
-    SCOPED(merge_done) struct merge merge = {.pool = &world->pool, .manifest = &world->manifest};
+    SCOPED(merge_offers_done)
+    struct merge_offers merge = {.pool = &world->pool, .manifest = &world->manifest};
     SCOPED(strv_done) struct strv words = {0};
     strv_split(&words, line, " ");
     if (*line == '=') {
@@ -123,15 +124,15 @@ static void step(struct world *world, const char *line)
         make_offer(world, &merge, &words);
     }
     /* The next turn is another host's. */
-    SCOPED_JSON json_t *stored = pool_format(&world->pool);
+    SCOPED_JSON json_t *stored = pending_parts_format(&world->pool);
     struct error err;
-    pool_done(&world->pool);
-    assert_ok(pool_parse(&world->pool, stored, &err));
+    pending_parts_done(&world->pool);
+    assert_ok(pending_parts_parse(&world->pool, stored, &err));
 }
 
 static void world_done(struct world *world)
 {
-    pool_done(&world->pool);
+    pending_parts_done(&world->pool);
     manifest_done(&world->manifest);
     map_done_with(&world->written, free);
 }
@@ -169,7 +170,7 @@ TEST(names_give_the_save)
         {"epoch=1-step=20.ckpt", "epoch=1-step=20.ckpt"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        SCOPED(place_done) struct place place = place_of(cases[i][0], false);
+        SCOPED(save_name_done) struct save_name place = save_name_of(cases[i][0], false);
         assert_string_equal(place.save, cases[i][1]);
     }
 }
@@ -245,7 +246,8 @@ TEST(waiting_versions_are_limited)
         step(&world, line);
     }
     assert_int_equal(world.pool.parts.len, 32);
-    assert_string_equal(world.pool.parts.items->holdup, "rank0 is waiting for the part of host 1");
+    assert_string_equal(world.pool.parts.items->wait_reason,
+                        "rank0 is waiting for the part of host 1");
     tell_in(&world, "1@44 ~rank1; 1@45 rank1; = rank0@45 rank1@45");
 }
 

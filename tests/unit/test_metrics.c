@@ -13,11 +13,11 @@
 #include "observe/metrics/tensorboard_find.h"
 #include "unit.h"
 
-static struct patterns *patterns_of(const char *regex)
+static struct metric_regex *patterns_of(const char *regex)
 {
     SCOPED_JSON json_t *request = json_pack("{s{s[{ss ss}]}}", "AlgorithmSpecification",
                                             "MetricDefinitions", "Name", "m", "Regex", regex);
-    return patterns_new(request);
+    return metric_regex_new(request);
 }
 
 /* As in "1.5 nan 2@3", where 3 is a rank. */
@@ -33,21 +33,22 @@ static char *describe(const struct points *points)
     return buf_take(&text);
 }
 
-static char *match_all(const char *regex, struct backlog *backlog)
+static char *match_all(const char *regex, struct match_queue *backlog)
 {
-    SCOPED(backlog_reader_done) struct backlog_reader reader = {.patterns = patterns_of(regex)};
+    SCOPED(match_queue_reader_done)
+    struct match_queue_reader reader = {.patterns = patterns_of(regex)};
     SCOPED(points_done) struct points points = {0};
     do {
-        backlog_reader_feed(&reader, backlog);
-    } while (backlog_reader_match(&reader, true, &points));
+        match_queue_reader_feed(&reader, backlog);
+    } while (match_queue_reader_match(&reader, true, &points));
     return describe(&points);
 }
 
 static char *match_bytewise(const char *regex, const char *output)
 {
-    struct backlog backlog = {0};
+    struct match_queue backlog = {0};
     for (; *output; output++) {
-        backlog_add(&backlog, false, output, 1, 1);
+        match_queue_add(&backlog, false, output, 1, 1);
     }
     return match_all(regex, &backlog);
 }
@@ -104,10 +105,10 @@ TEST(a_flood_loses_old_lines_and_joins_no_halves)
     enum { CHUNK_BYTES = 65536 };
     SCOPED(freep) char *filler = xcalloc(CHUNK_BYTES, 1);
     memcpy(filler, "x=2\nx=3\n", sizeof("x=2\nx=3\n"));
-    struct backlog backlog = {0};
+    struct match_queue backlog = {0};
     size_t chunks = 0;
-    while (backlog_add(&backlog, false, filler, CHUNK_BYTES, 1)) {
-        assert_true(++chunks <= BACKLOG_MAX_BYTES / CHUNK_BYTES);
+    while (match_queue_add(&backlog, false, filler, CHUNK_BYTES, 1)) {
+        assert_true(++chunks <= MATCH_QUEUE_MAX_BYTES / CHUNK_BYTES);
     }
     assert_owned_equal(match_all("x=(\\d)", &backlog), "3");
 }
@@ -204,7 +205,7 @@ TEST(runs_have_one_name_in_all_jobs)
         {"2025-01-31_14-05-09/fold-2/train", "fold-2/train"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        assert_owned_equal(eventsearch_run_name(cases[i][0]), cases[i][1]);
+        assert_owned_equal(tensorboard_find_run_name(cases[i][0]), cases[i][1]);
     }
 }
 
@@ -221,20 +222,20 @@ TEST(no_link_leads_over_a_fence)
         SCOPED(freep) char *root = path_join(fence, roots[i]);
         SCOPED(strv_done) struct strv unfenced = {0};
         SCOPED(strv_done) struct strv fenced = {0};
-        eventsearch_find(NULL, root, &(struct strv){0}, &unfenced);
-        eventsearch_find(fence, root, &(struct strv){0}, &fenced);
+        tensorboard_find_find(NULL, root, &(struct strv){0}, &unfenced);
+        tensorboard_find_find(fence, root, &(struct strv){0}, &fenced);
         assert_int_equal(unfenced.len, 1);
         assert_int_equal(fenced.len, i < 2);
     }
     SCOPED(freep) char *file = path_join(link, "run/a.tfevents");
-    assert_int_equal(eventsearch_open(fence, file, O_NOFOLLOW), -1);
+    assert_int_equal(tensorboard_find_open(fence, file, O_NOFOLLOW), -1);
 }
 
 TEST(thinning_keeps_the_ends_the_spikes_and_a_nan)
 {
     enum { COUNT = 500 };
     uint64_t seed = 1;
-    for (size_t limit = THIN_MIN_LIMIT; limit < COUNT + 10; limit += 7) {
+    for (size_t limit = DOWNSAMPLE_MIN_LIMIT; limit < COUNT + 10; limit += 7) {
         double values[COUNT];
         for (size_t i = 0; i < COUNT; i++) {
             values[i] = (double)(random_next(&seed) % 100);
@@ -242,7 +243,7 @@ TEST(thinning_keeps_the_ends_the_spikes_and_a_nan)
         size_t at = random_next(&seed) % (COUNT - 2);
         memcpy(values + at, (double[]){-1e9, NAN, 1e9}, 3 * sizeof(double));
         size_t kept[COUNT];
-        size_t count = thin_choose(values, sizeof(double), COUNT, limit, kept);
+        size_t count = downsample_choose(values, sizeof(double), COUNT, limit, kept);
         assert_true(count <= limit && kept[0] == 0 && kept[count - 1] == COUNT - 1);
         size_t found = 0;
         for (size_t i = 0; i < count; i++) {

@@ -32,7 +32,7 @@ struct world {
 static void party_open(struct party *party, struct world *world, const char *name)
 {
     SCOPED(freep) char *dir = path_join(world->home, name);
-    party_init(party, &world->bucket, dir, (struct mirror_team){0});
+    party_init(party, &world->bucket, dir, (struct mirror_hosts){0});
 }
 
 static void write_file(const char *dir, const char *name, uint64_t *seed, int step)
@@ -111,29 +111,29 @@ static void party_restore(struct party *party, struct world *world)
     SCOPED(freep) char *name = xasprintf("machine-%d", ++world->folders);
     struct error err;
     party_open(party, world, name);
-    assert_ok(restore_run(&party->replica, &party->progress, &err));
+    assert_ok(restore_run(&party->core, &party->progress, &err));
 }
 
 static char *restored(struct world *world)
 {
     SCOPED(party_done) struct party reader;
     party_restore(&reader, world);
-    return describe(reader.replica.dir);
+    return describe(reader.core.dir);
 }
 
 static bool tidy(struct party *party, struct error *err)
 {
-    struct chores_site site = replica_site(&party->replica, &party->progress);
-    return party->replica.claim && chores_run(&party->replica.chores, &site, err);
+    struct publish_site site = mirror_state_site(&party->core, &party->progress);
+    return party->core.lock && publish_run(&party->core.publish, &site, err);
 }
 
 /* The bucket is a plain copy of the folder, with no record that the last commit does not need. */
 static void assert_converged(struct world *world, const struct party *party)
 {
-    SCOPED(freep) char *expected = describe(party->replica.dir);
+    SCOPED(freep) char *expected = describe(party->core.dir);
     assert_owned_equal(restored(world), expected);
-    size_t needed = 1 + party->replica.records.head.segments.len;
-    MAP_EACH(item, &party->replica.records.manifest.entries) {
+    size_t needed = 1 + party->core.records.head.segments.len;
+    MAP_EACH(item, &party->core.records.manifest.entries) {
         const struct entry *entry = item->value;
         const struct memory_object *object = map_get(&world->bucket.objects, item->key);
         needed += entry->type == ENTRY_FILE;
@@ -152,9 +152,9 @@ static void take_over(void *arg)
     SCOPED(party_done) struct party rival;
     struct error err;
     party_restore(&rival, world);
-    save(world->script, rival.replica.dir, world->step, 1);
+    save(world->script, rival.core.dir, world->step, 1);
     assert_ok(party_commit(&rival, &err) && tidy(&rival, &err));
-    world->rival_save = describe(rival.replica.dir);
+    world->rival_save = describe(rival.core.dir);
 }
 
 static void assert_whole_save(struct world *world, const char *dir, bool committed)
@@ -173,7 +173,7 @@ static void succeed(struct world *world, bool is_elsewhere)
     struct error err;
     if (is_elsewhere) {
         party_restore(&heir, world);
-        save(world->script, heir.replica.dir, world->step + 1, 2);
+        save(world->script, heir.core.dir, world->step + 1, 2);
     } else {
         party_open(&heir, world, "first");
     }
@@ -181,11 +181,11 @@ static void succeed(struct world *world, bool is_elsewhere)
     assert_converged(world, &heir);
 }
 
-static void assert_deposed(struct world *world, struct party *party)
+static void assert_replaced(struct world *world, struct party *party)
 {
-    if (party->replica.claim) {
+    if (party->core.lock) {
         struct error err;
-        save(world->script, party->replica.dir, world->step + 1, 0);
+        save(world->script, party->core.dir, world->step + 1, 0);
         assert_false(party_commit(party, &err));
         assert_contains(err.text, "another writer");
         assert_false(tidy(party, &err));
@@ -196,11 +196,11 @@ static void assert_deposed(struct world *world, struct party *party)
 static void run_steps(struct world *world, struct party *first)
 {
     const struct fault *fault = &first->fault;
-    const char *dir = first->replica.dir;
+    const char *dir = first->core.dir;
     struct error err;
     for (world->step = 0; world->step < world->script->steps; world->step++) {
         save(world->script, dir, world->step, 0);
-        first->replica.records.head.record_count += world->script->spills ? 1000 : 0;
+        first->core.records.head.record_count += world->script->spills ? 1000 : 0;
         bool committed = party_commit(first, &err);
         if (!committed && !world->rival_save) {
             assert_whole_save(world, dir, false);
@@ -209,7 +209,7 @@ static void run_steps(struct world *world, struct party *first)
         if (world->rival_save) {
             /* One that was paused before its first request is simply the next writer. */
             if (fault->at > 1) {
-                assert_deposed(world, first);
+                assert_replaced(world, first);
             }
             return;
         }
@@ -286,14 +286,14 @@ TEST(a_commit_costs_what_changed_not_what_is_there)
     uint64_t seed = 4;
     for (int i = 0; i < 1500; i++) {
         SCOPED(freep) char *name = xasprintf("file-%d", i);
-        write_file(party.replica.dir, name, &seed, 0);
+        write_file(party.core.dir, name, &seed, 0);
     }
     struct error err;
     assert_ok(party_commit(&party, &err) && tidy(&party, &err));
     for (int step = 1; step <= 10; step++) {
         party.fault.requests = 0;
         party.fault.bytes_written = 0;
-        write_file(party.replica.dir, "file-7", &seed, step);
+        write_file(party.core.dir, "file-7", &seed, step);
         assert_ok(party_commit(&party, &err) && tidy(&party, &err));
         assert_int_equal(party.fault.requests, 5);
         assert_true(party.fault.bytes_written < 4 * KIB);

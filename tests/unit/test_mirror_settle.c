@@ -23,7 +23,7 @@ struct row {
 
 struct scene {
     struct manifest manifest;
-    struct inventory folder;
+    struct file_tree folder;
     int64_t now_ms;
 };
 
@@ -33,9 +33,9 @@ static struct node *touch(struct scene *scene, const char *path, enum entry_type
         SCOPED(freep) char *parent = path_dir(path);
         touch(scene, parent, ENTRY_DIR, 0);
     }
-    struct node *node = inventory_ensure(&scene->folder, path);
-    struct sighting seen = {type, 0644, {1, size, scene->now_ms * 1000000, scene->now_ms}};
-    inventory_observe(&scene->folder, node, &seen, scene->now_ms);
+    struct node *node = file_tree_ensure(&scene->folder, path);
+    struct file_status seen = {type, 0644, {1, size, scene->now_ms * 1000000, scene->now_ms}};
+    file_tree_observe(&scene->folder, node, &seen, scene->now_ms);
     return node;
 }
 
@@ -51,9 +51,9 @@ static void commit_all(struct scene *scene, size_t host, size_t hosts)
                               .host = host,
                               .hosts = hosts};
         manifest_apply(&scene->manifest, node->path, &entry);
-        inventory_hold(&scene->folder, node, entry.type ? &node->seen.stamp : NULL, scene->now_ms);
+        file_tree_hold(&scene->folder, node, entry.type ? &node->seen.stamp : NULL, scene->now_ms);
     }
-    inventory_sweep(&scene->folder);
+    file_tree_sweep(&scene->folder);
 }
 
 static void write_file(struct scene *scene, char *word)
@@ -67,12 +67,12 @@ static void write_file(struct scene *scene, char *word)
     if (arrow) {
         *arrow = '\0';
     }
-    enum entry_type type = mark == '/'                                          ? ENTRY_DIR
-                           : arrow && !layouts_is_text_pointer(path_base(word)) ? ENTRY_LINK
-                                                                                : ENTRY_FILE;
+    enum entry_type type = mark == '/'                                             ? ENTRY_DIR
+                           : arrow && !frameworks_is_text_pointer(path_base(word)) ? ENTRY_LINK
+                                                                                   : ENTRY_FILE;
     int64_t size = mark == '.' ? 5 : mark == '+' ? scene->now_ms * KIB : 100 * KIB;
     struct node *node = touch(scene, word, type, size);
-    inventory_set_target(&scene->folder, node, xstrdup(arrow ? arrow + 1 : NULL));
+    file_tree_set_target(&scene->folder, node, xstrdup(arrow ? arrow + 1 : NULL));
     node->probed = true;
     node->writing = mark == '*' || mark == '+';
     node->format = mark == '!'   ? CHECKPOINT_WHOLE
@@ -83,7 +83,7 @@ static void write_file(struct scene *scene, char *word)
 static void die(struct scene *scene)
 {
     scene->folder.died_ms = scene->now_ms;
-    death_cast_doubt(&scene->folder, scene->now_ms);
+    crash_doubt_cast_doubt(&scene->folder, scene->now_ms);
 }
 
 static void play(struct scene *scene, const char *history)
@@ -103,9 +103,9 @@ static void play(struct scene *scene, const char *history)
         } else if (**word == '+') {
             scene->now_ms += (int64_t)(strtod(*word, NULL) * 1000);
         } else if (**word == '-') {
-            inventory_observe(&scene->folder, inventory_find(&scene->folder, *word + 1),
-                              &(struct sighting){0}, scene->now_ms);
-            inventory_sweep(&scene->folder);
+            file_tree_observe(&scene->folder, file_tree_find(&scene->folder, *word + 1),
+                              &(struct file_status){0}, scene->now_ms);
+            file_tree_sweep(&scene->folder);
         } else {
             write_file(scene, *word);
         }
@@ -115,7 +115,7 @@ static void play(struct scene *scene, const char *history)
 static void check(const struct row *row)
 {
     struct scene scene = {.now_ms = HOUR_MS};
-    inventory_init(&scene.folder, &scene.manifest);
+    file_tree_init(&scene.folder, &scene.manifest);
     play(&scene, row->history);
     if (row->phase == SETTLE_END_ABNORMAL && scene.folder.died_ms == NEVER_MS) {
         die(&scene);
@@ -135,7 +135,7 @@ static void check(const struct row *row)
     }
     strv_sort(&found);
     SCOPED(freep) char *text = strv_join(&found, " ");
-    inventory_done(&scene.folder);
+    file_tree_done(&scene.folder);
     manifest_done(&scene.manifest);
     if (!str_eq(text, row->verdicts)) {
         fail_msg("after \"%s\": \"%s\", not \"%s\"", row->history, text, row->verdicts);
@@ -242,7 +242,7 @@ TEST(numbered_folders)
     CHECK_ALL(rows)
 }
 
-TEST(frameworks)
+TEST(framework_layouts)
 {
     static const struct row rows[] = {
         /* Hugging Face Trainer, and a script that only borrows its names */
@@ -318,25 +318,26 @@ TEST(deletes)
 
 TEST(names)
 {
-    assert_owned_equal(layouts_shape("run/step-0120/rank7.pt"), "run/step-#/rank#.pt");
-    assert_owned_equal(layouts_pointer_target("latest", "global_step5\n"), "global_step5");
+    assert_owned_equal(frameworks_shape("run/step-0120/rank7.pt"), "run/step-#/rank#.pt");
+    assert_owned_equal(frameworks_pointer_target("latest", "global_step5\n"), "global_step5");
     assert_owned_equal(
-        layouts_pointer_target("checkpoint", "model_checkpoint_path: \"/opt/c-3\"\n"), "c-3.index");
-    assert_int_equal(layouts_serial("model-12.pt"), layouts_serial("model.ckpt-12"));
-    assert_int_not_equal(layouts_serial("model-12.pt"), layouts_serial("model-13.pt"));
-    assert_int_equal(layouts_serial("model.h5"), 0);
-    assert_int_equal(layouts_serial("model-00001-of-00002.safetensors"), 0);
-    assert_true(layouts_is_ignored("d/m.pt.sagemaker-uploaded"));
-    assert_true(layouts_is_ignored(".spotter/x"));
-    assert_true(layouts_is_ignored("lost+found"));
-    assert_false(layouts_is_ignored(".spotters"));
+        frameworks_pointer_target("checkpoint", "model_checkpoint_path: \"/opt/c-3\"\n"),
+        "c-3.index");
+    assert_int_equal(frameworks_serial("model-12.pt"), frameworks_serial("model.ckpt-12"));
+    assert_int_not_equal(frameworks_serial("model-12.pt"), frameworks_serial("model-13.pt"));
+    assert_int_equal(frameworks_serial("model.h5"), 0);
+    assert_int_equal(frameworks_serial("model-00001-of-00002.safetensors"), 0);
+    assert_true(frameworks_is_ignored("d/m.pt.sagemaker-uploaded"));
+    assert_true(frameworks_is_ignored(".spotter/x"));
+    assert_true(frameworks_is_ignored("lost+found"));
+    assert_false(frameworks_is_ignored(".spotters"));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(single_files),     cmocka_unit_test(sets_of_files),
-        cmocka_unit_test(numbered_folders), cmocka_unit_test(frameworks),
+        cmocka_unit_test(numbered_folders), cmocka_unit_test(framework_layouts),
         cmocka_unit_test(deletes),          cmocka_unit_test(names),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

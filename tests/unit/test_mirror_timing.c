@@ -30,7 +30,7 @@ static void scene_init(struct scene *scene)
 {
     *scene = (struct scene){.home = scratch_new()};
     SCOPED(freep) char *dir = path_join(scene->home, "ckpt");
-    party_init(&scene->party, &scene->bucket, dir, (struct mirror_team){0});
+    party_init(&scene->party, &scene->bucket, dir, (struct mirror_hosts){0});
 }
 
 static void scene_done(struct scene *scene)
@@ -44,23 +44,23 @@ TEST(a_pointer_that_moves_on_between_scan_and_probe_waits_for_its_new_save)
 {
     SCOPED(scene_done) struct scene scene;
     scene_init(&scene);
-    struct replica *replica = &scene.party.replica;
+    struct mirror_state *core = &scene.party.core;
     struct error err;
-    scratch_write(replica->dir, "step9/model", "9");
-    scratch_write(replica->dir, "step9/optimizer", "9");
+    scratch_write(core->dir, "step9/model", "9");
+    scratch_write(core->dir, "step9/optimizer", "9");
     assert_ok(party_commit(&scene.party, &err));
-    scratch_write(replica->dir, "latest", "step9");
-    scanner_refresh(replica->scanner, SCAN_FRESH);
+    scratch_write(core->dir, "latest", "step9");
+    scanner_refresh(core->scanner, SCAN_FRESH);
 
-    scratch_write(replica->dir, "step10/model", "10");
-    scratch_write(replica->dir, "latest", "step10");
-    struct node *latest = inventory_find(&replica->folder, "latest");
-    capture_free(probe_file(replica, latest, SETTLE_RUNNING, 0));
-    scanner_refresh(replica->scanner, SCAN_FRESH);
+    scratch_write(core->dir, "step10/model", "10");
+    scratch_write(core->dir, "latest", "step10");
+    struct node *latest = file_tree_find(&core->folder, "latest");
+    snapshot_free(inspect_file(core, latest, SETTLE_RUNNING, 0));
+    scanner_refresh(core->scanner, SCAN_FRESH);
 
     struct settle_moment later = {clock_now_ms() + MINUTE_MS, SETTLE_RUNNING, false};
-    probe_all(replica, &later);
-    settle(&replica->folder, &later);
+    inspect_all(core, &later);
+    settle(&core->folder, &later);
     assert_int_equal(latest->verdict, VERDICT_WAIT);
     assert_contains(latest->reason, "points to a save");
 }
@@ -74,7 +74,7 @@ TEST(a_claim_is_renewed_though_the_wall_clock_is_set_back)
     ahead_s[CLOCK_REALTIME] = HOUR_MS / SECOND_MS;
     assert_ok(party_commit(&scene.party, &err));
     int requests = scene.party.fault.requests;
-    ahead_s[CLOCK_BOOTTIME] = CLAIM_LAPSE_MS / SECOND_MS / 2;
+    ahead_s[CLOCK_BOOTTIME] = WRITER_LOCK_LAPSE_MS / SECOND_MS / 2;
     for (int64_t until_ms = clock_now_ms() + MINUTE_MS; scene.party.fault.requests == requests;) {
         assert_true(clock_now_ms() < until_ms);
         clock_sleep_ms(10);

@@ -27,27 +27,27 @@ static void assert_steps(const struct points *points, const char *expected)
 
 TEST(a_file_below_the_limit_gets_every_point)
 {
-    struct ration ration = {0};
+    struct growth_limit limit = {0};
     SCOPED(points_done) struct points points = series_of((double[]){1, 1, 1}, 3);
-    assert_false(ration_apply(&ration, &points, RATION_FROM_BYTES - 1, HOUR_MS));
-    ration_release(&ration, &points);
+    assert_false(growth_limit_apply(&limit, &points, GROWTH_LIMIT_FROM_BYTES - 1, HOUR_MS));
+    growth_limit_release(&limit, &points);
     assert_steps(&points, "0 1 2");
 }
 
 TEST(a_stretch_keeps_its_ends_and_extremes_in_order)
 {
-    struct ration ration = {0};
+    struct growth_limit limit = {0};
     const double values[] = {5, 4, 9, 6, NAN, INFINITY, 1, 3, 2};
     SCOPED(points_done) struct points points = series_of(values, ARRAY_LEN(values));
     points_add(&points, (struct metric_point){METRIC_REGEX, "loss", .step = 20, .rank = 1});
     points_add(&points, (struct metric_point){METRIC_REGEX, "rare", .step = 30});
-    assert_true(ration_apply(&ration, &points, RATION_FROM_BYTES, HOUR_MS));
+    assert_true(growth_limit_apply(&limit, &points, GROWTH_LIMIT_FROM_BYTES, HOUR_MS));
     assert_steps(&points, "0 20 30");
 
     points_done(&points);
-    ration_apply(&ration, &points, RATION_FROM_BYTES, HOUR_MS + SECOND_MS - 1);
+    growth_limit_apply(&limit, &points, GROWTH_LIMIT_FROM_BYTES, HOUR_MS + SECOND_MS - 1);
     assert_steps(&points, "");
-    ration_apply(&ration, &points, RATION_FROM_BYTES, HOUR_MS + SECOND_MS);
+    growth_limit_apply(&limit, &points, GROWTH_LIMIT_FROM_BYTES, HOUR_MS + SECOND_MS);
     assert_steps(&points, "2 4 6 8");
 }
 
@@ -56,16 +56,16 @@ TEST(a_week_of_the_most_metrics_adds_less_than_a_gibibyte)
 {
     const int64_t point_bytes = 14;
     const double values[] = {2, 1, NAN, 3, 2};
-    struct ration ration = {0};
-    int64_t bytes = RATION_FROM_BYTES;
+    struct growth_limit limit = {0};
+    int64_t bytes = GROWTH_LIMIT_FROM_BYTES;
     for (int64_t now_ms = 0; now_ms < 7 * DAY_MS; now_ms += now_ms < HOUR_MS ? 1000 : 20000) {
         SCOPED(points_done) struct points points = series_of(values, ARRAY_LEN(values));
-        ration_apply(&ration, &points, bytes, now_ms);
+        growth_limit_apply(&limit, &points, bytes, now_ms);
         bytes += (int64_t)points.len * point_bytes * METRIC_MAX_SERIES;
     }
-    assert_in_range(bytes - RATION_FROM_BYTES, 1, GIB);
+    assert_in_range(bytes - GROWTH_LIMIT_FROM_BYTES, 1, GIB);
     SCOPED(points_done) struct points rest = {0};
-    ration_release(&ration, &rest);
+    growth_limit_release(&limit, &rest);
     assert_int_equal(rest.items[rest.len - 1].step, ARRAY_LEN(values) - 1);
 }
 

@@ -16,7 +16,7 @@ enum { TRAINING, VALIDATION, SERIES_PER_HOST, SEEDS = 20 };
 /* A job of two hosts under one rule. */
 struct run {
     struct spec *spec;
-    struct rules *rules;
+    struct rule_engine *rules;
     uint64_t seed;
     struct metric_point point; /* what the next ones have in common */
     size_t host;
@@ -25,7 +25,7 @@ struct run {
 
 static void run_done(struct run *run)
 {
-    rules_free(run->rules);
+    rule_engine_free(run->rules);
     spec_free(run->spec);
 }
 
@@ -51,9 +51,9 @@ static struct run start_with(const char *flag, const char *fields, uint64_t seed
     struct error err;
     struct run run = {.seed = seed + 1, .has_steps = seed % 2};
     run.point = (struct metric_point){.source = METRIC_TENSORBOARD, .attempt = 1};
-    assert_ok(!flag || rule_add_from_flag(request, flag, &err));
+    assert_ok(!flag || rule_config_add_from_flag(request, flag, &err));
     assert_ok(spec_new(request, NULL, &run.spec, &err));
-    run.rules = rules_new(run.spec);
+    run.rules = rule_engine_new(run.spec);
     return run;
 }
 
@@ -79,22 +79,22 @@ static void report(struct run *run, size_t side, int64_t step, double value)
     point.name = side == TRAINING ? "train/loss" : "eval/loss";
     point.step = run->has_steps ? step : METRIC_NO_STEP;
     point.value = value;
-    rules_point(run->rules, run->host * SERIES_PER_HOST + side, run->host, &point);
+    rule_engine_point(run->rules, run->host * SERIES_PER_HOST + side, run->host, &point);
 }
 
-static enum rule_status status(const struct run *run)
+static enum rule_state status(const struct run *run)
 {
-    return rules_result(run->rules, 0)->status;
+    return rule_engine_result(run->rules, 0)->status;
 }
 
 static const char *details(const struct run *run)
 {
-    return rules_result(run->rules, 0)->details ?: "";
+    return rule_engine_result(run->rules, 0)->details ?: "";
 }
 
-static enum rule_status verdict(const struct run *run)
+static enum rule_state verdict(const struct run *run)
 {
-    rules_conclude(run->rules, true);
+    rule_engine_conclude(run->rules, true);
     return status(run);
 }
 
@@ -162,7 +162,7 @@ static void train(struct run *run, const struct course *course, int from_epoch, 
     }
 }
 
-static void expect(const char *flag, const struct course *course, enum rule_status wanted)
+static void expect(const char *flag, const struct course *course, enum rule_state wanted)
 {
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         SCOPED(run_done) struct run run = start(flag, seed);
@@ -331,7 +331,7 @@ TEST(a_host_is_judged_on_its_first_256_losses)
             strv_addf(&names, "loss/%zu", i);
             struct metric_point point = run.point;
             point.name = names.items[i];
-            rules_point(run.rules, SERIES_PER_HOST + i, 0, &point);
+            rule_engine_point(run.rules, SERIES_PER_HOST + i, 0, &point);
         }
         train(&run, &(struct course){flat, flat, 12, 1, 0}, 0, 12);
         assert_int_equal(verdict(&run) == RULE_ISSUES_FOUND, earlier < 256);
@@ -373,7 +373,7 @@ TEST(thresholds_leave_the_watchdogs_limit_alone)
         const char *flag;
         const char *variables;
         int64_t warn_s;
-        enum rule_status status;
+        enum rule_state status;
     } cases[] = {
         {"Overfit", "", 0, RULE_IN_PROGRESS},
         {"StalledTrainingRule", "", 1800, RULE_IN_PROGRESS},
@@ -387,9 +387,9 @@ TEST(thresholds_leave_the_watchdogs_limit_alone)
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         SCOPED(freep) char *fields = xasprintf("{'Environment': {%s}}", cases[i].variables);
         SCOPED(run_done) struct run run = start_with(cases[i].flag, fields, 0);
-        assert_int_equal(rule_stall_policy(run.spec).warn_ms, cases[i].warn_s * SECOND_MS);
-        assert_int_equal(rule_stall_policy(run.spec).after_ms, run.spec->stall.after_ms);
-        rules_stall(run.rules, "Stalled", 100 * SECOND_MS);
+        assert_int_equal(rule_config_stall_policy(run.spec).warn_ms, cases[i].warn_s * SECOND_MS);
+        assert_int_equal(rule_config_stall_policy(run.spec).after_ms, run.spec->stall.after_ms);
+        rule_engine_stall(run.rules, "Stalled", 100 * SECOND_MS);
         assert_int_equal(status(&run), cases[i].status);
     }
 }
@@ -404,18 +404,18 @@ TEST(a_stall_that_is_over_is_remembered)
     int64_t silence_ms;
     assert_null(longest_stall(&job, 0, &silence_ms));
     longest_stall_note(&job, first, 30 * SECOND_MS);
-    state_take_reading(&job, READING_STALL, next);
+    state_take_field(&job, FIELD_STALL, next);
     assert_string_equal(longest_stall(&job, 60 * SECOND_MS, &silence_ms), "a");
     assert_int_equal(silence_ms, 20 * SECOND_MS);
     assert_string_equal(longest_stall(&job, 80 * SECOND_MS, &silence_ms), "b");
     assert_int_equal(silence_ms, 30 * SECOND_MS);
 }
 
-static void replay(struct referee *referee, int steps)
+static void replay(struct rule_status *rule_status, int steps)
 {
     for (int step = 0; step < steps; step++) {
         struct metric_point point = {METRIC_REGEX, "loss", .step = step, .value = step ? NAN : 1};
-        referee_point(referee, 0, 0, &point);
+        rule_status_point(rule_status, 0, 0, &point);
     }
 }
 
@@ -433,11 +433,11 @@ TEST(a_later_keeper_comes_to_the_same_statuses)
                    {1, false, "ExplodingTensor"},
                    {3, false, "ExplodingTensor"}};
     for (size_t i = 0; i < ARRAY_LEN(keepers); i++) {
-        struct referee *referee = referee_new(&job);
-        replay(referee, keepers[i].steps);
-        assert_int_equal(referee_review(referee), keepers[i].changes);
-        assert_true(str_eq(referee_stopper(&job.state), keepers[i].stopper));
-        referee_free(referee);
+        struct rule_status *rule_status = rule_status_new(&job);
+        replay(rule_status, keepers[i].steps);
+        assert_int_equal(rule_status_review(rule_status), keepers[i].changes);
+        assert_true(str_eq(rule_status_stopper(&job.state), keepers[i].stopper));
+        rule_status_free(rule_status);
     }
     state_done(&job.state);
 }

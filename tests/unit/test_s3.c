@@ -114,7 +114,7 @@ static bool put(const char *key, int64_t size)
     return store_put(store, key, &pattern, size, NULL, &progress, NULL, &err);
 }
 
-TEST(keys_are_limited_and_a_frozen_store_ends_with_the_patience)
+TEST(keys_are_limited_and_a_frozen_store_times_out)
 {
     SCOPED(server_done) struct server server = {0};
     SCOPED(freep) char *long_key = xasprintf("%01021d", 0);
@@ -123,7 +123,7 @@ TEST(keys_are_limited_and_a_frozen_store_ends_with_the_patience)
     assert_fails(put("\xff", 1), ERROR_INVALID, "'\\xff' cannot be an object");
     assert_ok(store_key_valid(store, long_key + 1, &err));
 
-    progress_set_patience(&progress, 300);
+    progress_set_idle_timeout(&progress, 300);
     assert_fails(put("a", 16 * MIB), ERROR_TRANSIENT,
                  "write s3://bucket/run/a: the store does not answer (gave up after 300ms");
     assert_int_equal(progress.done_bytes, 0);
@@ -142,7 +142,7 @@ TEST(a_call_to_a_frozen_store_can_be_cancelled)
 {
     SCOPED(server_done) struct server server = {0};
     server_start(&server);
-    progress_set_patience(&progress, NEVER_MS);
+    progress_set_idle_timeout(&progress, NEVER_MS);
     pthread_t thread = thread_start(cancel_once_moving, NULL);
     assert_fails(put("a", 16 * MIB), ERROR_CANCELLED, "cancelled");
     pthread_join(thread, NULL);
@@ -150,14 +150,14 @@ TEST(a_call_to_a_frozen_store_can_be_cancelled)
 }
 
 /* All of it fits in our socket's buffer, so only the acknowledgements show that it moves. */
-TEST(a_slow_upload_outlasts_the_patience)
+TEST(a_slow_upload_outlasts_the_idle_timeout)
 {
     SCOPED(server_done)
     struct server server = {
         .pause_ms = 100,
         .answer = "HTTP/1.1 200 OK\r\nETag: \"e\"\r\nx-amz-checksum-crc32c: AAAAAA==\r\n\r\n"};
     server_start(&server);
-    progress_set_patience(&progress, 200);
+    progress_set_idle_timeout(&progress, 200);
     assert_fails(put("a", 700 * KIB), ERROR_CORRUPT, "but the store has AAAAAA==");
 }
 
@@ -169,7 +169,7 @@ TEST(sending_the_same_bytes_again_is_no_progress)
         .answer = "HTTP/1.1 507 Full\r\n\r\n<Error><Code>Full</Code><Message>No room.</Message>"
                   "</Error>"};
     server_start(&server);
-    progress_set_patience(&progress, SECOND_MS);
+    progress_set_idle_timeout(&progress, SECOND_MS);
     assert_fails(put("a", 250 * KIB), ERROR_TRANSIENT,
                  "No room (Full, HTTP 507) (gave up after 1s");
     assert_int_equal(progress.done_bytes, 0);
@@ -352,9 +352,9 @@ TEST(listing_and_deleting_go_past_a_thousand_keys)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest with_faults[] = {
-        WITH_STORE(keys_are_limited_and_a_frozen_store_ends_with_the_patience),
+        WITH_STORE(keys_are_limited_and_a_frozen_store_times_out),
         WITH_STORE(a_call_to_a_frozen_store_can_be_cancelled),
-        WITH_STORE(a_slow_upload_outlasts_the_patience),
+        WITH_STORE(a_slow_upload_outlasts_the_idle_timeout),
         WITH_STORE(sending_the_same_bytes_again_is_no_progress),
         WITH_STORE(a_failing_source_is_not_retried_and_children_inherit_nothing),
     };

@@ -3,7 +3,7 @@
 #include "server/s3/s3_key_listing.h"
 
 /* S3's definition, over all keys in order. */
-static char *expected_listing(const struct strv *keys, const struct s3_keys_query *query)
+static char *expected_listing(const struct strv *keys, const struct s3_key_listing_query *query)
 {
     SCOPED(strv_done) struct strv listed = {0};
     VEC_EACH(key, keys) {
@@ -19,13 +19,13 @@ static char *expected_listing(const struct strv *keys, const struct s3_keys_quer
     return strv_join(&listed, " ");
 }
 
-static char *paged_listing(const struct store *store, struct s3_keys_query query)
+static char *paged_listing(const struct store *store, struct s3_key_listing_query query)
 {
     SCOPED(strv_done) struct strv listed = {0};
     for (bool more = true; more;) {
-        SCOPED(s3_keys_done) struct s3_keys page = {0};
+        SCOPED(s3_key_listing_done) struct s3_key_listing page = {0};
         struct error err;
-        assert_ok(s3_keys_list(store, &query, &page, &err));
+        assert_ok(s3_key_listing_list(store, &query, &page, &err));
         assert_true(page.truncated ? page.entries.len == query.limit
                                    : page.entries.len <= query.limit);
         VEC_EACH(entry, &page.entries) {
@@ -38,7 +38,7 @@ static char *paged_listing(const struct store *store, struct s3_keys_query query
 }
 
 static void assert_listing(const struct store *store, const struct strv *keys,
-                           struct s3_keys_query query)
+                           struct s3_key_listing_query query)
 {
     SCOPED(freep) char *expected = expected_listing(keys, &query);
     assert_owned_equal(paged_listing(store, query), expected);
@@ -77,7 +77,7 @@ TEST(pages_add_up_to_what_s3_would_list)
         SCOPED(freep) char *after = random_text(&seed, 3);
         size_t limit = 1 + random_next(&seed) % 20;
         assert_listing(scratch.store, &keys,
-                       (struct s3_keys_query){prefix, delimiter, after, limit});
+                       (struct s3_key_listing_query){prefix, delimiter, after, limit});
     }
 }
 
@@ -89,8 +89,8 @@ TEST(a_folder_may_be_larger_than_a_batch)
         strv_addf(&keys, "%d-%04d", i / 1200, i);
         scratch_write(scratch.root, keys.items[i], "");
     }
-    assert_listing(scratch.store, &keys, (struct s3_keys_query){"", "", "", 1000});
-    assert_listing(scratch.store, &keys, (struct s3_keys_query){"", "-", "", 1000});
+    assert_listing(scratch.store, &keys, (struct s3_key_listing_query){"", "", "", 1000});
+    assert_listing(scratch.store, &keys, (struct s3_key_listing_query){"", "-", "", 1000});
 }
 
 int main(void)

@@ -16,19 +16,19 @@ int faccessat(int dir, const char *name, int mode, int flags)
 
 struct asker {
     struct loop *loop;
-    struct senses_reading reading;
+    struct activity_probe_reading reading;
 };
 
-static void on_reading(const struct senses_reading *reading, void *arg)
+static void on_reading(const struct activity_probe_reading *reading, void *arg)
 {
     struct asker *asker = arg;
     asker->reading = *reading;
     loop_quit(asker->loop);
 }
 
-static void look(struct asker *asker, struct senses *senses, bool decisive)
+static void look(struct asker *asker, struct activity_probe *probe, bool decisive)
 {
-    senses_look(senses, &(struct senses_request){.decisive = decisive});
+    activity_probe_look(probe, &(struct activity_probe_request){.decisive = decisive});
     loop_run(asker->loop);
 }
 
@@ -41,19 +41,19 @@ TEST(no_alarm_is_raised_before_a_walk_that_is_known_to_be_slow_has_ended)
     struct asker asker = {0};
     struct error err;
     assert_ok(loop_new(&asker.loop, &err));
-    struct senses *senses = senses_new(asker.loop, &folders, on_reading, &asker);
-    look(&asker, senses, true);
+    struct activity_probe *probe = activity_probe_new(asker.loop, &folders, on_reading, &asker);
+    look(&asker, probe, true);
     for (int64_t until_ms = clock_now_ms() + MINUTE_MS; asker.reading.folders_hang;) {
         assert_true(clock_now_ms() < until_ms);
         clock_sleep_ms(10);
-        look(&asker, senses, false);
+        look(&asker, probe, false);
     }
 
     int64_t before_ms = asker.reading.wrote_ms;
     scratch_write(dir, "step-1/optimizer", "1");
-    look(&asker, senses, true);
-    struct senses_reading reading = asker.reading;
-    senses_free(senses);
+    look(&asker, probe, true);
+    struct activity_probe_reading reading = asker.reading;
+    activity_probe_free(probe);
     loop_free(asker.loop);
     assert_false(reading.folders_hang);
     assert_true(reading.wrote_ms > before_ms);

@@ -33,37 +33,37 @@ static void world_done(struct world *world)
 }
 
 static void host_init(struct party *host, struct world *world, const char *dir,
-                      struct mirror_team team)
+                      struct mirror_hosts group)
 {
     SCOPED(freep)
     char *own = dir ? xstrdup(dir) : xasprintf("%s/%d", world->home, ++world->folders);
-    party_init(host, &world->bucket, own, team);
+    party_init(host, &world->bucket, own, group);
 }
 
 static void host_start(struct party *host, struct world *world, size_t number, int attempt)
 {
     struct error err;
-    host_init(host, world, NULL, (struct mirror_team){"job", attempt, &world->hosts, number});
-    assert_ok(replica_join(&host->replica, &host->progress, &err) &&
-              restore_run(&host->replica, &host->progress, &err) &&
-              replica_survey_part(&host->replica, SCAN_LAST, &host->progress, &err));
+    host_init(host, world, NULL, (struct mirror_hosts){"job", attempt, &world->hosts, number});
+    assert_ok(mirror_state_join(&host->core, &host->progress, &err) &&
+              restore_run(&host->core, &host->progress, &err) &&
+              mirror_state_survey_part(&host->core, SCAN_LAST, &host->progress, &err));
 }
 
 /* Each host writes a shard of a new folder, and the first deletes the old one. */
 static void save(const struct party *host, int step)
 {
-    size_t number = host->replica.team.self;
+    size_t number = host->core.group.self;
     SCOPED(freep) char *name = xasprintf("step-%d/rank%zu", step, number);
-    SCOPED(freep) char *old = xasprintf("%s/step-%d", host->replica.dir, step - 1);
+    SCOPED(freep) char *old = xasprintf("%s/step-%d", host->core.dir, step - 1);
     struct error err;
-    scratch_write(host->replica.dir, name, name);
+    scratch_write(host->core.dir, name, name);
     assert_ok(number > 0 || tree_remove(old, &err));
 }
 
 static bool commit(struct party *host)
 {
     struct error err;
-    return party_commit(host, &err) && member_sync(host->replica.member, &host->progress, &err);
+    return party_commit(host, &err) && member_sync(host->core.member, &host->progress, &err);
 }
 
 /* The step that a restore gives, which must be one whole save and nothing else. */
@@ -74,11 +74,11 @@ static int restored_step(struct world *world)
     SCOPED(strv_done) struct strv shards = {0};
     struct error err;
     int64_t step = 0;
-    host_init(&reader, world, NULL, (struct mirror_team){0});
-    assert_ok(restore_run(&reader.replica, &reader.progress, &err) &&
-              fs_list(reader.replica.dir, &saves, &err));
+    host_init(&reader, world, NULL, (struct mirror_hosts){0});
+    assert_ok(restore_run(&reader.core, &reader.progress, &err) &&
+              fs_list(reader.core.dir, &saves, &err));
     assert_int_equal(saves.len, 1);
-    SCOPED(freep) char *dir = path_join(reader.replica.dir, saves.items[0]);
+    SCOPED(freep) char *dir = path_join(reader.core.dir, saves.items[0]);
     assert_ok(fs_list(dir, &shards, &err));
     assert_int_equal(shards.len, world->hosts.len);
     assert_true(str_to_int(str_after(saves.items[0], "step-"), 1, 9, &step));
@@ -88,7 +88,7 @@ static int restored_step(struct world *world)
 static void leave(struct party *host)
 {
     struct error err;
-    assert_ok(member_leave(host->replica.member, SEAT_LEFT_CLEAN, &host->progress, &err));
+    assert_ok(member_leave(host->core.member, SEAT_LEFT_CLEAN, &host->progress, &err));
 }
 
 static void assert_plain(struct world *world, int step)
@@ -99,8 +99,8 @@ static void assert_plain(struct world *world, int step)
     MAP_EACH(item, &world->bucket.objects) {
         bool is_shard = str_starts(item->key, save_prefix);
         shards += is_shard;
-        if (!is_shard && !str_starts(item->key, RECORDS_ASIDE)) {
-            assert_string_equal(item->key, RECORDS_HEAD);
+        if (!is_shard && !str_starts(item->key, COMMIT_LOG_ASIDE)) {
+            assert_string_equal(item->key, COMMIT_LOG_HEAD);
         }
     }
     assert_int_equal(shards, world->hosts.len);
@@ -108,11 +108,11 @@ static void assert_plain(struct world *world, int step)
 
 static void salvage(struct world *world, struct party *dead)
 {
-    SCOPED(freep) char *dir = xstrdup(dead->replica.dir);
+    SCOPED(freep) char *dir = xstrdup(dead->core.dir);
     struct error err;
     party_done(dead);
-    host_init(dead, world, dir, (struct mirror_team){0});
-    assert_ok(replica_survey_part(&dead->replica, SCAN_LAST, &dead->progress, &err));
+    host_init(dead, world, dir, (struct mirror_hosts){0});
+    assert_ok(mirror_state_survey_part(&dead->core, SCAN_LAST, &dead->progress, &err));
 }
 
 static void run_next_attempt(struct world *world, struct party old[2], int least_step)
@@ -203,7 +203,7 @@ TEST(a_failure_of_any_request_is_made_good)
 
 static void save_again(void *host)
 {
-    SCOPED(freep) char *dir = path_join(((struct party *)host)->replica.dir, "step-2");
+    SCOPED(freep) char *dir = path_join(((struct party *)host)->core.dir, "step-2");
     scratch_write(dir, "rank0", "");
     clock_sleep_ms(2);
 }
@@ -211,10 +211,10 @@ static void save_again(void *host)
 static bool is_paced(struct party *host)
 {
     struct error err;
-    assert_ok(member_sync(host->replica.member, &host->progress, &err));
-    scanner_refresh(host->replica.scanner, SCAN_LAST);
-    offering_pace(&host->replica);
-    return host->replica.folder.is_paced;
+    assert_ok(member_sync(host->core.member, &host->progress, &err));
+    scanner_refresh(host->core.scanner, SCAN_LAST);
+    offer_pace(&host->core);
+    return host->core.folder.is_paced;
 }
 
 static void overtake(void *arg)
@@ -237,7 +237,7 @@ TEST(a_host_that_lags_its_script_waits_for_the_uploads_of_the_others)
     save(&second, 1);
     second.fault = (struct fault){.kind = FAULT_PAUSE, .at = 2, .during = overtake, .arg = &first};
     assert_true(commit(&second));
-    assert_true(first.replica.folder.is_paced);
+    assert_true(first.core.folder.is_paced);
     assert_false(is_paced(&first));
     assert_false(is_paced(&second));
 }

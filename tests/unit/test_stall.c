@@ -7,10 +7,10 @@
 
 #define NOW_MS INT64_C(1798207200000)
 
-static bool says(struct novelty *novelty, const char *text)
+static bool says(struct output_progress *progress, const char *text)
 {
-    novelty_add(novelty, 1, text, strlen(text), NOW_MS);
-    return novelty_take(novelty, NOW_MS);
+    output_progress_add(progress, 1, text, strlen(text), NOW_MS);
+    return output_progress_take(progress, NOW_MS);
 }
 
 TEST(a_line_is_progress_unless_only_its_time_has_changed)
@@ -46,9 +46,9 @@ TEST(a_line_is_progress_unless_only_its_time_has_changed)
         {"1/9 [=>..]", "\b\b\b\r2/9 [==>.]", true},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        struct novelty novelty = {0};
-        assert_true(says(&novelty, cases[i].first));
-        if (says(&novelty, cases[i].second) != cases[i].progress) {
+        struct output_progress progress = {0};
+        assert_true(says(&progress, cases[i].first));
+        if (says(&progress, cases[i].second) != cases[i].progress) {
             fail_msg("after \"%s\": \"%s\"", cases[i].first, cases[i].second);
         }
     }
@@ -59,143 +59,143 @@ TEST(a_cycle_of_lines_or_a_spinner_is_progress_only_once)
     static const char *const cycles[][2] = {{"[rank0] waiting\n", "[rank1] waiting\n"},
                                             {"\r/ waiting", "\r- waiting"}};
     for (size_t i = 0; i < ARRAY_LEN(cycles); i++) {
-        struct novelty novelty = {0};
+        struct output_progress progress = {0};
         for (int turn = 0; turn < 10; turn++) {
-            assert_int_equal(says(&novelty, cycles[i][turn % 2]), turn < 2);
+            assert_int_equal(says(&progress, cycles[i][turn % 2]), turn < 2);
         }
     }
 }
 
 TEST(a_bar_that_starts_over_still_advances)
 {
-    struct novelty novelty = {0};
+    struct output_progress progress = {0};
     for (int step = 0; step < 1000; step++) {
         SCOPED(freep) char *bar = xasprintf("\rbatch %d/5", step % 5);
-        assert_true(says(&novelty, bar));
+        assert_true(says(&progress, bar));
     }
-    assert_false(says(&novelty, "\rbatch 4/5"));
-    assert_false(says(&novelty, "\n"));
+    assert_false(says(&progress, "\rbatch 4/5"));
+    assert_false(says(&progress, "\n"));
 }
 
 TEST(a_repeated_line_is_known_however_it_is_cut)
 {
     uint64_t seed = 5;
-    struct novelty novelty = {0};
+    struct output_progress progress = {0};
     for (int round = 0; round < 200; round++) {
         SCOPED(freep) char *line = xasprintf("13:00:%02d.%03d %3000s\n", round % 60, round, "lost");
         for (size_t at = 0, len = strlen(line), piece; at < len; at += piece) {
             piece = 1 + random_next(&seed) % (len - at);
-            novelty_add(&novelty, 2, line + at, piece, NOW_MS);
+            output_progress_add(&progress, 2, line + at, piece, NOW_MS);
         }
-        assert_int_equal(novelty_take(&novelty, NOW_MS), round == 0);
+        assert_int_equal(output_progress_take(&progress, NOW_MS), round == 0);
     }
 }
 
 TEST(a_flood_hides_neither_a_new_line_nor_a_repeated_one)
 {
     SCOPED(buf_done) struct buf flood = {0};
-    while (flood.len < 4 * NOVELTY_BUDGET_BYTES) {
+    while (flood.len < 4 * OUTPUT_PROGRESS_BUDGET_BYTES) {
         buf_add_str(&flood, "the same warning\n");
     }
-    struct novelty novelty = {0};
+    struct output_progress progress = {0};
     buf_add_str(&flood, "the sa");
-    assert_true(says(&novelty, flood.data));
-    assert_false(says(&novelty, "me warning\n"));
-    assert_false(says(&novelty, "the same warning\n"));
+    assert_true(says(&progress, flood.data));
+    assert_false(says(&progress, "me warning\n"));
+    assert_false(says(&progress, "the same warning\n"));
     buf_add_str(&flood, "me warning\nstep 2\n");
-    assert_true(says(&novelty, flood.data));
+    assert_true(says(&progress, flood.data));
 }
 
 TEST(a_rules_threshold_warns_and_only_the_learned_limit_ends)
 {
-    struct stall stall;
-    stall_init(&stall, 0, 0);
+    struct stall_timer stall;
+    stall_timer_init(&stall, 0, 0);
     stall.warn_ms = 30 * MINUTE_MS;
-    assert_int_equal(stall_limit_ms(&stall), STALL_FLOOR_MS);
-    stall_progress(&stall, 20 * MINUTE_MS);
+    assert_int_equal(stall_timer_limit_ms(&stall), STALL_TIMER_FLOOR_MS);
+    stall_timer_progress(&stall, 20 * MINUTE_MS);
     for (int silence = 0; silence < 2; silence++) {
-        assert_int_equal(stall_limit_ms(&stall), 30 * MINUTE_MS);
-        assert_false(stall_declare(&stall, true));
-        assert_int_equal(stall_limit_ms(&stall), HOUR_MS);
-        assert_int_equal(stall_calm_ms(&stall), 3 * MINUTE_MS);
-        assert_int_equal(stall_progress(&stall, stall.progress_ms + 1), 1);
+        assert_int_equal(stall_timer_limit_ms(&stall), 30 * MINUTE_MS);
+        assert_false(stall_timer_declare(&stall, true));
+        assert_int_equal(stall_timer_limit_ms(&stall), HOUR_MS);
+        assert_int_equal(stall_timer_calm_ms(&stall), 3 * MINUTE_MS);
+        assert_int_equal(stall_timer_progress(&stall, stall.progress_ms + 1), 1);
     }
-    assert_false(stall_declare(&stall, true) || stall.declared);
-    assert_true(stall_declare(&stall, true) && stall.declared);
-    stall_progress(&stall, stall.progress_ms + 1);
-    assert_true(!stall_declare(&stall, false) && stall.declared);
+    assert_false(stall_timer_declare(&stall, true) || stall.declared);
+    assert_true(stall_timer_declare(&stall, true) && stall.declared);
+    stall_timer_progress(&stall, stall.progress_ms + 1);
+    assert_true(!stall_timer_declare(&stall, false) && stall.declared);
 }
 
 TEST(idle_stalls_at_the_limit_and_busy_at_ten_times_that)
 {
-    struct stall stall;
-    stall_init(&stall, 5000, 1000);
-    assert_int_equal(stall_judge(&stall, 5999), STALL_NONE);
-    assert_int_equal(stall_judge(&stall, 6000), STALL_IDLE);
-    stall_active(&stall, 4000);
-    stall_active(&stall, 2000);
-    assert_int_equal(stall_judge(&stall, 8999), STALL_NONE);
-    assert_int_equal(stall_judge(&stall, 9000), STALL_IDLE);
-    stall_active(&stall, 50000);
-    assert_int_equal(stall_judge(&stall, 50999), STALL_NONE);
-    assert_int_equal(stall_judge(&stall, 51000), STALL_BUSY);
-    stall_excuse(&stall, 50000, 50500);
-    assert_int_equal(stall_judge(&stall, 51499), STALL_NONE);
+    struct stall_timer stall;
+    stall_timer_init(&stall, 5000, 1000);
+    assert_int_equal(stall_timer_judge(&stall, 5999), STALL_NONE);
+    assert_int_equal(stall_timer_judge(&stall, 6000), STALL_IDLE);
+    stall_timer_active(&stall, 4000);
+    stall_timer_active(&stall, 2000);
+    assert_int_equal(stall_timer_judge(&stall, 8999), STALL_NONE);
+    assert_int_equal(stall_timer_judge(&stall, 9000), STALL_IDLE);
+    stall_timer_active(&stall, 50000);
+    assert_int_equal(stall_timer_judge(&stall, 50999), STALL_NONE);
+    assert_int_equal(stall_timer_judge(&stall, 51000), STALL_BUSY);
+    stall_timer_excuse(&stall, 50000, 50500);
+    assert_int_equal(stall_timer_judge(&stall, 51499), STALL_NONE);
 }
 
 TEST(only_newer_progress_ends_a_stall_and_only_once)
 {
-    struct stall stall;
-    stall_init(&stall, 5000, 1000);
+    struct stall_timer stall;
+    stall_timer_init(&stall, 5000, 1000);
     stall.declared = true;
-    assert_int_equal(stall_progress(&stall, 900), 0);
+    assert_int_equal(stall_timer_progress(&stall, 900), 0);
     assert_true(stall.declared);
-    assert_int_equal(stall_progress(&stall, 8000), 7000);
-    assert_int_equal(stall_progress(&stall, 9000), 0);
-    assert_int_equal(stall_limit_ms(&stall), 5000);
+    assert_int_equal(stall_timer_progress(&stall, 8000), 7000);
+    assert_int_equal(stall_timer_progress(&stall, 9000), 0);
+    assert_int_equal(stall_timer_limit_ms(&stall), 5000);
 }
 
 TEST(the_learned_limit_follows_the_longest_silence)
 {
-    struct stall stall;
-    stall_init(&stall, 0, 0);
-    stall_progress(&stall, SECOND_MS);
-    assert_int_equal(stall_limit_ms(&stall), 10 * MINUTE_MS);
+    struct stall_timer stall;
+    stall_timer_init(&stall, 0, 0);
+    stall_timer_progress(&stall, SECOND_MS);
+    assert_int_equal(stall_timer_limit_ms(&stall), 10 * MINUTE_MS);
 
     /* The first validation pass is busy, so it is no stall, and it teaches the rhythm. */
     int64_t now_ms = SECOND_MS + 40 * MINUTE_MS;
-    stall_active(&stall, now_ms);
-    assert_int_equal(stall_judge(&stall, now_ms), STALL_NONE);
-    stall_progress(&stall, now_ms);
-    stall_progress(&stall, now_ms + SECOND_MS);
-    assert_int_equal(stall_limit_ms(&stall), 2 * HOUR_MS);
+    stall_timer_active(&stall, now_ms);
+    assert_int_equal(stall_timer_judge(&stall, now_ms), STALL_NONE);
+    stall_timer_progress(&stall, now_ms);
+    stall_timer_progress(&stall, now_ms + SECOND_MS);
+    assert_int_equal(stall_timer_limit_ms(&stall), 2 * HOUR_MS);
 
-    stall_progress(&stall, 3 * DAY_MS);
-    assert_int_equal(stall_limit_ms(&stall), 6 * HOUR_MS);
+    stall_timer_progress(&stall, 3 * DAY_MS);
+    assert_int_equal(stall_timer_limit_ms(&stall), 6 * HOUR_MS);
 }
 
 TEST(computing_is_told_from_polling_on_any_machine)
 {
-    assert_true(activity_is_computing(1000, 0, 1000));
-    assert_true(activity_is_computing(10, 990, 1000));
-    assert_true(activity_is_computing(3, 1400, 1000));
-    assert_false(activity_is_computing(10, 0, 1000));
-    assert_false(activity_is_computing(10, 600, 1000));
-    assert_false(activity_is_computing(0, 1000, 1000));
+    assert_true(process_activity_is_computing(1000, 0, 1000));
+    assert_true(process_activity_is_computing(10, 990, 1000));
+    assert_true(process_activity_is_computing(3, 1400, 1000));
+    assert_false(process_activity_is_computing(10, 0, 1000));
+    assert_false(process_activity_is_computing(10, 600, 1000));
+    assert_false(process_activity_is_computing(0, 1000, 1000));
 }
 
 TEST(only_the_jobs_own_gpus_count)
 {
     static const char table[] = "0, GPU-aa11, 2, 1\n1, GPU-bb22, 87, 40\n2, GPU-cc33, 100, 0\n"
                                 "3, GPU-dd44, [N/A], [N/A]\nnot a row\n";
-    assert_int_equal(gpu_use_parse(table, NULL), GPU_USE_WORKING);
-    assert_int_equal(gpu_use_parse(table, "0,3"), GPU_USE_IDLE);
-    assert_int_equal(gpu_use_parse(table, "0,2"), GPU_USE_SPINNING);
-    assert_int_equal(gpu_use_parse(table, "GPU-aa"), GPU_USE_IDLE);
-    assert_int_equal(gpu_use_parse(table, "GPU-bb,2"), GPU_USE_WORKING);
-    assert_int_equal(gpu_use_parse(table, ""), GPU_USE_IDLE);
-    assert_int_equal(gpu_use_parse(table, "7"), GPU_USE_WORKING);
-    assert_int_equal(gpu_use_parse("", NULL), GPU_USE_IDLE);
+    assert_int_equal(gpu_activity_parse(table, NULL), GPU_WORKING);
+    assert_int_equal(gpu_activity_parse(table, "0,3"), GPU_IDLE);
+    assert_int_equal(gpu_activity_parse(table, "0,2"), GPU_SPINNING);
+    assert_int_equal(gpu_activity_parse(table, "GPU-aa"), GPU_IDLE);
+    assert_int_equal(gpu_activity_parse(table, "GPU-bb,2"), GPU_WORKING);
+    assert_int_equal(gpu_activity_parse(table, ""), GPU_IDLE);
+    assert_int_equal(gpu_activity_parse(table, "7"), GPU_WORKING);
+    assert_int_equal(gpu_activity_parse("", NULL), GPU_IDLE);
 }
 
 int main(void)

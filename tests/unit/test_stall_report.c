@@ -108,9 +108,9 @@ TEST(only_a_known_wait_makes_a_busy_process_a_spinning_one)
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         SCOPED_JSON json_t *process = rank(0, thread(cases[i].library, 1, cases[i].code));
         json_object_set_new(process, "Mpi", json_boolean(cases[i].mpi));
-        assert_int_equal(waits_for_ranks(process, cases[i].gpus_spin), cases[i].waits);
+        assert_int_equal(wait_kind_for_ranks(process, cases[i].gpus_spin), cases[i].waits);
         json_array_append_new(json_object_get(process, "Threads"), thread(NULL, 2, "c = a @ b"));
-        assert_false(waits_for_ranks(process, cases[i].gpus_spin));
+        assert_false(wait_kind_for_ranks(process, cases[i].gpus_spin));
     }
 }
 

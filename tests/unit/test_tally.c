@@ -5,7 +5,7 @@
 
 struct run {
     struct strv names;
-    struct tally tally;
+    struct merge_hosts merged;
     struct state state;
     struct outcome outcome;
     json_t *diagnosis;
@@ -16,7 +16,7 @@ static void run_init(struct run *run, size_t hosts)
     while (run->names.len < hosts) {
         strv_addf(&run->names, "algo-%zu", run->names.len + 1);
     }
-    tally_init(&run->tally, &run->names);
+    merge_hosts_init(&run->merged, &run->names);
     state_init(&run->state, "Starting", "", 0);
 }
 
@@ -25,14 +25,14 @@ static void run_done(struct run *run)
     json_decref(run->diagnosis);
     outcome_done(&run->outcome);
     state_done(&run->state);
-    tally_done(&run->tally);
+    merge_hosts_done(&run->merged);
     strv_done(&run->names);
 }
 
 static void tell(struct run *run, size_t host, const char *type, json_t *fields)
 {
     json_set_str(fields, "Type", type);
-    tally_event(&run->tally, host, fields, &run->state, 0);
+    merge_hosts_event(&run->merged, host, fields, &run->state, 0);
     json_decref(fields);
 }
 
@@ -45,7 +45,7 @@ static const char *phase(struct run *run, size_t host, const char *status)
 static void end(struct run *run, size_t host, struct outcome outcome)
 {
     tell(run, host, EVENT_ENDED, outcome_to_json(&outcome));
-    tally_gone(&run->tally, host, "it exited", 0);
+    merge_hosts_gone(&run->merged, host, "it exited", 0);
 }
 
 static void report(struct run *run, size_t by, size_t lost)
@@ -56,7 +56,7 @@ static void report(struct run *run, size_t by, size_t lost)
 
 static const struct outcome *conclude(struct run *run)
 {
-    tally_outcome(&run->tally, &run->outcome, &run->diagnosis);
+    merge_hosts_outcome(&run->merged, &run->outcome, &run->diagnosis);
     return &run->outcome;
 }
 
@@ -79,12 +79,12 @@ TEST(the_mirrors_add_up_and_the_oldest_lag_counts)
     run_init(&run, 3);
     static const int since[] = {0, 70, 50};
     for (size_t i = 0; i < 3; i++) {
-        tell(&run, i, EVENT_READING,
-             json_pack("{ss s{si si ss}}", "Name", READING_MIRROR, "Value", "PendingBytes", 10,
+        tell(&run, i, EVENT_FIELD,
+             json_pack("{ss s{si si ss}}", "Name", FIELD_MIRROR, "Value", "PendingBytes", 10,
                        "LagSinceMs", since[i], "LastError", i == 1 ? "denied" : ""));
     }
-    assert_true(tally_readings(&run.tally, &run.state));
-    const json_t *mirror = json_object_get(run.state.readings, READING_MIRROR);
+    assert_true(merge_hosts_fields(&run.merged, &run.state));
+    const json_t *mirror = json_object_get(run.state.fields, FIELD_MIRROR);
     assert_int_equal(json_get_int(mirror, "PendingBytes", 0), 30);
     assert_int_equal(json_get_int(mirror, "LagSinceMs", 0), 50);
     assert_string_equal(json_get_str(mirror, "LastError"), "algo-2: denied");
@@ -141,13 +141,13 @@ TEST(a_host_is_frozen_only_if_it_does_not_notice_the_loss_itself)
 {
     SCOPED(run_done) struct run run = {0};
     run_init(&run, 2);
-    assert_false(tally_is_frozen(&run.tally, 1, 10, 99));
+    assert_false(merge_hosts_is_frozen(&run.merged, 1, 10, 99));
     report(&run, 0, 1);
-    assert_false(tally_is_frozen(&run.tally, 1, 10, 9));
-    assert_true(tally_is_frozen(&run.tally, 1, 10, 10));
+    assert_false(merge_hosts_is_frozen(&run.merged, 1, 10, 9));
+    assert_true(merge_hosts_is_frozen(&run.merged, 1, 10, 10));
     report(&run, 1, 0);
-    assert_false(tally_is_frozen(&run.tally, 0, 10, 99));
-    assert_false(tally_is_frozen(&run.tally, 1, 10, 99));
+    assert_false(merge_hosts_is_frozen(&run.merged, 0, 10, 99));
+    assert_false(merge_hosts_is_frozen(&run.merged, 1, 10, 99));
 }
 
 int main(void)

@@ -13,10 +13,10 @@ static void note(pid_t pid, int signal, void *sent)
 }
 
 /* Shows the plan a tree, and returns the pids that it signals. */
-static char *step_with(struct term_plan *plan, struct proctree_node *nodes, size_t count)
+static char *step_with(struct sigterm_plan *plan, struct proctree_node *nodes, size_t count)
 {
     struct buf sent = {0};
-    term_step(plan, &(struct proctree){{nodes, count, count}}, now_ms, note, &sent);
+    sigterm_plan_step(plan, &(struct proctree){{nodes, count, count}}, now_ms, note, &sent);
     return buf_take(&sent);
 }
 
@@ -37,14 +37,14 @@ static char *step_with(struct term_plan *plan, struct proctree_node *nodes, size
 
 TEST(the_script_is_signalled_once_and_its_workers_are_not)
 {
-    SCOPED(term_plan_done) struct term_plan plan = {0};
+    SCOPED(sigterm_plan_done) struct sigterm_plan plan = {0};
     assert_owned_equal(STEP(&plan, PLAIN(1, 0, python), PLAIN(2, 1, python)), "1 ");
     assert_owned_equal(STEP(&plan, PLAIN(1, 0, python), PLAIN(2, 1, python)), "");
 }
 
 TEST(shells_without_a_trap_end_before_the_script)
 {
-    SCOPED(term_plan_done) struct term_plan plan = {0};
+    SCOPED(sigterm_plan_done) struct sigterm_plan plan = {0};
     assert_owned_equal(STEP(&plan, PLAIN(1, 0, sh), PLAIN(2, 1, bash), PLAIN(3, 2, python)),
                        "1 2 3 ");
     assert_owned_equal(STEP(&plan, PLAIN(3, 0, python)), "");
@@ -52,7 +52,7 @@ TEST(shells_without_a_trap_end_before_the_script)
 
 TEST(a_shell_with_a_trap_waits_for_the_script_and_its_commands_are_spared)
 {
-    SCOPED(term_plan_done) struct term_plan plan = {0};
+    SCOPED(sigterm_plan_done) struct sigterm_plan plan = {0};
     assert_owned_equal(STEP(&plan, TRAPS(1, 0, bash), PLAIN(2, 1, python)), "2 ");
     assert_owned_equal(STEP(&plan, TRAPS(1, 0, bash), PLAIN(2, 1, python)), "");
     assert_owned_equal(STEP(&plan, TRAPS(1, 0, bash)), "1 ");
@@ -61,43 +61,43 @@ TEST(a_shell_with_a_trap_waits_for_the_script_and_its_commands_are_spared)
 
 TEST(a_filter_is_left_to_finish)
 {
-    SCOPED(term_plan_done) struct term_plan plan = {0};
+    SCOPED(sigterm_plan_done) struct sigterm_plan plan = {0};
     assert_owned_equal(STEP(&plan, PLAIN(1, 0, sh), PLAIN(2, 1, python), PIPED(3, 1, tee)), "1 2 ");
     assert_owned_equal(STEP(&plan, PLAIN(2, 0, python), PIPED(3, 0, tee)), "");
 }
 
 TEST(the_script_below_a_launcher_that_died_is_reached)
 {
-    SCOPED(term_plan_done) struct term_plan plan = {0};
+    SCOPED(sigterm_plan_done) struct sigterm_plan plan = {0};
     assert_owned_equal(STEP(&plan, PLAIN(1, 0, python), PLAIN(2, 1, sh), PLAIN(3, 2, python)),
                        "1 ");
     assert_owned_equal(STEP(&plan, PLAIN(2, 0, sh), PLAIN(3, 2, python)), "2 3 ");
 }
 
-static enum term_role relays_below_three(const struct proctree *tree, pid_t pid)
+static enum sigterm_role relays_below_three(const struct proctree *tree, pid_t pid)
 {
     (void)tree;
-    return pid < 3 ? TERM_RELAY : TERM_SCRIPT;
+    return pid < 3 ? SIGTERM_RELAY : SIGTERM_SCRIPT;
 }
 
 TEST(relays_are_left_to_end_with_the_script)
 {
-    SCOPED(term_plan_done) struct term_plan plan = {.recognise = relays_below_three};
+    SCOPED(sigterm_plan_done) struct sigterm_plan plan = {.recognise = relays_below_three};
     assert_owned_equal(STEP(&plan, PLAIN(1, 0, bash), PLAIN(2, 1, python), PLAIN(3, 2, python),
                             PLAIN(4, 3, python)),
                        "3 ");
     assert_owned_equal(STEP(&plan, PLAIN(1, 0, bash), PLAIN(2, 1, python)), "");
 }
 
-static enum term_role first_launches(const struct proctree *tree, pid_t pid)
+static enum sigterm_role first_launches(const struct proctree *tree, pid_t pid)
 {
     (void)tree;
-    return pid == 1 ? TERM_LAUNCHER : TERM_SCRIPT;
+    return pid == 1 ? SIGTERM_LAUNCHER : SIGTERM_SCRIPT;
 }
 
 TEST(a_launcher_is_frozen_before_it_kills_a_rank_that_saves)
 {
-    SCOPED(term_plan_done) struct term_plan plan = {.recognise = first_launches};
+    SCOPED(sigterm_plan_done) struct sigterm_plan plan = {.recognise = first_launches};
     assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun), PLAIN(2, 1, a), PLAIN(3, 1, b)), "2 3 ");
     now_ms += 40000;
     assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun), PLAIN(2, 1, a), PLAIN(3, 1, b)), "");
@@ -107,7 +107,7 @@ TEST(a_launcher_is_frozen_before_it_kills_a_rank_that_saves)
     assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun), PLAIN(2, 1, a)), "");
     assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun)), "CONT1 ");
     assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun)), "");
-    now_ms += TERM_LEAVE_WITHIN_MS;
+    now_ms += SIGTERM_LEAVE_WITHIN_MS;
     assert_owned_equal(STEP(&plan, TRAPS(1, 0, torchrun)), "1 ");
 }
 

@@ -18,15 +18,15 @@ static int free_port(void)
     return ntohs(address.sin_port);
 }
 
-static void on_alarm(const struct crew_alarm *alarm, void *arg)
+static void on_alarm(const struct peer_alarm *alarm, void *arg)
 {
     (void)arg;
     fail_msg("%s", alarm->text);
 }
 
-static struct crew *join(struct loop *loop, size_t self, int port)
+static struct peer_group *join(struct loop *loop, size_t self, int port)
 {
-    const struct crew_options options = {
+    const struct peer_group_options options = {
         .hosts = (char *[]){"algo-1", "algo-2", NULL},
         .self = self,
         .leader = "127.0.0.1",
@@ -36,15 +36,15 @@ static struct crew *join(struct loop *loop, size_t self, int port)
         .host_timeout_ms = MINUTE_MS,
         .on_alarm = on_alarm,
     };
-    struct crew *crew;
+    struct peer_group *peers;
     struct error err;
-    assert_ok(crew_start(loop, &options, &crew, &err));
-    return crew;
+    assert_ok(peer_group_start(loop, &options, &peers, &err));
+    return peers;
 }
 
 static bool has_joined(void *leader)
 {
-    return crew_presence(leader, 1) == CREW_PRESENT;
+    return peer_group_presence(leader, 1) == PEER_PRESENT;
 }
 
 static void on_news(int64_t progress_ms, void *heard)
@@ -60,34 +60,34 @@ static bool is_set(void *flag)
 
 TEST(a_clock_that_is_off_is_corrected_and_a_slow_message_is_not_taken_for_one)
 {
-    static const struct delegate_calls calls = {.on_news = on_news};
+    static const struct stall_follower_calls calls = {.on_news = on_news};
     static const int64_t leads_ms[] = {HOUR_MS, -HOUR_MS, -10};
     struct loop *loop;
     struct error err;
     assert_ok(loop_new(&loop, &err));
     int port = free_port();
-    struct crew *leader = join(loop, 0, port);
-    struct crew *second = join(loop, 1, port);
-    crew_wait(leader, has_joined, leader);
+    struct peer_group *leader = join(loop, 0, port);
+    struct peer_group *second = join(loop, 1, port);
+    peer_group_wait(leader, has_joined, leader);
     for (size_t i = 0; i < ARRAY_LEN(leads_ms); i++) {
         bool heard = false;
-        struct delegate *delegate =
-            delegate_new(&(struct watch_options){.crew = second}, &calls, &heard);
+        struct stall_follower *follower =
+            stall_follower_new(&(struct watchdog_options){.peers = second}, &calls, &heard);
         int64_t sent_ms = clock_wall_ms();
-        crew_tell_all(leader, COUNCIL_NEWS,
-                      json_pack("{sI}", "WallMs", (json_int_t)sent_ms + leads_ms[i]));
-        crew_wait(second, is_set, &heard);
+        peer_group_tell_all(leader, STALL_LEADER_MESSAGES,
+                            json_pack("{sI}", "WallMs", (json_int_t)sent_ms + leads_ms[i]));
+        peer_group_wait(second, is_set, &heard);
         int64_t delay_ms = clock_wall_ms() - sent_ms;
         SCOPED_JSON json_t *diagnosis =
             json_pack("{ss sI}", "Kind", "exit", "TimeMs", (json_int_t)DAY_MS);
-        delegate_conclude(delegate, false, diagnosis);
+        stall_follower_conclude(follower, false, diagnosis);
         int64_t expected_ms = DAY_MS + (llabs(leads_ms[i]) == HOUR_MS ? leads_ms[i] : 0);
         assert_in_range(json_get_int(diagnosis, "TimeMs", 0),
                         expected_ms - (expected_ms == DAY_MS ? 0 : delay_ms), expected_ms);
-        delegate_free(delegate);
+        stall_follower_free(follower);
     }
-    crew_free(second);
-    crew_free(leader);
+    peer_group_free(second);
+    peer_group_free(leader);
     loop_free(loop);
 }
 

@@ -16,12 +16,12 @@
 #include "host/attempt/smdebug.h"
 #include "host/input/inputs.h"
 #include "host/output/store_results.h"
-#include "launch/cohort.h"
+#include "launch/rank_group.h"
 #include "spec/layout.h"
 
 enum {
-    READINGS_EVERY_MS = 250,
-    CALM_READINGS_EVERY_MS = 1000, /* while nothing is being moved or waits to be */
+    FIELDS_EVERY_MS = 250,
+    CALM_FIELDS_EVERY_MS = 1000, /* while nothing is being moved or waits to be */
     TROUBLE_AFTER_MS = 5000,
     UNSAVED_AFTER_MS = 60000,
 };
@@ -31,15 +31,15 @@ struct agent {
     struct attempt attempt;
     struct loop *loop;
     struct logfile_writer *log;
-    struct reporter reporter;
+    struct event_writer events;
     struct loop_source *commands;
     struct loop_source *ticker;
-    struct notice *notice;
-    struct team *team;
+    struct spot_notice *notice;
+    struct agent_barriers *barriers;
     struct strv sharers; /* the other hosts whose shares of the model are stored */
     struct loop_source *peer_timer;
 
-    struct workload workload;
+    struct script_run script;
     bool stop_requested;
     bool peer_failed;             /* before this host had another cause to end */
     bool waiting;                 /* for the other hosts, or for a notice to pass */
@@ -48,7 +48,7 @@ struct agent {
 
     /* The step that is running on a worker. Until it is over, the loop reads only `progress`. */
     const struct step *step;
-    struct progress progress[HARVEST_PARTS];
+    struct progress progress[RESULT_PARTS];
     bool trouble_told;
     bool step_ok;
     struct error step_error;
@@ -63,28 +63,28 @@ struct step {
 /* A step that waits on a store in trouble says so, once for each step. */
 static void report_trouble(struct agent *agent)
 {
-    for (size_t i = 0; agent->step && !agent->trouble_told && i < HARVEST_PARTS; i++) {
+    for (size_t i = 0; agent->step && !agent->trouble_told && i < RESULT_PARTS; i++) {
         SCOPED(freep) char *trouble = progress_trouble(&agent->progress[i]);
         if (trouble && clock_now_ms() - agent->progress[i].moved_at_ms >= TROUBLE_AFTER_MS) {
             agent->trouble_told = true;
             log_warning("%s: %s; trying for up to %s", agent->step->label, trouble,
-                        units_time(agent->progress[i].patience_ms).text);
+                        units_time(agent->progress[i].idle_timeout_ms).text);
         }
     }
 }
 
-static void send_readings(void *arg)
+static void send_fields(void *arg)
 {
     struct agent *agent = arg;
     report_trouble(agent);
 
-    reporter_transfer(&agent->reporter, agent->step ? agent->step->label : "", agent->progress,
-                      agent->step ? HARVEST_PARTS : 0);
+    event_writer_transfer(&agent->events, agent->step ? agent->step->label : "", agent->progress,
+                          agent->step ? RESULT_PARTS : 0);
     struct mirror_status status;
     mirror_status(agent->attempt.checkpoints.mirror, &status);
-    reporter_mirror(&agent->reporter, &status);
+    event_writer_mirror(&agent->events, &status);
     bool is_calm = !agent->step && status.lag_ms == 0;
-    loop_timer_set(agent->ticker, is_calm ? CALM_READINGS_EVERY_MS : READINGS_EVERY_MS);
+    loop_timer_set(agent->ticker, is_calm ? CALM_FIELDS_EVERY_MS : FIELDS_EVERY_MS);
 }
 
 static bool is_ending(const struct agent *agent)
@@ -96,8 +96,8 @@ static void end_early(struct agent *agent, int64_t grace_ms)
 {
     if (agent->step && agent->step->stoppable) {
         agent->progress[0].cancelled = true;
-    } else if (agent->workload.supervisor) {
-        workload_stop(&agent->workload, grace_ms);
+    } else if (agent->script.supervisor) {
+        script_run_stop(&agent->script, grace_ms);
     } else if (agent->waiting) {
         loop_quit(agent->loop);
     }
@@ -106,7 +106,7 @@ static void end_early(struct agent *agent, int64_t grace_ms)
 static void stop(struct agent *agent, int64_t grace_ms)
 {
     if (!is_ending(agent)) {
-        team_raise(agent->team, CREW_STOPPED, 0);
+        agent_barriers_raise(agent->barriers, PEER_STOPPED, 0);
     }
     agent->stop_requested = true;
     end_early(agent, grace_ms);
@@ -119,16 +119,16 @@ static void interrupt(struct agent *agent, int64_t left_ms)
         agent->interrupted_until_ms < clock_now_ms() + left_ms + SECOND_MS) {
         return;
     }
-    team_raise(agent->team, CREW_INTERRUPTED, left_ms);
+    agent_barriers_raise(agent->barriers, PEER_INTERRUPTED, left_ms);
     agent->interrupted_until_ms = clock_now_ms() + left_ms;
-    int64_t grace_ms = MIN(notice_grace_ms(left_ms), agent->attempt.spec->stop_grace_ms);
+    int64_t grace_ms = MIN(spot_notice_grace_ms(left_ms), agent->attempt.spec->stop_grace_ms);
     SCOPED(freep)
     char *message = xasprintf("Interrupted with %s left, of which the script has %s to save",
                               units_time(left_ms).text, units_time(grace_ms).text);
     log_warning("%s", message);
-    reporter_phase(&agent->reporter, "Interrupted", message);
+    event_writer_phase(&agent->events, "Interrupted", message);
     if (!agent->step) {
-        gather_yield(agent->workload.gather);
+        metric_recorder_yield(agent->script.recorder);
     }
     end_early(agent, grace_ms);
 }
@@ -136,8 +136,8 @@ static void interrupt(struct agent *agent, int64_t left_ms)
 static void end_for_peer(void *arg)
 {
     struct agent *agent = arg;
-    agent->workload.for_peer = true;
-    end_early(agent, COHORT_GRACE_MS);
+    agent->script.for_peer = true;
+    end_early(agent, RANK_GROUP_GRACE_MS);
 }
 
 /* A script has `delay_ms` to end by itself, and so to tell if it was the first to fail. */
@@ -145,25 +145,25 @@ static void follow_peer(struct agent *agent, int64_t delay_ms)
 {
     if (!is_ending(agent)) {
         agent->peer_failed = true;
-        loop_timer_set(agent->peer_timer, agent->workload.supervisor ? delay_ms : 0);
+        loop_timer_set(agent->peer_timer, agent->script.supervisor ? delay_ms : 0);
     }
 }
 
-static void on_alarm(const struct crew_alarm *alarm, void *arg)
+static void on_alarm(const struct peer_alarm *alarm, void *arg)
 {
     struct agent *agent = arg;
     switch (alarm->cause) {
-    case CREW_LOST:
-        reporter_loss(&agent->reporter, alarm->host, alarm->text, alarm->span_ms);
+    case PEER_LOST:
+        event_writer_loss(&agent->events, alarm->host, alarm->text, alarm->span_ms);
         follow_peer(agent, 0);
         break;
-    case CREW_FAILED:
+    case PEER_FAILED:
         follow_peer(agent, alarm->span_ms);
         break;
-    case CREW_STOPPED:
+    case PEER_STOPPED:
         stop(agent, NEVER_MS);
         break;
-    case CREW_INTERRUPTED:
+    case PEER_INTERRUPTED:
         interrupt(agent, alarm->span_ms);
         break;
     }
@@ -194,7 +194,7 @@ static void on_terminate(void *arg)
 static void on_preemption(void *arg)
 {
     struct agent *agent = arg;
-    interrupt(agent, agent->attempt.roster.warning_ms ?: NOTICE_DEFAULT_MS);
+    interrupt(agent, agent->attempt.roster.warning_ms ?: SPOT_NOTICE_DEFAULT_MS);
 }
 
 static void on_command(void *arg)
@@ -224,7 +224,7 @@ static void on_command(void *arg)
         break;
     case COMMAND_STACKS:
         if (agent->attempt.host_index == 0) {
-            workload_send_stacks(&agent->workload);
+            script_run_send_stacks(&agent->script);
         }
         break;
     }
@@ -243,17 +243,17 @@ static void end_wait(void *arg)
 
 static bool run_step(struct agent *agent, const struct step *step, struct error *err)
 {
-    int64_t patience_ms = agent->attempt.spec->upload_timeout_ms;
+    int64_t idle_timeout_ms = agent->attempt.spec->upload_timeout_ms;
     if (agent->interrupted_until_ms > 0) {
         int64_t left_ms = MAX(agent->interrupted_until_ms - clock_now_ms(), SECOND_MS);
-        patience_ms = MIN(patience_ms, left_ms);
+        idle_timeout_ms = MIN(idle_timeout_ms, left_ms);
     }
     for (size_t i = 0; i < ARRAY_LEN(agent->progress); i++) {
-        progress_init(&agent->progress[i], patience_ms);
+        progress_init(&agent->progress[i], idle_timeout_ms);
     }
     agent->step = step;
     agent->trouble_told = false;
-    loop_timer_set(agent->ticker, READINGS_EVERY_MS);
+    loop_timer_set(agent->ticker, FIELDS_EVERY_MS);
     loop_task(agent->loop, work_on_step, end_wait, agent);
     loop_run(agent->loop);
     agent->step = NULL;
@@ -263,9 +263,9 @@ static bool run_step(struct agent *agent, const struct step *step, struct error 
 
 static bool fetch_inputs(struct agent *agent, struct error *err)
 {
-    return stage_layout(&agent->attempt, err) &&
-           stage_inputs(&agent->attempt, agent->progress, err) &&
-           workload_prepare(&agent->workload, agent->progress, err);
+    return inputs_lay_out(&agent->attempt, err) &&
+           inputs_fetch(&agent->attempt, agent->progress, err) &&
+           script_run_prepare(&agent->script, agent->progress, err);
 }
 
 static bool restore_checkpoints(struct agent *agent, struct error *err)
@@ -275,23 +275,23 @@ static bool restore_checkpoints(struct agent *agent, struct error *err)
     return mirror_restore(checkpoints, agent->progress, err) &&
            mirror_start(checkpoints, agent->progress, err) &&
            mirror_start(tensorboard, agent->progress, err) &&
-           debugger_start(&agent->attempt, agent->progress, err);
+           smdebug_start(&agent->attempt, agent->progress, err);
 }
 
-static bool store_results(struct agent *agent, struct error *err)
+static bool store_own_results(struct agent *agent, struct error *err)
 {
     (void)err;
-    if (agent->workload.outcome.kind == OUTCOME_LOST) {
+    if (agent->script.outcome.kind == OUTCOME_LOST) {
         sandbox_finish(&agent->attempt);
     }
-    harvest(&agent->attempt, &agent->workload.ending, agent->progress, &agent->workload.outcome);
+    store_results(&agent->attempt, &agent->script.ending, agent->progress, &agent->script.outcome);
     return true;
 }
 
 static bool merge_results(struct agent *agent, struct error *err)
 {
     (void)err;
-    harvest_merge(&agent->attempt, &agent->sharers, agent->progress, &agent->workload.outcome);
+    store_results_merge(&agent->attempt, &agent->sharers, agent->progress, &agent->script.outcome);
     return true;
 }
 
@@ -308,7 +308,7 @@ static void warn_if_unsaved(void *arg)
 static void watch_spot_job(struct agent *agent)
 {
     const struct spec *spec = agent->attempt.spec;
-    agent->notice = notice_watch(agent->loop, on_notice, agent);
+    agent->notice = spot_notice_watch(agent->loop, on_notice, agent);
     if (agent->attempt.number == 1 && json_get_bool(spec->settings, SETTING_OWNS_CHECKPOINTS)) {
         log_warning("this spot job names no place for its checkpoints, so they stay on this "
                     "machine and would be lost with it");
@@ -321,15 +321,16 @@ static bool run_script(struct agent *agent, struct error *err)
     if (agent->attempt.spec->spot) {
         loop_timer_set(unsaved, MIN(agent->attempt.spec->max_run_ms / 10, UNSAVED_AFTER_MS));
     }
-    bool ran = harvest_mark_unstored(&agent->attempt, err) && workload_run(&agent->workload, err);
+    bool ran =
+        store_results_mark_unstored(&agent->attempt, err) && script_run_run(&agent->script, err);
     loop_source_free(unsaved);
     return ran;
 }
 
-static bool await_team(struct agent *agent)
+static bool await_hosts(struct agent *agent)
 {
     agent->waiting = true;
-    team_await_start(agent->team);
+    agent_barriers_await_start(agent->barriers);
     agent->waiting = false;
     return !is_ending(agent);
 }
@@ -337,7 +338,7 @@ static bool await_team(struct agent *agent)
 /* For a script that has ended or never started, and did not fail by itself. */
 static void record_early_end(struct agent *agent)
 {
-    struct outcome *outcome = &agent->workload.outcome;
+    struct outcome *outcome = &agent->script.outcome;
     if (agent->peer_failed) {
         outcome->kind = OUTCOME_FAILED;
         outcome->for_peer = true;
@@ -356,14 +357,14 @@ static bool prepare_and_run(struct agent *agent)
         log_info("%s is node %s, and works in %s", agent->attempt.host, agent->attempt.node,
                  agent->attempt.dir);
     }
-    reporter_phase(&agent->reporter, "Downloading", "Fetching inputs and checkpoints");
+    event_writer_phase(&agent->events, "Downloading", "Fetching inputs and checkpoints");
     if (agent->attempt.spec->spot) {
         watch_spot_job(agent);
     }
     bool ran = run_step(agent, &fetch, &err) && !is_ending(agent) &&
-               run_step(agent, &restore, &err) && !is_ending(agent) && await_team(agent) &&
+               run_step(agent, &restore, &err) && !is_ending(agent) && await_hosts(agent) &&
                run_script(agent, &err);
-    struct outcome *outcome = &agent->workload.outcome;
+    struct outcome *outcome = &agent->script.outcome;
     if (!ran) {
         outcome->kind = is_ending(agent) ? OUTCOME_STOPPED : OUTCOME_FATAL;
         outcome->reason = is_ending(agent) ? NULL : xstrdup(err.text);
@@ -374,9 +375,9 @@ static bool prepare_and_run(struct agent *agent)
         }
         record_early_end(agent);
     } else if (outcome->kind != OUTCOME_COMPLETED) {
-        team_raise(
-            agent->team, CREW_FAILED,
-            crew_failure_span_ms(json_object_get(agent->reporter.readings, READING_DIAGNOSIS)));
+        agent_barriers_raise(
+            agent->barriers, PEER_FAILED,
+            peer_group_failure_span_ms(json_object_get(agent->events.fields, FIELD_DIAGNOSIS)));
     }
     return ran;
 }
@@ -384,12 +385,12 @@ static bool prepare_and_run(struct agent *agent)
 /* If the machine is still here when the notice is over, the next attempt can start. */
 static void sit_out_notice(struct agent *agent)
 {
-    struct outcome *outcome = &agent->workload.outcome;
+    struct outcome *outcome = &agent->script.outcome;
     if (outcome->kind != OUTCOME_INTERRUPTED || outcome->store_failure) {
         return;
     }
     if (agent->announced && !agent->stop_requested) {
-        reporter_phase(&agent->reporter, "Interrupted", "All is stored; waiting out the notice");
+        event_writer_phase(&agent->events, "Interrupted", "All is stored; waiting out the notice");
         struct loop_source *timer = loop_timer(agent->loop, end_wait, agent);
         loop_timer_set(timer, agent->interrupted_until_ms - clock_now_ms());
         agent->waiting = true;
@@ -403,16 +404,16 @@ static void sit_out_notice(struct agent *agent)
 /* The first host packs the job's model, once the others have stored their shares. */
 static void store(struct agent *agent)
 {
-    static const struct step own = {store_results, "storing results", false};
+    static const struct step own = {store_own_results, "storing results", false};
     static const struct step all = {merge_results, "storing results", false};
-    struct outcome *outcome = &agent->workload.outcome;
+    struct outcome *outcome = &agent->script.outcome;
     size_t hosts = agent->attempt.spec->hosts.len;
     struct error err;
     if (outcome->kind != OUTCOME_INTERRUPTED) {
-        workload_say_uploading(&agent->workload);
+        script_run_say_uploading(&agent->script);
     }
     run_step(agent, &own, &err);
-    team_await_end(agent->team, outcome->model_stored, &agent->sharers);
+    agent_barriers_await_end(agent->barriers, outcome->model_stored, &agent->sharers);
     if (hosts > 1 && agent->attempt.host_index == 0) {
         if (outcome->kind == OUTCOME_COMPLETED && agent->peer_failed &&
             agent->sharers.len + 1 < hosts) {
@@ -420,7 +421,7 @@ static void store(struct agent *agent)
         }
         run_step(agent, &all, &err);
     }
-    send_readings(agent);
+    send_fields(agent);
 }
 
 static bool has_cause_to_end(void *agent)
@@ -430,28 +431,28 @@ static bool has_cause_to_end(void *agent)
 
 static void work(struct agent *agent, enum agent_mode mode)
 {
-    const struct team_options joining = {on_alarm, has_cause_to_end, agent};
+    const struct agent_barriers_options joining = {on_alarm, has_cause_to_end, agent};
     struct error err;
     if (!attempt_open_mirrors(&agent->attempt, &err) ||
         (mode == AGENT_RUN &&
-         !team_join(agent->loop, &agent->attempt, &joining, &agent->team, &err))) {
-        agent->workload.outcome.kind = OUTCOME_FATAL;
-        agent->workload.outcome.reason = xstrdup(err.text);
-        agent->workload.outcome.store_failure = mode == AGENT_SALVAGE ? xstrdup(err.text) : NULL;
+         !agent_barriers_join(agent->loop, &agent->attempt, &joining, &agent->barriers, &err))) {
+        agent->script.outcome.kind = OUTCOME_FATAL;
+        agent->script.outcome.reason = xstrdup(err.text);
+        agent->script.outcome.store_failure = mode == AGENT_SALVAGE ? xstrdup(err.text) : NULL;
         return;
     }
-    workload_set_crew(&agent->workload, team_crew(agent->team));
+    script_run_set_peers(&agent->script, agent_barriers_peers(agent->barriers));
     if (mode == AGENT_SALVAGE) {
-        agent->workload.outcome.kind = OUTCOME_LOST;
-        agent->workload.ending.how = MIRROR_END_ABNORMAL;
+        agent->script.outcome.kind = OUTCOME_LOST;
+        agent->script.ending.how = MIRROR_END_ABNORMAL;
     }
     if (mode == AGENT_SALVAGE || prepare_and_run(agent)) {
         store(agent);
     }
-    workload_set_crew(&agent->workload, NULL);
-    team_leave(TAKE(agent->team));
+    script_run_set_peers(&agent->script, NULL);
+    agent_barriers_leave(TAKE(agent->barriers));
     sit_out_notice(agent);
-    notice_free(TAKE(agent->notice));
+    spot_notice_free(TAKE(agent->notice));
 }
 
 static bool agent_init(struct agent *agent, const char *job_dir, const char *host, int attempt,
@@ -466,7 +467,7 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
     loop_on_signal(agent->loop, SIGINT, on_terminate, agent);
     loop_on_signal(agent->loop, SIGUSR1, on_preemption, agent);
     agent->commands = loop_on_readable(agent->loop, AGENT_COMMAND_FD, on_command, agent);
-    agent->ticker = loop_timer(agent->loop, send_readings, agent);
+    agent->ticker = loop_timer(agent->loop, send_fields, agent);
     agent->peer_timer = loop_timer(agent->loop, end_for_peer, agent);
     SCOPED(freep) char *log = layout_log(job_dir, host);
     SCOPED(freep) char *events = layout_attempt_file(job_dir, attempt, host, LAYOUT_EVENTS);
@@ -474,20 +475,20 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
         return false;
     }
     logfile_take_messages(agent->log);
-    agent->workload = (struct workload){.attempt = &agent->attempt,
+    agent->script = (struct script_run){.attempt = &agent->attempt,
                                         .loop = agent->loop,
                                         .log = agent->log,
-                                        .reporter = &agent->reporter};
-    return reporter_open(&agent->reporter, events, err) &&
+                                        .events = &agent->events};
+    return event_writer_open(&agent->events, events, err) &&
            attempt_init(&agent->attempt, job_dir, host, attempt, err);
 }
 
 static void agent_done(struct agent *agent)
 {
-    workload_done(&agent->workload);
+    script_run_done(&agent->script);
     strv_done(&agent->sharers);
     attempt_done(&agent->attempt);
-    reporter_done(&agent->reporter);
+    event_writer_done(&agent->events);
     logfile_writer_free(agent->log);
     loop_free(agent->loop);
 }
@@ -495,10 +496,10 @@ static void agent_done(struct agent *agent)
 bool agent_main(const char *job_dir, const char *host, int attempt, enum agent_mode mode,
                 struct error *err)
 {
-    SCOPED(agent_done) struct agent agent = {.reporter = REPORTER_INIT};
+    SCOPED(agent_done) struct agent agent = {.events = EVENT_WRITER_INIT};
     if (!agent_init(&agent, job_dir, host, attempt, err)) {
         return false;
     }
     work(&agent, mode);
-    return reporter_end(&agent.reporter, &agent.workload.outcome, err);
+    return event_writer_end(&agent.events, &agent.script.outcome, err);
 }

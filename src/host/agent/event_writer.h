@@ -1,36 +1,37 @@
-/* reporter: the agent's end of its event file. */
+/* event writer: the agent's end of its event file. */
 #pragma once
 
 #include "mirror/mirror.h"
 #include "spec/events.h"
 
-struct reporter {
+struct event_writer {
     struct events events;
-    json_t *readings; /* as last sent */
+    json_t *fields; /* as last sent */
 };
 
-#define REPORTER_INIT                                                                              \
+#define EVENT_WRITER_INIT                                                                          \
     {                                                                                              \
         .events.fd = -1                                                                            \
     }
 
 /* Goes on after the events that are there. */
-bool reporter_open(struct reporter *reporter, const char *path, struct error *err);
-void reporter_done(struct reporter *reporter);
+bool event_writer_open(struct event_writer *events, const char *path, struct error *err);
+void event_writer_done(struct event_writer *events);
 
 /* An event that cannot be written is logged and left out. */
-void reporter_phase(struct reporter *reporter, const char *status, const char *message);
+void event_writer_phase(struct event_writer *events, const char *status, const char *message);
 
 /* Takes the reference; NULL withdraws the reading. Only changes are sent, so that a quiet week adds
  * nothing to the file. */
-void reporter_reading(struct reporter *reporter, const char *name, json_t *value);
+void event_writer_field(struct event_writer *events, const char *name, json_t *value);
 
 /* Another host has not been heard for `silent_ms`. */
-void reporter_loss(struct reporter *reporter, const char *host, const char *reason,
-                   int64_t silent_ms);
+void event_writer_loss(struct event_writer *events, const char *host, const char *reason,
+                       int64_t silent_ms);
 
-void reporter_transfer(struct reporter *reporter, const char *label, const struct progress *parts,
-                       size_t count);
-void reporter_mirror(struct reporter *reporter, const struct mirror_status *status);
+void event_writer_transfer(struct event_writer *events, const char *label,
+                           const struct progress *parts, size_t count);
+void event_writer_mirror(struct event_writer *events, const struct mirror_status *status);
 
-bool reporter_end(struct reporter *reporter, const struct outcome *outcome, struct error *err);
+bool event_writer_end(struct event_writer *events, const struct outcome *outcome,
+                      struct error *err);

@@ -1,4 +1,4 @@
-/* workload: an attempt's `train`, from its start to what its end means. */
+/* script: an attempt's `train`, from its start to what its end means. */
 #pragma once
 
 #include "formats/logfile.h"
@@ -10,21 +10,21 @@
 #include "host/watchdog/watchdog.h"
 
 /* The agent sets the first group of members, and leaves the rest zero. */
-struct workload {
+struct script_run {
     const struct attempt *attempt;
     struct loop *loop;
     struct logfile_writer *log;
-    struct reporter *reporter;
-    struct crew *crew; /* NULL on one host */
-    bool for_peer;     /* the stop is for another host's failure */
+    struct event_writer *events;
+    struct peer_group *peers; /* NULL on one host */
+    bool for_peer;            /* the stop is for another host's failure */
 
     struct sandbox sandbox;
-    struct pipes *pipes;
+    struct pipe_mode *pipes;
     struct supervisor *supervisor; /* while it runs */
     const struct supervisor_result *result;
-    struct watch *watch;
-    struct gather *gather;
-    struct council *council;
+    struct watchdog *watchdog;
+    struct metric_recorder *recorder;
+    struct stall_leader *leader;
     struct loop_source *ticker;
     bool stopping;
 
@@ -34,21 +34,21 @@ struct workload {
     struct file_ids cut;
 };
 
-/* Joins a crew, before the loop next runs; NULL leaves it again. */
-void workload_set_crew(struct workload *workload, struct crew *crew);
+/* Joins a peer group, before the loop next runs; NULL leaves it again. */
+void script_run_set_peers(struct script_run *script, struct peer_group *peers);
 
-/* Blocks. Follows stage_layout. */
-bool workload_prepare(struct workload *workload, struct progress *progress, struct error *err);
+/* Blocks. Follows inputs_lay_out. */
+bool script_run_prepare(struct script_run *script, struct progress *progress, struct error *err);
 
 /* Runs the loop until all its processes are gone. Fails only if it cannot start. */
-bool workload_run(struct workload *workload, struct error *err);
+bool script_run_run(struct script_run *script, struct error *err);
 
-/* As supervisor_stop_within, for a workload that is running. */
-void workload_stop(struct workload *workload, int64_t grace_ms);
+/* As supervisor_stop_within, for a script that is running. */
+void script_run_stop(struct script_run *script, int64_t grace_ms);
 
-/* Answers with a READING_STACKS, also when nothing is running. */
-void workload_send_stacks(struct workload *workload);
+/* Answers with a FIELD_STACKS, also when nothing is running. */
+void script_run_send_stacks(struct script_run *script);
 
-void workload_say_uploading(const struct workload *workload);
+void script_run_say_uploading(const struct script_run *script);
 
-void workload_done(struct workload *workload);
+void script_run_done(struct script_run *script);

@@ -11,10 +11,10 @@
 
 enum { LOOK_EVERY_MS = 2000, FAILURES_BEFORE_WARNING = 10 };
 
-struct notice {
+struct spot_notice {
     struct loop *loop;
     struct loop_source *timer;
-    notice_callback *callback; /* NULL once it is being freed */
+    spot_notice_callback *callback; /* NULL once it is being freed */
     void *arg;
     bool looking;
     int failures;
@@ -43,7 +43,7 @@ static bool on_ec2(void)
 
 static void look(void *arg)
 {
-    struct notice *notice = arg;
+    struct spot_notice *notice = arg;
     SCOPED(buf_done) struct buf body = {0};
     SCOPED_JSON json_t *json = NULL;
     struct error *err = &notice->error;
@@ -59,7 +59,7 @@ static void look(void *arg)
 
 static void looked(void *arg)
 {
-    struct notice *notice = arg;
+    struct spot_notice *notice = arg;
     notice->looking = false;
     if (!notice->callback) {
         loop_quit(notice->loop);
@@ -77,18 +77,18 @@ static void looked(void *arg)
 
 static void start_looking(void *arg)
 {
-    struct notice *notice = arg;
+    struct spot_notice *notice = arg;
     notice->looking = true;
     loop_task(notice->loop, look, looked, notice);
 }
 
-struct notice *notice_watch(struct loop *loop, notice_callback *callback, void *arg)
+struct spot_notice *spot_notice_watch(struct loop *loop, spot_notice_callback *callback, void *arg)
 {
     if (aws_is_true(aws_env("AWS_EC2_METADATA_DISABLED")) || !on_ec2()) {
         return NULL;
     }
-    struct notice *notice = xmalloc(sizeof(*notice));
-    *notice = (struct notice){.loop = loop, .callback = callback, .arg = arg};
+    struct spot_notice *notice = xmalloc(sizeof(*notice));
+    *notice = (struct spot_notice){.loop = loop, .callback = callback, .arg = arg};
     struct error ignored; /* a broken config file hides no variable, and has S3 to complain of it */
     aws_config_load(&notice->config, &ignored);
     notice->timer = loop_timer(loop, start_looking, notice);
@@ -96,7 +96,7 @@ struct notice *notice_watch(struct loop *loop, notice_callback *callback, void *
     return notice;
 }
 
-void notice_free(struct notice *notice)
+void spot_notice_free(struct spot_notice *notice)
 {
     if (!notice) {
         return;
@@ -110,7 +110,7 @@ void notice_free(struct notice *notice)
     free(notice);
 }
 
-int64_t notice_grace_ms(int64_t left_ms)
+int64_t spot_notice_grace_ms(int64_t left_ms)
 {
     return left_ms - left_ms / 3;
 }

@@ -12,16 +12,16 @@
 static char *ask_tool(char *const *env, char *name, char *option)
 {
     struct proc_options options = {.argv = (char *[]){name, option, NULL}, .env = env};
-    SCOPED(proc_capture_done) struct proc_capture capture = {0};
+    SCOPED(proc_capture_done) struct proc_capture snapshot = {0};
     struct error err;
-    bool ran = proc_capture(&options, TOOL_TIMEOUT_MS, MIB, &capture, &err);
+    bool ran = proc_capture(&options, TOOL_TIMEOUT_MS, MIB, &snapshot, &err);
     if (!ran && err.kind != ERROR_NOT_FOUND) {
         log_warning("%s; counting no such devices", err.text);
     }
-    return ran && capture.status.code == 0 ? buf_take(&capture.out) : xstrdup("");
+    return ran && snapshot.status.code == 0 ? buf_take(&snapshot.out) : xstrdup("");
 }
 
-int devices_count_gpus(char *const *env)
+int accelerators_count_gpus(char *const *env)
 {
     SCOPED(freep) char *listing = ask_tool(env, "nvidia-smi", "--list-gpus");
     SCOPED(strv_done) struct strv lines = {0};
@@ -33,7 +33,7 @@ int devices_count_gpus(char *const *env)
     return count;
 }
 
-int devices_count_neurons(char *const *env)
+int accelerators_count_neurons(char *const *env)
 {
     SCOPED(freep) char *listing = ask_tool(env, "neuron-ls", "-j");
     SCOPED_JSON json_t *devices = json_loads(listing, 0, NULL);
@@ -44,16 +44,16 @@ int devices_count_neurons(char *const *env)
     return count;
 }
 
-void devices_parse_visible(const char *text, struct strv *out)
+void accelerators_parse_visible(const char *text, struct strv *out)
 {
     strv_split(out, !text || *text == '-' ? "" : text, ", ");
 }
 
-void devices_machine_gpus(struct strv *out)
+void accelerators_machine_gpus(struct strv *out)
 {
-    const char *visible = getenv(DEVICES_VISIBLE_VARIABLE);
-    devices_parse_visible(visible, out);
-    for (int i = 0, count = visible ? 0 : devices_count_gpus(NULL); i < count; i++) {
+    const char *visible = getenv(ACCELERATORS_VISIBLE_VARIABLE);
+    accelerators_parse_visible(visible, out);
+    for (int i = 0, count = visible ? 0 : accelerators_count_gpus(NULL); i < count; i++) {
         strv_addf(out, "%d", i);
     }
 }
@@ -68,7 +68,7 @@ static size_t sum_before(const struct spec *spec, size_t most_each, size_t end)
     return sum;
 }
 
-size_t devices_gpus_before(const struct spec *spec, size_t available, size_t end)
+size_t accelerators_gpus_before(const struct spec *spec, size_t available, size_t end)
 {
     size_t most_each = available;
     while (sum_before(spec, most_each, spec->hosts.len) > available) {
@@ -89,8 +89,8 @@ static void add_share(const struct attempt *attempt, const struct strv *all, str
         strv_extend(out, all->items);
         return;
     }
-    size_t end = devices_gpus_before(attempt->spec, all->len, attempt->host_index + 1);
-    for (size_t i = devices_gpus_before(attempt->spec, all->len, attempt->host_index); i < end;
+    size_t end = accelerators_gpus_before(attempt->spec, all->len, attempt->host_index + 1);
+    for (size_t i = accelerators_gpus_before(attempt->spec, all->len, attempt->host_index); i < end;
          i++) {
         strv_add(out, all->items[i]);
     }
@@ -101,12 +101,12 @@ static int asked_gpus(const struct attempt *attempt)
     return spec_group_of(attempt->spec, attempt->host_index)->gpus;
 }
 
-void devices_host_gpus(const struct attempt *attempt, struct strv *out)
+void accelerators_host_gpus(const struct attempt *attempt, struct strv *out)
 {
     int asked = asked_gpus(attempt);
     if (asked > 0 || asked == SPEC_ALL_GPUS) {
         SCOPED(strv_done) struct strv held = {0};
-        devices_parse_visible(getenv(DEVICES_VISIBLE_VARIABLE), &held);
+        accelerators_parse_visible(getenv(ACCELERATORS_VISIBLE_VARIABLE), &held);
         add_share(attempt, &held, out);
     }
 }
@@ -115,13 +115,14 @@ void devices_host_gpus(const struct attempt *attempt, struct strv *out)
 static bool choose(const struct strv *own, const char *wanted, struct strv *out, struct error *err)
 {
     SCOPED(strv_done) struct strv numbers = {0};
-    devices_parse_visible(wanted, &numbers);
+    accelerators_parse_visible(wanted, &numbers);
     strv_extend(out, wanted ? NULL : own->items);
     VEC_EACH(number, &numbers) {
         int64_t index;
         if (!str_to_int(*number, 0, (int64_t)own->len - 1, &index)) {
             return error_set(err, ERROR_INVALID,
-                             "the job's " DEVICES_VISIBLE_VARIABLE " names %s, but its GPUs are "
+                             "the job's " ACCELERATORS_VISIBLE_VARIABLE
+                             " names %s, but its GPUs are "
                              "numbered from 0 and it has %zu; leave the variable out, or ask for "
                              "more GPUs",
                              *number, own->len);
@@ -131,22 +132,22 @@ static bool choose(const struct strv *own, const char *wanted, struct strv *out,
     return true;
 }
 
-bool devices_export_gpus(const struct attempt *attempt, struct strv *env, struct error *err)
+bool accelerators_export_gpus(const struct attempt *attempt, struct strv *env, struct error *err)
 {
     const char *wanted = json_get_str(json_object_get(attempt->spec->request, "Environment"),
-                                      DEVICES_VISIBLE_VARIABLE);
+                                      ACCELERATORS_VISIBLE_VARIABLE);
     int asked = asked_gpus(attempt);
     SCOPED(strv_done) struct strv own = {0};
-    devices_host_gpus(attempt, &own);
+    accelerators_host_gpus(attempt, &own);
     /* A job that does not ask has the use of the machine's, shared out if they go round. */
     if (asked == -1 && shares_machine(attempt) && !wanted) {
         SCOPED(strv_done) struct strv all = {0};
-        devices_machine_gpus(&all);
+        accelerators_machine_gpus(&all);
         add_share(attempt, &all, &own);
     }
     if (own.len == 0) {
         if (asked == 0 || (asked != -1 && shares_machine(attempt))) {
-            strv_setenv(env, DEVICES_VISIBLE_VARIABLE, "");
+            strv_setenv(env, ACCELERATORS_VISIBLE_VARIABLE, "");
         }
         return true;
     }
@@ -155,6 +156,6 @@ bool devices_export_gpus(const struct attempt *attempt, struct strv *env, struct
         return false;
     }
     SCOPED(freep) char *list = strv_join(&chosen, ",");
-    strv_setenv(env, DEVICES_VISIBLE_VARIABLE, chosen.len > 0 ? list : wanted);
+    strv_setenv(env, ACCELERATORS_VISIBLE_VARIABLE, chosen.len > 0 ? list : wanted);
     return true;
 }

@@ -3,24 +3,24 @@
 
 #include "host/attempt/attempt.h"
 
-#define DEVICES_VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
+#define ACCELERATORS_VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
 
 /* By the vendor's tool on the PATH of `env` (NULL: ours); 0 without it. Both block. */
-int devices_count_gpus(char *const *env);
-int devices_count_neurons(char *const *env);
+int accelerators_count_gpus(char *const *env);
+int accelerators_count_neurons(char *const *env);
 
-/* Adds the GPUs that a value of DEVICES_VISIBLE_VARIABLE names. NULL names none. */
-void devices_parse_visible(const char *text, struct strv *out);
+/* Adds the GPUs that a value of ACCELERATORS_VISIBLE_VARIABLE names. NULL names none. */
+void accelerators_parse_visible(const char *text, struct strv *out);
 
 /* The GPUs that jobs may have: those of that variable if it is set, else all. Blocks. */
-void devices_machine_gpus(struct strv *out);
+void accelerators_machine_gpus(struct strv *out);
 
 /* How many of `available` GPUs the hosts before `end` get together. If there are too few, none of
  * them gets more than an equal share. Pure. */
-size_t devices_gpus_before(const struct spec *spec, size_t available, size_t end);
+size_t accelerators_gpus_before(const struct spec *spec, size_t available, size_t end);
 
 /* Adds this host's own among those that the keeper has put into our environment. */
-void devices_host_gpus(const struct attempt *attempt, struct strv *out);
+void accelerators_host_gpus(const struct attempt *attempt, struct strv *out);
 
 /* Sets the variable for a script that runs without an image. Blocks. */
-bool devices_export_gpus(const struct attempt *attempt, struct strv *env, struct error *err);
+bool accelerators_export_gpus(const struct attempt *attempt, struct strv *env, struct error *err);

@@ -177,7 +177,7 @@ static bool open_mirror(const struct attempt *attempt, struct attempt_folder *fo
         .uri = folder->spec->uri,
         .state_dir = folder->state_dir,
         .skipped_suffix = folder == &attempt->tensors ? ".tmp" : NULL,
-        .team = {job, attempt->number, &attempt->spec->hosts, attempt->host_index},
+        .group = {job, attempt->number, &attempt->spec->hosts, attempt->host_index},
     };
     return fs_mkdirs(folder->dir, 0777, err) && fs_mkdirs(folder->state_dir, 0700, err) &&
            mirror_open(&options, &folder->mirror, err);

@@ -6,7 +6,7 @@
 
 #include "base/str.h"
 
-const char *peers_address(const struct attempt *attempt, size_t host)
+const char *resource_config_address(const struct attempt *attempt, size_t host)
 {
     const struct strv *addresses = &attempt->roster.addresses;
     return addresses->len > 1 && host < addresses->len ? addresses->items[host] : "127.0.0.1";
@@ -57,12 +57,12 @@ static json_t *groups(const struct spec *spec)
     return list;
 }
 
-bool peers_resource_config(const struct attempt *attempt, json_t **ret_config, struct error *err)
+bool resource_config_of(const struct attempt *attempt, json_t **ret_config, struct error *err)
 {
     const struct spec *spec = attempt->spec;
     const struct spec_group *group = spec_group_of(spec, attempt->host_index);
     SCOPED(freep) char *interface = NULL;
-    if (!find_interface(peers_address(attempt, attempt->host_index), &interface, err)) {
+    if (!find_interface(resource_config_address(attempt, attempt->host_index), &interface, err)) {
         return false;
     }
     json_t *config = json_pack("{ss so ss ss}", "current_host", attempt->host, "hosts",

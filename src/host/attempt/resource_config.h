@@ -4,7 +4,7 @@
 #include "host/attempt/attempt.h"
 
 /* The IPv4 address at which scripts reach the host of that index. */
-const char *peers_address(const struct attempt *attempt, size_t host);
+const char *resource_config_address(const struct attempt *attempt, size_t host);
 
 /* The content of resourceconfig.json. */
-bool peers_resource_config(const struct attempt *attempt, json_t **ret_config, struct error *err);
+bool resource_config_of(const struct attempt *attempt, json_t **ret_config, struct error *err);

@@ -30,7 +30,7 @@ static bool write_config(const struct attempt *attempt, size_t file, const char 
     return json_write(path, config, 0644, err);
 }
 
-bool debugger_configure(const struct attempt *attempt, struct error *err)
+bool smdebug_configure(const struct attempt *attempt, struct error *err)
 {
     if (!attempt->tensors.dir) {
         return true;
@@ -49,7 +49,7 @@ bool debugger_configure(const struct attempt *attempt, struct error *err)
     return ok;
 }
 
-void debugger_add_variables(struct strv *env, const struct attempt *attempt)
+void smdebug_add_variables(struct strv *env, const struct attempt *attempt)
 {
     for (size_t file = 0; attempt->tensors.dir && file < FILES; file++) {
         SCOPED(freep) char *path = host_form(attempt, file);
@@ -68,14 +68,14 @@ static bool withdraw_end(const struct attempt *attempt, struct progress *progres
            store_delete(store, &keys, progress, err);
 }
 
-bool debugger_start(const struct attempt *attempt, struct progress *progress, struct error *err)
+bool smdebug_start(const struct attempt *attempt, struct progress *progress, struct error *err)
 {
     bool may_be_marked = attempt->host_index == 0 && attempt->number > 1;
     return !attempt->tensors.dir || ((!may_be_marked || withdraw_end(attempt, progress, err)) &&
                                      mirror_start(attempt->tensors.mirror, progress, err));
 }
 
-bool debugger_mark_end(const struct attempt *attempt, struct progress *progress, struct error *err)
+bool smdebug_mark_end(const struct attempt *attempt, struct progress *progress, struct error *err)
 {
     SCOPED(store_freep) struct store *store = NULL;
     return !attempt->tensors.dir ||

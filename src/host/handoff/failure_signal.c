@@ -17,7 +17,7 @@
 
 enum { LOOK_EVERY_MS = 100 };
 
-struct bell {
+struct failure_signal {
     char *path;
     int fifo;
     struct loop_source *source; /* until it has rung */
@@ -27,7 +27,7 @@ struct bell {
 
 static void listen_for_ring(void *arg)
 {
-    struct bell *bell = arg;
+    struct failure_signal *bell = arg;
     if (bell->fifo < 0 && !fs_is_file(bell->path)) {
         loop_timer_set(bell->source, LOOK_EVERY_MS);
         return;
@@ -49,11 +49,12 @@ static int make_fifo(const char *path)
     return fd;
 }
 
-struct bell *bell_new(struct loop *loop, const char *report_path, loop_callback *on_ring, void *arg)
+struct failure_signal *failure_signal_new(struct loop *loop, const char *report_path,
+                                          loop_callback *on_ring, void *arg)
 {
-    struct bell *bell = xmalloc(sizeof(*bell));
+    struct failure_signal *bell = xmalloc(sizeof(*bell));
     char *path = xasprintf("%s" SUFFIX, report_path);
-    *bell = (struct bell){path, make_fifo(path), .on_ring = on_ring, .arg = arg};
+    *bell = (struct failure_signal){path, make_fifo(path), .on_ring = on_ring, .arg = arg};
     if (bell->fifo >= 0) {
         bell->source = loop_on_readable(loop, bell->fifo, listen_for_ring, bell);
     } else {
@@ -63,7 +64,7 @@ struct bell *bell_new(struct loop *loop, const char *report_path, loop_callback 
     return bell;
 }
 
-void bell_free(struct bell *bell)
+void failure_signal_free(struct failure_signal *bell)
 {
     if (bell) {
         loop_source_free(bell->source);
@@ -74,7 +75,7 @@ void bell_free(struct bell *bell)
     }
 }
 
-void bell_ring(const char *report_path)
+void failure_signal_ring(const char *report_path)
 {
     SCOPED(freep) char *path = xasprintf("%s" SUFFIX, report_path);
     SCOPED(fd_close) int fd = open(path, OPEN_FLAGS | O_CREAT, 0644);

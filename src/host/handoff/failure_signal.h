@@ -8,13 +8,13 @@
 #include "base/mem.h"
 #include "sys/loop.h"
 
-struct bell;
+struct failure_signal;
 
 /* Make it before the script starts. `on_ring` is called at most once. */
-struct bell *bell_new(struct loop *loop, const char *report_path, loop_callback *on_ring,
-                      void *arg);
-void bell_free(struct bell *bell);
-DEFINE_FREEP(struct bell, bell_free)
+struct failure_signal *failure_signal_new(struct loop *loop, const char *report_path,
+                                          loop_callback *on_ring, void *arg);
+void failure_signal_free(struct failure_signal *bell);
+DEFINE_FREEP(struct failure_signal, failure_signal_free)
 
 /* Does not wait for a listener. */
-void bell_ring(const char *report_path);
+void failure_signal_ring(const char *report_path);

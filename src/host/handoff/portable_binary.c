@@ -54,12 +54,12 @@ static void add_command(struct strv *command, const char *place, const char *loa
     strv_add_owned(command, path_join(place, "spotter"));
 }
 
-void container_kit_add_self(struct strv *command)
+void portable_binary_add_self(struct strv *command)
 {
     SCOPED(freep) char *path = fs_readlink(AT_FDCWD, PROC_SELF);
-    const char *in_kit = path ? str_after(path, CONTAINER_KIT "/") : NULL;
+    const char *in_kit = path ? str_after(path, PORTABLE_BINARY_DIR "/") : NULL;
     if (in_kit) {
-        add_command(command, CONTAINER_KIT, str_eq(in_kit, "spotter") ? NULL : in_kit);
+        add_command(command, PORTABLE_BINARY_DIR, str_eq(in_kit, "spotter") ? NULL : in_kit);
     } else if (path && fs_is_file(path)) {
         strv_add(command, path);
     } else {
@@ -67,7 +67,8 @@ void container_kit_add_self(struct strv *command)
     }
 }
 
-bool container_kit_make(const char *dir, const char *place, struct strv *command, struct error *err)
+bool portable_binary_make(const char *dir, const char *place, struct strv *command,
+                          struct error *err)
 {
     struct loaded loaded = {0};
     dl_iterate_phdr(note_library, &loaded);

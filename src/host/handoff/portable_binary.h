@@ -6,12 +6,12 @@
 #include "base/strv.h"
 
 /* Where a container sees the copy. */
-#define CONTAINER_KIT "/.spotter/kit"
+#define PORTABLE_BINARY_DIR "/.spotter/kit"
 
 /* Fills `dir`. Adds to `command` the words that run the copy once `dir` is mounted at `place`. */
-bool container_kit_make(const char *dir, const char *place, struct strv *command,
-                        struct error *err);
+bool portable_binary_make(const char *dir, const char *place, struct strv *command,
+                          struct error *err);
 
 /* Adds the words that run this same program again, in a container or outside. Unlike PROC_SELF they
  * hold in any process, and on another host that has the program in the same place. */
-void container_kit_add_self(struct strv *command);
+void portable_binary_add_self(struct strv *command);

@@ -12,8 +12,8 @@
 #include "spec/request.h"
 #include "store/transfer.h"
 
-struct spec_share stage_channel_share(const struct attempt *attempt,
-                                      const struct spec_channel *channel)
+struct spec_share inputs_channel_share(const struct attempt *attempt,
+                                       const struct spec_channel *channel)
 {
     return spec_channel_share(attempt->spec, channel, attempt->host_index);
 }
@@ -22,7 +22,7 @@ static json_t *input_data_config(const struct attempt *attempt)
 {
     json_t *config = json_object();
     VEC_EACH(channel, &attempt->spec->channels) {
-        if (stage_channel_share(attempt, channel).count == 0) {
+        if (inputs_channel_share(attempt, channel).count == 0) {
             continue;
         }
         const char *distribution =
@@ -46,7 +46,7 @@ static bool write_config(const struct attempt *attempt, struct error *err)
 {
     const struct spec *spec = attempt->spec;
     json_t *resources = NULL;
-    if (!peers_resource_config(attempt, &resources, err)) {
+    if (!resource_config_of(attempt, &resources, err)) {
         return false;
     }
     SCOPED_JSON json_t *files = json_pack(
@@ -64,7 +64,7 @@ static bool write_config(const struct attempt *attempt, struct error *err)
     return true;
 }
 
-bool stage_layout(const struct attempt *attempt, struct error *err)
+bool inputs_lay_out(const struct attempt *attempt, struct error *err)
 {
     static const char *const folders[] = {"input/config", "input/data", "model", "output/data"};
     for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
@@ -75,7 +75,7 @@ bool stage_layout(const struct attempt *attempt, struct error *err)
     }
     SCOPED(freep) char *source = path_join(attempt->job_dir, LAYOUT_SOURCE);
     SCOPED(freep) char *code = path_join(attempt->ml, "code");
-    return write_config(attempt, err) && debugger_configure(attempt, err) &&
+    return write_config(attempt, err) && smdebug_configure(attempt, err) &&
            (!attempt->spec->source_dir || tree_copy(source, code, err) ||
             error_wrap(err, "copy the code"));
 }
@@ -86,9 +86,9 @@ static bool is_local_prefix(const struct spec_channel *channel)
 }
 
 /* SDK v3 sends its code and drivers as channels, and writes to both. */
-bool stage_channel_is_mounted(const struct attempt *attempt, const struct spec_channel *channel)
+bool inputs_channel_is_mounted(const struct attempt *attempt, const struct spec_channel *channel)
 {
-    return stage_channel_share(attempt, channel).count > 0 &&
+    return inputs_channel_share(attempt, channel).count > 0 &&
            (is_local_prefix(channel) || str_eq(channel->mode, "FastFile")) &&
            !channel_is_pipe(channel) && !str_eq(channel->name, "code") &&
            !str_eq(channel->name, "sm_drivers");
@@ -97,19 +97,19 @@ bool stage_channel_is_mounted(const struct attempt *attempt, const struct spec_c
 /* A shard of a local folder is a copy. */
 static bool is_used_in_place(const struct attempt *attempt, const struct spec_channel *channel)
 {
-    return is_local_prefix(channel) && stage_channel_is_mounted(attempt, channel) &&
-           stage_channel_share(attempt, channel).count == 1;
+    return is_local_prefix(channel) && inputs_channel_is_mounted(attempt, channel) &&
+           inputs_channel_share(attempt, channel).count == 1;
 }
 
-char *stage_channel_path(const struct spec_channel *channel)
+char *inputs_channel_path(const struct spec_channel *channel)
 {
     return path_join(SPEC_BASE_DIR "/input/data", channel->name);
 }
 
-char *stage_channel_source(const struct attempt *attempt, const struct spec_channel *channel)
+char *inputs_channel_source(const struct attempt *attempt, const struct spec_channel *channel)
 {
-    if (!stage_channel_is_mounted(attempt, channel)) {
-        SCOPED(freep) char *path = stage_channel_path(channel);
+    if (!inputs_channel_is_mounted(attempt, channel)) {
+        SCOPED(freep) char *path = inputs_channel_path(channel);
         return attempt_host_path(attempt, path);
     }
     return is_used_in_place(attempt, channel)
@@ -131,14 +131,14 @@ static bool fetch_channel(const struct spec_channel *channel, struct spec_share 
                : transfer_fetch_tree(channel->uri, dir, progress, err);
 }
 
-bool stage_inputs(const struct attempt *attempt, struct progress *progress, struct error *err)
+bool inputs_fetch(const struct attempt *attempt, struct progress *progress, struct error *err)
 {
     VEC_EACH(channel, &attempt->spec->channels) {
-        struct spec_share share = stage_channel_share(attempt, channel);
+        struct spec_share share = inputs_channel_share(attempt, channel);
         if (share.count == 0 || channel_is_pipe(channel) || is_used_in_place(attempt, channel)) {
             continue;
         }
-        SCOPED(freep) char *dir = stage_channel_source(attempt, channel);
+        SCOPED(freep) char *dir = inputs_channel_source(attempt, channel);
         if (!fetch_channel(channel, share, dir, progress, err)) {
             return error_wrap(err, "fetch channel %s", channel->name);
         }

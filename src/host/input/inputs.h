@@ -4,19 +4,19 @@
 #include "host/attempt/attempt.h"
 
 /* The folders, input/config and the code. */
-bool stage_layout(const struct attempt *attempt, struct error *err);
+bool inputs_lay_out(const struct attempt *attempt, struct error *err);
 
-/* Downloads or copies the channels that need it. Pipe channels are left to pipes.h. */
-bool stage_inputs(const struct attempt *attempt, struct progress *progress, struct error *err);
+/* Downloads or copies the channels that need it. Pipe channels are left to pipe_mode.h. */
+bool inputs_fetch(const struct attempt *attempt, struct progress *progress, struct error *err);
 
-struct spec_share stage_channel_share(const struct attempt *attempt,
-                                      const struct spec_channel *channel);
+struct spec_share inputs_channel_share(const struct attempt *attempt,
+                                       const struct spec_channel *channel);
 
 /* Whether the sandbox must mount the channel, read-only. */
-bool stage_channel_is_mounted(const struct attempt *attempt, const struct spec_channel *channel);
+bool inputs_channel_is_mounted(const struct attempt *attempt, const struct spec_channel *channel);
 
-/* Where its data is on the host, after stage_inputs: a folder, or one local file. */
-char *stage_channel_source(const struct attempt *attempt, const struct spec_channel *channel);
+/* Where its data is on the host, after inputs_fetch: a folder, or one local file. */
+char *inputs_channel_source(const struct attempt *attempt, const struct spec_channel *channel);
 
 /* As the script sees it. */
-char *stage_channel_path(const struct spec_channel *channel);
+char *inputs_channel_path(const struct spec_channel *channel);

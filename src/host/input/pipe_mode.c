@@ -42,7 +42,7 @@ struct feeder {
     int fifo; /* the current epoch's, as a path only */
 };
 
-struct pipes {
+struct pipe_mode {
     VEC(struct feeder *) feeders;
 };
 
@@ -112,8 +112,8 @@ static bool feed_epoch(struct feeder *feeder, struct error *err)
     }
     fcntl(feeder->out, F_SETPIPE_SZ, FIFO_BYTES); /* only faster if it works */
     feeder->reader_left = false;
-    return channel_stream(&feeder->list, feeder->channel, feeder->epoch, write_to_reader, feeder,
-                          &feeder->progress, err) ||
+    return pipe_stream(&feeder->list, feeder->channel, feeder->epoch, write_to_reader, feeder,
+                       &feeder->progress, err) ||
            feeder->reader_left;
 }
 
@@ -201,13 +201,13 @@ static void feeder_free(struct feeder *feeder)
     free(feeder);
 }
 
-bool pipes_start(const struct attempt *attempt, struct progress *progress, struct pipes **ret_pipes,
-                 struct error *err)
+bool pipe_mode_start(const struct attempt *attempt, struct progress *progress,
+                     struct pipe_mode **ret_pipes, struct error *err)
 {
-    SCOPED(pipes_freep) struct pipes *pipes = xcalloc(1, sizeof(*pipes));
+    SCOPED(pipe_mode_freep) struct pipe_mode *pipes = xcalloc(1, sizeof(*pipes));
     SCOPED(freep) char *dir = path_join(attempt->ml, "input/data");
     VEC_EACH(channel, &attempt->spec->channels) {
-        struct spec_share share = stage_channel_share(attempt, channel);
+        struct spec_share share = inputs_channel_share(attempt, channel);
         if (!channel_is_pipe(channel) || share.count == 0) {
             continue;
         }
@@ -227,12 +227,12 @@ static void report_trouble(struct feeder *feeder)
     bool stuck = trouble && clock_now_ms() - feeder->progress.moved_at_ms >= TROUBLE_AFTER_MS;
     if (stuck && !feeder->trouble_told) {
         log_warning("channel %s: %s; trying for up to %s", feeder->channel->name, trouble,
-                    units_time(feeder->progress.patience_ms).text);
+                    units_time(feeder->progress.idle_timeout_ms).text);
     }
     feeder->trouble_told = stuck;
 }
 
-bool pipes_check(struct pipes *pipes, struct error *err)
+bool pipe_mode_check(struct pipe_mode *pipes, struct error *err)
 {
     for (size_t i = 0; pipes && i < pipes->feeders.len; i++) {
         struct feeder *feeder = pipes->feeders.items[i];
@@ -245,7 +245,7 @@ bool pipes_check(struct pipes *pipes, struct error *err)
     return true;
 }
 
-void pipes_free(struct pipes *pipes)
+void pipe_mode_free(struct pipe_mode *pipes)
 {
     if (!pipes) {
         return;

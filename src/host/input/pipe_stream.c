@@ -23,7 +23,7 @@ struct stream {
     struct progress *progress;
     bool gzip;
     bool wrap;
-    channel_sink *sink;
+    pipe_stream_sink *sink;
     void *arg;
     struct buf record;
     struct transfer_stream *downloads[PIECES_AHEAD];
@@ -141,9 +141,9 @@ static bool emit_all(struct stream *stream, size_t count, struct error *err)
     return true;
 }
 
-bool channel_stream(const struct channel_list *list, const struct spec_channel *channel,
-                    uint64_t epoch, channel_sink *sink, void *arg, struct progress *progress,
-                    struct error *err)
+bool pipe_stream(const struct channel_list *list, const struct spec_channel *channel,
+                 uint64_t epoch, pipe_stream_sink *sink, void *arg, struct progress *progress,
+                 struct error *err)
 {
     size_t entries;
     SCOPED(freep) size_t *order = channel_list_order(list, channel, epoch, &entries);

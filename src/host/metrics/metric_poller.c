@@ -4,21 +4,21 @@
 #include "sys/abandonable_task.h"
 
 struct round {
-    const struct collector_kind *kind;
+    const struct metric_poller_kind *kind;
     void *state;
     bool ending;
     struct points points;
     int64_t rest_ms;
 };
 
-struct collector {
-    struct round *round; /* the errand's */
-    struct errand *errand;
+struct metric_poller {
+    struct round *round; /* the task's */
+    struct abandonable_task *task;
     struct loop_source *timer;
     int64_t due_ms;
     bool ending;
     bool ended;
-    collector_receiver *receive;
+    metric_poller_receiver *receive;
     void *arg;
 };
 
@@ -36,83 +36,83 @@ static void free_round(void *data)
     free(round);
 }
 
-static void set_timer(struct collector *collector)
+static void set_timer(struct metric_poller *poller)
 {
-    if (collector->due_ms != NEVER_MS && !errand_is_out(collector->errand)) {
-        int64_t left_ms = collector->due_ms - clock_now_ms();
-        loop_timer_set(collector->timer, MAX(left_ms, 0));
+    if (poller->due_ms != NEVER_MS && !abandonable_task_is_running(poller->task)) {
+        int64_t left_ms = poller->due_ms - clock_now_ms();
+        loop_timer_set(poller->timer, MAX(left_ms, 0));
     }
 }
 
-void collector_wake(struct collector *collector, int64_t delay_ms)
+void metric_poller_wake(struct metric_poller *poller, int64_t delay_ms)
 {
     int64_t due_ms = delay_ms == NEVER_MS ? NEVER_MS : clock_now_ms() + delay_ms;
-    if (due_ms < collector->due_ms) {
-        collector->due_ms = due_ms;
-        set_timer(collector);
+    if (due_ms < poller->due_ms) {
+        poller->due_ms = due_ms;
+        set_timer(poller);
     }
 }
 
 static void on_due(void *arg)
 {
-    struct collector *collector = arg;
-    struct round *round = collector->round;
-    collector->due_ms = NEVER_MS;
-    if (round->kind->prepare && !round->kind->prepare(round->state, collector->arg)) {
-        collector_wake(collector, SECOND_MS);
+    struct metric_poller *poller = arg;
+    struct round *round = poller->round;
+    poller->due_ms = NEVER_MS;
+    if (round->kind->prepare && !round->kind->prepare(round->state, poller->arg)) {
+        metric_poller_wake(poller, SECOND_MS);
         return;
     }
-    round->ending = collector->ending;
-    errand_send(collector->errand);
+    round->ending = poller->ending;
+    abandonable_task_start(poller->task);
 }
 
 static void on_back(void *arg)
 {
-    struct collector *collector = arg;
-    struct round *round = collector->round;
-    collector->ended = round->ending && round->rest_ms == NEVER_MS;
-    collector_wake(collector, round->rest_ms);
-    set_timer(collector);
-    collector->receive(&round->points, collector->arg);
+    struct metric_poller *poller = arg;
+    struct round *round = poller->round;
+    poller->ended = round->ending && round->rest_ms == NEVER_MS;
+    metric_poller_wake(poller, round->rest_ms);
+    set_timer(poller);
+    poller->receive(&round->points, poller->arg);
     points_done(&round->points);
 }
 
-struct collector *collector_new(struct loop *loop, const struct collector_kind *kind, void *state,
-                                collector_receiver *receive, void *arg)
+struct metric_poller *metric_poller_new(struct loop *loop, const struct metric_poller_kind *kind,
+                                        void *state, metric_poller_receiver *receive, void *arg)
 {
-    static const struct errand_kind rounds = {run_round, on_back, free_round};
+    static const struct abandonable_task_kind rounds = {run_round, on_back, free_round};
     struct round *round = xmalloc(sizeof(*round));
     *round = (struct round){.kind = kind, .state = state};
-    struct collector *collector = xmalloc(sizeof(*collector));
-    *collector = (struct collector){
+    struct metric_poller *poller = xmalloc(sizeof(*poller));
+    *poller = (struct metric_poller){
         .round = round,
-        .errand = errand_new(loop, &rounds, round, collector),
-        .timer = loop_timer(loop, on_due, collector),
+        .task = abandonable_task_new(loop, &rounds, round, poller),
+        .timer = loop_timer(loop, on_due, poller),
         .due_ms = NEVER_MS,
         .receive = receive,
         .arg = arg,
     };
-    return collector;
+    return poller;
 }
 
-void collector_free(struct collector *collector)
+void metric_poller_free(struct metric_poller *poller)
 {
-    if (collector) {
-        loop_source_free(collector->timer);
-        errand_free(collector->errand);
-        free(collector);
+    if (poller) {
+        loop_source_free(poller->timer);
+        abandonable_task_free(poller->task);
+        free(poller);
     }
 }
 
-void collector_end(struct collector *collector)
+void metric_poller_end(struct metric_poller *poller)
 {
-    if (collector) {
-        collector->ending = true;
-        collector_wake(collector, 0);
+    if (poller) {
+        poller->ending = true;
+        metric_poller_wake(poller, 0);
     }
 }
 
-bool collector_has_ended(const struct collector *collector)
+bool metric_poller_has_ended(const struct metric_poller *poller)
 {
-    return !collector || collector->ended;
+    return !poller || poller->ended;
 }

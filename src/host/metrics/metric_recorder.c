@@ -26,17 +26,17 @@ enum {
     YIELDING_FINISH_MS = 500,
 };
 
-struct gather {
+struct metric_recorder {
     const struct attempt *attempt;
     struct metricfile_writer *writer; /* NULL if nothing is gathered */
     struct loop *loop;
     struct supervisor *supervisor;
-    struct backlog backlog;
-    struct ration ration;
-    struct collector *output; /* NULL without metric definitions */
-    struct collector *events;
-    struct collector *machine;
-    struct collector *gpus;
+    struct match_queue backlog;
+    struct growth_limit limit;
+    struct metric_poller *output; /* NULL without metric definitions */
+    struct metric_poller *events;
+    struct metric_poller *machine;
+    struct metric_poller *gpus;
     int64_t finish_ms;            /* how long the last rounds may take */
     struct loop_source *deadline; /* while they run */
     bool finishing;
@@ -47,18 +47,18 @@ struct gather {
 
 static bool feed_output(void *state, void *arg)
 {
-    backlog_reader_feed(state, &((struct gather *)arg)->backlog);
+    match_queue_reader_feed(state, &((struct metric_recorder *)arg)->backlog);
     return true;
 }
 
 static int64_t collect_output(void *state, bool ending, struct points *out)
 {
-    return backlog_reader_match(state, ending, out) ? 0 : NEVER_MS;
+    return match_queue_reader_match(state, ending, out) ? 0 : NEVER_MS;
 }
 
 static void discard_output(void *state)
 {
-    backlog_reader_done(state);
+    match_queue_reader_done(state);
     free(state);
 }
 
@@ -70,7 +70,7 @@ static int64_t rest_after(int64_t began_ms, int64_t least_ms)
 }
 
 struct events {
-    struct eventfiles *files;
+    struct tensorboard_read *files;
     int64_t search_due_ms;
     bool paused;
     bool searched_at_end;
@@ -82,14 +82,14 @@ static int64_t collect_events(void *state, bool ending, struct points *out)
     int64_t began_ms = clock_now_ms();
     if (ending ? !events->searched_at_end : !events->paused && began_ms >= events->search_due_ms) {
         int64_t began_cpu_ms = clock_thread_cpu_ms();
-        eventfiles_search(events->files);
+        tensorboard_read_search(events->files);
         /* Less one, which may be rounding. */
         int64_t least_ms = SEARCH_CPU_FACTOR * (clock_thread_cpu_ms() - began_cpu_ms - 1);
         events->search_due_ms = began_ms + rest_after(began_ms, MIN(least_ms, SEARCH_MAX_REST_MS));
         events->searched_at_end = ending;
     }
     began_ms = clock_now_ms();
-    events->paused = eventfiles_read(events->files, out);
+    events->paused = tensorboard_read_read(events->files, out);
     if (events->paused) {
         return 0;
     }
@@ -98,7 +98,7 @@ static int64_t collect_events(void *state, bool ending, struct points *out)
 
 static void discard_events(void *state)
 {
-    eventfiles_free(((struct events *)state)->files);
+    tensorboard_read_free(((struct events *)state)->files);
     free(state);
 }
 
@@ -106,18 +106,18 @@ struct sampler {
     int64_t started_ms;
     char *subject; /* the folder whose disk is meant, or the GPUs */
     pid_t root;
-    struct usage usage;
+    struct system_metrics usage;
 };
 
 static bool find_root(void *state, void *arg)
 {
     struct sampler *sampler = state;
-    const struct gather *gather = arg;
-    if (!sampler->root && gather->attempt->spec->image) {
-        sampler->root = sandbox_container_pid(gather->attempt);
+    const struct metric_recorder *recorder = arg;
+    if (!sampler->root && recorder->attempt->spec->image) {
+        sampler->root = sandbox_container_pid(recorder->attempt);
     } else if (!sampler->root) {
         SCOPED(proctree_done) struct proctree tree = {0};
-        supervisor_scan(gather->supervisor, &tree);
+        supervisor_scan(recorder->supervisor, &tree);
         sampler->root = tree.nodes.len > 0 ? tree.nodes.items[0].pid : 0;
     }
     return sampler->root != 0;
@@ -128,8 +128,8 @@ static int64_t collect_machine(void *state, bool ending, struct points *out)
     (void)ending;
     struct sampler *sampler = state;
     int64_t began_ms = clock_now_ms();
-    usage_sample(&sampler->usage, sampler->root, sampler->subject, out);
-    return rest_after(began_ms, usage_spacing_ms(began_ms - sampler->started_ms));
+    system_metrics_sample(&sampler->usage, sampler->root, sampler->subject, out);
+    return rest_after(began_ms, system_metrics_spacing_ms(began_ms - sampler->started_ms));
 }
 
 static int64_t collect_gpus(void *state, bool ending, struct points *out)
@@ -138,10 +138,10 @@ static int64_t collect_gpus(void *state, bool ending, struct points *out)
     const struct sampler *sampler = state;
     int64_t began_ms = clock_now_ms();
     struct error err; /* which a stall report tells of, where it matters */
-    if (!usage_sample_gpus(sampler->subject, out, &err)) {
+    if (!system_metrics_sample_gpus(sampler->subject, out, &err)) {
         return err.kind == ERROR_NOT_FOUND ? NEVER_MS : MINUTE_MS;
     }
-    return rest_after(began_ms, usage_spacing_ms(began_ms - sampler->started_ms));
+    return rest_after(began_ms, system_metrics_spacing_ms(began_ms - sampler->started_ms));
 }
 
 static void discard_sampler(void *state)
@@ -150,50 +150,52 @@ static void discard_sampler(void *state)
     free(state);
 }
 
-static void store_points(struct gather *gather, struct points *points)
+static void store_points(struct metric_recorder *recorder, struct points *points)
 {
     VEC_EACH(point, points) {
-        point->attempt = gather->attempt->number;
-        metricfile_append(gather->writer, point);
+        point->attempt = recorder->attempt->number;
+        metricfile_append(recorder->writer, point);
     }
     struct error err;
-    if (!metricfile_flush(gather->writer, &err) && !TAKE_AND_SET(gather->warned_of_file, true)) {
+    if (!metricfile_flush(recorder->writer, &err) &&
+        !TAKE_AND_SET(recorder->warned_of_file, true)) {
         log_warning("store metrics: %s", err.text);
     }
 }
 
 static void receive(struct points *points, void *arg)
 {
-    struct gather *gather = arg;
-    if (ration_apply(&gather->ration, points, metricfile_size(gather->writer), clock_now_ms()) &&
-        !TAKE_AND_SET(gather->warned_of_size, true)) {
+    struct metric_recorder *recorder = arg;
+    if (growth_limit_apply(&recorder->limit, points, metricfile_size(recorder->writer),
+                           clock_now_ms()) &&
+        !TAKE_AND_SET(recorder->warned_of_size, true)) {
         log_warning("this host's metrics have reached %s, so frequent ones are now thinned to "
                     "their latest, lowest and highest values; report them less often to keep all",
-                    units_size(RATION_FROM_BYTES).text);
+                    units_size(GROWTH_LIMIT_FROM_BYTES).text);
     }
-    store_points(gather, points);
-    if (gather->finishing && collector_has_ended(gather->output) &&
-        collector_has_ended(gather->events)) {
-        gather->finishing = false;
-        loop_quit(gather->loop);
+    store_points(recorder, points);
+    if (recorder->finishing && metric_poller_has_ended(recorder->output) &&
+        metric_poller_has_ended(recorder->events)) {
+        recorder->finishing = false;
+        loop_quit(recorder->loop);
     }
 }
 
-static void start_output(struct gather *gather)
+static void start_output(struct metric_recorder *recorder)
 {
-    static const struct collector_kind kind = {feed_output, collect_output, discard_output};
-    struct patterns *patterns = patterns_new(gather->attempt->spec->request);
+    static const struct metric_poller_kind kind = {feed_output, collect_output, discard_output};
+    struct metric_regex *patterns = metric_regex_new(recorder->attempt->spec->request);
     if (patterns) {
-        struct backlog_reader *reader = xcalloc(1, sizeof(*reader));
+        struct match_queue_reader *reader = xcalloc(1, sizeof(*reader));
         reader->patterns = patterns;
-        gather->output = collector_new(gather->loop, &kind, reader, receive, gather);
+        recorder->output = metric_poller_new(recorder->loop, &kind, reader, receive, recorder);
     }
 }
 
-static void start_events(struct gather *gather)
+static void start_events(struct metric_recorder *recorder)
 {
-    static const struct collector_kind kind = {NULL, collect_events, discard_events};
-    const struct attempt *attempt = gather->attempt;
+    static const struct metric_poller_kind kind = {NULL, collect_events, discard_events};
+    const struct attempt *attempt = recorder->attempt;
     const char *const folders[] = {
         attempt->spec->tensorboard.path,
         attempt->spec->checkpoints.path,
@@ -211,149 +213,152 @@ static void start_events(struct gather *gather)
     SCOPED(freep) char *started = sandbox_started_path(attempt);
     struct events *events = xcalloc(1, sizeof(*events));
     /* A container's links would lead to the host's files. */
-    events->files = eventfiles_new(attempt->spec->image ? attempt->dir : NULL, &roots, started);
-    gather->events = collector_new(gather->loop, &kind, events, receive, gather);
-    collector_wake(gather->events, EVENTS_EVERY_MS);
+    events->files =
+        tensorboard_read_new(attempt->spec->image ? attempt->dir : NULL, &roots, started);
+    recorder->events = metric_poller_new(recorder->loop, &kind, events, receive, recorder);
+    metric_poller_wake(recorder->events, EVENTS_EVERY_MS);
 }
 
-static struct collector *start_sampler(struct gather *gather, const struct collector_kind *kind,
-                                       const char *subject)
+static struct metric_poller *start_sampler(struct metric_recorder *recorder,
+                                           const struct metric_poller_kind *kind,
+                                           const char *subject)
 {
     int64_t now_ms = clock_now_ms();
     struct sampler *sampler = xmalloc(sizeof(*sampler));
     *sampler = (struct sampler){now_ms, xstrdup(subject), .usage.counted_ms = now_ms};
-    struct collector *collector = collector_new(gather->loop, kind, sampler, receive, gather);
-    collector_wake(collector, usage_spacing_ms(0));
-    return collector;
+    struct metric_poller *poller =
+        metric_poller_new(recorder->loop, kind, sampler, receive, recorder);
+    metric_poller_wake(poller, system_metrics_spacing_ms(0));
+    return poller;
 }
 
-static void start_samplers(struct gather *gather, const struct strv *env)
+static void start_samplers(struct metric_recorder *recorder, const struct strv *env)
 {
-    static const struct collector_kind machine = {find_root, collect_machine, discard_sampler};
-    static const struct collector_kind gpus = {NULL, collect_gpus, discard_sampler};
-    const struct attempt *attempt = gather->attempt;
-    gather->machine = start_sampler(gather, &machine, attempt->dir);
+    static const struct metric_poller_kind machine = {find_root, collect_machine, discard_sampler};
+    static const struct metric_poller_kind gpus = {NULL, collect_gpus, discard_sampler};
+    const struct attempt *attempt = recorder->attempt;
+    recorder->machine = start_sampler(recorder, &machine, attempt->dir);
 
     SCOPED(strv_done) struct strv granted = {0};
-    devices_host_gpus(attempt, &granted);
+    accelerators_host_gpus(attempt, &granted);
     SCOPED(freep) char *contained = strv_join(&granted, ",");
     const char *visible =
-        attempt->spec->image ? contained : strv_getenv(env, DEVICES_VISIBLE_VARIABLE);
+        attempt->spec->image ? contained : strv_getenv(env, ACCELERATORS_VISIBLE_VARIABLE);
     if (!visible || *visible) {
-        gather->gpus = start_sampler(gather, &gpus, visible);
+        recorder->gpus = start_sampler(recorder, &gpus, visible);
     }
 }
 
-struct gather *gather_new(const struct attempt *attempt)
+struct metric_recorder *metric_recorder_new(const struct attempt *attempt)
 {
-    struct gather *gather = xcalloc(1, sizeof(*gather));
-    gather->attempt = attempt;
-    gather->finish_ms = FINISH_MS;
+    struct metric_recorder *recorder = xcalloc(1, sizeof(*recorder));
+    recorder->attempt = attempt;
+    recorder->finish_ms = FINISH_MS;
     SCOPED(freep) char *path = layout_metrics(attempt->job_dir, attempt->host);
     struct error err;
-    if (!metricfile_writer_open(path, &gather->writer, &err)) {
+    if (!metricfile_writer_open(path, &recorder->writer, &err)) {
         log_warning("%s; no metrics are recorded", err.text);
     }
-    return gather;
+    return recorder;
 }
 
-void gather_start(struct gather *gather, struct loop *loop, struct supervisor *supervisor,
-                  const struct strv *env)
+void metric_recorder_start(struct metric_recorder *recorder, struct loop *loop,
+                           struct supervisor *supervisor, const struct strv *env)
 {
-    gather->loop = loop;
-    gather->supervisor = supervisor;
-    if (gather->writer) {
-        start_output(gather);
-        start_events(gather);
-        start_samplers(gather, env);
+    recorder->loop = loop;
+    recorder->supervisor = supervisor;
+    if (recorder->writer) {
+        start_output(recorder);
+        start_events(recorder);
+        start_samplers(recorder, env);
     }
 }
 
-void gather_output(struct gather *gather, int fd, const char *data, size_t len)
+void metric_recorder_output(struct metric_recorder *recorder, int fd, const char *data, size_t len)
 {
-    if (!gather->output) {
+    if (!recorder->output) {
         return;
     }
-    if (!backlog_add(&gather->backlog, fd == STDERR_FILENO, data, len, clock_wall_ms()) &&
-        !TAKE_AND_SET(gather->warned_of_gap, true)) {
+    if (!match_queue_add(&recorder->backlog, fd == STDERR_FILENO, data, len, clock_wall_ms()) &&
+        !TAKE_AND_SET(recorder->warned_of_gap, true)) {
         log_warning("output comes faster than the metrics' regexes can search it, so lines are "
                     "skipped for metrics; the log has them all");
     }
-    bool pressing = gather->backlog.chunks.len > OUTPUT_PRESSING_BYTES;
-    collector_wake(gather->output, pressing ? 0 : OUTPUT_DELAY_MS);
+    bool pressing = recorder->backlog.chunks.len > OUTPUT_PRESSING_BYTES;
+    metric_poller_wake(recorder->output, pressing ? 0 : OUTPUT_DELAY_MS);
 }
 
-void gather_script_ended(struct gather *gather)
+void metric_recorder_script_ended(struct metric_recorder *recorder)
 {
-    collector_free(TAKE(gather->machine));
-    collector_free(TAKE(gather->gpus));
-    gather->supervisor = NULL;
+    metric_poller_free(TAKE(recorder->machine));
+    metric_poller_free(TAKE(recorder->gpus));
+    recorder->supervisor = NULL;
 }
 
 static void give_up(void *arg)
 {
-    struct gather *gather = arg;
-    struct units_text limit = units_time(gather->finish_ms);
-    if (!collector_has_ended(gather->output)) {
+    struct metric_recorder *recorder = arg;
+    struct units_text limit = units_time(recorder->finish_ms);
+    if (!metric_poller_has_ended(recorder->output)) {
         log_warning("the metrics' regexes have not searched the rest of the output within %s, so "
                     "its last lines are skipped for metrics",
                     limit.text);
     }
-    if (!collector_has_ended(gather->events)) {
+    if (!metric_poller_has_ended(recorder->events)) {
         log_warning("the event files have not been read within %s, so their last scalars are "
                     "skipped",
                     limit.text);
     }
-    gather->finishing = false;
-    loop_quit(gather->loop);
+    recorder->finishing = false;
+    loop_quit(recorder->loop);
 }
 
-static void stop_collecting(struct gather *gather)
+static void stop_collecting(struct metric_recorder *recorder)
 {
-    gather_script_ended(gather);
-    collector_free(TAKE(gather->output));
-    collector_free(TAKE(gather->events));
-    backlog_done(&gather->backlog);
+    metric_recorder_script_ended(recorder);
+    metric_poller_free(TAKE(recorder->output));
+    metric_poller_free(TAKE(recorder->events));
+    match_queue_done(&recorder->backlog);
     SCOPED(points_done) struct points held = {0};
-    ration_release(&gather->ration, &held);
+    growth_limit_release(&recorder->limit, &held);
     if (held.len > 0) {
-        store_points(gather, &held);
+        store_points(recorder, &held);
     }
 }
 
-static void limit_finish(struct gather *gather, int64_t limit_ms)
+static void limit_finish(struct metric_recorder *recorder, int64_t limit_ms)
 {
-    gather->finish_ms = MIN(gather->finish_ms, limit_ms);
-    if (gather->deadline) {
-        loop_timer_set(gather->deadline, gather->finish_ms);
+    recorder->finish_ms = MIN(recorder->finish_ms, limit_ms);
+    if (recorder->deadline) {
+        loop_timer_set(recorder->deadline, recorder->finish_ms);
     }
 }
 
-void gather_yield(struct gather *gather)
+void metric_recorder_yield(struct metric_recorder *recorder)
 {
-    if (gather) {
-        limit_finish(gather, YIELDING_FINISH_MS);
+    if (recorder) {
+        limit_finish(recorder, YIELDING_FINISH_MS);
     }
 }
 
-void gather_finish(struct gather *gather, bool hurry)
+void metric_recorder_finish(struct metric_recorder *recorder, bool hurry)
 {
-    gather->deadline = loop_timer(gather->loop, give_up, gather);
-    limit_finish(gather, hurry ? HURRIED_FINISH_MS : FINISH_MS);
-    collector_end(gather->output);
-    collector_end(gather->events);
-    for (gather->finishing = gather->writer != NULL; gather->finishing;) {
-        loop_run(gather->loop);
+    recorder->deadline = loop_timer(recorder->loop, give_up, recorder);
+    limit_finish(recorder, hurry ? HURRIED_FINISH_MS : FINISH_MS);
+    metric_poller_end(recorder->output);
+    metric_poller_end(recorder->events);
+    for (recorder->finishing = recorder->writer != NULL; recorder->finishing;) {
+        loop_run(recorder->loop);
     }
-    loop_source_free(TAKE(gather->deadline));
-    stop_collecting(gather);
+    loop_source_free(TAKE(recorder->deadline));
+    stop_collecting(recorder);
 }
 
-void gather_free(struct gather *gather)
+void metric_recorder_free(struct metric_recorder *recorder)
 {
-    if (gather) {
-        stop_collecting(gather);
-        metricfile_writer_free(gather->writer);
-        free(gather);
+    if (recorder) {
+        stop_collecting(recorder);
+        metricfile_writer_free(recorder->writer);
+        free(recorder);
     }
 }

@@ -5,22 +5,23 @@
 #include "host/attempt/attempt.h"
 #include "host/process/supervisor.h"
 
-struct gather;
+struct metric_recorder;
 
 /* Blocks, so call it on a worker; all the rest is for the loop's thread. */
-struct gather *gather_new(const struct attempt *attempt);
-void gather_free(struct gather *gather);
+struct metric_recorder *metric_recorder_new(const struct attempt *attempt);
+void metric_recorder_free(struct metric_recorder *recorder);
 
 /* `env` is what the supervisor's command was given. */
-void gather_start(struct gather *gather, struct loop *loop, struct supervisor *supervisor,
-                  const struct strv *env);
-void gather_output(struct gather *gather, int fd, const char *data, size_t len);
+void metric_recorder_start(struct metric_recorder *recorder, struct loop *loop,
+                           struct supervisor *supervisor, const struct strv *env);
+void metric_recorder_output(struct metric_recorder *recorder, int fd, const char *data, size_t len);
 
 /* Comes before the supervisor is freed. */
-void gather_script_ended(struct gather *gather);
+void metric_recorder_script_ended(struct metric_recorder *recorder);
 
-/* The time that is left belongs to the checkpoints: gather_finish, now or later, gets a moment. */
-void gather_yield(struct gather *gather);
+/* The time that is left belongs to the checkpoints: metric_recorder_finish, now or later, gets a
+ * moment. */
+void metric_recorder_yield(struct metric_recorder *recorder);
 
 /* Runs the loop until all that the script has left is in the file, for some seconds at most. */
-void gather_finish(struct gather *gather, bool hurry);
+void metric_recorder_finish(struct metric_recorder *recorder, bool hurry);

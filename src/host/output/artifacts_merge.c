@@ -35,7 +35,7 @@ static bool list_part(size_t index, void *arg, struct error *err)
     return store_list(search->store, part->key, add_object, part, search->progress, err);
 }
 
-bool artifacts_parts_find(struct artifacts_parts *parts, struct store *store, char *const *hosts,
+bool artifacts_merge_find(struct artifacts_parts *parts, struct store *store, char *const *hosts,
                           const char *name, bool packed, struct progress *progress,
                           struct error *err)
 {
@@ -61,13 +61,13 @@ void artifacts_parts_done(struct artifacts_parts *parts)
 }
 
 /* What has a name in the merged folder. A file's checksum is read when first needed. */
-struct claim {
+struct writer_lock {
     bool folder;
     bool summed;
     uint64_t crc;
 };
 
-struct merge {
+struct merge_offers {
     struct store *store;
     const char *prefix;
     struct progress *progress;
@@ -81,7 +81,7 @@ static void claim(struct map *claims, const char *name, bool folder)
     if (str_eq(name, ".") || map_has(claims, name)) {
         return;
     }
-    struct claim *claimed = xcalloc(1, sizeof(*claimed));
+    struct writer_lock *claimed = xcalloc(1, sizeof(*claimed));
     claimed->folder = folder;
     map_put(claims, name, claimed);
     SCOPED(freep) char *parent = path_dir(name);
@@ -100,7 +100,7 @@ static bool claim_entry(struct tree_entry *entry, void *claims, struct error *er
 static bool is_below_a_file(const struct map *claims, const char *name)
 {
     SCOPED(freep) char *parent = path_dir(name);
-    const struct claim *claimed = map_get(claims, parent);
+    const struct writer_lock *claimed = map_get(claims, parent);
     return claimed ? !claimed->folder : strchr(parent, '/') && is_below_a_file(claims, parent);
 }
 
@@ -112,7 +112,7 @@ static bool add_to_sum(void *crc, const void *data, size_t len, int64_t offset, 
     return true;
 }
 
-static bool read_sum(const struct merge *merge, const char *key, int64_t size, uint64_t *crc,
+static bool read_sum(const struct merge_offers *merge, const char *key, int64_t size, uint64_t *crc,
                      struct error *err)
 {
     merge->progress->total_bytes += size;
@@ -120,8 +120,8 @@ static bool read_sum(const struct merge *merge, const char *key, int64_t size, u
                      merge->progress, NULL, err);
 }
 
-static bool compare(const struct merge *merge, const struct artifacts_object *theirs,
-                    const char *key, struct claim *claimed, bool *ret_same, struct error *err)
+static bool compare(const struct merge_offers *merge, const struct artifacts_object *theirs,
+                    const char *key, struct writer_lock *claimed, bool *ret_same, struct error *err)
 {
     struct store_object ours = {.size = -1}; /* a link may not have been stored */
     if (!store_head(merge->store, key, merge->progress, &ours, err) &&
@@ -144,11 +144,11 @@ static bool compare(const struct merge *merge, const struct artifacts_object *th
 
 static bool merge_object(size_t index, void *arg, struct error *err)
 {
-    const struct merge *merge = arg;
+    const struct merge_offers *merge = arg;
     const struct artifacts_object *object = &merge->part->objects.items[index];
     const char *name = object->key + strlen(merge->part->key);
     SCOPED(freep) char *key = path_join(merge->prefix, name);
-    struct claim *claimed = map_get(&merge->claims, name);
+    struct writer_lock *claimed = map_get(&merge->claims, name);
     if (!claimed && !is_below_a_file(&merge->claims, name)) {
         return store_copy(merge->store, object->key, &object->object, key, merge->progress, NULL,
                           err);
@@ -159,7 +159,7 @@ static bool merge_object(size_t index, void *arg, struct error *err)
     return ok;
 }
 
-static bool merge_part(struct merge *merge, struct artifacts_part *part, struct error *err)
+static bool merge_part(struct merge_offers *merge, struct artifacts_part *part, struct error *err)
 {
     SCOPED(freep) bool *clashed = xcalloc(part->objects.len + 1, sizeof(*clashed));
     merge->part = part;
@@ -179,10 +179,10 @@ static bool merge_part(struct merge *merge, struct artifacts_part *part, struct 
     return true;
 }
 
-bool artifacts_parts_copy(struct artifacts_parts *parts, const char *dir, struct store *store,
+bool artifacts_merge_copy(struct artifacts_parts *parts, const char *dir, struct store *store,
                           const char *prefix, struct progress *progress, struct error *err)
 {
-    struct merge merge = {store, prefix, .progress = progress};
+    struct merge_offers merge = {store, prefix, .progress = progress};
     bool ok = parts->all.len == 0 || !fs_is_dir(dir) ||
               tree_walk(dir, claim_entry, NULL, &merge.claims, err);
     for (size_t i = 0; ok && i < parts->all.len; i++) {
@@ -192,7 +192,7 @@ bool artifacts_parts_copy(struct artifacts_parts *parts, const char *dir, struct
     return ok;
 }
 
-bool artifacts_parts_remove(const struct artifacts_parts *parts, struct store *store,
+bool artifacts_merge_remove(const struct artifacts_parts *parts, struct store *store,
                             struct progress *progress, struct error *err)
 {
     SCOPED(strv_done) struct strv keys = {0};

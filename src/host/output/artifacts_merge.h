@@ -26,15 +26,15 @@ struct artifacts_parts {
 /* Finds the parts of `hosts`: HOST/`name`.tar.gz, or else HOST/`name`/. One that is not there has
  * no objects. `hosts` is NULL-terminated or NULL, and must outlive `parts`, which starts as zeros.
  */
-bool artifacts_parts_find(struct artifacts_parts *parts, struct store *store, char *const *hosts,
+bool artifacts_merge_find(struct artifacts_parts *parts, struct store *store, char *const *hosts,
                           const char *name, bool packed, struct progress *progress,
                           struct error *err);
 void artifacts_parts_done(struct artifacts_parts *parts);
 
 /* Copies unpacked parts to `prefix`, where artifacts_copy has put the files of `dir`. */
-bool artifacts_parts_copy(struct artifacts_parts *parts, const char *dir, struct store *store,
+bool artifacts_merge_copy(struct artifacts_parts *parts, const char *dir, struct store *store,
                           const char *prefix, struct progress *progress, struct error *err);
 
 /* Deletes those without clashes. */
-bool artifacts_parts_remove(const struct artifacts_parts *parts, struct store *store,
+bool artifacts_merge_remove(const struct artifacts_parts *parts, struct store *store,
                             struct progress *progress, struct error *err);

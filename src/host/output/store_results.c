@@ -25,9 +25,9 @@ enum { CLASHES_TOLD = 5 };
 static const struct result {
     const char *folder;
     const char *name;
-} results[HARVEST_PARTS] = {
-    [HARVEST_MODEL] = {"model", "model"},
-    [HARVEST_OUTPUT] = {"output/data", "output"},
+} results[RESULT_PARTS] = {
+    [RESULT_MODEL] = {"model", "model"},
+    [RESULT_OUTPUT] = {"output/data", "output"},
 };
 
 struct work {
@@ -35,13 +35,13 @@ struct work {
     const struct mirror_ending *ending;
     struct progress *progress;
     char *const *others; /* the hosts whose results go in with ours */
-    struct artifacts_parts theirs[HARVEST_PARTS];
+    struct artifacts_parts theirs[RESULT_PARTS];
     size_t first; /* of the parts that run side by side */
-    bool failed[HARVEST_PARTS];
-    struct error errors[HARVEST_PARTS];
+    bool failed[RESULT_PARTS];
+    struct error errors[RESULT_PARTS];
 };
 
-bool harvest_mark_unstored(const struct attempt *attempt, struct error *err)
+bool store_results_mark_unstored(const struct attempt *attempt, struct error *err)
 {
     SCOPED(freep) char *path = path_join(attempt->dir, LAYOUT_UNSTORED);
     return fs_write(path, "", 0, 0644, err);
@@ -73,7 +73,7 @@ static bool send_result(const struct spec *spec, const char *dir, struct artifac
     return spec->compress_output
                ? artifacts_pack(dir, theirs, store, archive, progress, err)
                : artifacts_copy(dir, store, name, progress, err) &&
-                     artifacts_parts_copy(theirs, dir, store, name, progress, err);
+                     artifacts_merge_copy(theirs, dir, store, name, progress, err);
 }
 
 /* What an earlier attempt left here must not be merged as this one's. */
@@ -81,9 +81,9 @@ static bool remove_own_part(const struct attempt *attempt, struct store *store, 
                             struct progress *progress, struct error *err)
 {
     SCOPED(artifacts_parts_done) struct artifacts_parts stale = {0};
-    return artifacts_parts_find(&stale, store, (char *[]){(char *)attempt->host, NULL}, name,
+    return artifacts_merge_find(&stale, store, (char *[]){(char *)attempt->host, NULL}, name,
                                 attempt->spec->compress_output, progress, err) &&
-           artifacts_parts_remove(&stale, store, progress, err);
+           artifacts_merge_remove(&stale, store, progress, err);
 }
 
 static bool open_output(const struct attempt *attempt, const struct result *result,
@@ -97,7 +97,7 @@ static bool open_output(const struct attempt *attempt, const struct result *resu
     return true;
 }
 
-static bool upload(struct work *work, enum harvest_part part, struct error *err)
+static bool upload(struct work *work, enum result_part part, struct error *err)
 {
     const struct attempt *attempt = work->attempt;
     const struct spec *spec = attempt->spec;
@@ -112,7 +112,7 @@ static bool upload(struct work *work, enum harvest_part part, struct error *err)
     bool replaces = leads || (sends && spec->compress_output);
     if (open_output(attempt, result, &store, err) &&
         (replaces || remove_own_part(attempt, store, result->name, progress, err)) &&
-        artifacts_parts_find(theirs, store, work->others, result->name, spec->compress_output,
+        artifacts_merge_find(theirs, store, work->others, result->name, spec->compress_output,
                              progress, err) &&
         (!sends || send_result(spec, dir, theirs, store, name, progress, err))) {
         unfinished_abort(store, progress);
@@ -123,20 +123,20 @@ static bool upload(struct work *work, enum harvest_part part, struct error *err)
     return say_how_to_finish(dir, unpacked, err);
 }
 
-static bool store_part(struct work *work, enum harvest_part part, struct error *err)
+static bool store_part(struct work *work, enum result_part part, struct error *err)
 {
     const struct attempt *attempt = work->attempt;
     struct progress *progress = &work->progress[part];
     switch (part) {
-    case HARVEST_CHECKPOINTS:
+    case RESULT_CHECKPOINTS:
         return flush(&attempt->checkpoints, work->ending, progress, err);
-    case HARVEST_TENSORBOARD:
+    case RESULT_TENSORBOARD:
         return flush(&attempt->tensorboard, work->ending, progress, err);
-    case HARVEST_TENSORS:
+    case RESULT_TENSORS:
         return !attempt->tensors.dir || flush(&attempt->tensors, work->ending, progress, err);
-    case HARVEST_MODEL:
-    case HARVEST_OUTPUT:
-    case HARVEST_PARTS:
+    case RESULT_MODEL:
+    case RESULT_OUTPUT:
+    case RESULT_PARTS:
         break;
     }
     return upload(work, part, err);
@@ -148,7 +148,7 @@ static bool run_part(size_t index, void *arg, struct error *unused)
     (void)unused;
     struct work *work = arg;
     size_t part = work->first + index;
-    work->failed[part] = !store_part(work, (enum harvest_part)part, &work->errors[part]);
+    work->failed[part] = !store_part(work, (enum result_part)part, &work->errors[part]);
     return true;
 }
 
@@ -170,9 +170,9 @@ static bool remove_downloads(const struct attempt *attempt, struct timespec star
                              struct error *err)
 {
     VEC_EACH(channel, &attempt->spec->channels) {
-        SCOPED(freep) char *dir = stage_channel_source(attempt, channel);
+        SCOPED(freep) char *dir = inputs_channel_source(attempt, channel);
         bool fetched =
-            str_starts(channel->uri, "s3://") || stage_channel_share(attempt, channel).count > 1;
+            str_starts(channel->uri, "s3://") || inputs_channel_share(attempt, channel).count > 1;
         if (fetched && attempt_holds(attempt, dir) && fs_is_dir(dir) &&
             !tree_walk(dir, remove_if_untouched, NULL, &started, err)) {
             return false;
@@ -187,7 +187,7 @@ static bool remove_own(const struct attempt *attempt, const char *dir, struct er
     return !attempt_holds(attempt, dir) || tree_remove(dir, err);
 }
 
-static bool remove_result(const struct attempt *attempt, enum harvest_part part, struct error *err)
+static bool remove_result(const struct attempt *attempt, enum result_part part, struct error *err)
 {
     SCOPED(freep) char *dir = path_join(attempt->ml, results[part].folder);
     return remove_own(attempt, dir, err);
@@ -211,16 +211,16 @@ static bool clear_away(const struct attempt *attempt, bool keep_results, struct 
            remove_mirrored(attempt, &attempt->tensorboard, err) &&
            (!attempt->tensors.dir || remove_mirrored(attempt, &attempt->tensors, err)) &&
            remove_downloads(attempt, st.st_mtim, err) &&
-           (keep_results || (remove_result(attempt, HARVEST_MODEL, err) &&
-                             remove_result(attempt, HARVEST_OUTPUT, err)));
+           (keep_results || (remove_result(attempt, RESULT_MODEL, err) &&
+                             remove_result(attempt, RESULT_OUTPUT, err)));
 }
 
 /* Stores the parts from `work->first` up to `end`. */
 static void store_parts(struct work *work, size_t end, struct outcome *outcome)
 {
     struct error unused;
-    thread_each(end - work->first, HARVEST_PARTS, run_part, work, &unused);
-    for (size_t part = 0; part < HARVEST_PARTS; part++) {
+    thread_each(end - work->first, RESULT_PARTS, run_part, work, &unused);
+    for (size_t part = 0; part < RESULT_PARTS; part++) {
         if (work->failed[part] && outcome->store_failure) {
             log_error("%s", work->errors[part].text);
         } else if (work->failed[part]) {
@@ -232,14 +232,14 @@ static void store_parts(struct work *work, size_t end, struct outcome *outcome)
 /* On the first host, last. After an interruption there is no time, and another attempt follows. */
 static void mark_end(const struct work *work, struct outcome *outcome)
 {
-    struct progress *progress = &work->progress[HARVEST_TENSORS];
+    struct progress *progress = &work->progress[RESULT_TENSORS];
     struct error err;
     if (work->attempt->host_index > 0 || outcome->kind == OUTCOME_INTERRUPTED ||
         outcome->store_failure) {
         return;
     }
     progress_advance(progress, 0);
-    if (!debugger_mark_end(work->attempt, progress, &err)) {
+    if (!smdebug_mark_end(work->attempt, progress, &err)) {
         outcome->store_failure = xstrdup(err.text);
     }
 }
@@ -264,28 +264,28 @@ static bool conclude(const struct attempt *attempt, const struct outcome *outcom
     return true;
 }
 
-void harvest(struct attempt *attempt, const struct mirror_ending *ending,
-             struct progress progress[HARVEST_PARTS], struct outcome *outcome)
+void store_results(struct attempt *attempt, const struct mirror_ending *ending,
+                   struct progress progress[RESULT_PARTS], struct outcome *outcome)
 {
     struct work work = {.attempt = attempt, .ending = ending, .progress = progress};
     attempt_mend_folders(attempt);
     if (outcome->kind == OUTCOME_INTERRUPTED) {
         /* The machine is about to go, so the checkpoints have the link to themselves. */
         struct error unused;
-        run_part(HARVEST_CHECKPOINTS, &work, &unused);
-        work.first = HARVEST_CHECKPOINTS + 1;
-        for (size_t part = work.first; !work.failed[HARVEST_CHECKPOINTS] && part < HARVEST_PARTS;
+        run_part(RESULT_CHECKPOINTS, &work, &unused);
+        work.first = RESULT_CHECKPOINTS + 1;
+        for (size_t part = work.first; !work.failed[RESULT_CHECKPOINTS] && part < RESULT_PARTS;
              part++) {
             progress_advance(&progress[part], 0);
         }
     }
     bool leads = attempt->host_index == 0;
     if (leads && attempt->spec->hosts.len > 1) {
-        store_parts(&work, HARVEST_MODEL, outcome);
+        store_parts(&work, RESULT_MODEL, outcome);
         return;
     }
-    store_parts(&work, HARVEST_PARTS, outcome);
-    outcome->model_stored = !work.failed[HARVEST_MODEL] && (leads || !work.failed[HARVEST_OUTPUT]);
+    store_parts(&work, RESULT_PARTS, outcome);
+    outcome->model_stored = !work.failed[RESULT_MODEL] && (leads || !work.failed[RESULT_OUTPUT]);
     mark_end(&work, outcome);
     conclude(attempt, outcome);
 }
@@ -335,7 +335,7 @@ static void remove_merged(const struct work *work, size_t part)
     struct error err;
     progress_advance(&work->progress[part], 0);
     if (!store_open(work->attempt->spec->output_uri, &store, &err) ||
-        !artifacts_parts_remove(&work->theirs[part], store, &work->progress[part], &err)) {
+        !artifacts_merge_remove(&work->theirs[part], store, &work->progress[part], &err)) {
         log_warning("remove the hosts' parts of the %s: %s", results[part].name, err.text);
     }
 }
@@ -354,20 +354,20 @@ static void recall_hosts(const struct attempt *attempt, const struct strv *given
     json_to_strings(names, out);
 }
 
-void harvest_merge(struct attempt *attempt, const struct strv *stored,
-                   struct progress progress[HARVEST_PARTS], struct outcome *outcome)
+void store_results_merge(struct attempt *attempt, const struct strv *stored,
+                         struct progress progress[RESULT_PARTS], struct outcome *outcome)
 {
     SCOPED(strv_done) struct strv hosts = {0};
     recall_hosts(attempt, stored, &hosts);
     struct work work = {
-        .attempt = attempt, .progress = progress, .others = hosts.items, .first = HARVEST_MODEL};
-    store_parts(&work, HARVEST_PARTS, outcome);
-    outcome->model_stored = !work.failed[HARVEST_MODEL];
+        .attempt = attempt, .progress = progress, .others = hosts.items, .first = RESULT_MODEL};
+    store_parts(&work, RESULT_PARTS, outcome);
+    outcome->model_stored = !work.failed[RESULT_MODEL];
     tell_absent(attempt->spec, &hosts);
     mark_end(&work, outcome);
     /* Until then a salvage may have to merge them again. */
     bool for_good = conclude(attempt, outcome);
-    for (size_t part = HARVEST_MODEL; part < HARVEST_PARTS; part++) {
+    for (size_t part = RESULT_MODEL; part < RESULT_PARTS; part++) {
         if (!work.failed[part]) {
             tell_clashes(attempt->spec, &results[part], &work.theirs[part]);
         }

@@ -5,27 +5,27 @@
 #include "spec/events.h"
 
 /* These go up side by side, so that a dead store costs one timeout and holds up no other. */
-enum harvest_part {
-    HARVEST_CHECKPOINTS,
-    HARVEST_TENSORBOARD,
-    HARVEST_TENSORS,
-    HARVEST_MODEL,
-    HARVEST_OUTPUT,
-    HARVEST_PARTS,
+enum result_part {
+    RESULT_CHECKPOINTS,
+    RESULT_TENSORBOARD,
+    RESULT_TENSORS,
+    RESULT_MODEL,
+    RESULT_OUTPUT,
+    RESULT_PARTS,
 };
 
 /* Call just before the script starts. From then on the folder may hold the only copy of work. */
-bool harvest_mark_unstored(const struct attempt *attempt, struct error *err);
+bool store_results_mark_unstored(const struct attempt *attempt, struct error *err);
 
 /* Blocks. Reads the outcome's kind, and sets its `model_stored` and `store_failure`.
  *
  * Of several hosts, the first only flushes its mirrors here. Each other one stores its model and
  * output as parts, in a folder of its name, and `model_stored` says that both are there. */
-void harvest(struct attempt *attempt, const struct mirror_ending *ending,
-             struct progress progress[HARVEST_PARTS], struct outcome *outcome);
+void store_results(struct attempt *attempt, const struct mirror_ending *ending,
+                   struct progress progress[RESULT_PARTS], struct outcome *outcome);
 
 /* Blocks. On the first of several hosts, after harvest and with the same outcome: stores its model
  * and output together with the parts of the `stored` hosts, in that order. The parts
  * of any other host stay where they are. */
-void harvest_merge(struct attempt *attempt, const struct strv *stored,
-                   struct progress progress[HARVEST_PARTS], struct outcome *outcome);
+void store_results_merge(struct attempt *attempt, const struct strv *stored,
+                         struct progress progress[RESULT_PARTS], struct outcome *outcome);

@@ -2,8 +2,8 @@
 
 #include "base/mem.h"
 
-struct rollcall {
-    struct crew *crew;
+struct barrier {
+    struct peer_group *peers;
     const char *topic;
     json_t *answers;
     json_t *result;
@@ -11,7 +11,7 @@ struct rollcall {
 
 static void on_message(size_t from, const json_t *body, void *arg)
 {
-    struct rollcall *call = arg;
+    struct barrier *call = arg;
     json_t *answer = json_object_get(body, "Answer");
     if (answer) {
         json_array_set(call->answers, from, answer);
@@ -20,54 +20,54 @@ static void on_message(size_t from, const json_t *body, void *arg)
     }
 }
 
-struct rollcall *rollcall_new(struct crew *crew, const char *topic)
+struct barrier *barrier_new(struct peer_group *peers, const char *topic)
 {
-    struct rollcall *call = xmalloc(sizeof(*call));
-    *call = (struct rollcall){.crew = crew, .topic = topic, .answers = json_array()};
-    for (size_t i = 0; i < crew_size(crew); i++) {
+    struct barrier *call = xmalloc(sizeof(*call));
+    *call = (struct barrier){.peers = peers, .topic = topic, .answers = json_array()};
+    for (size_t i = 0; i < peer_group_size(peers); i++) {
         json_array_append_new(call->answers, json_null());
     }
-    crew_subscribe(crew, topic, on_message, call);
+    peer_group_subscribe(peers, topic, on_message, call);
     return call;
 }
 
-void rollcall_free(struct rollcall *call)
+void barrier_free(struct barrier *call)
 {
     if (call) {
-        crew_subscribe(call->crew, call->topic, NULL, NULL);
+        peer_group_subscribe(call->peers, call->topic, NULL, NULL);
         json_decref(call->answers);
         json_decref(call->result);
         free(call);
     }
 }
 
-void rollcall_answer(struct rollcall *call, json_t *answer)
+void barrier_answer(struct barrier *call, json_t *answer)
 {
-    crew_tell_leader(call->crew, call->topic, json_pack("{so}", "Answer", answer));
+    peer_group_tell_leader(call->peers, call->topic, json_pack("{so}", "Answer", answer));
 }
 
-void rollcall_close(struct rollcall *call, json_t *result)
+void barrier_close(struct barrier *call, json_t *result)
 {
-    crew_tell_all(call->crew, call->topic, json_pack("{so}", "Result", result));
+    peer_group_tell_all(call->peers, call->topic, json_pack("{so}", "Result", result));
 }
 
-bool rollcall_lacks(const struct rollcall *call, enum crew_presence presence)
+bool barrier_lacks(const struct barrier *call, enum peer_presence presence)
 {
-    for (size_t i = 0; i < crew_size(call->crew); i++) {
+    for (size_t i = 0; i < peer_group_size(call->peers); i++) {
         if (json_is_null(json_array_get(call->answers, i)) &&
-            crew_presence(call->crew, i) == presence) {
+            peer_group_presence(call->peers, i) == presence) {
             return true;
         }
     }
     return false;
 }
 
-const json_t *rollcall_answers(const struct rollcall *call)
+const json_t *barrier_answers(const struct barrier *call)
 {
     return call->answers;
 }
 
-const json_t *rollcall_result(const struct rollcall *call)
+const json_t *barrier_result(const struct barrier *call)
 {
     return call->result;
 }

@@ -1,23 +1,23 @@
-/* rollcall: each host of a crew answers once, and the leader may then tell all a result. */
+/* barrier: each host of a peer group answers once, and the leader may then tell all a result. */
 #pragma once
 
 #include "host/peer/peer_group.h"
 
-struct rollcall;
+struct barrier;
 
-/* Every host makes it before its loop runs, and frees it before the crew. */
-struct rollcall *rollcall_new(struct crew *crew, const char *topic);
-void rollcall_free(struct rollcall *call);
+/* Every host makes it before its loop runs, and frees it before the peer group. */
+struct barrier *barrier_new(struct peer_group *peers, const char *topic);
+void barrier_free(struct barrier *call);
 
 /* These take the reference. Only the leader closes. */
-void rollcall_answer(struct rollcall *call, json_t *answer);
-void rollcall_close(struct rollcall *call, json_t *result);
+void barrier_answer(struct barrier *call, json_t *answer);
+void barrier_close(struct barrier *call, json_t *result);
 
 /* On the leader: whether a host of that presence has yet to answer. */
-bool rollcall_lacks(const struct rollcall *call, enum crew_presence presence);
+bool barrier_lacks(const struct barrier *call, enum peer_presence presence);
 
 /* On the leader: by host, and null for one that has not answered. */
-const json_t *rollcall_answers(const struct rollcall *call);
+const json_t *barrier_answers(const struct barrier *call);
 
 /* NULL until the leader has closed it. */
-const json_t *rollcall_result(const struct rollcall *call);
+const json_t *barrier_result(const struct barrier *call);

@@ -1,4 +1,4 @@
-/* A message is {Topic, From, Body}. The crew's own topics begin with a dot. */
+/* A message is {Topic, From, Body}. The peer group's own topics begin with a dot. */
 #include "host/peer/peer_group.h"
 
 #include <sys/resource.h>
@@ -6,7 +6,7 @@
 #include "base/map.h"
 #include "base/str.h"
 #include "base/vec.h"
-#include "launch/cohort.h"
+#include "launch/rank_group.h"
 #include "net/link.h"
 
 #define TOPIC_HELLO ".hello"
@@ -25,20 +25,20 @@ enum {
 };
 
 struct peer {
-    struct crew *crew;
+    struct peer_group *peers;
     struct link *link;
-    enum crew_presence presence;
+    enum peer_presence presence;
     int silent_beats;
 };
 
 struct subscription {
-    crew_handler *handler;
+    peer_group_handler *handler;
     void *arg;
 };
 
-struct crew {
+struct peer_group {
     struct loop *loop;
-    struct crew_options options; /* its texts are those below */
+    struct peer_group_options options; /* its texts are those below */
     struct strv hosts;
     char *leader;
     char *secret;
@@ -62,335 +62,339 @@ struct crew {
     bool leaving;
 };
 
-size_t crew_size(const struct crew *crew)
+size_t peer_group_size(const struct peer_group *peers)
 {
-    return crew->hosts.len;
+    return peers->hosts.len;
 }
 
-size_t crew_self(const struct crew *crew)
+size_t peer_group_self(const struct peer_group *peers)
 {
-    return crew->options.self;
+    return peers->options.self;
 }
 
-const char *crew_name(const struct crew *crew, size_t host)
+const char *peer_group_name(const struct peer_group *peers, size_t host)
 {
-    return crew->hosts.items[host];
+    return peers->hosts.items[host];
 }
 
-enum crew_presence crew_presence(const struct crew *crew, size_t host)
+enum peer_presence peer_group_presence(const struct peer_group *peers, size_t host)
 {
-    return crew->peers[host].presence;
+    return peers->peers[host].presence;
 }
 
-static bool leads(const struct crew *crew)
+static bool leads(const struct peer_group *peers)
 {
-    return crew_self(crew) == LEADER;
+    return peer_group_self(peers) == LEADER;
 }
 
-static int64_t beat_ms(const struct crew *crew)
+static int64_t beat_ms(const struct peer_group *peers)
 {
-    return MAX(crew->options.host_timeout_ms / BEATS_PER_TIMEOUT, 1);
+    return MAX(peers->options.host_timeout_ms / BEATS_PER_TIMEOUT, 1);
 }
 
 static size_t index_of(const struct peer *peer)
 {
-    return (size_t)(peer - peer->crew->peers);
+    return (size_t)(peer - peer->peers->peers);
 }
 
 /* The hosts that this one has, or will have, a link to. */
-#define EACH_PEER(peer, crew)                                                                      \
-    for (struct peer * (peer) = (crew)->peers + leads(crew);                                       \
-         (peer) < (crew)->peers + (leads(crew) ? crew_size(crew) : 1); (peer)++)
+#define EACH_PEER(peer, peers)                                                                     \
+    for (struct peer * (peer) = (peers)->peers + leads(peers);                                     \
+         (peer) < (peers)->peers + (leads(peers) ? peer_group_size(peers) : 1); (peer)++)
 
-static void wake(struct crew *crew)
+static void wake(struct peer_group *peers)
 {
-    if (TAKE_AND_SET(crew->waiting, false)) {
-        loop_quit(crew->loop);
+    if (TAKE_AND_SET(peers->waiting, false)) {
+        loop_quit(peers->loop);
     }
 }
 
-void crew_wait(struct crew *crew, bool (*done)(void *arg), void *arg)
+void peer_group_wait(struct peer_group *peers, bool (*done)(void *arg), void *arg)
 {
     while (!done(arg)) {
-        crew->waiting = true;
-        loop_run(crew->loop);
+        peers->waiting = true;
+        loop_run(peers->loop);
     }
-    crew->waiting = false;
+    peers->waiting = false;
 }
 
-static json_t *message_new(const struct crew *crew, const char *topic, json_t *body)
+static json_t *message_new(const struct peer_group *peers, const char *topic, json_t *body)
 {
-    return json_pack("{ss sI so*}", "Topic", topic, "From", (json_int_t)crew_self(crew), "Body",
-                     body);
+    return json_pack("{ss sI so*}", "Topic", topic, "From", (json_int_t)peer_group_self(peers),
+                     "Body", body);
 }
 
-static void send_to_peers(struct crew *crew, const json_t *message, const struct peer *except)
+static void send_to_peers(struct peer_group *peers, const json_t *message,
+                          const struct peer *except)
 {
-    EACH_PEER(peer, crew) {
-        if (peer->presence == CREW_PRESENT && peer != except) {
+    EACH_PEER(peer, peers) {
+        if (peer->presence == PEER_PRESENT && peer != except) {
             link_send(peer->link, message);
         }
     }
 }
 
-static void send_to_self(struct crew *crew, json_t *message)
+static void send_to_self(struct peer_group *peers, json_t *message)
 {
-    json_array_append(crew->for_self, message);
-    loop_timer_set(crew->self_timer, 0);
+    json_array_append(peers->for_self, message);
+    loop_timer_set(peers->self_timer, 0);
 }
 
-static void send_to_leader(struct crew *crew, json_t *message)
+static void send_to_leader(struct peer_group *peers, json_t *message)
 {
-    if (leads(crew)) {
-        send_to_self(crew, message);
-    } else if (crew_presence(crew, LEADER) == CREW_AWAITED) {
-        json_array_append(crew->for_leader, message);
+    if (leads(peers)) {
+        send_to_self(peers, message);
+    } else if (peer_group_presence(peers, LEADER) == PEER_AWAITED) {
+        json_array_append(peers->for_leader, message);
     } else {
-        send_to_peers(crew, message, NULL);
+        send_to_peers(peers, message, NULL);
     }
 }
 
-void crew_tell_leader(struct crew *crew, const char *topic, json_t *body)
+void peer_group_tell_leader(struct peer_group *peers, const char *topic, json_t *body)
 {
-    SCOPED_JSON json_t *message = message_new(crew, topic, body);
-    send_to_leader(crew, message);
+    SCOPED_JSON json_t *message = message_new(peers, topic, body);
+    send_to_leader(peers, message);
 }
 
-void crew_tell_all(struct crew *crew, const char *topic, json_t *body)
+void peer_group_tell_all(struct peer_group *peers, const char *topic, json_t *body)
 {
-    SCOPED_JSON json_t *message = message_new(crew, topic, body);
-    send_to_peers(crew, message, NULL);
-    send_to_self(crew, message);
+    SCOPED_JSON json_t *message = message_new(peers, topic, body);
+    send_to_peers(peers, message, NULL);
+    send_to_self(peers, message);
 }
 
-void crew_subscribe(struct crew *crew, const char *topic, crew_handler *handler, void *arg)
+void peer_group_subscribe(struct peer_group *peers, const char *topic, peer_group_handler *handler,
+                          void *arg)
 {
-    free(map_remove(&crew->subscriptions, topic));
+    free(map_remove(&peers->subscriptions, topic));
     if (handler) {
         struct subscription *subscription = xmalloc(sizeof(*subscription));
         *subscription = (struct subscription){handler, arg};
-        map_put(&crew->subscriptions, topic, subscription);
+        map_put(&peers->subscriptions, topic, subscription);
     }
 }
 
-static json_t *alarm_new(const struct crew *crew, const struct crew_alarm *alarm)
+static json_t *alarm_new(const struct peer_group *peers, const struct peer_alarm *alarm)
 {
-    return message_new(crew, TOPIC_ALARM,
+    return message_new(peers, TOPIC_ALARM,
                        json_pack("{si ss so sI}", "Cause", alarm->cause, "Host", alarm->host,
                                  "Text", json_text(alarm->text ?: ""), "SpanMs",
                                  (json_int_t)alarm->span_ms));
 }
 
 /* Only the first alarm is passed on: it ends every host, and each of them then has one to raise. */
-static void spread(struct crew *crew, json_t *alarm, const struct peer *from)
+static void spread(struct peer_group *peers, json_t *alarm, const struct peer *from)
 {
-    if (!leads(crew)) {
+    if (!leads(peers)) {
         if (!from) {
-            send_to_leader(crew, alarm);
+            send_to_leader(peers, alarm);
         }
-    } else if (!crew->first_alarm) {
-        crew->first_alarm = json_incref(alarm);
-        send_to_peers(crew, alarm, from);
+    } else if (!peers->first_alarm) {
+        peers->first_alarm = json_incref(alarm);
+        send_to_peers(peers, alarm, from);
     }
 }
 
-void crew_raise(struct crew *crew, enum crew_cause cause, int64_t span_ms)
+void peer_group_raise(struct peer_group *peers, enum peer_cause cause, int64_t span_ms)
 {
-    const struct crew_alarm alarm = {cause, crew_name(crew, crew_self(crew)), NULL, span_ms};
-    SCOPED_JSON json_t *message = alarm_new(crew, &alarm);
-    spread(crew, message, NULL);
+    const struct peer_alarm alarm = {cause, peer_group_name(peers, peer_group_self(peers)), NULL,
+                                     span_ms};
+    SCOPED_JSON json_t *message = alarm_new(peers, &alarm);
+    spread(peers, message, NULL);
 }
 
-int64_t crew_failure_span_ms(const json_t *diagnosis)
+int64_t peer_group_failure_span_ms(const json_t *diagnosis)
 {
-    return (str_eq(json_get_str(diagnosis, "Kind"), "effect") ? 2 : 1) * COHORT_PAUSE_MS;
+    return (str_eq(json_get_str(diagnosis, "Kind"), "effect") ? 2 : 1) * RANK_GROUP_PAUSE_MS;
 }
 
 static void part(struct peer *peer)
 {
     link_free(TAKE(peer->link));
-    peer->presence = CREW_GONE;
-    wake(peer->crew);
+    peer->presence = PEER_GONE;
+    wake(peer->peers);
 }
 
 /* Takes `text`. */
 static void lose(struct peer *peer, char *text)
 {
-    struct crew *crew = peer->crew;
-    const struct crew_alarm alarm = {CREW_LOST, crew_name(crew, index_of(peer)), text,
-                                     peer->silent_beats * beat_ms(crew)};
+    struct peer_group *peers = peer->peers;
+    const struct peer_alarm alarm = {PEER_LOST, peer_group_name(peers, index_of(peer)), text,
+                                     peer->silent_beats * beat_ms(peers)};
     part(peer);
-    if (!crew->leaving) {
-        SCOPED_JSON json_t *message = alarm_new(crew, &alarm);
-        spread(crew, message, peer);
-        crew->options.on_alarm(&alarm, crew->options.arg);
+    if (!peers->leaving) {
+        SCOPED_JSON json_t *message = alarm_new(peers, &alarm);
+        spread(peers, message, peer);
+        peers->options.on_alarm(&alarm, peers->options.arg);
     }
     free(text);
 }
 
-static void take_alarm(struct crew *crew, const json_t *body, const struct peer *from)
+static void take_alarm(struct peer_group *peers, const json_t *body, const struct peer *from)
 {
-    int64_t cause = json_get_int(body, "Cause", CREW_FAILED);
-    const struct crew_alarm alarm = {
-        .cause = cause >= 0 && cause <= CREW_INTERRUPTED ? (enum crew_cause)cause : CREW_FAILED,
+    int64_t cause = json_get_int(body, "Cause", PEER_FAILED);
+    const struct peer_alarm alarm = {
+        .cause = cause >= 0 && cause <= PEER_INTERRUPTED ? (enum peer_cause)cause : PEER_FAILED,
         .host = json_get_str(body, "Host") ?: "",
         .text = json_get_str(body, "Text") ?: "",
         .span_ms = MIN(MAX(json_get_int(body, "SpanMs", 0), 0), DAY_MS),
     };
-    SCOPED_JSON json_t *message = alarm_new(crew, &alarm);
-    spread(crew, message, from);
-    crew->options.on_alarm(&alarm, crew->options.arg);
+    SCOPED_JSON json_t *message = alarm_new(peers, &alarm);
+    spread(peers, message, from);
+    peers->options.on_alarm(&alarm, peers->options.arg);
 }
 
-static void deliver(struct crew *crew, size_t from, const json_t *message)
+static void deliver(struct peer_group *peers, size_t from, const json_t *message)
 {
     const struct subscription *subscription =
-        map_get(&crew->subscriptions, json_get_str(message, "Topic") ?: "");
+        map_get(&peers->subscriptions, json_get_str(message, "Topic") ?: "");
     if (subscription) {
         subscription->handler(from, json_object_get(message, "Body"), subscription->arg);
     }
-    wake(crew);
+    wake(peers);
 }
 
 static void deliver_own(void *arg)
 {
-    struct crew *crew = arg;
-    SCOPED_JSON json_t *messages = TAKE_AND_SET(crew->for_self, json_array());
+    struct peer_group *peers = arg;
+    SCOPED_JSON json_t *messages = TAKE_AND_SET(peers->for_self, json_array());
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        deliver(crew, crew_self(crew), json_array_get(messages, i));
+        deliver(peers, peer_group_self(peers), json_array_get(messages, i));
     }
 }
 
-static void forget_unnamed(struct crew *crew, const struct link *link)
+static void forget_unnamed(struct peer_group *peers, const struct link *link)
 {
-    VEC_EACH(item, &crew->unnamed) {
+    VEC_EACH(item, &peers->unnamed) {
         if (*item == link) {
-            *item = crew->unnamed.items[--crew->unnamed.len];
+            *item = peers->unnamed.items[--peers->unnamed.len];
             return;
         }
     }
 }
 
-static void take_hello(struct crew *crew, struct link *link, const json_t *message)
+static void take_hello(struct peer_group *peers, struct link *link, const json_t *message)
 {
-    forget_unnamed(crew, link);
+    forget_unnamed(peers, link);
     size_t host = (size_t)json_get_int(message, "From", LEADER);
-    if (host >= crew_size(crew) || crew_presence(crew, host) != CREW_AWAITED) {
+    if (host >= peer_group_size(peers) || peer_group_presence(peers, host) != PEER_AWAITED) {
         link_free(link);
         return;
     }
-    struct peer *peer = &crew->peers[host];
+    struct peer *peer = &peers->peers[host];
     peer->link = link;
-    peer->presence = CREW_PRESENT;
+    peer->presence = PEER_PRESENT;
     link_set_arg(link, peer);
-    if (crew->first_alarm) {
-        link_send(link, crew->first_alarm);
+    if (peers->first_alarm) {
+        link_send(link, peers->first_alarm);
     }
-    wake(crew);
+    wake(peers);
 }
 
 /* Until its hello, a caller's `arg` is the leader's own entry. */
 static void on_message(struct link *link, const json_t *message, void *arg)
 {
     struct peer *peer = arg;
-    struct crew *crew = peer->crew;
+    struct peer_group *peers = peer->peers;
     const char *topic = json_get_str(message, "Topic");
     peer->silent_beats = 0;
     if (peer->link != link) {
-        take_hello(crew, link, message);
+        take_hello(peers, link, message);
     } else if (str_eq(topic, TOPIC_GOODBYE)) {
         part(peer);
-    } else if (crew->leaving || str_eq(topic, TOPIC_BEAT)) {
+    } else if (peers->leaving || str_eq(topic, TOPIC_BEAT)) {
         return;
     } else if (str_eq(topic, TOPIC_ALARM)) {
-        take_alarm(crew, json_object_get(message, "Body"), peer);
-        wake(crew);
+        take_alarm(peers, json_object_get(message, "Body"), peer);
+        wake(peers);
     } else {
-        deliver(crew, index_of(peer), message);
+        deliver(peers, index_of(peer), message);
     }
 }
 
 static void on_open(struct link *link, void *arg)
 {
     struct peer *peer = arg;
-    struct crew *crew = peer->crew;
-    if (leads(crew)) {
-        VEC_PUSH(&crew->unnamed, link);
+    struct peer_group *peers = peer->peers;
+    if (leads(peers)) {
+        VEC_PUSH(&peers->unnamed, link);
         return;
     }
-    peer->presence = CREW_PRESENT;
-    for (size_t i = 0; i < json_array_size(crew->for_leader); i++) {
-        link_send(link, json_array_get(crew->for_leader, i));
+    peer->presence = PEER_PRESENT;
+    for (size_t i = 0; i < json_array_size(peers->for_leader); i++) {
+        link_send(link, json_array_get(peers->for_leader, i));
     }
-    json_array_clear(crew->for_leader);
-    wake(crew);
+    json_array_clear(peers->for_leader);
+    wake(peers);
 }
 
 static void on_close(struct link *link, const struct error *why, void *arg)
 {
     struct peer *peer = arg;
-    struct crew *crew = peer->crew;
+    struct peer_group *peers = peer->peers;
     if (peer->link != link) {
-        forget_unnamed(crew, link);
+        forget_unnamed(peers, link);
         link_free(link);
-    } else if (peer->presence == CREW_PRESENT) {
-        lose(peer, xasprintf("host %s has died or is cut off: %s", crew_name(crew, index_of(peer)),
-                             why->text));
+    } else if (peer->presence == PEER_PRESENT) {
+        lose(peer, xasprintf("host %s has died or is cut off: %s",
+                             peer_group_name(peers, index_of(peer)), why->text));
     } else {
         link_free(TAKE(peer->link));
-        crew->dial_error = *why;
-        loop_timer_set(crew->dial_timer, crew->dial_pause_ms);
-        crew->dial_pause_ms = MIN(2 * crew->dial_pause_ms, LAST_DIAL_PAUSE_MS);
+        peers->dial_error = *why;
+        loop_timer_set(peers->dial_timer, peers->dial_pause_ms);
+        peers->dial_pause_ms = MIN(2 * peers->dial_pause_ms, LAST_DIAL_PAUSE_MS);
     }
 }
 
-static struct link_options link_options(struct crew *crew)
+static struct link_options link_options(struct peer_group *peers)
 {
     static const struct link_handlers handlers = {on_open, on_message, on_close};
-    return (struct link_options){crew->secret, "crew", &handlers, &crew->peers[LEADER]};
+    return (struct link_options){peers->secret, "crew", &handlers, &peers->peers[LEADER]};
 }
 
 static void dial(void *arg)
 {
-    struct crew *crew = arg;
-    const struct link_options options = link_options(crew);
-    if (crew_presence(crew, LEADER) == CREW_AWAITED) {
-        crew->peers[LEADER].link =
-            link_dial(crew->loop, crew->leader, crew->options.port, &options);
+    struct peer_group *peers = arg;
+    const struct link_options options = link_options(peers);
+    if (peer_group_presence(peers, LEADER) == PEER_AWAITED) {
+        peers->peers[LEADER].link =
+            link_dial(peers->loop, peers->leader, peers->options.port, &options);
     }
 }
 
 static void on_start_limit(void *arg)
 {
-    struct crew *crew = arg;
+    struct peer_group *peers = arg;
     SCOPED(freep)
-    char *step = leads(crew) ? xasprintf("it never called %s on port %d", crew_name(crew, LEADER),
-                                         crew->options.port)
-                             : xasprintf("calling it on port %d: %s", crew->options.port,
-                                         crew->dial_error.text);
-    EACH_PEER(peer, crew) {
-        if (peer->presence == CREW_AWAITED) {
+    char *step = leads(peers) ? xasprintf("it never called %s on port %d",
+                                          peer_group_name(peers, LEADER), peers->options.port)
+                              : xasprintf("calling it on port %d: %s", peers->options.port,
+                                          peers->dial_error.text);
+    EACH_PEER(peer, peers) {
+        if (peer->presence == PEER_AWAITED) {
             lose(peer, xasprintf("host %s did not join the job within %s: %s",
-                                 crew_name(crew, index_of(peer)),
-                                 units_time(crew->options.start_timeout_ms).text, step));
+                                 peer_group_name(peers, index_of(peer)),
+                                 units_time(peers->options.start_timeout_ms).text, step));
         }
     }
 }
 
 static void beat(void *arg)
 {
-    struct crew *crew = arg;
-    int64_t timeout_ms = crew->options.host_timeout_ms;
-    SCOPED_JSON json_t *message = message_new(crew, TOPIC_BEAT, NULL);
-    send_to_peers(crew, message, NULL);
-    EACH_PEER(peer, crew) {
-        if (peer->presence == CREW_PRESENT && peer->silent_beats++ == BEATS_PER_TIMEOUT) {
+    struct peer_group *peers = arg;
+    int64_t timeout_ms = peers->options.host_timeout_ms;
+    SCOPED_JSON json_t *message = message_new(peers, TOPIC_BEAT, NULL);
+    send_to_peers(peers, message, NULL);
+    EACH_PEER(peer, peers) {
+        if (peer->presence == PEER_PRESENT && peer->silent_beats++ == BEATS_PER_TIMEOUT) {
             lose(peer, xasprintf("host %s is frozen or cut off: %s has not heard from it for %s",
-                                 crew_name(crew, index_of(peer)), crew_name(crew, crew_self(crew)),
+                                 peer_group_name(peers, index_of(peer)),
+                                 peer_group_name(peers, peer_group_self(peers)),
                                  units_time(timeout_ms).text));
         }
     }
-    loop_timer_set(crew->beat_timer, beat_ms(crew));
+    loop_timer_set(peers->beat_timer, beat_ms(peers));
 }
 
 static void allow_files(size_t count)
@@ -402,11 +406,11 @@ static void allow_files(size_t count)
     }
 }
 
-bool crew_start(struct loop *loop, const struct crew_options *options, struct crew **ret_crew,
-                struct error *err)
+bool peer_group_start(struct loop *loop, const struct peer_group_options *options,
+                      struct peer_group **ret_peers, struct error *err)
 {
-    struct crew *crew = xmalloc(sizeof(*crew));
-    *crew = (struct crew){
+    struct peer_group *peers = xmalloc(sizeof(*peers));
+    *peers = (struct peer_group){
         .loop = loop,
         .options = *options,
         .leader = xstrdup(options->leader),
@@ -415,40 +419,40 @@ bool crew_start(struct loop *loop, const struct crew_options *options, struct cr
         .dial_pause_ms = FIRST_DIAL_PAUSE_MS,
         .dial_error.text = "no answer",
         .for_self = json_array(),
-        .self_timer = loop_timer(loop, deliver_own, crew),
-        .dial_timer = loop_timer(loop, dial, crew),
-        .start_timer = loop_timer(loop, on_start_limit, crew),
-        .beat_timer = loop_timer(loop, beat, crew),
+        .self_timer = loop_timer(loop, deliver_own, peers),
+        .dial_timer = loop_timer(loop, dial, peers),
+        .start_timer = loop_timer(loop, on_start_limit, peers),
+        .beat_timer = loop_timer(loop, beat, peers),
     };
-    strv_extend(&crew->hosts, options->hosts);
-    crew->peers = xcalloc(crew_size(crew), sizeof(*crew->peers));
-    for (size_t i = 0; i < crew_size(crew); i++) {
-        crew->peers[i] =
-            (struct peer){crew, .presence = i == options->self ? CREW_PRESENT : CREW_AWAITED};
+    strv_extend(&peers->hosts, options->hosts);
+    peers->peers = xcalloc(peer_group_size(peers), sizeof(*peers->peers));
+    for (size_t i = 0; i < peer_group_size(peers); i++) {
+        peers->peers[i] =
+            (struct peer){peers, .presence = i == options->self ? PEER_PRESENT : PEER_AWAITED};
     }
-    if (leads(crew)) {
-        const struct link_options listening = link_options(crew);
-        allow_files(crew_size(crew) + SPARE_FILES);
+    if (leads(peers)) {
+        const struct link_options listening = link_options(peers);
+        allow_files(peer_group_size(peers) + SPARE_FILES);
         if (!link_listen(loop, options->listens_on_all ? NULL : options->leader, options->port,
-                         &listening, &crew->listener, err)) {
-            crew_free(crew);
+                         &listening, &peers->listener, err)) {
+            peer_group_free(peers);
             return error_wrap(err, "wait for the other hosts");
         }
     } else {
-        crew_tell_leader(crew, TOPIC_HELLO, NULL);
-        loop_timer_set(crew->dial_timer, 0);
+        peer_group_tell_leader(peers, TOPIC_HELLO, NULL);
+        loop_timer_set(peers->dial_timer, 0);
     }
-    loop_timer_set(crew->start_timer, options->start_timeout_ms);
-    loop_timer_set(crew->beat_timer, 0);
-    *ret_crew = crew;
+    loop_timer_set(peers->start_timer, options->start_timeout_ms);
+    loop_timer_set(peers->beat_timer, 0);
+    *ret_peers = peers;
     return true;
 }
 
 static bool is_alone(void *arg)
 {
-    struct crew *crew = arg;
-    EACH_PEER(peer, crew) {
-        if (peer->presence == CREW_PRESENT) {
+    struct peer_group *peers = arg;
+    EACH_PEER(peer, peers) {
+        if (peer->presence == PEER_PRESENT) {
             return false;
         }
     }
@@ -457,49 +461,49 @@ static bool is_alone(void *arg)
 
 static void part_from_all(void *arg)
 {
-    struct crew *crew = arg;
-    EACH_PEER(peer, crew) {
+    struct peer_group *peers = arg;
+    EACH_PEER(peer, peers) {
         part(peer);
     }
 }
 
 /* The other side hangs up first: closing with its beats unread would drop our last words. */
-static void say_goodbye(struct crew *crew)
+static void say_goodbye(struct peer_group *peers)
 {
-    crew->leaving = true;
-    link_listener_free(TAKE(crew->listener));
-    SCOPED_JSON json_t *message = message_new(crew, TOPIC_GOODBYE, NULL);
-    send_to_peers(crew, message, NULL);
-    VEC_EACH(link, &crew->unnamed) {
+    peers->leaving = true;
+    link_listener_free(TAKE(peers->listener));
+    SCOPED_JSON json_t *message = message_new(peers, TOPIC_GOODBYE, NULL);
+    send_to_peers(peers, message, NULL);
+    VEC_EACH(link, &peers->unnamed) {
         link_send(*link, message);
         link_free(*link);
     }
-    crew->unnamed.len = 0;
-    struct loop_source *timer = loop_timer(crew->loop, part_from_all, crew);
+    peers->unnamed.len = 0;
+    struct loop_source *timer = loop_timer(peers->loop, part_from_all, peers);
     loop_timer_set(timer, GOODBYE_MS);
-    crew_wait(crew, is_alone, crew);
+    peer_group_wait(peers, is_alone, peers);
     loop_source_free(timer);
-    part_from_all(crew);
+    part_from_all(peers);
 }
 
-void crew_free(struct crew *crew)
+void peer_group_free(struct peer_group *peers)
 {
-    if (!crew) {
+    if (!peers) {
         return;
     }
-    map_done_with(&crew->subscriptions, free);
-    say_goodbye(crew);
-    loop_source_free(crew->self_timer);
-    loop_source_free(crew->dial_timer);
-    loop_source_free(crew->start_timer);
-    loop_source_free(crew->beat_timer);
-    json_decref(crew->for_self);
-    json_decref(crew->for_leader);
-    json_decref(crew->first_alarm);
-    free(crew->unnamed.items);
-    free(crew->peers);
-    free(crew->secret);
-    free(crew->leader);
-    strv_done(&crew->hosts);
-    free(crew);
+    map_done_with(&peers->subscriptions, free);
+    say_goodbye(peers);
+    loop_source_free(peers->self_timer);
+    loop_source_free(peers->dial_timer);
+    loop_source_free(peers->start_timer);
+    loop_source_free(peers->beat_timer);
+    json_decref(peers->for_self);
+    json_decref(peers->for_leader);
+    json_decref(peers->first_alarm);
+    free(peers->unnamed.items);
+    free(peers->peers);
+    free(peers->secret);
+    free(peers->leader);
+    strv_done(&peers->hosts);
+    free(peers);
 }

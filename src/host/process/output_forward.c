@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "host/process/supervisor.h"
 
-enum { POLL_MS = 100, PATIENCE_MS = 1000 };
+enum { POLL_MS = 100, IDLE_TIMEOUT_MS = 1000 };
 
 /* The process has one stdout and one stderr, and any thread may log. */
 static struct stream {
@@ -36,7 +36,7 @@ static bool await_room(int fd)
     struct pollfd room = {.fd = fd, .events = POLLOUT};
     for (int waited_ms = 0; poll(&room, 1, stream->abandoned ? 0 : POLL_MS) <= 0;) {
         waited_ms += is_stopping() ? POLL_MS : 0;
-        if (stream->abandoned || waited_ms >= PATIENCE_MS) {
+        if (stream->abandoned || waited_ms >= IDLE_TIMEOUT_MS) {
             stream->abandoned = true;
             return false;
         }
@@ -44,7 +44,7 @@ static bool await_room(int fd)
     return true;
 }
 
-void relay_write(int fd, const char *data, size_t len)
+void output_forward_write(int fd, const char *data, size_t len)
 {
     while (len > 0 && await_room(fd)) {
         ssize_t n = write(fd, data, MIN(len, streams[fd].piece_bytes));
@@ -63,11 +63,11 @@ static void write_message(enum log_level level, const char *line, void *arg)
 {
     (void)level;
     (void)arg;
-    relay_write(STDERR_FILENO, "\n", streams[STDERR_FILENO].mid_line ? 1 : 0);
-    relay_write(STDERR_FILENO, line, strlen(line));
+    output_forward_write(STDERR_FILENO, "\n", streams[STDERR_FILENO].mid_line ? 1 : 0);
+    output_forward_write(STDERR_FILENO, line, strlen(line));
 }
 
-void relay_begin(void)
+void output_forward_begin(void)
 {
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
         struct stat st;
@@ -76,7 +76,7 @@ void relay_begin(void)
     log_redirect(write_message, NULL);
 }
 
-void relay_hurry(void)
+void output_forward_hurry(void)
 {
     hurried = true;
 }

@@ -7,10 +7,10 @@
 #include <stddef.h>
 
 /* From here on, Spotter's own words go the same way, each on a line of its own. */
-void relay_begin(void);
+void output_forward_begin(void);
 
 /* `fd` is 1 or 2. If the reader has gone, the output is dropped and the command goes on. */
-void relay_write(int fd, const char *data, size_t len);
+void output_forward_write(int fd, const char *data, size_t len);
 
 /* For a stop whose signal has been taken. One that is still pending is noticed anyway. */
-void relay_hurry(void);
+void output_forward_hurry(void);

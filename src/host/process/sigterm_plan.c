@@ -18,7 +18,7 @@ static bool named(const struct proctree_node *node, const char *const *names)
     return *names != NULL;
 }
 
-static struct term_target *find_target(const struct term_plan *plan, pid_t pid)
+static struct sigterm_target *find_target(const struct sigterm_plan *plan, pid_t pid)
 {
     VEC_EACH(target, &plan->targets) {
         if (target->pid == pid) {
@@ -28,36 +28,37 @@ static struct term_target *find_target(const struct term_plan *plan, pid_t pid)
     return NULL;
 }
 
-static bool stands_above(const struct term_target *target)
+static bool stands_above(const struct sigterm_target *target)
 {
-    return target->role != TERM_SCRIPT && target->role != TERM_STRAY;
+    return target->role != SIGTERM_SCRIPT && target->role != SIGTERM_STRAY;
 }
 
 /* Takes in our own children, and the children of shells that this same call took in. What a shell
  * starts later, such as the commands of its trap, is left alone. */
-static void add_targets(struct term_plan *plan, const struct proctree *tree)
+static void add_targets(struct sigterm_plan *plan, const struct proctree *tree)
 {
     size_t known = plan->targets.len;
     VEC_EACH(node, &tree->nodes) {
-        const struct term_target *parent = find_target(plan, node->parent);
+        const struct sigterm_target *parent = find_target(plan, node->parent);
         bool reached = node->parent == 0 ||
                        (parent && stands_above(parent) && parent >= plan->targets.items + known);
         if (!reached || find_target(plan, node->pid) ||
             (node->reads_pipe && named(node, filters))) {
             continue;
         }
-        enum term_role role = plan->recognise ? plan->recognise(tree, node->pid) : TERM_SCRIPT;
-        if (role == TERM_SCRIPT && named(node, shells)) {
-            role = node->catches_term ? TERM_TRAPPER : TERM_WRAPPER;
-        } else if (role == TERM_SCRIPT && plan->begun) {
-            role = TERM_STRAY;
+        enum sigterm_role role =
+            plan->recognise ? plan->recognise(tree, node->pid) : SIGTERM_SCRIPT;
+        if (role == SIGTERM_SCRIPT && named(node, shells)) {
+            role = node->catches_term ? SIGTERM_TRAPPER : SIGTERM_WRAPPER;
+        } else if (role == SIGTERM_SCRIPT && plan->begun) {
+            role = SIGTERM_STRAY;
         }
-        VEC_PUSH(&plan->targets, (struct term_target){.pid = node->pid, .role = role});
+        VEC_PUSH(&plan->targets, (struct sigterm_target){.pid = node->pid, .role = role});
     }
     plan->begun = true;
 }
 
-static size_t count_below(const struct term_plan *plan, const struct proctree *tree, pid_t pid)
+static size_t count_below(const struct sigterm_plan *plan, const struct proctree *tree, pid_t pid)
 {
     size_t count = 0;
     VEC_EACH(node, &tree->nodes) {
@@ -66,10 +67,10 @@ static size_t count_below(const struct term_plan *plan, const struct proctree *t
     return count;
 }
 
-static int launcher_signal(struct term_target *launcher, size_t ranks, int64_t now_ms)
+static int launcher_signal(struct sigterm_target *launcher, size_t ranks, int64_t now_ms)
 {
     if (ranks < launcher->ranks && (ranks == 0 || launcher->turn_at_ms == 0)) {
-        launcher->turn_at_ms = now_ms + (ranks ? TERM_FREEZE_AFTER_MS : TERM_LEAVE_WITHIN_MS);
+        launcher->turn_at_ms = now_ms + (ranks ? SIGTERM_FREEZE_AFTER_MS : SIGTERM_LEAVE_WITHIN_MS);
     }
     launcher->ranks = ranks;
     if (ranks == 0 && TAKE_AND_SET(launcher->frozen, false)) {
@@ -83,29 +84,29 @@ static int launcher_signal(struct term_target *launcher, size_t ranks, int64_t n
 }
 
 /* 0 if its turn has not come. */
-static int next_signal(struct term_target *target, size_t below, int64_t now_ms)
+static int next_signal(struct sigterm_target *target, size_t below, int64_t now_ms)
 {
     switch (target->role) {
-    case TERM_RELAY:
+    case SIGTERM_RELAY:
         return 0;
-    case TERM_LAUNCHER:
+    case SIGTERM_LAUNCHER:
         return launcher_signal(target, below, now_ms);
-    case TERM_TRAPPER:
+    case SIGTERM_TRAPPER:
         return below == 0 ? SIGTERM : 0;
-    case TERM_SCRIPT:
-    case TERM_WRAPPER:
-    case TERM_STRAY:
+    case SIGTERM_SCRIPT:
+    case SIGTERM_WRAPPER:
+    case SIGTERM_STRAY:
         break;
     }
     return SIGTERM;
 }
 
-void term_step(struct term_plan *plan, const struct proctree *tree, int64_t now_ms,
-               term_sender *send, void *arg)
+void sigterm_plan_step(struct sigterm_plan *plan, const struct proctree *tree, int64_t now_ms,
+                       sigterm_sender *send, void *arg)
 {
     add_targets(plan, tree);
     VEC_EACH(node, &tree->nodes) {
-        struct term_target *target = find_target(plan, node->pid);
+        struct sigterm_target *target = find_target(plan, node->pid);
         int signal = target && !target->signalled
                          ? next_signal(target, count_below(plan, tree, node->pid), now_ms)
                          : 0;
@@ -121,8 +122,8 @@ void term_step(struct term_plan *plan, const struct proctree *tree, int64_t now_
     }
 }
 
-void term_plan_done(struct term_plan *plan)
+void sigterm_plan_done(struct sigterm_plan *plan)
 {
     free(plan->targets.items);
-    *plan = (struct term_plan){0};
+    *plan = (struct sigterm_plan){0};
 }

@@ -1,4 +1,4 @@
-/* term: which processes get SIGTERM when a workload is asked to stop. Pure.
+/* term: which processes get SIGTERM when a script is asked to stop. Pure.
  *
  * The script must get the signal exactly once, but a shell above it may swallow it, die of it or
  * pass it on. So the script is signalled directly. A shell without a trap is ended with it, lest
@@ -14,22 +14,22 @@
 #include "sys/proctree.h"
 
 enum {
-    TERM_FREEZE_AFTER_MS = 25000, /* the end of a launcher's first rank */
-    TERM_LEAVE_WITHIN_MS = 10000, /* of its last, or it is waiting for other hosts */
+    SIGTERM_FREEZE_AFTER_MS = 25000, /* the end of a launcher's first rank */
+    SIGTERM_LEAVE_WITHIN_MS = 10000, /* of its last, or it is waiting for other hosts */
 };
 
-enum term_role {
-    TERM_SCRIPT,   /* its exit status is the workload's */
-    TERM_WRAPPER,  /* a shell without a trap */
-    TERM_TRAPPER,  /* a shell with one */
-    TERM_RELAY,    /* known to wait for the script and pass on its status: never signalled */
-    TERM_LAUNCHER, /* torchrun, with ranks below it */
-    TERM_STRAY,    /* left behind by a process that has ended since the stop began */
+enum sigterm_role {
+    SIGTERM_SCRIPT,   /* its exit status is the script's */
+    SIGTERM_WRAPPER,  /* a shell without a trap */
+    SIGTERM_TRAPPER,  /* a shell with one */
+    SIGTERM_RELAY,    /* known to wait for the script and pass on its status: never signalled */
+    SIGTERM_LAUNCHER, /* torchrun, with ranks below it */
+    SIGTERM_STRAY,    /* left behind by a process that has ended since the stop began */
 };
 
-struct term_target {
+struct sigterm_target {
     pid_t pid;
-    enum term_role role;
+    enum sigterm_role role;
     bool signalled;
     /* Of a launcher. */
     size_t ranks;       /* at the last step */
@@ -37,21 +37,21 @@ struct term_target {
     bool frozen;
 };
 
-/* TERM_RELAY, TERM_LAUNCHER, or TERM_SCRIPT for any other process. */
-typedef enum term_role term_recogniser(const struct proctree *tree, pid_t pid);
+/* SIGTERM_RELAY, SIGTERM_LAUNCHER, or SIGTERM_SCRIPT for any other process. */
+typedef enum sigterm_role sigterm_recogniser(const struct proctree *tree, pid_t pid);
 
 /* All zeros before the first step, but for `recognise`, which may be NULL. */
-struct term_plan {
-    term_recogniser *recognise;
-    VEC(struct term_target) targets;
+struct sigterm_plan {
+    sigterm_recogniser *recognise;
+    VEC(struct sigterm_target) targets;
     bool begun;
 };
 
-void term_plan_done(struct term_plan *plan);
+void sigterm_plan_done(struct sigterm_plan *plan);
 
-typedef void term_sender(pid_t pid, int signal, void *arg);
+typedef void sigterm_sender(pid_t pid, int signal, void *arg);
 
 /* Call with a new snapshot whenever a process may have ended. Calls `send` for each process
  * whose turn has come. */
-void term_step(struct term_plan *plan, const struct proctree *tree, int64_t now_ms,
-               term_sender *send, void *arg);
+void sigterm_plan_step(struct sigterm_plan *plan, const struct proctree *tree, int64_t now_ms,
+                       sigterm_sender *send, void *arg);

@@ -38,7 +38,7 @@ struct supervisor {
     int64_t deadline_ms; /* when the phase is over */
     pid_t child;         /* 0 once collected */
     bool script_seen;    /* the result has the status of a script below a shell */
-    struct term_plan plan;
+    struct sigterm_plan plan;
     struct supervisor_result result;
     struct stream streams[2];
     int news;
@@ -128,13 +128,13 @@ static void send_signal(pid_t pid, int signal, void *arg)
 /* We inherit a script whose shell ends first, and then want its status. */
 static void step_stop(struct supervisor *supervisor, const struct proctree *tree)
 {
-    struct term_plan *plan = &supervisor->plan;
+    struct sigterm_plan *plan = &supervisor->plan;
     size_t known = plan->targets.len;
-    term_step(plan, tree, clock_now_ms(), send_signal, supervisor);
+    sigterm_plan_step(plan, tree, clock_now_ms(), send_signal, supervisor);
     supervisor->slurm_has_signalled = false;
     for (size_t i = known; i < plan->targets.len; i++) {
-        const struct term_target *target = &plan->targets.items[i];
-        if (target->role == TERM_SCRIPT || target->role == TERM_LAUNCHER) {
+        const struct sigterm_target *target = &plan->targets.items[i];
+        if (target->role == SIGTERM_SCRIPT || target->role == SIGTERM_LAUNCHER) {
             proc_track(target->pid);
         }
     }
@@ -468,7 +468,7 @@ void supervisor_free(struct supervisor *supervisor)
     loop_source_free(supervisor->on_user[0]);
     loop_source_free(supervisor->on_user[1]);
     loop_source_free(supervisor->timer);
-    term_plan_done(&supervisor->plan);
+    sigterm_plan_done(&supervisor->plan);
     free(supervisor->result.cut.items);
     free(supervisor);
 }

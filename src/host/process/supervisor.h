@@ -33,7 +33,7 @@ struct supervisor_options {
     /* The supervisor sets the descriptors and the session. The death signal defaults to SIGKILL. */
     struct proc_options proc;
     int64_t grace_ms;
-    term_recogniser *recognise; /* may be NULL */
+    sigterm_recogniser *recognise; /* may be NULL */
     bool leaves_orphans; /* do not become a subreaper: what the command leaves is not its own */
     bool keeps_terminal; /* a piped stream is a terminal if ours of that number is one */
     bool passes_signals; /* SIGUSR1 and SIGUSR2, which schedulers warn with, go to the command */
@@ -58,7 +58,7 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
 void supervisor_free(struct supervisor *supervisor);
 DEFINE_FREEP(struct supervisor, supervisor_free)
 
-/* SIGTERM as term.h describes, and SIGKILL for all that is left after the grace time.
+/* SIGTERM as sigterm_plan.h describes, and SIGKILL for all that is left after the grace time.
  * Both calls may be repeated, and do nothing once the command has ended. */
 void supervisor_stop(struct supervisor *supervisor);
 void supervisor_kill(struct supervisor *supervisor);

@@ -51,11 +51,11 @@ static bool is_torchrun(const struct proctree *tree, pid_t pid)
     return false;
 }
 
-enum term_role go_between_role(const struct proctree *tree, pid_t pid)
+enum sigterm_role wrapper_detect_role(const struct proctree *tree, pid_t pid)
 {
     if (has_below(tree, pid, is_child_of_driver) ||
         (!has_variable(pid, TOOLKIT_MARK) && has_below(tree, pid, is_below_toolkit))) {
-        return TERM_RELAY;
+        return SIGTERM_RELAY;
     }
-    return is_torchrun(tree, pid) ? TERM_LAUNCHER : TERM_SCRIPT;
+    return is_torchrun(tree, pid) ? SIGTERM_LAUNCHER : SIGTERM_SCRIPT;
 }

@@ -7,4 +7,4 @@
 #include "host/process/sigterm_plan.h"
 
 /* The toolkit, SDK v3's drivers and the shells above either are relays. */
-term_recogniser go_between_role;
+sigterm_recogniser wrapper_detect_role;

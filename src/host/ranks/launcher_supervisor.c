@@ -13,17 +13,17 @@
 #include "host/process/supervisor.h"
 #include "host/ranks/mpi_exit_hang.h"
 #include "host/ranks/rank_socket.h"
-#include "launch/cohort.h"
 #include "launch/mpirun.h"
+#include "launch/rank_group.h"
 #include "launch/tagger.h"
 
 enum { HOLD_MS = 100, STREAMS = 2, DRAIN_READS = 64, PREAMBLE_MAX_BYTES = 64 * 1024 };
 
 struct rank {
-    struct hub *hub;
+    struct launcher_supervisor *self;
     int number;
     char tag[32];
-    pid_t minder;
+    pid_t rank_supervisor;
     int link;
     struct loop_source *source; /* NULL once the link is closed */
     struct tagger_writer writers[STREAMS];
@@ -34,7 +34,7 @@ struct rank {
 
 /* Of the launcher's own output. */
 struct stream {
-    struct hub *hub;
+    struct launcher_supervisor *self;
     int number;
     int fd;
     struct loop_source *source;
@@ -42,10 +42,10 @@ struct stream {
     struct tagger tagger; /* for all that goes to our stream of this number */
 };
 
-struct hub {
-    const struct ranks_orders *orders;
+struct launcher_supervisor {
+    const struct rank_args *args;
     struct loop *loop;
-    struct cohort cohort;
+    struct rank_group rank_group;
     int listener;
     pid_t launcher; /* 0 once collected */
     VEC(struct rank *) ranks;
@@ -57,31 +57,31 @@ struct hub {
     struct buf preamble; /* the launcher's output before the first rank */
 };
 
-static void hub_done(struct hub *hub)
+static void launcher_supervisor_done(struct launcher_supervisor *self)
 {
-    loop_free(hub->loop);
-    VEC_EACH(rank, &hub->ranks) {
+    loop_free(self->loop);
+    VEC_EACH(rank, &self->ranks) {
         fd_close(&(*rank)->link);
         buf_done(&(*rank)->writers[0].held);
         buf_done(&(*rank)->writers[1].held);
         free(*rank);
     }
-    free(hub->ranks.items);
+    free(self->ranks.items);
     for (size_t i = 0; i < STREAMS; i++) {
-        fd_close(&hub->streams[i].fd);
-        buf_done(&hub->streams[i].writer.held);
+        fd_close(&self->streams[i].fd);
+        buf_done(&self->streams[i].writer.held);
     }
-    buf_done(&hub->voice.held);
-    buf_done(&hub->preamble);
-    fd_close(&hub->listener);
+    buf_done(&self->voice.held);
+    buf_done(&self->preamble);
+    fd_close(&self->listener);
 }
 
 static void send_out(struct stream *stream, const struct tagger_writer *writer, struct buf *out)
 {
-    relay_write(stream->number, out->data, out->len);
+    output_forward_write(stream->number, out->data, out->len);
     buf_done(out);
-    if (writer->held.len > 0 && !TAKE_AND_SET(stream->hub->holding, true)) {
-        loop_timer_set(stream->hub->flusher, HOLD_MS);
+    if (writer->held.len > 0 && !TAKE_AND_SET(stream->self->holding, true)) {
+        loop_timer_set(stream->self->flusher, HOLD_MS);
     }
 }
 
@@ -94,10 +94,11 @@ static void pass_output(struct stream *stream, struct tagger_writer *writer, con
 }
 
 /* `pass` is tagger_tick or tagger_flush. Without a rank, it is for the launcher's own output. */
-static void pass_held(struct hub *hub, struct rank *rank, __typeof__(tagger_flush) *pass)
+static void pass_held(struct launcher_supervisor *self, struct rank *rank,
+                      __typeof__(tagger_flush) *pass)
 {
     for (size_t i = 0; i < STREAMS; i++) {
-        struct stream *stream = &hub->streams[i];
+        struct stream *stream = &self->streams[i];
         struct tagger_writer *writer = rank ? &rank->writers[i] : &stream->writer;
         struct buf out = {0};
         pass(&stream->tagger, writer, &out);
@@ -107,12 +108,12 @@ static void pass_held(struct hub *hub, struct rank *rank, __typeof__(tagger_flus
 
 static void on_tick(void *arg)
 {
-    struct hub *hub = arg;
-    hub->holding = false;
-    VEC_EACH(rank, &hub->ranks) {
-        pass_held(hub, *rank, tagger_tick);
+    struct launcher_supervisor *self = arg;
+    self->holding = false;
+    VEC_EACH(rank, &self->ranks) {
+        pass_held(self, *rank, tagger_tick);
     }
-    pass_held(hub, NULL, tagger_tick);
+    pass_held(self, NULL, tagger_tick);
 }
 
 static void close_link(struct rank *rank)
@@ -123,28 +124,29 @@ static void close_link(struct rank *rank)
 
 static void advance(void *arg)
 {
-    struct hub *hub = arg;
-    hub->cohort.in_epilogue = 0;
-    VEC_EACH(rank, &hub->ranks) {
-        hub->cohort.in_epilogue += (*rank)->in_epilogue && !(*rank)->ended;
+    struct launcher_supervisor *self = arg;
+    self->rank_group.in_epilogue = 0;
+    VEC_EACH(rank, &self->ranks) {
+        self->rank_group.in_epilogue += (*rank)->in_epilogue && !(*rank)->ended;
     }
-    const struct cohort_wish wish = cohort_step(&hub->cohort, clock_now_ms());
-    int signal = wish.ranks == COHORT_KILL ? SUPERVISOR_ORPHANED : SIGTERM;
-    VEC_EACH(item, &hub->ranks) {
+    const struct rank_group_action wish = rank_group_step(&self->rank_group, clock_now_ms());
+    int signal = wish.ranks == RANK_GROUP_KILL ? SUPERVISOR_ORPHANED : SIGTERM;
+    VEC_EACH(item, &self->ranks) {
         struct rank *rank = *item;
         if (rank->ended && wish.release) {
             close_link(rank);
-        } else if (!rank->ended && wish.ranks != COHORT_LET_RUN && rank->last_signal != signal) {
+        } else if (!rank->ended && wish.ranks != RANK_GROUP_LET_RUN &&
+                   rank->last_signal != signal) {
             rank->last_signal = signal;
-            kill(rank->minder, signal);
+            kill(rank->rank_supervisor, signal);
         }
     }
-    if ((wish.kill_launcher || wish.freeze_launcher) && hub->launcher) {
-        kill(-hub->launcher, wish.kill_launcher ? SIGKILL : SIGSTOP);
+    if ((wish.kill_launcher || wish.freeze_launcher) && self->launcher) {
+        kill(-self->launcher, wish.kill_launcher ? SIGKILL : SIGSTOP);
     }
-    loop_timer_set(hub->timer, wish.wait_ms);
+    loop_timer_set(self->timer, wish.wait_ms);
     if (wish.done) {
-        loop_quit(hub->loop);
+        loop_quit(self->loop);
     }
 }
 
@@ -154,18 +156,18 @@ static void tell_train(const void *files, size_t len)
     fd_write_all(SUPERVISOR_NEWS_FD, files, len, &ignored);
 }
 
-static void note_failure(struct hub *hub, struct proc_status status)
+static void note_failure(struct launcher_supervisor *self, struct proc_status status)
 {
     tell_train(&(struct file_id){0}, sizeof(struct file_id));
-    cohort_rank_failed(&hub->cohort, status, clock_now_ms());
+    rank_group_rank_failed(&self->rank_group, status, clock_now_ms());
 }
 
-static void note_end(struct rank *rank, const struct ranks_message *end)
+static void note_end(struct rank *rank, const struct rank_message *end)
 {
-    struct hub *hub = rank->hub;
+    struct launcher_supervisor *self = rank->self;
     rank->ended = true;
-    cohort_rank_ended(&hub->cohort, end->status);
-    pass_held(hub, rank, tagger_flush);
+    rank_group_rank_ended(&self->rank_group, end->status);
+    pass_held(self, rank, tagger_flush);
 
     char date[32];
     strftime(date, sizeof(date), "%Y-%m-%dT%H:%M:%S",
@@ -173,19 +175,19 @@ static void note_end(struct rank *rank, const struct ranks_message *end)
     SCOPED(freep) char *how = proc_status_text(end->status);
     SCOPED(freep)
     char *line = xasprintf("spotter: rank %d on %s %s at %s.%03dZ%s\n", rank->number,
-                           hub->orders->host, how, date, (int)(end->wall_ms % SECOND_MS),
+                           self->args->host, how, date, (int)(end->wall_ms % SECOND_MS),
                            end->stopped ? ", after it was asked to stop" : "");
-    pass_output(&hub->streams[1], &hub->voice, line, strlen(line));
+    pass_output(&self->streams[1], &self->voice, line, strlen(line));
 }
 
-/* A rank does not outlive its minder. */
-static void note_lost_minder(struct rank *rank)
+/* A rank does not outlive its rank supervisor. */
+static void note_lost_rank(struct rank *rank)
 {
     close_link(rank);
     if (!rank->ended) {
-        const struct ranks_message end = {.status = {128 + SIGKILL, SIGKILL},
-                                          .wall_ms = clock_wall_ms()};
-        note_failure(rank->hub, end.status);
+        const struct rank_message end = {.status = {128 + SIGKILL, SIGKILL},
+                                         .wall_ms = clock_wall_ms()};
+        note_failure(rank->self, end.status);
         note_end(rank, &end);
     }
 }
@@ -193,42 +195,42 @@ static void note_lost_minder(struct rank *rank)
 static void on_message(void *arg)
 {
     struct rank *rank = arg;
-    struct ranks_packet packet;
-    const struct ranks_message *message = &packet.message;
+    struct rank_packet packet;
+    const struct rank_message *message = &packet.message;
     size_t len;
-    if (!ranks_link_receive(rank->link, &packet, &len)) {
-        note_lost_minder(rank);
-        advance(rank->hub);
+    if (!rank_socket_receive(rank->link, &packet, &len)) {
+        note_lost_rank(rank);
+        advance(rank->self);
         return;
     }
     size_t stream = message->number == STDERR_FILENO;
     switch (message->kind) {
-    case RANKS_HELLO:
+    case RANK_HELLO:
         rank->number = message->number;
         snprintf(rank->tag, sizeof(rank->tag), "[rank %d] ", rank->number);
         return;
-    case RANKS_OUTPUT:
-        pass_output(&rank->hub->streams[stream], &rank->writers[stream], packet.payload, len);
+    case RANK_OUTPUT:
+        pass_output(&rank->self->streams[stream], &rank->writers[stream], packet.payload, len);
         return;
-    case RANKS_CUT:
+    case RANK_CUT:
         tell_train(packet.payload, len);
         return;
-    case RANKS_THREATENED:
-        rank->hub->cohort.threatened = true;
+    case RANK_THREATENED:
+        rank->self->rank_group.threatened = true;
         break;
-    case RANKS_EPILOGUE:
-        rank->in_epilogue = message->number != EPILOGUE_NOT_YET;
+    case RANK_EXIT_HANG:
+        rank->in_epilogue = message->number != MPI_EXIT_HANG_NOT_YET;
         /* With a daemon that answers, MPI_Abort would have returned. */
-        if (message->number == EPILOGUE_NAPPING && !rank->hub->cohort.threatened) {
-            kill(rank->minder, RANKS_DISMISS);
+        if (message->number == MPI_EXIT_HANG_NAPPING && !rank->self->rank_group.threatened) {
+            kill(rank->rank_supervisor, RANK_DISMISS);
         }
         break;
-    case RANKS_FAILED:
-        note_failure(rank->hub, message->status);
+    case RANK_FAILED:
+        note_failure(rank->self, message->status);
         break;
-    case RANKS_ENDED:
+    case RANK_ENDED:
         if (message->status.code != 0) {
-            note_failure(rank->hub, message->status); /* news only if it could not start */
+            note_failure(rank->self, message->status); /* news only if it could not start */
         }
         note_end(rank, message);
         if (ranks_code_for_launcher(message) == 0) {
@@ -236,38 +238,38 @@ static void on_message(void *arg)
         }
         break;
     }
-    advance(rank->hub);
+    advance(rank->self);
 }
 
 static void on_call(void *arg)
 {
-    struct hub *hub = arg;
+    struct launcher_supervisor *self = arg;
     int link;
-    pid_t minder;
-    if (!ranks_link_accept(hub->listener, &link, &minder)) {
+    pid_t rank_supervisor;
+    if (!rank_socket_accept(self->listener, &link, &rank_supervisor)) {
         return;
     }
     struct rank *rank = xcalloc(1, sizeof(*rank));
     *rank = (struct rank){
-        .hub = hub,
-        .minder = minder,
+        .self = self,
+        .rank_supervisor = rank_supervisor,
         .link = link,
-        .source = loop_on_readable(hub->loop, link, on_message, rank),
+        .source = loop_on_readable(self->loop, link, on_message, rank),
         .writers = {{.tag = rank->tag}, {.tag = rank->tag}},
     };
-    VEC_PUSH(&hub->ranks, rank);
-    hub->cohort.started++;
-    advance(hub);
+    VEC_PUSH(&self->ranks, rank);
+    self->rank_group.started++;
+    advance(self);
 }
 
 static bool pump(struct stream *stream)
 {
-    char chunk[RANKS_PAYLOAD_BYTES];
+    char chunk[RANK_PAYLOAD_BYTES];
     ssize_t len = read(stream->fd, chunk, sizeof(chunk));
     if (len > 0) {
-        struct hub *hub = stream->hub;
-        if (hub->ranks.len == 0 && hub->preamble.len < PREAMBLE_MAX_BYTES) {
-            buf_add(&hub->preamble, chunk, (size_t)len);
+        struct launcher_supervisor *self = stream->self;
+        if (self->ranks.len == 0 && self->preamble.len < PREAMBLE_MAX_BYTES) {
+            buf_add(&self->preamble, chunk, (size_t)len);
         }
         pass_output(stream, &stream->writer, chunk, (size_t)len);
     } else if (len == 0) {
@@ -283,41 +285,41 @@ static void on_launcher_output(void *stream)
 
 static void on_child(void *arg)
 {
-    struct hub *hub = arg;
+    struct launcher_supervisor *self = arg;
     struct proc_status status;
     proc_reap();
-    if (hub->launcher && proc_ended(hub->launcher, &status)) {
-        hub->launcher = 0;
-        cohort_launcher_ended(&hub->cohort, status, clock_now_ms());
-        advance(hub);
+    if (self->launcher && proc_ended(self->launcher, &status)) {
+        self->launcher = 0;
+        rank_group_launcher_ended(&self->rank_group, status, clock_now_ms());
+        advance(self);
     }
 }
 
 static void on_stop(void *arg)
 {
-    struct hub *hub = arg;
-    relay_hurry();
-    cohort_stop(&hub->cohort);
-    advance(hub);
+    struct launcher_supervisor *self = arg;
+    output_forward_hurry();
+    rank_group_stop(&self->rank_group);
+    advance(self);
 }
 
-static void pass_signal(const struct hub *hub, int signal)
+static void pass_signal(const struct launcher_supervisor *self, int signal)
 {
-    VEC_EACH(rank, &hub->ranks) {
+    VEC_EACH(rank, &self->ranks) {
         if (!(*rank)->ended) {
-            kill((*rank)->minder, signal);
+            kill((*rank)->rank_supervisor, signal);
         }
     }
 }
 
-static void pass_usr1(void *hub)
+static void pass_usr1(void *self)
 {
-    pass_signal(hub, SIGUSR1);
+    pass_signal(self, SIGUSR1);
 }
 
-static void pass_usr2(void *hub)
+static void pass_usr2(void *self)
 {
-    pass_signal(hub, SIGUSR2);
+    pass_signal(self, SIGUSR2);
 }
 
 static bool open_stream(struct stream *stream, int *ret_write_fd, struct error *err)
@@ -328,80 +330,81 @@ static bool open_stream(struct stream *stream, int *ret_write_fd, struct error *
     }
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
     stream->fd = ends[0];
-    stream->source = loop_on_readable(stream->hub->loop, ends[0], on_launcher_output, stream);
+    stream->source = loop_on_readable(stream->self->loop, ends[0], on_launcher_output, stream);
     *ret_write_fd = ends[1];
     return true;
 }
 
-static bool start(struct hub *hub, struct error *err)
+static bool start(struct launcher_supervisor *self, struct error *err)
 {
     SCOPED(fd_close) int out = -1;
     SCOPED(fd_close) int errors = -1;
-    if (!loop_new(&hub->loop, err) || !ranks_link_listen(&hub->listener, err) ||
-        !open_stream(&hub->streams[0], &out, err) || !open_stream(&hub->streams[1], &errors, err)) {
+    if (!loop_new(&self->loop, err) || !rank_socket_listen(&self->listener, err) ||
+        !open_stream(&self->streams[0], &out, err) ||
+        !open_stream(&self->streams[1], &errors, err)) {
         return false;
     }
-    loop_on_signal(hub->loop, SIGTERM, on_stop, hub);
-    loop_on_signal(hub->loop, SIGUSR1, pass_usr1, hub);
-    loop_on_signal(hub->loop, SIGUSR2, pass_usr2, hub);
-    loop_on_signal(hub->loop, SIGCHLD, on_child, hub);
-    loop_on_readable(hub->loop, hub->listener, on_call, hub);
-    hub->timer = loop_timer(hub->loop, advance, hub);
-    hub->flusher = loop_timer(hub->loop, on_tick, hub);
+    loop_on_signal(self->loop, SIGTERM, on_stop, self);
+    loop_on_signal(self->loop, SIGUSR1, pass_usr1, self);
+    loop_on_signal(self->loop, SIGUSR2, pass_usr2, self);
+    loop_on_signal(self->loop, SIGCHLD, on_child, self);
+    loop_on_readable(self->loop, self->listener, on_call, self);
+    self->timer = loop_timer(self->loop, advance, self);
+    self->flusher = loop_timer(self->loop, on_tick, self);
     proc_become_reaper();
     /* Slurm signals every process of a job, and mpirun would take MPI from the ranks that save. */
     int unheard = getenv(SUPERVISOR_SLURM_VARIABLE) ? SIGTERM : 0;
-    const struct proc_options options = {.argv = hub->orders->launcher.items,
+    const struct proc_options options = {.argv = self->args->launcher.items,
                                          .fds = (int[]){STDIN_FILENO, out, errors},
                                          .fd_count = 3,
                                          .new_session = true,
                                          .death_signal = SIGKILL,
                                          .blocked_signal = unheard};
-    return proc_spawn(&options, &hub->launcher, err);
+    return proc_spawn(&options, &self->launcher, err);
 }
 
 /* Open MPI's messages are prose, in which no line looks like an error. */
-static void repeat_complaint(struct hub *hub)
+static void repeat_complaint(struct launcher_supervisor *self)
 {
-    SCOPED(freep) char *complaint = mpirun_complaint(buf_str(&hub->preamble));
-    if (complaint && hub->ranks.len == 0 && hub->cohort.status.code != 0) {
+    SCOPED(freep) char *complaint = mpirun_complaint(buf_str(&self->preamble));
+    if (complaint && self->ranks.len == 0 && self->rank_group.status.code != 0) {
         SCOPED(freep) char *line = xasprintf("spotter: Open MPI started no rank: %s\n", complaint);
-        pass_output(&hub->streams[1], &hub->voice, line, strlen(line));
+        pass_output(&self->streams[1], &self->voice, line, strlen(line));
     }
 }
 
-static struct proc_status run_hub(const struct ranks_orders *orders)
+static struct proc_status supervise_launcher(const struct rank_args *args)
 {
-    SCOPED(hub_done)
-    struct hub hub = {
-        .orders = orders,
-        .cohort = {.grace_ms = orders->grace_ms, .serves_others = orders->serves_others},
+    SCOPED(launcher_supervisor_done)
+    struct launcher_supervisor self = {
+        .args = args,
+        .rank_group = {.grace_ms = args->grace_ms, .serves_others = args->serves_others},
         .listener = -1,
-        .streams = {{&hub, STDOUT_FILENO, .fd = -1, .writer.tag = ""},
-                    {&hub, STDERR_FILENO, .fd = -1, .writer.tag = ""}},
+        .streams = {{&self, STDOUT_FILENO, .fd = -1, .writer.tag = ""},
+                    {&self, STDERR_FILENO, .fd = -1, .writer.tag = ""}},
         .voice.tag = "",
     };
     fcntl(SUPERVISOR_NEWS_FD, F_SETFD, FD_CLOEXEC);
-    relay_begin();
+    output_forward_begin();
     struct error err;
-    if (!start(&hub, &err)) {
+    if (!start(&self, &err)) {
         log_error("%s", err.text);
         return (struct proc_status){.code = EXIT_FAILURE};
     }
-    loop_run(hub.loop);
+    loop_run(self.loop);
     for (size_t i = 0; i < STREAMS; i++) {
-        for (int reads = 0; reads < DRAIN_READS && pump(&hub.streams[i]);) {
+        for (int reads = 0; reads < DRAIN_READS && pump(&self.streams[i]);) {
             reads++; /* a process that the launcher left behind may write without end */
         }
     }
-    pass_held(&hub, NULL, tagger_flush);
-    repeat_complaint(&hub);
-    return cohort_status(&hub.cohort);
+    pass_held(&self, NULL, tagger_flush);
+    repeat_complaint(&self);
+    return rank_group_status(&self.rank_group);
 }
 
-int ranks_hub_main(const struct ranks_orders *orders)
+int launcher_supervisor_main(const struct rank_args *args)
 {
-    const struct proc_status status = run_hub(orders);
+    const struct proc_status status = supervise_launcher(args);
     if (status.signal) {
         prctl(PR_SET_DUMPABLE, 0); /* a core file of ours would replace the rank's */
         signal(status.signal, SIG_DFL);

@@ -12,7 +12,7 @@ enum {
     NAPS_PER_LOOK = 200, /* MPI_Finalize asks for 10,000 */
 };
 
-bool epilogue_begin(struct epilogue *epilogue, const struct proctree *rank)
+bool mpi_exit_hang_begin(struct mpi_exit_hang *epilogue, const struct proctree *rank)
 {
     const struct proctree_node *top = rank->nodes.items;
     if (rank->nodes.len > 0 && top->catches_term && str_starts(top->name, "python")) {
@@ -34,7 +34,7 @@ static bool has_left_python(const char *status)
            !mask_has(status, "\nSigIgn:", SIGINT);
 }
 
-enum epilogue_state epilogue_look(struct epilogue *epilogue)
+enum mpi_exit_hang_state mpi_exit_hang_look(struct mpi_exit_hang *epilogue)
 {
     SCOPED(buf_done) struct buf text = {0};
     int64_t written = procfs_number(procfs_read(epilogue->pid, "io", &text), "wchar:");
@@ -45,7 +45,7 @@ enum epilogue_state epilogue_look(struct epilogue *epilogue)
     epilogue->idle_looks = idle ? epilogue->idle_looks + 1 : 0;
     bool napping = naps - TAKE_AND_SET(epilogue->naps, naps) >= NAPS_PER_LOOK;
     if (epilogue->idle_looks < IDLE_LOOKS) {
-        return EPILOGUE_NOT_YET;
+        return MPI_EXIT_HANG_NOT_YET;
     }
-    return napping ? EPILOGUE_NAPPING : EPILOGUE_BLOCKED;
+    return napping ? MPI_EXIT_HANG_NAPPING : MPI_EXIT_HANG_BLOCKED;
 }

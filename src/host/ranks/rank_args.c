@@ -1,24 +1,25 @@
-/* The hub's orders as words of its command line, where each minder reads them too. */
+/* The launcher supervisor's orders as words of its command line, where each rank supervisor reads
+ * them too. */
 #include "host/ranks/ranks.h"
 
 #include "base/clock.h"
 #include "base/mem.h"
 #include "base/str.h"
 
-enum { ORDER_HOST = 1, ORDER_GRACE, ORDER_SERVES, ORDER_COUNT, ORDER_WORDS };
+enum { ARG_HOST = 1, ARG_GRACE, ARG_SERVES, ARG_COUNT, ARG_WORDS };
 
-void ranks_orders_add(struct strv *argv, const struct ranks_orders *orders)
+void rank_args_add(struct strv *argv, const struct rank_args *args)
 {
     strv_add(argv, "_launch");
-    strv_add(argv, orders->host);
-    strv_addf(argv, "%lld", (long long)orders->grace_ms);
-    strv_add(argv, orders->serves_others ? "shared" : "local");
-    strv_addf(argv, "%zu", orders->launcher.len);
-    strv_extend(argv, orders->launcher.items);
-    strv_extend(argv, orders->rank.items);
+    strv_add(argv, args->host);
+    strv_addf(argv, "%lld", (long long)args->grace_ms);
+    strv_add(argv, args->serves_others ? "shared" : "local");
+    strv_addf(argv, "%zu", args->launcher.len);
+    strv_extend(argv, args->launcher.items);
+    strv_extend(argv, args->rank.items);
 }
 
-bool ranks_orders_parse(char *const *argv, struct ranks_orders *orders)
+bool rank_args_parse(char *const *argv, struct rank_args *args)
 {
     while (*argv && !str_eq(*argv, "_launch")) {
         argv++;
@@ -28,21 +29,21 @@ bool ranks_orders_parse(char *const *argv, struct ranks_orders *orders)
         len++;
     }
     int64_t count;
-    if (len < ORDER_WORDS || !str_to_int(argv[ORDER_GRACE], 0, NEVER_MS, &orders->grace_ms) ||
-        !str_to_int(argv[ORDER_COUNT], 1, len - ORDER_WORDS - 1, &count)) {
+    if (len < ARG_WORDS || !str_to_int(argv[ARG_GRACE], 0, NEVER_MS, &args->grace_ms) ||
+        !str_to_int(argv[ARG_COUNT], 1, len - ARG_WORDS - 1, &count)) {
         return false;
     }
-    orders->host = xstrdup(argv[ORDER_HOST]);
-    orders->serves_others = str_eq(argv[ORDER_SERVES], "shared");
-    for (int64_t i = ORDER_WORDS; i < len; i++) {
-        strv_add(i < ORDER_WORDS + count ? &orders->launcher : &orders->rank, argv[i]);
+    args->host = xstrdup(argv[ARG_HOST]);
+    args->serves_others = str_eq(argv[ARG_SERVES], "shared");
+    for (int64_t i = ARG_WORDS; i < len; i++) {
+        strv_add(i < ARG_WORDS + count ? &args->launcher : &args->rank, argv[i]);
     }
     return true;
 }
 
-void ranks_orders_done(struct ranks_orders *orders)
+void rank_args_done(struct rank_args *args)
 {
-    free(orders->host);
-    strv_done(&orders->launcher);
-    strv_done(&orders->rank);
+    free(args->host);
+    strv_done(&args->launcher);
+    strv_done(&args->rank);
 }

@@ -1,5 +1,6 @@
-/* ranks_link: the socket between a host's hub and the minder of each rank. The hub never writes to
- * it: it sends signals, and closes it when the minder may end. */
+/* ranks_link: the socket between a host's launcher supervisor and the rank supervisor of each rank.
+ * The launcher supervisor never writes to it: it sends signals, and closes it when the rank
+ * supervisor may end. */
 #pragma once
 
 #include <signal.h>
@@ -7,20 +8,21 @@
 #include "host/ranks/ranks.h"
 #include "sys/proc.h"
 
-enum { RANKS_PAYLOAD_BYTES = 32 * 1024 };
+enum { RANK_PAYLOAD_BYTES = 32 * 1024 };
 
-/* The hub's signal to end a rank that is in MPI_Finalize, as if it had exited with 0. */
-#define RANKS_DISMISS SIGALRM
+/* The launcher supervisor's signal to end a rank that is in MPI_Finalize, as if it had exited with
+ * 0. */
+#define RANK_DISMISS SIGALRM
 
-struct ranks_message {
-    enum ranks_message_kind {
-        RANKS_HELLO,      /* `number` is the rank */
-        RANKS_OUTPUT,     /* `number` is 1 or 2, and the payload has the bytes */
-        RANKS_FAILED,     /* with `status`, and then the same as RANKS_ENDED */
-        RANKS_CUT,        /* the payload has whole struct file_id */
-        RANKS_THREATENED, /* the launcher has signalled the stand-in */
-        RANKS_EPILOGUE,   /* `number` is an enum epilogue_state */
-        RANKS_ENDED,
+struct rank_message {
+    enum rank_message_kind {
+        RANK_HELLO,      /* `number` is the rank */
+        RANK_OUTPUT,     /* `number` is 1 or 2, and the payload has the bytes */
+        RANK_FAILED,     /* with `status`, and then the same as RANK_ENDED */
+        RANK_CUT,        /* the payload has whole struct file_id */
+        RANK_THREATENED, /* the launcher has signalled the stand-in */
+        RANK_EXIT_HANG,  /* `number` is an enum mpi_exit_hang_state */
+        RANK_ENDED,
     } kind;
     int number;
     struct proc_status status;
@@ -29,27 +31,28 @@ struct ranks_message {
 };
 
 /* 0 in a stop, lest the launcher end the ranks that are still saving. */
-static inline int ranks_code_for_launcher(const struct ranks_message *end)
+static inline int ranks_code_for_launcher(const struct rank_message *end)
 {
     return end->stopped ? 0 : end->status.code;
 }
 
-struct ranks_packet {
-    struct ranks_message message;
-    char payload[RANKS_PAYLOAD_BYTES];
+struct rank_packet {
+    struct rank_message message;
+    char payload[RANK_PAYLOAD_BYTES];
 };
 
-bool ranks_link_listen(int *ret_listener, struct error *err);
+bool rank_socket_listen(int *ret_listener, struct error *err);
 
 /* Fails for another user's process. */
-bool ranks_link_accept(int listener, int *ret_link, pid_t *ret_minder);
+bool rank_socket_accept(int listener, int *ret_link, pid_t *ret_rank_supervisor);
 
-/* To the nearest hub among this process's ancestors, so that no variable has to get through. */
-bool ranks_link_call(int *ret_link, pid_t *ret_hub, struct error *err);
+/* To the nearest launcher supervisor among this process's ancestors, so that no variable has to get
+ * through. */
+bool rank_socket_call(int *ret_link, pid_t *ret_launcher_supervisor, struct error *err);
 
-/* Blocks, and splits a long payload. If the hub has gone, nothing happens. */
-void ranks_link_send(int link, const struct ranks_message *message, const void *payload,
-                     size_t len);
+/* Blocks, and splits a long payload. If the launcher supervisor has gone, nothing happens. */
+void rank_socket_send(int link, const struct rank_message *message, const void *payload,
+                      size_t len);
 
-/* False once the minder has gone. `ret_len` is the payload's. */
-bool ranks_link_receive(int link, struct ranks_packet *ret_packet, size_t *ret_len);
+/* False once the rank supervisor has gone. `ret_len` is the payload's. */
+bool rank_socket_receive(int link, struct rank_packet *ret_packet, size_t *ret_len);

@@ -1,11 +1,12 @@
 /* ranks: runs a launcher so that, to `train`, it and its ranks on this host act as one script.
  *
- *     train - _launch - torchrun, mpirun or orted - _rank - _minder - the script
+ *     train - _launch - torchrun, mpirun or orted - _rank - _rank_sup - the script
  *
  * Launchers kill their ranks within seconds of a signal or of one rank's end, and misreport who
- * failed. So all they get to see is `_rank`, a stand-in. `_minder`, in a session of its own,
- * supervises the real rank and answers to `_launch`, the hub, which merges the ranks' output and
- * decides by launch/cohort.h. The launcher is never signalled while a rank needs it. */
+ * failed. So all they get to see is `_rank`, a stand-in. `_rank_sup`, in a session of its own,
+ * supervises the real rank and answers to `_launch`, the launcher supervisor, which merges the
+ * ranks' output and decides by launch/rank group.h. The launcher is never signalled while a rank
+ * needs it. */
 #pragma once
 
 #include <stdint.h>
@@ -15,7 +16,7 @@
 /* Every rank has its number in this. */
 #define RANKS_VARIABLE "SPOTTER_RANK"
 
-struct ranks_orders {
+struct rank_args {
     char *host;
     int64_t grace_ms;
     bool serves_others; /* as in launch/launch.h */
@@ -23,16 +24,16 @@ struct ranks_orders {
     struct strv rank; /* the whole command */
 };
 
-/* As the hub's arguments, from "_launch" on. */
-void ranks_orders_add(struct strv *argv, const struct ranks_orders *orders);
+/* As the launcher supervisor's arguments, from "_launch" on. */
+void rank_args_add(struct strv *argv, const struct rank_args *args);
 
 /* From any words that end in those. `orders` starts as all zeros. */
-bool ranks_orders_parse(char *const *argv, struct ranks_orders *orders);
-void ranks_orders_done(struct ranks_orders *orders);
+bool rank_args_parse(char *const *argv, struct rank_args *args);
+void rank_args_done(struct rank_args *args);
 
 /* _launch. Returns the exit code, or dies of the signal that killed the rank which failed. */
-int ranks_hub_main(const struct ranks_orders *orders);
+int launcher_supervisor_main(const struct rank_args *args);
 
-/* _rank and _minder, with the argument of launch_add_rank. They return the exit code. */
-int ranks_stand_in_main(const char *rank);
-int ranks_minder_main(const char *rank);
+/* _rank and _rank_sup, with the argument of launch_add_rank. They return the exit code. */
+int rank_stand_in_main(const char *rank);
+int rank_supervisor_main(const char *rank);

@@ -22,7 +22,7 @@ struct runner {
     struct task *task;             /* the one that is running */
     struct supervisor *supervisor; /* of the command that is running, or that ran last */
     struct supervisor_options options;
-    struct watch *watch;                    /* of the command that is running, if it has one */
+    struct watchdog *watchdog;              /* of the command that is running, if it has one */
     const struct supervisor_result *result; /* NULL while the command runs */
 };
 
@@ -35,8 +35,8 @@ static void press_task(struct runner *runner)
     int64_t left_ms = runner->stopped_at_ms + RUNNER_STOP_LIMIT_MS - clock_now_ms();
     if (runner->orphaned || !task->outlives_stop) {
         task->progress.cancelled = true;
-    } else if (left_ms > 0 && left_ms < task->progress.patience_ms) {
-        progress_set_patience(&task->progress, left_ms);
+    } else if (left_ms > 0 && left_ms < task->progress.idle_timeout_ms) {
+        progress_set_idle_timeout(&task->progress, left_ms);
     }
 }
 
@@ -51,9 +51,9 @@ static void on_stop(void *arg)
     }
     press_task(runner);
     runner_wake(runner);
-    relay_hurry();
-    if (runner->watch) {
-        watch_stopping(runner->watch);
+    output_forward_hurry();
+    if (runner->watchdog) {
+        watchdog_stopping(runner->watchdog);
     }
     if (runner->supervisor && !runner->result) {
         (runner->orphaned ? supervisor_kill : supervisor_stop)(runner->supervisor);
@@ -171,8 +171,8 @@ bool runner_wait(struct runner *runner, bool (*done)(void *arg), void *arg, int6
 static void on_output(int fd, const char *data, size_t len, void *arg)
 {
     struct runner *runner = arg;
-    if (runner->watch) {
-        watch_output(runner->watch, fd, data, len);
+    if (runner->watchdog) {
+        watchdog_output(runner->watchdog, fd, data, len);
     }
     runner->options.on_output(fd, data, len, runner->options.arg);
 }
@@ -212,26 +212,27 @@ bool runner_command(struct runner *runner, const struct supervisor_options *opti
 static void pass_output_on(int fd, const char *data, size_t len, void *unused)
 {
     (void)unused;
-    relay_write(fd, data, len);
+    output_forward_write(fd, data, len);
 }
 
 bool runner_watch(struct runner *runner, const struct supervisor_options *options,
-                  const struct watch_options *watching, const struct supervisor_result **ret_result,
-                  struct watch **ret_watch, struct error *err)
+                  const struct watchdog_options *watching,
+                  const struct supervisor_result **ret_result, struct watchdog **ret_watchdog,
+                  struct error *err)
 {
     struct supervisor_options piped = *options;
     if (!piped.on_output) {
         piped.keeps_terminal = true;
         piped.on_output = pass_output_on;
     }
-    relay_begin();
+    output_forward_begin();
     if (!start_command(runner, &piped, err)) {
         return false;
     }
-    runner->watch = watch_start(runner->loop, runner->supervisor, watching);
+    runner->watchdog = watchdog_start(runner->loop, runner->supervisor, watching);
     loop_run(runner->loop);
     *ret_result = runner->result;
-    *ret_watch = TAKE(runner->watch);
+    *ret_watchdog = TAKE(runner->watchdog);
     return true;
 }
 
@@ -247,10 +248,10 @@ static void end_task(void *arg)
     loop_quit(task->loop);
 }
 
-static bool run_task(struct runner *runner, struct task task, int64_t patience_ms)
+static bool run_task(struct runner *runner, struct task task, int64_t idle_timeout_ms)
 {
     task.loop = runner->loop;
-    progress_init(&task.progress, patience_ms);
+    progress_init(&task.progress, idle_timeout_ms);
     runner->task = &task;
     press_task(runner);
     loop_task(runner->loop, work_on_task, end_task, &task);
@@ -259,17 +260,18 @@ static bool run_task(struct runner *runner, struct task task, int64_t patience_m
     return task.ok;
 }
 
-bool runner_prepare(struct runner *runner, runner_work *work, void *arg, int64_t patience_ms,
+bool runner_prepare(struct runner *runner, runner_work *work, void *arg, int64_t idle_timeout_ms,
                     struct error *err)
 {
-    bool ok = runner_check(runner, err) &&
-              run_task(runner, (struct task){.work = work, .arg = arg, .err = err}, patience_ms);
+    bool ok =
+        runner_check(runner, err) &&
+        run_task(runner, (struct task){.work = work, .arg = arg, .err = err}, idle_timeout_ms);
     return runner_check(runner, err) && ok;
 }
 
-bool runner_conclude(struct runner *runner, runner_work *work, void *arg, int64_t patience_ms,
+bool runner_conclude(struct runner *runner, runner_work *work, void *arg, int64_t idle_timeout_ms,
                      struct error *err)
 {
     struct task task = {.work = work, .arg = arg, .outlives_stop = true, .err = err};
-    return run_task(runner, task, patience_ms);
+    return run_task(runner, task, idle_timeout_ms);
 }

@@ -45,15 +45,16 @@ bool runner_command(struct runner *runner, const struct supervisor_options *opti
 /* The same under a watch, which the caller concludes and frees. Without `options->on_output`, the
  * output is passed on. */
 bool runner_watch(struct runner *runner, const struct supervisor_options *options,
-                  const struct watch_options *watching, const struct supervisor_result **ret_result,
-                  struct watch **ret_watch, struct error *err);
+                  const struct watchdog_options *watching,
+                  const struct supervisor_result **ret_result, struct watchdog **ret_watchdog,
+                  struct error *err);
 
 typedef bool runner_work(void *arg, struct progress *progress, struct error *err);
 
 /* Runs `work` on a thread. A stop cancels its progress. */
-bool runner_prepare(struct runner *runner, runner_work *work, void *arg, int64_t patience_ms,
+bool runner_prepare(struct runner *runner, runner_work *work, void *arg, int64_t idle_timeout_ms,
                     struct error *err);
 
-/* The same for work that must go on after a stop, which only shortens its patience. */
-bool runner_conclude(struct runner *runner, runner_work *work, void *arg, int64_t patience_ms,
+/* The same for work that must go on after a stop, which only shortens its idle timeout. */
+bool runner_conclude(struct runner *runner, runner_work *work, void *arg, int64_t idle_timeout_ms,
                      struct error *err);

@@ -21,7 +21,7 @@
 #include "host/sandbox/sandbox_env.h"
 #include "host/sandbox/sdk_mpi_check.h"
 
-static bool obtain_image(struct container_record *record, const char *image,
+static bool obtain_image(struct container_state *record, const char *image,
                          struct progress *progress, struct error *err)
 {
     if (container_engine_inspect(record->engine, image, &record->image, err)) {
@@ -33,10 +33,10 @@ static bool obtain_image(struct container_record *record, const char *image,
            error_wrap(err, "get the image %s", image);
 }
 
-static bool write_handoff(const struct container_record *record, const struct attempt *attempt,
+static bool write_handoff(const struct container_state *record, const struct attempt *attempt,
                           struct error *err)
 {
-    SCOPED(handoff_done) struct handoff handoff = sandbox_job_handoff(attempt);
+    SCOPED(handoff_done) struct handoff handoff = sandbox_env_handoff(attempt);
     SCOPED(freep) char *path = path_join(record->kit, CONTAINER_HANDOFF_NAME);
     str_assign(&handoff.report_path, CONTAINER_REPORT);
     return handoff_write(path, &handoff, err) &&
@@ -44,11 +44,12 @@ static bool write_handoff(const struct container_record *record, const struct at
 }
 
 /* On a network of the engine's, each container has its own port 22. */
-static bool plan_network(struct container_record *record, const struct attempt *attempt,
+static bool plan_network(struct container_state *record, const struct attempt *attempt,
                          struct progress *progress, struct error *err)
 {
     bool needed = false;
-    if (attempt->spec->hosts.len > 1 && !mpi_driver_find(attempt->spec, progress, &needed, err)) {
+    if (attempt->spec->hosts.len > 1 &&
+        !sdk_mpi_check_find(attempt->spec, progress, &needed, err)) {
         return false;
     }
     if (!needed) {
@@ -58,7 +59,7 @@ static bool plan_network(struct container_record *record, const struct attempt *
                                 attempt->roster.base_port);
     SCOPED(freep) char *path = path_join(attempt->ml, "input/config/" CONFIG_RESOURCES);
     SCOPED_JSON json_t *config = NULL;
-    if (!peers_resource_config(attempt, &config, err)) {
+    if (!resource_config_of(attempt, &config, err)) {
         return false;
     }
     json_set_str(config, "network_interface_name", "eth0");
@@ -68,7 +69,7 @@ static bool plan_network(struct container_record *record, const struct attempt *
 bool container_prepare(const struct attempt *attempt, struct progress *progress, struct error *err)
 {
     const char *image = attempt->spec->image;
-    SCOPED(container_record_done) struct container_record record = container_record_of(attempt);
+    SCOPED(container_state_done) struct container_state record = container_state_of(attempt);
     if (!container_engine_find(image, &record.engine, err) ||
         !obtain_image(&record, image, progress, err)) {
         return false;
@@ -80,23 +81,23 @@ bool container_prepare(const struct attempt *attempt, struct progress *progress,
     record.name = xasprintf("spotter-%s-%d-%s-%08" PRIx32, attempt->spec->name, attempt->number,
                             attempt->host, (uint32_t)clock_wall_ms() ^ (uint32_t)getpid() << 16);
     return plan_network(&record, attempt, progress, err) &&
-           container_kit_make(record.kit, CONTAINER_KIT, &record.spotter, err) &&
-           write_handoff(&record, attempt, err) && container_record_write(&record, err);
+           portable_binary_make(record.kit, PORTABLE_BINARY_DIR, &record.spotter, err) &&
+           write_handoff(&record, attempt, err) && container_state_write(&record, err);
 }
 
 bool container_finish(const struct attempt *attempt, struct error *err)
 {
-    SCOPED(container_record_done) struct container_record record = container_record_of(attempt);
+    SCOPED(container_state_done) struct container_state record = container_state_of(attempt);
     SCOPED(fd_close) int lock = -1;
-    if (container_record_lock(&record, &lock, err) && container_record_read(&record, err)) {
-        return container_record_close(&record, attempt, err);
+    if (container_state_lock(&record, &lock, err) && container_state_read(&record, err)) {
+        return container_state_close(&record, attempt, err);
     }
     return err->kind == ERROR_NOT_FOUND && tree_remove(record.dir, err);
 }
 
 pid_t container_pid(const struct attempt *attempt)
 {
-    SCOPED(container_record_done) struct container_record record = container_record_of(attempt);
+    SCOPED(container_state_done) struct container_state record = container_state_of(attempt);
     SCOPED(buf_done) struct buf text = {0};
     struct error absent;
     int64_t pid;

@@ -17,5 +17,5 @@ bool container_finish(const struct attempt *attempt, struct error *err);
 pid_t container_pid(const struct attempt *attempt);
 
 /* The whole lives of the two processes. They return the exit code. */
-int container_driver_main(const struct attempt *attempt);
+int container_proxy_main(const struct attempt *attempt);
 int container_init_main(void);

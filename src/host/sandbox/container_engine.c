@@ -247,7 +247,7 @@ bool container_engine_pull(const char *engine, const char *image, struct progres
                    error_set(err, ERROR_TRANSIENT,
                              "%s pull made no progress for %s; pull it by hand, or raise "
                              "--upload-timeout",
-                             path_base(engine), units_time(progress->patience_ms).text);
+                             path_base(engine), units_time(progress->idle_timeout_ms).text);
         }
     }
     while (read_terminal(&pull, terminal, PULL_POLL_MS)) {

@@ -25,13 +25,13 @@ enum { AGENT_FIRST_MS = 5000 };
 
 /* Constant while the listening thread runs. */
 struct init {
-    struct container_orders orders;
+    struct container_args args;
     int link;
 };
 
 static void init_done(struct init *init)
 {
-    container_orders_done(&init->orders);
+    container_args_done(&init->args);
     fd_close(&init->link);
 }
 
@@ -39,9 +39,9 @@ static void init_done(struct init *init)
 static void share_mirrored(const struct init *init)
 {
     struct stat kit;
-    if (stat(CONTAINER_KIT, &kit) == 0 && kit.st_uid != geteuid()) {
-        VEC_EACH(folder, &init->orders.mirrored) {
-            container_files_share(*folder, kit.st_uid);
+    if (stat(PORTABLE_BINARY_DIR, &kit) == 0 && kit.st_uid != geteuid()) {
+        VEC_EACH(folder, &init->args.mirrored) {
+            container_permissions_share(*folder, kit.st_uid);
         }
     }
 }
@@ -65,22 +65,22 @@ static void *listen_to_driver(void *arg)
 static void ring_bell(void *unused)
 {
     (void)unused;
-    bell_ring(CONTAINER_REPORT);
+    failure_signal_ring(CONTAINER_REPORT);
 }
 
-static bool run_command(const struct container_orders *orders, struct handoff_report *report,
+static bool run_command(const struct container_args *args, struct handoff_report *report,
                         struct error *err)
 {
-    const struct supervisor_options options = {.proc.argv = orders->command.items,
-                                               .grace_ms = orders->grace_ms + AGENT_FIRST_MS,
-                                               .recognise = go_between_role,
+    const struct supervisor_options options = {.proc.argv = args->command.items,
+                                               .grace_ms = args->grace_ms + AGENT_FIRST_MS,
+                                               .recognise = wrapper_detect_role,
                                                .on_failure = ring_bell,
                                                .kill_is_failure = true};
     SCOPED(runner_freep) struct runner *runner = NULL;
     const struct supervisor_result *result;
     if (!fs_write(CONTAINER_REPORT TRAIN_STARTED_SUFFIX, "", 0, 0644, err) ||
         !runner_new(&runner, err) || !runner_command(runner, &options, &result, err)) {
-        return err->kind == ERROR_NOT_FOUND && str_eq(orders->command.items[0], "train") &&
+        return err->kind == ERROR_NOT_FOUND && str_eq(args->command.items[0], "train") &&
                error_hint(err, "the image has no ENTRYPOINT either, so name a script to run");
     }
     report->script_started = true;
@@ -92,11 +92,11 @@ static bool run_command(const struct container_orders *orders, struct handoff_re
     return true;
 }
 
-static int run_image(const struct container_orders *orders)
+static int run_image(const struct container_args *args)
 {
     SCOPED(handoff_report_done) struct handoff_report report = {0};
     struct error err;
-    if (!run_command(orders, &report, &err)) {
+    if (!run_command(args, &report, &err)) {
         report.status.code = EXIT_FAILURE;
         report.failure = xstrdup(err.text);
     }
@@ -106,15 +106,15 @@ static int run_image(const struct container_orders *orders)
     return report.status.code;
 }
 
-static bool we_serve(const struct container_orders *orders)
+static bool we_serve(const struct container_args *args)
 {
     SCOPED(freep) char *train = proc_which("train", NULL);
-    bool needed = orders->serves == CONTAINER_SERVES_IF_NEEDED && !train;
-    if (needed && orders->command.len > 1) {
+    bool needed = args->serves == CONTAINER_SERVES_IF_NEEDED && !train;
+    if (needed && args->command.len > 1) {
         log_info("the image has no `train`, so the script runs without its ENTRYPOINT, %s",
-                 orders->command.items[0]);
+                 args->command.items[0]);
     }
-    return needed || orders->serves == CONTAINER_SERVES_ALWAYS;
+    return needed || args->serves == CONTAINER_SERVES_ALWAYS;
 }
 
 static void adopt_environment(const struct strv *env)
@@ -138,19 +138,19 @@ int container_init_main(void)
 
     SCOPED(init_done) struct init init = {.link = -1};
     struct error err;
-    if (!container_link_call(&init.orders, &init.link, &err)) {
+    if (!container_socket_call(&init.args, &init.link, &err)) {
         log_error("%s", err.text);
         return EXIT_FAILURE;
     }
-    adopt_environment(&init.orders.env);
-    bool serving = we_serve(&init.orders);
+    adopt_environment(&init.args.env);
+    bool serving = we_serve(&init.args);
     if (serving) {
-        setenv(HANDOFF_VARIABLE, CONTAINER_KIT "/" CONTAINER_HANDOFF_NAME, true);
+        setenv(HANDOFF_VARIABLE, PORTABLE_BINARY_DIR "/" CONTAINER_HANDOFF_NAME, true);
     } else {
         unsetenv(ROSTER_SECRET_VARIABLE);
     }
     pthread_t listener = thread_start(listen_to_driver, &init);
-    int code = serving ? train_main() : run_image(&init.orders);
+    int code = serving ? train_main() : run_image(&init.args);
     shutdown(init.link, SHUT_RD);
     pthread_join(listener, NULL);
     return code;

@@ -24,7 +24,7 @@ static bool open_up(struct tree_entry *entry, void *files, struct error *err)
            error_errno(err, errno, "open up %s", entry->path);
 }
 
-bool container_files_open_up(const char *dir, bool files, struct error *err)
+bool container_permissions_open_up(const char *dir, bool files, struct error *err)
 {
     return (chmod(dir, ACCESSPERMS) == 0 || error_errno(err, errno, "open up %s", dir)) &&
            tree_walk(dir, open_up, NULL, &files, err);
@@ -38,7 +38,7 @@ static bool share(struct tree_entry *entry, void *reader, struct error *err)
     return true;
 }
 
-void container_files_share(const char *dir, unsigned reader)
+void container_permissions_share(const char *dir, unsigned reader)
 {
     struct error ignored;
     tree_walk(dir, share, NULL, &reader, &ignored);
@@ -56,7 +56,7 @@ static bool refuse_foreign(struct tree_entry *entry, void *arg, struct error *er
     return !is_foreign(&entry->st, geteuid()) || error_set(err, ERROR_DENIED, "%s", entry->path);
 }
 
-bool container_files_are_foreign(const char *dir)
+bool container_permissions_are_foreign(const char *dir)
 {
     struct error found;
     return geteuid() != 0 && !tree_walk(dir, refuse_foreign, NULL, NULL, &found);
@@ -70,7 +70,7 @@ static bool give_back(struct tree_entry *entry, void *arg, struct error *err)
            error_errno(err, errno, "change the owner of %s", entry->path);
 }
 
-bool container_files_reclaim(const char *dir, struct error *err)
+bool container_permissions_reclaim(const char *dir, struct error *err)
 {
     struct stat top;
     return (stat(dir, &top) == 0 || error_errno(err, errno, "%s", dir)) &&

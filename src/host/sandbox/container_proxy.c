@@ -21,13 +21,13 @@
 #include "host/sandbox/container_state.h"
 #include "host/sandbox/sandbox_env.h"
 
-#define CALL_PATIENCE_MS (2 * MINUTE_MS)
+#define CALL_TIMEOUT_MS (2 * MINUTE_MS)
 
 enum { CALL_POLL_MS = 1000 };
 
 struct driver {
     const struct attempt *attempt;
-    struct container_record record;
+    struct container_state record;
     struct loop *loop;
     int lock;
     int link;
@@ -39,7 +39,7 @@ static void driver_done(struct driver *driver)
     loop_free(driver->loop);
     fd_close(&driver->link);
     fd_close(&driver->lock);
-    container_record_done(&driver->record);
+    container_state_done(&driver->record);
 }
 
 /* The agent follows these paths outside, where a link would lead to the host's files. A mount point
@@ -89,7 +89,7 @@ static bool open_up_folders(const struct namespace_view *view, struct error *err
 {
     VEC_EACH(bind, &view->binds) {
         bool files = !str_eq(bind->target, SPEC_BASE_DIR "/input");
-        if (!container_files_open_up(bind->source, files, err)) {
+        if (!container_permissions_open_up(bind->source, files, err)) {
             return false;
         }
     }
@@ -118,14 +118,14 @@ static bool build_view(const struct driver *driver, struct namespace_view *view,
     if (!container_image_runs_as_root(driver->record.image) && !open_up_folders(view, err)) {
         return false;
     }
-    sandbox_job_bind_channels(view, attempt);
+    sandbox_env_bind_channels(view, attempt);
     if (!make_mount_points(view, attempt, err)) {
         return false;
     }
-    SCOPED(freep) char *report = sandbox_job_report_path(attempt);
+    SCOPED(freep) char *report = sandbox_env_report_path(attempt);
     SCOPED(freep) char *report_dir = path_dir(report);
     namespace_view_bind(view, report_dir, CONTAINER_REPORT_DIR, false);
-    return container_files_open_up(report_dir, true, err);
+    return container_permissions_open_up(report_dir, true, err);
 }
 
 /* What the kernel gives /dev/shm outside a container. It costs only what is used. */
@@ -143,30 +143,31 @@ static bool start_container(const struct driver *driver, struct error *err)
     if (!build_view(driver, &view, err)) {
         return false;
     }
-    devices_host_gpus(driver->attempt, &gpus);
+    accelerators_host_gpus(driver->attempt, &gpus);
     SCOPED(strv_done) struct strv hosts = {0};
     for (size_t i = 0; i < spec->hosts.len; i++) {
-        strv_addf(&hosts, "%s:%s", spec->hosts.items[i], peers_address(driver->attempt, i));
+        strv_addf(&hosts, "%s:%s", spec->hosts.items[i],
+                  resource_config_address(driver->attempt, i));
     }
     const struct container_settings settings = {.hosts = hosts.items,
                                                 .network = driver->record.network,
                                                 .shm_bytes = spec->shm_bytes ?: half_of_memory(),
                                                 .gpus = gpus.items};
-    return container_record_make_network(&driver->record, driver->attempt, err) &&
-           container_record_run(&driver->record, "--detach", "_init", settings, &view, err);
+    return container_state_make_network(&driver->record, driver->attempt, err) &&
+           container_state_run(&driver->record, "--detach", "_init", settings, &view, err);
 }
 
 static bool ask(const struct driver *driver, char *verb, char *option, struct buf *answer,
                 struct error *err)
 {
-    const struct container_record *record = &driver->record;
+    const struct container_state *record = &driver->record;
     char *const arguments[] = {verb, option, record->name, NULL};
     return container_engine_ask(record->engine, arguments, answer, err);
 }
 
 static bool await_call(const struct driver *driver, int listener, struct error *err)
 {
-    int64_t deadline_ms = clock_now_ms() + CALL_PATIENCE_MS;
+    int64_t deadline_ms = clock_now_ms() + CALL_TIMEOUT_MS;
     while (poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, CALL_POLL_MS) <= 0) {
         SCOPED(buf_done) struct buf running = {0};
         if (!ask(driver, "inspect", "--format={{.State.Running}}", &running, err)) {
@@ -182,36 +183,36 @@ static bool await_call(const struct driver *driver, int listener, struct error *
     return true;
 }
 
-static void fill_orders(const struct driver *driver, struct container_orders *orders)
+static void fill_args(const struct driver *driver, struct container_args *args)
 {
     const struct attempt *attempt = driver->attempt;
     const json_t *image = driver->record.image;
     static const char *const python[] = {"PYTHONUNBUFFERED", "PYTHONFAULTHANDLER"};
     for (size_t i = 0; i < ARRAY_LEN(python); i++) {
-        strv_setenv(&orders->env, python[i], container_image_variable(image, python[i]) ?: "1");
+        strv_setenv(&args->env, python[i], container_image_variable(image, python[i]) ?: "1");
     }
-    strv_setenv(&orders->env, "LD_PRELOAD", container_image_variable(image, "LD_PRELOAD"));
-    sandbox_job_environment(&orders->env, attempt, true);
-    orders->serves = container_command_inside(attempt->spec, image, &orders->command);
-    orders->grace_ms = attempt->spec->stop_grace_ms;
-    strv_add(&orders->mirrored, attempt->checkpoints.spec->path);
-    strv_add(&orders->mirrored, attempt->tensorboard.spec->path);
-    strv_extend(&orders->mirrored, (char *[]){attempt->spec->tensors.path, NULL});
+    strv_setenv(&args->env, "LD_PRELOAD", container_image_variable(image, "LD_PRELOAD"));
+    sandbox_env_variables(&args->env, attempt, true);
+    args->serves = container_command_inside(attempt->spec, image, &args->command);
+    args->grace_ms = attempt->spec->stop_grace_ms;
+    strv_add(&args->mirrored, attempt->checkpoints.spec->path);
+    strv_add(&args->mirrored, attempt->tensorboard.spec->path);
+    strv_extend(&args->mirrored, (char *[]){attempt->spec->tensors.path, NULL});
 }
 
 static bool start(struct driver *driver, struct error *err)
 {
-    struct container_record *record = &driver->record;
-    SCOPED(container_orders_done) struct container_orders orders = {0};
+    struct container_state *record = &driver->record;
+    SCOPED(container_args_done) struct container_args args = {0};
     SCOPED(fd_close) int listener = -1;
-    if (!container_record_lock(record, &driver->lock, err) || !container_record_read(record, err)) {
+    if (!container_state_lock(record, &driver->lock, err) || !container_state_read(record, err)) {
         return false;
     }
-    fill_orders(driver, &orders);
+    fill_args(driver, &args);
     pid_t pid;
-    if (!container_link_listen(record->kit, &listener, err) || !start_container(driver, err) ||
+    if (!container_socket_listen(record->kit, &listener, err) || !start_container(driver, err) ||
         !await_call(driver, listener, err) ||
-        !container_link_answer(listener, &orders, &driver->link, &pid, err)) {
+        !container_socket_answer(listener, &args, &driver->link, &pid, err)) {
         return false;
     }
     SCOPED(freep) char *text = xasprintf("%d", pid);
@@ -278,10 +279,10 @@ static bool drive(struct driver *driver, const char *report_path, struct handoff
     return true;
 }
 
-int container_driver_main(const struct attempt *attempt)
+int container_proxy_main(const struct attempt *attempt)
 {
     SCOPED(driver_done)
-    struct driver driver = {attempt, container_record_of(attempt), .lock = -1, .link = -1};
+    struct driver driver = {attempt, container_state_of(attempt), .lock = -1, .link = -1};
     struct error err;
     pid_t agent = getppid();
     if (!loop_new(&driver.loop, &err)) {
@@ -290,14 +291,14 @@ int container_driver_main(const struct attempt *attempt)
     }
     loop_on_signal(driver.loop, SIGTERM, on_stop, &driver);
     loop_on_signal(driver.loop, SUPERVISOR_ORPHANED, on_orphaned, &driver);
-    SCOPED(freep) char *report_path = sandbox_job_report_path(attempt);
+    SCOPED(freep) char *report_path = sandbox_env_report_path(attempt);
     SCOPED(handoff_report_done) struct handoff_report report = {0};
     if (drive(&driver, report_path, &report) && !handoff_report_write(report_path, &report, &err)) {
         log_error("%s", report.failure ?: err.text);
     }
     /* A living agent does this itself, where it does not count against the script's grace. */
     if (driver.record.engine && (driver.orphaned || getppid() != agent)) {
-        container_record_close(&driver.record, attempt, &err);
+        container_state_close(&driver.record, attempt, &err);
     }
     return report.status.code;
 }

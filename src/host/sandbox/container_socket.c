@@ -14,9 +14,9 @@
 #include "base/units.h"
 
 #define SOCKET_NAME "link"
-#define ORDERS_MAX_BYTES (16 * MIB)
+#define ARGS_MAX_BYTES (16 * MIB)
 
-enum { FD_STDOUT, FD_STDERR, FD_ORDERS, FD_COUNT };
+enum { FD_STDOUT, FD_STDERR, FD_ARGS, FD_COUNT };
 
 struct parcel {
     char byte;
@@ -34,40 +34,40 @@ static void parcel_init(struct parcel *parcel)
                                           .msg_controllen = sizeof(parcel->control)}};
 }
 
-void container_orders_done(struct container_orders *orders)
+void container_args_done(struct container_args *args)
 {
-    strv_done(&orders->env);
-    strv_done(&orders->command);
-    strv_done(&orders->mirrored);
+    strv_done(&args->env);
+    strv_done(&args->command);
+    strv_done(&args->mirrored);
 }
 
-static bool write_orders(int fd, const struct container_orders *orders, struct error *err)
+static bool write_args(int fd, const struct container_args *args, struct error *err)
 {
-    SCOPED_JSON json_t *json = json_pack(
-        "{so si so sI so}", "Env", json_from_strings(orders->env.items), "Serves", orders->serves,
-        "Command", json_from_strings(orders->command.items), "GraceMs",
-        (json_int_t)orders->grace_ms, "Mirrored", json_from_strings(orders->mirrored.items));
+    SCOPED_JSON json_t *json =
+        json_pack("{so si so sI so}", "Env", json_from_strings(args->env.items), "Serves",
+                  args->serves, "Command", json_from_strings(args->command.items), "GraceMs",
+                  (json_int_t)args->grace_ms, "Mirrored", json_from_strings(args->mirrored.items));
     SCOPED(freep) char *text = json_compact(json);
     return fd_pwrite_all(fd, text, strlen(text), 0, err);
 }
 
-static bool read_orders(int fd, struct container_orders *orders, struct error *err)
+static bool read_args(int fd, struct container_args *args, struct error *err)
 {
     SCOPED(buf_done) struct buf text = {0};
     SCOPED_JSON json_t *json = NULL;
-    if (!fd_read_all(fd, ORDERS_MAX_BYTES, &text, err) ||
+    if (!fd_read_all(fd, ARGS_MAX_BYTES, &text, err) ||
         !json_parse(buf_str(&text), text.len, &json, err)) {
         return false;
     }
-    json_to_strings(json_object_get(json, "Env"), &orders->env);
-    json_to_strings(json_object_get(json, "Command"), &orders->command);
-    json_to_strings(json_object_get(json, "Mirrored"), &orders->mirrored);
-    orders->serves = (enum container_serves)json_get_int(json, "Serves", 0);
-    orders->grace_ms = json_get_int(json, "GraceMs", 0);
+    json_to_strings(json_object_get(json, "Env"), &args->env);
+    json_to_strings(json_object_get(json, "Command"), &args->command);
+    json_to_strings(json_object_get(json, "Mirrored"), &args->mirrored);
+    args->serves = (enum container_serves)json_get_int(json, "Serves", 0);
+    args->grace_ms = json_get_int(json, "GraceMs", 0);
     return true;
 }
 
-bool container_link_listen(const char *kit, int *ret_listener, struct error *err)
+bool container_socket_listen(const char *kit, int *ret_listener, struct error *err)
 {
     /* The folder's own path may be too long for a socket's address. */
     SCOPED(fd_close) int dir = open(kit, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -116,14 +116,14 @@ static void share_pipe(int fd)
     }
 }
 
-bool container_link_answer(int listener, const struct container_orders *orders, int *ret_link,
-                           pid_t *ret_pid, struct error *err)
+bool container_socket_answer(int listener, const struct container_args *args, int *ret_link,
+                             pid_t *ret_pid, struct error *err)
 {
     SCOPED(fd_close) int file = memfd_create("orders", MFD_CLOEXEC);
     if (file < 0) {
         return error_errno(err, errno, "create a file in memory");
     }
-    if (!write_orders(file, orders, err)) {
+    if (!write_args(file, args, err)) {
         return false;
     }
     share_pipe(STDOUT_FILENO);
@@ -140,9 +140,9 @@ bool container_link_answer(int listener, const struct container_orders *orders, 
     return true;
 }
 
-bool container_link_call(struct container_orders *orders, int *ret_link, struct error *err)
+bool container_socket_call(struct container_args *args, int *ret_link, struct error *err)
 {
-    const struct sockaddr_un address = {AF_UNIX, CONTAINER_KIT "/" SOCKET_NAME};
+    const struct sockaddr_un address = {AF_UNIX, PORTABLE_BINARY_DIR "/" SOCKET_NAME};
     SCOPED(fd_close) int link = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (link < 0 || connect(link, (const struct sockaddr *)&address, sizeof(address)) < 0) {
         return error_errno(err, errno, "connect to %s", address.sun_path) ||
@@ -154,7 +154,7 @@ bool container_link_call(struct container_orders *orders, int *ret_link, struct 
     }
     dup2(fds[FD_STDOUT], STDOUT_FILENO);
     dup2(fds[FD_STDERR], STDERR_FILENO);
-    bool ok = read_orders(fds[FD_ORDERS], orders, err);
+    bool ok = read_args(fds[FD_ARGS], args, err);
     for (size_t i = 0; i < FD_COUNT; i++) {
         close(fds[i]);
     }

@@ -15,7 +15,7 @@
 #define CONTAINER_REPORT CONTAINER_REPORT_DIR "/report.json"
 #define CONTAINER_ATTEMPT "/.spotter/attempt" /* only in the one that reclaims files */
 
-struct container_orders {
+struct container_args {
     struct strv env; /* added to the image's */
     enum container_serves serves;
     struct strv command;
@@ -23,13 +23,13 @@ struct container_orders {
     struct strv mirrored; /* folders that are read from outside while the job runs */
 };
 
-void container_orders_done(struct container_orders *orders);
+void container_args_done(struct container_args *args);
 
-bool container_link_listen(const char *kit, int *ret_listener, struct error *err);
+bool container_socket_listen(const char *kit, int *ret_listener, struct error *err);
 
 /* Takes the first process's call, and gives it its orders. `ret_pid` is as the host counts. */
-bool container_link_answer(int listener, const struct container_orders *orders, int *ret_link,
-                           pid_t *ret_pid, struct error *err);
+bool container_socket_answer(int listener, const struct container_args *args, int *ret_link,
+                             pid_t *ret_pid, struct error *err);
 
 /* From inside. Replaces this process's stdout and stderr. `orders` starts as all zeros. */
-bool container_link_call(struct container_orders *orders, int *ret_link, struct error *err);
+bool container_socket_call(struct container_args *args, int *ret_link, struct error *err);

@@ -14,20 +14,20 @@
 
 #define RECORD_NAME "record.json"
 #define RECORD_MAX_BYTES (16 * MIB)
-#define LOCK_PATIENCE_MS (5 * MINUTE_MS)
+#define LOCK_TIMEOUT_MS (5 * MINUTE_MS)
 /* A little over the time that the first process gives what it has killed. */
 #define STOP_SECONDS "35"
 
 enum { RECORD_VERSION = 1 };
 
-struct container_record container_record_of(const struct attempt *attempt)
+struct container_state container_state_of(const struct attempt *attempt)
 {
     char *dir = path_join(attempt->dir, "container");
-    return (struct container_record){
+    return (struct container_state){
         .dir = dir, .kit = path_join(dir, "kit"), .pid_file = path_join(dir, "pid")};
 }
 
-void container_record_done(struct container_record *record)
+void container_state_done(struct container_state *record)
 {
     free(record->dir);
     free(record->kit);
@@ -39,7 +39,7 @@ void container_record_done(struct container_record *record)
     strv_done(&record->spotter);
 }
 
-bool container_record_write(const struct container_record *record, struct error *err)
+bool container_state_write(const struct container_state *record, struct error *err)
 {
     SCOPED(freep) char *path = path_join(record->dir, RECORD_NAME);
     SCOPED_JSON json_t *json = json_pack(
@@ -49,7 +49,7 @@ bool container_record_write(const struct container_record *record, struct error 
     return json_replace(path, json, 0600, err);
 }
 
-bool container_record_read(struct container_record *record, struct error *err)
+bool container_state_read(struct container_state *record, struct error *err)
 {
     SCOPED(freep) char *path = path_join(record->dir, RECORD_NAME);
     SCOPED_JSON json_t *json = NULL;
@@ -70,22 +70,22 @@ bool container_record_read(struct container_record *record, struct error *err)
 static bool await_lock(const char *dir, const char *name, int *ret_lock, struct error *err)
 {
     SCOPED(freep) char *path = path_join(dir, name);
-    return lock_await(path, LOCK_PATIENCE_MS, ret_lock, err);
+    return lock_await(path, LOCK_TIMEOUT_MS, ret_lock, err);
 }
 
-bool container_record_lock(const struct container_record *record, int *ret_lock, struct error *err)
+bool container_state_lock(const struct container_state *record, int *ret_lock, struct error *err)
 {
     return await_lock(record->dir, "lock", ret_lock, err);
 }
 
-static bool ask_of_network(const struct container_record *record, char *verb, struct error *err)
+static bool ask_of_network(const struct container_state *record, char *verb, struct error *err)
 {
     char *const arguments[] = {"network", verb, record->network, NULL};
     return container_engine_ask(record->engine, arguments, NULL, err);
 }
 
-bool container_record_make_network(const struct container_record *record,
-                                   const struct attempt *attempt, struct error *err)
+bool container_state_make_network(const struct container_state *record,
+                                  const struct attempt *attempt, struct error *err)
 {
     SCOPED(fd_close) int lock = -1;
     return !record->network ||
@@ -95,7 +95,7 @@ bool container_record_make_network(const struct container_record *record,
 }
 
 /* The engine refuses while another host's container is on it, so the last to go removes it. */
-static void leave_network(const struct container_record *record)
+static void leave_network(const struct container_state *record)
 {
     struct error in_use;
     if (record->network) {
@@ -103,14 +103,14 @@ static void leave_network(const struct container_record *record)
     }
 }
 
-bool container_record_run(const struct container_record *record, const char *how,
-                          const char *internal, struct container_settings settings,
-                          struct namespace_view *view, struct error *err)
+bool container_state_run(const struct container_state *record, const char *how,
+                         const char *internal, struct container_settings settings,
+                         struct namespace_view *view, struct error *err)
 {
     SCOPED(strv_done) struct strv command = {0};
     strv_extend(&command, record->spotter.items);
     strv_add(&command, internal);
-    namespace_view_bind(view, record->kit, CONTAINER_KIT, true);
+    namespace_view_bind(view, record->kit, PORTABLE_BINARY_DIR, true);
     settings.podman = strstr(path_base(record->engine), "podman");
     settings.name = record->name;
     settings.image = json_get_str(record->image, "Id") ?: "";
@@ -125,7 +125,7 @@ bool container_record_run(const struct container_record *record, const char *how
 }
 
 /* The engines differ in whether removing what is not there is an error. */
-static bool remove_container(const struct container_record *record, struct error *err)
+static bool remove_container(const struct container_state *record, struct error *err)
 {
     struct error ignored;
     if (fs_exists(record->pid_file)) {
@@ -145,25 +145,25 @@ static bool remove_container(const struct container_record *record, struct error
 }
 
 /* With --rm an exit code may be wrong, so the files are looked at again instead. */
-static bool reclaim_files(const struct container_record *record, const struct attempt *attempt,
+static bool reclaim_files(const struct container_state *record, const struct attempt *attempt,
                           struct error *err)
 {
-    if (!container_files_are_foreign(attempt->dir)) {
+    if (!container_permissions_are_foreign(attempt->dir)) {
         return true;
     }
     SCOPED(namespace_view_done) struct namespace_view view = {.isolated = true};
     namespace_view_bind(&view, attempt->dir, CONTAINER_ATTEMPT, false);
-    if (!container_record_run(record, "--rm", "_reclaim",
-                              (struct container_settings){.user = "0:0"}, &view, err)) {
+    if (!container_state_run(record, "--rm", "_reclaim", (struct container_settings){.user = "0:0"},
+                             &view, err)) {
         return error_wrap(err, "take over the container's files");
     }
-    return !container_files_are_foreign(attempt->dir) ||
+    return !container_permissions_are_foreign(attempt->dir) ||
            error_set(err, ERROR_DENIED, "some of the container's files in %s cannot be read",
                      attempt->dir);
 }
 
-bool container_record_close(const struct container_record *record, const struct attempt *attempt,
-                            struct error *err)
+bool container_state_close(const struct container_state *record, const struct attempt *attempt,
+                           struct error *err)
 {
     if (!remove_container(record, err)) {
         return false;

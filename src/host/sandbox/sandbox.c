@@ -134,7 +134,8 @@ static bool bind_hosts_file(const struct attempt *attempt, struct namespace_view
     }
     buf_add_char(&text, '\n');
     for (size_t i = 0; i < attempt->spec->hosts.len; i++) {
-        buf_printf(&text, "%s %s\n", peers_address(attempt, i), attempt->spec->hosts.items[i]);
+        buf_printf(&text, "%s %s\n", resource_config_address(attempt, i),
+                   attempt->spec->hosts.items[i]);
     }
     SCOPED(freep) char *path = path_join(attempt->dir, "hosts");
     namespace_view_bind(view, path, "/etc/hosts", false);
@@ -157,14 +158,14 @@ static bool build_view(const struct attempt *attempt, struct namespace_view *vie
             namespace_view_bind(view, folder->dir, folder->spec->path, false);
         }
     }
-    sandbox_job_bind_channels(view, attempt);
+    sandbox_env_bind_channels(view, attempt);
     return bind_hosts_file(attempt, view, err);
 }
 
 static bool link_inputs(const struct attempt *attempt, struct error *err)
 {
     SCOPED(namespace_view_done) struct namespace_view inputs = {0};
-    sandbox_job_bind_channels(&inputs, attempt);
+    sandbox_env_bind_channels(&inputs, attempt);
     VEC_EACH(input, &inputs.binds) {
         SCOPED(freep) char *link = attempt_host_path(attempt, input->target);
         SCOPED(freep) char *parent = path_dir(link);
@@ -196,7 +197,7 @@ static bool do_without_namespace(const struct attempt *attempt, const struct err
 static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attempt,
                             struct error *err)
 {
-    SCOPED(handoff_done) struct handoff handoff = sandbox_job_handoff(attempt);
+    SCOPED(handoff_done) struct handoff handoff = sandbox_env_handoff(attempt);
     handoff.python_env = path_join(attempt->dir, "python");
     struct error why;
     bool own_view = sandbox_probe(attempt->spec->isolated, &why);
@@ -206,9 +207,9 @@ static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attem
     }
     SCOPED(freep) char *path = path_join(attempt->dir, "handoff.json");
     strv_extend(&sandbox->argv, (char *[]){"spotter", "train", NULL});
-    sandbox_job_environment(&sandbox->env, attempt, own_view);
+    sandbox_env_variables(&sandbox->env, attempt, own_view);
     strv_setenv(&sandbox->env, HANDOFF_VARIABLE, path);
-    return devices_export_gpus(attempt, &sandbox->env, err) &&
+    return accelerators_export_gpus(attempt, &sandbox->env, err) &&
            home_path("cache/python", &handoff.python_cache, err) &&
            handoff_write(path, &handoff, err);
 }
@@ -243,9 +244,9 @@ static bool fetch_code_outside(const struct attempt *attempt, struct progress *p
 bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
                      struct progress *progress, struct error *err)
 {
-    SCOPED(freep) char *report = sandbox_job_report_path(attempt);
+    SCOPED(freep) char *report = sandbox_env_report_path(attempt);
     SCOPED(freep) char *report_dir = path_dir(report);
-    if (!mpi_driver_check(attempt->spec, attempt->node != NULL, progress, err) ||
+    if (!sdk_mpi_check_check(attempt->spec, attempt->node != NULL, progress, err) ||
         !fs_mkdirs(report_dir, 0777, err) || !fetch_code_outside(attempt, progress, err)) {
         return false;
     }
@@ -274,13 +275,13 @@ pid_t sandbox_container_pid(const struct attempt *attempt)
 
 char *sandbox_started_path(const struct attempt *attempt)
 {
-    SCOPED(freep) char *report = sandbox_job_report_path(attempt);
+    SCOPED(freep) char *report = sandbox_env_report_path(attempt);
     return xasprintf("%s" TRAIN_STARTED_SUFFIX, report);
 }
 
 bool sandbox_read_report(const struct attempt *attempt, struct handoff_report *ret_report,
                          struct error *err)
 {
-    SCOPED(freep) char *path = sandbox_job_report_path(attempt);
+    SCOPED(freep) char *path = sandbox_env_report_path(attempt);
     return handoff_report_read(path, ret_report, err);
 }

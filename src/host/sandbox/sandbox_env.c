@@ -52,7 +52,7 @@ static void add_launch_settings(struct strv *env, const struct attempt *attempt)
     }
 }
 
-void sandbox_job_environment(struct strv *env, const struct attempt *attempt, bool own_view)
+void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool own_view)
 {
     const struct spec *spec = attempt->spec;
     for (char **item = environ; *item; item++) {
@@ -80,17 +80,17 @@ void sandbox_job_environment(struct strv *env, const struct attempt *attempt, bo
     strv_setenv(env, "SPOTTER_TENSORBOARD_DIR",
                 own_view ? spec->tensorboard.path : attempt->tensorboard.dir);
     if (!own_view) {
-        debugger_add_variables(env, attempt);
+        smdebug_add_variables(env, attempt);
     }
 }
 
-void sandbox_job_bind_channels(struct namespace_view *view, const struct attempt *attempt)
+void sandbox_env_bind_channels(struct namespace_view *view, const struct attempt *attempt)
 {
     VEC_EACH(channel, &attempt->spec->channels) {
-        if (stage_channel_is_mounted(attempt, channel)) {
+        if (inputs_channel_is_mounted(attempt, channel)) {
             /* A single file appears in its channel's folder by its own name, as on SageMaker. */
-            SCOPED(freep) char *source = stage_channel_source(attempt, channel);
-            SCOPED(freep) char *folder = stage_channel_path(channel);
+            SCOPED(freep) char *source = inputs_channel_source(attempt, channel);
+            SCOPED(freep) char *folder = inputs_channel_path(channel);
             SCOPED(freep)
             char *target = path_join(folder, fs_is_dir(source) ? "" : path_base(source));
             namespace_view_bind(view, source, target, true);
@@ -98,15 +98,15 @@ void sandbox_job_bind_channels(struct namespace_view *view, const struct attempt
     }
 }
 
-struct handoff sandbox_job_handoff(const struct attempt *attempt)
+struct handoff sandbox_env_handoff(const struct attempt *attempt)
 {
-    struct handoff handoff = {.report_path = sandbox_job_report_path(attempt)};
+    struct handoff handoff = {.report_path = sandbox_env_report_path(attempt)};
     strv_extend(&handoff.command, attempt->spec->command.items);
     strv_extend(&handoff.arguments, attempt->spec->arguments.items);
     return handoff;
 }
 
-char *sandbox_job_report_path(const struct attempt *attempt)
+char *sandbox_env_report_path(const struct attempt *attempt)
 {
     return path_join(attempt->dir, "report/report.json");
 }

@@ -6,13 +6,13 @@
 
 /* Adds what the job inherits from our own environment, its Environment, and Spotter's variables.
  * `own_view` says whether it will see a literal /opt/ml. */
-void sandbox_job_environment(struct strv *env, const struct attempt *attempt, bool own_view);
+void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool own_view);
 
 /* Adds the local inputs, read-only. */
-void sandbox_job_bind_channels(struct namespace_view *view, const struct attempt *attempt);
+void sandbox_env_bind_channels(struct namespace_view *view, const struct attempt *attempt);
 
 /* With its command, arguments and report. */
-struct handoff sandbox_job_handoff(const struct attempt *attempt);
+struct handoff sandbox_env_handoff(const struct attempt *attempt);
 
 /* The report has a folder of its own, which a container can be given. */
-char *sandbox_job_report_path(const struct attempt *attempt);
+char *sandbox_env_report_path(const struct attempt *attempt);

@@ -6,8 +6,8 @@
 #include "base/units.h"
 #include "store/store.h"
 
-bool mpi_driver_find(const struct spec *spec, struct progress *progress, bool *ret_used,
-                     struct error *err)
+bool sdk_mpi_check_find(const struct spec *spec, struct progress *progress, bool *ret_used,
+                        struct error *err)
 {
     const struct spec_channel *drivers = spec_sdk_drivers(spec);
     SCOPED(store_freep) struct store *store = NULL;
@@ -22,14 +22,14 @@ bool mpi_driver_find(const struct spec *spec, struct progress *progress, bool *r
     return true;
 }
 
-bool mpi_driver_check(const struct spec *spec, bool remote, struct progress *progress,
-                      struct error *err)
+bool sdk_mpi_check_check(const struct spec *spec, bool remote, struct progress *progress,
+                         struct error *err)
 {
     bool used = false;
     if (spec->image && (spec->hosts.len == 1 || !remote)) {
         return true;
     }
-    if (!mpi_driver_find(spec, progress, &used, err)) {
+    if (!sdk_mpi_check_find(spec, progress, &used, err)) {
         return false;
     }
     if (used && !spec->image) {

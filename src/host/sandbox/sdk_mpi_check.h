@@ -7,9 +7,9 @@
 #include "spec/spec.h"
 
 /* Nothing in the request shows it, so this reads the script that starts SDK v3's jobs. */
-bool mpi_driver_find(const struct spec *spec, struct progress *progress, bool *ret_used,
-                     struct error *err);
+bool sdk_mpi_check_find(const struct spec *spec, struct progress *progress, bool *ret_used,
+                        struct error *err);
 
 /* Refuses such a job where it cannot run. `remote` says that each host has a machine of its own. */
-bool mpi_driver_check(const struct spec *spec, bool remote, struct progress *progress,
-                      struct error *err);
+bool sdk_mpi_check_check(const struct spec *spec, bool remote, struct progress *progress,
+                         struct error *err);

@@ -21,7 +21,7 @@
 
 enum { SECRET_BYTES = 32, FIRST_PAUSE_MS = 100, LAST_PAUSE_MS = 2000 };
 
-bool mpi_sshd_start(pid_t *ret_pid, struct error *err)
+bool mpi_secret_start(pid_t *ret_pid, struct error *err)
 {
     if (!fs_exists(SSHD)) {
         return error_set(err, ERROR_NOT_FOUND,
@@ -38,7 +38,7 @@ bool mpi_sshd_start(pid_t *ret_pid, struct error *err)
     return proc_spawn(&options, ret_pid, err);
 }
 
-void mpi_sshd_stop(pid_t pid)
+void mpi_secret_stop(pid_t pid)
 {
     struct proc_status status;
     if (pid && !proc_ended(pid, &status)) {
@@ -46,7 +46,7 @@ void mpi_sshd_stop(pid_t pid)
     }
 }
 
-bool mpi_sshd_offer_secret(const char *path, char **ret_secret, struct error *err)
+bool mpi_secret_offer_secret(const char *path, char **ret_secret, struct error *err)
 {
     SCOPED(freep) char *dir = path_dir(path);
     SCOPED(freep) char *secret = random_hex(SECRET_BYTES);
@@ -59,7 +59,7 @@ bool mpi_sshd_offer_secret(const char *path, char **ret_secret, struct error *er
 }
 
 /* An image's hosts have never met, so a new host key is accepted, as it is by the toolkit. */
-static bool try_login(struct mpi_sshd_fetch *fetch, struct error *err)
+static bool try_login(struct mpi_secret_fetch *fetch, struct error *err)
 {
     SCOPED(buf_done) struct buf path = {0};
     str_add_shell_word(&path, fetch->path);
@@ -67,25 +67,25 @@ static bool try_login(struct mpi_sshd_fetch *fetch, struct error *err)
     strv_split(&argv, "ssh -oBatchMode=yes -oStrictHostKeyChecking=no -oConnectTimeout=10 --", " ");
     strv_extend(&argv, (char *[]){(char *)fetch->master, "cat", path.data, NULL});
     const struct proc_options options = {.argv = argv.items, .env = fetch->env};
-    SCOPED(proc_capture_done) struct proc_capture capture = {0};
-    if (!proc_capture(&options, LOGIN_TIMEOUT_MS, MIB, &capture, err)) {
+    SCOPED(proc_capture_done) struct proc_capture snapshot = {0};
+    if (!proc_capture(&options, LOGIN_TIMEOUT_MS, MIB, &snapshot, err)) {
         return false;
     }
-    const char *found = strstr(buf_str(&capture.out), MARK);
-    if (found && capture.status.code == 0) {
+    const char *found = strstr(buf_str(&snapshot.out), MARK);
+    if (found && snapshot.status.code == 0) {
         found += strlen(MARK);
         fetch->secret = xstrndup(found, strcspn(found, "\r\n"));
         return true;
     }
     SCOPED(strv_done) struct strv lines = {0};
-    strv_split(&lines, buf_str(&capture.errors), "\r\n");
+    strv_split(&lines, buf_str(&snapshot.errors), "\r\n");
     return error_set(err, ERROR_TRANSIENT, "%s",
                      lines.len > 0 ? lines.items[lines.len - 1] : "ssh gave no secret");
 }
 
-bool mpi_sshd_fetch_secret(void *arg, struct progress *progress, struct error *err)
+bool mpi_secret_fetch_secret(void *arg, struct progress *progress, struct error *err)
 {
-    struct mpi_sshd_fetch *fetch = arg;
+    struct mpi_secret_fetch *fetch = arg;
     int64_t deadline_ms = clock_now_ms() + fetch->timeout_ms;
     SCOPED(freep) char *said = NULL;
     for (int64_t pause_ms = FIRST_PAUSE_MS; !try_login(fetch, err);

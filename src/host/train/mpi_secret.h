@@ -7,15 +7,15 @@
 #include "base/progress.h"
 
 /* It serves the job's own use of ssh too, so every host runs one, as under the toolkit. */
-bool mpi_sshd_start(pid_t *ret_pid, struct error *err);
+bool mpi_secret_start(pid_t *ret_pid, struct error *err);
 
 /* Accepts 0. */
-void mpi_sshd_stop(pid_t pid);
+void mpi_secret_stop(pid_t pid);
 
 /* On the master. Only the owner can read the file. */
-bool mpi_sshd_offer_secret(const char *path, char **ret_secret, struct error *err);
+bool mpi_secret_offer_secret(const char *path, char **ret_secret, struct error *err);
 
-struct mpi_sshd_fetch {
+struct mpi_secret_fetch {
     const char *master;
     const char *path; /* on the master */
     char *const *env;
@@ -24,4 +24,4 @@ struct mpi_sshd_fetch {
 };
 
 /* Blocks, and tries until the timeout. `arg` is the struct above. */
-bool mpi_sshd_fetch_secret(void *arg, struct progress *progress, struct error *err);
+bool mpi_secret_fetch_secret(void *arg, struct progress *progress, struct error *err);

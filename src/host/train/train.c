@@ -26,7 +26,7 @@
 static void train_done(struct train *train)
 {
     train_mpi_free(train->mpi);
-    train_leave_crew(train);
+    train_leave_peers(train);
     json_decref(train->diagnosis);
     train_mirror_free(train->checkpoints);
     train_mirror_free(train->intermediate);
@@ -206,13 +206,13 @@ static bool prepare(struct train *train, struct error *err)
     }
     if (!train_fetch_code(train, err) || !train_find_entry(train, err) ||
         !train_prepare_python(train, err) || !export_variables(train, err)) {
-        train_join_crew(train); /* or the others would wait for this host, and never learn why */
+        train_join_peers(train); /* or the others would wait for this host, and never learn why */
         return false;
     }
     if (!train_await_hosts(train, err)) {
         return false;
     }
-    train_join_crew(train);
+    train_join_peers(train);
     if (!train_mpi_prepare(train, err)) {
         return false;
     }
@@ -237,7 +237,7 @@ static void on_script_failure(void *arg)
     const struct train *train = arg;
     train_halt_mirrors(train);
     if (train->handoff.report_path) {
-        bell_ring(train->handoff.report_path);
+        failure_signal_ring(train->handoff.report_path);
     }
 }
 
@@ -255,7 +255,7 @@ static bool run_script(struct train *train, struct error *err)
         .on_failure = on_script_failure,
         .failure_arg = train,
         .kill_is_failure = true,
-        .recognise = launch.len > 0 ? NULL : go_between_role,
+        .recognise = launch.len > 0 ? NULL : wrapper_detect_role,
         .passes_signals = true,
         .takes_news = launch.len > 0,
     };
@@ -339,9 +339,9 @@ int train_main(void)
         record_failure(&train, &err);
     }
     train_mpi_conclude(&train);
-    train_alert_crew(&train);
+    train_alert_peers(&train);
     bool stored = train_finish_mirrors(&train, &err);
-    train_hear_crew(&train);
+    train_hear_peers(&train);
     if (!stored) {
         record_failure(&train, &err);
     }

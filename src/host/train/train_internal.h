@@ -8,7 +8,7 @@
 #include "host/runner/runner.h"
 #include "launch/launch.h"
 
-struct train_crew;
+struct train_peers;
 struct train_mirror;
 struct train_mpi;
 
@@ -43,8 +43,8 @@ struct train {
     struct train_mirror *checkpoints; /* NULL unless it has been started */
     struct train_mirror *intermediate;
 
-    struct crew *crew; /* alone on several hosts */
-    struct train_crew *membership;
+    struct peer_group *peers; /* alone on several hosts */
+    struct train_peers *membership;
     bool for_peer;     /* the script is stopped because another host has failed */
     json_t *diagnosis; /* alone, of the script's failure */
 
@@ -58,16 +58,16 @@ void train_count_devices(const struct train *train, struct variables_machine *ma
 const char *train_master_address(const struct train *train);
 bool train_await_hosts(struct train *train, struct error *err);
 
-/* train_crew.c */
+/* train_peers.c */
 
-void train_join_crew(struct train *train);
+void train_join_peers(struct train *train);
 
 /* As soon as the script has ended, or cannot start. */
-void train_alert_crew(struct train *train);
+void train_alert_peers(struct train *train);
 
 /* Waits for the other hosts as far as need be, and puts the job's failure into the report. */
-void train_hear_crew(struct train *train);
-void train_leave_crew(struct train *train);
+void train_hear_peers(struct train *train);
+void train_leave_peers(struct train *train);
 
 /* train_code.c */
 
@@ -120,7 +120,7 @@ void train_mirror_free(struct train_mirror *folder);
 /* The folder that SageMaker itself syncs, or NULL. */
 char *train_service_checkpoint_dir(const struct train *train);
 
-/* train_watch.c */
+/* train_watchdog.c */
 
 /* As runner_command. Also puts the exit code, and the reason for a failure, into the report. */
 bool train_run_watched(struct train *train, const struct supervisor_options *options,

@@ -17,9 +17,9 @@ bool train_plan_launch(struct train *train, struct error *err)
     }
     struct error absent; /* not every launcher needs it */
     if (!train->python) {
-        pyenv_find(&train->env, &train->python, &absent);
+        venv_find(&train->env, &train->python, &absent);
     }
-    container_kit_add_self(&train->self);
+    portable_binary_add_self(&train->self);
     const struct launch_job job = {
         .config = &train->config,
         .kind = train->kind,
@@ -42,7 +42,7 @@ bool train_plan_launch(struct train *train, struct error *err)
 
 void train_add_launch(const struct train *train, struct strv *argv)
 {
-    const struct ranks_orders orders = {
+    const struct rank_args args = {
         .host = (char *)train->config.current_host,
         .grace_ms = train->grace_ms,
         .serves_others = train->plan.serves_others,
@@ -50,5 +50,5 @@ void train_add_launch(const struct train *train, struct strv *argv)
         .rank = train->command,
     };
     strv_extend(argv, train->self.items);
-    ranks_orders_add(argv, &orders);
+    rank_args_add(argv, &args);
 }

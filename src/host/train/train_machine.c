@@ -21,12 +21,12 @@ static bool is_installed(const struct train *train, const char *name)
 
 static int count_gpus(const struct train *train)
 {
-    int count = devices_count_gpus(train->env.items);
+    int count = accelerators_count_gpus(train->env.items);
     /* A container sees only its own GPUs. On a shared machine this variable says which are ours. */
-    const char *visible = strv_getenv(&train->env, DEVICES_VISIBLE_VARIABLE);
+    const char *visible = strv_getenv(&train->env, ACCELERATORS_VISIBLE_VARIABLE);
     if (visible && !train->alone) {
         SCOPED(strv_done) struct strv ours = {0};
-        devices_parse_visible(visible, &ours);
+        accelerators_parse_visible(visible, &ours);
         count = MIN(count, (int)ours.len);
     }
     return count;
@@ -36,7 +36,7 @@ static int count_neurons(const struct train *train)
 {
     return strstr(train->config.instance_type, "trn2.48xlarge")
                ? 64
-               : devices_count_neurons(train->env.items);
+               : accelerators_count_neurons(train->env.items);
 }
 
 void train_count_devices(const struct train *train, struct variables_machine *machine)

@@ -13,7 +13,7 @@
 #define MIRRORED_GRACE_MS (90 * SECOND_MS)
 
 /* Training does not wait long for the store of its intermediate output. */
-#define INTERMEDIATE_PATIENCE_MS MINUTE_MS
+#define INTERMEDIATE_TIMEOUT_MS MINUTE_MS
 
 struct train_mirror {
     char *dir;
@@ -101,18 +101,18 @@ static char *choose_checkpoint_dir(const struct train *train)
     return dir;
 }
 
-static struct mirror_team describe_team(const struct config *config, struct strv *hosts)
+static struct mirror_hosts describe_hosts(const struct config *config, struct strv *hosts)
 {
-    struct mirror_team team = {.job = getenv("TRAINING_JOB_NAME") ?: config->job_name,
-                               .hosts = hosts};
+    struct mirror_hosts group = {.job = getenv("TRAINING_JOB_NAME") ?: config->job_name,
+                                 .hosts = hosts};
     VEC_EACH(host, &config->hosts->items) {
         strv_add(hosts, (*host)->text ?: "");
     }
     strv_sort(hosts);
-    while (team.self + 1 < hosts->len && !str_eq(hosts->items[team.self], config->current_host)) {
-        team.self++;
+    while (group.self + 1 < hosts->len && !str_eq(hosts->items[group.self], config->current_host)) {
+        group.self++;
     }
-    return team;
+    return group;
 }
 
 static bool start_checkpoints(struct train *train, const char *uri, struct error *err)
@@ -124,7 +124,7 @@ static bool start_checkpoints(struct train *train, const char *uri, struct error
                                      .label = "checkpoints",
                                      .dir = dir,
                                      .uri = uri,
-                                     .team = describe_team(&train->config, &hosts)};
+                                     .group = describe_hosts(&train->config, &hosts)};
     SCOPED(train_mirror_freep) struct train_mirror *folder = NULL;
     if (!open_folder(train, options, &folder, err) ||
         !runner_prepare(train->runner, restore, folder, train->upload_timeout_ms, err)) {
@@ -148,10 +148,10 @@ static void start_intermediate(struct train *train, const char *uri)
     struct mirror_options options = {
         .kind = MIRROR_OUTPUT, .label = "intermediate output", .dir = dir, .uri = uri};
     SCOPED(train_mirror_freep) struct train_mirror *folder = NULL;
-    int64_t patience_ms = MIN(train->upload_timeout_ms, INTERMEDIATE_PATIENCE_MS);
+    int64_t idle_timeout_ms = MIN(train->upload_timeout_ms, INTERMEDIATE_TIMEOUT_MS);
     struct error err;
     if (open_folder(train, options, &folder, &err) &&
-        runner_prepare(train->runner, start, folder, patience_ms, &err)) {
+        runner_prepare(train->runner, start, folder, idle_timeout_ms, &err)) {
         train->intermediate = TAKE(folder);
     } else if (err.kind != ERROR_CANCELLED) {
         log_warning("intermediate output will not be uploaded: %s", err.text);

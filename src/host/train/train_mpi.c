@@ -1,7 +1,8 @@
 /* MPI across hosts. mpirun runs on the master; on each other host, `train` runs Open MPI's daemon
  * in its place, so that the ranks there descend from it:
  *
- *   mpirun ── remote agent ┄┄ depot ┄┄ master's train ┄┄ crew ┄┄ worker's train ── sh ── orted */
+ *   mpirun ── remote agent ┄┄ session ┄┄ master's train ┄┄ peer group ┄┄ worker's train ── sh ──
+ * orted */
 #include <limits.h>
 #include <sched.h>
 #include <string.h>
@@ -36,8 +37,8 @@ struct train_mpi {
     struct train *train;
     pid_t sshd;
     char *secret_file; /* on the master, if it made the secret */
-    struct mpi_depot *depot;
-    struct crew *crew; /* NULL with one host */
+    struct mpi_session *session;
+    struct peer_group *peers; /* NULL with one host */
     struct loop_source *timer;
 
     size_t ready; /* on the master: workers that wait for their command */
@@ -65,9 +66,9 @@ void train_mpi_free(struct train_mpi *mpi)
         return;
     }
     loop_source_free(mpi->timer);
-    mpi_depot_free(mpi->depot);
-    crew_free(mpi->crew);
-    mpi_sshd_stop(mpi->sshd);
+    mpi_session_free(mpi->session);
+    peer_group_free(mpi->peers);
+    mpi_secret_stop(mpi->sshd);
     if (mpi->secret_file) {
         unlink(mpi->secret_file);
     }
@@ -92,15 +93,15 @@ static bool share_secret(struct train *train, struct error *err)
     struct train_mpi *mpi = ensure(train);
     const char *master = train->config.master;
     SCOPED(freep) char *path = path_join(train->base, SECRET_FILE);
-    if (!mpi_sshd_start(&mpi->sshd, err)) {
+    if (!mpi_secret_start(&mpi->sshd, err)) {
         return false;
     }
     if (str_eq(train->config.current_host, master)) {
         mpi->secret_file = TAKE(path);
-        return mpi_sshd_offer_secret(mpi->secret_file, &train->secret, err);
+        return mpi_secret_offer_secret(mpi->secret_file, &train->secret, err);
     }
-    struct mpi_sshd_fetch fetch = {master, path, train->env.items, train->start_timeout_ms, NULL};
-    bool ok = runner_prepare(train->runner, mpi_sshd_fetch_secret, &fetch, NEVER_MS, err);
+    struct mpi_secret_fetch fetch = {master, path, train->env.items, train->start_timeout_ms, NULL};
+    bool ok = runner_prepare(train->runner, mpi_secret_fetch_secret, &fetch, NEVER_MS, err);
     train->secret = fetch.secret;
     return ok;
 }
@@ -169,7 +170,7 @@ static void note_ending(struct train_mpi *mpi, char *text, int code, bool stoppe
     runner_wake(mpi->train->runner);
 }
 
-static void on_alarm(const struct crew_alarm *alarm, void *arg)
+static void on_alarm(const struct peer_alarm *alarm, void *arg)
 {
     struct train_mpi *mpi = arg;
     mpi->is_cause |= !mpi->ending;
@@ -179,14 +180,14 @@ static void on_alarm(const struct crew_alarm *alarm, void *arg)
 static void on_end(size_t from, const json_t *body, void *arg)
 {
     struct train_mpi *mpi = arg;
-    if (from == crew_self(mpi->crew)) {
+    if (from == peer_group_self(mpi->peers)) {
         return;
     }
     int code = (uint8_t)json_get_int(body, "Code", EXIT_FAILURE);
     const char *reason = json_get_str(body, "Reason");
-    char *text =
-        reason ? xstrdup(diagnoser_bare(reason))
-               : xasprintf("MPI ended with code %d on host %s", code, crew_name(mpi->crew, from));
+    char *text = reason ? xstrdup(diagnoser_bare(reason))
+                        : xasprintf("MPI ended with code %d on host %s", code,
+                                    peer_group_name(mpi->peers, from));
     note_ending(mpi, text, code, json_get_bool(body, "Stopped"));
 }
 
@@ -204,8 +205,8 @@ static void on_request(const char *host, const char *command, void *arg)
     struct train_mpi *mpi = arg;
     const struct config *config = &mpi->train->config;
     if (pyvalue_has_str(config->distribution_hosts, host) && !str_eq(host, config->master)) {
-        crew_tell_all(mpi->crew, TOPIC_RUN,
-                      json_pack("{ss so}", "Host", host, "Command", json_text(command)));
+        peer_group_tell_all(mpi->peers, TOPIC_RUN,
+                            json_pack("{ss so}", "Host", host, "Command", json_text(command)));
         return;
     }
     note_ending(mpi,
@@ -239,7 +240,7 @@ static char *find_loopback(const struct config *config)
     return text && str_starts(text, "127.") ? TAKE(text) : NULL;
 }
 
-static bool start_crew(struct train_mpi *mpi, struct error *err)
+static bool start_peer_group(struct train_mpi *mpi, struct error *err)
 {
     const struct train *train = mpi->train;
     const struct config *config = &train->config;
@@ -249,7 +250,7 @@ static bool start_crew(struct train_mpi *mpi, struct error *err)
         strv_add(&hosts, (*host)->text);
     }
     SCOPED(freep) char *local = find_loopback(config);
-    const struct crew_options options = {
+    const struct peer_group_options options = {
         .hosts = hosts.items,
         .self = launch_index_of(config->distribution_hosts, config->current_host),
         .leader = local ?: config->master,
@@ -262,32 +263,32 @@ static bool start_crew(struct train_mpi *mpi, struct error *err)
         .arg = mpi,
     };
     mpi->timer = loop_timer(loop, kill_open_mpi, mpi);
-    if (!crew_start(loop, &options, &mpi->crew, err)) {
+    if (!peer_group_start(loop, &options, &mpi->peers, err)) {
         return false;
     }
-    crew_subscribe(mpi->crew, TOPIC_READY, on_ready, mpi);
-    crew_subscribe(mpi->crew, TOPIC_RUN, on_run, mpi);
-    crew_subscribe(mpi->crew, TOPIC_END, on_end, mpi);
+    peer_group_subscribe(mpi->peers, TOPIC_READY, on_ready, mpi);
+    peer_group_subscribe(mpi->peers, TOPIC_RUN, on_run, mpi);
+    peer_group_subscribe(mpi->peers, TOPIC_END, on_end, mpi);
     if (options.self != MASTER) {
-        crew_tell_leader(mpi->crew, TOPIC_READY, NULL);
+        peer_group_tell_leader(mpi->peers, TOPIC_READY, NULL);
         return true;
     }
-    return mpi_depot_listen(mpi->depot, loop, on_request, mpi, err);
+    return mpi_session_listen(mpi->session, loop, on_request, mpi, err);
 }
 
 static bool may_start(void *arg)
 {
     const struct train_mpi *mpi = arg;
-    return mpi->ending || mpi->daemon || mpi->ready == crew_size(mpi->crew) - 1;
+    return mpi->ending || mpi->daemon || mpi->ready == peer_group_size(mpi->peers) - 1;
 }
 
-static bool gather(struct train_mpi *mpi, struct error *err)
+static bool recorder(struct train_mpi *mpi, struct error *err)
 {
     struct train *train = mpi->train;
-    if (!start_crew(mpi, err) || !runner_wait(train->runner, may_start, mpi, NEVER_MS, err)) {
+    if (!start_peer_group(mpi, err) || !runner_wait(train->runner, may_start, mpi, NEVER_MS, err)) {
         return false;
     }
-    bool is_master = crew_self(mpi->crew) == MASTER;
+    bool is_master = peer_group_self(mpi->peers) == MASTER;
     if (mpi->ending && (mpi->is_cause || mpi->stopped || is_master)) {
         return error_set(err, mpi->stopped ? ERROR_CANCELLED : ERROR_SYSTEM, "%s", mpi->ending);
     }
@@ -306,7 +307,7 @@ bool train_mpi_join(struct train *train, struct error *err)
         return true;
     }
     struct train_mpi *mpi = ensure(train);
-    if (!mpi_depot_new(&train->env, &mpi->depot, err)) {
+    if (!mpi_session_new(&train->env, &mpi->session, err)) {
         return false;
     }
     if (train->config.distribution_hosts->items.len == 1) {
@@ -315,7 +316,7 @@ bool train_mpi_join(struct train *train, struct error *err)
     if (train->chatty) {
         log_info("waiting for the other hosts to be ready for MPI");
     }
-    return gather(mpi, err);
+    return recorder(mpi, err);
 }
 
 static bool has_ending(void *mpi)
@@ -343,11 +344,11 @@ static void take_ending(const struct train_mpi *mpi)
 void train_mpi_conclude(struct train *train)
 {
     struct train_mpi *mpi = train->mpi;
-    if (!mpi || !mpi->crew) {
+    if (!mpi || !mpi->peers) {
         return;
     }
     const struct handoff_report *report = &train->report;
-    bool is_master = crew_self(mpi->crew) == MASTER;
+    bool is_master = peer_group_self(mpi->peers) == MASTER;
     struct error stop;
     if (!is_master && report->status.code == 0 &&
         runner_wait(train->runner, has_ending, mpi, train->grace_ms + VERDICT_MS, &stop)) {
@@ -362,9 +363,9 @@ void train_mpi_conclude(struct train *train)
     if (is_master || report->status.code != 0) {
         json_t *end = json_pack("{si sb}", "Code", report->status.code, "Stopped", stopped);
         json_set_str(end, "Reason", report->failure);
-        (is_master ? crew_tell_all : crew_tell_leader)(mpi->crew, TOPIC_END, end);
+        (is_master ? peer_group_tell_all : peer_group_tell_leader)(mpi->peers, TOPIC_END, end);
     }
     loop_source_free(TAKE(mpi->timer));
-    mpi_depot_free(TAKE(mpi->depot));
-    crew_free(TAKE(mpi->crew));
+    mpi_session_free(TAKE(mpi->session));
+    peer_group_free(TAKE(mpi->peers));
 }

@@ -1,22 +1,22 @@
-/* Alone on several hosts, the `train`s form a crew, so that one failure ends all and every host
- * gives the same reason. Unlike an agent, a `train` starts its script without waiting for the
+/* Alone on several hosts, the `train`s form a peer group, so that one failure ends all and every
+ * host gives the same reason. Unlike an agent, a `train` starts its script without waiting for the
  * others, as the toolkit does. */
 #include "base/log.h"
 #include "base/str.h"
 #include "host/peer/barrier.h"
 #include "host/train/train_internal.h"
 #include "host/watchdog/stall_leader.h"
-#include "launch/cohort.h"
+#include "launch/rank_group.h"
 #include "observe/failure/root_cause_hosts.h"
 #include "spec/ports.h"
 
 /* For a script that is over before its host could join: the leader must not go on to miss it. */
 #define LAST_CALL_MS (3 * SECOND_MS)
 
-struct train_crew {
+struct train_peers {
     struct train *train;
-    struct rollcall *end;
-    struct council *council;
+    struct barrier *end;
+    struct stall_leader *leader;
     struct loop_source *timer;
     bool expects;  /* every host to join, for as long as the script runs */
     bool insists;  /* on that, however soon the script ends */
@@ -28,33 +28,34 @@ struct train_crew {
 
 static void on_timer(void *arg)
 {
-    struct train_crew *self = arg;
+    struct train_peers *self = arg;
     if (self->finished) {
         self->last_call_over = true;
         runner_wake(self->train->runner);
     } else {
         self->train->for_peer = true;
-        runner_stop(self->train->runner, COHORT_GRACE_MS);
+        runner_stop(self->train->runner, RANK_GROUP_GRACE_MS);
     }
 }
 
-static void on_alarm(const struct crew_alarm *alarm, void *arg)
+static void on_alarm(const struct peer_alarm *alarm, void *arg)
 {
-    struct train_crew *self = arg;
+    struct train_peers *self = arg;
     struct runner *runner = self->train->runner;
-    if (alarm->cause == CREW_LOST && !self->loss) {
-        self->loss = culprit_of_host(alarm->host, alarm->text, clock_wall_ms() - alarm->span_ms);
+    if (alarm->cause == PEER_LOST && !self->loss) {
+        self->loss =
+            root_cause_hosts_of_host(alarm->host, alarm->text, clock_wall_ms() - alarm->span_ms);
     }
     if (self->alarmed || runner_is_stopped(runner)) {
         return;
     }
-    if (alarm->cause != CREW_LOST && alarm->cause != CREW_FAILED) {
+    if (alarm->cause != PEER_LOST && alarm->cause != PEER_FAILED) {
         runner_stop(runner, NEVER_MS);
         return;
     }
     self->alarmed = true;
     if (!self->finished) {
-        loop_timer_set(self->timer, alarm->cause == CREW_FAILED ? alarm->span_ms : 0);
+        loop_timer_set(self->timer, alarm->cause == PEER_FAILED ? alarm->span_ms : 0);
     }
 }
 
@@ -63,11 +64,11 @@ static void pass_stop_on(void *arg)
 {
     const struct train *train = arg;
     if (!train->for_peer) {
-        crew_raise(train->crew, CREW_STOPPED, 0);
+        peer_group_raise(train->peers, PEER_STOPPED, 0);
     }
 }
 
-void train_join_crew(struct train *train)
+void train_join_peers(struct train *train)
 {
     const struct config *config = &train->config;
     if (!train->alone || config->hosts->items.len == 1) {
@@ -81,18 +82,18 @@ void train_join_crew(struct train *train)
         index = str_eq((*host)->text, config->current_host) ? hosts.len : index;
         strv_add(&hosts, (*host)->text);
     }
-    struct train_crew *self = xmalloc(sizeof(*self));
-    *self = (struct train_crew){
+    struct train_peers *self = xmalloc(sizeof(*self));
+    *self = (struct train_peers){
         .train = train,
         .expects = train->secret || config->launcher || !str_empty(getenv("SPOTTER_START_TIMEOUT")),
         .insists = train->secret,
     };
-    const struct crew_options options = {
+    const struct peer_group_options options = {
         .hosts = hosts.items,
         .self = index,
         .leader = config->hosts->items.items[0]->text,
         .listens_on_all = true,
-        .port = ports_get(train->base_port, PORT_CREW, 0),
+        .port = ports_get(train->base_port, PORT_PEERS, 0),
         .secret = train->secret ?: open_secret,
         .start_timeout_ms = self->expects ? train->start_timeout_ms : NEVER_MS,
         .host_timeout_ms = train->host_timeout_ms,
@@ -101,13 +102,13 @@ void train_join_crew(struct train *train)
     };
     struct loop *loop = runner_loop(train->runner);
     struct error err;
-    if (!crew_start(loop, &options, &train->crew, &err)) {
+    if (!peer_group_start(loop, &options, &train->peers, &err)) {
         log_warning("%s; this host will not hear of their failures", err.text);
         free(self);
         return;
     }
-    self->end = rollcall_new(train->crew, "end");
-    self->council = council_new(loop, train->crew, NULL, NULL);
+    self->end = barrier_new(train->peers, "end");
+    self->leader = stall_leader_new(loop, train->peers, NULL, NULL);
     self->timer = loop_timer(loop, on_timer, self);
     train->membership = self;
     runner_on_stop(train->runner, pass_stop_on, train);
@@ -118,40 +119,40 @@ static bool was_asked_to_stop(const struct train *train)
     return runner_is_stopped(train->runner) && !train->for_peer;
 }
 
-void train_alert_crew(struct train *train)
+void train_alert_peers(struct train *train)
 {
-    struct train_crew *self = train->membership;
+    struct train_peers *self = train->membership;
     if (!self) {
         return;
     }
     self->finished = true;
     loop_timer_set(self->timer, NEVER_MS);
     if (train->report.status.code != 0 && !train->for_peer && !was_asked_to_stop(train)) {
-        crew_raise(train->crew, CREW_FAILED, crew_failure_span_ms(train->diagnosis));
+        peer_group_raise(train->peers, PEER_FAILED, peer_group_failure_span_ms(train->diagnosis));
     }
 }
 
-static bool has_failed(const struct train_crew *self)
+static bool has_failed(const struct train_peers *self)
 {
     return self->alarmed || self->train->report.status.code != 0;
 }
 
 static bool is_settled(void *arg)
 {
-    const struct train_crew *self = arg;
+    const struct train_peers *self = arg;
     const struct train *train = self->train;
     bool awaits = !self->last_call_over;
     if (was_asked_to_stop(train)) {
         return true; /* SIGKILL is near */
     }
-    if (crew_self(train->crew) == 0) {
-        return !rollcall_lacks(self->end, CREW_PRESENT) &&
-               !(awaits && rollcall_lacks(self->end, CREW_AWAITED));
+    if (peer_group_self(train->peers) == 0) {
+        return !barrier_lacks(self->end, PEER_PRESENT) &&
+               !(awaits && barrier_lacks(self->end, PEER_AWAITED));
     }
-    enum crew_presence leader = crew_presence(train->crew, 0);
-    return leader == CREW_AWAITED
+    enum peer_presence leader = peer_group_presence(train->peers, 0);
+    return leader == PEER_AWAITED
                ? !awaits
-               : leader == CREW_GONE || !has_failed(self) || rollcall_result(self->end);
+               : leader == PEER_GONE || !has_failed(self) || barrier_result(self->end);
 }
 
 static json_t *own_answer(const struct train *train)
@@ -161,14 +162,14 @@ static json_t *own_answer(const struct train *train)
     if (!diagnosis && report->failure && !train->for_peer) {
         SCOPED(freep)
         char *text = xasprintf("%s (%s)", report->failure, train->config.current_host);
-        diagnosis = culprit_of_host(train->config.current_host, text, clock_wall_ms());
+        diagnosis = root_cause_hosts_of_host(train->config.current_host, text, clock_wall_ms());
     } else if (!diagnosis && report->status.code == 0 && !runner_is_stopped(train->runner)) {
         diagnosis = json_text(train->config.current_host);
     }
     return json_pack("{so? si}", "Diagnosis", diagnosis, "ExitCode", report->status.code);
 }
 
-static json_t *decide(const struct train_crew *self, const json_t *answers)
+static json_t *decide(const struct train_peers *self, const json_t *answers)
 {
     SCOPED_JSON json_t *diagnoses = json_array();
     for (size_t i = 0; i < json_array_size(answers); i++) {
@@ -177,7 +178,7 @@ static json_t *decide(const struct train_crew *self, const json_t *answers)
     }
     json_array_append(diagnoses, self->loss ?: json_null());
     size_t index = 0;
-    SCOPED_JSON json_t *cause = culprit_pick(diagnoses, &index);
+    SCOPED_JSON json_t *cause = root_cause_hosts_pick(diagnoses, &index);
     return json_pack("{ss* sO*}", "Reason", json_get_str(cause, "Reason"), "ExitCode",
                      json_object_get(json_array_get(answers, index), "ExitCode"));
 }
@@ -191,43 +192,43 @@ static void adopt(struct train *train, const json_t *verdict)
     }
 }
 
-void train_hear_crew(struct train *train)
+void train_hear_peers(struct train *train)
 {
-    struct train_crew *self = train->membership;
+    struct train_peers *self = train->membership;
     if (!self) {
         return;
     }
     SCOPED_JSON json_t *own = json_pack("[o]", own_answer(train));
-    rollcall_answer(self->end, json_incref(json_array_get(own, 0)));
+    barrier_answer(self->end, json_incref(json_array_get(own, 0)));
     self->last_call_over = !self->expects;
     if (!self->last_call_over && (!self->insists || has_failed(self))) {
         loop_timer_set(self->timer, LAST_CALL_MS);
     }
     runner_set_waiting(train->runner, true);
-    crew_wait(train->crew, is_settled, self);
+    peer_group_wait(train->peers, is_settled, self);
     runner_set_waiting(train->runner, false);
     loop_timer_set(self->timer, NEVER_MS);
     if (!has_failed(self) || was_asked_to_stop(train)) {
         return;
     }
-    bool leads = crew_self(train->crew) == 0;
-    SCOPED_JSON json_t *verdict = json_deep_copy(rollcall_result(self->end))
-                                      ?: decide(self, leads ? rollcall_answers(self->end) : own);
+    bool leads = peer_group_self(train->peers) == 0;
+    SCOPED_JSON json_t *verdict = json_deep_copy(barrier_result(self->end))
+                                      ?: decide(self, leads ? barrier_answers(self->end) : own);
     adopt(train, verdict);
     if (leads) {
-        rollcall_close(self->end, TAKE(verdict));
+        barrier_close(self->end, TAKE(verdict));
     }
 }
 
-void train_leave_crew(struct train *train)
+void train_leave_peers(struct train *train)
 {
-    struct train_crew *self = TAKE(train->membership);
+    struct train_peers *self = TAKE(train->membership);
     if (self) {
         runner_on_stop(train->runner, NULL, NULL);
         loop_source_free(self->timer);
-        rollcall_free(self->end);
-        council_free(self->council);
-        crew_free(TAKE(train->crew));
+        barrier_free(self->end);
+        stall_leader_free(self->leader);
+        peer_group_free(TAKE(train->peers));
         json_decref(self->loss);
         free(self);
     }

@@ -14,13 +14,13 @@
 
 #define REQUIREMENTS "requirements.txt"
 #define PIP_GRACE_MS (5 * SECOND_MS)
-#define LOCK_PATIENCE_MS HOUR_MS
+#define LOCK_TIMEOUT_MS HOUR_MS
 
 /* All of it goes to stderr, which leaves stdout to the script. */
 static void on_pip_output(int fd, const char *data, size_t len, void *arg)
 {
     diagnoser_feed(arg, fd, data, len);
-    relay_write(STDERR_FILENO, data, len);
+    output_forward_write(STDERR_FILENO, data, len);
 }
 
 static bool explain_pip(struct diagnoser *diagnoser, struct proc_status status, struct error *err)
@@ -41,17 +41,17 @@ static bool explain_pip(struct diagnoser *diagnoser, struct proc_status status, 
 static bool run_pip(struct train *train, const struct supervisor_options *options,
                     struct diagnoser *diagnoser, const char *what, struct error *err)
 {
-    const struct watch_options watching = {
+    const struct watchdog_options watching = {
         .policy = {train->install_timeout_ms, ON_STALL_FAIL},
         .program = "pip",
     };
-    SCOPED(watch_freep) struct watch *watch = NULL;
+    SCOPED(watchdog_freep) struct watchdog *watchdog = NULL;
     const struct supervisor_result *result;
-    if (!runner_watch(train->runner, options, &watching, &result, &watch, err) ||
+    if (!runner_watch(train->runner, options, &watching, &result, &watchdog, err) ||
         !runner_check(train->runner, err)) {
         return false;
     }
-    if (watch_gave_up(watch)) {
+    if (watchdog_gave_up(watchdog)) {
         return error_set(err, ERROR_TRANSIENT,
                          "install %s: pip has stalled (the limit is %s); check its index and "
                          "any build, or raise SPOTTER_INSTALL_TIMEOUT",
@@ -96,15 +96,15 @@ struct layer_lock {
 static bool take_lock(void *arg, struct progress *progress, struct error *err)
 {
     struct layer_lock *lock = arg;
-    return pyenv_layer_lock(lock->layer, progress, &lock->fd, err);
+    return venv_cache_lock(lock->layer, progress, &lock->fd, err);
 }
 
-static bool build_layer(struct train *train, const struct pyenv_base *base, const char *layer,
+static bool build_layer(struct train *train, const struct venv_base *base, const char *layer,
                         struct error *err)
 {
     SCOPED(freep) char *python = path_join(layer, "bin/python");
-    if (pyenv_create(base, layer, NULL, err) && pip_install(train, python, false, true, err) &&
-        pyenv_layer_publish(layer, err)) {
+    if (venv_create(base, layer, NULL, err) && pip_install(train, python, false, true, err) &&
+        venv_cache_publish(layer, err)) {
         return true;
     }
     struct error ignored;
@@ -112,13 +112,13 @@ static bool build_layer(struct train *train, const struct pyenv_base *base, cons
     return false;
 }
 
-static bool ensure_layer(struct train *train, const struct pyenv_base *base, const char *layer,
+static bool ensure_layer(struct train *train, const struct venv_base *base, const char *layer,
                          struct error *err)
 {
     struct layer_lock lock = {layer, -1};
-    bool ok = pyenv_layer_is_ready(layer) ||
-              (runner_prepare(train->runner, take_lock, &lock, LOCK_PATIENCE_MS, err) &&
-               (pyenv_layer_is_ready(layer) || build_layer(train, base, layer, err)));
+    bool ok = venv_cache_is_ready(layer) ||
+              (runner_prepare(train->runner, take_lock, &lock, LOCK_TIMEOUT_MS, err) &&
+               (venv_cache_is_ready(layer) || build_layer(train, base, layer, err)));
     fd_close(&lock.fd);
     return ok;
 }
@@ -128,23 +128,23 @@ static bool enter_own_environment(struct train *train, bool *requirements, struc
 {
     const char *dir = train->handoff.python_env;
     const char *cache = train->handoff.python_cache;
-    SCOPED(pyenv_base_done) struct pyenv_base base = {0};
-    if (!pyenv_probe(&train->env, &base, err)) {
+    SCOPED(venv_base_done) struct venv_base base = {0};
+    if (!venv_probe(&train->env, &base, err)) {
         if (train->kind == ENTRY_COMMAND && err->kind != ERROR_NOT_FOUND) {
             log_warning("the job gets no Python environment of its own: %s", err->text);
         }
         return train->kind == ENTRY_COMMAND;
     }
-    pyenv_activate(&train->env, dir);
+    venv_activate(&train->env, dir);
     train->python = path_join(dir, "bin/python");
 
     SCOPED(freep) char *file = path_join(train->config.code_dir, REQUIREMENTS);
     SCOPED(freep)
     char *layer =
-        *requirements && cache ? pyenv_layer_locate(&base, cache, file, &train->env) : NULL;
+        *requirements && cache ? venv_cache_locate(&base, cache, file, &train->env) : NULL;
     *requirements = *requirements && !layer;
     return (!layer || ensure_layer(train, &base, layer, err)) &&
-           pyenv_create(&base, dir, layer, err) && pyenv_adopt_scripts(&base, dir, layer, err);
+           venv_create(&base, dir, layer, err) && venv_adopt_scripts(&base, dir, layer, err);
 }
 
 bool train_prepare_python(struct train *train, struct error *err)
@@ -162,7 +162,7 @@ bool train_prepare_python(struct train *train, struct error *err)
         if (!enter_own_environment(train, &requirements, err)) {
             return false;
         }
-    } else if (train->kind != ENTRY_COMMAND && !pyenv_find(&train->env, &train->python, err)) {
+    } else if (train->kind != ENTRY_COMMAND && !venv_find(&train->env, &train->python, err)) {
         return false;
     }
     return !(package || requirements) ||

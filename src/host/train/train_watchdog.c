@@ -36,28 +36,28 @@ bool train_run_watched(struct train *train, const struct supervisor_options *opt
     SCOPED(strv_done) struct strv folders = {0};
     list_folders(train, &folders);
     SCOPED(freep) char *failure_path = path_join(train->base, "output/failure");
-    const struct watch_options watching = {
+    const struct watchdog_options watching = {
         .policy = train->stall,
         .program = config->entry_point,
         .host = config->hosts->items.len > 1 ? config->current_host : NULL,
-        .crew = train->crew,
+        .peers = train->peers,
         .code_dirs = (char *[]){config->code_dir, NULL},
         .hyperparameters = names.items,
         .folders = folders.items,
         .failure_path = failure_path,
     };
-    SCOPED(watch_freep) struct watch *watch = NULL;
-    if (!runner_watch(train->runner, options, &watching, ret_result, &watch, err)) {
+    SCOPED(watchdog_freep) struct watchdog *watchdog = NULL;
+    if (!runner_watch(train->runner, options, &watching, ret_result, &watchdog, err)) {
         return false;
     }
     const struct supervisor_result *result = *ret_result;
     bool script_wrote = fs_exists(failure_path);
-    const struct watch_end end = {.failed = result->status.code != 0 && !result->killed &&
-                                            !train->for_peer,
-                                  .status = result->status,
-                                  .for_peer = train->for_peer};
-    train->diagnosis = watch_conclude(watch, &end);
-    train->report.status.code = watch_exit_code(watch, result->status.code);
+    const struct watchdog_end end = {.failed = result->status.code != 0 && !result->killed &&
+                                               !train->for_peer,
+                                     .status = result->status,
+                                     .for_peer = train->for_peer};
+    train->diagnosis = watchdog_conclude(watchdog, &end);
+    train->report.status.code = watchdog_exit_code(watchdog, result->status.code);
     train->report.failure = xstrdup(json_get_str(train->diagnosis, "Reason"));
     train->failure_is_ours = !script_wrote;
     return true;

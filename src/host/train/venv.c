@@ -47,7 +47,7 @@ static bool no_python(struct error *err)
                      "environment that has it");
 }
 
-bool pyenv_find(const struct strv *env, char **ret_python, struct error *err)
+bool venv_find(const struct strv *env, char **ret_python, struct error *err)
 {
     char *python =
         proc_which(python_names[0], env->items) ?: proc_which(python_names[1], env->items);
@@ -58,9 +58,9 @@ bool pyenv_find(const struct strv *env, char **ret_python, struct error *err)
     return true;
 }
 
-static bool read_answer(const struct buf *answer, struct pyenv_base *ret_base)
+static bool read_answer(const struct buf *answer, struct venv_base *ret_base)
 {
-    struct pyenv_base base = {0};
+    struct venv_base base = {0};
     char **const fields[] = {&base.executable, &base.binary,   &base.home,
                              &base.prefix,     &base.lib_name, &base.version};
     struct strv *list = &base.script_dirs;
@@ -79,35 +79,34 @@ static bool read_answer(const struct buf *answer, struct pyenv_base *ret_base)
         }
     }
     if (list != &base.site_dirs) {
-        pyenv_base_done(&base);
+        venv_base_done(&base);
         return false;
     }
     *ret_base = base;
     return true;
 }
 
-static bool ask(char *python, const struct strv *env, struct pyenv_base *ret_base,
-                struct error *err)
+static bool ask(char *python, const struct strv *env, struct venv_base *ret_base, struct error *err)
 {
     struct proc_options options = {
         .argv = (char *[]){python, "-c", (char *)probe_program, NULL},
         .env = env->items,
     };
-    SCOPED(proc_capture_done) struct proc_capture capture = {0};
-    if (!proc_capture(&options, PROBE_TIMEOUT_MS, MIB, &capture, err)) {
+    SCOPED(proc_capture_done) struct proc_capture snapshot = {0};
+    if (!proc_capture(&options, PROBE_TIMEOUT_MS, MIB, &snapshot, err)) {
         return false;
     }
-    if (capture.status.code == 0 && read_answer(&capture.out, ret_base)) {
+    if (snapshot.status.code == 0 && read_answer(&snapshot.out, ret_base)) {
         return true;
     }
-    SCOPED(freep) char *status = proc_status_text(capture.status);
-    SCOPED(freep) char *said = buf_take(&capture.errors);
+    SCOPED(freep) char *status = proc_status_text(snapshot.status);
+    SCOPED(freep) char *said = buf_take(&snapshot.errors);
     return error_set(err, ERROR_INVALID, "%s is not a working Python 3: it %s%s%s", python, status,
                      *said ? ": " : "", str_trim(said));
 }
 
 /* `python` may be Python 2, or a version manager's stand-in for one that is not installed. */
-bool pyenv_probe(const struct strv *env, struct pyenv_base *ret_base, struct error *err)
+bool venv_probe(const struct strv *env, struct venv_base *ret_base, struct error *err)
 {
     no_python(err);
     for (size_t i = 0; i < ARRAY_LEN(python_names); i++) {
@@ -119,7 +118,7 @@ bool pyenv_probe(const struct strv *env, struct pyenv_base *ret_base, struct err
     return false;
 }
 
-void pyenv_base_done(struct pyenv_base *base)
+void venv_base_done(struct venv_base *base)
 {
     free(base->executable);
     free(base->binary);
@@ -129,7 +128,7 @@ void pyenv_base_done(struct pyenv_base *base)
     free(base->version);
     strv_done(&base->script_dirs);
     strv_done(&base->site_dirs);
-    *base = (struct pyenv_base){0};
+    *base = (struct venv_base){0};
 }
 
 static bool put_file(const char *dir, const char *name, const char *text, struct error *err)
@@ -159,7 +158,7 @@ static bool put_script(const char *bin, const char *name, const char *body, size
     return fs_write(path, text.data, text.len, 0777, err);
 }
 
-static bool put_commands(const struct pyenv_base *base, const char *bin, struct error *err)
+static bool put_commands(const struct venv_base *base, const char *bin, struct error *err)
 {
     static const char pip[] = "import runpy\n"
                               "runpy.run_module('pip', run_name='__main__', alter_sys=True)\n";
@@ -176,7 +175,7 @@ static bool put_commands(const struct pyenv_base *base, const char *bin, struct 
     return true;
 }
 
-static char *site_dir_of(const struct pyenv_base *base, const char *dir)
+static char *site_dir_of(const struct venv_base *base, const char *dir)
 {
     return xasprintf("%s/lib/%s/site-packages", dir, base->lib_name);
 }
@@ -193,7 +192,7 @@ static void add_chain_line(struct buf *out, const char *site_dir)
     buf_add_str(out, "'))\n");
 }
 
-static bool put_chain(const struct pyenv_base *base, const char *dir, const char *layer,
+static bool put_chain(const struct venv_base *base, const char *dir, const char *layer,
                       struct error *err)
 {
     SCOPED(buf_done) struct buf chain = {0};
@@ -211,7 +210,7 @@ static bool put_chain(const struct pyenv_base *base, const char *dir, const char
 
 /* An environment's own pip.conf often names a private index, so it carries over. Otherwise ours
  * cancels any destination that the user's global one sets. */
-static bool put_pip_conf(const struct pyenv_base *base, const char *dir, struct error *err)
+static bool put_pip_conf(const struct venv_base *base, const char *dir, struct error *err)
 {
     SCOPED(freep) char *theirs = path_join(base->prefix, "pip.conf");
     SCOPED(buf_done) struct buf text = {0};
@@ -224,8 +223,8 @@ static bool put_pip_conf(const struct pyenv_base *base, const char *dir, struct 
     return fs_write(path, buf_str(&text), text.len, 0600, err);
 }
 
-bool pyenv_create(const struct pyenv_base *base, const char *dir, const char *layer,
-                  struct error *err)
+bool venv_create(const struct venv_base *base, const char *dir, const char *layer,
+                 struct error *err)
 {
     SCOPED(freep) char *bin = path_join(dir, "bin");
     SCOPED(freep)
@@ -286,8 +285,8 @@ static bool adopt_folder(const char *bin, const char *from, const char *python_d
     return true;
 }
 
-bool pyenv_adopt_scripts(const struct pyenv_base *base, const char *dir, const char *layer,
-                         struct error *err)
+bool venv_adopt_scripts(const struct venv_base *base, const char *dir, const char *layer,
+                        struct error *err)
 {
     SCOPED(freep) char *bin = path_join(dir, "bin");
     if (layer) {
@@ -305,7 +304,7 @@ bool pyenv_adopt_scripts(const struct pyenv_base *base, const char *dir, const c
     return true;
 }
 
-void pyenv_activate(struct strv *env, const char *dir)
+void venv_activate(struct strv *env, const char *dir)
 {
     SCOPED(freep) char *bin = path_join(dir, "bin");
     if (!strv_getenv(env, "PATH")) {

@@ -9,7 +9,7 @@
 #include "base/strv.h"
 
 /* The user's interpreter, as it describes itself. */
-struct pyenv_base {
+struct venv_base {
     char *executable; /* as it is called */
     char *binary;     /* the same without links */
     char *home;       /* for pyvenv.cfg */
@@ -21,21 +21,21 @@ struct pyenv_base {
 };
 
 /* The path of `python`, else `python3`, on the PATH of `env`, or ours if that is empty. */
-bool pyenv_find(const struct strv *env, char **ret_python, struct error *err);
+bool venv_find(const struct strv *env, char **ret_python, struct error *err);
 
 /* Starts that interpreter once. ERROR_NOT_FOUND if there is none. */
-bool pyenv_probe(const struct strv *env, struct pyenv_base *ret_base, struct error *err);
-void pyenv_base_done(struct pyenv_base *base);
+bool venv_probe(const struct strv *env, struct venv_base *ret_base, struct error *err);
+void venv_base_done(struct venv_base *base);
 
 /* Makes an environment at `dir`, in place of whatever was there. The packages of `layer`, which may
  * be NULL, come after its own and before the user's. */
-bool pyenv_create(const struct pyenv_base *base, const char *dir, const char *layer,
-                  struct error *err);
+bool venv_create(const struct venv_base *base, const char *dir, const char *layer,
+                 struct error *err);
 
 /* Gives `dir` its own version of the commands that the layer's and the user's packages installed.
  * Theirs name another interpreter, so `torchrun` would not see the job's requirements. */
-bool pyenv_adopt_scripts(const struct pyenv_base *base, const char *dir, const char *layer,
-                         struct error *err);
+bool venv_adopt_scripts(const struct venv_base *base, const char *dir, const char *layer,
+                        struct error *err);
 
 /* Puts `dir` first on PATH, and takes away the settings that would send pip elsewhere. */
-void pyenv_activate(struct strv *env, const char *dir);
+void venv_activate(struct strv *env, const char *dir);

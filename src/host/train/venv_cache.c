@@ -77,8 +77,8 @@ static void add_settings(struct buf *key, const struct strv *env)
     }
 }
 
-char *pyenv_layer_locate(const struct pyenv_base *base, const char *cache, const char *requirements,
-                         const struct strv *env)
+char *venv_cache_locate(const struct venv_base *base, const char *cache, const char *requirements,
+                        const struct strv *env)
 {
     SCOPED(buf_done) struct buf key = {0};
     if (!add_requirements(&key, requirements)) {
@@ -99,13 +99,13 @@ char *pyenv_layer_locate(const struct pyenv_base *base, const char *cache, const
     return path_join(cache, buf_str(&name));
 }
 
-bool pyenv_layer_is_ready(const char *layer)
+bool venv_cache_is_ready(const char *layer)
 {
     SCOPED(freep) char *marker = path_join(layer, READY_MARKER);
     return fs_exists(marker);
 }
 
-bool pyenv_layer_lock(const char *layer, struct progress *progress, int *ret_fd, struct error *err)
+bool venv_cache_lock(const char *layer, struct progress *progress, int *ret_fd, struct error *err)
 {
     SCOPED(freep) char *cache = path_dir(layer);
     SCOPED(freep) char *path = xasprintf("%s.lock", layer);
@@ -131,7 +131,7 @@ bool pyenv_layer_lock(const char *layer, struct progress *progress, int *ret_fd,
     return true;
 }
 
-bool pyenv_layer_publish(const char *layer, struct error *err)
+bool venv_cache_publish(const char *layer, struct error *err)
 {
     /* Otherwise a power cut could leave the marker above empty files. */
     SCOPED(fd_close) int dir = open(layer, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

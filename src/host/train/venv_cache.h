@@ -1,6 +1,6 @@
 /* pyenv_layer: installed requirements, shared between jobs.
  *
- * A layer is an environment (pyenv.h) in the cache, named by all that decided its content. It is
+ * A layer is an environment (venv.h) in the cache, named by all that decided its content. It is
  * built in place, because what pip writes holds absolute paths, and counts only once its marker is
  * there. After that it never changes. */
 #pragma once
@@ -10,13 +10,13 @@
 
 /* The layer's folder for this requirements file, or NULL if the file must be installed afresh each
  * time because it names a path, a URL or a variable. */
-char *pyenv_layer_locate(const struct pyenv_base *base, const char *cache, const char *requirements,
-                         const struct strv *env);
+char *venv_cache_locate(const struct venv_base *base, const char *cache, const char *requirements,
+                        const struct strv *env);
 
-bool pyenv_layer_is_ready(const char *layer);
+bool venv_cache_is_ready(const char *layer);
 
 /* Waits, as long as `progress` allows, to become the one builder. Closing the descriptor, or dying,
  * gives that up. The layer may have become ready meanwhile. */
-bool pyenv_layer_lock(const char *layer, struct progress *progress, int *ret_fd, struct error *err);
+bool venv_cache_lock(const char *layer, struct progress *progress, int *ret_fd, struct error *err);
 
-bool pyenv_layer_publish(const char *layer, struct error *err);
+bool venv_cache_publish(const char *layer, struct error *err);

@@ -11,7 +11,7 @@
 #include "sys/abandonable_task.h"
 #include "sys/procfs.h"
 
-#define SIDE_PATIENCE_MS (2500) /* for the folders and the GPUs */
+#define SIDE_TIMEOUT_MS (2500) /* for the folders and the GPUs */
 #define GPU_RETRY_MS MINUTE_MS
 
 /* Between walks that cannot raise the alarm we rest this many times as long as one took, and this
@@ -20,9 +20,9 @@ enum { WALK_REST_FACTOR = 20, WALK_CPU_FACTOR = 1000 };
 #define WALK_CPU_MAX_REST_MS (5 * MINUTE_MS)
 
 struct processes {
-    struct senses_request request;
+    struct activity_probe_request request;
     bool gpus_spin;
-    struct activity activity;
+    struct process_activity activity;
     int64_t looked_ms; /* at the stacks */
     json_t *waiting;   /* by pid, the stacks that then showed a wait for other ranks */
     bool worked;
@@ -42,28 +42,28 @@ struct folders {
 
 struct gpus {
     pid_t pid; /* whose environment names them, or 0 */
-    enum gpu_use use;
+    enum gpu_activity use;
     bool ok;
     struct error error;
 };
 
-struct senses {
+struct activity_probe {
     struct processes *processes;
     struct folders *folders;
     struct gpus *gpus;
-    struct errand *processes_errand;
-    struct errand *folders_errand;
-    struct errand *gpus_errand;
+    struct abandonable_task *processes_task;
+    struct abandonable_task *folders_task;
+    struct abandonable_task *gpus_task;
     int64_t gpus_asked_ms;
     int64_t folders_asked_ms;
-    int64_t folders_patience_ms;
-    enum gpu_use gpu_use;
+    int64_t folders_timeout_ms;
+    enum gpu_activity gpu_use;
     char *gpu_trouble;
 
     bool asked;
-    struct senses_reading reading;
+    struct activity_probe_reading reading;
     struct loop_source *timer;
-    senses_callback *callback;
+    activity_probe_callback *callback;
     void *arg;
 };
 
@@ -77,7 +77,7 @@ static char *pid_key(pid_t pid)
 static bool look_at_stacks(struct processes *processes)
 {
     SCOPED_JSON json_t *before = TAKE_AND_SET(processes->waiting, json_object());
-    int64_t deadline_ms = clock_now_ms() + STACKS_PATIENCE_MS;
+    int64_t deadline_ms = clock_now_ms() + STACKS_TIMEOUT_MS;
     bool moved = false;
     VEC(pid_t) unseen = {0};
     VEC_EACH(pid, &processes->activity.busy) {
@@ -88,7 +88,7 @@ static bool look_at_stacks(struct processes *processes)
             VEC_PUSH(&unseen, *pid);
             continue;
         }
-        if (!waits_for_ranks(process, processes->gpus_spin)) {
+        if (!wait_kind_for_ranks(process, processes->gpus_spin)) {
             break;
         }
         SCOPED(freep) char *key = pid_key(*pid);
@@ -97,7 +97,7 @@ static bool look_at_stacks(struct processes *processes)
         moved |= json_object_get(before, key) && !json_equal(json_object_get(before, key), stack);
         json_object_set(processes->waiting, key, stack);
     }
-    bool polling = activity_is_polling(unseen.items, unseen.len);
+    bool polling = process_activity_is_polling(unseen.items, unseen.len);
     for (size_t i = 0; polling && i < unseen.len; i++) {
         SCOPED(freep) char *key = pid_key(unseen.items[i]);
         json_object_set_new(processes->waiting, key, json_array());
@@ -121,8 +121,8 @@ static bool all_wait(const struct processes *processes)
 static void sample_processes(void *data)
 {
     struct processes *processes = data;
-    const struct senses_request *request = &processes->request;
-    activity_sample(&processes->activity, &request->tree);
+    const struct activity_probe_request *request = &processes->request;
+    process_activity_sample(&processes->activity, &request->tree);
     processes->worked = !request->first && processes->activity.moved_data;
     processes->spinning = false;
     if (request->first) {
@@ -139,7 +139,7 @@ static void free_processes(void *data)
 {
     struct processes *processes = data;
     proctree_done(&processes->request.tree);
-    activity_done(&processes->activity);
+    process_activity_done(&processes->activity);
     json_decref(processes->waiting);
     free(processes);
 }
@@ -203,145 +203,149 @@ static void query_gpus(void *data)
     if (gpus->pid) {
         procfs_read_list(gpus->pid, "environ", &env);
     }
-    gpus->ok = gpu_use_query(strv_getenv(&env, "CUDA_VISIBLE_DEVICES"), &gpus->use, &gpus->error);
+    gpus->ok =
+        gpu_activity_query(strv_getenv(&env, "CUDA_VISIBLE_DEVICES"), &gpus->use, &gpus->error);
 }
 
 static void answer(void *arg)
 {
-    struct senses *senses = arg;
-    if (!senses->asked) {
+    struct activity_probe *probe = arg;
+    if (!probe->asked) {
         return;
     }
-    /* An errand that an earlier request sent has had its time. */
-    struct senses_reading *reading = &senses->reading;
-    bool folders_out = errand_is_out(senses->folders_errand);
-    bool gpus_out = errand_is_out(senses->gpus_errand);
-    int64_t folders_due_ms =
-        folders_out ? senses->folders_asked_ms + senses->folders_patience_ms : 0;
-    int64_t gpus_due_ms = gpus_out ? senses->gpus_asked_ms + SIDE_PATIENCE_MS : 0;
-    int64_t due_ms = errand_is_out(senses->processes_errand)
-                         ? reading->asked_ms + SENSES_PATIENCE_MS
+    /* An task that an earlier request sent has had its time. */
+    struct activity_probe_reading *reading = &probe->reading;
+    bool folders_out = abandonable_task_is_running(probe->folders_task);
+    bool gpus_out = abandonable_task_is_running(probe->gpus_task);
+    int64_t folders_due_ms = folders_out ? probe->folders_asked_ms + probe->folders_timeout_ms : 0;
+    int64_t gpus_due_ms = gpus_out ? probe->gpus_asked_ms + SIDE_TIMEOUT_MS : 0;
+    int64_t due_ms = abandonable_task_is_running(probe->processes_task)
+                         ? reading->asked_ms + ACTIVITY_PROBE_TIMEOUT_MS
                          : MAX(folders_due_ms, gpus_due_ms);
     int64_t left_ms = due_ms - clock_now_ms();
-    loop_timer_set(senses->timer, left_ms > 0 ? left_ms : NEVER_MS);
+    loop_timer_set(probe->timer, left_ms > 0 ? left_ms : NEVER_MS);
     if (left_ms <= 0) {
-        senses->asked = false;
+        probe->asked = false;
         reading->folders_hang = folders_out;
-        reading->gpu_trouble = gpus_out ? "nvidia-smi does not answer" : senses->gpu_trouble;
-        senses->callback(reading, senses->arg);
+        reading->gpu_trouble = gpus_out ? "nvidia-smi does not answer" : probe->gpu_trouble;
+        probe->callback(reading, probe->arg);
     }
 }
 
 static void on_processes(void *arg)
 {
-    struct senses *senses = arg;
-    if (senses->processes->worked) {
-        senses->reading.active_ms = clock_now_ms();
+    struct activity_probe *probe = arg;
+    if (probe->processes->worked) {
+        probe->reading.active_ms = clock_now_ms();
     }
-    senses->reading.spinning = senses->processes->spinning;
-    answer(senses);
+    probe->reading.spinning = probe->processes->spinning;
+    answer(probe);
 }
 
 static void on_folders(void *arg)
 {
-    struct senses *senses = arg;
-    senses->reading.wrote_ms = senses->folders->wrote_ms;
-    answer(senses);
+    struct activity_probe *probe = arg;
+    probe->reading.wrote_ms = probe->folders->wrote_ms;
+    answer(probe);
 }
 
 static void on_gpus(void *arg)
 {
-    struct senses *senses = arg;
-    const struct gpus *gpus = senses->gpus;
+    struct activity_probe *probe = arg;
+    const struct gpus *gpus = probe->gpus;
     bool trouble = !gpus->ok && gpus->error.kind != ERROR_NOT_FOUND;
-    str_assign(&senses->gpu_trouble, trouble ? gpus->error.text : NULL);
-    senses->gpu_use = gpus->ok ? gpus->use : GPU_USE_IDLE;
-    if (senses->gpu_use == GPU_USE_WORKING) {
-        senses->reading.active_ms = clock_now_ms();
+    str_assign(&probe->gpu_trouble, trouble ? gpus->error.text : NULL);
+    probe->gpu_use = gpus->ok ? gpus->use : GPU_IDLE;
+    if (probe->gpu_use == GPU_WORKING) {
+        probe->reading.active_ms = clock_now_ms();
     }
-    answer(senses);
+    answer(probe);
 }
 
-static void ask_folders(struct senses *senses, const struct senses_request *request, int64_t now_ms)
+static void ask_folders(struct activity_probe *probe, const struct activity_probe_request *request,
+                        int64_t now_ms)
 {
-    if (errand_is_out(senses->folders_errand)) {
+    if (abandonable_task_is_running(probe->folders_task)) {
         return;
     }
-    int64_t rest_ms = MAX(request->spacing_ms, senses->folders->rest_ms);
-    if (request->decisive || now_ms - senses->folders_asked_ms >= rest_ms) {
+    int64_t rest_ms = MAX(request->spacing_ms, probe->folders->rest_ms);
+    if (request->decisive || now_ms - probe->folders_asked_ms >= rest_ms) {
         /* The last walk may be long ago, so an alarm must wait for one that is only slow. */
-        int64_t usual_ms = request->decisive ? senses->folders->took_ms : 0;
-        senses->folders_patience_ms = MIN(SIDE_PATIENCE_MS + 2 * usual_ms, SENSES_PATIENCE_MS);
-        senses->folders_asked_ms = now_ms;
-        errand_send(senses->folders_errand);
+        int64_t usual_ms = request->decisive ? probe->folders->took_ms : 0;
+        probe->folders_timeout_ms = MIN(SIDE_TIMEOUT_MS + 2 * usual_ms, ACTIVITY_PROBE_TIMEOUT_MS);
+        probe->folders_asked_ms = now_ms;
+        abandonable_task_start(probe->folders_task);
     }
 }
 
 /* In a container the devices are numbered anew, so its environment says nothing about ours. */
-static void ask_gpus(struct senses *senses, const struct senses_request *request, int64_t now_ms)
+static void ask_gpus(struct activity_probe *probe, const struct activity_probe_request *request,
+                     int64_t now_ms)
 {
-    int64_t rest_ms = senses->gpu_trouble ? GPU_RETRY_MS
+    int64_t rest_ms = probe->gpu_trouble  ? GPU_RETRY_MS
                       : request->decisive ? 0
                                           : request->spacing_ms;
-    if (!errand_is_out(senses->gpus_errand) && now_ms - senses->gpus_asked_ms >= rest_ms) {
-        senses->gpus->pid = request->contained ? 0 : request->tree.nodes.items[0].pid;
-        senses->gpus_asked_ms = now_ms;
-        errand_send(senses->gpus_errand);
+    if (!abandonable_task_is_running(probe->gpus_task) &&
+        now_ms - probe->gpus_asked_ms >= rest_ms) {
+        probe->gpus->pid = request->contained ? 0 : request->tree.nodes.items[0].pid;
+        probe->gpus_asked_ms = now_ms;
+        abandonable_task_start(probe->gpus_task);
     }
 }
 
-void senses_look(struct senses *senses, struct senses_request *request)
+void activity_probe_look(struct activity_probe *probe, struct activity_probe_request *request)
 {
     int64_t now_ms = clock_now_ms();
-    senses->asked = true;
-    senses->reading.asked_ms = now_ms;
-    ask_folders(senses, request, now_ms);
+    probe->asked = true;
+    probe->reading.asked_ms = now_ms;
+    ask_folders(probe, request, now_ms);
     if (request->tree.nodes.len > 0) {
-        ask_gpus(senses, request, now_ms);
+        ask_gpus(probe, request, now_ms);
     }
-    if (request->tree.nodes.len > 0 && !errand_is_out(senses->processes_errand)) {
-        proctree_done(&senses->processes->request.tree);
-        senses->processes->request = *request;
-        senses->processes->gpus_spin = senses->gpu_use == GPU_USE_SPINNING;
+    if (request->tree.nodes.len > 0 && !abandonable_task_is_running(probe->processes_task)) {
+        proctree_done(&probe->processes->request.tree);
+        probe->processes->request = *request;
+        probe->processes->gpus_spin = probe->gpu_use == GPU_SPINNING;
         request->tree = (struct proctree){0};
-        errand_send(senses->processes_errand);
+        abandonable_task_start(probe->processes_task);
     }
     proctree_done(&request->tree);
-    loop_timer_set(senses->timer, 0);
+    loop_timer_set(probe->timer, 0);
 }
 
-struct senses *senses_new(struct loop *loop, const struct strv *folders, senses_callback *callback,
-                          void *arg)
+struct activity_probe *activity_probe_new(struct loop *loop, const struct strv *folders,
+                                          activity_probe_callback *callback, void *arg)
 {
-    static const struct errand_kind processes = {sample_processes, on_processes, free_processes};
-    static const struct errand_kind walk = {walk_folders, on_folders, free_folders};
-    static const struct errand_kind gpus = {query_gpus, on_gpus, free};
-    struct senses *senses = xmalloc(sizeof(*senses));
-    *senses = (struct senses){
-        .processes = xcalloc(1, sizeof(*senses->processes)),
-        .folders = xcalloc(1, sizeof(*senses->folders)),
-        .gpus = xcalloc(1, sizeof(*senses->gpus)),
-        .timer = loop_timer(loop, answer, senses),
+    static const struct abandonable_task_kind processes = {sample_processes, on_processes,
+                                                           free_processes};
+    static const struct abandonable_task_kind walk = {walk_folders, on_folders, free_folders};
+    static const struct abandonable_task_kind gpus = {query_gpus, on_gpus, free};
+    struct activity_probe *probe = xmalloc(sizeof(*probe));
+    *probe = (struct activity_probe){
+        .processes = xcalloc(1, sizeof(*probe->processes)),
+        .folders = xcalloc(1, sizeof(*probe->folders)),
+        .gpus = xcalloc(1, sizeof(*probe->gpus)),
+        .timer = loop_timer(loop, answer, probe),
         .callback = callback,
         .arg = arg,
     };
-    strv_extend(&senses->folders->paths, folders->items);
-    fstat(STDOUT_FILENO, &senses->folders->outputs[0]);
-    fstat(STDERR_FILENO, &senses->folders->outputs[1]);
-    senses->processes_errand = errand_new(loop, &processes, senses->processes, senses);
-    senses->folders_errand = errand_new(loop, &walk, senses->folders, senses);
-    senses->gpus_errand = errand_new(loop, &gpus, senses->gpus, senses);
-    return senses;
+    strv_extend(&probe->folders->paths, folders->items);
+    fstat(STDOUT_FILENO, &probe->folders->outputs[0]);
+    fstat(STDERR_FILENO, &probe->folders->outputs[1]);
+    probe->processes_task = abandonable_task_new(loop, &processes, probe->processes, probe);
+    probe->folders_task = abandonable_task_new(loop, &walk, probe->folders, probe);
+    probe->gpus_task = abandonable_task_new(loop, &gpus, probe->gpus, probe);
+    return probe;
 }
 
-void senses_free(struct senses *senses)
+void activity_probe_free(struct activity_probe *probe)
 {
-    if (senses) {
-        errand_free(senses->processes_errand);
-        errand_free(senses->folders_errand);
-        errand_free(senses->gpus_errand);
-        loop_source_free(senses->timer);
-        free(senses->gpu_trouble);
-        free(senses);
+    if (probe) {
+        abandonable_task_free(probe->processes_task);
+        abandonable_task_free(probe->folders_task);
+        abandonable_task_free(probe->gpus_task);
+        loop_source_free(probe->timer);
+        free(probe->gpu_trouble);
+        free(probe);
     }
 }

@@ -1,4 +1,4 @@
-/* watch_senses: looks at a silent job's processes, folders and GPUs, each on an errand of its own,
+/* watch_probe: looks at a silent job's processes, folders and GPUs, each on an task of its own,
  * so that one that hangs does not blind the others. */
 #pragma once
 
@@ -7,9 +7,9 @@
 #include "sys/loop.h"
 #include "sys/proctree.h"
 
-#define SENSES_PATIENCE_MS (30 * SECOND_MS)
+#define ACTIVITY_PROBE_TIMEOUT_MS (30 * SECOND_MS)
 
-struct senses_request {
+struct activity_probe_request {
     struct proctree tree; /* taken; with no process, only the folders are looked at */
     bool contained;
     bool spread;        /* the job has several hosts, so MPI waits by polling its sockets */
@@ -18,7 +18,7 @@ struct senses_request {
     bool decisive;      /* an alarm hangs on the answer, so they are taken anyway */
 };
 
-struct senses_reading {
+struct activity_probe_reading {
     int64_t asked_ms;
     int64_t wrote_ms;        /* when the folders last changed; 0 if never */
     int64_t active_ms;       /* when the job was last seen to work; 0 if never */
@@ -27,13 +27,13 @@ struct senses_reading {
     bool folders_hang;
 };
 
-typedef void senses_callback(const struct senses_reading *reading, void *arg);
+typedef void activity_probe_callback(const struct activity_probe_reading *reading, void *arg);
 
-struct senses;
+struct activity_probe;
 
-struct senses *senses_new(struct loop *loop, const struct strv *folders, senses_callback *callback,
-                          void *arg);
-void senses_free(struct senses *senses);
+struct activity_probe *activity_probe_new(struct loop *loop, const struct strv *folders,
+                                          activity_probe_callback *callback, void *arg);
+void activity_probe_free(struct activity_probe *probe);
 
-/* The callback follows, within that patience whatever hangs. One request at a time. */
-void senses_look(struct senses *senses, struct senses_request *request);
+/* The callback follows, within that idle timeout whatever hangs. One request at a time. */
+void activity_probe_look(struct activity_probe *probe, struct activity_probe_request *request);

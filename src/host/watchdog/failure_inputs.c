@@ -15,22 +15,22 @@
 #include "observe/system/oom_and_disk.h"
 #include "sys/abandonable_task.h"
 
-enum { SAMPLE_EVERY_MS = 250, EVIDENCE_PATIENCE_MS = 3000, SCRATCH_VOLUMES = 2 };
+enum { SAMPLE_EVERY_MS = 250, EVIDENCE_TIMEOUT_MS = 3000, SCRATCH_VOLUMES = 2 };
 
 struct sampling {
-    struct evidence *evidence;
+    struct oom_and_disk *evidence;
     bool last;
     json_t *findings;
 };
 
-struct reason {
+struct failure_inputs {
     struct diagnoser *diagnoser;
     struct strv folders;
     int held[SCRATCH_VOLUMES];
     char *failure_path;
     int64_t stopped_wall_ms;
     struct sampling *sampling;
-    struct errand *errand;
+    struct abandonable_task *task;
     struct loop_source *timer;
     pid_t (*container_pid)(void *arg); /* NULL once the container has been found */
     void *arg;
@@ -40,23 +40,23 @@ static void sample(void *data)
 {
     struct sampling *sampling = data;
     if (sampling->last) {
-        sampling->findings = evidence_findings(sampling->evidence, clock_now_ms());
+        sampling->findings = oom_and_disk_findings(sampling->evidence, clock_now_ms());
     } else {
-        evidence_sample(sampling->evidence, clock_now_ms());
+        oom_and_disk_sample(sampling->evidence, clock_now_ms());
     }
 }
 
 static void free_sampling(void *data)
 {
     struct sampling *sampling = data;
-    evidence_free(sampling->evidence);
+    oom_and_disk_free(sampling->evidence);
     json_decref(sampling->findings);
     free(sampling);
 }
 
 /* `container` is 0 for a job that shares our root. Holding the volumes open lets them be measured
  * after a container has gone. */
-static void begin_evidence(struct reason *reason, pid_t container)
+static void begin_evidence(struct failure_inputs *reason, pid_t container)
 {
     const char *scratch[SCRATCH_VOLUMES] = {"/dev/shm",
                                             (container ? NULL : getenv("TMPDIR")) ?: "/tmp"};
@@ -72,27 +72,27 @@ static void begin_evidence(struct reason *reason, pid_t container)
         }
         strv_add(&pairs, scratch[i]);
     }
-    evidence_free(reason->sampling->evidence);
-    reason->sampling->evidence = evidence_new((const char *const *)pairs.items, container, "");
+    oom_and_disk_free(reason->sampling->evidence);
+    reason->sampling->evidence = oom_and_disk_new((const char *const *)pairs.items, container, "");
 }
 
 static void on_timer(void *arg)
 {
-    struct reason *reason = arg;
+    struct failure_inputs *reason = arg;
     pid_t container = reason->container_pid ? reason->container_pid(reason->arg) : 0;
-    if (container && !errand_is_out(reason->errand)) {
+    if (container && !abandonable_task_is_running(reason->task)) {
         reason->container_pid = NULL;
         begin_evidence(reason, container);
     }
-    errand_send(reason->errand);
+    abandonable_task_start(reason->task);
     loop_timer_set(reason->timer, SAMPLE_EVERY_MS);
 }
 
-struct reason *reason_new(struct loop *loop, const struct watch_options *options)
+struct failure_inputs *failure_inputs_new(struct loop *loop, const struct watchdog_options *options)
 {
-    static const struct errand_kind kind = {sample, NULL, free_sampling};
-    struct reason *reason = xmalloc(sizeof(*reason));
-    *reason = (struct reason){
+    static const struct abandonable_task_kind kind = {sample, NULL, free_sampling};
+    struct failure_inputs *reason = xmalloc(sizeof(*reason));
+    *reason = (struct failure_inputs){
         .diagnoser = diagnoser_new(&(struct diagnoser_options){
             .program = options->program,
             .code_dirs = options->code_dirs,
@@ -108,16 +108,16 @@ struct reason *reason_new(struct loop *loop, const struct watch_options *options
     };
     strv_extend(&reason->folders, options->folders);
     begin_evidence(reason, 0);
-    reason->errand = errand_new(loop, &kind, reason->sampling, NULL);
+    reason->task = abandonable_task_new(loop, &kind, reason->sampling, NULL);
     loop_timer_set(reason->timer, 0);
     return reason;
 }
 
-void reason_free(struct reason *reason)
+void failure_inputs_free(struct failure_inputs *reason)
 {
     if (reason) {
         loop_source_free(reason->timer);
-        errand_free(reason->errand);
+        abandonable_task_free(reason->task);
         free(reason->failure_path);
         fd_close(&reason->held[0]);
         fd_close(&reason->held[1]);
@@ -127,30 +127,31 @@ void reason_free(struct reason *reason)
     }
 }
 
-void reason_output(struct reason *reason, int fd, const char *data, size_t len)
+void failure_inputs_output(struct failure_inputs *reason, int fd, const char *data, size_t len)
 {
     diagnoser_set_time(reason->diagnoser, clock_wall_ms());
     diagnoser_feed(reason->diagnoser, fd, data, len);
 }
 
-int reason_finisher(const struct reason *reason)
+int failure_inputs_finisher(const struct failure_inputs *reason)
 {
     return diagnoser_finisher(reason->diagnoser);
 }
 
-void reason_stopping(struct reason *reason)
+void failure_inputs_stopping(struct failure_inputs *reason)
 {
     reason->stopped_wall_ms = reason->stopped_wall_ms ?: clock_wall_ms();
 }
 
-static const json_t *last_findings(struct reason *reason)
+static const json_t *last_findings(struct failure_inputs *reason)
 {
-    if (!errand_await(reason->errand, EVIDENCE_PATIENCE_MS)) {
+    if (!abandonable_task_await(reason->task, EVIDENCE_TIMEOUT_MS)) {
         return NULL;
     }
     reason->sampling->last = true;
-    errand_send(reason->errand);
-    return errand_await(reason->errand, EVIDENCE_PATIENCE_MS) ? reason->sampling->findings : NULL;
+    abandonable_task_start(reason->task);
+    return abandonable_task_await(reason->task, EVIDENCE_TIMEOUT_MS) ? reason->sampling->findings
+                                                                     : NULL;
 }
 
 static char *read_failure_file(const char *path)
@@ -224,7 +225,8 @@ static json_t *explain_stall(json_t *earlier, const json_t *stall)
     return diagnosis;
 }
 
-json_t *reason_conclude(struct reason *reason, const struct watch_end *end, const json_t *stall)
+json_t *failure_inputs_conclude(struct failure_inputs *reason, const struct watchdog_end *end,
+                                const json_t *stall)
 {
     loop_timer_set(reason->timer, NEVER_MS);
     if (!end->failed && !end->for_peer && !stall) {
@@ -234,7 +236,7 @@ json_t *reason_conclude(struct reason *reason, const struct watch_end *end, cons
     SCOPED(freep) char *written = path && !stall ? read_failure_file(path) : NULL;
     int code = end->status.code;
     bool by_us = stall || (end->for_peer && (code == 128 + SIGTERM || code == 128 + SIGKILL));
-    reason_stopping(reason);
+    failure_inputs_stopping(reason);
     diagnoser_set_time(reason->diagnoser, clock_wall_ms());
     const struct diagnoser_end facts = {
         .status = by_us ? (struct proc_status){0} : end->status,

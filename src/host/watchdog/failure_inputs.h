@@ -3,18 +3,20 @@
 
 #include "host/watchdog/watchdog.h"
 
-struct reason;
+struct failure_inputs;
 
-struct reason *reason_new(struct loop *loop, const struct watch_options *options);
-void reason_free(struct reason *reason);
+struct failure_inputs *failure_inputs_new(struct loop *loop,
+                                          const struct watchdog_options *options);
+void failure_inputs_free(struct failure_inputs *reason);
 
-void reason_output(struct reason *reason, int fd, const char *data, size_t len);
+void failure_inputs_output(struct failure_inputs *reason, int fd, const char *data, size_t len);
 
 /* As diagnoser_finisher. */
-int reason_finisher(const struct reason *reason);
+int failure_inputs_finisher(const struct failure_inputs *reason);
 
 /* The command is being stopped, or has ended. Only the first call counts. */
-void reason_stopping(struct reason *reason);
+void failure_inputs_stopping(struct failure_inputs *reason);
 
-/* As watch_conclude. `stall` is the report of the stall that ended the command, or NULL. */
-json_t *reason_conclude(struct reason *reason, const struct watch_end *end, const json_t *stall);
+/* As watchdog_conclude. `stall` is the report of the stall that ended the command, or NULL. */
+json_t *failure_inputs_conclude(struct failure_inputs *reason, const struct watchdog_end *end,
+                                const json_t *stall);

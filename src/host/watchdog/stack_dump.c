@@ -10,9 +10,9 @@
 #include "observe/stack/frame.h"
 #include "sys/procfs.h"
 
-enum { VICTIMS_MAX = 8, POLL_MS = 25, DUMP_PATIENCE_MS = 2000, DUMP_MAX_BYTES = 256 * 1024 };
+enum { VICTIMS_MAX = 8, POLL_MS = 25, DUMP_TIMEOUT_MS = 2000, DUMP_MAX_BYTES = 256 * 1024 };
 
-struct aborter {
+struct stack_dump {
     json_t *victims; /* the first is being aborted, if `deadline_ms` is set */
     int64_t deadline_ms;
     bool gone;
@@ -49,18 +49,18 @@ static json_t *parse_dump(const char *text)
     return threads;
 }
 
-static void finish_victim(struct aborter *aborter)
+static void finish_victim(struct stack_dump *dump)
 {
-    json_t *process = json_array_get(aborter->victims, 0);
-    SCOPED_JSON json_t *threads = parse_dump(buf_str(&aborter->dump));
+    json_t *process = json_array_get(dump->victims, 0);
+    SCOPED_JSON json_t *threads = parse_dump(buf_str(&dump->dump));
     if (json_array_size(threads) > 0 && !json_object_get(process, "Threads")) {
         json_object_set(process, "Threads", threads);
         json_object_del(process, "Problem");
     }
-    json_array_remove(aborter->victims, 0);
-    buf_done(&aborter->dump);
-    aborter->deadline_ms = 0;
-    aborter->gone = false;
+    json_array_remove(dump->victims, 0);
+    buf_done(&dump->dump);
+    dump->deadline_ms = 0;
+    dump->gone = false;
 }
 
 /* A core of many gigabytes is of no use here. A limit of 1 also turns off a piped one. */
@@ -81,23 +81,23 @@ static bool has_ended(pid_t pid)
 /* One more turn of the loop after a death lets the pipe be read. */
 static void advance(void *arg)
 {
-    struct aborter *aborter = arg;
-    if (aborter->deadline_ms && (aborter->gone || clock_now_ms() >= aborter->deadline_ms)) {
-        finish_victim(aborter);
+    struct stack_dump *dump = arg;
+    if (dump->deadline_ms && (dump->gone || clock_now_ms() >= dump->deadline_ms)) {
+        finish_victim(dump);
     }
-    if (json_array_size(aborter->victims) == 0) {
-        aborter->done(aborter->arg);
+    if (json_array_size(dump->victims) == 0) {
+        dump->done(dump->arg);
         return;
     }
-    pid_t pid = pid_of(json_array_get(aborter->victims, 0));
-    if (aborter->deadline_ms) {
-        aborter->gone = has_ended(pid);
+    pid_t pid = pid_of(json_array_get(dump->victims, 0));
+    if (dump->deadline_ms) {
+        dump->gone = has_ended(pid);
     } else {
-        buf_done(&aborter->dump);
-        aborter->deadline_ms = clock_now_ms() + DUMP_PATIENCE_MS;
-        aborter->gone = !send_abort(pid);
+        buf_done(&dump->dump);
+        dump->deadline_ms = clock_now_ms() + DUMP_TIMEOUT_MS;
+        dump->gone = !send_abort(pid);
     }
-    loop_timer_set(aborter->timer, POLL_MS);
+    loop_timer_set(dump->timer, POLL_MS);
 }
 
 static void add_victims(json_t *victims, json_t *processes, const json_t *group)
@@ -118,41 +118,41 @@ static void add_victims(json_t *victims, json_t *processes, const json_t *group)
     }
 }
 
-struct aborter *aborter_start(struct loop *loop, json_t *processes, const json_t *report,
-                              loop_callback *done, void *arg)
+struct stack_dump *stack_dump_start(struct loop *loop, json_t *processes, const json_t *report,
+                                    loop_callback *done, void *arg)
 {
-    struct aborter *aborter = xmalloc(sizeof(*aborter));
-    *aborter = (struct aborter){.victims = json_array(), .done = done, .arg = arg};
+    struct stack_dump *dump = xmalloc(sizeof(*dump));
+    *dump = (struct stack_dump){.victims = json_array(), .done = done, .arg = arg};
     size_t i;
     const json_t *item;
     json_array_foreach(json_object_get(report, "Groups"), i, item) {
-        add_victims(aborter->victims, processes, item);
+        add_victims(dump->victims, processes, item);
     }
     json_array_foreach(processes, i, item) {
         if (json_get_bool(item, "MaySave")) {
-            json_array_clear(aborter->victims);
+            json_array_clear(dump->victims);
         }
     }
-    aborter->timer = loop_timer(loop, advance, aborter);
-    loop_timer_set(aborter->timer, 0);
-    return aborter;
+    dump->timer = loop_timer(loop, advance, dump);
+    loop_timer_set(dump->timer, 0);
+    return dump;
 }
 
-void aborter_output(struct aborter *aborter, const char *data, size_t len)
+void stack_dump_output(struct stack_dump *dump, const char *data, size_t len)
 {
-    buf_add(&aborter->dump, data, MIN(len, DUMP_MAX_BYTES - aborter->dump.len));
+    buf_add(&dump->dump, data, MIN(len, DUMP_MAX_BYTES - dump->dump.len));
 }
 
-void aborter_free(struct aborter *aborter)
+void stack_dump_free(struct stack_dump *dump)
 {
-    if (!aborter) {
+    if (!dump) {
         return;
     }
-    if (aborter->deadline_ms) {
-        finish_victim(aborter);
+    if (dump->deadline_ms) {
+        finish_victim(dump);
     }
-    loop_source_free(aborter->timer);
-    json_decref(aborter->victims);
-    buf_done(&aborter->dump);
-    free(aborter);
+    loop_source_free(dump->timer);
+    json_decref(dump->victims);
+    buf_done(&dump->dump);
+    free(dump);
 }

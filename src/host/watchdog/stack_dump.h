@@ -7,15 +7,15 @@
 #include "base/json.h"
 #include "sys/loop.h"
 
-struct aborter;
+struct stack_dump;
 
 /* `processes` is as in stacks.h; each that has no Threads gets those of its dump. `report` gives
  * the order. Calls `done` later, unless it is freed first. */
-struct aborter *aborter_start(struct loop *loop, json_t *processes, const json_t *report,
-                              loop_callback *done, void *arg);
+struct stack_dump *stack_dump_start(struct loop *loop, json_t *processes, const json_t *report,
+                                    loop_callback *done, void *arg);
 
 /* Takes the job's stderr. */
-void aborter_output(struct aborter *aborter, const char *data, size_t len);
+void stack_dump_output(struct stack_dump *dump, const char *data, size_t len);
 
 /* Reads what there is of the last dump, too. */
-void aborter_free(struct aborter *aborter);
+void stack_dump_free(struct stack_dump *dump);

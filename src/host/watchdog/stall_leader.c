@@ -7,8 +7,8 @@
 #include "observe/stall/stall_timer.h"
 
 /* A little more than a host allows itself. */
-#define LOOK_PATIENCE_MS (SENSES_PATIENCE_MS + 5 * SECOND_MS)
-#define SURVEY_PATIENCE_MS (STACKS_PATIENCE_MS + 7 * SECOND_MS)
+#define LOOK_TIMEOUT_MS (ACTIVITY_PROBE_TIMEOUT_MS + 5 * SECOND_MS)
+#define SURVEY_TIMEOUT_MS (STACKS_TIMEOUT_MS + 7 * SECOND_MS)
 
 enum { NAMED_MAX = 4 };
 
@@ -23,7 +23,7 @@ struct roll {
 };
 
 struct member {
-    enum council_state state;
+    enum stall_leader_state state;
     bool owes[ROLL_KINDS];
     bool empty;    /* by its last survey, it has no process, */
     bool rankless; /* or none that is a rank */
@@ -32,17 +32,17 @@ struct member {
 };
 
 struct waiter {
-    watch_callback *callback;
+    watchdog_callback *callback;
     void *arg;
 };
 
-struct council {
-    struct crew *crew;
+struct stall_leader {
+    struct peer_group *peers;
     struct member *members;
-    watch_callback *on_stall;
+    watchdog_callback *on_stall;
     void *arg;
 
-    struct stall stall;
+    struct stall_timer stall;
     bool ends;    /* the policy is more than a warning */
     bool judging; /* all hosts have started, and some still run */
     bool over;
@@ -60,97 +60,99 @@ struct council {
     VEC(struct waiter) waiters;
 };
 
-static bool can_answer(const struct council *council, size_t host)
+static bool can_answer(const struct stall_leader *leader, size_t host)
 {
-    enum council_state state = council->members[host].state;
-    return state != COUNCIL_UNSTARTED && state != COUNCIL_ENDED &&
-           crew_presence(council->crew, host) == CREW_PRESENT;
+    enum stall_leader_state state = leader->members[host].state;
+    return state != STALL_LEADER_UNSTARTED && state != STALL_LEADER_ENDED &&
+           peer_group_presence(leader->peers, host) == PEER_PRESENT;
 }
 
-static void tell(const struct council *council, json_t *report)
+static void tell(const struct stall_leader *leader, json_t *report)
 {
-    if (council->on_stall) {
-        council->on_stall(report, council->arg);
+    if (leader->on_stall) {
+        leader->on_stall(report, leader->arg);
     }
 }
 
-static void send_news(struct council *council, int64_t now_ms)
+static void send_news(struct stall_leader *leader, int64_t now_ms)
 {
-    council->news_ms = now_ms;
-    council->news_progress_ms = council->stall.progress_ms;
-    crew_tell_all(council->crew, COUNCIL_NEWS,
-                  json_pack("{sI sI}", "ProgressAge",
-                            (json_int_t)(now_ms - council->stall.progress_ms), "WallMs",
-                            (json_int_t)clock_wall_ms()));
+    leader->news_ms = now_ms;
+    leader->news_progress_ms = leader->stall.progress_ms;
+    peer_group_tell_all(leader->peers, STALL_LEADER_MESSAGES,
+                        json_pack("{sI sI}", "ProgressAge",
+                                  (json_int_t)(now_ms - leader->stall.progress_ms), "WallMs",
+                                  (json_int_t)clock_wall_ms()));
 }
 
-static void note_progress(struct council *council, int64_t at_ms)
+static void note_progress(struct stall_leader *leader, int64_t at_ms)
 {
-    if (!council->over && alarm_note_progress(&council->stall, at_ms)) {
-        tell(council, NULL);
+    if (!leader->over && stall_log_note_progress(&leader->stall, at_ms)) {
+        tell(leader, NULL);
     }
 }
 
-static void open_roll(struct council *council, enum roll_kind kind)
+static void open_roll(struct stall_leader *leader, enum roll_kind kind)
 {
-    struct roll *roll = &council->rolls[kind];
+    struct roll *roll = &leader->rolls[kind];
     roll->round++;
     roll->asked_ms = clock_now_ms();
-    roll->due_ms = roll->asked_ms + (kind == ROLL_LOOK ? LOOK_PATIENCE_MS : SURVEY_PATIENCE_MS);
+    roll->due_ms = roll->asked_ms + (kind == ROLL_LOOK ? LOOK_TIMEOUT_MS : SURVEY_TIMEOUT_MS);
     roll->owing = 0;
-    for (size_t host = 0; host < crew_size(council->crew); host++) {
-        council->members[host].owes[kind] = can_answer(council, host);
-        roll->owing += council->members[host].owes[kind];
+    for (size_t host = 0; host < peer_group_size(leader->peers); host++) {
+        leader->members[host].owes[kind] = can_answer(leader, host);
+        roll->owing += leader->members[host].owes[kind];
     }
-    crew_tell_all(council->crew, kind == ROLL_LOOK ? COUNCIL_LOOK : COUNCIL_SURVEY,
-                  json_pack("{sI}", "Round", (json_int_t)roll->round));
+    peer_group_tell_all(leader->peers, kind == ROLL_LOOK ? STALL_LEADER_LOOK : STALL_LEADER_SURVEY,
+                        json_pack("{sI}", "Round", (json_int_t)roll->round));
 }
 
-static void excuse(struct council *council, enum roll_kind kind, size_t host)
+static void excuse(struct stall_leader *leader, enum roll_kind kind, size_t host)
 {
-    council->rolls[kind].owing -= TAKE_AND_SET(council->members[host].owes[kind], false);
+    leader->rolls[kind].owing -= TAKE_AND_SET(leader->members[host].owes[kind], false);
 }
 
 /* Joins one that is under way. */
-static void begin_survey(struct council *council)
+static void begin_survey(struct stall_leader *leader)
 {
-    if (!council->rolls[ROLL_SURVEY].due_ms) {
-        open_roll(council, ROLL_SURVEY);
+    if (!leader->rolls[ROLL_SURVEY].due_ms) {
+        open_roll(leader, ROLL_SURVEY);
     }
 }
 
-typedef bool host_test(const struct council *council, size_t host);
+typedef bool host_test(const struct stall_leader *leader, size_t host);
 
-static bool has_ended(const struct council *council, size_t host)
+static bool has_ended(const struct stall_leader *leader, size_t host)
 {
-    const struct member *member = &council->members[host];
-    return member->state >= COUNCIL_ENDING || (member->state == COUNCIL_RUNNING && member->empty);
+    const struct member *member = &leader->members[host];
+    return member->state >= STALL_LEADER_ENDING ||
+           (member->state == STALL_LEADER_RUNNING && member->empty);
 }
 
-static bool has_no_rank(const struct council *council, size_t host)
+static bool has_no_rank(const struct stall_leader *leader, size_t host)
 {
-    return council->merge.ranked && council->members[host].rankless && !has_ended(council, host);
+    return leader->merge.ranked && leader->members[host].rankless && !has_ended(leader, host);
 }
 
-static bool is_mute(const struct council *council, size_t host)
+static bool is_mute(const struct stall_leader *leader, size_t host)
 {
-    return council->members[host].owes[ROLL_SURVEY];
+    return leader->members[host].owes[ROLL_SURVEY];
 }
 
-static bool is_unseen(const struct council *council, size_t host)
+static bool is_unseen(const struct stall_leader *leader, size_t host)
 {
-    return !can_answer(council, host) && !has_ended(council, host);
+    return !can_answer(leader, host) && !has_ended(leader, host);
 }
 
 /* Returns how many hosts pass the test. */
-static size_t list_hosts(const struct council *council, host_test *test, const char *before,
+static size_t list_hosts(const struct stall_leader *leader, host_test *test, const char *before,
                          struct strv *out)
 {
     SCOPED(buf_done) struct buf text = {0};
     size_t count = 0;
-    for (size_t host = 0; host < crew_size(council->crew); host++) {
-        if (test(council, host) && count++ < NAMED_MAX) {
-            buf_printf(&text, "%s %s", count > 1 ? "," : before, crew_name(council->crew, host));
+    for (size_t host = 0; host < peer_group_size(leader->peers); host++) {
+        if (test(leader, host) && count++ < NAMED_MAX) {
+            buf_printf(&text, "%s %s", count > 1 ? "," : before,
+                       peer_group_name(leader->peers, host));
         }
     }
     if (count > NAMED_MAX) {
@@ -162,200 +164,200 @@ static size_t list_hosts(const struct council *council, host_test *test, const c
     return count;
 }
 
-static void name_a_finisher(const struct council *council, struct strv *out)
+static void name_a_finisher(const struct stall_leader *leader, struct strv *out)
 {
-    for (size_t host = 0; host < crew_size(council->crew); host++) {
-        if (council->members[host].has_finisher && !has_ended(council, host)) {
-            strv_addf(out, "rank %lld has ended on %s", (long long)council->members[host].finisher,
-                      crew_name(council->crew, host));
+    for (size_t host = 0; host < peer_group_size(leader->peers); host++) {
+        if (leader->members[host].has_finisher && !has_ended(leader, host)) {
+            strv_addf(out, "rank %lld has ended on %s", (long long)leader->members[host].finisher,
+                      peer_group_name(leader->peers, host));
             return;
         }
     }
 }
 
-static void declare(struct council *council, json_t *report, const struct strv *absences)
+static void declare(struct stall_leader *leader, json_t *report, const struct strv *absences)
 {
     SCOPED(strv_done) struct strv lines = {0};
-    json_to_strings(json_object_get(council->notes, "Notes"), &lines);
+    json_to_strings(json_object_get(leader->notes, "Notes"), &lines);
     VEC_EACH(note, &lines) {
         stall_report_note(report, *note);
     }
-    struct stall_facts facts = council->facts;
+    struct stall_facts facts = leader->facts;
     facts.absences = absences->items;
     stall_report_declare(report, &facts);
-    council->over = stall_declare(&council->stall, council->ends);
-    alarm_log(report, council->over);
-    tell(council, report);
-    if (council->stall.declared) {
-        crew_tell_all(council->crew, COUNCIL_VERDICT, stall_merge_brief(report));
+    leader->over = stall_timer_declare(&leader->stall, leader->ends);
+    stall_log_log(report, leader->over);
+    tell(leader, report);
+    if (leader->stall.declared) {
+        peer_group_tell_all(leader->peers, STALL_LEADER_VERDICT, stall_merge_brief(report));
     }
 }
 
-static void end_survey(struct council *council)
+static void end_survey(struct stall_leader *leader)
 {
     SCOPED(strv_done) struct strv absences = {0};
-    size_t ended = list_hosts(council, has_ended, "the script has ended on", &absences);
-    name_a_finisher(council, &absences);
-    list_hosts(council, has_no_rank, "no rank is running on", &absences);
-    list_hosts(council, is_mute, "no answer came from", &absences);
-    size_t unseen = list_hosts(council, is_unseen, "nothing is known of", &absences);
-    SCOPED_JSON json_t *report = stall_merge_finish(&council->merge, clock_wall_ms());
-    bool running = ended + unseen < crew_size(council->crew);
-    SCOPED_JSON json_t *stacks =
-        running && council->waiters.len > 0 ? json_deep_copy(report) : NULL;
+    size_t ended = list_hosts(leader, has_ended, "the script has ended on", &absences);
+    name_a_finisher(leader, &absences);
+    list_hosts(leader, has_no_rank, "no rank is running on", &absences);
+    list_hosts(leader, is_mute, "no answer came from", &absences);
+    size_t unseen = list_hosts(leader, is_unseen, "nothing is known of", &absences);
+    SCOPED_JSON json_t *report = stall_merge_finish(&leader->merge, clock_wall_ms());
+    bool running = ended + unseen < peer_group_size(leader->peers);
+    SCOPED_JSON json_t *stacks = running && leader->waiters.len > 0 ? json_deep_copy(report) : NULL;
     for (size_t i = 0; stacks && i < absences.len; i++) {
         stall_report_note(stacks, absences.items[i]);
     }
-    VEC_EACH(waiter, &council->waiters) {
+    VEC_EACH(waiter, &leader->waiters) {
         waiter->callback(stacks, waiter->arg);
     }
-    council->waiters.len = 0;
-    if (!TAKE_AND_SET(council->suspects, false) || !council->judging) {
+    leader->waiters.len = 0;
+    if (!TAKE_AND_SET(leader->suspects, false) || !leader->judging) {
         return;
     }
     if (!running) {
-        note_progress(council, clock_now_ms()); /* only uploads are left, with their own deadline */
-    } else if (stall_judge(&council->stall, clock_now_ms()) != STALL_NONE) {
-        declare(council, report, &absences);
+        note_progress(leader, clock_now_ms()); /* only uploads are left, with their own deadline */
+    } else if (stall_timer_judge(&leader->stall, clock_now_ms()) != STALL_NONE) {
+        declare(leader, report, &absences);
     }
 }
 
-static void end_look(struct council *council)
+static void end_look(struct stall_leader *leader)
 {
-    enum stall_verdict verdict = stall_judge(&council->stall, council->rolls[ROLL_LOOK].asked_ms);
-    if (verdict == STALL_NONE || !council->judging) {
+    enum stall_verdict verdict =
+        stall_timer_judge(&leader->stall, leader->rolls[ROLL_LOOK].asked_ms);
+    if (verdict == STALL_NONE || !leader->judging) {
         return;
     }
-    bool spinning = council->facts.activity == STALL_ACTIVITY_SPINNING;
-    council->facts = alarm_facts(&council->stall, verdict, spinning);
-    council->suspects = true;
-    begin_survey(council);
+    bool spinning = leader->facts.activity == STALL_ACTIVITY_SPINNING;
+    leader->facts = stall_log_facts(&leader->stall, verdict, spinning);
+    leader->suspects = true;
+    begin_survey(leader);
 }
 
-static void close_rolls(struct council *council)
+static void close_rolls(struct stall_leader *leader)
 {
-    static void (*const ends[])(struct council *) = {end_look, end_survey};
+    static void (*const ends[])(struct stall_leader *) = {end_look, end_survey};
     for (size_t kind = 0; kind < ROLL_KINDS; kind++) {
-        struct roll *roll = &council->rolls[kind];
+        struct roll *roll = &leader->rolls[kind];
         if (roll->due_ms && (roll->owing == 0 || clock_now_ms() >= roll->due_ms)) {
             roll->due_ms = 0;
-            ends[kind](council);
+            ends[kind](leader);
         }
     }
 }
 
 /* While a host fetches its input or installs packages, the others have reason to wait. */
-static void take_stock(struct council *council, int64_t now_ms)
+static void take_stock(struct stall_leader *leader, int64_t now_ms)
 {
     bool starting = false;
     bool running = false;
-    for (size_t host = 0; host < crew_size(council->crew); host++) {
-        bool present = crew_presence(council->crew, host) == CREW_PRESENT;
-        starting |= present && council->members[host].state < COUNCIL_RUNNING;
-        running |= present && council->members[host].state == COUNCIL_RUNNING;
-        if (!can_answer(council, host)) {
-            excuse(council, ROLL_LOOK, host);
-            excuse(council, ROLL_SURVEY, host);
+    for (size_t host = 0; host < peer_group_size(leader->peers); host++) {
+        bool present = peer_group_presence(leader->peers, host) == PEER_PRESENT;
+        starting |= present && leader->members[host].state < STALL_LEADER_RUNNING;
+        running |= present && leader->members[host].state == STALL_LEADER_RUNNING;
+        if (!can_answer(leader, host)) {
+            excuse(leader, ROLL_LOOK, host);
+            excuse(leader, ROLL_SURVEY, host);
         }
     }
-    council->judging = running && !starting && !council->over;
+    leader->judging = running && !starting && !leader->over;
     if (starting) {
-        note_progress(council, now_ms);
+        note_progress(leader, now_ms);
     }
 }
 
 static void on_tick(void *arg)
 {
-    struct council *council = arg;
-    struct stall *stall = &council->stall;
+    struct stall_leader *leader = arg;
+    struct stall_timer *stall = &leader->stall;
     int64_t now_ms = clock_now_ms();
-    stall_excuse_if_late(stall, council->tick_due_ms, now_ms);
-    take_stock(council, now_ms);
-    close_rolls(council);
-    if (stall->progress_ms != council->news_progress_ms &&
-        now_ms - council->news_ms >= stall_news_ms(stall)) {
-        send_news(council, clock_now_ms());
+    stall_timer_excuse_if_late(stall, leader->tick_due_ms, now_ms);
+    take_stock(leader, now_ms);
+    close_rolls(leader);
+    if (stall->progress_ms != leader->news_progress_ms &&
+        now_ms - leader->news_ms >= stall_timer_output_ms(stall)) {
+        send_news(leader, clock_now_ms());
     }
-    bool asking = council->rolls[ROLL_LOOK].due_ms || council->suspects;
-    if (council->judging && !stall->declared && !asking &&
-        stall_judge(stall, now_ms) != STALL_NONE) {
-        council->facts.activity = STALL_ACTIVITY_IDLE;
-        json_array_clear(json_object_get(council->notes, "Notes"));
-        open_roll(council, ROLL_LOOK);
+    bool asking = leader->rolls[ROLL_LOOK].due_ms || leader->suspects;
+    if (leader->judging && !stall->declared && !asking &&
+        stall_timer_judge(stall, now_ms) != STALL_NONE) {
+        leader->facts.activity = STALL_ACTIVITY_IDLE;
+        json_array_clear(json_object_get(leader->notes, "Notes"));
+        open_roll(leader, ROLL_LOOK);
     }
-    int64_t tick_ms = stall_tick_ms(stall->given_ms, stall->warn_ms);
-    council->tick_due_ms = clock_now_ms() + tick_ms;
-    loop_timer_set(council->ticker, tick_ms);
+    int64_t tick_ms = stall_timer_tick_ms(stall->given_ms, stall->warn_ms);
+    leader->tick_due_ms = clock_now_ms() + tick_ms;
+    loop_timer_set(leader->ticker, tick_ms);
 }
 
 /* A start or a good end is progress. */
 static void on_state(size_t from, const json_t *body, void *arg)
 {
-    struct council *council = arg;
+    struct stall_leader *leader = arg;
     int64_t state = json_get_int(body, "State", 0);
-    council->members[from].state = (enum council_state)MIN(MAX(state, 0), COUNCIL_ENDED);
+    leader->members[from].state = (enum stall_leader_state)MIN(MAX(state, 0), STALL_LEADER_ENDED);
     int64_t after_ms = MAX(json_get_int(body, "AfterMs", 0), 0);
-    if (TAKE_AND_SET(council->stall.given_ms, after_ms) != after_ms) {
-        loop_timer_set(council->ticker, 0);
+    if (TAKE_AND_SET(leader->stall.given_ms, after_ms) != after_ms) {
+        loop_timer_set(leader->ticker, 0);
     }
-    council->stall.warn_ms = MAX(json_get_int(body, "WarnMs", 0), 0);
-    council->ends = json_get_bool(body, "Ends");
-    if (state == COUNCIL_RUNNING) {
-        note_progress(council, clock_now_ms());
-        council->news_ms = 0; /* the host needs our clock, in case it fails at once */
+    leader->stall.warn_ms = MAX(json_get_int(body, "WarnMs", 0), 0);
+    leader->ends = json_get_bool(body, "Ends");
+    if (state == STALL_LEADER_RUNNING) {
+        note_progress(leader, clock_now_ms());
+        leader->news_ms = 0; /* the host needs our clock, in case it fails at once */
     } else if (json_get_bool(body, "Completed")) {
-        note_progress(council, clock_now_ms());
-    } else if (state >= COUNCIL_ENDING) {
-        stall_active(&council->stall, clock_now_ms());
+        note_progress(leader, clock_now_ms());
+    } else if (state >= STALL_LEADER_ENDING) {
+        stall_timer_active(&leader->stall, clock_now_ms());
     }
 }
 
 static void on_signs(size_t from, const json_t *body, void *arg)
 {
     (void)from;
-    struct council *council = arg;
+    struct stall_leader *leader = arg;
     int64_t now_ms = clock_now_ms();
-    note_progress(council, now_ms - MAX(json_get_int(body, "ProgressAge", now_ms), 0));
-    stall_active(&council->stall, now_ms - MAX(json_get_int(body, "ActiveAge", now_ms), 0));
+    note_progress(leader, now_ms - MAX(json_get_int(body, "ProgressAge", now_ms), 0));
+    stall_timer_active(&leader->stall, now_ms - MAX(json_get_int(body, "ActiveAge", now_ms), 0));
 }
 
-static bool is_awaited(struct council *council, enum roll_kind kind, size_t from,
+static bool is_awaited(struct stall_leader *leader, enum roll_kind kind, size_t from,
                        const json_t *body)
 {
-    const struct roll *roll = &council->rolls[kind];
-    return roll->due_ms && council->members[from].owes[kind] &&
+    const struct roll *roll = &leader->rolls[kind];
+    return roll->due_ms && leader->members[from].owes[kind] &&
            json_get_int(body, "Round", 0) == roll->round;
 }
 
 static void on_looked(size_t from, const json_t *body, void *arg)
 {
-    struct council *council = arg;
-    if (!is_awaited(council, ROLL_LOOK, from, body)) {
+    struct stall_leader *leader = arg;
+    if (!is_awaited(leader, ROLL_LOOK, from, body)) {
         return;
     }
     if (json_get_bool(body, "Spinning")) {
-        council->facts.activity = STALL_ACTIVITY_SPINNING;
+        leader->facts.activity = STALL_ACTIVITY_SPINNING;
     }
-    stall_merge_notes(council->notes, body);
-    excuse(council, ROLL_LOOK, from);
-    close_rolls(council);
+    stall_merge_notes(leader->notes, body);
+    excuse(leader, ROLL_LOOK, from);
+    close_rolls(leader);
 }
 
 static void on_surveyed(size_t from, const json_t *body, void *arg)
 {
-    struct council *council = arg;
-    if (!is_awaited(council, ROLL_SURVEY, from, body)) {
+    struct stall_leader *leader = arg;
+    if (!is_awaited(leader, ROLL_SURVEY, from, body)) {
         return;
     }
     const json_t *share = json_object_get(body, "Report");
-    struct member *member = &council->members[from];
+    struct member *member = &leader->members[from];
     member->finisher = json_get_int(body, "Finisher", -1);
     member->has_finisher = member->finisher >= 0;
     member->empty = json_get_bool(body, "Empty");
-    member->rankless = !stall_merge_add(&council->merge, share) &&
+    member->rankless = !stall_merge_add(&leader->merge, share) &&
                        json_array_size(json_object_get(share, "Groups")) > 0;
-    excuse(council, ROLL_SURVEY, from);
-    close_rolls(council);
+    excuse(leader, ROLL_SURVEY, from);
+    close_rolls(leader);
 }
 
 /* Each host keeps its own survey, to say where it was if it is stopped with no error to show. */
@@ -363,65 +365,66 @@ static void on_puzzled(size_t from, const json_t *body, void *arg)
 {
     (void)from;
     (void)body;
-    struct council *council = arg;
-    if (!TAKE_AND_SET(council->puzzled, true)) {
-        begin_survey(council);
+    struct stall_leader *leader = arg;
+    if (!TAKE_AND_SET(leader->puzzled, true)) {
+        begin_survey(leader);
     }
 }
 
-static void subscribe(struct council *council, bool on)
+static void subscribe(struct stall_leader *leader, bool on)
 {
     static const struct {
         const char *topic;
-        crew_handler *handler;
+        peer_group_handler *handler;
     } topics[] = {
-        {COUNCIL_STATE, on_state},       {COUNCIL_SIGNS, on_signs},     {COUNCIL_LOOKED, on_looked},
-        {COUNCIL_SURVEYED, on_surveyed}, {COUNCIL_PUZZLED, on_puzzled},
+        {STALL_LEADER_STATE, on_state},     {STALL_LEADER_SIGNS, on_signs},
+        {STALL_LEADER_LOOKED, on_looked},   {STALL_LEADER_SURVEYED, on_surveyed},
+        {STALL_LEADER_PUZZLED, on_puzzled},
     };
     for (size_t i = 0; i < ARRAY_LEN(topics); i++) {
-        crew_subscribe(council->crew, topics[i].topic, on ? topics[i].handler : NULL, council);
+        peer_group_subscribe(leader->peers, topics[i].topic, on ? topics[i].handler : NULL, leader);
     }
 }
 
-struct council *council_new(struct loop *loop, struct crew *crew, watch_callback *on_stall,
-                            void *arg)
+struct stall_leader *stall_leader_new(struct loop *loop, struct peer_group *peers,
+                                      watchdog_callback *on_stall, void *arg)
 {
-    if (!crew || crew_self(crew) != 0) {
+    if (!peers || peer_group_self(peers) != 0) {
         return NULL;
     }
-    struct council *council = xmalloc(sizeof(*council));
-    *council = (struct council){
-        .crew = crew,
-        .members = xcalloc(crew_size(crew), sizeof(*council->members)),
+    struct stall_leader *leader = xmalloc(sizeof(*leader));
+    *leader = (struct stall_leader){
+        .peers = peers,
+        .members = xcalloc(peer_group_size(peers), sizeof(*leader->members)),
         .on_stall = on_stall,
         .arg = arg,
-        .ticker = loop_timer(loop, on_tick, council),
+        .ticker = loop_timer(loop, on_tick, leader),
         .tick_due_ms = clock_now_ms(),
         .notes = stall_report_new(NULL, NULL, 0),
     };
-    stall_init(&council->stall, 0, council->tick_due_ms);
-    subscribe(council, true);
-    loop_timer_set(council->ticker, 0);
-    return council;
+    stall_timer_init(&leader->stall, 0, leader->tick_due_ms);
+    subscribe(leader, true);
+    loop_timer_set(leader->ticker, 0);
+    return leader;
 }
 
-void council_free(struct council *council)
+void stall_leader_free(struct stall_leader *leader)
 {
-    if (!council) {
+    if (!leader) {
         return;
     }
-    council->suspects = false;
-    end_survey(council);
-    subscribe(council, false);
-    free(council->waiters.items);
-    json_decref(council->notes);
-    loop_source_free(council->ticker);
-    free(council->members);
-    free(council);
+    leader->suspects = false;
+    end_survey(leader);
+    subscribe(leader, false);
+    free(leader->waiters.items);
+    json_decref(leader->notes);
+    loop_source_free(leader->ticker);
+    free(leader->members);
+    free(leader);
 }
 
-void council_stacks(struct council *council, watch_callback *callback, void *arg)
+void stall_leader_stacks(struct stall_leader *leader, watchdog_callback *callback, void *arg)
 {
-    VEC_PUSH(&council->waiters, (struct waiter){callback, arg});
-    begin_survey(council);
+    VEC_PUSH(&leader->waiters, (struct waiter){callback, arg});
+    begin_survey(leader);
 }

@@ -4,7 +4,8 @@
 #include "base/units.h"
 #include "base/vec.h"
 
-struct stall_facts alarm_facts(const struct stall *stall, enum stall_verdict verdict, bool spinning)
+struct stall_facts stall_log_facts(const struct stall_timer *stall, enum stall_verdict verdict,
+                                   bool spinning)
 {
     int64_t wall_ms = clock_wall_ms();
     return (struct stall_facts){
@@ -13,11 +14,11 @@ struct stall_facts alarm_facts(const struct stall *stall, enum stall_verdict ver
                                           : STALL_ACTIVITY_IDLE,
         .progress_wall_ms = wall_ms - (clock_now_ms() - stall->progress_ms),
         .detected_wall_ms = wall_ms,
-        .limit_ms = stall_limit_ms(stall),
+        .limit_ms = stall_timer_limit_ms(stall),
     };
 }
 
-void alarm_log(const json_t *report, bool ends)
+void stall_log_log(const json_t *report, bool ends)
 {
     SCOPED(strv_done) struct strv lines = {0};
     stall_report_lines(report, &lines);
@@ -30,9 +31,9 @@ void alarm_log(const json_t *report, bool ends)
     }
 }
 
-bool alarm_note_progress(struct stall *stall, int64_t at_ms)
+bool stall_log_note_progress(struct stall_timer *stall, int64_t at_ms)
 {
-    int64_t silence_ms = stall_progress(stall, at_ms);
+    int64_t silence_ms = stall_timer_progress(stall, at_ms);
     if (silence_ms > 0) {
         log_info("recovered: progress again after %s", units_time(silence_ms).text);
     }

@@ -16,7 +16,7 @@
 #include "observe/stall/stall_timer.h"
 #include "sys/abandonable_task.h"
 
-#define SURVEY_PATIENCE_MS (STACKS_PATIENCE_MS + 5 * SECOND_MS)
+#define SURVEY_TIMEOUT_MS (STACKS_TIMEOUT_MS + 5 * SECOND_MS)
 
 enum phase {
     PHASE_WATCHING,
@@ -33,27 +33,27 @@ struct survey {
 };
 
 struct waiter {
-    watch_callback *callback;
+    watchdog_callback *callback;
     void *arg;
 };
 
-struct watch {
-    struct watch_options options; /* its texts and lists are dead after the start */
+struct watchdog {
+    struct watchdog_options options; /* its texts and lists are dead after the start */
     char *host;
     char *started_path;
     struct strv code_dirs;
     struct loop *loop;
     struct supervisor *supervisor;
-    struct reason *reason;
+    struct failure_inputs *reason;
 
     enum phase phase;
     bool preparing;
-    struct novelty novelty;
-    struct stall stall;
+    struct output_progress progress;
+    struct stall_timer stall;
     struct loop_source *ticker;
     int64_t tick_due_ms;
 
-    struct senses *senses;
+    struct activity_probe *probe;
     int64_t sensed_silence_ms; /* the start of the silence that was last looked at */
     bool decisive;             /* the look that is under way can raise the alarm */
     struct stall_facts facts;
@@ -61,18 +61,18 @@ struct watch {
     struct strv notes;
 
     struct survey *survey;
-    struct errand *survey_errand;
+    struct abandonable_task *survey_task;
     struct loop_source *survey_timer;
     VEC(struct waiter) waiters;
 
-    struct delegate *delegate;
-    bool look_is_asked; /* by the council */
+    struct stall_follower *follower;
+    bool look_is_asked; /* by the stall leader */
     bool accused;       /* it has declared a stall, and nothing has happened since */
     json_t *surveyed;   /* the processes of the last survey */
     json_t *verdict;    /* its report of the stall that ends the command */
 
     json_t *fatal_processes; /* as they were in the stall that ends the command */
-    struct aborter *aborter;
+    struct stack_dump *dump;
 };
 
 /* Under an agent, the job is below processes of our own. Once its script runs they only wait. */
@@ -92,137 +92,138 @@ static void drop_our_own(struct proctree *tree, pid_t container)
 }
 
 /* Returns false if only our own are left, to finish an upload that has its own deadline. */
-static bool scan(struct watch *watch, struct proctree *tree, bool *ret_contained)
+static bool scan(struct watchdog *watchdog, struct proctree *tree, bool *ret_contained)
 {
-    const struct watch_options *options = &watch->options;
+    const struct watchdog_options *options = &watchdog->options;
     pid_t container = options->container_pid ? options->container_pid(options->arg) : 0;
     if (container) {
         proctree_scan_from(tree, container);
     } else {
-        supervisor_scan(watch->supervisor, tree);
+        supervisor_scan(watchdog->supervisor, tree);
     }
     *ret_contained = container != 0;
     size_t seen = tree->nodes.len;
-    if (watch->started_path && !watch->preparing) {
+    if (watchdog->started_path && !watchdog->preparing) {
         drop_our_own(tree, container);
     }
     return tree->nodes.len > 0 || seen == 0;
 }
 
-static void tell(struct watch *watch, json_t *report)
+static void tell(struct watchdog *watchdog, json_t *report)
 {
-    if (watch->options.on_stall) {
-        watch->options.on_stall(report, watch->options.arg);
+    if (watchdog->options.on_stall) {
+        watchdog->options.on_stall(report, watchdog->options.arg);
     }
 }
 
-static json_t *stall_report(const struct watch *watch, const json_t *processes)
+static json_t *stall_report(const struct watchdog *watchdog, const json_t *processes)
 {
-    json_t *report = stall_report_new(processes, watch->code_dirs.items, watch->located_wall_ms);
-    VEC_EACH(note, &watch->notes) {
+    json_t *report =
+        stall_report_new(processes, watchdog->code_dirs.items, watchdog->located_wall_ms);
+    VEC_EACH(note, &watchdog->notes) {
         stall_report_note(report, *note);
     }
-    stall_report_declare(report, &watch->facts);
+    stall_report_declare(report, &watchdog->facts);
     return report;
 }
 
 static void stop_command(void *arg)
 {
-    struct watch *watch = arg;
-    aborter_free(TAKE(watch->aborter));
-    supervisor_stop(watch->supervisor);
+    struct watchdog *watchdog = arg;
+    stack_dump_free(TAKE(watchdog->dump));
+    supervisor_stop(watchdog->supervisor);
 }
 
-static void give_up(struct watch *watch, json_t *processes, const json_t *report)
+static void give_up(struct watchdog *watchdog, json_t *processes, const json_t *report)
 {
-    watch->phase = PHASE_OVER;
-    watch->fatal_processes = json_incref(processes);
-    watch->aborter = aborter_start(watch->loop, processes, report, stop_command, watch);
+    watchdog->phase = PHASE_OVER;
+    watchdog->fatal_processes = json_incref(processes);
+    watchdog->dump = stack_dump_start(watchdog->loop, processes, report, stop_command, watchdog);
 }
 
-static void declare(struct watch *watch, json_t *processes)
+static void declare(struct watchdog *watchdog, json_t *processes)
 {
-    watch->located_wall_ms = clock_wall_ms();
-    SCOPED_JSON json_t *report = stall_report(watch, processes);
-    bool would_end = watch->options.policy.action != ON_STALL_WARN && !watch->preparing;
-    bool ends = stall_declare(&watch->stall, would_end);
-    alarm_log(report, ends);
-    watch->phase = PHASE_WATCHING;
+    watchdog->located_wall_ms = clock_wall_ms();
+    SCOPED_JSON json_t *report = stall_report(watchdog, processes);
+    bool would_end = watchdog->options.policy.action != ON_STALL_WARN && !watchdog->preparing;
+    bool ends = stall_timer_declare(&watchdog->stall, would_end);
+    stall_log_log(report, ends);
+    watchdog->phase = PHASE_WATCHING;
     if (ends) {
-        give_up(watch, processes, report);
+        give_up(watchdog, processes, report);
     }
-    tell(watch, report);
+    tell(watchdog, report);
 }
 
 /* Of any host's. */
 static void note_news(int64_t at_ms, void *arg)
 {
-    struct watch *watch = arg;
-    if (at_ms > watch->stall.progress_ms) {
-        watch->accused = false;
+    struct watchdog *watchdog = arg;
+    if (at_ms > watchdog->stall.progress_ms) {
+        watchdog->accused = false;
     }
-    if (!watch_gave_up(watch) && alarm_note_progress(&watch->stall, at_ms)) {
-        tell(watch, NULL);
-    }
-}
-
-static void note_progress(struct watch *watch, int64_t at_ms)
-{
-    delegate_note(watch->delegate, at_ms, 0);
-    note_news(at_ms, watch);
-}
-
-/* The council judges for all hosts that it hears, once their scripts have started. */
-static bool judges_alone(const struct watch *watch)
-{
-    return watch->preparing || !delegate_is_heard(watch->delegate);
-}
-
-static void note_output(struct watch *watch)
-{
-    if (novelty_take(&watch->novelty, clock_wall_ms())) {
-        note_progress(watch, clock_now_ms());
+    if (!watchdog_gave_up(watchdog) && stall_log_note_progress(&watchdog->stall, at_ms)) {
+        tell(watchdog, NULL);
     }
 }
 
-static void answer_waiters(struct watch *watch, const json_t *processes, const char *note)
+static void note_progress(struct watchdog *watchdog, int64_t at_ms)
+{
+    stall_follower_note(watchdog->follower, at_ms, 0);
+    note_news(at_ms, watchdog);
+}
+
+/* The stall leader judges for all hosts that it hears, once their scripts have started. */
+static bool judges_alone(const struct watchdog *watchdog)
+{
+    return watchdog->preparing || !stall_follower_is_heard(watchdog->follower);
+}
+
+static void note_output(struct watchdog *watchdog)
+{
+    if (output_progress_take(&watchdog->progress, clock_wall_ms())) {
+        note_progress(watchdog, clock_now_ms());
+    }
+}
+
+static void answer_waiters(struct watchdog *watchdog, const json_t *processes, const char *note)
 {
     SCOPED_JSON json_t *report =
-        stall_report_new(processes, watch->code_dirs.items, clock_wall_ms());
+        stall_report_new(processes, watchdog->code_dirs.items, clock_wall_ms());
     if (note) {
         stall_report_note(report, note);
     }
-    VEC_EACH(waiter, &watch->waiters) {
+    VEC_EACH(waiter, &watchdog->waiters) {
         waiter->callback(report, waiter->arg);
     }
-    watch->waiters.len = 0;
+    watchdog->waiters.len = 0;
 }
 
 /* Also called when the survey's time is up. */
 static void on_survey(void *arg)
 {
-    struct watch *watch = arg;
-    bool hangs = errand_is_out(watch->survey_errand);
+    struct watchdog *watchdog = arg;
+    bool hangs = abandonable_task_is_running(watchdog->survey_task);
     const char *note = hangs ? "reading the processes' files in /proc hangs" : NULL;
-    SCOPED_JSON json_t *processes = hangs ? json_array() : TAKE(watch->survey->processes);
-    loop_timer_set(watch->survey_timer, NEVER_MS);
-    answer_waiters(watch, processes, note);
-    if (watch->delegate) {
-        note_output(watch);
-        delegate_surveyed(watch->delegate, processes, !hangs && !watch->survey->running,
-                          reason_finisher(watch->reason), note);
-        json_decref(TAKE_AND_SET(watch->surveyed, json_incref(processes)));
+    SCOPED_JSON json_t *processes = hangs ? json_array() : TAKE(watchdog->survey->processes);
+    loop_timer_set(watchdog->survey_timer, NEVER_MS);
+    answer_waiters(watchdog, processes, note);
+    if (watchdog->follower) {
+        note_output(watchdog);
+        stall_follower_surveyed(watchdog->follower, processes, !hangs && !watchdog->survey->running,
+                                failure_inputs_finisher(watchdog->reason), note);
+        json_decref(TAKE_AND_SET(watchdog->surveyed, json_incref(processes)));
     }
-    if (watch->phase != PHASE_SURVEYING) {
+    if (watchdog->phase != PHASE_SURVEYING) {
         return;
     }
-    watch->phase = PHASE_WATCHING;
-    note_output(watch);
+    watchdog->phase = PHASE_WATCHING;
+    note_output(watchdog);
     if (note) {
-        strv_add(&watch->notes, note);
+        strv_add(&watchdog->notes, note);
     }
-    if (stall_judge(&watch->stall, clock_now_ms()) != STALL_NONE) {
-        declare(watch, processes);
+    if (stall_timer_judge(&watchdog->stall, clock_now_ms()) != STALL_NONE) {
+        declare(watchdog, processes);
     }
 }
 
@@ -243,113 +244,115 @@ static void free_survey(void *data)
 /* Joins one that is under way. */
 static void begin_survey(void *arg)
 {
-    struct watch *watch = arg;
-    if (!errand_is_out(watch->survey_errand)) {
-        proctree_done(&watch->survey->tree);
-        watch->survey->running = scan(watch, &watch->survey->tree, &watch->survey->contained);
-        errand_send(watch->survey_errand);
+    struct watchdog *watchdog = arg;
+    if (!abandonable_task_is_running(watchdog->survey_task)) {
+        proctree_done(&watchdog->survey->tree);
+        watchdog->survey->running =
+            scan(watchdog, &watchdog->survey->tree, &watchdog->survey->contained);
+        abandonable_task_start(watchdog->survey_task);
     }
-    loop_timer_set(watch->survey_timer, SURVEY_PATIENCE_MS);
+    loop_timer_set(watchdog->survey_timer, SURVEY_TIMEOUT_MS);
 }
 
-static void record_notes(struct watch *watch, const struct senses_reading *reading)
+static void record_notes(struct watchdog *watchdog, const struct activity_probe_reading *reading)
 {
-    strv_done(&watch->notes);
+    strv_done(&watchdog->notes);
     if (reading->gpu_trouble) {
-        strv_addf(&watch->notes, "the GPUs' use is not known: %s", reading->gpu_trouble);
+        strv_addf(&watchdog->notes, "the GPUs' use is not known: %s", reading->gpu_trouble);
     }
     if (reading->folders_hang) {
-        strv_add(&watch->notes, "listing the job's folders is slow or hangs");
+        strv_add(&watchdog->notes, "listing the job's folders is slow or hangs");
     }
 }
 
-static void on_reading(const struct senses_reading *reading, void *arg)
+static void on_reading(const struct activity_probe_reading *reading, void *arg)
 {
-    struct watch *watch = arg;
-    if (watch->phase != PHASE_SENSING) {
+    struct watchdog *watchdog = arg;
+    if (watchdog->phase != PHASE_SENSING) {
         return;
     }
-    watch->phase = PHASE_WATCHING;
-    note_progress(watch, reading->wrote_ms);
-    note_output(watch);
-    stall_active(&watch->stall, reading->active_ms);
-    enum stall_verdict verdict = stall_judge(&watch->stall, reading->asked_ms);
-    delegate_note(watch->delegate, 0, reading->active_ms);
-    if (watch->decisive) {
-        record_notes(watch, reading);
+    watchdog->phase = PHASE_WATCHING;
+    note_progress(watchdog, reading->wrote_ms);
+    note_output(watchdog);
+    stall_timer_active(&watchdog->stall, reading->active_ms);
+    enum stall_verdict verdict = stall_timer_judge(&watchdog->stall, reading->asked_ms);
+    stall_follower_note(watchdog->follower, 0, reading->active_ms);
+    if (watchdog->decisive) {
+        record_notes(watchdog, reading);
     }
-    if (watch->decisive && TAKE_AND_SET(watch->look_is_asked, false)) {
-        delegate_looked(watch->delegate, reading->spinning, &watch->notes);
-    } else if (watch->decisive && verdict != STALL_NONE && judges_alone(watch)) {
-        watch->facts = alarm_facts(&watch->stall, verdict, reading->spinning);
-        watch->facts.preparing = watch->preparing;
-        watch->facts.host = watch->host;
-        watch->phase = PHASE_SURVEYING;
-        begin_survey(watch);
+    if (watchdog->decisive && TAKE_AND_SET(watchdog->look_is_asked, false)) {
+        stall_follower_looked(watchdog->follower, reading->spinning, &watchdog->notes);
+    } else if (watchdog->decisive && verdict != STALL_NONE && judges_alone(watchdog)) {
+        watchdog->facts = stall_log_facts(&watchdog->stall, verdict, reading->spinning);
+        watchdog->facts.preparing = watchdog->preparing;
+        watchdog->facts.host = watchdog->host;
+        watchdog->phase = PHASE_SURVEYING;
+        begin_survey(watchdog);
     }
 }
 
 /* In a stall that has been told, only the folders can show anything new. */
-static void begin_look(struct watch *watch, int64_t now_ms)
+static void begin_look(struct watchdog *watchdog, int64_t now_ms)
 {
-    const struct stall *stall = &watch->stall;
-    struct senses_request request = {
-        .spread = watch->delegate != NULL,
-        .first = watch->sensed_silence_ms != stall->progress_ms,
-        .spacing_ms = stall_calm_ms(stall) / 2,
+    const struct stall_timer *stall = &watchdog->stall;
+    struct activity_probe_request request = {
+        .spread = watchdog->follower != NULL,
+        .first = watchdog->sensed_silence_ms != stall->progress_ms,
+        .spacing_ms = stall_timer_calm_ms(stall) / 2,
     };
-    if (watch->look_is_asked || !(stall->declared || watch->accused)) {
-        bool running = scan(watch, &request.tree, &request.contained);
-        bool overdue = running && judges_alone(watch) && stall_judge(stall, now_ms) != STALL_NONE;
-        request.decisive = !request.first && (overdue || watch->look_is_asked);
+    if (watchdog->look_is_asked || !(stall->declared || watchdog->accused)) {
+        bool running = scan(watchdog, &request.tree, &request.contained);
+        bool overdue =
+            running && judges_alone(watchdog) && stall_timer_judge(stall, now_ms) != STALL_NONE;
+        request.decisive = !request.first && (overdue || watchdog->look_is_asked);
     }
-    watch->sensed_silence_ms = stall->progress_ms;
-    watch->decisive = request.decisive;
-    watch->phase = PHASE_SENSING;
-    senses_look(watch->senses, &request);
+    watchdog->sensed_silence_ms = stall->progress_ms;
+    watchdog->decisive = request.decisive;
+    watchdog->phase = PHASE_SENSING;
+    activity_probe_look(watchdog->probe, &request);
 }
 
-static void set_limits(struct watch *watch, int64_t now_ms)
+static void set_limits(struct watchdog *watchdog, int64_t now_ms)
 {
-    const struct stall_policy *policy = &watch->options.policy;
-    if (watch->preparing) {
-        stall_init(&watch->stall, MAX(policy->after_ms, STALL_FLOOR_MS), now_ms);
+    const struct stall_policy *policy = &watchdog->options.policy;
+    if (watchdog->preparing) {
+        stall_timer_init(&watchdog->stall, MAX(policy->after_ms, STALL_TIMER_FLOOR_MS), now_ms);
     } else {
-        stall_init(&watch->stall, policy->after_ms, now_ms);
-        watch->stall.warn_ms = policy->warn_ms;
+        stall_timer_init(&watchdog->stall, policy->after_ms, now_ms);
+        watchdog->stall.warn_ms = policy->warn_ms;
     }
 }
 
 /* The pace of pip says nothing about the script's. */
-static void notice_start(struct watch *watch, int64_t now_ms)
+static void notice_start(struct watchdog *watchdog, int64_t now_ms)
 {
-    if (watch->preparing && fs_exists(watch->started_path)) {
-        watch->preparing = false;
-        delegate_enter(watch->delegate, COUNCIL_RUNNING);
-        note_progress(watch, now_ms);
-        set_limits(watch, now_ms);
+    if (watchdog->preparing && fs_exists(watchdog->started_path)) {
+        watchdog->preparing = false;
+        stall_follower_enter(watchdog->follower, STALL_LEADER_RUNNING);
+        note_progress(watchdog, now_ms);
+        set_limits(watchdog, now_ms);
     }
 }
 
-static bool is_calm(const struct watch *watch, int64_t now_ms)
+static bool is_calm(const struct watchdog *watchdog, int64_t now_ms)
 {
-    return now_ms - watch->stall.progress_ms < stall_calm_ms(&watch->stall);
+    return now_ms - watchdog->stall.progress_ms < stall_timer_calm_ms(&watchdog->stall);
 }
 
 /* Where there is no silence to look into, the answer is the signs of life alone. */
-static void answer_if_needless(struct watch *watch, int64_t now_ms)
+static void answer_if_needless(struct watchdog *watchdog, int64_t now_ms)
 {
-    if ((watch->phase == PHASE_OVER || is_calm(watch, now_ms)) &&
-        TAKE_AND_SET(watch->look_is_asked, false)) {
-        delegate_looked(watch->delegate, false, NULL);
+    if ((watchdog->phase == PHASE_OVER || is_calm(watchdog, now_ms)) &&
+        TAKE_AND_SET(watchdog->look_is_asked, false)) {
+        stall_follower_looked(watchdog->follower, false, NULL);
     }
 }
 
 static void on_look_asked(void *arg)
 {
-    struct watch *watch = arg;
-    watch->look_is_asked = true;
-    answer_if_needless(watch, clock_now_ms());
+    struct watchdog *watchdog = arg;
+    watchdog->look_is_asked = true;
+    answer_if_needless(watchdog, clock_now_ms());
 }
 
 /* So that the dumps to come are not taken for places where a rank is stuck. */
@@ -358,7 +361,7 @@ static void mark_spinners(json_t *processes)
     size_t i;
     json_t *process;
     json_array_foreach(processes, i, process) {
-        if (waits_in_mpi_unseen(process)) {
+        if (wait_kind_in_mpi_unseen(process)) {
             json_object_set_new(process, "Spinning", json_true());
         }
     }
@@ -366,159 +369,163 @@ static void mark_spinners(json_t *processes)
 
 static void on_verdict(const json_t *report, void *arg)
 {
-    struct watch *watch = arg;
-    watch->accused = true;
-    if (watch->options.policy.action != ON_STALL_WARN && watch->phase != PHASE_OVER) {
-        SCOPED_JSON json_t *processes = TAKE(watch->surveyed) ?: json_array();
+    struct watchdog *watchdog = arg;
+    watchdog->accused = true;
+    if (watchdog->options.policy.action != ON_STALL_WARN && watchdog->phase != PHASE_OVER) {
+        SCOPED_JSON json_t *processes = TAKE(watchdog->surveyed) ?: json_array();
         if (str_eq(json_get_str(report, "Activity"), "spinning")) {
             mark_spinners(processes);
         }
         SCOPED_JSON json_t *own =
-            stall_report_of_host(processes, watch->code_dirs.items, watch->host);
-        watch->verdict = json_deep_copy(report);
-        give_up(watch, processes, own);
+            stall_report_of_host(processes, watchdog->code_dirs.items, watchdog->host);
+        watchdog->verdict = json_deep_copy(report);
+        give_up(watchdog, processes, own);
     }
 }
 
 static void on_tick(void *arg)
 {
-    struct watch *watch = arg;
-    if (watch->phase == PHASE_OVER) {
+    struct watchdog *watchdog = arg;
+    if (watchdog->phase == PHASE_OVER) {
         return;
     }
     int64_t now_ms = clock_now_ms();
-    stall_excuse_if_late(&watch->stall, watch->tick_due_ms, now_ms);
-    notice_start(watch, now_ms);
-    note_output(watch);
-    delegate_tick(watch->delegate, &watch->stall);
-    answer_if_needless(watch, now_ms);
-    if (watch->phase == PHASE_WATCHING && !is_calm(watch, now_ms)) {
-        begin_look(watch, now_ms);
+    stall_timer_excuse_if_late(&watchdog->stall, watchdog->tick_due_ms, now_ms);
+    notice_start(watchdog, now_ms);
+    note_output(watchdog);
+    stall_follower_tick(watchdog->follower, &watchdog->stall);
+    answer_if_needless(watchdog, now_ms);
+    if (watchdog->phase == PHASE_WATCHING && !is_calm(watchdog, now_ms)) {
+        begin_look(watchdog, now_ms);
     }
-    int64_t tick_ms = stall_tick_ms(watch->options.policy.after_ms, watch->options.policy.warn_ms);
-    watch->tick_due_ms = clock_now_ms() + tick_ms;
-    loop_timer_set(watch->ticker, tick_ms);
+    int64_t tick_ms =
+        stall_timer_tick_ms(watchdog->options.policy.after_ms, watchdog->options.policy.warn_ms);
+    watchdog->tick_due_ms = clock_now_ms() + tick_ms;
+    loop_timer_set(watchdog->ticker, tick_ms);
 }
 
-struct watch *watch_start(struct loop *loop, struct supervisor *supervisor,
-                          const struct watch_options *options)
+struct watchdog *watchdog_start(struct loop *loop, struct supervisor *supervisor,
+                                const struct watchdog_options *options)
 {
-    static const struct errand_kind survey = {take_survey, on_survey, free_survey};
-    static const struct delegate_calls calls = {note_news, on_look_asked, begin_survey, on_verdict};
-    struct watch *watch = xcalloc(1, sizeof(*watch));
-    watch->options = *options;
-    watch->host = xstrdup(options->host);
-    watch->started_path = xstrdup(options->started_path);
-    strv_extend(&watch->code_dirs, options->code_dirs);
-    watch->loop = loop;
-    watch->supervisor = supervisor;
-    watch->reason = reason_new(loop, options);
+    static const struct abandonable_task_kind survey = {take_survey, on_survey, free_survey};
+    static const struct stall_follower_calls calls = {note_news, on_look_asked, begin_survey,
+                                                      on_verdict};
+    struct watchdog *watchdog = xcalloc(1, sizeof(*watchdog));
+    watchdog->options = *options;
+    watchdog->host = xstrdup(options->host);
+    watchdog->started_path = xstrdup(options->started_path);
+    strv_extend(&watchdog->code_dirs, options->code_dirs);
+    watchdog->loop = loop;
+    watchdog->supervisor = supervisor;
+    watchdog->reason = failure_inputs_new(loop, options);
 
     SCOPED(strv_done) struct strv folders = {0};
     for (char *const *pair = options->folders; pair && *pair; pair += 2) {
         strv_add(&folders, *pair);
     }
-    watch->senses = senses_new(loop, &folders, on_reading, watch);
-    watch->survey = xcalloc(1, sizeof(*watch->survey));
-    watch->survey_errand = errand_new(loop, &survey, watch->survey, watch);
-    watch->survey_timer = loop_timer(loop, on_survey, watch);
+    watchdog->probe = activity_probe_new(loop, &folders, on_reading, watchdog);
+    watchdog->survey = xcalloc(1, sizeof(*watchdog->survey));
+    watchdog->survey_task = abandonable_task_new(loop, &survey, watchdog->survey, watchdog);
+    watchdog->survey_timer = loop_timer(loop, on_survey, watchdog);
 
-    watch->preparing = options->started_path != NULL;
-    watch->tick_due_ms = clock_now_ms();
-    set_limits(watch, watch->tick_due_ms);
-    watch->ticker = loop_timer(loop, on_tick, watch);
-    loop_timer_set(watch->ticker, 0);
-    watch->delegate = delegate_new(options, &calls, watch);
-    delegate_enter(watch->delegate, watch->preparing ? COUNCIL_PREPARING : COUNCIL_RUNNING);
-    return watch;
+    watchdog->preparing = options->started_path != NULL;
+    watchdog->tick_due_ms = clock_now_ms();
+    set_limits(watchdog, watchdog->tick_due_ms);
+    watchdog->ticker = loop_timer(loop, on_tick, watchdog);
+    loop_timer_set(watchdog->ticker, 0);
+    watchdog->follower = stall_follower_new(options, &calls, watchdog);
+    stall_follower_enter(watchdog->follower,
+                         watchdog->preparing ? STALL_LEADER_PREPARING : STALL_LEADER_RUNNING);
+    return watchdog;
 }
 
-static void stop_watching(struct watch *watch)
+static void stop_watching(struct watchdog *watchdog)
 {
-    watch->phase = PHASE_OVER;
-    aborter_free(TAKE(watch->aborter));
-    loop_timer_set(watch->survey_timer, NEVER_MS);
-    answer_waiters(watch, NULL, "the script has ended");
+    watchdog->phase = PHASE_OVER;
+    stack_dump_free(TAKE(watchdog->dump));
+    loop_timer_set(watchdog->survey_timer, NEVER_MS);
+    answer_waiters(watchdog, NULL, "the script has ended");
 }
 
-void watch_free(struct watch *watch)
+void watchdog_free(struct watchdog *watchdog)
 {
-    if (!watch) {
+    if (!watchdog) {
         return;
     }
-    stop_watching(watch);
-    delegate_free(watch->delegate);
-    json_decref(watch->surveyed);
-    json_decref(watch->verdict);
-    json_decref(watch->fatal_processes);
-    free(watch->waiters.items);
-    loop_source_free(watch->survey_timer);
-    errand_free(watch->survey_errand);
-    strv_done(&watch->notes);
-    senses_free(watch->senses);
-    loop_source_free(watch->ticker);
-    reason_free(watch->reason);
-    strv_done(&watch->code_dirs);
-    free(watch->started_path);
-    free(watch->host);
-    free(watch);
+    stop_watching(watchdog);
+    stall_follower_free(watchdog->follower);
+    json_decref(watchdog->surveyed);
+    json_decref(watchdog->verdict);
+    json_decref(watchdog->fatal_processes);
+    free(watchdog->waiters.items);
+    loop_source_free(watchdog->survey_timer);
+    abandonable_task_free(watchdog->survey_task);
+    strv_done(&watchdog->notes);
+    activity_probe_free(watchdog->probe);
+    loop_source_free(watchdog->ticker);
+    failure_inputs_free(watchdog->reason);
+    strv_done(&watchdog->code_dirs);
+    free(watchdog->started_path);
+    free(watchdog->host);
+    free(watchdog);
 }
 
 /* What a command prints as we end it says nothing about the cause. */
-void watch_output(struct watch *watch, int fd, const char *data, size_t len)
+void watchdog_output(struct watchdog *watchdog, int fd, const char *data, size_t len)
 {
-    if (!watch_gave_up(watch)) {
-        novelty_add(&watch->novelty, fd, data, len, clock_wall_ms());
-        reason_output(watch->reason, fd, data, len);
-    } else if (watch->aborter && fd == 2) {
-        aborter_output(watch->aborter, data, len);
+    if (!watchdog_gave_up(watchdog)) {
+        output_progress_add(&watchdog->progress, fd, data, len, clock_wall_ms());
+        failure_inputs_output(watchdog->reason, fd, data, len);
+    } else if (watchdog->dump && fd == 2) {
+        stack_dump_output(watchdog->dump, data, len);
     }
 }
 
-void watch_stopping(struct watch *watch)
+void watchdog_stopping(struct watchdog *watchdog)
 {
-    reason_stopping(watch->reason);
-    watch->phase = PHASE_OVER;
-    aborter_free(TAKE(watch->aborter));
-    delegate_enter(watch->delegate, COUNCIL_ENDING);
-    answer_if_needless(watch, clock_now_ms());
+    failure_inputs_stopping(watchdog->reason);
+    watchdog->phase = PHASE_OVER;
+    stack_dump_free(TAKE(watchdog->dump));
+    stall_follower_enter(watchdog->follower, STALL_LEADER_ENDING);
+    answer_if_needless(watchdog, clock_now_ms());
 }
 
-void watch_stacks(struct watch *watch, watch_callback *callback, void *arg)
+void watchdog_stacks(struct watchdog *watchdog, watchdog_callback *callback, void *arg)
 {
-    VEC_PUSH(&watch->waiters, (struct waiter){callback, arg});
-    notice_start(watch, clock_now_ms());
-    begin_survey(watch);
+    VEC_PUSH(&watchdog->waiters, (struct waiter){callback, arg});
+    notice_start(watchdog, clock_now_ms());
+    begin_survey(watchdog);
 }
 
-bool watch_gave_up(const struct watch *watch)
+bool watchdog_gave_up(const struct watchdog *watchdog)
 {
-    return watch->fatal_processes != NULL;
+    return watchdog->fatal_processes != NULL;
 }
 
-int watch_exit_code(const struct watch *watch, int code)
+int watchdog_exit_code(const struct watchdog *watchdog, int code)
 {
-    if (!watch_gave_up(watch)) {
+    if (!watchdog_gave_up(watchdog)) {
         return code;
     }
-    return watch->options.policy.action == ON_STALL_RESTART ? EX_TEMPFAIL : code ?: EXIT_FAILURE;
+    return watchdog->options.policy.action == ON_STALL_RESTART ? EX_TEMPFAIL : code ?: EXIT_FAILURE;
 }
 
-json_t *watch_conclude(struct watch *watch, const struct watch_end *end)
+json_t *watchdog_conclude(struct watchdog *watchdog, const struct watchdog_end *end)
 {
-    bool completed = !end->failed && watch->phase != PHASE_OVER;
-    stop_watching(watch);
+    bool completed = !end->failed && watchdog->phase != PHASE_OVER;
+    stop_watching(watchdog);
     SCOPED_JSON json_t *stall = NULL;
-    if (watch->verdict) {
-        stall = stall_merge_refine(watch->verdict, watch->fatal_processes, watch->code_dirs.items,
-                                   watch->host);
-    } else if (watch_gave_up(watch)) {
-        stall = stall_report(watch, watch->fatal_processes); /* now with what the dumps have told */
-        tell(watch, stall);
-    } else if (completed && (watch->stall.declared || watch->stall.warned)) {
-        note_progress(watch, clock_now_ms());
+    if (watchdog->verdict) {
+        stall = stall_merge_refine(watchdog->verdict, watchdog->fatal_processes,
+                                   watchdog->code_dirs.items, watchdog->host);
+    } else if (watchdog_gave_up(watchdog)) {
+        stall = stall_report(watchdog,
+                             watchdog->fatal_processes); /* now with what the dumps have told */
+        tell(watchdog, stall);
+    } else if (completed && (watchdog->stall.declared || watchdog->stall.warned)) {
+        note_progress(watchdog, clock_now_ms());
     }
-    json_t *diagnosis = reason_conclude(watch->reason, end, stall);
-    delegate_conclude(watch->delegate, !diagnosis && end->status.code == 0, diagnosis);
+    json_t *diagnosis = failure_inputs_conclude(watchdog->reason, end, stall);
+    stall_follower_conclude(watchdog->follower, !diagnosis && end->status.code == 0, diagnosis);
     return diagnosis;
 }

@@ -44,14 +44,14 @@ struct keeper {
     struct logfile_writer *log;
     const struct backend *backend;
     int64_t unsure_until_ms; /* of whether the attempt that it has taken over still runs */
-    struct observer *observer;
+    struct monitor *monitor;
 
     struct queue_place place;
     struct loop_source *queue_timer; /* while the job waits its turn */
 
     /* The current attempt. */
     struct backend_run *run;
-    struct trail trail;
+    struct event_reader events;
     struct outcome outcome; /* once its hosts are gone */
     int64_t last_commit_ms; /* before it */
     bool *orphaned;         /* by host: its agent has left unstored work without a word */
@@ -69,7 +69,7 @@ static void enter(struct keeper *keeper, const char *status, const char *message
 static bool save(struct keeper *keeper, struct error *err)
 {
     if (keeper->changed && keeper->backend->detached) {
-        json_object_set_new(keeper->job.state.readings, MEMORY, policy_to_json(&keeper->policy));
+        json_object_set_new(keeper->job.state.fields, MEMORY, policy_to_json(&keeper->policy));
     }
     if (keeper->changed && !db_write_state(keeper->db, keeper->job.id, &keeper->job.state, err)) {
         return false;
@@ -80,9 +80,9 @@ static bool save(struct keeper *keeper, struct error *err)
 
 static void read_events(struct keeper *keeper)
 {
-    trail_read(&keeper->trail);
-    keeper->changed |= TAKE_AND_SET(keeper->trail.changed, false);
-    if (TAKE_AND_SET(keeper->trail.heard, false)) {
+    event_reader_read(&keeper->events);
+    keeper->changed |= TAKE_AND_SET(keeper->events.changed, false);
+    if (TAKE_AND_SET(keeper->events.heard, false)) {
         policy_heard(&keeper->policy, clock_now_ms());
     }
 }
@@ -100,12 +100,12 @@ static void on_waiting(const char *why, void *arg)
 static void on_gone(size_t index, const char *how, void *arg)
 {
     struct keeper *keeper = arg;
-    const struct tally_host *host = &keeper->trail.tally.hosts[index];
+    const struct merge_hosts_host *host = &keeper->events.merged.hosts[index];
     SCOPED(freep)
     char *silence =
         xasprintf("the agent of %s was silent for %s", keeper->job.spec->hosts.items[index],
                   units_time(keeper->policy.silence_ms).text);
-    trail_gone(&keeper->trail, index, host->destroyed ? silence : how);
+    event_reader_gone(&keeper->events, index, host->destroyed ? silence : how);
     keeper->orphaned[index] = host->silent && job_host_has_unstored(&keeper->job, index);
     /* The hosts tell each other, unless this one went before it had joined them. */
     if (host->outcome.kind != OUTCOME_COMPLETED && !TAKE_AND_SET(keeper->policy.failing, true)) {
@@ -117,7 +117,7 @@ static void on_gone(size_t index, const char *how, void *arg)
 static void end(struct keeper *keeper, enum job_status status, const char *secondary,
                 const char *message)
 {
-    observer_conclude(keeper->observer);
+    monitor_conclude(keeper->monitor);
     state_end(&keeper->job.state, status, secondary, message, clock_wall_ms());
     keeper->changed = true;
     loop_quit(keeper->loop);
@@ -125,8 +125,7 @@ static void end(struct keeper *keeper, enum job_status status, const char *secon
 
 static int64_t last_commit_ms(const struct keeper *keeper)
 {
-    return json_get_int(json_object_get(keeper->job.state.readings, READING_MIRROR), "LastCommitMs",
-                        0);
+    return json_get_int(json_object_get(keeper->job.state.fields, FIELD_MIRROR), "LastCommitMs", 0);
 }
 
 /* An agent knows only that it was told to go, and one that was too slow has said nothing. */
@@ -142,13 +141,13 @@ static void take_end(struct keeper *keeper, enum backend_end how, const char *wh
             log_info("the job was cancelled in the cluster's queue");
         }
         outcome->kind =
-            cut_short || !keeper->trail.tally.first_wall_ms ? OUTCOME_STOPPED : outcome->kind;
-    } else if (how == BACKEND_PREEMPTED && (cut_short || !keeper->trail.tally.first_wall_ms)) {
+            cut_short || !keeper->events.merged.first_wall_ms ? OUTCOME_STOPPED : outcome->kind;
+    } else if (how == BACKEND_PREEMPTED && (cut_short || !keeper->events.merged.first_wall_ms)) {
         outcome->kind = OUTCOME_INTERRUPTED;
     }
     if (outcome->kind < OUTCOME_FAILED) {
         free(TAKE(outcome->reason));
-        state_take_reading(&keeper->job.state, READING_DIAGNOSIS, NULL);
+        state_take_field(&keeper->job.state, FIELD_DIAGNOSIS, NULL);
     }
 }
 
@@ -156,16 +155,16 @@ static void on_end(enum backend_end how, const char *why, void *arg)
 {
     struct keeper *keeper = arg;
     struct state *state = &keeper->job.state;
-    const struct tally *tally = &keeper->trail.tally;
+    const struct merge_hosts *merged = &keeper->events.merged;
     read_events(keeper);
     SCOPED_JSON json_t *diagnosis = NULL;
     outcome_done(&keeper->outcome);
-    tally_outcome(tally, &keeper->outcome, &diagnosis);
-    state_take_reading(state, READING_DIAGNOSIS, diagnosis);
+    merge_hosts_outcome(merged, &keeper->outcome, &diagnosis);
+    state_take_field(state, FIELD_DIAGNOSIS, diagnosis);
     state->model_stored |= keeper->outcome.model_stored;
     take_end(keeper, how, why);
     keeper->backend->free(TAKE(keeper->run));
-    keeper->policy.ran_ms += tally->last_wall_ms - tally->first_wall_ms;
+    keeper->policy.ran_ms += merged->last_wall_ms - merged->first_wall_ms;
     if (last_commit_ms(keeper) > keeper->last_commit_ms) {
         keeper->policy.losses = 0;
     }
@@ -194,8 +193,8 @@ static void start_agents(struct keeper *keeper, enum agent_mode mode)
         const struct backend_part part = {keeper->orphaned, mode, job->dir};
         started = backend_local_start_part(keeper->loop, &options, &part, &keeper->run, &err);
     } else {
-        trail_done(&keeper->trail);
-        trail_init(&keeper->trail, job);
+        event_reader_done(&keeper->events);
+        event_reader_init(&keeper->events, job);
         keeper->last_commit_ms = last_commit_ms(keeper);
         /* The attempt's number is saved first: it is how others find the attempt's files. */
         started = save(keeper, &err) &&
@@ -210,16 +209,16 @@ static void start_agents(struct keeper *keeper, enum agent_mode mode)
 
 static void destroy_agent(struct keeper *keeper, size_t host)
 {
-    keeper->trail.tally.hosts[host].destroyed = true;
+    keeper->events.merged.hosts[host].destroyed = true;
     keeper->backend->destroy(keeper->run, host);
 }
 
 static void destroy_frozen_agents(struct keeper *keeper)
 {
     const struct spec *spec = keeper->job.spec;
-    int64_t patience_ms = MIN(spec->host_timeout_ms, FROZEN_AFTER_MS);
+    int64_t idle_timeout_ms = MIN(spec->host_timeout_ms, FROZEN_AFTER_MS);
     for (size_t i = 0; i < spec->hosts.len; i++) {
-        if (tally_is_frozen(&keeper->trail.tally, i, patience_ms, clock_now_ms())) {
+        if (merge_hosts_is_frozen(&keeper->events.merged, i, idle_timeout_ms, clock_now_ms())) {
             destroy_agent(keeper, i);
         }
     }
@@ -234,8 +233,8 @@ static void restart(struct keeper *keeper)
                               reason ? "failed: " : "was interrupted", reason ?: "");
     log_warning("%s", message);
     log_info("starting attempt %d from the last checkpoint", state->attempt);
-    state_take_reading(state, READING_STALL, NULL);
-    state_take_reading(state, READING_DIAGNOSIS, NULL);
+    state_take_field(state, FIELD_STALL, NULL);
+    state_take_field(state, FIELD_DIAGNOSIS, NULL);
     enter(keeper, "Restarting", message, clock_wall_ms());
     start_agents(keeper, AGENT_RUN);
 }
@@ -256,7 +255,7 @@ static void stop_agents(struct keeper *keeper)
 {
     const struct spec *spec = keeper->job.spec;
     if (keeper->policy.stop == STOP_RULE) {
-        log_info("the rule %s stops the job", referee_stopper(&keeper->job.state));
+        log_info("the rule %s stops the job", rule_status_stopper(&keeper->job.state));
     } else if (keeper->policy.stop != STOP_REQUESTED) {
         log_info("the time limit of %s is reached",
                  units_time(MIN(spec->max_run_ms, spec->max_wait_ms)).text);
@@ -280,7 +279,8 @@ static void end_stopped(struct keeper *keeper)
         end(keeper, JOB_STOPPED, "MaxWaitTimeExceeded", "The longest wait was reached");
     } else if (keeper->policy.stop == STOP_RULE) {
         SCOPED(freep)
-        char *message = xasprintf(REFEREE_STOPPED_BY "%s", referee_stopper(&keeper->job.state));
+        char *message =
+            xasprintf(RULE_STATUS_STOPPED_BY "%s", rule_status_stopper(&keeper->job.state));
         end(keeper, JOB_STOPPED, "Stopped", message);
     } else {
         end(keeper, JOB_STOPPED, "Stopped", "The job was stopped");
@@ -326,12 +326,12 @@ static void begin(struct keeper *keeper)
     const struct spec *spec = keeper->job.spec;
     if (keeper->place.gpus.len > 0) {
         SCOPED(freep) char *list = strv_join(&keeper->place.gpus, ",");
-        setenv(DEVICES_VISIBLE_VARIABLE, list, 1);
+        setenv(ACCELERATORS_VISIBLE_VARIABLE, list, 1);
     }
     enter(keeper, "Starting", "Starting the job", clock_wall_ms());
     policy_init(&keeper->policy, spec, clock_now_ms());
     start_agents(keeper, AGENT_RUN);
-    loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
+    loop_timer_set(keeper->ticker, event_reader_tick_ms(&keeper->events));
 }
 
 /* Also for a job's first keeper, which has nothing to recall or to replay. */
@@ -342,14 +342,14 @@ static void take_over(struct keeper *keeper)
     int64_t known_ms = state_current(state)->start_ms;
     policy_init(&keeper->policy, spec, clock_now_ms() - (clock_wall_ms() - state->created_ms));
     policy_heard(&keeper->policy, clock_now_ms());
-    policy_recall(&keeper->policy, json_object_get(state->readings, MEMORY));
-    if (json_object_get(state->readings, MEMORY)) {
+    policy_recall(&keeper->policy, json_object_get(state->fields, MEMORY));
+    if (json_object_get(state->fields, MEMORY)) {
         keeper->unsure_until_ms = clock_now_ms() + TAKEOVER_MS;
     }
     start_agents(keeper, AGENT_RUN);
-    keeper->trail.tally.known_wall_ms =
+    keeper->events.merged.known_wall_ms =
         str_eq(state_current(state)->status, QUEUE_STATUS) ? 0 : known_ms - 1;
-    loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
+    loop_timer_set(keeper->ticker, event_reader_tick_ms(&keeper->events));
 }
 
 static void await_turn(void *arg)
@@ -378,10 +378,10 @@ static void await_turn(void *arg)
 /* An attempt that a keeper takes over may have ended long ago, without a word. */
 static int64_t attempt_ms(const struct keeper *keeper)
 {
-    const struct tally *tally = &keeper->trail.tally;
-    bool may_be_over = tally_is_complete(tally) || clock_now_ms() < keeper->unsure_until_ms;
-    int64_t until_ms = may_be_over ? tally->last_wall_ms : clock_wall_ms();
-    return tally->first_wall_ms ? until_ms - tally->first_wall_ms : 0;
+    const struct merge_hosts *merged = &keeper->events.merged;
+    bool may_be_over = merge_hosts_is_complete(merged) || clock_now_ms() < keeper->unsure_until_ms;
+    int64_t until_ms = may_be_over ? merged->last_wall_ms : clock_wall_ms();
+    return merged->first_wall_ms ? until_ms - merged->first_wall_ms : 0;
 }
 
 static void on_tick(void *arg)
@@ -394,13 +394,13 @@ static void on_tick(void *arg)
         if (keeper->backend->detached) {
             policy_count_time(&keeper->policy, attempt_ms(keeper), clock_now_ms());
         }
-        keeper->changed |= observer_look(keeper->observer);
-        if (referee_stopper(&keeper->job.state)) {
+        keeper->changed |= monitor_look(keeper->monitor);
+        if (rule_status_stopper(&keeper->job.state)) {
             act(keeper, policy_stop(&keeper->policy, STOP_RULE, clock_now_ms()));
         }
         act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
         save(keeper, &retried);
-        loop_timer_set(keeper->ticker, trail_tick_ms(&keeper->trail));
+        loop_timer_set(keeper->ticker, event_reader_tick_ms(&keeper->events));
     }
 }
 
@@ -466,10 +466,10 @@ static bool record_end(struct keeper *keeper, struct error *err)
 
 static void keeper_done(struct keeper *keeper)
 {
-    observer_free(keeper->observer);
+    monitor_free(keeper->monitor);
     queue_leave(&keeper->place);
     outcome_done(&keeper->outcome);
-    trail_done(&keeper->trail);
+    event_reader_done(&keeper->events);
     free(keeper->orphaned);
     logfile_writer_free(keeper->log);
     loop_free(keeper->loop);
@@ -503,9 +503,9 @@ bool keeper_main(const char *name, struct error *err)
         return false;
     }
     logfile_take_messages(keeper.log);
-    keeper.observer = observer_new(keeper.loop, &keeper.job);
+    keeper.monitor = monitor_new(keeper.loop, &keeper.job);
     const char *notice = json_get_str(keeper.job.spec->settings, SETTING_NOTICE);
-    if (notice && !json_object_get(keeper.job.state.readings, MEMORY)) {
+    if (notice && !json_object_get(keeper.job.state.fields, MEMORY)) {
         log_info("%s", notice);
     }
     if (keeper.backend->detached) {
@@ -527,6 +527,6 @@ bool keeper_main(const char *name, struct error *err)
     /* A slow webhook must hold up neither the next job nor this one's removal. */
     queue_leave(&keeper.place);
     close(KEEPER_LOCK_FD);
-    observer_tell_end(keeper.observer);
+    monitor_tell_end(keeper.monitor);
     return true;
 }

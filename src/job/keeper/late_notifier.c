@@ -8,7 +8,7 @@
 #include "spec/layout.h"
 #include "sys/lock.h"
 
-void herald_look(const char *job_dir)
+void late_notifier_look(const char *job_dir)
 {
     SCOPED(freep) char *lock = path_join(job_dir, LAYOUT_KEEPER_LOCK);
     SCOPED(spec_freep) struct spec *spec = NULL;
@@ -21,7 +21,7 @@ void herald_look(const char *job_dir)
     }
 }
 
-bool herald_main(const char *name, struct error *err)
+bool late_notifier_main(const char *name, struct error *err)
 {
     SCOPED(db_freep) struct db *db = NULL;
     SCOPED(job_done) struct job job = {0};
@@ -34,8 +34,8 @@ bool herald_main(const char *name, struct error *err)
     if (logfile_writer_open(path, &log, err)) { /* a full disk must not keep the news back */
         logfile_take_messages(log);
     }
-    struct observer *observer = observer_new(loop, &job);
-    observer_tell_end(observer);
-    observer_free(observer);
+    struct monitor *monitor = monitor_new(loop, &job);
+    monitor_tell_end(monitor);
+    monitor_free(monitor);
     return true;
 }

@@ -1,10 +1,10 @@
-/* herald: sends the last notifications of a job on this machine whose keeper was killed. It is a
- * process of its own, so that a slow webhook holds up no command. */
+/* late notifier: sends the last notifications of a job on this machine whose keeper was killed. It
+ * is a process of its own, so that a slow webhook holds up no command. */
 #pragma once
 
 #include "job/record/job.h"
 
 /* For an agent that has ended and let go of its lock: nobody else may ever look at the job. */
-void herald_look(const char *job_dir);
+void late_notifier_look(const char *job_dir);
 
-bool herald_main(const char *name, struct error *err);
+bool late_notifier_main(const char *name, struct error *err);

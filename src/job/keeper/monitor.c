@@ -11,113 +11,113 @@
 /* A look that is cut short, as a new keeper's first may be, goes on at the next tick. */
 enum { LOOK_EVERY_MS = 1000, LOOK_MS_PER_HOST = 10, LOOK_MAX_MS = 50 };
 
-struct observer {
+struct monitor {
     struct job *job;
     struct metrics *metrics; /* NULL once they cannot be read */
     struct metrics *unreadable;
     int64_t look_at_ms;
-    struct latest latest;
-    struct referee *referee;
+    struct last_metrics latest;
+    struct rule_status *rule_status;
     struct notifier *notifier; /* NULL if nobody is to be told */
 };
 
-struct observer *observer_new(struct loop *loop, struct job *job)
+struct monitor *monitor_new(struct loop *loop, struct job *job)
 {
-    struct observer *observer = xmalloc(sizeof(*observer));
-    *observer = (struct observer){
+    struct monitor *monitor = xmalloc(sizeof(*monitor));
+    *monitor = (struct monitor){
         .job = job,
         .metrics = metrics_open(job->dir, job->spec),
-        .referee = referee_new(job),
+        .rule_status = rule_status_new(job),
         .notifier = notifier_new(loop, json_object_get(job->spec->settings, SETTING_NOTIFY)),
     };
-    return observer;
+    return monitor;
 }
 
-void observer_free(struct observer *observer)
+void monitor_free(struct monitor *monitor)
 {
-    if (observer) {
-        notifier_free(observer->notifier);
-        referee_free(observer->referee);
-        latest_done(&observer->latest);
-        metrics_free(observer->metrics);
-        metrics_free(observer->unreadable);
-        free(observer);
+    if (monitor) {
+        notifier_free(monitor->notifier);
+        rule_status_free(monitor->rule_status);
+        last_metrics_done(&monitor->latest);
+        metrics_free(monitor->metrics);
+        metrics_free(monitor->unreadable);
+        free(monitor);
     }
 }
 
 static void on_point(size_t series, size_t host, const struct metric_point *point, void *arg)
 {
-    struct observer *observer = arg;
-    latest_add(&observer->latest, series, point);
-    referee_point(observer->referee, series, host, point);
+    struct monitor *monitor = arg;
+    last_metrics_add(&monitor->latest, series, point);
+    rule_status_point(monitor->rule_status, series, host, point);
 }
 
 /* Returns whether all has been read. */
-static bool read_points(struct observer *observer, int64_t deadline_ms)
+static bool read_points(struct monitor *monitor, int64_t deadline_ms)
 {
     struct error err;
-    for (bool more = observer->metrics; more;) {
+    for (bool more = monitor->metrics; more;) {
         if (clock_now_ms() >= deadline_ms) {
             return false;
         }
-        if (!metrics_read(observer->metrics, on_point, observer, &more, &err)) {
+        if (!metrics_read(monitor->metrics, on_point, monitor, &more, &err)) {
             log_warning("the job's metrics are no longer followed: %s", err.text);
-            observer->unreadable = TAKE(observer->metrics); /* it owns the names */
+            monitor->unreadable = TAKE(monitor->metrics); /* it owns the names */
             break;
         }
     }
     return true;
 }
 
-static bool publish(struct observer *observer)
+static bool publish(struct monitor *monitor)
 {
-    if (!TAKE_AND_SET(observer->latest.changed, false)) {
+    if (!TAKE_AND_SET(monitor->latest.changed, false)) {
         return false;
     }
-    json_object_set_new(observer->job->state.readings, READING_METRICS,
-                        latest_reading(&observer->latest));
+    json_object_set_new(monitor->job->state.fields, FIELD_METRICS,
+                        last_metrics_field(&monitor->latest));
     return true;
 }
 
-static bool tell_news(struct observer *observer)
+static bool tell_news(struct monitor *monitor)
 {
-    if (!observer->notifier) {
+    if (!monitor->notifier) {
         return false;
     }
-    struct job *job = observer->job;
-    json_t *told = json_ensure_object(job->state.readings, READING_TOLD);
-    SCOPED_JSON json_t *news = news_find(job, told, clock_wall_ms());
+    struct job *job = monitor->job;
+    json_t *told = json_ensure_object(job->state.fields, FIELD_TOLD);
+    SCOPED_JSON json_t *news = notifications_due(job, told, clock_wall_ms());
     for (size_t i = 0; i < json_array_size(news); i++) {
-        notifier_send(observer->notifier, json_array_get(news, i));
+        notifier_send(monitor->notifier, json_array_get(news, i));
     }
     return json_array_size(news) > 0;
 }
 
-bool observer_look(struct observer *observer)
+bool monitor_look(struct monitor *monitor)
 {
     int64_t now_ms = clock_now_ms();
-    if (now_ms < observer->look_at_ms) {
+    if (now_ms < monitor->look_at_ms) {
         return false;
     }
     bool changed = false;
-    if (read_points(observer, now_ms + LOOK_MAX_MS)) {
-        int64_t hosts = (int64_t)observer->job->spec->hosts.len;
-        observer->look_at_ms = now_ms + MAX(hosts * LOOK_MS_PER_HOST, LOOK_EVERY_MS);
-        changed = publish(observer);
-        changed |= referee_review(observer->referee);
+    if (read_points(monitor, now_ms + LOOK_MAX_MS)) {
+        int64_t hosts = (int64_t)monitor->job->spec->hosts.len;
+        monitor->look_at_ms = now_ms + MAX(hosts * LOOK_MS_PER_HOST, LOOK_EVERY_MS);
+        changed = publish(monitor);
+        changed |= rule_status_review(monitor->rule_status);
     }
-    return tell_news(observer) || changed;
+    return tell_news(monitor) || changed;
 }
 
-void observer_conclude(struct observer *observer)
+void monitor_conclude(struct monitor *monitor)
 {
-    read_points(observer, NEVER_MS);
-    publish(observer);
-    referee_conclude(observer->referee, observer->unreadable);
+    read_points(monitor, NEVER_MS);
+    publish(monitor);
+    rule_status_conclude(monitor->rule_status, monitor->unreadable);
 }
 
-void observer_tell_end(struct observer *observer)
+void monitor_tell_end(struct monitor *monitor)
 {
-    tell_news(observer);
-    notifier_drain(observer->notifier);
+    tell_news(monitor);
+    notifier_drain(monitor->notifier);
 }

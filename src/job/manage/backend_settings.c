@@ -9,7 +9,7 @@
 #include "spec/request.h"
 #include "sys/proc.h"
 
-bool cluster_choice_is_slurm(const struct cluster_choice *choice)
+bool backend_settings_is_slurm(const struct backend_settings *choice)
 {
     return choice->backend ? str_eq(choice->backend, "slurm") : choice->options.len > 0;
 }
@@ -115,7 +115,7 @@ static bool read_file(json_t **ret_file, struct error *err)
 {
     SCOPED(freep) char *path = NULL;
     SCOPED_JSON json_t *file = NULL;
-    if (!home_path(CLUSTER_CHOICE_FILE, &path, err) ||
+    if (!home_path(BACKEND_SETTINGS_FILE, &path, err) ||
         (!json_read(path, MIB, &file, err) && err->kind != ERROR_NOT_FOUND)) {
         return false;
     }
@@ -134,9 +134,9 @@ static bool check_sbatch(struct error *err)
                                "nodes, or load its Slurm module");
 }
 
-bool cluster_choice_check(const struct cluster_choice *choice, struct error *err)
+bool backend_settings_check(const struct backend_settings *choice, struct error *err)
 {
-    if (!cluster_choice_is_slurm(choice)) {
+    if (!backend_settings_is_slurm(choice)) {
         if (choice->backend && !str_eq(choice->backend, "local")) {
             return error_set(err, ERROR_INVALID, "--backend takes local or slurm, not '%s'",
                              choice->backend);
@@ -165,7 +165,7 @@ static bool find_type(const json_t *types, const char *type, const json_t **ret_
     }
     SCOPED(freep) char *list = strv_join(&known, ", ");
     return error_set(err, ERROR_INVALID,
-                     "the instance type %s is not in " CLUSTER_CHOICE_FILE ", which has %s", type,
+                     "the instance type %s is not in " BACKEND_SETTINGS_FILE ", which has %s", type,
                      list);
 }
 
@@ -191,7 +191,7 @@ static bool find_entry(const json_t *file, const json_t *request, const json_t *
         }
         if (!json_equal(entry, *ret_entry)) {
             return error_set(err, ERROR_INVALID,
-                             "the nodes of one allocation are alike, but " CLUSTER_CHOICE_FILE
+                             "the nodes of one allocation are alike, but " BACKEND_SETTINGS_FILE
                              " maps %s and %s differently; give all groups one type",
                              type, other);
         }
@@ -220,13 +220,13 @@ static bool apply_file(const json_t *request, json_t *settings, bool gpus_are_gu
            add_options(words, json_object_get(entry, "Options"), err);
 }
 
-bool cluster_choice_apply(const struct cluster_choice *choice, const json_t *request,
-                          json_t *settings, bool gpus_are_guessed, struct error *err)
+bool backend_settings_apply(const struct backend_settings *choice, const json_t *request,
+                            json_t *settings, bool gpus_are_guessed, struct error *err)
 {
-    if (!cluster_choice_check(choice, err)) {
+    if (!backend_settings_check(choice, err)) {
         return false;
     }
-    if (!cluster_choice_is_slurm(choice)) {
+    if (!backend_settings_is_slurm(choice)) {
         if (choice->backend) {
             json_object_del(settings, SETTING_BACKEND);
         }
@@ -238,7 +238,7 @@ bool cluster_choice_apply(const struct cluster_choice *choice, const json_t *req
            add_options(json_object_get(settings, SETTING_SLURM_OPTIONS), given, err);
 }
 
-bool cluster_choice_check_job(const struct spec *spec, struct error *err)
+bool backend_settings_check_job(const struct spec *spec, struct error *err)
 {
     VEC_EACH(group, &spec->groups) {
         if (group->gpus == SPEC_ALL_GPUS) {

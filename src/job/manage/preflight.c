@@ -64,7 +64,7 @@ static bool check_python(const struct spec *spec, struct error *err)
     strv_setenv(&env, "PATH", request_get_str(spec->request, "Environment.PATH") ?: getenv("PATH"));
     SCOPED(freep) char *python = NULL;
     return spec->image || spec->command.len > 0 || !str_ends(spec->program, ".py") ||
-           pyenv_find(&env, &python, err) || error_wrap(err, "%s needs Python", spec->program);
+           venv_find(&env, &python, err) || error_wrap(err, "%s needs Python", spec->program);
 }
 
 static bool check_hosts(const struct spec *spec, struct error *err)
@@ -121,9 +121,9 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
         log_warning("%s", unsafe.text);
     }
     struct progress progress;
-    progress_init(&progress, PREFLIGHT_PATIENCE_MS);
+    progress_init(&progress, PREFLIGHT_TIMEOUT_MS);
     /* What a node has, only its agent can find out. */
-    if (!(remote ? cluster_choice_check_job(spec, err)
+    if (!(remote ? backend_settings_check_job(spec, err)
                  : check_hosts(spec, err) && check_python(spec, err)) ||
         !check_code(spec, &progress, err)) {
         return false;
@@ -133,7 +133,7 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
             return error_wrap(err, "input %s", channel->name);
         }
     }
-    return mpi_driver_check(spec, remote, &progress, err) &&
+    return sdk_mpi_check_check(spec, remote, &progress, err) &&
            check_destination("output", spec->output_uri, &progress, err) &&
            check_destination("checkpoints", spec->checkpoints.uri, &progress, err) &&
            check_destination("tensorboard", spec->tensorboard.uri, &progress, err) &&

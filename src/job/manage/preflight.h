@@ -5,7 +5,7 @@
 #include "db/db.h"
 
 /* How long a command waits for a store that does not answer. */
-#define PREFLIGHT_PATIENCE_MS (8 * SECOND_MS)
+#define PREFLIGHT_TIMEOUT_MS (8 * SECOND_MS)
 
 /* Blocks, for at most a few seconds on a store that does not answer. */
 bool preflight(struct db *db, const struct spec *spec, struct error *err);

@@ -32,7 +32,7 @@ bool resume_settle(struct job *job, struct error *err)
                          "'--checkpoints %s' to 'spotter run'",
                          name, uri_display(job->spec->checkpoints.uri));
     }
-    return leftovers_store(job, err);
+    return salvage_store(job, err);
 }
 
 static char *name_stem(const char *name)

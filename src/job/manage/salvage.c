@@ -20,7 +20,7 @@
 struct vigil {
     const struct job *job;
     struct policy policy;
-    struct trail trail;
+    struct event_reader events;
     struct loop *loop;
     struct loop_source *ticker;
     bool gave_up;
@@ -29,15 +29,15 @@ struct vigil {
 static void on_tick(void *arg)
 {
     struct vigil *vigil = arg;
-    trail_read(&vigil->trail);
-    if (TAKE_AND_SET(vigil->trail.heard, false)) {
+    event_reader_read(&vigil->events);
+    if (TAKE_AND_SET(vigil->events.heard, false)) {
         policy_heard(&vigil->policy, clock_now_ms());
     }
     vigil->gave_up = policy_tick(&vigil->policy, clock_now_ms()) == POLICY_DESTROY_AGENT;
     if (vigil->gave_up || !job_has_agent(vigil->job)) {
         loop_quit(vigil->loop);
     } else {
-        loop_timer_set(vigil->ticker, trail_tick_ms(&vigil->trail));
+        loop_timer_set(vigil->ticker, event_reader_tick_ms(&vigil->events));
     }
 }
 
@@ -48,7 +48,7 @@ static bool wait_for_agents(struct vigil *vigil, struct error *err)
     policy_stop(&vigil->policy, STOP_REQUESTED, clock_now_ms());
     loop_timer_set(vigil->ticker, 0);
     loop_run(vigil->loop);
-    trail_read(&vigil->trail);
+    event_reader_read(&vigil->events);
     return !vigil->gave_up ||
            error_set(err, ERROR_TRANSIENT,
                      "an agent of %s does not end; kill the processes that hold %s/%s",
@@ -57,7 +57,7 @@ static bool wait_for_agents(struct vigil *vigil, struct error *err)
 
 static void on_gone(size_t host, const char *how, void *arg)
 {
-    trail_gone(&((struct vigil *)arg)->trail, host, how);
+    event_reader_gone(&((struct vigil *)arg)->events, host, how);
 }
 
 static void on_end(enum backend_end end, const char *why, void *arg)
@@ -74,7 +74,7 @@ static bool salvage(struct vigil *vigil, struct error *err)
     SCOPED(freep) bool *hosts = xcalloc(job->spec->hosts.len, sizeof(*hosts));
     for (size_t i = 0; i < job->spec->hosts.len; i++) {
         hosts[i] = job_host_has_unstored(job, i);
-        outcome_done(&vigil->trail.tally.hosts[i].outcome); /* of an earlier agent */
+        outcome_done(&vigil->events.merged.hosts[i].outcome); /* of an earlier agent */
     }
     const struct backend_options options = {job->spec,          job->dir,
                                             job->state.attempt, .on_gone = on_gone,
@@ -89,7 +89,7 @@ static bool salvage(struct vigil *vigil, struct error *err)
     }
     SCOPED(outcome_done) struct outcome outcome = {0};
     SCOPED_JSON json_t *diagnosis = NULL;
-    tally_outcome(&vigil->trail.tally, &outcome, &diagnosis);
+    merge_hosts_outcome(&vigil->events.merged, &outcome, &diagnosis);
     log_error("%s", outcome.store_failure ?: "the agent died while storing them");
     return error_set(err, ERROR_SYSTEM,
                      "%s is not resumed; try again once that is put right, or pass "
@@ -132,18 +132,18 @@ static int64_t last_change_ns(const struct attempt *attempt)
 static bool find_newer_work(const struct attempt *attempt, bool *ret_found, struct error *err)
 {
     SCOPED(store_freep) struct store *store = NULL;
-    SCOPED(records_done) struct records records = {0};
+    SCOPED(commit_log_done) struct commit_log records = {0};
     struct progress progress;
-    progress_init(&progress, PREFLIGHT_PATIENCE_MS);
+    progress_init(&progress, PREFLIGHT_TIMEOUT_MS);
     if (!store_open(attempt->spec->checkpoints.uri, &store, err) ||
-        !records_load(store, &progress, &records, err)) {
+        !commit_log_load(store, &progress, &records, err)) {
         return error_wrap(err, "checkpoints");
     }
     /* Other hosts' files may well be newer, but no one else writes without ending their run. */
     if (attempt->spec->hosts.len > 1) {
         SCOPED(freep) char *job = attempt_job_id(attempt);
-        SCOPED(pool_done) struct pool pool = {0};
-        bool ok = pool_parse(&pool, records.head.pool, err);
+        SCOPED(pending_parts_done) struct pending_parts pool = {0};
+        bool ok = pending_parts_parse(&pool, records.head.pool, err);
         *ret_found = records.exist && (!str_eq(pool.job, job) || pool.attempt != attempt->number);
         return ok;
     }
@@ -179,20 +179,20 @@ static bool salvage_unless_superseded(struct vigil *vigil, struct error *err)
 
 static void vigil_done(struct vigil *vigil)
 {
-    trail_done(&vigil->trail);
+    event_reader_done(&vigil->events);
     loop_free(vigil->loop);
 }
 
 /* Nothing here can reach a node's disk. */
 static void warn_of_files_on_nodes(struct job *job)
 {
-    SCOPED(trail_done) struct trail trail;
-    trail_init(&trail, job);
-    trail_read(&trail);
+    SCOPED(event_reader_done) struct event_reader events;
+    event_reader_init(&events, job);
+    event_reader_read(&events);
     for (size_t i = 0; i < job->spec->hosts.len; i++) {
         SCOPED_JSON json_t *place =
             attempt_place(job->dir, job->state.attempt, job->spec->hosts.items[i]);
-        if (place && trail.tally.hosts[i].outcome.store_failure) {
+        if (place && events.merged.hosts[i].outcome.store_failure) {
             log_warning(
                 "what %s could not store is in %s on node %s; going on from the last commit",
                 job->spec->name, json_get_str(place, "Dir"), json_get_str(place, "Node"));
@@ -200,7 +200,7 @@ static void warn_of_files_on_nodes(struct job *job)
     }
 }
 
-bool leftovers_store(struct job *job, struct error *err)
+bool salvage_store(struct job *job, struct error *err)
 {
     if (backend_of(job->spec)->remote) {
         warn_of_files_on_nodes(job);
@@ -212,7 +212,7 @@ bool leftovers_store(struct job *job, struct error *err)
     if (!loop_new(&vigil.loop, err)) {
         return false;
     }
-    trail_init(&vigil.trail, job);
+    event_reader_init(&vigil.events, job);
     vigil.ticker = loop_timer(vigil.loop, on_tick, &vigil);
     if (job_has_agent(job)) {
         log_info("waiting for %s to store its last files", job->spec->name);

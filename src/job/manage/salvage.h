@@ -5,4 +5,4 @@
 
 /* Waits for the job's last agents, and has what they left stored, unless newer checkpoints have
  * been since. Of files on other machines it can only warn. */
-bool leftovers_store(struct job *job, struct error *err);
+bool salvage_store(struct job *job, struct error *err);

@@ -27,7 +27,7 @@ static bool in_repository(const char *dir)
 }
 
 /* Git is asked, since its rules come from many files. */
-static void leave_out_ignored(struct source *source)
+static void leave_out_ignored(struct source_copy *source)
 {
     char *const argv[] = {"git",      "-c",        "core.fsmonitor=false", "ls-files",    "-z",
                           "--others", "--ignored", "--exclude-standard",   "--directory", NULL};
@@ -49,7 +49,7 @@ static void leave_out_ignored(struct source *source)
     }
 }
 
-static void leave_out_path(struct source *source, const char *path)
+static void leave_out_path(struct source_copy *source, const char *path)
 {
     SCOPED(freep) char *real = path ? realpath(path, NULL) : NULL;
     const char *inside = real ? path_below(real, source->dir) : NULL;
@@ -58,7 +58,7 @@ static void leave_out_path(struct source *source, const char *path)
     }
 }
 
-static void leave_out_data(struct source *source, const struct spec *spec)
+static void leave_out_data(struct source_copy *source, const struct spec *spec)
 {
     static const char *const fields[] = {"OutputDataConfig.S3OutputPath", "CheckpointConfig.S3Uri",
                                          "TensorBoardOutputConfig.S3OutputPath",
@@ -80,7 +80,7 @@ static bool is_python_environment(const struct tree_entry *entry)
                                           faccessat(entry->dir, conda, F_OK, 0) == 0);
 }
 
-static bool is_wanted(const struct source *source, struct tree_entry *entry)
+static bool is_wanted(const struct source_copy *source, struct tree_entry *entry)
 {
     bool leads_to_program = source->program && path_below(source->program, entry->path);
     entry->skip = !leads_to_program &&
@@ -96,7 +96,7 @@ struct weight {
 };
 
 struct survey {
-    const struct source *source;
+    const struct source_copy *source;
     struct weight all;
     struct weight current; /* the entry of the top folder that is being walked */
     struct weight heaviest;
@@ -104,7 +104,8 @@ struct survey {
 
 static double share_of_limit(const struct weight *weight)
 {
-    return MAX((double)weight->bytes / SOURCE_MAX_BYTES, (double)weight->files / SOURCE_MAX_FILES);
+    return MAX((double)weight->bytes / SOURCE_COPY_MAX_BYTES,
+               (double)weight->files / SOURCE_COPY_MAX_FILES);
 }
 
 static bool weigh(struct tree_entry *entry, void *arg, struct error *err)
@@ -130,11 +131,11 @@ static bool weigh(struct tree_entry *entry, void *arg, struct error *err)
                      "the source folder %s is too large to copy (the limits are %s and %d files), "
                      "and '%s' is the largest part; pass data with --input, list it in "
                      ".gitignore, or name a smaller folder with --source-dir",
-                     survey->source->dir, units_size(SOURCE_MAX_BYTES).text, SOURCE_MAX_FILES,
-                     survey->heaviest.name);
+                     survey->source->dir, units_size(SOURCE_COPY_MAX_BYTES).text,
+                     SOURCE_COPY_MAX_FILES, survey->heaviest.name);
 }
 
-bool source_survey(struct source *source, const struct spec *spec, struct error *err)
+bool source_copy_survey(struct source_copy *source, const struct spec *spec, struct error *err)
 {
     SCOPED(freep) char *home = NULL;
     source->program = spec->program;
@@ -159,7 +160,7 @@ bool source_survey(struct source *source, const struct spec *spec, struct error 
 }
 
 struct copy {
-    const struct source *source;
+    const struct source_copy *source;
     const char *to;
 };
 
@@ -200,7 +201,7 @@ static bool mend_link(struct tree_entry *entry, void *arg, struct error *err)
     return str_eq(reached, copied) || replace_link(link, relative.data, err);
 }
 
-bool source_copy(const struct source *source, const char *to, struct error *err)
+bool source_copy_copy(const struct source_copy *source, const char *to, struct error *err)
 {
     SCOPED(freep) char *real = fs_resolve(to);
     struct copy copy = {source, real};
@@ -209,9 +210,9 @@ bool source_copy(const struct source *source, const char *to, struct error *err)
            error_wrap(err, "copy the source folder %s", source->dir);
 }
 
-void source_done(struct source *source)
+void source_copy_done(struct source_copy *source)
 {
     free(source->dir);
     map_done(&source->left_out);
-    *source = (struct source){0};
+    *source = (struct source_copy){0};
 }

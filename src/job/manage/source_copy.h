@@ -8,16 +8,16 @@
 #include "base/units.h"
 #include "spec/spec.h"
 
-#define SOURCE_MAX_BYTES GIB
-enum { SOURCE_MAX_FILES = 50000 };
+#define SOURCE_COPY_MAX_BYTES GIB
+enum { SOURCE_COPY_MAX_FILES = 50000 };
 
-struct source {
+struct source_copy {
     char *dir;
     const char *program; /* borrowed; never left out */
     struct map left_out; /* paths below `dir` */
 };
 
 /* Decides what to copy, and refuses a folder above the limits. `source` starts as all zeros. */
-bool source_survey(struct source *source, const struct spec *spec, struct error *err);
-bool source_copy(const struct source *source, const char *to, struct error *err);
-void source_done(struct source *source);
+bool source_copy_survey(struct source_copy *source, const struct spec *spec, struct error *err);
+bool source_copy_copy(const struct source_copy *source, const char *to, struct error *err);
+void source_copy_done(struct source_copy *source);

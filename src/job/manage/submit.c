@@ -147,7 +147,7 @@ bool submission_prepare(struct submission *submission, struct db *db, const json
            spec_new(full_request, full_settings, &submission->spec, err) &&
            preflight(db, submission->spec, err) &&
            (!submission->spec->source_dir ||
-            source_survey(&submission->source, submission->spec, err));
+            source_copy_survey(&submission->source, submission->spec, err));
 }
 
 static bool fill_folder(const struct submission *submission, struct error *err)
@@ -163,7 +163,7 @@ static bool fill_folder(const struct submission *submission, struct error *err)
     json_object_del(json_object_get(json, "Settings"), SETTING_NOTIFY);
     return fs_mkdirs(logs, 0700, err) && json_write(spec, json, 0600, err) &&
            fs_write(reserve, zeros, RESERVE_BYTES, 0600, err) &&
-           (!submission->source.dir || source_copy(&submission->source, source, err));
+           (!submission->source.dir || source_copy_copy(&submission->source, source, err));
 }
 
 /* Asked once the new row is there, after which `rm` spares the checkpoints. */
@@ -183,12 +183,14 @@ bool submission_start(struct submission *submission, struct job *ret_job, struct
     SCOPED(fd_close) int control = -1;
     int64_t id;
     /* The FIFO is there before the row, so whoever finds the job can stop it. */
-    if (!fill_folder(submission, err) || !spawn_open_control(submission->dir, &control, err) ||
+    if (!fill_folder(submission, err) ||
+        !spawn_detached_open_control(submission->dir, &control, err) ||
         !db_insert(submission->db, submission->spec, &state, &id, err)) {
         return false;
     }
     if (!check_predecessor(submission, err) ||
-        !spawn_keeper(submission->dir, submission->lock, control, submission->env.items, err)) {
+        !spawn_detached_keeper(submission->dir, submission->lock, control, submission->env.items,
+                               err)) {
         struct error ignored;
         db_delete(submission->db, id, &ignored);
         return false;
@@ -206,7 +208,7 @@ void submission_done(struct submission *submission)
     }
     fd_close(&submission->lock);
     free(submission->dir);
-    source_done(&submission->source);
+    source_copy_done(&submission->source);
     strv_done(&submission->env);
     spec_free(submission->spec);
 }

@@ -8,7 +8,7 @@
 struct submission {
     struct db *db;
     struct spec *spec;
-    struct source source;
+    struct source_copy source;
     struct strv env; /* the job's own, if the caller fills it; else the job gets the caller's */
     char *dir;       /* removed again unless the job starts */
     int lock;        /* on the name, and then the keeper's sign of life */

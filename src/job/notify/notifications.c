@@ -41,7 +41,7 @@ static json_t *add(const struct finder *finder, const char *event, const char *s
 
 static void find_stall(const struct finder *finder)
 {
-    const json_t *stall = json_object_get(finder->job->state.readings, READING_STALL);
+    const json_t *stall = json_object_get(finder->job->state.fields, FIELD_STALL);
     json_t *since = json_object_get(stall, "LastProgressTime");
     int64_t since_s = (int64_t)json_number_value(since);
     /* A report that is completed later may be a little off. */
@@ -73,7 +73,7 @@ static void find_rules(const struct finder *finder)
 {
     size_t i;
     json_t *rule;
-    json_array_foreach(referee_statuses(&finder->job->state), i, rule) {
+    json_array_foreach(rule_status_statuses(&finder->job->state), i, rule) {
         SCOPED(freep) char *key = xasprintf("Rule%zu", i);
         if (str_eq(json_get_str(rule, "RuleEvaluationStatus"), "IssuesFound") &&
             !json_get_bool(finder->told, key)) {
@@ -97,7 +97,7 @@ static void find_end(const struct finder *finder)
     add(finder, "Ended", summary);
 }
 
-json_t *news_find(const struct job *job, json_t *told, int64_t wall_ms)
+json_t *notifications_due(const struct job *job, json_t *told, int64_t wall_ms)
 {
     const struct finder finder = {job, told, wall_ms, json_array()};
     find_stall(&finder);

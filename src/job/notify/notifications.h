@@ -5,7 +5,7 @@
 #include "job/record/job.h"
 
 /* The reading that remembers what has been told, also for a later keeper. */
-#define READING_TOLD "Told"
+#define FIELD_TOLD "Told"
 
 /* Returns an array of messages, and notes them in `told`. It costs little when there are none. */
-json_t *news_find(const struct job *job, json_t *told, int64_t wall_ms);
+json_t *notifications_due(const struct job *job, json_t *told, int64_t wall_ms);

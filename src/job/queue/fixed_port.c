@@ -18,7 +18,7 @@
 
 #define MODULE_VARIABLE "SAGEMAKER_TRAINING_MODULE"
 
-bool queue_port_applies(const struct spec *spec)
+bool fixed_port_applies(const struct spec *spec)
 {
     return spec->hosts.len > 1 &&
            (spec->command.len > 0 ? spec_sdk_drivers(spec) != NULL : spec->image != NULL);
@@ -30,13 +30,13 @@ static bool has_own_network(const struct spec *spec)
     struct error unknown; /* the agent will say what is wrong */
     bool used;
     progress_init(&progress, LISTING_TIMEOUT_MS);
-    return spec->image && mpi_driver_find(spec, &progress, &used, &unknown) && used;
+    return spec->image && sdk_mpi_check_find(spec, &progress, &used, &unknown) && used;
 }
 
-bool queue_port_needed(const struct spec *spec)
+bool fixed_port_needed(const struct spec *spec)
 {
-    if (!queue_port_applies(spec) || spec->command.len > 0) {
-        return queue_port_applies(spec) && !has_own_network(spec);
+    if (!fixed_port_applies(spec) || spec->command.len > 0) {
+        return fixed_port_applies(spec) && !has_own_network(spec);
     }
     SCOPED(freep) char *engine = NULL;
     SCOPED_JSON json_t *image = NULL;
@@ -72,7 +72,7 @@ static bool refuse(int port, const char *user, struct error *err)
                : error_errno(err, errno, "reserve port %d", port);
 }
 
-bool queue_port_take(int *ret_lock, struct error *err)
+bool fixed_port_take(int *ret_lock, struct error *err)
 {
     /* An abstract socket's name has the same reach as a port, and ends with its holder. */
     const struct sockaddr_un name = {AF_UNIX, "\0spotter-rendezvous"};

@@ -5,11 +5,11 @@
 #include "spec/spec.h"
 
 /* Whether the job may be such a one, by its request alone. */
-bool queue_port_applies(const struct spec *spec);
+bool fixed_port_applies(const struct spec *spec);
 
 /* Whether it is. Blocks, to ask the engine about the image or read the driver. */
-bool queue_port_needed(const struct spec *spec);
+bool fixed_port_needed(const struct spec *spec);
 
 /* Keeps other jobs from the port, those of other users and homes too, until *ret_lock is closed.
  * ERROR_CONFLICT says, as a status message, who has it. */
-bool queue_port_take(int *ret_lock, struct error *err);
+bool fixed_port_take(int *ret_lock, struct error *err);

@@ -29,14 +29,14 @@ static bool asks_for_gpus(const struct spec *spec)
 
 bool queue_applies(const struct spec *spec)
 {
-    return max_jobs(spec) > 0 || asks_for_gpus(spec) || queue_port_applies(spec);
+    return max_jobs(spec) > 0 || asks_for_gpus(spec) || fixed_port_applies(spec);
 }
 
 void queue_join(struct queue_place *place, const struct spec *spec)
 {
-    *place = (struct queue_place){.needs_port = queue_port_needed(spec), .port_lock = -1};
+    *place = (struct queue_place){.needs_port = fixed_port_needed(spec), .port_lock = -1};
     if (asks_for_gpus(spec)) {
-        devices_machine_gpus(&place->machine_gpus);
+        accelerators_machine_gpus(&place->machine_gpus);
     }
 }
 
@@ -133,7 +133,8 @@ static void warn_of_shortage(const struct queue_place *place, const struct spec 
 bool queue_try(struct queue_place *place, const struct job *job, struct queue_answer *ret_answer,
                struct error *err)
 {
-    size_t wanted = devices_gpus_before(job->spec, place->machine_gpus.len, job->spec->hosts.len);
+    size_t wanted =
+        accelerators_gpus_before(job->spec, place->machine_gpus.len, job->spec->hosts.len);
     struct queue_answer answer = {.ask_again_ms = SOON_MS};
     if (!look_ahead(job, &answer, err) ||
         (!answer.waits_for && !take_gpus(place, job, wanted, err))) {
@@ -143,7 +144,7 @@ bool queue_try(struct queue_place *place, const struct job *job, struct queue_an
         answer.waits_for = "Waiting for GPUs that another job has";
     }
     if (!answer.waits_for && place->needs_port &&
-        !queue_port_take(&place->port_lock, &place->port_taken)) {
+        !fixed_port_take(&place->port_lock, &place->port_taken)) {
         if (place->port_taken.kind != ERROR_CONFLICT) {
             *err = place->port_taken;
             return false;

@@ -20,7 +20,7 @@
 #define STACKS_TIMEOUT_MS (2 * MINUTE_MS)
 
 /* Among the readings of a job that was ended in place of its keeper. */
-#define READING_NO_KEEPER "NoKeeper"
+#define FIELD_NO_KEEPER "NoKeeper"
 
 /* A file in the job's folder. Whoever creates it starts the late notifier. */
 #define LATE_NOTIFIER_CLAIM "heralded"
@@ -93,10 +93,10 @@ static bool revive_keeper(struct job *job, struct error *err)
     SCOPED(fd_close) int lock = -1;
     SCOPED(fd_close) int control = -1;
     /* The FIFO first, so that whoever loses the race for the lock can still send commands. */
-    if (!spawn_open_control(job->dir, &control, err)) {
+    if (!spawn_detached_open_control(job->dir, &control, err)) {
         return false;
     }
-    return lock_take(path, &lock, err) ? spawn_keeper(job->dir, lock, control, NULL, err)
+    return lock_take(path, &lock, err) ? spawn_detached_keeper(job->dir, lock, control, NULL, err)
                                        : err->kind == ERROR_CONFLICT;
 }
 
@@ -104,21 +104,21 @@ static bool end_without_keeper(struct job *job, struct error *err)
 {
     SCOPED(freep) char *reason = explain_lost_keeper(job);
     state_end(&job->state, JOB_FAILED, "Failed", reason, clock_wall_ms());
-    json_object_set_new(job->state.readings, READING_NO_KEEPER, json_true());
+    json_object_set_new(job->state.fields, FIELD_NO_KEEPER, json_true());
     return db_write_state(job->db, job->id, &job->state, err);
 }
 
 /* Starts it once, if the job has somebody to notify and its agents are gone. */
 static void start_late_notifier(const struct job *job)
 {
-    if (!json_get_bool(job->state.readings, READING_NO_KEEPER) ||
+    if (!json_get_bool(job->state.fields, FIELD_NO_KEEPER) ||
         !json_object_get(job->spec->settings, SETTING_NOTIFY) || job_has_agent(job)) {
         return;
     }
     SCOPED(freep) char *path = path_join(job->dir, LATE_NOTIFIER_CLAIM);
     SCOPED(fd_close) int claim = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     struct error left_to_the_next_look;
-    if (claim >= 0 && !spawn_herald(job->dir, &left_to_the_next_look)) {
+    if (claim >= 0 && !spawn_detached_late_notifier(job->dir, &left_to_the_next_look)) {
         unlink(path);
     }
 }
@@ -182,7 +182,7 @@ bool job_stacks(const struct job *job, json_t **ret_report, struct error *err)
         if (!db_read_state(job->db, job->id, &state, err)) {
             return false;
         }
-        const json_t *answer = json_object_get(state.readings, READING_STACKS);
+        const json_t *answer = json_object_get(state.fields, FIELD_STACKS);
         json_t *report = json_object_get(answer, "Report");
         bool answered = json_get_int(answer, "TakenMs", 0) >= asked_ms;
         if (answered && report) {

@@ -14,7 +14,7 @@
 #include "sys/proc.h"
 
 /* Open for writing too, so that the keeper never reads an end of file. */
-bool spawn_open_control(const char *job_dir, int *ret_fd, struct error *err)
+bool spawn_detached_open_control(const char *job_dir, int *ret_fd, struct error *err)
 {
     SCOPED(freep) char *path = path_join(job_dir, LAYOUT_CONTROL);
     bool there = mkfifo(path, 0600) == 0 || errno == EEXIST;
@@ -51,7 +51,8 @@ static bool spawn(char *command, const char *job_dir, const int *fds, size_t fd_
     return true;
 }
 
-bool spawn_keeper(const char *job_dir, int lock, int control, char *const *env, struct error *err)
+bool spawn_detached_keeper(const char *job_dir, int lock, int control, char *const *env,
+                           struct error *err)
 {
     SCOPED(freep) char *crash_path = path_join(job_dir, LAYOUT_CRASH);
     SCOPED(fd_close) int crash = open(crash_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
@@ -60,7 +61,7 @@ bool spawn_keeper(const char *job_dir, int lock, int control, char *const *env, 
            error_wrap(err, "start the keeper");
 }
 
-bool spawn_herald(const char *job_dir, struct error *err)
+bool spawn_detached_late_notifier(const char *job_dir, struct error *err)
 {
     const int fds[] = {-1, -1, -1};
     return spawn("_herald", job_dir, fds, ARRAY_LEN(fds), NULL, err);

@@ -1,4 +1,4 @@
-/* spawn: starts a job's keeper or its herald, which outlive this process. */
+/* spawn: starts a job's keeper or its late notifier, which outlive this process. */
 #pragma once
 
 #include "base/error.h"
@@ -7,9 +7,10 @@
 enum { KEEPER_LOCK_FD = 3, KEEPER_CONTROL_FD = 4 };
 
 /* Makes the FIFO if need be. It takes commands from now on, for as long as it is open. */
-bool spawn_open_control(const char *job_dir, int *ret_fd, struct error *err);
+bool spawn_detached_open_control(const char *job_dir, int *ret_fd, struct error *err);
 
 /* `lock` is the job's keeper lock. `env` may be NULL for ours. */
-bool spawn_keeper(const char *job_dir, int lock, int control, char *const *env, struct error *err);
+bool spawn_detached_keeper(const char *job_dir, int lock, int control, char *const *env,
+                           struct error *err);
 
-bool spawn_herald(const char *job_dir, struct error *err);
+bool spawn_detached_late_notifier(const char *job_dir, struct error *err);

@@ -66,7 +66,7 @@ static json_t *transitions(const struct state *state)
 
 json_t *describe_mirror(const struct state *state, int64_t wall_ms)
 {
-    const json_t *reading = json_object_get(state->readings, READING_MIRROR);
+    const json_t *reading = json_object_get(state->fields, FIELD_MIRROR);
     int64_t since_ms = json_get_int(reading, "LagSinceMs", 0);
     int64_t lag_ms = since_ms > 0 ? MAX((state->ended_ms ?: wall_ms) - since_ms, 0) : 0;
     const char *error = json_get_str(reading, "LastError");
@@ -81,8 +81,8 @@ static json_t *final_metrics(const struct state *state)
     json_t *list = json_array();
     size_t i;
     const json_t *metric;
-    json_array_foreach(json_object_get(json_object_get(state->readings, READING_METRICS), "Values"),
-                       i, metric) {
+    json_array_foreach(json_object_get(json_object_get(state->fields, FIELD_METRICS), "Values"), i,
+                       metric) {
         json_array_append_new(list,
                               json_pack("{sO sO so}", "MetricName", json_object_get(metric, "Name"),
                                         "Value", json_object_get(metric, "Value"), "Timestamp",
@@ -102,8 +102,8 @@ static json_t *our_part(const struct job *job, int64_t wall_ms)
     SCOPED(freep) char *dir = layout_attempt_dir(job->dir, state->attempt, LAYOUT_FIRST_HOST);
     return json_pack(
         "{si so sO? sO? so ss? so so ss*}", "Attempt", state->attempt, "Mirror",
-        describe_mirror(state, wall_ms), "Stall", json_object_get(state->readings, READING_STALL),
-        "Diagnosis", json_object_get(state->readings, READING_DIAGNOSIS), "ExitCode",
+        describe_mirror(state, wall_ms), "Stall", json_object_get(state->fields, FIELD_STALL),
+        "Diagnosis", json_object_get(state->fields, FIELD_DIAGNOSIS), "ExitCode",
         state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(), "Resumes",
         json_get_str(job->spec->settings, SETTING_RESUMES), "Folder", json_text(dir), "Hosts",
         json_from_strings(job->spec->hosts.items), "SlurmJobId", slurm.id);
@@ -128,7 +128,7 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
                  MAX(describe_duration_ms(job, wall_ms) / SECOND_MS, 1));
     json_object_set_new(answer, "SecondaryStatusTransitions", transitions(state));
     json_object_set_new(answer, "FinalMetricDataList", final_metrics(state));
-    referee_describe(job, answer);
+    rule_status_describe(job, answer);
     json_object_set_new(answer, "Spotter", our_part(job, wall_ms));
     return answer;
 }

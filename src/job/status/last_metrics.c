@@ -4,13 +4,13 @@
 
 #include "formats/metric_csv.h"
 
-void latest_done(struct latest *latest)
+void last_metrics_done(struct last_metrics *latest)
 {
     free(latest->series.items);
-    *latest = (struct latest){0};
+    *latest = (struct last_metrics){0};
 }
 
-void latest_add(struct latest *latest, size_t series, const struct metric_point *point)
+void last_metrics_add(struct last_metrics *latest, size_t series, const struct metric_point *point)
 {
     while (latest->series.len <= series) {
         VEC_PUSH(&latest->series, (struct metric_point){0});
@@ -19,13 +19,13 @@ void latest_add(struct latest *latest, size_t series, const struct metric_point 
     latest->changed = true;
 }
 
-json_t *latest_number(double value)
+json_t *last_metrics_number(double value)
 {
     return isfinite(value) ? json_real(value) : json_string(metric_csv_number(value).text);
 }
 
 /* Of hosts that report one name, the last to do so counts. */
-static void add_values(const struct latest *latest, enum metric_source source, json_t *values)
+static void add_values(const struct last_metrics *latest, enum metric_source source, json_t *values)
 {
     SCOPED_JSON json_t *own = json_object();
     VEC_EACH(point, &latest->series) {
@@ -34,17 +34,17 @@ static void add_values(const struct latest *latest, enum metric_source source, j
         }
         const json_t *known = json_object_get(own, point->name);
         if (known ? point->wall_ms > json_get_int(known, "WallMs", 0)
-                  : json_object_size(values) + json_object_size(own) < LATEST_MAX) {
+                  : json_object_size(values) + json_object_size(own) < LAST_METRICS_MAX) {
             json_object_set_new(own, point->name,
                                 json_pack("{so so sI}", "Name", json_text(point->name), "Value",
-                                          latest_number(point->value), "WallMs",
+                                          last_metrics_number(point->value), "WallMs",
                                           (json_int_t)point->wall_ms));
         }
     }
     json_object_update(values, own);
 }
 
-static json_t *mean_usage(const struct latest *latest)
+static json_t *mean_usage(const struct last_metrics *latest)
 {
     json_t *means = json_object();
     SCOPED_JSON json_t *counts = json_object();
@@ -60,7 +60,7 @@ static json_t *mean_usage(const struct latest *latest)
     return means;
 }
 
-json_t *latest_reading(const struct latest *latest)
+json_t *last_metrics_field(const struct last_metrics *latest)
 {
     SCOPED_JSON json_t *values = json_object();
     add_values(latest, METRIC_REGEX, values);

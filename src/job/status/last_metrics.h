@@ -7,22 +7,22 @@
 
 /* Values: [{Name, Value, WallMs}], and Usage: {NAME: the mean of the hosts' last samples}.
  * A value that is not finite is the text NaN, Infinity or -Infinity, as in AWS's JSON. */
-#define READING_METRICS "Metrics"
+#define FIELD_METRICS "Metrics"
 
-enum { LATEST_MAX = 40 }; /* as in FinalMetricDataList */
+enum { LAST_METRICS_MAX = 40 }; /* as in FinalMetricDataList */
 
 /* All zeros is an empty one. */
-struct latest {
+struct last_metrics {
     VEC(struct metric_point) series;
     bool changed;
 };
 
-void latest_done(struct latest *latest);
+void last_metrics_done(struct last_metrics *latest);
 
 /* As a metrics_visitor is told. The name is borrowed. */
-void latest_add(struct latest *latest, size_t series, const struct metric_point *point);
+void last_metrics_add(struct last_metrics *latest, size_t series, const struct metric_point *point);
 
 /* The reading. Metrics with a definition come first. */
-json_t *latest_reading(const struct latest *latest);
+json_t *last_metrics_field(const struct last_metrics *latest);
 
-json_t *latest_number(double value);
+json_t *last_metrics_number(double value);

@@ -1,13 +1,14 @@
-/* tally: makes one job's phase, readings and outcome out of the events of its hosts. Pure. */
+/* merged status: makes one job's phase, readings and outcome out of the events of its hosts. Pure.
+ */
 #pragma once
 
 #include "spec/events.h"
 #include "spec/state.h"
 
-struct tally_host {
+struct merge_hosts_host {
     char *status; /* its phase */
     char *message;
-    json_t *readings;
+    json_t *fields;
     struct outcome outcome; /* of a silent host, the reason is how it went */
     bool gone;
     bool silent; /* it went without telling its outcome */
@@ -20,36 +21,39 @@ struct tally_host {
     bool destroyed;
 };
 
-struct tally {
+struct merge_hosts {
     const struct strv *names;
-    struct tally_host *hosts;
+    struct merge_hosts_host *hosts;
     char *status; /* the job's phase as last entered */
     char *message;
-    bool readings_changed;
+    bool fields_changed;
     int64_t first_wall_ms; /* the times of the first and the last event; 0 without one */
     int64_t last_wall_ms;
     int64_t known_wall_ms; /* the owner may set it: phases until then are in the state already */
 };
 
 /* `names` must outlive it. */
-void tally_init(struct tally *tally, const struct strv *names);
-void tally_done(struct tally *tally);
+void merge_hosts_init(struct merge_hosts *merged, const struct strv *names);
+void merge_hosts_done(struct merge_hosts *merged);
 
 /* Returns whether `state` has changed. The job is in the phase of its slowest host. */
-bool tally_event(struct tally *tally, size_t host, const json_t *event, struct state *state,
-                 int64_t now_ms);
+bool merge_hosts_event(struct merge_hosts *merged, size_t host, const json_t *event,
+                       struct state *state, int64_t now_ms);
 
 /* Brings the readings in `state` up to date. Returns whether any had changed. */
-bool tally_readings(struct tally *tally, struct state *state);
+bool merge_hosts_fields(struct merge_hosts *merged, struct state *state);
 
 /* After the host's last event. A later salvage adds only what became of its files. */
-void tally_gone(struct tally *tally, size_t index, const char *how, int64_t wall_ms);
+void merge_hosts_gone(struct merge_hosts *merged, size_t index, const char *how, int64_t wall_ms);
 
-/* Whether others have reported the host lost, and it has not answered that within `patience_ms`. */
-bool tally_is_frozen(const struct tally *tally, size_t host, int64_t patience_ms, int64_t now_ms);
+/* Whether others have reported the host lost, and it has not answered that within
+ * `idle_timeout_ms`. */
+bool merge_hosts_is_frozen(const struct merge_hosts *merged, size_t host, int64_t idle_timeout_ms,
+                           int64_t now_ms);
 
 /* Whether every host has told its outcome. */
-bool tally_is_complete(const struct tally *tally);
+bool merge_hosts_is_complete(const struct merge_hosts *merged);
 
 /* Once all hosts are gone. `ret_diagnosis` is NULL unless a diagnosis is the reason. */
-void tally_outcome(const struct tally *tally, struct outcome *ret_outcome, json_t **ret_diagnosis);
+void merge_hosts_outcome(const struct merge_hosts *merged, struct outcome *ret_outcome,
+                         json_t **ret_diagnosis);

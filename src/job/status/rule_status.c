@@ -13,28 +13,28 @@
 #define BLIND "not all of the job's metrics could be read; its log says why"
 #define NO_PROFILER "Spotter does not evaluate profiler rules"
 
-struct referee {
+struct rule_status {
     struct job *job;
-    struct rules *rules;
+    struct rule_engine *rules;
     bool blind;
 };
 
-static json_t *make_status(const json_t *config, enum rule_status status, const char *details,
+static json_t *make_status(const json_t *config, enum rule_state status, const char *details,
                            int64_t wall_ms)
 {
     SCOPED(freep)
     char *cut = details ? xstrndup(details, utf8_prefix(details, STATE_REASON_MAX)) : NULL;
     return json_pack("{ss ss so* sf}", NAME, json_get_str(config, NAME) ?: "", STATUS,
-                     rule_status_name(status), "StatusDetails", cut ? json_text(cut) : NULL,
+                     rule_state_name(status), "StatusDetails", cut ? json_text(cut) : NULL,
                      "LastModifiedTime", (double)wall_ms / SECOND_MS);
 }
 
 static bool is_settled(const json_t *status)
 {
-    return status && !str_eq(json_get_str(status, STATUS), rule_status_name(RULE_IN_PROGRESS));
+    return status && !str_eq(json_get_str(status, STATUS), rule_state_name(RULE_IN_PROGRESS));
 }
 
-static json_t *all_alike(const json_t *configs, enum rule_status status, const char *details,
+static json_t *all_alike(const json_t *configs, enum rule_state status, const char *details,
                          int64_t wall_ms)
 {
     json_t *statuses = json_array();
@@ -47,73 +47,73 @@ static json_t *all_alike(const json_t *configs, enum rule_status status, const c
 
 static const json_t *configs_of(const struct job *job)
 {
-    return json_object_get(job->spec->request, RULE_CONFIGURATIONS);
+    return json_object_get(job->spec->request, RULE_CONFIG_CONFIGURATIONS);
 }
 
-json_t *referee_statuses(const struct state *state)
+json_t *rule_status_statuses(const struct state *state)
 {
-    return json_object_get(json_object_get(state->readings, READING_RULES), "Statuses");
+    return json_object_get(json_object_get(state->fields, FIELD_RULES), "Statuses");
 }
 
-struct referee *referee_new(struct job *job)
+struct rule_status *rule_status_new(struct job *job)
 {
     if (json_array_size(configs_of(job)) == 0) {
         return NULL;
     }
-    if (!referee_statuses(&job->state)) {
+    if (!rule_status_statuses(&job->state)) {
         json_object_set_new(
-            json_ensure_object(job->state.readings, READING_RULES), "Statuses",
+            json_ensure_object(job->state.fields, FIELD_RULES), "Statuses",
             all_alike(configs_of(job), RULE_IN_PROGRESS, NULL, job->state.created_ms));
     }
-    struct referee *referee = xmalloc(sizeof(*referee));
-    *referee = (struct referee){.job = job, .rules = rules_new(job->spec)};
-    return referee;
+    struct rule_status *rule_status = xmalloc(sizeof(*rule_status));
+    *rule_status = (struct rule_status){.job = job, .rules = rule_engine_new(job->spec)};
+    return rule_status;
 }
 
-void referee_free(struct referee *referee)
+void rule_status_free(struct rule_status *rule_status)
 {
-    if (referee) {
-        rules_free(referee->rules);
-        free(referee);
+    if (rule_status) {
+        rule_engine_free(rule_status->rules);
+        free(rule_status);
     }
 }
 
-void referee_point(struct referee *referee, size_t series, size_t host,
-                   const struct metric_point *point)
+void rule_status_point(struct rule_status *rule_status, size_t series, size_t host,
+                       const struct metric_point *point)
 {
-    if (referee) {
-        rules_point(referee->rules, series, host, point);
+    if (rule_status) {
+        rule_engine_point(rule_status->rules, series, host, point);
     }
 }
 
-static void record(const struct referee *referee, size_t index, struct rule_result result)
+static void record(const struct rule_status *rule_status, size_t index, struct rule_result result)
 {
-    struct job *job = referee->job;
-    if (result.status == RULE_NO_ISSUES && referee->blind) {
+    struct job *job = rule_status->job;
+    if (result.status == RULE_NO_ISSUES && rule_status->blind) {
         result = (struct rule_result){RULE_ERROR, (char *)BLIND, false};
     }
     json_t *status = make_status(json_array_get(configs_of(job), index), result.status,
                                  result.details, clock_wall_ms());
-    json_array_set_new(referee_statuses(&job->state), index, status);
+    json_array_set_new(rule_status_statuses(&job->state), index, status);
     SCOPED(freep) char *name = utf8_printable(json_get_str(status, NAME));
     if (result.status != RULE_NO_ISSUES) {
         SCOPED(freep) char *details = utf8_printable(result.details);
         log_warning("the rule %s %s: %s", name,
                     result.status == RULE_ERROR ? "cannot be evaluated" : "has fired", details);
     }
-    if (result.status == RULE_ISSUES_FOUND && result.stops && !referee_stopper(&job->state)) {
-        json_set_str(json_object_get(job->state.readings, READING_RULES), "Stopper", name);
+    if (result.status == RULE_ISSUES_FOUND && result.stops && !rule_status_stopper(&job->state)) {
+        json_set_str(json_object_get(job->state.fields, FIELD_RULES), "Stopper", name);
     }
 }
 
-static bool publish(const struct referee *referee)
+static bool publish(const struct rule_status *rule_status)
 {
-    const json_t *statuses = referee_statuses(&referee->job->state);
+    const json_t *statuses = rule_status_statuses(&rule_status->job->state);
     bool changed = false;
-    for (size_t i = 0; i < json_array_size(configs_of(referee->job)); i++) {
-        const struct rule_result *result = rules_result(referee->rules, i);
+    for (size_t i = 0; i < json_array_size(configs_of(rule_status->job)); i++) {
+        const struct rule_result *result = rule_engine_result(rule_status->rules, i);
         if (result->status != RULE_IN_PROGRESS && !is_settled(json_array_get(statuses, i))) {
-            record(referee, i, *result);
+            record(rule_status, i, *result);
             changed = true;
         }
     }
@@ -121,48 +121,48 @@ static bool publish(const struct referee *referee)
 }
 
 /* `wall_ms` is how far a stall that has not ended is known to have lasted. */
-static void pass_on_stall(const struct referee *referee, int64_t wall_ms)
+static void pass_on_stall(const struct rule_status *rule_status, int64_t wall_ms)
 {
     int64_t silence_ms;
-    const char *summary = longest_stall(&referee->job->state, wall_ms, &silence_ms);
+    const char *summary = longest_stall(&rule_status->job->state, wall_ms, &silence_ms);
     if (summary) {
-        rules_stall(referee->rules, summary, silence_ms);
+        rule_engine_stall(rule_status->rules, summary, silence_ms);
     }
 }
 
-bool referee_review(struct referee *referee)
+bool rule_status_review(struct rule_status *rule_status)
 {
-    if (!referee) {
+    if (!rule_status) {
         return false;
     }
-    pass_on_stall(referee, clock_wall_ms());
-    return publish(referee);
+    pass_on_stall(rule_status, clock_wall_ms());
+    return publish(rule_status);
 }
 
-void referee_conclude(struct referee *referee, bool blind)
+void rule_status_conclude(struct rule_status *rule_status, bool blind)
 {
-    if (!referee) {
+    if (!rule_status) {
         return;
     }
     bool trained = false;
-    VEC_EACH(transition, &referee->job->state.transitions) {
+    VEC_EACH(transition, &rule_status->job->state.transitions) {
         trained |= str_eq(transition->status, "Training");
     }
-    referee->blind = blind;
-    pass_on_stall(referee, 0);
-    rules_conclude(referee->rules, trained);
-    publish(referee);
+    rule_status->blind = blind;
+    pass_on_stall(rule_status, 0);
+    rule_engine_conclude(rule_status->rules, trained);
+    publish(rule_status);
 }
 
-const char *referee_stopper(const struct state *state)
+const char *rule_status_stopper(const struct state *state)
 {
-    return json_get_str(json_object_get(state->readings, READING_RULES), "Stopper");
+    return json_get_str(json_object_get(state->fields, FIELD_RULES), "Stopper");
 }
 
-void referee_describe(const struct job *job, json_t *answer)
+void rule_status_describe(const struct job *job, json_t *answer)
 {
     const struct state *state = &job->state;
-    json_t *statuses = json_deep_copy(referee_statuses(state))
+    json_t *statuses = json_deep_copy(rule_status_statuses(state))
                            ?: all_alike(configs_of(job), RULE_IN_PROGRESS, NULL, state->created_ms);
     for (size_t i = 0; state_has_ended(state) && i < json_array_size(statuses); i++) {
         const json_t *status = json_array_get(statuses, i);

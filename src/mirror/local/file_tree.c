@@ -22,7 +22,7 @@ struct series {
     uint16_t missed;
 };
 
-bool stamp_equal(const struct stamp *a, const struct stamp *b)
+bool file_version_equal(const struct file_version *a, const struct file_version *b)
 {
     return a->inode == b->inode && a->size == b->size && a->mtime_ns == b->mtime_ns &&
            a->ctime_ns == b->ctime_ns;
@@ -45,7 +45,8 @@ bool node_is_member(const struct node *node)
 
 bool node_is_ours(const struct node *old, long rank)
 {
-    return !old->foreign || (old->inherited && rank >= 0 && place_named_rank(old->path) == rank);
+    return !old->foreign ||
+           (old->inherited && rank >= 0 && save_name_named_rank(old->path) == rank);
 }
 
 bool node_is_removal(const struct node *node)
@@ -72,7 +73,7 @@ bool node_is_torn(const struct node *node)
     bool is_stub = node->format == CHECKPOINT_UNKNOWN && node->seen.stamp.size < STUB_BYTES;
     return node->format == CHECKPOINT_TORN || (had_format && is_stub) ||
            (node->seen.stamp.size == 0 && node->stored && node->stored->size > 0 &&
-            layouts_is_text_pointer(node_name(node)));
+            frameworks_is_text_pointer(node_name(node)));
 }
 
 static struct node *node_new(const char *path)
@@ -91,41 +92,41 @@ static void node_free(void *arg)
     free(node);
 }
 
-void inventory_init(struct inventory *folder, struct manifest *manifest)
+void file_tree_init(struct file_tree *folder, struct manifest *manifest)
 {
-    *folder = (struct inventory){.manifest = manifest, .root = node_new(""), .died_ms = NEVER_MS};
+    *folder = (struct file_tree){.manifest = manifest, .root = node_new(""), .died_ms = NEVER_MS};
     folder->root->seen.type = ENTRY_DIR;
     map_put(&folder->nodes, "", folder->root);
 }
 
-void inventory_done(struct inventory *folder)
+void file_tree_done(struct file_tree *folder)
 {
     map_done_with(&folder->nodes, node_free);
     map_done(&folder->pointers);
     map_done_with(&folder->series, free);
     free(folder->pending.items);
-    *folder = (struct inventory){0};
+    *folder = (struct file_tree){0};
 }
 
-struct node *inventory_find(const struct inventory *folder, const char *path)
+struct node *file_tree_find(const struct file_tree *folder, const char *path)
 {
     return map_get(&folder->nodes, path);
 }
 
-struct node *inventory_child(const struct inventory *folder, const struct node *parent,
+struct node *file_tree_child(const struct file_tree *folder, const struct node *parent,
                              const char *name)
 {
     SCOPED(freep) char *path = path_join(parent->path, name);
-    return inventory_find(folder, path);
+    return file_tree_find(folder, path);
 }
 
-struct node *inventory_resolve(const struct inventory *folder, const struct node *pointer)
+struct node *file_tree_resolve(const struct file_tree *folder, const struct node *pointer)
 {
     SCOPED(freep) char *joined = xasprintf("/%s/%s", pointer->parent->path, pointer->target);
     SCOPED(freep) char *clean = path_clean(joined);
     /* An absolute target is as the script sees it, which is most likely beside the link. */
-    return pointer->target[0] == '/' ? inventory_child(folder, pointer->parent, path_base(clean))
-                                     : inventory_find(folder, clean + 1);
+    return pointer->target[0] == '/' ? file_tree_child(folder, pointer->parent, path_base(clean))
+                                     : file_tree_find(folder, clean + 1);
 }
 
 static void attach(struct node *node)
@@ -143,7 +144,7 @@ static void detach(struct node *node)
     *(node->next ? &node->next->previous : &node->parent->last) = node->previous;
 }
 
-static void set_pending(struct inventory *folder, struct node *node, bool pending, int64_t now_ms)
+static void set_pending(struct file_tree *folder, struct node *node, bool pending, int64_t now_ms)
 {
     if (pending && !node->slot) {
         VEC_PUSH(&folder->pending, node);
@@ -160,15 +161,15 @@ static void set_pending(struct inventory *folder, struct node *node, bool pendin
     }
 }
 
-static bool differs(const struct inventory *folder, const struct node *node)
+static bool differs(const struct file_tree *folder, const struct node *node)
 {
-    const struct sighting *seen = &node->seen;
+    const struct file_status *seen = &node->seen;
     if (seen->type == ENTRY_NONE || node->problem) {
         return true;
     }
     if (!folder->manifest) {
         return seen->type == ENTRY_FILE &&
-               !(node->held && stamp_equal(&seen->stamp, &node->held_stamp));
+               !(node->held && file_version_equal(&seen->stamp, &node->held_version));
     }
     if (!node->held || node->stored->type != seen->type) {
         return true;
@@ -176,42 +177,42 @@ static bool differs(const struct inventory *folder, const struct node *node)
     if (seen->type == ENTRY_DIR) {
         return seen->mode != node->stored->mode || seen->stamp.mtime_ns != node->stored->mtime_ns;
     }
-    return !stamp_equal(&seen->stamp, &node->held_stamp);
+    return !file_version_equal(&seen->stamp, &node->held_version);
 }
 
-static void review(struct inventory *folder, struct node *node, int64_t now_ms)
+static void review(struct file_tree *folder, struct node *node, int64_t now_ms)
 {
     set_pending(folder, node, node->parent ? differs(folder, node) : node->problem != NULL, now_ms);
 }
 
-struct node *inventory_ensure(struct inventory *folder, const char *path)
+struct node *file_tree_ensure(struct file_tree *folder, const char *path)
 {
-    struct node *node = inventory_find(folder, path);
+    struct node *node = file_tree_find(folder, path);
     if (node) {
         return node;
     }
     const char *name = path_base(path);
     SCOPED(freep) char *parent_path = xstrndup(path, name == path ? 0 : (size_t)(name - path) - 1);
     node = node_new(path);
-    node->parent = inventory_ensure(folder, parent_path);
+    node->parent = file_tree_ensure(folder, parent_path);
     node->stored = folder->manifest ? manifest_get(folder->manifest, path) : NULL;
-    node->growth = layouts_growth(name);
-    node->temporary = node->parent->temporary || layouts_is_temporary(name);
-    node->serial = layouts_serial(name);
-    node->layouts = layouts_of_data(node_name(node->parent), name);
-    node->parent->layouts |= node->layouts;
+    node->growth = frameworks_growth(name);
+    node->temporary = node->parent->temporary || frameworks_is_temporary(name);
+    node->serial = frameworks_serial(name);
+    node->frameworks = frameworks_of_data(node_name(node->parent), name);
+    node->parent->frameworks |= node->frameworks;
     attach(node);
     map_put(&folder->nodes, path, node);
     set_pending(folder, node, true, 0);
     return node;
 }
 
-static void note_missed(struct inventory *folder, const struct node *node, int64_t now_ms)
+static void note_missed(struct file_tree *folder, const struct node *node, int64_t now_ms)
 {
     if (folder->series.len >= MAX_SERIES) {
         map_done_with(&folder->series, free);
     }
-    SCOPED(freep) char *shape = layouts_shape(node->path);
+    SCOPED(freep) char *shape = frameworks_shape(node->path);
     struct series *series = map_get(&folder->series, shape);
     if (!series) {
         series = xcalloc(1, sizeof(*series));
@@ -225,9 +226,9 @@ static void note_missed(struct inventory *folder, const struct node *node, int64
 }
 
 /* A writer that deletes each save before it has settled is like one that rewrites a single file. */
-static void join_series(struct inventory *folder, struct node *node, int64_t now_ms)
+static void join_series(struct file_tree *folder, struct node *node, int64_t now_ms)
 {
-    SCOPED(freep) char *shape = folder->series.len > 0 ? layouts_shape(node->path) : NULL;
+    SCOPED(freep) char *shape = folder->series.len > 0 ? frameworks_shape(node->path) : NULL;
     const struct series *series = shape ? map_get(&folder->series, shape) : NULL;
     if (series && now_ms - series->missed_ms <= SERIES_GAP_MS) {
         node->since_ms = MIN(node->since_ms, series->since_ms);
@@ -235,8 +236,8 @@ static void join_series(struct inventory *folder, struct node *node, int64_t now
     }
 }
 
-static void note_version(struct inventory *folder, struct node *node, const struct sighting *before,
-                         int64_t changed_ms)
+static void note_version(struct file_tree *folder, struct node *node,
+                         const struct file_status *before, int64_t changed_ms)
 {
     int64_t size = node->seen.stamp.size;
     if (before->type == ENTRY_NONE) {
@@ -254,25 +255,25 @@ static void note_version(struct inventory *folder, struct node *node, const stru
     }
 }
 
-bool inventory_observe(struct inventory *folder, struct node *node, const struct sighting *seen,
+bool file_tree_observe(struct file_tree *folder, struct node *node, const struct file_status *seen,
                        int64_t changed_ms)
 {
     if (seen->type == node->seen.type && seen->mode == node->seen.mode &&
-        stamp_equal(&seen->stamp, &node->seen.stamp)) {
+        file_version_equal(&seen->stamp, &node->seen.stamp)) {
         return false;
     }
     if (seen->type != ENTRY_DIR) {
         for (struct node *child = node->first; child; child = child->next) {
-            inventory_observe(folder, child, &(struct sighting){0}, changed_ms);
+            file_tree_observe(folder, child, &(struct file_status){0}, changed_ms);
         }
     }
     if (seen->type == ENTRY_NONE) {
         if (node_is_data(node) && !node->held && !node->temporary) {
             note_missed(folder, node, changed_ms);
         }
-        inventory_set_target(folder, node, NULL);
+        file_tree_set_target(folder, node, NULL);
     }
-    struct sighting before = TAKE_AND_SET(node->seen, *seen);
+    struct file_status before = TAKE_AND_SET(node->seen, *seen);
     if (!node->slot) {
         before.stamp.size = -1; /* the first change after a commit is no rewrite */
     }
@@ -287,7 +288,7 @@ bool inventory_observe(struct inventory *folder, struct node *node, const struct
     return true;
 }
 
-void inventory_note_writes(struct node *node, int count)
+void file_tree_note_writes(struct node *node, int count)
 {
     int64_t before_ns = node->ended_ns ?: node->stored ? node->stored->mtime_ns : 0;
     int64_t now_ns = node->seen.stamp.mtime_ns;
@@ -303,7 +304,7 @@ void inventory_note_writes(struct node *node, int count)
     node->ended_size = node->seen.stamp.size;
 }
 
-void inventory_set_target(struct inventory *folder, struct node *node, char *target)
+void file_tree_set_target(struct file_tree *folder, struct node *node, char *target)
 {
     if (target) {
         map_put(&folder->pointers, node->path, node);
@@ -313,7 +314,7 @@ void inventory_set_target(struct inventory *folder, struct node *node, char *tar
     free(TAKE_AND_SET(node->target, target));
 }
 
-void inventory_set_problem(struct inventory *folder, struct node *node, const char *problem,
+void file_tree_set_problem(struct file_tree *folder, struct node *node, const char *problem,
                            int64_t now_ms)
 {
     str_assign(&node->problem, problem);
@@ -328,19 +329,19 @@ static void count_held(const struct node *node, bool add)
 }
 
 /* With another number of hosts, the ranks are spread otherwise. */
-static bool is_foreign(const struct inventory *folder, const struct node *node)
+static bool is_foreign(const struct file_tree *folder, const struct node *node)
 {
     const struct entry *stored = node->stored;
     return stored->host != folder->host ||
-           (stored->hosts != folder->hosts && place_has_rank(node->path));
+           (stored->hosts != folder->hosts && save_name_has_rank(node->path));
 }
 
-void inventory_hold(struct inventory *folder, struct node *node, const struct stamp *stamp,
+void file_tree_hold(struct file_tree *folder, struct node *node, const struct file_version *stamp,
                     int64_t now_ms)
 {
     node->stored = folder->manifest ? manifest_get(folder->manifest, node->path) : NULL;
     node->held = stamp && (node->stored || !folder->manifest);
-    node->held_stamp = stamp ? *stamp : (struct stamp){0};
+    node->held_version = stamp ? *stamp : (struct file_version){0};
     node->foreign = node->held && node->stored && is_foreign(folder, node);
     node->inherited = node->foreign && node->stored->hosts != folder->hosts;
     bool counts = node->held && node->growth == GROWTH_NONE && node->stored &&
@@ -350,19 +351,19 @@ void inventory_hold(struct inventory *folder, struct node *node, const struct st
         count_held(node, counts);
     }
     if (counts && folder->series.len > 0) {
-        SCOPED(freep) char *shape = layouts_shape(node->path);
+        SCOPED(freep) char *shape = frameworks_shape(node->path);
         free(map_remove(&folder->series, shape));
     }
     set_pending(folder, node, false, now_ms);
     review(folder, node, now_ms);
 }
 
-static bool is_forgotten(const struct inventory *folder, const struct node *node)
+static bool is_forgotten(const struct file_tree *folder, const struct node *node)
 {
     return node->seen.type == ENTRY_NONE && !node->first && !(node->held && folder->manifest);
 }
 
-void inventory_sweep(struct inventory *folder)
+void file_tree_sweep(struct file_tree *folder)
 {
     /* A folder goes in the pass after its content. */
     for (size_t before = 0; before != folder->pending.len;) {

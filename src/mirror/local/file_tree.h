@@ -1,4 +1,4 @@
-/* inventory: what we know of the mirrored folder, beside what the last commit says. No I/O.
+/* file tree: what we know of the mirrored folder, beside what the last commit says. No I/O.
  * A node exists for each path that is in the folder, or that was and is still in the commit. */
 #pragma once
 
@@ -8,20 +8,20 @@
 #include "mirror/remote/manifest.h"
 
 /* Tells one version of a file from the next. */
-struct stamp {
+struct file_version {
     uint64_t inode;
     int64_t size;
     int64_t mtime_ns;
     int64_t ctime_ns;
 };
 
-bool stamp_equal(const struct stamp *a, const struct stamp *b);
+bool file_version_equal(const struct file_version *a, const struct file_version *b);
 
 /* What lstat says. */
-struct sighting {
+struct file_status {
     enum entry_type type; /* ENTRY_NONE: it is gone */
     uint32_t mode;
-    struct stamp stamp;
+    struct file_version stamp;
 };
 
 enum verdict { VERDICT_WAIT, VERDICT_COMMIT, VERDICT_ASIDE };
@@ -33,16 +33,16 @@ struct node {
     struct node *previous;
     struct node *next;
 
-    struct sighting seen;
+    struct file_status seen;
     char *target;  /* a link's, or the save that a pointer file names */
     char *problem; /* why it cannot be read or stored */
 
-    const struct entry *stored; /* in the last commit, whoever wrote it; or NULL */
-    struct stamp held_stamp;    /* of the version that we committed or restored */
-    uint32_t held_files;        /* below a folder, growing ones aside */
-    uint32_t slot;              /* 1 + its place among the pending nodes; 0 if it is not */
-    uint32_t scan;              /* the scanner's */
-    int64_t ended_ns;           /* its time when a writer was last seen to be done with it */
+    const struct entry *stored;       /* in the last commit, whoever wrote it; or NULL */
+    struct file_version held_version; /* of the version that we committed or restored */
+    uint32_t held_files;              /* below a folder, growing ones aside */
+    uint32_t slot;                    /* 1 + its place among the pending nodes; 0 if it is not */
+    uint32_t scan;                    /* the scanner's */
+    int64_t ended_ns;                 /* its time when a writer was last seen to be done with it */
     int64_t ended_size;
     int64_t gap_ns; /* from the write before that one; 0 if there was none */
 
@@ -66,9 +66,9 @@ struct node {
     bool counted : 1;   /* in the `held_files` of its parents */
     bool outdated : 1;  /* it is unchanged since we held it, but the store has moved on */
     bool temporary : 1; /* by its own name or a parent's */
-    uint8_t layouts;    /* a file's from layouts_of_data; a folder's, those of its files */
+    uint8_t frameworks; /* a file's from frameworks_of_data; a folder's, those of its files */
     uint32_t serial;
-    enum layout_growth growth;
+    enum growth growth;
 
     /* What settle decided. */
     enum verdict verdict;
@@ -85,7 +85,7 @@ struct nodes {
     size_t capacity;
 };
 
-struct inventory {
+struct file_tree {
     struct manifest *manifest; /* NULL if there are no commits, only uploads */
     struct node *root;
     struct map nodes;     /* by path */
@@ -101,40 +101,40 @@ struct inventory {
     bool is_paced;              /* its next save waits for the others' uploads */
 };
 
-void inventory_init(struct inventory *folder, struct manifest *manifest);
-void inventory_done(struct inventory *folder);
+void file_tree_init(struct file_tree *folder, struct manifest *manifest);
+void file_tree_done(struct file_tree *folder);
 
-struct node *inventory_find(const struct inventory *folder, const char *path);
-struct node *inventory_child(const struct inventory *folder, const struct node *parent,
+struct node *file_tree_find(const struct file_tree *folder, const char *path);
+struct node *file_tree_child(const struct file_tree *folder, const struct node *parent,
                              const char *name);
 
 /* The node that a link or pointer file names, or NULL. */
-struct node *inventory_resolve(const struct inventory *folder, const struct node *pointer);
+struct node *file_tree_resolve(const struct file_tree *folder, const struct node *pointer);
 
 /* Adds the node and its parents, as gone, where they are missing. */
-struct node *inventory_ensure(struct inventory *folder, const char *path);
+struct node *file_tree_ensure(struct file_tree *folder, const char *path);
 
 /* Records what is there now. If that is news, it happened at `changed_ms`, and the result is true.
  * What is not a folder has nothing below it. */
-bool inventory_observe(struct inventory *folder, struct node *node, const struct sighting *seen,
+bool file_tree_observe(struct file_tree *folder, struct node *node, const struct file_status *seen,
                        int64_t changed_ms);
 
 /* Writers have finished the file `count` times since the last call. */
-void inventory_note_writes(struct node *node, int count);
+void file_tree_note_writes(struct node *node, int count);
 
 /* Takes over `target`, which may be NULL. */
-void inventory_set_target(struct inventory *folder, struct node *node, char *target);
+void file_tree_set_target(struct file_tree *folder, struct node *node, char *target);
 
 /* NULL clears it. */
-void inventory_set_problem(struct inventory *folder, struct node *node, const char *problem,
+void file_tree_set_problem(struct file_tree *folder, struct node *node, const char *problem,
                            int64_t now_ms);
 
 /* The manifest now has the node's version `stamp`; or, for NULL, no longer has the node. */
-void inventory_hold(struct inventory *folder, struct node *node, const struct stamp *stamp,
+void file_tree_hold(struct file_tree *folder, struct node *node, const struct file_version *stamp,
                     int64_t now_ms);
 
 /* Frees the nodes that are neither in the folder nor held. Nothing else frees one. */
-void inventory_sweep(struct inventory *folder);
+void file_tree_sweep(struct file_tree *folder);
 
 const char *node_name(const struct node *node);
 
@@ -145,7 +145,7 @@ bool node_is_data(const struct node *node);
 bool node_is_member(const struct node *node);
 
 /* Whether this host is the one to write files like `old`, given that it writes those of `rank`, as
- * in place_named_rank. */
+ * in save_name_named_rank. */
 bool node_is_ours(const struct node *old, long rank);
 
 /* Gone from the folder, which held it, and still in the commit. */

@@ -28,7 +28,7 @@ enum {
 struct scanner {
     char *dir;
     const char *label;
-    struct inventory *folder;
+    struct file_tree *folder;
     int root;
     struct dirwatch *watch; /* made when there is something to watch: closing one takes 10+ ms */
     bool polling;           /* events are not to be had, or not for all of the folder */
@@ -49,7 +49,7 @@ struct hint {
     int writes; /* that ended */
 };
 
-struct scanner *scanner_new(const char *dir, const char *label, struct inventory *folder)
+struct scanner *scanner_new(const char *dir, const char *label, struct file_tree *folder)
 {
     struct scanner *scanner = xmalloc(sizeof(*scanner));
     *scanner = (struct scanner){.dir = xstrdup(dir), .label = label, .folder = folder, .root = -1};
@@ -87,23 +87,23 @@ static int64_t nanoseconds(struct timespec time)
     return MAX(MIN(time.tv_sec, limit_s), -limit_s) * 1000000000 + time.tv_nsec;
 }
 
-struct sighting scan_describe(const struct stat *st)
+struct file_status scan_describe(const struct stat *st)
 {
     enum entry_type type = S_ISREG(st->st_mode)   ? ENTRY_FILE
                            : S_ISDIR(st->st_mode) ? ENTRY_DIR
                            : S_ISLNK(st->st_mode) ? ENTRY_LINK
                                                   : ENTRY_NONE;
     if (type == ENTRY_NONE) {
-        return (struct sighting){0};
+        return (struct file_status){0};
     }
-    struct stamp stamp = {st->st_ino, st->st_size, nanoseconds(st->st_mtim),
-                          nanoseconds(st->st_ctim)};
-    return (struct sighting){type, st->st_mode & 0777, stamp};
+    struct file_version stamp = {st->st_ino, st->st_size, nanoseconds(st->st_mtim),
+                                 nanoseconds(st->st_ctim)};
+    return (struct file_status){type, st->st_mode & 0777, stamp};
 }
 
 /* We may have been busy for long. The file's own time says when it changed, unless that comes from
  * a server's clock. */
-static int64_t time_of_change(const struct scanner *scanner, const struct sighting *seen)
+static int64_t time_of_change(const struct scanner *scanner, const struct file_status *seen)
 {
     if (seen->type == ENTRY_NONE || (scanner->polling && scanner->looked_ms)) {
         return scanner->now_ms;
@@ -120,35 +120,35 @@ static char *read_pointer(int dir, const struct node *node)
     SCOPED(buf_done) struct buf text = {0};
     struct error ignored;
     return fd >= 0 && fd_read_all(fd, MAX_POINTER_BYTES, &text, &ignored)
-               ? layouts_pointer_target(node_name(node), buf_str(&text))
+               ? frameworks_pointer_target(node_name(node), buf_str(&text))
                : NULL;
 }
 
 /* Returns whether it is news. */
 static bool observe(struct scanner *scanner, int dir, struct node *node,
-                    const struct sighting *seen, int64_t changed_ms)
+                    const struct file_status *seen, int64_t changed_ms)
 {
-    if (!inventory_observe(scanner->folder, node, seen, changed_ms)) {
+    if (!file_tree_observe(scanner->folder, node, seen, changed_ms)) {
         return false;
     }
     char *target = NULL;
     if (seen->type == ENTRY_LINK) {
         target = fs_readlink(dir, node_name(node));
         if (!target) {
-            inventory_observe(scanner->folder, node, &(struct sighting){0}, scanner->now_ms);
+            file_tree_observe(scanner->folder, node, &(struct file_status){0}, scanner->now_ms);
         }
-    } else if (seen->type == ENTRY_FILE && layouts_is_text_pointer(node_name(node))) {
+    } else if (seen->type == ENTRY_FILE && frameworks_is_text_pointer(node_name(node))) {
         target = read_pointer(dir, node);
     }
-    inventory_set_target(scanner->folder, node, target);
+    file_tree_set_target(scanner->folder, node, target);
     return true;
 }
 
-bool scanner_observe(struct scanner *scanner, struct node *node, const struct sighting *seen)
+bool scanner_observe(struct scanner *scanner, struct node *node, const struct file_status *seen)
 {
     SCOPED(fd_close) int dir = -1;
     struct error ignored; /* then the file has gone, which the next refresh finds */
-    if (layouts_is_text_pointer(node_name(node))) {
+    if (frameworks_is_text_pointer(node_name(node))) {
         fs_open_parent(scanner->root, node->path, false, &dir, &ignored);
     }
     return observe(scanner, dir, node, seen, clock_now_ms());
@@ -164,14 +164,14 @@ static void note_unreadable(struct scanner *scanner, struct node *node, int code
 {
     struct error err;
     (void)error_errno(&err, code, "cannot be listed");
-    inventory_set_problem(scanner->folder, node, err.text, scanner->now_ms);
+    file_tree_set_problem(scanner->folder, node, err.text, scanner->now_ms);
 }
 
 /* Returns the node, if there is one. */
 static struct node *look(struct scanner *scanner, int dir, struct node *parent, const char *path)
 {
-    struct node *node = inventory_find(scanner->folder, path);
-    struct sighting seen = {0};
+    struct node *node = file_tree_find(scanner->folder, path);
+    struct file_status seen = {0};
     struct stat st;
     if (fstatat(dir, path_base(path), &st, AT_SYMLINK_NOFOLLOW) == 0) {
         seen = scan_describe(&st);
@@ -180,11 +180,11 @@ static struct node *look(struct scanner *scanner, int dir, struct node *parent, 
         return node;
     }
     const char *skipped = scanner->folder->skipped_suffix;
-    if (!node && (seen.type == ENTRY_NONE || layouts_is_ignored(path) ||
+    if (!node && (seen.type == ENTRY_NONE || frameworks_is_ignored(path) ||
                   (skipped && str_ends(path, skipped)))) {
         return NULL;
     }
-    node = node ?: inventory_ensure(scanner->folder, path);
+    node = node ?: file_tree_ensure(scanner->folder, path);
     observe(scanner, dir, node, &seen, time_of_change(scanner, &seen));
     return node;
 }
@@ -220,7 +220,7 @@ static void scan_below(struct scanner *scanner, int parent_dir, struct node *nod
     if (depth_of(node) > TREE_MAX_DEPTH) {
         (void)error_set(&err, ERROR_INVALID, "is more than %d folders deep; flatten it",
                         TREE_MAX_DEPTH);
-        inventory_set_problem(scanner->folder, node, err.text, scanner->now_ms);
+        file_tree_set_problem(scanner->folder, node, err.text, scanner->now_ms);
         return;
     }
     if (strlen(node->path) >= PATH_MAX) {
@@ -235,7 +235,7 @@ static void scan_below(struct scanner *scanner, int parent_dir, struct node *nod
         return;
     }
     if (node->problem) {
-        inventory_set_problem(scanner->folder, node, NULL, scanner->now_ms);
+        file_tree_set_problem(scanner->folder, node, NULL, scanner->now_ms);
     }
     uint32_t scan = ++scanner->scan;
     VEC_EACH(name, &names) {
@@ -250,7 +250,7 @@ static void scan_below(struct scanner *scanner, int parent_dir, struct node *nod
     }
     for (struct node *child = node->first; child; child = child->next) {
         if (child->scan != scan) {
-            inventory_observe(scanner->folder, child, &(struct sighting){0}, scanner->now_ms);
+            file_tree_observe(scanner->folder, child, &(struct file_status){0}, scanner->now_ms);
         }
     }
 }
@@ -284,7 +284,7 @@ static void on_event(const char *folder, const char *name, enum dirwatch_event e
 static void follow_hint(struct scanner *scanner, const char *path, const struct hint *hint)
 {
     SCOPED(freep) char *parent_path = strchr(path, '/') ? path_dir(path) : xstrdup("");
-    struct node *parent = inventory_find(scanner->folder, parent_path);
+    struct node *parent = file_tree_find(scanner->folder, parent_path);
     SCOPED(fd_close) int dir = -1;
     struct error err;
     /* A parent that has come or gone has a hint of its own. */
@@ -292,7 +292,7 @@ static void follow_hint(struct scanner *scanner, const char *path, const struct 
         !fs_open_parent(scanner->root, path, false, &dir, &err)) {
         return;
     }
-    struct node *node = inventory_find(scanner->folder, path);
+    struct node *node = file_tree_find(scanner->folder, path);
     bool was_listed = node && node->seen.type == ENTRY_DIR && !node->problem;
     if (node && hint->written) {
         node->unclosed = hint->unclosed;
@@ -303,7 +303,7 @@ static void follow_hint(struct scanner *scanner, const char *path, const struct 
         node->renamed = hint->renamed;
     }
     if (node && hint->writes > 0) {
-        inventory_note_writes(node, hint->writes);
+        file_tree_note_writes(node, hint->writes);
     }
     if (node && node->seen.type == ENTRY_DIR && (hint->arrived || !was_listed)) {
         scan_below(scanner, dir, node);
@@ -338,7 +338,7 @@ static void scan_root(struct scanner *scanner)
         note_unreadable(scanner, root, errno);
     } else {
         for (struct node *child = root->first; child; child = child->next) {
-            inventory_observe(scanner->folder, child, &(struct sighting){0}, scanner->now_ms);
+            file_tree_observe(scanner->folder, child, &(struct file_status){0}, scanner->now_ms);
         }
     }
 }

@@ -37,14 +37,14 @@ struct guard {
     atomic_bool stopping;
 
     pthread_mutex_t lock; /* guards `leased`, and is held while one of them is spooled */
-    VEC(struct capture *) leased;
+    VEC(struct snapshot *) leased;
 };
 
-struct capture {
+struct snapshot {
     struct guard *guard;
     int fd;
-    enum capture_hold hold;
-    struct sighting seen;
+    enum snapshot_hold hold;
+    struct file_status seen;
     uint64_t device;
     bool may_grow;
     int64_t part_bytes;
@@ -58,22 +58,22 @@ struct capture {
     struct error *loss;
 };
 
-static bool is_unchanged(const struct capture *capture)
+static bool is_unchanged(const struct snapshot *snapshot)
 {
     struct stat st;
-    if (fstat(capture->fd, &st) < 0) {
+    if (fstat(snapshot->fd, &st) < 0) {
         return false;
     }
     /* Not by ctime, which a rename or an unlink changes too. */
-    struct stamp now = scan_describe(&st).stamp;
-    const struct stamp *then = &capture->seen.stamp;
+    struct file_version now = scan_describe(&st).stamp;
+    const struct file_version *then = &snapshot->seen.stamp;
     return now.size == then->size ? now.mtime_ns == then->mtime_ns
-                                  : capture->may_grow && now.size > then->size;
+                                  : snapshot->may_grow && now.size > then->size;
 }
 
-static bool lose(struct capture *capture, struct error *err)
+static bool lose(struct snapshot *snapshot, struct error *err)
 {
-    capture->lost = true;
+    snapshot->lost = true;
     return error_set(err, ERROR_CONFLICT, "it changed while it was being read");
 }
 
@@ -103,58 +103,58 @@ static bool copy_range(int from, int to, int64_t offset, int64_t end, struct err
     return true;
 }
 
-static bool is_sent(const struct capture *capture, int64_t offset)
+static bool is_sent(const struct snapshot *snapshot, int64_t offset)
 {
-    return capture->sent[offset / capture->part_bytes];
+    return snapshot->sent[offset / snapshot->part_bytes];
 }
 
-static bool spool_unsent(struct capture *capture, int64_t deadline_ms, int *spool,
+static bool spool_unsent(struct snapshot *snapshot, int64_t deadline_ms, int *spool,
                          struct error *err)
 {
-    int64_t size = capture->seen.stamp.size;
+    int64_t size = snapshot->seen.stamp.size;
     int64_t unsent = 0;
-    for (int64_t at = 0; at < size; at += capture->part_bytes) {
-        unsent += is_sent(capture, at) ? 0 : MIN(size - at, capture->part_bytes);
+    for (int64_t at = 0; at < size; at += snapshot->part_bytes) {
+        unsent += is_sent(snapshot, at) ? 0 : MIN(size - at, snapshot->part_bytes);
     }
-    if (!open_spool(capture->guard, unsent, spool, err)) {
+    if (!open_spool(snapshot->guard, unsent, spool, err)) {
         return false;
     }
     for (int64_t at = 0; at < size; at += SPOOL_STEP_BYTES) {
-        if (capture->closing || clock_now_ms() > deadline_ms) {
+        if (snapshot->closing || clock_now_ms() > deadline_ms) {
             return error_set(err, ERROR_TRANSIENT,
                              "a copy would have kept its writer waiting over %s",
                              units_time(WRITER_WAIT_MS).text);
         }
-        if (!is_sent(capture, at) &&
-            !copy_range(capture->fd, *spool, at, MIN(at + SPOOL_STEP_BYTES, size), err)) {
-            return error_wrap(err, "copy to %s", capture->guard->spool_dir);
+        if (!is_sent(snapshot, at) &&
+            !copy_range(snapshot->fd, *spool, at, MIN(at + SPOOL_STEP_BYTES, size), err)) {
+            return error_wrap(err, "copy to %s", snapshot->guard->spool_dir);
         }
     }
     /* The kernel ends a lease by itself if we were stopped for long. */
-    return is_unchanged(capture) || lose(capture, err);
+    return is_unchanged(snapshot) || lose(snapshot, err);
 }
 
-static void yield_to_writer(struct capture *capture, int64_t deadline_ms)
+static void yield_to_writer(struct snapshot *snapshot, int64_t deadline_ms)
 {
     SCOPED(fd_close) int spool = -1;
     struct error err;
-    bool saved = spool_unsent(capture, deadline_ms, &spool, &err);
-    pthread_rwlock_wrlock(&capture->lock);
+    bool saved = spool_unsent(snapshot, deadline_ms, &spool, &err);
+    pthread_rwlock_wrlock(&snapshot->lock);
     if (saved) {
-        capture->spool = TAKE_FD(spool);
-        capture->spool_has_gaps = true;
+        snapshot->spool = TAKE_FD(spool);
+        snapshot->spool_has_gaps = true;
     } else {
         (void)error_wrap(&err, "it was rewritten during its upload");
-        capture->loss = xmalloc(sizeof(err));
-        *capture->loss = err;
+        snapshot->loss = xmalloc(sizeof(err));
+        *snapshot->loss = err;
     }
-    pthread_rwlock_unlock(&capture->lock);
-    fcntl(capture->fd, F_SETLEASE, F_UNLCK);
+    pthread_rwlock_unlock(&snapshot->lock);
+    fcntl(snapshot->fd, F_SETLEASE, F_UNLCK);
 }
 
-bool capture_is_wanted(const struct capture *capture)
+bool snapshot_is_wanted(const struct snapshot *snapshot)
 {
-    return capture->hold == CAPTURE_LEASED && fcntl(capture->fd, F_GETLEASE) != F_RDLCK;
+    return snapshot->hold == SNAPSHOT_LEASED && fcntl(snapshot->fd, F_GETLEASE) != F_RDLCK;
 }
 
 /* One signal may stand for several leases, and more may break as we copy: all share one deadline.
@@ -164,10 +164,10 @@ static void serve_writers(struct guard *guard)
     int64_t deadline_ms = clock_now_ms() + WRITER_WAIT_MS;
     pthread_mutex_lock(&guard->lock);
     for (size_t i = 0; i < guard->leased.len && !guard->paused;) {
-        struct capture *capture = guard->leased.items[i++];
-        if (!capture->closing && capture_is_wanted(capture)) {
+        struct snapshot *snapshot = guard->leased.items[i++];
+        if (!snapshot->closing && snapshot_is_wanted(snapshot)) {
             guard->leased.items[i - 1] = guard->leased.items[--guard->leased.len];
-            yield_to_writer(capture, deadline_ms);
+            yield_to_writer(snapshot, deadline_ms);
             i = 0;
         }
     }
@@ -222,23 +222,23 @@ void guard_pause(struct guard *guard, bool paused)
     }
 }
 
-static enum capture_hold take_lease(const struct guard *guard, int fd, int64_t patience_ms)
+static enum snapshot_hold take_lease(const struct guard *guard, int fd, int64_t idle_timeout_ms)
 {
     if (!guard->use_leases || fcntl(fd, F_SETSIG, LEASE_SIGNAL) < 0 ||
         fcntl(fd, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, guard->tid}) < 0) {
-        return CAPTURE_UNLEASED;
+        return SNAPSHOT_UNLEASED;
     }
     /* A writer in a tight loop leaves only microseconds, too few to wait for an event. */
-    for (int64_t until_ms = clock_now_ms() + patience_ms; fcntl(fd, F_SETLEASE, F_RDLCK) < 0;) {
+    for (int64_t until_ms = clock_now_ms() + idle_timeout_ms; fcntl(fd, F_SETLEASE, F_RDLCK) < 0;) {
         if (errno != EAGAIN) {
-            return CAPTURE_UNLEASED;
+            return SNAPSHOT_UNLEASED;
         }
         if (clock_now_ms() >= until_ms) {
-            return CAPTURE_BUSY;
+            return SNAPSHOT_BUSY;
         }
         sched_yield();
     }
-    return CAPTURE_LEASED;
+    return SNAPSHOT_LEASED;
 }
 
 static bool open_regular(int root, const char *path, int *fd, struct error *err)
@@ -255,8 +255,8 @@ static bool open_regular(int root, const char *path, int *fd, struct error *err)
            error_set(err, ERROR_NOT_FOUND, "it is gone");
 }
 
-bool capture_open(struct guard *guard, int root, const char *path, int64_t patience_ms,
-                  struct capture **ret_capture, struct error *err)
+bool snapshot_open(struct guard *guard, int root, const char *path, int64_t idle_timeout_ms,
+                   struct snapshot **ret_snapshot, struct error *err)
 {
     SCOPED(fd_close) int fd = -1;
     if (!open_regular(root, path, &fd, err)) {
@@ -264,102 +264,102 @@ bool capture_open(struct guard *guard, int root, const char *path, int64_t patie
     }
     /* No lease is taken while the guard is too busy to give it up. */
     pthread_mutex_lock(&guard->lock);
-    enum capture_hold hold = take_lease(guard, fd, patience_ms);
+    enum snapshot_hold hold = take_lease(guard, fd, idle_timeout_ms);
     struct stat st;
     if (fstat(fd, &st) < 0) {
         pthread_mutex_unlock(&guard->lock);
         return error_errno(err, errno, "cannot be read");
     }
-    struct capture *capture = xmalloc(sizeof(*capture));
-    *capture = (struct capture){.guard = guard,
-                                .fd = TAKE_FD(fd),
-                                .hold = hold,
-                                .seen = scan_describe(&st),
-                                .device = st.st_dev,
-                                .part_bytes = store_part_size(st.st_size),
-                                .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
-                                .spool = -1};
-    capture->sent = xcalloc((size_t)(st.st_size / capture->part_bytes + 1), sizeof(atomic_bool));
-    if (hold == CAPTURE_LEASED) {
-        VEC_PUSH(&guard->leased, capture);
+    struct snapshot *snapshot = xmalloc(sizeof(*snapshot));
+    *snapshot = (struct snapshot){.guard = guard,
+                                  .fd = TAKE_FD(fd),
+                                  .hold = hold,
+                                  .seen = scan_describe(&st),
+                                  .device = st.st_dev,
+                                  .part_bytes = store_part_size(st.st_size),
+                                  .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+                                  .spool = -1};
+    snapshot->sent = xcalloc((size_t)(st.st_size / snapshot->part_bytes + 1), sizeof(atomic_bool));
+    if (hold == SNAPSHOT_LEASED) {
+        VEC_PUSH(&guard->leased, snapshot);
     }
     pthread_mutex_unlock(&guard->lock);
-    *ret_capture = capture;
+    *ret_snapshot = snapshot;
     return true;
 }
 
-void capture_free(struct capture *capture)
+void snapshot_free(struct snapshot *snapshot)
 {
-    if (!capture) {
+    if (!snapshot) {
         return;
     }
-    struct guard *guard = capture->guard;
-    capture->closing = true;
-    if (capture->hold == CAPTURE_LEASED) {
-        fcntl(capture->fd, F_SETLEASE, F_UNLCK);
+    struct guard *guard = snapshot->guard;
+    snapshot->closing = true;
+    if (snapshot->hold == SNAPSHOT_LEASED) {
+        fcntl(snapshot->fd, F_SETLEASE, F_UNLCK);
         pthread_mutex_lock(&guard->lock);
         VEC_EACH(item, &guard->leased) {
-            if (*item == capture) {
+            if (*item == snapshot) {
                 *item = guard->leased.items[--guard->leased.len];
             }
         }
         pthread_mutex_unlock(&guard->lock);
     }
-    fd_close(&capture->fd);
-    fd_close(&capture->spool);
-    free(capture->sent);
-    free(capture->loss);
-    free(capture);
+    fd_close(&snapshot->fd);
+    fd_close(&snapshot->spool);
+    free(snapshot->sent);
+    free(snapshot->loss);
+    free(snapshot);
 }
 
-enum capture_hold capture_hold(const struct capture *capture)
+enum snapshot_hold snapshot_hold(const struct snapshot *snapshot)
 {
-    return capture->hold;
+    return snapshot->hold;
 }
 
-const struct sighting *capture_sighting(const struct capture *capture)
+const struct file_status *snapshot_file_status(const struct snapshot *snapshot)
 {
-    return &capture->seen;
+    return &snapshot->seen;
 }
 
-uint64_t capture_device(const struct capture *capture)
+uint64_t snapshot_device(const struct snapshot *snapshot)
 {
-    return capture->device;
+    return snapshot->device;
 }
 
-bool capture_is_lost(const struct capture *capture)
+bool snapshot_is_lost(const struct snapshot *snapshot)
 {
-    return capture->lost;
+    return snapshot->lost;
 }
 
-void capture_mark_sent(struct capture *capture, int64_t offset)
+void snapshot_mark_sent(struct snapshot *snapshot, int64_t offset)
 {
-    capture->sent[offset / capture->part_bytes] = true;
+    snapshot->sent[offset / snapshot->part_bytes] = true;
 }
 
-static int begin_read(struct capture *capture)
+static int begin_read(struct snapshot *snapshot)
 {
-    pthread_rwlock_rdlock(&capture->lock);
-    return capture->spool >= 0 ? capture->spool : capture->fd;
+    pthread_rwlock_rdlock(&snapshot->lock);
+    return snapshot->spool >= 0 ? snapshot->spool : snapshot->fd;
 }
 
-static void end_read(struct capture *capture)
+static void end_read(struct snapshot *snapshot)
 {
-    pthread_rwlock_unlock(&capture->lock);
+    pthread_rwlock_unlock(&snapshot->lock);
 }
 
-enum checkpoint_verdict capture_check(struct capture *capture)
+enum checkpoint_verdict snapshot_check(struct snapshot *snapshot)
 {
     enum checkpoint_verdict verdict =
-        checkpoint_check(begin_read(capture), capture->seen.stamp.size, NULL);
-    end_read(capture);
+        checkpoint_check(begin_read(snapshot), snapshot->seen.stamp.size, NULL);
+    end_read(snapshot);
     return verdict;
 }
 
-bool capture_list_shards(struct capture *capture, struct strv *names)
+bool snapshot_list_shards(struct snapshot *snapshot, struct strv *names)
 {
-    bool ok = checkpoint_list_shards(begin_read(capture), capture->seen.stamp.size, names);
-    end_read(capture);
+    bool ok = checkpoint_list_shards(begin_read(snapshot), snapshot->seen.stamp.size, names);
+    end_read(snapshot);
     return ok;
 }
 
@@ -374,44 +374,45 @@ static int64_t whole_lines(int fd, int64_t size)
     return newline ? size - (int64_t)len + (newline - tail) + 1 : size;
 }
 
-int64_t capture_valid_prefix(struct capture *capture, enum layout_growth growth)
+int64_t snapshot_valid_prefix(struct snapshot *snapshot, enum growth growth)
 {
-    int fd = begin_read(capture);
-    int64_t size = capture->seen.stamp.size;
+    int fd = begin_read(snapshot);
+    int64_t size = snapshot->seen.stamp.size;
     int64_t prefix =
         growth == GROWTH_EVENTS ? tfevents_valid_prefix(fd, size) : whole_lines(fd, size);
-    end_read(capture);
+    end_read(snapshot);
     return prefix;
 }
 
 static bool read_bytes(void *arg, void *data, size_t len, int64_t offset, struct error *err)
 {
-    struct capture *capture = arg;
-    int fd = begin_read(capture);
-    bool ok = !capture->loss && fd_pread_all(fd, data, len, offset, err);
-    if (capture->loss) {
-        *err = *capture->loss;
-        capture->lost = true;
-    } else if (fd == capture->fd ? !is_unchanged(capture)
-                                 : capture->spool_has_gaps && is_sent(capture, offset)) {
-        ok = lose(capture, err);
+    struct snapshot *snapshot = arg;
+    int fd = begin_read(snapshot);
+    bool ok = !snapshot->loss && fd_pread_all(fd, data, len, offset, err);
+    if (snapshot->loss) {
+        *err = *snapshot->loss;
+        snapshot->lost = true;
+    } else if (fd == snapshot->fd ? !is_unchanged(snapshot)
+                                  : snapshot->spool_has_gaps && is_sent(snapshot, offset)) {
+        ok = lose(snapshot, err);
     }
-    end_read(capture);
+    end_read(snapshot);
     return ok;
 }
 
-struct store_source capture_source(struct capture *capture)
+struct store_source snapshot_source(struct snapshot *snapshot)
 {
-    return (struct store_source){read_bytes, capture};
+    return (struct store_source){read_bytes, snapshot};
 }
 
-bool capture_crc32c(struct capture *capture, int64_t size, uint32_t *ret_crc32c, struct error *err)
+bool snapshot_crc32c(struct snapshot *snapshot, int64_t size, uint32_t *ret_crc32c,
+                     struct error *err)
 {
     SCOPED(freep) char *chunk = xmalloc((size_t)MIN(size + 1, CHUNK_BYTES));
     uint32_t crc = 0;
     for (int64_t at = 0; at < size; at += CHUNK_BYTES) {
         size_t len = (size_t)MIN(size - at, CHUNK_BYTES);
-        if (!read_bytes(capture, chunk, len, at, err)) {
+        if (!read_bytes(snapshot, chunk, len, at, err)) {
             return false;
         }
         crc = crc32c_add(crc, chunk, len);
@@ -420,24 +421,24 @@ bool capture_crc32c(struct capture *capture, int64_t size, uint32_t *ret_crc32c,
     return true;
 }
 
-bool capture_secure(struct capture *capture, int64_t size, bool may_grow, struct error *err)
+bool snapshot_secure(struct snapshot *snapshot, int64_t size, bool may_grow, struct error *err)
 {
-    if (capture->hold == CAPTURE_LEASED || capture->spool >= 0) {
+    if (snapshot->hold == SNAPSHOT_LEASED || snapshot->spool >= 0) {
         return true;
     }
-    capture->may_grow = may_grow;
+    snapshot->may_grow = may_grow;
     SCOPED(fd_close) int spool = -1;
-    if (!open_spool(capture->guard, size, &spool, err) ||
-        !copy_range(capture->fd, spool, 0, size, err)) {
+    if (!open_spool(snapshot->guard, size, &spool, err) ||
+        !copy_range(snapshot->fd, spool, 0, size, err)) {
         return true; /* each read is still checked against the file's size and time */
     }
     /* One long write, or one through a mapping, changes bytes but neither size nor time. */
     uint32_t of_file;
     uint32_t of_copy;
-    if (!capture_crc32c(capture, size, &of_file, err)) {
+    if (!snapshot_crc32c(snapshot, size, &of_file, err)) {
         return false;
     }
-    capture->spool = TAKE_FD(spool);
-    return capture_crc32c(capture, size, &of_copy, err) &&
-           (of_copy == of_file || lose(capture, err));
+    snapshot->spool = TAKE_FD(spool);
+    return snapshot_crc32c(snapshot, size, &of_copy, err) &&
+           (of_copy == of_file || lose(snapshot, err));
 }

@@ -17,7 +17,7 @@
 
 enum { FORMAT = 1, SPARE_LINES = 1000, LOCK_TRIES = 20, LOCK_RETRY_MS = 10 };
 
-struct ledger {
+struct sync_state {
     int lock;
     char *path;
     char *dir;
@@ -30,11 +30,11 @@ struct ledger {
     bool warned;
     size_t lines;
     struct buf notes;
-    struct inventory *loading;
+    struct file_tree *loading;
 };
 
-bool ledger_open(const char *state_dir, const char *dir, const char *uri,
-                 struct ledger **ret_ledger, struct error *err)
+bool sync_state_open(const char *state_dir, const char *dir, const char *uri,
+                     struct sync_state **ret_sync_state, struct error *err)
 {
     if (!fs_mkdirs(state_dir, 0700, err)) {
         return false;
@@ -55,36 +55,36 @@ bool ledger_open(const char *state_dir, const char *dir, const char *uri,
     struct stat st = {0};
     fstat(lock, &st);
     int64_t touched_wall_ms = st.st_mtim.tv_sec * SECOND_MS + st.st_mtim.tv_nsec / 1000000;
-    struct ledger *ledger = xmalloc(sizeof(*ledger));
-    *ledger = (struct ledger){.lock = TAKE_FD(lock),
-                              .alive_ms = clock_from_wall_ms(touched_wall_ms),
-                              .path = path_join(state_dir, LEDGER_FILE),
-                              .dir = xstrdup(dir),
-                              .uri = xstrdup(uri)};
-    *ret_ledger = ledger;
+    struct sync_state *sync_state = xmalloc(sizeof(*sync_state));
+    *sync_state = (struct sync_state){.lock = TAKE_FD(lock),
+                                      .alive_ms = clock_from_wall_ms(touched_wall_ms),
+                                      .path = path_join(state_dir, SYNC_STATE_FILE),
+                                      .dir = xstrdup(dir),
+                                      .uri = xstrdup(uri)};
+    *ret_sync_state = sync_state;
     return true;
 }
 
-void ledger_free(struct ledger *ledger)
+void sync_state_free(struct sync_state *sync_state)
 {
-    if (ledger) {
-        fd_close(&ledger->lock);
-        free(ledger->path);
-        free(ledger->dir);
-        free(ledger->uri);
-        free(ledger->identity);
-        buf_done(&ledger->notes);
-        free(ledger);
+    if (sync_state) {
+        fd_close(&sync_state->lock);
+        free(sync_state->path);
+        free(sync_state->dir);
+        free(sync_state->uri);
+        free(sync_state->identity);
+        buf_done(&sync_state->notes);
+        free(sync_state);
     }
 }
 
 /* A folder that was removed and made again may get the same inode, but not the same birth time. */
-static char *identify(const struct ledger *ledger)
+static char *identify(const struct sync_state *sync_state)
 {
     struct statx st = {0};
-    statx(AT_FDCWD, ledger->dir, 0, STATX_INO | STATX_BTIME, &st);
+    statx(AT_FDCWD, sync_state->dir, 0, STATX_INO | STATX_BTIME, &st);
     return xasprintf("%llu %lld.%u %s", (unsigned long long)st.stx_ino,
-                     (long long)st.stx_btime.tv_sec, st.stx_btime.tv_nsec, ledger->uri);
+                     (long long)st.stx_btime.tv_sec, st.stx_btime.tv_nsec, sync_state->uri);
 }
 
 static bool is_same_version(struct entry *entry, const json_t *line)
@@ -109,7 +109,7 @@ static bool is_same_version(struct entry *entry, const json_t *line)
 
 /* Where hosts share the prefix, what this one held counts as stored, though it may still wait for
  * the others' parts, or another may have replaced or deleted it since. */
-static void assume_stored(struct inventory *folder, struct node *node, const json_t *line)
+static void assume_stored(struct file_tree *folder, struct node *node, const json_t *line)
 {
     struct entry entry = {.type = node->seen.type,
                           .mode = node->seen.mode,
@@ -121,17 +121,17 @@ static void assume_stored(struct inventory *folder, struct node *node, const jso
                           .host = json_get_bool(line, "foreign") ? folder->hosts : folder->host,
                           .hosts = folder->hosts};
     manifest_apply(folder->manifest, node->path, &entry);
-    inventory_hold(folder, node, &node->seen.stamp, node->changed_ms);
+    file_tree_hold(folder, node, &node->seen.stamp, node->changed_ms);
 }
 
-static void replay(struct inventory *folder, const char *path, const json_t *line)
+static void replay(struct file_tree *folder, const char *path, const json_t *line)
 {
     json_int_t numbers[4] = {0};
     json_unpack(json_object_get(line, "stamp"), "[IIII]", &numbers[0], &numbers[1], &numbers[2],
                 &numbers[3]);
-    struct stamp stamp = {(uint64_t)numbers[0], numbers[1], numbers[2], numbers[3]};
-    struct node *node = inventory_find(folder, path);
-    bool is_current = node && stamp_equal(&stamp, &node->seen.stamp);
+    struct file_version stamp = {(uint64_t)numbers[0], numbers[1], numbers[2], numbers[3]};
+    struct node *node = file_tree_find(folder, path);
+    bool is_current = node && file_version_equal(&stamp, &node->seen.stamp);
     if (!json_get_bool(line, "held")) {
         if (is_current) {
             node->doubted = json_get_bool(line, "doubted");
@@ -139,9 +139,9 @@ static void replay(struct inventory *folder, const char *path, const json_t *lin
         }
     } else if (folder->manifest ? is_same_version(manifest_get(folder->manifest, path), line)
                                 : is_current) {
-        node = inventory_ensure(folder, path);
+        node = file_tree_ensure(folder, path);
         int64_t changed_ms = node->changed_ms;
-        inventory_hold(folder, node, &stamp, changed_ms);
+        file_tree_hold(folder, node, &stamp, changed_ms);
     } else if (is_current && folder->hosts > 1) {
         assume_stored(folder, node, line);
     } else if (is_current) {
@@ -151,101 +151,102 @@ static void replay(struct inventory *folder, const char *path, const json_t *lin
 
 static bool load_line(const json_t *line, void *arg, struct error *err)
 {
-    struct ledger *ledger = arg;
-    if (ledger->lines++ == 0) {
+    struct sync_state *sync_state = arg;
+    if (sync_state->lines++ == 0) {
         if (json_get_int(line, "format", 0) > FORMAT) {
             return error_set(err, ERROR_DENIED, "a newer Spotter wrote it; upgrade Spotter");
         }
         SCOPED(freep) char *identity = manifest_get_name(line, "folder");
-        ledger->known = str_eq(identity, ledger->identity);
-        return ledger->known || error_set(err, ERROR_INVALID, "it is another folder's");
+        sync_state->known = str_eq(identity, sync_state->identity);
+        return sync_state->known || error_set(err, ERROR_INVALID, "it is another folder's");
     }
     SCOPED(freep) char *path = manifest_get_name(line, "path");
     if (path && path_is_confined(path)) {
-        replay(ledger->loading, path, line);
+        replay(sync_state->loading, path, line);
     } else {
-        ledger->running = json_get_bool(line, "running");
-        ledger->died_wall_ms = MAX(json_get_int(line, "died_ms", 0), 0);
+        sync_state->running = json_get_bool(line, "running");
+        sync_state->died_wall_ms = MAX(json_get_int(line, "died_ms", 0), 0);
     }
     return true;
 }
 
-bool ledger_load(struct ledger *ledger, struct inventory *folder, struct error *err)
+bool sync_state_load(struct sync_state *sync_state, struct file_tree *folder, struct error *err)
 {
-    free(TAKE_AND_SET(ledger->identity, identify(ledger)));
-    ledger->loading = folder;
-    ledger->lines = 0;
-    ledger->known = ledger->running = false;
-    ledger->died_wall_ms = 0;
+    free(TAKE_AND_SET(sync_state->identity, identify(sync_state)));
+    sync_state->loading = folder;
+    sync_state->lines = 0;
+    sync_state->known = sync_state->running = false;
+    sync_state->died_wall_ms = 0;
     SCOPED(buf_done) struct buf text = {0};
-    if (!fs_read(ledger->path, LEDGER_MAX_BYTES, &text, err) || text.len == 0) {
-        free(TAKE(ledger->identity));
+    if (!fs_read(sync_state->path, SYNC_STATE_MAX_BYTES, &text, err) || text.len == 0) {
+        free(TAKE(sync_state->identity));
         return true;
     }
-    if (!manifest_each_line(text.data, text.len, load_line, ledger, err)) {
-        free(TAKE(ledger->identity)); /* such as a last line that a kill cut short */
-        return err->kind != ERROR_DENIED || error_wrap(err, "%s", ledger->path);
+    if (!manifest_each_line(text.data, text.len, load_line, sync_state, err)) {
+        free(TAKE(sync_state->identity)); /* such as a last line that a kill cut short */
+        return err->kind != ERROR_DENIED || error_wrap(err, "%s", sync_state->path);
     }
     return true;
 }
 
-bool ledger_knows_folder(const struct ledger *ledger)
+bool sync_state_knows_folder(const struct sync_state *sync_state)
 {
-    return ledger->known;
+    return sync_state->known;
 }
 
-void ledger_show_life(const struct ledger *ledger)
+void sync_state_show_life(const struct sync_state *sync_state)
 {
-    futimens(ledger->lock, NULL);
+    futimens(sync_state->lock, NULL);
 }
 
-int64_t ledger_death_ms(const struct ledger *ledger)
+int64_t sync_state_death_ms(const struct sync_state *sync_state)
 {
-    if (ledger->running) {
-        return ledger->alive_ms + DYING_MS;
+    if (sync_state->running) {
+        return sync_state->alive_ms + DYING_MS;
     }
-    return ledger->died_wall_ms ? clock_now_ms() - MAX(clock_wall_ms() - ledger->died_wall_ms, 0)
-                                : NEVER_MS;
+    return sync_state->died_wall_ms
+               ? clock_now_ms() - MAX(clock_wall_ms() - sync_state->died_wall_ms, 0)
+               : NEVER_MS;
 }
 
-bool ledger_is_running(const struct ledger *ledger)
+bool sync_state_is_running(const struct sync_state *sync_state)
 {
-    return ledger->running;
+    return sync_state->running;
 }
 
-static void add_line(struct ledger *ledger, json_t *line)
+static void add_line(struct sync_state *sync_state, json_t *line)
 {
-    manifest_add_line(&ledger->notes, line);
+    manifest_add_line(&sync_state->notes, line);
     json_decref(line);
-    ledger->lines++;
+    sync_state->lines++;
 }
 
-static void add_state(struct ledger *ledger)
+static void add_state(struct sync_state *sync_state)
 {
-    add_line(ledger, json_pack("{s:b, s:I}", "running", ledger->running, "died_ms",
-                               (json_int_t)ledger->died_wall_ms));
+    add_line(sync_state, json_pack("{s:b, s:I}", "running", sync_state->running, "died_ms",
+                                   (json_int_t)sync_state->died_wall_ms));
 }
 
-static void set_state(struct ledger *ledger, bool running, int64_t died_wall_ms)
+static void set_state(struct sync_state *sync_state, bool running, int64_t died_wall_ms)
 {
-    if (ledger->running != running || ledger->died_wall_ms != died_wall_ms) {
-        ledger->running = running;
-        ledger->died_wall_ms = died_wall_ms;
-        add_state(ledger);
+    if (sync_state->running != running || sync_state->died_wall_ms != died_wall_ms) {
+        sync_state->running = running;
+        sync_state->died_wall_ms = died_wall_ms;
+        add_state(sync_state);
     }
 }
 
-void ledger_set_running(struct ledger *ledger, bool running)
+void sync_state_set_running(struct sync_state *sync_state, bool running)
 {
-    set_state(ledger, running, 0);
+    set_state(sync_state, running, 0);
 }
 
-void ledger_set_death(struct ledger *ledger, int64_t died_ms)
+void sync_state_set_death(struct sync_state *sync_state, int64_t died_ms)
 {
-    set_state(ledger, false, died_ms == NEVER_MS ? 0 : clock_to_wall_ms(died_ms));
+    set_state(sync_state, false, died_ms == NEVER_MS ? 0 : clock_to_wall_ms(died_ms));
 }
 
-static json_t *new_line(const struct node *node, const struct stamp *stamp)
+static json_t *new_line(const struct node *node, const struct file_version *stamp)
 {
     json_t *line =
         json_pack("{s:[IIII]}", "stamp", (json_int_t)stamp->inode, (json_int_t)stamp->size,
@@ -254,10 +255,10 @@ static json_t *new_line(const struct node *node, const struct stamp *stamp)
     return line;
 }
 
-void ledger_note(struct ledger *ledger, const struct node *node)
+void sync_state_note(struct sync_state *sync_state, const struct node *node)
 {
     if (node->held) {
-        json_t *line = new_line(node, &node->held_stamp);
+        json_t *line = new_line(node, &node->held_version);
         json_object_set_new(line, "held", json_true());
         if (node->foreign) {
             json_object_set_new(line, "foreign", json_true());
@@ -268,59 +269,59 @@ void ledger_note(struct ledger *ledger, const struct node *node)
             json_set_int(line, "mtime_ns", node->stored->mtime_ns);
             json_set_int(line, "crc32c", node->stored->crc32c);
         }
-        add_line(ledger, line);
+        add_line(sync_state, line);
     }
     if (node->slot && (node->doubted || node->set_aside)) {
         json_t *line = new_line(node, &node->seen.stamp);
         json_object_set_new(line, "doubted", json_boolean(node->doubted));
         json_object_set_new(line, "aside", json_boolean(node->set_aside));
-        add_line(ledger, line);
+        add_line(sync_state, line);
     }
 }
 
-static bool rewrite(struct ledger *ledger, const struct inventory *folder, const char *identity,
-                    struct error *err)
+static bool rewrite(struct sync_state *sync_state, const struct file_tree *folder,
+                    const char *identity, struct error *err)
 {
-    buf_done(&ledger->notes);
-    ledger->lines = 0;
+    buf_done(&sync_state->notes);
+    sync_state->lines = 0;
     json_t *first = json_pack("{s:i}", "format", FORMAT);
     manifest_set_name(first, "folder", identity);
-    add_line(ledger, first);
-    add_state(ledger);
+    add_line(sync_state, first);
+    add_state(sync_state);
     MAP_EACH(item, &folder->nodes) {
-        ledger_note(ledger, item->value);
+        sync_state_note(sync_state, item->value);
     }
-    SCOPED(freep) char *draft = xasprintf("%s.new", ledger->path);
-    return fs_write(draft, ledger->notes.data, ledger->notes.len, 0600, err) &&
-           (rename(draft, ledger->path) == 0 ||
-            error_errno(err, errno, "replace %s", ledger->path));
+    SCOPED(freep) char *draft = xasprintf("%s.new", sync_state->path);
+    return fs_write(draft, sync_state->notes.data, sync_state->notes.len, 0600, err) &&
+           (rename(draft, sync_state->path) == 0 ||
+            error_errno(err, errno, "replace %s", sync_state->path));
 }
 
-static bool append(const struct ledger *ledger, struct error *err)
+static bool append(const struct sync_state *sync_state, struct error *err)
 {
-    SCOPED(fd_close) int fd = open(ledger->path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    SCOPED(fd_close) int fd = open(sync_state->path, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (fd < 0) {
-        return error_errno(err, errno, "open %s", ledger->path);
+        return error_errno(err, errno, "open %s", sync_state->path);
     }
-    return fd_write_all(fd, ledger->notes.data, ledger->notes.len, err) ||
-           error_wrap(err, "%s", ledger->path);
+    return fd_write_all(fd, sync_state->notes.data, sync_state->notes.len, err) ||
+           error_wrap(err, "%s", sync_state->path);
 }
 
-void ledger_flush(struct ledger *ledger, const struct inventory *folder)
+void sync_state_flush(struct sync_state *sync_state, const struct file_tree *folder)
 {
-    if (ledger->notes.len == 0) {
+    if (sync_state->notes.len == 0) {
         return;
     }
-    SCOPED(freep) char *identity = identify(ledger);
+    SCOPED(freep) char *identity = identify(sync_state);
     struct error err;
-    bool ok =
-        str_eq(identity, ledger->identity) && ledger->lines <= 2 * folder->nodes.len + SPARE_LINES
-            ? append(ledger, &err)
-            : rewrite(ledger, folder, identity, &err);
-    str_assign(&ledger->identity, ok ? identity : NULL);
-    buf_done(&ledger->notes);
-    if (!ok && !TAKE_AND_SET(ledger->warned, true)) {
+    bool ok = str_eq(identity, sync_state->identity) &&
+                      sync_state->lines <= 2 * folder->nodes.len + SPARE_LINES
+                  ? append(sync_state, &err)
+                  : rewrite(sync_state, folder, identity, &err);
+    str_assign(&sync_state->identity, ok ? identity : NULL);
+    buf_done(&sync_state->notes);
+    if (!ok && !TAKE_AND_SET(sync_state->warned, true)) {
         log_warning("%s; the next mirror of %s will have to read every file", err.text,
-                    ledger->dir);
+                    sync_state->dir);
     }
 }

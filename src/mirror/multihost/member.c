@@ -22,7 +22,7 @@ struct receipt {
 };
 
 struct member {
-    struct lookout lookout; /* the looking thread's */
+    struct head_poll poll; /* the looking thread's */
     _Atomic int64_t names;
 
     /* The offering thread's. */
@@ -39,7 +39,7 @@ struct member {
     _Atomic int64_t heard;             /* and the last that a turn has taken */
     _Atomic int64_t others_sending_ms; /* the earliest, if a part of ours waits; else NEVER_MS */
     atomic_bool is_awaited;
-    atomic_bool is_deposed;
+    atomic_bool is_replaced;
     atomic_bool is_erased;
 
     pthread_mutex_t lock; /* guards these */
@@ -51,7 +51,7 @@ struct member {
     struct progress progress;
 };
 
-static struct member *member_new(const struct lookout_site *site)
+static struct member *member_new(const struct head_poll_site *site)
 {
     struct member *member = xmalloc(sizeof(*member));
     *member = (struct member){.names = clock_wall_ms(),
@@ -60,7 +60,7 @@ static struct member *member_new(const struct lookout_site *site)
                               .status.waiting_wall_ms = NEVER_MS,
                               .others_sending_ms = NEVER_MS,
                               .wake = -1};
-    lookout_init(&member->lookout, site);
+    head_poll_init(&member->poll, site);
     progress_init(&member->progress, NEVER_MS);
     return member;
 }
@@ -79,7 +79,7 @@ void member_free(struct member *member)
 {
     if (member) {
         stop_thread(member);
-        lookout_done(&member->lookout);
+        head_poll_done(&member->poll);
         strv_done(&member->busy);
         free(member->unheard.items);
         free(member->unsent);
@@ -88,11 +88,11 @@ void member_free(struct member *member)
 }
 DEFINE_FREEP(struct member, member_free)
 
-bool member_join(const struct lookout_site *site, const struct mirror_team *team,
+bool member_join(const struct head_poll_site *site, const struct mirror_hosts *group,
                  struct progress *progress, struct member **ret_member, struct error *err)
 {
     SCOPED(member_freep) struct member *member = member_new(site);
-    if (!seating_take(&member->lookout, team, progress, err)) {
+    if (!membership_take(&member->poll, group, progress, err)) {
         return false;
     }
     *ret_member = TAKE(member);
@@ -101,24 +101,24 @@ bool member_join(const struct lookout_site *site, const struct mirror_team *team
 
 void member_remember(const struct member *member)
 {
-    seating_remember(&member->lookout);
+    membership_remember(&member->poll);
 }
 
-bool member_recall(const struct lookout_site *site, struct progress *progress,
+bool member_recall(const struct head_poll_site *site, struct progress *progress,
                    struct member **ret_member, struct error *err)
 {
     SCOPED(member_freep) struct member *member = member_new(site);
-    struct lookout *lookout = &member->lookout;
+    struct head_poll *poll = &member->poll;
     /* In this order, since a turn removes an offer only after the head has it. */
     int64_t submitted;
-    if (!seating_recall(lookout, err) ||
-        !turn_last_submitted(site->store, lookout->self.id, progress, &submitted, err) ||
-        !lookout_refresh(lookout, progress, err)) {
+    if (!membership_recall(poll, err) ||
+        !shared_commit_last_submitted(site->store, poll->self.id, progress, &submitted, err) ||
+        !head_poll_refresh(poll, progress, err)) {
         return false;
     }
-    member->is_deposed = !lookout_is_seated(lookout);
-    if (!member->is_deposed) {
-        member->heard = lookout_seat(lookout)->heard;
+    member->is_replaced = !head_poll_is_seated(poll);
+    if (!member->is_replaced) {
+        member->heard = head_poll_seat(poll)->heard;
         member->arrived = member->number = MAX(submitted, member->heard);
     }
     *ret_member = TAKE(member);
@@ -127,12 +127,12 @@ bool member_recall(const struct lookout_site *site, struct progress *progress,
 
 size_t member_host(const struct member *member)
 {
-    return member->lookout.host;
+    return member->poll.host;
 }
 
 size_t member_hosts(const struct member *member)
 {
-    return member->lookout.hosts;
+    return member->poll.hosts;
 }
 
 bool member_is_erased(const struct member *member)
@@ -140,12 +140,12 @@ bool member_is_erased(const struct member *member)
     return member->is_erased;
 }
 
-bool member_is_deposed(const struct member *member, struct error *err)
+bool member_is_replaced(const struct member *member, struct error *err)
 {
-    if (!member->is_deposed) {
+    if (!member->is_replaced) {
         return false;
     }
-    SCOPED(freep) char *location = store_locate(member->lookout.site.store, "");
+    SCOPED(freep) char *location = store_locate(member->poll.site.store, "");
     if (member->is_erased) {
         return !error_set(err, ERROR_CORRUPT, "something has deleted the records in %s", location);
     }
@@ -157,14 +157,14 @@ bool member_is_deposed(const struct member *member, struct error *err)
 
 char *member_new_name(struct member *member)
 {
-    return turn_side_name(member->lookout.self.id, member->number + 1, ++member->names);
+    return shared_commit_side_name(member->poll.self.id, member->number + 1, ++member->names);
 }
 
 static bool resend(struct member *member, struct progress *progress, struct error *err)
 {
-    if (member_is_deposed(member, err) ||
-        (member->unsent && !turn_submit(member->lookout.site.store, member->lookout.self.id,
-                                        member->number, member->unsent, progress, err))) {
+    if (member_is_replaced(member, err) ||
+        (member->unsent && !shared_commit_submit(member->poll.site.store, member->poll.self.id,
+                                                 member->number, member->unsent, progress, err))) {
         return false;
     }
     if (member->unsent) {
@@ -191,15 +191,15 @@ static int64_t count_bytes(const struct pieces *pieces)
 {
     int64_t bytes = 0;
     VEC_EACH(piece, pieces) {
-        bytes += MIN(piece->entry.size, INT64_MAX / 2 / POOL_MAX_HOSTS - bytes);
+        bytes += MIN(piece->entry.size, INT64_MAX / 2 / PENDING_PARTS_MAX_HOSTS - bytes);
     }
     return bytes;
 }
 
 static void queue(struct member *member, struct offer *offer)
 {
-    memcpy(offer->id, member->lookout.self.id, sizeof(offer->id));
-    offer->host = member->lookout.host;
+    memcpy(offer->id, member->poll.self.id, sizeof(offer->id));
+    offer->host = member->poll.host;
     offer->number = ++member->number;
     offer->state = member->state;
     member->unsent = offer_format(offer);
@@ -231,25 +231,25 @@ bool member_offer(struct member *member, struct offer *offer, bool is_urgent,
 
 static void take_stock(struct member *member)
 {
-    const struct seat *seat = lookout_seat(&member->lookout);
+    const struct seat *seat = head_poll_seat(&member->poll);
     member->is_awaited = seat->is_awaited;
     pthread_mutex_lock(&member->lock);
     struct member_status *status = &member->status;
-    status->committed_wall_ms = member->lookout.pool.committed_ms;
+    status->committed_wall_ms = member->poll.pool.committed_ms;
     status->waiting_bytes = 0;
     status->waiting_wall_ms = NEVER_MS;
-    status->holdup[0] = '\0';
-    VEC_EACH(part, &member->lookout.pool.parts) {
+    status->wait_reason[0] = '\0';
+    VEC_EACH(part, &member->poll.pool.parts) {
         /* One that has left cannot tell when the wait ends. */
-        if (part->host == member->lookout.host && part->holdup && member->state == SEAT_TAKEN) {
+        if (part->host == member->poll.host && part->wait_reason && member->state == SEAT_TAKEN) {
             status->waiting_bytes += count_bytes(&part->pieces);
             status->waiting_wall_ms = MIN(status->waiting_wall_ms, part->since_ms);
-            snprintf(status->holdup, sizeof(status->holdup), "%s", part->holdup);
+            snprintf(status->wait_reason, sizeof(status->wait_reason), "%s", part->wait_reason);
         }
     }
     int64_t sending_ms = NEVER_MS;
-    VEC_EACH(other, &member->lookout.pool.seats) {
-        if (other != seat && other->sending_ms > 0 && status->holdup[0]) {
+    VEC_EACH(other, &member->poll.pool.seats) {
+        if (other != seat && other->sending_ms > 0 && status->wait_reason[0]) {
             sending_ms = MIN(sending_ms, other->sending_ms);
         }
     }
@@ -288,16 +288,16 @@ void member_status(struct member *member, struct member_status *ret_status)
 
 static bool check_seat(struct member *member, struct progress *progress, struct error *err)
 {
-    bool had_commit = member->lookout.head.commit > 0;
-    if (!lookout_refresh(&member->lookout, progress, err)) {
+    bool had_commit = member->poll.head.commit > 0;
+    if (!head_poll_refresh(&member->poll, progress, err)) {
         return false;
     }
-    member->is_erased |= had_commit && member->lookout.head.turn == 0;
-    member->is_deposed = !lookout_is_seated(&member->lookout);
-    if (!member->is_deposed) {
+    member->is_erased |= had_commit && member->poll.head.turn == 0;
+    member->is_replaced = !head_poll_is_seated(&member->poll);
+    if (!member->is_replaced) {
         take_stock(member);
     }
-    return !member_is_deposed(member, err);
+    return !member_is_replaced(member, err);
 }
 
 bool member_sync(struct member *member, struct progress *progress, struct error *err)
@@ -306,21 +306,20 @@ bool member_sync(struct member *member, struct progress *progress, struct error 
         return false;
     }
     /* A head that grows old is written anew, to show that the job is alive. */
-    struct lookout *lookout = &member->lookout;
-    bool is_due = member->heard < member->arrived || lookout->has_chores ||
-                  lookout->head.writer.id[0] ||
-                  clock_now_ms() - lookout->unchanged_ms >= LOOKOUT_IDLE_MS / 2;
-    if (!is_due || !lookout_is_turn_free(lookout)) {
+    struct head_poll *poll = &member->poll;
+    bool is_due = member->heard < member->arrived || poll->has_chores || poll->head.writer.id[0] ||
+                  clock_now_ms() - poll->unchanged_ms >= HEAD_POLL_IDLE_MS / 2;
+    if (!is_due || !head_poll_is_turn_free(poll)) {
         return true;
     }
-    struct turn turn = lookout_next_turn(lookout, progress);
+    struct shared_commit turn = head_poll_next_turn(poll, progress);
     struct error failure = {0};
-    lookout->has_chores = !turn_take(&turn, &failure) && failure.kind != ERROR_CONFLICT;
+    poll->has_chores = !shared_commit_take_turn(&turn, &failure) && failure.kind != ERROR_CONFLICT;
     if (!check_seat(member, progress, err)) {
         return false;
     }
     *err = failure;
-    return !lookout->has_chores;
+    return !poll->has_chores;
 }
 
 static void note_error(struct member *member, const char *text)
@@ -335,12 +334,12 @@ static void *sync_until_stopped(void *arg)
 {
     struct member *member = arg;
     int64_t pause_ms = 0;
-    for (bool ok = true; !member->is_deposed;) {
+    for (bool ok = true; !member->is_replaced;) {
         struct member_status status;
         member_status(member, &status);
         bool is_waiting = member->heard < member->arrived || status.waiting_wall_ms != NEVER_MS;
         int64_t rest_ms =
-            ok && is_waiting ? lookout_pause_ms(&member->lookout, &pause_ms) : LOOKOUT_IDLE_MS;
+            ok && is_waiting ? head_poll_pause_ms(&member->poll, &pause_ms) : HEAD_POLL_IDLE_MS;
         eventfd_t offers;
         if (poll(&(struct pollfd){.fd = member->wake, .events = POLLIN}, 1, (int)rest_ms) > 0) {
             eventfd_read(member->wake, &offers);
@@ -371,12 +370,12 @@ static bool await_hearing(struct member *member, struct progress *progress, stru
     if (!resend(member, progress, err)) {
         return false;
     }
-    for (int64_t pause_ms = 0; member->heard < member->number || member->lookout.has_chores;) {
+    for (int64_t pause_ms = 0; member->heard < member->number || member->poll.has_chores;) {
         if (!member_sync(member, progress, err)) {
             return false;
         }
         if (member->heard < member->number &&
-            !progress_sleep(progress, lookout_pause_ms(&member->lookout, &pause_ms), err)) {
+            !progress_sleep(progress, head_poll_pause_ms(&member->poll, &pause_ms), err)) {
             return false;
         }
     }
@@ -395,11 +394,11 @@ bool member_leave(struct member *member, enum seat_state how, struct progress *p
         member->state = how == SEAT_LEFT_CLEAN && member->busy.len > 0 ? SEAT_LEFT_FAILED : how;
         queue(member, &farewell);
         /* The next run may begin as soon as that is heard. */
-        ok = await_hearing(member, progress, err) || (member->is_deposed && !member->is_erased);
+        ok = await_hearing(member, progress, err) || (member->is_replaced && !member->is_erased);
     }
     if (!ok && err->kind == ERROR_DENIED && member->heard == member->number) {
-        log_warning("%s: stored, but the prefix could not be tidied: %s",
-                    member->lookout.site.label, err->text);
+        log_warning("%s: stored, but the prefix could not be tidied: %s", member->poll.site.label,
+                    err->text);
         return true;
     }
     return ok;

@@ -7,15 +7,15 @@
 
 struct member;
 
-/* As seating_take. */
-bool member_join(const struct lookout_site *site, const struct mirror_team *team,
+/* As membership_take. */
+bool member_join(const struct head_poll_site *site, const struct mirror_hosts *group,
                  struct progress *progress, struct member **ret_member, struct error *err);
 
-/* As seating_remember. */
+/* As membership_remember. */
 void member_remember(const struct member *member);
 
-/* Goes on in the seat that is remembered. If it has gone to a later run, member_is_deposed. */
-bool member_recall(const struct lookout_site *site, struct progress *progress,
+/* Goes on in the seat that is remembered. If it has gone to a later run, member_is_replaced. */
+bool member_recall(const struct head_poll_site *site, struct progress *progress,
                    struct member **ret_member, struct error *err);
 
 void member_free(struct member *member);
@@ -24,7 +24,7 @@ size_t member_host(const struct member *member);
 size_t member_hosts(const struct member *member);
 
 /* Whether the seat has gone to another; if so, `err` says that. */
-bool member_is_deposed(const struct member *member, struct error *err);
+bool member_is_replaced(const struct member *member, struct error *err);
 
 /* Whether it has gone because something deleted the head, and with it a commit. */
 bool member_is_erased(const struct member *member);
@@ -56,7 +56,7 @@ struct member_status {
     int64_t committed_wall_ms;
     int64_t waiting_bytes;
     int64_t waiting_wall_ms; /* since when; NEVER_MS if nothing waits */
-    char holdup[512];
+    char wait_reason[512];
     char error[sizeof(((struct error *)0)->text)];
 };
 

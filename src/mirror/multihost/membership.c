@@ -13,18 +13,17 @@
 enum { SEAT_FORMAT = 1 };
 
 /* The writer that speaks most for another run being alive; NULL if all have left or died. */
-static const struct writer_id *find_occupant(const struct lookout *lookout)
+static const struct writer_id *find_occupant(const struct head_poll *poll)
 {
     const struct writer_id *found = NULL;
-    for (size_t i = 0; i <= lookout->pool.seats.len; i++) {
-        const struct seat *seat =
-            i < lookout->pool.seats.len ? &lookout->pool.seats.items[i] : NULL;
-        const struct writer_id *writer = seat ? &seat->writer : &lookout->head.writer;
+    for (size_t i = 0; i <= poll->pool.seats.len; i++) {
+        const struct seat *seat = i < poll->pool.seats.len ? &poll->pool.seats.items[i] : NULL;
+        const struct writer_id *writer = seat ? &seat->writer : &poll->head.writer;
         if (seat ? seat->state != SEAT_TAKEN
-                 : !writer->id[0] || lookout_is_colleagues_turn(lookout)) {
+                 : !writer->id[0] || head_poll_is_colleagues_turn(poll)) {
             continue;
         }
-        enum writer_life life = claim_judge(writer);
+        enum writer_life life = writer_lock_judge(writer);
         if (life == WRITER_ALIVE) {
             return writer;
         }
@@ -34,36 +33,37 @@ static const struct writer_id *find_occupant(const struct lookout *lookout)
 }
 
 /* Sets *ret_over, unless it is too early to tell. Fails if the run in the head is alive. */
-static bool judge_run(const struct lookout *lookout, bool *told, bool *ret_over, struct error *err)
+static bool judge_run(const struct head_poll *poll, bool *told, bool *ret_over, struct error *err)
 {
-    const struct writer_id *occupant = find_occupant(lookout);
-    if (occupant && (claim_judge(occupant) == WRITER_ALIVE ||
-                     (lookout->has_changed && !lookout_is_colleagues_turn(lookout)))) {
-        return claim_refuse(lookout->site.store, occupant, "is mirroring to", err);
+    const struct writer_id *occupant = find_occupant(poll);
+    if (occupant && (writer_lock_judge(occupant) == WRITER_ALIVE ||
+                     (poll->has_changed && !head_poll_is_colleagues_turn(poll)))) {
+        return writer_lock_refuse(poll->site.store, occupant, "is mirroring to", err);
     }
-    *ret_over = !occupant || lookout_has_lapsed(lookout);
+    *ret_over = !occupant || head_poll_has_lapsed(poll);
     if (!*ret_over && !TAKE_AND_SET(*told, true)) {
-        claim_tell_of_wait(occupant);
+        writer_lock_tell_of_wait(occupant);
     }
     return true;
 }
 
-bool seating_disband(const struct lookout_site *site, struct progress *progress, struct error *err)
+bool membership_disband(const struct head_poll_site *site, struct progress *progress,
+                        struct error *err)
 {
-    SCOPED(lookout_done) struct lookout own;
-    struct lookout *lookout = &own;
-    lookout_init(lookout, site);
+    SCOPED(head_poll_done) struct head_poll own;
+    struct head_poll *poll = &own;
+    head_poll_init(poll, site);
     bool told = false;
-    for (int64_t pause_ms = 0; lookout_refresh(lookout, progress, err);) {
+    for (int64_t pause_ms = 0; head_poll_refresh(poll, progress, err);) {
         bool is_over = false;
-        if (!lookout->head.pool || !judge_run(lookout, &told, &is_over, err)) {
-            return !lookout->head.pool;
+        if (!poll->head.pool || !judge_run(poll, &told, &is_over, err)) {
+            return !poll->head.pool;
         }
-        struct turn turn = lookout_next_turn(lookout, progress);
+        struct shared_commit turn = head_poll_next_turn(poll, progress);
         turn.takes_over = true;
-        if ((is_over && lookout_is_turn_free(lookout) && !turn_take(&turn, err) &&
+        if ((is_over && head_poll_is_turn_free(poll) && !shared_commit_take_turn(&turn, err) &&
              err->kind != ERROR_CONFLICT) ||
-            !progress_sleep(progress, lookout_pause_ms(lookout, &pause_ms), err)) {
+            !progress_sleep(progress, head_poll_pause_ms(poll, &pause_ms), err)) {
             break;
         }
     }
@@ -71,7 +71,7 @@ bool seating_disband(const struct lookout_site *site, struct progress *progress,
 }
 
 struct joining {
-    const struct mirror_team *team;
+    const struct mirror_hosts *group;
     char *asked; /* the holder whose seat we last asked for in the store */
     bool told;
 };
@@ -81,94 +81,95 @@ static void joining_done(struct joining *joining)
     free(joining->asked);
 }
 
-static bool ask_for_seat(struct lookout *lookout, struct joining *joining,
-                         struct progress *progress, struct error *err)
+static bool ask_for_seat(struct head_poll *poll, struct joining *joining, struct progress *progress,
+                         struct error *err)
 {
-    const struct mirror_team *team = joining->team;
-    const struct seat *seat = lookout_seat(lookout);
-    if (seat && seat->state == SEAT_TAKEN && claim_judge(&seat->writer) == WRITER_ALIVE) {
-        return claim_refuse(lookout->site.store, &seat->writer, "is mirroring to", err);
+    const struct mirror_hosts *group = joining->group;
+    const struct seat *seat = head_poll_seat(poll);
+    if (seat && seat->state == SEAT_TAKEN && writer_lock_judge(&seat->writer) == WRITER_ALIVE) {
+        return writer_lock_refuse(poll->site.store, &seat->writer, "is mirroring to", err);
     }
     /* A job has one attempt at a time, whatever a host that was cut off believes. */
-    bool may_enter = seat || (str_eq(lookout->pool.job, team->job) && lookout->pool.attempt > 0 &&
-                              lookout->pool.attempt < team->attempt);
-    if (!may_enter && !judge_run(lookout, &joining->told, &may_enter, err)) {
+    bool may_enter = seat || (str_eq(poll->pool.job, group->job) && poll->pool.attempt > 0 &&
+                              poll->pool.attempt < group->attempt);
+    if (!may_enter && !judge_run(poll, &joining->told, &may_enter, err)) {
         return false;
     }
-    struct turn turn = lookout_next_turn(lookout, progress);
-    turn.takes_over = !seat || pool_all_left(&lookout->pool, false);
-    struct offer request = {.host = lookout->host,
-                            .writer = lookout->self,
-                            .run = lookout->run,
+    struct shared_commit turn = head_poll_next_turn(poll, progress);
+    turn.takes_over = !seat || pending_parts_all_left(&poll->pool, false);
+    struct offer request = {.host = poll->host,
+                            .writer = poll->self,
+                            .run = poll->run,
                             .replaces = turn.takes_over ? "" : (char *)seat->writer.id};
-    turn.team = team;
+    turn.group = group;
     turn.request = &request;
-    if (may_enter && lookout_is_turn_free(lookout)) {
-        return turn_take(&turn, err) || err->kind == ERROR_CONFLICT;
+    if (may_enter && head_poll_is_turn_free(poll)) {
+        return shared_commit_take_turn(&turn, err) || err->kind == ERROR_CONFLICT;
     }
     if (turn.takes_over || str_eq(joining->asked, request.replaces)) {
         return true;
     }
     str_assign(&joining->asked, request.replaces);
     SCOPED(freep) char *text = offer_format(&request);
-    return turn_submit(lookout->site.store, lookout->self.id, 0, text, progress, err);
+    return shared_commit_submit(poll->site.store, poll->self.id, 0, text, progress, err);
 }
 
-bool seating_take(struct lookout *lookout, const struct mirror_team *team,
-                  struct progress *progress, struct error *err)
+bool membership_take(struct head_poll *poll, const struct mirror_hosts *group,
+                     struct progress *progress, struct error *err)
 {
-    if (team->hosts->len > POOL_MAX_HOSTS) {
-        return error_set(err, ERROR_INVALID, "at most %d hosts can share a prefix", POOL_MAX_HOSTS);
+    if (group->hosts->len > PENDING_PARTS_MAX_HOSTS) {
+        return error_set(err, ERROR_INVALID, "at most %d hosts can share a prefix",
+                         PENDING_PARTS_MAX_HOSTS);
     }
-    lookout->host = team->self;
-    lookout->hosts = team->hosts->len;
-    lookout->run = pool_run(team->job, team->attempt, lookout->hosts);
-    SCOPED(joining_done) struct joining joining = {.team = team};
+    poll->host = group->self;
+    poll->hosts = group->hosts->len;
+    poll->run = pending_parts_run(group->job, group->attempt, poll->hosts);
+    SCOPED(joining_done) struct joining joining = {.group = group};
     int64_t pause_ms = 0;
-    for (bool is_first = true; lookout_refresh(lookout, progress, err); is_first = false) {
-        if (lookout_is_seated(lookout)) {
+    for (bool is_first = true; head_poll_refresh(poll, progress, err); is_first = false) {
+        if (head_poll_is_seated(poll)) {
             return true;
         }
-        if (!is_first && !(progress_sleep(progress, lookout_pause_ms(lookout, &pause_ms), err) &&
-                           lookout_refresh(lookout, progress, err))) {
+        if (!is_first && !(progress_sleep(progress, head_poll_pause_ms(poll, &pause_ms), err) &&
+                           head_poll_refresh(poll, progress, err))) {
             break;
         }
-        if (!lookout_is_seated(lookout) && !ask_for_seat(lookout, &joining, progress, err)) {
+        if (!head_poll_is_seated(poll) && !ask_for_seat(poll, &joining, progress, err)) {
             break;
         }
     }
     return false;
 }
 
-void seating_remember(const struct lookout *lookout)
+void membership_remember(const struct head_poll *poll)
 {
-    SCOPED(freep) char *path = path_join(lookout->site.state_dir, SEATING_FILE);
-    SCOPED_JSON json_t *json = json_pack(
-        "{s:i, s:o, s:I, s:I, s:s}", "format", SEAT_FORMAT, "run", json_text(lookout->run), "host",
-        (json_int_t)lookout->host, "hosts", (json_int_t)lookout->hosts, "id", lookout->self.id);
+    SCOPED(freep) char *path = path_join(poll->site.state_dir, MEMBERSHIP_FILE);
+    SCOPED_JSON json_t *json = json_pack("{s:i, s:o, s:I, s:I, s:s}", "format", SEAT_FORMAT, "run",
+                                         json_text(poll->run), "host", (json_int_t)poll->host,
+                                         "hosts", (json_int_t)poll->hosts, "id", poll->self.id);
     struct error err;
     if (!json_write(path, json, 0600, &err)) {
         log_warning(
             "%s: %s; if this host is killed, what it has not stored cannot join the others'",
-            lookout->site.label, err.text);
+            poll->site.label, err.text);
     }
 }
 
-bool seating_is_remembered(const char *state_dir)
+bool membership_is_remembered(const char *state_dir)
 {
-    SCOPED(freep) char *path = path_join(state_dir, SEATING_FILE);
+    SCOPED(freep) char *path = path_join(state_dir, MEMBERSHIP_FILE);
     return fs_exists(path);
 }
 
-void seating_forget(const char *state_dir)
+void membership_forget(const char *state_dir)
 {
-    SCOPED(freep) char *path = path_join(state_dir, SEATING_FILE);
+    SCOPED(freep) char *path = path_join(state_dir, MEMBERSHIP_FILE);
     unlink(path);
 }
 
-bool seating_recall(struct lookout *lookout, struct error *err)
+bool membership_recall(struct head_poll *poll, struct error *err)
 {
-    SCOPED(freep) char *path = path_join(lookout->site.state_dir, SEATING_FILE);
+    SCOPED(freep) char *path = path_join(poll->site.state_dir, MEMBERSHIP_FILE);
     SCOPED_JSON json_t *json = NULL;
     if (!json_read(path, MIB, &json, err)) {
         return false;
@@ -177,9 +178,9 @@ bool seating_recall(struct lookout *lookout, struct error *err)
     if (json_get_int(json, "format", 0) != SEAT_FORMAT || !manifest_is_record_name(id)) {
         return error_set(err, ERROR_INVALID, "%s is damaged, or a newer Spotter wrote it", path);
     }
-    snprintf(lookout->self.id, sizeof(lookout->self.id), "%s", id);
-    lookout->run = xstrdup(json_get_str(json, "run") ?: "");
-    lookout->host = (size_t)json_get_int(json, "host", 0);
-    lookout->hosts = (size_t)MIN(MAX(json_get_int(json, "hosts", 0), 2), POOL_MAX_HOSTS);
+    snprintf(poll->self.id, sizeof(poll->self.id), "%s", id);
+    poll->run = xstrdup(json_get_str(json, "run") ?: "");
+    poll->host = (size_t)json_get_int(json, "host", 0);
+    poll->hosts = (size_t)MIN(MAX(json_get_int(json, "hosts", 0), 2), PENDING_PARTS_MAX_HOSTS);
     return true;
 }

@@ -11,14 +11,14 @@ enum {
     MAX_GRAVES = 256,
 };
 
-void merge_done(struct merge *merge)
+void merge_offers_done(struct merge_offers *merge)
 {
     buf_done(&merge->records);
     strv_done(&merge->removed);
     pieces_done(&merge->abandoned);
 }
 
-static void record(struct merge *merge, const char *path, struct entry *entry)
+static void record(struct merge_offers *merge, const char *path, struct entry *entry)
 {
     const struct entry *old = manifest_get(merge->manifest, path);
     if (old && old->type == ENTRY_FILE && entry->type != ENTRY_FILE) {
@@ -30,7 +30,7 @@ static void record(struct merge *merge, const char *path, struct entry *entry)
     manifest_apply(merge->manifest, path, entry);
 }
 
-static void remove_paths(struct merge *merge, const struct strv *paths)
+static void remove_paths(struct merge_offers *merge, const struct strv *paths)
 {
     VEC_EACH(path, paths) {
         record(merge, *path, &(struct entry){0});
@@ -38,7 +38,7 @@ static void remove_paths(struct merge *merge, const struct strv *paths)
 }
 
 /* No name may be both a file's and a folder's. */
-static void make_way(struct merge *merge, const struct piece *piece, const struct entry *old)
+static void make_way(struct merge_offers *merge, const struct piece *piece, const struct entry *old)
 {
     SCOPED(strv_done) struct strv blocking = {0};
     SCOPED(freep) char *above = xstrdup(piece->path);
@@ -60,7 +60,7 @@ static void make_way(struct merge *merge, const struct piece *piece, const struc
 }
 
 /* Of the versions that several hosts write to one path, the last written counts. */
-static void commit_piece(struct merge *merge, struct piece *piece)
+static void commit_piece(struct merge_offers *merge, struct piece *piece)
 {
     struct entry *entry = &piece->entry;
     const struct entry *old = manifest_get(merge->manifest, piece->path);
@@ -78,7 +78,7 @@ static bool is_swept(const struct entry *entry, int64_t swept_ns)
     return entry->host > 0 && entry->mtime_ns <= swept_ns;
 }
 
-static bool is_buried(const struct pool *pool, const struct piece *piece)
+static bool is_buried(const struct pending_parts *pool, const struct piece *piece)
 {
     VEC_EACH(grave, &pool->graves) {
         if (str_eq(grave->save, piece->place.save) && is_swept(&piece->entry, grave->swept_ns)) {
@@ -89,7 +89,7 @@ static bool is_buried(const struct pool *pool, const struct piece *piece)
 }
 
 /* An offer is made again if its host did not learn that it had arrived, or the object is lost. */
-static bool is_repeated(const struct merge *merge, const struct piece *piece)
+static bool is_repeated(const struct merge_offers *merge, const struct piece *piece)
 {
     const struct entry *old = manifest_get(merge->manifest, piece->path);
     const struct entry *entry = &piece->entry;
@@ -99,7 +99,7 @@ static bool is_repeated(const struct merge *merge, const struct piece *piece)
 }
 
 /* The new copy takes the place of the old, whoever else has a part in that save. */
-static void renew_copy(struct merge *merge, struct piece *piece)
+static void renew_copy(struct merge_offers *merge, struct piece *piece)
 {
     const struct entry *old = manifest_get(merge->manifest, piece->path);
     if (piece->entry.side) {
@@ -117,7 +117,7 @@ static const char *save_of(const struct piece *piece)
 }
 
 /* Whether a part of the save has data, and none of its files is committed. */
-static bool is_under_way(const struct merge *merge, const struct piece *piece)
+static bool is_under_way(const struct merge_offers *merge, const struct piece *piece)
 {
     SCOPED(freep) char *root = xstrndup(piece->path, piece->place.save_len);
     VEC_EACH(part, &merge->pool->parts) {
@@ -128,10 +128,10 @@ static bool is_under_way(const struct merge *merge, const struct piece *piece)
     return false;
 }
 
-static void add_piece(struct merge *merge, const struct offer *offer, struct map *parts,
+static void add_piece(struct merge_offers *merge, const struct offer *offer, struct map *parts,
                       struct piece *piece)
 {
-    struct pool *pool = merge->pool;
+    struct pending_parts *pool = merge->pool;
     const char *key = save_of(piece) ?: "/";
     size_t slot = (uintptr_t)map_get(parts, key);
     if (slot == 0) {
@@ -145,7 +145,7 @@ static void add_piece(struct merge *merge, const struct offer *offer, struct map
 }
 
 /* The numbered save that the host wrote last, of those that wait; or NULL. */
-static const char *last_numbered(const struct pool *pool, size_t host)
+static const char *last_numbered(const struct pending_parts *pool, size_t host)
 {
     const struct piece *last = NULL;
     VEC_EACH(part, &pool->parts) {
@@ -177,7 +177,7 @@ static void fold(struct part *earlier, struct part *later)
     later->since_ms = earlier->since_ms;
 }
 
-static void limit_versions(struct pool *pool, size_t host, const char *save)
+static void limit_versions(struct pending_parts *pool, size_t host, const char *save)
 {
     struct part *oldest[2] = {0};
     size_t count = 0;
@@ -189,13 +189,13 @@ static void limit_versions(struct pool *pool, size_t host, const char *save)
     }
     if (count > MAX_VERSIONS) {
         fold(oldest[0], oldest[1]);
-        pool_sweep(pool);
+        pending_parts_sweep(pool);
     }
 }
 
-static void take_pieces(struct merge *merge, struct offer *offer)
+static void take_pieces(struct merge_offers *merge, struct offer *offer)
 {
-    struct pool *pool = merge->pool;
+    struct pending_parts *pool = merge->pool;
     struct seat *seat = &pool->seats.items[offer->host];
     SCOPED(map_done) struct map parts = {0};
     size_t first = pool->parts.len;
@@ -227,9 +227,9 @@ static void take_pieces(struct merge *merge, struct offer *offer)
     }
 }
 
-bool merge_hear(struct merge *merge, struct offer *offer)
+bool merge_offers_hear(struct merge_offers *merge, struct offer *offer)
 {
-    struct pool *pool = merge->pool;
+    struct pending_parts *pool = merge->pool;
     struct seat *seat = offer->host < pool->seats.len ? &pool->seats.items[offer->host] : NULL;
     if (!seat || !str_eq(seat->writer.id, offer->id) || offer->number <= seat->heard) {
         return true;
@@ -247,12 +247,13 @@ bool merge_hear(struct merge *merge, struct offer *offer)
 }
 
 /* Whether the part is only the folder of a save that is over, or that another host has deleted. */
-static bool is_hollow(const struct lineup *lineup, const struct save *save, const struct part *part)
+static bool is_hollow(const struct save_index *index, const struct save *save,
+                      const struct part *part)
 {
     if (save->has_entries || part_has_data(part)) {
         return false;
     }
-    VEC_EACH(grave, &lineup->pool->graves) {
+    VEC_EACH(grave, &index->pool->graves) {
         if (str_eq(grave->save, save->name)) {
             return true;
         }
@@ -262,18 +263,18 @@ static bool is_hollow(const struct lineup *lineup, const struct save *save, cons
             return false;
         }
     }
-    return save_is_overtaken(save) && !lineup->all_ended_well;
+    return save_is_overtaken(save) && !index->all_ended_well;
 }
 
 /* A host that deletes a save before it has sent its part says nothing of it. It shows when that
  * host deletes a later one. */
-static bool is_rotated_out(const struct pool *pool, const struct save *save)
+static bool is_rotated_out(const struct pending_parts *pool, const struct save *save)
 {
     if (save->parts.len == 0 || save->busy.len > 0 || !save_is_skipped(save)) {
         return false;
     }
     VEC_EACH(grave, &pool->graves) {
-        SCOPED(freep) char *series = place_series(grave->save);
+        SCOPED(freep) char *series = save_name_series(grave->save);
         if (str_eq(series, save->series) && strverscmp(grave->save, save->name) > 0) {
             return true;
         }
@@ -282,19 +283,19 @@ static bool is_rotated_out(const struct pool *pool, const struct save *save)
 }
 
 /* Removals wait for what their host had offered by then: it may be what replaces them. */
-static bool are_replaced(const struct lineup *lineup, const struct part *removals)
+static bool are_replaced(const struct save_index *index, const struct part *removals)
 {
-    VEC_EACH(part, &lineup->pool->parts) {
+    VEC_EACH(part, &index->pool->parts) {
         if (part->host == removals->host && part->number <= removals->number &&
             part_has_data(part) &&
-            !save_is_overtaken(map_get(&lineup->saves, save_of(part->pieces.items)))) {
+            !save_is_overtaken(map_get(&index->saves, save_of(part->pieces.items)))) {
             return false;
         }
     }
     return true;
 }
 
-static void dig_grave(struct pool *pool, const struct piece *piece)
+static void dig_grave(struct pending_parts *pool, const struct piece *piece)
 {
     VEC_EACH(grave, &pool->graves) {
         if (str_eq(grave->save, piece->place.save)) {
@@ -325,13 +326,13 @@ static bool is_unwanted(const struct wishes *wishes, const char *path, const str
     if (wishes->saves.len == 0) {
         return false;
     }
-    SCOPED(place_done) struct place place = place_of(path, entry->type == ENTRY_DIR);
+    SCOPED(save_name_done) struct save_name place = save_name_of(path, entry->type == ENTRY_DIR);
     piece = map_get(&wishes->saves, place.save);
     return piece && (entry->type == ENTRY_DIR || is_swept(entry, piece->swept_ns));
 }
 
 /* Never the last of the files, nor a folder with another host's. */
-static void remove_committed(struct merge *merge, const struct wishes *wishes)
+static void remove_committed(struct merge_offers *merge, const struct wishes *wishes)
 {
     SCOPED(map_done) struct map doomed = {0};
     SCOPED(strv_done) struct strv kept = {0};
@@ -360,7 +361,7 @@ static void remove_committed(struct merge *merge, const struct wishes *wishes)
     }
 }
 
-static void carry_out_removals(struct merge *merge, struct part *removals)
+static void carry_out_removals(struct merge_offers *merge, struct part *removals)
 {
     struct wishes wishes = {0};
     VEC_EACH(piece, &removals->pieces) {
@@ -389,38 +390,38 @@ static void carry_out_removals(struct merge *merge, struct part *removals)
 enum fate { FATE_WAIT, FATE_COMMIT, FATE_DROP, FATE_REMOVE };
 
 /* Sets the fate of each of the pool's parts. Removals have their turn once nothing else has. */
-static void decide(const struct merge *merge, enum fate *fates)
+static void decide(const struct merge_offers *merge, enum fate *fates)
 {
-    struct pool *pool = merge->pool;
-    SCOPED(lineup_done) struct lineup lineup;
-    lineup_init(&lineup, pool, merge->manifest);
+    struct pending_parts *pool = merge->pool;
+    SCOPED(save_index_done) struct save_index index;
+    save_index_init(&index, pool, merge->manifest);
     bool any = false;
-    MAP_EACH(item, &lineup.saves) {
+    MAP_EACH(item, &index.saves) {
         const struct save *save = item->value;
         SCOPED(freep) bool *is_due = xcalloc(save->parts.len + 1, sizeof(bool));
-        quorum_judge(&lineup, save, is_due);
+        parts_complete_judge(&index, save, is_due);
         enum fate otherwise = is_rotated_out(pool, save) ? FATE_DROP : FATE_WAIT;
         for (size_t i = 0; i < save->parts.len; i++) {
             const struct part *part = save->parts.items[i];
-            enum fate fate = is_hollow(&lineup, save, part) ? FATE_DROP
-                             : is_due[i]                    ? FATE_COMMIT
-                                                            : otherwise;
+            enum fate fate = is_hollow(&index, save, part) ? FATE_DROP
+                             : is_due[i]                   ? FATE_COMMIT
+                                                           : otherwise;
             fates[part - pool->parts.items] = fate;
             any |= fate != FATE_WAIT;
         }
     }
     for (size_t i = 0; !any && i < pool->parts.len; i++) {
         const struct part *part = &pool->parts.items[i];
-        if (!save_of(part->pieces.items) && are_replaced(&lineup, part)) {
+        if (!save_of(part->pieces.items) && are_replaced(&index, part)) {
             fates[i] = FATE_REMOVE;
         }
     }
 }
 
 /* Returns whether anything changed. */
-static bool resolve_once(struct merge *merge)
+static bool resolve_once(struct merge_offers *merge)
 {
-    struct pool *pool = merge->pool;
+    struct pending_parts *pool = merge->pool;
     SCOPED(freep) enum fate *fates = xcalloc(pool->parts.len, sizeof(*fates));
     decide(merge, fates);
     for (size_t i = 0; i < pool->parts.len; i++) {
@@ -437,11 +438,11 @@ static bool resolve_once(struct merge *merge)
         }
     }
     size_t before = pool->parts.len;
-    pool_sweep(pool);
+    pending_parts_sweep(pool);
     return pool->parts.len < before;
 }
 
-void merge_resolve(struct merge *merge)
+void merge_offers_resolve(struct merge_offers *merge)
 {
     do {
         VEC_EACH(seat, &merge->pool->seats) {
@@ -450,7 +451,7 @@ void merge_resolve(struct merge *merge)
     } while (merge->pool->parts.len > 0 && resolve_once(merge));
 }
 
-static void abandon(struct merge *merge, struct part *part)
+static void abandon(struct merge_offers *merge, struct part *part)
 {
     VEC_EACH(piece, &part->pieces) {
         if (piece->entry.side) {
@@ -460,10 +461,10 @@ static void abandon(struct merge *merge, struct part *part)
     pieces_done(&part->pieces);
 }
 
-void merge_seat(struct merge *merge, const struct offer *request)
+void merge_offers_seat(struct merge_offers *merge, const struct offer *request)
 {
-    struct pool *pool = merge->pool;
-    SCOPED(freep) char *run = pool_run(pool->job, pool->attempt, pool->seats.len);
+    struct pending_parts *pool = merge->pool;
+    SCOPED(freep) char *run = pending_parts_run(pool->job, pool->attempt, pool->seats.len);
     struct seat *seat = request->host < pool->seats.len ? &pool->seats.items[request->host] : NULL;
     if (!seat || !str_eq(request->run, run) || !str_eq(request->replaces, seat->writer.id)) {
         return;
@@ -476,19 +477,19 @@ void merge_seat(struct merge *merge, const struct offer *request)
             abandon(merge, part);
         }
     }
-    pool_sweep(pool);
+    pending_parts_sweep(pool);
 }
 
-void merge_abandon(struct merge *merge)
+void merge_offers_abandon(struct merge_offers *merge)
 {
     VEC_EACH(part, &merge->pool->parts) {
         abandon(merge, part);
     }
-    pool_sweep(merge->pool);
+    pending_parts_sweep(merge->pool);
 }
 
-void merge_disband(struct merge *merge)
+void merge_offers_disband(struct merge_offers *merge)
 {
-    merge_abandon(merge);
-    pool_done(merge->pool);
+    merge_offers_abandon(merge);
+    pending_parts_done(merge->pool);
 }

@@ -4,8 +4,8 @@
 
 #include "mirror/multihost/pending_parts.h"
 
-struct merge {
-    struct pool *pool;
+struct merge_offers {
+    struct pending_parts *pool;
     struct manifest *manifest;
     int64_t wall_ms;
 
@@ -15,21 +15,21 @@ struct merge {
     struct pieces abandoned; /* files of saves that can no longer be completed */
 };
 
-void merge_done(struct merge *merge);
+void merge_offers_done(struct merge_offers *merge);
 
 /* Takes over the pieces of a numbered offer, unless it is a stranger's or has been heard before.
  * False if it must wait for an earlier one. */
-bool merge_hear(struct merge *merge, struct offer *offer);
+bool merge_offers_hear(struct merge_offers *merge, struct offer *offer);
 
 /* Commits each save that is whole, and the removals that have waited for it. */
-void merge_resolve(struct merge *merge);
+void merge_offers_resolve(struct merge_offers *merge);
 
 /* Grants a request for a seat, if it is for this run and still current. What the seat's last holder
  * left waiting is abandoned, and so are the parts of the hosts that ran beside that one. */
-void merge_seat(struct merge *merge, const struct offer *request);
+void merge_offers_seat(struct merge_offers *merge, const struct offer *request);
 
 /* Gives up all that waits. */
-void merge_abandon(struct merge *merge);
+void merge_offers_abandon(struct merge_offers *merge);
 
 /* Does that, and empties the pool. */
-void merge_disband(struct merge *merge);
+void merge_offers_disband(struct merge_offers *merge);

@@ -26,7 +26,7 @@ struct kind {
 
 /* Some of a save's parts: of each host, those up to some point. */
 struct cut {
-    const struct lineup *lineup;
+    const struct save_index *index;
     const struct save *save;
     struct map files; /* the last piece for each path */
     struct map roles;
@@ -34,7 +34,7 @@ struct cut {
     const struct part **last; /* of each host, with data */
     struct map homes;         /* the part for each path */
     bool marks_seats;
-    char *holdup;
+    char *wait_reason;
 };
 
 static void kind_free(void *arg)
@@ -51,12 +51,12 @@ static void cut_done(struct cut *cut)
     map_done(&cut->homes);
     map_done_with(&cut->kinds, kind_free);
     free(cut->last);
-    free(cut->holdup);
+    free(cut->wait_reason);
 }
 
 static size_t count_hosts(const struct cut *cut)
 {
-    return cut->lineup->pool->seats.len;
+    return cut->index->pool->seats.len;
 }
 
 static void cut_add(struct cut *cut, struct part *part, struct piece *piece)
@@ -81,16 +81,16 @@ static void cut_add(struct cut *cut, struct part *part, struct piece *piece)
 
 static void hold(struct cut *cut, const char *whom)
 {
-    if (!cut->holdup) {
+    if (!cut->wait_reason) {
         const struct map_entry *any = map_next(&cut->files, NULL);
         const struct piece *piece = any->value;
         SCOPED(freep) char *path = xstrndup(piece->path, piece->place.save_len ?: strlen(any->key));
         SCOPED(freep) char *text = xasprintf("%s is waiting for %s", path, whom);
-        cut->holdup = utf8_printable(text);
+        cut->wait_reason = utf8_printable(text);
     }
 }
 
-static bool is_like(const struct place *place, const char *shape)
+static bool is_like(const struct save_name *place, const char *shape)
 {
     return !shape || str_eq(place->shape, shape);
 }
@@ -99,7 +99,7 @@ static bool is_like(const struct place *place, const char *shape)
  * a later save may have skipped this one. */
 static bool is_at_work(const struct cut *cut, size_t host, const char *shape)
 {
-    bool found = cut->lineup->pool->seats.items[host].busy.len >= POOL_MAX_BUSY;
+    bool found = cut->index->pool->seats.items[host].busy.len >= PENDING_PARTS_MAX_BUSY;
     for (const struct save *save = cut->save; save && !found; save = save->younger) {
         VEC_EACH(trace, &save->busy) {
             found |= trace->host == host && is_like(&trace->place, shape);
@@ -118,7 +118,7 @@ static bool is_at_work(const struct cut *cut, size_t host, const char *shape)
  * to its end. */
 static bool has_outlasted(const struct cut *cut, size_t host, int64_t own_ns, int64_t duration_ms)
 {
-    const struct seat *seat = &cut->lineup->pool->seats.items[host];
+    const struct seat *seat = &cut->index->pool->seats.items[host];
     int64_t until_ms = seat->state == SEAT_LEFT_CLEAN ? NEVER_MS : seat->alive_ms - duration_ms;
     VEC_EACH(part, &cut->save->parts) {
         int64_t part_ns = part_written_ns(*part);
@@ -158,8 +158,8 @@ static void hold_for(struct cut *cut, struct seat *seat)
 /* For a host that is known to have a part. */
 static void await(struct cut *cut, size_t host)
 {
-    struct seat *seat = &cut->lineup->pool->seats.items[host];
-    if (cut->holdup && (seat->is_awaited || !cut->marks_seats)) {
+    struct seat *seat = &cut->index->pool->seats.items[host];
+    if (cut->wait_reason && (seat->is_awaited || !cut->marks_seats)) {
         return;
     }
     int64_t own_ns = cut->last[host] ? part_written_ns(cut->last[host]) : INT64_MIN;
@@ -172,7 +172,7 @@ static void await(struct cut *cut, size_t host)
 /* For one that has a part only if the first host's "rank0.pt" is one of many. */
 static void await_guess(struct cut *cut, size_t host, const char *shape)
 {
-    struct seat *seat = &cut->lineup->pool->seats.items[host];
+    struct seat *seat = &cut->index->pool->seats.items[host];
     if (is_at_work(cut, host, shape) ||
         !(seat->state == SEAT_LEFT_STOPPED ||
           has_outlasted(cut, host, INT64_MIN, GUESS_EXCUSED_AFTER_MS))) {
@@ -181,7 +181,7 @@ static void await_guess(struct cut *cut, size_t host, const char *shape)
 }
 
 /* For any file of the host's, unless some host has brought the one that it had. */
-static void expect_host(struct cut *cut, size_t host, const struct place *place)
+static void expect_host(struct cut *cut, size_t host, const struct save_name *place)
 {
     if (!cut->last[host] && !map_has(&cut->roles, place->role)) {
         await(cut, host);
@@ -192,12 +192,12 @@ static void expect_host(struct cut *cut, size_t host, const struct place *place)
  * those is committed, and came from as many hosts as there are now. */
 static bool expect_elders(struct cut *cut)
 {
-    const struct save *elder = cut->save->elder;
-    for (; elder && elder->committed.len == 0; elder = elder->elder) {
-        VEC_EACH(trace, &elder->busy) {
+    const struct save *previous = cut->save->previous;
+    for (; previous && previous->committed.len == 0; previous = previous->previous) {
+        VEC_EACH(trace, &previous->busy) {
             expect_host(cut, trace->host, &trace->place);
         }
-        VEC_EACH(part, &elder->parts) {
+        VEC_EACH(part, &previous->parts) {
             VEC_EACH(piece, &(*part)->pieces) {
                 if (piece_is_data(piece)) {
                     expect_host(cut, (*part)->host, &piece->place);
@@ -205,15 +205,15 @@ static bool expect_elders(struct cut *cut)
             }
         }
     }
-    elder = elder ?: save_overtaker(cut->save);
+    previous = previous ?: save_overtaker(cut->save);
     bool is_alike = false;
     bool awaits_all = false;
-    VEC_EACH(trace, elder ? &elder->committed : &(struct traces){0}) {
+    VEC_EACH(trace, previous ? &previous->committed : &(struct traces){0}) {
         if (trace->entry->hosts == count_hosts(cut)) {
             is_alike = true;
             expect_host(cut, trace->host, &trace->place);
         } else {
-            awaits_all |= trace->host > 0 && place_has_rank(trace->path);
+            awaits_all |= trace->host > 0 && save_name_has_rank(trace->path);
         }
     }
     for (size_t host = 0; awaits_all && host < count_hosts(cut); host++) {
@@ -253,12 +253,12 @@ static void expect_companions(struct cut *cut)
 /* Whether the names of the files like `model` leave no doubt that each rank writes one. */
 static bool is_per_rank(const struct save *save, const struct piece *model)
 {
-    long rank = place_named_rank(model->path);
-    bool found = place_is_per_rank(model->path);
+    long rank = save_name_named_rank(model->path);
+    bool found = save_name_is_per_rank(model->path);
     VEC_EACH(part, &save->parts) {
         VEC_EACH(piece, &(*part)->pieces) {
             found |= rank >= 0 && is_like(&piece->place, model->place.shape) &&
-                     ((*part)->host > 0 || place_named_rank(piece->path) != rank);
+                     ((*part)->host > 0 || save_name_named_rank(piece->path) != rank);
         }
     }
     return found;
@@ -279,7 +279,7 @@ static void expect_hosts(struct cut *cut)
         const struct kind *kind = item->value;
         bool is_first = !has_precedent && !kind->is_committed;
         bool awaits_all = kind->awaits_all || (is_first && is_per_rank(cut->save, kind->first));
-        bool may_await_all = is_first && place_named_rank(kind->first->path) >= 0;
+        bool may_await_all = is_first && save_name_named_rank(kind->first->path) >= 0;
         for (size_t host = 0; host < count_hosts(cut); host++) {
             if (!kind->hosts[host] && awaits_all) {
                 await(cut, host);
@@ -333,7 +333,7 @@ static void expect_listed(struct cut *cut)
                 hold(cut, whom);
             }
         }
-        const char *list = layouts_list_of(path_base(piece->path));
+        const char *list = frameworks_list_of(path_base(piece->path));
         SCOPED(freep) char *path = list ? beside(piece->path, list) : NULL;
         const struct part *home = map_get(&cut->homes, piece->path);
         const struct part *lister = path ? map_get(&cut->homes, path) : NULL;
@@ -346,7 +346,7 @@ static void expect_listed(struct cut *cut)
 static bool has_pointer(const struct part *part)
 {
     VEC_EACH(piece, &part->pieces) {
-        if (piece->entry.type == ENTRY_LINK || layouts_match(pointers, path_base(piece->path))) {
+        if (piece->entry.type == ENTRY_LINK || frameworks_match(pointers, path_base(piece->path))) {
             return true;
         }
     }
@@ -361,7 +361,7 @@ static void expect_forerunners(struct cut *cut)
         if (!part || !part->after) {
             continue;
         }
-        const struct save *save = map_get(&cut->lineup->saves, part->after);
+        const struct save *save = map_get(&cut->index->saves, part->after);
         bool is_lost = !save || save->parts.len == 0 || save_is_overtaken(save);
         if (!(save && save->committed.len > 0) && (!is_lost || has_pointer(part))) {
             hold(cut, part->after);
@@ -372,16 +372,16 @@ static void expect_forerunners(struct cut *cut)
 static bool has_forebear(const struct save *save)
 {
     while (save && save->committed.len == 0) {
-        save = save->elder;
+        save = save->previous;
     }
     return save != NULL;
 }
 
 /* NULL if the parts that are due make up a whole save. */
-static char *find_holdup(const struct lineup *lineup, const struct save *save, const bool *is_due,
-                         bool marks_seats)
+static char *find_wait_reason(const struct save_index *index, const struct save *save,
+                              const bool *is_due, bool marks_seats)
 {
-    SCOPED(cut_done) struct cut cut = {.lineup = lineup, .save = save, .marks_seats = marks_seats};
+    SCOPED(cut_done) struct cut cut = {.index = index, .save = save, .marks_seats = marks_seats};
     cut.last = xcalloc(count_hosts(&cut), sizeof(*cut.last));
     for (size_t i = 0; i < save->parts.len; i++) {
         VEC_EACH(piece, &save->parts.items[i]->pieces) {
@@ -392,15 +392,15 @@ static char *find_holdup(const struct lineup *lineup, const struct save *save, c
     }
     bool is_skipped = save_is_skipped(save);
     bool is_stray = save->committed.len == 0 && save_is_overtaken(save) && !is_skipped;
-    if (is_skipped || (!lineup->all_ended_well && !is_stray)) {
+    if (is_skipped || (!index->all_ended_well && !is_stray)) {
         expect_hosts(&cut);
         expect_same_time(&cut);
     }
-    if (is_skipped || !lineup->all_ended_well || has_forebear(save)) {
+    if (is_skipped || !index->all_ended_well || has_forebear(save)) {
         expect_listed(&cut);
         expect_forerunners(&cut);
     }
-    return TAKE(cut.holdup);
+    return TAKE(cut.wait_reason);
 }
 
 /* Takes the part that was written last out of those that are due, with whatever its host offered
@@ -426,7 +426,7 @@ static bool step_back(const struct save *save, bool *is_due)
     return has_earlier;
 }
 
-void quorum_judge(const struct lineup *lineup, const struct save *save, bool *is_due)
+void parts_complete_judge(const struct save_index *index, const struct save *save, bool *is_due)
 {
     if (save->parts.len == 0) {
         return;
@@ -436,17 +436,18 @@ void quorum_judge(const struct lineup *lineup, const struct save *save, bool *is
         has_data |= part_has_data(*part);
     }
     /* A framework would take even the empty folder of a save for its latest. */
-    bool is_whole = has_data || save->has_entries || lineup->all_ended_well ||
+    bool is_whole = has_data || save->has_entries || index->all_ended_well ||
                     (!save->is_numbered && save->busy.len == 0);
     memset(is_due, is_whole, save->parts.len);
-    SCOPED(freep) char *holdup = has_data ? find_holdup(lineup, save, is_due, true) : NULL;
-    for (is_whole &= !holdup; holdup && !is_whole && step_back(save, is_due);) {
-        SCOPED(freep) char *earlier = find_holdup(lineup, save, is_due, false);
+    SCOPED(freep) char *wait_reason = has_data ? find_wait_reason(index, save, is_due, true) : NULL;
+    for (is_whole &= !wait_reason; wait_reason && !is_whole && step_back(save, is_due);) {
+        SCOPED(freep) char *earlier = find_wait_reason(index, save, is_due, false);
         is_whole = !earlier;
     }
     for (size_t i = 0; i < save->parts.len; i++) {
         struct part *part = save->parts.items[i];
         is_due[i] &= is_whole;
-        str_assign(&part->holdup, part_has_data(part) && !save_is_overtaken(save) ? holdup : NULL);
+        str_assign(&part->wait_reason,
+                   part_has_data(part) && !save_is_overtaken(save) ? wait_reason : NULL);
     }
 }

@@ -5,5 +5,5 @@
 #include "mirror/multihost/save_index.h"
 
 /* Sets is_due[i] for each of the save's parts that can be committed. Gives the others their
- * `holdup`, and marks the seats that they wait for. */
-void quorum_judge(const struct lineup *lineup, const struct save *save, bool *is_due);
+ * `reason for waiting`, and marks the seats that they wait for. */
+void parts_complete_judge(const struct save_index *index, const struct save *save, bool *is_due);

@@ -17,7 +17,7 @@ void piece_done(struct piece *piece)
     free(piece->path);
     entry_done(&piece->entry);
     strv_done(&piece->needs);
-    place_done(&piece->place);
+    save_name_done(&piece->place);
     *piece = (struct piece){0};
 }
 
@@ -110,7 +110,7 @@ static bool get_pieces(const json_t *object, size_t hosts, struct pieces *pieces
             return error_set(err, ERROR_CORRUPT, "a waiting file's record is damaged");
         }
         get_names(record, "needs", &piece.needs);
-        piece.place = place_of(piece.path, piece.entry.type == ENTRY_DIR);
+        piece.place = save_name_of(piece.path, piece.entry.type == ENTRY_DIR);
         VEC_PUSH(pieces, TAKE_AND_SET(piece, (struct piece){0}));
     }
     return true;
@@ -165,17 +165,17 @@ bool offer_parse(struct offer *offer, const char *text, size_t len, struct error
     offer->sending_ms = get_number(json, "sending_ms");
     offer->alive_ms = get_number(json, "alive_ms");
     get_names(json, "busy", &offer->busy);
-    return get_pieces(json, POOL_MAX_HOSTS, &offer->pieces, err);
+    return get_pieces(json, PENDING_PARTS_MAX_HOSTS, &offer->pieces, err);
 }
 
 static void part_done(struct part *part)
 {
     pieces_done(&part->pieces);
     free(part->after);
-    free(part->holdup);
+    free(part->wait_reason);
 }
 
-void pool_done(struct pool *pool)
+void pending_parts_done(struct pending_parts *pool)
 {
     VEC_EACH(seat, &pool->seats) {
         free(seat->name);
@@ -191,7 +191,7 @@ void pool_done(struct pool *pool)
     free(pool->seats.items);
     free(pool->parts.items);
     free(pool->graves.items);
-    *pool = (struct pool){0};
+    *pool = (struct pending_parts){0};
 }
 
 static json_t *format_seat(const struct seat *seat)
@@ -234,25 +234,25 @@ static json_t *format_part(const struct part *part)
     if (part->after) {
         manifest_set_name(json, "after", part->after);
     }
-    json_set_str(json, "holdup", part->holdup);
+    json_set_str(json, "holdup", part->wait_reason);
     set_pieces(json, &part->pieces);
     return json;
 }
 
-static bool parse_part(struct pool *pool, const json_t *json, struct error *err)
+static bool parse_part(struct pending_parts *pool, const json_t *json, struct error *err)
 {
     struct part part = {.host = (size_t)get_number(json, "host"),
                         .number = get_number(json, "number"),
                         .since_ms = get_number(json, "since_ms"),
                         .after = manifest_get_name(json, "after"),
-                        .holdup = xstrdup(json_get_str(json, "holdup"))};
+                        .wait_reason = xstrdup(json_get_str(json, "holdup"))};
     bool ok = get_pieces(json, pool->seats.len, &part.pieces, err);
     VEC_PUSH(&pool->parts, part);
     return ok && ((part.host < pool->seats.len && part.pieces.len > 0) ||
                   error_set(err, ERROR_CORRUPT, "a waiting part is damaged"));
 }
 
-json_t *pool_format(const struct pool *pool)
+json_t *pending_parts_format(const struct pending_parts *pool)
 {
     json_t *seats = json_array();
     json_t *parts = json_array();
@@ -274,7 +274,7 @@ json_t *pool_format(const struct pool *pool)
                      "hosts", seats, "waiting", parts, "deleted", graves);
 }
 
-bool pool_parse(struct pool *pool, const json_t *json, struct error *err)
+bool pending_parts_parse(struct pending_parts *pool, const json_t *json, struct error *err)
 {
     const json_t *seats = json_object_get(json, "hosts");
     const json_t *parts = json_object_get(json, "waiting");
@@ -282,7 +282,7 @@ bool pool_parse(struct pool *pool, const json_t *json, struct error *err)
     pool->job = xstrdup(json_get_str(json, "job") ?: "");
     pool->committed_ms = get_number(json, "committed_ms");
     pool->attempt = get_number(json, "attempt");
-    for (size_t i = 0; i < MIN(json_array_size(seats), POOL_MAX_HOSTS); i++) {
+    for (size_t i = 0; i < MIN(json_array_size(seats), PENDING_PARTS_MAX_HOSTS); i++) {
         VEC_PUSH(&pool->seats, parse_seat(json_array_get(seats, i)));
     }
     for (size_t i = 0; i < json_array_size(graves); i++) {
@@ -292,18 +292,18 @@ bool pool_parse(struct pool *pool, const json_t *json, struct error *err)
     }
     for (size_t i = 0; i < json_array_size(parts); i++) {
         if (!parse_part(pool, json_array_get(parts, i), err)) {
-            return error_wrap(err, RECORDS_HEAD);
+            return error_wrap(err, COMMIT_LOG_HEAD);
         }
     }
     return true;
 }
 
-char *pool_run(const char *job, int64_t attempt, size_t hosts)
+char *pending_parts_run(const char *job, int64_t attempt, size_t hosts)
 {
     return xasprintf("%s/%" PRId64 "/%zu", job, attempt, hosts);
 }
 
-void pool_sweep(struct pool *pool)
+void pending_parts_sweep(struct pending_parts *pool)
 {
     size_t kept = 0;
     VEC_EACH(part, &pool->parts) {
@@ -323,7 +323,7 @@ void pool_sweep(struct pool *pool)
     pool->parts.len = kept;
 }
 
-bool pool_all_left(const struct pool *pool, bool cleanly)
+bool pending_parts_all_left(const struct pending_parts *pool, bool cleanly)
 {
     VEC_EACH(seat, &pool->seats) {
         if (cleanly ? seat->state != SEAT_LEFT_CLEAN : seat->state < SEAT_LEFT_CLEAN) {

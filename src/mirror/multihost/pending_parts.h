@@ -5,7 +5,7 @@
 #include "mirror/naming/save_name.h"
 #include "mirror/remote/commit_log.h"
 
-enum { POOL_MAX_HOSTS = 4096, POOL_MAX_BUSY = 64 };
+enum { PENDING_PARTS_MAX_HOSTS = 4096, PENDING_PARTS_MAX_BUSY = 64 };
 
 /* One path's next version. A removal takes any version up to its `mtime_ns`. */
 struct piece {
@@ -14,7 +14,7 @@ struct piece {
     int64_t gap_ns;    /* since its host last wrote that path; 0 if it never did */
     int64_t swept_ns;  /* for a removal: when the host deleted the whole numbered save; or 0 */
     struct strv needs; /* the shards beside it that it names */
-    struct place place;
+    struct save_name place;
 };
 
 struct pieces {
@@ -78,8 +78,8 @@ struct part {
     int64_t number;
     int64_t since_ms;
     struct pieces pieces;
-    char *after;  /* the numbered save that its host wrote before it, if that was waiting */
-    char *holdup; /* why it waits; NULL if that is no lag */
+    char *after;       /* the numbered save that its host wrote before it, if that was waiting */
+    char *wait_reason; /* why it waits; NULL if that is no lag */
 };
 
 struct grave {
@@ -88,7 +88,7 @@ struct grave {
 };
 
 /* All zeros is an empty one. */
-struct pool {
+struct pending_parts {
     char *job;
     int64_t attempt;
     int64_t committed_ms;
@@ -97,16 +97,16 @@ struct pool {
     VEC(struct grave) graves;
 };
 
-void pool_done(struct pool *pool);
-json_t *pool_format(const struct pool *pool);
+void pending_parts_done(struct pending_parts *pool);
+json_t *pending_parts_format(const struct pending_parts *pool);
 
 /* Fills an empty pool, which stays so for NULL. */
-bool pool_parse(struct pool *pool, const json_t *json, struct error *err);
+bool pending_parts_parse(struct pending_parts *pool, const json_t *json, struct error *err);
 
 /* Names the job, the attempt and the number of hosts. */
-char *pool_run(const char *job, int64_t attempt, size_t hosts);
+char *pending_parts_run(const char *job, int64_t attempt, size_t hosts);
 
 /* Forgets the parts that have no piece left. */
-void pool_sweep(struct pool *pool);
+void pending_parts_sweep(struct pending_parts *pool);
 
-bool pool_all_left(const struct pool *pool, bool cleanly);
+bool pending_parts_all_left(const struct pending_parts *pool, bool cleanly);

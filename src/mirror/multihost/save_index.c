@@ -4,15 +4,15 @@
 
 #include "base/str.h"
 
-static struct save *ensure_save(struct lineup *lineup, const struct place *place)
+static struct save *ensure_save(struct save_index *index, const struct save_name *place)
 {
-    struct save *save = map_get(&lineup->saves, place->save);
+    struct save *save = map_get(&index->saves, place->save);
     if (!save) {
         save = xcalloc(1, sizeof(*save));
         save->name = xstrdup(place->save);
         save->series = xstrdup(place->series);
         save->is_numbered = place->save_len > 0;
-        map_put(&lineup->saves, place->save, save);
+        map_put(&index->saves, place->save, save);
     }
     return save;
 }
@@ -24,57 +24,59 @@ static int compare_saves(const void *first, const void *second)
     return strcmp(a->series, b->series) ?: strverscmp(a->name, b->name);
 }
 
-static void link_series(struct lineup *lineup)
+static void link_series(struct save_index *index)
 {
     VEC(struct save *) all = {0};
-    MAP_EACH(item, &lineup->saves) {
+    MAP_EACH(item, &index->saves) {
         VEC_PUSH(&all, item->value);
     }
     VEC_SORT(&all, compare_saves);
     for (size_t i = 1; i < all.len; i++) {
         if (str_eq(all.items[i - 1]->series, all.items[i]->series)) {
             all.items[i - 1]->younger = all.items[i];
-            all.items[i]->elder = all.items[i - 1];
+            all.items[i]->previous = all.items[i - 1];
         }
     }
     free(all.items);
 }
 
-void lineup_init(struct lineup *lineup, struct pool *pool, const struct manifest *manifest)
+void save_index_init(struct save_index *index, struct pending_parts *pool,
+                     const struct manifest *manifest)
 {
-    *lineup = (struct lineup){.pool = pool, .all_ended_well = pool_all_left(pool, true)};
+    *index =
+        (struct save_index){.pool = pool, .all_ended_well = pending_parts_all_left(pool, true)};
     MAP_EACH(item, &manifest->entries) {
         const struct entry *entry = item->value;
-        struct place place = place_of(item->key, entry->type == ENTRY_DIR);
-        struct save *save = ensure_save(lineup, &place);
+        struct save_name place = save_name_of(item->key, entry->type == ENTRY_DIR);
+        struct save *save = ensure_save(index, &place);
         save->has_entries = true;
         if (entry_is_data(entry, item->key)) {
             VEC_PUSH(&save->committed, (struct trace){item->key, entry, entry->host, place});
         } else {
-            place_done(&place);
+            save_name_done(&place);
         }
     }
     for (size_t host = 0; host < pool->seats.len; host++) {
         VEC_EACH(path, &pool->seats.items[host].busy) {
-            struct place place = place_of(*path, false);
-            struct save *save = ensure_save(lineup, &place);
+            struct save_name place = save_name_of(*path, false);
+            struct save *save = ensure_save(index, &place);
             VEC_PUSH(&save->busy, (struct trace){*path, NULL, host, place});
         }
     }
     VEC_EACH(part, &pool->parts) {
         const struct piece *first = part->pieces.items;
         if (first->entry.type != ENTRY_NONE) {
-            struct save *save = ensure_save(lineup, &first->place);
+            struct save *save = ensure_save(index, &first->place);
             VEC_PUSH(&save->parts, part);
         }
     }
-    link_series(lineup);
+    link_series(index);
 }
 
 static void traces_done(struct traces *traces)
 {
     VEC_EACH(trace, traces) {
-        place_done(&trace->place);
+        save_name_done(&trace->place);
     }
     free(traces->items);
 }
@@ -90,9 +92,9 @@ static void save_free(void *arg)
     free(save);
 }
 
-void lineup_done(struct lineup *lineup)
+void save_index_done(struct save_index *index)
 {
-    map_done_with(&lineup->saves, save_free);
+    map_done_with(&index->saves, save_free);
 }
 
 const struct save *save_overtaker(const struct save *save)

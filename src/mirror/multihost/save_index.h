@@ -1,5 +1,5 @@
-/* lineup: the files of a commit and the parts of a pool, sorted into saves, and those into series.
- * Pure. */
+/* save index: the files of a commit and the parts of a pool, sorted into saves, and those into
+ * series. Pure. */
 #pragma once
 
 #include "mirror/multihost/pending_parts.h"
@@ -10,7 +10,7 @@ struct trace {
     const char *path;
     const struct entry *entry; /* NULL for a busy one */
     size_t host;
-    struct place place;
+    struct save_name place;
 };
 
 struct traces {
@@ -28,19 +28,20 @@ struct save {
     struct traces committed;
     struct traces busy;
     VEC(struct part *) parts; /* oldest first */
-    struct save *elder;       /* in its series, as is the next */
+    struct save *previous;    /* in its series, as is the next */
     struct save *younger;
 };
 
 /* The saves of a commit and a pool, for as long as neither changes. */
-struct lineup {
-    struct pool *pool;
+struct save_index {
+    struct pending_parts *pool;
     bool all_ended_well;
     struct map saves; /* by name */
 };
 
-void lineup_init(struct lineup *lineup, struct pool *pool, const struct manifest *manifest);
-void lineup_done(struct lineup *lineup);
+void save_index_init(struct save_index *index, struct pending_parts *pool,
+                     const struct manifest *manifest);
+void save_index_done(struct save_index *index);
 
 /* The last of the later saves of its series that are committed, or NULL. */
 const struct save *save_overtaker(const struct save *save);

@@ -5,7 +5,7 @@
 #include "mirror/multihost/hosts.h"
 #include "mirror/multihost/pending_parts.h"
 
-struct turn {
+struct shared_commit {
     struct store *store;
     const char *label;
     struct progress *progress;
@@ -14,23 +14,23 @@ struct turn {
     uint32_t mark;   /* of the caller's run */
     bool has_chores; /* an earlier turn could not finish them */
 
-    /* Ends the run that had the prefix, and begins that of `team`, if there is one. */
+    /* Ends the run that had the prefix, and begins that of `group of hosts`, if there is one. */
     bool takes_over;
-    const struct mirror_team *team;
+    const struct mirror_hosts *group;
 
     const struct offer *request; /* for a seat; may be NULL */
 };
 
 /* ERROR_CONFLICT if another writer came first. */
-bool turn_take(const struct turn *turn, struct error *err);
+bool shared_commit_take_turn(const struct shared_commit *turn, struct error *err);
 
 /* Puts an offer, as text, where the next turn finds it. It may be repeated. */
-bool turn_submit(struct store *store, const char *id, int64_t number, const char *text,
-                 struct progress *progress, struct error *err);
+bool shared_commit_submit(struct store *store, const char *id, int64_t number, const char *text,
+                          struct progress *progress, struct error *err);
 
 /* Turns leave a side copy of this name alone until they have heard that offer. */
-char *turn_side_name(const char *id, int64_t offer, int64_t serial);
+char *shared_commit_side_name(const char *id, int64_t offer, int64_t serial);
 
 /* The highest number among the offers with this id that no turn has removed; 0 if none. */
-bool turn_last_submitted(struct store *store, const char *id, struct progress *progress,
-                         int64_t *ret_number, struct error *err);
+bool shared_commit_last_submitted(struct store *store, const char *id, struct progress *progress,
+                                  int64_t *ret_number, struct error *err);

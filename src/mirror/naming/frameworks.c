@@ -14,7 +14,7 @@
 
 /* torch.save, Lightning, safetensors and Keras models are one file a save, and Orbax renames a
  * whole folder into place: they need no row. */
-const struct layout layouts[] = {
+const struct framework frameworks[] = {
     {
         .framework = "Hugging Face Trainer",
         .folder = "checkpoint-[0-9]*",
@@ -44,7 +44,7 @@ const struct layout layouts[] = {
     {0},
 };
 
-_Static_assert(ARRAY_LEN(layouts) - 1 <= 8, "layouts_of_data needs a wider result");
+_Static_assert(ARRAY_LEN(frameworks) - 1 <= 8, "layouts_of_data needs a wider result");
 
 static const char temporary[] = ".tmp??????"               /* safetensors */
                                 "|.metadata.tmp"           /* torch.distributed.checkpoint */
@@ -64,7 +64,7 @@ static const char line_files[] =
     "*.log|*.out|*.err|*.jsonl|*.ndjson|*.csv|*.tsv|log.txt|stdout|stderr";
 static const char shards[] = "*-of-*|*rank*|*shard*|*part*|*.distcp";
 
-bool layouts_match(const char *patterns, const char *name)
+bool frameworks_match(const char *patterns, const char *name)
 {
     while (!str_empty(patterns)) {
         char pattern[64];
@@ -78,39 +78,39 @@ bool layouts_match(const char *patterns, const char *name)
     return false;
 }
 
-uint8_t layouts_of_data(const char *folder, const char *name)
+uint8_t frameworks_of_data(const char *folder, const char *name)
 {
     unsigned found = 0;
-    for (const struct layout *layout = layouts; layout->framework; layout++) {
-        if ((!layout->folder || layouts_match(layout->folder, folder)) &&
-            (layouts_match(layout->proof, name) || layouts_match(layout->hints, name))) {
-            found |= 1U << (layout - layouts);
+    for (const struct framework *layout = frameworks; layout->framework; layout++) {
+        if ((!layout->folder || frameworks_match(layout->folder, folder)) &&
+            (frameworks_match(layout->proof, name) || frameworks_match(layout->hints, name))) {
+            found |= 1U << (layout - frameworks);
         }
     }
     return (uint8_t)found;
 }
 
-char *layouts_index_of(const char *name)
+char *frameworks_index_of(const char *name)
 {
     const char *suffix = strrchr(name, '.');
-    return suffix && layouts_match(tensorflow_data, suffix)
+    return suffix && frameworks_match(tensorflow_data, suffix)
                ? xasprintf("%.*s.index", (int)(suffix - name), name)
                : NULL;
 }
 
-const char *layouts_list_of(const char *name)
+const char *frameworks_list_of(const char *name)
 {
-    for (const struct layout *layout = layouts; layout->framework; layout++) {
-        if (layout->marker_lists && layouts_match(layout->proof, name)) {
+    for (const struct framework *layout = frameworks; layout->framework; layout++) {
+        if (layout->marker_lists && frameworks_match(layout->proof, name)) {
             return layout->marker;
         }
     }
     return NULL;
 }
 
-bool layouts_is_list(const char *name)
+bool frameworks_is_list(const char *name)
 {
-    for (const struct layout *layout = layouts; layout->framework; layout++) {
+    for (const struct framework *layout = frameworks; layout->framework; layout++) {
         if (layout->marker_lists && str_eq(layout->marker, name)) {
             return true;
         }
@@ -118,25 +118,25 @@ bool layouts_is_list(const char *name)
     return false;
 }
 
-enum layout_rank layouts_rank(const char *name)
+enum save_role frameworks_rank(const char *name)
 {
-    if (layouts_is_text_pointer(name) || layouts_match(other_pointers, name)) {
+    if (frameworks_is_text_pointer(name) || frameworks_match(other_pointers, name)) {
         return RANK_POINTER;
     }
-    for (const struct layout *layout = layouts; layout->framework; layout++) {
+    for (const struct framework *layout = frameworks; layout->framework; layout++) {
         if (str_eq(layout->marker, name)) {
             return RANK_MARKER;
         }
     }
-    return layouts_match(other_markers, name) ? RANK_MARKER : RANK_DATA;
+    return frameworks_match(other_markers, name) ? RANK_MARKER : RANK_DATA;
 }
 
-bool layouts_is_text_pointer(const char *name)
+bool frameworks_is_text_pointer(const char *name)
 {
-    return layouts_match(text_pointers, name);
+    return frameworks_match(text_pointers, name);
 }
 
-char *layouts_pointer_target(const char *name, const char *text)
+char *frameworks_pointer_target(const char *name, const char *text)
 {
     const char *quoted = str_after(text, "model_checkpoint_path: \"");
     if (quoted && str_eq(name, "checkpoint")) {
@@ -148,27 +148,27 @@ char *layouts_pointer_target(const char *name, const char *text)
     return len > 0 ? xstrndup(text, len) : NULL;
 }
 
-bool layouts_is_temporary(const char *name)
+bool frameworks_is_temporary(const char *name)
 {
-    return layouts_match(temporary, name);
+    return frameworks_match(temporary, name);
 }
 
-enum layout_growth layouts_growth(const char *name)
+enum growth frameworks_growth(const char *name)
 {
-    if (layouts_match(event_files, name)) {
+    if (frameworks_match(event_files, name)) {
         return GROWTH_EVENTS;
     }
-    return layouts_match(line_files, name) ? GROWTH_LINES : GROWTH_NONE;
+    return frameworks_match(line_files, name) ? GROWTH_LINES : GROWTH_NONE;
 }
 
-bool layouts_is_ignored(const char *path)
+bool frameworks_is_ignored(const char *path)
 {
-    const char *rest = str_after(path, LAYOUTS_RESTORE_DIR) ?: str_after(path, STORE_PRIVATE)
+    const char *rest = str_after(path, FRAMEWORKS_RESTORE_DIR) ?: str_after(path, STORE_PRIVATE)
                        ?: str_after(path, "lost+found"); /* a volume's, which only root may read */
     return (rest && (!*rest || *rest == '/')) || strstr(path_base(path), ".sagemaker-upload");
 }
 
-char *layouts_shape(const char *path)
+char *frameworks_shape(const char *path)
 {
     struct buf shape = {0};
     while (*path) {
@@ -179,7 +179,7 @@ char *layouts_shape(const char *path)
     return buf_take(&shape);
 }
 
-uint32_t layouts_serial(const char *name)
+uint32_t frameworks_serial(const char *name)
 {
     /* The suffix is left out for the sake of ".h5", unless it is the number. */
     const char *suffix = strrchr(name, '.');
@@ -191,5 +191,5 @@ uint32_t layouts_serial(const char *name)
         serial = crc32c_add(serial, at, digits) | 1;
         at += digits;
     }
-    return serial && !layouts_match(shards, name) ? serial : 0;
+    return serial && !frameworks_match(shards, name) ? serial : 0;
 }

@@ -35,7 +35,7 @@ static bool is_rank(const char *name, const char *number, const char *after)
         number--;
     }
     SCOPED(freep) char *before = xstrndup(name, (size_t)(number - name));
-    return layouts_match(before_rank, before) || str_starts(after, "-of-");
+    return frameworks_match(before_rank, before) || str_starts(after, "-of-");
 }
 
 static struct masks mask(const char *name, bool last_is_rank)
@@ -57,23 +57,30 @@ static struct masks mask(const char *name, bool last_is_rank)
 }
 
 /* How sure it is that a name's number counts saves. */
-enum evidence { NO_STEP, FILE_OF_TWO_NUMBERS, FILE_OF_RANK, ANY_FOLDER, NAMED_FILE, NAMED_FOLDER };
+enum oom_and_disk {
+    NO_STEP,
+    FILE_OF_TWO_NUMBERS,
+    FILE_OF_RANK,
+    ANY_FOLDER,
+    NAMED_FILE,
+    NAMED_FOLDER
+};
 
-static enum evidence weigh(const char *name, bool is_folder)
+static enum oom_and_disk weigh(const char *name, bool is_folder)
 {
     SCOPED(masks_done) struct masks masks = mask(name, false);
     if (masks.steps == 0) {
         return NO_STEP;
     }
-    bool says_step = layouts_match(step_words, name);
-    bool says_save = layouts_match(save_words, name);
+    bool says_step = frameworks_match(step_words, name);
+    bool says_save = frameworks_match(save_words, name);
     if (is_folder) {
         return says_step || says_save ? NAMED_FOLDER : ANY_FOLDER;
     }
     if (says_step || masks.ranks > 0) {
         return says_step || says_save ? NAMED_FILE : FILE_OF_RANK;
     }
-    return masks.steps > 1 && layouts_serial(name) ? FILE_OF_TWO_NUMBERS : NO_STEP;
+    return masks.steps > 1 && frameworks_serial(name) ? FILE_OF_TWO_NUMBERS : NO_STEP;
 }
 
 /* Other numbers than ranks tell runs apart, as in "fold1/step-20" and "fold2/step-20". */
@@ -89,20 +96,20 @@ static void mask_above(const char *path, const char *end, struct buf *out, bool 
     }
 }
 
-char *place_series(const char *save)
+char *save_name_series(const char *save)
 {
-    SCOPED(freep) char *shape = layouts_shape(path_base(save));
+    SCOPED(freep) char *shape = frameworks_shape(path_base(save));
     return xasprintf("%.*s%s", (int)(path_base(save) - save), save, shape);
 }
 
-struct place place_of(const char *path, bool is_folder)
+struct save_name save_name_of(const char *path, bool is_folder)
 {
-    enum evidence best = NO_STEP;
+    enum oom_and_disk best = NO_STEP;
     const char *start = NULL;
     size_t len = 0;
     for (const char *at = path; *at; at += *at == '/') {
         SCOPED(freep) char *name = xstrndup(at, strcspn(at, "/"));
-        enum evidence evidence = weigh(name, is_folder || at[strlen(name)]);
+        enum oom_and_disk evidence = weigh(name, is_folder || at[strlen(name)]);
         if (evidence > best || (evidence == best && best == ANY_FOLDER)) {
             best = evidence;
             start = at;
@@ -110,7 +117,7 @@ struct place place_of(const char *path, bool is_folder)
         }
         at += strlen(name);
     }
-    struct place place = {.shape = layouts_shape(path)};
+    struct save_name place = {.shape = frameworks_shape(path)};
     if (!start) {
         const char *slash = strrchr(place.shape, '/');
         place.save = is_folder
@@ -126,34 +133,34 @@ struct place place_of(const char *path, bool is_folder)
     SCOPED(freep) char *name = xstrndup(start, len);
     SCOPED(masks_done) struct masks masks = mask(name, best == FILE_OF_TWO_NUMBERS);
     place.save = xasprintf("%s%s", buf_str(&above), buf_str(&masks.no_ranks));
-    place.series = place_series(place.save);
+    place.series = save_name_series(place.save);
     place.role =
         xasprintf("%.*s%s%s", (int)(start - path), path, buf_str(&masks.no_steps), start + len);
     place.save_len = (size_t)(start - path) + len;
     return place;
 }
 
-void place_done(struct place *place)
+void save_name_done(struct save_name *place)
 {
     free(place->save);
     free(place->series);
     free(place->role);
     free(place->shape);
-    *place = (struct place){0};
+    *place = (struct save_name){0};
 }
 
-bool place_has_rank(const char *path)
+bool save_name_has_rank(const char *path)
 {
-    SCOPED(place_done) struct place place = place_of(path, false);
+    SCOPED(save_name_done) struct save_name place = save_name_of(path, false);
     return !str_eq(place.role, place.shape);
 }
 
-bool place_is_per_rank(const char *path)
+bool save_name_is_per_rank(const char *path)
 {
-    return layouts_match(per_rank, path);
+    return frameworks_match(per_rank, path);
 }
 
-long place_named_rank(const char *path)
+long save_name_named_rank(const char *path)
 {
     long rank = -1;
     /* DeepSpeed and Megatron count model-parallel ranks so, of which there is often just one. */

@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 /* The examples are for "run/step-20/rank1.pt". */
-struct place {
+struct save_name {
     char *save;      /* "run/step-20"; without a step, the folder: "run/" */
     char *series;    /* "run/step-#" */
     char *role;      /* the same file in any save of the series: "run/step-#/rank1.pt" */
@@ -14,17 +14,17 @@ struct place {
     bool is_guess;   /* a bare number is taken for a rank: "0/step-20", "model_20_0.pt" */
 };
 
-struct place place_of(const char *path, bool is_folder);
-void place_done(struct place *place);
+struct save_name save_name_of(const char *path, bool is_folder);
+void save_name_done(struct save_name *place);
 
 /* The series of a numbered `save`. */
-char *place_series(const char *save);
+char *save_name_series(const char *save);
 
 /* Whether it has a number beside that of its save, which may then be a rank. */
-bool place_has_rank(const char *path);
+bool save_name_has_rank(const char *path);
 
 /* Whether a framework writes a file of this name on every rank. */
-bool place_is_per_rank(const char *path);
+bool save_name_is_per_rank(const char *path);
 
 /* The number after "rank", which may as well be LoRA's or a lone writer's; -1 if there is none. */
-long place_named_rank(const char *path);
+long save_name_named_rank(const char *path);

@@ -11,22 +11,23 @@
 #include "formats/crc.h"
 #include "mirror/naming/frameworks.h"
 
-/* For the list of another tool's objects. Its records then stay well within RECORDS_MAX_BYTES. */
+/* For the list of another tool's objects. Its records then stay well within COMMIT_LOG_MAX_BYTES.
+ */
 #define ADOPTED_MAX_BYTES (512 * MIB)
 
 enum { FORMAT = 1, SHARED_FORMAT = 2, LOAD_TRIES = 3, BYTES_BESIDE_PATH = 128 };
 
-bool records_read(struct store *store, const char *key, struct buf *text, struct progress *progress,
-                  struct store_object *ret_object, struct error *err)
+bool commit_log_read(struct store *store, const char *key, struct buf *text,
+                     struct progress *progress, struct store_object *ret_object, struct error *err)
 {
-    bool ok = store_read(store, key, RECORDS_MAX_BYTES, text, progress, ret_object, err);
+    bool ok = store_read(store, key, COMMIT_LOG_MAX_BYTES, text, progress, ret_object, err);
     progress->done_bytes -= (int64_t)text->len;
     return ok;
 }
 
-bool records_write(struct store *store, const char *key, const void *data, size_t len,
-                   const struct store_condition *condition, struct progress *progress,
-                   struct store_object *ret_object, struct error *err)
+bool commit_log_write(struct store *store, const char *key, const void *data, size_t len,
+                      const struct store_condition *condition, struct progress *progress,
+                      struct store_object *ret_object, struct error *err)
 {
     bool ok = store_write(store, key, data, len, condition, progress, ret_object, err);
     progress->done_bytes -= ok ? (int64_t)len : 0;
@@ -152,27 +153,27 @@ bool head_read(struct store *store, struct progress *progress, struct head *head
                struct store_object *ret_object, struct error *err)
 {
     SCOPED(buf_done) struct buf text = {0};
-    return records_read(store, RECORDS_HEAD, &text, progress, ret_object, err) &&
+    return commit_log_read(store, COMMIT_LOG_HEAD, &text, progress, ret_object, err) &&
            (head_parse(head, buf_str(&text), text.len, err) ||
-            name_record(store, RECORDS_HEAD, err));
+            name_record(store, COMMIT_LOG_HEAD, err));
 }
 
-void records_done(struct records *records)
+void commit_log_done(struct commit_log *records)
 {
     head_done(&records->head);
     manifest_done(&records->manifest);
     free(records->refused_key);
-    *records = (struct records){0};
+    *records = (struct commit_log){0};
 }
 
-char *records_aside_prefix(const char *name)
+char *commit_log_aside_prefix(const char *name)
 {
-    return xasprintf(RECORDS_ASIDE "%s-%.6s/", units_utc("%Y%m%dT%H%M%SZ", clock_wall_ms()).text,
+    return xasprintf(COMMIT_LOG_ASIDE "%s-%.6s/", units_utc("%Y%m%dT%H%M%SZ", clock_wall_ms()).text,
                      name);
 }
 
-char *records_aside_key(const struct store *store, const char *prefix, const char *path,
-                        const char *name)
+char *commit_log_aside_key(const struct store *store, const char *prefix, const char *path,
+                           const char *name)
 {
     SCOPED(freep) char *escaped = manifest_escape(path);
     SCOPED(freep) char *key = xasprintf("%s%s", prefix, escaped);
@@ -180,14 +181,14 @@ char *records_aside_key(const struct store *store, const char *prefix, const cha
     return store_key_valid(store, key, &ignored) ? TAKE(key) : xasprintf("%s%s", prefix, name);
 }
 
-bool records_is_plain_key(const char *key)
+bool commit_log_is_plain_key(const char *key)
 {
-    return !layouts_is_ignored(key) && !strstr(key, "/" STORE_PRIVATE "/");
+    return !frameworks_is_ignored(key) && !strstr(key, "/" STORE_PRIVATE "/");
 }
 
 struct adoption {
     const struct store *store;
-    struct records *records;
+    struct commit_log *records;
     size_t bytes;
 };
 
@@ -217,10 +218,10 @@ static bool adopt_object(const char *key, const struct store_object *object, voi
                          struct error *err)
 {
     struct adoption *adoption = arg;
-    struct records *records = adoption->records;
+    struct commit_log *records = adoption->records;
     bool is_folder = object->size == 0 && (!*key || str_ends(key, "/"));
     SCOPED(freep) char *path = xstrndup(key, strlen(key) - (is_folder && *key));
-    if (!*path || !records_is_plain_key(key)) {
+    if (!*path || !commit_log_is_plain_key(key)) {
         return true;
     }
     if (!path_is_confined(path)) {
@@ -249,9 +250,9 @@ static bool adopt_object(const char *key, const struct store_object *object, voi
 static bool load_segment(struct store *store, const struct segment *segment,
                          struct progress *progress, struct manifest *manifest, struct error *err)
 {
-    SCOPED(freep) char *key = xasprintf(RECORDS_JOURNAL "%s", segment->name);
+    SCOPED(freep) char *key = xasprintf(COMMIT_LOG_JOURNAL "%s", segment->name);
     SCOPED(buf_done) struct buf text = {0};
-    if (!records_read(store, key, &text, progress, NULL, err)) {
+    if (!commit_log_read(store, key, &text, progress, NULL, err)) {
         return false;
     }
     bool ok = crc32c_add(0, buf_str(&text), text.len) == segment->crc32c
@@ -260,18 +261,18 @@ static bool load_segment(struct store *store, const struct segment *segment,
     return ok || name_record(store, key, err);
 }
 
-bool records_load_head(struct store *store, struct progress *progress, struct records *records,
-                       struct error *err)
+bool commit_log_load_head(struct store *store, struct progress *progress,
+                          struct commit_log *records, struct error *err)
 {
-    records_done(records);
+    commit_log_done(records);
     records->exist = head_read(store, progress, &records->head, &records->object, err);
     struct adoption adoption = {.store = store, .records = records};
     return records->exist || (err->kind == ERROR_NOT_FOUND &&
                               store_list(store, "", adopt_object, &adoption, progress, err));
 }
 
-bool records_load_manifest(struct store *store, struct progress *progress, struct records *records,
-                           struct error *err)
+bool commit_log_load_manifest(struct store *store, struct progress *progress,
+                              struct commit_log *records, struct error *err)
 {
     VEC_EACH(segment, &records->head.segments) {
         if (!load_segment(store, segment, progress, &records->manifest, err)) {
@@ -280,18 +281,18 @@ bool records_load_manifest(struct store *store, struct progress *progress, struc
     }
     const struct buf *recent = &records->head.recent;
     return manifest_parse(&records->manifest, buf_str(recent), recent->len, err) ||
-           name_record(store, RECORDS_HEAD, err);
+           name_record(store, COMMIT_LOG_HEAD, err);
 }
 
-static bool load_once(struct store *store, struct progress *progress, struct records *records,
+static bool load_once(struct store *store, struct progress *progress, struct commit_log *records,
                       struct error *err)
 {
-    return records_load_head(store, progress, records, err) &&
-           (!records->exist || records_load_manifest(store, progress, records, err));
+    return commit_log_load_head(store, progress, records, err) &&
+           (!records->exist || commit_log_load_manifest(store, progress, records, err));
 }
 
-bool records_load(struct store *store, struct progress *progress, struct records *records,
-                  struct error *err)
+bool commit_log_load(struct store *store, struct progress *progress, struct commit_log *records,
+                     struct error *err)
 {
     /* A live writer may compact the journal as we read it. */
     for (int tries = 1; !load_once(store, progress, records, err); tries++) {
@@ -299,7 +300,7 @@ bool records_load(struct store *store, struct progress *progress, struct records
             return false;
         }
         if (tries == LOAD_TRIES) {
-            return error_hint(err, RECORDS_HINT);
+            return error_hint(err, COMMIT_LOG_HINT);
         }
     }
     return true;

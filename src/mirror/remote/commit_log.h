@@ -9,15 +9,15 @@
 #include "mirror/remote/manifest.h"
 #include "store/store.h"
 
-#define RECORDS_HOME STORE_PRIVATE "/hosts/main/"
-#define RECORDS_HEAD RECORDS_HOME "head"
-#define RECORDS_JOURNAL RECORDS_HOME "journal/"
-#define RECORDS_SIDE RECORDS_HOME "side/"
-#define RECORDS_OFFERS RECORDS_HOME "offers/"
-#define RECORDS_INTENT RECORDS_HOME "intent"
-#define RECORDS_ASIDE STORE_PRIVATE "/aside/"
+#define COMMIT_LOG_HOME STORE_PRIVATE "/hosts/main/"
+#define COMMIT_LOG_HEAD COMMIT_LOG_HOME "head"
+#define COMMIT_LOG_JOURNAL COMMIT_LOG_HOME "journal/"
+#define COMMIT_LOG_SIDE COMMIT_LOG_HOME "side/"
+#define COMMIT_LOG_OFFERS COMMIT_LOG_HOME "offers/"
+#define COMMIT_LOG_INTENT COMMIT_LOG_HOME "intent"
+#define COMMIT_LOG_ASIDE STORE_PRIVATE "/aside/"
 
-#define RECORDS_MAX_BYTES ((size_t)1 << 30)
+#define COMMIT_LOG_MAX_BYTES ((size_t)1 << 30)
 
 struct writer_id {
     char id[24]; /* "" if the prefix has no writer */
@@ -44,7 +44,7 @@ struct head {
     VEC(struct segment) segments;
     int64_t record_count; /* in the segments and in `recent` */
     struct buf recent;
-    json_t *pool; /* NULL unless hosts share the prefix; see pool.h */
+    json_t *pool; /* NULL unless hosts share the prefix; see pending_parts.h */
 };
 
 void head_done(struct head *head);
@@ -55,20 +55,20 @@ bool head_parse(struct head *head, const char *text, size_t len, struct error *e
 
 /* Like store_read into an empty `text`, and store_write, but `progress` counts only users' files.
  */
-bool records_read(struct store *store, const char *key, struct buf *text, struct progress *progress,
-                  struct store_object *ret_object, struct error *err);
-bool records_write(struct store *store, const char *key, const void *data, size_t len,
-                   const struct store_condition *condition, struct progress *progress,
-                   struct store_object *ret_object, struct error *err);
+bool commit_log_read(struct store *store, const char *key, struct buf *text,
+                     struct progress *progress, struct store_object *ret_object, struct error *err);
+bool commit_log_write(struct store *store, const char *key, const void *data, size_t len,
+                      const struct store_condition *condition, struct progress *progress,
+                      struct store_object *ret_object, struct error *err);
 
 /* Fills an empty head. ERROR_NOT_FOUND if the prefix has none. */
 bool head_read(struct store *store, struct progress *progress, struct head *head,
                struct store_object *ret_object, struct error *err);
 
 /* For records that are missing or damaged. */
-#define RECORDS_HINT "to take the prefix as it is, delete its " STORE_PRIVATE "/"
+#define COMMIT_LOG_HINT "to take the prefix as it is, delete its " STORE_PRIVATE "/"
 
-struct records {
+struct commit_log {
     bool exist;                 /* if not, `manifest` lists what another tool left in the prefix */
     struct store_object object; /* the head's */
     struct head head;
@@ -76,24 +76,24 @@ struct records {
     char *refused_key; /* one of another tool's that no folder can hold */
 };
 
-void records_done(struct records *records);
+void commit_log_done(struct commit_log *records);
 
 /* Replaces the content of `records`. */
-bool records_load(struct store *store, struct progress *progress, struct records *records,
-                  struct error *err);
+bool commit_log_load(struct store *store, struct progress *progress, struct commit_log *records,
+                     struct error *err);
 
 /* The same in two steps, for a writer: nobody else changes the journal between them. */
-bool records_load_head(struct store *store, struct progress *progress, struct records *records,
-                       struct error *err);
-bool records_load_manifest(struct store *store, struct progress *progress, struct records *records,
-                           struct error *err);
+bool commit_log_load_head(struct store *store, struct progress *progress,
+                          struct commit_log *records, struct error *err);
+bool commit_log_load_manifest(struct store *store, struct progress *progress,
+                              struct commit_log *records, struct error *err);
 
 /* Where one writer's doubtful files go, given a name of its own. */
-char *records_aside_prefix(const char *name);
+char *commit_log_aside_prefix(const char *name);
 
 /* The key for `path` below that; with `name` in its place if the store refuses it. */
-char *records_aside_key(const struct store *store, const char *prefix, const char *path,
-                        const char *name);
+char *commit_log_aside_key(const struct store *store, const char *prefix, const char *path,
+                           const char *name);
 
 /* Whether a key is part of the plain copy, and not one of our records or SageMaker's markers. */
-bool records_is_plain_key(const char *key);
+bool commit_log_is_plain_key(const char *key);

@@ -65,7 +65,7 @@ static bool fetch_either(struct store *store, const char *path, struct entry *en
                          struct progress *progress, struct error *err)
 {
     if (entry->side) {
-        SCOPED(freep) char *key = xasprintf(RECORDS_SIDE "%s", entry->side);
+        SCOPED(freep) char *key = xasprintf(COMMIT_LOG_SIDE "%s", entry->side);
         if (fetch_object(store, key, entry, fd, progress, err)) {
             return true;
         }
@@ -76,8 +76,8 @@ static bool fetch_either(struct store *store, const char *path, struct entry *en
     return fetch_object(store, path, entry, fd, progress, err);
 }
 
-bool fetch_file(struct store *store, const char *path, struct entry *entry, int fd,
-                struct progress *progress, struct error *err)
+bool download_file(struct store *store, const char *path, struct entry *entry, int fd,
+                   struct progress *progress, struct error *err)
 {
     if (fetch_either(store, path, entry, fd, progress, err)) {
         return true;

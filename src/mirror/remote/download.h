@@ -5,5 +5,5 @@
 
 /* Writes the file at `path` in the commit to `fd`, and gives `entry` a checksum if it has none.
  * Bytes other than the commit's are ERROR_CORRUPT. Any thread may call it. */
-bool fetch_file(struct store *store, const char *path, struct entry *entry, int fd,
-                struct progress *progress, struct error *err);
+bool download_file(struct store *store, const char *path, struct entry *entry, int fd,
+                   struct progress *progress, struct error *err);

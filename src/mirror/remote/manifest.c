@@ -27,7 +27,7 @@ void entry_done(struct entry *entry)
 bool entry_is_data(const struct entry *entry, const char *path)
 {
     return entry->type == ENTRY_LINK ||
-           (entry->type == ENTRY_FILE && layouts_growth(path_base(path)) == GROWTH_NONE);
+           (entry->type == ENTRY_FILE && frameworks_growth(path_base(path)) == GROWTH_NONE);
 }
 
 static void entry_free(void *entry)

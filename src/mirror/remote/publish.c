@@ -9,27 +9,27 @@
 #include "sys/thread.h"
 
 /* No condition guards a delete, so one must not be retried for longer than our claim is good. */
-#define REMOVAL_PATIENCE_MS (10 * SECOND_MS)
+#define REMOVAL_TIMEOUT_MS (10 * SECOND_MS)
 
 enum { REMOVAL_BATCH = 250, MAX_EXPECTED = 10000 };
 
-void chores_done(struct chores *chores)
+void publish_done(struct publish *publish)
 {
-    map_done(&chores->strays);
-    map_done(&chores->unpublished);
-    strv_done(&chores->garbage);
-    map_done(&chores->expected);
+    map_done(&publish->strays);
+    map_done(&publish->unpublished);
+    strv_done(&publish->garbage);
+    map_done(&publish->expected);
 }
 
-static bool are_left(const struct chores *chores)
+static bool are_left(const struct publish *publish)
 {
-    return chores->strays.len > 0 || chores->unpublished.len > 0 || chores->garbage.len > 0 ||
-           chores->intent_is_stored;
+    return publish->strays.len > 0 || publish->unpublished.len > 0 || publish->garbage.len > 0 ||
+           publish->intent_is_stored;
 }
 
 struct inheritance {
-    struct chores *chores;
-    const struct chores_site *site;
+    struct publish *publish;
+    const struct publish_site *site;
     struct map sides; /* the path for each side copy that the manifest names */
     struct strv announced;
 };
@@ -44,12 +44,12 @@ static void find_sides(const struct manifest *manifest, struct map *sides)
     }
 }
 
-static bool is_garbage(const struct chores_site *site, const struct map *sides, const char *key)
+static bool is_garbage(const struct publish_site *site, const struct map *sides, const char *key)
 {
-    const char *side = str_after(key, RECORDS_SIDE);
-    const char *segment = str_after(key, RECORDS_JOURNAL);
+    const char *side = str_after(key, COMMIT_LOG_SIDE);
+    const char *segment = str_after(key, COMMIT_LOG_JOURNAL);
     return manifest_is_record_name(side ?: segment) &&
-           !(segment && claim_uses_segment(site->claim, segment)) &&
+           !(segment && writer_lock_uses_segment(site->lock, segment)) &&
            !(side &&
              (map_has(sides, side) || (site->is_spared && site->is_spared(side, site->arg))));
 }
@@ -59,15 +59,15 @@ static bool inherit_object(const char *key, const struct store_object *object, v
 {
     (void)object;
     struct inheritance *inheritance = arg;
-    struct chores *chores = inheritance->chores;
-    const struct chores_site *site = inheritance->site;
-    const char *side = str_after(key, RECORDS_SIDE);
+    struct publish *publish = inheritance->publish;
+    const struct publish_site *site = inheritance->site;
+    const char *side = str_after(key, COMMIT_LOG_SIDE);
     const char *path = side ? map_get(&inheritance->sides, side) : NULL;
-    chores->intent_is_stored |= str_eq(key, RECORDS_INTENT);
+    publish->intent_is_stored |= str_eq(key, COMMIT_LOG_INTENT);
     if (path && store_key_valid(site->store, path, err)) {
-        map_put(&chores->unpublished, path, NULL);
+        map_put(&publish->unpublished, path, NULL);
     } else if (is_garbage(site, &inheritance->sides, key)) {
-        strv_add(&chores->garbage, key);
+        strv_add(&publish->garbage, key);
     }
     return true;
 }
@@ -78,8 +78,8 @@ static bool inherit_key(const json_t *line, void *arg, struct error *err)
     SCOPED(freep) char *key = manifest_get_name(line, "key");
     if (key && path_is_confined(key) && store_key_valid(inheritance->site->store, key, err)) {
         strv_add(&inheritance->announced, key);
-        if (!layouts_is_ignored(key)) {
-            map_put(&inheritance->chores->strays, key, NULL);
+        if (!frameworks_is_ignored(key)) {
+            map_put(&inheritance->publish->strays, key, NULL);
         }
     }
     return true;
@@ -87,26 +87,26 @@ static bool inherit_key(const json_t *line, void *arg, struct error *err)
 
 static bool read_intent(struct inheritance *inheritance, struct error *err)
 {
-    const struct chores_site *site = inheritance->site;
+    const struct publish_site *site = inheritance->site;
     SCOPED(buf_done) struct buf text = {0};
-    if (!records_read(site->store, RECORDS_INTENT, &text, site->progress, NULL, err)) {
+    if (!commit_log_read(site->store, COMMIT_LOG_INTENT, &text, site->progress, NULL, err)) {
         return err->kind == ERROR_NOT_FOUND;
     }
     if (!manifest_each_line(buf_str(&text), text.len, inherit_key, inheritance, err)) {
-        log_warning(RECORDS_INTENT " is damaged, so unused objects may stay: %s", err->text);
+        log_warning(COMMIT_LOG_INTENT " is damaged, so unused objects may stay: %s", err->text);
     }
     return true;
 }
 
-bool chores_inherit(struct chores *chores, const struct chores_site *site, bool died,
-                    struct error *err)
+bool publish_inherit(struct publish *publish, const struct publish_site *site, bool died,
+                     struct error *err)
 {
-    struct inheritance inheritance = {.chores = chores, .site = site};
+    struct inheritance inheritance = {.publish = publish, .site = site};
     find_sides(site->manifest, &inheritance.sides);
-    bool ok =
-        store_list(site->store, RECORDS_HOME, inherit_object, &inheritance, site->progress, err) &&
-        (!chores->intent_is_stored || read_intent(&inheritance, err));
-    if (ok && (died || (chores->intent_is_stored && !site->is_spared)) &&
+    bool ok = store_list(site->store, COMMIT_LOG_HOME, inherit_object, &inheritance, site->progress,
+                         err) &&
+              (!publish->intent_is_stored || read_intent(&inheritance, err));
+    if (ok && (died || (publish->intent_is_stored && !site->is_spared)) &&
         !store_abort_uploads(site->store, &inheritance.announced, site->progress, err)) {
         log_warning("the last writer's unfinished uploads stay: %s", err->text);
     }
@@ -115,28 +115,28 @@ bool chores_inherit(struct chores *chores, const struct chores_site *site, bool 
     return ok;
 }
 
-void chores_expect(struct chores *chores, const char *key)
+void publish_expect(struct publish *publish, const char *key)
 {
-    if (chores->expected.len < MAX_EXPECTED && !layouts_is_ignored(key)) {
-        map_put(&chores->expected, key, NULL);
+    if (publish->expected.len < MAX_EXPECTED && !frameworks_is_ignored(key)) {
+        map_put(&publish->expected, key, NULL);
     }
 }
 
-void chores_find_latecomers(struct chores *chores, const struct chores_site *site,
-                            const struct map *keys)
+void publish_find_latecomers(struct publish *publish, const struct publish_site *site,
+                             const struct map *keys)
 {
     struct map sides = {0};
     struct map known = {0};
     find_sides(site->manifest, &sides);
-    VEC_EACH(key, &chores->garbage) {
+    VEC_EACH(key, &publish->garbage) {
         map_put(&known, *key, NULL);
     }
     MAP_EACH(item, keys) {
-        chores->intent_is_stored |= str_eq(item->key, RECORDS_INTENT);
-        if (map_has(&chores->expected, item->key) && !manifest_get(site->manifest, item->key)) {
-            map_put(&chores->strays, item->key, NULL);
+        publish->intent_is_stored |= str_eq(item->key, COMMIT_LOG_INTENT);
+        if (map_has(&publish->expected, item->key) && !manifest_get(site->manifest, item->key)) {
+            map_put(&publish->strays, item->key, NULL);
         } else if (is_garbage(site, &sides, item->key) && !map_has(&known, item->key)) {
-            strv_add(&chores->garbage, item->key);
+            strv_add(&publish->garbage, item->key);
         }
     }
     map_done(&sides);
@@ -150,32 +150,32 @@ static void add_key(struct buf *text, const char *key)
     manifest_add_line(text, line);
 }
 
-bool chores_announce(struct chores *chores, const struct chores_site *site, const struct strv *keys,
-                     struct error *err)
+bool publish_announce(struct publish *publish, const struct publish_site *site,
+                      const struct strv *keys, struct error *err)
 {
-    if (!claim_confirm(site->claim, site->progress, err)) {
+    if (!writer_lock_confirm(site->lock, site->progress, err)) {
         return false;
     }
     if (keys->len == 0) {
         return true;
     }
     SCOPED(buf_done) struct buf text = {0};
-    MAP_EACH(stray, &chores->strays) {
+    MAP_EACH(stray, &publish->strays) {
         add_key(&text, stray->key);
     }
     VEC_EACH(key, keys) {
         add_key(&text, *key);
-        if (!layouts_is_ignored(*key)) {
-            map_put(&chores->strays, *key, NULL);
+        if (!frameworks_is_ignored(*key)) {
+            map_put(&publish->strays, *key, NULL);
         }
     }
-    chores->intent_is_stored = true;
-    return records_write(site->store, RECORDS_INTENT, text.data, text.len, NULL, site->progress,
-                         NULL, err);
+    publish->intent_is_stored = true;
+    return commit_log_write(site->store, COMMIT_LOG_INTENT, text.data, text.len, NULL,
+                            site->progress, NULL, err);
 }
 
 struct publication {
-    const struct chores_site *site;
+    const struct publish_site *site;
     struct strv paths;
     bool *done;
     atomic_bool is_quiet; /* about a copy that is refused */
@@ -184,14 +184,14 @@ struct publication {
 static bool publish_one(size_t index, void *arg, struct error *err)
 {
     struct publication *publication = arg;
-    const struct chores_site *site = publication->site;
+    const struct publish_site *site = publication->site;
     const char *path = publication->paths.items[index];
     const struct entry *entry = manifest_get(site->manifest, path);
     SCOPED(freep)
-    char *side = entry && entry->side ? xasprintf(RECORDS_SIDE "%s", entry->side) : NULL;
+    char *side = entry && entry->side ? xasprintf(COMMIT_LOG_SIDE "%s", entry->side) : NULL;
     struct store_object object;
     publication->done[index] =
-        !side || (claim_confirm(site->claim, site->progress, err) &&
+        !side || (writer_lock_confirm(site->lock, site->progress, err) &&
                   store_head(site->store, side, site->progress, &object, err) &&
                   store_copy(site->store, side, &object, path, site->progress, NULL, err));
     bool is_refused = !publication->done[index] && err->kind == ERROR_INVALID;
@@ -203,12 +203,12 @@ static bool publish_one(size_t index, void *arg, struct error *err)
 }
 
 /* A name that the store turns out to refuse stays in its side copy, where a restore finds it. */
-static bool publish(struct chores *chores, const struct chores_site *site, enum layout_rank rank,
-                    bool may_be_blocked, struct error *err)
+static bool publish_entry(struct publish *publish, const struct publish_site *site,
+                          enum save_role rank, bool may_be_blocked, struct error *err)
 {
     struct publication publication = {.site = site, .is_quiet = may_be_blocked};
-    MAP_EACH(item, &chores->unpublished) {
-        if (layouts_rank(path_base(item->key)) == rank) {
+    MAP_EACH(item, &publish->unpublished) {
+        if (frameworks_rank(path_base(item->key)) == rank) {
             strv_add(&publication.paths, item->key);
         }
     }
@@ -218,11 +218,11 @@ static bool publish(struct chores *chores, const struct chores_site *site, enum 
         const char *path = publication.paths.items[i];
         struct entry *entry = manifest_get(site->manifest, path);
         if (publication.done[i] && entry && entry->side) {
-            strv_addf(&chores->garbage, RECORDS_SIDE "%s", entry->side);
+            strv_addf(&publish->garbage, COMMIT_LOG_SIDE "%s", entry->side);
             free(TAKE(entry->side));
         }
         if (publication.done[i] || (ok && !may_be_blocked)) {
-            map_remove(&chores->unpublished, path);
+            map_remove(&publish->unpublished, path);
         }
     }
     free(publication.done);
@@ -230,18 +230,18 @@ static bool publish(struct chores *chores, const struct chores_site *site, enum 
     return ok;
 }
 
-static bool publish_all(struct chores *chores, const struct chores_site *site, bool may_be_blocked,
-                        struct error *err)
+static bool publish_all(struct publish *publish, const struct publish_site *site,
+                        bool may_be_blocked, struct error *err)
 {
-    for (enum layout_rank rank = RANK_DATA; rank < RANK_COUNT; rank++) {
-        if (!publish(chores, site, rank, may_be_blocked, err)) {
+    for (enum save_role rank = RANK_DATA; rank < RANK_COUNT; rank++) {
+        if (!publish_entry(publish, site, rank, may_be_blocked, err)) {
             return false;
         }
     }
     return true;
 }
 
-static bool remove_keys(struct chores *chores, const struct chores_site *site,
+static bool remove_keys(struct publish *publish, const struct publish_site *site,
                         const struct strv *keys, struct error *err)
 {
     for (size_t done = 0; done < keys->len;) {
@@ -249,12 +249,12 @@ static bool remove_keys(struct chores *chores, const struct chores_site *site,
         for (size_t i = done; i < keys->len && batch.len < REMOVAL_BATCH; i++) {
             strv_add(&batch, keys->items[i]);
         }
-        if (!claim_confirm(site->claim, site->progress, err)) {
+        if (!writer_lock_confirm(site->lock, site->progress, err)) {
             return false;
         }
-        int64_t patience_ms = site->progress->patience_ms;
-        progress_set_patience(&chores->removal, MIN(patience_ms, REMOVAL_PATIENCE_MS));
-        if (store_delete(site->store, &batch, &chores->removal, err)) {
+        int64_t idle_timeout_ms = site->progress->idle_timeout_ms;
+        progress_set_idle_timeout(&publish->removal, MIN(idle_timeout_ms, REMOVAL_TIMEOUT_MS));
+        if (store_delete(site->store, &batch, &publish->removal, err)) {
             done += batch.len;
             progress_advance(site->progress, 0);
             continue;
@@ -268,44 +268,47 @@ static bool remove_keys(struct chores *chores, const struct chores_site *site,
 }
 
 /* Markers and pointers first, so that no tool takes what is left for a whole save. */
-static bool remove_strays(struct chores *chores, const struct chores_site *site, struct error *err)
+static bool remove_strays(struct publish *publish, const struct publish_site *site,
+                          struct error *err)
 {
     SCOPED(strv_done) struct strv first = {0};
     SCOPED(strv_done) struct strv rest = {0};
-    MAP_EACH(stray, &chores->strays) {
+    MAP_EACH(stray, &publish->strays) {
         const struct entry *entry = manifest_get(site->manifest, stray->key);
         if (!entry || entry->type != ENTRY_FILE) {
-            strv_add(layouts_rank(path_base(stray->key)) == RANK_DATA ? &rest : &first, stray->key);
+            strv_add(frameworks_rank(path_base(stray->key)) == RANK_DATA ? &rest : &first,
+                     stray->key);
         }
     }
     /* These are the names that a successor is most likely to use. */
-    if ((first.len + rest.len > 0 && !claim_renew(site->claim, site->progress, err)) ||
-        !remove_keys(chores, site, &first, err) || !remove_keys(chores, site, &rest, err)) {
+    if ((first.len + rest.len > 0 && !writer_lock_renew(site->lock, site->progress, err)) ||
+        !remove_keys(publish, site, &first, err) || !remove_keys(publish, site, &rest, err)) {
         return false;
     }
-    map_done(&chores->strays);
+    map_done(&publish->strays);
     return true;
 }
 
-bool chores_run(struct chores *chores, const struct chores_site *site, struct error *err)
+bool publish_run(struct publish *publish, const struct publish_site *site, struct error *err)
 {
-    if (!are_left(chores)) {
+    if (!are_left(publish)) {
         return true;
     }
     /* This also undoes a commit that we were told had failed, before its objects go. */
-    if (!claim_confirm(site->claim, site->progress, err) || !publish_all(chores, site, true, err) ||
-        !remove_strays(chores, site, err) || !publish_all(chores, site, false, err)) {
+    if (!writer_lock_confirm(site->lock, site->progress, err) ||
+        !publish_all(publish, site, true, err) || !remove_strays(publish, site, err) ||
+        !publish_all(publish, site, false, err)) {
         return false;
     }
     SCOPED(strv_done) struct strv unused = {0};
-    strv_extend(&unused, chores->garbage.items);
-    if (chores->intent_is_stored) {
-        strv_add(&unused, RECORDS_INTENT);
+    strv_extend(&unused, publish->garbage.items);
+    if (publish->intent_is_stored) {
+        strv_add(&unused, COMMIT_LOG_INTENT);
     }
-    if (!remove_keys(chores, site, &unused, err)) {
+    if (!remove_keys(publish, site, &unused, err)) {
         return false;
     }
-    strv_done(&chores->garbage);
-    chores->intent_is_stored = false;
+    strv_done(&publish->garbage);
+    publish->intent_is_stored = false;
     return true;
 }

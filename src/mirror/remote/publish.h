@@ -5,18 +5,18 @@
 #include "mirror/remote/writer_lock.h"
 
 /* All zeros is none. */
-struct chores {
+struct publish {
     struct map strays;      /* keys to delete, unless the manifest has a file there */
     struct map unpublished; /* paths whose side copy has yet to become the plain object */
     struct strv garbage;    /* keys of our own */
-    struct map expected;    /* see chores_expect */
+    struct map expected;    /* see publish_expect */
     bool intent_is_stored;
     struct progress removal; /* another thread may cancel it */
 };
 
-struct chores_site {
+struct publish_site {
     struct store *store;
-    struct claim *claim;
+    struct writer_lock *lock;
     const struct manifest *manifest;
     struct progress *progress;
     int width;
@@ -25,24 +25,24 @@ struct chores_site {
     void *arg;
 };
 
-void chores_done(struct chores *chores);
+void publish_done(struct publish *publish);
 
 /* Takes on what earlier writers left undone, and aborts their uploads if they `died`. */
-bool chores_inherit(struct chores *chores, const struct chores_site *site, bool died,
-                    struct error *err);
+bool publish_inherit(struct publish *publish, const struct publish_site *site, bool died,
+                     struct error *err);
 
 /* A store that was frozen may carry out a write that we gave up, even after the key was deleted.
  * Notes a plain key for which that may happen. */
-void chores_expect(struct chores *chores, const char *key);
+void publish_expect(struct publish *publish, const char *key);
 
 /* Given the `keys` that the store lists, takes on those that such a write has brought back. For a
  * lone writer, between commits. */
-void chores_find_latecomers(struct chores *chores, const struct chores_site *site,
-                            const struct map *keys);
+void publish_find_latecomers(struct publish *publish, const struct publish_site *site,
+                             const struct map *keys);
 
 /* Says in the store, before it happens, that these keys are going to be written or deleted. */
-bool chores_announce(struct chores *chores, const struct chores_site *site, const struct strv *keys,
-                     struct error *err);
+bool publish_announce(struct publish *publish, const struct publish_site *site,
+                      const struct strv *keys, struct error *err);
 
 /* What fails stays to be done. */
-bool chores_run(struct chores *chores, const struct chores_site *site, struct error *err);
+bool publish_run(struct publish *publish, const struct publish_site *site, struct error *err);

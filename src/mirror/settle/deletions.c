@@ -30,8 +30,8 @@ struct vacancy {
 
 static bool is_of_later_save(const struct node *node, const struct node *gone)
 {
-    SCOPED(place_done) struct place ours = place_of(node->path, false);
-    SCOPED(place_done) struct place theirs = place_of(gone->path, false);
+    SCOPED(save_name_done) struct save_name ours = save_name_of(node->path, false);
+    SCOPED(save_name_done) struct save_name theirs = save_name_of(gone->path, false);
     return str_eq(ours.series, theirs.series) && strverscmp(ours.save, theirs.save) > 0;
 }
 
@@ -58,13 +58,13 @@ static bool replaces(const struct node *node, const struct vacancy *vacancy)
         return true;
     }
     SCOPED(freep)
-    char *shape = node->serial || node->parent->serial ? layouts_shape(node->path) : NULL;
+    char *shape = node->serial || node->parent->serial ? frameworks_shape(node->path) : NULL;
     return str_eq(shape, vacancy->shape);
 }
 
-static bool is_replaced(const struct inventory *folder, const struct node *gone, bool has_candidate)
+static bool is_replaced(const struct file_tree *folder, const struct node *gone, bool has_candidate)
 {
-    SCOPED(freep) char *shape = layouts_shape(gone->path);
+    SCOPED(freep) char *shape = frameworks_shape(gone->path);
     struct vacancy vacancy = {gone, shape, folder->hosts > 1, has_candidate};
     VEC_EACH(node, &folder->pending) {
         if (replaces(*node, &vacancy)) {
@@ -79,7 +79,7 @@ static bool is_replaced(const struct inventory *folder, const struct node *gone,
     return false;
 }
 
-static bool has_survivor(const struct inventory *folder)
+static bool has_survivor(const struct file_tree *folder)
 {
     MAP_EACH(item, &folder->nodes) {
         if (will_be_committed(item->value)) {
@@ -90,11 +90,11 @@ static bool has_survivor(const struct inventory *folder)
 }
 
 /* Whether the commit would be left with a pointer to what is being removed. */
-static bool strands_pointer(const struct inventory *folder)
+static bool strands_pointer(const struct file_tree *folder)
 {
     MAP_EACH(item, &folder->pointers) {
         const struct node *pointer = item->value;
-        const struct node *target = inventory_resolve(folder, pointer);
+        const struct node *target = file_tree_resolve(folder, pointer);
         if ((target && node_is_removal(target)) ||
             (pointer->slot && pointer->held && pointer->verdict != VERDICT_COMMIT)) {
             return true;
@@ -113,7 +113,7 @@ struct removals {
     int64_t newest_ms;
 };
 
-static struct removals survey_removals(const struct inventory *folder)
+static struct removals survey_removals(const struct file_tree *folder)
 {
     struct removals all = {
         .last_waiting_ms = INT64_MIN, .oldest_ms = INT64_MAX, .newest_ms = INT64_MIN};
@@ -131,7 +131,7 @@ static struct removals survey_removals(const struct inventory *folder)
         all.newest_ms = MAX(all.newest_ms, node->changed_ms);
         all.has_lone_link |= node->stored->type == ENTRY_LINK &&
                              node->parent->seen.type == ENTRY_DIR &&
-                             layouts_rank(node_name(node)) == RANK_POINTER;
+                             frameworks_rank(node_name(node)) == RANK_POINTER;
         if (node->counted && (!all.largest || node->stored->size > all.largest->stored->size)) {
             all.largest = node;
         }
@@ -139,7 +139,7 @@ static struct removals survey_removals(const struct inventory *folder)
     return all;
 }
 
-bool removals_are_due(const struct inventory *folder, enum settle_phase phase, int64_t now_ms)
+bool deletions_are_due(const struct file_tree *folder, enum settle_phase phase, int64_t now_ms)
 {
     struct removals all = survey_removals(folder);
     if (all.count == 0) {

@@ -5,4 +5,4 @@
 
 /* They may once something else to resume from is committed, or is about to be: so call it when the
  * files have their verdicts. They never may if no file would be left. */
-bool removals_are_due(const struct inventory *folder, enum settle_phase phase, int64_t now_ms);
+bool deletions_are_due(const struct file_tree *folder, enum settle_phase phase, int64_t now_ms);

@@ -5,12 +5,12 @@
 #include "base/str.h"
 #include "mirror/naming/save_name.h"
 
-static const struct node *find_marker(const struct inventory *folder, const struct node *dir,
+static const struct node *find_marker(const struct file_tree *folder, const struct node *dir,
                                       const char *name)
 {
     const char *beside = str_after(name, "../");
     const struct node *home = beside ? dir->parent : dir;
-    const struct node *marker = home ? inventory_child(folder, home, beside ?: name) : NULL;
+    const struct node *marker = home ? file_tree_child(folder, home, beside ?: name) : NULL;
     return marker && marker->seen.type == ENTRY_FILE ? marker : NULL;
 }
 
@@ -25,27 +25,27 @@ static bool is_stale(const struct node *marker, const struct node *data)
 }
 
 /* A series whose earlier saves never had the marker is not that framework's. */
-static bool series_lacks(const struct inventory *folder, const struct node *dir, const char *marker)
+static bool series_lacks(const struct file_tree *folder, const struct node *dir, const char *marker)
 {
-    const struct node *elder = saves_elder(dir, true);
-    if (!elder) {
+    const struct node *previous = save_complete_previous(dir, true);
+    if (!previous) {
         return false;
     }
     const char *beside = str_after(marker, "../");
-    return !inventory_child(folder, beside ? elder->parent : elder, beside ?: marker);
+    return !file_tree_child(folder, beside ? previous->parent : previous, beside ?: marker);
 }
 
-static enum save_state judge_layout(const struct inventory *folder, const struct node *dir,
-                                    const struct layout *layout)
+static enum save_state judge_layout(const struct file_tree *folder, const struct node *dir,
+                                    const struct framework *layout)
 {
     const struct node *marker = find_marker(folder, dir, layout->marker);
     bool changed = false;
     bool proven = false;
     bool stale = false;
     for (const struct node *file = dir->first; file && !file->growth; file = file->next) {
-        if (node_is_data(file) && file->layouts & 1U << (layout - layouts)) {
+        if (node_is_data(file) && file->frameworks & 1U << (layout - frameworks)) {
             changed |= file->slot != 0;
-            proven |= layouts_match(layout->proof, node_name(file));
+            proven |= frameworks_match(layout->proof, node_name(file));
             stale |= marker && file->slot && is_stale(marker, file);
         }
     }
@@ -64,11 +64,11 @@ static enum save_state judge_layout(const struct inventory *folder, const struct
     return proven && (!marker || marker->held) ? SAVE_INCOMPLETE : SAVE_SUSPECT;
 }
 
-enum save_state saves_by_layout(const struct inventory *folder, const struct node *dir)
+enum save_state save_complete_by_layout(const struct file_tree *folder, const struct node *dir)
 {
     enum save_state worst = SAVE_UNKNOWN;
-    for (const struct layout *layout = layouts; layout->framework; layout++) {
-        if (dir->layouts & 1U << (layout - layouts)) {
+    for (const struct framework *layout = frameworks; layout->framework; layout++) {
+        if (dir->frameworks & 1U << (layout - frameworks)) {
             enum save_state state = judge_layout(folder, dir, layout);
             worst = MAX(worst, state);
         }
@@ -76,9 +76,9 @@ enum save_state saves_by_layout(const struct inventory *folder, const struct nod
     return worst;
 }
 
-bool saves_lacks_index(const struct inventory *folder, const struct node *file)
+bool save_complete_lacks_index(const struct file_tree *folder, const struct node *file)
 {
-    SCOPED(freep) char *name = layouts_index_of(node_name(file));
+    SCOPED(freep) char *name = frameworks_index_of(node_name(file));
     if (!name) {
         return false;
     }
@@ -91,28 +91,29 @@ static bool is_in_series(const struct node *node, const char *shape)
     if (!node->serial || !(node->first || node->seen.type == ENTRY_DIR)) {
         return false;
     }
-    SCOPED(freep) char *own = layouts_shape(node_name(node));
+    SCOPED(freep) char *own = frameworks_shape(node_name(node));
     return str_eq(own, shape);
 }
 
-const struct node *saves_elder(const struct node *dir, bool committed)
+const struct node *save_complete_previous(const struct node *dir, bool committed)
 {
-    SCOPED(freep) char *shape = dir->serial ? layouts_shape(node_name(dir)) : NULL;
-    const struct node *elder = NULL;
+    SCOPED(freep) char *shape = dir->serial ? frameworks_shape(node_name(dir)) : NULL;
+    const struct node *previous = NULL;
     for (const struct node *other = shape ? dir->parent->first : NULL; other && !other->growth;
          other = other->next) {
         if ((committed ? other->held_files > 0 : other->seen.type == ENTRY_DIR) &&
             strverscmp(other->path, dir->path) < 0 &&
-            (!elder || strverscmp(other->path, elder->path) > 0) && is_in_series(other, shape)) {
-            elder = other;
+            (!previous || strverscmp(other->path, previous->path) > 0) &&
+            is_in_series(other, shape)) {
+            previous = other;
         }
     }
-    return elder;
+    return previous;
 }
 
-bool saves_has_younger(const struct node *dir)
+bool save_complete_has_next(const struct node *dir)
 {
-    SCOPED(freep) char *shape = dir->serial ? layouts_shape(node_name(dir)) : NULL;
+    SCOPED(freep) char *shape = dir->serial ? frameworks_shape(node_name(dir)) : NULL;
     for (const struct node *other = shape ? dir->parent->first : NULL; other && !other->growth;
          other = other->next) {
         if (other->seen.type == ENTRY_DIR && strverscmp(other->path, dir->path) > 0 &&
@@ -166,10 +167,10 @@ static void collect(const struct node *dir, size_t skip, const struct content *o
             collect(node, skip, ours, content);
         } else if (!node->temporary && (node_is_data(node) || node->counted) &&
                    is_ours(node, ours)) {
-            SCOPED(freep) char *shape = layouts_shape(node->path + skip);
+            SCOPED(freep) char *shape = frameworks_shape(node->path + skip);
             map_put(&content->names, node->path + skip, NULL);
             map_put(&content->shapes, shape, NULL);
-            add_rank(content, place_named_rank(node->path));
+            add_rank(content, save_name_named_rank(node->path));
         }
     }
 }
@@ -184,12 +185,12 @@ static bool is_strict_subset(const struct map *part, const struct map *whole)
     return part->len < whole->len;
 }
 
-bool saves_is_part_of(const struct node *dir, const struct node *elder)
+bool save_complete_is_part_of(const struct node *dir, const struct node *previous)
 {
     SCOPED(content_done) struct content ours = {0};
     SCOPED(content_done) struct content theirs = {0};
     collect(dir, strlen(dir->path), &ours, &ours);
-    collect(elder, strlen(elder->path), &ours, &theirs);
+    collect(previous, strlen(previous->path), &ours, &theirs);
     /* Shapes serve names that carry the step; names serve numbered shards. */
     return is_strict_subset(&ours.shapes, &theirs.shapes) ||
            is_strict_subset(&ours.names, &theirs.names);

@@ -1,4 +1,4 @@
-/* saves: whether a folder holds a complete save, by its framework's marker or by its elder
+/* saves: whether a folder holds a complete save, by its framework's marker or by its previous save
  * sibling. Pure: it reads only the nodes. */
 #pragma once
 
@@ -12,17 +12,17 @@ enum save_state {
     SAVE_INCOMPLETE, /* its framework has not finished */
 };
 
-enum save_state saves_by_layout(const struct inventory *folder, const struct node *dir);
+enum save_state save_complete_by_layout(const struct file_tree *folder, const struct node *dir);
 
 /* For a data file that is followed by an index of its own. */
-bool saves_lacks_index(const struct inventory *folder, const struct node *file);
+bool save_complete_lacks_index(const struct file_tree *folder, const struct node *file);
 
 /* The nearest folder before `dir` in the same numbered series, with committed files if
  * `committed`, else still on disk; or NULL. */
-const struct node *saves_elder(const struct node *dir, bool committed);
+const struct node *save_complete_previous(const struct node *dir, bool committed);
 
 /* Whether the script has moved on from `dir`, by starting a later folder of its series. */
-bool saves_has_younger(const struct node *dir);
+bool save_complete_has_next(const struct node *dir);
 
-/* Whether `dir` looks like the beginning of what `elder` holds. */
-bool saves_is_part_of(const struct node *dir, const struct node *elder);
+/* Whether `dir` looks like the beginning of what `previous save` holds. */
+bool save_complete_is_part_of(const struct node *dir, const struct node *previous);

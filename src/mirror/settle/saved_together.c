@@ -13,15 +13,16 @@ enum { MAX_MATES = 64 };
 
 static bool is_ours_like(const struct node *old, const struct node *node)
 {
-    return !old->foreign || node_is_ours(old, place_named_rank(node->path));
+    return !old->foreign || node_is_ours(old, save_name_named_rank(node->path));
 }
 
-bool mates_were_together(const struct node *a, const struct node *b)
+bool saved_together_last_time(const struct node *a, const struct node *b)
 {
     if (!a->counted || !b->counted || !is_ours_like(a, b) || !is_ours_like(b, a)) {
         return false;
     }
-    return llabs(a->stored->mtime_ns / 1000000 - b->stored->mtime_ns / 1000000) <= MATES_WINDOW_MS;
+    return llabs(a->stored->mtime_ns / 1000000 - b->stored->mtime_ns / 1000000) <=
+           SAVED_TOGETHER_WINDOW_MS;
 }
 
 static const char *suffix_of(const struct node *node)
@@ -32,7 +33,7 @@ static const char *suffix_of(const struct node *node)
 /* Whether the last save wrote `mate` after `node`. */
 static bool followed(const struct node *mate, const struct node *node)
 {
-    if (mate == node || !mates_were_together(node, mate) || strstr(node_name(mate), "best") ||
+    if (mate == node || !saved_together_last_time(node, mate) || strstr(node_name(mate), "best") ||
         (mate->serial && !node->serial) || mate->stored->mtime_ns < node->stored->mtime_ns) {
         return false;
     }
@@ -41,7 +42,7 @@ static bool followed(const struct node *mate, const struct node *node)
             (mate->stored->checked || mate->stored->size >= MIN_BYTES));
 }
 
-static int64_t patience_ms(const struct node *mate, const struct node *node)
+static int64_t idle_timeout_ms(const struct node *mate, const struct node *node)
 {
     return WAIT_MS + 2 * ((mate->stored->mtime_ns - node->stored->mtime_ns) / 1000000);
 }
@@ -79,9 +80,9 @@ static bool awaits_fixed(const struct neighbours *near, const struct node *node,
                           written_ns < node->seen.stamp.mtime_ns);
         /* If only this file is being rewritten, again and again, then it is no set after all. */
         int64_t from_ms = mate->slot ? node->changed_ms : node->since_ms;
-        int64_t wait_ms = patience_ms(mate, node);
+        int64_t wait_ms = idle_timeout_ms(mate, node);
         if ((is_behind || mate->seen.type == ENTRY_NONE) && now_ms - from_ms < wait_ms &&
-            now_ms - node->since_ms < wait_ms + MATES_WINDOW_MS) {
+            now_ms - node->since_ms < wait_ms + SAVED_TOGETHER_WINDOW_MS) {
             return true;
         }
     }
@@ -90,22 +91,23 @@ static bool awaits_fixed(const struct neighbours *near, const struct node *node,
 
 static bool are_alike(const struct node *a, const struct node *b)
 {
-    SCOPED(freep) char *a_shape = layouts_shape(node_name(a));
-    SCOPED(freep) char *b_shape = layouts_shape(node_name(b));
+    SCOPED(freep) char *a_shape = frameworks_shape(node_name(a));
+    SCOPED(freep) char *b_shape = frameworks_shape(node_name(b));
     return str_eq(a_shape, b_shape);
 }
 
-static const struct node *find_elder(const struct neighbours *near, const struct node *node)
+static const struct node *find_previous(const struct neighbours *near, const struct node *node)
 {
-    const struct node *elder = NULL;
+    const struct node *previous = NULL;
     VEC_EACH(other, near) {
         if ((*other)->counted && is_ours_like(*other, node) &&
             strverscmp((*other)->path, node->path) < 0 &&
-            (!elder || strverscmp((*other)->path, elder->path) > 0) && are_alike(*other, node)) {
-            elder = *other;
+            (!previous || strverscmp((*other)->path, previous->path) > 0) &&
+            are_alike(*other, node)) {
+            previous = *other;
         }
     }
-    return elder;
+    return previous;
 }
 
 static bool has_successor(const struct neighbours *near, const struct node *mate, uint32_t serial)
@@ -120,10 +122,10 @@ static bool has_successor(const struct neighbours *near, const struct node *mate
 
 static bool awaits_numbered(const struct neighbours *near, const struct node *node, int64_t now_ms)
 {
-    const struct node *elder = find_elder(near, node);
+    const struct node *previous = find_previous(near, node);
     VEC_EACH(mate, near) {
-        if (elder && (*mate)->serial == elder->serial && followed(*mate, elder) &&
-            now_ms - node->changed_ms < patience_ms(*mate, elder) &&
+        if (previous && (*mate)->serial == previous->serial && followed(*mate, previous) &&
+            now_ms - node->changed_ms < idle_timeout_ms(*mate, previous) &&
             !has_successor(near, *mate, node->serial)) {
             return true;
         }
@@ -131,9 +133,9 @@ static bool awaits_numbered(const struct neighbours *near, const struct node *no
     return false;
 }
 
-bool mates_are_awaited(const struct node *node, int64_t now_ms)
+bool saved_together_is_awaited(const struct node *node, int64_t now_ms)
 {
-    if (node->parent->layouts) {
+    if (node->parent->frameworks) {
         return false;
     }
     struct neighbours near = neighbours_of(node);

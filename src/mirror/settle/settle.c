@@ -32,7 +32,7 @@ enum {
 };
 
 struct judge {
-    struct inventory *folder;
+    struct file_tree *folder;
     int64_t now_ms;
     enum settle_phase phase;
     bool hopeful;
@@ -53,7 +53,7 @@ static bool is_running(const struct judge *judge)
     return judge->phase == SETTLE_RUNNING;
 }
 
-bool settle_is_after_death(const struct inventory *folder, int64_t changed_ms)
+bool settle_is_after_death(const struct file_tree *folder, int64_t changed_ms)
 {
     return changed_ms - SETTLE_QUIET_MS > folder->died_ms;
 }
@@ -146,7 +146,7 @@ static const char *own_reason(const struct judge *judge, const struct node *node
         judge->now_ms - node->changed_ms < SETTLE_SHRUNK_QUIET_MS) {
         return "is smaller than it was";
     }
-    return judge->folder->manifest && saves_lacks_index(judge->folder, node)
+    return judge->folder->manifest && save_complete_lacks_index(judge->folder, node)
                ? "is waiting for its index"
                : NULL;
 }
@@ -163,18 +163,20 @@ static int64_t newest_change_ms(const struct node *dir)
 
 /* Whether the script has shown that it is done with a save that looks unfinished. */
 static bool is_given_up_on(const struct judge *judge, const struct node *dir,
-                           const struct node *elder)
+                           const struct node *previous)
 {
     int64_t changed_ms = newest_change_ms(dir);
-    bool rotated = elder && elder->seen.type == ENTRY_NONE && dir->first &&
-                   elder->changed_ms > changed_ms + SETTLE_QUIET_MS / 10 && is_running(judge);
+    bool rotated = previous && previous->seen.type == ENTRY_NONE && dir->first &&
+                   previous->changed_ms > changed_ms + SETTLE_QUIET_MS / 10 && is_running(judge);
     return rotated || writers_time_ms(judge, changed_ms) - changed_ms >= SUSPECT_WAIT_MS ||
-           saves_has_younger(dir);
+           save_complete_has_next(dir);
 }
 
-static bool lags_elder(const struct judge *judge, const struct node *dir, const struct node *elder)
+static bool lags_previous(const struct judge *judge, const struct node *dir,
+                          const struct node *previous)
 {
-    return elder && saves_is_part_of(dir, elder) && !is_given_up_on(judge, dir, elder);
+    return previous && save_complete_is_part_of(dir, previous) &&
+           !is_given_up_on(judge, dir, previous);
 }
 
 static void judge_folder(const struct judge *judge, struct node *dir)
@@ -185,7 +187,7 @@ static void judge_folder(const struct judge *judge, struct node *dir)
     }
     *facts |= IS_JUDGED;
     dir->reason = NULL;
-    enum save_state state = saves_by_layout(judge->folder, dir);
+    enum save_state state = save_complete_by_layout(judge->folder, dir);
     if (state != SAVE_UNKNOWN && dir->parent) {
         *facts |= IS_SAVE | IS_OUTER;
     }
@@ -194,13 +196,13 @@ static void judge_folder(const struct judge *judge, struct node *dir)
     }
     bool is_new = dir->serial && dir->held_files == 0;
     if (is_new && (!is_running(judge) || judge->now_ms - dir->since_ms < LONGEST_WAIT_MS)) {
-        const struct node *committed = saves_elder(dir, true);
+        const struct node *committed = save_complete_previous(dir, true);
         /* To a single look, folders that merely differ must not seem unfinished. */
         const struct node *local =
-            judge->phase == SETTLE_END_UNKNOWN ? NULL : saves_elder(dir, false);
+            judge->phase == SETTLE_END_UNKNOWN ? NULL : save_complete_previous(dir, false);
         *facts |= IS_SAVE | (committed || local ? IS_OUTER : 0);
         if (!dir->reason && state != SAVE_COMPLETE &&
-            (lags_elder(judge, dir, committed) || lags_elder(judge, dir, local))) {
+            (lags_previous(judge, dir, committed) || lags_previous(judge, dir, local))) {
             dir->reason = "belongs to a save that lacks files of the one before it";
         }
     }
@@ -231,17 +233,19 @@ static bool holds_up(const struct judge *judge, const struct node *other, const 
     int64_t rested_ms = judge->now_ms - node->changed_ms;
     bool is_growing = judge->now_ms - other->grew_ms < NEIGHBOUR_WAIT_MS && other->grown_size > 0;
     if (is_running(judge) && settle_is_restless(other, judge->now_ms)) {
-        return mates_were_together(node, other) && judge->now_ms - node->since_ms < MATES_WINDOW_MS;
+        return saved_together_last_time(node, other) &&
+               judge->now_ms - node->since_ms < SAVED_TOGETHER_WINDOW_MS;
     }
     /* It stalled before this save, or it is something that the script keeps open throughout. */
     if (node->changed_ms > other->changed_ms + NEIGHBOUR_WAIT_MS ||
-        (other->writing && !is_growing && node->changed_ms > other->since_ms + MATES_WINDOW_MS)) {
+        (other->writing && !is_growing &&
+         node->changed_ms > other->since_ms + SAVED_TOGETHER_WINDOW_MS)) {
         return false;
     }
     if (node->serial && other->serial && !(node->counted && other->counted)) {
         return node->serial == other->serial;
     }
-    if (mates_were_together(node, other)) {
+    if (saved_together_last_time(node, other)) {
         return true;
     }
     return is_running(judge) && !other->problem &&
@@ -255,7 +259,7 @@ static bool awaits_mate(const struct judge *judge, const struct node *node)
     bool is_expected =
         is_running(judge) || (judge->phase == SETTLE_END_ABNORMAL &&
                               !settle_is_after_death(judge->folder, node->changed_ms));
-    return is_expected && mates_are_awaited(node, writers_time_ms(judge, node->changed_ms));
+    return is_expected && saved_together_is_awaited(node, writers_time_ms(judge, node->changed_ms));
 }
 
 static const char *loose_reason(const struct judge *judge, struct node *node)
@@ -263,14 +267,14 @@ static const char *loose_reason(const struct judge *judge, struct node *node)
     struct node *root = judge->folder->root;
     judge_folder(judge, root);
     if (root->reason &&
-        (node->layouts || layouts_rank(node_name(node)) == RANK_MARKER ||
+        (node->frameworks || frameworks_rank(node_name(node)) == RANK_MARKER ||
          writers_time_ms(judge, node->changed_ms) - node->changed_ms < NEIGHBOUR_WAIT_MS)) {
         return root->reason;
     }
     VEC_EACH(other, &judge->blockers) {
         if (holds_up(judge, *other, node) ||
-            ((*other)->layouts && node->parent == (*other)->parent &&
-             (node->layouts || layouts_rank(node_name(node)) == RANK_MARKER))) {
+            ((*other)->frameworks && node->parent == (*other)->parent &&
+             (node->frameworks || frameworks_rank(node_name(node)) == RANK_MARKER))) {
             return "belongs to a save with an unfinished file";
         }
     }
@@ -336,7 +340,7 @@ static void judge_together(const struct judge *judge, struct node *node)
 
 static void judge_pointer(const struct judge *judge, struct node *pointer)
 {
-    struct node *target = inventory_resolve(judge->folder, pointer);
+    struct node *target = file_tree_resolve(judge->folder, pointer);
     if (!target || target == judge->folder->root) {
         return;
     }
@@ -356,7 +360,7 @@ static void judge_growing(const struct judge *judge, struct node *node, size_t *
     const struct node *save =
         keeps_saves_whole(judge) && judge->phase != SETTLE_END_CLEAN ? save_of(judge, node) : NULL;
     /* It would bring the folder of an unfinished save into the commit. */
-    bool would_mislead = save && save->layouts && save->held_files == 0 && save_reason(save);
+    bool would_mislead = save && save->frameworks && save->held_files == 0 && save_reason(save);
     if (node->problem && is_running(judge) && judge->now_ms - node->since_ms < every_ms) {
         decide(judge, node, node->problem);
     } else if (would_mislead) {
@@ -444,7 +448,7 @@ static void judge_rest(const struct judge *judge)
         judge->folder->is_silent &= !node_is_member(*node) || (*node)->verdict != VERDICT_COMMIT;
     }
     bool removals_allowed =
-        !judge->folder->is_silent && removals_are_due(judge->folder, judge->phase, judge->now_ms);
+        !judge->folder->is_silent && deletions_are_due(judge->folder, judge->phase, judge->now_ms);
     VEC_EACH(node, pending) {
         if ((*node)->seen.type == ENTRY_NONE) {
             judge_removal(judge, *node, removals_allowed);
@@ -465,7 +469,7 @@ static void judge_rest(const struct judge *judge)
     }
 }
 
-void settle(struct inventory *folder, const struct settle_moment *moment)
+void settle(struct file_tree *folder, const struct settle_moment *moment)
 {
     struct judge judge = {folder, moment->now_ms, moment->phase, moment->hopeful, {0}};
     folder->judgement++;

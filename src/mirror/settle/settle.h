@@ -26,7 +26,7 @@ struct settle_moment {
 };
 
 /* Gives each pending node its verdict, and a reason where a person should know it. */
-void settle(struct inventory *folder, const struct settle_moment *moment);
+void settle(struct file_tree *folder, const struct settle_moment *moment);
 
 /* Whether the file has changed so often, for so long, that we no longer wait for it to rest. */
 bool settle_is_restless(const struct node *node, int64_t now_ms);
@@ -35,4 +35,4 @@ bool settle_is_restless(const struct node *node, int64_t now_ms);
 bool settle_wants_probe(const struct node *node, const struct settle_moment *moment);
 
 /* Whether a change is someone's later work, and not that of the writers who died. */
-bool settle_is_after_death(const struct inventory *folder, int64_t changed_ms);
+bool settle_is_after_death(const struct file_tree *folder, int64_t changed_ms);

@@ -1,5 +1,5 @@
-/* Most output is never cut into lines: the sieve looks for the words that a fault can start with,
- * and only from such a line until the log is ordinary again is every line read. */
+/* Most output is never cut into lines: the word search looks for the words that a fault can start
+ * with, and only from such a line until the log is ordinary again is every line read. */
 #include "observe/failure/diagnoser.h"
 
 #include <ctype.h>
@@ -36,14 +36,14 @@ struct diagnoser {
     struct strv code_dirs;
     struct strv hyperparameters;
 
-    struct sieve *sieve;  /* for the lines that can start a fault */
-    struct sieve *shaped; /* for those that are worth looking up as shapes */
+    struct word_search *search; /* for the lines that can start a fault */
+    struct word_search *shaped; /* for those that are worth looking up as shapes */
     struct stream streams[2];
     struct buf plain; /* the line being read */
-    struct parting parting;
+    struct last_output last_output;
     VEC(struct voice *) voices;
     struct map voices_by_name;
-    struct notices notices;
+    struct line_faults notices;
     struct faults faults;
     int64_t order;
     int64_t now_ms;
@@ -87,10 +87,10 @@ struct diagnoser *diagnoser_new(const struct diagnoser_options *options)
         .hyperparameters = diagnoser->hyperparameters.items ?: none,
         .host = diagnoser->host,
     };
-    diagnoser->sieve = sieve_new();
-    diagnoser->shaped = sieve_new();
-    shapes_add_words(diagnoser->sieve, diagnoser->shaped);
-    traceback_add_words(diagnoser->sieve);
+    diagnoser->search = word_search_new();
+    diagnoser->shaped = word_search_new();
+    known_messages_add_words(diagnoser->search, diagnoser->shaped);
+    traceback_add_words(diagnoser->search);
     return diagnoser;
 }
 
@@ -109,11 +109,11 @@ void diagnoser_free(struct diagnoser *diagnoser)
     map_done_with(&diagnoser->voices_by_name, free);
     free(diagnoser->voices.items);
     faults_done(&diagnoser->faults);
-    notices_done(&diagnoser->notices);
-    parting_done(&diagnoser->parting);
+    line_faults_done(&diagnoser->notices);
+    last_output_done(&diagnoser->last_output);
     buf_done(&diagnoser->plain);
-    sieve_free(diagnoser->shaped);
-    sieve_free(diagnoser->sieve);
+    word_search_free(diagnoser->shaped);
+    word_search_free(diagnoser->search);
     strv_done(&diagnoser->hyperparameters);
     strv_done(&diagnoser->code_dirs);
     free(diagnoser->host);
@@ -136,7 +136,7 @@ static void finish_traceback(struct diagnoser *diagnoser, struct traceback *trac
 {
     struct fault *fault = traceback_finish(traceback, diagnoser->options.code_dirs);
     if (fault) {
-        notices_claim(&diagnoser->notices, fault);
+        line_faults_claim(&diagnoser->notices, fault);
         faults_add(&diagnoser->faults, fault);
     }
 }
@@ -171,13 +171,13 @@ static bool has_words(const char *line)
     return *line;
 }
 
-static enum notice_result read_other(struct diagnoser *diagnoser, struct voice *voice, int stream,
-                                     const char *line, const struct origin *origin)
+static enum line_fault_result read_other(struct diagnoser *diagnoser, struct voice *voice,
+                                         int stream, const char *line, const struct origin *origin)
 {
     struct traceback *traceback = &voice->tracebacks[stream];
-    struct notice notice = {line + strspn(line, " \t"), .origin = *origin, diagnoser->order};
-    if (sieve_find(diagnoser->shaped, notice.text, strlen(notice.text))) {
-        notice.shape = shapes_of_line(notice.text, &notice.word);
+    struct line_fault notice = {line + strspn(line, " \t"), .origin = *origin, diagnoser->order};
+    if (word_search_find(diagnoser->shaped, notice.text, strlen(notice.text))) {
+        notice.shape = known_messages_of_line(notice.text, &notice.word);
     }
     if (!notice.shape || notice.shape->role == FAULT_REMARK) {
         if (traceback_read_more(traceback, line)) {
@@ -185,14 +185,14 @@ static enum notice_result read_other(struct diagnoser *diagnoser, struct voice *
         }
     }
     if (!notice.shape) {
-        notices_pass(&diagnoser->notices, line);
+        line_faults_pass(&diagnoser->notices, line);
         return has_words(line) ? NOTICE_ORDINARY : NOTICE_NOISE;
     }
     if (notice.shape->reading == READ_BUILD_START || notice.shape->reading == READ_BUILD_END) {
         finish_traceback(diagnoser, traceback);
     }
     struct fault *fault = NULL;
-    enum notice_result result = notices_read(&diagnoser->notices, &notice, &fault);
+    enum line_fault_result result = line_faults_read(&diagnoser->notices, &notice, &fault);
     if (fault) {
         stamp(diagnoser, fault, voice, stream);
         faults_add(&diagnoser->faults, fault);
@@ -208,12 +208,12 @@ static void read_line(struct diagnoser *diagnoser, struct stream *pipe, int stre
     for (const char *at = text; (at = strchr(at, '\r')); at++) {
         drawn++;
     }
-    const char *line = logline_strip(text, &origin);
+    const char *line = line_prefix_strip(text, &origin);
     struct voice *voice = voice_of(diagnoser, &origin);
     diagnoser->order++;
-    enum notice_result result = read_traceback(diagnoser, voice, stream, line, &origin)
-                                    ? NOTICE_KEPT
-                                    : read_other(diagnoser, voice, stream, line, &origin);
+    enum line_fault_result result = read_traceback(diagnoser, voice, stream, line, &origin)
+                                        ? NOTICE_KEPT
+                                        : read_other(diagnoser, voice, stream, line, &origin);
     if (result == NOTICE_KEPT) {
         diagnoser->streams[0].alert = diagnoser->streams[1].alert = FAULT_FAR_LINES;
     } else if (result == NOTICE_ORDINARY && pipe->alert > 0) {
@@ -250,22 +250,23 @@ static void read_pieces(struct diagnoser *diagnoser, struct stream *pipe, struct
 static void end_line(struct diagnoser *diagnoser, int stream)
 {
     struct stream *pipe = &diagnoser->streams[stream];
-    bool wanted = pipe->alert > 0 || sieve_find(diagnoser->sieve, pipe->line.data, pipe->line.len);
+    bool wanted =
+        pipe->alert > 0 || word_search_find(diagnoser->search, pipe->line.data, pipe->line.len);
     if (wanted) {
         buf_set_len(&diagnoser->plain, 0);
-        logline_add_plain(&diagnoser->plain, pipe->line.data, pipe->line.len);
+        line_prefix_add_plain(&diagnoser->plain, pipe->line.data, pipe->line.len);
     }
     buf_set_len(&pipe->line, 0);
-    struct logline_tag tag;
-    if (wanted && !logline_find_tag(buf_str(&diagnoser->plain), &tag)) {
+    struct line_prefix_tag tag;
+    if (wanted && !line_prefix_find_tag(buf_str(&diagnoser->plain), &tag)) {
         read_line(diagnoser, pipe, stream, buf_str(&diagnoser->plain), ORIGIN_UNKNOWN);
         return;
     }
     for (bool more = wanted; more;) {
-        struct logline_tag next = {.start = strchr(tag.end, '\0')};
-        notices_place(&diagnoser->notices, &tag.origin);
+        struct line_prefix_tag next = {.start = strchr(tag.end, '\0')};
+        line_faults_place(&diagnoser->notices, &tag.origin);
         struct voice *voice = voice_of(diagnoser, &tag.origin);
-        more = logline_find_tag(tag.end, &next);
+        more = line_prefix_find_tag(tag.end, &next);
         add_bounded(&voice->pieces[tag.is_stderr], tag.end, (size_t)(next.start - tag.end));
         if (!more) {
             read_pieces(diagnoser, pipe, voice, tag.is_stderr, tag.origin);
@@ -275,9 +276,10 @@ static void end_line(struct diagnoser *diagnoser, int stream)
 }
 
 /* From the start of a line to that of the first which has a word in it, or else of the last. */
-static const char *skip_ordinary(const struct sieve *sieve, const char *start, const char *end)
+static const char *skip_ordinary(const struct word_search *search, const char *start,
+                                 const char *end)
 {
-    const char *word = sieve_find(sieve, start, (size_t)(end - start)) ?: end;
+    const char *word = word_search_find(search, start, (size_t)(end - start)) ?: end;
     const char *newline = memrchr(start, '\n', (size_t)(word - start));
     return newline ? newline + 1 : start;
 }
@@ -291,10 +293,10 @@ void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_
 {
     int stream = fd == STDERR_FILENO;
     struct stream *pipe = &diagnoser->streams[stream];
-    parting_add(&diagnoser->parting, stream, data, len);
+    last_output_add(&diagnoser->last_output, stream, data, len);
     for (const char *end = data + len; data < end;) {
         if (pipe->alert <= 0 && pipe->line.len == 0) {
-            data = skip_ordinary(diagnoser->sieve, data, end);
+            data = skip_ordinary(diagnoser->search, data, end);
         }
         const char *newline = memchr(data, '\n', (size_t)(end - data));
         add_bounded(&pipe->line, data, (size_t)((newline ?: end) - data));
@@ -345,13 +347,13 @@ json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_e
     for (size_t i = 0; i < diagnoser->voices.len; i++) {
         origins[i] = diagnoser->voices.items[i]->origin;
     }
-    return wording_diagnosis(&(struct wording_facts){
+    return reason_text_diagnosis(&(struct reason_facts){
         .options = &diagnoser->options,
         .end = end,
         .faults = &diagnoser->faults,
         .origins = origins,
         .origin_count = diagnoser->voices.len,
-        .parting = &diagnoser->parting,
+        .last_output = &diagnoser->last_output,
         .finisher = diagnoser_finisher(diagnoser),
         .now_ms = diagnoser->now_ms,
     });

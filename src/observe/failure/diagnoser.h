@@ -22,7 +22,7 @@ struct diagnoser_options {
 
 struct diagnoser_end {
     struct proc_status status;
-    const json_t *evidence;   /* from evidence_findings, or NULL */
+    const json_t *evidence;   /* from oom_and_disk_findings, or NULL */
     const char *failure_file; /* its text, or NULL */
     const char *failed_step;  /* if the script never started: why, in the words of `train` */
     int64_t stopped_ms;       /* when we stopped it for another host's sake, or 0 */
@@ -54,6 +54,7 @@ int diagnoser_finisher(const struct diagnoser *diagnoser);
  * - Others: a list of the errors that the job outlived, or that came later.
  * - Evidence: as given.
  * - FromScript: whether the script's failure file is the reason.
- * - TimeMs and Clue, only with a `host`: when the cause was first seen, and what culprit.h needs.
+ * - TimeMs and Clue, only with a `host`: when the cause was first seen, and what root_cause_hosts.h
+ * needs.
  */
 json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_end *end);

@@ -9,13 +9,13 @@
 
 enum { LINKS_MAX = 16 };
 
-static void link_done(struct chain_link *link)
+static void link_done(struct exception_chain_link *link)
 {
     buf_done(&link->message);
     json_decref(link->frame);
 }
 
-void chain_done(struct chain *chain)
+void exception_chain_done(struct exception_chain *chain)
 {
     VEC_EACH(link, &chain->links) {
         link_done(link);
@@ -23,33 +23,33 @@ void chain_done(struct chain *chain)
     free(chain->links.items);
 }
 
-struct chain_link *chain_last(struct chain *chain)
+struct exception_chain_link *exception_chain_last(struct exception_chain *chain)
 {
     return &chain->links.items[chain->links.len - 1];
 }
 
 /* The carrier of an inner exception gives way to it, and leaves its frame in case that has none. */
-void chain_begin(struct chain *chain, enum chain_joint joint)
+void exception_chain_begin(struct exception_chain *chain, enum exception_chain_joint joint)
 {
     if (chain->links.len > 0 && joint == JOINT_INNER) {
-        buf_set_len(&chain_last(chain)->message, 0);
+        buf_set_len(&exception_chain_last(chain)->message, 0);
         return;
     }
     if (chain->links.len == LINKS_MAX) {
-        link_done(chain_last(chain));
+        link_done(exception_chain_last(chain));
         chain->links.len--;
     }
-    VEC_PUSH(&chain->links, (struct chain_link){.joint = joint});
+    VEC_PUSH(&chain->links, (struct exception_chain_link){.joint = joint});
 }
 
-static bool has_type(const struct chain_link *link, const char *type)
+static bool has_type(const struct exception_chain_link *link, const char *type)
 {
     const char *rest = str_after(buf_str(&link->message), type);
     return rest && (!*rest || *rest == ':');
 }
 
 /* What code catches as a matter of course, in order to try another way. */
-static bool is_expected_miss(const struct chain_link *link)
+static bool is_expected_miss(const struct exception_chain_link *link)
 {
     static const char *const types[] = {
         "KeyError",    "IndexError",          "AttributeError",    "StopIteration",
@@ -63,14 +63,15 @@ static bool is_expected_miss(const struct chain_link *link)
     return false;
 }
 
-static enum fault_role role_of(const struct chain_link *link)
+static enum fault_role role_of(const struct exception_chain_link *link)
 {
-    const struct shape *shape = shapes_of_exception(buf_str(&link->message));
+    const struct known_message *shape = known_messages_of_exception(buf_str(&link->message));
     bool kept = shape && shape->role != FAULT_REMARK && shape->role != FAULT_SCHEDULER;
     return kept ? shape->role : FAULT_ERROR;
 }
 
-static bool replaces(const struct chain_link *later, const struct chain_link *earlier)
+static bool replaces(const struct exception_chain_link *later,
+                     const struct exception_chain_link *earlier)
 {
     if (earlier->message.len == 0 || has_type(earlier, "_queue.Empty") ||
         has_type(earlier, "queue.Empty") || role_of(later) == FAULT_DEATH) {
@@ -80,19 +81,19 @@ static bool replaces(const struct chain_link *later, const struct chain_link *ea
            is_expected_miss(earlier);
 }
 
-/* Like logline_after, but empty if the mark is not there. */
+/* Like line_prefix_after, but empty if the mark is not there. */
 static const char *following(const char *text, const char *mark)
 {
-    return logline_after(text, mark) ?: "";
+    return line_prefix_after(text, mark) ?: "";
 }
 
 /* Some exceptions only pass on how another process ended. */
 static void read_child_status(struct fault *fault, char *const *code_dirs)
 {
     const char *text = fault->cause;
-    int worker_signal = shapes_signal(following(text, "is killed by signal: "));
-    int signal = shapes_signal(following(text, "terminated with signal "))
-                     ?: shapes_signal(following(text, "died with <Signals."))
+    int worker_signal = known_messages_signal(following(text, "is killed by signal: "));
+    int signal = known_messages_signal(following(text, "terminated with signal "))
+                     ?: known_messages_signal(following(text, "died with <Signals."))
                      ?: (uint8_t)strtol(following(text, " got signal: "), NULL, 10);
     int code = (uint8_t)strtol(following(text, "terminated with exit code "), NULL, 10)
                    ?: (uint8_t)strtol(following(text, "non-zero exit status "), NULL, 10);
@@ -115,9 +116,10 @@ static void read_child_status(struct fault *fault, char *const *code_dirs)
     }
 }
 
-static void classify(struct fault *fault, const struct chain_link *cause, char *const *code_dirs)
+static void classify(struct fault *fault, const struct exception_chain_link *cause,
+                     char *const *code_dirs)
 {
-    const struct shape *shape = shapes_of_exception(buf_str(&cause->message));
+    const struct known_message *shape = known_messages_of_exception(buf_str(&cause->message));
     if (!shape || fault->role == FAULT_AFTERMATH) {
         return;
     }
@@ -133,10 +135,11 @@ static void classify(struct fault *fault, const struct chain_link *cause, char *
     }
 }
 
-bool chain_explain(const struct chain *chain, struct fault *fault, char *const *code_dirs)
+bool exception_chain_explain(const struct exception_chain *chain, struct fault *fault,
+                             char *const *code_dirs)
 {
-    const struct chain_link *cause = chain->links.items;
-    const struct chain_link *last = cause;
+    const struct exception_chain_link *cause = chain->links.items;
+    const struct exception_chain_link *last = cause;
     bool in_sibling = false;
     for (size_t i = 1; i < chain->links.len && chain->links.items[i].message.len > 0; i++) {
         last = &chain->links.items[i];
@@ -146,12 +149,12 @@ bool chain_explain(const struct chain *chain, struct fault *fault, char *const *
     if (cause->message.len == 0) {
         return false;
     }
-    fault->cause = shapes_tidy(buf_str(&cause->message));
-    for (const struct chain_link *link = cause; link <= last; link++) {
+    fault->cause = known_messages_tidy(buf_str(&cause->message));
+    for (const struct exception_chain_link *link = cause; link <= last; link++) {
         frame_keep_deeper(&fault->frame, fault->frame, link->frame, code_dirs);
     }
-    const struct chain_link *other = cause == last ? chain->links.items : last;
-    SCOPED(freep) char *context = shapes_tidy(buf_str(&other->message));
+    const struct exception_chain_link *other = cause == last ? chain->links.items : last;
+    SCOPED(freep) char *context = known_messages_tidy(buf_str(&other->message));
     if (*context && !str_eq(context, fault->cause)) {
         const char *relation = in_sibling ? "also" : other == last ? "then" : "while handling";
         fault->context = xasprintf("%s %s", relation, context);

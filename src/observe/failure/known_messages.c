@@ -15,7 +15,7 @@ static const char hint_module[] =
     "folder.";
 
 /* The first row that fits wins. */
-static const struct shape shapes[] = {
+static const struct known_message shapes[] = {
     {"^spotter: warning: ", .reading = READ_NOTHING},
     {"^spotter: rank ", .reading = READ_RANK_END},
 
@@ -151,27 +151,27 @@ static const struct shape shapes[] = {
     {"^ERROR:", .reading = READ_LINE, FAULT_REMARK},
 };
 
-static const char *word_of(const struct shape *shape)
+static const char *word_of(const struct known_message *shape)
 {
     return shape->word + (shape->word[0] == '^');
 }
 
-void shapes_add_words(struct sieve *faults, struct sieve *lines)
+void known_messages_add_words(struct word_search *faults, struct word_search *lines)
 {
-    for (const struct shape *shape = shapes; shape < shapes + ARRAY_LEN(shapes); shape++) {
+    for (const struct known_message *shape = shapes; shape < shapes + ARRAY_LEN(shapes); shape++) {
         if (shape->reading != READ_EXCEPTION && shape->reading != READ_NOTHING) {
-            sieve_add(faults, word_of(shape));
+            word_search_add(faults, word_of(shape));
         }
         if (shape->reading != READ_EXCEPTION) {
-            sieve_add(lines, word_of(shape));
+            word_search_add(lines, word_of(shape));
         }
     }
 }
 
-const struct shape *shapes_of_line(const char *text, const char **ret_word)
+const struct known_message *known_messages_of_line(const char *text, const char **ret_word)
 {
     const char *first_space = strchrnul(text, ' ');
-    for (const struct shape *shape = shapes; shape < shapes + ARRAY_LEN(shapes); shape++) {
+    for (const struct known_message *shape = shapes; shape < shapes + ARRAY_LEN(shapes); shape++) {
         const char *word = shape->reading == READ_EXCEPTION ? NULL : strstr(text, word_of(shape));
         if (word && (shape->word[0] != '^' || word <= first_space)) {
             *ret_word = word;
@@ -181,9 +181,9 @@ const struct shape *shapes_of_line(const char *text, const char **ret_word)
     return NULL;
 }
 
-const struct shape *shapes_of_exception(const char *text)
+const struct known_message *known_messages_of_exception(const char *text)
 {
-    for (const struct shape *shape = shapes; shape < shapes + ARRAY_LEN(shapes); shape++) {
+    for (const struct known_message *shape = shapes; shape < shapes + ARRAY_LEN(shapes); shape++) {
         if (shape->reading != READ_NOTHING && shape->word[0] != '^' && strstr(text, shape->word)) {
             return shape;
         }
@@ -191,7 +191,7 @@ const struct shape *shapes_of_exception(const char *text)
     return NULL;
 }
 
-bool shapes_is_about_a_link(const char *text)
+bool known_messages_is_about_a_link(const char *text)
 {
     static const char *const words[] = {
         "ConnectionResetError",
@@ -216,7 +216,7 @@ bool shapes_is_about_a_link(const char *text)
     return false;
 }
 
-int shapes_signal(const char *text)
+int known_messages_signal(const char *text)
 {
     const char *name = str_after(text, "SIG");
     for (int signal = 1; signal < SIGRTMIN; signal++) {
@@ -238,7 +238,7 @@ static void cut_source_path(char *text)
     }
 }
 
-char *shapes_tidy(const char *message)
+char *known_messages_tidy(const char *message)
 {
     static const char *const advice[] = {
         " Including non-PyTorch memory",

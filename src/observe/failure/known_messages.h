@@ -4,8 +4,8 @@
 #include "observe/failure/fault.h"
 #include "observe/text/word_search.h"
 
-/* What a line needs beyond its role and traits; notices.c does it. */
-enum shape_reading {
+/* What a line needs beyond its role and traits; line_faults.c does it. */
+enum known_message_kind {
     READ_LINE,      /* the line is the cause */
     READ_FROM_WORD, /* the line from the word onwards is */
     READ_AFTER_WORD,
@@ -34,9 +34,9 @@ enum shape_reading {
     READ_NO_MATCH,
 };
 
-struct shape {
+struct known_message {
     const char *word; /* a leading '^' means that no space may come before it in the line */
-    enum shape_reading reading;
+    enum known_message_kind reading;
     enum fault_role role;
     unsigned traits;
     int code; /* the status that a fatal one leads to */
@@ -44,19 +44,19 @@ struct shape {
 };
 
 /* `faults` gets the words that can start a fault, and `lines` those of every shape of a line. */
-void shapes_add_words(struct sieve *faults, struct sieve *lines);
+void known_messages_add_words(struct word_search *faults, struct word_search *lines);
 
 /* The first shape that a line, without its indentation, has; or NULL. `ret_word` is its place. */
-const struct shape *shapes_of_line(const char *text, const char **ret_word);
+const struct known_message *known_messages_of_line(const char *text, const char **ret_word);
 
 /* The same for "Type: message". */
-const struct shape *shapes_of_exception(const char *text);
+const struct known_message *known_messages_of_exception(const char *text);
 
 /* Whether the text tells of a broken connection, which may have been to another host of the job. */
-bool shapes_is_about_a_link(const char *text);
+bool known_messages_is_about_a_link(const char *text);
 
 /* The signal that `text` starts with, as "SIGBUS" or "Bus error"; or 0. */
-int shapes_signal(const char *text);
+int known_messages_signal(const char *text);
 
 /* A bounded copy without source paths and stock advice. */
-char *shapes_tidy(const char *message);
+char *known_messages_tidy(const char *message);

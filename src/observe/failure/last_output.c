@@ -12,36 +12,36 @@ enum { TAIL_BYTES = 4096, SEARCHED_LINES = 5 };
  * stderr is read after stdout, and so brings earlier output too. */
 static const size_t later_bytes[2] = {TAIL_BYTES, 256};
 
-void parting_add(struct parting *parting, int stream, const char *data, size_t len)
+void last_output_add(struct last_output *last_output, int stream, const char *data, size_t len)
 {
-    struct buf *tail = &parting->tails[stream];
+    struct buf *tail = &last_output->tails[stream];
     size_t kept = MIN(len, TAIL_BYTES);
     buf_add(tail, data + len - kept, kept);
     if (tail->len > 2 * TAIL_BYTES) {
         buf_consume(tail, tail->len - TAIL_BYTES);
     }
-    parting->bytes_since[stream] = 0;
-    parting->bytes_since[!stream] += len;
+    last_output->bytes_since[stream] = 0;
+    last_output->bytes_since[!stream] += len;
 }
 
-void parting_done(struct parting *parting)
+void last_output_done(struct last_output *last_output)
 {
-    buf_done(&parting->tails[0]);
-    buf_done(&parting->tails[1]);
+    buf_done(&last_output->tails[0]);
+    buf_done(&last_output->tails[1]);
 }
 
-void parting_lines(const struct parting *parting, int stream, struct strv *out)
+void last_output_lines(const struct last_output *last_output, int stream, struct strv *out)
 {
-    const struct buf *tail = &parting->tails[stream];
+    const struct buf *tail = &last_output->tails[stream];
     size_t len = MIN(tail->len, TAIL_BYTES);
     SCOPED(buf_done) struct buf plain = {0};
     SCOPED(strv_done) struct strv lines = {0};
-    logline_add_plain(&plain, buf_str(tail) + tail->len - len, len);
+    line_prefix_add_plain(&plain, buf_str(tail) + tail->len - len, len);
     strv_split(&lines, buf_str(&plain), "\n");
     for (size_t i = len == TAIL_BYTES; i < lines.len; i++) {
         SCOPED(buf_done) struct buf line = {0};
-        logline_add_plain(&line, lines.items[i], strlen(lines.items[i]));
-        const char *text = logline_strip(buf_str(&line), &ORIGIN_UNKNOWN);
+        line_prefix_add_plain(&line, lines.items[i], strlen(lines.items[i]));
+        const char *text = line_prefix_strip(buf_str(&line), &ORIGIN_UNKNOWN);
         strv_add(out, str_after(text, "- ") ?: text); /* what a timestamp leaves of " - " */
     }
 }
@@ -49,7 +49,7 @@ void parting_lines(const struct parting *parting, int stream, struct strv *out)
 static bool is_noise(const char *line)
 {
     const char *word;
-    const struct shape *shape = shapes_of_line(line, &word);
+    const struct known_message *shape = known_messages_of_line(line, &word);
     return !*line || str_starts(line, "spotter: ") || (shape && shape->reading == READ_NOTHING);
 }
 
@@ -104,14 +104,14 @@ static bool is_from_driver(const char *line)
 }
 
 /* The lines since the last fault. */
-static void list_candidates(const struct parting *parting, const struct faults *faults, int stream,
-                            struct strv *out)
+static void list_candidates(const struct last_output *last_output, const struct faults *faults,
+                            int stream, struct strv *out)
 {
     SCOPED(strv_done) struct strv lines = {0};
-    if (parting->bytes_since[stream] > later_bytes[stream]) {
+    if (last_output->bytes_since[stream] > later_bytes[stream]) {
         return;
     }
-    parting_lines(parting, stream, &lines);
+    last_output_lines(last_output, stream, &lines);
     VEC_EACH(line, &lines) {
         if (is_from_driver(*line)) {
             break;
@@ -140,12 +140,13 @@ static const char *find_complaint(const struct strv *lines)
     return found;
 }
 
-char *parting_words(const struct parting *parting, const struct faults *faults, int code)
+char *last_output_words(const struct last_output *last_output, const struct faults *faults,
+                        int code)
 {
     SCOPED(strv_done) struct strv output = {0};
     SCOPED(strv_done) struct strv errors = {0};
-    list_candidates(parting, faults, 0, &output);
-    list_candidates(parting, faults, 1, &errors);
+    list_candidates(last_output, faults, 0, &output);
+    list_candidates(last_output, faults, 1, &errors);
     /* What `sys.exit("message")` leaves: any last line on stderr, and the code 1. */
     const char *last = code == 1 && errors.len > 0 ? errors.items[errors.len - 1] : " ";
     bool telling = !is_routine(last) && !strstr(last, "INFO") && !strstr(last, "DEBUG");

@@ -9,7 +9,7 @@
 
 enum { USAGE_MAX_BYTES = 16 * 1024, NAME_MAX_BYTES = 100, HOSTS_MAX_BYTES = 3500 };
 
-void notices_done(struct notices *notices)
+void line_faults_done(struct line_faults *notices)
 {
     buf_done(&notices->usage);
     free(notices->mpi_hosts);
@@ -17,7 +17,7 @@ void notices_done(struct notices *notices)
     free(notices->network_error);
 }
 
-static const char *after_word(const struct notice *notice)
+static const char *after_word(const struct line_fault *notice)
 {
     return notice->word + strlen(notice->shape->word) - (notice->shape->word[0] == '^');
 }
@@ -29,17 +29,17 @@ static int number_at(const char *text)
     return number > -NSIG && number < INT32_MAX ? (int)number : 0;
 }
 
-static struct fault *fault_from(const struct notice *notice, const char *cause)
+static struct fault *fault_from(const struct line_fault *notice, const char *cause)
 {
-    const struct shape *shape = notice->shape;
+    const struct known_message *shape = notice->shape;
     struct fault *fault = fault_new(shape->role, shape->traits);
     fault->code = shape->code;
     fault->hint = shape->hint;
-    fault->cause = shapes_tidy(cause);
+    fault->cause = known_messages_tidy(cause);
     fault->order = notice->order;
     fault->origin = notice->origin;
     fault->origin.hooked = false;
-    const char *nccl_rank = logline_after(notice->text, "Rank ");
+    const char *nccl_rank = line_prefix_after(notice->text, "Rank ");
     if (fault->origin.rank == NO_RANK && nccl_rank && isdigit((unsigned char)*nccl_rank) &&
         nccl_rank[strspn(nccl_rank, "0123456789")] == ']') {
         fault->origin.rank = number_at(nccl_rank);
@@ -49,7 +49,7 @@ static struct fault *fault_from(const struct notice *notice, const char *cause)
 }
 
 /* As Python gives it: negative for a signal. */
-static struct fault *status_from(const struct notice *notice, int status, unsigned traits)
+static struct fault *status_from(const struct line_fault *notice, int status, unsigned traits)
 {
     struct fault *fault = fault_from(notice, "");
     fault->traits = TRAIT_FATAL | traits;
@@ -61,14 +61,14 @@ static struct fault *status_from(const struct notice *notice, int status, unsign
     return fault;
 }
 
-static struct fault *read_mpi_signal(const struct notice *notice)
+static struct fault *read_mpi_signal(const struct line_fault *notice)
 {
-    int signal = number_at(logline_after(notice->text, "exited on signal "));
+    int signal = number_at(line_prefix_after(notice->text, "exited on signal "));
     if (signal <= 0 || signal >= NSIG) {
         return NULL;
     }
     struct fault *fault = status_from(notice, -signal, TRAIT_LAUNCHER);
-    const char *host = logline_after(notice->text, " on node ") ?: "";
+    const char *host = line_prefix_after(notice->text, " on node ") ?: "";
     fault->origin.rank = number_at(after_word(notice));
     fault->origin.relayed = true;
     snprintf(fault->origin.host, sizeof(fault->origin.host), "%.*s", (int)strcspn(host, " "), host);
@@ -76,12 +76,12 @@ static struct fault *read_mpi_signal(const struct notice *notice)
 }
 
 /* "spotter: rank 1 on algo-2 killed by SIGKILL at TIME", from our own launchers. */
-static struct fault *read_rank_end(struct notices *notices, const struct notice *notice)
+static struct fault *read_rank_end(struct line_faults *notices, const struct line_fault *notice)
 {
-    const char *host = logline_after(notice->text, " on ");
-    const char *name = logline_after(notice->text, " killed by ");
-    int signal = name ? shapes_signal(name) ?: number_at(str_after(name, "signal ")) : 0;
-    int code = number_at(logline_after(notice->text, " exited with code "));
+    const char *host = line_prefix_after(notice->text, " on ");
+    const char *name = line_prefix_after(notice->text, " killed by ");
+    int signal = name ? known_messages_signal(name) ?: number_at(str_after(name, "signal ")) : 0;
+    int code = number_at(line_prefix_after(notice->text, " exited with code "));
     if (!host || signal < 0 || signal >= NSIG || code < 0 ||
         strstr(host, "after it was asked to stop")) {
         return NULL;
@@ -100,11 +100,11 @@ static struct fault *read_rank_end(struct notices *notices, const struct notice 
 
 /* Unless it is told otherwise, mpirun fills one host's slots after another's. A long line has lost
  * its middle, so only the start of the list is kept. */
-static void read_mpi_hosts(struct notices *notices, const char *list)
+static void read_mpi_hosts(struct line_faults *notices, const char *list)
 {
     size_t len = strcspn(list, " ");
     const char *cut = len > HOSTS_MAX_BYTES ? memrchr(list, ',', HOSTS_MAX_BYTES) : list + len;
-    const char *mapping = logline_after(list, "-map-by ");
+    const char *mapping = line_prefix_after(list, "-map-by ");
     bool in_order = (!mapping || str_starts(mapping, "slot")) && !strstr(list, "-bynode") &&
                     !strstr(list, "pernode") && !strstr(list, "-rankfile") &&
                     !strstr(list, "-rank-by");
@@ -113,10 +113,10 @@ static void read_mpi_hosts(struct notices *notices, const char *list)
         in_order && cut && memchr(list, ',', len) ? xstrndup(list, (size_t)(cut - list)) : NULL;
 }
 
-void notices_place(const struct notices *notices, struct origin *origin)
+void line_faults_place(const struct line_faults *notices, struct origin *origin)
 {
     int64_t left = origin->relayed && !*origin->host ? origin->rank : NO_RANK;
-    for (const char *at = notices->mpi_hosts; at && left >= 0; at = logline_after(at, ",")) {
+    for (const char *at = notices->mpi_hosts; at && left >= 0; at = line_prefix_after(at, ",")) {
         size_t len = strcspn(at, ":,");
         left -= at[len] == ':' ? number_at(at + len + 1) : 1;
         if (left < 0) {
@@ -125,14 +125,14 @@ void notices_place(const struct notices *notices, struct origin *origin)
     }
 }
 
-static void name_rank(struct notices *notices, const char *number, bool relayed)
+static void name_rank(struct line_faults *notices, const char *number, bool relayed)
 {
     notices->has_rank = number != NULL;
     notices->rank = number_at(number);
     notices->relayed = relayed;
 }
 
-static struct fault *read_table_status(struct notices *notices, const struct notice *notice)
+static struct fault *read_table_status(struct line_faults *notices, const struct line_fault *notice)
 {
     if (!TAKE_AND_SET(notices->has_rank, false)) {
         return NULL;
@@ -150,26 +150,26 @@ static struct fault *read_table_status(struct notices *notices, const struct not
 }
 
 /* "Killed" alone from sh, or "run.sh: line 3:  4711 Killed    python train.py" from bash. */
-static struct fault *read_shell_notice(const struct notice *notice)
+static struct fault *read_shell_notice(const struct line_fault *notice)
 {
     const char *rest = after_word(notice);
     size_t before = (size_t)(notice->word - notice->text);
     bool alone = before == 0 && (!*rest || str_eq(rest, " (core dumped)"));
     bool numbered = before > 2 && isdigit((unsigned char)notice->word[-2]) &&
                     memmem(notice->text, before, ": line ", strlen(": line "));
-    return alone || numbered ? status_from(notice, -shapes_signal(notice->word), 0) : NULL;
+    return alone || numbered ? status_from(notice, -known_messages_signal(notice->word), 0) : NULL;
 }
 
 /* "slurmstepd: error: *** JOB 7 ON gpu3 CANCELLED AT ... ***" */
-static struct fault *read_slurm(const struct notice *notice)
+static struct fault *read_slurm(const struct line_fault *notice)
 {
-    const char *text = logline_after(notice->text, "error: ") ?: notice->text;
+    const char *text = line_prefix_after(notice->text, "error: ") ?: notice->text;
     text += strspn(text, "* ");
     SCOPED(freep) char *cause = xasprintf("Slurm says: %.*s", (int)strcspn(text, "*"), text);
     return fault_from(notice, cause);
 }
 
-static struct fault *read_complaint(struct notices *notices, const struct notice *notice)
+static struct fault *read_complaint(struct line_faults *notices, const struct line_fault *notice)
 {
     struct fault *fault = fault_from(notice, notice->text);
     if (notices->usage.len > 0) {
@@ -180,11 +180,11 @@ static struct fault *read_complaint(struct notices *notices, const struct notice
         fault->text = TAKE_AND_SET(notices->usage, (struct buf){0});
         fault_add_line(fault, notice->text);
     }
-    notices_claim(notices, fault);
+    line_faults_claim(notices, fault);
     return fault;
 }
 
-static struct fault *read_no_match(struct notices *notices, const struct notice *notice)
+static struct fault *read_no_match(struct line_faults *notices, const struct line_fault *notice)
 {
     SCOPED(freep) char *error = TAKE(notices->network_error);
     struct fault *fault = fault_from(notice, notice->word);
@@ -197,16 +197,16 @@ static struct fault *read_no_match(struct notices *notices, const struct notice 
 }
 
 /* "... broken by 'NewConnectionError('<... object at 0x7f>: Failed to ...')': /simple/x/" */
-static void read_retry(struct notices *notices, const char *text)
+static void read_retry(struct line_faults *notices, const char *text)
 {
-    const char *whole = logline_after(text, "broken by '") ?: text;
-    const char *error = logline_after(whole, ">: ") ?: logline_after(whole, "): ") ?: whole;
+    const char *whole = line_prefix_after(text, "broken by '") ?: text;
+    const char *error = line_prefix_after(whole, ">: ") ?: line_prefix_after(whole, "): ") ?: whole;
     const char *end = strstr(error, "')': ") ?: strstr(error, "\")': ") ?: strchr(error, '\0');
     free(notices->network_error);
     notices->network_error = xstrndup(error, MIN((size_t)(end - error), FAULT_CAUSE_MAX_BYTES));
 }
 
-static void read_package(struct notices *notices, const struct notice *notice)
+static void read_package(struct line_faults *notices, const struct line_fault *notice)
 {
     const char *name = after_word(notice);
     if (str_starts(notice->word, "Processing ")) {
@@ -218,7 +218,7 @@ static void read_package(struct notices *notices, const struct notice *notice)
 }
 
 /* Lines that only prepare for a later one give NULL. */
-static struct fault *read_fault(struct notices *notices, const struct notice *notice)
+static struct fault *read_fault(struct line_faults *notices, const struct line_fault *notice)
 {
     const char *rest = after_word(notice);
     struct fault *fault = NULL;
@@ -260,7 +260,7 @@ static struct fault *read_fault(struct notices *notices, const struct notice *no
         fault->origin.relayed = true;
         break;
     case READ_MPI_NAME:
-        name_rank(notices, logline_after(rest, "],"), true);
+        name_rank(notices, line_prefix_after(rest, "],"), true);
         break;
     case READ_TABLE_RANK:
         name_rank(notices, rest, false);
@@ -295,13 +295,13 @@ static struct fault *read_fault(struct notices *notices, const struct notice *no
     return fault;
 }
 
-enum notice_result notices_read(struct notices *notices, const struct notice *notice,
-                                struct fault **ret_fault)
+enum line_fault_result line_faults_read(struct line_faults *notices,
+                                        const struct line_fault *notice, struct fault **ret_fault)
 {
-    enum shape_reading reading = notice->shape->reading;
+    enum known_message_kind reading = notice->shape->reading;
     struct fault *fault = read_fault(notices, notice);
     if (fault) {
-        notices_place(notices, &fault->origin);
+        line_faults_place(notices, &fault->origin);
         *ret_fault = fault;
         return NOTICE_KEPT;
     }
@@ -311,7 +311,7 @@ enum notice_result notices_read(struct notices *notices, const struct notice *no
     return reading == READ_NOTHING || reading == READ_RANK_END ? NOTICE_NOISE : NOTICE_KEPT;
 }
 
-void notices_pass(struct notices *notices, const char *line)
+void line_faults_pass(struct line_faults *notices, const char *line)
 {
     struct buf *usage = &notices->usage;
     bool goes_on = *line && strchr(" [-{(", *line);
@@ -322,7 +322,7 @@ void notices_pass(struct notices *notices, const char *line)
     }
 }
 
-void notices_claim(const struct notices *notices, struct fault *fault)
+void line_faults_claim(const struct line_faults *notices, struct fault *fault)
 {
     if (notices->building) {
         SCOPED(freep) char *cause = TAKE(fault->cause);

@@ -4,7 +4,7 @@
 #include "observe/failure/known_messages.h"
 
 /* What earlier lines have said. All zeros to begin with. */
-struct notices {
+struct line_faults {
     bool has_rank; /* a table has named `rank`, and its status is to come */
     int rank;
     bool relayed;
@@ -20,27 +20,27 @@ struct notices {
     char *network_error;
 };
 
-void notices_done(struct notices *notices);
+void line_faults_done(struct line_faults *notices);
 
-struct notice {
+struct line_fault {
     const char *text; /* without its indentation */
-    const struct shape *shape;
+    const struct known_message *shape;
     const char *word; /* where the shape's word is in the text */
     struct origin origin;
     int64_t order;
 };
 
-enum notice_result { NOTICE_ORDINARY, NOTICE_NOISE, NOTICE_KEPT };
+enum line_fault_result { NOTICE_ORDINARY, NOTICE_NOISE, NOTICE_KEPT };
 
 /* NOTICE_KEPT asks for the lines that follow. `ret_fault` is set if the line completes a fault. */
-enum notice_result notices_read(struct notices *notices, const struct notice *notice,
-                                struct fault **ret_fault);
+enum line_fault_result line_faults_read(struct line_faults *notices,
+                                        const struct line_fault *notice, struct fault **ret_fault);
 
 /* Tells of a line that has no shape. */
-void notices_pass(struct notices *notices, const char *line);
+void line_faults_pass(struct line_faults *notices, const char *line);
 
 /* Names the host of a rank that mpirun relays, if its command line has told. */
-void notices_place(const struct notices *notices, struct origin *origin);
+void line_faults_place(const struct line_faults *notices, struct origin *origin);
 
 /* If pip is showing a build's output, marks the fault as part of it. */
-void notices_claim(const struct notices *notices, struct fault *fault);
+void line_faults_claim(const struct line_faults *notices, struct fault *fault);

@@ -14,20 +14,20 @@
 /* A launcher can take half a minute to end the other ranks. */
 #define KILL_RECENT_MS (2 * MINUTE_MS)
 
-void phrase_done(struct phrase *phrase)
+void reason_done(struct reason *reason)
 {
-    buf_done(&phrase->cause);
-    buf_done(&phrase->where);
-    buf_done(&phrase->notes);
-    free(phrase->hint);
-    json_decref(phrase->others);
+    buf_done(&reason->cause);
+    buf_done(&reason->where);
+    buf_done(&reason->notes);
+    free(reason->hint);
+    json_decref(reason->others);
 }
 
-void phrase_put_first(struct phrase *phrase, const char *kind, const char *text)
+void reason_put_first(struct reason *reason, const char *kind, const char *text)
 {
-    SCOPED(freep) char *old = buf_take(&phrase->cause);
-    buf_printf(&phrase->cause, "%s: %s", text, old);
-    phrase->kind = kind;
+    SCOPED(freep) char *old = buf_take(&reason->cause);
+    buf_printf(&reason->cause, "%s: %s", text, old);
+    reason->kind = kind;
 }
 
 static char *memory_text(const json_t *memory)
@@ -50,17 +50,17 @@ static char *memory_text(const json_t *memory)
 }
 
 /* The counter is the cgroup's, which others may share, so one of ours must have been killed too. */
-static void weigh_memory(struct phrase *phrase, const json_t *memory)
+static void weigh_memory(struct reason *reason, const json_t *memory)
 {
     SCOPED(freep) char *text = memory_text(memory);
-    if ((phrase->signs & SIGN_MEMORY) || (memory && (phrase->signs & SIGN_KILLED) &&
+    if ((reason->signs & SIGN_MEMORY) || (memory && (reason->signs & SIGN_KILLED) &&
                                           json_get_int(memory, "MsAgo", 0) <= KILL_RECENT_MS)) {
-        phrase_put_first(phrase, "memory", text);
+        reason_put_first(reason, "memory", text);
     } else if (memory) {
         SCOPED(freep)
         char *line = xasprintf("%s before the end, the kernel killed a process of the cgroup: %s",
                                units_time(json_get_int(memory, "MsAgo", 0)).text, text);
-        json_array_append_new(phrase->others, json_text(line));
+        json_array_append_new(reason->others, json_text(line));
     }
 }
 
@@ -78,29 +78,29 @@ static char *volume_text(const json_t *volume)
                      units_size(size).text);
 }
 
-static void weigh_volumes(struct phrase *phrase, const json_t *evidence)
+static void weigh_volumes(struct reason *reason, const json_t *evidence)
 {
-    bool shared = phrase->signs & SIGN_SHARED;
-    bool wrote = phrase->signs & SIGN_WRITE;
-    bool explained = str_eq(phrase->kind, "exception") || str_eq(phrase->kind, "message");
+    bool shared = reason->signs & SIGN_SHARED;
+    bool wrote = reason->signs & SIGN_WRITE;
+    bool explained = str_eq(reason->kind, "exception") || str_eq(reason->kind, "message");
     bool blamed = false;
     const json_t *volumes = json_object_get(evidence, "Volumes");
     for (size_t i = 0; i < json_array_size(volumes); i++) {
         const json_t *volume = json_array_get(volumes, i);
         SCOPED(freep) char *text = volume_text(volume);
         if (!blamed && (shared ? json_get_bool(volume, "Shared") : wrote)) {
-            phrase_put_first(phrase, "volume", text);
+            reason_put_first(reason, "volume", text);
             blamed = true;
             shared |= json_get_bool(volume, "Shared");
         } else if (explained && !wrote) {
-            json_array_append_new(phrase->others, json_text(text));
+            json_array_append_new(reason->others, json_text(text));
         } else {
-            buf_printf(&phrase->notes, "; %s", text);
+            buf_printf(&reason->notes, "; %s", text);
         }
     }
     const json_t *memory = json_object_get(evidence, "SharedMemory");
     /* PyTorch's words for a failed posix_fallocate, after which it prints a stale errno. */
-    const char *cause = buf_str(&phrase->cause);
+    const char *cause = buf_str(&reason->cause);
     bool refused = shared && (strstr(cause, "No space left on device") ||
                               strstr(cause, "unable to allocate shared memory"));
     if (shared && !blamed && memory) {
@@ -110,21 +110,21 @@ static void weigh_volumes(struct phrase *phrase, const json_t *evidence)
                               units_size(json_get_int(memory, "SizeBytes", 0)).text,
                               units_size(json_get_int(memory, "PeakBytes", 0)).text);
         if (refused) {
-            phrase_put_first(phrase, "volume", use);
+            reason_put_first(reason, "volume", use);
         } else {
-            buf_printf(&phrase->notes, "; %s", use);
+            buf_printf(&reason->notes, "; %s", use);
         }
     }
     if (shared && (blamed || refused)) {
-        str_assign(&phrase->hint, "Give the job more shared memory with --shm-size, or use smaller "
+        str_assign(&reason->hint, "Give the job more shared memory with --shm-size, or use smaller "
                                   "batches or fewer DataLoader workers.");
     }
 }
 
-void phrase_weigh(struct phrase *phrase, const json_t *evidence)
+void reason_weigh(struct reason *reason, const json_t *evidence)
 {
-    weigh_memory(phrase, json_object_get(evidence, "Memory"));
-    weigh_volumes(phrase, evidence);
+    weigh_memory(reason, json_object_get(evidence, "Memory"));
+    weigh_volumes(reason, evidence);
 }
 
 static char *on_one_line(const struct buf *text)
@@ -139,7 +139,7 @@ static char *on_one_line(const struct buf *text)
     return buf_take(&out);
 }
 
-json_t *phrase_cut(const char *text, size_t characters)
+json_t *reason_cut(const char *text, size_t characters)
 {
     SCOPED(buf_done) struct buf whole = {0};
     utf8_repair(&whole, text, strlen(text));
@@ -151,11 +151,11 @@ json_t *phrase_cut(const char *text, size_t characters)
 }
 
 /* A cause that would push the place out of the lead is broken off, and goes on after the place. */
-static json_t *compose(const struct phrase *phrase)
+static json_t *compose(const struct reason *reason)
 {
-    SCOPED(freep) char *cause = on_one_line(&phrase->cause);
-    SCOPED(freep) char *where = on_one_line(&phrase->where);
-    SCOPED(freep) char *notes = on_one_line(&phrase->notes);
+    SCOPED(freep) char *cause = on_one_line(&reason->cause);
+    SCOPED(freep) char *where = on_one_line(&reason->where);
+    SCOPED(freep) char *notes = on_one_line(&reason->notes);
     size_t taken =
         strlen(DIAGNOSER_PREFIX) + MIN(utf8_count(where), DIAGNOSER_LEAD_MAX * 3 / 4) + 3;
     size_t len = strlen(cause);
@@ -164,50 +164,50 @@ static json_t *compose(const struct phrase *phrase)
         const char *space = memrchr(cause, ' ', len + 1);
         len = space && (size_t)(space - cause) > len * 3 / 4 ? (size_t)(space - cause) : len;
     }
-    SCOPED(buf_done) struct buf reason = {0};
-    buf_printf(&reason, DIAGNOSER_PREFIX "%.*s%s", (int)len, cause, cause[len] ? ELLIPSIS : "");
+    SCOPED(buf_done) struct buf text = {0};
+    buf_printf(&text, DIAGNOSER_PREFIX "%.*s%s", (int)len, cause, cause[len] ? ELLIPSIS : "");
     if (*where) {
-        buf_printf(&reason, " (%s)", where);
+        buf_printf(&text, " (%s)", where);
     }
     if (cause[len]) {
-        buf_printf(&reason, " " ELLIPSIS "%s", str_trim(cause + len));
+        buf_printf(&text, " " ELLIPSIS "%s", str_trim(cause + len));
     }
-    buf_add_str(&reason, notes);
-    return phrase_cut(buf_str(&reason), DIAGNOSER_REASON_MAX);
+    buf_add_str(&text, notes);
+    return reason_cut(buf_str(&text), DIAGNOSER_REASON_MAX);
 }
 
-void phrase_publish(const struct phrase *phrase, json_t *diagnosis)
+void reason_publish(const struct reason *reason, json_t *diagnosis)
 {
-    json_object_set_new(diagnosis, "Reason", compose(phrase));
+    json_object_set_new(diagnosis, "Reason", compose(reason));
     json_object_set_new(diagnosis, "Cause",
-                        phrase_cut(buf_str(&phrase->cause), FAULT_CAUSE_MAX_BYTES));
-    json_set_str(diagnosis, "Kind", phrase->kind);
-    json_set_str(diagnosis, "Hint", phrase->hint);
-    json_object_set(diagnosis, "Others", phrase->others);
+                        reason_cut(buf_str(&reason->cause), FAULT_CAUSE_MAX_BYTES));
+    json_set_str(diagnosis, "Kind", reason->kind);
+    json_set_str(diagnosis, "Hint", reason->hint);
+    json_object_set(diagnosis, "Others", reason->others);
 }
 
-json_t *phrase_save(const struct phrase *phrase)
+json_t *reason_save(const struct reason *reason)
 {
-    json_t *saved = json_pack("{ss si so}", "Kind", phrase->kind, "Signs", (int)phrase->signs,
-                              "Others", json_copy(phrase->others));
-    json_set_str(saved, "Cause", buf_str(&phrase->cause));
-    json_set_str(saved, "Where", buf_str(&phrase->where));
-    json_set_str(saved, "Notes", buf_str(&phrase->notes));
-    json_set_str(saved, "Hint", phrase->hint);
+    json_t *saved = json_pack("{ss si so}", "Kind", reason->kind, "Signs", (int)reason->signs,
+                              "Others", json_copy(reason->others));
+    json_set_str(saved, "Cause", buf_str(&reason->cause));
+    json_set_str(saved, "Where", buf_str(&reason->where));
+    json_set_str(saved, "Notes", buf_str(&reason->notes));
+    json_set_str(saved, "Hint", reason->hint);
     return saved;
 }
 
-struct phrase phrase_load(const json_t *saved)
+struct reason reason_load(const json_t *saved)
 {
-    struct phrase phrase = {
+    struct reason reason = {
         .kind = json_get_str(saved, "Kind"),
         .signs = (unsigned)json_get_int(saved, "Signs", 0),
         .hint = xstrdup(json_get_str(saved, "Hint")),
         .others = json_array(),
     };
-    json_array_extend(phrase.others, json_object_get(saved, "Others"));
-    buf_add_str(&phrase.cause, json_get_str(saved, "Cause") ?: "");
-    buf_add_str(&phrase.where, json_get_str(saved, "Where") ?: "");
-    buf_add_str(&phrase.notes, json_get_str(saved, "Notes") ?: "");
-    return phrase;
+    json_array_extend(reason.others, json_object_get(saved, "Others"));
+    buf_add_str(&reason.cause, json_get_str(saved, "Cause") ?: "");
+    buf_add_str(&reason.where, json_get_str(saved, "Where") ?: "");
+    buf_add_str(&reason.notes, json_get_str(saved, "Notes") ?: "");
+    return reason;
 }

@@ -4,10 +4,10 @@
 #include "base/buf.h"
 #include "base/json.h"
 
-#define PHRASE_UNKNOWN "cause unknown, only its effect was seen"
+#define REASON_UNKNOWN "cause unknown, only its effect was seen"
 
 /* What the failure looks like, which decides whether evidence explains it. */
-enum phrase_sign {
+enum reason_sign {
     SIGN_KILLED = 1 << 0, /* a process was killed or lost */
     SIGN_MEMORY = 1 << 1, /* the scheduler says that memory ran out */
     SIGN_WRITE = 1 << 2,  /* a write failed, or SIGBUS came */
@@ -15,7 +15,7 @@ enum phrase_sign {
 };
 
 /* The reason is DIAGNOSER_PREFIX, the cause, where it happened in brackets, and the notes. */
-struct phrase {
+struct reason {
     const char *kind;
     unsigned signs;
     struct buf cause;
@@ -25,20 +25,20 @@ struct phrase {
     json_t *others;
 };
 
-void phrase_done(struct phrase *phrase);
+void reason_done(struct reason *reason);
 
-void phrase_put_first(struct phrase *phrase, const char *kind, const char *text);
+void reason_put_first(struct reason *reason, const char *kind, const char *text);
 
-/* `evidence` is from evidence_findings, or NULL. */
-void phrase_weigh(struct phrase *phrase, const json_t *evidence);
+/* `evidence` is from oom_and_disk_findings, or NULL. */
+void reason_weigh(struct reason *reason, const json_t *evidence);
 
 /* Sets the diagnosis's Reason, Cause, Kind, Hint and Others. */
-void phrase_publish(const struct phrase *phrase, json_t *diagnosis);
+void reason_publish(const struct reason *reason, json_t *diagnosis);
 
 /* So that a phrase can be finished with another host's evidence. `saved` must outlive the phrase.
  */
-json_t *phrase_save(const struct phrase *phrase);
-struct phrase phrase_load(const json_t *saved);
+json_t *reason_save(const struct reason *reason);
+struct reason reason_load(const json_t *saved);
 
 /* Valid UTF-8, which ends in an ellipsis if it had more characters than that. */
-json_t *phrase_cut(const char *text, size_t characters);
+json_t *reason_cut(const char *text, size_t characters);

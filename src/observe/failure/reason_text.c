@@ -15,15 +15,15 @@
 enum { LISTED_MAX = 20, LAST_LINES = 10, NAMED_MAX = 8, PLACE_MAX = 100, RANKS_MAX = 4096 };
 
 struct brief {
-    const struct wording_facts *facts;
-    struct blame blame;
+    const struct reason_facts *facts;
+    struct root_cause blame;
     const struct fault *shown; /* the fault whose text and place are given, or NULL */
-    struct phrase phrase;
+    struct reason reason;
 };
 
 static void brief_done(struct brief *brief)
 {
-    phrase_done(&brief->phrase);
+    reason_done(&brief->reason);
 }
 
 static void separate(struct buf *list)
@@ -36,7 +36,7 @@ static unsigned traits_of(const struct brief *brief)
     return brief->shown ? brief->shown->traits : 0;
 }
 
-static const char *host_of(const struct wording_facts *facts, const struct origin *origin)
+static const char *host_of(const struct reason_facts *facts, const struct origin *origin)
 {
     bool several = facts->options->host != NULL;
     for (size_t i = 0; i < facts->origin_count; i++) {
@@ -48,7 +48,7 @@ static const char *host_of(const struct wording_facts *facts, const struct origi
     return origin->relayed ? NULL : facts->options->host;
 }
 
-static void add_where(struct buf *out, const struct wording_facts *facts, const json_t *frame,
+static void add_where(struct buf *out, const struct reason_facts *facts, const json_t *frame,
                       const struct origin *origin, int process)
 {
     const char *host = host_of(facts, origin);
@@ -89,31 +89,32 @@ static void state_cause(struct brief *brief)
     const struct fault *cause = brief->blame.cause;
     const struct fault *suspect = brief->blame.suspect;
     const char *program = brief->facts->options->program;
-    brief->phrase.kind = kind_of(brief);
+    brief->reason.kind = kind_of(brief);
     brief->shown = cause ?: suspect;
     if (!cause) {
         SCOPED(freep) char *status = proc_status_text(brief->facts->end->status);
-        buf_printf(&brief->phrase.cause, "%s %s", program, status);
+        buf_printf(&brief->reason.cause, "%s %s", program, status);
     } else if (cause->role == FAULT_EXIT) {
-        buf_printf(&brief->phrase.cause, "%s %s", program, cause->cause);
+        buf_printf(&brief->reason.cause, "%s %s", program, cause->cause);
     } else {
-        buf_add_str(&brief->phrase.cause, cause->cause);
+        buf_add_str(&brief->reason.cause, cause->cause);
     }
-    const struct wording_facts *facts = brief->facts;
+    const struct reason_facts *facts = brief->facts;
     SCOPED(freep)
     char *words =
-        cause ? NULL : parting_words(facts->parting, facts->faults, facts->end->status.code);
+        cause ? NULL
+              : last_output_words(facts->last_output, facts->faults, facts->end->status.code);
     const char *said = suspect ? suspect->cause : words;
-    if (said && str_eq(brief->phrase.kind, "exit")) {
-        buf_printf(&brief->phrase.cause, " after printing: %s", said);
+    if (said && str_eq(brief->reason.kind, "exit")) {
+        buf_printf(&brief->reason.cause, " after printing: %s", said);
         brief->shown = suspect;
     } else if (said) {
-        buf_printf(&brief->phrase.notes, "; before it: %s", said);
+        buf_printf(&brief->reason.notes, "; before it: %s", said);
     }
     if (brief->shown && brief->shown->context) {
-        buf_printf(&brief->phrase.notes, "; %s", brief->shown->context);
+        buf_printf(&brief->reason.notes, "; %s", brief->shown->context);
     }
-    brief->phrase.hint = xstrdup(cause ? cause->hint : NULL);
+    brief->reason.hint = xstrdup(cause ? cause->hint : NULL);
 }
 
 static bool complained(const struct faults *faults, int rank, const char *host)
@@ -129,7 +130,7 @@ static bool complained(const struct faults *faults, int rank, const char *host)
 }
 
 /* Ranks are numbered from 0, so every number below one that was seen is a rank too. */
-static void list_silent(const struct wording_facts *facts, struct strv *out)
+static void list_silent(const struct reason_facts *facts, struct strv *out)
 {
     int highest = NO_RANK;
     bool all_local = !facts->options->host;
@@ -166,7 +167,7 @@ static void note_laggard(struct brief *brief)
         }
     }
     if (behind && behind->enqueued < most) {
-        buf_printf(&brief->phrase.notes, "; rank %d had started %lld collectives, and others %lld",
+        buf_printf(&brief->reason.notes, "; rank %d had started %lld collectives, and others %lld",
                    behind->origin.rank, (long long)behind->enqueued, (long long)most);
     }
 }
@@ -174,13 +175,13 @@ static void note_laggard(struct brief *brief)
 static void admit_unknown(struct brief *brief)
 {
     const struct fault *cause = brief->blame.cause;
-    if (!str_eq(brief->phrase.kind, "effect")) {
+    if (!str_eq(brief->reason.kind, "effect")) {
         return;
     }
     if (cause->role == FAULT_TIMEOUT) {
-        buf_add_str(&brief->phrase.notes, "; the cause of the wait is unknown");
+        buf_add_str(&brief->reason.notes, "; the cause of the wait is unknown");
     } else {
-        phrase_put_first(&brief->phrase, "effect", PHRASE_UNKNOWN);
+        reason_put_first(&brief->reason, "effect", REASON_UNKNOWN);
     }
     note_laggard(brief);
     /* A full list may have dropped a rank's complaint. */
@@ -189,11 +190,11 @@ static void admit_unknown(struct brief *brief)
         list_silent(brief->facts, &silent);
     }
     for (size_t i = 0; i < MIN(silent.len, NAMED_MAX); i++) {
-        buf_printf(&brief->phrase.notes, "%s%s", i ? ", " : "; no such error came from ",
+        buf_printf(&brief->reason.notes, "%s%s", i ? ", " : "; no such error came from ",
                    silent.items[i]);
     }
     if (silent.len > NAMED_MAX) {
-        buf_printf(&brief->phrase.notes, " and %zu more", silent.len - NAMED_MAX);
+        buf_printf(&brief->reason.notes, " and %zu more", silent.len - NAMED_MAX);
     }
 }
 
@@ -220,11 +221,11 @@ static void tie_hyperparameters(struct brief *brief)
     for (char *const *name = brief->facts->options->hyperparameters; *name; name++) {
         bool flag = stray_value && names_option(buf_str(&brief->shown->text), *name, "]");
         if ((flag || names_option(error, *name, " :,/")) && named++ < 3) {
-            separate(&brief->phrase.where);
-            buf_printf(&brief->phrase.where, "hyperparameter %s", *name);
+            separate(&brief->reason.where);
+            buf_printf(&brief->reason.where, "hyperparameter %s", *name);
         }
-        if (flag && !brief->phrase.hint) {
-            brief->phrase.hint =
+        if (flag && !brief->reason.hint) {
+            brief->reason.hint =
                 xasprintf("A hyperparameter always comes with a value, but the script's "
                           "--%s takes none. Let it take one, or leave it out.",
                           *name);
@@ -249,11 +250,11 @@ static bool is_generic(const char *failure)
 
 static void replace_cause(struct brief *brief, const char *kind, const char *text)
 {
-    buf_set_len(&brief->phrase.cause, 0);
-    buf_set_len(&brief->phrase.where, 0);
-    buf_set_len(&brief->phrase.notes, 0);
-    buf_add_str(&brief->phrase.cause, text);
-    brief->phrase.kind = kind;
+    buf_set_len(&brief->reason.cause, 0);
+    buf_set_len(&brief->reason.where, 0);
+    buf_set_len(&brief->reason.notes, 0);
+    buf_add_str(&brief->reason.cause, text);
+    brief->reason.kind = kind;
 }
 
 static void list_faults(const struct brief *brief, json_t *effects)
@@ -261,10 +262,10 @@ static void list_faults(const struct brief *brief, json_t *effects)
     const struct faults *faults = brief->facts->faults;
     for (size_t i = 0; i < faults->list.len; i++) {
         const struct fault *fault = faults->list.items[i];
-        bool effect = blame_is_effect(faults, fault) || fault->role == FAULT_EXIT;
+        bool effect = root_cause_is_effect(faults, fault) || fault->role == FAULT_EXIT;
         bool same_death = brief->shown && fault->signal && fault->signal == brief->shown->signal &&
                           fault->origin.rank == NO_RANK;
-        json_t *list = effect ? effects : brief->phrase.others;
+        json_t *list = effect ? effects : brief->reason.others;
         if (fault == brief->shown || fault == brief->blame.cause || fault == brief->blame.dump ||
             same_death || (effect && json_array_size(list) >= LISTED_MAX)) {
             continue;
@@ -294,7 +295,7 @@ static void set_text(const struct brief *brief, json_t *diagnosis)
     }
     SCOPED(strv_done) struct strv lines = {0};
     if (!brief->shown) {
-        parting_lines(brief->facts->parting, 1, &lines);
+        last_output_lines(brief->facts->last_output, 1, &lines);
     }
     for (size_t i = MAX(lines.len, LAST_LINES) - LAST_LINES; i < lines.len; i++) {
         buf_printf(&text, "%s\n", lines.items[i]);
@@ -304,12 +305,12 @@ static void set_text(const struct brief *brief, json_t *diagnosis)
 
 static void locate(struct brief *brief, json_t *diagnosis)
 {
-    const struct blame *blame = &brief->blame;
+    const struct root_cause *blame = &brief->blame;
     const struct fault *shown = brief->shown;
     json_t *frame = shown && shown->frame ? shown->frame : blame->dump ? blame->dump->frame : NULL;
     const struct origin *origin = shown && shown != blame->cause ? &shown->origin : &blame->origin;
     origin = origin->rank == NO_RANK ? &blame->origin : origin;
-    add_where(&brief->phrase.where, brief->facts, frame, origin,
+    add_where(&brief->reason.where, brief->facts, frame, origin,
               blame->cause ? blame->cause->process : NO_RANK);
     json_object_update(diagnosis, frame);
     if (origin->rank != NO_RANK) {
@@ -350,7 +351,7 @@ static const char *grade_of(const struct brief *brief, const char *written)
 {
     const struct diagnoser_end *end = brief->facts->end;
     const struct fault *cause = brief->blame.cause;
-    const struct shape *shape = written ? shapes_of_exception(written) : NULL;
+    const struct known_message *shape = written ? known_messages_of_exception(written) : NULL;
     enum fault_role role = shape ? shape->role : cause ? cause->role : FAULT_EXIT;
     if (end->failed_step) {
         return end->stopped_ms ? "doubtful" : "error";
@@ -361,11 +362,11 @@ static const char *grade_of(const struct brief *brief, const char *written)
     if ((traits_of(brief) & TRAIT_GARBLED) && !written) {
         return "lost";
     }
-    if (shapes_is_about_a_link(written ?: buf_str(&brief->phrase.cause))) {
+    if (known_messages_is_about_a_link(written ?: buf_str(&brief->reason.cause))) {
         return "link";
     }
-    if (!written && (str_eq(brief->phrase.kind, "effect") || str_eq(brief->phrase.kind, "peer"))) {
-        return str_eq(brief->phrase.kind, "peer") ? "bystander" : "lost";
+    if (!written && (str_eq(brief->reason.kind, "effect") || str_eq(brief->reason.kind, "peer"))) {
+        return str_eq(brief->reason.kind, "peer") ? "bystander" : "lost";
     }
     if (cause && cause->role == FAULT_DEATH) {
         return cause->signal == SIGTERM ? "exit" : cause->signal == SIGKILL ? "kill" : "error";
@@ -380,24 +381,24 @@ static const char *grade_of(const struct brief *brief, const char *written)
 
 static void add_clue(const struct brief *brief, const char *written, json_t *diagnosis)
 {
-    const struct wording_facts *facts = brief->facts;
+    const struct reason_facts *facts = brief->facts;
     const struct fault *first = brief->blame.dump ?: brief->blame.cause;
     json_set_int(diagnosis, "TimeMs", first ? first->seen_ms : facts->now_ms);
     json_object_set_new(diagnosis, "Clue",
                         json_pack("{so si ss so*}", "Witness", json_text(facts->options->host),
                                   "Finisher", facts->finisher, "Grade", grade_of(brief, written),
-                                  "Phrase", written ? NULL : phrase_save(&brief->phrase)));
+                                  "Phrase", written ? NULL : reason_save(&brief->reason)));
 }
 
-json_t *wording_diagnosis(const struct wording_facts *facts)
+json_t *reason_text_diagnosis(const struct reason_facts *facts)
 {
     const struct diagnoser_end *end = facts->end;
     SCOPED(brief_done)
-    struct brief brief = {facts, blame_assign(facts->faults, end->status),
-                          .phrase.others = json_array()};
+    struct brief brief = {facts, root_cause_find(facts->faults, end->status),
+                          .reason.others = json_array()};
     json_t *diagnosis = json_object();
     if (is_bystander(&brief)) {
-        brief.blame = (struct blame){.origin = ORIGIN_UNKNOWN};
+        brief.blame = (struct root_cause){.origin = ORIGIN_UNKNOWN};
         replace_cause(&brief, "peer", "stopped because another host had failed");
     } else {
         state_cause(&brief);
@@ -406,16 +407,16 @@ json_t *wording_diagnosis(const struct wording_facts *facts)
     tie_hyperparameters(&brief);
     if (end->failed_step) {
         replace_cause(&brief, "message", end->failed_step);
-        add_where(&brief.phrase.where, facts, NULL, &ORIGIN_UNKNOWN, NO_RANK);
+        add_where(&brief.reason.where, facts, NULL, &ORIGIN_UNKNOWN, NO_RANK);
     }
     SCOPED(freep) char *file = xstrdup(end->failure_file ?: "");
     const char *written = str_trim(file);
     written = is_generic(written) ? NULL : written;
-    brief.phrase.signs = signs_of(&brief);
+    brief.reason.signs = signs_of(&brief);
     if (facts->options->host) {
         add_clue(&brief, written, diagnosis);
     }
-    phrase_weigh(&brief.phrase, end->evidence);
+    reason_weigh(&brief.reason, end->evidence);
     admit_unknown(&brief);
     if (written) {
         replace_cause(&brief, "failure-file", written);
@@ -423,12 +424,12 @@ json_t *wording_diagnosis(const struct wording_facts *facts)
     json_t *effects = json_array();
     list_faults(&brief, effects);
     set_text(&brief, diagnosis);
-    phrase_publish(&brief.phrase, diagnosis);
+    reason_publish(&brief.reason, diagnosis);
     if (written) {
         SCOPED(freep)
         char *reason = xasprintf(
             "%s%s", str_starts(written, DIAGNOSER_PREFIX) ? "" : DIAGNOSER_PREFIX, written);
-        json_object_set_new(diagnosis, "Reason", phrase_cut(reason, DIAGNOSER_REASON_MAX));
+        json_object_set_new(diagnosis, "Reason", reason_cut(reason, DIAGNOSER_REASON_MAX));
     }
     json_object_update_new(diagnosis,
                            json_pack("{so so* sb}", "Effects", effects, "Evidence",

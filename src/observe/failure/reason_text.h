@@ -4,16 +4,16 @@
 #include "observe/failure/diagnoser.h"
 #include "observe/failure/last_output.h"
 
-struct wording_facts {
+struct reason_facts {
     const struct diagnoser_options *options;
     const struct diagnoser_end *end;
     const struct faults *faults;
     const struct origin *origins; /* of all that were heard near a fault */
     size_t origin_count;
-    const struct parting *parting;
+    const struct last_output *last_output;
     int finisher; /* as diagnoser_finisher */
     int64_t now_ms;
 };
 
 /* The diagnosis that diagnoser.h describes. */
-json_t *wording_diagnosis(const struct wording_facts *facts);
+json_t *reason_text_diagnosis(const struct reason_facts *facts);

@@ -41,7 +41,7 @@ static bool has_earlier(const struct faults *faults, const struct fault *fault,
     return false;
 }
 
-bool blame_is_effect(const struct faults *faults, const struct fault *fault)
+bool root_cause_is_effect(const struct faults *faults, const struct fault *fault)
 {
     if (fault->signal == SIGABRT && has_earlier(faults, fault, FAULT_LOST_PEER)) {
         return true;
@@ -77,7 +77,7 @@ static bool is_superseded(const struct trial *trial, size_t at)
     for (size_t i = at + 1; i < trial->count; i++) {
         const struct fault *later = trial->items[i];
         bool uncaught = (later->traits & TRAIT_EXCEPTION) && (later->traits & TRAIT_FATAL);
-        bool own_error = later->role == FAULT_ERROR && !blame_is_effect(trial->faults, later);
+        bool own_error = later->role == FAULT_ERROR && !root_cause_is_effect(trial->faults, later);
         if (uncaught && later->counter == fault->counter &&
             (same_rank(later, fault) ? !fault->origin.hooked && (fault->traits & TRAIT_EXCEPTION)
                                      : own_error && !trial->launched)) {
@@ -170,7 +170,7 @@ static const struct fault *last_of(const struct trial *trial, enum standing stan
 {
     for (size_t i = trial->count; i-- > 0;) {
         const struct fault *fault = trial->items[i];
-        if (trial->standing[i] == standing && !blame_is_effect(trial->faults, fault) &&
+        if (trial->standing[i] == standing && !root_cause_is_effect(trial->faults, fault) &&
             fault->role != FAULT_EXIT) {
             return fault;
         }
@@ -180,7 +180,7 @@ static const struct fault *last_of(const struct trial *trial, enum standing stan
 
 static bool is_no_effect(const struct trial *trial, const struct fault *fault)
 {
-    return !blame_is_effect(trial->faults, fault);
+    return !root_cause_is_effect(trial->faults, fault);
 }
 
 /* Whether the process whose end is reported printed no reason for it. */
@@ -290,7 +290,7 @@ static const struct fault *report_on(const struct trial *trial, const struct fau
     return report;
 }
 
-struct blame blame_assign(const struct faults *faults, struct proc_status status)
+struct root_cause root_cause_find(const struct faults *faults, struct proc_status status)
 {
     struct trial trial = {faults, faults->list.items, faults->list.len, .status = status};
     for (size_t i = 0; i < trial.count; i++) {
@@ -300,7 +300,7 @@ struct blame blame_assign(const struct faults *faults, struct proc_status status
         trial.standing[i] = standing_of(&trial, i);
     }
     const struct fault *cause = choose(&trial);
-    struct blame blame = {.cause = cause, .origin = ORIGIN_UNKNOWN};
+    struct root_cause blame = {.cause = cause, .origin = ORIGIN_UNKNOWN};
     if (!cause || cause->role == FAULT_EXIT || cause->role == FAULT_WRAPPER) {
         blame.suspect = last_of(&trial, SUSPECT);
     }

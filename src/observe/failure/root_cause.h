@@ -4,7 +4,7 @@
 #include "observe/failure/fault.h"
 #include "sys/proc.h"
 
-struct blame {
+struct root_cause {
     const struct fault *cause;   /* an effect if nothing better was seen; NULL if nothing was */
     const struct fault *dump;    /* faulthandler's view of the same end, or NULL */
     const struct fault *suspect; /* printed shortly before an end that says nothing, or NULL */
@@ -12,7 +12,7 @@ struct blame {
 };
 
 /* If the job died by a signal, that must be the last of the faults. */
-struct blame blame_assign(const struct faults *faults, struct proc_status status);
+struct root_cause root_cause_find(const struct faults *faults, struct proc_status status);
 
 /* Whether the fault follows from another, given all that was seen. */
-bool blame_is_effect(const struct faults *faults, const struct fault *fault);
+bool root_cause_is_effect(const struct faults *faults, const struct fault *fault);

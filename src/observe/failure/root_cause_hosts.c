@@ -26,7 +26,7 @@ static const struct grade {
     {"lost", TIER_LOST, 0},      {"bystander", TIER_BYSTANDER, 0},
 };
 
-struct claim {
+struct writer_lock {
     enum tier tier;
     int64_t time_ms;
     int64_t suspicion; /* between hosts that tell of one stall, the lowest knows best */
@@ -37,7 +37,7 @@ static const char *clue(const json_t *diagnosis, const char *key)
     return json_get_str(json_object_get(diagnosis, "Clue"), key);
 }
 
-static struct claim claim_of(const json_t *diagnosis)
+static struct writer_lock claim_of(const json_t *diagnosis)
 {
     const struct grade *grade = grades;
     for (size_t i = 0; i < ARRAY_LEN(grades); i++) {
@@ -45,11 +45,12 @@ static struct claim claim_of(const json_t *diagnosis)
     }
     int64_t never_ms = INT64_MAX / 2;
     int64_t time_ms = MIN(MAX(json_get_int(diagnosis, "TimeMs", never_ms), 0), never_ms);
-    return (struct claim){grade->tier, time_ms + grade->handicap_ms,
-                          json_get_int(json_object_get(diagnosis, "Clue"), "Suspicion", INT32_MAX)};
+    return (struct writer_lock){
+        grade->tier, time_ms + grade->handicap_ms,
+        json_get_int(json_object_get(diagnosis, "Clue"), "Suspicion", INT32_MAX)};
 }
 
-static bool outweighs(struct claim a, struct claim b)
+static bool outweighs(struct writer_lock a, struct writer_lock b)
 {
     if (a.tier != b.tier) {
         return a.tier < b.tier;
@@ -61,11 +62,11 @@ static bool outweighs(struct claim a, struct claim b)
 static size_t strongest(const json_t *diagnoses, int64_t fresh_ms)
 {
     size_t found = json_array_size(diagnoses);
-    struct claim best = {TIER_BYSTANDER, INT64_MAX, 0};
+    struct writer_lock best = {TIER_BYSTANDER, INT64_MAX, 0};
     size_t i;
     const json_t *diagnosis;
     json_array_foreach(diagnoses, i, diagnosis) {
-        struct claim claim = claim_of(diagnosis);
+        struct writer_lock claim = claim_of(diagnosis);
         if (claim.tier == TIER_STALE && claim.time_ms >= fresh_ms) {
             claim.tier = TIER_FAULT;
         }
@@ -91,9 +92,9 @@ static void weigh_at_the_scene(json_t *result, const json_t *diagnoses)
     json_array_foreach(diagnoses, i, other) {
         const json_t *evidence = json_object_get(other, "Evidence");
         if (evidence && str_eq(clue(other, "Witness"), scene)) {
-            SCOPED(phrase_done) struct phrase phrase = phrase_load(saved);
-            phrase_weigh(&phrase, evidence);
-            phrase_publish(&phrase, result);
+            SCOPED(reason_done) struct reason reason = reason_load(saved);
+            reason_weigh(&reason, evidence);
+            reason_publish(&reason, result);
             json_object_set_new(result, "Evidence", json_deep_copy(evidence));
             return;
         }
@@ -139,7 +140,7 @@ static void name_suspects(json_t *result, const json_t *diagnoses, const char *b
     if (count > NAMED_MAX) {
         buf_printf(&reason, " and %zu more", count - NAMED_MAX);
     }
-    json_object_set_new(result, "Reason", phrase_cut(buf_str(&reason), DIAGNOSER_REASON_MAX));
+    json_object_set_new(result, "Reason", reason_cut(buf_str(&reason), DIAGNOSER_REASON_MAX));
 }
 
 static bool is_listed(const json_t *list, const json_t *line)
@@ -174,7 +175,7 @@ static void list_others(json_t *result, const json_t *diagnoses, size_t picked, 
         }
         const char *text = diagnoser_bare(reason);
         SCOPED_JSON json_t *line =
-            phrase_cut(str_after(text, PHRASE_UNKNOWN ": ") ?: text, DIAGNOSER_LEAD_MAX);
+            reason_cut(str_after(text, REASON_UNKNOWN ": ") ?: text, DIAGNOSER_LEAD_MAX);
         if (json_array_size(list) == room) {
             left_out++;
         } else if (!is_listed(list, line)) {
@@ -187,13 +188,13 @@ static void list_others(json_t *result, const json_t *diagnoses, size_t picked, 
     json_object_set_new(result, key, list);
 }
 
-json_t *culprit_pick(const json_t *diagnoses, size_t *ret_index)
+json_t *root_cause_hosts_pick(const json_t *diagnoses, size_t *ret_index)
 {
     size_t index = strongest(diagnoses, INT64_MAX);
     if (index == json_array_size(diagnoses)) {
         return NULL;
     }
-    struct claim claim = claim_of(json_array_get(diagnoses, index));
+    struct writer_lock claim = claim_of(json_array_get(diagnoses, index));
     if (claim.tier == TIER_FAULT) {
         index = strongest(diagnoses, claim.time_ms - FRESH_MS);
     }
@@ -216,7 +217,7 @@ json_t *culprit_pick(const json_t *diagnoses, size_t *ret_index)
     return result;
 }
 
-json_t *culprit_of_host(const char *host, const char *reason, int64_t last_heard_wall_ms)
+json_t *root_cause_hosts_of_host(const char *host, const char *reason, int64_t last_heard_wall_ms)
 {
     return json_pack("{ss so so so sI}", "Kind", "host", "Host", json_text(host), "Cause",
                      json_text(reason), "Reason", json_text(reason), "TimeMs",

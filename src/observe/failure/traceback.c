@@ -20,13 +20,13 @@ enum { STRAYS_MAX = 50 };
 static const char *const ignored_words[] = {"Exception ignored ", "Error in atexit._run_exitfuncs",
                                             "--- Logging error ---"};
 
-void traceback_add_words(struct sieve *sieve)
+void traceback_add_words(struct word_search *search)
 {
-    sieve_add(sieve, HEADER);
-    sieve_add(sieve, FRAME);
-    sieve_add(sieve, FATAL);
+    word_search_add(search, HEADER);
+    word_search_add(search, FRAME);
+    word_search_add(search, FATAL);
     for (size_t i = 0; i < ARRAY_LEN(ignored_words); i++) {
-        sieve_add(sieve, ignored_words[i]);
+        word_search_add(search, ignored_words[i]);
     }
 }
 
@@ -76,14 +76,14 @@ bool traceback_is_ended_by(const struct traceback *traceback, const char *line)
     return announces_ignored(line) || is_syntax_frame(line);
 }
 
-static void begin_block(struct traceback *traceback, enum chain_joint joint)
+static void begin_block(struct traceback *traceback, enum exception_chain_joint joint)
 {
     if (!traceback->fault) {
         enum fault_role role = traceback->ignored ? FAULT_AFTERMATH : FAULT_ERROR;
         traceback->fault = fault_new(role, TRAIT_EXCEPTION);
         traceback->fault->code = 1;
     }
-    chain_begin(&traceback->chain, joint);
+    exception_chain_begin(&traceback->chain, joint);
     traceback->state = TRACEBACK_FRAMES;
     traceback->joint = JOINT_NONE;
     traceback->has_frames = false;
@@ -123,7 +123,7 @@ static bool read_frame(struct traceback *traceback, const char *line, char *cons
     if (!TAKE_AND_SET(traceback->has_frames, true)) {
         traceback->fault->traits |= traits_of_first_frame(frame);
     }
-    struct chain_link *link = chain_last(&traceback->chain);
+    struct exception_chain_link *link = exception_chain_last(&traceback->chain);
     link->cleanup |= is_cleanup(strrchr(start, '"'));
     frame_keep_deeper(&link->frame, frame, link->frame, code_dirs);
     return true;
@@ -197,7 +197,7 @@ static bool read_exception(struct traceback *traceback, const char *line)
     if (len == 0 || (!sure && is_indented(traceback, line))) {
         return false;
     }
-    add_exception(&chain_last(&traceback->chain)->message, text, len);
+    add_exception(&exception_chain_last(&traceback->chain)->message, text, len);
     traceback->state = TRACEBACK_MESSAGE;
     return true;
 }
@@ -212,7 +212,7 @@ static bool read_in_frames(struct traceback *traceback, const char *line, char *
     const char *text = after_prefix(traceback, line);
     bool source = is_indented(traceback, line) || (traceback->strays == 0 && traceback->has_frames);
     if (source) {
-        struct chain_link *link = chain_last(&traceback->chain);
+        struct exception_chain_link *link = exception_chain_last(&traceback->chain);
         link->cleanup |= is_cleanup(text);
         fault_add_line(traceback->fault, line);
         traceback->strays++;
@@ -252,8 +252,8 @@ static bool read_in_message(struct traceback *traceback, const char *line)
 static void begin_dump(struct traceback *traceback, const char *line)
 {
     struct fault *fault = fault_new(FAULT_ERROR, TRAIT_FATAL | TRAIT_DUMP);
-    int signal = shapes_signal(line + strlen(FATAL));
-    fault->cause = shapes_tidy(line);
+    int signal = known_messages_signal(line + strlen(FATAL));
+    fault->cause = known_messages_tidy(line);
     fault->code = 128 + SIGABRT;
     if (signal) {
         fault_set_death(fault, "", signal);
@@ -340,7 +340,7 @@ bool traceback_read_more(struct traceback *traceback, const char *line)
         return false;
     }
     fault_add_line(traceback->fault, line);
-    struct buf *message = &chain_last(&traceback->chain)->message;
+    struct buf *message = &exception_chain_last(&traceback->chain)->message;
     const char *text = after_prefix(traceback, line);
     text += strspn(text, " \t");
     bool drawing = !text[strspn(text, "|+-=\" ")];
@@ -359,10 +359,10 @@ struct fault *traceback_finish(struct traceback *traceback, char *const *code_di
 {
     struct fault *fault = traceback->fault;
     if (fault && traceback->state != TRACEBACK_DUMP &&
-        !chain_explain(&traceback->chain, fault, code_dirs)) {
+        !exception_chain_explain(&traceback->chain, fault, code_dirs)) {
         fault_free(TAKE(fault));
     }
-    chain_done(&traceback->chain);
+    exception_chain_done(&traceback->chain);
     *traceback = (struct traceback){0};
     return fault;
 }

@@ -8,19 +8,19 @@
 struct traceback {
     enum { TRACEBACK_IDLE, TRACEBACK_FRAMES, TRACEBACK_MESSAGE, TRACEBACK_DUMP } state;
     struct fault *fault; /* the one being read */
-    struct chain chain;
-    enum chain_joint joint; /* announced for the next block */
-    bool ignored;           /* Python has said that it ignores the next exception */
-    size_t column;          /* where an exception's name would start */
-    bool prefixed;          /* something other than spaces comes before that */
-    bool has_frames;        /* this block does */
-    bool message_over;      /* a line has come that did not continue the message */
+    struct exception_chain chain;
+    enum exception_chain_joint joint; /* announced for the next block */
+    bool ignored;                     /* Python has said that it ignores the next exception */
+    size_t column;                    /* where an exception's name would start */
+    bool prefixed;                    /* something other than spaces comes before that */
+    bool has_frames;                  /* this block does */
+    bool message_over;                /* a line has come that did not continue the message */
     bool after_quoted_frame;
     bool in_current_thread;
     int strays; /* lines since the last one that was surely part of it */
 };
 
-void traceback_add_words(struct sieve *sieve);
+void traceback_add_words(struct word_search *search);
 
 /* Whether the line starts another one, so that this one must be finished first. */
 bool traceback_is_ended_by(const struct traceback *traceback, const char *line);

@@ -41,10 +41,10 @@ static size_t choose_in_stretch(struct values values, size_t from, size_t to, si
     return kept;
 }
 
-size_t thin_choose(const double *values, size_t stride, size_t count, size_t limit,
-                   size_t *ret_kept)
+size_t downsample_choose(const double *values, size_t stride, size_t count, size_t limit,
+                         size_t *ret_kept)
 {
-    assert(limit >= THIN_MIN_LIMIT);
+    assert(limit >= DOWNSAMPLE_MIN_LIMIT);
     size_t kept = 0;
     if (count <= limit) {
         for (; kept < count; kept++) {

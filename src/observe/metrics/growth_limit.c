@@ -45,35 +45,36 @@ static void hold(struct series *series, struct held next)
     }
 }
 
-static void take(struct ration *ration, const struct metric_point *point, struct points *out)
+static void take(struct growth_limit *limit, const struct metric_point *point, struct points *out)
 {
     SCOPED(freep) char *key = xasprintf("%u %d %s", point->source, point->rank, point->name);
-    struct series *series = map_get(&ration->series, key);
+    struct series *series = map_get(&limit->series, key);
     if (series) {
-        hold(series, (struct held){*point, ++ration->arrivals});
+        hold(series, (struct held){*point, ++limit->arrivals});
         return;
     }
     points_add(out, *point);
-    if (ration->series.len < MAX_SERIES) {
+    if (limit->series.len < MAX_SERIES) {
         series = xmalloc(sizeof(*series));
         *series = (struct series){.name = xstrdup(point->name)};
-        map_put(&ration->series, key, series);
+        map_put(&limit->series, key, series);
     }
 }
 
-bool ration_apply(struct ration *ration, struct points *points, int64_t file_bytes, int64_t now_ms)
+bool growth_limit_apply(struct growth_limit *limit, struct points *points, int64_t file_bytes,
+                        int64_t now_ms)
 {
-    if (file_bytes < RATION_FROM_BYTES) {
+    if (file_bytes < GROWTH_LIMIT_FROM_BYTES) {
         return false;
     }
-    int64_t doublings = MIN((file_bytes - RATION_FROM_BYTES) / DOUBLING_BYTES, MAX_DOUBLINGS);
+    int64_t doublings = MIN((file_bytes - GROWTH_LIMIT_FROM_BYTES) / DOUBLING_BYTES, MAX_DOUBLINGS);
     struct points kept = {0};
-    if (now_ms - ration->began_ms >= (int64_t)SECOND_MS << doublings) {
-        ration_release(ration, &kept);
-        ration->began_ms = now_ms;
+    if (now_ms - limit->began_ms >= (int64_t)SECOND_MS << doublings) {
+        growth_limit_release(limit, &kept);
+        limit->began_ms = now_ms;
     }
     VEC_EACH(point, points) {
-        take(ration, point, &kept);
+        take(limit, point, &kept);
     }
     points_done(points);
     *points = kept;
@@ -87,10 +88,10 @@ static int compare_arrivals(const void *left, const void *right)
     return (a->arrival > b->arrival) - (a->arrival < b->arrival);
 }
 
-void ration_release(struct ration *ration, struct points *out)
+void growth_limit_release(struct growth_limit *limit, struct points *out)
 {
     VEC(struct held) all = {0};
-    MAP_EACH(entry, &ration->series) {
+    MAP_EACH(entry, &limit->series) {
         const struct series *series = entry->value;
         for (size_t role = 0; role < ROLES; role++) {
             VEC_PUSH(&all, series->held[role]);
@@ -104,5 +105,5 @@ void ration_release(struct ration *ration, struct points *out)
         }
     }
     free(all.items);
-    map_done_with(&ration->series, series_free);
+    map_done_with(&limit->series, series_free);
 }

@@ -1,4 +1,5 @@
-/* ration: slows the growth of a very large metric file, and still keeps the latest points. Pure.
+/* growth limit: slows the growth of a very large metric file, and still keeps the latest points.
+ * Pure.
  *
  * Of each series and rank, a stretch of time keeps the first and last point, the lowest, the
  * highest, and the first that is not finite. Stretches lengthen as the file grows, so that it grows
@@ -9,10 +10,10 @@
 #include "base/units.h"
 #include "observe/metrics/points.h"
 
-#define RATION_FROM_BYTES GIB
+#define GROWTH_LIMIT_FROM_BYTES GIB
 
 /* All zeros to begin with. */
-struct ration {
+struct growth_limit {
     struct map series; /* those of the open stretch */
     int64_t began_ms;
     int64_t arrivals;
@@ -20,7 +21,8 @@ struct ration {
 
 /* Replaces `points` with those that are to be stored now, in a file of `file_bytes`. Returns
  * whether it is rationing. */
-bool ration_apply(struct ration *ration, struct points *points, int64_t file_bytes, int64_t now_ms);
+bool growth_limit_apply(struct growth_limit *limit, struct points *points, int64_t file_bytes,
+                        int64_t now_ms);
 
 /* Ends the stretch, and adds the points that were held back, in their order. Frees all else. */
-void ration_release(struct ration *ration, struct points *out);
+void growth_limit_release(struct growth_limit *limit, struct points *out);

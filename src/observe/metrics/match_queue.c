@@ -11,15 +11,15 @@ struct chunk_header {
 };
 
 struct matching {
-    struct patterns *patterns;
+    struct metric_regex *patterns;
     bool *torn;
     struct points *out;
 };
 
-bool backlog_add(struct backlog *backlog, bool is_stderr, const char *data, size_t len,
-                 int64_t wall_ms)
+bool match_queue_add(struct match_queue *backlog, bool is_stderr, const char *data, size_t len,
+                     int64_t wall_ms)
 {
-    bool fits = backlog->chunks.len + len <= BACKLOG_MAX_BYTES;
+    bool fits = backlog->chunks.len + len <= MATCH_QUEUE_MAX_BYTES;
     if (!fits) {
         buf_consume(&backlog->chunks, backlog->chunks.len);
         backlog->after_gap = true;
@@ -30,21 +30,21 @@ bool backlog_add(struct backlog *backlog, bool is_stderr, const char *data, size
     return fits;
 }
 
-void backlog_done(struct backlog *backlog)
+void match_queue_done(struct match_queue *backlog)
 {
     buf_done(&backlog->chunks);
 }
 
-void backlog_reader_feed(struct backlog_reader *reader, struct backlog *backlog)
+void match_queue_reader_feed(struct match_queue_reader *reader, struct match_queue *backlog)
 {
     if (reader->at == reader->backlog.chunks.len) {
-        backlog_done(&reader->backlog);
+        match_queue_done(&reader->backlog);
         reader->backlog = *backlog;
         reader->at = 0;
         for (size_t i = 0; i < ARRAY_LEN(reader->streams); i++) {
             reader->streams[i].torn |= backlog->after_gap;
         }
-        *backlog = (struct backlog){0};
+        *backlog = (struct match_queue){0};
     }
     reader->has_all = backlog->chunks.len == 0;
 }
@@ -53,11 +53,11 @@ static void match_line(const char *text, size_t len, int64_t wall_ms, void *arg)
 {
     const struct matching *matching = arg;
     if (!TAKE_AND_SET(*matching->torn, false)) {
-        patterns_match(matching->patterns, text, len, wall_ms, matching->out);
+        metric_regex_match(matching->patterns, text, len, wall_ms, matching->out);
     }
 }
 
-bool backlog_reader_match(struct backlog_reader *reader, bool is_end, struct points *out)
+bool match_queue_reader_match(struct match_queue_reader *reader, bool is_end, struct points *out)
 {
     const struct buf *chunks = &reader->backlog.chunks;
     size_t pause_at = MIN(reader->at + BATCH_BYTES, chunks->len);
@@ -77,10 +77,10 @@ bool backlog_reader_match(struct backlog_reader *reader, bool is_end, struct poi
     return more;
 }
 
-void backlog_reader_done(struct backlog_reader *reader)
+void match_queue_reader_done(struct match_queue_reader *reader)
 {
-    patterns_free(reader->patterns);
-    backlog_done(&reader->backlog);
+    metric_regex_free(reader->patterns);
+    match_queue_done(&reader->backlog);
     for (size_t i = 0; i < ARRAY_LEN(reader->streams); i++) {
         lines_done(&reader->streams[i].lines);
     }

@@ -36,7 +36,7 @@ struct pattern {
     bool warned_of_text;
 };
 
-struct patterns {
+struct metric_regex {
     VEC(struct pattern) list;
     pcre2_match_context *context;
     pcre2_jit_stack *stack;
@@ -61,7 +61,7 @@ static bool compile(const char *name, const char *regex, pcre2_code **ret_code, 
            error_wrap(err, "the regex of the metric %s", name);
 }
 
-bool patterns_define(json_t *request, const struct strv *flags, struct error *err)
+bool metric_regex_define(json_t *request, const struct strv *flags, struct error *err)
 {
     if (flags->len > 0 && !request_get(request, DEFINITIONS)) {
         request_set(request, DEFINITIONS, json_array());
@@ -93,9 +93,9 @@ bool patterns_define(json_t *request, const struct strv *flags, struct error *er
     return true;
 }
 
-struct patterns *patterns_new(const json_t *request)
+struct metric_regex *metric_regex_new(const json_t *request)
 {
-    SCOPED(patterns_freep) struct patterns *patterns = xcalloc(1, sizeof(*patterns));
+    SCOPED(metric_regex_freep) struct metric_regex *patterns = xcalloc(1, sizeof(*patterns));
     const json_t *definitions = request_get(request, DEFINITIONS);
     for (size_t i = 0; i < json_array_size(definitions); i++) {
         const json_t *definition = json_array_get(definitions, i);
@@ -122,7 +122,7 @@ struct patterns *patterns_new(const json_t *request)
     return TAKE(patterns);
 }
 
-void patterns_free(struct patterns *patterns)
+void metric_regex_free(struct metric_regex *patterns)
 {
     if (!patterns) {
         return;
@@ -161,7 +161,7 @@ static size_t non_finite_len(const char *text)
 }
 
 /* Most definitions ask for digits, and would miss the very line on which a loss blows up. */
-static void mask_non_finite(struct patterns *patterns)
+static void mask_non_finite(struct metric_regex *patterns)
 {
     const char *plain = buf_str(&patterns->plain);
     struct buf *masked = &patterns->masked;
@@ -179,7 +179,7 @@ static void mask_non_finite(struct patterns *patterns)
     }
 }
 
-static void add_view(struct patterns *patterns, const char *start)
+static void add_view(struct metric_regex *patterns, const char *start)
 {
     size_t offset = (size_t)(start - buf_str(&patterns->plain));
     for (size_t i = 0; i < patterns->view_count; i++) {
@@ -192,19 +192,19 @@ static void add_view(struct patterns *patterns, const char *start)
 
 /* First what the script printed, then that without a logger's prefixes, then all of it.
  * Returns the rank that printed it. */
-static int find_views(struct patterns *patterns)
+static int find_views(struct metric_regex *patterns)
 {
     const char *line = buf_str(&patterns->plain);
-    const char *printed = str_starts(line, "[rank ") ? logline_after(line, "] ") ?: line : line;
+    const char *printed = str_starts(line, "[rank ") ? line_prefix_after(line, "] ") ?: line : line;
     struct origin origin = ORIGIN_UNKNOWN;
-    struct logline_tag tag;
-    if (*printed == '[' && logline_find_tag(printed, &tag) && tag.start == printed) {
+    struct line_prefix_tag tag;
+    if (*printed == '[' && line_prefix_find_tag(printed, &tag) && tag.start == printed) {
         printed = tag.end;
         origin = tag.origin;
     }
     patterns->view_count = 0;
     add_view(patterns, printed);
-    add_view(patterns, logline_strip(origin.relayed ? printed : line, &origin));
+    add_view(patterns, line_prefix_strip(origin.relayed ? printed : line, &origin));
     add_view(patterns, line);
     return origin.rank == NO_RANK ? METRIC_NO_RANK : origin.rank;
 }
@@ -220,8 +220,8 @@ static void note_overrun(struct pattern *pattern)
 }
 
 /* What the first group that took part has captured, or the whole match if there is no group. */
-static bool capture(const struct patterns *patterns, struct pattern *pattern,
-                    const struct buf *line, struct span *ret_span)
+static bool snapshot(const struct metric_regex *patterns, struct pattern *pattern,
+                     const struct buf *line, struct span *ret_span)
 {
     const size_t *offsets = pcre2_get_ovector_pointer(pattern->match);
     for (size_t i = 0; i < patterns->view_count; i++) {
@@ -264,11 +264,12 @@ static char lead_of(const char *line, size_t start)
 }
 
 /* Only where a value would stand: a loose regex must not find one in "checking for nan". */
-static bool find_masked(const struct patterns *patterns, struct pattern *pattern, double *ret_value)
+static bool find_masked(const struct metric_regex *patterns, struct pattern *pattern,
+                        double *ret_value)
 {
     const char *line = patterns->plain.data;
     struct span span;
-    if (patterns->masked.len == 0 || !capture(patterns, pattern, &patterns->masked, &span)) {
+    if (patterns->masked.len == 0 || !snapshot(patterns, pattern, &patterns->masked, &span)) {
         return false;
     }
     span.start += strspn(line + span.start, " ");
@@ -290,7 +291,8 @@ static void warn_of_text(struct pattern *pattern, const char *line, struct span 
     }
 }
 
-static bool find_value(const struct patterns *patterns, struct pattern *pattern, double *ret_value)
+static bool find_value(const struct metric_regex *patterns, struct pattern *pattern,
+                       double *ret_value)
 {
     int64_t second = patterns->wall_ms / SECOND_MS;
     if (TAKE_AND_SET(pattern->overrun_second, second) != second) {
@@ -305,7 +307,7 @@ static bool find_value(const struct patterns *patterns, struct pattern *pattern,
     }
     const char *line = patterns->plain.data;
     struct span span;
-    if (!capture(patterns, pattern, &patterns->plain, &span)) {
+    if (!snapshot(patterns, pattern, &patterns->plain, &span)) {
         return false;
     }
     if (!read_number(line, span, ret_value)) {
@@ -316,12 +318,12 @@ static bool find_value(const struct patterns *patterns, struct pattern *pattern,
     return true;
 }
 
-void patterns_match(struct patterns *patterns, const char *text, size_t len, int64_t wall_ms,
-                    struct points *out)
+void metric_regex_match(struct metric_regex *patterns, const char *text, size_t len,
+                        int64_t wall_ms, struct points *out)
 {
     struct buf *plain = &patterns->plain;
     buf_consume(plain, plain->len);
-    logline_add_plain(plain, text, len);
+    line_prefix_add_plain(plain, text, len);
     if (plain->len == 0) {
         return;
     }

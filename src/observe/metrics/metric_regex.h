@@ -7,15 +7,15 @@
 
 /* Adds each "NAME=REGEX" to the request, in place of any definition of that name that it had.
  * Fails on a regex that does not compile. */
-bool patterns_define(json_t *request, const struct strv *flags, struct error *err);
+bool metric_regex_define(json_t *request, const struct strv *flags, struct error *err);
 
-struct patterns;
+struct metric_regex;
 
 /* Leaves out what does not compile. NULL if there is nothing to look for. */
-struct patterns *patterns_new(const json_t *request);
-void patterns_free(struct patterns *patterns);
-DEFINE_FREEP(struct patterns, patterns_free)
+struct metric_regex *metric_regex_new(const json_t *request);
+void metric_regex_free(struct metric_regex *patterns);
+DEFINE_FREEP(struct metric_regex, metric_regex_free)
 
 /* Adds at most one point for each definition. `text` is a line as it was printed. */
-void patterns_match(struct patterns *patterns, const char *text, size_t len, int64_t wall_ms,
-                    struct points *out);
+void metric_regex_match(struct metric_regex *patterns, const char *text, size_t len,
+                        int64_t wall_ms, struct points *out);

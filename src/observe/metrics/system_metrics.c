@@ -17,7 +17,7 @@ enum {
     MEMORY_REST_FACTOR = 100,
 };
 
-int64_t usage_spacing_ms(int64_t elapsed_ms)
+int64_t system_metrics_spacing_ms(int64_t elapsed_ms)
 {
     int64_t spacing_ms = MAX(elapsed_ms / SPACING_DIVISOR, SECOND_MS);
     return MIN(spacing_ms, MINUTE_MS);
@@ -33,7 +33,8 @@ static void add_percent(struct points *out, const char *name, double percent)
 }
 
 /* A child that has ended is missing from the count until it is reaped, which may be never. */
-static void sample_cpu(struct usage *usage, const struct proctree *tree, struct points *out)
+static void sample_cpu(struct system_metrics *usage, const struct proctree *tree,
+                       struct points *out)
 {
     SCOPED(buf_done) struct buf text = {0};
     int64_t ticks = 0;
@@ -60,7 +61,8 @@ static void sample_cpu(struct usage *usage, const struct proctree *tree, struct 
 
 /* Pages that forked workers share count once. The kernel walks them all for that, and holds up the
  * process's own mmap meanwhile, so a large job is asked less often. */
-static void sample_memory(struct usage *usage, const struct proctree *tree, struct points *out)
+static void sample_memory(struct system_metrics *usage, const struct proctree *tree,
+                          struct points *out)
 {
     int64_t began_ms = clock_now_ms();
     if (began_ms < usage->memory_due_ms) {
@@ -87,7 +89,8 @@ static void sample_disk(const char *folder, struct points *out)
     }
 }
 
-void usage_sample(struct usage *usage, pid_t root, const char *folder, struct points *out)
+void system_metrics_sample(struct system_metrics *usage, pid_t root, const char *folder,
+                           struct points *out)
 {
     SCOPED(proctree_done) struct proctree tree = {0};
     proctree_scan_from(&tree, root);
@@ -98,10 +101,10 @@ void usage_sample(struct usage *usage, pid_t root, const char *folder, struct po
     }
 }
 
-bool usage_sample_gpus(const char *visible, struct points *out, struct error *err)
+bool system_metrics_sample_gpus(const char *visible, struct points *out, struct error *err)
 {
     struct gpu_load load;
-    if (!gpu_use_measure(visible, &load, err)) {
+    if (!gpu_activity_measure(visible, &load, err)) {
         return false;
     }
     add_percent(out, "GPUUtilization", load.kernels);

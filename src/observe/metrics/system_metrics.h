@@ -7,7 +7,7 @@
 #include "observe/metrics/points.h"
 
 /* Set the first member as the processes start, and leave the rest zero. */
-struct usage {
+struct system_metrics {
     int64_t counted_ms;
     int64_t ticks; /* that they had used by then */
     bool fell;     /* the last count was lower than that */
@@ -15,10 +15,11 @@ struct usage {
 };
 
 /* Adds a sample for `root` and all below it, and for the disk that holds `folder`. */
-void usage_sample(struct usage *usage, pid_t root, const char *folder, struct points *out);
+void system_metrics_sample(struct system_metrics *usage, pid_t root, const char *folder,
+                           struct points *out);
 
-/* `visible` is as for gpu_use_measure. */
-bool usage_sample_gpus(const char *visible, struct points *out, struct error *err);
+/* `visible` is as for gpu_activity_measure. */
+bool system_metrics_sample_gpus(const char *visible, struct points *out, struct error *err);
 
 /* The time to the next sample: short at first, so that a short job has a chart. Pure. */
-int64_t usage_spacing_ms(int64_t elapsed_ms);
+int64_t system_metrics_spacing_ms(int64_t elapsed_ms);

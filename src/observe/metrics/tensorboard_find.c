@@ -47,7 +47,7 @@ static int type_of(DIR *dir, const struct dirent *entry)
     return entry->d_type;
 }
 
-int eventsearch_open(const char *fence, const char *path, int flags)
+int tensorboard_find_open(const char *fence, const char *path, int flags)
 {
     flags |= O_RDONLY | O_NONBLOCK | O_CLOEXEC;
     if (!fence) {
@@ -68,7 +68,7 @@ static DIR *open_folder(const struct search *search, const char *folder)
     if (*folder && strv_has(search->other_roots, path)) {
         return NULL;
     }
-    int fd = eventsearch_open(search->fence, path, O_DIRECTORY);
+    int fd = tensorboard_find_open(search->fence, path, O_DIRECTORY);
     DIR *dir = fd < 0 ? NULL : fdopendir(fd);
     if (!dir) {
         fd_close(&fd);
@@ -97,8 +97,8 @@ static void look_in(struct search *search, const char *folder)
     closedir(dir);
 }
 
-bool eventsearch_find(const char *fence, const char *root, const struct strv *other_roots,
-                      struct strv *out)
+bool tensorboard_find_find(const char *fence, const char *root, const struct strv *other_roots,
+                           struct strv *out)
 {
     struct search search = {fence, root, other_roots, .files = out, .whole = true};
     strv_add(&search.folders, "");
@@ -135,7 +135,7 @@ static bool says_nothing(const char *part)
     return false;
 }
 
-char *eventsearch_run_name(const char *folder)
+char *tensorboard_find_run_name(const char *folder)
 {
     SCOPED(strv_done) struct strv parts = {0};
     SCOPED(strv_done) struct strv kept = {0};

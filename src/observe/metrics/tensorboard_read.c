@@ -32,7 +32,7 @@ struct file {
     struct stream *stream; /* known from its first scalar on */
 };
 
-struct eventfiles {
+struct tensorboard_read {
     char *fence;
     struct strv roots;
     char *started_path;
@@ -45,17 +45,17 @@ struct eventfiles {
 };
 
 struct reading {
-    struct eventfiles *events;
+    struct tensorboard_read *events;
     struct file *file;
     struct cursor cursor;
     struct buf event;
     struct points *out;
 };
 
-struct eventfiles *eventfiles_new(const char *fence, const struct strv *roots,
-                                  const char *started_path)
+struct tensorboard_read *tensorboard_read_new(const char *fence, const struct strv *roots,
+                                              const char *started_path)
 {
-    struct eventfiles *events = xcalloc(1, sizeof(*events));
+    struct tensorboard_read *events = xcalloc(1, sizeof(*events));
     events->fence = xstrdup(fence);
     strv_extend(&events->roots, roots->items);
     events->started_path = xstrdup(started_path);
@@ -77,7 +77,7 @@ static void stream_free(void *data)
     free(stream);
 }
 
-void eventfiles_free(struct eventfiles *events)
+void tensorboard_read_free(struct tensorboard_read *events)
 {
     if (!events) {
         return;
@@ -108,9 +108,9 @@ static struct stream *find_stream(const struct reading *reading)
 }
 
 /* The first folder to ask for a short name has it, and later ones go by their whole path. */
-static char *name_run(struct eventfiles *events, const char *folder)
+static char *name_run(struct tensorboard_read *events, const char *folder)
 {
-    SCOPED(freep) char *name = eventsearch_run_name(folder);
+    SCOPED(freep) char *name = tensorboard_find_run_name(folder);
     if (!map_has(&events->runs, name)) {
         map_put(&events->runs, name, xstrdup(folder));
     }
@@ -167,13 +167,13 @@ static bool read_records(struct reading *reading, int64_t pause_ms)
 }
 
 /* One that is gone may be back under another path, or under its own with other content. */
-static void forget(struct eventfiles *events, struct file *file)
+static void forget(struct tensorboard_read *events, struct file *file)
 {
     map_remove(&events->paths, file->path);
     file->finished = true;
 }
 
-static bool read_file(struct eventfiles *events, struct file *file, int64_t pause_ms,
+static bool read_file(struct tensorboard_read *events, struct file *file, int64_t pause_ms,
                       struct points *out)
 {
     struct stat st;
@@ -182,8 +182,9 @@ static bool read_file(struct eventfiles *events, struct file *file, int64_t paus
         return true;
     }
     SCOPED(fd_close)
-    int fd =
-        st.st_size == file->offset ? -1 : eventsearch_open(events->fence, file->path, O_NOFOLLOW);
+    int fd = st.st_size == file->offset
+                 ? -1
+                 : tensorboard_find_open(events->fence, file->path, O_NOFOLLOW);
     if (fd < 0) {
         return true; /* a container's file may be ours to read only at the end */
     }
@@ -204,7 +205,7 @@ static bool is_older(const struct stat *a, const struct stat *b)
                                                   : a->st_mtim.tv_nsec < b->st_mtim.tv_nsec;
 }
 
-static void add_file(struct eventfiles *events, const char *root, const char *inside,
+static void add_file(struct tensorboard_read *events, const char *root, const char *inside,
                      const struct stat *started)
 {
     SCOPED(freep) char *path = path_join(root, inside);
@@ -226,7 +227,7 @@ static void add_file(struct eventfiles *events, const char *root, const char *in
     }
 }
 
-void eventfiles_search(struct eventfiles *events)
+void tensorboard_read_search(struct tensorboard_read *events)
 {
     struct stat started;
     if (stat(events->started_path, &started) < 0) {
@@ -235,7 +236,7 @@ void eventfiles_search(struct eventfiles *events)
     events->turn = 0;
     VEC_EACH(root, &events->roots) {
         SCOPED(strv_done) struct strv found = {0};
-        bool whole = eventsearch_find(events->fence, *root, &events->roots, &found);
+        bool whole = tensorboard_find_find(events->fence, *root, &events->roots, &found);
         for (size_t i = 0; i < found.len && events->paths.len < MAX_FILES; i++) {
             add_file(events, *root, found.items[i], &started);
         }
@@ -246,7 +247,7 @@ void eventfiles_search(struct eventfiles *events)
     }
 }
 
-static void drop_finished(struct eventfiles *events)
+static void drop_finished(struct tensorboard_read *events)
 {
     size_t kept = 0;
     VEC_EACH(file, &events->active) {
@@ -259,7 +260,7 @@ static void drop_finished(struct eventfiles *events)
     events->active.len = kept;
 }
 
-bool eventfiles_read(struct eventfiles *events, struct points *out)
+bool tensorboard_read_read(struct tensorboard_read *events, struct points *out)
 {
     int64_t pause_ms = clock_now_ms() + BATCH_MS;
     for (; events->turn < events->active.len; events->turn++) {

@@ -5,17 +5,17 @@
 #include "base/strv.h"
 #include "observe/metrics/points.h"
 
-struct eventfiles;
+struct tensorboard_read;
 
 /* Nothing is read until the file `started_path` exists. What was written before it, as restored
  * files were, is not this script's work and does not count, and nor does a copy of any file.
- * `fence` is as for eventsearch_open, or NULL. */
-struct eventfiles *eventfiles_new(const char *fence, const struct strv *roots,
-                                  const char *started_path);
-void eventfiles_free(struct eventfiles *events);
+ * `fence` is as for tensorboard_find_open, or NULL. */
+struct tensorboard_read *tensorboard_read_new(const char *fence, const struct strv *roots,
+                                              const char *started_path);
+void tensorboard_read_free(struct tensorboard_read *events);
 
 /* Looks for files that are new. */
-void eventfiles_search(struct eventfiles *events);
+void tensorboard_read_search(struct tensorboard_read *events);
 
 /* Adds a batch of the points that are new. Returns whether it paused before it had them all. */
-bool eventfiles_read(struct eventfiles *events, struct points *out);
+bool tensorboard_read_read(struct tensorboard_read *events, struct points *out);

@@ -14,34 +14,34 @@
 /* A stretch is at least this part of the run so far, so that a long run may have long pauses. */
 enum { LEVEL_PART = 4, RISE_PART = 8 };
 
-static double mean_of(const struct curve_bin *bin)
+static double mean_of(const struct loss_curve_bin *bin)
 {
     return bin->sum / (double)bin->count;
 }
 
 /* The last 1/`part` of a curve's full bins. */
 struct stretch {
-    struct curve_fit fit;
+    struct loss_curve_fit fit;
     double first_half; /* means */
     double second_half;
     int64_t steps;
     int64_t last_step;
 };
 
-static bool find_stretch(const struct rule *rule, const struct curve *curve, size_t part,
-                         struct stretch *ret_stretch)
+static bool find_stretch(const struct rule_config *rule, const struct loss_curve *curve,
+                         size_t part, struct stretch *ret_stretch)
 {
     size_t end = curve->bins.len;
     end -= end > 0 && curve->bins.items[end - 1].count < curve->per_bin;
     size_t count = end / part;
-    if (count < CURVE_MIN_FIT) {
+    if (count < LOSS_CURVE_MIN_FIT) {
         return false;
     }
-    const struct curve_bin *bins = curve->bins.items + end - count;
+    const struct loss_curve_bin *bins = curve->bins.items + end - count;
     struct stretch stretch = {.last_step = bins[count - 1].step};
     stretch.steps = stretch.last_step - bins[0].step;
     stretch.steps += stretch.steps / (int64_t)(count - 1);
-    double values[CURVE_MAX_BINS];
+    double values[LOSS_CURVE_MAX_BINS];
     for (size_t i = 0; i < count; i++) {
         values[i] = mean_of(&bins[i]);
     }
@@ -50,15 +50,15 @@ static bool find_stretch(const struct rule *rule, const struct curve *curve, siz
         stretch.first_half += values[i] / (double)half;
         stretch.second_half += values[count - 1 - i] / (double)half;
     }
-    stretch.fit = curve_fit(values, count);
+    stretch.fit = loss_curve_fit(values, count);
     *ret_stretch = stretch;
     return stretch.steps >= rule->num_steps;
 }
 
-static bool is_not_decreasing(const struct rule *rule, const struct stretch *stretch, size_t part,
-                              bool final)
+static bool is_not_decreasing(const struct rule_config *rule, const struct stretch *stretch,
+                              size_t part, bool final)
 {
-    const struct curve_fit *fit = &stretch->fit;
+    const struct loss_curve_fit *fit = &stretch->fit;
     double level = fabs(fit->mean);
     double doubt = fit->fall_doubt * (final ? 1 : MANY_LOOKS);
     double at_most = fit->fall + doubt;
@@ -76,16 +76,17 @@ static bool is_not_decreasing(const struct rule *rule, const struct stretch *str
            at_most <= fmax(wanted, final ? slow : fmin(slow, at_pace));
 }
 
-enum symptom symptom_not_decreasing(const struct rule *rule, const struct symptom_loss *loss,
-                                    bool final, struct buf *seen)
+enum loss_check loss_checks_not_decreasing(const struct rule_config *rule,
+                                           const struct checked_loss *loss, bool final,
+                                           struct buf *seen)
 {
-    const struct curve *curve = &loss->curve;
+    const struct loss_curve *curve = &loss->curve;
     if (curve->not_finite > (final ? 0 : rule->num_steps)) {
         buf_printf(seen, "%s has been NaN or infinite for %" PRId64 " value%s", loss->name,
                    curve->not_finite, curve->not_finite == 1 ? "" : "s");
-        return SYMPTOM_PRESENT;
+        return LOSS_CHECKS_PRESENT;
     }
-    enum symptom symptom = SYMPTOM_UNKNOWN;
+    enum loss_check symptom = LOSS_CHECKS_UNKNOWN;
     struct stretch stretch;
     for (size_t part = 1; part <= RISE_PART && find_stretch(rule, curve, part, &stretch);
          part *= 2) {
@@ -95,9 +96,9 @@ enum symptom symptom_not_decreasing(const struct rule *rule, const struct sympto
                        " its mean went from %.4g to %.4g",
                        loss->name, stretch.steps, stretch.last_step, stretch.first_half,
                        stretch.second_half);
-            return SYMPTOM_PRESENT;
+            return LOSS_CHECKS_PRESENT;
         }
-        symptom = SYMPTOM_ABSENT;
+        symptom = LOSS_CHECKS_ABSENT;
     }
     return symptom;
 }
@@ -105,34 +106,35 @@ enum symptom symptom_not_decreasing(const struct rule *rule, const struct sympto
 /* An evaluation is the validation values between two of training, with the training values since
  * the evaluation before. They are matched by time, since the two often count steps differently. */
 struct evaluations {
-    double training[CURVE_MAX_BINS];
-    double validation[CURVE_MAX_BINS];
+    double training[LOSS_CURVE_MAX_BINS];
+    double validation[LOSS_CURVE_MAX_BINS];
     size_t count;
     int64_t last_step; /* of training, if there is any */
 };
 
-static void add_bin(struct curve_bin *total, const struct curve_bin *bin)
+static void add_bin(struct loss_curve_bin *total, const struct loss_curve_bin *bin)
 {
     total->sum += bin->sum;
     total->count += bin->count;
     total->step = bin->step;
 }
 
-static void match(struct evaluations *out, const struct curve *training,
-                  const struct curve *validation, int64_t from_step, bool final)
+static void match(struct evaluations *out, const struct loss_curve *training,
+                  const struct loss_curve *validation, int64_t from_step, bool final)
 {
-    const struct curve_bin *trained = training->bins.items;
-    const struct curve_bin *tested = validation->bins.items;
+    const struct loss_curve_bin *trained = training->bins.items;
+    const struct loss_curve_bin *tested = validation->bins.items;
     size_t t = 0;
     size_t v = 0;
     while (v < validation->bins.len) {
-        struct curve_bin before = {0};
-        struct curve_bin after = {0};
-        while (t < training->bins.len && !curve_bin_is_later(&trained[t], &tested[v])) {
+        struct loss_curve_bin before = {0};
+        struct loss_curve_bin after = {0};
+        while (t < training->bins.len && !loss_curve_bin_is_later(&trained[t], &tested[v])) {
             add_bin(&before, &trained[t++]);
         }
         bool open = t == training->bins.len;
-        while (v < validation->bins.len && (open || curve_bin_is_later(&trained[t], &tested[v]))) {
+        while (v < validation->bins.len &&
+               (open || loss_curve_bin_is_later(&trained[t], &tested[v]))) {
             add_bin(&after, &tested[v++]);
         }
         if (before.count > 0 && before.step >= from_step && (final || !open)) {
@@ -149,40 +151,42 @@ static double gap(double a, double b)
     return a == b ? 0 : (b - a) / (fabs(a) + fabs(b));
 }
 
-enum symptom symptom_overfit(const struct rule *rule, const struct symptom_loss *training,
-                             const struct symptom_loss *validation, bool final, struct buf *seen)
+enum loss_check loss_checks_overfit(const struct rule_config *rule,
+                                    const struct checked_loss *training,
+                                    const struct checked_loss *validation, bool final,
+                                    struct buf *seen)
 {
     struct evaluations all = {0};
     match(&all, &training->curve, &validation->curve, rule->start_step, final);
-    size_t least = (size_t)MAX(rule->patience, CURVE_MIN_FIT);
+    size_t least = (size_t)MAX(rule->patience, LOSS_CURVE_MIN_FIT);
     if (all.count < least) {
-        return SYMPTOM_UNKNOWN;
+        return LOSS_CHECKS_UNKNOWN;
     }
     double limit = gap(1, 1 + rule->ratio_threshold);
-    double gaps[CURVE_MAX_BINS];
+    double gaps[LOSS_CURVE_MAX_BINS];
     size_t in_a_row = 0;
     for (size_t i = 0; i < all.count; i++) {
         gaps[i] = gap(all.training[i], all.validation[i]);
         in_a_row = gaps[i] > limit ? in_a_row + 1 : 0;
     }
     if (in_a_row < (size_t)MAX(rule->patience, 1)) {
-        return SYMPTOM_ABSENT;
+        return LOSS_CHECKS_ABSENT;
     }
     for (size_t count = MAX(least, all.count / RISE_PART); count <= all.count;
          count += 1 + count / 4) {
-        struct curve_fit fit = curve_fit(gaps + all.count - count, count);
+        struct loss_curve_fit fit = loss_curve_fit(gaps + all.count - count, count);
         if (fit.mean - fit.mean_doubt > limit) {
-            double low = curve_fit(all.training + all.count - count, count).mean;
-            double high = curve_fit(all.validation + all.count - count, count).mean;
+            double low = loss_curve_fit(all.training + all.count - count, count).mean;
+            double high = loss_curve_fit(all.validation + all.count - count, count).mean;
             buf_printf(seen,
                        "%s averaged %.4g against %.4g for %s in the %zu evaluations up to step "
                        "%" PRId64 ", over the %g%% more that is allowed",
                        validation->name, high, low, training->name, count, all.last_step,
                        rule->ratio_threshold * 100);
-            return SYMPTOM_PRESENT;
+            return LOSS_CHECKS_PRESENT;
         }
     }
-    return SYMPTOM_ABSENT;
+    return LOSS_CHECKS_ABSENT;
 }
 
 /* The last value that was better than the one before it by `delta`. */
@@ -201,10 +205,10 @@ static bool has_ceased(const char *name, const double *values, size_t count, int
 {
     size_t best = last_optimum(values, count, delta);
     size_t since = count - 1 - best;
-    if (since < (size_t)MAX(patience, CURVE_MIN_FIT)) {
+    if (since < (size_t)MAX(patience, LOSS_CURVE_MIN_FIT)) {
         return false;
     }
-    struct curve_fit fit = curve_fit(values + best + 1, since);
+    struct loss_curve_fit fit = loss_curve_fit(values + best + 1, since);
     double at_most = fit.fall + fit.fall_doubt;
     bool rising = at_most < -delta && since >= count / RISE_PART;
     if (!rising && !(at_most <= delta && since >= count / LEVEL_PART)) {
@@ -215,9 +219,10 @@ static bool has_ceased(const char *name, const double *values, size_t count, int
     return true;
 }
 
-enum symptom symptom_overtraining(const struct rule *rule, const struct symptom_loss *training,
-                                  const struct symptom_loss *validation, bool final,
-                                  struct buf *seen)
+enum loss_check loss_checks_overtraining(const struct rule_config *rule,
+                                         const struct checked_loss *training,
+                                         const struct checked_loss *validation, bool final,
+                                         struct buf *seen)
 {
     struct evaluations all = {0};
     if (training) {
@@ -227,8 +232,8 @@ enum symptom symptom_overtraining(const struct rule *rule, const struct symptom_
             all.validation[all.count++] = mean_of(bin);
         }
     }
-    if (all.count < CURVE_MIN_FIT) {
-        return SYMPTOM_UNKNOWN;
+    if (all.count < LOSS_CURVE_MIN_FIT) {
+        return LOSS_CHECKS_UNKNOWN;
     }
     size_t since = all.count - 1 - last_optimum(all.validation, all.count, rule->delta);
     bool present = has_ceased(validation->name, all.validation, all.count,
@@ -236,5 +241,5 @@ enum symptom symptom_overtraining(const struct rule *rule, const struct symptom_
                    (training && since >= (size_t)rule->patience_train &&
                     has_ceased(training->name, all.training, all.count, rule->patience_train,
                                rule->delta, seen));
-    return present ? SYMPTOM_PRESENT : SYMPTOM_ABSENT;
+    return present ? LOSS_CHECKS_PRESENT : LOSS_CHECKS_ABSENT;
 }

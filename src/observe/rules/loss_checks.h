@@ -6,25 +6,29 @@
 #include "observe/rules/loss_curve.h"
 #include "observe/rules/rule_config.h"
 
-enum symptom {
-    SYMPTOM_UNKNOWN, /* there are too few values */
-    SYMPTOM_ABSENT,
-    SYMPTOM_PRESENT,
+enum loss_check {
+    LOSS_CHECKS_UNKNOWN, /* there are too few values */
+    LOSS_CHECKS_ABSENT,
+    LOSS_CHECKS_PRESENT,
 };
 
-struct symptom_loss {
+struct checked_loss {
     const char *name;
-    struct curve curve;
+    struct loss_curve curve;
 };
 
 /* Each adds to `seen` what it saw, if the symptom is present. `final` says that no more will come.
  */
-enum symptom symptom_not_decreasing(const struct rule *rule, const struct symptom_loss *loss,
-                                    bool final, struct buf *seen);
-enum symptom symptom_overfit(const struct rule *rule, const struct symptom_loss *training,
-                             const struct symptom_loss *validation, bool final, struct buf *seen);
+enum loss_check loss_checks_not_decreasing(const struct rule_config *rule,
+                                           const struct checked_loss *loss, bool final,
+                                           struct buf *seen);
+enum loss_check loss_checks_overfit(const struct rule_config *rule,
+                                    const struct checked_loss *training,
+                                    const struct checked_loss *validation, bool final,
+                                    struct buf *seen);
 
 /* `training` may be NULL. */
-enum symptom symptom_overtraining(const struct rule *rule, const struct symptom_loss *training,
-                                  const struct symptom_loss *validation, bool final,
-                                  struct buf *seen);
+enum loss_check loss_checks_overtraining(const struct rule_config *rule,
+                                         const struct checked_loss *training,
+                                         const struct checked_loss *validation, bool final,
+                                         struct buf *seen);

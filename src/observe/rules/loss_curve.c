@@ -10,19 +10,19 @@ enum { LOOK_FRACTION = 32, FIT_BLOCKS = 16 };
 #define DOUBT_ERRORS 4.0
 #define FEW_BLOCKS 6.0
 
-void curve_done(struct curve *curve)
+void loss_curve_done(struct loss_curve *curve)
 {
     free(curve->bins.items);
-    *curve = (struct curve){0};
+    *curve = (struct loss_curve){0};
 }
 
-static struct curve_bin *last_bin(const struct curve *curve)
+static struct loss_curve_bin *last_bin(const struct loss_curve *curve)
 {
     return curve->bins.len > 0 ? &curve->bins.items[curve->bins.len - 1] : NULL;
 }
 
 /* An attempt goes on from a checkpoint. Without steps there is no telling from which. */
-static void begin_attempt(struct curve *curve, const struct metric_point *point)
+static void begin_attempt(struct loss_curve *curve, const struct metric_point *point)
 {
     int64_t from = curve->offset > 0 ? METRIC_NO_STEP : point->step;
     while (curve->bins.len > 0 && last_bin(curve)->step >= from) {
@@ -37,9 +37,9 @@ static void begin_attempt(struct curve *curve, const struct metric_point *point)
 /* Returns false for a step that is there already. A counter that starts again, as one of batches
  * does in each epoch, is told from another rank's late file by the time. A writer that gives
  * no step has 0 throughout, and is told from ranks that share a first loss by the value. */
-static bool place(struct curve *curve, const struct metric_point *point, int64_t *ret_step)
+static bool place(struct loss_curve *curve, const struct metric_point *point, int64_t *ret_step)
 {
-    const struct curve_bin *last = last_bin(curve);
+    const struct loss_curve_bin *last = last_bin(curve);
     int64_t step = MIN(MAX(point->step, 0), INT64_MAX / 4);
     if (last && step + curve->offset <= last->step) {
         bool shared = point->step == 0 && last->step == 0 && point->value == last->sum;
@@ -53,20 +53,20 @@ static bool place(struct curve *curve, const struct metric_point *point, int64_t
     return true;
 }
 
-static void halve(struct curve *curve)
+static void halve(struct loss_curve *curve)
 {
-    struct curve_bin *bins = curve->bins.items;
+    struct loss_curve_bin *bins = curve->bins.items;
     curve->bins.len /= 2;
     curve->per_bin *= 2;
     for (size_t i = 0; i < curve->bins.len; i++) {
-        struct curve_bin both = bins[2 * i + 1];
+        struct loss_curve_bin both = bins[2 * i + 1];
         both.sum += bins[2 * i].sum;
         both.count += bins[2 * i].count;
         bins[i] = both;
     }
 }
 
-bool curve_add(struct curve *curve, const struct metric_point *point, int64_t arrival)
+bool loss_curve_add(struct loss_curve *curve, const struct metric_point *point, int64_t arrival)
 {
     if (point->attempt != curve->attempt || curve->per_bin == 0) {
         begin_attempt(curve, point);
@@ -81,14 +81,14 @@ bool curve_add(struct curve *curve, const struct metric_point *point, int64_t ar
         return true;
     }
     if (curve->bins.len == 0 || last_bin(curve)->count >= curve->per_bin) {
-        if (curve->bins.len == CURVE_MAX_BINS) {
+        if (curve->bins.len == LOSS_CURVE_MAX_BINS) {
             halve(curve);
         }
-        VEC_PUSH(&curve->bins, (struct curve_bin){0});
+        VEC_PUSH(&curve->bins, (struct loss_curve_bin){0});
     }
-    struct curve_bin *bin = &curve->bins.items[curve->bins.len - 1];
-    *bin = (struct curve_bin){bin->sum + point->value, bin->count + 1, step, point->wall_ms,
-                              point->step == METRIC_NO_STEP ? arrival : step};
+    struct loss_curve_bin *bin = &curve->bins.items[curve->bins.len - 1];
+    *bin = (struct loss_curve_bin){bin->sum + point->value, bin->count + 1, step, point->wall_ms,
+                                   point->step == METRIC_NO_STEP ? arrival : step};
     if (++curve->points < curve->look_at || bin->count < curve->per_bin) {
         return false;
     }
@@ -96,12 +96,12 @@ bool curve_add(struct curve *curve, const struct metric_point *point, int64_t ar
     return true;
 }
 
-bool curve_bin_is_later(const struct curve_bin *a, const struct curve_bin *b)
+bool loss_curve_bin_is_later(const struct loss_curve_bin *a, const struct loss_curve_bin *b)
 {
     return a->wall_ms != b->wall_ms ? a->wall_ms > b->wall_ms : a->order > b->order;
 }
 
-struct curve_fit curve_fit(const double *values, size_t count)
+struct loss_curve_fit loss_curve_fit(const double *values, size_t count)
 {
     size_t blocks = MIN(count, FIT_BLOCKS);
     double x[FIT_BLOCKS] = {0}; /* from 0 at the first value to 1 at the last */
@@ -129,5 +129,6 @@ struct curve_fit curve_fit(const double *values, size_t count)
     double freedom = (double)blocks - 2;
     double noise = sqrt(fmax(yy - xy * xy / xx, 0) / freedom);
     double doubt = noise * DOUBT_ERRORS * (1 + pow(FEW_BLOCKS / freedom, 2));
-    return (struct curve_fit){mean_y, doubt / sqrt((double)blocks), -xy / xx, doubt / sqrt(xx)};
+    return (struct loss_curve_fit){mean_y, doubt / sqrt((double)blocks), -xy / xx,
+                                   doubt / sqrt(xx)};
 }

@@ -5,10 +5,10 @@
 #include "base/vec.h"
 #include "formats/metricfile.h"
 
-enum { CURVE_MAX_BINS = 512, CURVE_MIN_FIT = 4 };
+enum { LOSS_CURVE_MAX_BINS = 512, LOSS_CURVE_MIN_FIT = 4 };
 
 /* Consecutive points. The last three members are those of the last of them. */
-struct curve_bin {
+struct loss_curve_bin {
     double sum;
     int64_t count;
     int64_t step; /* counted, if the points have none */
@@ -17,8 +17,8 @@ struct curve_bin {
 };
 
 /* All zeros is an empty one. */
-struct curve {
-    VEC(struct curve_bin) bins; /* all but the last have `per_bin` points */
+struct loss_curve {
+    VEC(struct loss_curve_bin) bins; /* all but the last have `per_bin` points */
     int64_t per_bin;
     int64_t points;
     int64_t look_at;    /* that many */
@@ -28,22 +28,22 @@ struct curve {
     int rank; /* the first that printed it, which alone is followed */
 };
 
-void curve_done(struct curve *curve);
+void loss_curve_done(struct loss_curve *curve);
 
 /* Takes in each step once, however many ranks or attempts report it. `arrival` rises from each of a
  * host's points to the next. Returns whether the curve has changed enough for another look. */
-bool curve_add(struct curve *curve, const struct metric_point *point, int64_t arrival);
+bool loss_curve_add(struct loss_curve *curve, const struct metric_point *point, int64_t arrival);
 
 /* Whether `a`, of another curve of the host, ended after `b`. */
-bool curve_bin_is_later(const struct curve_bin *a, const struct curve_bin *b);
+bool loss_curve_bin_is_later(const struct loss_curve_bin *a, const struct loss_curve_bin *b);
 
 /* A straight line through values. Each doubt is more than their noise would plausibly explain. */
-struct curve_fit {
+struct loss_curve_fit {
     double mean;
     double mean_doubt;
     double fall; /* from the first to the last; negative for a rise */
     double fall_doubt;
 };
 
-/* For at least CURVE_MIN_FIT values. */
-struct curve_fit curve_fit(const double *values, size_t count);
+/* For at least LOSS_CURVE_MIN_FIT values. */
+struct loss_curve_fit loss_curve_fit(const double *values, size_t count);

@@ -14,12 +14,15 @@
 #define COUNT_MAX INT64_C(1000000000000)
 
 static const char *const names[] = {
-    [RULE_STALLED] = "StalledTrainingRule", [RULE_LOSS_NOT_DECREASING] = "LossNotDecreasing",
-    [RULE_EXPLODING] = "ExplodingTensor",   [RULE_OVERFIT] = "Overfit",
-    [RULE_OVERTRAINING] = "Overtraining",   NULL,
+    [RULE_CONFIG_STALLED] = "StalledTrainingRule",
+    [RULE_CONFIG_LOSS_NOT_DECREASING] = "LossNotDecreasing",
+    [RULE_CONFIG_EXPLODING] = "ExplodingTensor",
+    [RULE_CONFIG_OVERFIT] = "Overfit",
+    [RULE_CONFIG_OVERTRAINING] = "Overtraining",
+    NULL,
 };
 
-static const struct rule defaults = {
+static const struct rule_config defaults = {
     .num_steps = 10,
     .diff_percent = 0.1,
     .increase_threshold_percent = 5,
@@ -100,7 +103,7 @@ static bool read_collections(const char *text, void *field, struct error *err)
 
 static bool read_patterns(const char *text, void *field, struct error *err)
 {
-    struct rule *rule = field;
+    struct rule_config *rule = field;
     SCOPED(strv_done) struct strv patterns = {0};
     strv_split(&patterns, text, ",");
     VEC_EACH(pattern, &patterns) {
@@ -145,16 +148,16 @@ static bool read_actions(const char *text, void *field, struct error *err)
 }
 
 enum {
-    STALLED = 1 << RULE_STALLED,
-    NOT_DECREASING = 1 << RULE_LOSS_NOT_DECREASING,
-    EXPLODING = 1 << RULE_EXPLODING,
-    OVERFIT = 1 << RULE_OVERFIT,
-    OVERTRAINING = 1 << RULE_OVERTRAINING,
+    STALLED = 1 << RULE_CONFIG_STALLED,
+    NOT_DECREASING = 1 << RULE_CONFIG_LOSS_NOT_DECREASING,
+    EXPLODING = 1 << RULE_CONFIG_EXPLODING,
+    OVERFIT = 1 << RULE_CONFIG_OVERFIT,
+    OVERTRAINING = 1 << RULE_CONFIG_OVERTRAINING,
     ON_SCALARS = NOT_DECREASING | EXPLODING | OVERFIT | OVERTRAINING,
     ALL = ON_SCALARS | STALLED,
 };
 
-#define FIELD(name) offsetof(struct rule, name)
+#define FIELD(name) offsetof(struct rule_config, name)
 
 static const struct parameter {
     const char *key;
@@ -194,7 +197,8 @@ static bool offer(const char *typed, const struct strv *choices, struct error *e
                    : error_hint(err, "it has %s", all);
 }
 
-static bool read_parameter(struct rule *rule, const char *key, const char *text, struct error *err)
+static bool read_parameter(struct rule_config *rule, const char *key, const char *text,
+                           struct error *err)
 {
     SCOPED(strv_done) struct strv known = {0};
     for (size_t i = 0; i < ARRAY_LEN(parameters); i++) {
@@ -215,7 +219,7 @@ static bool read_parameter(struct rule *rule, const char *key, const char *text,
     return offer(key, &known, err);
 }
 
-static bool read_kind(struct rule *rule, const json_t *given, struct error *err)
+static bool read_kind(struct rule_config *rule, const json_t *given, struct error *err)
 {
     const char *name = json_get_str(given, NAME_KEY) ?: "";
     if (json_object_get(given, "source_s3_uri")) {
@@ -224,7 +228,7 @@ static bool read_kind(struct rule *rule, const json_t *given, struct error *err)
     SCOPED(strv_done) struct strv known = {0};
     for (size_t i = 0; names[i]; i++) {
         if (str_eq(name, names[i])) {
-            rule->kind = (enum rule_kind)i;
+            rule->kind = (enum rule_config_kind)i;
             return true;
         }
         strv_add(&known, names[i]);
@@ -233,7 +237,7 @@ static bool read_kind(struct rule *rule, const json_t *given, struct error *err)
     return offer(name, &known, err);
 }
 
-static bool read_rule(struct rule *rule, json_t *given, struct error *err)
+static bool read_rule(struct rule_config *rule, json_t *given, struct error *err)
 {
     *rule = defaults;
     if (!read_kind(rule, given, err)) {
@@ -260,8 +264,8 @@ static bool check_prefix(const char *prefix, const struct spec *spec, struct err
 }
 
 /* A resumed job has a new name, and the prefixes of the old one. */
-static bool check_target(const struct rule *rule, const json_t *given, const struct spec *spec,
-                         struct error *err)
+static bool check_target(const struct rule_config *rule, const json_t *given,
+                         const struct spec *spec, struct error *err)
 {
     if (!rule->stops || json_object_get(spec->settings, SETTING_RESUMES)) {
         return true;
@@ -275,7 +279,8 @@ static bool check_target(const struct rule *rule, const json_t *given, const str
     return ok;
 }
 
-bool rule_parse(struct rule *rule, const json_t *config, const struct spec *spec, struct error *err)
+bool rule_config_parse(struct rule_config *rule, const json_t *config, const struct spec *spec,
+                       struct error *err)
 {
     json_t *given = json_object_get(config, "RuleParameters");
     bool ok = read_rule(rule, given, err) && check_target(rule, given, spec, err);
@@ -283,17 +288,17 @@ bool rule_parse(struct rule *rule, const json_t *config, const struct spec *spec
     return ok;
 }
 
-void rule_done(struct rule *rule)
+void rule_config_done(struct rule_config *rule)
 {
     strv_done(&rule->collection_names);
     VEC_EACH(regex, &rule->tensor_regex) {
         regex_free(*regex);
     }
     free(rule->tensor_regex.items);
-    *rule = (struct rule){0};
+    *rule = (struct rule_config){0};
 }
 
-bool rule_matches(const struct rule *rule, const char *name)
+bool rule_config_matches(const struct rule_config *rule, const char *name)
 {
     VEC_EACH(regex, &rule->tensor_regex) {
         if (regex_matches(*regex, name)) {
@@ -303,15 +308,16 @@ bool rule_matches(const struct rule *rule, const char *name)
     return false;
 }
 
-struct stall_policy rule_stall_policy(const struct spec *spec)
+struct stall_policy rule_config_stall_policy(const struct spec *spec)
 {
     struct stall_policy policy = spec->stall;
     size_t i;
     const json_t *config;
-    json_array_foreach(json_object_get(spec->request, RULE_CONFIGURATIONS), i, config) {
-        SCOPED(rule_done) struct rule rule = {0};
+    json_array_foreach(json_object_get(spec->request, RULE_CONFIG_CONFIGURATIONS), i, config) {
+        SCOPED(rule_config_done) struct rule_config rule = {0};
         struct error told_by_the_keeper;
-        if (rule_parse(&rule, config, spec, &told_by_the_keeper) && rule.kind == RULE_STALLED) {
+        if (rule_config_parse(&rule, config, spec, &told_by_the_keeper) &&
+            rule.kind == RULE_CONFIG_STALLED) {
             policy.warn_ms = MIN(policy.warn_ms ?: NEVER_MS, rule.threshold_ms);
         }
     }
@@ -354,7 +360,7 @@ static char *unused_name(const json_t *configs, const char *stem)
     return name;
 }
 
-bool rule_add_from_flag(json_t *request, const char *text, struct error *err)
+bool rule_config_add_from_flag(json_t *request, const char *text, struct error *err)
 {
     size_t len = strcspn(text, ":,");
     SCOPED(freep) char *kind = xstrndup(text, len);
@@ -366,14 +372,14 @@ bool rule_add_from_flag(json_t *request, const char *text, struct error *err)
     for (size_t i = 0; ok && i < pieces.len; i++) {
         ok = add_piece(given, pieces.items[i], &list_key, err);
     }
-    SCOPED(rule_done) struct rule rule = {0};
+    SCOPED(rule_config_done) struct rule_config rule = {0};
     if (!ok || !read_rule(&rule, given, err)) {
         return error_wrap(err, "--rule %s", text);
     }
-    if (!json_object_get(request, RULE_CONFIGURATIONS)) {
-        request_set(request, RULE_CONFIGURATIONS, json_array());
+    if (!json_object_get(request, RULE_CONFIG_CONFIGURATIONS)) {
+        request_set(request, RULE_CONFIG_CONFIGURATIONS, json_array());
     }
-    json_t *configs = json_object_get(request, RULE_CONFIGURATIONS);
+    json_t *configs = json_object_get(request, RULE_CONFIG_CONFIGURATIONS);
     SCOPED(freep) char *name = unused_name(configs, kind);
     json_array_append_new(configs,
                           json_pack("{ss ss sO}", "RuleConfigurationName", name,

@@ -15,7 +15,7 @@ enum { MAX_LOSSES_PER_HOST = 256 };
     "it with tensor_regex"
 
 struct series {
-    struct symptom_loss loss; /* its curve is empty unless it is among its host's losses */
+    struct checked_loss loss; /* its curve is empty unless it is among its host's losses */
     struct loss_name meaning;
     enum metric_source source;
     size_t host;
@@ -29,20 +29,20 @@ struct host {
 };
 
 struct entry {
-    struct rule rule;
+    struct rule_config rule;
     struct rule_result result;
     const char *met;    /* a series that it could use */
     const char *judged; /* one that it has had enough of */
 };
 
-struct rules {
+struct rule_engine {
     const struct spec *spec;
     VEC(struct entry) entries;
     VEC(struct series *) series; /* by number; NULL where there is nothing to look at */
     struct host *hosts;
 };
 
-static void settle(struct entry *entry, enum rule_status status, char *details)
+static void settle(struct entry *entry, enum rule_state status, char *details)
 {
     entry->result.status = status;
     entry->result.details = details;
@@ -53,16 +53,17 @@ static bool is_open(const struct entry *entry)
     return entry->result.status == RULE_IN_PROGRESS;
 }
 
-struct rules *rules_new(const struct spec *spec)
+struct rule_engine *rule_engine_new(const struct spec *spec)
 {
-    struct rules *rules = xmalloc(sizeof(*rules));
-    *rules = (struct rules){.spec = spec, .hosts = xcalloc(spec->hosts.len, sizeof(struct host))};
+    struct rule_engine *rules = xmalloc(sizeof(*rules));
+    *rules =
+        (struct rule_engine){.spec = spec, .hosts = xcalloc(spec->hosts.len, sizeof(struct host))};
     size_t i;
     const json_t *config;
-    json_array_foreach(json_object_get(spec->request, RULE_CONFIGURATIONS), i, config) {
+    json_array_foreach(json_object_get(spec->request, RULE_CONFIG_CONFIGURATIONS), i, config) {
         struct entry entry = {0};
         struct error err;
-        if (!rule_parse(&entry.rule, config, spec, &err)) {
+        if (!rule_config_parse(&entry.rule, config, spec, &err)) {
             settle(&entry, RULE_ERROR, xstrdup(err.text));
         }
         entry.result.stops = entry.rule.stops;
@@ -71,18 +72,18 @@ struct rules *rules_new(const struct spec *spec)
     return rules;
 }
 
-void rules_free(struct rules *rules)
+void rule_engine_free(struct rule_engine *rules)
 {
     if (!rules) {
         return;
     }
     VEC_EACH(entry, &rules->entries) {
-        rule_done(&entry->rule);
+        rule_config_done(&entry->rule);
         free(entry->result.details);
     }
     VEC_EACH(series, &rules->series) {
         if (*series) {
-            curve_done(&(*series)->loss.curve);
+            loss_curve_done(&(*series)->loss.curve);
             loss_name_done(&(*series)->meaning);
             free(*series);
         }
@@ -96,31 +97,31 @@ void rules_free(struct rules *rules)
     free(rules);
 }
 
-static uint32_t bit_of(const struct rules *rules, const struct entry *entry)
+static uint32_t bit_of(const struct rule_engine *rules, const struct entry *entry)
 {
     return UINT32_C(1) << (entry - rules->entries.items);
 }
 
 /* As on SageMaker, patterns and collections add up. */
-static bool chooses(const struct rule *rule, const struct series *series)
+static bool chooses(const struct rule_config *rule, const struct series *series)
 {
     const struct strv *collections = &rule->collection_names;
     bool by_default = rule->tensor_regex.len == 0 && rule->use_losses_collection;
-    bool only_losses =
-        rule->kind != RULE_EXPLODING || (collections->len == 1 && strv_has(collections, "losses"));
-    return rule->kind != RULE_STALLED &&
-           (rule_matches(rule, series->loss.name) ||
+    bool only_losses = rule->kind != RULE_CONFIG_EXPLODING ||
+                       (collections->len == 1 && strv_has(collections, "losses"));
+    return rule->kind != RULE_CONFIG_STALLED &&
+           (rule_config_matches(rule, series->loss.name) ||
             ((by_default || collections->len > 0) && (series->meaning.is_loss || !only_losses)));
 }
 
-static struct series *meet(struct rules *rules, size_t host, const struct metric_point *point)
+static struct series *meet(struct rule_engine *rules, size_t host, const struct metric_point *point)
 {
     struct series *series = xmalloc(sizeof(*series));
     *series = (struct series){.loss.name = point->name, .source = point->source, .host = host};
     loss_name_init(&series->meaning, point->name);
     struct host *owner = &rules->hosts[host];
     VEC_EACH(entry, &rules->entries) {
-        bool needs_curve = entry->rule.kind != RULE_EXPLODING;
+        bool needs_curve = entry->rule.kind != RULE_CONFIG_EXPLODING;
         if (is_open(entry) && chooses(&entry->rule, series) &&
             (!needs_curve || owner->losses.len < MAX_LOSSES_PER_HOST)) {
             series->chosen |= bit_of(rules, entry);
@@ -133,7 +134,8 @@ static struct series *meet(struct rules *rules, size_t host, const struct metric
     return series;
 }
 
-static void fire(const struct rules *rules, struct entry *entry, size_t host, struct buf *seen)
+static void fire(const struct rule_engine *rules, struct entry *entry, size_t host,
+                 struct buf *seen)
 {
     if (rules->spec->hosts.len > 1) {
         buf_printf(seen, " (on %s)", rules->spec->hosts.items[host]);
@@ -141,7 +143,7 @@ static void fire(const struct rules *rules, struct entry *entry, size_t host, st
     settle(entry, RULE_ISSUES_FOUND, buf_take(seen));
 }
 
-static void judge_value(const struct rules *rules, struct entry *entry, size_t host,
+static void judge_value(const struct rule_engine *rules, struct entry *entry, size_t host,
                         const struct metric_point *point)
 {
     entry->judged = point->name;
@@ -158,7 +160,8 @@ static void judge_value(const struct rules *rules, struct entry *entry, size_t h
 
 /* The training loss that goes with a validation loss: one of like name, or the only one that the
  * user's pattern chose. */
-static const struct series *training_side(const struct rules *rules, const struct entry *entry,
+static const struct series *training_side(const struct rule_engine *rules,
+                                          const struct entry *entry,
                                           const struct series *validation)
 {
     const struct series *other = NULL;
@@ -181,7 +184,7 @@ static const struct series *training_side(const struct rules *rules, const struc
 
 /* Within one evaluation nothing is learned, so validation counts only if it is asked for, or is
  * all there is. */
-static bool suits_mode(const struct rules *rules, const struct entry *entry,
+static bool suits_mode(const struct rule_engine *rules, const struct entry *entry,
                        const struct series *series)
 {
     if (!str_eq(entry->rule.mode, "GLOBAL")) {
@@ -195,43 +198,43 @@ static bool suits_mode(const struct rules *rules, const struct entry *entry,
     return true;
 }
 
-static void judge_loss(const struct rules *rules, struct entry *entry, const struct series *series,
-                       bool final)
+static void judge_loss(const struct rule_engine *rules, struct entry *entry,
+                       const struct series *series, bool final)
 {
-    const struct rule *rule = &entry->rule;
-    const struct symptom_loss *loss = &series->loss;
+    const struct rule_config *rule = &entry->rule;
+    const struct checked_loss *loss = &series->loss;
     SCOPED(buf_done) struct buf seen = {0};
-    enum symptom symptom;
-    if (rule->kind == RULE_LOSS_NOT_DECREASING) {
+    enum loss_check symptom;
+    if (rule->kind == RULE_CONFIG_LOSS_NOT_DECREASING) {
         if (!suits_mode(rules, entry, series)) {
             return;
         }
-        symptom = symptom_not_decreasing(rule, loss, final, &seen);
+        symptom = loss_checks_not_decreasing(rule, loss, final, &seen);
     } else {
         const struct series *side = training_side(rules, entry, series);
-        const struct symptom_loss *training = side ? &side->loss : NULL;
-        if (!series->meaning.is_validation || (rule->kind == RULE_OVERFIT && !training)) {
+        const struct checked_loss *training = side ? &side->loss : NULL;
+        if (!series->meaning.is_validation || (rule->kind == RULE_CONFIG_OVERFIT && !training)) {
             return;
         }
-        symptom = rule->kind == RULE_OVERFIT
-                      ? symptom_overfit(rule, training, loss, final, &seen)
-                      : symptom_overtraining(rule, training, loss, final, &seen);
+        symptom = rule->kind == RULE_CONFIG_OVERFIT
+                      ? loss_checks_overfit(rule, training, loss, final, &seen)
+                      : loss_checks_overtraining(rule, training, loss, final, &seen);
     }
     entry->met = loss->name;
-    entry->judged = entry->judged ?: symptom == SYMPTOM_UNKNOWN ? NULL : loss->name;
-    if (symptom == SYMPTOM_PRESENT) {
+    entry->judged = entry->judged ?: symptom == LOSS_CHECKS_UNKNOWN ? NULL : loss->name;
+    if (symptom == LOSS_CHECKS_PRESENT) {
         fire(rules, entry, series->host, &seen);
     }
 }
 
 /* Looks at what depends on the series that has `changed`; with NULL, at all for the last time. */
-static void judge_host(const struct rules *rules, struct entry *entry, size_t host,
+static void judge_host(const struct rule_engine *rules, struct entry *entry, size_t host,
                        const struct series *changed)
 {
     VEC_EACH(item, &rules->hosts[host].losses) {
         const struct series *series = *item;
         bool affected = !changed || series == changed ||
-                        (entry->rule.kind != RULE_LOSS_NOT_DECREASING &&
+                        (entry->rule.kind != RULE_CONFIG_LOSS_NOT_DECREASING &&
                          str_eq(series->meaning.stem, changed->meaning.stem));
         if (affected && is_open(entry) && (series->chosen & bit_of(rules, entry))) {
             judge_loss(rules, entry, series, !changed);
@@ -239,7 +242,8 @@ static void judge_host(const struct rules *rules, struct entry *entry, size_t ho
     }
 }
 
-void rules_point(struct rules *rules, size_t number, size_t host, const struct metric_point *point)
+void rule_engine_point(struct rule_engine *rules, size_t number, size_t host,
+                       const struct metric_point *point)
 {
     if (point->source == METRIC_SYSTEM) {
         return;
@@ -249,13 +253,13 @@ void rules_point(struct rules *rules, size_t number, size_t host, const struct m
     }
     struct series *series = rules->series.items[number] ?: meet(rules, host, point);
     rules->series.items[number] = series;
-    bool grown =
-        series->has_curve && curve_add(&series->loss.curve, point, rules->hosts[host].arrivals++);
+    bool grown = series->has_curve &&
+                 loss_curve_add(&series->loss.curve, point, rules->hosts[host].arrivals++);
     VEC_EACH(entry, &rules->entries) {
         if (!is_open(entry) || !(series->chosen & bit_of(rules, entry))) {
             continue;
         }
-        if (entry->rule.kind == RULE_EXPLODING) {
+        if (entry->rule.kind == RULE_CONFIG_EXPLODING) {
             judge_value(rules, entry, host, point);
         } else if (grown) {
             judge_host(rules, entry, host, series);
@@ -263,11 +267,12 @@ void rules_point(struct rules *rules, size_t number, size_t host, const struct m
     }
 }
 
-void rules_stall(struct rules *rules, const char *summary, int64_t silence_ms)
+void rule_engine_stall(struct rule_engine *rules, const char *summary, int64_t silence_ms)
 {
     VEC_EACH(entry, &rules->entries) {
-        const struct rule *rule = &entry->rule;
-        if (is_open(entry) && rule->kind == RULE_STALLED && silence_ms >= rule->threshold_ms) {
+        const struct rule_config *rule = &entry->rule;
+        if (is_open(entry) && rule->kind == RULE_CONFIG_STALLED &&
+            silence_ms >= rule->threshold_ms) {
             settle(
                 entry, RULE_ISSUES_FOUND,
                 xasprintf("%s; the threshold is %s", summary, units_time(rule->threshold_ms).text));
@@ -278,20 +283,20 @@ void rules_stall(struct rules *rules, const char *summary, int64_t silence_ms)
 static char *what_was_lacking(const struct entry *entry)
 {
     static const char *const needs[] = {
-        [RULE_LOSS_NOT_DECREASING] = "loss",
-        [RULE_EXPLODING] = "scalar",
-        [RULE_OVERFIT] = "pair of losses like train_loss and val_loss",
-        [RULE_OVERTRAINING] = "validation loss like val_loss",
+        [RULE_CONFIG_LOSS_NOT_DECREASING] = "loss",
+        [RULE_CONFIG_EXPLODING] = "scalar",
+        [RULE_CONFIG_OVERFIT] = "pair of losses like train_loss and val_loss",
+        [RULE_CONFIG_OVERTRAINING] = "validation loss like val_loss",
     };
-    const struct rule *rule = &entry->rule;
-    if (entry->met && rule->kind == RULE_LOSS_NOT_DECREASING) {
+    const struct rule_config *rule = &entry->rule;
+    if (entry->met && rule->kind == RULE_CONFIG_LOSS_NOT_DECREASING) {
         return xasprintf("%s was too short to judge: the rule needs %d values, over num_steps "
                          "(%" PRId64 ") steps",
-                         entry->met, CURVE_MIN_FIT, rule->num_steps);
+                         entry->met, LOSS_CURVE_MIN_FIT, rule->num_steps);
     }
     if (entry->met) {
         return xasprintf("%s was too short to judge: the rule needs %" PRId64 " evaluations%s",
-                         entry->met, MAX(rule->patience, CURVE_MIN_FIT),
+                         entry->met, MAX(rule->patience, LOSS_CURVE_MIN_FIT),
                          rule->start_step > 0 ? " after start_step" : "");
     }
     return xasprintf("the job reported no %s%s", needs[rule->kind],
@@ -299,21 +304,22 @@ static char *what_was_lacking(const struct entry *entry)
                                                 : "; " HOW_TO_REPORT);
 }
 
-static void conclude(const struct rules *rules, struct entry *entry)
+static void conclude(const struct rule_engine *rules, struct entry *entry)
 {
-    const struct rule *rule = &entry->rule;
-    for (size_t host = 0; rule->kind != RULE_EXPLODING && host < rules->spec->hosts.len; host++) {
+    const struct rule_config *rule = &entry->rule;
+    for (size_t host = 0; rule->kind != RULE_CONFIG_EXPLODING && host < rules->spec->hosts.len;
+         host++) {
         judge_host(rules, entry, host, NULL);
     }
     if (!is_open(entry)) {
         return;
     }
-    if (rule->kind == RULE_STALLED) {
+    if (rule->kind == RULE_CONFIG_STALLED) {
         settle(entry, RULE_NO_ISSUES,
                xasprintf("no stall of %s", units_time(rule->threshold_ms).text));
     } else if (!entry->judged) {
         settle(entry, RULE_ERROR, what_was_lacking(entry));
-    } else if (rule->kind == RULE_EXPLODING) {
+    } else if (rule->kind == RULE_CONFIG_EXPLODING) {
         settle(entry, RULE_NO_ISSUES,
                xasprintf("no scalar was NaN%s", rule->only_nan ? "" : " or infinite"));
     } else {
@@ -321,7 +327,7 @@ static void conclude(const struct rules *rules, struct entry *entry)
     }
 }
 
-void rules_conclude(struct rules *rules, bool trained)
+void rule_engine_conclude(struct rule_engine *rules, bool trained)
 {
     VEC_EACH(entry, &rules->entries) {
         if (is_open(entry) && !trained && !entry->judged) {
@@ -332,12 +338,12 @@ void rules_conclude(struct rules *rules, bool trained)
     }
 }
 
-const struct rule_result *rules_result(const struct rules *rules, size_t index)
+const struct rule_result *rule_engine_result(const struct rule_engine *rules, size_t index)
 {
     return &rules->entries.items[index].result;
 }
 
-const char *rule_status_name(enum rule_status status)
+const char *rule_state_name(enum rule_state status)
 {
     static const char *const names[] = {
         [RULE_IN_PROGRESS] = "InProgress",

@@ -18,7 +18,7 @@
 #include "sys/procfs.h"
 #include "sys/thread.h"
 
-#define SOURCE_MAX_BYTES (4 * MIB)
+#define SOURCE_COPY_MAX_BYTES (4 * MIB)
 
 enum {
     PROCESSES_MAX = 512,
@@ -132,7 +132,7 @@ static void add_code(pid_t pid, json_t *frame)
     struct stat st;
     struct error ignored;
     if (fd < 0 || fstat(fd, &st) < 0 || !S_ISREG(st.st_mode) ||
-        !fd_read_all(fd, SOURCE_MAX_BYTES, &source, &ignored)) {
+        !fd_read_all(fd, SOURCE_COPY_MAX_BYTES, &source, &ignored)) {
         return;
     }
     char *rest = source.data;
@@ -293,7 +293,7 @@ static bool survey_one(size_t index, void *arg, struct error *err)
 json_t *stacks_of_tree(const struct proctree *tree, bool contained)
 {
     struct survey survey = {.contained = contained,
-                            .deadline_ms = clock_now_ms() + STACKS_PATIENCE_MS};
+                            .deadline_ms = clock_now_ms() + STACKS_TIMEOUT_MS};
     size_t count = 0;
     VEC_EACH(node, &tree->nodes) {
         if (count < PROCESSES_MAX && !is_go_between(node)) {

@@ -19,7 +19,7 @@
 #include "sys/proctree.h"
 
 /* py-spy is given no longer than this, for all processes together. */
-#define STACKS_PATIENCE_MS (10 * SECOND_MS)
+#define STACKS_TIMEOUT_MS (10 * SECOND_MS)
 
 /* `contained` says that the job runs in a container. */
 json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms);

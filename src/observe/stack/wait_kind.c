@@ -35,7 +35,7 @@ static bool has_any(const char *text, const char *const *parts)
     return text && *parts;
 }
 
-enum wait_kind waits_of_thread(const json_t *process, const json_t *thread)
+enum wait_kind wait_kind_of_thread(const json_t *process, const json_t *thread)
 {
     const json_t *frame = json_array_get(json_object_get(thread, "Frames"), 0);
     const char *file = json_get_str(frame, "File");
@@ -53,20 +53,20 @@ enum wait_kind waits_of_thread(const json_t *process, const json_t *thread)
     return has_any(file, thread_files) ? WAIT_THREAD : WAIT_UNKNOWN;
 }
 
-bool waits_in_mpi_unseen(const json_t *process)
+bool wait_kind_in_mpi_unseen(const json_t *process)
 {
     return json_get_bool(process, "Mpi") && !json_object_get(process, "Threads") &&
            str_eq(json_get_str(process, "Kernel"), "running");
 }
 
-bool waits_for_ranks(const json_t *process, bool gpus_spin)
+bool wait_kind_for_ranks(const json_t *process, bool gpus_spin)
 {
     bool gpu_is_waiting = gpus_spin && json_object_get(process, "Rank");
     bool any = false;
     size_t i;
     const json_t *thread;
     json_array_foreach(json_object_get(process, "Threads"), i, thread) {
-        enum wait_kind kind = waits_of_thread(process, thread);
+        enum wait_kind kind = wait_kind_of_thread(process, thread);
         if (kind == WAIT_RANKS || (kind == WAIT_GPU && gpu_is_waiting)) {
             any = true;
         } else if (kind != WAIT_THREAD && json_get_bool(thread, "Running")) {

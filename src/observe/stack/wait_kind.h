@@ -12,11 +12,11 @@ enum wait_kind {
 };
 
 /* `process` and `thread` are as in stacks.h. */
-enum wait_kind waits_of_thread(const json_t *process, const json_t *thread);
+enum wait_kind wait_kind_of_thread(const json_t *process, const json_t *thread);
 
 /* Whether a process of which no frames are known may be spinning in MPI. */
-bool waits_in_mpi_unseen(const json_t *process);
+bool wait_kind_in_mpi_unseen(const json_t *process);
 
 /* Whether all that a busy process does is spin until other ranks come. `gpus_spin` says that the
  * GPUs look as they do in an NCCL wait. */
-bool waits_for_ranks(const json_t *process, bool gpus_spin);
+bool wait_kind_for_ranks(const json_t *process, bool gpus_spin);

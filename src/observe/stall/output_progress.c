@@ -90,7 +90,7 @@ static const char *skip_bar_times(const char *text)
     return memchr(rate, '/', (size_t)(end - rate)) ? end : NULL;
 }
 
-static struct digest digest_line(struct novelty_stream *stream, int64_t wall_ms)
+static struct digest digest_line(struct output_progress_stream *stream, int64_t wall_ms)
 {
     struct digest digest = {HASH_START ^ stream->earlier, HASH_START, false};
     stream->line[stream->len] = '\0';
@@ -114,29 +114,29 @@ static struct digest digest_line(struct novelty_stream *stream, int64_t wall_ms)
     return digest;
 }
 
-static bool is_new_line(struct novelty *novelty, uint64_t text)
+static bool is_new_line(struct output_progress *progress, uint64_t text)
 {
-    for (size_t i = 0; i < NOVELTY_RECENT_LINES; i++) {
-        if (novelty->recent[i] == text) {
+    for (size_t i = 0; i < OUTPUT_PROGRESS_RECENT_LINES; i++) {
+        if (progress->recent[i] == text) {
             return false;
         }
     }
-    novelty->recent[novelty->recent_count++ % NOVELTY_RECENT_LINES] = text;
+    progress->recent[progress->recent_count++ % OUTPUT_PROGRESS_RECENT_LINES] = text;
     return true;
 }
 
 /* Whether a bar that has been drawn before now looks different. */
-static bool has_moved(struct novelty *novelty, struct digest digest)
+static bool has_moved(struct output_progress *progress, struct digest digest)
 {
-    __auto_type bar = &novelty->bars[(digest.shape >> 32) % NOVELTY_BARS];
+    __auto_type bar = &progress->bars[(digest.shape >> 32) % OUTPUT_PROGRESS_BARS];
     bool moved = bar->shape == digest.shape && bar->drawing != digest.text;
     bar->shape = digest.shape;
     bar->drawing = digest.text;
     return moved;
 }
 
-static void judge(struct novelty *novelty, struct novelty_stream *stream, bool redrawn,
-                  int64_t wall_ms)
+static void judge(struct output_progress *progress, struct output_progress_stream *stream,
+                  bool redrawn, int64_t wall_ms)
 {
     if (stream->len == 0 || stream->ignored || (stream->judged && !redrawn)) {
         return;
@@ -147,12 +147,12 @@ static void judge(struct novelty *novelty, struct novelty_stream *stream, bool r
     if (!stream->ignored) {
         /* Without a digit it is a spinner, which turns whatever the job does. */
         bool bar = digest.timed_bar || (redrawn && strpbrk(stream->line, "0123456789"));
-        novelty->found |= bar && has_moved(novelty, digest);
-        novelty->found |= is_new_line(novelty, digest.text);
+        progress->found |= bar && has_moved(progress, digest);
+        progress->found |= is_new_line(progress, digest.text);
     }
 }
 
-static void begin_line(struct novelty_stream *stream, bool redrawn, bool ignored)
+static void begin_line(struct output_progress_stream *stream, bool redrawn, bool ignored)
 {
     bool plain = !stream->earlier && !stream->ignored && !stream->redrawn && !redrawn && !ignored;
     stream->last_len = plain ? stream->len : 0;
@@ -168,34 +168,36 @@ static bool ends_line(char c)
 }
 
 /* A flood of one warning spends no budget, so it needs a short cut of its own. */
-static bool repeats_last_line(const struct novelty_stream *stream, const char *data, size_t len)
+static bool repeats_last_line(const struct output_progress_stream *stream, const char *data,
+                              size_t len)
 {
     size_t last = stream->last_len;
     return stream->len == 0 && last > 0 && last < len && data[last] == '\n' &&
            memcmp(data, stream->line, last) == 0;
 }
 
-void novelty_add(struct novelty *novelty, int fd, const char *data, size_t len, int64_t wall_ms)
+void output_progress_add(struct output_progress *progress, int fd, const char *data, size_t len,
+                         int64_t wall_ms)
 {
-    struct novelty_stream *stream = &novelty->streams[fd == 2];
+    struct output_progress_stream *stream = &progress->streams[fd == 2];
     for (size_t i = 0; i < len; i++) {
-        if (novelty->found && ++novelty->spent_bytes > NOVELTY_BUDGET_BYTES) {
+        if (progress->found && ++progress->spent_bytes > OUTPUT_PROGRESS_BUDGET_BYTES) {
             stream->len = 0;
             begin_line(stream, false, !ends_line(data[len - 1]));
             return;
         }
         if (repeats_last_line(stream, data + i, len - i)) {
             i += stream->last_len;
-            novelty->spent_bytes += novelty->found ? stream->last_len : 0;
+            progress->spent_bytes += progress->found ? stream->last_len : 0;
             continue;
         }
         if (ends_line(data[i])) {
             bool returns = data[i] != '\n' && (i + 1 == len || data[i + 1] != '\n');
-            judge(novelty, stream, stream->redrawn || returns, wall_ms);
+            judge(progress, stream, stream->redrawn || returns, wall_ms);
             begin_line(stream, returns, false);
             continue;
         }
-        if (stream->len == NOVELTY_LINE_BYTES) {
+        if (stream->len == OUTPUT_PROGRESS_LINE_BYTES) {
             stream->earlier = digest_line(stream, wall_ms).text;
             stream->len = 0;
         }
@@ -204,11 +206,11 @@ void novelty_add(struct novelty *novelty, int fd, const char *data, size_t len, 
     }
 }
 
-bool novelty_take(struct novelty *novelty, int64_t wall_ms)
+bool output_progress_take(struct output_progress *progress, int64_t wall_ms)
 {
-    for (size_t i = 0; i < ARRAY_LEN(novelty->streams); i++) {
-        judge(novelty, &novelty->streams[i], novelty->streams[i].redrawn, wall_ms);
+    for (size_t i = 0; i < ARRAY_LEN(progress->streams); i++) {
+        judge(progress, &progress->streams[i], progress->streams[i].redrawn, wall_ms);
     }
-    novelty->spent_bytes = 0;
-    return TAKE_AND_SET(novelty->found, false);
+    progress->spent_bytes = 0;
+    return TAKE_AND_SET(progress->found, false);
 }

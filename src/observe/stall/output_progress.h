@@ -9,14 +9,14 @@
 #include <stdint.h>
 
 enum {
-    NOVELTY_LINE_BYTES = 1024,
-    NOVELTY_RECENT_LINES = 256,
-    NOVELTY_BARS = 64,
-    NOVELTY_BUDGET_BYTES = 64 * 1024,
+    OUTPUT_PROGRESS_LINE_BYTES = 1024,
+    OUTPUT_PROGRESS_RECENT_LINES = 256,
+    OUTPUT_PROGRESS_BARS = 64,
+    OUTPUT_PROGRESS_BUDGET_BYTES = 64 * 1024,
 };
 
-struct novelty_stream {
-    char line[NOVELTY_LINE_BYTES + 1];
+struct output_progress_stream {
+    char line[OUTPUT_PROGRESS_LINE_BYTES + 1];
     size_t len;
     size_t last_len;  /* while `len` is 0: that of a whole plain line that `line` still holds */
     uint64_t earlier; /* the hash of what did not fit in `line` */
@@ -26,22 +26,23 @@ struct novelty_stream {
 };
 
 /* All zeros to begin with. */
-struct novelty {
-    struct novelty_stream streams[2];
-    uint64_t recent[NOVELTY_RECENT_LINES];
+struct output_progress {
+    struct output_progress_stream streams[2];
+    uint64_t recent[OUTPUT_PROGRESS_RECENT_LINES];
     size_t recent_count;
     struct {
         uint64_t shape;
         uint64_t drawing;
-    } bars[NOVELTY_BARS];
+    } bars[OUTPUT_PROGRESS_BARS];
     bool found;
     size_t spent_bytes;
 };
 
 /* `fd` is 1 or 2. Once something new has been found and the budget is spent, all is passed over
- * until novelty_take, so a flood of output costs next to nothing. `wall_ms` tells a Unix time from
- * a count. */
-void novelty_add(struct novelty *novelty, int fd, const char *data, size_t len, int64_t wall_ms);
+ * until output_progress_take, so a flood of output costs next to nothing. `wall_ms` tells a Unix
+ * time from a count. */
+void output_progress_add(struct output_progress *progress, int fd, const char *data, size_t len,
+                         int64_t wall_ms);
 
 /* Whether anything was new since the last call, unfinished lines included. */
-bool novelty_take(struct novelty *novelty, int64_t wall_ms);
+bool output_progress_take(struct output_progress *progress, int64_t wall_ms);

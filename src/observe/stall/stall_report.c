@@ -42,7 +42,7 @@ static const json_t *telling_thread(const json_t *process, char *const *code_dir
     size_t i;
     const json_t *thread;
     json_array_foreach(threads, i, thread) {
-        if (own_frame(thread, code_dirs) && waits_of_thread(process, thread) != WAIT_THREAD) {
+        if (own_frame(thread, code_dirs) && wait_kind_of_thread(process, thread) != WAIT_THREAD) {
             return thread;
         }
     }
@@ -126,7 +126,7 @@ static json_t *begin_group(const json_t *process, char *const *code_dirs)
 {
     const json_t *thread = telling_thread(process, code_dirs);
     const json_t *frame = own_frame(thread, code_dirs);
-    enum wait_kind wait = waits_of_thread(process, thread);
+    enum wait_kind wait = wait_kind_of_thread(process, thread);
     const char *kernel = json_get_str(process, "Kernel");
     json_t *group =
         json_pack("{s[] si}", "Processes", "Suspicion", (int)suspicion_of(frame, wait, kernel));
@@ -210,8 +210,8 @@ void stall_report_note(json_t *report, const char *text)
 
 static bool waits_for_other_ranks(const json_t *process, char *const *code_dirs)
 {
-    enum wait_kind wait = waits_of_thread(process, telling_thread(process, code_dirs));
-    return wait == WAIT_RANKS || wait == WAIT_GPU || waits_in_mpi_unseen(process);
+    enum wait_kind wait = wait_kind_of_thread(process, telling_thread(process, code_dirs));
+    return wait == WAIT_RANKS || wait == WAIT_GPU || wait_kind_in_mpi_unseen(process);
 }
 
 /* Whether it is a rank, and none of the rank's processes has come to meet the others. */

@@ -4,12 +4,12 @@
 
 enum { TICK_MIN_MS = 100, TICK_MAX_MS = 1000, LATE_MS = 2000 };
 
-void stall_init(struct stall *stall, int64_t given_ms, int64_t now_ms)
+void stall_timer_init(struct stall_timer *stall, int64_t given_ms, int64_t now_ms)
 {
-    *stall = (struct stall){.given_ms = given_ms, .progress_ms = now_ms, .active_ms = now_ms};
+    *stall = (struct stall_timer){.given_ms = given_ms, .progress_ms = now_ms, .active_ms = now_ms};
 }
 
-int64_t stall_progress(struct stall *stall, int64_t at_ms)
+int64_t stall_timer_progress(struct stall_timer *stall, int64_t at_ms)
 {
     int64_t silence_ms = at_ms - stall->progress_ms;
     if (silence_ms <= 0) {
@@ -17,34 +17,34 @@ int64_t stall_progress(struct stall *stall, int64_t at_ms)
     }
     stall->longest_silence_ms = MAX(stall->longest_silence_ms, silence_ms);
     stall->progress_ms = at_ms;
-    stall_active(stall, at_ms);
+    stall_timer_active(stall, at_ms);
     bool reported = stall->declared || stall->warned;
     stall->declared = stall->warned = false;
     return reported ? silence_ms : 0;
 }
 
-void stall_active(struct stall *stall, int64_t at_ms)
+void stall_timer_active(struct stall_timer *stall, int64_t at_ms)
 {
     stall->active_ms = MAX(stall->active_ms, at_ms);
 }
 
-void stall_excuse(struct stall *stall, int64_t from_ms, int64_t now_ms)
+void stall_timer_excuse(struct stall_timer *stall, int64_t from_ms, int64_t now_ms)
 {
     stall->progress_ms = MIN(stall->progress_ms + now_ms - from_ms, now_ms);
     stall->active_ms = MIN(stall->active_ms + now_ms - from_ms, now_ms);
 }
 
-void stall_excuse_if_late(struct stall *stall, int64_t due_ms, int64_t now_ms)
+void stall_timer_excuse_if_late(struct stall_timer *stall, int64_t due_ms, int64_t now_ms)
 {
     if (now_ms - due_ms >= LATE_MS) {
-        stall_excuse(stall, due_ms, now_ms);
+        stall_timer_excuse(stall, due_ms, now_ms);
     }
 }
 
-static int64_t own_limit_ms(const struct stall *stall)
+static int64_t own_limit_ms(const struct stall_timer *stall)
 {
-    int64_t rhythm_ms = STALL_RHYTHM_FACTOR * stall->longest_silence_ms;
-    return stall->given_ms ?: MIN(MAX(rhythm_ms, STALL_FLOOR_MS), STALL_CEILING_MS);
+    int64_t rhythm_ms = STALL_TIMER_RHYTHM_FACTOR * stall->longest_silence_ms;
+    return stall->given_ms ?: MIN(MAX(rhythm_ms, STALL_TIMER_FLOOR_MS), STALL_TIMER_CEILING_MS);
 }
 
 static int64_t earlier(int64_t limit_ms, int64_t warn_ms)
@@ -52,39 +52,40 @@ static int64_t earlier(int64_t limit_ms, int64_t warn_ms)
     return MIN(limit_ms, warn_ms ?: limit_ms);
 }
 
-int64_t stall_limit_ms(const struct stall *stall)
+int64_t stall_timer_limit_ms(const struct stall_timer *stall)
 {
     return earlier(own_limit_ms(stall), stall->warned ? 0 : stall->warn_ms);
 }
 
-bool stall_declare(struct stall *stall, bool would_end)
+bool stall_timer_declare(struct stall_timer *stall, bool would_end)
 {
-    stall->warned = would_end && stall_limit_ms(stall) < own_limit_ms(stall);
+    stall->warned = would_end && stall_timer_limit_ms(stall) < own_limit_ms(stall);
     stall->declared = !stall->warned;
     return would_end && stall->declared;
 }
 
-enum stall_verdict stall_judge(const struct stall *stall, int64_t now_ms)
+enum stall_verdict stall_timer_judge(const struct stall_timer *stall, int64_t now_ms)
 {
-    int64_t limit_ms = stall_limit_ms(stall);
+    int64_t limit_ms = stall_timer_limit_ms(stall);
     if (now_ms - stall->active_ms >= limit_ms) {
         return STALL_IDLE;
     }
-    return now_ms - stall->progress_ms >= STALL_BUSY_FACTOR * limit_ms ? STALL_BUSY : STALL_NONE;
+    return now_ms - stall->progress_ms >= STALL_TIMER_BUSY_FACTOR * limit_ms ? STALL_BUSY
+                                                                             : STALL_NONE;
 }
 
-int64_t stall_tick_ms(int64_t given_ms, int64_t warn_ms)
+int64_t stall_timer_tick_ms(int64_t given_ms, int64_t warn_ms)
 {
-    int64_t tick_ms = earlier(given_ms ?: STALL_FLOOR_MS, warn_ms) / 8;
+    int64_t tick_ms = earlier(given_ms ?: STALL_TIMER_FLOOR_MS, warn_ms) / 8;
     return MIN(MAX(tick_ms, TICK_MIN_MS), TICK_MAX_MS);
 }
 
-int64_t stall_calm_ms(const struct stall *stall)
+int64_t stall_timer_calm_ms(const struct stall_timer *stall)
 {
     return earlier(own_limit_ms(stall), stall->warn_ms) / 10;
 }
 
-int64_t stall_news_ms(const struct stall *stall)
+int64_t stall_timer_output_ms(const struct stall_timer *stall)
 {
-    return stall_calm_ms(stall) / 4;
+    return stall_timer_calm_ms(stall) / 4;
 }

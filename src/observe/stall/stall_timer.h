@@ -7,12 +7,12 @@
 #include "base/clock.h"
 
 /* A learned limit is a multiple of the longest silence so far, within these bounds. */
-#define STALL_FLOOR_MS (10 * MINUTE_MS)
-#define STALL_CEILING_MS (6 * HOUR_MS)
+#define STALL_TIMER_FLOOR_MS (10 * MINUTE_MS)
+#define STALL_TIMER_CEILING_MS (6 * HOUR_MS)
 
-enum { STALL_RHYTHM_FACTOR = 3, STALL_BUSY_FACTOR = 10 };
+enum { STALL_TIMER_RHYTHM_FACTOR = 3, STALL_TIMER_BUSY_FACTOR = 10 };
 
-struct stall {
+struct stall_timer {
     int64_t given_ms; /* 0: the limit is learned */
     int64_t warn_ms;  /* as in stall_policy.h; the driver sets it */
     int64_t longest_silence_ms;
@@ -22,20 +22,20 @@ struct stall {
     bool declared;       /* there is no more to say of this silence */
 };
 
-void stall_init(struct stall *stall, int64_t given_ms, int64_t now_ms);
+void stall_timer_init(struct stall_timer *stall, int64_t given_ms, int64_t now_ms);
 
 /* Either may be told late, and out of order. Returns the silence that a recovery ends, else 0. */
-int64_t stall_progress(struct stall *stall, int64_t at_ms);
-void stall_active(struct stall *stall, int64_t at_ms);
+int64_t stall_timer_progress(struct stall_timer *stall, int64_t at_ms);
+void stall_timer_active(struct stall_timer *stall, int64_t at_ms);
 
 /* Leaves out time in which nobody watched, as when job and watcher were suspended together. */
-void stall_excuse(struct stall *stall, int64_t from_ms, int64_t now_ms);
+void stall_timer_excuse(struct stall_timer *stall, int64_t from_ms, int64_t now_ms);
 
 /* Does so if a look that was due at `due_ms` comes much too late. */
-void stall_excuse_if_late(struct stall *stall, int64_t due_ms, int64_t now_ms);
+void stall_timer_excuse_if_late(struct stall_timer *stall, int64_t due_ms, int64_t now_ms);
 
 /* The limit that comes next: the job's own, or `warn_ms` before it. */
-int64_t stall_limit_ms(const struct stall *stall);
+int64_t stall_timer_limit_ms(const struct stall_timer *stall);
 
 enum stall_verdict {
     STALL_NONE,
@@ -43,17 +43,17 @@ enum stall_verdict {
     STALL_BUSY, /* work, but no progress for many times the limit */
 };
 
-enum stall_verdict stall_judge(const struct stall *stall, int64_t now_ms);
+enum stall_verdict stall_timer_judge(const struct stall_timer *stall, int64_t now_ms);
 
 /* Notes that a stall is being reported. Returns whether it ends the job, which it does only if the
  * policy `would_end` it and the limit was the job's own. */
-bool stall_declare(struct stall *stall, bool would_end);
+bool stall_timer_declare(struct stall_timer *stall, bool would_end);
 
 /* How often to look at a job. */
-int64_t stall_tick_ms(int64_t given_ms, int64_t warn_ms);
+int64_t stall_timer_tick_ms(int64_t given_ms, int64_t warn_ms);
 
 /* How long a silence is not yet worth a closer look. */
-int64_t stall_calm_ms(const struct stall *stall);
+int64_t stall_timer_calm_ms(const struct stall_timer *stall);
 
 /* How often hosts tell each other of progress. */
-int64_t stall_news_ms(const struct stall *stall);
+int64_t stall_timer_output_ms(const struct stall_timer *stall);

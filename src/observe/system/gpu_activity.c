@@ -28,32 +28,32 @@ static bool is_named(const struct strv *gpu, const struct strv *names)
 }
 
 /* A figure is "[N/A]" where the driver has none, as under MIG. */
-static enum gpu_use use_of(const struct strv *gpu)
+static enum gpu_activity use_of(const struct strv *gpu)
 {
     int64_t percent;
     if (!str_to_int(gpu->items[COLUMN_KERNELS], WORKING_PERCENT, 100, &percent)) {
-        return GPU_USE_IDLE;
+        return GPU_IDLE;
     }
-    return percent >= SPINNING_PERCENT && str_eq(gpu->items[COLUMN_MEMORY], "0") ? GPU_USE_SPINNING
-                                                                                 : GPU_USE_WORKING;
+    return percent >= SPINNING_PERCENT && str_eq(gpu->items[COLUMN_MEMORY], "0") ? GPU_SPINNING
+                                                                                 : GPU_WORKING;
 }
 
-enum gpu_use gpu_use_parse(const char *table, const char *visible)
+enum gpu_activity gpu_activity_parse(const char *table, const char *visible)
 {
     if (str_eq(visible, "") || str_eq(visible, "-1")) {
-        return GPU_USE_IDLE;
+        return GPU_IDLE;
     }
     SCOPED(strv_done) struct strv names = {0};
     SCOPED(strv_done) struct strv lines = {0};
     strv_split(&names, visible ?: "", ", ");
     strv_split(&lines, table, "\n");
-    enum gpu_use of_all = GPU_USE_IDLE;
-    enum gpu_use of_named = GPU_USE_IDLE;
+    enum gpu_activity of_all = GPU_IDLE;
+    enum gpu_activity of_named = GPU_IDLE;
     bool any_named = false;
     VEC_EACH(line, &lines) {
         SCOPED(strv_done) struct strv gpu = {0};
         strv_split(&gpu, *line, ", ");
-        enum gpu_use use = gpu.len == COLUMNS ? use_of(&gpu) : GPU_USE_IDLE;
+        enum gpu_activity use = gpu.len == COLUMNS ? use_of(&gpu) : GPU_IDLE;
         of_all = MAX(of_all, use);
         if (gpu.len == COLUMNS && is_named(&gpu, &names)) {
             any_named = true;
@@ -81,13 +81,13 @@ static bool ask(const char *columns, char **ret_table, struct error *err)
     return true;
 }
 
-bool gpu_use_query(const char *visible, enum gpu_use *ret_use, struct error *err)
+bool gpu_activity_query(const char *visible, enum gpu_activity *ret_use, struct error *err)
 {
     SCOPED(freep) char *table = NULL;
     if (!ask("utilization.memory", &table, err)) {
         return false;
     }
-    *ret_use = gpu_use_parse(table, visible);
+    *ret_use = gpu_activity_parse(table, visible);
     return true;
 }
 
@@ -100,7 +100,7 @@ static void add_share(double *sum, const char *part_text, const char *whole_text
     }
 }
 
-bool gpu_use_measure(const char *visible, struct gpu_load *ret_load, struct error *err)
+bool gpu_activity_measure(const char *visible, struct gpu_load *ret_load, struct error *err)
 {
     SCOPED(freep) char *table = NULL;
     if (!ask("memory.used,memory.total", &table, err)) {

@@ -1,18 +1,19 @@
-/* gpu_use: whether NVIDIA GPUs are working, from nvidia-smi: a static binary cannot load NVML. */
+/* gpu_activity: whether NVIDIA GPUs are working, from nvidia-smi: a static binary cannot load NVML.
+ */
 #pragma once
 
 #include "base/error.h"
 
 /* In rising order: the answer for several GPUs is the highest. */
-enum gpu_use {
-    GPU_USE_IDLE,
-    GPU_USE_SPINNING, /* always in a kernel and never at its memory, as in an NCCL wait */
-    GPU_USE_WORKING,
+enum gpu_activity {
+    GPU_IDLE,
+    GPU_SPINNING, /* always in a kernel and never at its memory, as in an NCCL wait */
+    GPU_WORKING,
 };
 
 /* `visible` is the job's CUDA_VISIBLE_DEVICES, or NULL. Waits for up to ten seconds. Without
  * nvidia-smi, fails with ERROR_NOT_FOUND. */
-bool gpu_use_query(const char *visible, enum gpu_use *ret_use, struct error *err);
+bool gpu_activity_query(const char *visible, enum gpu_activity *ret_use, struct error *err);
 
 /* In percent, added up over the GPUs. NaN where the driver has no figure. */
 struct gpu_load {
@@ -20,8 +21,8 @@ struct gpu_load {
     double memory; /* that is taken */
 };
 
-/* As gpu_use_query, but only for GPUs that `visible` names, if it is not NULL. */
-bool gpu_use_measure(const char *visible, struct gpu_load *ret_load, struct error *err);
+/* As gpu_activity_query, but only for GPUs that `visible` names, if it is not NULL. */
+bool gpu_activity_measure(const char *visible, struct gpu_load *ret_load, struct error *err);
 
 /* `table` has a line "index, uuid, percent in kernels, percent at memory" for each GPU. Pure. */
-enum gpu_use gpu_use_parse(const char *table, const char *visible);
+enum gpu_activity gpu_activity_parse(const char *table, const char *visible);

@@ -123,7 +123,7 @@ static void ask_kernel(struct census *census, uint8_t family)
     }
 }
 
-int64_t traffic_sample(struct traffic *traffic, const struct proctree *tree)
+int64_t network_activity_sample(struct network_activity *traffic, const struct proctree *tree)
 {
     struct census census = {0};
     SCOPED(freep) char *ours = procfs_link(getpid(), "ns/net");
@@ -144,13 +144,13 @@ int64_t traffic_sample(struct traffic *traffic, const struct proctree *tree)
         const int64_t *before = map_get(&traffic->totals, entry->key);
         bytes += MAX(*(int64_t *)entry->value - (before ? *before : 0), 0);
     }
-    traffic_done(traffic);
+    network_activity_done(traffic);
     traffic->totals = census.totals;
     map_done(&census.ends);
     return bytes;
 }
 
-void traffic_done(struct traffic *traffic)
+void network_activity_done(struct network_activity *traffic)
 {
     map_done_with(&traffic->totals, free);
 }

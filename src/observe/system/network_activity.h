@@ -6,12 +6,12 @@
 #include "sys/proctree.h"
 
 /* All zeros to begin with. */
-struct traffic {
+struct network_activity {
     struct map totals; /* int64_t, by the name of a socket or of a network namespace */
 };
 
-void traffic_done(struct traffic *traffic);
+void network_activity_done(struct network_activity *traffic);
 
 /* The bytes since the last call: on the processes' TCP sockets, or, for processes in another
  * network namespace, on its interfaces. What they send to each other is left out. */
-int64_t traffic_sample(struct traffic *traffic, const struct proctree *tree);
+int64_t network_activity_sample(struct network_activity *traffic, const struct proctree *tree);

@@ -42,7 +42,7 @@ static const struct controller version_1 = {CGROUPS "/memory", "memory.oom_contr
                                             "memory.limit_in_bytes", "memory.max_usage_in_bytes"};
 static const struct controller version_2 = {CGROUPS, "memory.events", "memory.max", "memory.peak"};
 
-struct evidence {
+struct oom_and_disk {
     VEC(struct volume) volumes;
     char *system;
     const struct controller *controller;
@@ -69,19 +69,19 @@ static int64_t read_number(const char *dir, const char *name, const char *key)
     return end == at + strlen(key) ? -1 : number;
 }
 
-static int64_t count_kills(const struct evidence *evidence)
+static int64_t count_kills(const struct oom_and_disk *evidence)
 {
     return read_number(evidence->cgroup, evidence->controller->events, "oom_kill ");
 }
 
-static int64_t count_machine_kills(const struct evidence *evidence)
+static int64_t count_machine_kills(const struct oom_and_disk *evidence)
 {
     SCOPED(freep) char *proc = xasprintf("%s/proc", evidence->system);
     return read_number(proc, "vmstat", "\noom_kill ");
 }
 
 /* Moves to the parent, unless this is the top. */
-static bool go_up(char *cgroup, const struct evidence *evidence)
+static bool go_up(char *cgroup, const struct oom_and_disk *evidence)
 {
     char *slash = strrchr(cgroup, '/');
     if (!slash || strlen(cgroup) <= strlen(evidence->system) + strlen(evidence->controller->root)) {
@@ -91,7 +91,7 @@ static bool go_up(char *cgroup, const struct evidence *evidence)
     return true;
 }
 
-static void find_cgroup(struct evidence *evidence, pid_t pid)
+static void find_cgroup(struct oom_and_disk *evidence, pid_t pid)
 {
     SCOPED(freep) char *path = xasprintf("%s/proc/%d/cgroup", evidence->system, pid);
     SCOPED(buf_done) struct buf text = {0};
@@ -109,9 +109,9 @@ static void find_cgroup(struct evidence *evidence, pid_t pid)
     } while (evidence->kills_before < 0 && go_up(evidence->cgroup, evidence));
 }
 
-struct evidence *evidence_new(const char *const *folders, pid_t pid, const char *system)
+struct oom_and_disk *oom_and_disk_new(const char *const *folders, pid_t pid, const char *system)
 {
-    struct evidence *evidence = xcalloc(1, sizeof(*evidence));
+    struct oom_and_disk *evidence = xcalloc(1, sizeof(*evidence));
     for (const char *const *folder = folders; folder[0]; folder += 2) {
         VEC_PUSH(&evidence->volumes,
                  (struct volume){.path = xstrdup(folder[0]), .name = xstrdup(folder[1])});
@@ -122,7 +122,7 @@ struct evidence *evidence_new(const char *const *folders, pid_t pid, const char 
     return evidence;
 }
 
-void evidence_free(struct evidence *evidence)
+void oom_and_disk_free(struct oom_and_disk *evidence)
 {
     if (evidence) {
         VEC_EACH(volume, &evidence->volumes) {
@@ -162,7 +162,7 @@ static void measure(struct volume *volume, int64_t now_ms)
 
 /* A container's cgroup goes when the container does, within a moment of a kill. The machine's
  * counter then answers for the time since the last sample. */
-static void sample_memory(struct evidence *evidence, int64_t now_ms)
+static void sample_memory(struct oom_and_disk *evidence, int64_t now_ms)
 {
     if (evidence->kills_before < 0) {
         return;
@@ -182,7 +182,7 @@ static void sample_memory(struct evidence *evidence, int64_t now_ms)
     evidence->counted_at_ms = now_ms;
 }
 
-void evidence_sample(struct evidence *evidence, int64_t now_ms)
+void oom_and_disk_sample(struct oom_and_disk *evidence, int64_t now_ms)
 {
     VEC_EACH(volume, &evidence->volumes) {
         measure(volume, now_ms);
@@ -193,7 +193,7 @@ void evidence_sample(struct evidence *evidence, int64_t now_ms)
 }
 
 /* The limit that binds may be a parent's. Version 1 writes "none" as a huge number. */
-static json_t *memory_finding(const struct evidence *evidence, int64_t now_ms)
+static json_t *memory_finding(const struct oom_and_disk *evidence, int64_t now_ms)
 {
     json_t *finding = json_object();
     json_set_int(finding, "Kills", evidence->kills);
@@ -223,7 +223,7 @@ static json_t *volume_finding(const struct volume *volume, int64_t now_ms)
                      (json_int_t)(now_ms - volume->full_at_ms));
 }
 
-static bool is_first_name(const struct evidence *evidence, struct volume *volume)
+static bool is_first_name(const struct oom_and_disk *evidence, struct volume *volume)
 {
     struct stat info;
     volume->device = stat(volume->path, &info) == 0 ? info.st_dev : 0;
@@ -235,7 +235,7 @@ static bool is_first_name(const struct evidence *evidence, struct volume *volume
     return true;
 }
 
-json_t *evidence_findings(struct evidence *evidence, int64_t now_ms)
+json_t *oom_and_disk_findings(struct oom_and_disk *evidence, int64_t now_ms)
 {
     json_t *findings = json_object();
     json_t *full = json_array();

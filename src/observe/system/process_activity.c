@@ -13,7 +13,7 @@ enum {
     STAT_FAULTS = 7,
     POLLING_TICKS = 20,   /* of CPU time, to judge by */
     POLLING_PERCENT = 15, /* of it in the kernel */
-    POLLING_PATIENCE_MS = 2000,
+    POLLING_TIMEOUT_MS = 2000,
     POLLING_PAUSE_MS = 100,
     ROUNDING_TICKS = 2,
     MILLISECOND_NS = 1000000,
@@ -40,7 +40,7 @@ struct sample {
     struct buf text;
 };
 
-bool activity_is_computing(int64_t run_ns, int64_t queued_ns, int64_t elapsed_ns)
+bool process_activity_is_computing(int64_t run_ns, int64_t queued_ns, int64_t elapsed_ns)
 {
     return run_ns > 0 && run_ns * 100 >= (elapsed_ns - queued_ns) * BUSY_PERCENT;
 }
@@ -78,8 +78,8 @@ static bool sample_thread(struct sample *sample, pid_t pid, const char *tid)
     }
     /* Time in the queue is counted only when it ends. */
     bool starved = state == 'R' && change.run_ns == 0;
-    return starved || activity_is_computing(change.run_ns, change.queued_ns,
-                                            sample->elapsed_ms * MILLISECOND_NS);
+    return starved || process_activity_is_computing(change.run_ns, change.queued_ns,
+                                                    sample->elapsed_ms * MILLISECOND_NS);
 }
 
 static bool sample_process(struct sample *sample, pid_t pid)
@@ -101,7 +101,7 @@ static bool sample_process(struct sample *sample, pid_t pid)
 
     /* The sum also has the threads and children that came and went between two samples. */
     int64_t cpu_ms = (change.ticks - ROUNDING_TICKS) * SECOND_MS / sysconf(_SC_CLK_TCK);
-    bool busy = activity_is_computing(cpu_ms, 0, sample->elapsed_ms);
+    bool busy = process_activity_is_computing(cpu_ms, 0, sample->elapsed_ms);
     SCOPED(strv_done) struct strv tids = {0};
     procfs_list(pid, "task", &tids);
     VEC_EACH(tid, &tids) {
@@ -110,7 +110,7 @@ static bool sample_process(struct sample *sample, pid_t pid)
     return busy;
 }
 
-void activity_sample(struct activity *activity, const struct proctree *tree)
+void process_activity_sample(struct process_activity *activity, const struct proctree *tree)
 {
     int64_t now_ms = clock_now_ms();
     struct sample sample = {.before = &activity->counters,
@@ -121,7 +121,7 @@ void activity_sample(struct activity *activity, const struct proctree *tree)
             VEC_PUSH(&activity->busy, node->pid);
         }
     }
-    sample.device_bytes += traffic_sample(&activity->traffic, tree);
+    sample.device_bytes += network_activity_sample(&activity->traffic, tree);
     activity->moved_data =
         sample.syncing ||
         sample.device_bytes * SECOND_MS >= DEVICE_BYTES_PER_SECOND * sample.elapsed_ms ||
@@ -149,13 +149,13 @@ static struct spent spent_since(pid_t pid, struct spent before)
 }
 
 /* Computing spends time in the kernel too, but to get memory. */
-bool activity_is_polling(const pid_t *pids, size_t count)
+bool process_activity_is_polling(const pid_t *pids, size_t count)
 {
     SCOPED(freep) struct spent *before = xcalloc(count + 1, sizeof(*before));
     for (size_t i = 0; i < count; i++) {
         before[i] = spent_since(pids[i], before[i]);
     }
-    int64_t deadline_ms = clock_now_ms() + POLLING_PATIENCE_MS;
+    int64_t deadline_ms = clock_now_ms() + POLLING_TIMEOUT_MS;
     for (size_t i = 0; i < count;) {
         struct spent used = spent_since(pids[i], before[i]);
         int64_t ticks = used.user + used.system;
@@ -170,10 +170,10 @@ bool activity_is_polling(const pid_t *pids, size_t count)
     return true;
 }
 
-void activity_done(struct activity *activity)
+void process_activity_done(struct process_activity *activity)
 {
     free(activity->busy.items);
     map_done_with(&activity->counters, free);
-    traffic_done(&activity->traffic);
-    *activity = (struct activity){0};
+    network_activity_done(&activity->traffic);
+    *activity = (struct process_activity){0};
 }

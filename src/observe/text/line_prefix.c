@@ -23,7 +23,7 @@ static size_t escape_len(const char *text, size_t len)
     return MIN(at + 1, len);
 }
 
-void logline_add_plain(struct buf *out, const char *text, size_t len)
+void line_prefix_add_plain(struct buf *out, const char *text, size_t len)
 {
     char *to = buf_reserve(out, len);
     size_t kept = 0;
@@ -64,11 +64,11 @@ static bool read_tag(const char *open, const char *close, struct origin *origin)
     return host || after_number(comma ?: open, comma ? "," : "[", "]", &origin->rank);
 }
 
-bool logline_find_tag(const char *text, struct logline_tag *ret_tag)
+bool line_prefix_find_tag(const char *text, struct line_prefix_tag *ret_tag)
 {
     for (const char *close = text; (close = strstr(close, "]<std")); close++) {
         const char *errors = str_after(close, "]<stderr>:");
-        struct logline_tag tag = {
+        struct line_prefix_tag tag = {
             .start = memrchr(text, '[', (size_t)(close - text)),
             .end = errors ?: str_after(close, "]<stdout>:"),
             .is_stderr = errors != NULL,
@@ -141,7 +141,7 @@ static const char *after_redraws(const char *text)
     return last ? last + 1 : NULL;
 }
 
-const char *logline_strip(const char *text, struct origin *origin)
+const char *line_prefix_strip(const char *text, struct origin *origin)
 {
     for (;;) {
         const char *rest = after_host(text, origin) ?: after_our_rank(text, origin);
@@ -154,7 +154,7 @@ const char *logline_strip(const char *text, struct origin *origin)
     }
 }
 
-const char *logline_after(const char *text, const char *mark)
+const char *line_prefix_after(const char *text, const char *mark)
 {
     const char *at = strstr(text, mark);
     return at ? at + strlen(mark) : NULL;

@@ -18,21 +18,21 @@ struct origin {
 #define ORIGIN_UNKNOWN ((struct origin){.rank = NO_RANK, .lane = NO_RANK})
 
 /* Adds `text` without escape sequences, NULs and white space at its end. */
-void logline_add_plain(struct buf *out, const char *text, size_t len);
+void line_prefix_add_plain(struct buf *out, const char *text, size_t len);
 
 /* mpirun puts a tag such as "[1,3]<stderr>:" before each piece that it reads, which need not be a
  * whole line. Finds the first tag. */
-struct logline_tag {
+struct line_prefix_tag {
     const char *start;
     const char *end;
     bool is_stderr;
     struct origin origin;
 };
 
-bool logline_find_tag(const char *text, struct logline_tag *ret_tag);
+bool line_prefix_find_tag(const char *text, struct line_prefix_tag *ret_tag);
 
 /* The text without its prefixes and redraws. What the prefixes say goes into `origin`. */
-const char *logline_strip(const char *text, struct origin *origin);
+const char *line_prefix_strip(const char *text, struct origin *origin);
 
 /* What follows the first `mark` in `text`, or NULL. */
-const char *logline_after(const char *text, const char *mark);
+const char *line_prefix_after(const char *text, const char *mark);

@@ -9,7 +9,7 @@
 
 #include "base/vec.h"
 
-enum { GROUP = 4, STRIDE = SIEVE_SHORTEST_WORD - GROUP + 1, SLOT_BITS = 14 };
+enum { GROUP = 4, STRIDE = WORD_SEARCH_SHORTEST_WORD - GROUP + 1, SLOT_BITS = 14 };
 
 struct entry {
     const char *word;
@@ -19,7 +19,7 @@ struct entry {
 };
 
 /* Entries are numbered from 1. */
-struct sieve {
+struct word_search {
     uint16_t first[1 << SLOT_BITS];
     VEC(struct entry) entries;
 };
@@ -31,33 +31,34 @@ static inline uint32_t slot_of(const char *group)
     return (bytes * UINT32_C(2654435761)) >> (32 - SLOT_BITS);
 }
 
-struct sieve *sieve_new(void)
+struct word_search *word_search_new(void)
 {
-    return xcalloc(1, sizeof(struct sieve));
+    return xcalloc(1, sizeof(struct word_search));
 }
 
-void sieve_free(struct sieve *sieve)
+void word_search_free(struct word_search *search)
 {
-    if (sieve) {
-        free(sieve->entries.items);
-        free(sieve);
+    if (search) {
+        free(search->entries.items);
+        free(search);
     }
 }
 
-void sieve_add(struct sieve *sieve, const char *word)
+void word_search_add(struct word_search *search, const char *word)
 {
-    assert(strlen(word) >= SIEVE_SHORTEST_WORD && sieve->entries.len + STRIDE <= UINT16_MAX);
+    assert(strlen(word) >= WORD_SEARCH_SHORTEST_WORD && search->entries.len + STRIDE <= UINT16_MAX);
     for (size_t offset = 0; offset < STRIDE; offset++) {
-        uint16_t *first = &sieve->first[slot_of(word + offset)];
-        VEC_PUSH(&sieve->entries, (struct entry){word, strlen(word), offset, *first});
-        *first = (uint16_t)sieve->entries.len;
+        uint16_t *first = &search->first[slot_of(word + offset)];
+        VEC_PUSH(&search->entries, (struct entry){word, strlen(word), offset, *first});
+        *first = (uint16_t)search->entries.len;
     }
 }
 
-static const char *word_around(const struct sieve *sieve, const char *text, size_t len, size_t at)
+static const char *word_around(const struct word_search *search, const char *text, size_t len,
+                               size_t at)
 {
-    for (size_t number = sieve->first[slot_of(text + at)]; number > 0;) {
-        const struct entry *entry = &sieve->entries.items[number - 1];
+    for (size_t number = search->first[slot_of(text + at)]; number > 0;) {
+        const struct entry *entry = &search->entries.items[number - 1];
         size_t start = at - entry->offset;
         if (at >= entry->offset && entry->len <= len - start && text[start] == entry->word[0] &&
             memcmp(text + start, entry->word, entry->len) == 0) {
@@ -68,21 +69,21 @@ static const char *word_around(const struct sieve *sieve, const char *text, size
     return NULL;
 }
 
-static inline bool may_hold_word(const struct sieve *sieve, const char *text)
+static inline bool may_hold_word(const struct word_search *search, const char *text)
 {
-    const uint16_t *first = sieve->first;
+    const uint16_t *first = search->first;
     return first[slot_of(text)] | first[slot_of(text + STRIDE)] |
            first[slot_of(text + 2 * STRIDE)] | first[slot_of(text + 3 * STRIDE)];
 }
 
-const char *sieve_find(const struct sieve *sieve, const char *text, size_t len)
+const char *word_search_find(const struct word_search *search, const char *text, size_t len)
 {
     for (size_t at = 0; at + GROUP <= len;) {
-        while (at + 4 * STRIDE + GROUP <= len && !may_hold_word(sieve, text + at)) {
+        while (at + 4 * STRIDE + GROUP <= len && !may_hold_word(search, text + at)) {
             at += 4 * STRIDE;
         }
         for (int i = 0; i < 4 && at + GROUP <= len; i++, at += STRIDE) {
-            const char *word = word_around(sieve, text, len, at);
+            const char *word = word_around(search, text, len, at);
             if (word) {
                 return word;
             }

@@ -1,17 +1,17 @@
-/* sieve: finds any of a few hundred words in text, without looking at every byte. Pure. */
+/* word search: finds any of a few hundred words in text, without looking at every byte. Pure. */
 #pragma once
 
 #include <stddef.h>
 
-enum { SIEVE_SHORTEST_WORD = 6 };
+enum { WORD_SEARCH_SHORTEST_WORD = 6 };
 
-struct sieve;
+struct word_search;
 
-struct sieve *sieve_new(void);
-void sieve_free(struct sieve *sieve);
+struct word_search *word_search_new(void);
+void word_search_free(struct word_search *search);
 
-/* `word` must outlive the sieve. */
-void sieve_add(struct sieve *sieve, const char *word);
+/* `word` must outlive the word search. */
+void word_search_add(struct word_search *search, const char *word);
 
 /* Where a word starts, or NULL. No other word both starts and ends before it. */
-const char *sieve_find(const struct sieve *sieve, const char *text, size_t len);
+const char *word_search_find(const struct word_search *search, const char *text, size_t len);

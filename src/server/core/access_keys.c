@@ -36,7 +36,7 @@ static bool create(const char *path, struct error *err)
     return ok;
 }
 
-bool keys_load(struct aws_credentials *ret_key, struct error *err)
+bool access_keys_load(struct aws_credentials *ret_key, struct error *err)
 {
     SCOPED(freep) char *path = NULL;
     SCOPED_JSON json_t *json = NULL;
@@ -61,7 +61,7 @@ bool keys_load(struct aws_credentials *ret_key, struct error *err)
     return true;
 }
 
-char *keys_derive(const char *parent, const char *purpose)
+char *access_keys_derive(const char *parent, const char *purpose)
 {
     unsigned char mac[SHA256_DIGEST_LENGTH];
     const unsigned char *made =
@@ -72,30 +72,31 @@ char *keys_derive(const char *parent, const char *purpose)
     return buf_take(&secret);
 }
 
-void keys_make_for_job(const struct aws_credentials *own, const char *job_name,
-                       struct aws_credentials *ret_key)
+void access_keys_make_for_job(const struct aws_credentials *own, const char *job_name,
+                              struct aws_credentials *ret_key)
 {
     /* The random part keeps a removed job's key from serving a later job of the same name. */
     SCOPED(freep) char *unique = random_hex(ID_BYTES);
     char *access_key = xasprintf(JOB_PREFIX "%s-%s", unique, job_name);
-    *ret_key = (struct aws_credentials){access_key,
-                                        .secret_key = keys_derive(own->secret_key, access_key)};
+    *ret_key = (struct aws_credentials){
+        access_key, .secret_key = access_keys_derive(own->secret_key, access_key)};
 }
 
-bool keys_look_like_own(const char *access_key)
+bool access_keys_look_like_own(const char *access_key)
 {
     return str_starts(access_key, OWN_PREFIX);
 }
 
-bool keys_find_secret(const struct aws_credentials *own, const char *access_key, char **ret_secret,
-                      struct error *err)
+bool access_keys_find_secret(const struct aws_credentials *own, const char *access_key,
+                             char **ret_secret, struct error *err)
 {
     bool is_own = str_eq(access_key, own->access_key);
     if (!is_own && !(str_starts(access_key, JOB_PREFIX) && strchr(access_key, '-'))) {
         return error_set(err, ERROR_DENIED,
                          "this server does not know that access key; run: eval \"$(spotter env)\"");
     }
-    *ret_secret = is_own ? xstrdup(own->secret_key) : keys_derive(own->secret_key, access_key);
+    *ret_secret =
+        is_own ? xstrdup(own->secret_key) : access_keys_derive(own->secret_key, access_key);
     return true;
 }
 
@@ -110,13 +111,13 @@ static bool check_job_runs(const char *access_key, struct error *err)
     if (!found && err->kind != ERROR_NOT_FOUND) {
         return false;
     }
-    return (found && str_eq(json_get_str(job.spec->settings, KEYS_SETTING), access_key) &&
+    return (found && str_eq(json_get_str(job.spec->settings, ACCESS_KEYS_SETTING), access_key) &&
             !job_is_over(&job)) ||
            error_set(err, ERROR_DENIED, "this key belonged to a job that has ended");
 }
 
-bool keys_permit(const struct aws_credentials *own, const char *access_key, const char *service,
-                 struct error *err)
+bool access_keys_permit(const struct aws_credentials *own, const char *access_key,
+                        const char *service, struct error *err)
 {
     if (str_eq(access_key, own->access_key)) {
         return true;

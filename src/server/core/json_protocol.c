@@ -18,14 +18,15 @@ static void reply_json(struct exchange *exchange, int status, const json_t *json
     buf_add_str(&exchange->reply.body, text);
 }
 
-void protocol_refuse(struct exchange *exchange, int status, const char *code, const char *message)
+void json_protocol_refuse(struct exchange *exchange, int status, const char *code,
+                          const char *message)
 {
     SCOPED_JSON json_t *json = json_pack("{ss so}", "__type", code, "message", json_text(message));
     reply_json(exchange, status, json);
 }
 
-void protocol_unsupported(struct exchange *exchange, const struct service *service,
-                          const char *what, const char *name)
+void json_protocol_unsupported(struct exchange *exchange, const struct service *service,
+                               const char *what, const char *name)
 {
     SCOPED(freep)
     char *message = xasprintf("%s %.128s is not supported by this Spotter server", what, name);
@@ -54,7 +55,7 @@ static void report(struct exchange *exchange, const struct json_api *api, const 
         log_error("%s: %s", operation, err->text);
         break;
     }
-    protocol_refuse(exchange, code ? 400 : 500, code ?: "InternalFailure", err->text);
+    json_protocol_refuse(exchange, code ? 400 : 500, code ?: "InternalFailure", err->text);
 }
 
 static bool is_within(json_t *value, int depth)
@@ -85,7 +86,7 @@ static bool run(const struct operation *operation, const struct exchange *exchan
            operation->run(&(struct call){exchange->config, db, input, output}, err);
 }
 
-void protocol_answer(struct exchange *exchange, const struct json_api *api)
+void json_protocol_answer(struct exchange *exchange, const struct json_api *api)
 {
     const char *target = http_header(&exchange->headers, "x-amz-target") ?: "(none)";
     const char *name = str_after(target, api->target_prefix) ?: target;
@@ -96,7 +97,7 @@ void protocol_answer(struct exchange *exchange, const struct json_api *api)
     SCOPED_JSON json_t *output = json_object();
     struct error err;
     if (!operation->name) {
-        protocol_unsupported(exchange, api->service, "The operation", name);
+        json_protocol_unsupported(exchange, api->service, "The operation", name);
     } else if (run(operation, exchange, output, &err)) {
         reply_json(exchange, 200, output);
     } else {

@@ -27,12 +27,13 @@ struct json_api {
     const char *conflict;
 };
 
-void protocol_answer(struct exchange *exchange, const struct json_api *api);
-void protocol_refuse(struct exchange *exchange, int status, const char *code, const char *message);
+void json_protocol_answer(struct exchange *exchange, const struct json_api *api);
+void json_protocol_refuse(struct exchange *exchange, int status, const char *code,
+                          const char *message);
 
 /* Says, in the service's form, that `what` of that name is not supported. */
-void protocol_unsupported(struct exchange *exchange, const struct service *service,
-                          const char *what, const char *name);
+void json_protocol_unsupported(struct exchange *exchange, const struct service *service,
+                               const char *what, const char *name);
 
 /* Members of the input. An absent one leaves *value as it is. Errors name the member. */
 bool call_text(const struct call *call, const char *name, const char **value, struct error *err);

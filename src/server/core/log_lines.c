@@ -31,7 +31,7 @@ struct spool {
 };
 
 /* A host always gets the same slot, and takes it over from any other. */
-struct transcript {
+struct log_lines {
     pthread_mutex_t lock;
     int64_t job_id; /* 0 if the slot is free */
     size_t host;
@@ -44,7 +44,7 @@ struct transcript {
     int64_t last_ms;
 };
 
-static struct transcript slots[SLOTS] = {
+static struct log_lines slots[SLOTS] = {
     [0 ... SLOTS - 1] = {.lock = PTHREAD_MUTEX_INITIALIZER, .texts.fd = -1, .index.fd = -1}};
 
 static bool spool_open(struct spool *spool, struct error *err)
@@ -67,7 +67,7 @@ static void spool_done(struct spool *spool)
     spool->size = 0;
 }
 
-static void clear(struct transcript *transcript)
+static void clear(struct log_lines *transcript)
 {
     logs_free(TAKE(transcript->logs));
     for (size_t i = 0; i < transcript->stream_count; i++) {
@@ -83,13 +83,13 @@ static void clear(struct transcript *transcript)
 
 static void add_line(const char *text, size_t len, int64_t time_ms, void *arg)
 {
-    struct transcript *transcript = arg;
+    struct log_lines *transcript = arg;
     struct buf *texts = &transcript->texts.pending;
     size_t start = texts->len;
     utf8_repair(texts, text, len);
     transcript->last_ms = MAX(transcript->last_ms, time_ms);
     size_t host =
-        transcript->host == TRANSCRIPT_ALL_HOSTS ? transcript->current / STREAMS : transcript->host;
+        transcript->host == LOG_LINES_ALL_HOSTS ? transcript->current / STREAMS : transcript->host;
     const struct entry entry = {transcript->last_ms, transcript->texts.size + (int64_t)start,
                                 (int32_t)(texts->len - start), (uint16_t)host,
                                 (uint16_t)(transcript->current % STREAMS)};
@@ -98,7 +98,7 @@ static void add_line(const char *text, size_t len, int64_t time_ms, void *arg)
 
 static void add_record(const char *writer, const struct logfile_record *record, void *arg)
 {
-    struct transcript *transcript = arg;
+    struct log_lines *transcript = arg;
     int64_t ordinal = 1; /* for the keeper, and where there is only one host */
     str_to_int(str_after(writer, "algo-") ?: "", 1, (int64_t)(transcript->stream_count / STREAMS),
                &ordinal);
@@ -107,7 +107,7 @@ static void add_record(const char *writer, const struct logfile_record *record, 
               record->time_us / 1000, add_line, transcript);
 }
 
-static bool update(struct transcript *transcript, const struct job *job, size_t host,
+static bool update(struct log_lines *transcript, const struct job *job, size_t host,
                    struct error *err)
 {
     if (transcript->job_id != job->id || transcript->host != host) {
@@ -115,7 +115,7 @@ static bool update(struct transcript *transcript, const struct job *job, size_t 
         transcript->job_id = job->id;
         transcript->host = host;
         const struct strv *hosts = &job->spec->hosts;
-        bool all = host == TRANSCRIPT_ALL_HOSTS;
+        bool all = host == LOG_LINES_ALL_HOSTS;
         transcript->logs =
             logs_open(job->dir, hosts, all ? NULL : hosts->items[host], all || host == 0);
         transcript->stream_count = (all ? hosts->len : 1) * STREAMS;
@@ -148,11 +148,11 @@ static size_t slot_of(const struct job *job, size_t host)
                                      : CACHED_JOBS + (id * JOB_STRIDE + host) % CACHED_HOSTS;
 }
 
-bool transcript_open(const struct job *job, size_t host, struct transcript **ret_transcript,
-                     struct error *err)
+bool log_lines_open(const struct job *job, size_t host, struct log_lines **ret_transcript,
+                    struct error *err)
 {
     host = job->spec->hosts.len > 1 ? host : 0;
-    SCOPED(transcript_closep) struct transcript *transcript = &slots[slot_of(job, host)];
+    SCOPED(log_lines_closep) struct log_lines *transcript = &slots[slot_of(job, host)];
     pthread_mutex_lock(&transcript->lock);
     if (!update(transcript, job, host, err)) {
         clear(transcript);
@@ -162,30 +162,30 @@ bool transcript_open(const struct job *job, size_t host, struct transcript **ret
     return true;
 }
 
-void transcript_close(struct transcript *transcript)
+void log_lines_close(struct log_lines *transcript)
 {
     if (transcript) {
         pthread_mutex_unlock(&transcript->lock);
     }
 }
 
-int64_t transcript_count(const struct transcript *transcript)
+int64_t log_lines_count(const struct log_lines *transcript)
 {
     return transcript->index.size / (int64_t)sizeof(struct entry);
 }
 
-static bool read_entry(const struct transcript *transcript, int64_t number, struct entry *ret_entry,
+static bool read_entry(const struct log_lines *transcript, int64_t number, struct entry *ret_entry,
                        struct error *err)
 {
     return fd_pread_all(transcript->index.fd, ret_entry, sizeof(*ret_entry),
                         number * (int64_t)sizeof(*ret_entry), err);
 }
 
-bool transcript_find(struct transcript *transcript, int64_t time_ms, int64_t *ret_number,
-                     struct error *err)
+bool log_lines_find(struct log_lines *transcript, int64_t time_ms, int64_t *ret_number,
+                    struct error *err)
 {
     int64_t low = 0;
-    for (int64_t high = transcript_count(transcript); low < high;) {
+    for (int64_t high = log_lines_count(transcript); low < high;) {
         int64_t middle = low + (high - low) / 2;
         struct entry entry;
         if (!read_entry(transcript, middle, &entry, err)) {
@@ -201,8 +201,8 @@ bool transcript_find(struct transcript *transcript, int64_t time_ms, int64_t *re
     return true;
 }
 
-bool transcript_read(struct transcript *transcript, int64_t number, struct buf *text,
-                     int64_t *ret_time_ms, struct error *err)
+bool log_lines_read(struct log_lines *transcript, int64_t number, struct buf *text,
+                    int64_t *ret_time_ms, struct error *err)
 {
     struct entry entry;
     buf_set_len(text, 0);
@@ -217,7 +217,7 @@ bool transcript_read(struct transcript *transcript, int64_t number, struct buf *
 }
 
 /* Reads the entries of consecutive lines, and their texts, which are consecutive too. */
-static bool read_block(const struct transcript *transcript, int64_t first, size_t count,
+static bool read_block(const struct log_lines *transcript, int64_t first, size_t count,
                        struct entry *entries, struct buf *texts, struct error *err)
 {
     if (!fd_pread_all(transcript->index.fd, entries, count * sizeof(*entries),
@@ -228,12 +228,12 @@ static bool read_block(const struct transcript *transcript, int64_t first, size_
     return fd_pread_all(transcript->texts.fd, buf_reserve(texts, len), len, entries->offset, err);
 }
 
-bool transcript_scan(struct transcript *transcript, int64_t number, bool backwards,
-                     transcript_visitor *visit, void *arg, struct error *err)
+bool log_lines_scan(struct log_lines *transcript, int64_t number, bool backwards,
+                    log_lines_visitor *visit, void *arg, struct error *err)
 {
     SCOPED(buf_done) struct buf texts = {0};
     struct entry entries[SCAN_LINES];
-    int64_t total = transcript_count(transcript);
+    int64_t total = log_lines_count(transcript);
     number = MIN(number, total);
     for (int64_t count; (count = MIN(backwards ? number : total - number, SCAN_LINES)) > 0;) {
         int64_t first = backwards ? number - count : number;
@@ -244,8 +244,8 @@ bool transcript_scan(struct transcript *transcript, int64_t number, bool backwar
             int64_t at = backwards ? count - 1 - i : i;
             const struct entry *entry = &entries[at];
             const char *text = texts.data + (entry->offset - entries->offset);
-            const struct transcript_line line = {first + at,    entry->time_ms, entry->host,
-                                                 entry->stream, text,           (size_t)entry->len};
+            const struct log_lines_line line = {first + at,    entry->time_ms, entry->host,
+                                                entry->stream, text,           (size_t)entry->len};
             if (!visit(&line, arg)) {
                 return true;
             }

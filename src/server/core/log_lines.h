@@ -10,27 +10,27 @@
 #include "job/record/job.h"
 
 /* As a host: all of them in one. Their lines may come in another order when it is made anew. */
-#define TRANSCRIPT_ALL_HOSTS SIZE_MAX
+#define LOG_LINES_ALL_HOSTS SIZE_MAX
 
-struct transcript;
+struct log_lines;
 
-/* Brings it up to date, and keeps other threads from it until transcript_close. */
-bool transcript_open(const struct job *job, size_t host, struct transcript **ret_transcript,
-                     struct error *err);
-void transcript_close(struct transcript *transcript);
-DEFINE_FREEP(struct transcript, transcript_close)
+/* Brings it up to date, and keeps other threads from it until log_lines_close. */
+bool log_lines_open(const struct job *job, size_t host, struct log_lines **ret_transcript,
+                    struct error *err);
+void log_lines_close(struct log_lines *transcript);
+DEFINE_FREEP(struct log_lines, log_lines_close)
 
-int64_t transcript_count(const struct transcript *transcript);
+int64_t log_lines_count(const struct log_lines *transcript);
 
 /* The number of the first line at or after that time; the count if there is none. */
-bool transcript_find(struct transcript *transcript, int64_t time_ms, int64_t *ret_number,
-                     struct error *err);
+bool log_lines_find(struct log_lines *transcript, int64_t time_ms, int64_t *ret_number,
+                    struct error *err);
 
 /* Replaces the content of `text`. */
-bool transcript_read(struct transcript *transcript, int64_t number, struct buf *text,
-                     int64_t *ret_time_ms, struct error *err);
+bool log_lines_read(struct log_lines *transcript, int64_t number, struct buf *text,
+                    int64_t *ret_time_ms, struct error *err);
 
-struct transcript_line {
+struct log_lines_line {
     int64_t number;
     int64_t time_ms;
     size_t host;
@@ -40,8 +40,8 @@ struct transcript_line {
 };
 
 /* Returns whether to go on. */
-typedef bool transcript_visitor(const struct transcript_line *line, void *arg);
+typedef bool log_lines_visitor(const struct log_lines_line *line, void *arg);
 
 /* Visits the lines from `number` to the last, or those before `number` back to the first. */
-bool transcript_scan(struct transcript *transcript, int64_t number, bool backwards,
-                     transcript_visitor *visit, void *arg, struct error *err);
+bool log_lines_scan(struct log_lines *transcript, int64_t number, bool backwards,
+                    log_lines_visitor *visit, void *arg, struct error *err);

@@ -10,7 +10,8 @@ static void reply_xml(struct exchange *exchange, int status)
     strv_add(&exchange->reply.headers, "Content-Type: text/xml");
 }
 
-void form_refuse(struct exchange *exchange, int status, const char *code, const char *message)
+void query_protocol_refuse(struct exchange *exchange, int status, const char *code,
+                           const char *message)
 {
     struct buf *out = &exchange->reply.body;
     buf_add_str(out, "<ErrorResponse><Error>");
@@ -21,14 +22,14 @@ void form_refuse(struct exchange *exchange, int status, const char *code, const 
     reply_xml(exchange, status);
 }
 
-char *form_value(const struct exchange *exchange, const char *name)
+char *query_protocol_value(const struct exchange *exchange, const char *name)
 {
     SCOPED(strv_done) struct strv pairs = {0};
     strv_split(&pairs, buf_str(&exchange->body), "&");
     return wire_decode(strv_getenv(&pairs, name) ?: "") ?: xstrdup("");
 }
 
-void form_reply(struct exchange *exchange, const char *action, const char *result)
+void query_protocol_reply(struct exchange *exchange, const char *action, const char *result)
 {
     buf_printf(&exchange->reply.body, "<%sResponse><%sResult>%s</%sResult></%sResponse>", action,
                action, result, action, action);

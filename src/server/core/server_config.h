@@ -15,7 +15,7 @@ struct server_config {
     struct strv allowed;     /* the host's folders that jobs may name, without links */
     enum image_policy images;
     struct strv image_map; /* PATTERN=IMAGE */
-    struct cluster_choice cluster;
+    struct backend_settings cluster;
     json_t *settings;      /* that every job starts with */
     char *web_secret;      /* signs a browser in, until the server ends */
     struct strv web_hosts; /* further names by which browsers may call us */

@@ -28,13 +28,13 @@ PRINTF_LIKE(2, 3) static json_t *form_text(const struct exchange *exchange, cons
     va_start(args, fmt);
     SCOPED(freep) char *name = xvasprintf(fmt, args);
     va_end(args);
-    SCOPED(freep) char *value = form_value(exchange, name);
+    SCOPED(freep) char *value = query_protocol_value(exchange, name);
     return *value ? json_text(value) : NULL;
 }
 
 static json_t *form_time(const struct exchange *exchange, const char *name)
 {
-    SCOPED(freep) char *text = form_value(exchange, name);
+    SCOPED(freep) char *text = query_protocol_value(exchange, name);
     int64_t wall_ms;
     return wire_parse_time(text, &wall_ms) ? json_real((double)wall_ms / SECOND_MS) : NULL;
 }
@@ -52,7 +52,7 @@ static json_t *read_form(const struct exchange *exchange)
                                             form_text(exchange, "Dimensions.member.%d.Value", i)));
         }
     }
-    SCOPED(freep) char *period = form_value(exchange, "Period");
+    SCOPED(freep) char *period = query_protocol_value(exchange, "Period");
     int64_t period_s = 0;
     str_to_int(period, 0, INT32_MAX, &period_s);
     return json_pack("{so* so* so* so* sI so so}", "Namespace", form_text(exchange, "Namespace"),
@@ -80,9 +80,9 @@ static void add_datapoint(struct buf *out, json_t *datapoint)
 
 static void answer_form(struct exchange *exchange)
 {
-    SCOPED(freep) char *action = form_value(exchange, "Action");
+    SCOPED(freep) char *action = query_protocol_value(exchange, "Action");
     if (!str_eq(action, OPERATION)) {
-        protocol_unsupported(exchange, &service_cloudwatch, "The action", action);
+        json_protocol_unsupported(exchange, &service_cloudwatch, "The action", action);
         return;
     }
     SCOPED_JSON json_t *input = read_form(exchange);
@@ -90,9 +90,10 @@ static void answer_form(struct exchange *exchange)
     SCOPED(db_freep) struct db *db = NULL;
     struct error err;
     if (!db_open(&db, &err) ||
-        !statistics_get(&(struct call){exchange->config, db, input, output}, &err)) {
+        !cloudwatch_statistics_get(&(struct call){exchange->config, db, input, output}, &err)) {
         bool invalid = err.kind == ERROR_INVALID;
-        form_refuse(exchange, invalid ? 400 : 500, invalid ? INVALID : "InternalFailure", err.text);
+        query_protocol_refuse(exchange, invalid ? 400 : 500, invalid ? INVALID : "InternalFailure",
+                              err.text);
         return;
     }
     SCOPED(buf_done) struct buf result = {0};
@@ -104,12 +105,12 @@ static void answer_form(struct exchange *exchange)
         add_datapoint(&result, json_array_get(datapoints, i));
     }
     buf_add_str(&result, "</Datapoints>");
-    form_reply(exchange, OPERATION, result.data);
+    query_protocol_reply(exchange, OPERATION, result.data);
 }
 
 static void answer(struct exchange *exchange)
 {
-    static const struct operation operations[] = {{OPERATION, statistics_get}, {0}};
+    static const struct operation operations[] = {{OPERATION, cloudwatch_statistics_get}, {0}};
     static const struct json_api api = {
         .service = &service_cloudwatch,
         .target_prefix = "GraniteServiceVersion20100801.",
@@ -119,13 +120,14 @@ static void answer(struct exchange *exchange)
     if (is_form(exchange)) {
         answer_form(exchange);
     } else {
-        protocol_answer(exchange, &api);
+        json_protocol_answer(exchange, &api);
     }
 }
 
 static void refuse(struct exchange *exchange, int status, const char *code, const char *message)
 {
-    (is_form(exchange) ? form_refuse : protocol_refuse)(exchange, status, code, message);
+    (is_form(exchange) ? query_protocol_refuse : json_protocol_refuse)(exchange, status, code,
+                                                                       message);
 }
 
 const struct service service_cloudwatch = {"monitoring", .answer = answer, .refuse = refuse};

@@ -64,7 +64,7 @@ static void find_streams(const struct job *job, const char *prefix, struct strea
     }
 }
 
-static int64_t place_of(const struct stream *stream, int64_t number)
+static int64_t save_name_of(const struct stream *stream, int64_t number)
 {
     return (int64_t)stream->host * LINES_PER_HOST + number;
 }
@@ -177,12 +177,12 @@ static bool page_is_full(const struct page *page)
 }
 
 /* Adds the line at the end of the page or at its start, if it has the terms. */
-static bool page_add(struct page *page, const struct stream *stream, struct transcript *transcript,
+static bool page_add(struct page *page, const struct stream *stream, struct log_lines *transcript,
                      int64_t number, bool at_end, struct error *err)
 {
     SCOPED(buf_done) struct buf text = {0};
     int64_t time_ms;
-    if (!transcript_read(transcript, number, &text, &time_ms, err)) {
+    if (!log_lines_read(transcript, number, &text, &time_ms, err)) {
         return false;
     }
     VEC_EACH(term, &page->terms) {
@@ -196,7 +196,7 @@ static bool page_add(struct page *page, const struct stream *stream, struct tran
         json_set_str(event, "logStreamName", stream->name);
         json_object_set_new(
             event, "eventId",
-            json_sprintf("%" PRId64 "-%" PRId64, stream->job->id, place_of(stream, number)));
+            json_sprintf("%" PRId64 "-%" PRId64, stream->job->id, save_name_of(stream, number)));
     }
     json_array_insert_new(page->events, at_end ? json_array_size(page->events) : 0, event);
     page->bytes += (int64_t)text.len;
@@ -234,15 +234,15 @@ static bool get_events(const struct call *call, struct error *err)
     SCOPED(page_done) struct page page = {0};
     SCOPED(job_done) struct job job = {0};
     SCOPED(streams_done) struct streams streams = {0};
-    SCOPED(transcript_closep) struct transcript *transcript = NULL;
+    SCOPED(log_lines_closep) struct log_lines *transcript = NULL;
     const char *token = NULL;
     int64_t first;
     int64_t end;
     if (!page_init(&page, call, err) || !call_text(call, "nextToken", &token, err) ||
         !load_stream(call, &job, &streams, err) ||
-        !transcript_open(&job, streams.all.items[0].host, &transcript, err) ||
-        !transcript_find(transcript, page.start_ms, &first, err) ||
-        !transcript_find(transcript, page.end_ms, &end, err)) {
+        !log_lines_open(&job, streams.all.items[0].host, &transcript, err) ||
+        !log_lines_find(transcript, page.start_ms, &first, err) ||
+        !log_lines_find(transcript, page.end_ms, &end, err)) {
         return false;
     }
     bool forward = token ? token[0] == 'f' : json_get_bool(call->input, "startFromHead");
@@ -250,7 +250,7 @@ static bool get_events(const struct call *call, struct error *err)
     if (token && !token_number(token, true, &low, err)) {
         return false;
     }
-    low = forward ? low : MIN(low, transcript_count(transcript));
+    low = forward ? low : MIN(low, log_lines_count(transcript));
     int64_t high = low;
     while ((forward ? high < end : low > first) && !page_is_full(&page)) {
         if (!page_add(&page, streams.all.items, transcript, forward ? high++ : --low, forward,
@@ -293,19 +293,19 @@ static bool is_selected(const struct call *call, const struct stream *stream,
 static bool filter_stream(const struct call *call, const struct stream *stream, int64_t from,
                           struct page *page, struct error *err)
 {
-    SCOPED(transcript_closep) struct transcript *transcript = NULL;
+    SCOPED(log_lines_closep) struct log_lines *transcript = NULL;
     int64_t first;
     int64_t end;
-    if (!transcript_open(stream->job, stream->host, &transcript, err) ||
-        !transcript_find(transcript, page->start_ms, &first, err) ||
-        !transcript_find(transcript, page->end_ms + (page->end_ms < NEVER_MS), &end, err)) {
+    if (!log_lines_open(stream->job, stream->host, &transcript, err) ||
+        !log_lines_find(transcript, page->start_ms, &first, err) ||
+        !log_lines_find(transcript, page->end_ms + (page->end_ms < NEVER_MS), &end, err)) {
         return false;
     }
-    for (int64_t number = MAX(first, from - place_of(stream, 0)); number < end; number++) {
+    for (int64_t number = MAX(first, from - save_name_of(stream, 0)); number < end; number++) {
         if (page_is_full(page)) {
             json_object_set_new(
                 call->output, "nextToken",
-                json_sprintf("%s/%" PRId64, stream->job->spec->name, place_of(stream, number)));
+                json_sprintf("%s/%" PRId64, stream->job->spec->name, save_name_of(stream, number)));
             break;
         }
         if (!page_add(page, stream, transcript, number, true, err)) {
@@ -360,7 +360,7 @@ static void answer(struct exchange *exchange)
         .invalid = "InvalidParameterException",
         .not_found = "ResourceNotFoundException",
     };
-    protocol_answer(exchange, &api);
+    json_protocol_answer(exchange, &api);
 }
 
-const struct service service_logs = {"logs", .answer = answer, .refuse = protocol_refuse};
+const struct service service_logs = {"logs", .answer = answer, .refuse = json_protocol_refuse};

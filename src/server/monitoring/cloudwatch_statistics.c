@@ -148,8 +148,9 @@ static json_t *datapoint(const struct query *query, size_t index, const json_t *
     const struct period *period = &query->periods[index];
     SCOPED_JSON json_t *all =
         json_pack("{sf so so so so}", "SampleCount", period->count, "Average",
-                  latest_number(period->sum / period->count), "Sum", latest_number(period->sum),
-                  "Minimum", latest_number(period->least), "Maximum", latest_number(period->most));
+                  last_metrics_number(period->sum / period->count), "Sum",
+                  last_metrics_number(period->sum), "Minimum", last_metrics_number(period->least),
+                  "Maximum", last_metrics_number(period->most));
     int64_t start_s = (query->start_ms + (int64_t)index * query->period_ms) / SECOND_MS;
     json_t *point = json_pack(
         "{sI ss}", "Timestamp", (json_int_t)start_s, "Unit",
@@ -162,7 +163,7 @@ static json_t *datapoint(const struct query *query, size_t index, const json_t *
     return point;
 }
 
-bool statistics_get(const struct call *call, struct error *err)
+bool cloudwatch_statistics_get(const struct call *call, struct error *err)
 {
     SCOPED(query_done) struct query query = {0};
     const json_t *asked = json_object_get(call->input, "Statistics");

@@ -3,4 +3,4 @@
 
 #include "server/core/json_protocol.h"
 
-bool statistics_get(const struct call *call, struct error *err);
+bool cloudwatch_statistics_get(const struct call *call, struct error *err);

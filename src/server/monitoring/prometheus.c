@@ -116,7 +116,7 @@ static void add_job(struct page *page, const struct job *job)
     json_array_foreach(json_object_get(all, "FinalMetricDataList"), i, item) {
         add(page, VALUE, "name", json_get_str(item, "MetricName"), json_object_get(item, "Value"));
     }
-    json_t *usage = json_object_get(json_object_get(job->state.readings, READING_METRICS), "Usage");
+    json_t *usage = json_object_get(json_object_get(job->state.fields, FIELD_METRICS), "Usage");
     const char *name;
     json_object_foreach(usage, name, item) {
         add(page, USAGE, "name", name, item);
@@ -130,7 +130,7 @@ static void count_job(const char *name, const char *status, void *counts)
     json_set_int(counts, status, json_get_int(counts, status, 0) + 1);
 }
 
-static bool gather(struct page *page, struct error *err)
+static bool recorder(struct page *page, struct error *err)
 {
     SCOPED(db_freep) struct db *db = NULL;
     SCOPED(strv_done) struct strv names = {0};
@@ -157,7 +157,7 @@ static bool gather(struct page *page, struct error *err)
 
 bool prometheus_publish_token(const struct server_config *config, struct error *err)
 {
-    SCOPED(freep) char *token = keys_derive(config->key.secret_key, PURPOSE);
+    SCOPED(freep) char *token = access_keys_derive(config->key.secret_key, PURPOSE);
     SCOPED(freep) char *path = NULL;
     return home_path(PROMETHEUS_TOKEN_FILE, &path, err) &&
            fs_write(path, token, strlen(token), 0600, err);
@@ -171,7 +171,7 @@ bool prometheus_is_asked(const struct exchange *exchange)
 
 static bool is_allowed(const struct exchange *exchange)
 {
-    SCOPED(freep) char *token = keys_derive(exchange->config->key.secret_key, PURPOSE);
+    SCOPED(freep) char *token = access_keys_derive(exchange->config->key.secret_key, PURPOSE);
     const char *given =
         str_after(http_header(&exchange->headers, "authorization") ?: "", "Bearer ");
     return given && auth_same_secret(given, token);
@@ -188,7 +188,7 @@ void prometheus_answer(struct exchange *exchange)
         strv_add(&reply->headers, "WWW-Authenticate: Bearer");
         buf_add_str(&reply->body, "send the header 'Authorization: Bearer TOKEN', with the token "
                                   "in $SPOTTER_HOME/" PROMETHEUS_TOKEN_FILE "\n");
-    } else if (!gather(&page, &err)) {
+    } else if (!recorder(&page, &err)) {
         reply->status = 500;
         buf_printf(&reply->body, "%s\n", err.text);
     } else {

@@ -33,13 +33,13 @@ void s3_body_free(struct s3_body *body)
     }
 }
 
-static bool within_limit(struct s3op *op, int64_t size)
+static bool within_limit(struct s3_request *op, int64_t size)
 {
     bool is_object = op->draft.fd >= 0;
-    int64_t limit = is_object ? S3OP_MAX_BODY_BYTES : MAX_DOCUMENT_BYTES;
+    int64_t limit = is_object ? S3_REQUEST_MAX_BODY_BYTES : MAX_DOCUMENT_BYTES;
     return size <= limit ||
-           s3op_fail(op, 400, "EntityTooLarge", "this request can carry at most %s%s",
-                     units_size(limit).text, is_object ? "; upload in more parts" : "");
+           s3_request_fail(op, 400, "EntityTooLarge", "this request can carry at most %s%s",
+                           units_size(limit).text, is_object ? "; upload in more parts" : "");
 }
 
 static bool kind_of(const char *name, enum digest_kind *ret_kind)
@@ -61,7 +61,7 @@ static bool is_setting(const char *name)
 }
 
 /* A checksum that cannot be checked is refused: the client would believe that it was. */
-static bool expect_checksums(struct s3op *op, bool own_checksums)
+static bool expect_checksums(struct s3_request *op, bool own_checksums)
 {
     enum digest_kind kind;
     VEC_EACH(header, &op->exchange->headers) {
@@ -70,47 +70,48 @@ static bool expect_checksums(struct s3op *op, bool own_checksums)
             continue;
         }
         if (!kind_of(name, &kind)) {
-            return s3op_unsupported(op, name);
+            return s3_request_unsupported(op, name);
         }
         if (own_checksums) {
-            s3_checksums_expect(&op->body->sums, kind, s3op_header(op, name));
+            s3_checksums_expect(&op->body->sums, kind, s3_request_header(op, name));
         }
     }
-    const char *md5 = s3op_header(op, s3_checksums_header(DIGEST_MD5));
+    const char *md5 = s3_request_header(op, s3_checksums_header(DIGEST_MD5));
     if (md5) {
         s3_checksums_expect(&op->body->sums, DIGEST_MD5, md5);
     }
-    const char *trailer = s3op_header(op, "x-amz-trailer");
+    const char *trailer = s3_request_header(op, "x-amz-trailer");
     if (!trailer) {
         return true;
     }
     if (!kind_of(trailer, &kind)) {
-        return s3op_unsupported(op, trailer);
+        return s3_request_unsupported(op, trailer);
     }
-    s3_checksums_expect(&op->body->sums, kind, s3op_header(op, trailer));
+    s3_checksums_expect(&op->body->sums, kind, s3_request_header(op, trailer));
     return true;
 }
 
-bool s3_body_begin(struct s3op *op, bool own_checksums)
+bool s3_body_begin(struct s3_request *op, bool own_checksums)
 {
     struct s3_body *body = op->body = xcalloc(1, sizeof(*body));
-    const char *streaming = str_after(s3op_header(op, "x-amz-content-sha256") ?: "", "STREAMING-");
+    const char *streaming =
+        str_after(s3_request_header(op, "x-amz-content-sha256") ?: "", "STREAMING-");
     if (streaming && !str_eq(streaming, "UNSIGNED-PAYLOAD-TRAILER")) {
-        return s3op_unsupported(op, "a body in signed chunks");
+        return s3_request_unsupported(op, "a body in signed chunks");
     }
-    body->framed = streaming || s3op_header(op, "x-amz-decoded-content-length");
+    body->framed = streaming || s3_request_header(op, "x-amz-decoded-content-length");
     body->declared = -1;
     const char *name = body->framed ? "x-amz-decoded-content-length" : "content-length";
-    const char *length = s3op_header(op, name);
+    const char *length = s3_request_header(op, name);
     if (length && !str_to_int(length, 0, INT64_MAX, &body->declared)) {
-        return s3op_fail(op, 400, "InvalidArgument", "%s must be a whole number", name);
+        return s3_request_fail(op, 400, "InvalidArgument", "%s must be a whole number", name);
     }
     return within_limit(op, body->declared) && expect_checksums(op, own_checksums);
 }
 
 static bool take(void *arg, const char *data, size_t len, struct error *err)
 {
-    struct s3op *op = arg;
+    struct s3_request *op = arg;
     struct s3_body *body = op->body;
     if (!within_limit(op, body->size + (int64_t)len)) {
         return false;
@@ -125,29 +126,30 @@ static bool take(void *arg, const char *data, size_t len, struct error *err)
     return true;
 }
 
-bool s3_body_receive(struct s3op *op, const char *data, size_t len)
+bool s3_body_receive(struct s3_request *op, const char *data, size_t len)
 {
     struct error err;
     bool ok = op->body->framed ? awschunked_feed(&op->body->decoder, data, len, take, op, &err)
                                : take(op, data, len, &err);
-    return ok || (op->exchange->reply.status == 0 && s3op_fail_with(op, &err));
+    return ok || (op->exchange->reply.status == 0 && s3_request_fail_with(op, &err));
 }
 
-bool s3_body_finish(struct s3op *op)
+bool s3_body_finish(struct s3_request *op)
 {
     struct s3_body *body = op->body;
     if ((body->framed && body->decoder.step != AWSCHUNKED_DONE) ||
         (body->declared >= 0 && body->declared != body->size)) {
-        return s3op_fail(op, 400, "IncompleteBody",
-                         "the body ended after %" PRId64 " bytes, which is not where the request "
-                         "says that it would; nothing was stored",
-                         body->size);
+        return s3_request_fail(op, 400, "IncompleteBody",
+                               "the body ended after %" PRId64
+                               " bytes, which is not where the request "
+                               "says that it would; nothing was stored",
+                               body->size);
     }
     for (enum digest_kind kind = 0; kind < DIGEST_MD5; kind++) {
         const char *claim = http_header(&body->decoder.trailers, s3_checksums_header(kind));
         if (claim && !body->sums.kinds[kind].expected) {
-            return s3op_fail(op, 400, "MalformedTrailerError", "x-amz-trailer does not announce %s",
-                             s3_checksums_header(kind));
+            return s3_request_fail(op, 400, "MalformedTrailerError",
+                                   "x-amz-trailer does not announce %s", s3_checksums_header(kind));
         }
         if (claim) {
             s3_checksums_expect(&body->sums, kind, claim);
@@ -155,20 +157,20 @@ bool s3_body_finish(struct s3op *op)
     }
     struct error err;
     return s3_checksums_verify(&body->sums, &err) ||
-           s3op_fail(op, 400, "BadDigest", "%s", err.text);
+           s3_request_fail(op, 400, "BadDigest", "%s", err.text);
 }
 
-bool s3_body_parse(struct s3op *op, const char *root)
+bool s3_body_parse(struct s3_request *op, const char *root)
 {
     struct error err;
     if (!xml_parse(buf_str(&op->body->text), op->body->text.len, &op->document, &err)) {
-        return s3op_fail(op, 400, "MalformedXML", "%s", err.text);
+        return s3_request_fail(op, 400, "MalformedXML", "%s", err.text);
     }
     return str_eq(op->document->name, root) ||
-           s3op_fail(op, 400, "MalformedXML", "the body must be a <%s>", root);
+           s3_request_fail(op, 400, "MalformedXML", "the body must be a <%s>", root);
 }
 
-void s3_body_echo(struct s3op *op)
+void s3_body_echo(struct s3_request *op)
 {
     for (enum digest_kind kind = 0; kind < DIGEST_MD5; kind++) {
         const char *claim = op->body->sums.kinds[kind].claim;

@@ -4,16 +4,16 @@
 #include "server/s3/s3_request.h"
 
 /* `own_checksums` is false where the x-amz-checksum headers describe something else. */
-bool s3_body_begin(struct s3op *op, bool own_checksums);
-bool s3_body_receive(struct s3op *op, const char *data, size_t len);
+bool s3_body_begin(struct s3_request *op, bool own_checksums);
+bool s3_body_receive(struct s3_request *op, const char *data, size_t len);
 
 /* Checks its length and checksums. */
-bool s3_body_finish(struct s3op *op);
+bool s3_body_finish(struct s3_request *op);
 
 /* Parses a body that went to memory into op->document. */
-bool s3_body_parse(struct s3op *op, const char *root);
+bool s3_body_parse(struct s3_request *op, const char *root);
 
 /* Repeats the checksums that held in the reply's headers. */
-void s3_body_echo(struct s3op *op);
+void s3_body_echo(struct s3_request *op);
 
 void s3_body_free(struct s3_body *body);

@@ -14,8 +14,8 @@
 enum { KEY_MAX_BYTES = 1024, BATCH = 1024 };
 
 struct walk {
-    const struct s3_keys_query *query;
-    struct s3_keys *page;
+    const struct s3_key_listing_query *query;
+    struct s3_key_listing *page;
 };
 
 /* The first keys in a folder that follow `floor`. A folder's key ends in a slash, which puts it
@@ -27,7 +27,7 @@ struct batch {
     bool folder_is_empty;
 };
 
-void s3_keys_done(struct s3_keys *page)
+void s3_key_listing_done(struct s3_key_listing *page)
 {
     VEC_EACH(entry, &page->entries) {
         free(entry->key);
@@ -35,7 +35,7 @@ void s3_keys_done(struct s3_keys *page)
     free(page->entries.items);
 }
 
-bool s3_keys_describe_folder(int dir, struct store_object *ret_object, struct error *err)
+bool s3_key_listing_describe_folder(int dir, struct store_object *ret_object, struct error *err)
 {
     struct stat st;
     if (fstat(dir, &st) < 0) {
@@ -48,7 +48,7 @@ bool s3_keys_describe_folder(int dir, struct store_object *ret_object, struct er
 
 static const char *last_listed(const struct walk *walk)
 {
-    const struct s3_keys *page = walk->page;
+    const struct s3_key_listing *page = walk->page;
     return page->entries.len > 0 ? page->entries.items[page->entries.len - 1].key
                                  : walk->query->after;
 }
@@ -56,7 +56,7 @@ static const char *last_listed(const struct walk *walk)
 /* A NULL `object` makes it a common prefix. */
 static void emit(const struct walk *walk, const char *key, const struct store_object *object)
 {
-    struct s3_keys *page = walk->page;
+    struct s3_key_listing *page = walk->page;
     if (!str_starts(key, walk->query->prefix) || strcmp(key, last_listed(walk)) <= 0) {
         return;
     }
@@ -135,7 +135,7 @@ static bool walk_folder(const struct walk *walk, int dir, const char *path, stru
 static bool visit(const struct walk *walk, int dir, const char *key, const char *name,
                   struct error *err)
 {
-    const struct s3_keys_query *query = walk->query;
+    const struct s3_key_listing_query *query = walk->query;
     const char *found =
         *query->delimiter ? strstr(key + strlen(query->prefix), query->delimiter) : NULL;
     if (found) {
@@ -166,7 +166,7 @@ static bool visit(const struct walk *walk, int dir, const char *key, const char 
 static bool emit_folder(const struct walk *walk, int dir, const char *path, struct error *err)
 {
     struct store_object object;
-    if (!s3_keys_describe_folder(dir, &object, err)) {
+    if (!s3_key_listing_describe_folder(dir, &object, err)) {
         return false;
     }
     emit(walk, path, &object);
@@ -202,8 +202,8 @@ static bool walk_folder(const struct walk *walk, int dir, const char *path, stru
     }
 }
 
-bool s3_keys_list(const struct store *bucket, const struct s3_keys_query *query,
-                  struct s3_keys *page, struct error *err)
+bool s3_key_listing_list(const struct store *bucket, const struct s3_key_listing_query *query,
+                         struct s3_key_listing *page, struct error *err)
 {
     const char *prefix = query->prefix;
     SCOPED(freep) char *path = xstrndup(prefix, (size_t)(path_base(prefix) - prefix));

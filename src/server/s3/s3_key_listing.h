@@ -1,5 +1,5 @@
-/* s3_keys: one page of a folder store's keys, in S3's order. It reads only the folders that the
- * page touches, in bounded memory.
+/* s3_key_listing: one page of a folder store's keys, in S3's order. It reads only the folders that
+ * the page touches, in bounded memory.
  *
  * An empty folder is the key "folder/". A name that S3 cannot have, being too long or not UTF-8,
  * is left out. */
@@ -8,7 +8,7 @@
 #include "base/vec.h"
 #include "store/store.h"
 
-struct s3_keys_query {
+struct s3_key_listing_query {
     const char *prefix;
     const char *delimiter; /* "" for none */
     const char *after;
@@ -22,15 +22,15 @@ struct s3_key {
 };
 
 /* All zeros is an empty one. */
-struct s3_keys {
+struct s3_key_listing {
     VEC(struct s3_key) entries;
     bool truncated;
 };
 
-void s3_keys_done(struct s3_keys *page);
+void s3_key_listing_done(struct s3_key_listing *page);
 
-bool s3_keys_list(const struct store *bucket, const struct s3_keys_query *query,
-                  struct s3_keys *page, struct error *err);
+bool s3_key_listing_list(const struct store *bucket, const struct s3_key_listing_query *query,
+                         struct s3_key_listing *page, struct error *err);
 
 /* The object that the key of an open folder is. */
-bool s3_keys_describe_folder(int dir, struct store_object *ret_object, struct error *err);
+bool s3_key_listing_describe_folder(int dir, struct store_object *ret_object, struct error *err);

@@ -42,13 +42,13 @@ void s3_pendings_done(struct s3_pendings *list)
     free(list->all.items);
 }
 
-struct store *s3_uploads_store(const char *store_root)
+struct store *s3_multipart_state_store(const char *store_root)
 {
     SCOPED(freep) char *path = path_join(store_root, UPLOADS_FOLDER);
     return folder_open(path);
 }
 
-char *s3_uploads_part_key(const struct s3_pending *upload, int64_t number)
+char *s3_multipart_state_part_key(const struct s3_pending *upload, int64_t number)
 {
     return xasprintf("%s/%05" PRId64, upload->id, number);
 }
@@ -92,12 +92,12 @@ static void sweep_now_and_then(struct store *uploads)
         due_ms = clock_now_ms() + SWEEP_EVERY_MS;
         SCOPED(s3_pendings_done) struct s3_pendings list = {0};
         struct error ignored;
-        s3_uploads_list(uploads, &list, &ignored);
+        s3_multipart_state_list(uploads, &list, &ignored);
     }
 }
 
-bool s3_uploads_create(struct store *uploads, const char *bucket, const char *key,
-                       struct progress *progress, char **ret_id, struct error *err)
+bool s3_multipart_state_create(struct store *uploads, const char *bucket, const char *key,
+                               struct progress *progress, char **ret_id, struct error *err)
 {
     sweep_now_and_then(uploads);
     int64_t now_ms = clock_wall_ms();
@@ -128,8 +128,9 @@ static bool is_busy(const struct s3_pending *upload, bool alone)
     return flock(upload->dir, (alone ? LOCK_EX : LOCK_SH) | LOCK_NB) < 0 && errno == EWOULDBLOCK;
 }
 
-bool s3_uploads_open(struct store *uploads, const char *id, bool alone, struct progress *progress,
-                     struct s3_pending *upload, struct error *err)
+bool s3_multipart_state_open(struct store *uploads, const char *id, bool alone,
+                             struct progress *progress, struct s3_pending *upload,
+                             struct error *err)
 {
     if (!open_folder(uploads, id, upload, err)) {
         return false;
@@ -142,8 +143,9 @@ bool s3_uploads_open(struct store *uploads, const char *id, bool alone, struct p
     return read_record(uploads, upload, err);
 }
 
-bool s3_uploads_mark_complete(struct store *uploads, struct s3_pending *upload, const char *etag,
-                              struct progress *progress, struct error *err)
+bool s3_multipart_state_mark_complete(struct store *uploads, struct s3_pending *upload,
+                                      const char *etag, struct progress *progress,
+                                      struct error *err)
 {
     SCOPED(strv_done) struct strv names = {0};
     str_assign(&upload->etag, etag);
@@ -158,7 +160,7 @@ bool s3_uploads_mark_complete(struct store *uploads, struct s3_pending *upload, 
     return true;
 }
 
-bool s3_uploads_remove(struct store *uploads, const char *id, struct error *err)
+bool s3_multipart_state_remove(struct store *uploads, const char *id, struct error *err)
 {
     SCOPED(freep) char *path = store_locate(uploads, id);
     return tree_remove(path, err);
@@ -179,7 +181,7 @@ static int by_key_and_id(const void *left, const void *right)
     return strcmp(a->key, b->key) ?: strcmp(a->id, b->id);
 }
 
-bool s3_uploads_list(struct store *uploads, struct s3_pendings *list, struct error *err)
+bool s3_multipart_state_list(struct store *uploads, struct s3_pendings *list, struct error *err)
 {
     SCOPED(strv_done) struct strv ids = {0};
     if (!fs_list(store_folder(uploads), &ids, err)) {
@@ -193,7 +195,7 @@ bool s3_uploads_list(struct store *uploads, struct s3_pendings *list, struct err
         }
         bool readable = read_record(uploads, &upload, &ignored);
         if (has_expired(&upload) && !is_busy(&upload, true)) {
-            s3_uploads_remove(uploads, *id, &ignored);
+            s3_multipart_state_remove(uploads, *id, &ignored);
         } else if (readable && !upload.etag) {
             fd_close(&upload.dir);
             VEC_PUSH(&list->all, TAKE_AND_SET(upload, S3_PENDING_NONE));

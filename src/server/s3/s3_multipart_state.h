@@ -27,22 +27,24 @@ void s3_pending_done(struct s3_pending *upload);
 void s3_pendings_done(struct s3_pendings *list);
 
 /* The folder store that holds them, which the calls below take. */
-struct store *s3_uploads_store(const char *store_root);
+struct store *s3_multipart_state_store(const char *store_root);
 
-bool s3_uploads_create(struct store *uploads, const char *bucket, const char *key,
-                       struct progress *progress, char **ret_id, struct error *err);
+bool s3_multipart_state_create(struct store *uploads, const char *bucket, const char *key,
+                               struct progress *progress, char **ret_id, struct error *err);
 
 /* Locks it until s3_pending_done: `alone` to end it, else to add to it. An id that is not, or no
  * longer, an upload is ERROR_NOT_FOUND. */
-bool s3_uploads_open(struct store *uploads, const char *id, bool alone, struct progress *progress,
-                     struct s3_pending *upload, struct error *err);
+bool s3_multipart_state_open(struct store *uploads, const char *id, bool alone,
+                             struct progress *progress, struct s3_pending *upload,
+                             struct error *err);
 
 /* The key of a part in `uploads`. */
-char *s3_uploads_part_key(const struct s3_pending *upload, int64_t number);
+char *s3_multipart_state_part_key(const struct s3_pending *upload, int64_t number);
 
-bool s3_uploads_mark_complete(struct store *uploads, struct s3_pending *upload, const char *etag,
-                              struct progress *progress, struct error *err);
-bool s3_uploads_remove(struct store *uploads, const char *id, struct error *err);
+bool s3_multipart_state_mark_complete(struct store *uploads, struct s3_pending *upload,
+                                      const char *etag, struct progress *progress,
+                                      struct error *err);
+bool s3_multipart_state_remove(struct store *uploads, const char *id, struct error *err);
 
 /* Removes those that are too old, and lists the unfinished rest by key and id. */
-bool s3_uploads_list(struct store *uploads, struct s3_pendings *list, struct error *err);
+bool s3_multipart_state_list(struct store *uploads, struct s3_pendings *list, struct error *err);

@@ -31,23 +31,23 @@ static char *key_inside(const char *key)
 }
 
 /* Leaves *fd negative for a folder. The caller closes it in any case. */
-static bool open_object(struct s3op *op, const struct store *bucket, const char *key, int *fd,
+static bool open_object(struct s3_request *op, const struct store *bucket, const char *key, int *fd,
                         struct store_object *ret_object)
 {
     SCOPED(freep) char *inside = key_inside(key);
     SCOPED(fd_close) int dir = -1;
     struct error err;
     if (is_folder(key) ? folder_open_parent(bucket, inside, &dir, &err) &&
-                             s3_keys_describe_folder(dir, ret_object, &err)
+                             s3_key_listing_describe_folder(dir, ret_object, &err)
                        : folder_open_object(bucket, key, NULL, fd, ret_object, &err)) {
         return true;
     }
     SCOPED(freep) char *location = store_locate(bucket, key);
     if (err.kind == ERROR_NOT_FOUND) {
-        return s3op_fail(op, 404, "NoSuchKey", "%s does not exist", location);
+        return s3_request_fail(op, 404, "NoSuchKey", "%s does not exist", location);
     }
     (void)error_wrap(&err, "%s", location);
-    return s3op_fail_with(op, &err);
+    return s3_request_fail_with(op, &err);
 }
 
 static bool etag_listed(const char *list, const char *etag)
@@ -59,12 +59,12 @@ static bool etag_listed(const char *list, const char *etag)
 
 /* Whether the object is the version that a pair of headers describes, or `otherwise` if neither is
  * there. As in HTTP, the ETag comes first. */
-static bool is_version(const struct s3op *op, const char *prefix, const char *by_etag,
+static bool is_version(const struct s3_request *op, const char *prefix, const char *by_etag,
                        const char *by_time, const struct store_object *object, bool otherwise)
 {
     SCOPED(freep) char *etag_header = xasprintf("%s%s", prefix, by_etag);
     SCOPED(freep) char *time_header = xasprintf("%s%s", prefix, by_time);
-    const char *etags = s3op_header(op, etag_header);
+    const char *etags = s3_request_header(op, etag_header);
     if (etags) {
         return etag_listed(etags, object->etag);
     }
@@ -72,21 +72,22 @@ static bool is_version(const struct s3op *op, const char *prefix, const char *by
     return since_ms > 0 ? object->modified_ms / SECOND_MS <= since_ms / SECOND_MS : otherwise;
 }
 
-static bool is_expected(const struct s3op *op, const char *prefix,
+static bool is_expected(const struct s3_request *op, const char *prefix,
                         const struct store_object *object)
 {
     return is_version(op, prefix, "if-match", "if-unmodified-since", object, true);
 }
 
-static bool is_known(const struct s3op *op, const char *prefix, const struct store_object *object)
+static bool is_known(const struct s3_request *op, const char *prefix,
+                     const struct store_object *object)
 {
     return is_version(op, prefix, "if-none-match", "if-modified-since", object, false);
 }
 
-static bool condition_failed(struct s3op *op)
+static bool condition_failed(struct s3_request *op)
 {
-    return s3op_fail(op, 412, "PreconditionFailed",
-                     "the object is not the version that the request's condition names");
+    return s3_request_fail(op, 412, "PreconditionFailed",
+                           "the object is not the version that the request's condition names");
 }
 
 /* Reads "bytes=A-B", "bytes=A-" or "bytes=-COUNT". The span may be empty or pass the end. */
@@ -118,7 +119,7 @@ static void describe(struct reply *reply, const struct store_object *object)
     strv_add(&reply->headers, "Accept-Ranges: bytes");
 }
 
-bool s3_objects_get(struct s3op *op)
+bool s3_objects_get(struct s3_request *op)
 {
     struct reply *reply = &op->exchange->reply;
     SCOPED(fd_close) int fd = -1;
@@ -131,16 +132,16 @@ bool s3_objects_get(struct s3op *op)
     }
     describe(reply, &object);
     if (is_known(op, "", &object)) {
-        return s3op_reply(op, 304);
+        return s3_request_reply(op, 304);
     }
     /* As in HTTP, a range that cannot be read, or that is of another version, gives the whole. */
     struct span span = {0, object.size};
-    bool partial = etag_listed(s3op_header(op, "if-range") ?: "*", object.etag) &&
-                   parse_range(s3op_header(op, "range"), object.size, &span);
+    bool partial = etag_listed(s3_request_header(op, "if-range") ?: "*", object.etag) &&
+                   parse_range(s3_request_header(op, "range"), object.size, &span);
     span.len = MIN(span.len, object.size - span.offset);
     if (partial && span.len <= 0) {
-        return s3op_fail(op, 416, "InvalidRange", "the object has only %" PRId64 " bytes",
-                         object.size);
+        return s3_request_fail(op, 416, "InvalidRange", "the object has only %" PRId64 " bytes",
+                               object.size);
     }
     if (partial) {
         strv_addf(&reply->headers, "Content-Range: bytes %" PRId64 "-%" PRId64 "/%" PRId64,
@@ -149,59 +150,61 @@ bool s3_objects_get(struct s3op *op)
     reply->fd = TAKE_FD(fd);
     reply->offset = span.offset;
     reply->len = span.len;
-    return s3op_reply(op, partial ? 206 : 200);
+    return s3_request_reply(op, partial ? 206 : 200);
 }
 
 /* No tags are kept, but `aws s3 cp` asks for them before it copies a large object. */
-bool s3_objects_tags(struct s3op *op)
+bool s3_objects_tags(struct s3_request *op)
 {
     SCOPED(fd_close) int fd = -1;
     SCOPED(buf_done) struct buf out = {0};
     struct store_object object;
     buf_add_str(&out, "<TagSet/>");
     return open_object(op, op->bucket, op->target.path, &fd, &object) &&
-           s3op_reply_xml(op, "Tagging", &out);
+           s3_request_reply_xml(op, "Tagging", &out);
 }
 
-bool s3_objects_write_failed(struct s3op *op, struct error *err)
+bool s3_objects_write_failed(struct s3_request *op, struct error *err)
 {
     (void)folder_write_failed(op->bucket, op->target.path, err);
-    return s3op_fail_with(op, err);
+    return s3_request_fail_with(op, err);
 }
 
-bool s3_objects_draft(struct s3op *op, struct store *store)
+bool s3_objects_draft(struct s3_request *op, struct store *store)
 {
     struct error err;
     return folder_draft(store, &op->draft, &err) || s3_objects_write_failed(op, &err);
 }
 
-static bool publish_folder(struct s3op *op, struct store_object *ret_object)
+static bool publish_folder(struct s3_request *op, struct store_object *ret_object)
 {
     if (lseek(op->draft.fd, 0, SEEK_END) != 0) {
-        return s3op_fail(op, 400, "InvalidRequest",
-                         "a key that ends in '/' is a folder here, and cannot hold any bytes");
+        return s3_request_fail(
+            op, 400, "InvalidRequest",
+            "a key that ends in '/' is a folder here, and cannot hold any bytes");
     }
-    if (s3op_header(op, "if-match") || s3op_header(op, "if-none-match")) {
-        return s3op_unsupported(op, "a condition on a key that ends in '/'");
+    if (s3_request_header(op, "if-match") || s3_request_header(op, "if-none-match")) {
+        return s3_request_unsupported(op, "a condition on a key that ends in '/'");
     }
     SCOPED(freep) char *inside = key_inside(op->target.path);
     SCOPED(fd_close) int dir = -1;
     struct error err;
     return (draft_make_parent(op->draft.root, inside, &dir, &err) &&
-            s3_keys_describe_folder(dir, ret_object, &err)) ||
+            s3_key_listing_describe_folder(dir, ret_object, &err)) ||
            s3_objects_write_failed(op, &err);
 }
 
-bool s3_objects_publish(struct s3op *op, struct store_object *ret_object)
+bool s3_objects_publish(struct s3_request *op, struct store_object *ret_object)
 {
     const char *key = op->target.path;
     if (is_folder(key)) {
         return publish_folder(op, ret_object);
     }
-    const char *none_match = s3op_header(op, "if-none-match");
-    SCOPED(freep) char *etag = s3op_bare_etag(s3op_header(op, "if-match"));
+    const char *none_match = s3_request_header(op, "if-none-match");
+    SCOPED(freep) char *etag = s3_request_bare_etag(s3_request_header(op, "if-match"));
     if ((none_match && !str_eq(none_match, "*")) || str_eq(etag, "*")) {
-        return s3op_unsupported(op, "a condition other than If-None-Match: * or If-Match: ETAG");
+        return s3_request_unsupported(op,
+                                      "a condition other than If-None-Match: * or If-Match: ETAG");
     }
     /* Publishing would make the key's folders first, and those would then be listed. */
     SCOPED(fd_close) int fd = -1;
@@ -215,41 +218,41 @@ bool s3_objects_publish(struct s3op *op, struct store_object *ret_object)
            s3_objects_write_failed(op, &err);
 }
 
-bool s3_objects_reply_stored(struct s3op *op, const struct store_object *object)
+bool s3_objects_reply_stored(struct s3_request *op, const struct store_object *object)
 {
     strv_addf(&op->exchange->reply.headers, "ETag: \"%s\"", object->etag);
     s3_body_echo(op);
-    return s3op_reply(op, 200);
+    return s3_request_reply(op, 200);
 }
 
-bool s3_objects_put_begin(struct s3op *op)
+bool s3_objects_put_begin(struct s3_request *op)
 {
     return s3_objects_draft(op, op->bucket);
 }
 
-bool s3_objects_put(struct s3op *op)
+bool s3_objects_put(struct s3_request *op)
 {
     struct store_object object;
     return s3_objects_publish(op, &object) && s3_objects_reply_stored(op, &object);
 }
 
-static bool open_source(struct s3op *op, int *fd, struct store_object *ret_object)
+static bool open_source(struct s3_request *op, int *fd, struct store_object *ret_object)
 {
-    const char *path = s3op_header(op, "x-amz-copy-source");
+    const char *path = s3_request_header(op, "x-amz-copy-source");
     SCOPED(uri_done) struct uri uri = {0};
     if (strchr(path, '?')) {
-        return s3op_unsupported(op, "copying a version of an object");
+        return s3_request_unsupported(op, "copying a version of an object");
     }
-    if (!s3op_parse_path(op, path, &uri)) {
+    if (!s3_request_parse_path(op, path, &uri)) {
         return false;
     }
     SCOPED(store_freep)
     struct store *bucket = embedded_bucket(op->exchange->config->store_root, uri.bucket);
-    return s3op_need_bucket(op, bucket) && s3op_need_valid_key(op, bucket, uri.path) &&
+    return s3_request_need_bucket(op, bucket) && s3_request_need_valid_key(op, bucket, uri.path) &&
            open_object(op, bucket, uri.path, fd, ret_object);
 }
 
-bool s3_objects_append_source(struct s3op *op)
+bool s3_objects_append_source(struct s3_request *op)
 {
     SCOPED(fd_close) int fd = -1;
     struct store_object source = {0};
@@ -260,13 +263,13 @@ bool s3_objects_append_source(struct s3op *op)
         is_known(op, "x-amz-copy-source-", &source)) {
         return condition_failed(op);
     }
-    const char *range = s3op_header(op, "x-amz-copy-source-range");
+    const char *range = s3_request_header(op, "x-amz-copy-source-range");
     struct span span = {0, source.size};
     if (range && (!parse_range(range, source.size, &span) || span.len == 0 ||
                   span.len > source.size - span.offset)) {
-        return s3op_fail(op, 400, "InvalidArgument",
-                         "'%s' is not a range within the source's %" PRId64 " bytes", range,
-                         source.size);
+        return s3_request_fail(op, 400, "InvalidArgument",
+                               "'%s' is not a range within the source's %" PRId64 " bytes", range,
+                               source.size);
     }
     /* We never write in place, but another program may. */
     struct error err;
@@ -276,15 +279,16 @@ bool s3_objects_append_source(struct s3op *op)
            s3_objects_write_failed(op, &err);
 }
 
-bool s3_objects_reply_copied(struct s3op *op, const char *root, const struct store_object *object)
+bool s3_objects_reply_copied(struct s3_request *op, const char *root,
+                             const struct store_object *object)
 {
     SCOPED(buf_done) struct buf out = {0};
-    s3op_add_time(&out, "LastModified", object->modified_ms);
-    s3op_add_etag(&out, object->etag);
-    return s3op_reply_xml(op, root, &out);
+    s3_request_add_time(&out, "LastModified", object->modified_ms);
+    s3_request_add_etag(&out, object->etag);
+    return s3_request_reply_xml(op, root, &out);
 }
 
-bool s3_objects_copy(struct s3op *op)
+bool s3_objects_copy(struct s3_request *op)
 {
     struct store_object object;
     return s3_objects_draft(op, op->bucket) && s3_objects_append_source(op) &&
@@ -292,7 +296,7 @@ bool s3_objects_copy(struct s3op *op)
            s3_objects_reply_copied(op, "CopyObjectResult", &object);
 }
 
-static bool delete_key(struct s3op *op, const char *key, struct error *err)
+static bool delete_key(struct s3_request *op, const char *key, struct error *err)
 {
     SCOPED(strv_done) struct strv keys = {0};
     strv_add_owned(&keys, xstrndup(key, strlen(key) - is_folder(key)));
@@ -306,31 +310,32 @@ static bool delete_key(struct s3op *op, const char *key, struct error *err)
     return true;
 }
 
-bool s3_objects_delete(struct s3op *op)
+bool s3_objects_delete(struct s3_request *op)
 {
     struct error err;
-    if (s3op_header(op, "if-match")) {
-        return s3op_unsupported(op, "a conditional delete");
+    if (s3_request_header(op, "if-match")) {
+        return s3_request_unsupported(op, "a conditional delete");
     }
-    return delete_key(op, op->target.path, &err) ? s3op_reply(op, 204) : s3op_fail_with(op, &err);
+    return delete_key(op, op->target.path, &err) ? s3_request_reply(op, 204)
+                                                 : s3_request_fail_with(op, &err);
 }
 
-static bool check_batch(struct s3op *op)
+static bool check_batch(struct s3_request *op)
 {
     size_t count = 0;
     XML_EACH(object, op->document, "Object") {
-        if (!xml_child(object, "Key") || ++count > S3OP_PAGE) {
-            return s3op_fail(op, 400, "MalformedXML", "name at most %d objects, each by its <Key>",
-                             S3OP_PAGE);
+        if (!xml_child(object, "Key") || ++count > S3_REQUEST_PAGE) {
+            return s3_request_fail(op, 400, "MalformedXML",
+                                   "name at most %d objects, each by its <Key>", S3_REQUEST_PAGE);
         }
         if (object->first_child != object->last_child) {
-            return s3op_unsupported(op, "deleting by version or on a condition");
+            return s3_request_unsupported(op, "deleting by version or on a condition");
         }
     }
     return true;
 }
 
-bool s3_objects_delete_many(struct s3op *op)
+bool s3_objects_delete_many(struct s3_request *op)
 {
     if (!check_batch(op)) {
         return false;
@@ -340,7 +345,7 @@ bool s3_objects_delete_many(struct s3op *op)
         const char *key = xml_text(object, "Key");
         struct error err;
         if (!delete_key(op, key, &err)) {
-            const char *code = s3op_code(&err);
+            const char *code = s3_request_code(&err);
             buf_add_str(&out, "<Error>");
             xml_add_element(&out, "Key", key);
             xml_add_element(&out, "Code", code);
@@ -352,5 +357,5 @@ bool s3_objects_delete_many(struct s3op *op)
             buf_add_str(&out, "</Deleted>");
         }
     }
-    return s3op_reply_xml(op, "DeleteResult", &out);
+    return s3_request_reply_xml(op, "DeleteResult", &out);
 }

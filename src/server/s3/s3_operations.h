@@ -4,7 +4,7 @@
 
 #include "server/s3/s3_request.h"
 
-typedef bool s3_operation(struct s3op *op);
+typedef bool s3_operation(struct s3_request *op);
 
 s3_operation s3_buckets_list, s3_buckets_create, s3_buckets_head, s3_buckets_location,
     s3_buckets_delete, s3_buckets_list_objects;
@@ -18,15 +18,16 @@ s3_operation s3_multipart_create, s3_multipart_put_begin, s3_multipart_put, s3_m
 /* Steps that objects and uploads in parts share. */
 
 /* Creates op->draft in `store`. */
-bool s3_objects_draft(struct s3op *op, struct store *store);
+bool s3_objects_draft(struct s3_request *op, struct store *store);
 
-bool s3_objects_write_failed(struct s3op *op, struct error *err);
+bool s3_objects_write_failed(struct s3_request *op, struct error *err);
 
 /* Adds what x-amz-copy-source names to op->draft. */
-bool s3_objects_append_source(struct s3op *op);
+bool s3_objects_append_source(struct s3_request *op);
 
 /* Makes op->draft the request's object, if the request's conditions hold. */
-bool s3_objects_publish(struct s3op *op, struct store_object *ret_object);
+bool s3_objects_publish(struct s3_request *op, struct store_object *ret_object);
 
-bool s3_objects_reply_stored(struct s3op *op, const struct store_object *object);
-bool s3_objects_reply_copied(struct s3op *op, const char *root, const struct store_object *object);
+bool s3_objects_reply_stored(struct s3_request *op, const struct store_object *object);
+bool s3_objects_reply_copied(struct s3_request *op, const char *root,
+                             const struct store_object *object);

@@ -12,24 +12,24 @@
 
 #define XML_NAMESPACE "http://s3.amazonaws.com/doc/2006-03-01/"
 
-const char *s3op_header(const struct s3op *op, const char *name)
+const char *s3_request_header(const struct s3_request *op, const char *name)
 {
     return http_header(&op->exchange->headers, name);
 }
 
-const char *s3op_param(const struct s3op *op, const char *name)
+const char *s3_request_param(const struct s3_request *op, const char *name)
 {
     return map_get(&op->params, name);
 }
 
-bool s3op_page_size(struct s3op *op, const char *name, size_t *ret_size)
+bool s3_request_page_size(struct s3_request *op, const char *name, size_t *ret_size)
 {
-    const char *text = s3op_param(op, name);
-    int64_t size = S3OP_PAGE;
+    const char *text = s3_request_param(op, name);
+    int64_t size = S3_REQUEST_PAGE;
     if (text && !str_to_int(text, 0, INT64_MAX, &size)) {
-        return s3op_fail(op, 400, "InvalidArgument", "%s must be a whole number", name);
+        return s3_request_fail(op, 400, "InvalidArgument", "%s must be a whole number", name);
     }
-    *ret_size = (size_t)MIN(size, S3OP_PAGE);
+    *ret_size = (size_t)MIN(size, S3_REQUEST_PAGE);
     return true;
 }
 
@@ -43,48 +43,48 @@ static char *decode_path(const char *path)
     return wire_decode(buf_str(&escaped));
 }
 
-bool s3op_parse_path(struct s3op *op, const char *path, struct uri *ret_uri)
+bool s3_request_parse_path(struct s3_request *op, const char *path, struct uri *ret_uri)
 {
     SCOPED(freep) char *decoded = decode_path(path + (*path == '/'));
     if (!decoded) {
-        return s3op_fail(op, 400, "InvalidURI", "a key cannot hold a NUL");
+        return s3_request_fail(op, 400, "InvalidURI", "a key cannot hold a NUL");
     }
     SCOPED(freep) char *text = xasprintf("s3://%s", decoded);
     SCOPED(freep) char *bucket = xasprintf("s3://%.*s", (int)strcspn(decoded, "/"), decoded);
     SCOPED(uri_done) struct uri checked = {0};
     struct error err;
     if (!uri_parse(bucket, &checked, &err)) {
-        return s3op_fail(op, 400, "InvalidBucketName", "%s", err.text);
+        return s3_request_fail(op, 400, "InvalidBucketName", "%s", err.text);
     }
     return uri_parse(text, ret_uri, &err) ||
-           s3op_fail(op, 400, "InvalidURI", "a key must be at most 1024 bytes of UTF-8");
+           s3_request_fail(op, 400, "InvalidURI", "a key must be at most 1024 bytes of UTF-8");
 }
 
-bool s3op_need_bucket(struct s3op *op, const struct store *bucket)
+bool s3_request_need_bucket(struct s3_request *op, const struct store *bucket)
 {
     struct error err;
     if (embedded_bucket_exists(bucket, &err)) {
         return true;
     }
-    return err.kind == ERROR_INVALID ? s3op_fail(op, 404, "NoSuchBucket", "%s", err.text)
-                                     : s3op_fail_with(op, &err);
+    return err.kind == ERROR_INVALID ? s3_request_fail(op, 404, "NoSuchBucket", "%s", err.text)
+                                     : s3_request_fail_with(op, &err);
 }
 
-bool s3op_need_valid_key(struct s3op *op, const struct store *bucket, const char *key)
+bool s3_request_need_valid_key(struct s3_request *op, const struct store *bucket, const char *key)
 {
     SCOPED(freep) char *path = xstrndup(key, strlen(key) - str_ends(key, "/"));
     struct error err;
-    return store_key_valid(bucket, path, &err) || s3op_fail_with(op, &err);
+    return store_key_valid(bucket, path, &err) || s3_request_fail_with(op, &err);
 }
 
 static void start_xml(struct reply *reply, int status)
 {
     reply->status = status;
     strv_add(&reply->headers, "Content-Type: application/xml");
-    buf_add_str(&reply->body, S3OP_XML_DECLARATION);
+    buf_add_str(&reply->body, S3_REQUEST_XML_DECLARATION);
 }
 
-void s3op_refuse(struct exchange *exchange, int status, const char *code, const char *message)
+void s3_request_refuse(struct exchange *exchange, int status, const char *code, const char *message)
 {
     struct reply *reply = &exchange->reply;
     SCOPED(freep) char *printable = utf8_printable(message);
@@ -97,19 +97,19 @@ void s3op_refuse(struct exchange *exchange, int status, const char *code, const 
     buf_add_str(&reply->body, "</Error>");
 }
 
-bool s3op_fail(struct s3op *op, int status, const char *code, const char *fmt, ...)
+bool s3_request_fail(struct s3_request *op, int status, const char *code, const char *fmt, ...)
 {
     va_list args;
     va_start(args, fmt);
     SCOPED(freep) char *message = xvasprintf(fmt, args);
     va_end(args);
-    s3op_refuse(op->exchange, status, code, message);
+    s3_request_refuse(op->exchange, status, code, message);
     return false;
 }
 
-bool s3op_unsupported(struct s3op *op, const char *what)
+bool s3_request_unsupported(struct s3_request *op, const char *what)
 {
-    return s3op_fail(op, 501, "NotImplemented", "%s is not supported by Spotter's S3", what);
+    return s3_request_fail(op, 501, "NotImplemented", "%s is not supported by Spotter's S3", what);
 }
 
 static const struct {
@@ -122,23 +122,23 @@ static const struct {
     [ERROR_TRANSIENT] = {503, "SlowDown"},          [ERROR_CANCELLED] = {503, "SlowDown"},
 };
 
-const char *s3op_code(const struct error *err)
+const char *s3_request_code(const struct error *err)
 {
     return answers[err->kind].code;
 }
 
-bool s3op_fail_with(struct s3op *op, const struct error *err)
+bool s3_request_fail_with(struct s3_request *op, const struct error *err)
 {
-    return s3op_fail(op, answers[err->kind].status, answers[err->kind].code, "%s", err->text);
+    return s3_request_fail(op, answers[err->kind].status, answers[err->kind].code, "%s", err->text);
 }
 
-bool s3op_reply(struct s3op *op, int status)
+bool s3_request_reply(struct s3_request *op, int status)
 {
     op->exchange->reply.status = status;
     return true;
 }
 
-bool s3op_reply_xml(struct s3op *op, const char *root, const struct buf *content)
+bool s3_request_reply_xml(struct s3_request *op, const char *root, const struct buf *content)
 {
     struct reply *reply = &op->exchange->reply;
     start_xml(reply, 200);
@@ -147,34 +147,34 @@ bool s3op_reply_xml(struct s3op *op, const char *root, const struct buf *content
     return true;
 }
 
-void s3op_add_number(struct buf *out, const char *name, int64_t number)
+void s3_request_add_number(struct buf *out, const char *name, int64_t number)
 {
     buf_printf(out, "<%s>%" PRId64 "</%s>", name, number, name);
 }
 
 /* In whole seconds, as in S3 and in the Last-Modified header: `aws s3 sync` gives a download that
  * time, and takes any difference for a change. */
-void s3op_add_time(struct buf *out, const char *name, int64_t wall_ms)
+void s3_request_add_time(struct buf *out, const char *name, int64_t wall_ms)
 {
     xml_add_element(out, name, units_utc("%FT%T.000Z", wall_ms).text);
 }
 
-void s3op_add_etag(struct buf *out, const char *etag)
+void s3_request_add_etag(struct buf *out, const char *etag)
 {
     buf_printf(out, "<ETag>\"%s\"</ETag>", etag);
 }
 
-void s3op_add_truncated(struct buf *out, bool truncated)
+void s3_request_add_truncated(struct buf *out, bool truncated)
 {
     xml_add_element(out, "IsTruncated", truncated ? "true" : "false");
 }
 
-bool s3op_add_key(struct s3op *op, struct buf *out, const char *name, const char *key)
+bool s3_request_add_key(struct s3_request *op, struct buf *out, const char *name, const char *key)
 {
     if (!key) {
         return true;
     }
-    if (s3op_param(op, "encoding-type")) {
+    if (s3_request_param(op, "encoding-type")) {
         buf_printf(out, "<%s>", name);
         wire_add_encoded(out, key, "/");
         buf_printf(out, "</%s>", name);
@@ -182,11 +182,11 @@ bool s3op_add_key(struct s3op *op, struct buf *out, const char *name, const char
     }
     xml_add_element(out, name, key);
     return xml_can_carry(key) ||
-           s3op_fail(op, 400, "InvalidArgument",
-                     "XML cannot carry the key '%s'; ask for encoding-type=url", key);
+           s3_request_fail(op, 400, "InvalidArgument",
+                           "XML cannot carry the key '%s'; ask for encoding-type=url", key);
 }
 
-char *s3op_bare_etag(const char *etag)
+char *s3_request_bare_etag(const char *etag)
 {
     if (!etag) {
         return NULL;

@@ -12,7 +12,7 @@
 #include "sys/thread.h"
 
 /* For another writer's lock. */
-#define PATIENCE_MS (10 * MINUTE_MS)
+#define IDLE_TIMEOUT_MS (10 * MINUTE_MS)
 
 #define PULSE_MS (2 * SECOND_MS)
 
@@ -67,7 +67,7 @@ static const char *const refused_headers[] = {
     "x-amz-rename-source",
 };
 
-static bool read_query(struct s3op *op)
+static bool read_query(struct s3_request *op)
 {
     SCOPED(strv_done) struct strv pairs = {0};
     strv_split(&pairs, op->exchange->query, "&");
@@ -76,32 +76,32 @@ static bool read_query(struct s3op *op)
         SCOPED(freep) char *name = wire_decode(strsep(&rest, "="));
         SCOPED(freep) char *value = wire_decode(rest ?: "");
         if (!name || !value || map_has(&op->params, name)) {
-            return s3op_fail(op, 400, "InvalidArgument",
-                             "a query parameter is repeated, or holds a NUL");
+            return s3_request_fail(op, 400, "InvalidArgument",
+                                   "a query parameter is repeated, or holds a NUL");
         }
         /* Some SDKs label their requests with the first; the others sign a URL. */
         if (!str_eq(name, "x-id") && !str_starts(name, "X-Amz-")) {
             map_put(&op->params, name, TAKE(value));
         }
     }
-    const char *encoding = s3op_param(op, "encoding-type");
+    const char *encoding = s3_request_param(op, "encoding-type");
     return !encoding || str_eq(encoding, "url") ||
-           s3op_fail(op, 400, "InvalidArgument", "encoding-type must be url");
+           s3_request_fail(op, 400, "InvalidArgument", "encoding-type must be url");
 }
 
-static bool read_target(struct s3op *op)
+static bool read_target(struct s3_request *op)
 {
     if (str_eq(op->exchange->path, "/")) {
         return true;
     }
-    if (!s3op_parse_path(op, op->exchange->path, &op->target)) {
+    if (!s3_request_parse_path(op, op->exchange->path, &op->target)) {
         return false;
     }
     op->bucket = embedded_bucket(op->exchange->config->store_root, op->target.bucket);
     return true;
 }
 
-static enum scope scope_of(const struct s3op *op)
+static enum scope scope_of(const struct s3_request *op)
 {
     if (!op->bucket) {
         return SERVICE;
@@ -109,10 +109,10 @@ static enum scope scope_of(const struct s3op *op)
     if (!*op->target.path) {
         return str_eq(op->exchange->method, "PUT") ? NEW_BUCKET : BUCKET;
     }
-    return s3op_header(op, "x-amz-copy-source") ? COPY : OBJECT;
+    return s3_request_header(op, "x-amz-copy-source") ? COPY : OBJECT;
 }
 
-static size_t count_present(const struct s3op *op, const char *names, size_t *ret_total)
+static size_t count_present(const struct s3_request *op, const char *names, size_t *ret_total)
 {
     SCOPED(strv_done) struct strv list = {0};
     strv_split(&list, names, " ");
@@ -124,7 +124,7 @@ static size_t count_present(const struct s3op *op, const char *names, size_t *re
     return present;
 }
 
-static bool matches(const struct s3op *op, const struct s3_route *route)
+static bool matches(const struct s3_request *op, const struct s3_route *route)
 {
     size_t needed;
     size_t allowed;
@@ -133,7 +133,7 @@ static bool matches(const struct s3op *op, const struct s3_route *route)
            needed + count_present(op, route->allows, &allowed) == op->params.len;
 }
 
-static bool find_route(struct s3op *op)
+static bool find_route(struct s3_request *op)
 {
     for (size_t i = 0; i < ARRAY_LEN(routes); i++) {
         if (matches(op, &routes[i])) {
@@ -145,46 +145,47 @@ static bool find_route(struct s3op *op)
     SCOPED(freep)
     char *what = xasprintf("the operation %s %s%s%s", exchange->method, exchange->path,
                            *exchange->query ? "?" : "", exchange->query);
-    return s3op_unsupported(op, what);
+    return s3_request_unsupported(op, what);
 }
 
-static bool check_headers(struct s3op *op)
+static bool check_headers(struct s3_request *op)
 {
     VEC_EACH(header, &op->exchange->headers) {
         for (size_t i = 0; i < ARRAY_LEN(refused_headers); i++) {
             if (strncasecmp(*header, refused_headers[i], strlen(refused_headers[i])) == 0) {
                 SCOPED(freep) char *name = xstrndup(*header, strcspn(*header, ":"));
-                return s3op_unsupported(op, name);
+                return s3_request_unsupported(op, name);
             }
         }
     }
     return true;
 }
 
-static bool prepare(struct s3op *op)
+static bool prepare(struct s3_request *op)
 {
     const char *external = op->exchange->config->s3_endpoint;
     if (external) {
-        return s3op_fail(op, 400, "InvalidRequest",
-                         "this server keeps no objects: its store is %s; set AWS_ENDPOINT_URL_S3 "
-                         "to that, as `spotter env` does",
-                         external);
+        return s3_request_fail(
+            op, 400, "InvalidRequest",
+            "this server keeps no objects: its store is %s; set AWS_ENDPOINT_URL_S3 "
+            "to that, as `spotter env` does",
+            external);
     }
     if (!read_query(op) || !read_target(op) || !find_route(op) || !check_headers(op)) {
         return false;
     }
     const struct s3_route *route = op->route;
-    return (route->scope < BUCKET || s3op_need_bucket(op, op->bucket)) &&
-           (route->scope < OBJECT || s3op_need_valid_key(op, op->bucket, op->target.path)) &&
+    return (route->scope < BUCKET || s3_request_need_bucket(op, op->bucket)) &&
+           (route->scope < OBJECT || s3_request_need_valid_key(op, op->bucket, op->target.path)) &&
            (!route->begin || route->begin(op)) &&
            s3_body_begin(op, route->answer != s3_multipart_complete);
 }
 
 static void on_begin(struct exchange *exchange)
 {
-    struct s3op *op = exchange->state = xmalloc(sizeof(*op));
-    *op = (struct s3op){.exchange = exchange, .draft = DRAFT_NONE};
-    progress_init(&op->progress, PATIENCE_MS);
+    struct s3_request *op = exchange->state = xmalloc(sizeof(*op));
+    *op = (struct s3_request){.exchange = exchange, .draft = DRAFT_NONE};
+    progress_init(&op->progress, IDLE_TIMEOUT_MS);
     prepare(op);
 }
 
@@ -195,12 +196,12 @@ static void on_receive(struct exchange *exchange, const char *data, size_t len)
 
 static void *work(void *arg)
 {
-    struct s3op *op = arg;
+    struct s3_request *op = arg;
     op->route->answer(op);
     return NULL;
 }
 
-static bool worker_has_ended(struct s3op *op)
+static bool worker_has_ended(struct s3_request *op)
 {
     op->working = !thread_join_within(op->worker, PULSE_MS);
     return !op->working;
@@ -209,16 +210,17 @@ static bool worker_has_ended(struct s3op *op)
 /* No white space may precede an XML declaration. */
 static bool await_worker(struct exchange *exchange)
 {
-    struct s3op *op = exchange->state;
+    struct s3_request *op = exchange->state;
     if (!worker_has_ended(op)) {
         return false;
     }
-    buf_add_str(&exchange->reply.body, str_after(op->shadow.reply.body.data, S3OP_XML_DECLARATION));
+    buf_add_str(&exchange->reply.body,
+                str_after(op->shadow.reply.body.data, S3_REQUEST_XML_DECLARATION));
     return true;
 }
 
 /* As S3 does, a long copy answers 200 early, and gives its result or its error in the body. */
-static void answer_slowly(struct s3op *op)
+static void answer_slowly(struct s3_request *op)
 {
     struct reply *reply = &op->exchange->reply;
     op->shadow = *op->exchange;
@@ -235,7 +237,7 @@ static void answer_slowly(struct s3op *op)
 
 static void on_answer(struct exchange *exchange)
 {
-    struct s3op *op = exchange->state;
+    struct s3_request *op = exchange->state;
     progress_advance(&op->progress, 0);
     const struct s3_route *route = op->route;
     if (!s3_body_finish(op) || (route->document && !s3_body_parse(op, route->document))) {
@@ -250,7 +252,7 @@ static void on_answer(struct exchange *exchange)
 
 static void on_release(struct exchange *exchange)
 {
-    struct s3op *op = TAKE(exchange->state);
+    struct s3_request *op = TAKE(exchange->state);
     if (op) {
         if (op->working) {
             op->progress.cancelled = true;
@@ -274,5 +276,5 @@ const struct service service_s3 = {
     .receive = on_receive,
     .answer = on_answer,
     .release = on_release,
-    .refuse = s3op_refuse,
+    .refuse = s3_request_refuse,
 };

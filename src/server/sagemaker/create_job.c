@@ -98,7 +98,7 @@ static const char *choose_image(const struct server_config *config, const char *
 
 static int gpus_at_hand(const struct server_config *config)
 {
-    return cluster_choice_is_slurm(&config->cluster) ? INT_MAX : config->gpus;
+    return backend_settings_is_slurm(&config->cluster) ? INT_MAX : config->gpus;
 }
 
 /* Gives each group its GPUs, and returns the instance type that has the most. */
@@ -169,7 +169,7 @@ static void give_key(struct submission *submission, const struct aws_credentials
 {
     struct strv *env = &submission->env;
     SCOPED(aws_credentials_done) struct aws_credentials key = {0};
-    keys_make_for_job(own, submission->spec->name, &key);
+    access_keys_make_for_job(own, submission->spec->name, &key);
     inherit(env, own, "AWS_");
     set_endpoints(env, endpoint, NULL);
     strv_setenv(env, "AWS_ACCESS_KEY_ID", key.access_key);
@@ -177,23 +177,23 @@ static void give_key(struct submission *submission, const struct aws_credentials
     strv_setenv(env, "AWS_REGION", SERVICE_REGION);
     strv_setenv(env, "AWS_DEFAULT_REGION", SERVICE_REGION);
     strv_setenv(env, "AWS_EC2_METADATA_DISABLED", getenv("AWS_EC2_METADATA_DISABLED"));
-    json_set_str(submission->spec->settings, KEYS_SETTING, key.access_key);
+    json_set_str(submission->spec->settings, ACCESS_KEYS_SETTING, key.access_key);
     json_set_str(submission->spec->settings, SETTING_ENDPOINT, endpoint);
 }
 
-bool admit_job(const struct server_config *config, struct db *db, const json_t *request,
-               char **ret_arn, struct error *err)
+bool create_job_submit(const struct server_config *config, struct db *db, const json_t *request,
+                       char **ret_arn, struct error *err)
 {
     if (!request_validate(request, err) || !check_required(request, err) ||
-        !places_check_image(request_get_str(request, "AlgorithmSpecification.TrainingImage"),
-                            err)) {
+        !path_guard_check_image(request_get_str(request, "AlgorithmSpecification.TrainingImage"),
+                                err)) {
         return false;
     }
     SCOPED_JSON json_t *settings = choose_settings(config, request);
     SCOPED(submission_done) struct submission submission = SUBMISSION_INIT;
     SCOPED(job_done) struct job job = {0};
-    if (!cluster_choice_apply(&config->cluster, request, settings, true, err) ||
-        !places_check(config, request, json_get_str(settings, SETTING_IMAGE) != NULL, err) ||
+    if (!backend_settings_apply(&config->cluster, request, settings, true, err) ||
+        !path_guard_check(config, request, json_get_str(settings, SETTING_IMAGE) != NULL, err) ||
         !submission_prepare(&submission, db, request, settings, NULL, err)) {
         return false;
     }
@@ -212,10 +212,10 @@ bool admit_job(const struct server_config *config, struct db *db, const json_t *
     return true;
 }
 
-bool admit_from_shell(struct submission *submission, struct error *err)
+bool create_job_from_shell(struct submission *submission, struct error *err)
 {
     const char *access_key = getenv("AWS_ACCESS_KEY_ID") ?: "";
-    const char *ours = keys_look_like_own(access_key) && !getenv("AWS_ENDPOINT_URL_S3")
+    const char *ours = access_keys_look_like_own(access_key) && !getenv("AWS_ENDPOINT_URL_S3")
                            ? getenv("AWS_ENDPOINT_URL")
                            : NULL;
     const char *earlier = json_get_str(submission->spec->settings, SETTING_ENDPOINT);
@@ -223,7 +223,7 @@ bool admit_from_shell(struct submission *submission, struct error *err)
     if (!ours && !earlier) {
         return true;
     }
-    if (!keys_load(&own, err)) {
+    if (!access_keys_load(&own, err)) {
         return false;
     }
     /* Any other key is that of another home's server, which would not know this job. */

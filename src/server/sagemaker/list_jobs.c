@@ -93,7 +93,7 @@ static bool place_cursor(const struct query *query, struct db_cursor *cursor, st
 }
 
 /* Loads no more jobs than it takes to fill the page and to learn that another follows. */
-bool sagemaker_list(const struct call *call, struct error *err)
+bool list_jobs(const struct call *call, struct error *err)
 {
     struct query query = {.name_part = "", .order = "Descending", .limit = DEFAULT_RESULTS};
     SCOPED(db_cursor_done) struct db_cursor cursor = {0};

@@ -1,6 +1,6 @@
-/* sagemaker_list: ListTrainingJobs, with its filters, orders and pages. */
+/* list_jobs: ListTrainingJobs, with its filters, orders and pages. */
 #pragma once
 
 #include "server/core/json_protocol.h"
 
-bool sagemaker_list(const struct call *call, struct error *err);
+bool list_jobs(const struct call *call, struct error *err);

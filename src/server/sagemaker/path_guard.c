@@ -153,15 +153,15 @@ static bool check_variables(const json_t *request, struct error *err)
     return true;
 }
 
-bool places_check(const struct server_config *config, const json_t *request, bool in_image,
-                  struct error *err)
+bool path_guard_check(const struct server_config *config, const json_t *request, bool in_image,
+                      struct error *err)
 {
     return check_outputs(config, request, err) && check_channels(config, request, err) &&
            check_parameters(config, request, in_image, err) && check_variables(request, err);
 }
 
 /* Podman takes "oci-archive:/path" and its like for a file to load. */
-bool places_check_image(const char *image, struct error *err)
+bool path_guard_check_image(const char *image, struct error *err)
 {
     static const char *const transports[] = {"containers-storage:",
                                              "dir:",

@@ -5,8 +5,8 @@
 #include "server/core/server_config.h"
 
 /* `request` is valid and has a name. `in_image` says whether the job will run in a container. */
-bool places_check(const struct server_config *config, const json_t *request, bool in_image,
-                  struct error *err);
+bool path_guard_check(const struct server_config *config, const json_t *request, bool in_image,
+                      struct error *err);
 
 /* For an image's name that an engine will be given. */
-bool places_check_image(const char *image, struct error *err);
+bool path_guard_check_image(const char *image, struct error *err);

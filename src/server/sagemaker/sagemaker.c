@@ -19,7 +19,7 @@ static pthread_mutex_t tags_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool create_job(const struct call *call, struct error *err)
 {
     SCOPED(freep) char *arn = NULL;
-    if (!admit_job(call->config, call->db, call->input, &arn, err)) {
+    if (!create_job_submit(call->config, call->db, call->input, &arn, err)) {
         return false;
     }
     json_set_str(call->output, "TrainingJobArn", arn);
@@ -176,7 +176,7 @@ static void answer(struct exchange *exchange)
     static const struct operation operations[] = {
         {"CreateTrainingJob", create_job},
         {"DescribeTrainingJob", describe},
-        {"ListTrainingJobs", sagemaker_list},
+        {"ListTrainingJobs", list_jobs},
         {"StopTrainingJob", stop},
         {"DeleteTrainingJob", delete_job},
         {"ListTags", list_tags},
@@ -188,7 +188,8 @@ static void answer(struct exchange *exchange)
     static const struct json_api api = {
         &service_sagemaker,    "SageMaker.",          operations,
         "ValidationException", "ValidationException", "ResourceInUse"};
-    protocol_answer(exchange, &api);
+    json_protocol_answer(exchange, &api);
 }
 
-const struct service service_sagemaker = {"sagemaker", .answer = answer, .refuse = protocol_refuse};
+const struct service service_sagemaker = {"sagemaker", .answer = answer,
+                                          .refuse = json_protocol_refuse};

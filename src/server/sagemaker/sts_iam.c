@@ -6,22 +6,23 @@
 
 static void answer_sts(struct exchange *exchange)
 {
-    SCOPED(freep) char *action = form_value(exchange, "Action");
+    SCOPED(freep) char *action = query_protocol_value(exchange, "Action");
     if (!str_eq(action, "GetCallerIdentity")) {
-        protocol_unsupported(exchange, &service_sts, "The action", action);
+        json_protocol_unsupported(exchange, &service_sts, "The action", action);
         return;
     }
     /* SDK v3 takes the caller's role for the job's, and refuses a user. */
-    form_reply(exchange, action,
-               "<Account>" SERVICE_ACCOUNT "</Account><UserId>spotter</UserId>"
-               "<Arn>arn:aws:sts::" SERVICE_ACCOUNT ":assumed-role/spotter/spotter</Arn>");
+    query_protocol_reply(exchange, action,
+                         "<Account>" SERVICE_ACCOUNT "</Account><UserId>spotter</UserId>"
+                         "<Arn>arn:aws:sts::" SERVICE_ACCOUNT
+                         ":assumed-role/spotter/spotter</Arn>");
 }
 
 static void get_role(struct exchange *exchange)
 {
-    SCOPED(freep) char *name = form_value(exchange, "RoleName");
+    SCOPED(freep) char *name = query_protocol_value(exchange, "RoleName");
     if (!*name || !xml_can_carry(name)) {
-        form_refuse(exchange, 400, "ValidationError", "RoleName is required, as text");
+        query_protocol_refuse(exchange, 400, "ValidationError", "RoleName is required, as text");
         return;
     }
     SCOPED(freep) char *arn = xasprintf("arn:aws:iam::" SERVICE_ACCOUNT ":role/%s", name);
@@ -31,20 +32,21 @@ static void get_role(struct exchange *exchange)
     xml_add_element(&role, "RoleName", name);
     xml_add_element(&role, "Arn", arn);
     buf_add_str(&role, "</Role>");
-    form_reply(exchange, "GetRole", role.data);
+    query_protocol_reply(exchange, "GetRole", role.data);
 }
 
 static void answer_iam(struct exchange *exchange)
 {
-    SCOPED(freep) char *action = form_value(exchange, "Action");
+    SCOPED(freep) char *action = query_protocol_value(exchange, "Action");
     if (str_eq(action, "GetRole")) {
         get_role(exchange);
     } else if (str_eq(action, "SimulatePrincipalPolicy")) {
-        form_reply(exchange, action, "<EvaluationResults/><IsTruncated>false</IsTruncated>");
+        query_protocol_reply(exchange, action,
+                             "<EvaluationResults/><IsTruncated>false</IsTruncated>");
     } else {
-        protocol_unsupported(exchange, &service_iam, "The action", action);
+        json_protocol_unsupported(exchange, &service_iam, "The action", action);
     }
 }
 
-const struct service service_sts = {"sts", .answer = answer_sts, .refuse = form_refuse};
-const struct service service_iam = {"iam", .answer = answer_iam, .refuse = form_refuse};
+const struct service service_sts = {"sts", .answer = answer_sts, .refuse = query_protocol_refuse};
+const struct service service_iam = {"iam", .answer = answer_iam, .refuse = query_protocol_refuse};

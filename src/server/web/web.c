@@ -41,7 +41,7 @@ static void reply_text(struct exchange *exchange, int status, const char *type, 
 static void refuse(struct exchange *exchange, int status, const char *code, const char *message)
 {
     if (str_eq(exchange->path, API_PATH)) {
-        protocol_refuse(exchange, status, code, message);
+        json_protocol_refuse(exchange, status, code, message);
     } else {
         reply_text(exchange, status, "text/plain", message);
     }
@@ -53,12 +53,12 @@ static void begin(struct exchange *exchange)
     bool is_call = str_eq(exchange->path, API_PATH);
     const char *method = is_call ? "POST" : "GET";
     struct error err;
-    if (!web_guard_check_site(exchange->config, &exchange->headers, &err)) {
+    if (!web_auth_check_site(exchange->config, &exchange->headers, &err)) {
         refuse(exchange, 403, "Forbidden", err.text);
     } else if (!str_eq(exchange->method, method)) {
         strv_addf(&exchange->reply.headers, "Allow: %s", method);
         refuse(exchange, 405, "MethodNotAllowed", "that method is not allowed here");
-    } else if (is_call && !web_guard_is_signed_in(exchange->config, &exchange->headers)) {
+    } else if (is_call && !web_auth_is_signed_in(exchange->config, &exchange->headers)) {
         refuse(exchange, 403, "SignedOut", "open the link that 'spotter serve' printed");
     }
 }
@@ -73,7 +73,7 @@ static void answer_call(struct exchange *exchange)
     };
     static const struct json_api api = {&service_web, "Web.",     operations,
                                         "Invalid",    "NotFound", "Conflict"};
-    protocol_answer(exchange, &api);
+    json_protocol_answer(exchange, &api);
 }
 
 static const char *type_of(const char *name)

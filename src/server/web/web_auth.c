@@ -28,8 +28,8 @@ static bool host_is_ours(const struct server_config *config, const char *host)
     return ours;
 }
 
-bool web_guard_check_site(const struct server_config *config, const struct strv *headers,
-                          struct error *err)
+bool web_auth_check_site(const struct server_config *config, const struct strv *headers,
+                         struct error *err)
 {
     const char *host = http_header(headers, "host") ?: "";
     const char *origin = http_header(headers, "origin");
@@ -44,9 +44,9 @@ bool web_guard_check_site(const struct server_config *config, const struct strv 
                      "the request comes from another site; a proxy must keep the Host header");
 }
 
-bool web_guard_is_signed_in(const struct server_config *config, const struct strv *headers)
+bool web_auth_is_signed_in(const struct server_config *config, const struct strv *headers)
 {
-    return auth_same_secret(http_header(headers, WEB_GUARD_HEADER) ?: "", config->web_secret);
+    return auth_same_secret(http_header(headers, WEB_AUTH_HEADER) ?: "", config->web_secret);
 }
 
 /* "EXPIRY/SUBJECT/MAC" */
@@ -56,17 +56,17 @@ static char *ticket_until(const struct server_config *config, const char *subjec
     buf_printf(&ticket, "%" PRId64 "/", until_ms);
     wire_add_encoded(&ticket, subject, "");
     buf_add_char(&ticket, '/');
-    SCOPED(freep) char *mac = keys_derive(config->web_secret, ticket.data);
+    SCOPED(freep) char *mac = access_keys_derive(config->web_secret, ticket.data);
     buf_add_str(&ticket, mac);
     return buf_take(&ticket);
 }
 
-char *web_guard_make_ticket(const struct server_config *config, const char *subject, int64_t now_ms)
+char *web_auth_make_ticket(const struct server_config *config, const char *subject, int64_t now_ms)
 {
     return ticket_until(config, subject, now_ms + TICKET_MS);
 }
 
-char *web_guard_read_ticket(const struct server_config *config, const char *ticket, int64_t now_ms)
+char *web_auth_read_ticket(const struct server_config *config, const char *ticket, int64_t now_ms)
 {
     SCOPED(strv_done) struct strv parts = {0};
     strv_split(&parts, ticket, "/");

@@ -85,7 +85,8 @@ static void thin(struct line *line, size_t first, size_t limit)
 {
     size_t kept[LINE_POINTS];
     struct dot *dots = line->dots.items + first;
-    size_t count = thin_choose(&dots->value, sizeof(*dots), line->dots.len - first, limit, kept);
+    size_t count =
+        downsample_choose(&dots->value, sizeof(*dots), line->dots.len - first, limit, kept);
     for (size_t i = 0; i < count; i++) {
         dots[i] = dots[kept[i]];
     }
@@ -196,7 +197,7 @@ static bool update(struct gallery *gallery, const struct job *job, const struct 
 static json_t *dot_to_json(const struct dot *dot)
 {
     return json_pack("[I I o i]", (json_int_t)dot->wall_ms, (json_int_t)dot->step,
-                     latest_number(dot->value), dot->attempt);
+                     last_metrics_number(dot->value), dot->attempt);
 }
 
 /* The open batch is thinned only for show, since more may join it. */
@@ -208,8 +209,8 @@ static json_t *line_to_json(const struct line *line)
     }
     size_t kept[BATCH_POINTS];
     const struct dot *open = line->dots.items + line->settled;
-    size_t count = thin_choose(&open->value, sizeof(*open), line->dots.len - line->settled,
-                               BATCH_POINTS, kept);
+    size_t count = downsample_choose(&open->value, sizeof(*open), line->dots.len - line->settled,
+                                     BATCH_POINTS, kept);
     for (size_t i = 0; i < count; i++) {
         json_array_append_new(dots, dot_to_json(&open[kept[i]]));
     }

@@ -14,7 +14,7 @@
 #include "store/store.h"
 
 #define OUTPUT_PREFIX "output/"
-#define PATIENCE_MS (10 * SECOND_MS)
+#define IDLE_TIMEOUT_MS (10 * SECOND_MS)
 
 enum { LISTED_FILES = 200, TEXT_PIECE_BYTES = 1024 * 1024, OBJECT_PIECE_BYTES = 8 * 1024 * 1024 };
 
@@ -67,7 +67,7 @@ bool web_download_list(const struct call *call, struct error *err)
     }
     struct shelf shelf = {json_array(), job_has_model(&job)};
     struct progress progress;
-    progress_init(&progress, PATIENCE_MS);
+    progress_init(&progress, IDLE_TIMEOUT_MS);
     struct error trouble;
     if (!store_list(store, "", list_object, &shelf, &progress, &trouble)) {
         json_set_str(call->output, "Note", trouble.text);
@@ -84,12 +84,12 @@ bool web_download_link(const struct call *call, struct error *err)
         return false;
     }
     SCOPED(freep) char *subject = xasprintf("%s/%s", job.spec->name, file);
-    SCOPED(freep) char *ticket = web_guard_make_ticket(call->config, subject, clock_now_ms());
+    SCOPED(freep) char *ticket = web_auth_make_ticket(call->config, subject, clock_now_ms());
     json_object_set_new(call->output, "Url", json_sprintf(WEB_DOWNLOADS "%s", ticket));
     return true;
 }
 
-static bool add_line(const struct transcript_line *line, void *arg)
+static bool add_line(const struct log_lines_line *line, void *arg)
 {
     struct download *download = arg;
     const struct strv *hosts = &download->job.spec->hosts;
@@ -104,9 +104,9 @@ static bool add_line(const struct transcript_line *line, void *arg)
 
 static bool fill_log(struct download *download, struct error *err)
 {
-    SCOPED(transcript_closep) struct transcript *transcript = NULL;
-    return transcript_open(&download->job, TRANSCRIPT_ALL_HOSTS, &transcript, err) &&
-           transcript_scan(transcript, download->position, false, add_line, download, err);
+    SCOPED(log_lines_closep) struct log_lines *transcript = NULL;
+    return log_lines_open(&download->job, LOG_LINES_ALL_HOSTS, &transcript, err) &&
+           log_lines_scan(transcript, download->position, false, add_line, download, err);
 }
 
 static void add_point(size_t series, size_t host, const struct metric_point *point, void *arg)
@@ -144,7 +144,7 @@ static bool fill_object(struct download *download, struct error *err)
         download->object.etag};
     download->position += range.len;
     struct progress progress;
-    progress_init(&progress, PATIENCE_MS);
+    progress_init(&progress, IDLE_TIMEOUT_MS);
     return range.len == 0 ||
            store_get(download->store, download->key, &range,
                      &(struct store_sink){add_bytes, download->piece}, &progress, NULL, err);
@@ -155,7 +155,7 @@ static bool open_object(struct download *download, const char *key, struct error
     download->key = xstrdup(key);
     download->fill = fill_object;
     struct progress progress;
-    progress_init(&progress, PATIENCE_MS);
+    progress_init(&progress, IDLE_TIMEOUT_MS);
     return (is_result(key, job_has_model(&download->job)) ||
             error_set(err, ERROR_INVALID, "that is not in the job's output")) &&
            store_open(download->job.spec->output_uri, &download->store, err) &&
@@ -191,7 +191,7 @@ static bool refill(struct exchange *exchange)
 
 bool web_download_answer(struct exchange *exchange, const char *ticket, struct error *err)
 {
-    SCOPED(freep) char *file = web_guard_read_ticket(exchange->config, ticket, clock_now_ms());
+    SCOPED(freep) char *file = web_auth_read_ticket(exchange->config, ticket, clock_now_ms());
     if (!file) {
         return error_set(err, ERROR_DENIED,
                          "this link is no longer valid; ask the page for the file again");

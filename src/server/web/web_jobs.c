@@ -50,7 +50,7 @@ static json_t *row_of(struct db *db, const char *name)
                          "Message", json_text(err.text));
     }
     const struct state *state = &job.state;
-    const json_t *stall = json_object_get(state->readings, READING_STALL);
+    const json_t *stall = json_object_get(state->fields, FIELD_STALL);
     json_t *row = describe_summary(&job);
     json_set_str(row, "Message", state->failure_reason ?: state_current(state)->message);
     json_object_set_new(row, "Stalled", json_boolean(json_get_str(stall, "Summary")));
@@ -88,7 +88,7 @@ bool web_jobs_describe(const struct call *call, struct error *err)
     json_object_update_new(call->output, describe_job(&job, wall_ms));
     json_object_del(call->output, "Environment"); /* where users put their tokens */
     SCOPED(strv_done) struct strv stacks = {0};
-    stall_report_lines(json_object_get(job.state.readings, READING_STALL), &stacks);
+    stall_report_lines(json_object_get(job.state.fields, FIELD_STALL), &stacks);
     json_object_set_new(call->output, "Stacks", json_from_strings(stacks.items));
     SCOPED(freep) char *command = describe_command(job.spec);
     json_set_str(call->output, "Command", command);

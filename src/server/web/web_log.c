@@ -39,7 +39,7 @@ static void fold(struct buf *out, const char *text, size_t len)
     buf_set_len(out, len);
 }
 
-static bool take_line(const struct transcript_line *line, void *arg)
+static bool take_line(const struct log_lines_line *line, void *arg)
 {
     struct page *page = arg;
     page->next = line->number + !page->backwards;
@@ -57,7 +57,7 @@ static bool take_line(const struct transcript_line *line, void *arg)
 bool web_log_read(const struct call *call, struct error *err)
 {
     SCOPED(job_done) struct job job = {0};
-    SCOPED(transcript_closep) struct transcript *transcript = NULL;
+    SCOPED(log_lines_closep) struct log_lines *transcript = NULL;
     const char *search = "";
     int64_t host = -1;
     int64_t start = INT64_MAX;
@@ -67,10 +67,10 @@ bool web_log_read(const struct call *call, struct error *err)
         return false;
     }
     bool complete = job_is_over(&job);
-    if (!transcript_open(&job, host < 0 ? TRANSCRIPT_ALL_HOSTS : (size_t)host, &transcript, err)) {
+    if (!log_lines_open(&job, host < 0 ? LOG_LINES_ALL_HOSTS : (size_t)host, &transcript, err)) {
         return false;
     }
-    int64_t total = transcript_count(transcript);
+    int64_t total = log_lines_count(transcript);
     start = MIN(start, total);
     SCOPED(page_done)
     struct page page = {
@@ -80,7 +80,7 @@ bool web_log_read(const struct call *call, struct error *err)
         .lines = json_array(),
     };
     fold(&page.wanted, search, strlen(search));
-    if (!transcript_scan(transcript, start, page.backwards, take_line, &page, err)) {
+    if (!log_lines_scan(transcript, start, page.backwards, take_line, &page, err)) {
         return false;
     }
     json_object_update_new(call->output,
