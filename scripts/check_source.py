@@ -94,6 +94,7 @@ def main(paths: list[str]) -> int:
         faults = list(banned_calls(text))
         if path.parts[0] == "src":
             faults += layer_faults(path.parent.relative_to("src"), text)
+            faults += header_faults(path, text) if path.suffix == ".h" else []
         for line, message in faults:
             print(f"{path}:{line}: {message}", file=sys.stderr)
             failed = True

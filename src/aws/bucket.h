@@ -1,5 +1,5 @@
-/* bucket: requests to one S3 bucket: addressed, signed, and tried again until they are settled.
- * Any number of threads may make calls at once. */
+/* bucket: sends requests to one S3 bucket, signed, and retries them until they succeed or fail for
+ * good. Any number of threads may make calls at once. */
 #pragma once
 
 #include "aws/payload.h"

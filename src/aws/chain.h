@@ -1,4 +1,4 @@
-/* chain: choosing the source of credentials, in the order that the AWS tools do. */
+/* chain: chooses the source of credentials, in the order that the AWS tools do. */
 #pragma once
 
 #include "aws/sigv4.h"

@@ -1,4 +1,4 @@
-/* config: the settings that AWS tools share: the environment, ~/.aws/config and
+/* config: reads the settings that AWS tools share: the environment, ~/.aws/config and
  * ~/.aws/credentials. An empty value is the same as none. */
 #pragma once
 

@@ -1,6 +1,6 @@
-/* credentials: this process's AWS credentials, kept fresh. Any thread may call.
- * They are fetched on a thread of their own, ahead of their expiry, so a slow source neither
- * holds up transfers nor delays their cancellation. */
+/* credentials: keeps this process's AWS credentials fresh. Any thread may call. They are fetched on
+ * a thread of their own, ahead of their expiry, so a slow source neither holds up transfers nor
+ * delays their cancellation. */
 #pragma once
 
 #include "aws/sigv4.h"

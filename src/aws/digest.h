@@ -1,4 +1,4 @@
-/* digest: every checksum that S3 knows, behind one interface. */
+/* digest: computes every checksum that S3 knows, behind one interface. */
 #pragma once
 
 #include <stddef.h>

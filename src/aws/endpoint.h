@@ -1,4 +1,4 @@
-/* endpoint: where a service is, and the address of a bucket there. No I/O. */
+/* endpoint: works out the address of a service, and of a bucket there. No I/O. */
 #pragma once
 
 #include "aws/config.h"

@@ -1,5 +1,5 @@
-/* payload: an object's bytes on their way up, read once and checksummed as they go.
- * In the aws-chunked framing the CRC-32C follows them, so it need not be known beforehand. */
+/* payload: reads an object's bytes for an upload, once, and checksums them as they go. In the
+ * aws-chunked framing the CRC-32C follows them, so it need not be known beforehand. */
 #pragma once
 
 #include <stdint.h>

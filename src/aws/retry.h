@@ -1,4 +1,4 @@
-/* retry: what an AWS service's refusal means, and when to ask again. Pure. */
+/* retry: decides what an AWS service's refusal means, and when to ask again. Pure. */
 #pragma once
 
 #include <stdint.h>

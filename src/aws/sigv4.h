@@ -1,4 +1,5 @@
-/* sigv4: AWS Signature Version 4. Pure, and the same for making a signature and checking one. */
+/* sigv4: computes AWS Signature Version 4. Pure, and the same for making a signature and checking
+ * one. */
 #pragma once
 
 #include "aws/wire.h"

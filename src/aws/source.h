@@ -1,5 +1,5 @@
-/* source: the places that hand out credentials as they are: a command, a container's endpoint and
- * an instance's metadata. Each blocks for a bounded time, and no error shows a secret. */
+/* source: gets credentials from a command, a container's endpoint or an instance's metadata. Each
+ * blocks for a bounded time, and no error shows a secret. */
 #pragma once
 
 #include "aws/config.h"

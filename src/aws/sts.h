@@ -1,4 +1,4 @@
-/* sts: taking on a role through the Security Token Service. */
+/* sts: assumes a role through the Security Token Service. */
 #pragma once
 
 #include "aws/config.h"

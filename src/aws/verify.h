@@ -1,4 +1,4 @@
-/* verify: checking a whole object's bytes against the best checksum in its headers. No I/O. */
+/* verify: checks a whole object's bytes against the best checksum in its headers. No I/O. */
 #pragma once
 
 #include "aws/digest.h"

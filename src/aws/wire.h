@@ -1,4 +1,4 @@
-/* wire: how AWS protocols spell names, bytes and times. */
+/* wire: spells names, bytes and times as AWS protocols do. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,6 +1,6 @@
-/* mailbox: how a keeper and an attempt's processes on a cluster reach each other through the job's
- * shared folder. Each message is a file of its own, since NFS has no atomic append, and is found
- * by listing the folder, which NFS does not answer from its cache. */
+/* mailbox: carries messages between a keeper and an attempt's processes on a cluster, through the
+ * job's shared folder. Each message is a file of its own, since NFS has no atomic append, and is
+ * found by listing the folder, which NFS does not answer from its cache. */
 #pragma once
 
 #include "base/json.h"

@@ -1,5 +1,5 @@
-/* portblock: a range of TCP ports that was free on this machine, and that no other job of any
- * user is given for as long as this process holds it. */
+/* portblock: reserves a range of free TCP ports, which no other job of any user is given for as
+ * long as this process holds it. */
 #pragma once
 
 #include "base/error.h"

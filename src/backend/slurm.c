@@ -44,7 +44,7 @@ struct backend_run {
     int64_t pause_ms;
     bool unreachable;
 
-    /* While an task is out, these are its worker's. */
+    /* While a request is out, these are its worker's. */
     enum request request;
     struct slurm_job job;
     bool hurried;

@@ -1,6 +1,6 @@
-/* slurm_job: the Slurm job that a job has at present, and the commands that act on it.
- * They run with the environment in which the job was submitted. All calls block, each command for
- * at most a minute. */
+/* slurm_job: submits, queries and cancels the Slurm job that a job has at present. They run with
+ * the environment in which the job was submitted. All calls block, each command for at most a
+ * minute. */
 #pragma once
 
 #include "spec/spec.h"

@@ -1,4 +1,4 @@
-/* slurm_plan: what to ask of Slurm, and what its answers mean. Pure. */
+/* slurm_plan: decides what to ask of Slurm, and what its answers mean. Pure. */
 #pragma once
 
 #include "spec/spec.h"

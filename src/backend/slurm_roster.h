@@ -1,4 +1,4 @@
-/* slurm_roster: an allocation's roster, found out on its first node. Blocks. */
+/* slurm_roster: finds the roster of an allocation, on its first node. Blocks. */
 #pragma once
 
 #include "backend/portblock.h"

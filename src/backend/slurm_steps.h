@@ -1,4 +1,4 @@
-/* slurm_steps: Spotter's two processes inside an allocation. Neither needs the keeper.
+/* slurm_steps: declares Spotter's two processes inside an allocation. Neither needs the keeper.
  *
  *     sbatch - _batch - srun - _node, on each node - the agent
  *

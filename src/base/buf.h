@@ -1,4 +1,5 @@
-/* buf: a growing byte buffer. All zeros is an empty one. A NUL always follows the content. */
+/* buf: holds bytes in a buffer that grows. All zeros is an empty one. A NUL always follows the
+ * content. */
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-/* clock: the time, in milliseconds. */
+/* clock: tells the time, in milliseconds. */
 #pragma once
 
 #include <stdint.h>

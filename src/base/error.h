@@ -1,6 +1,6 @@
-/* error: why an operation failed, in a form a user can act on.
- * The caller owns the struct, usually on its stack; nothing here allocates.
- * Code branches on `kind`. Only people read `text`. */
+/* error: says why an operation failed, in a form that a user can act on. The caller owns the
+ * struct, usually on its stack; nothing here allocates. Code branches on `kind`. Only people read
+ * `text`. */
 #pragma once
 
 #include <stdbool.h>

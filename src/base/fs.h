@@ -1,5 +1,5 @@
-/* fs: single files, folders and descriptors. Errors name the path; those on a bare descriptor
- * leave that to the caller. Every descriptor returned is close-on-exec. */
+/* fs: reads, writes and examines single files, folders and descriptors. Errors name the path; those
+ * on a bare descriptor leave that to the caller. Every descriptor returned is close-on-exec. */
 #pragma once
 
 #include <stddef.h>

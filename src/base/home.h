@@ -1,4 +1,5 @@
-/* home: where Spotter keeps its state: $SPOTTER_HOME, by default $XDG_DATA_HOME/spotter. */
+/* home: finds the folder in which Spotter keeps its state: $SPOTTER_HOME, by default
+ * $XDG_DATA_HOME/spotter. */
 #pragma once
 
 #include "base/error.h"

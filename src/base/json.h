@@ -1,4 +1,5 @@
-/* json: conveniences over jansson. As there, a getter accepts NULL and values of the wrong type. */
+/* json: adds short forms of the jansson calls that we make most. As there, a getter accepts NULL
+ * and values of the wrong type. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,4 @@
-/* macro: the few language extensions that the whole tree uses. */
+/* macro: defines the few language extensions that the whole tree uses. */
 #pragma once
 
 #define PRINTF_LIKE(format_at, args_at) __attribute__((format(printf, format_at, args_at)))

@@ -1,5 +1,5 @@
-/* map: a hash table from strings to pointers. All zeros is an empty one.
- * It copies its keys and does not own its values. Order is unspecified. */
+/* map: keeps a hash table from strings to pointers. All zeros is an empty one. It copies its keys
+ * and does not own its values. Order is unspecified. */
 #pragma once
 
 #include <stdbool.h>

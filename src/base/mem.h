@@ -1,4 +1,4 @@
-/* mem: allocation that aborts when memory runs out. Limit any size that comes from outside. */
+/* mem: allocates memory, and aborts when there is none. Limit any size that comes from outside. */
 #pragma once
 
 #include <stdarg.h>

@@ -1,4 +1,5 @@
-/* path: file names as text. Only path_absolute looks at the process; none looks at the disk. */
+/* path: joins, splits and compares file names as text. Only path_absolute looks at the process;
+ * none looks at the disk. */
 #pragma once
 
 #include <stdbool.h>

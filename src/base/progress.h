@@ -1,5 +1,5 @@
-/* progress: what the threads that move data share with the one that waits for them.
- * Any thread may call any function, and read the atomic fields. */
+/* progress: lets a waiting thread watch, time out and cancel the threads that move data. Any thread
+ * may call any function, and read the atomic fields. */
 #pragma once
 
 #include <pthread.h>

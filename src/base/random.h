@@ -1,4 +1,4 @@
-/* random: bytes that nobody can guess. */
+/* random: gives bytes that nobody can guess. */
 #pragma once
 
 #include <stddef.h>

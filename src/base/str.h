@@ -1,4 +1,4 @@
-/* str: tests and conversions on C strings. Nothing here depends on the locale. */
+/* str: tests and converts C strings. Nothing here depends on the locale. */
 #pragma once
 
 #include <stdbool.h>

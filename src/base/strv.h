@@ -1,4 +1,4 @@
-/* strv: a list of strings that it owns, usable as argv or envp. All zeros is an empty one. */
+/* strv: keeps a list of strings that it owns, usable as argv or envp. All zeros is an empty one. */
 #pragma once
 
 #include <stdbool.h>

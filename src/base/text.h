@@ -1,5 +1,5 @@
-/* text: files that people write by hand and save with any editor. They are UTF-8, with or without
- * a byte order mark. Nothing is guessed or converted; what is wrong is named. */
+/* text: reads files that people write by hand and save with any editor. They are UTF-8, with or
+ * without a byte order mark. Nothing is guessed or converted; what is wrong is named. */
 #pragma once
 
 #include <stddef.h>

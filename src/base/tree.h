@@ -1,4 +1,5 @@
-/* tree: whole folders. No function here follows a link below the root that it is given. */
+/* tree: walks, copies and removes whole folders. No function here follows a link below the root
+ * that it is given. */
 #pragma once
 
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-/* units: times and sizes as people write and read them. */
+/* units: parses and prints times and sizes as people write them. */
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,5 @@
-/* uri: where data lives: "s3://bucket/key", "file:///path" or a plain path.
- * As with the AWS tools, nothing in one is percent-decoded. */
+/* uri: parses the places where data lives: "s3://bucket/key", "file:///path" or a plain path. As
+ * with the AWS tools, nothing in one is percent-decoded. */
 #pragma once
 
 #include "base/error.h"

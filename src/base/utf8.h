@@ -1,4 +1,4 @@
-/* utf8: strict decoding, and repair for text that must go into JSON or onto a terminal. */
+/* utf8: decodes UTF-8 strictly, and repairs text that must go into JSON or onto a terminal. */
 #pragma once
 
 #include <stdbool.h>

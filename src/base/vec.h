@@ -1,5 +1,5 @@
-/* vec: a typed growing array. All zeros is an empty one; free `items` when done.
- * The macros evaluate the vector more than once. */
+/* vec: defines typed arrays that grow. All zeros is an empty one; free `items` when done. The
+ * macros evaluate the vector more than once. */
 #pragma once
 
 #include <stddef.h>

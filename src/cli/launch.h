@@ -1,4 +1,5 @@
-/* launch: what `run` and `resume` share: their common flags, and starting and following the job. */
+/* launch: holds what `run` and `resume` share: their common flags, and starting and following the
+ * job. */
 #pragma once
 
 #include "cli/options.h"

@@ -1,5 +1,5 @@
-/* mirroring: what `sync` and `restore` share: a mirror whose blocking steps run beside an event
- * loop, with a meter and with signals answered. */
+/* mirroring: runs a mirror's blocking steps for `sync` and `restore`, with a meter, and answers
+ * signals meanwhile. */
 #pragma once
 
 #include "cli/meter.h"

@@ -1,4 +1,4 @@
-/* options: a command's flags, parsed and explained from one table. */
+/* options: parses and explains a command's flags, from one table. */
 #pragma once
 
 #include <stdint.h>

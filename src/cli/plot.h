@@ -1,5 +1,5 @@
-/* plot: a series as text for a terminal, in bounded memory. Pure.
- * It is shown each point twice: all of them to plot_survey, and then to plot_draw. */
+/* plot: draws a series as text for a terminal, in bounded memory. Pure. It is shown each point
+ * twice: all of them to plot_survey, and then to plot_draw. */
 #pragma once
 
 #include "base/buf.h"

@@ -1,4 +1,4 @@
-/* show_metrics: a job's metrics on stdout, for people and for programs. */
+/* show_metrics: prints a job's metrics on stdout, for people and for programs. */
 #pragma once
 
 #include "cli/plot.h"

@@ -1,5 +1,5 @@
-/* show_stall: prints a report of a stall, or of stacks (observe/stall/stall_report.h), on stdout.
- */
+/* show_stall: prints a report of a stall, or of stacks (observe/stall/stall_report.h), on
+ * stdout. */
 #pragma once
 
 #include "base/json.h"

@@ -1,4 +1,4 @@
-/* target: the job that a command's first operand names. */
+/* target: loads the job that a command's first operand names. */
 #pragma once
 
 #include "cli/options.h"

@@ -1,4 +1,4 @@
-/* terminal: what a stream can show. */
+/* terminal: finds out what a stream can show. */
 #pragma once
 
 #include <stdbool.h>

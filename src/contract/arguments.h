@@ -1,4 +1,4 @@
-/* arguments: hyperparameters as a script's argv. Pure. */
+/* arguments: turns hyperparameters into a script's argv. Pure. */
 #pragma once
 
 #include "base/buf.h"

@@ -1,4 +1,4 @@
-/* config: a job as one host sees it, from the three files of /opt/ml/input/config. Pure. */
+/* config: parses the three files of /opt/ml/input/config into the job as one host sees it. Pure. */
 #pragma once
 
 #include "base/strv.h"

@@ -1,4 +1,5 @@
-/* entry: the kinds of entry point, and the command that starts each from the code folder. Pure. */
+/* entry: tells the kinds of entry point apart, and builds the command that starts each from the
+ * code folder. Pure. */
 #pragma once
 
 #include "base/buf.h"

@@ -1,4 +1,4 @@
-/* pip: what a requirements file depends on. Pure. */
+/* pip: finds out what a requirements file depends on. Pure. */
 #pragma once
 
 #include "base/strv.h"

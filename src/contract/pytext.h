@@ -1,4 +1,4 @@
-/* pytext: Python's strings, held as C strings.
+/* pytext: holds Python's strings as C strings.
  *
  * They are UTF-8, except that U+0000 is the bytes C0 80 and a lone surrogate takes three bytes. As
  * in Python's file names, any other invalid byte stands for one of U+DC80 to U+DCFF. */

@@ -1,4 +1,4 @@
-/* pyvalue: what Python's `json` module makes of a text, and how Python prints it again.
+/* pyvalue: parses a text as Python's `json` module does, and prints the value as Python does.
  *
  * Scripts see their hyperparameters only after that round trip. jansson cannot stand in: Python has
  * NaN and integers of any size, and prints floats its own way. All text here is pytext.h's. */

@@ -1,4 +1,4 @@
-/* variables: the SM_* variables and the others that a script may expect. Pure. */
+/* variables: computes the SM_* variables and the others that a script may expect. Pure. */
 #pragma once
 
 #include "contract/config.h"

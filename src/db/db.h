@@ -1,4 +1,4 @@
-/* db: the job database, one SQLite file in the home folder, shared by every Spotter process. */
+/* db: keeps the jobs in one SQLite file in the home folder, which every Spotter process shares. */
 #pragma once
 
 #include "spec/spec.h"

@@ -1,4 +1,4 @@
-/* logs: all of a job's log files, read as one in order of time, while they grow. */
+/* logs: reads all of a job's log files as one, in order of time, while they grow. */
 #pragma once
 
 #include "base/strv.h"

@@ -1,4 +1,4 @@
-/* metrics: all of a job's metric files, read while they grow. Keeps no file open. */
+/* metrics: reads all of a job's metric files while they grow. Keeps no file open. */
 #pragma once
 
 #include "formats/metricfile.h"

@@ -1,4 +1,5 @@
-/* awschunked: the framing that S3 clients put around a body, so that its checksum can follow it:
+/* awschunked: parses the framing that S3 clients put around a body, so that its checksum can follow
+ * it:
  *
  *     5\r\nhello\r\n0\r\nx-amz-checksum-crc32:NhCmhg==\r\n\r\n */
 #pragma once

@@ -1,4 +1,5 @@
-/* bytes: varints and little-endian numbers in memory, as protocol buffers write them. Pure. */
+/* bytes: reads and writes varints and little-endian numbers in memory, as protocol buffers have
+ * them. Pure. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* checkpoint: whether a file was written to its end, as far as its format can tell.
+/* checkpoint: tells whether a file was written to its end, as far as its format can show.
  *
  * Formats are known by content, never by name. The check is for files cut short by a dying writer:
  * it does not verify the bytes in between. A whole file is never TORN, and a cut one never WHOLE,

@@ -1,5 +1,5 @@
-/* The formats that checkpoint.c keeps in files of their own. Each function is given a cursor at the
- * start of the file, and answers UNKNOWN for another format. */
+/* checkpoint_formats: declares the formats that checkpoint.c keeps in files of their own. Each
+ * function is given a cursor at the start of the file, and answers UNKNOWN for another format. */
 #pragma once
 
 #include "formats/checkpoint.h"

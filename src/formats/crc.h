@@ -1,4 +1,5 @@
-/* crc: the checksums of S3, gzip and event files. The CRC of no bytes is 0, so start from that. */
+/* crc: computes the checksums of S3, gzip and event files. The CRC of no bytes is 0, so start from
+ * that. */
 #pragma once
 
 #include <stddef.h>

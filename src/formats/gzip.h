@@ -1,5 +1,5 @@
-/* gzip: compression on many cores into one ordinary gzip member, and decompression.
- * One thread calls the functions of any one writer or reader. */
+/* gzip: compresses on many cores into one ordinary gzip member, and decompresses. One thread calls
+ * the functions of any one writer or reader. */
 #pragma once
 
 #include <stddef.h>

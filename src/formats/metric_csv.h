@@ -1,4 +1,4 @@
-/* metric_csv: metric points as CSV, one a row. Pure. */
+/* metric_csv: prints metric points as CSV, one a row. Pure. */
 #pragma once
 
 #include "base/buf.h"

@@ -1,4 +1,4 @@
-/* metricfile: the numbers that one host has gathered about a job, in the order of gathering.
+/* metricfile: stores the numbers that one host has gathered about a job, in the order of gathering.
  * One process appends to a file; any number read it meanwhile. docs/formats.md has the layout. */
 #pragma once
 

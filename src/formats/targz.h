@@ -1,4 +1,5 @@
-/* targz: folders as .tar.gz streams. Names are bytes, in no particular encoding. */
+/* targz: packs folders into .tar.gz streams, and unpacks them. Names are bytes, in no particular
+ * encoding. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-/* targz_reader: the entries of a .tar.gz or a plain tar, for the files of targz.h. */
+/* targz_reader: reads the entries of a .tar.gz or a plain tar, for the files of targz.h. */
 #pragma once
 
 #include <archive_entry.h>

@@ -1,4 +1,4 @@
-/* tfevents: TensorBoard's event files: their framing, and the scalars in them. */
+/* tfevents: parses TensorBoard's event files: their framing, and the scalars in them. */
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,5 @@
-/* xml: the small documents of AWS protocols, as a tree of names and text. Attributes are dropped.
- */
+/* xml: parses the small documents of AWS protocols into a tree of names and text. Attributes are
+ * dropped. */
 #pragma once
 
 #include "base/buf.h"

@@ -1,5 +1,5 @@
-/* http: one blocking exchange at a time per caller, on connections that callers share.
- * It neither retries nor follows redirects. libcurl is not started until the first request. */
+/* http: makes blocking HTTP exchanges, on connections that callers share. It neither retries nor
+ * follows redirects. libcurl is not started until the first request. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-/* tls: making OpenSSL work, and finding the certificates to trust, in whatever image we run. */
+/* tls: makes OpenSSL work, and finds the certificates to trust, in whatever image we run. */
 #pragma once
 
 #include "base/error.h"

@@ -1,5 +1,5 @@
-/* launch: how one host starts its share of a distributed job. Each launcher is a file that turns
- * the job into a command and variables. host/ranks/ranks.h runs the result. */
+/* launch: plans how one host starts its share of a distributed job. Each launcher is a file that
+ * turns the job into a command and variables. host/ranks/ranks.h runs the result. */
 #pragma once
 
 #include "contract/config.h"

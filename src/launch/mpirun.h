@@ -1,4 +1,4 @@
-/* mpirun: the command line that the launchers on Open MPI share. Only the master runs it. */
+/* mpirun: builds the command line that the launchers on Open MPI share. Only the master runs it. */
 #pragma once
 
 #include "launch/launch.h"

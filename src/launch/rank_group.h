@@ -1,4 +1,5 @@
-/* rank group: when a host's ranks and their launcher are ended, and what status they make. Pure. */
+/* rank_group: decides when a host's ranks and their launcher are ended, and what status they make.
+ * Pure. */
 #pragma once
 
 #include "base/clock.h"

@@ -1,4 +1,4 @@
-/* commit: one round of the mirror: look, settle, snapshot, send, commit.
+/* commit: runs one round of the mirror: look, settle, snapshot, upload, commit.
  *
  * No upload overwrites what the last commit needs. A new name is sent to its plain key; any other
  * file goes to a side copy, which is copied over the plain object after the commit (publish.h). */

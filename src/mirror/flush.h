@@ -1,4 +1,4 @@
-/* flush: a mirror's last round, once its own threads have ended. */
+/* flush: runs a mirror's last round, once its own threads have ended. */
 #pragma once
 
 #include "mirror/mirror_state.h"

@@ -1,4 +1,4 @@
-/* probe: looks into the files of which a scan knows only the outside. */
+/* inspect: looks into the files of which a scan knows only the outside. */
 #pragma once
 
 #include "mirror/mirror_state.h"

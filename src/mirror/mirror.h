@@ -1,8 +1,8 @@
 /* mirror: keeps a prefix equal to a folder, by commits. docs/checkpoints.md has the promises.
  *
  * Open, restore, start, finish, free, in that order and one call at a time; restore and start may
- * be left out. Restore and finish block. mirror_status may be called from any thread meanwhile.
- * The mirror reports lag and errors through base/log.h.
+ * be left out. Restore and finish block. mirror_status may be called from any thread meanwhile. The
+ * mirror reports lag and errors through base/log.h.
  *
  * To read this folder, start at commit.h. Its parts are:
  *
@@ -11,9 +11,9 @@
  *   What is a whole save   settle, with layouts, saves, mates, removals and death
  *   Going up               commit, by snapshot and send; then chores, and at the end the audit
  *   Coming down            restore, by fetch
- *   What the store has     records, which hold the manifest; a claim makes their one writer
+ *   What the store has     records, which hold the manifest; a lock makes their one writer
  *
- * Where hosts share the prefix, none keeps a claim, and a commit's last step is another:
+ * Where hosts share the prefix, none keeps a lock, and a commit's last step is another:
  *
  *   One host               offering tells a member what was sent; seating and head poll serve that
  *   Any host, in its turn  merge takes the offers into the pool, and what is whole into the commit

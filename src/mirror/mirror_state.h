@@ -1,5 +1,5 @@
-/* mirror state: a folder and its prefix: the state that restoring and committing share.
- * One thread at a time uses it, apart from the atomic fields. */
+/* mirror_state: holds what restoring and committing share about a folder and its prefix. One thread
+ * at a time uses it, apart from the atomic fields. */
 #pragma once
 
 #include "mirror/local/scan.h"
@@ -25,7 +25,7 @@ struct mirror_state {
     struct writer_lock *lock; /* NULL until claimed, and for MIRROR_OUTPUT */
     struct publish publish;
 
-    /* On a shared prefix there is a member and no claim, and the manifest is what was restored plus
+    /* On a shared prefix there is a member and no lock, and the manifest is what was restored plus
      * what this host has offered. */
     struct mirror_hosts group;
     char *job;
@@ -92,7 +92,7 @@ struct guard *mirror_state_guard(struct mirror_state *mirror);
 
 struct publish_site mirror_state_site(struct mirror_state *mirror, struct progress *progress);
 
-/* Only a claim's holder has any. */
+/* Only a lock's holder has any. */
 bool mirror_state_run_chores(struct mirror_state *mirror, struct progress *progress,
                              struct error *err);
 

@@ -1,4 +1,4 @@
-/* offering: what one host of several tells the others, where a single writer would commit. */
+/* offer: tells the other hosts what this one has uploaded, where a single writer would commit. */
 #pragma once
 
 #include "mirror/upload.h"

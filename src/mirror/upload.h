@@ -1,4 +1,4 @@
-/* send: uploads the files of one commit, several at a time. It changes no node. */
+/* upload: uploads the files of one commit, several at a time. It changes no node. */
 #pragma once
 
 #include "mirror/mirror_state.h"

@@ -1,5 +1,5 @@
-/* audit: whether the store still has what the last commit needs. A lifecycle rule, a purge or a
- * person may have removed objects since they were sent. */
+/* verify_stored: checks that the store still has what the last commit needs. A lifecycle rule, a
+ * purge or a person may have removed objects since they were sent. */
 #pragma once
 
 #include "mirror/mirror_state.h"

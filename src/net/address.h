@@ -1,4 +1,4 @@
-/* address: IPv4 addresses. */
+/* address: parses and resolves IPv4 addresses. */
 #pragma once
 
 #include <netinet/in.h>

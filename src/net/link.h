@@ -1,4 +1,4 @@
-/* link: JSON messages over TCP between two processes of one job, on the loop's thread.
+/* link: carries JSON messages over TCP between two processes of one job, on the loop's thread.
  *
  * Each side proves that it knows the secret, which never crosses the wire, and every message is
  * signed. Nothing is encrypted. A peer that has not proved itself within LINK_GREETING_MS is

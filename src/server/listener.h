@@ -1,4 +1,4 @@
-/* listener: HTTP on one port, with libmicrohttpd and a thread for each connection. */
+/* listener: serves HTTP on one port, with libmicrohttpd and a thread for each connection. */
 #pragma once
 
 #include "server/core/server_config.h"

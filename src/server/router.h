@@ -1,5 +1,4 @@
-/* router: one request's way from its headers to its service, which it reaches only if it is signed.
- */
+/* router: takes each request to its service, and only if it is signed. */
 #pragma once
 
 #include "aws/digest.h"

@@ -1,5 +1,5 @@
-/* server: `spotter serve` as a process, and how `spotter env` finds it. A home has at most one.
- * It holds nothing that a job needs, so it may be killed at any time. */
+/* server: runs `spotter serve`, and tells `spotter env` where it is. A home has at most one. It
+ * holds nothing that a job needs, so it may be killed at any time. */
 #pragma once
 
 #include "server/core/server_config.h"

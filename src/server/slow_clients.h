@@ -1,4 +1,4 @@
-/* idle timeout: hangs up on clients that keep a connection by trickling bytes, or by reading an
+/* slow_clients: hangs up on clients that keep a connection by trickling bytes, or by reading an
  * answer that slowly. The HTTP library notices only complete silence. Any thread may call these. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* debug_hook: what a request asks of smdebug, the Debugger's hook inside the script. Pure. */
+/* debug_hook: reads what a request asks of smdebug, the Debugger's hook inside the script. Pure. */
 #pragma once
 
 #include "base/json.h"

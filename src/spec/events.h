@@ -1,4 +1,4 @@
-/* events: all that passes between a keeper and an agent.
+/* events: defines all that passes between a keeper and an agent.
  *
  * Commands go down a pipe as single bytes. Events come back in a file of numbered JSON lines, one
  * file for each attempt on each host, which can be read again from its start at any time. */

@@ -1,4 +1,5 @@
-/* layout: the names in a job's folder, which its keeper, its agents and the commands share. */
+/* layout: names the files in a job's folder, which its keeper, its agents and the commands
+ * share. */
 #pragma once
 
 #define LAYOUT_SPEC "spec.json"

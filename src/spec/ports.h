@@ -1,4 +1,4 @@
-/* ports: the TCP ports of a job. Pure.
+/* ports: assigns the TCP ports of a job. Pure.
  *
  * Where each host has a network to itself, as on SageMaker, they are the toolkit's fixed ones, and
  * the base is 0. Otherwise the job has a block of its own, in which each host has its own. */

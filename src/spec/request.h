@@ -1,4 +1,4 @@
-/* request: the shape and limits of a CreateTrainingJob request. Pure. */
+/* request: checks the shape and limits of a CreateTrainingJob request. Pure. */
 #pragma once
 
 #include "base/json.h"

@@ -1,5 +1,5 @@
-/* roster: where an attempt's hosts are, and what they share. The back end writes it before their
- * agents start. */
+/* roster: records where an attempt's hosts are, and what they share. The back end writes it before
+ * their agents start. */
 #pragma once
 
 #include <stdint.h>

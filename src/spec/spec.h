@@ -1,5 +1,6 @@
-/* spec: a job as one value: its CreateTrainingJob request, and the settings that Spotter adds.
- * It never changes once the job exists. Pure, except that relative paths are made absolute. */
+/* spec: holds a job as one value: its CreateTrainingJob request, and the settings that Spotter
+ * adds. It never changes once the job exists. Pure, except that relative paths are made
+ * absolute. */
 #pragma once
 
 #include "base/clock.h"

@@ -1,4 +1,4 @@
-/* stall_policy: when a quiet job counts as stalled, and what happens then. */
+/* stall_policy: says when a quiet job counts as stalled, and what happens then. */
 #pragma once
 
 #include <stdint.h>

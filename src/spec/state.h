@@ -1,4 +1,4 @@
-/* state: where a job stands. The keeper changes it; everyone else reads it. Pure. */
+/* state: records where a job stands. The keeper changes it; everyone else reads it. Pure. */
 #pragma once
 
 #include "base/json.h"
@@ -25,7 +25,7 @@ struct state {
     int exit_code; /* the script's; 0 if it did not fail */
     char *failure_reason;
     bool model_stored;
-    json_t *fields; /* the latest of each kind of reading from the agent (events.h), by name */
+    json_t *fields; /* the latest of each kind of status field from the agent (events.h), by name */
 };
 
 void state_init(struct state *state, const char *status, const char *message, int64_t now_ms);
@@ -35,7 +35,7 @@ void state_done(struct state *state);
 void state_enter(struct state *state, const char *status, const char *message, int64_t now_ms);
 const struct transition *state_current(const struct state *state);
 
-/* Replaces the reading of that name; null withdraws it. */
+/* Replaces the status field of that name; null withdraws it. */
 void state_take_field(struct state *state, const char *name, const json_t *value);
 
 /* Ends the job. For JOB_FAILED, `message` is the reason. */

@@ -1,4 +1,4 @@
-/* draft: a file on its way to becoming an object of a folder store.
+/* draft: writes a file that is to become an object of a folder store.
  *
  * A draft has no name until the instant it is published, so a killed writer leaves nothing. Where
  * the file system cannot do that (NFS), it has a reserved name in the root, which draft_sweep

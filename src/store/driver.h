@@ -1,5 +1,5 @@
-/* driver: what a kind of store implements. store.h gives each operation's contract.
- * A driver embeds these two structs as the first member of its own. */
+/* driver: declares what each kind of store implements. store.h gives each operation's contract. A
+ * driver embeds these two structs as the first member of its own. */
 #pragma once
 
 #include "store/store.h"

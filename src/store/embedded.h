@@ -1,5 +1,5 @@
-/* embedded: s3:// URIs kept in a folder, in which each folder is a bucket. The server speaks S3 for
- * it, and its jobs come here directly, so they do not depend on the server being up.
+/* embedded: keeps s3:// URIs in a folder, in which each folder is a bucket. The server speaks S3
+ * for it, and its jobs come here directly, so they do not depend on the server being up.
  *
  * Keys follow the rules of folder.h. As in S3, a bucket must exist before it is used. */
 #pragma once

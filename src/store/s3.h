@@ -1,4 +1,5 @@
-/* s3: the store whose root is a prefix in an S3 bucket. docs/s3.md lists its settings. */
+/* s3: implements the store whose root is a prefix in an S3 bucket. docs/s3.md lists its
+ * settings. */
 #pragma once
 
 #include "base/uri.h"

@@ -1,4 +1,4 @@
-/* s3_driver: what the files of the S3 store share. */
+/* s3_driver: declares what the files of the S3 store share. */
 #pragma once
 
 #include "aws/bucket.h"

@@ -1,8 +1,9 @@
-/* store: objects below a root, which is a folder or an S3 prefix. One interface serves both.
+/* store: reads and writes objects below a root, which is a folder or an S3 prefix. One interface
+ * serves both.
  *
- * Keys are relative to the root. Calls block, and any number of threads may make them at once.
- * Each retries what is transient for as long as its `progress` allows, and counts its bytes there.
- * A reader sees an object's old content or its new, never a part. Errors name the object. */
+ * Keys are relative to the root. Calls block, and any number of threads may make them at once. Each
+ * retries what is transient for as long as its `progress` allows, and counts its bytes there. A
+ * reader sees an object's old content or its new, never a part. Errors name the object. */
 #pragma once
 
 #include <stdint.h>

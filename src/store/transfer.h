@@ -1,5 +1,5 @@
-/* transfer: large objects and whole trees, moved by several threads in bounded memory.
- * Calls block. Bytes are counted in `progress` as they move. */
+/* transfer: moves large objects and whole trees, on several threads and in bounded memory. Calls
+ * block. Bytes are counted in `progress` as they move. */
 #pragma once
 
 #include "base/map.h"

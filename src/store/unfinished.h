@@ -1,4 +1,4 @@
-/* unfinished: local notes of a store's uploads in parts, so that none stays open for good.
+/* unfinished: keeps local notes of a store's uploads in parts, so that none stays open for good.
  *
  * An open upload costs money and shows in no listing of objects. One is left when its process is
  * killed, when the answer that names it is lost, and when the store is away as it is given up.

@@ -1,4 +1,5 @@
-/* writer: an object whose length is not known until its end. One thread calls these functions.
+/* writer: uploads an object whose length is not known until its end. One thread calls these
+ * functions.
  *
  * A small object goes in one request, a larger one as parts in parallel. Five parts are kept for
  * retries: in 40 MiB of memory for an object of up to 70 GiB, beyond that in nameless files in

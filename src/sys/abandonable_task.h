@@ -1,5 +1,6 @@
-/* task: work on a thread that may never come back, as from a lost network disk or a stuck
- * driver. Unlike a loop_task, it can be freed while it is out. Call these on the loop's thread. */
+/* abandonable_task: runs work on a thread that may never come back, as from a lost network disk or
+ * a stuck driver. Unlike a loop_task, it can be freed while it is out. Call these on the loop's
+ * thread. */
 #pragma once
 
 #include "sys/loop.h"

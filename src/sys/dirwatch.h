@@ -1,5 +1,5 @@
-/* dirwatch: hints that the names in a folder have changed, from inotify. Events can be lost and
- * some writes raise none, so a user must also look for itself. One thread at a time. */
+/* dirwatch: gives hints, from inotify, that the names in a folder have changed. Events can be lost
+ * and some writes raise none, so a user must also look for itself. One thread at a time. */
 #pragma once
 
 #include <stdbool.h>

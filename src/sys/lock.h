@@ -1,4 +1,4 @@
-/* lock: a file lock as a sign of life. It belongs to the open file, so a child can inherit it
+/* lock: uses a file lock as a sign of life. It belongs to the open file, so a child can inherit it
  * without a gap, and the kernel lets go of it however its holders end. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* loop: the event loop, on libevent. A process has one, on its main thread, and every callback
+/* loop: runs the event loop, on libevent. A process has one, on its main thread, and every callback
  * runs there. Slow work goes to loop_task. */
 #pragma once
 

@@ -1,5 +1,5 @@
-/* namespace: a private view of the file system and network, without root. Nothing of it shows on
- * the host. */
+/* namespace: gives a process a private view of the file system and network, without root. Nothing
+ * of it shows on the host. */
 #pragma once
 
 #include "base/error.h"

@@ -1,5 +1,5 @@
-/* proc: starting children and collecting them. No other module calls fork or waitpid.
- * Any thread may call any function. Nothing goes through a shell. */
+/* proc: starts children and collects them. No other module calls fork or waitpid. Any thread may
+ * call any function. Nothing goes through a shell. */
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,5 @@
-/* procfs: another process's files in /proc. What is gone or forbidden reads as empty.
- * Some of them block while the process is stuck in the kernel, so none is for the loop's thread. */
+/* procfs: reads another process's files in /proc. What is gone or forbidden reads as empty. Some of
+ * them block while the process is stuck in the kernel, so none is for the loop's thread. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-/* proctree: a snapshot, from /proc, of the processes below this one. */
+/* proctree: takes a snapshot, from /proc, of the processes below this one. */
 #pragma once
 
 #include <stdbool.h>

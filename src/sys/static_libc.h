@@ -1,5 +1,5 @@
-/* static_libc: keeps a static binary from loading parts of the C library of whatever image it
- * runs in. Another glibc's name-service modules crash ours. */
+/* static_libc: keeps a static binary from loading parts of the C library of whatever image it runs
+ * in. Another glibc's name-service modules crash ours. */
 #pragma once
 
 /* Call first, before any thread starts. In a static binary, hosts then come only from /etc/hosts

@@ -1,4 +1,4 @@
-/* thread: worker threads. They start with every signal blocked, which leaves signals to the
+/* thread: starts worker threads. They start with every signal blocked, which leaves signals to the
  * event loop. */
 #pragma once
 

@@ -1,6 +1,4 @@
-/* party: one mirror's mirror state on a bucket in memory, for tests that drive it a request at a
- * time.
- */
+/* party: one mirror's state on a bucket in memory, for tests that drive it a request at a time. */
 #pragma once
 
 #include "memory_store.h"

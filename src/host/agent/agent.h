@@ -1,5 +1,5 @@
-/* agent: one host's part in one attempt: fetch, restore, run, mirror, pack and upload.
- * It takes the job's spec and commands, and gives events (spec/events.h) and a log. */
+/* agent: does one host's part in one attempt: fetch, restore, run, mirror, pack and upload. It
+ * takes the job's spec and commands, and gives events (spec/events.h) and a log. */
 #pragma once
 
 #include "base/error.h"

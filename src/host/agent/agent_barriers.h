@@ -1,5 +1,5 @@
-/* group of hosts: the points at which the agents of one attempt wait for each other.
- * For a job on one host the group of hosts is NULL, and every call returns at once. */
+/* agent_barriers: makes the agents of one attempt wait for each other, before the script and after
+ * the uploads. For a job on one host the handle is NULL, and every call returns at once. */
 #pragma once
 
 #include "host/attempt/attempt.h"

@@ -1,4 +1,4 @@
-/* event writer: the agent's end of its event file. */
+/* event_writer: writes the agent's event file. */
 #pragma once
 
 #include "mirror/mirror.h"
@@ -21,8 +21,8 @@ void event_writer_done(struct event_writer *events);
 /* An event that cannot be written is logged and left out. */
 void event_writer_phase(struct event_writer *events, const char *status, const char *message);
 
-/* Takes the reference; NULL withdraws the reading. Only changes are sent, so that a quiet week adds
- * nothing to the file. */
+/* Takes the reference; NULL withdraws the status field. Only changes are sent, so that a quiet week
+ * adds nothing to the file. */
 void event_writer_field(struct event_writer *events, const char *name, json_t *value);
 
 /* Another host has not been heard for `silent_ms`. */

@@ -1,4 +1,4 @@
-/* script: an attempt's `train`, from its start to what its end means. */
+/* script_run: runs an attempt's `train`, and turns its end into the attempt's outcome. */
 #pragma once
 
 #include "formats/logfile.h"

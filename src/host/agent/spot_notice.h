@@ -1,4 +1,4 @@
-/* notice: watches for EC2's notice that this spot instance is about to be taken away. */
+/* spot_notice: watches for EC2's notice that this spot instance is about to be taken away. */
 #pragma once
 
 #include "sys/loop.h"

@@ -1,4 +1,5 @@
-/* devices: a machine's accelerators, and how the hosts on it share its GPUs. */
+/* accelerators: counts a machine's GPUs and Neuron cores, and shares its GPUs among the hosts on
+ * it. */
 #pragma once
 
 #include "host/attempt/attempt.h"

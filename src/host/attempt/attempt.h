@@ -1,4 +1,4 @@
-/* attempt: one attempt of a job on one host, and where its files are. */
+/* attempt: describes one attempt of a job on one host, and where its files are. */
 #pragma once
 
 #include "mirror/mirror.h"

@@ -1,4 +1,4 @@
-/* peers: what one host is told of its job's hosts. */
+/* resource_config: tells one host about its job's hosts, as resourceconfig.json does. */
 #pragma once
 
 #include "host/attempt/attempt.h"

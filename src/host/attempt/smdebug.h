@@ -1,4 +1,5 @@
-/* debugger: a host's side of smdebug. All here does nothing unless the job wants that hook. */
+/* smdebug: gives smdebug its settings and its end marker. All here does nothing unless the job
+ * wants that hook. */
 #pragma once
 
 #include "host/attempt/attempt.h"

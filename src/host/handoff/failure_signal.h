@@ -1,5 +1,6 @@
-/* bell: tells an agent at once that its script has failed, or that what is left of it is being
- * killed. `train` and a container may take seconds more to end, in which a torn file would settle.
+/* failure_signal: tells an agent at once that its script has failed, or that what is left of it is
+ * being killed. `train` and a container may take seconds more to end, in which a torn file would
+ * settle.
  *
  * It is a FIFO beside the report of handoff.h, which crosses a container's wall and needs no disk.
  * Where a FIFO cannot be had, ringing makes an ordinary file, and the agent looks for that. */

@@ -1,4 +1,4 @@
-/* handoff: what an agent tells the `train` that it starts, and what `train` tells it back.
+/* handoff: carries an agent's settings to the `train` that it starts, and `train`'s report back.
  *
  * Both are JSON files, which cross a container's wall where a descriptor would not. The variable
  * SPOTTER_HANDOFF names the first; without it `train` is alone, as on SageMaker. */

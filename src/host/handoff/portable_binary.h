@@ -1,5 +1,5 @@
-/* container_kit: a copy of this program that runs in any image. A dynamically linked build takes
- * its loader and libraries along, and /proc/self/exe is then the loader. */
+/* portable_binary: makes a copy of this program that runs in any image. A dynamically linked build
+ * takes its loader and libraries along, and /proc/self/exe is then the loader. */
 #pragma once
 
 #include "base/error.h"

@@ -1,5 +1,5 @@
-/* channel: what an input channel holds, as an ordered list, whether a prefix or a manifest says so.
- * The list depends only on the request and the store, so every host of a job makes the same one. */
+/* channel: lists what an input channel holds, in order, from a prefix or a manifest. The list
+ * depends only on the request and the store, so every host of a job makes the same one. */
 #pragma once
 
 #include "base/map.h"

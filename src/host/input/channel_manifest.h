@@ -1,4 +1,4 @@
-/* channel_manifest: the two kinds of manifest, from text to a list. Pure.
+/* channel_manifest: parses the two kinds of manifest into a list. Pure.
  *
  * `folder` holds the manifest, and is NULL for one from S3, which may not name local files. */
 #pragma once

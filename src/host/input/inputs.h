@@ -1,4 +1,4 @@
-/* stage: fills /opt/ml as SageMaker does before a container starts. These calls block. */
+/* inputs: fills /opt/ml as SageMaker does before a container starts. These calls block. */
 #pragma once
 
 #include "host/attempt/attempt.h"

@@ -1,4 +1,5 @@
-/* pipes: feeds an attempt's Pipe channels, each through one FIFO per epoch, on threads of its own.
+/* pipe_mode: feeds an attempt's Pipe channels, each through one FIFO per epoch, on threads of its
+ * own.
  *
  * A channel that fails keeps its FIFO open and silent, since closing it would read as the end of
  * the epoch. The caller must end the script, and only then call pipe_mode_free. */
@@ -8,8 +9,8 @@
 
 struct pipe_mode;
 
-/* Lists the channels and offers their first FIFOs. Blocks. Follows inputs_lay_out.
- * Gives NULL if this host has no Pipe channel. */
+/* Lists the channels and offers their first FIFOs. Blocks. Follows inputs_lay_out. Gives NULL if
+ * this host has no Pipe channel. */
 bool pipe_mode_start(const struct attempt *attempt, struct progress *progress,
                      struct pipe_mode **ret_pipes, struct error *err);
 

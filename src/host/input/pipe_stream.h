@@ -1,5 +1,5 @@
-/* pipe_stream: the bytes of one epoch of a Pipe channel: fetched ahead, decompressed, wrapped.
- * Nothing touches the disk. */
+/* pipe_stream: produces the bytes of one epoch of a Pipe channel: fetched ahead, decompressed and
+ * wrapped. Nothing touches the disk. */
 #pragma once
 
 #include "host/input/channel.h"

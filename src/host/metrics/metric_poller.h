@@ -1,4 +1,4 @@
-/* poller: a source of metrics, which is asked in rounds on a thread that may never come back. */
+/* metric_poller: polls one source of metrics, on a thread that may never come back. */
 #pragma once
 
 #include "observe/metrics/points.h"

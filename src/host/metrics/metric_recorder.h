@@ -1,5 +1,5 @@
-/* gather: fills a host's metric file while its script runs, from the output, from event files and
- * from the kernel's counters. No failure here harms the job: each costs a warning. */
+/* metric_recorder: fills a host's metric file while its script runs, from the output, from event
+ * files and from the kernel's counters. No failure here harms the job: each costs a warning. */
 #pragma once
 
 #include "host/attempt/attempt.h"

@@ -1,4 +1,4 @@
-/* artifacts: what a job leaves in model/ and output/data/, on its way to the store.
+/* artifacts: stores what a job leaves in model/ and output/data/.
  *
  * Both calls block, add the size of the files to the total in `progress`, and count those bytes as
  * they go. A missing folder is taken as empty. Files that vanish meanwhile, sockets, FIFOs and

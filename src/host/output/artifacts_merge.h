@@ -1,4 +1,5 @@
-/* artifacts_parts: what a host other than the first has stored, until it is merged. Calls block.
+/* artifacts_merge: finds and merges the results that hosts other than the first have stored. Calls
+ * block.
  *
  * A part is an archive, or the objects below a prefix. Where two hosts use one name for different
  * things, the earlier host has it. */

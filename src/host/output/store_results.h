@@ -1,4 +1,5 @@
-/* harvest: stores what an attempt's script wrote, and only then clears away the local copies. */
+/* store_results: stores what an attempt's script wrote, and only then clears away the local
+ * copies. */
 #pragma once
 
 #include "host/attempt/attempt.h"
@@ -24,8 +25,8 @@ bool store_results_mark_unstored(const struct attempt *attempt, struct error *er
 void store_results(struct attempt *attempt, const struct mirror_ending *ending,
                    struct progress progress[RESULT_PARTS], struct outcome *outcome);
 
-/* Blocks. On the first of several hosts, after harvest and with the same outcome: stores its model
- * and output together with the parts of the `stored` hosts, in that order. The parts
- * of any other host stay where they are. */
+/* Blocks. On the first of several hosts, after store_results and with the same outcome: stores its
+ * model and output together with the parts of the `stored` hosts, in that order. The parts of any
+ * other host stay where they are. */
 void store_results_merge(struct attempt *attempt, const struct strv *stored,
                          struct progress progress[RESULT_PARTS], struct outcome *outcome);

@@ -1,4 +1,5 @@
-/* barrier: each host of a peer group answers once, and the leader may then tell all a result. */
+/* barrier: lets each host of a peer group answer once, and the leader then tell all of them a
+ * result. */
 #pragma once
 
 #include "host/peer/peer_group.h"

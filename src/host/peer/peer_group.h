@@ -1,4 +1,4 @@
-/* peer group: makes the hosts of one attempt act as one job, with no keeper. On the loop's thread.
+/* peer_group: makes the hosts of one attempt act as one job, with no keeper. On the loop's thread.
  *
  * Each host's agent, or its `train` where that runs alone, keeps a link to the first host, the
  * leader. Over it go heartbeats, alarms, and the messages of other modules. */

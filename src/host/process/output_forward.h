@@ -1,4 +1,4 @@
-/* relay: passes a command's output on to our own, for `train` and `sync`.
+/* output_forward: passes a command's output on to our own, for `train` and `sync`.
  *
  * A reader that falls behind holds the command up, as it would without us. But once a stop has been
  * asked for, what the reader does not take within a second is dropped, so the stop goes ahead. */

@@ -1,10 +1,10 @@
-/* term: which processes get SIGTERM when a script is asked to stop. Pure.
+/* sigterm_plan: decides which processes get SIGTERM when a script is asked to stop. Pure.
  *
  * The script must get the signal exactly once, but a shell above it may swallow it, die of it or
- * pass it on. So the script is signalled directly. A shell without a trap is ended with it, lest
- * it go on to its next command. A shell with a trap gets the signal after the script has ended,
- * when passing it on does no harm. A script's own children are its own business, unless it leaves
- * them behind.
+ * pass it on. So the script is signalled directly. A shell without a trap is ended with it, lest it
+ * go on to its next command. A shell with a trap gets the signal after the script has ended, when
+ * passing it on does no harm. A script's own children are its own business, unless it leaves them
+ * behind.
  *
  * torchrun kills its ranks 30 s after a signal, or after the first has failed. So the ranks are
  * signalled directly too, and it is frozen shortly before it would kill those still saving. Not

@@ -58,8 +58,8 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
 void supervisor_free(struct supervisor *supervisor);
 DEFINE_FREEP(struct supervisor, supervisor_free)
 
-/* SIGTERM as sigterm_plan.h describes, and SIGKILL for all that is left after the grace time.
- * Both calls may be repeated, and do nothing once the command has ended. */
+/* SIGTERM as sigterm_plan.h describes, and SIGKILL for all that is left after the grace time. Both
+ * calls may be repeated, and do nothing once the command has ended. */
 void supervisor_stop(struct supervisor *supervisor);
 void supervisor_kill(struct supervisor *supervisor);
 

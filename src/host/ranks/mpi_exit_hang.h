@@ -1,4 +1,4 @@
-/* ranks_epilogue: finds an MPI rank whose script has ended, and whose process cannot.
+/* mpi_exit_hang: finds an MPI rank whose script has ended, and whose process cannot.
  *
  * mpi4py calls MPI_Finalize, or MPI_Abort after an exit code other than 0, once Python has shut
  * down. The first waits for every rank, also for one that a stop has killed. The second waits for

@@ -1,5 +1,5 @@
-/* The launcher supervisor's orders as words of its command line, where each rank supervisor reads
- * them too. */
+/* The launcher supervisor's arguments as words of its command line, where each rank supervisor
+ * reads them too. */
 #include "host/ranks/ranks.h"
 
 #include "base/clock.h"

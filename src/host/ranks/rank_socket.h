@@ -1,6 +1,6 @@
-/* ranks_link: the socket between a host's launcher supervisor and the rank supervisor of each rank.
- * The launcher supervisor never writes to it: it sends signals, and closes it when the rank
- * supervisor may end. */
+/* rank_socket: connects a host's launcher supervisor with the supervisor of each rank. The launcher
+ * supervisor never writes to it: it sends signals, and closes it when the rank supervisor may
+ * end. */
 #pragma once
 
 #include <signal.h>

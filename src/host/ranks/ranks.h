@@ -27,7 +27,7 @@ struct rank_args {
 /* As the launcher supervisor's arguments, from "_launch" on. */
 void rank_args_add(struct strv *argv, const struct rank_args *args);
 
-/* From any words that end in those. `orders` starts as all zeros. */
+/* From any words that end in those. `args` starts as all zeros. */
 bool rank_args_parse(char *const *argv, struct rank_args *args);
 void rank_args_done(struct rank_args *args);
 

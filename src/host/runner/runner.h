@@ -1,5 +1,5 @@
-/* train_runner: lets `train` be written as one step after another, and still answer signals.
- * Each call runs the event loop until its step is over. */
+/* runner: lets `train` be written as one step after another, and still answer signals. Each call
+ * runs the event loop until its step is over. */
 #pragma once
 
 #include "base/clock.h"
@@ -42,8 +42,8 @@ void runner_wake(struct runner *runner);
 bool runner_command(struct runner *runner, const struct supervisor_options *options,
                     const struct supervisor_result **ret_result, struct error *err);
 
-/* The same under a watch, which the caller concludes and frees. Without `options->on_output`, the
- * output is passed on. */
+/* The same under a watchdog, which the caller concludes and frees. Without `options->on_output`,
+ * the output is passed on. */
 bool runner_watch(struct runner *runner, const struct supervisor_options *options,
                   const struct watchdog_options *watching,
                   const struct supervisor_result **ret_result, struct watchdog **ret_watchdog,

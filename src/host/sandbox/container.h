@@ -1,15 +1,15 @@
-/* container: an attempt's script in the job's own image. docs/containers.md has the behaviour.
+/* container: runs an attempt's script in the job's own image. docs/containers.md has the behaviour.
  *
- *   agent ── driver ┄┄ socket ┄┄ [container] init ── the image's command, or our `train`'s script
+ *   agent ── proxy ┄┄ socket ┄┄ [container] init ── the image's command, or our `train`'s script
  *
- * The agent supervises the driver as it would `train`. Init is the container's first process.
- * SIGTERM to the driver is passed on; at the driver's death, init kills all and reports. */
+ * The agent supervises the proxy as it would `train`. Init is the container's first process.
+ * SIGTERM to the proxy is passed on; at the proxy's death, init kills all and reports. */
 #pragma once
 
 #include "host/attempt/attempt.h"
 #include "host/handoff/handoff.h"
 
-/* Finds the engine, pulls the image if need be, and makes all that the driver needs. Blocks. */
+/* Finds the engine, pulls the image if need be, and makes all that the proxy needs. Blocks. */
 bool container_prepare(const struct attempt *attempt, struct progress *progress, struct error *err);
 
 /* As sandbox_finish and sandbox_container_pid. */

@@ -1,4 +1,4 @@
-/* container_command: the engine's command line, and the command that runs inside. Pure. */
+/* container_command: builds the engine's command line, and the command that runs inside. Pure. */
 #pragma once
 
 #include "spec/spec.h"

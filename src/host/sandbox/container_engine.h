@@ -1,4 +1,4 @@
-/* container_engine: finding Podman or Docker, and asking it things. These calls block.
+/* container_engine: finds Podman or Docker, and asks it about images. These calls block.
  *
  * Only their command lines are used, and only where the two agree. The variable SPOTTER_ENGINE
  * names the one to use, or is "none". */

@@ -1,4 +1,5 @@
-/* container_files: folders that Spotter shares with a container that runs as another user.
+/* container_permissions: sets the modes and owners of folders that Spotter shares with a container
+ * of another user.
  *
  * Wider modes give nothing away, since Spotter's home is private. Any change to a file may make the
  * mirror send it again, so a file that can be read as it is stays untouched. */

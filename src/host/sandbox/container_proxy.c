@@ -1,4 +1,4 @@
-/* The driver: starts a container, and stands for it among the agent's processes. */
+/* The proxy: starts a container, and stands for it among the agent's processes. */
 #include <poll.h>
 #include <string.h>
 #include <sys/sysinfo.h>

@@ -1,8 +1,9 @@
-/* container_link: the socket between a container's driver, outside, and its first process.
+/* container_socket: connects a container's proxy, outside, with its first process.
  *
- * The driver sends its stdout and stderr, so that the job's output bypasses the engine, and the
- * orders, so that no secret is on a command line or in the engine's records. After that each byte
- * is the number of a signal, and either side learns of the other's death from the socket's end. */
+ * The proxy sends its stdout and stderr, so that the job's output bypasses the engine, and the
+ * arguments, so that no secret is on a command line or in the engine's records. After that each
+ * byte is the number of a signal, and either side learns of the other's death from the socket's
+ * end. */
 #pragma once
 
 #include <sys/types.h>
@@ -27,9 +28,9 @@ void container_args_done(struct container_args *args);
 
 bool container_socket_listen(const char *kit, int *ret_listener, struct error *err);
 
-/* Takes the first process's call, and gives it its orders. `ret_pid` is as the host counts. */
+/* Takes the first process's call, and gives it its arguments. `ret_pid` is as the host counts. */
 bool container_socket_answer(int listener, const struct container_args *args, int *ret_link,
                              pid_t *ret_pid, struct error *err);
 
-/* From inside. Replaces this process's stdout and stderr. `orders` starts as all zeros. */
+/* From inside. Replaces this process's stdout and stderr. `args` starts as all zeros. */
 bool container_socket_call(struct container_args *args, int *ret_link, struct error *err);

@@ -1,4 +1,4 @@
-/* container_state: what the agent and the driver share of a container. Its folder exists from
+/* container_state: stores what the agent and the proxy share of a container. Its folder exists from
  * before the container does until it is gone, so whoever comes later can finish the job. */
 #pragma once
 
@@ -27,7 +27,7 @@ void container_state_done(struct container_state *record);
 bool container_state_write(const struct container_state *record, struct error *err);
 bool container_state_read(struct container_state *record, struct error *err);
 
-/* Waits for whoever else is working on this container. The driver holds this lock for life. */
+/* Waits for whoever else is working on this container. The proxy holds this lock for life. */
 bool container_state_lock(const struct container_state *record, int *ret_lock, struct error *err);
 
 /* Creates the network, if the record names one that is not there yet. */

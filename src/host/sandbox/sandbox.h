@@ -1,4 +1,5 @@
-/* sandbox: the command that runs an attempt's script with the attempt's folder as its /opt/ml.
+/* sandbox: builds the command that runs an attempt's script with the attempt's folder as its
+ * /opt/ml.
  *
  * That is a container if the job has an image. On the host it takes a mount namespace, and where
  * the machine allows none, the script gets the real paths. */

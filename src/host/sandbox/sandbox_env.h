@@ -1,4 +1,5 @@
-/* sandbox_job: what a job is given in the same way on the host and in a container. */
+/* sandbox_env: provides the variables and mounts that a job gets alike on the host and in a
+ * container. */
 #pragma once
 
 #include "host/attempt/attempt.h"

@@ -1,6 +1,6 @@
-/* mpi_driver: SDK v3's own MPI driver, which never calls `train`. On each host it starts sshd on
- * port 22 and appends the job's environment to /etc/environment, so it can run only in containers.
- */
+/* sdk_mpi_check: detects SDK v3's own MPI driver, which never calls `train`. On each host it starts
+ * sshd on port 22 and appends the job's environment to /etc/environment, so it can run only in
+ * containers. */
 #pragma once
 
 #include "base/progress.h"

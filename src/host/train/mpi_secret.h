@@ -1,5 +1,5 @@
-/* mpi_sshd: for hosts that were given no secret. The master makes one up, and the others fetch it
- * with the image's own sshd and keys. MPI then starts as it does anywhere else. */
+/* mpi_secret: hands a secret to hosts that were given none. The master makes one up, and the others
+ * fetch it with the image's own sshd and keys. MPI then starts as it does anywhere else. */
 #pragma once
 
 #include <sys/types.h>

@@ -1,5 +1,5 @@
-/* mpi_session: a host's private folder for Open MPI. It holds the session files, which hosts and
- * jobs that share /tmp would keep under one name, and the pipe from mpirun's remote agent to
+/* mpi_session: keeps a host's private folder for Open MPI. It holds the session files, which hosts
+ * and jobs that share /tmp would keep under one name, and the pipe from mpirun's remote agent to
  * `train`. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* train_steps: what the files of `train` share. train.c has the order of the steps. */
+/* train_internal: declares what the files of `train` share. train.c has the order of the steps. */
 #pragma once
 
 #include "contract/config.h"

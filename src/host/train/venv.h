@@ -1,4 +1,4 @@
-/* pyenv: virtual environments on top of the user's Python.
+/* venv: makes virtual environments on top of the user's Python.
  *
  * One sees all of the user's packages, and takes whatever pip installs, so that the user's own
  * environment never changes. It is written by hand: `python -m venv` is slow, is missing from

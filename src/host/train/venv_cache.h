@@ -1,4 +1,4 @@
-/* pyenv_layer: installed requirements, shared between jobs.
+/* venv_cache: shares installed requirements between jobs.
  *
  * A layer is an environment (venv.h) in the cache, named by all that decided its content. It is
  * built in place, because what pip writes holds absolute paths, and counts only once its marker is

@@ -1,4 +1,4 @@
-/* watch_probe: looks at a silent job's processes, folders and GPUs, each on an task of its own,
+/* activity_probe: looks at a silent job's processes, folders and GPUs, each on a task of its own,
  * so that one that hangs does not blind the others. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* watch_reason: the part of a watch that collects what a failure's reason is made from. */
+/* failure_inputs: collects, for the watchdog, what a failure's reason is made from. */
 #pragma once
 
 #include "host/watchdog/watchdog.h"

@@ -1,4 +1,4 @@
-/* watch_abort: has Python's faulthandler print the stacks of a job that is about to be ended.
+/* stack_dump: has Python's faulthandler print the stacks of a job that is about to be ended.
  *
  * That takes SIGABRT, which also kills. So it is done only if no process has a use for its grace
  * time, and to one process after another, since their dumps would mingle. */

@@ -1,5 +1,5 @@
-/* watch_follower: the part of a watch that speaks with the stall leader (stall_leader.h).
- * All but stall_follower_new accept NULL, which stands for a job of one host. */
+/* stall_follower: reports one host's activity to the stall leader (stall_leader.h), and hears its
+ * verdict. All but stall_follower_new accept NULL, which stands for a job of one host. */
 #pragma once
 
 #include "host/watchdog/stall_leader.h"

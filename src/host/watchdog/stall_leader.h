@@ -1,9 +1,9 @@
-/* stall leader: the leader's judgment of whether a job of several hosts has stalled. It lasts as
+/* stall_leader: decides, on the first host, whether a job of several hosts has stalled. It lasts as
  * long as the peer group, since the leader's own script may end first. On the loop's thread.
  *
- * Each host's watch sends its signs of life through a follower (stall_follower.h). When none has
- * come for the limit, the stall leader has all hosts look again, gathers their stacks and declares.
- */
+ * Each host's watchdog sends its signs of life through a follower (stall_follower.h). When none has
+ * come for the limit, the stall leader has all hosts look again, gathers their stacks and
+ * declares. */
 #pragma once
 
 #include "host/watchdog/watchdog.h"
@@ -22,7 +22,7 @@
 
 enum stall_leader_state {
     STALL_LEADER_UNSTARTED,
-    STALL_LEADER_PREPARING, /* as with pip: the host's watch judges that alone */
+    STALL_LEADER_PREPARING, /* as with pip: the host's watchdog judges that alone */
     STALL_LEADER_RUNNING,
     STALL_LEADER_ENDING,
     STALL_LEADER_ENDED,

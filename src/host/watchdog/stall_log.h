@@ -1,4 +1,4 @@
-/* watch_alarm: how a stall and its end are told, by a watch or by the stall leader. */
+/* stall_log: logs a stall and its end, for a watchdog or the stall leader. */
 #pragma once
 
 #include "observe/stall/stall_report.h"

@@ -1,5 +1,5 @@
-/* watch: looks at a supervised command from outside. It reports a stall, acts on it by policy, and
- * at the end says why the command failed. Everything happens on the loop's thread, and only
+/* watchdog: looks at a supervised command from outside. It reports a stall, acts on it by policy,
+ * and at the end says why the command failed. Everything happens on the loop's thread, and only
  * watchdog_conclude ever waits, for a few seconds at most. */
 #pragma once
 
@@ -16,7 +16,7 @@ struct watchdog_options {
     struct stall_policy policy;
     const char *program;          /* as in "train.py exited with code 7" */
     const char *host;             /* only if the job has several */
-    struct peer_group *peers;     /* likewise; it must outlive the watch */
+    struct peer_group *peers;     /* likewise; it must outlive the watchdog */
     char *const *code_dirs;       /* the user's own code, by the paths that the job sees */
     char *const *hyperparameters; /* their names */
     /* Where the job writes its results: pairs of our path and the job's own name for it. */
@@ -49,8 +49,8 @@ void watchdog_stopping(struct watchdog *watchdog);
 /* Calls back exactly once with the stacks: later, or from watchdog_conclude or watchdog_free. */
 void watchdog_stacks(struct watchdog *watchdog, watchdog_callback *callback, void *arg);
 
-/* Whether the watch has ended the command, or begun to, for a stall. The command has then failed,
- * and ended abnormally, whatever the supervisor's result says. */
+/* Whether the watchdog has ended the command, or begun to, for a stall. The command has then
+ * failed, and ended abnormally, whatever the supervisor's result says. */
 bool watchdog_gave_up(const struct watchdog *watchdog);
 
 /* For a caller that makes no second attempt: the command's code, but never 0 after giving up, and
@@ -66,6 +66,6 @@ struct watchdog_end {
 
 /* Call it once, when the command has ended. If it failed, watchdog_gave_up or `for_peer`, returns
  * the diagnosis (diagnoser.h; its Kind may also be "stall"), whose "Reason" is the whole
- * FailureReason, and writes that to `failure_path` unless the script has. Otherwise returns NULL.
- */
+ * FailureReason, and writes that to `failure_path` unless the script has. Otherwise returns
+ * NULL. */
 json_t *watchdog_conclude(struct watchdog *watchdog, const struct watchdog_end *end);

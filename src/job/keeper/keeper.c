@@ -29,7 +29,7 @@
 /* For the back end to find out what has become of an attempt. */
 #define TAKEOVER_MS (30 * SECOND_MS)
 
-/* Among the readings, so that it is saved with the attempt's number. */
+/* Among the status fields, so that it is saved with the attempt's number. */
 #define MEMORY "Keeper"
 
 enum { LAST_WRITE_PAUSE_MS = 1000, LAST_WRITE_TRIES = 60 };

@@ -1,5 +1,5 @@
-/* keeper: the process that sees one job through, and the only writer of its row while it lives.
- * policy.h decides; this acts. */
+/* keeper: sees one job through, as a process that is the only writer of the job's row while it
+ * lives. policy.h decides; this acts. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* late notifier: sends the last notifications of a job on this machine whose keeper was killed. It
+/* late_notifier: sends the last notifications of a job on this machine whose keeper was killed. It
  * is a process of its own, so that a slow webhook holds up no command. */
 #pragma once
 

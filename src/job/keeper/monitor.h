@@ -1,5 +1,5 @@
-/* monitor: the keeper's look at a job's numbers. It reads the metric files, puts what they mean
- * into the state's readings, and has the operator told. */
+/* monitor: looks at a job's numbers for its keeper. It reads the metric files, puts what they mean
+ * into the state's status fields, and has the operator told. */
 #pragma once
 
 #include "job/record/job.h"

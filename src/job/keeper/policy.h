@@ -1,5 +1,5 @@
-/* policy: the keeper's decisions about attempts, deadlines and the verdict. Pure.
- * Times are monotonic. */
+/* policy: makes the keeper's decisions about attempts, deadlines and the verdict. Pure. Times are
+ * monotonic. */
 #pragma once
 
 #include "spec/events.h"

@@ -1,4 +1,4 @@
-/* backend_settings: from --backend, --slurm and the home's slurm.json to a job's settings.
+/* backend_settings: turns --backend, --slurm and the home's slurm.json into a job's settings.
  * docs/slurm.md describes the file. */
 #pragma once
 

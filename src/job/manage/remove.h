@@ -1,5 +1,5 @@
-/* remove: deletes a job's row, its folder, and what it has in places that Spotter chose.
- * A URI that the user named is never touched, nor are checkpoints that another job uses. */
+/* remove: deletes a job's row, its folder, and what it has in places that Spotter chose. A URI that
+ * the user named is never touched, nor are checkpoints that another job uses. */
 #pragma once
 
 #include "job/record/job.h"

@@ -1,4 +1,4 @@
-/* resume: continuing a job that has ended, as a new job on the same checkpoints. */
+/* resume: continues a job that has ended, as a new job on the same checkpoints. */
 #pragma once
 
 #include "job/record/job.h"

@@ -1,4 +1,4 @@
-/* leftovers: what the last attempt of a job that has ended has not stored. */
+/* salvage: stores what the last attempt of an ended job has left unstored. */
 #pragma once
 
 #include "job/record/job.h"

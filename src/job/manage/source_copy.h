@@ -1,4 +1,4 @@
-/* source: the copy of the user's code that a job runs.
+/* source_copy: copies the user's code for a job to run.
  *
  * It leaves out .git, what git ignores, Python environments, Spotter's home, and the job's own
  * local inputs and outputs. */

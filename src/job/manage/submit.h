@@ -1,4 +1,5 @@
-/* submit: from a request to a running job, in two steps, so that a wrong one starts nothing. */
+/* submit: turns a request into a running job, in two steps, so that a wrong request starts
+ * nothing. */
 #pragma once
 
 #include "job/manage/source_copy.h"

@@ -1,10 +1,10 @@
-/* news: what an operator should hear of a job, and has not heard yet.
+/* notifications: finds what an operator should hear of a job, and has not heard yet.
  * docs/notifications.md describes the messages. */
 #pragma once
 
 #include "job/record/job.h"
 
-/* The reading that remembers what has been told, also for a later keeper. */
+/* The status field that remembers what has been told, also for a later keeper. */
 #define FIELD_TOLD "Told"
 
 /* Returns an array of messages, and notes them in `told`. It costs little when there are none. */

@@ -1,5 +1,6 @@
-/* queue_port: the one port that jobs wait for. Spotter's launchers use free ports, but SDK v3's
- * drivers and an image's own toolkit have every host call the first one at PyTorch's fixed port. */
+/* fixed_port: makes jobs take turns at PyTorch's fixed port. Spotter's launchers use free ports,
+ * but SDK v3's drivers and an image's own toolkit have every host call the first one at PyTorch's
+ * fixed port. */
 #pragma once
 
 #include "spec/spec.h"

@@ -1,4 +1,4 @@
-/* queue: when a job may start on this machine, and with which GPUs.
+/* queue: decides when a job may start on this machine, and with which GPUs.
  *
  * There is no scheduler to be killed or upgraded. Each keeper waits for its own turn, by the order
  * of the database, and holds a lock for each of its GPUs. */

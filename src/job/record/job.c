@@ -19,7 +19,7 @@
 
 #define STACKS_TIMEOUT_MS (2 * MINUTE_MS)
 
-/* Among the readings of a job that was ended in place of its keeper. */
+/* Among the status fields of a job that was ended in place of its keeper. */
 #define FIELD_NO_KEEPER "NoKeeper"
 
 /* A file in the job's folder. Whoever creates it starts the late notifier. */

@@ -1,4 +1,4 @@
-/* job: an existing job, as any process sees it. */
+/* job: loads an existing job, and sends it commands, from any process. */
 #pragma once
 
 #include "db/db.h"

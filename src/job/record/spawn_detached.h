@@ -1,4 +1,4 @@
-/* spawn: starts a job's keeper or its late notifier, which outlive this process. */
+/* spawn_detached: starts a job's keeper or its late notifier, which outlive this process. */
 #pragma once
 
 #include "base/error.h"

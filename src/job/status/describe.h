@@ -1,4 +1,4 @@
-/* describe: a job in the words of SageMaker's API. Times are in seconds since 1970. */
+/* describe: describes a job in the words of SageMaker's API. Times are in seconds since 1970. */
 #pragma once
 
 #include "job/record/job.h"

@@ -1,4 +1,4 @@
-/* event reader: the event files of one attempt's hosts, read as they grow. It keeps no file open,
+/* event_reader: reads the event files of one attempt's hosts as they grow. It keeps no file open,
  * so that it does for any number of hosts, and sees what other machines write over NFS. */
 #pragma once
 

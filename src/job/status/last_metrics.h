@@ -1,4 +1,4 @@
-/* latest: the last value of each of a job's metrics, as the state keeps it. Pure. */
+/* last_metrics: keeps the last value of each of a job's metrics for its state. Pure. */
 #pragma once
 
 #include "base/json.h"
@@ -22,7 +22,7 @@ void last_metrics_done(struct last_metrics *latest);
 /* As a metrics_visitor is told. The name is borrowed. */
 void last_metrics_add(struct last_metrics *latest, size_t series, const struct metric_point *point);
 
-/* The reading. Metrics with a definition come first. */
+/* The status field. Metrics with a definition come first. */
 json_t *last_metrics_field(const struct last_metrics *latest);
 
 json_t *last_metrics_number(double value);

@@ -1,5 +1,5 @@
-/* longest_stall: a job's longest stall, which is remembered when it is over, so that a rule sees
- * also one that began and ended between two looks, or while the job had no keeper. Pure. */
+/* longest_stall: remembers a job's longest stall, so that a rule also sees one that began and ended
+ * between two looks, or while the job had no keeper. Pure. */
 #pragma once
 
 #include "spec/state.h"

@@ -152,7 +152,7 @@ static void add_transfer(json_t *sum, const json_t *reading)
     add_up(sum, reading, "TotalBytes");
 }
 
-/* `error` is the reading's, with its host. */
+/* `error` is the status field's, with its host. */
 static void add_mirror(json_t *sum, const json_t *reading, const char *error)
 {
     int64_t commit_ms = json_get_int(reading, "LastCommitMs", 0);

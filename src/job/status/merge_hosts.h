@@ -1,5 +1,5 @@
-/* merged status: makes one job's phase, readings and outcome out of the events of its hosts. Pure.
- */
+/* merge_hosts: makes one job's phase, status fields and outcome out of the events of its hosts.
+ * Pure. */
 #pragma once
 
 #include "spec/events.h"
@@ -40,7 +40,7 @@ void merge_hosts_done(struct merge_hosts *merged);
 bool merge_hosts_event(struct merge_hosts *merged, size_t host, const json_t *event,
                        struct state *state, int64_t now_ms);
 
-/* Brings the readings in `state` up to date. Returns whether any had changed. */
+/* Brings the status fields in `state` up to date. Returns whether any had changed. */
 bool merge_hosts_fields(struct merge_hosts *merged, struct state *state);
 
 /* After the host's last event. A later salvage adds only what became of its files. */

@@ -1,5 +1,5 @@
-/* rule status: runs a job's Debugger rules for its keeper, and keeps their statuses in its state.
- */
+/* rule_status: runs a job's Debugger rules for its keeper, and keeps their statuses in its
+ * state. */
 #pragma once
 
 #include "formats/metricfile.h"

@@ -1,4 +1,4 @@
-/* file tree: what we know of the mirrored folder, beside what the last commit says. No I/O.
+/* file_tree: records what we know of the mirrored folder, beside what the last commit says. No I/O.
  * A node exists for each path that is in the folder, or that was and is still in the commit. */
 #pragma once
 

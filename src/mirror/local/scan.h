@@ -1,6 +1,6 @@
-/* scan: keeps a struct file tree up to date with the disk, at a cost that follows what changed.
- * Events say where to look, and a full scan on a timer finds what they miss. No link is followed.
- */
+/* scan: keeps a struct file_tree up to date with the disk, at a cost that follows what changed.
+ * Events say where to look, and a full scan on a timer finds what they miss. No link is
+ * followed. */
 #pragma once
 
 #include <sys/stat.h>

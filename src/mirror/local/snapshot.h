@@ -1,4 +1,4 @@
-/* snapshot: one version of a file, readable for as long as its upload takes.
+/* snapshot: holds one version of a file readable for as long as its upload takes.
  *
  * A read lease proves that nobody has the file open for writing, and makes the next writer wait.
  * The guard's thread then copies what is unsent to a nameless spool file, and lets the writer go.

@@ -1,6 +1,6 @@
-/* sync state: what this folder is known to have held, kept on this machine from one mirror to the
- * next. Losing it is safe: files are then compared by content, and nothing is deleted from the
- * store. So a failure to write it is only a warning. */
+/* sync_state: remembers what this folder has held, on this machine, from one mirror to the next.
+ * Losing it is safe: files are then compared by content, and nothing is deleted from the store. So
+ * a failure to write it is only a warning. */
 #pragma once
 
 #include "mirror/local/file_tree.h"

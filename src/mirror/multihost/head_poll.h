@@ -1,5 +1,5 @@
-/* head poll: what one host has last seen of a shared prefix's head, and so whether it has its seat
- * and may take a turn. One thread at a time uses it. */
+/* head_poll: reads a shared prefix's head, and tells whether this host has its slot and may take a
+ * turn. One thread at a time uses it. */
 #pragma once
 
 #include "base/clock.h"

@@ -1,6 +1,6 @@
-/* member: one host's seat on a prefix that several share. It offers what it has uploaded, and takes
- * its turns at committing what all have offered. No host needs another to be alive.
- * One thread at a time uses it, beside its own; any may call member_status and member_new_name. */
+/* member: does one host's part on a prefix that several share. It offers what it has uploaded, and
+ * takes its turns at committing what all have offered. No host needs another to be alive. One
+ * thread at a time uses it, beside its own; any may call member_status and member_new_name. */
 #pragma once
 
 #include "mirror/multihost/membership.h"

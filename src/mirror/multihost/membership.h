@@ -1,5 +1,4 @@
-/* seating: how a host comes by its seat on a shared prefix, and how one run gives way to the next.
- * Calls block. */
+/* membership: joins a host to a shared prefix, and ends an earlier run there. Calls block. */
 #pragma once
 
 #include "mirror/multihost/head_poll.h"

@@ -1,4 +1,4 @@
-/* merge: turns the offers of a job's hosts into the next commit. It changes the pool and the
+/* merge_offers: turns the offers of a job's hosts into the next commit. It changes the pool and the
  * manifest in memory, and does no I/O. */
 #pragma once
 

@@ -1,5 +1,6 @@
-/* pool: the hosts that share a prefix, and what they have offered that is not yet committed. It is
- * kept in the head. No I/O. Wall times are by the clock of the host that they are about. */
+/* pending_parts: records the hosts that share a prefix, and what they have offered that is not yet
+ * committed. It is kept in the head. No I/O. Wall times are by the clock of the host that they are
+ * about. */
 #pragma once
 
 #include "mirror/naming/save_name.h"

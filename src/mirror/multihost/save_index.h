@@ -1,5 +1,5 @@
-/* save index: the files of a commit and the parts of a pool, sorted into saves, and those into
- * series. Pure. */
+/* save_index: sorts the files of a commit and the pending parts into saves, and those into series.
+ * Pure. */
 #pragma once
 
 #include "mirror/multihost/pending_parts.h"

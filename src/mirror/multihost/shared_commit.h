@@ -1,4 +1,4 @@
-/* turn: on a prefix that hosts share, one of them becomes its writer for a moment. It merges the
+/* shared_commit: makes one of the hosts that share a prefix its writer for a moment. It merges the
  * offers that lie in the store, commits, does the chores, and lets go. */
 #pragma once
 

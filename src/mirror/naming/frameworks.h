@@ -1,5 +1,5 @@
-/* layouts: how frameworks write their saves, as tables of names. No I/O.
- * Patterns are fnmatch's, with "|" between choices. */
+/* frameworks: lists how frameworks name and mark their saves. No I/O. Patterns are fnmatch's, with
+ * "|" between choices. */
 #pragma once
 
 #include <stdbool.h>

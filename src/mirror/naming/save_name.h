@@ -1,4 +1,5 @@
-/* place: which save a path belongs to, going by its name alone, so that all hosts agree. Pure. */
+/* save_name: tells which save a path belongs to, by its name alone, so that all hosts agree.
+ * Pure. */
 #pragma once
 
 #include <stdbool.h>

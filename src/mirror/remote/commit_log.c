@@ -11,8 +11,8 @@
 #include "formats/crc.h"
 #include "mirror/naming/frameworks.h"
 
-/* For the list of another tool's objects. Its records then stay well within COMMIT_LOG_MAX_BYTES.
- */
+/* For the list of another tool's objects. Its records then stay well within
+ * COMMIT_LOG_MAX_BYTES. */
 #define ADOPTED_MAX_BYTES (512 * MIB)
 
 enum { FORMAT = 1, SHARED_FORMAT = 2, LOAD_TRIES = 3, BYTES_BESIDE_PATH = 128 };

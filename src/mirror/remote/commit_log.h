@@ -1,4 +1,4 @@
-/* records: a prefix's last commit, as the store keeps it.
+/* commit_log: reads and writes a prefix's last commit, as the store keeps it.
  *
  * One object, the head, is replaced with If-Match. It names the writer, lists the journal's
  * segments, which never change, and carries the latest records itself. So one request commits, and

@@ -1,4 +1,4 @@
-/* fetch: downloads one committed file, and verifies it against the manifest. */
+/* download: downloads one committed file, and verifies it against the manifest. */
 #pragma once
 
 #include "mirror/remote/commit_log.h"

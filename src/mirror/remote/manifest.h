@@ -1,5 +1,5 @@
-/* manifest: what a commit holds, and its text form: one JSON record a line, of which the last for
- * a path counts. No I/O. docs/formats.md describes the format. */
+/* manifest: holds the files of a commit, and their text form: one JSON record a line, of which the
+ * last for a path counts. No I/O. docs/formats.md describes the format. */
 #pragma once
 
 #include "base/buf.h"

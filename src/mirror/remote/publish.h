@@ -1,4 +1,4 @@
-/* chores: brings the plain objects in line with the last commit, and removes what no commit needs.
+/* publish: brings the plain objects in line with the last commit, and removes what no commit needs.
  * Each step can be repeated, and a successor can tell from the store which are left. */
 #pragma once
 

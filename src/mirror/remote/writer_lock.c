@@ -102,7 +102,7 @@ void writer_lock_tell_of_wait(const struct writer_id *other)
              units_time(WRITER_LOCK_LAPSE_MS).text, host);
 }
 
-/* Waits for as long as a live writer would take to renew its claim. */
+/* Waits for as long as a live writer would take to renew its lock. */
 static bool watch_claim(struct store *store, struct progress *progress,
                         const struct commit_log *records, struct error *err)
 {

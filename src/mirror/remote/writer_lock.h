@@ -1,5 +1,5 @@
-/* claim: being a prefix's one writer. A thread of its own keeps the claim alive.
- * Once another writer has taken over, every call fails with ERROR_CONFLICT and names it. */
+/* writer_lock: makes a mirror the one writer of its prefix. A thread of its own keeps the lock
+ * alive. Once another writer has taken over, every call fails with ERROR_CONFLICT and names it. */
 #pragma once
 
 #include "base/clock.h"
@@ -13,7 +13,7 @@ struct writer_lock;
 /* This process, with a new id. */
 struct writer_id writer_lock_identify(void);
 
-/* Only a writer on this machine can be judged. This process counts as dead: its claim is that of an
+/* Only a writer on this machine can be judged. This process counts as dead: its lock is that of an
  * earlier mirror, which could not give it up. */
 enum writer_life { WRITER_DEAD, WRITER_UNKNOWN, WRITER_ALIVE };
 enum writer_life writer_lock_judge(const struct writer_id *writer);
@@ -28,8 +28,8 @@ bool writer_lock_refuse(const struct store *store, const struct writer_id *other
                         struct error *err);
 
 /* Loads `records` once they have no live writer; ERROR_CONFLICT names one. A writer on this machine
- * is judged at once, and one elsewhere by whether it renews its claim. Records with a pool are
- * given at once: see membership_disband. */
+ * is judged at once, and one elsewhere by whether it renews its lock. Records with a pool are given
+ * at once: see membership_disband. */
 bool writer_lock_await_vacancy(struct store *store, struct progress *progress,
                                struct commit_log *records, struct error *err);
 
@@ -38,7 +38,7 @@ bool writer_lock_await_vacancy(struct store *store, struct progress *progress,
 bool writer_lock_take(struct store *store, struct commit_log *records, uint32_t mark,
                       struct progress *progress, struct writer_lock **ret_lock, struct error *err);
 
-/* Leaves the claim to lapse. */
+/* Leaves the lock to lapse. */
 void writer_lock_free(struct writer_lock *lock);
 
 /* A name for a side copy or the like that no writer has used. Any thread may call it. */
@@ -55,7 +55,7 @@ bool writer_lock_commit(struct writer_lock *lock, const struct buf *text, size_t
  * some seconds. Call it before a write that no condition guards. Any thread may. */
 bool writer_lock_confirm(struct writer_lock *lock, struct progress *progress, struct error *err);
 
-/* The same, but asks the store however fresh the claim is. */
+/* The same, but asks the store however fresh the lock is. */
 bool writer_lock_renew(struct writer_lock *lock, struct progress *progress, struct error *err);
 
 bool writer_lock_is_replaced(const struct writer_lock *lock);

@@ -1,4 +1,5 @@
-/* death: what a writer's abnormal end means for a folder's files, and what they say of it. Pure. */
+/* crash_doubt: decides which of a folder's files a writer's abnormal end may have cut short.
+ * Pure. */
 #pragma once
 
 #include "mirror/local/file_tree.h"

@@ -1,4 +1,4 @@
-/* removals: whether what was deleted in the folder may leave the commit too. Pure. */
+/* deletions: decides whether what was deleted in the folder may leave the commit too. Pure. */
 #pragma once
 
 #include "mirror/settle/settle.h"

@@ -1,5 +1,5 @@
-/* saves: whether a folder holds a complete save, by its framework's marker or by its previous save
- * sibling. Pure: it reads only the nodes. */
+/* save_complete: decides whether a folder holds a complete save, by its framework's marker or by
+ * the previous save. Pure: it reads only the nodes. */
 #pragma once
 
 #include "mirror/local/file_tree.h"

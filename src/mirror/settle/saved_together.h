@@ -1,12 +1,12 @@
-/* mates: which files of a folder are saved together, going by the last time that they were. Pure.
- */
+/* saved_together: finds the files of a folder that were last saved as one set. Pure. */
 #pragma once
 
 #include "base/clock.h"
 #include "mirror/local/file_tree.h"
 
-#define SAVED_TOGETHER_WINDOW_MS (30 * SECOND_MS) /* files saved this close together are one set   \
-                                                   */
+#define SAVED_TOGETHER_WINDOW_MS                                                                   \
+    (30 * SECOND_MS) /* files saved this close together are one set                                \
+                      */
 
 /* Whether the committed versions of two files were saved together. */
 bool saved_together_last_time(const struct node *a, const struct node *b);

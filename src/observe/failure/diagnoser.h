@@ -1,5 +1,5 @@
-/* diagnoser: reads a job's output as it comes, and at the end says why the job failed.
- * One pass, bounded memory, no I/O. How the bytes are cut into calls makes no difference. */
+/* diagnoser: reads a job's output as it comes, and at the end says why the job failed. One pass,
+ * bounded memory, no I/O. How the bytes are cut into calls makes no difference. */
 #pragma once
 
 #include "base/json.h"
@@ -55,6 +55,5 @@ int diagnoser_finisher(const struct diagnoser *diagnoser);
  * - Evidence: as given.
  * - FromScript: whether the script's failure file is the reason.
  * - TimeMs and Clue, only with a `host`: when the cause was first seen, and what root_cause_hosts.h
- * needs.
- */
+ * needs. */
 json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_end *end);

@@ -1,4 +1,4 @@
-/* chain: the exceptions of one traceback, and which of them is the cause. Pure. */
+/* exception_chain: holds the exceptions of one traceback, and finds the cause among them. Pure. */
 #pragma once
 
 #include "observe/failure/fault.h"

@@ -1,4 +1,5 @@
-/* fault: one sign of trouble in a job's output, and the bounded list of them. Pure. */
+/* fault: describes one sign of trouble in a job's output, and keeps a bounded list of them.
+ * Pure. */
 #pragma once
 
 #include "base/json.h"

@@ -1,4 +1,5 @@
-/* shapes: what the known messages of Python, PyTorch, launchers, pip and shells mean. Pure. */
+/* known_messages: knows what the usual messages of Python, PyTorch, launchers, pip and shells mean.
+ * Pure. */
 #pragma once
 
 #include "observe/failure/fault.h"

@@ -1,4 +1,4 @@
-/* last output: the end of a job's output, for a failure that has no shape we know. Pure. */
+/* last_output: keeps the end of a job's output, for a failure of no kind that we know. Pure. */
 #pragma once
 
 #include "base/strv.h"

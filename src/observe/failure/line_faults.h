@@ -1,4 +1,4 @@
-/* notices: the faults that are told in single lines and in launchers' tables. Pure. */
+/* line_faults: finds the faults that are told in single lines and in launchers' tables. Pure. */
 #pragma once
 
 #include "observe/failure/known_messages.h"

@@ -1,4 +1,4 @@
-/* phrase: a failure's reason in the making, and what the kernel's evidence adds to it. Pure. */
+/* reason: builds a failure's reason, and adds the kernel's evidence to it. Pure. */
 #pragma once
 
 #include "base/buf.h"

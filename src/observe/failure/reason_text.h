@@ -1,4 +1,4 @@
-/* wording: puts a failed job's faults and the kernel's evidence into words. Pure. */
+/* reason_text: puts a failed job's faults and the kernel's evidence into words. Pure. */
 #pragma once
 
 #include "observe/failure/diagnoser.h"

@@ -1,4 +1,4 @@
-/* blame: which of a failed job's faults is the cause. Pure. */
+/* root_cause: decides which of a failed job's faults is the cause. Pure. */
 #pragma once
 
 #include "observe/failure/fault.h"

@@ -1,4 +1,4 @@
-/* culprit: which of several hosts' failures is the job's. Pure. */
+/* root_cause_hosts: decides which of several hosts' failures is the job's. Pure. */
 #pragma once
 
 #include "base/json.h"

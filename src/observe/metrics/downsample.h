@@ -1,4 +1,4 @@
-/* thin: fewer points for a chart, without losing what a reader is looking for. Pure. */
+/* downsample: picks fewer points for a chart, without losing what a reader is looking for. Pure. */
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-/* growth limit: slows the growth of a very large metric file, and still keeps the latest points.
+/* growth_limit: slows the growth of a very large metric file, and still keeps the latest points.
  * Pure.
  *
  * Of each series and rank, a stretch of time keeps the first and last point, the lowest, the

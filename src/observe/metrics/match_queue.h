@@ -1,4 +1,5 @@
-/* backlog: output that waits to be matched against metric definitions, in bounded memory. Pure. */
+/* match_queue: queues output until it is matched against metric definitions, in bounded memory.
+ * Pure. */
 #pragma once
 
 #include "observe/metrics/metric_regex.h"

@@ -1,5 +1,5 @@
-/* patterns: a job's metric definitions, and the numbers that they find in lines of output.
- * No I/O but a warning, once each, about a definition that does not work. */
+/* metric_regex: finds the numbers that a job's metric definitions match in lines of output. No I/O
+ * but a warning, once each, about a definition that does not work. */
 #pragma once
 
 #include "base/json.h"

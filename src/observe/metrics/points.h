@@ -1,4 +1,4 @@
-/* points: metric points on their way from the thread that found them to the file. */
+/* points: carries metric points from the thread that found them to the file. */
 #pragma once
 
 #include "base/vec.h"

@@ -1,5 +1,5 @@
-/* usage: how much of the machine a job's processes use, as SageMaker's instance metrics.
- * All of it may block, so none is for the loop's thread. */
+/* system_metrics: measures how much of the machine a job's processes use, as SageMaker's instance
+ * metrics do. All of it may block, so none is for the loop's thread. */
 #pragma once
 
 #include <sys/types.h>

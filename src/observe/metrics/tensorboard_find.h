@@ -1,4 +1,4 @@
-/* eventsearch: where in a job's folders its event files are, and what to call their runs. */
+/* tensorboard_find: finds the event files in a job's folders, and names their runs. */
 #pragma once
 
 #include "base/strv.h"

@@ -1,5 +1,5 @@
-/* eventfiles: the scalars in the event files that a script writes, read as they grow.
- * One thread at a time, and not the loop's. */
+/* tensorboard_read: reads the scalars in a script's event files as they grow. One thread at a time,
+ * and not the loop's. */
 #pragma once
 
 #include "base/strv.h"

@@ -1,4 +1,4 @@
-/* symptom: whether losses show the fault that a rule looks for, beyond doubt. Pure.
+/* loss_checks: tests whether losses show the fault that a rule looks for, beyond doubt. Pure.
  * docs/rules.md says what each test is. */
 #pragma once
 

@@ -1,5 +1,5 @@
-/* curve: the history of one loss, in bounded memory, and what trend shows through its noise. Pure.
- */
+/* loss_curve: keeps the history of one loss, in bounded memory, and finds the trend under its
+ * noise. Pure. */
 #pragma once
 
 #include "base/vec.h"

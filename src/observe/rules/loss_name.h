@@ -1,4 +1,4 @@
-/* loss_name: what a scalar's name says about it. Pure. */
+/* loss_name: tells from a scalar's name whether it is a training or a validation loss. Pure. */
 #pragma once
 
 #include <stdbool.h>

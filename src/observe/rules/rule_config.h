@@ -1,4 +1,4 @@
-/* rule: one Debugger rule as a job asks for it, under SageMaker's names. Pure. */
+/* rule_config: parses one Debugger rule as a job asks for it, under SageMaker's names. Pure. */
 #pragma once
 
 #include "base/json.h"

@@ -1,5 +1,5 @@
-/* rules: a job's Debugger rules, and the status that its numbers give each. Pure.
- * Each host's points are judged by themselves and as they come, so the same points give the same
+/* rule_engine: gives each of a job's Debugger rules its status, from the job's numbers. Pure. Each
+ * host's points are judged by themselves and as they come, so the same points give the same
  * statuses however they are batched. */
 #pragma once
 

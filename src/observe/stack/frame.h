@@ -1,4 +1,5 @@
-/* frame: a line of Python code in a stack, and which lines are the user's own. Pure. */
+/* frame: describes a line of Python code in a stack, and tells which lines are the user's own.
+ * Pure. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* pyspy: Python's stacks, read from outside by py-spy. The process is never paused. */
+/* pyspy: reads Python's stacks from outside, through py-spy. The process is never paused. */
 #pragma once
 
 #include <sys/types.h>

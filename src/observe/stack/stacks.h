@@ -1,4 +1,5 @@
-/* stacks: where processes are. Nothing is paused, signalled or written. Not for the loop's thread.
+/* stacks: finds out where processes are. Nothing is paused, signalled or written. Not for the
+ * loop's thread.
  *
  * A process is the JSON object
  *   Pid, Name

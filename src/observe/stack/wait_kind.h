@@ -1,4 +1,5 @@
-/* waits: what a Python stack (frame.h) is waiting for, where its deepest frame tells. Pure. */
+/* wait_kind: tells what a Python stack (frame.h) is waiting for, where its deepest frame shows it.
+ * Pure. */
 #pragma once
 
 #include "base/json.h"

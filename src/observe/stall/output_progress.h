@@ -1,4 +1,4 @@
-/* novelty: whether a job's output says anything new. Pure.
+/* output_progress: tells whether a job's output says anything new. Pure.
  *
  * A line is new unless it is among the recent ones, leaving timestamps aside. A progress bar is new
  * whenever it differs from its own last drawing, so one that starts over still advances. */

@@ -1,4 +1,4 @@
-/* stall_merge: one report (stall_report.h) from the stacks of many hosts. Pure.
+/* stall_merge: makes one report (stall_report.h) from the stacks of many hosts. Pure.
  *
  * Each host groups its own processes and sends that share, which is the smaller the more hosts
  * there are. In the result each process has its Host, and each group the Count of its processes, of

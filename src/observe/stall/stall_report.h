@@ -1,4 +1,4 @@
-/* stall_report: the stacks of a job's processes, grouped, as JSON and as text. Pure.
+/* stall_report: groups the stacks of a job's processes, as JSON and as text. Pure.
  *
  * A report is the JSON object
  *   Time        when the stacks were taken, in seconds since 1970

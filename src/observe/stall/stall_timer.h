@@ -1,4 +1,5 @@
-/* stall: when a job that shows no progress counts as stalled. Pure; times are monotonic. */
+/* stall_timer: decides when a job that shows no progress counts as stalled. Pure; times are
+ * monotonic. */
 #pragma once
 
 #include <stdbool.h>

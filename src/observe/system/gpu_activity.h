@@ -1,5 +1,5 @@
-/* gpu_activity: whether NVIDIA GPUs are working, from nvidia-smi: a static binary cannot load NVML.
- */
+/* gpu_activity: asks nvidia-smi whether NVIDIA GPUs are working, since a static binary cannot load
+ * NVML. */
 #pragma once
 
 #include "base/error.h"

@@ -1,5 +1,5 @@
-/* traffic: the bytes that processes have moved over the network. /proc/PID/io leaves out what
- * goes through send and recv, so a download into memory shows nowhere else. */
+/* network_activity: counts the bytes that processes have moved over the network. /proc/PID/io
+ * leaves out what goes through send and recv, so a download into memory shows nowhere else. */
 #pragma once
 
 #include "base/map.h"

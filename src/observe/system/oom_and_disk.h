@@ -1,5 +1,5 @@
-/* evidence: what the kernel knows about a failure: kills for lack of memory, and full volumes.
- * Nothing here fails: what cannot be read is no evidence. One thread at a time. */
+/* oom_and_disk: finds what the kernel knows about a failure: kills for lack of memory, and full
+ * volumes. Nothing here fails: what cannot be read is no evidence. One thread at a time. */
 #pragma once
 
 #include <sys/types.h>

@@ -1,5 +1,5 @@
-/* activity: whether processes are working, by the kernel's counters. One thread at a time, and not
- * the loop's. */
+/* process_activity: tells whether processes are working, by the kernel's counters. One thread at a
+ * time, and not the loop's. */
 #pragma once
 
 #include "observe/system/network_activity.h"

@@ -1,4 +1,4 @@
-/* logline: takes off what terminals and launchers put on a line, and says whose it is. Pure. */
+/* line_prefix: takes off what terminals and launchers put on a line, and says whose it is. Pure. */
 #pragma once
 
 #include <stdbool.h>

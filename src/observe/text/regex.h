@@ -1,4 +1,4 @@
-/* regex: whether a user's pattern, in Perl's syntax, is found in a name. */
+/* regex: tells whether a user's pattern, in Perl's syntax, is found in a name. */
 #pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8

@@ -1,4 +1,4 @@
-/* word search: finds any of a few hundred words in text, without looking at every byte. Pure. */
+/* word_search: finds any of a few hundred words in text, without looking at every byte. Pure. */
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-/* keys: the server's own key, and those that it gives to jobs.
+/* access_keys: keeps the server's own key, and derives those that it gives to jobs.
  *
  * A job's secret is derived from its access key, which holds the job's name. So none is stored, and
  * a restarted server knows them all. */

@@ -1,4 +1,4 @@
-/* protocol: AWS's JSON protocol, which SageMaker and Logs speak. */
+/* json_protocol: speaks AWS's JSON protocol, which SageMaker and Logs use. */
 #pragma once
 
 #include "base/json.h"

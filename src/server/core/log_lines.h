@@ -1,5 +1,5 @@
-/* transcript: a host's log as numbered lines of valid UTF-8, whose times never decrease. The first
- * host's has the keeper's words too.
+/* log_lines: reads a host's log as numbered lines of valid UTF-8, whose times never decrease. The
+ * first host's has the keeper's words too.
  *
  * It is a cache in a file without a name. The same log always gives the same lines, so a line's
  * number stays valid after the server has restarted. */

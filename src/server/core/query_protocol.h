@@ -1,4 +1,4 @@
-/* form: AWS's query protocol: a form in, XML out. */
+/* query_protocol: speaks AWS's query protocol: a form comes in, and XML goes out. */
 #pragma once
 
 #include "server/core/service.h"

@@ -1,4 +1,5 @@
-/* config: how the operator set the server up. It does not change while the server runs. */
+/* server_config: holds the operator's settings for the server. It does not change while the server
+ * runs. */
 #pragma once
 
 #include "aws/sigv4.h"

@@ -1,4 +1,5 @@
-/* service: what one of the AWS services behind the server's port implements, and what it is given.
+/* service: declares what each AWS service behind the server's port implements, and what it is
+ * given.
  *
  * Each connection has a thread of its own, so a service may block, and many run at once. It sees
  * only requests whose signature is valid. */

@@ -1,4 +1,4 @@
-/* statistics: CloudWatch's GetMetricStatistics, over a job's metric files. */
+/* cloudwatch_statistics: answers CloudWatch's GetMetricStatistics from a job's metric files. */
 #pragma once
 
 #include "server/core/json_protocol.h"

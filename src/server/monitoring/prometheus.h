@@ -1,5 +1,5 @@
-/* prometheus: GET /metrics, in Prometheus's text format. It takes a token of its own, with which
- * nothing else can be done. */
+/* prometheus: answers GET /metrics, in Prometheus's text format. It takes a token of its own, with
+ * which nothing else can be done. */
 #pragma once
 
 #include "server/core/server_config.h"

@@ -1,4 +1,4 @@
-/* s3_body: a request's body, unframed, measured and checked on its way to a draft or to memory. */
+/* s3_body: unframes, measures and checks a request's body on its way to a draft or to memory. */
 #pragma once
 
 #include "server/s3/s3_request.h"

@@ -1,4 +1,4 @@
-/* s3_checksums: what a client says some bytes add up to, checked as they pass. */
+/* s3_checksums: checks the checksums that a client sends, as the bytes pass. */
 #pragma once
 
 #include "aws/digest.h"

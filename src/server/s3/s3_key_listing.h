@@ -1,8 +1,8 @@
-/* s3_key_listing: one page of a folder store's keys, in S3's order. It reads only the folders that
- * the page touches, in bounded memory.
+/* s3_key_listing: lists one page of a folder store's keys, in S3's order. It reads only the folders
+ * that the page touches, in bounded memory.
  *
- * An empty folder is the key "folder/". A name that S3 cannot have, being too long or not UTF-8,
- * is left out. */
+ * An empty folder is the key "folder/". A name that S3 cannot have, being too long or not UTF-8, is
+ * left out. */
 #pragma once
 
 #include "base/vec.h"

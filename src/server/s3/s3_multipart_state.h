@@ -1,5 +1,5 @@
-/* s3_uploads: the unfinished uploads of the embedded store. They are on disk, beside the buckets,
- * so they outlive the server: .uploads/ID/ holds upload.json and a file for each part.
+/* s3_multipart_state: keeps the unfinished uploads of the embedded store. They are on disk, beside
+ * the buckets, so they outlive the server: .uploads/ID/ holds upload.json and a file for each part.
  *
  * One that nothing has been added to for a week is removed. A completed one stays for a day without
  * its parts, so that a client whose answer was lost can ask again. */

@@ -1,5 +1,5 @@
-/* s3_operations: what s3.c routes to. Each replies. A `_begin` runs before the body has come, and
- * replies only to refuse it. */
+/* s3_operations: declares the operations that s3_router.c routes to. Each replies. A `_begin` runs
+ * before the body has come, and replies only to refuse it. */
 #pragma once
 
 #include "server/s3/s3_request.h"

@@ -1,5 +1,5 @@
-/* s3op: one S3 request, as the files of the S3 service share it.
- * A function that takes one and returns false has replied with the error. */
+/* s3_request: holds one S3 request, and makes its replies. A function that takes one and returns
+ * false has replied with the error. */
 #pragma once
 
 #include "aws/wire.h"

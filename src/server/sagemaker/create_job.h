@@ -1,4 +1,4 @@
-/* admit: makes a job of a CreateTrainingJob request, on the operator's terms. */
+/* create_job: makes a job of a CreateTrainingJob request, on the operator's terms. */
 #pragma once
 
 #include "job/manage/submit.h"

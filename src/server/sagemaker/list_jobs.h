@@ -1,4 +1,4 @@
-/* list_jobs: ListTrainingJobs, with its filters, orders and pages. */
+/* list_jobs: answers ListTrainingJobs, with its filters, orders and pages. */
 #pragma once
 
 #include "server/core/json_protocol.h"

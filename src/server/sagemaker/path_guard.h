@@ -1,4 +1,4 @@
-/* places: keeps a request from naming what is on the server's machine. */
+/* path_guard: keeps a request from naming what is on the server's machine. */
 #pragma once
 
 #include "base/json.h"

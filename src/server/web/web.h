@@ -1,4 +1,4 @@
-/* web: the page that shows jobs in a browser. Its own files are in web/.
+/* web: serves the page that shows jobs in a browser. Its own files are in static/.
  *
  * It lives below a path that is too short to name a bucket, and takes only unsigned requests. No
  * cookie is used, since a browser shares those among all ports of a host: the page keeps the secret

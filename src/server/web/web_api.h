@@ -1,4 +1,5 @@
-/* web_calls: what the page asks of the server. Only the page of the same build relies on it. */
+/* web_api: declares the calls that the page makes to the server. Only the page of the same build
+ * relies on it. */
 #pragma once
 
 #include "job/record/job.h"

@@ -1,4 +1,4 @@
-/* web_guard: who may use the web page. Pure. */
+/* web_auth: decides who may use the web page. Pure. */
 #pragma once
 
 #include "server/core/server_config.h"
