@@ -2,7 +2,7 @@
 export SPOTTER_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spotter-dev
 PREFIX ?= /usr/local
 PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal
-BENCH = PYTHONPATH=tests/e2e $(SPOTTER_TOOLS)/test/bin/python
+BENCH = PYTHONPATH=tests/e2e/support $(SPOTTER_TOOLS)/test/bin/python
 
 # The sets in scripts/needs/ that `make test-full` adds.
 FULL_NEEDS = awscli browser containers dist-test keras mc mpi sdk2 sdk3 slurm smdebug \
@@ -55,7 +55,7 @@ test-tsan:
 	ctest --test-dir build/tsan --output-on-failure --parallel 2 \
 		-R '^($(subst $() ,|,$(TSAN_UNITS)))$$'
 	SPOTTER_BINARY=$(CURDIR)/build/tsan/spotter \
-		$(PYTEST) $$(sed -n 's|^test_|tests/e2e/&|p' tests/e2e/threads.txt)
+		$(PYTEST) $$(sed -n 's|^[a-z]|tests/e2e/&|p' tests/e2e/threads.txt)
 
 # make soak SOAK='--minutes 5 --seed 7'
 soak: all

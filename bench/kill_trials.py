@@ -1,6 +1,6 @@
 """Kills a training job and the tool that uploads its checkpoints, and judges what the store has.
 
-docs/hardening.md has the method. Needs tests/e2e on PYTHONPATH, for its S3 servers.
+docs/hardening.md has the method. Needs tests/e2e/support on PYTHONPATH, for its S3 servers.
 Exits with 1 if a trial of Spotter's goes wrong.
 """
 

@@ -1,4 +1,7 @@
-"""Hold C files to the include layers of docs/architecture.md, and keep banned calls out."""
+"""Hold C files to the include layers of docs/architecture.md, and keep banned calls out.
+
+Of Python files, it checks that no test imports another.
+"""
 
 import re
 import sys
@@ -39,6 +42,7 @@ SUB_LAYERS = {
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]*)"', re.MULTILINE)
+TEST_IMPORT = re.compile(r"^\s*(?:from|import) (test_\w+)", re.MULTILINE)
 BANNED = re.compile(r"\b(strcpy|strcat|sprintf|strtok|atoi|system|popen|setlocale)\s*\(")
 COMMENT_OR_LITERAL = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.S)
 
@@ -87,11 +91,16 @@ def banned_calls(text: str) -> Iterator[tuple[int, str]]:
         yield line_of(match), f"{match[1]} is banned"
 
 
+def imported_tests(text: str) -> Iterator[tuple[int, str]]:
+    for match in TEST_IMPORT.finditer(text):
+        yield line_of(match), f"move what is shared with {match[1]} to tests/e2e/support"
+
+
 def main(paths: list[str]) -> int:
     failed = False
     for path in map(Path, paths):
         text = path.read_text(encoding="utf-8")
-        faults = list(banned_calls(text))
+        faults = list(imported_tests(text) if path.suffix == ".py" else banned_calls(text))
         if path.parts[0] == "src":
             faults += layer_faults(path.parent.relative_to("src"), text)
             faults += header_faults(path, text) if path.suffix == ".h" else []

@@ -33,7 +33,7 @@ if $fix; then
 fi
 
 each '\.[ch]$' clang-format --dry-run --Werror
-each '\.[ch]$' /usr/bin/python3 scripts/check_source.py
+each '\.[ch]$|^tests/.*\.py$' /usr/bin/python3 scripts/check_source.py
 each '\.py$' "$bin/ruff" format --quiet --check
 each '\.py$' "$bin/ruff" check --quiet
 each '^(?!tests/|examples/).*\.py$' "$bin/mypy" --no-error-summary

@@ -1,12 +1,12 @@
-# Each test_*.c is one program. The other files here are support that any of them may use.
+# Each test_*.c is one program, in the folder that its subject has in src/. All may use support/.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-file(GLOB support CONFIGURE_DEPENDS *.c)
-list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC support)
 target_link_libraries(test_support PUBLIC core PkgConfig::CMOCKA)
 
-file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+file(GLOB tests CONFIGURE_DEPENDS */test_*.c)
 foreach(source ${tests})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
