@@ -63,8 +63,11 @@ static void describe_removal(const struct file_tree *folder, const struct node *
                              struct piece *piece)
 {
     bool is_folder = node->stored->type == ENTRY_DIR;
-    /* One that only the sync state knows of has no time. */
-    int64_t removed_ns = clock_to_wall_ms(node->changed_ms ?: clock_now_ms()) * 1000000;
+    /* One that only the sync state knows of has no time. The time is rounded up, past the error of
+     * its conversion, since files have finer times and what came just before must count as
+     * older. */
+    int64_t removed_ns =
+        (clock_to_wall_ms(node->changed_ms ?: clock_now_ms()) + 2) * MILLISECOND_NS;
     int64_t held_ns = node->stored->mtime_ns;
     piece->entry.mtime_ns = node->foreign && !is_folder ? held_ns : MAX(removed_ns, held_ns);
     SCOPED(save_name_done) struct save_name place = save_name_of(node->path, is_folder);
