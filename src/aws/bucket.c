@@ -163,7 +163,7 @@ static bool on_pulse(void *arg, const struct http_pulse *pulse, struct error *er
     }
     if (pulse->delivered + pulse->received > effort->furthest) {
         effort->furthest = pulse->delivered + pulse->received;
-        progress_advance(progress, 0);
+        progress_touch(progress);
     }
     return (pulse->idle_ms < MOVING_MS && !progress->cancelled) || progress_check(progress, err);
 }
@@ -384,7 +384,7 @@ static enum step judge_refusal(struct effort *effort, struct error *err)
         return STEP_AGAIN;
     }
     if (verdict.kind == ERROR_NOT_FOUND || verdict.kind == ERROR_CONFLICT) {
-        progress_advance(effort->progress, 0); /* an answer, from a store that works */
+        progress_touch(effort->progress); /* an answer, from a store that works */
     }
     return verdict.remedy == RETRY_LATER ? STEP_WAIT : STEP_FAIL;
 }
@@ -427,7 +427,7 @@ static bool persist(struct effort *effort, struct error *err)
         enum step step = try_once(effort, err);
         count_sent(effort, step == STEP_SUCCEED && call->payload ? call->payload->len : 0);
         if (step == STEP_SUCCEED) {
-            progress_advance(progress, 0);
+            progress_touch(progress);
             if (failures > 0) {
                 progress_set_trouble(progress, NULL);
             }

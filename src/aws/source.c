@@ -126,23 +126,23 @@ bool source_split_command(const char *command, struct strv *argv, struct error *
 bool source_process(const char *command, struct aws_credentials *ret_credentials, struct error *err)
 {
     SCOPED(strv_done) struct strv argv = {0};
-    SCOPED(proc_capture_done) struct proc_capture snapshot = {0};
+    SCOPED(proc_capture_done) struct proc_capture capture = {0};
     if (!source_split_command(command, &argv, err)) {
         return error_wrap(err, "credential_process");
     }
     struct proc_options options = {
         .argv = argv.items, .only_these_fds = true, .death_signal = SIGKILL};
-    if (!proc_capture(&options, PROCESS_TIMEOUT_MS, ANSWER_LIMIT_BYTES, &snapshot, err)) {
+    if (!proc_capture(&options, PROCESS_TIMEOUT_MS, ANSWER_LIMIT_BYTES, &capture, err)) {
         return error_wrap(err, "credential_process");
     }
     SCOPED(freep) char *origin = xasprintf("credential_process %s", argv.items[0]);
-    if (snapshot.status.code != 0) {
-        SCOPED(freep) char *status = proc_status_text(snapshot.status);
-        SCOPED(freep) char *errors = buf_take(&snapshot.errors);
+    if (capture.status.code != 0) {
+        SCOPED(freep) char *status = proc_status_text(capture.status);
+        SCOPED(freep) char *errors = buf_take(&capture.errors);
         SCOPED(freep) char *words = utf8_printable(str_trim(errors));
         return error_set(err, ERROR_DENIED, "%s %s%s%s", origin, status, *words ? ": " : "", words);
     }
-    return from_json(&snapshot.out, origin, ret_credentials, err);
+    return from_json(&capture.out, origin, ret_credentials, err);
 }
 
 /* A client for a service that is next door, and so is never reached through a proxy. */

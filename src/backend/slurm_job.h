@@ -5,8 +5,6 @@
 
 #include "spec/spec.h"
 
-#define SLURM_JOB_OUTPUT(id) "slurm-" id ".out"
-
 #define SLURM_JOB_PROGRAM "spotter" /* in the job's folder */
 
 /* Its record in the job's folder. One Slurm job runs an attempt each time that it is requeued. */

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "backend/slurm_job.h"
 #include "base/str.h"
 
 /* For fetching and storing, on top of the grace time. */

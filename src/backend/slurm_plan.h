@@ -3,6 +3,8 @@
 
 #include "spec/spec.h"
 
+#define SLURM_JOB_OUTPUT(id) "slurm-" id ".out"
+
 /* A time as Slurm prints it: "1-02:03:04", "5:00". NEVER_MS for "UNLIMITED" and the like. */
 int64_t slurm_parse_time(const char *text);
 

@@ -8,6 +8,9 @@
 #define HOUR_MS (60 * MINUTE_MS)
 #define DAY_MS (24 * HOUR_MS)
 
+#define MILLISECOND_NS INT64_C(1000000)
+#define SECOND_NS (1000 * MILLISECOND_NS)
+
 /* A deadline that does not come. */
 #define NEVER_MS INT64_MAX
 
@@ -16,6 +19,9 @@ int64_t clock_now_ms(void);
 
 /* Since 1970: for records and for people. */
 int64_t clock_wall_ms(void);
+
+/* The time that a file would get if it were written now. It trails the wall clock by a tick. */
+int64_t clock_file_ns(void);
 
 /* One moment, from the first of those clocks to the second, and back. */
 int64_t clock_to_wall_ms(int64_t monotonic_ms);

@@ -86,7 +86,7 @@ bool json_parse(const char *text, size_t len, json_t **ret_value, struct error *
     json_error_t why;
     json_t *value = json_loadb(text + bom, len - bom, JSON_REJECT_DUPLICATES, &why);
     if (!value) {
-        if (text_check_json(text + bom, len - bom, (size_t)why.position, err)) {
+        if (text_check(text, len, err)) {
             error_set(err, ERROR_INVALID, "%s", why.text);
         }
         return error_wrap(err, "not valid JSON at line %d, column %d", why.line, why.column);

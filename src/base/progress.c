@@ -20,11 +20,16 @@ void progress_set_idle_timeout(struct progress *progress, int64_t idle_timeout_m
     progress->idle_timeout_ms = idle_timeout_ms;
 }
 
+void progress_touch(struct progress *progress)
+{
+    progress->moved_at_ms = clock_now_ms();
+}
+
 void progress_advance(struct progress *progress, int64_t bytes)
 {
     progress->done_bytes += bytes;
     if (bytes >= 0) {
-        progress->moved_at_ms = clock_now_ms();
+        progress_touch(progress);
     }
 }
 

@@ -25,7 +25,11 @@ void progress_init(struct progress *progress, int64_t idle_timeout_ms);
 /* Sets a new idle timeout, counted from now. */
 void progress_set_idle_timeout(struct progress *progress, int64_t idle_timeout_ms);
 
-/* The far side is working. `bytes` may be 0, or negative to take back a try that failed. */
+/* Restarts the idle timer: the far side has answered, or the time so far was not its own. */
+void progress_touch(struct progress *progress);
+
+/* Counts bytes that have moved, and restarts that timer. A negative count takes back a failed
+ * try. */
 void progress_advance(struct progress *progress, int64_t bytes);
 
 /* Records the error that is being retried, so that it can be shown meanwhile. NULL clears it. */
@@ -34,7 +38,7 @@ void progress_set_trouble(struct progress *progress, const struct error *trouble
 /* A copy of that error's text, or NULL. */
 char *progress_trouble(struct progress *progress);
 
-/* Whether to go on. Fails with ERROR_CANCELLED, or, once idle timeout has run out, with
+/* Whether to go on. Fails with ERROR_CANCELLED, or, once the idle timeout has run out, with
  * ERROR_TRANSIENT and the last trouble. */
 bool progress_check(struct progress *progress, struct error *err);
 

@@ -12,7 +12,3 @@ bool text_check(const char *text, size_t len, struct error *err);
 
 /* Fills the empty `out` with the checked file, less its byte order mark. */
 bool text_read(const char *path, size_t limit, struct buf *out, struct error *err);
-
-/* For a JSON parser that gave up at the offset `stop`. If one of the usual slips lies there or
- * before, such as a comment or a curly quote, fails with its name and the fix. */
-bool text_check_json(const char *text, size_t len, size_t stop, struct error *err);

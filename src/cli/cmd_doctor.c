@@ -17,6 +17,7 @@
 #include "host/sandbox/container_engine.h"
 #include "host/sandbox/sandbox.h"
 #include "host/train/venv.h"
+#include "sys/proc.h"
 
 #define ANSWER_TIMEOUT_MS (30 * SECOND_MS)
 

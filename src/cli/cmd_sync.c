@@ -9,8 +9,7 @@
 #include "cli/commands.h"
 #include "cli/mirroring.h"
 #include "cli/options.h"
-#include "host/process/output_forward.h"
-#include "host/watchdog/watchdog.h"
+#include "host/runner/script_run.h"
 #include "observe/failure/diagnoser.h"
 
 struct sync {
@@ -21,8 +20,8 @@ struct sync {
     int64_t grace_ms;
     struct stall_policy stall;
     struct strv command;
-    struct supervisor *supervisor;
-    struct watchdog *watchdog;
+    struct script_run *run; /* while the command runs */
+    struct script_end end;
     int exit_code; /* the command's */
 };
 
@@ -39,58 +38,11 @@ static bool finish(struct mirroring *mirroring, struct error *err)
 static void on_signal(void *arg)
 {
     struct sync *sync = ((struct mirroring *)arg)->arg;
-    if (!sync->supervisor) {
-        loop_quit(sync->mirroring.loop);
-        return;
-    }
-    output_forward_hurry();
-    watchdog_stopping(sync->watchdog);
-    if (sync->mirroring.signals == 1) {
-        supervisor_stop(sync->supervisor);
+    if (sync->run) {
+        script_run_stop(sync->run, sync->mirroring.signals == 1 ? NEVER_MS : 0);
     } else {
-        supervisor_kill(sync->supervisor);
+        loop_quit(sync->mirroring.loop);
     }
-}
-
-static void on_output(int fd, const char *data, size_t len, void *arg)
-{
-    const struct sync *sync = arg;
-    watchdog_output(sync->watchdog, fd, data, len);
-    output_forward_write(fd, data, len);
-}
-
-static void on_command_failure(void *mirror)
-{
-    mirror_halt(mirror);
-}
-
-static void on_command_end(const struct supervisor_result *result, void *arg)
-{
-    struct sync *sync = arg;
-    const struct watchdog_end end = {.failed = result->status.code != 0 && !result->stopped,
-                                     .status = result->status};
-    SCOPED_JSON json_t *diagnosis = watchdog_conclude(sync->watchdog, &end);
-    if (diagnosis) {
-        const char *reason = json_get_str(diagnosis, "Reason");
-        log_error("%s", diagnoser_bare(reason));
-    }
-    sync->exit_code = watchdog_exit_code(sync->watchdog, result->status.code);
-    bool is_clean = sync->exit_code == 0 && !result->killed;
-    sync->mirroring.ending = (struct mirror_ending){
-        is_clean ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, .cut = &result->cut};
-    loop_quit(sync->mirroring.loop);
-}
-
-static void begin_watch(struct sync *sync)
-{
-    SCOPED(freep) char *here = getcwd(NULL, 0);
-    const struct watchdog_options options = {
-        .policy = sync->stall,
-        .program = path_base(sync->command.items[0]),
-        .code_dirs = (char *[]){here, NULL},
-        .folders = (char *[]){(char *)sync->dir, (char *)sync->dir, NULL},
-    };
-    sync->watchdog = watchdog_start(sync->mirroring.loop, sync->supervisor, &options);
 }
 
 /* Into a pipe, Python would otherwise hold its output back, and look stalled. */
@@ -107,28 +59,34 @@ static void run_command(struct sync *sync)
 {
     SCOPED(strv_done) struct strv env = {0};
     build_environment(&env);
-    output_forward_begin();
-    struct supervisor_options options = {
+    SCOPED(freep) char *here = getcwd(NULL, 0);
+    const struct watchdog_options watching = {
+        .policy = sync->stall,
+        .program = path_base(sync->command.items[0]),
+        .code_dirs = (char *[]){here, NULL},
+        .folders = (char *[]){(char *)sync->dir, (char *)sync->dir, NULL},
+    };
+    const struct script_run_options options = {
         .proc = {.argv = sync->command.items, .env = env.items},
         .grace_ms = sync->grace_ms,
-        .keeps_terminal = true,
         .passes_signals = true,
-        .on_output = on_output,
-        .on_end = on_command_end,
-        .arg = sync,
-        .on_failure = on_command_failure,
-        .failure_arg = sync->mirroring.mirror,
-        .kill_is_failure = true,
+        .mirror = sync->mirroring.mirror,
+        .watchdog = &watching,
     };
     struct error err;
-    if (supervisor_start(sync->mirroring.loop, &options, &sync->supervisor, &err)) {
-        begin_watch(sync);
-        loop_run(sync->mirroring.loop);
-        watchdog_free(TAKE(sync->watchdog));
-    } else {
+    if (!script_run_start(sync->mirroring.loop, &options, &sync->run, &err)) {
         log_error("%s", err.text);
         sync->exit_code = err.kind == ERROR_NOT_FOUND ? 127 : 126; /* as a shell has it */
+        return;
     }
+    SCOPED_JSON json_t *diagnosis = script_run_wait(sync->run, &sync->end);
+    script_run_free(TAKE(sync->run));
+    if (diagnosis) {
+        log_error("%s", diagnoser_bare(json_get_str(diagnosis, "Reason")));
+    }
+    const struct script_verdict verdict = script_end_judge(&sync->end);
+    sync->exit_code = verdict.exit_code;
+    sync->mirroring.ending = verdict.ending;
 }
 
 static int report_failed_flush(const struct sync *sync, struct error *err)
@@ -235,7 +193,7 @@ int cmd_sync(int argc, char **argv)
                    ? run(&sync)
                    : cli_refuse(&err);
     }
-    supervisor_free(sync.supervisor);
+    script_end_done(&sync.end);
     mirroring_done(&sync.mirroring);
     strv_done(&sync.command);
     return code;

@@ -1,7 +1,11 @@
 #include "base/str.h"
+
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "host/handoff/handoff.h"
+#include "host/handoff/script_report.h"
 #include "host/train/train.h"
+#include <stdlib.h>
 
 int cmd_train(int argc, char **argv)
 {
@@ -24,5 +28,8 @@ int cmd_train(int argc, char **argv)
     };
     SCOPED(strv_done) struct strv operands = {0};
     int code;
-    return cli_parse(&syntax, argc, argv, &operands, &code) ? train_main() : code;
+    if (!cli_parse(&syntax, argc, argv, &operands, &code)) {
+        return code;
+    }
+    return train_main(str_empty(getenv(HANDOFF_VARIABLE)) ? -1 : script_report_inherit());
 }

@@ -148,7 +148,7 @@ int cmd_rank(int argc, char **argv)
     return argc == 2 ? rank_stand_in_main(argv[1]) : refuse(argv[0]);
 }
 
-/* _rank_sup NUMBER|VARIABLE */
+/* _minder NUMBER|VARIABLE */
 int cmd_minder(int argc, char **argv)
 {
     return argc == 2 ? rank_supervisor_main(argv[1]) : refuse(argv[0]);

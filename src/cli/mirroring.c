@@ -73,7 +73,6 @@ struct task {
     mirroring_step *step;
     struct error *err;
     bool ok;
-    bool ended;
     bool told_trouble;
     struct meter meter;
     struct loop_source *timer;
@@ -83,13 +82,6 @@ static void work(void *arg)
 {
     struct task *task = arg;
     task->ok = task->step(task->mirroring, task->err);
-}
-
-static void on_end(void *arg)
-{
-    struct task *task = arg;
-    task->ended = true;
-    loop_quit(task->mirroring->loop);
 }
 
 static void show(void *arg)
@@ -117,10 +109,7 @@ bool mirroring_run(struct mirroring *mirroring, const char *label, mirroring_ste
     mirroring->progress.cancelled = mirroring->signals >= mirroring->cancel_at;
     task.timer = loop_timer(mirroring->loop, show, &task);
     loop_timer_set(task.timer, METER_EVERY_MS);
-    loop_task(mirroring->loop, work, on_end, &task);
-    while (!task.ended) {
-        loop_run(mirroring->loop);
-    }
+    loop_call(mirroring->loop, work, &task);
     loop_source_free(task.timer);
     meter_erase(&task.meter);
     return task.ok;

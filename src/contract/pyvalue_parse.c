@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/str.h"
-#include "base/text.h"
 #include "contract/pytext.h"
 #include "contract/pyvalue.h"
 
@@ -203,12 +202,13 @@ bool pyvalue_parse(const char *text, struct pyvalue **ret_value, struct error *e
     }
     if (!value || *at) {
         size_t line = 1;
+        size_t column = 1;
         for (const char *c = text; c < at; c++) {
             line += *c == '\n';
+            column = *c == '\n' ? 1 : column + ((*c & 0xc0) != 0x80);
         }
-        return text_check_json(text, strlen(text), (size_t)(at - text), err)
-                   ? error_set(err, ERROR_INVALID, "not valid JSON at line %zu", line)
-                   : error_wrap(err, "not valid JSON at line %zu", line);
+        return error_set(err, ERROR_INVALID, "not valid JSON at line %zu, column %zu", line,
+                         column);
     }
     *ret_value = TAKE(value);
     return true;

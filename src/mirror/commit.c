@@ -336,7 +336,7 @@ static bool carry_out(struct round *round, bool *ret_again, struct error *err)
 {
     struct mirror_state *mirror = round->mirror;
     enum settle_phase phase = round->moment.phase;
-    progress_advance(round->progress, 0); /* the time so far was not the store's */
+    progress_touch(round->progress); /* the time so far was not the store's */
     bool ok =
         (!mirror->lock || announce(round, err)) &&
         upload_changes(mirror, &round->changes, phase, round->progress, ret_again, err) &&

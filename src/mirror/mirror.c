@@ -376,7 +376,7 @@ static bool finish(struct mirror *mirror, const struct mirror_ending *ending,
     if (!stopped) {
         return false;
     }
-    progress_advance(progress, 0);
+    progress_touch(progress);
     if (!flush_run(core, phase, ending->was_stopped, progress, err)) {
         return false;
     }

@@ -265,7 +265,7 @@ bool mirror_state_lock(struct mirror_state *mirror, struct progress *progress, s
     mirror_state_recall_death(mirror);
     bool has_past = records->exist;
     bool last_died = records->head.writer.id[0];
-    progress_advance(progress, 0);
+    progress_touch(progress);
     if (!writer_lock_take(mirror->store, records, 0, progress, &mirror->lock, err)) {
         return false;
     }

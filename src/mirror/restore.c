@@ -221,7 +221,7 @@ static bool stage_one(size_t index, void *arg, struct error *err)
 static bool stage(struct restore *restore, struct error *err)
 {
     restore->progress->total_bytes += restore->bytes;
-    progress_advance(restore->progress, 0);
+    progress_touch(restore->progress);
     if (restore->files > 0 && !make_staging(restore, err)) {
         return false;
     }

@@ -238,7 +238,7 @@ static bool secure_captured(struct sender *sender, const struct changes *changes
             return error_wrap(err, "%s", name);
         }
     }
-    progress_advance(sender->progress, 0);
+    progress_touch(sender->progress);
     return true;
 }
 

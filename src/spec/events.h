@@ -26,7 +26,7 @@ enum command {
 
 #define FIELD_STALL "Stall" /* while it lasts; its Summary is the status message */
 #define FIELD_DIAGNOSIS "Diagnosis"
-#define FIELD_STACKS "Stacks" /* TakenMs, Report */
+#define FIELD_STACKS "Stacks" /* Id, which is new for each answer; Report */
 
 /* How an attempt ended on one host. */
 struct outcome {

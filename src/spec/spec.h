@@ -103,6 +103,9 @@ struct spec {
 /* Copies and validates both. The request must have its name and its three output URIs. */
 bool spec_new(const json_t *request, const json_t *settings, struct spec **ret_spec,
               struct error *err);
+
+/* Copies what spec_new has once accepted, and checks nothing. */
+struct spec *spec_load(const json_t *request, const json_t *settings);
 void spec_free(struct spec *spec);
 DEFINE_FREEP(struct spec, spec_free)
 
@@ -132,3 +135,6 @@ char *spec_model_uri(const struct spec *spec);
 
 /* In the form that SageMaker's clients expect, with an account and a region that mean nothing. */
 char *spec_arn(const struct spec *spec);
+
+/* The names of the instance groups that get the channel, or NULL for all. */
+const json_t *spec_channel_groups(const struct spec *spec, const struct spec_channel *channel);

@@ -6,6 +6,9 @@
 
 enum { STATE_REASON_MAX = 1024 }; /* characters, as in SageMaker's FailureReason */
 
+/* The secondary status of a job that waits for its turn, here or on a cluster. */
+#define STATE_QUEUED "Pending"
+
 enum job_status { JOB_IN_PROGRESS, JOB_STOPPING, JOB_COMPLETED, JOB_FAILED, JOB_STOPPED };
 
 struct transition {

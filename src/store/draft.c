@@ -168,7 +168,7 @@ bool draft_append(const struct draft *draft, int from, int64_t offset, int64_t l
 {
     int64_t end = lseek(draft->fd, 0, SEEK_END);
     for (int64_t done = 0, step; done < len; done += step) {
-        progress_advance(progress, 0);
+        progress_touch(progress);
         if ((progress->cancelled && !progress_check(progress, err)) ||
             !copy_some(from, offset + done, len - done, draft->fd, end + done, &step, err) ||
             !write_behind(draft->fd, 0, end + done, step, err)) {
@@ -334,7 +334,7 @@ static bool try_publish(struct draft *draft, const char *key,
     if (!draft_make_parent(draft->root, key, &dir, err) || !seal(draft, dir, name, &st, err)) {
         return false;
     }
-    progress_advance(progress, 0);
+    progress_touch(progress);
     if (condition->etag && !lock_version(dir, name, condition->etag, progress, &lock, err)) {
         return false;
     }

@@ -147,7 +147,7 @@ static bool folder_head(struct store *store, const char *key, struct progress *p
 {
     SCOPED(fd_close) int dir = -1;
     struct stat st;
-    progress_advance(progress, 0);
+    progress_touch(progress);
     if (!folder_open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
         return name_object(store, key, err);
     }
@@ -219,7 +219,7 @@ static bool folder_get(struct store *store, const char *key, const struct store_
                        struct store_object *ret_object, struct error *err)
 {
     static const struct store_range whole = {.len = INT64_MAX};
-    progress_advance(progress, 0);
+    progress_touch(progress);
     return get_range(store, key, range ?: &whole, sink, progress, ret_object, err) ||
            name_object(store, key, err);
 }
@@ -427,7 +427,7 @@ static bool folder_delete(struct store *store, const struct strv *keys, struct p
             return name_object(store, *key, err);
         }
         folder_prune(store, *key);
-        progress_advance(progress, 0);
+        progress_touch(progress);
     }
     return true;
 }
@@ -442,7 +442,7 @@ struct listing {
 static bool list_entry(struct tree_entry *entry, void *arg, struct error *err)
 {
     const struct listing *listing = arg;
-    progress_advance(listing->progress, 0);
+    progress_touch(listing->progress);
     if (!not_cancelled(listing->progress, err)) {
         return false;
     }

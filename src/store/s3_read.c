@@ -321,7 +321,7 @@ static bool verify(struct download *download, const struct store_object *object,
     SCOPED(freep) char *block = xmalloc(READ_BYTES);
     for (int64_t at = 0; download->verifier.active && at < object->size; at += READ_BYTES) {
         size_t len = (size_t)MIN(object->size - at, READ_BYTES);
-        progress_advance(download->progress, 0);
+        progress_touch(download->progress);
         if (!progress_check(download->progress, err) ||
             !copy->read(copy->arg, block, len, at, err)) {
             return false;

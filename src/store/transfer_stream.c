@@ -48,7 +48,7 @@ bool transfer_stream_start(struct store *store, const char *key, struct progress
         return error_errno(err, errno, "create a pipe");
     }
     fcntl(ends[0], F_SETPIPE_SZ, AHEAD_BYTES); /* only faster if it works */
-    progress_advance(progress, 0);             /* the wait for the reader was not the store's */
+    progress_touch(progress);                  /* the wait for the reader was not the store's */
     struct transfer_stream *stream = xmalloc(sizeof(*stream));
     *stream =
         (struct transfer_stream){store, key, progress, .read_fd = ends[0], .write_fd = ends[1]};

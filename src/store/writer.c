@@ -147,7 +147,7 @@ static bool advance(struct writer *writer, struct error *err)
 static void excuse_store(const struct writer *writer)
 {
     if (writer->in_flight == 0) {
-        progress_advance(writer->progress, 0);
+        progress_touch(writer->progress);
     }
 }
 

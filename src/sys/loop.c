@@ -209,3 +209,32 @@ void loop_task(struct loop *loop, loop_callback *work, loop_callback *done, void
     LIST_INSERT_HEAD(&loop->tasks, task, link);
     task->thread = thread_start(run_task, task);
 }
+
+struct call {
+    struct loop *loop;
+    loop_callback *work;
+    void *arg;
+    bool has_returned;
+};
+
+static void make_call(void *arg)
+{
+    const struct call *call = arg;
+    call->work(call->arg);
+}
+
+static void end_call(void *arg)
+{
+    struct call *call = arg;
+    call->has_returned = true;
+    loop_quit(call->loop);
+}
+
+void loop_call(struct loop *loop, loop_callback *work, void *arg)
+{
+    struct call call = {loop, work, arg, false};
+    loop_task(loop, make_call, end_call, &call);
+    while (!call.has_returned) {
+        loop_run(loop);
+    }
+}

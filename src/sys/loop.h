@@ -42,3 +42,6 @@ void loop_source_free(struct loop_source *source);
 
 /* Calls `work` on a thread of its own, then `done` on the loop's. */
 void loop_task(struct loop *loop, loop_callback *work, loop_callback *done, void *arg);
+
+/* Calls `work` on a thread of its own, and runs the loop until that has returned. */
+void loop_call(struct loop *loop, loop_callback *work, void *arg);

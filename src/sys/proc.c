@@ -257,7 +257,7 @@ static bool read_streams(const int fds[2], struct buf *const outs[2], int64_t de
 }
 
 bool proc_capture(const struct proc_options *options, int64_t timeout_ms, size_t limit,
-                  struct proc_capture *snapshot, struct error *err)
+                  struct proc_capture *capture, struct error *err)
 {
     int64_t deadline_ms = clock_now_ms() + timeout_ms;
     int out[2] = {-1, -1};
@@ -276,9 +276,9 @@ bool proc_capture(const struct proc_options *options, int64_t timeout_ms, size_t
     fd_close(&errors[1]);
     if (ok) {
         ok = read_streams((int[]){out[0], errors[0]},
-                          (struct buf *[]){&snapshot->out, &snapshot->errors}, deadline_ms, limit,
+                          (struct buf *[]){&capture->out, &capture->errors}, deadline_ms, limit,
                           err) &&
-             (wait_until(pid, deadline_ms, &snapshot->status) ||
+             (wait_until(pid, deadline_ms, &capture->status) ||
               error_set(err, ERROR_TRANSIENT, "no answer within %s", units_time(timeout_ms).text));
         if (!ok) {
             kill(-pid, SIGKILL);
@@ -291,10 +291,10 @@ bool proc_capture(const struct proc_options *options, int64_t timeout_ms, size_t
     return ok;
 }
 
-void proc_capture_done(struct proc_capture *snapshot)
+void proc_capture_done(struct proc_capture *capture)
 {
-    buf_done(&snapshot->out);
-    buf_done(&snapshot->errors);
+    buf_done(&capture->out);
+    buf_done(&capture->errors);
 }
 
 char *proc_status_text(struct proc_status status)

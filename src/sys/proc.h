@@ -60,8 +60,8 @@ struct proc_capture {
  * on a stream. An exit code is no failure. Of the descriptors in `options`, only the first counts.
  */
 bool proc_capture(const struct proc_options *options, int64_t timeout_ms, size_t limit,
-                  struct proc_capture *snapshot, struct error *err);
-void proc_capture_done(struct proc_capture *snapshot);
+                  struct proc_capture *capture, struct error *err);
+void proc_capture_done(struct proc_capture *capture);
 
 /* The first executable `name` on the PATH of `env` (NULL: ours), or NULL. */
 char *proc_which(const char *name, char *const *env);

@@ -4,6 +4,8 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC support)
+target_link_options(test_support PUBLIC LINKER:--wrap=clock_gettime,--wrap=nanosleep
+                    LINKER:--undefined=fake_clock_stop)
 target_link_libraries(test_support PUBLIC core PkgConfig::CMOCKA)
 
 file(GLOB tests CONFIGURE_DEPENDS */test_*.c)

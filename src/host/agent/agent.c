@@ -10,8 +10,8 @@
 #include "base/units.h"
 #include "formats/logfile.h"
 #include "host/agent/agent_barriers.h"
+#include "host/agent/agent_script.h"
 #include "host/agent/event_writer.h"
-#include "host/agent/script_run.h"
 #include "host/agent/spot_notice.h"
 #include "host/attempt/smdebug.h"
 #include "host/input/inputs.h"
@@ -39,7 +39,7 @@ struct agent {
     struct strv sharers; /* the other hosts whose shares of the model are stored */
     struct loop_source *peer_timer;
 
-    struct script_run script;
+    struct agent_script script;
     bool stop_requested;
     bool peer_failed;             /* before this host had another cause to end */
     bool waiting;                 /* for the other hosts, or for a notice to pass */
@@ -96,8 +96,8 @@ static void end_early(struct agent *agent, int64_t grace_ms)
 {
     if (agent->step && agent->step->stoppable) {
         agent->progress[0].cancelled = true;
-    } else if (agent->script.supervisor) {
-        script_run_stop(&agent->script, grace_ms);
+    } else if (agent->script.run) {
+        agent_script_stop(&agent->script, grace_ms);
     } else if (agent->waiting) {
         loop_quit(agent->loop);
     }
@@ -145,7 +145,7 @@ static void follow_peer(struct agent *agent, int64_t delay_ms)
 {
     if (!is_ending(agent)) {
         agent->peer_failed = true;
-        loop_timer_set(agent->peer_timer, agent->script.supervisor ? delay_ms : 0);
+        loop_timer_set(agent->peer_timer, agent->script.run ? delay_ms : 0);
     }
 }
 
@@ -224,7 +224,7 @@ static void on_command(void *arg)
         break;
     case COMMAND_STACKS:
         if (agent->attempt.host_index == 0) {
-            script_run_send_stacks(&agent->script);
+            agent_script_send_stacks(&agent->script);
         }
         break;
     }
@@ -254,8 +254,7 @@ static bool run_step(struct agent *agent, const struct step *step, struct error 
     agent->step = step;
     agent->trouble_told = false;
     loop_timer_set(agent->ticker, FIELDS_EVERY_MS);
-    loop_task(agent->loop, work_on_step, end_wait, agent);
-    loop_run(agent->loop);
+    loop_call(agent->loop, work_on_step, agent);
     agent->step = NULL;
     *err = agent->step_error;
     return agent->step_ok;
@@ -265,7 +264,7 @@ static bool fetch_inputs(struct agent *agent, struct error *err)
 {
     return inputs_lay_out(&agent->attempt, err) &&
            inputs_fetch(&agent->attempt, agent->progress, err) &&
-           script_run_prepare(&agent->script, agent->progress, err);
+           agent_script_prepare(&agent->script, agent->progress, err);
 }
 
 static bool restore_checkpoints(struct agent *agent, struct error *err)
@@ -322,7 +321,7 @@ static bool run_script(struct agent *agent, struct error *err)
         loop_timer_set(unsaved, MIN(agent->attempt.spec->max_run_ms / 10, UNSAVED_AFTER_MS));
     }
     bool ran =
-        store_results_mark_unstored(&agent->attempt, err) && script_run_run(&agent->script, err);
+        store_results_mark_unstored(&agent->attempt, err) && agent_script_run(&agent->script, err);
     loop_source_free(unsaved);
     return ran;
 }
@@ -410,7 +409,7 @@ static void store(struct agent *agent)
     size_t hosts = agent->attempt.spec->hosts.len;
     struct error err;
     if (outcome->kind != OUTCOME_INTERRUPTED) {
-        script_run_say_uploading(&agent->script);
+        agent_script_say_uploading(&agent->script);
     }
     run_step(agent, &own, &err);
     agent_barriers_await_end(agent->barriers, outcome->model_stored, &agent->sharers);
@@ -441,7 +440,7 @@ static void work(struct agent *agent, enum agent_mode mode)
         agent->script.outcome.store_failure = mode == AGENT_SALVAGE ? xstrdup(err.text) : NULL;
         return;
     }
-    script_run_set_peers(&agent->script, agent_barriers_peers(agent->barriers));
+    agent_script_set_peers(&agent->script, agent_barriers_peers(agent->barriers));
     if (mode == AGENT_SALVAGE) {
         agent->script.outcome.kind = OUTCOME_LOST;
         agent->script.ending.how = MIRROR_END_ABNORMAL;
@@ -449,7 +448,7 @@ static void work(struct agent *agent, enum agent_mode mode)
     if (mode == AGENT_SALVAGE || prepare_and_run(agent)) {
         store(agent);
     }
-    script_run_set_peers(&agent->script, NULL);
+    agent_script_set_peers(&agent->script, NULL);
     agent_barriers_leave(TAKE(agent->barriers));
     sit_out_notice(agent);
     spot_notice_free(TAKE(agent->notice));
@@ -475,17 +474,17 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
         return false;
     }
     logfile_take_messages(agent->log);
-    agent->script = (struct script_run){.attempt = &agent->attempt,
-                                        .loop = agent->loop,
-                                        .log = agent->log,
-                                        .events = &agent->events};
+    agent->script = (struct agent_script){.attempt = &agent->attempt,
+                                          .loop = agent->loop,
+                                          .log = agent->log,
+                                          .events = &agent->events};
     return event_writer_open(&agent->events, events, err) &&
            attempt_init(&agent->attempt, job_dir, host, attempt, err);
 }
 
 static void agent_done(struct agent *agent)
 {
-    script_run_done(&agent->script);
+    agent_script_done(&agent->script);
     strv_done(&agent->sharers);
     attempt_done(&agent->attempt);
     event_writer_done(&agent->events);

@@ -12,13 +12,13 @@
 static char *ask_tool(char *const *env, char *name, char *option)
 {
     struct proc_options options = {.argv = (char *[]){name, option, NULL}, .env = env};
-    SCOPED(proc_capture_done) struct proc_capture snapshot = {0};
+    SCOPED(proc_capture_done) struct proc_capture capture = {0};
     struct error err;
-    bool ran = proc_capture(&options, TOOL_TIMEOUT_MS, MIB, &snapshot, &err);
+    bool ran = proc_capture(&options, TOOL_TIMEOUT_MS, MIB, &capture, &err);
     if (!ran && err.kind != ERROR_NOT_FOUND) {
         log_warning("%s; counting no such devices", err.text);
     }
-    return ran && snapshot.status.code == 0 ? buf_take(&snapshot.out) : xstrdup("");
+    return ran && capture.status.code == 0 ? buf_take(&capture.out) : xstrdup("");
 }
 
 int accelerators_count_gpus(char *const *env)

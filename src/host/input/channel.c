@@ -77,34 +77,6 @@ bool channel_check(const struct spec *spec, const struct spec_channel *channel, 
     return true;
 }
 
-bool channel_list_add(struct channel_list *list, enum channel_piece_kind kind, struct store *store,
-                      const char *text, size_t len, struct error *err)
-{
-    if (list->pieces.len == CHANNEL_MAX_PIECES) {
-        return error_set(err, ERROR_INVALID,
-                         "a channel can hold %d objects and attributes; pack them into fewer",
-                         CHANNEL_MAX_PIECES);
-    }
-    char *copy = memcpy(xcalloc(len + 1, 1), text, len);
-    VEC_PUSH(&list->pieces, (struct channel_piece){kind, store, copy, len});
-    return true;
-}
-
-bool channel_list_store(struct channel_list *list, const char *bucket, struct store **ret_store,
-                        struct error *err)
-{
-    struct store *store = map_get(&list->stores, bucket);
-    if (!store) {
-        SCOPED(freep) char *root = xasprintf("s3://%s", bucket);
-        if (!store_open(root, &store, err)) {
-            return false;
-        }
-        map_put(&list->stores, bucket, store);
-    }
-    *ret_store = store;
-    return true;
-}
-
 struct listing {
     struct channel_list *list;
     struct store *store;
@@ -148,7 +120,7 @@ static bool list_entry(struct tree_entry *entry, void *arg, struct error *err)
         return true;
     }
     SCOPED(freep) char *path = path_join(listing->root, entry->path);
-    progress_advance(listing->progress, 0);
+    progress_touch(listing->progress);
     return progress_check(listing->progress, err) &&
            list_path(listing->list, path, listing->progress, err);
 }
@@ -202,7 +174,7 @@ static bool load_manifest(struct channel_list *list, const struct spec_channel *
                   ? channel_manifest_parse_augmented(list, buf_str(&text), text.len, folder,
                                                      &attributes, err)
                   : channel_manifest_parse(list, buf_str(&text), text.len, folder, err);
-    progress_advance(progress, 0); /* the time that took was not the store's */
+    progress_touch(progress); /* the time that took was not the store's */
     return ok || error_wrap(err, "manifest %s", uri_display(channel->uri));
 }
 
@@ -219,19 +191,6 @@ bool channel_list_load(struct channel_list *list, const struct spec_channel *cha
     return list->pieces.len > 0 ||
            error_set(err, ERROR_NOT_FOUND, "%s holds no data; check the URI, or add some",
                      uri_display(channel->uri));
-}
-
-void channel_list_done(struct channel_list *list)
-{
-    VEC_EACH(piece, &list->pieces) {
-        free(piece->text);
-    }
-    free(list->pieces.items);
-    MAP_EACH(entry, &list->stores) {
-        store_free(entry->value);
-    }
-    map_done(&list->stores);
-    *list = (struct channel_list){0};
 }
 
 /* SplitMix64. A seed must give the same order on every machine and in every release. */
@@ -289,7 +248,7 @@ static bool fill(const struct channel_piece *piece, int fd, struct progress *pro
 {
     if (piece->kind == PIECE_FILE) {
         SCOPED(fd_close) int from = -1;
-        progress_advance(progress, 0);
+        progress_touch(progress);
         return progress_check(progress, err) && channel_open_file(piece->text, &from, err) &&
                (fd_copy(from, fd, err) || error_wrap(err, "copy %s", piece->text));
     }

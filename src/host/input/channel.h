@@ -2,29 +2,7 @@
  * depends only on the request and the store, so every host of a job makes the same one. */
 #pragma once
 
-#include "base/map.h"
-#include "spec/spec.h"
-#include "store/store.h"
-
-enum { CHANNEL_MAX_PIECES = 50 * 1000 * 1000 };
-
-struct channel_piece {
-    enum channel_piece_kind { PIECE_OBJECT, PIECE_FILE, PIECE_VALUE } kind;
-    struct store *store; /* an object's bucket */
-    char *text;          /* the key, the path, or the value itself */
-    size_t len;
-};
-
-/* An entry is what gets shuffled: one object, or the attributes of one line of an augmented
- * manifest. Entry `i` is the `width` pieces from `i * width` on. */
-struct channel_list {
-    VEC(struct channel_piece) pieces;
-    size_t width;
-    size_t prefix_len; /* in a ManifestFile or a local folder, a piece's text from here on is its
-                          name */
-    struct map stores; /* by bucket */
-    struct spec_share share; /* this host's; a count of 0 is all */
-};
+#include "host/input/channel_list.h"
 
 bool channel_is_pipe(const struct spec_channel *channel);
 bool channel_has_manifest(const struct spec_channel *channel);
@@ -35,7 +13,6 @@ bool channel_check(const struct spec *spec, const struct spec_channel *channel, 
 /* Blocks. `list` starts as all zeros. An empty channel is an error. */
 bool channel_list_load(struct channel_list *list, const struct spec_channel *channel,
                        struct spec_share share, struct progress *progress, struct error *err);
-void channel_list_done(struct channel_list *list);
 
 /* The numbers of this host's entries in the order of one epoch, for the caller to free. The hosts
  * are dealt theirs in turn, after any shuffle. Pure. */

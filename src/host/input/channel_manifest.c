@@ -153,7 +153,7 @@ static bool add_line(struct channel_list *list, struct span text, const char *fo
     json_error_t why;
     SCOPED_JSON json_t *object =
         json_loadb(text.start, text.len, LINE_FLAGS | JSON_REJECT_DUPLICATES, &why);
-    if (!object && !text_check_json(text.start, text.len, (size_t)why.position, err)) {
+    if (!object && !text_check(text.start, text.len, err)) {
         return false;
     }
     if (!json_is_object(object)) {

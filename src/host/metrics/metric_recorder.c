@@ -71,6 +71,7 @@ static int64_t rest_after(int64_t began_ms, int64_t least_ms)
 
 struct events {
     struct tensorboard_read *files;
+    int64_t started_ns;
     int64_t search_due_ms;
     bool paused;
     bool searched_at_end;
@@ -82,7 +83,7 @@ static int64_t collect_events(void *state, bool ending, struct points *out)
     int64_t began_ms = clock_now_ms();
     if (ending ? !events->searched_at_end : !events->paused && began_ms >= events->search_due_ms) {
         int64_t began_cpu_ms = clock_thread_cpu_ms();
-        tensorboard_read_search(events->files);
+        tensorboard_read_search(events->files, events->started_ns);
         /* Less one, which may be rounding. */
         int64_t least_ms = SEARCH_CPU_FACTOR * (clock_thread_cpu_ms() - began_cpu_ms - 1);
         events->search_due_ms = began_ms + rest_after(began_ms, MIN(least_ms, SEARCH_MAX_REST_MS));
@@ -192,9 +193,12 @@ static void start_output(struct metric_recorder *recorder)
     }
 }
 
-static void start_events(struct metric_recorder *recorder)
+void metric_recorder_script_started(struct metric_recorder *recorder, int64_t started_ns)
 {
     static const struct metric_poller_kind kind = {NULL, collect_events, discard_events};
+    if (!recorder->writer) {
+        return;
+    }
     const struct attempt *attempt = recorder->attempt;
     const char *const folders[] = {
         attempt->spec->tensorboard.path,
@@ -210,11 +214,10 @@ static void start_events(struct metric_recorder *recorder)
         SCOPED(freep) char *clean = path_clean(folders[i]);
         strv_add_owned(&roots, attempt_host_path(attempt, clean));
     }
-    SCOPED(freep) char *started = sandbox_started_path(attempt);
     struct events *events = xcalloc(1, sizeof(*events));
     /* A container's links would lead to the host's files. */
-    events->files =
-        tensorboard_read_new(attempt->spec->image ? attempt->dir : NULL, &roots, started);
+    events->files = tensorboard_read_new(attempt->spec->image ? attempt->dir : NULL, &roots);
+    events->started_ns = started_ns;
     recorder->events = metric_poller_new(recorder->loop, &kind, events, receive, recorder);
     metric_poller_wake(recorder->events, EVENTS_EVERY_MS);
 }
@@ -269,7 +272,6 @@ void metric_recorder_start(struct metric_recorder *recorder, struct loop *loop,
     recorder->supervisor = supervisor;
     if (recorder->writer) {
         start_output(recorder);
-        start_events(recorder);
         start_samplers(recorder, env);
     }
 }

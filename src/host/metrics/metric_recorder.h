@@ -16,6 +16,9 @@ void metric_recorder_start(struct metric_recorder *recorder, struct loop *loop,
                            struct supervisor *supervisor, const struct strv *env);
 void metric_recorder_output(struct metric_recorder *recorder, int fd, const char *data, size_t len);
 
+/* Event files are read from here on. `started_ns` is by clock_file_ns. */
+void metric_recorder_script_started(struct metric_recorder *recorder, int64_t started_ns);
+
 /* Comes before the supervisor is freed. */
 void metric_recorder_script_ended(struct metric_recorder *recorder);
 

@@ -238,7 +238,7 @@ static void mark_end(const struct work *work, struct outcome *outcome)
         outcome->store_failure) {
         return;
     }
-    progress_advance(progress, 0);
+    progress_touch(progress);
     if (!smdebug_mark_end(work->attempt, progress, &err)) {
         outcome->store_failure = xstrdup(err.text);
     }
@@ -276,7 +276,7 @@ void store_results(struct attempt *attempt, const struct mirror_ending *ending,
         work.first = RESULT_CHECKPOINTS + 1;
         for (size_t part = work.first; !work.failed[RESULT_CHECKPOINTS] && part < RESULT_PARTS;
              part++) {
-            progress_advance(&progress[part], 0);
+            progress_touch(&progress[part]);
         }
     }
     bool leads = attempt->host_index == 0;
@@ -333,7 +333,7 @@ static void remove_merged(const struct work *work, size_t part)
 {
     SCOPED(store_freep) struct store *store = NULL;
     struct error err;
-    progress_advance(&work->progress[part], 0);
+    progress_touch(&work->progress[part]);
     if (!store_open(work->attempt->spec->output_uri, &store, &err) ||
         !artifacts_merge_remove(&work->theirs[part], store, &work->progress[part], &err)) {
         log_warning("remove the hosts' parts of the %s: %s", results[part].name, err.text);

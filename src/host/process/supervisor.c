@@ -41,8 +41,6 @@ struct supervisor {
     struct sigterm_plan plan;
     struct supervisor_result result;
     struct stream streams[2];
-    int news;
-    struct loop_source *on_news;
     struct loop *loop;
     int64_t term_at_ms;       /* until then, Slurm's signal may yet come */
     bool slurm_has_signalled; /* and no step of the stop has been taken since */
@@ -148,25 +146,7 @@ struct proc_status supervisor_status(const struct supervisor *supervisor)
 static void tell_failure(struct supervisor *supervisor)
 {
     if (supervisor->options.on_failure) {
-        TAKE(supervisor->options.on_failure)(supervisor->options.failure_arg);
-    }
-}
-
-static void read_news(void *arg)
-{
-    struct supervisor *supervisor = arg;
-    struct file_id file;
-    ssize_t len = 0;
-    while (supervisor->on_news &&
-           (len = read(supervisor->news, &file, sizeof(file))) == sizeof(file)) {
-        if (file.inode == 0) {
-            tell_failure(supervisor);
-        } else {
-            VEC_PUSH(&supervisor->result.cut, file);
-        }
-    }
-    if (len >= 0) {
-        loop_source_free(TAKE(supervisor->on_news));
+        TAKE(supervisor->options.on_failure)(supervisor->options.arg);
     }
 }
 
@@ -208,7 +188,6 @@ static void finish(struct supervisor *supervisor)
     VEC_EACH(target, &supervisor->plan.targets) {
         proc_forget(target->pid);
     }
-    read_news(supervisor);
     drain(&supervisor->streams[0]);
     drain(&supervisor->streams[1]);
     supervisor->options.on_end(&supervisor->result, supervisor->options.arg);
@@ -371,20 +350,6 @@ static bool open_stream(struct loop *loop, struct stream *stream, int *ret_write
     return true;
 }
 
-static bool open_news(struct loop *loop, struct supervisor *supervisor, int *ret_write_fd,
-                      struct error *err)
-{
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0) {
-        return error_errno(err, errno, "create a pipe");
-    }
-    fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    supervisor->news = ends[0];
-    supervisor->on_news = loop_on_readable(loop, ends[0], read_news, supervisor);
-    *ret_write_fd = ends[1];
-    return true;
-}
-
 static void pass_on(const struct supervisor *supervisor, int signal)
 {
     if (supervisor->child) {
@@ -407,7 +372,6 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
 {
     SCOPED(supervisor_freep) struct supervisor *supervisor = xcalloc(1, sizeof(*supervisor));
     supervisor->options = *options;
-    supervisor->news = -1;
     supervisor->plan.recognise = options->recognise;
     supervisor->streams[0] = (struct stream){supervisor, STDOUT_FILENO, .fd = -1};
     supervisor->streams[1] = (struct stream){supervisor, STDERR_FILENO, .fd = -1};
@@ -424,10 +388,6 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
                                !open_stream(loop, &supervisor->streams[1], &errors, err))) {
         return false;
     }
-    SCOPED(fd_close) int news = -1;
-    if (options->takes_news && !open_news(loop, supervisor, &news, err)) {
-        return false;
-    }
     if (options->keeps_terminal) {
         supervisor->on_resize = loop_on_signal(loop, SIGWINCH, copy_window_sizes, supervisor);
         copy_window_sizes(supervisor);
@@ -437,10 +397,11 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
         supervisor->on_user[1] = loop_on_signal(loop, SIGUSR2, pass_usr2, supervisor);
     }
     const int fds[] = {STDIN_FILENO, out < 0 ? STDOUT_FILENO : out,
-                       errors < 0 ? STDERR_FILENO : errors, news};
+                       errors < 0 ? STDERR_FILENO : errors,
+                       options->extra_fd ? *options->extra_fd : -1};
     struct proc_options proc = options->proc;
     proc.fds = fds;
-    proc.fd_count = ARRAY_LEN(fds) - (news < 0);
+    proc.fd_count = ARRAY_LEN(fds) - !options->extra_fd;
     proc.new_session = true;
     proc.death_signal = proc.death_signal ?: SIGKILL;
     if (!options->leaves_orphans) {
@@ -460,8 +421,6 @@ void supervisor_free(struct supervisor *supervisor)
     }
     close_stream(&supervisor->streams[0]);
     close_stream(&supervisor->streams[1]);
-    loop_source_free(supervisor->on_news);
-    fd_close(&supervisor->news);
     loop_source_free(supervisor->on_child);
     loop_source_free(supervisor->on_term);
     loop_source_free(supervisor->on_resize);

@@ -14,10 +14,6 @@
 /* Tells a supervising Spotter process that its parent has died. It answers with supervisor_kill. */
 #define SUPERVISOR_ORPHANED SIGPWR
 
-/* Where a command that supervises processes of its own writes struct file_id: a zeroed one as soon
- * as one of them has failed, and one for each file that they may have left cut short. */
-enum { SUPERVISOR_NEWS_FD = 3 };
-
 /* Set below Spotter's own task in a Slurm job, to the job's id. Many clusters send their SIGTERM to
  * every process of a job. If it has come here, the command has had it too, and gets no second. */
 #define SUPERVISOR_SLURM_VARIABLE "SPOTTER_SLURM_JOB"
@@ -32,21 +28,20 @@ struct supervisor_result {
 struct supervisor_options {
     /* The supervisor sets the descriptors and the session. The death signal defaults to SIGKILL. */
     struct proc_options proc;
+    const int *extra_fd; /* becomes the command's descriptor 3; may be NULL */
     int64_t grace_ms;
     sigterm_recogniser *recognise; /* may be NULL */
     bool leaves_orphans; /* do not become a subreaper: what the command leaves is not its own */
     bool keeps_terminal; /* a piped stream is a terminal if ours of that number is one */
     bool passes_signals; /* SIGUSR1 and SIGUSR2, which schedulers warn with, go to the command */
-    bool takes_news;     /* the command gets SUPERVISOR_NEWS_FD */
     /* With this, both streams are piped here; `fd` is 1 or 2. Without, they are inherited. */
     void (*on_output)(int fd, const char *data, size_t len, void *arg);
     /* Called once, after the last output. May free the supervisor, which owns `result`. */
     void (*on_end)(const struct supervisor_result *result, void *arg);
-    void *arg;
     /* Called once, as soon as the command is known to have failed: its leftovers may live on. */
-    void (*on_failure)(void *failure_arg);
-    void *failure_arg;
+    void (*on_failure)(void *arg);
     bool kill_is_failure; /* it is also called before we kill the command or its leftovers */
+    void *arg;
 };
 
 struct supervisor;

@@ -9,6 +9,7 @@
 
 #include "base/fs.h"
 #include "base/log.h"
+#include "host/handoff/script_report.h"
 #include "host/process/output_forward.h"
 #include "host/process/supervisor.h"
 #include "host/ranks/mpi_exit_hang.h"
@@ -46,6 +47,7 @@ struct launcher_supervisor {
     const struct rank_args *args;
     struct loop *loop;
     struct rank_group rank_group;
+    int report_fd; /* to `train` */
     int listener;
     pid_t launcher; /* 0 once collected */
     VEC(struct rank *) ranks;
@@ -129,36 +131,30 @@ static void advance(void *arg)
     VEC_EACH(rank, &self->ranks) {
         self->rank_group.in_epilogue += (*rank)->in_epilogue && !(*rank)->ended;
     }
-    const struct rank_group_action wish = rank_group_step(&self->rank_group, clock_now_ms());
-    int signal = wish.ranks == RANK_GROUP_KILL ? SUPERVISOR_ORPHANED : SIGTERM;
+    const struct rank_group_action action = rank_group_step(&self->rank_group, clock_now_ms());
+    int signal = action.ranks == RANK_GROUP_KILL ? SUPERVISOR_ORPHANED : SIGTERM;
     VEC_EACH(item, &self->ranks) {
         struct rank *rank = *item;
-        if (rank->ended && wish.release) {
+        if (rank->ended && action.release) {
             close_link(rank);
-        } else if (!rank->ended && wish.ranks != RANK_GROUP_LET_RUN &&
+        } else if (!rank->ended && action.ranks != RANK_GROUP_LET_RUN &&
                    rank->last_signal != signal) {
             rank->last_signal = signal;
             kill(rank->rank_supervisor, signal);
         }
     }
-    if ((wish.kill_launcher || wish.freeze_launcher) && self->launcher) {
-        kill(-self->launcher, wish.kill_launcher ? SIGKILL : SIGSTOP);
+    if ((action.kill_launcher || action.freeze_launcher) && self->launcher) {
+        kill(-self->launcher, action.kill_launcher ? SIGKILL : SIGSTOP);
     }
-    loop_timer_set(self->timer, wish.wait_ms);
-    if (wish.done) {
+    loop_timer_set(self->timer, action.wait_ms);
+    if (action.done) {
         loop_quit(self->loop);
     }
 }
 
-static void tell_train(const void *files, size_t len)
-{
-    struct error ignored; /* without train there is nobody to tell */
-    fd_write_all(SUPERVISOR_NEWS_FD, files, len, &ignored);
-}
-
 static void note_failure(struct launcher_supervisor *self, struct proc_status status)
 {
-    tell_train(&(struct file_id){0}, sizeof(struct file_id));
+    script_report_failing(self->report_fd);
     rank_group_rank_failed(&self->rank_group, status, clock_now_ms());
 }
 
@@ -192,6 +188,15 @@ static void note_lost_rank(struct rank *rank)
     }
 }
 
+static void pass_cut_on(const struct launcher_supervisor *self, const char *payload, size_t len)
+{
+    struct file_id file;
+    for (size_t at = 0; at + sizeof(file) <= len; at += sizeof(file)) {
+        memcpy(&file, payload + at, sizeof(file));
+        script_report_cut(self->report_fd, &file, 1);
+    }
+}
+
 static void on_message(void *arg)
 {
     struct rank *rank = arg;
@@ -213,7 +218,7 @@ static void on_message(void *arg)
         pass_output(&rank->self->streams[stream], &rank->writers[stream], packet.payload, len);
         return;
     case RANK_CUT:
-        tell_train(packet.payload, len);
+        pass_cut_on(rank->self, packet.payload, len);
         return;
     case RANK_THREATENED:
         rank->self->rank_group.threatened = true;
@@ -230,7 +235,7 @@ static void on_message(void *arg)
         break;
     case RANK_ENDED:
         if (message->status.code != 0) {
-            note_failure(rank->self, message->status); /* news only if it could not start */
+            note_failure(rank->self, message->status); /* it is new only if it could not start */
         }
         note_end(rank, message);
         if (ranks_code_for_launcher(message) == 0) {
@@ -379,12 +384,12 @@ static struct proc_status supervise_launcher(const struct rank_args *args)
     struct launcher_supervisor self = {
         .args = args,
         .rank_group = {.grace_ms = args->grace_ms, .serves_others = args->serves_others},
+        .report_fd = script_report_inherit(),
         .listener = -1,
         .streams = {{&self, STDOUT_FILENO, .fd = -1, .writer.tag = ""},
                     {&self, STDERR_FILENO, .fd = -1, .writer.tag = ""}},
         .voice.tag = "",
     };
-    fcntl(SUPERVISOR_NEWS_FD, F_SETFD, FD_CLOEXEC);
     output_forward_begin();
     struct error err;
     if (!start(&self, &err)) {

@@ -221,7 +221,6 @@ static bool start_rank(struct rank_supervisor *self, pid_t launcher_supervisor, 
         .on_end = on_end,
         .arg = self,
         .on_failure = on_failure,
-        .failure_arg = self,
     };
     return supervisor_start(self->loop, &options, &self->supervisor, err);
 }

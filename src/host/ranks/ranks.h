@@ -1,11 +1,11 @@
 /* ranks: runs a launcher so that, to `train`, it and its ranks on this host act as one script.
  *
- *     train - _launch - torchrun, mpirun or orted - _rank - _rank_sup - the script
+ *     train - _launch - torchrun, mpirun or orted - _rank - _minder - the script
  *
  * Launchers kill their ranks within seconds of a signal or of one rank's end, and misreport who
- * failed. So all they get to see is `_rank`, a stand-in. `_rank_sup`, in a session of its own,
+ * failed. So all they get to see is `_rank`, a stand-in. `_minder`, in a session of its own,
  * supervises the real rank and answers to `_launch`, the launcher supervisor, which merges the
- * ranks' output and decides by launch/rank group.h. The launcher is never signalled while a rank
+ * ranks' output and decides by launch/rank_group.h. The launcher is never signalled while a rank
  * needs it. */
 #pragma once
 
@@ -34,6 +34,6 @@ void rank_args_done(struct rank_args *args);
 /* _launch. Returns the exit code, or dies of the signal that killed the rank which failed. */
 int launcher_supervisor_main(const struct rank_args *args);
 
-/* _rank and _rank_sup, with the argument of launch_add_rank. They return the exit code. */
+/* _rank and _minder, with the argument of launch_add_rank. They return the exit code. */
 int rank_stand_in_main(const char *rank);
 int rank_supervisor_main(const char *rank);

@@ -3,7 +3,6 @@
 #include "host/process/output_forward.h"
 
 struct task {
-    struct loop *loop;
     runner_work *work;
     void *arg;
     bool outlives_stop;
@@ -19,11 +18,8 @@ struct runner {
     bool waiting;
     void (*on_stop)(void *arg);
     void *stop_arg;
-    struct task *task;             /* the one that is running */
-    struct supervisor *supervisor; /* of the command that is running, or that ran last */
-    struct supervisor_options options;
-    struct watchdog *watchdog;              /* of the command that is running, if it has one */
-    const struct supervisor_result *result; /* NULL while the command runs */
+    struct task *task;         /* the one that is running */
+    struct script_run *script; /* likewise */
 };
 
 static void press_task(struct runner *runner)
@@ -52,19 +48,24 @@ static void on_stop(void *arg)
     press_task(runner);
     runner_wake(runner);
     output_forward_hurry();
-    if (runner->watchdog) {
-        watchdog_stopping(runner->watchdog);
-    }
-    if (runner->supervisor && !runner->result) {
-        (runner->orphaned ? supervisor_kill : supervisor_stop)(runner->supervisor);
+    if (runner->script) {
+        script_run_stop(runner->script, runner->orphaned ? 0 : NEVER_MS);
     }
 }
 
 void runner_stop(struct runner *runner, int64_t grace_ms)
 {
     on_stop(runner);
-    if (runner->supervisor && !runner->result) {
-        supervisor_stop_within(runner->supervisor, grace_ms);
+    if (runner->script) {
+        script_run_stop(runner->script, grace_ms);
+    }
+}
+
+void runner_stop_for_peer(struct runner *runner, int64_t grace_ms)
+{
+    on_stop(runner);
+    if (runner->script) {
+        script_run_stop_for_peer(runner->script, grace_ms);
     }
 }
 
@@ -118,7 +119,6 @@ bool runner_new(struct runner **ret_runner, struct error *err)
 void runner_free(struct runner *runner)
 {
     if (runner) {
-        supervisor_free(runner->supervisor);
         loop_free(runner->loop);
         free(runner);
     }
@@ -168,71 +168,18 @@ bool runner_wait(struct runner *runner, bool (*done)(void *arg), void *arg, int6
     return runner_check(runner, err);
 }
 
-static void on_output(int fd, const char *data, size_t len, void *arg)
+bool runner_script(struct runner *runner, const struct script_run_options *options,
+                   struct script_end *end, json_t **ret_diagnosis, struct error *err)
 {
-    struct runner *runner = arg;
-    if (runner->watchdog) {
-        watchdog_output(runner->watchdog, fd, data, len);
-    }
-    runner->options.on_output(fd, data, len, runner->options.arg);
-}
-
-static void on_end(const struct supervisor_result *result, void *arg)
-{
-    struct runner *runner = arg;
-    runner->result = result;
-    loop_quit(runner->loop);
-}
-
-static bool start_command(struct runner *runner, const struct supervisor_options *options,
-                          struct error *err)
-{
-    supervisor_free(TAKE(runner->supervisor));
-    runner->result = NULL;
-    runner->options = *options;
-    struct supervisor_options ours = *options;
-    ours.on_output = options->on_output ? on_output : NULL;
-    ours.on_end = on_end;
-    ours.arg = runner;
-    return runner_check(runner, err) &&
-           supervisor_start(runner->loop, &ours, &runner->supervisor, err);
-}
-
-bool runner_command(struct runner *runner, const struct supervisor_options *options,
-                    const struct supervisor_result **ret_result, struct error *err)
-{
-    if (!start_command(runner, options, err)) {
+    if (!runner_check(runner, err) ||
+        !script_run_start(runner->loop, options, &runner->script, err)) {
         return false;
     }
-    loop_run(runner->loop);
-    *ret_result = runner->result;
-    return true;
-}
-
-static void pass_output_on(int fd, const char *data, size_t len, void *unused)
-{
-    (void)unused;
-    output_forward_write(fd, data, len);
-}
-
-bool runner_watch(struct runner *runner, const struct supervisor_options *options,
-                  const struct watchdog_options *watching,
-                  const struct supervisor_result **ret_result, struct watchdog **ret_watchdog,
-                  struct error *err)
-{
-    struct supervisor_options piped = *options;
-    if (!piped.on_output) {
-        piped.keeps_terminal = true;
-        piped.on_output = pass_output_on;
+    SCOPED_JSON json_t *diagnosis = script_run_wait(runner->script, end);
+    script_run_free(TAKE(runner->script));
+    if (ret_diagnosis) {
+        *ret_diagnosis = TAKE(diagnosis);
     }
-    output_forward_begin();
-    if (!start_command(runner, &piped, err)) {
-        return false;
-    }
-    runner->watchdog = watchdog_start(runner->loop, runner->supervisor, watching);
-    loop_run(runner->loop);
-    *ret_result = runner->result;
-    *ret_watchdog = TAKE(runner->watchdog);
     return true;
 }
 
@@ -242,20 +189,12 @@ static void work_on_task(void *arg)
     task->ok = task->work(task->arg, &task->progress, task->err);
 }
 
-static void end_task(void *arg)
-{
-    struct task *task = arg;
-    loop_quit(task->loop);
-}
-
 static bool run_task(struct runner *runner, struct task task, int64_t idle_timeout_ms)
 {
-    task.loop = runner->loop;
     progress_init(&task.progress, idle_timeout_ms);
     runner->task = &task;
     press_task(runner);
-    loop_task(runner->loop, work_on_task, end_task, &task);
-    loop_run(runner->loop);
+    loop_call(runner->loop, work_on_task, &task);
     runner->task = NULL;
     return task.ok;
 }

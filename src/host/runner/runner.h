@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/progress.h"
-#include "host/watchdog/watchdog.h"
+#include "host/runner/script_run.h"
 
 /* SageMaker sends SIGKILL 120 s after SIGTERM. This leaves time to write the result. */
 #define RUNNER_STOP_LIMIT_MS (115 * SECOND_MS)
@@ -20,6 +20,7 @@ struct loop *runner_loop(const struct runner *runner);
 
 /* As SIGTERM does, with a grace time of at most `grace_ms`. */
 void runner_stop(struct runner *runner, int64_t grace_ms);
+void runner_stop_for_peer(struct runner *runner, int64_t grace_ms);
 bool runner_is_stopped(const struct runner *runner);
 
 /* `handler` is called at the first stop. NULL takes it back. */
@@ -37,17 +38,10 @@ bool runner_wait(struct runner *runner, bool (*done)(void *arg), void *arg, int6
                  struct error *err);
 void runner_wake(struct runner *runner);
 
-/* Runs a command and its descendants to their end, unless a stop came first. `options->on_end` is
- * not used. The result lasts until the next command. */
-bool runner_command(struct runner *runner, const struct supervisor_options *options,
-                    const struct supervisor_result **ret_result, struct error *err);
-
-/* The same under a watchdog, which the caller concludes and frees. Without `options->on_output`,
- * the output is passed on. */
-bool runner_watch(struct runner *runner, const struct supervisor_options *options,
-                  const struct watchdog_options *watching,
-                  const struct supervisor_result **ret_result, struct watchdog **ret_watchdog,
-                  struct error *err);
+/* Runs a script to its end, unless a stop came first. As script_run_wait, it fills `end`, and gives
+ * the diagnosis if `ret_diagnosis` is not NULL. */
+bool runner_script(struct runner *runner, const struct script_run_options *options,
+                   struct script_end *end, json_t **ret_diagnosis, struct error *err);
 
 typedef bool runner_work(void *arg, struct progress *progress, struct error *err);
 

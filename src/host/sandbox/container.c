@@ -38,7 +38,6 @@ static bool write_handoff(const struct container_state *record, const struct att
 {
     SCOPED(handoff_done) struct handoff handoff = sandbox_env_handoff(attempt);
     SCOPED(freep) char *path = path_join(record->kit, CONTAINER_HANDOFF_NAME);
-    str_assign(&handoff.report_path, CONTAINER_REPORT);
     return handoff_write(path, &handoff, err) &&
            (chmod(path, 0644) == 0 || error_errno(err, errno, "open up %s", path));
 }

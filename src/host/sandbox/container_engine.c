@@ -185,7 +185,7 @@ static void end_line(struct pull *pull)
     }
     if (!map_has(&pull->seen, pull->line.data)) {
         map_put(&pull->seen, pull->line.data, NULL);
-        progress_advance(pull->progress, 0);
+        progress_touch(pull->progress);
     }
     buf_done(&pull->last);
     pull->last = TAKE_AND_SET(pull->line, (struct buf){0});
@@ -237,7 +237,7 @@ bool container_engine_pull(const char *engine, const char *image, struct progres
     }
     SCOPED(pull_done) struct pull pull = {.progress = progress};
     struct proc_status status;
-    progress_advance(progress, 0);
+    progress_touch(progress);
     while (!proc_ended(pid, &status)) {
         read_terminal(&pull, terminal, PULL_POLL_MS);
         if (!progress_check(progress, err)) {

@@ -8,8 +8,6 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/str.h"
-#include "host/handoff/failure_signal.h"
-#include "host/process/wrapper_detect.h"
 #include "host/runner/runner.h"
 #include "host/sandbox/container.h"
 #include "host/sandbox/container_permissions.h"
@@ -46,7 +44,7 @@ static void share_mirrored(const struct init *init)
     }
 }
 
-static void *listen_to_driver(void *arg)
+static void *listen_to_proxy(void *arg)
 {
     const struct init *init = arg;
     for (;;) {
@@ -62,48 +60,30 @@ static void *listen_to_driver(void *arg)
     }
 }
 
-static void ring_bell(void *unused)
-{
-    (void)unused;
-    failure_signal_ring(CONTAINER_REPORT);
-}
-
-static bool run_command(const struct container_args *args, struct handoff_report *report,
+static bool run_command(const struct container_args *args, struct script_end *end,
                         struct error *err)
 {
-    const struct supervisor_options options = {.proc.argv = args->command.items,
+    const struct script_run_options options = {.proc.argv = args->command.items,
                                                .grace_ms = args->grace_ms + AGENT_FIRST_MS,
-                                               .recognise = wrapper_detect_role,
-                                               .on_failure = ring_bell,
-                                               .kill_is_failure = true};
+                                               .report_fd = &args->report_fd};
     SCOPED(runner_freep) struct runner *runner = NULL;
-    const struct supervisor_result *result;
-    if (!fs_write(CONTAINER_REPORT TRAIN_STARTED_SUFFIX, "", 0, 0644, err) ||
-        !runner_new(&runner, err) || !runner_command(runner, &options, &result, err)) {
-        return err->kind == ERROR_NOT_FOUND && str_eq(args->command.items[0], "train") &&
-               error_hint(err, "the image has no ENTRYPOINT either, so name a script to run");
+    if (runner_new(&runner, err) && runner_script(runner, &options, end, NULL, err)) {
+        return true;
     }
-    report->script_started = true;
-    report->status = result->status;
-    report->stopped = result->stopped && !result->killed;
-    VEC_EACH(file, &result->cut) {
-        VEC_PUSH(&report->cut, *file);
-    }
-    return true;
+    return err->kind == ERROR_NOT_FOUND && str_eq(args->command.items[0], "train") &&
+           error_hint(err, "the image has no ENTRYPOINT either, so name a script to run");
 }
 
 static int run_image(const struct container_args *args)
 {
-    SCOPED(handoff_report_done) struct handoff_report report = {0};
+    SCOPED(script_end_done) struct script_end end = {0};
     struct error err;
-    if (!run_command(args, &report, &err)) {
-        report.status.code = EXIT_FAILURE;
-        report.failure = xstrdup(err.text);
+    if (!run_command(args, &end, &err)) {
+        end.report.status.code = EXIT_FAILURE;
+        end.report.failure = xstrdup(err.text);
     }
-    if (!handoff_report_write(CONTAINER_REPORT, &report, &err)) {
-        log_error("%s", report.failure ?: err.text);
-    }
-    return report.status.code;
+    script_report_end(args->report_fd, &end.report);
+    return end.report.status.code;
 }
 
 static bool we_serve(const struct container_args *args)
@@ -149,8 +129,9 @@ int container_init_main(void)
     } else {
         unsetenv(ROSTER_SECRET_VARIABLE);
     }
-    pthread_t listener = thread_start(listen_to_driver, &init);
-    int code = serving ? train_main() : run_image(&init.args);
+    pthread_t listener = thread_start(listen_to_proxy, &init);
+    int code = serving ? train_main(init.args.report_fd) : run_image(&init.args);
+    send(init.link, &(uint8_t){(uint8_t)code}, 1, MSG_NOSIGNAL);
     shutdown(init.link, SHUT_RD);
     pthread_join(listener, NULL);
     return code;

@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "host/attempt/accelerators.h"
 #include "host/attempt/resource_config.h"
+#include "host/handoff/script_report.h"
 #include "host/process/supervisor.h"
 #include "host/sandbox/container.h"
 #include "host/sandbox/container_engine.h"
@@ -25,21 +26,22 @@
 
 enum { CALL_POLL_MS = 1000 };
 
-struct driver {
+struct proxy {
     const struct attempt *attempt;
     struct container_state record;
     struct loop *loop;
     int lock;
     int link;
+    int report_fd; /* to the agent */
     bool orphaned;
 };
 
-static void driver_done(struct driver *driver)
+static void proxy_done(struct proxy *proxy)
 {
-    loop_free(driver->loop);
-    fd_close(&driver->link);
-    fd_close(&driver->lock);
-    container_state_done(&driver->record);
+    loop_free(proxy->loop);
+    fd_close(&proxy->link);
+    fd_close(&proxy->lock);
+    container_state_done(&proxy->record);
 }
 
 /* The agent follows these paths outside, where a link would lead to the host's files. A mount point
@@ -109,23 +111,17 @@ static bool make_mount_points(const struct namespace_view *view, const struct at
     return true;
 }
 
-static bool build_view(const struct driver *driver, struct namespace_view *view, struct error *err)
+static bool build_view(const struct proxy *proxy, struct namespace_view *view, struct error *err)
 {
-    const struct attempt *attempt = driver->attempt;
+    const struct attempt *attempt = proxy->attempt;
     view->hostname = xstrdup(attempt->host);
     view->isolated = attempt->spec->isolated;
     bind_folders(view, attempt);
-    if (!container_image_runs_as_root(driver->record.image) && !open_up_folders(view, err)) {
+    if (!container_image_runs_as_root(proxy->record.image) && !open_up_folders(view, err)) {
         return false;
     }
     sandbox_env_bind_channels(view, attempt);
-    if (!make_mount_points(view, attempt, err)) {
-        return false;
-    }
-    SCOPED(freep) char *report = sandbox_env_report_path(attempt);
-    SCOPED(freep) char *report_dir = path_dir(report);
-    namespace_view_bind(view, report_dir, CONTAINER_REPORT_DIR, false);
-    return container_permissions_open_up(report_dir, true, err);
+    return make_mount_points(view, attempt, err);
 }
 
 /* What the kernel gives /dev/shm outside a container. It costs only what is used. */
@@ -135,47 +131,47 @@ static int64_t half_of_memory(void)
     return sysinfo(&machine) == 0 ? (int64_t)machine.totalram * machine.mem_unit / 2 : 0;
 }
 
-static bool start_container(const struct driver *driver, struct error *err)
+static bool start_container(const struct proxy *proxy, struct error *err)
 {
-    const struct spec *spec = driver->attempt->spec;
+    const struct spec *spec = proxy->attempt->spec;
     SCOPED(namespace_view_done) struct namespace_view view = {0};
     SCOPED(strv_done) struct strv gpus = {0};
-    if (!build_view(driver, &view, err)) {
+    if (!build_view(proxy, &view, err)) {
         return false;
     }
-    accelerators_host_gpus(driver->attempt, &gpus);
+    accelerators_host_gpus(proxy->attempt, &gpus);
     SCOPED(strv_done) struct strv hosts = {0};
     for (size_t i = 0; i < spec->hosts.len; i++) {
         strv_addf(&hosts, "%s:%s", spec->hosts.items[i],
-                  resource_config_address(driver->attempt, i));
+                  resource_config_address(proxy->attempt, i));
     }
     const struct container_settings settings = {.hosts = hosts.items,
-                                                .network = driver->record.network,
+                                                .network = proxy->record.network,
                                                 .shm_bytes = spec->shm_bytes ?: half_of_memory(),
                                                 .gpus = gpus.items};
-    return container_state_make_network(&driver->record, driver->attempt, err) &&
-           container_state_run(&driver->record, "--detach", "_init", settings, &view, err);
+    return container_state_make_network(&proxy->record, proxy->attempt, err) &&
+           container_state_run(&proxy->record, "--detach", "_init", settings, &view, err);
 }
 
-static bool ask(const struct driver *driver, char *verb, char *option, struct buf *answer,
+static bool ask(const struct proxy *proxy, char *verb, char *option, struct buf *answer,
                 struct error *err)
 {
-    const struct container_state *record = &driver->record;
+    const struct container_state *record = &proxy->record;
     char *const arguments[] = {verb, option, record->name, NULL};
     return container_engine_ask(record->engine, arguments, answer, err);
 }
 
-static bool await_call(const struct driver *driver, int listener, struct error *err)
+static bool await_call(const struct proxy *proxy, int listener, struct error *err)
 {
     int64_t deadline_ms = clock_now_ms() + CALL_TIMEOUT_MS;
     while (poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, CALL_POLL_MS) <= 0) {
         SCOPED(buf_done) struct buf running = {0};
-        if (!ask(driver, "inspect", "--format={{.State.Running}}", &running, err)) {
+        if (!ask(proxy, "inspect", "--format={{.State.Running}}", &running, err)) {
             return false;
         }
         if (!str_starts(buf_str(&running), "true") || clock_now_ms() > deadline_ms) {
             SCOPED(buf_done) struct buf log = {0};
-            ask(driver, "logs", "--tail=3", &log, err);
+            ask(proxy, "logs", "--tail=3", &log, err);
             const char *words = log.len > 0 ? log_last_words(log.data) : "it printed nothing";
             return error_set(err, ERROR_SYSTEM, "its first process did not get going: %s", words);
         }
@@ -183,10 +179,10 @@ static bool await_call(const struct driver *driver, int listener, struct error *
     return true;
 }
 
-static void fill_args(const struct driver *driver, struct container_args *args)
+static void fill_args(const struct proxy *proxy, struct container_args *args)
 {
-    const struct attempt *attempt = driver->attempt;
-    const json_t *image = driver->record.image;
+    const struct attempt *attempt = proxy->attempt;
+    const json_t *image = proxy->record.image;
     static const char *const python[] = {"PYTHONUNBUFFERED", "PYTHONFAULTHANDLER"};
     for (size_t i = 0; i < ARRAY_LEN(python); i++) {
         strv_setenv(&args->env, python[i], container_image_variable(image, python[i]) ?: "1");
@@ -194,25 +190,26 @@ static void fill_args(const struct driver *driver, struct container_args *args)
     strv_setenv(&args->env, "LD_PRELOAD", container_image_variable(image, "LD_PRELOAD"));
     sandbox_env_variables(&args->env, attempt, true);
     args->serves = container_command_inside(attempt->spec, image, &args->command);
+    args->report_fd = proxy->report_fd;
     args->grace_ms = attempt->spec->stop_grace_ms;
     strv_add(&args->mirrored, attempt->checkpoints.spec->path);
     strv_add(&args->mirrored, attempt->tensorboard.spec->path);
     strv_extend(&args->mirrored, (char *[]){attempt->spec->tensors.path, NULL});
 }
 
-static bool start(struct driver *driver, struct error *err)
+static bool start(struct proxy *proxy, struct error *err)
 {
-    struct container_state *record = &driver->record;
+    struct container_state *record = &proxy->record;
     SCOPED(container_args_done) struct container_args args = {0};
     SCOPED(fd_close) int listener = -1;
-    if (!container_state_lock(record, &driver->lock, err) || !container_state_read(record, err)) {
+    if (!container_state_lock(record, &proxy->lock, err) || !container_state_read(record, err)) {
         return false;
     }
-    fill_args(driver, &args);
+    fill_args(proxy, &args);
     pid_t pid;
-    if (!container_socket_listen(record->kit, &listener, err) || !start_container(driver, err) ||
-        !await_call(driver, listener, err) ||
-        !container_socket_answer(listener, &args, &driver->link, &pid, err)) {
+    if (!container_socket_listen(record->kit, &listener, err) || !start_container(proxy, err) ||
+        !await_call(proxy, listener, err) ||
+        !container_socket_answer(listener, &args, &proxy->link, &pid, err)) {
         return false;
     }
     SCOPED(freep) char *text = xasprintf("%d", pid);
@@ -224,32 +221,31 @@ static bool start(struct driver *driver, struct error *err)
 
 static void on_stop(void *arg)
 {
-    const struct driver *driver = arg;
-    (void)!write(driver->link, &(char){SIGTERM}, 1);
+    const struct proxy *proxy = arg;
+    (void)!write(proxy->link, &(char){SIGTERM}, 1);
 }
 
 static void on_link_end(void *arg)
 {
-    const struct driver *driver = arg;
-    unlink(driver->record.pid_file);
-    loop_quit(driver->loop);
+    const struct proxy *proxy = arg;
+    unlink(proxy->record.pid_file);
+    loop_quit(proxy->loop);
 }
 
 static void on_orphaned(void *arg)
 {
-    struct driver *driver = arg;
-    driver->orphaned = true;
-    loop_quit(driver->loop);
+    struct proxy *proxy = arg;
+    proxy->orphaned = true;
+    loop_quit(proxy->loop);
 }
 
-/* For a first process that was killed, or could not write. A lost status is never success. */
-static void ask_status(const struct driver *driver, struct handoff_report *report)
+/* For a first process that was killed. A lost status is never success. */
+static void ask_status(const struct proxy *proxy, struct script_report *report)
 {
     SCOPED(buf_done) struct buf answer = {0};
     struct error err;
     int64_t code;
-    report->script_started = true;
-    bool answered = ask(driver, "wait", "--", &answer, &err);
+    bool answered = ask(proxy, "wait", "--", &answer, &err);
     if (answered && answer.len > 0 && str_to_int(str_trim(answer.data), 0, 255, &code)) {
         report->status = (struct proc_status){(int)code, code == 128 + SIGKILL ? SIGKILL : 0};
     } else {
@@ -259,46 +255,48 @@ static void ask_status(const struct driver *driver, struct handoff_report *repor
     }
 }
 
-/* Returns whether the report is ours, and so has yet to be written. */
-static bool drive(struct driver *driver, const char *report_path, struct handoff_report *report)
+/* Returns the exit code. It reports to the agent only where the first process has not. */
+static int run_container(struct proxy *proxy)
 {
+    SCOPED(script_report_done) struct script_report report = {.status.code = EXIT_FAILURE};
     struct error err;
-    if (!start(driver, &err)) {
-        error_wrap(&err, "start a container of %s", driver->attempt->spec->image);
-        *report = (struct handoff_report){.status = {EXIT_FAILURE}, .failure = xstrdup(err.text)};
-        return true;
+    if (start(proxy, &err)) {
+        struct loop_source *link = loop_on_readable(proxy->loop, proxy->link, on_link_end, proxy);
+        loop_run(proxy->loop);
+        loop_source_free(link);
+        uint8_t code = EXIT_FAILURE;
+        bool is_over = proxy->orphaned || read(proxy->link, &code, 1) == 1;
+        fd_close(&proxy->link);
+        if (is_over) {
+            return code;
+        }
+        script_report_started(proxy->report_fd, clock_file_ns());
+        ask_status(proxy, &report);
+    } else {
+        error_wrap(&err, "start a container of %s", proxy->attempt->spec->image);
+        report.failure = xstrdup(err.text);
     }
-    struct loop_source *link = loop_on_readable(driver->loop, driver->link, on_link_end, driver);
-    loop_run(driver->loop);
-    loop_source_free(link);
-    fd_close(&driver->link);
-    if (driver->orphaned || handoff_report_read(report_path, report, &err)) {
-        return false;
-    }
-    ask_status(driver, report);
-    return true;
+    script_report_end(proxy->report_fd, &report);
+    return report.status.code;
 }
 
 int container_proxy_main(const struct attempt *attempt)
 {
-    SCOPED(driver_done)
-    struct driver driver = {attempt, container_state_of(attempt), .lock = -1, .link = -1};
+    SCOPED(proxy_done)
+    struct proxy proxy = {attempt, container_state_of(attempt), .lock = -1, .link = -1,
+                          .report_fd = script_report_inherit()};
     struct error err;
     pid_t agent = getppid();
-    if (!loop_new(&driver.loop, &err)) {
+    if (!loop_new(&proxy.loop, &err)) {
         log_error("%s", err.text);
         return EXIT_FAILURE;
     }
-    loop_on_signal(driver.loop, SIGTERM, on_stop, &driver);
-    loop_on_signal(driver.loop, SUPERVISOR_ORPHANED, on_orphaned, &driver);
-    SCOPED(freep) char *report_path = sandbox_env_report_path(attempt);
-    SCOPED(handoff_report_done) struct handoff_report report = {0};
-    if (drive(&driver, report_path, &report) && !handoff_report_write(report_path, &report, &err)) {
-        log_error("%s", report.failure ?: err.text);
-    }
+    loop_on_signal(proxy.loop, SIGTERM, on_stop, &proxy);
+    loop_on_signal(proxy.loop, SUPERVISOR_ORPHANED, on_orphaned, &proxy);
+    int code = run_container(&proxy);
     /* A living agent does this itself, where it does not count against the script's grace. */
-    if (driver.record.engine && (driver.orphaned || getppid() != agent)) {
-        container_state_close(&driver.record, attempt, &err);
+    if (proxy.record.engine && (proxy.orphaned || getppid() != agent)) {
+        container_state_close(&proxy.record, attempt, &err);
     }
-    return report.status.code;
+    return code;
 }

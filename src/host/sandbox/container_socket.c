@@ -16,7 +16,7 @@
 #define SOCKET_NAME "link"
 #define ARGS_MAX_BYTES (16 * MIB)
 
-enum { FD_STDOUT, FD_STDERR, FD_ARGS, FD_COUNT };
+enum { FD_STDOUT, FD_STDERR, FD_ARGS, FD_REPORT, FD_COUNT };
 
 struct parcel {
     char byte;
@@ -119,7 +119,7 @@ static void share_pipe(int fd)
 bool container_socket_answer(int listener, const struct container_args *args, int *ret_link,
                              pid_t *ret_pid, struct error *err)
 {
-    SCOPED(fd_close) int file = memfd_create("orders", MFD_CLOEXEC);
+    SCOPED(fd_close) int file = memfd_create("arguments", MFD_CLOEXEC);
     if (file < 0) {
         return error_errno(err, errno, "create a file in memory");
     }
@@ -132,7 +132,7 @@ bool container_socket_answer(int listener, const struct container_args *args, in
     struct ucred peer;
     if (link < 0 ||
         getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
-        !send_fds(link, (int[]){STDOUT_FILENO, STDERR_FILENO, file})) {
+        !send_fds(link, (int[]){STDOUT_FILENO, STDERR_FILENO, file, args->report_fd})) {
         return error_errno(err, errno, "talk to the container");
     }
     *ret_pid = peer.pid;
@@ -155,9 +155,10 @@ bool container_socket_call(struct container_args *args, int *ret_link, struct er
     dup2(fds[FD_STDOUT], STDOUT_FILENO);
     dup2(fds[FD_STDERR], STDERR_FILENO);
     bool ok = read_args(fds[FD_ARGS], args, err);
-    for (size_t i = 0; i < FD_COUNT; i++) {
+    for (size_t i = 0; i < FD_REPORT; i++) {
         close(fds[i]);
     }
+    args->report_fd = fds[FD_REPORT];
     if (ok) {
         *ret_link = TAKE_FD(link);
     }

@@ -1,9 +1,10 @@
 /* container_socket: connects a container's proxy, outside, with its first process.
  *
- * The proxy sends its stdout and stderr, so that the job's output bypasses the engine, and the
- * arguments, so that no secret is on a command line or in the engine's records. After that each
- * byte is the number of a signal, and either side learns of the other's death from the socket's
- * end. */
+ * The proxy sends its stdout and stderr, so that the job's output bypasses the engine, and its
+ * channel to the agent (script_report.h). It also sends the arguments, so that no secret is on a
+ * command line or in the engine's records. After that, each byte that goes in is the number of a
+ * signal. One byte comes out, the exit code, once the first process has reported to the agent.
+ * Either side learns of the other's death from the socket's end. */
 #pragma once
 
 #include <sys/types.h>
@@ -12,8 +13,6 @@
 #include "host/sandbox/container_command.h"
 
 /* As the container sees them. */
-#define CONTAINER_REPORT_DIR "/.spotter/report"
-#define CONTAINER_REPORT CONTAINER_REPORT_DIR "/report.json"
 #define CONTAINER_ATTEMPT "/.spotter/attempt" /* only in the one that reclaims files */
 
 struct container_args {
@@ -21,6 +20,7 @@ struct container_args {
     enum container_serves serves;
     struct strv command;
     int64_t grace_ms;
+    int report_fd;
     struct strv mirrored; /* folders that are read from outside while the job runs */
 };
 

@@ -20,6 +20,7 @@
 #include "host/sandbox/sdk_mpi_check.h"
 #include "host/train/train.h"
 #include "spec/request.h"
+#include "sys/proc.h"
 
 #define PROBE_TIMEOUT_MS (60 * SECOND_MS)
 #define HOSTS_MAX_BYTES (64 * MIB)
@@ -244,10 +245,8 @@ static bool fetch_code_outside(const struct attempt *attempt, struct progress *p
 bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
                      struct progress *progress, struct error *err)
 {
-    SCOPED(freep) char *report = sandbox_env_report_path(attempt);
-    SCOPED(freep) char *report_dir = path_dir(report);
     if (!sdk_mpi_check_check(attempt->spec, attempt->node != NULL, progress, err) ||
-        !fs_mkdirs(report_dir, 0777, err) || !fetch_code_outside(attempt, progress, err)) {
+        !fetch_code_outside(attempt, progress, err)) {
         return false;
     }
     return attempt->spec->image ? prepare_in_image(sandbox, attempt, progress, err)
@@ -271,17 +270,4 @@ void sandbox_finish(const struct attempt *attempt)
 pid_t sandbox_container_pid(const struct attempt *attempt)
 {
     return container_pid(attempt);
-}
-
-char *sandbox_started_path(const struct attempt *attempt)
-{
-    SCOPED(freep) char *report = sandbox_env_report_path(attempt);
-    return xasprintf("%s" TRAIN_STARTED_SUFFIX, report);
-}
-
-bool sandbox_read_report(const struct attempt *attempt, struct handoff_report *ret_report,
-                         struct error *err)
-{
-    SCOPED(freep) char *path = sandbox_env_report_path(attempt);
-    return handoff_report_read(path, ret_report, err);
 }

@@ -31,16 +31,9 @@ bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
 void sandbox_done(struct sandbox *sandbox);
 
 /* Blocks until the attempt's container, if it has one, is gone and its files are ours. Call it
- * before reading the report or the results. Any process may, any number of times. A failure is
- * only logged: the results may be whole all the same, and storing them will tell. */
+ * before reading the results. Any process may, any number of times. A failure is only logged: the
+ * results may be whole all the same, and storing them will tell. */
 void sandbox_finish(const struct attempt *attempt);
 
 /* The host's pid of the container's first process, or 0 while there is none. */
 pid_t sandbox_container_pid(const struct attempt *attempt);
-
-/* The file that appears when the script starts. */
-char *sandbox_started_path(const struct attempt *attempt);
-
-/* What `train` had to say at its end. Fails if it did not get that far. */
-bool sandbox_read_report(const struct attempt *attempt, struct handoff_report *ret_report,
-                         struct error *err);

@@ -100,13 +100,8 @@ void sandbox_env_bind_channels(struct namespace_view *view, const struct attempt
 
 struct handoff sandbox_env_handoff(const struct attempt *attempt)
 {
-    struct handoff handoff = {.report_path = sandbox_env_report_path(attempt)};
+    struct handoff handoff = {0};
     strv_extend(&handoff.command, attempt->spec->command.items);
     strv_extend(&handoff.arguments, attempt->spec->arguments.items);
     return handoff;
-}
-
-char *sandbox_env_report_path(const struct attempt *attempt)
-{
-    return path_join(attempt->dir, "report/report.json");
 }

@@ -12,8 +12,5 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
 /* Adds the local inputs, read-only. */
 void sandbox_env_bind_channels(struct namespace_view *view, const struct attempt *attempt);
 
-/* With its command, arguments and report. */
+/* With its command and arguments. */
 struct handoff sandbox_env_handoff(const struct attempt *attempt);
-
-/* The report has a folder of its own, which a container can be given. */
-char *sandbox_env_report_path(const struct attempt *attempt);

@@ -67,18 +67,18 @@ static bool try_login(struct mpi_secret_fetch *fetch, struct error *err)
     strv_split(&argv, "ssh -oBatchMode=yes -oStrictHostKeyChecking=no -oConnectTimeout=10 --", " ");
     strv_extend(&argv, (char *[]){(char *)fetch->master, "cat", path.data, NULL});
     const struct proc_options options = {.argv = argv.items, .env = fetch->env};
-    SCOPED(proc_capture_done) struct proc_capture snapshot = {0};
-    if (!proc_capture(&options, LOGIN_TIMEOUT_MS, MIB, &snapshot, err)) {
+    SCOPED(proc_capture_done) struct proc_capture capture = {0};
+    if (!proc_capture(&options, LOGIN_TIMEOUT_MS, MIB, &capture, err)) {
         return false;
     }
-    const char *found = strstr(buf_str(&snapshot.out), MARK);
-    if (found && snapshot.status.code == 0) {
+    const char *found = strstr(buf_str(&capture.out), MARK);
+    if (found && capture.status.code == 0) {
         found += strlen(MARK);
         fetch->secret = xstrndup(found, strcspn(found, "\r\n"));
         return true;
     }
     SCOPED(strv_done) struct strv lines = {0};
-    strv_split(&lines, buf_str(&snapshot.errors), "\r\n");
+    strv_split(&lines, buf_str(&capture.errors), "\r\n");
     return error_set(err, ERROR_TRANSIENT, "%s",
                      lines.len > 0 ? lines.items[lines.len - 1] : "ssh gave no secret");
 }

@@ -12,8 +12,6 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "contract/arguments.h"
-#include "host/handoff/failure_signal.h"
-#include "host/process/wrapper_detect.h"
 #include "host/train/train_internal.h"
 #include "observe/failure/diagnoser.h"
 #include "spec/ports.h"
@@ -30,7 +28,7 @@ static void train_done(struct train *train)
     json_decref(train->diagnosis);
     train_mirror_free(train->checkpoints);
     train_mirror_free(train->intermediate);
-    handoff_report_done(&train->report);
+    script_end_done(&train->end);
     launch_plan_done(&train->plan);
     strv_done(&train->self);
     strv_done(&train->command);
@@ -220,71 +218,30 @@ static bool prepare(struct train *train, struct error *err)
     return train_start_mirrors(train, err) && train_build_command(train, err);
 }
 
-static void mark_start(const struct train *train)
-{
-    if (!train->handoff.report_path) {
-        return;
-    }
-    SCOPED(freep) char *path = xasprintf("%s" TRAIN_STARTED_SUFFIX, train->handoff.report_path);
-    struct error err;
-    if (!fs_write(path, "", 0, 0644, &err)) {
-        log_warning("%s", err.text);
-    }
-}
-
-static void on_script_failure(void *arg)
-{
-    const struct train *train = arg;
-    train_halt_mirrors(train);
-    if (train->handoff.report_path) {
-        failure_signal_ring(train->handoff.report_path);
-    }
-}
-
 static bool run_script(struct train *train, struct error *err)
 {
     SCOPED(strv_done) struct strv launch = {0};
     if (train->plan.command.len > 0) {
         train_add_launch(train, &launch);
     }
-    struct supervisor_options options = {
+    const struct script_run_options options = {
         .proc = {.argv = launch.items ?: train->command.items,
                  .env = train->env.items,
                  .cwd = train->cwd},
+        .command = launch.len > 0 ? SCRIPT_COMMAND_LAUNCHER : SCRIPT_COMMAND_PLAIN,
         .grace_ms = train->grace_ms,
-        .on_failure = on_script_failure,
-        .failure_arg = train,
-        .kill_is_failure = true,
-        .recognise = launch.len > 0 ? NULL : wrapper_detect_role,
         .passes_signals = true,
-        .takes_news = launch.len > 0,
+        .mirror = train_checkpoint_mirror(train),
+        .report_fd = &train->report_fd,
     };
-    mark_start(train);
-    const struct supervisor_result *result;
-    if (train->alone ? !train_run_watched(train, &options, &result, err)
-                     : !runner_command(train->runner, &options, &result, err)) {
-        return false;
-    }
-    train->report.script_started = true;
-    if (!train->alone) {
-        train->report.status = result->status;
-        train->report.stopped = result->stopped && !result->killed;
-    }
-    VEC_EACH(file, &result->cut) {
-        VEC_PUSH(&train->report.cut, *file);
-    }
-    if (train->alone && result->killed && result->status.code != 0 && !train->report.failure) {
-        train->report.failure = xasprintf(
-            DIAGNOSER_PREFIX "%s was killed, as it had not ended %s after the request to stop",
-            train->config.entry_point, units_time(train->grace_ms).text);
-    }
-    return true;
+    return train->alone ? train_run_watched(train, options, err)
+                        : runner_script(train->runner, &options, &train->end, NULL, err);
 }
 
 /* The first failure keeps its exit code, and its place at the front of the reason. */
 static void record_failure(struct train *train, const struct error *err)
 {
-    struct handoff_report *report = &train->report;
+    struct script_report *report = &train->end.report;
     SCOPED(freep) char *first = report->failure;
     report->failure = first ? xasprintf("%s; also %s", first, err->text)
                             : xasprintf("%s%s", train->alone ? DIAGNOSER_PREFIX : "", err->text);
@@ -306,14 +263,8 @@ static void write_result(const struct train *train, const char *name, const char
 
 static void publish_result(const struct train *train)
 {
-    const struct handoff_report *report = &train->report;
-    const char *report_path = train->handoff.report_path;
-    struct error err;
-    bool reported = report_path && handoff_report_write(report_path, report, &err);
-    if (report_path && !reported) {
-        log_warning("%s", err.text);
-    }
-    if (report->failure && !reported) {
+    const struct script_report *report = &train->end.report;
+    if (!script_report_end(train->report_fd, report) && report->failure) {
         log_error("%s", str_after(report->failure, DIAGNOSER_PREFIX) ?: report->failure);
     }
     if (report->status.code == 0) {
@@ -327,9 +278,9 @@ static void publish_result(const struct train *train)
     }
 }
 
-int train_main(void)
+int train_main(int report_fd)
 {
-    SCOPED(train_done) struct train train = {0};
+    SCOPED(train_done) struct train train = {.report_fd = report_fd};
     struct error err;
     if (!runner_new(&train.runner, &err)) {
         log_error("%s", err.text);
@@ -346,5 +297,5 @@ int train_main(void)
         record_failure(&train, &err);
     }
     publish_result(&train);
-    return train.report.status.code;
+    return train.end.report.status.code;
 }

@@ -4,12 +4,8 @@
 
 #include "base/progress.h"
 
-/* Under an agent, an empty file with this after the report's path shows that the steps before the
- * script are over. */
-#define TRAIN_STARTED_SUFFIX ".started"
-
-/* Returns the exit code. Call it while the process has one thread. */
-int train_main(void);
+/* Returns the exit code. `report_fd` is the channel to its agent (script_report.h), or -1. */
+int train_main(int report_fd);
 
 /* Fills the empty `code_dir` from a submit directory: an archive, a script or a local folder. */
 bool train_fetch_code_from(const char *submit_dir, const char *code_dir, struct progress *progress,

@@ -17,7 +17,8 @@ struct train {
     bool alone;  /* no agent: the handoff is empty */
     bool chatty; /* routine steps are logged */
     struct handoff handoff;
-    char *base; /* "/opt/ml" */
+    int report_fd; /* the channel to the agent, or -1 */
+    char *base;    /* "/opt/ml" */
     struct config config;
 
     int64_t grace_ms;
@@ -48,8 +49,8 @@ struct train {
     bool for_peer;     /* the script is stopped because another host has failed */
     json_t *diagnosis; /* alone, of the script's failure */
 
-    struct handoff_report report; /* alone, its failure is the whole reason */
-    bool failure_is_ours;         /* the script has ended without writing output/failure */
+    struct script_end end; /* alone, its failure is the whole reason */
+    bool failure_is_ours;  /* the script has ended without writing output/failure */
 };
 
 /* train_machine.c */
@@ -110,8 +111,8 @@ bool train_prepare_python(struct train *train, struct error *err);
 /* Restores the checkpoints first, and shortens the grace time to leave room for their flush. */
 bool train_start_mirrors(struct train *train, struct error *err);
 
-/* As soon as the script has failed. */
-void train_halt_mirrors(const struct train *train);
+/* The mirror of the checkpoints, or NULL. */
+struct mirror *train_checkpoint_mirror(const struct train *train);
 
 /* Fails if checkpoints are left unstored. Reads the script's end from the report. */
 bool train_finish_mirrors(struct train *train, struct error *err);
@@ -122,6 +123,6 @@ char *train_service_checkpoint_dir(const struct train *train);
 
 /* train_watchdog.c */
 
-/* As runner_command. Also puts the exit code, and the reason for a failure, into the report. */
-bool train_run_watched(struct train *train, const struct supervisor_options *options,
-                       const struct supervisor_result **ret_result, struct error *err);
+/* As runner_script, under a watchdog. Puts the exit code, and the reason for a failure, into the
+ * report. */
+bool train_run_watched(struct train *train, struct script_run_options options, struct error *err);

@@ -170,11 +170,9 @@ bool train_start_mirrors(struct train *train, struct error *err)
     return true;
 }
 
-void train_halt_mirrors(const struct train *train)
+struct mirror *train_checkpoint_mirror(const struct train *train)
 {
-    if (train->checkpoints) {
-        mirror_halt(train->checkpoints->mirror);
-    }
+    return train->checkpoints ? train->checkpoints->mirror : NULL;
 }
 
 static bool flush(struct train *train, struct train_mirror *folder, struct error *err)
@@ -182,11 +180,7 @@ static bool flush(struct train *train, struct train_mirror *folder, struct error
     if (!folder) {
         return true;
     }
-    const struct handoff_report *report = &train->report;
-    bool abnormal = report->script_started && report->status.code != 0;
-    folder->ending.how = abnormal ? MIRROR_END_ABNORMAL : MIRROR_END_CLEAN;
-    folder->ending.cut = &report->cut;
-    folder->ending.was_stopped = report->stopped || runner_is_stopped(train->runner);
+    folder->ending = script_end_judge(&train->end).ending;
     return runner_conclude(train->runner, finish, folder, train->upload_timeout_ms, err);
 }
 

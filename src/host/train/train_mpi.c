@@ -327,7 +327,7 @@ static bool has_ending(void *mpi)
 static void take_ending(const struct train_mpi *mpi)
 {
     struct train *train = mpi->train;
-    struct handoff_report *report = &train->report;
+    struct script_report *report = &train->end.report;
     if (mpi->code == 0 || (report->status.code != 0 && !mpi->is_cause)) {
         return;
     }
@@ -347,7 +347,7 @@ void train_mpi_conclude(struct train *train)
     if (!mpi || !mpi->peers) {
         return;
     }
-    const struct handoff_report *report = &train->report;
+    const struct script_report *report = &train->end.report;
     bool is_master = peer_group_self(mpi->peers) == MASTER;
     struct error stop;
     if (!is_master && report->status.code == 0 &&
@@ -357,7 +357,7 @@ void train_mpi_conclude(struct train *train)
                     EXIT_FAILURE, false);
     }
     bool stopped = runner_is_stopped(train->runner);
-    if (mpi->ending && !stopped && report->script_started) {
+    if (mpi->ending && !stopped && report->started) {
         take_ending(mpi);
     }
     if (is_master || report->status.code != 0) {

@@ -34,7 +34,7 @@ static void on_timer(void *arg)
         runner_wake(self->train->runner);
     } else {
         self->train->for_peer = true;
-        runner_stop(self->train->runner, RANK_GROUP_GRACE_MS);
+        runner_stop_for_peer(self->train->runner, RANK_GROUP_GRACE_MS);
     }
 }
 
@@ -127,14 +127,14 @@ void train_alert_peers(struct train *train)
     }
     self->finished = true;
     loop_timer_set(self->timer, NEVER_MS);
-    if (train->report.status.code != 0 && !train->for_peer && !was_asked_to_stop(train)) {
+    if (train->end.report.status.code != 0 && !train->for_peer && !was_asked_to_stop(train)) {
         peer_group_raise(train->peers, PEER_FAILED, peer_group_failure_span_ms(train->diagnosis));
     }
 }
 
 static bool has_failed(const struct train_peers *self)
 {
-    return self->alarmed || self->train->report.status.code != 0;
+    return self->alarmed || self->train->end.report.status.code != 0;
 }
 
 static bool is_settled(void *arg)
@@ -157,7 +157,7 @@ static bool is_settled(void *arg)
 
 static json_t *own_answer(const struct train *train)
 {
-    const struct handoff_report *report = &train->report;
+    const struct script_report *report = &train->end.report;
     json_t *diagnosis = json_incref(train->diagnosis);
     if (!diagnosis && report->failure && !train->for_peer) {
         SCOPED(freep)
@@ -187,8 +187,9 @@ static void adopt(struct train *train, const json_t *verdict)
 {
     const char *reason = json_get_str(verdict, "Reason");
     if (reason) {
-        str_assign(&train->report.failure, reason);
-        train->report.status.code = (uint8_t)json_get_int(verdict, "ExitCode", 0) ?: EXIT_FAILURE;
+        str_assign(&train->end.report.failure, reason);
+        train->end.report.status.code =
+            (uint8_t)json_get_int(verdict, "ExitCode", 0) ?: EXIT_FAILURE;
     }
 }
 

@@ -38,30 +38,30 @@ static bool explain_pip(struct diagnoser *diagnoser, struct proc_status status, 
                      str_after(reason, DIAGNOSER_PREFIX));
 }
 
-static bool run_pip(struct train *train, const struct supervisor_options *options,
+static bool run_pip(struct train *train, struct script_run_options options,
                     struct diagnoser *diagnoser, const char *what, struct error *err)
 {
-    const struct watchdog_options watching = {
+    options.watchdog = &(struct watchdog_options){
         .policy = {train->install_timeout_ms, ON_STALL_FAIL},
         .program = "pip",
     };
-    SCOPED(watchdog_freep) struct watchdog *watchdog = NULL;
-    const struct supervisor_result *result;
-    if (!runner_watch(train->runner, options, &watching, &result, &watchdog, err) ||
+    SCOPED(script_end_done) struct script_end end = {0};
+    output_forward_begin();
+    if (!runner_script(train->runner, &options, &end, NULL, err) ||
         !runner_check(train->runner, err)) {
         return false;
     }
-    if (watchdog_gave_up(watchdog)) {
+    if (end.stalled) {
         return error_set(err, ERROR_TRANSIENT,
                          "install %s: pip has stalled (the limit is %s); check its index and "
                          "any build, or raise SPOTTER_INSTALL_TIMEOUT",
                          what, units_time(train->install_timeout_ms).text);
     }
-    if (result->status.code == 0) {
+    if (end.report.status.code == 0) {
         return true;
     }
-    train->report.status = result->status;
-    return explain_pip(diagnoser, result->status, err) || error_wrap(err, "install %s", what);
+    train->end.report.status = end.report.status;
+    return explain_pip(diagnoser, end.report.status, err) || error_wrap(err, "install %s", what);
 }
 
 static bool pip_install(struct train *train, const char *python, bool package, bool requirements,
@@ -79,13 +79,13 @@ static bool pip_install(struct train *train, const char *python, bool package, b
 
     SCOPED(diagnoser_freep)
     struct diagnoser *diagnoser = diagnoser_new(&(struct diagnoser_options){.program = "pip"});
-    struct supervisor_options options = {
+    const struct script_run_options options = {
         .proc = {.argv = argv.items, .env = train->env.items, .cwd = train->config.code_dir},
         .grace_ms = MIN(train->grace_ms, PIP_GRACE_MS),
         .on_output = on_pip_output,
         .arg = diagnoser,
     };
-    return run_pip(train, &options, diagnoser, what, err);
+    return run_pip(train, options, diagnoser, what, err);
 }
 
 struct layer_lock {

@@ -1,9 +1,13 @@
 /* Alone, `train` watches its script for stalls and finds a failure's cause. Under an agent the
  * agent does both, from outside. */
+#include <string.h>
+
 #include "base/fs.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "base/units.h"
 #include "host/train/train_internal.h"
+#include "observe/failure/diagnoser.h"
 
 static void add_folder(struct strv *pairs, const char *path)
 {
@@ -25,8 +29,30 @@ static void list_folders(const struct train *train, struct strv *pairs)
     add_folder(pairs, strv_getenv(&train->env, "SPOTTER_CHECKPOINT_DIR"));
 }
 
-bool train_run_watched(struct train *train, const struct supervisor_options *options,
-                       const struct supervisor_result **ret_result, struct error *err)
+/* SageMaker wants a reason for every exit code but 0, also after a stop. */
+static char *describe_stop(const struct train *train)
+{
+    const struct script_report *report = &train->end.report;
+    const char *program = train->config.entry_point;
+    if (report->killed) {
+        return xasprintf(DIAGNOSER_PREFIX
+                         "%s was killed, as it had not ended %s after the request to stop",
+                         program, units_time(train->grace_ms).text);
+    }
+    SCOPED(freep) char *how = proc_status_text(report->status);
+    return xasprintf(DIAGNOSER_PREFIX "%s %s%s, after the request to stop", program,
+                     report->status.signal ? "was " : "", how);
+}
+
+static bool holds_line(const char *path, const char *line)
+{
+    SCOPED(buf_done) struct buf text = {0};
+    struct error absent;
+    return fs_read(path, strlen(line) + 1, &text, &absent) &&
+           str_eq(str_after(buf_str(&text), line), "\n");
+}
+
+bool train_run_watched(struct train *train, struct script_run_options options, struct error *err)
 {
     const struct config *config = &train->config;
     SCOPED(strv_done) struct strv names = {0};
@@ -46,19 +72,17 @@ bool train_run_watched(struct train *train, const struct supervisor_options *opt
         .folders = folders.items,
         .failure_path = failure_path,
     };
-    SCOPED(watchdog_freep) struct watchdog *watchdog = NULL;
-    if (!runner_watch(train->runner, options, &watching, ret_result, &watchdog, err)) {
+    options.watchdog = &watching;
+    if (!runner_script(train->runner, &options, &train->end, &train->diagnosis, err)) {
         return false;
     }
-    const struct supervisor_result *result = *ret_result;
-    bool script_wrote = fs_exists(failure_path);
-    const struct watchdog_end end = {.failed = result->status.code != 0 && !result->killed &&
-                                               !train->for_peer,
-                                     .status = result->status,
-                                     .for_peer = train->for_peer};
-    train->diagnosis = watchdog_conclude(watchdog, &end);
-    train->report.status.code = watchdog_exit_code(watchdog, result->status.code);
-    train->report.failure = xstrdup(json_get_str(train->diagnosis, "Reason"));
-    train->failure_is_ours = !script_wrote;
+    struct script_report *report = &train->end.report;
+    report->status.code = script_end_judge(&train->end).exit_code;
+    report->failure = xstrdup(json_get_str(train->diagnosis, "Reason"));
+    if (report->status.code != 0 && !report->failure) {
+        report->failure = describe_stop(train);
+    }
+    train->failure_is_ours =
+        !fs_exists(failure_path) || holds_line(failure_path, report->failure ?: "");
     return true;
 }

@@ -92,15 +92,15 @@ static bool ask(char *python, const struct strv *env, struct venv_base *ret_base
         .argv = (char *[]){python, "-c", (char *)probe_program, NULL},
         .env = env->items,
     };
-    SCOPED(proc_capture_done) struct proc_capture snapshot = {0};
-    if (!proc_capture(&options, PROBE_TIMEOUT_MS, MIB, &snapshot, err)) {
+    SCOPED(proc_capture_done) struct proc_capture capture = {0};
+    if (!proc_capture(&options, PROBE_TIMEOUT_MS, MIB, &capture, err)) {
         return false;
     }
-    if (snapshot.status.code == 0 && read_answer(&snapshot.out, ret_base)) {
+    if (capture.status.code == 0 && read_answer(&capture.out, ret_base)) {
         return true;
     }
-    SCOPED(freep) char *status = proc_status_text(snapshot.status);
-    SCOPED(freep) char *said = buf_take(&snapshot.errors);
+    SCOPED(freep) char *status = proc_status_text(capture.status);
+    SCOPED(freep) char *said = buf_take(&capture.errors);
     return error_set(err, ERROR_INVALID, "%s is not a working Python 3: it %s%s%s", python, status,
                      *said ? ": " : "", str_trim(said));
 }

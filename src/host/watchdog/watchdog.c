@@ -1,8 +1,5 @@
 #include "host/watchdog/watchdog.h"
 
-#include <sysexits.h>
-
-#include "base/fs.h"
 #include "base/str.h"
 #include "host/watchdog/activity_probe.h"
 #include "host/watchdog/failure_inputs.h"
@@ -40,7 +37,6 @@ struct waiter {
 struct watchdog {
     struct watchdog_options options; /* its texts and lists are dead after the start */
     char *host;
-    char *started_path;
     struct strv code_dirs;
     struct loop *loop;
     struct supervisor *supervisor;
@@ -103,7 +99,7 @@ static bool scan(struct watchdog *watchdog, struct proctree *tree, bool *ret_con
     }
     *ret_contained = container != 0;
     size_t seen = tree->nodes.len;
-    if (watchdog->started_path && !watchdog->preparing) {
+    if (options->is_prepared_first && !watchdog->preparing) {
         drop_our_own(tree, container);
     }
     return tree->nodes.len > 0 || seen == 0;
@@ -324,10 +320,10 @@ static void set_limits(struct watchdog *watchdog, int64_t now_ms)
 }
 
 /* The pace of pip says nothing about the script's. */
-static void notice_start(struct watchdog *watchdog, int64_t now_ms)
+void watchdog_script_started(struct watchdog *watchdog)
 {
-    if (watchdog->preparing && fs_exists(watchdog->started_path)) {
-        watchdog->preparing = false;
+    if (TAKE_AND_SET(watchdog->preparing, false) && watchdog->phase != PHASE_OVER) {
+        int64_t now_ms = clock_now_ms();
         stall_follower_enter(watchdog->follower, STALL_LEADER_RUNNING);
         note_progress(watchdog, now_ms);
         set_limits(watchdog, now_ms);
@@ -391,7 +387,6 @@ static void on_tick(void *arg)
     }
     int64_t now_ms = clock_now_ms();
     stall_timer_excuse_if_late(&watchdog->stall, watchdog->tick_due_ms, now_ms);
-    notice_start(watchdog, now_ms);
     note_output(watchdog);
     stall_follower_tick(watchdog->follower, &watchdog->stall);
     answer_if_needless(watchdog, now_ms);
@@ -413,7 +408,6 @@ struct watchdog *watchdog_start(struct loop *loop, struct supervisor *supervisor
     struct watchdog *watchdog = xcalloc(1, sizeof(*watchdog));
     watchdog->options = *options;
     watchdog->host = xstrdup(options->host);
-    watchdog->started_path = xstrdup(options->started_path);
     strv_extend(&watchdog->code_dirs, options->code_dirs);
     watchdog->loop = loop;
     watchdog->supervisor = supervisor;
@@ -428,7 +422,7 @@ struct watchdog *watchdog_start(struct loop *loop, struct supervisor *supervisor
     watchdog->survey_task = abandonable_task_new(loop, &survey, watchdog->survey, watchdog);
     watchdog->survey_timer = loop_timer(loop, on_survey, watchdog);
 
-    watchdog->preparing = options->started_path != NULL;
+    watchdog->preparing = options->is_prepared_first;
     watchdog->tick_due_ms = clock_now_ms();
     set_limits(watchdog, watchdog->tick_due_ms);
     watchdog->ticker = loop_timer(loop, on_tick, watchdog);
@@ -465,7 +459,6 @@ void watchdog_free(struct watchdog *watchdog)
     loop_source_free(watchdog->ticker);
     failure_inputs_free(watchdog->reason);
     strv_done(&watchdog->code_dirs);
-    free(watchdog->started_path);
     free(watchdog->host);
     free(watchdog);
 }
@@ -493,21 +486,12 @@ void watchdog_stopping(struct watchdog *watchdog)
 void watchdog_stacks(struct watchdog *watchdog, watchdog_callback *callback, void *arg)
 {
     VEC_PUSH(&watchdog->waiters, (struct waiter){callback, arg});
-    notice_start(watchdog, clock_now_ms());
     begin_survey(watchdog);
 }
 
 bool watchdog_gave_up(const struct watchdog *watchdog)
 {
     return watchdog->fatal_processes != NULL;
-}
-
-int watchdog_exit_code(const struct watchdog *watchdog, int code)
-{
-    if (!watchdog_gave_up(watchdog)) {
-        return code;
-    }
-    return watchdog->options.policy.action == ON_STALL_RESTART ? EX_TEMPFAIL : code ?: EXIT_FAILURE;
 }
 
 json_t *watchdog_conclude(struct watchdog *watchdog, const struct watchdog_end *end)

@@ -22,8 +22,8 @@ struct watchdog_options {
     /* Where the job writes its results: pairs of our path and the job's own name for it. */
     char *const *folders;
     const char *failure_path; /* output/failure */
-    /* Until this file exists the command is only preparing, as with pip, and is never ended. */
-    const char *started_path;
+    /* Until watchdog_script_started the command only prepares, as with pip, and is never ended. */
+    bool is_prepared_first;
     /* If the job runs in a container: the pid of its first process, or 0 while there is none. */
     pid_t (*container_pid)(void *arg);
     watchdog_callback *on_stall; /* also with NULL, when the job has recovered */
@@ -43,6 +43,9 @@ DEFINE_FREEP(struct watchdog, watchdog_free)
 /* Takes all that the supervisor's on_output gets. */
 void watchdog_output(struct watchdog *watchdog, int fd, const char *data, size_t len);
 
+/* May be repeated. */
+void watchdog_script_started(struct watchdog *watchdog);
+
 /* Someone else has asked the command to stop: its grace time is no stall. */
 void watchdog_stopping(struct watchdog *watchdog);
 
@@ -52,10 +55,6 @@ void watchdog_stacks(struct watchdog *watchdog, watchdog_callback *callback, voi
 /* Whether the watchdog has ended the command, or begun to, for a stall. The command has then
  * failed, and ended abnormally, whatever the supervisor's result says. */
 bool watchdog_gave_up(const struct watchdog *watchdog);
-
-/* For a caller that makes no second attempt: the command's code, but never 0 after giving up, and
- * EX_TEMPFAIL if the policy asks for a restart. */
-int watchdog_exit_code(const struct watchdog *watchdog, int code);
 
 struct watchdog_end {
     bool failed; /* false if it completed, or was stopped on request */

@@ -93,7 +93,7 @@ static void on_waiting(const char *why, void *arg)
     if (keeper->policy.stop == STOP_NONE &&
         !str_eq(why, state_current(&keeper->job.state)->message)) {
         log_info("%s", why);
-        enter(keeper, QUEUE_STATUS, why, clock_wall_ms());
+        enter(keeper, STATE_QUEUED, why, clock_wall_ms());
     }
 }
 
@@ -348,7 +348,7 @@ static void take_over(struct keeper *keeper)
     }
     start_agents(keeper, AGENT_RUN);
     keeper->events.merged.known_wall_ms =
-        str_eq(state_current(state)->status, QUEUE_STATUS) ? 0 : known_ms - 1;
+        str_eq(state_current(state)->status, STATE_QUEUED) ? 0 : known_ms - 1;
     loop_timer_set(keeper->ticker, event_reader_tick_ms(&keeper->events));
 }
 
@@ -369,7 +369,7 @@ static void await_turn(void *arg)
     }
     if (!str_eq(answer.waits_for, state_current(&keeper->job.state)->message)) {
         log_info("%s", answer.waits_for);
-        enter(keeper, QUEUE_STATUS, answer.waits_for, clock_wall_ms());
+        enter(keeper, STATE_QUEUED, answer.waits_for, clock_wall_ms());
     }
     save(keeper, &err);
     loop_timer_set(keeper->queue_timer, answer.ask_again_ms);

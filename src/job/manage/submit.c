@@ -178,7 +178,7 @@ bool submission_start(struct submission *submission, struct job *ret_job, struct
 {
     bool queues = backend_of(submission->spec)->remote || queue_applies(submission->spec);
     SCOPED(state_done) struct state state;
-    state_init(&state, queues ? QUEUE_STATUS : "Starting", "The job has been accepted",
+    state_init(&state, queues ? STATE_QUEUED : "Starting", "The job has been accepted",
                clock_wall_ms());
     SCOPED(fd_close) int control = -1;
     int64_t id;

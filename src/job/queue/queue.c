@@ -56,7 +56,7 @@ static bool look_ahead(const struct job *job, struct queue_answer *answer, struc
             backend_of(other.spec)->remote) {
             continue;
         }
-        if (str_eq(state_current(&other.state)->status, QUEUE_STATUS)) {
+        if (str_eq(state_current(&other.state)->status, STATE_QUEUED)) {
             answer->waits_for = "Waiting behind earlier jobs";
             answer->ask_again_ms =
                 MIN(SOON_MS * MAX((int64_t)names.len / MAX(limit, 4), 1), LATE_MS);

@@ -6,8 +6,6 @@
 
 #include "job/record/job.h"
 
-#define QUEUE_STATUS "Pending"
-
 struct queue_place {
     /* What the job could have, and needs. */
     struct strv machine_gpus;

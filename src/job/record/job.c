@@ -172,7 +172,7 @@ bool job_send(const struct job *job, enum command command, struct error *err)
 
 bool job_stacks(const struct job *job, json_t **ret_report, struct error *err)
 {
-    int64_t asked_ms = clock_wall_ms();
+    const json_t *earlier = json_object_get(job->state.fields, FIELD_STACKS);
     int64_t deadline_ms = clock_now_ms() + STACKS_TIMEOUT_MS;
     if (!job_send(job, COMMAND_STACKS, err)) {
         return false;
@@ -184,7 +184,7 @@ bool job_stacks(const struct job *job, json_t **ret_report, struct error *err)
         }
         const json_t *answer = json_object_get(state.fields, FIELD_STACKS);
         json_t *report = json_object_get(answer, "Report");
-        bool answered = json_get_int(answer, "TakenMs", 0) >= asked_ms;
+        bool answered = answer && !json_equal(answer, earlier);
         if (answered && report) {
             *ret_report = json_incref(report);
             return true;

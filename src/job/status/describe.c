@@ -109,6 +109,27 @@ static json_t *our_part(const struct job *job, int64_t wall_ms)
         json_from_strings(job->spec->hosts.items), "SlurmJobId", slurm.id);
 }
 
+/* Adds when the job left the queue, and how long it has been out of it. */
+static void add_training_time(const struct state *state, int64_t wall_ms, json_t *answer)
+{
+    const struct transition *first = state->transitions.items;
+    size_t count = state->transitions.len;
+    int64_t start_ms = 0;
+    int64_t total_ms = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct transition *next = i + 1 < count ? &first[i + 1] : NULL;
+        bool is_being_queued = i == 0 && next && str_eq(next->status, STATE_QUEUED);
+        if (!is_being_queued && !str_eq(first[i].status, STATE_QUEUED)) {
+            start_ms = start_ms ?: first[i].start_ms;
+            total_ms += (next ? next->start_ms : state->ended_ms ?: wall_ms) - first[i].start_ms;
+        }
+    }
+    if (start_ms) {
+        json_object_set_new(answer, "TrainingStartTime", seconds(start_ms));
+        json_set_int(answer, "TrainingTimeInSeconds", MAX(total_ms / SECOND_MS, 1));
+    }
+}
+
 json_t *describe_job(const struct job *job, int64_t wall_ms)
 {
     const struct state *state = &job->state;
@@ -123,9 +144,7 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
     json_ensure_object(answer, "StoppingCondition");
     SCOPED(freep) char *model = spec_model_uri(job->spec);
     request_set(answer, "ModelArtifacts.S3ModelArtifacts", json_string(model));
-    json_object_set_new(answer, "TrainingStartTime", seconds(state->created_ms));
-    json_set_int(answer, "TrainingTimeInSeconds",
-                 MAX(describe_duration_ms(job, wall_ms) / SECOND_MS, 1));
+    add_training_time(state, wall_ms, answer);
     json_object_set_new(answer, "SecondaryStatusTransitions", transitions(state));
     json_object_set_new(answer, "FinalMetricDataList", final_metrics(state));
     rule_status_describe(job, answer);

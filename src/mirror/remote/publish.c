@@ -256,7 +256,7 @@ static bool remove_keys(struct publish *publish, const struct publish_site *site
         progress_set_idle_timeout(&publish->removal, MIN(idle_timeout_ms, REMOVAL_TIMEOUT_MS));
         if (store_delete(site->store, &batch, &publish->removal, err)) {
             done += batch.len;
-            progress_advance(site->progress, 0);
+            progress_touch(site->progress);
             continue;
         }
         progress_set_trouble(site->progress, err);

@@ -110,7 +110,7 @@ static bool watch_claim(struct store *store, struct progress *progress,
     for (int64_t until_ms = clock_now_ms() + WRITER_LOCK_LAPSE_MS; clock_now_ms() < until_ms;) {
         for (int slice = 0; slice < 10 && !progress->cancelled; slice++) {
             clock_sleep_ms(100);
-            progress_advance(progress, 0);
+            progress_touch(progress);
         }
         SCOPED(head_done) struct head head = {0};
         if (!progress_check(progress, err) || !head_read(store, progress, &head, NULL, err)) {

@@ -35,7 +35,6 @@ struct file {
 struct tensorboard_read {
     char *fence;
     struct strv roots;
-    char *started_path;
     struct map paths;          /* of all the files that have been found */
     VEC(struct file *) active; /* those that may have more, in the order of reading */
     size_t turn;
@@ -52,13 +51,11 @@ struct reading {
     struct points *out;
 };
 
-struct tensorboard_read *tensorboard_read_new(const char *fence, const struct strv *roots,
-                                              const char *started_path)
+struct tensorboard_read *tensorboard_read_new(const char *fence, const struct strv *roots)
 {
     struct tensorboard_read *events = xcalloc(1, sizeof(*events));
     events->fence = xstrdup(fence);
     strv_extend(&events->roots, roots->items);
-    events->started_path = xstrdup(started_path);
     return events;
 }
 
@@ -91,7 +88,6 @@ void tensorboard_read_free(struct tensorboard_read *events)
     map_done_with(&events->runs, free);
     strv_done(&events->roots);
     free(events->fence);
-    free(events->started_path);
     free(events);
 }
 
@@ -199,14 +195,8 @@ static bool read_file(struct tensorboard_read *events, struct file *file, int64_
     return at_end;
 }
 
-static bool is_older(const struct stat *a, const struct stat *b)
-{
-    return a->st_mtim.tv_sec != b->st_mtim.tv_sec ? a->st_mtim.tv_sec < b->st_mtim.tv_sec
-                                                  : a->st_mtim.tv_nsec < b->st_mtim.tv_nsec;
-}
-
 static void add_file(struct tensorboard_read *events, const char *root, const char *inside,
-                     const struct stat *started)
+                     int64_t started_ns)
 {
     SCOPED(freep) char *path = path_join(root, inside);
     struct stat st;
@@ -216,8 +206,9 @@ static void add_file(struct tensorboard_read *events, const char *root, const ch
     map_put(&events->paths, path, NULL);
     struct file *file = xmalloc(sizeof(*file));
     size_t folder_len = (size_t)(path_base(inside) - inside);
-    *file = (struct file){TAKE(path), xstrndup(inside, folder_len > 0 ? folder_len - 1 : 0),
-                          .inherited = is_older(&st, started)};
+    *file =
+        (struct file){TAKE(path), xstrndup(inside, folder_len > 0 ? folder_len - 1 : 0),
+                      .inherited = st.st_mtim.tv_sec * SECOND_NS + st.st_mtim.tv_nsec < started_ns};
     if (file->inherited) {
         struct points none = {0}; /* it is read only to know a copy of it */
         read_file(events, file, clock_now_ms() + BATCH_MS, &none);
@@ -227,18 +218,14 @@ static void add_file(struct tensorboard_read *events, const char *root, const ch
     }
 }
 
-void tensorboard_read_search(struct tensorboard_read *events)
+void tensorboard_read_search(struct tensorboard_read *events, int64_t started_ns)
 {
-    struct stat started;
-    if (stat(events->started_path, &started) < 0) {
-        return;
-    }
     events->turn = 0;
     VEC_EACH(root, &events->roots) {
         SCOPED(strv_done) struct strv found = {0};
         bool whole = tensorboard_find_find(events->fence, *root, &events->roots, &found);
         for (size_t i = 0; i < found.len && events->paths.len < MAX_FILES; i++) {
-            add_file(events, *root, found.items[i], &started);
+            add_file(events, *root, found.items[i], started_ns);
         }
         if ((!whole || events->paths.len == MAX_FILES) &&
             !TAKE_AND_SET(events->warned_of_limit, true)) {

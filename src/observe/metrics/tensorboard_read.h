@@ -7,15 +7,13 @@
 
 struct tensorboard_read;
 
-/* Nothing is read until the file `started_path` exists. What was written before it, as restored
- * files were, is not this script's work and does not count, and nor does a copy of any file.
- * `fence` is as for tensorboard_find_open, or NULL. */
-struct tensorboard_read *tensorboard_read_new(const char *fence, const struct strv *roots,
-                                              const char *started_path);
+/* `fence` is as for tensorboard_find_open, or NULL. */
+struct tensorboard_read *tensorboard_read_new(const char *fence, const struct strv *roots);
 void tensorboard_read_free(struct tensorboard_read *events);
 
-/* Looks for files that are new. */
-void tensorboard_read_search(struct tensorboard_read *events);
+/* Looks for files that are new. What was written before the script started, as restored files were,
+ * is not its work and does not count, and nor does a copy of any file. */
+void tensorboard_read_search(struct tensorboard_read *events, int64_t started_ns);
 
 /* Adds a batch of the points that are new. Returns whether it paused before it had them all. */
 bool tensorboard_read_read(struct tensorboard_read *events, struct points *out);

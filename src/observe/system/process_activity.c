@@ -16,7 +16,6 @@ enum {
     POLLING_TIMEOUT_MS = 2000,
     POLLING_PAUSE_MS = 100,
     ROUNDING_TICKS = 2,
-    MILLISECOND_NS = 1000000,
 };
 
 #define DEVICE_BYTES_PER_SECOND (8 * KIB) /* disks and the network */

@@ -238,7 +238,7 @@ static void answer_slowly(struct s3_request *op)
 static void on_answer(struct exchange *exchange)
 {
     struct s3_request *op = exchange->state;
-    progress_advance(&op->progress, 0);
+    progress_touch(&op->progress);
     const struct s3_route *route = op->route;
     if (!s3_body_finish(op) || (route->document && !s3_body_parse(op, route->document))) {
         return;

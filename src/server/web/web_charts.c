@@ -162,8 +162,7 @@ static bool draws_all(const struct gallery *gallery, const struct strv *ids)
 }
 
 /* The charts that it drew are kept while there is room, since another page may be showing them. */
-static bool start_over(struct gallery *gallery, const struct job *job, const struct strv *ids,
-                       struct error *err)
+static void start_over(struct gallery *gallery, const struct job *job, const struct strv *ids)
 {
     struct strv drawn = {0};
     strv_extend(&drawn, ids->items);
@@ -174,11 +173,8 @@ static bool start_over(struct gallery *gallery, const struct job *job, const str
     }
     gallery_done(gallery);
     *gallery = (struct gallery){.job_id = job->id, .drawn = drawn};
-    if (!spec_new(job->spec->request, job->spec->settings, &gallery->spec, err)) {
-        return false;
-    }
+    gallery->spec = spec_load(job->spec->request, job->spec->settings);
     gallery->metrics = metrics_open(job->dir, gallery->spec);
-    return true;
 }
 
 static bool update(struct gallery *gallery, const struct job *job, const struct strv *ids,
@@ -187,7 +183,10 @@ static bool update(struct gallery *gallery, const struct job *job, const struct 
     if (gallery->job_id != job->id) {
         gallery_done(gallery);
     }
-    bool ok = draws_all(gallery, ids) || start_over(gallery, job, ids, err);
+    if (!draws_all(gallery, ids)) {
+        start_over(gallery, job, ids);
+    }
+    bool ok = true;
     for (bool more = true; ok && more;) {
         ok = metrics_read(gallery->metrics, take_point, gallery, &more, err);
     }

@@ -223,8 +223,6 @@ def test_a_stop_waits_out_the_grace_and_then_kills(box):
     box.spotter("stop", "a")
     log = box.spotter("logs", "a")
     assert log.stdout == "ready\nsaved\n" and "was killed" in log.stderr
-    (report,) = box.spotter.home.glob("jobs/a/**/report.json")
-    assert json.loads(report.read_text())["Cut"]
     assert not box.spotter.stored("a", "checkpoints/half").exists()
 
 

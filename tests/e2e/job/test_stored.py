@@ -91,6 +91,9 @@ def test_jobs_read_as_they_did(heir):
         now = {"ls": job, "describe": heir.describe(name)}
         for command in then.keys() & {"logs", "metrics"}:
             now[command] = list(map(json.loads, heir(command, "--json", name).stdout.splitlines()))
+        if then["describe"]["SecondaryStatusTransitions"][0]["Status"] == "Pending":
+            # Those releases counted the wait in the queue as training.
+            del then["describe"]["TrainingStartTime"], then["describe"]["TrainingTimeInSeconds"]
         assert as_known(now, then) == then
 
     logs = heir("logs", "done")

@@ -6,7 +6,8 @@ import signal
 import textwrap
 
 import pytest
-from harness import BINARY, wait_until
+from agents import Channel
+from harness import BINARY, wait_until, write
 from ranks import ends, harsh_launcher, make_hosts
 
 PRELUDE = """
@@ -165,11 +166,9 @@ def test_one_rank_killed_ends_the_others_and_keeps_its_status(job, spotter, hand
 
 def test_a_dead_rank_halts_the_mirror_while_the_others_run(job, spotter):
     host = job("wait_for('never') if rank == 0 else sys.exit(3)")
-    report = spotter.work / "report"
-    handoff = spotter.work / "handoff.json"
-    handoff.write_text(json.dumps({"Report": str(report)}))
-    host.launch({"SPOTTER_HANDOFF": str(handoff)})
-    wait_until(report.with_suffix(".failed").exists, "the mark that halts the agent's mirror")
+    channel = Channel(spotter)
+    host.launch({"SPOTTER_HANDOFF": str(write(spotter.work / "handoff.json", "{}"))})
+    wait_until(lambda: "Failing" in channel.messages(), "the report that halts the agent's mirror")
     assert 0 not in ends(host.errors)
 
 

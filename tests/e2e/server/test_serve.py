@@ -95,6 +95,7 @@ def test_jobs_wait_in_order_and_can_be_stopped_and_resumed(spotter):
         server.submit(name, script)
     spotter.wait_for_output("a", "ready")
     assert [server.describe(name)["SecondaryStatus"] for name in "bcd"] == ["Pending"] * 3
+    assert "TrainingStartTime" not in server.describe("c")
     assert "ResourceInUse" in refusal(server.sagemaker.delete_training_job, TrainingJobName="a")
     for name in "ca":
         server.sagemaker.stop_training_job(TrainingJobName=name)
@@ -102,6 +103,8 @@ def test_jobs_wait_in_order_and_can_be_stopped_and_resumed(spotter):
     (spotter.folder / "user/go").touch()
     assert server.wait("d")["TrainingJobStatus"] == "Completed"
     assert (spotter.folder / "user/order").read_text().split() == ["a", "b", "d"]
+    last = server.describe("d")
+    assert last["TrainingStartTime"] == last["SecondaryStatusTransitions"][0]["EndTime"]
     assert "Stopped" in refusal(server.sagemaker.stop_training_job, TrainingJobName="a")
     server.stop()
     assert spotter("resume", "a").stdout == "ready\n"

@@ -24,6 +24,7 @@ class Bucket:
         self.objects = {"run/a b.bin": DATA}
         self.honest = read_only_bucket(self.objects)
         self.fault = lambda request, reply: reply
+        self.unfired = []
         spotter.env |= {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret"}
         self.serve()
 
@@ -39,6 +40,7 @@ class Bucket:
     def spoil(self, suffix, *faults):
         """Applies each fault to one request whose path ends in `suffix`."""
         waiting = list(faults)
+        self.unfired.append(waiting)
         self.fault = lambda request, reply: (
             waiting.pop(0)(reply) if waiting and request.path.endswith(suffix) else reply
         )
@@ -46,6 +48,7 @@ class Bucket:
     def restore(self, **env):
         self.spotter("restore", "s3://data/run", "out", env=env)
         assert (self.spotter.work / "out/a b.bin").read_bytes() == self.objects["run/a b.bin"]
+        assert not any(self.unfired), "a fault never came to pass"
 
     def failure(self, **env):
         result = self.spotter("restore", "s3://data/run", "out", env=env, code=None)
@@ -138,15 +141,22 @@ def test_the_buckets_region_is_learnt_once(bucket, answer):
     assert [request.scope[2] for request in bucket.service.requests].count("us-east-1") == 1
 
 
+def signed_at(text):
+    return datetime.strptime(text, "%Y%m%dT%H%M%S%z").timestamp()
+
+
 def test_a_wrong_clock_is_corrected(bucket):
     def fault(request, reply):
         now = time.time() + 3 * 3600
-        signed = datetime.strptime(request.headers["x-amz-date"], "%Y%m%dT%H%M%S%z").timestamp()
+        signed = signed_at(request.headers["x-amz-date"])
         late = refusal(403, "RequestTimeTooSkewed", {"date": formatdate(now, usegmt=True)})
         return late if abs(now - signed) > 900 else reply
 
     bucket.fault = fault
     bucket.restore()
+    first, *later = (request.headers["x-amz-date"] for request in bucket.service.requests)
+    hours = {round((signed_at(text) - signed_at(first)) / 3600) for text in later}
+    assert hours == {3}
 
 
 @pytest.mark.parametrize(

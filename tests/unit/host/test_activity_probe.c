@@ -1,16 +1,24 @@
 #include "unit.h"
 
+#include <stdatomic.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "fake_clock.h"
 #include "host/watchdog/activity_probe.h"
 
-/* A walk calls it for each folder, and so takes longer than an answer is usually waited for. */
+/* A walk calls it for each folder. The first walk seems to take an hour, and later ones really take
+ * longer than an answer is usually waited for. */
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved
 int faccessat(int dir, const char *name, int mode, int flags)
 {
     (void)flags;
-    clock_sleep_ms(3 * SECOND_MS);
+    static atomic_int calls;
+    if (calls++ == 0) {
+        fake_clock_advance(HOUR_MS);
+    } else {
+        clock_sleep_ms(3 * SECOND_MS);
+    }
     return (int)syscall(SYS_faccessat, dir, name, mode);
 }
 
@@ -43,8 +51,7 @@ TEST(no_alarm_is_raised_before_a_walk_that_is_known_to_be_slow_has_ended)
     assert_ok(loop_new(&asker.loop, &err));
     struct activity_probe *probe = activity_probe_new(asker.loop, &folders, on_reading, &asker);
     look(&asker, probe, true);
-    for (int64_t until_ms = clock_now_ms() + MINUTE_MS; asker.reading.folders_hang;) {
-        assert_true(clock_now_ms() < until_ms);
+    while (asker.reading.folders_hang) {
         clock_sleep_ms(10);
         look(&asker, probe, false);
     }

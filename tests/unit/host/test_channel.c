@@ -1,5 +1,6 @@
 #include "unit.h"
 
+#include "host/input/channel.h"
 #include "host/input/channel_manifest.h"
 
 static bool parse(struct channel_list *list, bool augmented, const char *text, size_t len,

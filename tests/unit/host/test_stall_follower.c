@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/fs.h"
+#include "fake_clock.h"
 #include "host/watchdog/stall_follower.h"
 #include "unit.h"
 
@@ -69,6 +70,7 @@ TEST(a_clock_that_is_off_is_corrected_and_a_slow_message_is_not_taken_for_one)
     struct peer_group *leader = join(loop, 0, port);
     struct peer_group *second = join(loop, 1, port);
     peer_group_wait(leader, has_joined, leader);
+    fake_clock_stop();
     for (size_t i = 0; i < ARRAY_LEN(leads_ms); i++) {
         bool heard = false;
         struct stall_follower *follower =
@@ -77,13 +79,11 @@ TEST(a_clock_that_is_off_is_corrected_and_a_slow_message_is_not_taken_for_one)
         peer_group_tell_all(leader, STALL_LEADER_MESSAGES,
                             json_pack("{sI}", "WallMs", (json_int_t)sent_ms + leads_ms[i]));
         peer_group_wait(second, is_set, &heard);
-        int64_t delay_ms = clock_wall_ms() - sent_ms;
         SCOPED_JSON json_t *diagnosis =
             json_pack("{ss sI}", "Kind", "exit", "TimeMs", (json_int_t)DAY_MS);
         stall_follower_conclude(follower, false, diagnosis);
         int64_t expected_ms = DAY_MS + (llabs(leads_ms[i]) == HOUR_MS ? leads_ms[i] : 0);
-        assert_in_range(json_get_int(diagnosis, "TimeMs", 0),
-                        expected_ms - (expected_ms == DAY_MS ? 0 : delay_ms), expected_ms);
+        assert_int_equal(json_get_int(diagnosis, "TimeMs", 0), expected_ms);
         stall_follower_free(follower);
     }
     peer_group_free(second);

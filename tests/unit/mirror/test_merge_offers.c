@@ -6,8 +6,6 @@
 #include "mirror/multihost/merge_offers.h"
 #include "unit.h"
 
-#define SECOND_NS INT64_C(1000000000)
-
 struct world {
     struct pending_parts pool;
     struct manifest manifest;

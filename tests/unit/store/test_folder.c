@@ -12,6 +12,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "fake_clock.h"
 #include "scratch_store.h"
 #include "store/draft.h"
 #include "store/transfer.h"
@@ -223,9 +224,11 @@ TEST(a_lock_that_is_never_released_is_waited_for_only_so_long)
     SCOPED(freep) char *path = store_locate(s.store, "key");
     SCOPED(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     assert_int_equal(flock(fd, LOCK_EX), 0);
-    progress_set_idle_timeout(&s.progress, 20);
+    fake_clock_stop();
+    progress_set_idle_timeout(&s.progress, SECOND_MS);
     assert_fails(write_if(&s, "key", "2", (struct store_condition){.etag = object.etag}, &err),
                  ERROR_TRANSIENT, "holds a lock");
+    fake_clock_start();
 }
 
 /* Appends one letter to "count", which may not exist yet. */

@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "base/vec.h"
 #include "bytes.h"
+#include "fake_clock.h"
 #include "store/transfer.h"
 #include "sys/thread.h"
 
@@ -62,12 +63,23 @@ static int close_store(__attribute__((unused)) void **state)
 }
 
 /* Takes requests one at a time, reads each at its pace, answers, and hangs up. */
+enum { SLOW_BYTES = 600 * 1024, SLOW_STEP_MS = 150 };
+
 struct server {
     int fd;
-    int64_t pause_ms; /* before every 32 KiB */
+    bool is_slow;
     const char *answer;
     pthread_t thread;
 };
+
+/* Lets time pass each time that the client has seen its bytes move. */
+static void dawdle(void)
+{
+    usleep(100 * 1000);
+    if (progress.moved_at_ms == clock_now_ms()) {
+        fake_clock_advance(SLOW_STEP_MS);
+    }
+}
 
 static void *serve(void *arg)
 {
@@ -76,9 +88,11 @@ static void *serve(void *arg)
         SCOPED(buf_done) struct buf got = {0};
         ssize_t len;
         do {
-            clock_sleep_ms(server->pause_ms);
             len = read(fd, buf_reserve(&got, 32 * KIB), 32 * KIB);
             buf_set_len(&got, got.len + (size_t)MAX(len, 0));
+            if (server->is_slow && got.len < SLOW_BYTES) {
+                dawdle();
+            }
         } while (len > 0 && !(str_ends(got.data + got.len - MIN(got.len, 6), "==\r\n\r\n")));
         send(fd, server->answer, strlen(server->answer), MSG_NOSIGNAL);
     }
@@ -154,24 +168,29 @@ TEST(a_slow_upload_outlasts_the_idle_timeout)
 {
     SCOPED(server_done)
     struct server server = {
-        .pause_ms = 100,
+        .is_slow = true,
         .answer = "HTTP/1.1 200 OK\r\nETag: \"e\"\r\nx-amz-checksum-crc32c: AAAAAA==\r\n\r\n"};
     server_start(&server);
+    fake_clock_stop();
     progress_set_idle_timeout(&progress, 200);
+    int64_t began_ms = clock_now_ms();
     assert_fails(put("a", 700 * KIB), ERROR_CORRUPT, "but the store has AAAAAA==");
+    assert_true(clock_now_ms() - began_ms > 200);
+    fake_clock_start();
 }
 
 TEST(sending_the_same_bytes_again_is_no_progress)
 {
     SCOPED(server_done)
     struct server server = {
-        .pause_ms = 25,
         .answer = "HTTP/1.1 507 Full\r\n\r\n<Error><Code>Full</Code><Message>No room.</Message>"
                   "</Error>"};
     server_start(&server);
+    fake_clock_stop();
     progress_set_idle_timeout(&progress, SECOND_MS);
     assert_fails(put("a", 250 * KIB), ERROR_TRANSIENT,
                  "No room (Full, HTTP 507) (gave up after 1s");
+    fake_clock_start();
     assert_int_equal(progress.done_bytes, 0);
 }
 

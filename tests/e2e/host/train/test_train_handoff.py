@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+from agents import Channel
 from container import PROBE, Container
 from harness import wait_until, write
 
@@ -13,17 +14,12 @@ def ml(spotter):
     container = Container(spotter)
     container.hosts("algo-1")
     hand_over(container)
+    container.channel = Channel(spotter)
     return container
 
 
 def hand_over(ml, **fields):
-    work = ml.spotter.work
-    handoff = write(work / "handoff.json", json.dumps({"Report": f"{work}/report.json"} | fields))
-    ml.env["SPOTTER_HANDOFF"] = str(handoff)
-
-
-def report(ml):
-    return json.loads((ml.spotter.work / "report.json").read_text())
+    ml.env["SPOTTER_HANDOFF"] = str(write(ml.spotter.work / "handoff.json", json.dumps(fields)))
 
 
 def test_it_says_nothing_and_leaves_the_reason_to_the_agent(ml):
@@ -33,15 +29,10 @@ def test_it_says_nothing_and_leaves_the_reason_to_the_agent(ml):
     seen = ml.seen()
     assert seen["argv"] == ["--lr", "0.1", "--do_eval", "model=small", ""]
     assert "SPOTTER_HANDOFF" not in seen["env"]
-    assert report(ml) == {
-        "ScriptStarted": True,
-        "Stopped": False,
-        "ExitCode": 3,
-        "Signal": 0,
-        "Cut": [],
-    }
+    messages = ml.channel.messages()
+    assert list(messages) == ["Started", "Failing", "Ended"]
+    assert messages["Ended"] == [{"ExitCode": 3, "Signal": 0, "Stopped": False, "Killed": False}]
     assert not (ml.output / "failure").exists()
-    assert (ml.spotter.work / "report.json.started").exists()
 
 
 def test_a_command_runs_as_it_is(ml):
@@ -57,8 +48,9 @@ def test_a_command_runs_as_it_is(ml):
 def test_a_command_that_cannot_start_is_reported(ml):
     hand_over(ml, Command=["no-such-program"])
     ml.run(code=1)
-    assert not report(ml)["ScriptStarted"]
-    assert report(ml)["Failure"] == "run no-such-program: not found on PATH"
+    messages = ml.channel.messages()
+    assert list(messages) == ["Ended"]
+    assert messages["Ended"][0]["Failure"] == "run no-such-program: not found on PATH"
 
 
 def test_a_single_host_is_its_own_master_whatever_its_name(ml):
@@ -81,7 +73,9 @@ def test_when_orphaned_it_kills_at_once_and_reports_what_was_cut(ml):
     assert child.stdout.readline() == "ready\n"
     child.send_signal(signal.SIGPWR)
     assert child.wait() == 137
-    assert (ml.code / "half").stat().st_ino in [file["Inode"] for file in report(ml)["Cut"]]
+    assert (ml.code / "half").stat().st_ino in [
+        file["Inode"] for file in ml.channel.messages()["Cut"]
+    ]
 
 
 def test_a_stop_during_pip_ends_the_run(ml):
@@ -92,6 +86,5 @@ def test_a_stop_during_pip_ends_the_run(ml):
     wait_until((ml.base / "building").exists, "pip to run setup.py")
     child.terminate()
     assert (child.communicate()[0], child.returncode) == ("", 143)
-    assert not report(ml)["ScriptStarted"]
-    assert not (ml.spotter.work / "report.json.started").exists()
+    assert list(ml.channel.messages()) == ["Ended"]
     assert not ml.spotter.processes()

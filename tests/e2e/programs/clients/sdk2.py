@@ -126,7 +126,7 @@ def external():
 
 def ddp():
     job = estimator(
-        "../../../examples/ddp/train.py",
+        "../../../../examples/ddp/train.py",
         instance_count=2,
         distribution={"torch_distributed": {"enabled": True}},
     )

@@ -1,16 +1,16 @@
-/* script_run: runs an attempt's `train`, and turns its end into the attempt's outcome. */
+/* agent_script: runs an attempt's `train`, and turns its end into the attempt's outcome. */
 #pragma once
 
 #include "formats/logfile.h"
 #include "host/agent/event_writer.h"
 #include "host/input/pipe_mode.h"
 #include "host/metrics/metric_recorder.h"
+#include "host/runner/script_run.h"
 #include "host/sandbox/sandbox.h"
 #include "host/watchdog/stall_leader.h"
-#include "host/watchdog/watchdog.h"
 
 /* The agent sets the first group of members, and leaves the rest zero. */
-struct script_run {
+struct agent_script {
     const struct attempt *attempt;
     struct loop *loop;
     struct logfile_writer *log;
@@ -20,35 +20,34 @@ struct script_run {
 
     struct sandbox sandbox;
     struct pipe_mode *pipes;
-    struct supervisor *supervisor; /* while it runs */
-    const struct supervisor_result *result;
-    struct watchdog *watchdog;
+    struct script_run *run; /* while it runs */
     struct metric_recorder *recorder;
     struct stall_leader *leader;
     struct loop_source *ticker;
     bool stopping;
 
     /* How it ended. */
-    struct outcome outcome;
+    struct script_end end;
     struct mirror_ending ending;
-    struct file_ids cut;
+    struct outcome outcome;
 };
 
 /* Joins a peer group, before the loop next runs; NULL leaves it again. */
-void script_run_set_peers(struct script_run *script, struct peer_group *peers);
+void agent_script_set_peers(struct agent_script *script, struct peer_group *peers);
 
 /* Blocks. Follows inputs_lay_out. */
-bool script_run_prepare(struct script_run *script, struct progress *progress, struct error *err);
+bool agent_script_prepare(struct agent_script *script, struct progress *progress,
+                          struct error *err);
 
 /* Runs the loop until all its processes are gone. Fails only if it cannot start. */
-bool script_run_run(struct script_run *script, struct error *err);
+bool agent_script_run(struct agent_script *script, struct error *err);
 
-/* As supervisor_stop_within, for a script that is running. */
-void script_run_stop(struct script_run *script, int64_t grace_ms);
+/* As script_run_stop, for a script that is running. */
+void agent_script_stop(struct agent_script *script, int64_t grace_ms);
 
 /* Answers with a FIELD_STACKS, also when nothing is running. */
-void script_run_send_stacks(struct script_run *script);
+void agent_script_send_stacks(struct agent_script *script);
 
-void script_run_say_uploading(const struct script_run *script);
+void agent_script_say_uploading(const struct agent_script *script);
 
-void script_run_done(struct script_run *script);
+void agent_script_done(struct agent_script *script);
