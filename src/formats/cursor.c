@@ -96,3 +96,33 @@ void cursor_skip_space(struct cursor *cursor)
         cursor->at++;
     }
 }
+
+uint64_t cursor_number_at(struct cursor *cursor, int64_t offset, int bytes)
+{
+    uint64_t value = UINT64_MAX;
+    cursor->at = offset;
+    cursor_number(cursor, bytes, &value);
+    return value;
+}
+
+bool cursor_take_at(struct cursor *cursor, uint64_t offset, const char *text)
+{
+    cursor->at = 0;
+    return cursor_skip(cursor, offset) && cursor_take(cursor, text);
+}
+
+bool cursor_take_token(struct cursor *cursor, const char *text)
+{
+    cursor_skip_space(cursor);
+    return cursor_take(cursor, text);
+}
+
+bool cursor_find(struct cursor *cursor, const char *text, int64_t end)
+{
+    for (; cursor->at < end && !cursor->failed; cursor->at++) {
+        if (cursor_peek(cursor) == (uint8_t)text[0] && cursor_take(cursor, text)) {
+            return true;
+        }
+    }
+    return false;
+}

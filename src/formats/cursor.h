@@ -46,3 +46,13 @@ bool cursor_decimal(struct cursor *cursor, uint64_t *ret_value);
 
 /* Passes spaces, tabs and line ends. */
 void cursor_skip_space(struct cursor *cursor);
+
+/* Takes `text` after any white space. */
+bool cursor_take_token(struct cursor *cursor, const char *text);
+
+/* Moves past the next `text` that starts before `end`. */
+bool cursor_find(struct cursor *cursor, const char *text, int64_t end);
+
+/* These move to `offset` first. The number is UINT64_MAX if the file ends before it does. */
+uint64_t cursor_number_at(struct cursor *cursor, int64_t offset, int bytes);
+bool cursor_take_at(struct cursor *cursor, uint64_t offset, const char *text);

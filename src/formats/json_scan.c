@@ -1,9 +1,6 @@
-/* A file is torn JSON only if all of it is the start of one object or array, as Python reads them.
- * Every function here stops at the first byte that does not fit, so the parse fails either at the
- * end of the file, which is then torn, or before it, and then the file is something else. */
-#include <string.h>
+#include "formats/json_scan.h"
 
-#include "formats/checkpoint_formats.h"
+#include <string.h>
 
 enum { MAX_DEPTH = 1000 };
 
@@ -75,7 +72,7 @@ static bool take_string(struct cursor *file)
 
 static bool take_value(struct cursor *file, int depth);
 
-static bool take_key(struct cursor *file)
+bool json_scan_key(struct cursor *file)
 {
     cursor_skip_space(file);
     if (!take_string(file)) {
@@ -96,7 +93,7 @@ static bool take_items(struct cursor *file, char close, int depth)
         return true;
     }
     do {
-        if ((close == '}' && !take_key(file)) || !take_value(file, depth)) {
+        if ((close == '}' && !json_scan_key(file)) || !take_value(file, depth)) {
             return false;
         }
         cursor_skip_space(file);
@@ -127,19 +124,7 @@ static bool take_value(struct cursor *file, int depth)
     }
 }
 
-enum checkpoint_verdict checkpoint_check_json(struct cursor *file)
+bool json_scan_value(struct cursor *file)
 {
-    cursor_take(file, "\xef\xbb\xbf");
-    cursor_skip_space(file);
-    if (cursor_peek(file) != '{' && cursor_peek(file) != '[') {
-        return CHECKPOINT_UNKNOWN;
-    }
-    bool closed = take_value(file, 0);
-    if (closed) {
-        cursor_skip_space(file);
-    }
-    if (file->at < file->size) {
-        return CHECKPOINT_UNKNOWN;
-    }
-    return closed ? CHECKPOINT_WHOLE : CHECKPOINT_TORN;
+    return take_value(file, 0);
 }
