@@ -6,7 +6,19 @@
 
 void cursor_init(struct cursor *cursor, int fd, int64_t size)
 {
-    *cursor = (struct cursor){.fd = fd, .size = size};
+    cursor_init_part(cursor, fd, 0, size);
+}
+
+void cursor_init_part(struct cursor *cursor, int fd, int64_t origin, int64_t size)
+{
+    *cursor = (struct cursor){.fd = fd, .origin = origin, .size = size};
+}
+
+void cursor_init_memory(struct cursor *cursor, const void *data, size_t len)
+{
+    cursor_init(cursor, -1, (int64_t)MIN(len, sizeof(cursor->buffer)));
+    memcpy(cursor->buffer, data, (size_t)cursor->size);
+    cursor->buffer_end = cursor->size;
 }
 
 bool cursor_load(struct cursor *cursor)
@@ -16,7 +28,8 @@ bool cursor_load(struct cursor *cursor)
         return false;
     }
     struct error ignored;
-    cursor->failed = !fd_pread_all(cursor->fd, cursor->buffer, (size_t)len, cursor->at, &ignored);
+    cursor->failed = !fd_pread_all(cursor->fd, cursor->buffer, (size_t)len,
+                                   cursor->origin + cursor->at, &ignored);
     cursor->buffer_at = cursor->at;
     cursor->buffer_end = cursor->failed ? cursor->at : cursor->at + len;
     return !cursor->failed;

@@ -7,9 +7,10 @@
 
 struct cursor {
     int fd;
-    int64_t size; /* nothing beyond is read */
-    int64_t at;   /* may be set to anything that is not negative */
-    bool failed;  /* a read failed, or the file is shorter than `size` */
+    int64_t origin; /* the offset in `fd` that every other position counts from */
+    int64_t size;   /* nothing beyond is read */
+    int64_t at;     /* may be set to anything that is not negative */
+    bool failed;    /* a read failed, or the file is shorter than `size` */
 
     int64_t buffer_at;
     int64_t buffer_end;
@@ -17,6 +18,12 @@ struct cursor {
 };
 
 void cursor_init(struct cursor *cursor, int fd, int64_t size);
+
+/* Treats the `size` bytes of `fd` from `origin` on as a file of their own. */
+void cursor_init_part(struct cursor *cursor, int fd, int64_t origin, int64_t size);
+
+/* Treats a copy of `data` as the file. What does not fit in the buffer is left out. */
+void cursor_init_memory(struct cursor *cursor, const void *data, size_t len);
 
 /* Fills the buffer from `at`. False at the end. */
 bool cursor_load(struct cursor *cursor);

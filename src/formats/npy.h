@@ -2,11 +2,10 @@
 #pragma once
 
 #include "formats/cursor.h"
+#include "formats/floats.h"
 
 struct npy_header {
-    bool big_endian;
-    char kind; /* NumPy's letter, such as 'f' for floats and 'c' for complex numbers */
-    uint64_t item_bytes;
+    struct float_type type; /* FLOAT_NONE also for long double, whose layout is the writer's own */
     int64_t data_at;
     int64_t data_len; /* as the shape gives it, whatever the file's size */
 };
