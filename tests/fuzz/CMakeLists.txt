@@ -3,6 +3,7 @@
 set(fixtures_checkpoint fixtures/formats/killed fixtures/formats/unknown fixtures/formats/whole)
 set(fixtures_diagnoser failures/recorded failures/written)
 set(fixtures_pyvalue contract-cases/toolkit-defects)
+set(fixtures_tensors fixtures/formats/tensors)
 set(fixtures_tfevents fixtures/formats/events)
 
 set(SPOTTER_FUZZ_SECONDS 60 CACHE STRING "How long each target is fuzzed")
