@@ -81,8 +81,7 @@ static AVX2 DEFINE_MATCHER(match_64_avx2, uint64_t, 32);
 static matcher *const avx2_matchers[] = {
     [1] = match_8_avx2, [2] = match_16_avx2, [4] = match_32_avx2, [8] = match_64_avx2};
 
-/* A plain test needs nothing from the loader, so it works in a static binary and under sanitizers.
- */
+/* Unlike an ifunc, this needs nothing from the loader, in a static binary or under a sanitizer. */
 static matcher *const *best_matchers(void)
 {
     return __builtin_cpu_supports("avx2") ? avx2_matchers : baseline_matchers;
