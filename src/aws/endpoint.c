@@ -104,15 +104,46 @@ void endpoint_done(struct endpoint *endpoint)
     *endpoint = (struct endpoint){0};
 }
 
+/* A group of Amazon's regions, with domains of its own. */
+struct partition {
+    const char *region_prefix;
+    const char *domain;
+    const char *dual_stack_domain; /* for every service but S3 */
+    bool sts_is_fips;              /* STS's ordinary IPv4 name is also its FIPS name */
+};
+
+static const struct partition *partition_of(const char *region)
+{
+    static const struct partition partitions[] = {
+        {"cn-", "amazonaws.com.cn", "api.amazonwebservices.com.cn", false},
+        {"eusc-", "amazonaws.eu", "api.amazonwebservices.eu", false},
+        {"eu-isoe-", "cloud.adc-e.uk", "api.cloud-aws.adc-e.uk", false},
+        {"us-gov-", "amazonaws.com", "api.aws", true},
+        {"us-iso-", "c2s.ic.gov", "api.aws.ic.gov", false},
+        {"us-isob-", "sc2s.sgov.gov", "api.aws.scloud", false},
+        {"us-isof-", "csp.hci.ic.gov", "api.aws.hci.ic.gov", false},
+        {"", "amazonaws.com", "api.aws", false},
+    };
+    const struct partition *partition = partitions;
+    while (!str_starts(region, partition->region_prefix)) {
+        partition++;
+    }
+    return partition;
+}
+
 static void add_amazon_host(struct buf *out, const struct endpoint *endpoint)
 {
-    bool china = str_starts(endpoint->region, "cn-");
-    const char *domain = china ? "amazonaws.com.cn" : "amazonaws.com";
-    buf_printf(out, "%s%s", endpoint->service, endpoint->fips ? "-fips" : "");
-    if (endpoint->dual_stack && str_eq(endpoint->service, "s3")) {
+    const struct partition *partition = partition_of(endpoint->region);
+    const char *domain = partition->domain;
+    bool is_s3 = str_eq(endpoint->service, "s3");
+    buf_add_str(out, endpoint->service);
+    if (endpoint->fips && (is_s3 || endpoint->dual_stack || !partition->sts_is_fips)) {
+        buf_add_str(out, "-fips");
+    }
+    if (endpoint->dual_stack && is_s3) {
         buf_add_str(out, ".dualstack");
     } else if (endpoint->dual_stack) {
-        domain = china ? "api.amazonwebservices.com.cn" : "api.aws";
+        domain = partition->dual_stack_domain;
     }
     buf_printf(out, ".%s.%s", endpoint->region, domain);
 }

@@ -127,6 +127,33 @@ TEST(the_address_follows_region_style_and_bucket_name)
                        "https://sts.us-east-1.amazonaws.com/");
 }
 
+#define FIPS " AWS_USE_FIPS_ENDPOINT=true"
+#define DUAL_STACK " AWS_USE_DUALSTACK_ENDPOINT=true"
+
+/* The hosts are those that botocore's endpoint rules give. */
+TEST(each_partition_has_its_own_domains)
+{
+    static const char *const cases[][3] = {
+        {"eusc-de-east-1", "s3", "s3.eusc-de-east-1.amazonaws.eu"},
+        {"eusc-de-east-1" DUAL_STACK, "s3", "s3.dualstack.eusc-de-east-1.amazonaws.eu"},
+        {"eusc-de-east-1" DUAL_STACK, "sts", "sts.eusc-de-east-1.api.amazonwebservices.eu"},
+        {"cn-north-1" DUAL_STACK, "sts", "sts.cn-north-1.api.amazonwebservices.com.cn"},
+        {"eu-isoe-west-1", "s3", "s3.eu-isoe-west-1.cloud.adc-e.uk"},
+        {"us-iso-east-1" FIPS, "sts", "sts-fips.us-iso-east-1.c2s.ic.gov"},
+        {"us-isob-east-1", "s3", "s3.us-isob-east-1.sc2s.sgov.gov"},
+        {"us-isof-south-1", "s3", "s3.us-isof-south-1.csp.hci.ic.gov"},
+        {"us-gov-west-1" FIPS, "s3", "s3-fips.us-gov-west-1.amazonaws.com"},
+        {"us-gov-west-1" FIPS, "sts", "sts.us-gov-west-1.amazonaws.com"},
+        {"us-gov-west-1" FIPS DUAL_STACK, "sts", "sts-fips.us-gov-west-1.api.aws"},
+        {"us-east-1" FIPS, "sts", "sts-fips.us-east-1.amazonaws.com"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        SCOPED(freep) char *environment = xasprintf("AWS_REGION=%s", cases[i][0]);
+        SCOPED(freep) char *url = xasprintf("https://%s/", cases[i][2]);
+        assert_owned_equal(url_of(environment, "", cases[i][1], NULL, NULL), url);
+    }
+}
+
 TEST(the_most_specific_endpoint_wins)
 {
     const char *general = "[default]\nendpoint_url = http://f";
@@ -238,6 +265,7 @@ int main(void)
         cmocka_unit_test(files_are_read_as_people_write_them),
         cmocka_unit_test(a_bad_line_is_named_but_not_shown),
         cmocka_unit_test(the_address_follows_region_style_and_bucket_name),
+        cmocka_unit_test(each_partition_has_its_own_domains),
         cmocka_unit_test(the_most_specific_endpoint_wins),
         cmocka_unit_test(wrong_settings_are_named),
         cmocka_unit_test(credentials_in_plain_http_come_only_from_next_door),
