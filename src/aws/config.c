@@ -12,17 +12,24 @@
 
 #define FILE_LIMIT_BYTES (4 * MIB)
 
-/* A file is a map from "HEADING\nKEY" to the value. Every heading also has the key "". */
+/* Every other section of a file inherits the keys below this heading. It is not a profile. */
+#define SHARED_HEADING "DEFAULT"
+
+/* A file is a map from "HEADING\nKEY" to the value. Every section also has the key "". */
 struct parser {
     struct map *file;
     char *heading;
-    const char *parent; /* the last key, if it had no value and so may have keys below it */
-    size_t parent_indent;
+
+    /* The last key that is not nested. Lines that are indented further belong to it. */
+    const char *key;
+    size_t key_indent;
+    struct buf value;
 };
 
 static void parser_done(struct parser *parser)
 {
     free(parser->heading);
+    buf_done(&parser->value);
 }
 
 static void put(struct parser *parser, const char *parent, const char *key, const char *value)
@@ -43,42 +50,81 @@ static bool parse_heading(struct parser *parser, char *line)
     strv_split(&words, line + 1, " \t\"'");
     free(parser->heading);
     parser->heading = strv_join(&words, " ");
-    parser->parent = NULL;
-    put(parser, NULL, "", "present");
+    if (!str_eq(parser->heading, SHARED_HEADING)) {
+        put(parser, NULL, "", "present");
+    }
     return true;
 }
 
-static void cut_comment(char *value)
+/* Trims a value, and cuts off any comment. A command may have the marks of one in it. */
+static char *bare_value(const char *key, char *value)
 {
-    for (char *c = value; *c; c++) {
+    bool is_command = str_eq(key, "credential_process");
+    for (char *c = value; *c && !is_command; c++) {
         if (isblank((unsigned char)c[0]) && (c[1] == '#' || c[1] == ';')) {
             *c = '\0';
-            return;
+            break;
         }
     }
+    return str_trim(value);
 }
 
-static bool parse_key(struct parser *parser, char *line, size_t indent)
+static bool split_pair(char *line, char **ret_key, char **ret_value)
 {
-    char *value = line;
-    char *key = str_trim(strsep(&value, "=:"));
-    if (!value || !*key || !parser->heading) {
+    char *key = str_trim(strsep(&line, "=:"));
+    if (!line || !*key) {
         return false;
     }
     for (char *c = key; *c; c++) {
         *c = (char)tolower((unsigned char)*c);
     }
-    if (!str_eq(key, "credential_process")) {
-        cut_comment(value);
+    *ret_key = key;
+    *ret_value = bare_value(key, line);
+    return true;
+}
+
+/* Stores the last key, once no more lines can belong to it. */
+static void finish_key(struct parser *parser)
+{
+    if (parser->key) {
+        put(parser, NULL, TAKE(parser->key), buf_str(&parser->value));
+        buf_done(&parser->value);
     }
-    value = str_trim(value);
-    if (parser->parent && indent > parser->parent_indent) {
-        put(parser, parser->parent, key, value);
-    } else {
-        put(parser, NULL, key, value);
-        parser->parent = *value ? NULL : key;
-        parser->parent_indent = indent;
+}
+
+/* An indented line continues its key's value. If there is no value, it is a nested key. */
+static bool parse_indented(struct parser *parser, char *line)
+{
+    char *key;
+    char *value;
+    if (parser->value.len > 0) {
+        buf_printf(&parser->value, "\n%s", bare_value(parser->key, line));
+        return true;
     }
+    if (!split_pair(line, &key, &value)) {
+        return false;
+    }
+    put(parser, parser->key, key, value);
+    return true;
+}
+
+static bool parse_line(struct parser *parser, char *line, size_t indent)
+{
+    char *key;
+    char *value;
+    if (parser->key && indent > parser->key_indent) {
+        return parse_indented(parser, line);
+    }
+    finish_key(parser);
+    if (*line == '[') {
+        return parse_heading(parser, line);
+    }
+    if (!parser->heading || !split_pair(line, &key, &value)) {
+        return false;
+    }
+    parser->key = key;
+    parser->key_indent = indent;
+    buf_add_str(&parser->value, value);
     return true;
 }
 
@@ -112,12 +158,13 @@ bool aws_config_parse(struct map *file, const char *text, struct error *err)
         if (!*line || *line == '#' || *line == ';') {
             continue;
         }
-        if (!(*line == '[' ? parse_heading(&parser, line) : parse_key(&parser, line, indent))) {
+        if (!parse_line(&parser, line, indent)) {
             return error_set(err, ERROR_INVALID,
                              "line %d is neither a [heading] nor a 'key = value' below one",
                              number);
         }
     }
+    finish_key(&parser);
     return true;
 }
 
@@ -177,10 +224,23 @@ const char *aws_env(const char *name)
     return str_empty(value) ? NULL : value;
 }
 
-const char *aws_config_find(const struct map *file, const char *heading, const char *key)
+static const char *own_value(const struct map *file, const char *heading, const char *key)
 {
     SCOPED(freep) char *name = xasprintf("%s\n%s", heading, key);
-    const char *value = map_get(file, name);
+    return map_get(file, name);
+}
+
+const char *aws_config_find(const struct map *file, const char *heading, const char *key)
+{
+    if (!own_value(file, heading, "")) {
+        return NULL;
+    }
+    /* Nested keys are inherited all together, or not at all. */
+    SCOPED(freep) char *outer = xstrndup(key, strcspn(key, "."));
+    const char *value = own_value(file, heading, key);
+    if (!value && !own_value(file, heading, outer)) {
+        value = own_value(file, SHARED_HEADING, key);
+    }
     return str_empty(value) ? NULL : value;
 }
 

@@ -27,7 +27,7 @@ bool aws_config_has_profile(const struct aws_config *config, const char *profile
  * "s3.addressing_style" names a key that is nested below "s3 =". */
 const char *aws_config_get(const struct aws_config *config, const char *profile, const char *key);
 
-/* A key below one of a file's headings, such as "services local". */
+/* A key below one of a file's headings, such as "services local", or else below [DEFAULT]. */
 const char *aws_config_find(const struct map *file, const char *heading, const char *key);
 
 /* The variable if it is set, else the key of the profile in use. */

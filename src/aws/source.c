@@ -91,12 +91,14 @@ static bool from_json(const struct buf *text, const char *origin, struct aws_cre
                        json_get_str(answer, "Expiration"), origin, out, err);
 }
 
+#define BLANKS " \t\n"
+
 /* Adds the word at *cursor to `word`. Returns false if a quote is left open. */
 static bool scan_word(const char **cursor, struct buf *word)
 {
     char quote = '\0';
     const char *c = *cursor;
-    for (; *c && (quote || !isblank((unsigned char)*c)); c++) {
+    for (; *c && (quote || !strchr(BLANKS, *c)); c++) {
         if (*c == quote) {
             quote = '\0';
         } else if (!quote && (*c == '"' || *c == '\'')) {
@@ -113,7 +115,7 @@ static bool scan_word(const char **cursor, struct buf *word)
 
 bool source_split_command(const char *command, struct strv *argv, struct error *err)
 {
-    while (*(command += strspn(command, " \t"))) {
+    while (*(command += strspn(command, BLANKS))) {
         SCOPED(buf_done) struct buf word = {0};
         if (!scan_word(&command, &word)) {
             return error_set(err, ERROR_INVALID, "a quote is not closed");

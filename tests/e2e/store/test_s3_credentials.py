@@ -152,6 +152,18 @@ def test_credential_process_runs_without_a_shell(cloud):
     assert cloud.restore() == ["$HOME;"]
 
 
+def test_an_inherited_command_may_go_on_over_several_lines(cloud):
+    config = """
+        [DEFAULT]
+        credential_process = echo
+            '{"Version": 1, "AccessKeyId": "shared",'
+            '"SecretAccessKey": "derahs"}'
+        [profile lab]
+        """
+    write(cloud.folder / "config", config)
+    assert cloud.restore(AWS_PROFILE="lab") == ["shared"]
+
+
 def test_roles_are_assumed_in_a_chain(cloud):
     cloud.keys("person", "base")
     config = """

@@ -68,6 +68,42 @@ TEST(files_are_read_as_people_write_them)
     assert_fails(aws_config_load(&config, &err), ERROR_INVALID, "no AWS profile 'absent'");
 }
 
+TEST(values_are_continued_and_inherited_as_in_botocore)
+{
+    static const char file[] = "[profile own]\n"
+                               "region =\n"
+                               "s3 =\n"
+                               "  endpoint_url = http://own\n"
+                               "credential_process = get\n"
+                               "    --user me\n"
+                               "    # a comment\n"
+                               "  [--tag=1]\n"
+                               "output = json\n"
+                               "[DEFAULT]\n"
+                               "region = eu-west-1\n"
+                               "s3 =\n"
+                               "  addressing_style = path\n"
+                               "[profile bare]\n";
+    static const char *const cases[][3] = {
+        {"own", "credential_process", "get\n--user me\n[--tag=1]"},
+        {"own", "output", "json"},
+        {"own", "region", "(none)"},
+        {"own", "s3.addressing_style", "(none)"},
+        {"bare", "region", "eu-west-1"},
+        {"bare", "s3.addressing_style", "path"},
+        {"default", "region", "(none)"},
+    };
+    SCOPED(aws_config_done) struct aws_config config = {0};
+    struct error err;
+    assert_ok(aws_config_parse(&config.settings, file, &err));
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        assert_string_equal(aws_config_get(&config, cases[i][0], cases[i][1]) ?: "(none)",
+                            cases[i][2]);
+    }
+    assert_ok(aws_config_parse(&config.credentials, "[DEFAULT]\nregion = x", &err));
+    assert_false(aws_config_has_profile(&config, "DEFAULT"));
+}
+
 TEST(a_bad_line_is_named_but_not_shown)
 {
     static const char *const cases[] = {"[a]\nsecret", "\nsecret = 1", "\n[secret",
@@ -263,6 +299,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(files_are_read_as_people_write_them),
+        cmocka_unit_test(values_are_continued_and_inherited_as_in_botocore),
         cmocka_unit_test(a_bad_line_is_named_but_not_shown),
         cmocka_unit_test(the_address_follows_region_style_and_bucket_name),
         cmocka_unit_test(each_partition_has_its_own_domains),
