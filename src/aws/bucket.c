@@ -113,6 +113,7 @@ static bool load(struct bucket *bucket, struct error *err)
         !load_encryption(&bucket->encryption, err)) {
         return false;
     }
+    bucket->settings.is_amazon = !bucket->endpoint.host;
     bucket->settings.trailers =
         wanted(&config, "AWS_REQUEST_CHECKSUM_CALCULATION", "request_checksum_calculation");
     bucket->settings.trust_etag =
@@ -186,33 +187,41 @@ static bool on_write(void *arg, const char *data, size_t len, struct error *err)
     return receiver->write(receiver->arg, data, len, err);
 }
 
-/* Adds the headers that describe the body, which are the same for every try. */
-static bool describe_body(const struct bucket *bucket, struct bucket_call *call, struct error *err)
+static const char *payload_hash_header(const struct bucket_call *call)
+{
+    return call->for_google ? "x-goog-content-sha256" : "x-amz-content-sha256";
+}
+
+/* Adds the headers that describe the body, which are the same for every try. A payload has exactly
+ * one checksum, because R2 refuses a request with two. */
+static bool describe_body(struct bucket_call *call, struct error *err)
 {
     struct payload *payload = call->payload;
     struct strv *headers = &call->headers;
+    const char *hash_header = payload_hash_header(call);
     struct wire_text text;
     if (!payload) {
         text = digest_hex(digest_of(DIGEST_SHA256, call->document.data, call->document.len));
-        strv_addf(headers, "x-amz-content-sha256: %s", text.text);
+        strv_addf(headers, "%s: %s", hash_header, text.text);
         return true;
     }
-    payload->framed = bucket->settings.trailers && payload->len > 0;
+    payload->framed = payload->with_crc && payload->len > 0;
     if (payload->framed) {
-        strv_add(headers, "x-amz-content-sha256: STREAMING-UNSIGNED-PAYLOAD-TRAILER");
+        strv_addf(headers, "%s: STREAMING-UNSIGNED-PAYLOAD-TRAILER", hash_header);
         strv_add(headers, "x-amz-trailer: " PAYLOAD_TRAILER);
         strv_addf(headers, "x-amz-decoded-content-length: %" PRId64, payload->len);
         strv_add(headers, "content-encoding: aws-chunked");
         return true;
     }
+    strv_addf(headers, "%s: UNSIGNED-PAYLOAD", hash_header);
+    if (payload->with_crc) {
+        strv_addf(headers, PAYLOAD_TRAILER ": %s", digest_format_crc32c(0).text);
+        return true;
+    }
     if (!payload_md5(payload, &text, err)) {
         return false;
     }
-    strv_add(headers, "x-amz-content-sha256: UNSIGNED-PAYLOAD");
     strv_addf(headers, "content-md5: %s", text.text);
-    if (bucket->settings.trailers) {
-        strv_addf(headers, PAYLOAD_TRAILER ": %s", digest_format_crc32c(0).text);
-    }
     return true;
 }
 
@@ -235,7 +244,7 @@ static void add_headers(const struct effort *effort, const struct endpoint_targe
     const struct bucket_call *call = effort->call;
     strv_addf(headers, "host: %s", target->host);
     strv_extend(headers, call->headers.items);
-    if (call->creates) {
+    if (call->creates && !call->for_google) {
         strv_extend(headers, effort->bucket->encryption.items);
     }
     if (call->receiver) {
@@ -247,11 +256,13 @@ static void add_headers(const struct effort *effort, const struct endpoint_targe
             .path = target->path,
             .query = buf_str(&call->query),
             .headers = headers,
-            .payload_hash = http_header(headers, "x-amz-content-sha256"),
+            .payload_hash = http_header(headers, payload_hash_header(call)),
             .region = effort->region,
-            .service = "s3",
+            .service = call->for_google ? "storage" : "s3",
         };
-        sigv4_sign(&signable, &effort->credentials, clock_wall_ms() + effort->clock_offset_ms);
+        int64_t wall_ms = clock_wall_ms() + effort->clock_offset_ms;
+        (call->for_google ? sigv4_sign_for_google : sigv4_sign)(&signable, &effort->credentials,
+                                                                wall_ms);
     }
     /* A server that refuses early and hangs up can look like a broken network. So ask first. */
     if (call->tries > 1 && call->payload && call->payload->len >= EXPECT_FROM_BYTES) {
@@ -471,6 +482,6 @@ bool bucket_call(struct bucket *bucket, struct bucket_call *call, struct progres
     };
     call->code = "";
     call->tries = 0;
-    return bucket_settings(bucket, &(struct bucket_settings){0}, err) &&
-           describe_body(bucket, call, err) && persist(&effort, err);
+    return bucket_settings(bucket, &(struct bucket_settings){0}, err) && describe_body(call, err) &&
+           persist(&effort, err);
 }

@@ -14,7 +14,8 @@ struct bucket *bucket_new(const char *name);
 void bucket_free(struct bucket *bucket);
 
 struct bucket_settings {
-    bool trailers;   /* uploads carry a CRC-32C; else an MD5 */
+    bool is_amazon;  /* no endpoint is configured, so what the store can do is known */
+    bool trailers;   /* uploads may carry a CRC-32C; else only an MD5 */
     bool trust_etag; /* an ETag that looks like an MD5 is one */
 };
 
@@ -37,6 +38,10 @@ struct bucket_call {
     bool creates;        /* an object, which is to be encrypted as the settings say */
     bool slow;           /* the server may work for minutes before it answers */
     bool once;           /* no second try after a transient failure */
+
+    /* Google refuses a request that has both x-goog and x-amz headers, so one with x-goog headers
+     * is signed in Google's way. Its payload cannot have a CRC. */
+    bool for_google;
 
     /* At most one of these. */
     struct buf document;

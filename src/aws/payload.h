@@ -14,8 +14,9 @@ struct payload {
     void *arg;
     int64_t start; /* of the bytes, within what `read` reads */
     int64_t len;
-    bool framed;
+    bool with_crc; /* the store is sent the CRC-32C to check; else an MD5 */
 
+    bool framed;
     uint32_t crc32c; /* of the bytes so far */
     int64_t taken;
     int64_t chunk_left;

@@ -11,8 +11,6 @@ enum { FIRST_PAUSE_MS = 100, LONGEST_PAUSE_MS = 5000, LONGEST_DOUBLING = 16 };
 #define CLOCK_TOLERANCE_MS (4 * MINUTE_MS)
 
 #define RENEW "renew the credentials; those in a profile are taken up without a restart"
-#define NO_TRAILERS                                                                                \
-    "if this store takes no checksums, set AWS_REQUEST_CHECKSUM_CALCULATION=when_required"
 #define NO_ENCRYPTION "check SPOTTER_S3_SSE and SPOTTER_S3_KMS_KEY_ID"
 #define WRONG_REGION "set AWS_REGION, and any endpoint, to the bucket's region"
 
@@ -32,8 +30,8 @@ static const struct {
       "they need s3:ListBucket, s3:GetObject and, to write, s3:PutObject and s3:DeleteObject"}},
     {"KMS.ThrottlingException", {RETRY_LATER, ERROR_TRANSIENT, NULL}},
     {"KMS.", {RETRY_NEVER, ERROR_INVALID, NO_ENCRYPTION}},
-    {"NotImplemented", {RETRY_NEVER, ERROR_INVALID, NO_ENCRYPTION ", or, " NO_TRAILERS}},
-    {"XAmzContentSHA256Mismatch", {RETRY_RESEND, ERROR_CORRUPT, NO_TRAILERS}},
+    {"NotImplemented", {RETRY_NEVER, ERROR_INVALID, NO_ENCRYPTION}},
+    {"XAmzContentSHA256Mismatch", {RETRY_RESEND, ERROR_CORRUPT, NULL}},
     {"XAmzContentChecksumMismatch", {RETRY_RESEND, ERROR_CORRUPT, NULL}},
     {"BadDigest", {RETRY_RESEND, ERROR_CORRUPT, NULL}},
     {"InvalidDigest", {RETRY_RESEND, ERROR_CORRUPT, NULL}},

@@ -10,7 +10,15 @@
 #include "base/str.h"
 #include "base/vec.h"
 
-#define ALGORITHM "AWS4-HMAC-SHA256"
+/* The names in which Google's variant of the algorithm differs from Amazon's. */
+struct dialect {
+    const char *version;
+    const char *scope_end;
+    const char *header_prefix;
+};
+
+static const struct dialect amazon = {"AWS4", "aws4_request", "x-amz"};
+static const struct dialect google = {"GOOG4", "goog4_request", "x-goog"};
 
 struct pair {
     char *name;
@@ -157,14 +165,16 @@ static struct digest_value hmac(const void *key, size_t key_len, const char *tex
     return mac;
 }
 
-static char *scope_of(const struct sigv4_request *request, const char *stamp)
+static char *scope_of(const struct dialect *dialect, const struct sigv4_request *request,
+                      const char *stamp)
 {
-    return xasprintf("%.8s/%s/%s/aws4_request", stamp, request->region, request->service);
+    return xasprintf("%.8s/%s/%s/%s", stamp, request->region, request->service, dialect->scope_end);
 }
 
 /* The secret, folded with each part of the scope in turn. That is most of a signature's work and
  * gives the same all day, so each thread remembers its last. */
-static struct digest_value signing_key(const char *scope, const char *secret_key)
+static struct digest_value signing_key(const struct dialect *dialect, const char *scope,
+                                       const char *secret_key)
 {
     static _Thread_local struct {
         char scope[128];
@@ -174,7 +184,7 @@ static struct digest_value signing_key(const char *scope, const char *secret_key
     if (str_eq(scope, last.scope) && str_eq(secret_key, last.secret_key)) {
         return last.key;
     }
-    SCOPED(freep) char *seed = xasprintf("AWS4%s", secret_key);
+    SCOPED(freep) char *seed = xasprintf("%s%s", dialect->version, secret_key);
     size_t len = strcspn(scope, "/");
     struct digest_value key = hmac(seed, strlen(seed), scope, len);
     for (const char *part = scope + len; *part++; part += len) {
@@ -189,12 +199,13 @@ static struct digest_value signing_key(const char *scope, const char *secret_key
     return key;
 }
 
-static struct wire_text sign_form(const char *form, const char *stamp, const char *scope,
-                                  const char *secret_key)
+static struct wire_text sign_form(const struct dialect *dialect, const char *form,
+                                  const char *stamp, const char *scope, const char *secret_key)
 {
     struct wire_text hash = digest_hex(digest_of(DIGEST_SHA256, form, strlen(form)));
-    struct digest_value key = signing_key(scope, secret_key);
-    SCOPED(freep) char *text = xasprintf(ALGORITHM "\n%s\n%s\n%s", stamp, scope, hash.text);
+    struct digest_value key = signing_key(dialect, scope, secret_key);
+    SCOPED(freep)
+    char *text = xasprintf("%s-HMAC-SHA256\n%s\n%s\n%s", dialect->version, stamp, scope, hash.text);
     return digest_hex(hmac(key.bytes, key.len, text, strlen(text)));
 }
 
@@ -202,25 +213,38 @@ struct wire_text sigv4_signature(const struct sigv4_request *request, const char
                                  const char *secret_key)
 {
     SCOPED(freep) char *form = sigv4_canonical(request);
-    SCOPED(freep) char *scope = scope_of(request, stamp);
-    return sign_form(form, stamp, scope, secret_key);
+    SCOPED(freep) char *scope = scope_of(&amazon, request, stamp);
+    return sign_form(&amazon, form, stamp, scope, secret_key);
+}
+
+static void sign(const struct dialect *dialect, const struct sigv4_request *request,
+                 const struct aws_credentials *credentials, int64_t wall_ms)
+{
+    char stamp[32];
+    time_t seconds = wall_ms / SECOND_MS;
+    strftime(stamp, sizeof(stamp), "%Y%m%dT%H%M%SZ", gmtime_r(&seconds, &(struct tm){0}));
+    strv_addf(request->headers, "%s-date: %s", dialect->header_prefix, stamp);
+    if (credentials->token) {
+        strv_addf(request->headers, "%s-security-token: %s", dialect->header_prefix,
+                  credentials->token);
+    }
+    SCOPED(buf_done) struct buf names = {0};
+    SCOPED(freep) char *form = canonical(request, &names);
+    SCOPED(freep) char *scope = scope_of(dialect, request, stamp);
+    strv_addf(request->headers,
+              "authorization: %s-HMAC-SHA256 Credential=%s/%s, SignedHeaders=%s, Signature=%s",
+              dialect->version, credentials->access_key, scope, buf_str(&names),
+              sign_form(dialect, form, stamp, scope, credentials->secret_key).text);
 }
 
 void sigv4_sign(const struct sigv4_request *request, const struct aws_credentials *credentials,
                 int64_t wall_ms)
 {
-    char stamp[32];
-    time_t seconds = wall_ms / SECOND_MS;
-    strftime(stamp, sizeof(stamp), "%Y%m%dT%H%M%SZ", gmtime_r(&seconds, &(struct tm){0}));
-    strv_addf(request->headers, "x-amz-date: %s", stamp);
-    if (credentials->token) {
-        strv_addf(request->headers, "x-amz-security-token: %s", credentials->token);
-    }
-    SCOPED(buf_done) struct buf names = {0};
-    SCOPED(freep) char *form = canonical(request, &names);
-    SCOPED(freep) char *scope = scope_of(request, stamp);
-    strv_addf(request->headers,
-              "authorization: " ALGORITHM " Credential=%s/%s, SignedHeaders=%s, Signature=%s",
-              credentials->access_key, scope, buf_str(&names),
-              sign_form(form, stamp, scope, credentials->secret_key).text);
+    sign(&amazon, request, credentials, wall_ms);
+}
+
+void sigv4_sign_for_google(const struct sigv4_request *request,
+                           const struct aws_credentials *credentials, int64_t wall_ms)
+{
+    sign(&google, request, credentials, wall_ms);
 }

@@ -35,3 +35,7 @@ struct wire_text sigv4_signature(const struct sigv4_request *request, const char
 /* Adds the date, any token and the authorization to the headers, which must have the host. */
 void sigv4_sign(const struct sigv4_request *request, const struct aws_credentials *credentials,
                 int64_t wall_ms);
+
+/* The same as GOOG4-HMAC-SHA256, which adds x-goog headers in place of the x-amz ones. */
+void sigv4_sign_for_google(const struct sigv4_request *request,
+                           const struct aws_credentials *credentials, int64_t wall_ms);

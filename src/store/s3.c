@@ -32,6 +32,13 @@ bool s3_call(struct store *store, const char *key, struct bucket_call *call,
     return ok;
 }
 
+bool s3_is_amazon(const struct store *store)
+{
+    struct bucket_settings settings;
+    struct error ignored;
+    return bucket_settings(s3_of(store)->bucket, &settings, &ignored) && settings.is_amazon;
+}
+
 bool s3_fail(const struct store *store, const char *verb, const char *key, struct error *err)
 {
     SCOPED(freep) char *location = store_locate(store, key);

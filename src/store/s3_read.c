@@ -232,6 +232,18 @@ bool s3_stat(struct store *store, const char *key, struct progress *progress,
     return head(store, key, &call, progress, ret_object, err);
 }
 
+bool s3_stat_generation(struct store *store, const char *key, struct progress *progress,
+                        struct store_object *ret_object, int64_t *ret_generation, struct error *err)
+{
+    SCOPED(bucket_call_done) struct bucket_call call = {0};
+    if (!head(store, key, &call, progress, ret_object, err)) {
+        return false;
+    }
+    int64_t generation = header_number(&call.response.headers, S3_GENERATION_HEADER);
+    *ret_generation = generation == UNKNOWN ? 0 : generation;
+    return true;
+}
+
 bool s3_head(struct store *store, const char *key, struct progress *progress,
              struct store_object *ret_object, struct error *err)
 {

@@ -28,17 +28,60 @@ struct s3_upload {
     struct store_upload upload;
     char *key;
     char *id;
-    char *note;    /* to remove once it is completed or aborted; or NULL */
-    bool with_crc; /* the store was told to expect CRC-32Cs */
+    char *note;                        /* to remove once it is completed or aborted; or NULL */
+    _Atomic enum s3_checksum checksum; /* lowered if the store refuses it after all */
+    atomic_bool framed; /* the store has accepted a part in the aws-chunked framing */
     bool completed;
     atomic_bool vanished; /* the store has said that it is not open */
     pthread_mutex_t lock; /* guards `parts` */
     VEC(struct part) parts;
 };
 
-static struct payload payload_from(const struct store_source *source, int64_t offset, int64_t len)
+static struct payload payload_from(const struct store_source *source, int64_t offset, int64_t len,
+                                   bool with_crc)
 {
-    return (struct payload){.read = source->read, .arg = source->arg, .start = offset, .len = len};
+    return (struct payload){.read = source->read,
+                            .arg = source->arg,
+                            .start = offset,
+                            .len = len,
+                            .with_crc = with_crc};
+}
+
+static bool best_checksum(struct store *store, enum s3_checksum *ret_checksum, struct error *err)
+{
+    struct bucket_settings settings;
+    if (!bucket_settings(s3_of(store)->bucket, &settings, err)) {
+        return false;
+    }
+    *ret_checksum = settings.trailers ? s3_of(store)->checksum : S3_MD5;
+    return true;
+}
+
+/* Records that the store takes no checksum that is better than this one. */
+static void settle_for(struct store *store, enum s3_checksum checksum)
+{
+    enum s3_checksum known = s3_of(store)->checksum;
+    while (known < checksum &&
+           !atomic_compare_exchange_weak(&s3_of(store)->checksum, &known, checksum)) {
+    }
+}
+
+/* Whether a call may have been refused for its kind of checksum. Stores agree on no way of saying
+ * so, and Google blames the signature. Only a try with another kind can tell. */
+static bool checksum_is_suspect(struct store *store, const struct bucket_call *call)
+{
+    int status = call->response.status;
+    return (status == 400 || status == 411 || status == 501 ||
+            str_eq(call->code, "SignatureDoesNotMatch")) &&
+           !call->response.interrupted && !s3_is_amazon(store);
+}
+
+/* The same for a payload's CRC. A store that reports a mismatch has understood it. */
+static bool trailer_is_suspect(struct store *store, const struct bucket_call *call)
+{
+    return call->payload->with_crc && !s3_of(store)->framing_proven &&
+           !str_eq(call->code, "BadDigest") && !str_eq(call->code, "XAmzContentChecksumMismatch") &&
+           checksum_is_suspect(store, call);
 }
 
 /* Compares the CRC that the store says it got, if it says, with the one that was sent. */
@@ -71,6 +114,7 @@ static bool check_framing(struct store *store, const char *key, const struct sto
         return true;
     }
     if (stored.size != sent->size) {
+        settle_for(store, S3_MD5);
         return error_set(err, ERROR_CORRUPT,
                          "the store kept %" PRId64 " bytes for %" PRId64 "; if it takes no "
                          "checksums, set AWS_REQUEST_CHECKSUM_CALCULATION=when_required",
@@ -105,44 +149,87 @@ static bool send_payload(struct store *store, const char *key, struct bucket_cal
            describe_written(call, call->payload->len, &receipt->object, err);
 }
 
-bool s3_put(struct store *store, const char *key, const struct store_source *source, int64_t size,
-            const struct store_condition *condition, struct progress *progress,
-            struct store_receipt *ret_receipt, struct error *err)
+static bool is_for_google(const struct s3_write *write)
 {
-    struct payload payload = payload_from(source, 0, size);
-    struct store_receipt receipt;
+    return write->condition && str_starts(write->condition, "x-goog-");
+}
+
+enum outcome { WRITTEN, FAILED, TRAILER_REFUSED, FRAMING_KEPT };
+
+static enum outcome write_with(struct store *store, struct s3_write *write, bool with_crc,
+                               struct progress *progress, struct error *err)
+{
+    struct payload payload = payload_from(write->source, 0, write->size, with_crc);
     SCOPED(bucket_call_done)
     struct bucket_call call = {.method = "PUT", .creates = true, .payload = &payload};
-    if (condition->absent) {
-        strv_add(&call.headers, "if-none-match: *");
-    } else if (condition->etag) {
-        strv_addf(&call.headers, "if-match: \"%s\"", condition->etag);
+    if (write->condition) {
+        strv_add(&call.headers, write->condition);
+        call.for_google = is_for_google(write);
     }
-    if (!send_payload(store, key, &call, progress, &receipt, err) ||
-        (payload.framed && !check_framing(store, key, &receipt.object, progress, err))) {
-        if (condition->etag && str_eq(call.code, "NoSuchKey")) {
+    bool ok = send_payload(store, write->key, &call, progress, &write->receipt, err);
+    write->receipt.was_repeated |= call.tries > 1;
+    write->is_google = http_header(&call.response.headers, S3_GENERATION_HEADER);
+    if (!ok) {
+        if (write->condition && str_eq(call.code, "NoSuchKey")) {
             err->kind = ERROR_CONFLICT;
         }
-        return s3_fail(store, "write", key, err);
+        return trailer_is_suspect(store, &call) ? TRAILER_REFUSED : FAILED;
     }
-    receipt.was_repeated = call.tries > 1;
-    *ret_receipt = receipt;
+    if (payload.framed &&
+        !check_framing(store, write->key, &write->receipt.object, progress, err)) {
+        return err->kind == ERROR_CORRUPT ? FRAMING_KEPT : FAILED;
+    }
+    return WRITTEN;
+}
+
+/* A write with a condition is never the one that shows whether a store knows the framing. If the
+ * store kept the framing, the condition would no longer hold for a second try. */
+static bool may_have_trailer(struct store *store, const struct s3_write *write)
+{
+    bool is_safe = !write->condition || s3_of(store)->framing_proven || s3_is_amazon(store);
+    return is_safe && write->size > 0 && !is_for_google(write);
+}
+
+bool s3_write(struct store *store, struct s3_write *write, struct progress *progress,
+              struct error *err)
+{
+    enum s3_checksum checksum;
+    if (!best_checksum(store, &checksum, err)) {
+        return false;
+    }
+    bool with_crc = checksum != S3_MD5 && may_have_trailer(store, write);
+    enum outcome outcome = write_with(store, write, with_crc, progress, err);
+    if (outcome == WRITTEN || outcome == FAILED) {
+        return outcome == WRITTEN;
+    }
+    if (outcome == FRAMING_KEPT) {
+        progress_advance(progress, -write->size);
+    }
+    if (write_with(store, write, false, progress, err) != WRITTEN) {
+        return false;
+    }
+    settle_for(store, S3_MD5);
     return true;
 }
 
-static bool begin(struct store *store, const char *key, bool with_crc, struct progress *progress,
-                  struct store_upload **ret_upload, struct error *err)
+/* Sets *try_plainer if the store may take the upload with a plainer checksum. */
+static bool begin(struct store *store, const char *key, enum s3_checksum checksum,
+                  struct progress *progress, struct store_upload **ret_upload, bool *try_plainer,
+                  struct error *err)
 {
     SCOPED(bucket_call_done)
     struct bucket_call call = {
         .method = "POST", .creates = true, .answer_name = "InitiateMultipartUploadResult"};
     wire_add_param(&call.query, "uploads", "");
-    if (with_crc) {
+    if (checksum != S3_MD5) {
         strv_add(&call.headers, "x-amz-checksum-algorithm: CRC32C");
+    }
+    if (checksum == S3_CRC_OF_WHOLE) {
         strv_add(&call.headers, "x-amz-checksum-type: FULL_OBJECT");
     }
     SCOPED(freep) char *note = unfinished_note(store, key);
     if (!s3_call(store, key, &call, progress, err)) {
+        *try_plainer = checksum != S3_MD5 && checksum_is_suspect(store, &call);
         return false;
     }
     const char *id = xml_text(call.answer, "UploadId");
@@ -155,7 +242,7 @@ static bool begin(struct store *store, const char *key, bool with_crc, struct pr
         .key = xstrdup(key),
         .id = xstrdup(id),
         .note = call.tries == 1 ? TAKE(note) : NULL, /* another try may have begun one too */
-        .with_crc = with_crc,
+        .checksum = checksum,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     *ret_upload = &upload->upload;
@@ -165,10 +252,15 @@ static bool begin(struct store *store, const char *key, bool with_crc, struct pr
 bool s3_upload_begin(struct store *store, const char *key, struct progress *progress,
                      struct store_upload **ret_upload, struct error *err)
 {
-    struct bucket_settings settings;
-    return (bucket_settings(s3_of(store)->bucket, &settings, err) &&
-            begin(store, key, settings.trailers, progress, ret_upload, err)) ||
-           s3_fail(store, "write", key, err);
+    enum s3_checksum checksum = S3_MD5;
+    for (bool again = best_checksum(store, &checksum, err); again; checksum++) {
+        again = false;
+        if (begin(store, key, checksum, progress, ret_upload, &again, err)) {
+            settle_for(store, checksum);
+            return true;
+        }
+    }
+    return s3_fail(store, "write", key, err);
 }
 
 static void address_part(struct bucket_call *call, const struct s3_upload *upload, int number)
@@ -190,19 +282,37 @@ static void record_part(struct s3_upload *upload, int number, const struct store
     pthread_mutex_unlock(&upload->lock);
 }
 
+static enum outcome send_part(struct s3_upload *upload, int number, struct payload payload,
+                              struct progress *progress, struct error *err)
+{
+    struct store *store = upload->upload.store;
+    struct store_receipt receipt;
+    SCOPED(bucket_call_done) struct bucket_call call = {.method = "PUT", .payload = &payload};
+    address_part(&call, upload, number);
+    if (!send_payload(store, upload->key, &call, progress, &receipt, err)) {
+        return trailer_is_suspect(store, &call) ? TRAILER_REFUSED : FAILED;
+    }
+    upload->framed |= payload.framed;
+    record_part(upload, number, &receipt);
+    return WRITTEN;
+}
+
+/* A store that knows no CRCs may ignore the request for them as an upload begins, and refuse only
+ * the parts. */
 bool s3_upload_part(struct store_upload *base, int number, const struct store_source *source,
                     int64_t offset, int64_t len, struct progress *progress, struct error *err)
 {
     struct s3_upload *upload = (struct s3_upload *)base;
-    struct payload payload = payload_from(source, offset, len);
-    struct store_receipt receipt;
-    SCOPED(bucket_call_done) struct bucket_call call = {.method = "PUT", .payload = &payload};
-    address_part(&call, upload, number);
-    if (!send_payload(base->store, upload->key, &call, progress, &receipt, err)) {
-        return s3_fail(base->store, "write", upload->key, err);
+    struct payload payload = payload_from(source, offset, len, upload->checksum != S3_MD5);
+    enum outcome outcome = send_part(upload, number, payload, progress, err);
+    if (outcome == TRAILER_REFUSED) {
+        payload.with_crc = false;
+        outcome = send_part(upload, number, payload, progress, err);
+        if (outcome == WRITTEN) {
+            upload->checksum = S3_MD5;
+        }
     }
-    record_part(upload, number, &receipt);
-    return true;
+    return outcome == WRITTEN || s3_fail(base->store, "write", upload->key, err);
 }
 
 /* Writes the list of parts into the call, and their sum into `total`. */
@@ -210,6 +320,7 @@ static bool list_parts(const struct s3_upload *upload, struct bucket_call *call,
                        struct store_receipt *total, struct error *err)
 {
     struct buf *document = &call->document;
+    *total = (struct store_receipt){0};
     buf_add_str(document, "<CompleteMultipartUpload>");
     for (size_t i = 0; i < MAX(upload->parts.len, 1); i++) {
         if (i == upload->parts.len || !upload->parts.items[i].etag) {
@@ -218,7 +329,7 @@ static bool list_parts(const struct s3_upload *upload, struct bucket_call *call,
         const struct part *part = &upload->parts.items[i];
         buf_printf(document, "<Part><PartNumber>%zu</PartNumber>", i + 1);
         xml_add_element(document, "ETag", part->etag);
-        if (upload->with_crc) {
+        if (upload->checksum != S3_MD5) {
             xml_add_element(document, "ChecksumCRC32C", digest_format_crc32c(part->crc32c).text);
         }
         buf_add_str(document, "</Part>");
@@ -226,7 +337,8 @@ static bool list_parts(const struct s3_upload *upload, struct bucket_call *call,
         total->object.size += part->len;
     }
     buf_add_str(document, "</CompleteMultipartUpload>");
-    if (upload->with_crc && total->object.size > 0) { /* MinIO miscounts the CRC of nothing */
+    /* MinIO miscounts the CRC of nothing. */
+    if (upload->checksum == S3_CRC_OF_WHOLE && total->object.size > 0) {
         strv_addf(&call->headers, PAYLOAD_TRAILER ": %s", digest_format_crc32c(total->crc32c).text);
         strv_add(&call->headers, "x-amz-checksum-type: FULL_OBJECT");
         strv_addf(&call->headers, "x-amz-mp-object-size: %" PRId64, total->object.size);
@@ -261,7 +373,7 @@ static bool already_complete(const struct s3_upload *upload, struct progress *pr
     SCOPED(freep) char *etag = etag_of_parts(upload);
     total->object = found;
     return str_eq(found.etag, etag) ||
-           (upload->with_crc && found.crc_kind == CRC_32C && found.crc == total->crc32c);
+           (upload->checksum != S3_MD5 && found.crc_kind == CRC_32C && found.crc == total->crc32c);
 }
 
 static bool complete(struct s3_upload *upload, struct progress *progress,
@@ -276,13 +388,18 @@ static bool complete(struct s3_upload *upload, struct progress *progress,
         return false;
     }
     if (!s3_call(store, upload->key, &call, progress, err)) {
+        /* The store may have taken the request for a CRC of the whole as one for CRCs of parts. */
+        if (upload->checksum == S3_CRC_OF_WHOLE && checksum_is_suspect(store, &call)) {
+            upload->checksum = S3_CRC_OF_PARTS;
+            return complete(upload, progress, total, err);
+        }
         upload->vanished = str_eq(call.code, "NoSuchUpload");
         upload->completed = upload->vanished && already_complete(upload, progress, total);
         return upload->completed;
     }
     upload->completed = true;
     return describe_written(&call, total->object.size, &total->object, err) &&
-           (!upload->with_crc || check_framing(store, upload->key, &total->object, progress, err));
+           (!upload->framed || check_framing(store, upload->key, &total->object, progress, err));
 }
 
 bool s3_upload_complete(struct store_upload *base, struct progress *progress,
@@ -293,6 +410,7 @@ bool s3_upload_complete(struct store_upload *base, struct progress *progress,
     if (!complete(upload, progress, &total, err)) {
         return s3_fail(base->store, "write", upload->key, err);
     }
+    settle_for(base->store, upload->checksum);
     *ret_receipt = total;
     return true;
 }
@@ -383,11 +501,10 @@ static bool copy_in_parts(struct copy *copy, struct store_receipt *total, struct
     size_t count = (size_t)((copy->source->size - 1) / copy->part_size + 1);
     for (int tries = 1;; tries++) {
         SCOPED(store_upload_freep) struct store_upload *upload = NULL;
-        if (!begin(copy->store, copy->to, false, copy->progress, &upload, err)) {
+        if (!begin(copy->store, copy->to, S3_MD5, copy->progress, &upload, &(bool){false}, err)) {
             return false;
         }
         copy->upload = (struct s3_upload *)upload;
-        *total = (struct store_receipt){0};
         bool ok = thread_each(count, COPY_WIDTH, copy_part, copy, err) &&
                   (copy->pinned || source_unchanged(copy, err)) &&
                   complete(copy->upload, copy->progress, total, err);
@@ -397,15 +514,21 @@ static bool copy_in_parts(struct copy *copy, struct store_receipt *total, struct
     }
 }
 
+static bool copy_whole(const struct copy *copy, struct store_receipt *total, struct error *err)
+{
+    SCOPED(bucket_call_done)
+    struct bucket_call call = {.creates = true, .answer_name = "CopyObjectResult"};
+    return send_copy(copy, &call, copy->source->size, &total->object, err);
+}
+
 static bool copy_object(struct copy *copy, struct store_receipt *total, struct error *err)
 {
-    int64_t size = copy->source->size;
-    if (size <= copy->part_size && copy->pinned) {
-        SCOPED(bucket_call_done)
-        struct bucket_call call = {.creates = true, .answer_name = "CopyObjectResult"};
-        return send_copy(copy, &call, size, &total->object, err);
+    if (copy->source->size <= copy->part_size && copy->pinned) {
+        return copy_whole(copy, total, err);
     }
-    return copy_in_parts(copy, total, err);
+    /* Google copies no parts, but a whole object of any size. */
+    return copy_in_parts(copy, total, err) ||
+           (err->kind == ERROR_INVALID && copy->pinned && copy_whole(copy, total, err));
 }
 
 /* SeaweedFS calls a missing source a bad argument, and fails the condition on any source that was
