@@ -21,6 +21,7 @@ static enum error_kind kind_of(int code)
     case EEXIST:
         return ERROR_CONFLICT;
     case EAGAIN:
+    case ESTALE:
     case ETIMEDOUT:
         return ERROR_TRANSIENT;
     case ECANCELED:

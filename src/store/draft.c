@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -15,13 +14,15 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/vec.h"
+#include "store/keylock.h"
 
 #define PLAIN_COPY_BYTES (256 * KIB)
 #define KERNEL_COPY_BYTES (64 * MIB)
 #define WRITE_BEHIND_BYTES (8 * MIB)
 
 enum {
-    LOCK_POLL_MS = 2,
+    STALE_TRIES = 5,
+    STALE_PAUSE_MS = 10,
     PUBLISH_TRIES = 100,    /* each is lost only to a delete that prunes the folder just then */
     COARSEST_MTIME_SEC = 2, /* FAT */
 };
@@ -38,6 +39,15 @@ struct store_object draft_describe(const struct stat *st)
     snprintf(object.etag, sizeof(object.etag), "%" PRIx64 "-%" PRIx64 "-%" PRIx64,
              (uint64_t)st->st_size, (uint64_t)st->st_mtim.tv_sec, (uint64_t)st->st_mtim.tv_nsec);
     return object;
+}
+
+bool draft_try_again(int tries, const struct error *err)
+{
+    if (err->kind != ERROR_TRANSIENT || tries >= STALE_TRIES) {
+        return false;
+    }
+    clock_sleep_ms((int64_t)(tries - 1) * STALE_PAUSE_MS);
+    return true;
 }
 
 static bool sync_folder(int dir, struct error *err)
@@ -186,10 +196,12 @@ bool draft_sweep(int root, int64_t age_ms, struct error *err)
     }
     VEC_EACH(name, &names) {
         struct stat st;
-        if (str_starts(*name, DRAFT_PREFIX) &&
-            fstatat(root, *name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-            (age_ms == 0 || clock_wall_ms() - milliseconds(st.st_ctim) >= age_ms) &&
-            unlinkat(root, *name, 0) < 0 && errno != ENOENT) {
+        if (str_starts(*name, KEYLOCK_PREFIX)) {
+            keylock_clear(root, str_after(*name, KEYLOCK_PREFIX));
+        } else if (str_starts(*name, DRAFT_PREFIX) &&
+                   fstatat(root, *name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+                   (age_ms == 0 || clock_wall_ms() - milliseconds(st.st_ctim) >= age_ms) &&
+                   unlinkat(root, *name, 0) < 0 && errno != ENOENT) {
             return error_errno(err, errno, "remove %s", *name);
         }
     }
@@ -221,8 +233,14 @@ static bool seal(const struct draft *draft, int dir, const char *name, struct st
         return fstatat(draft->root, draft->name, ret_st, 0) == 0 || error_errno(err, errno, "stat");
     }
     stamp(draft, dir, name);
-    return (fsync(draft->fd) == 0 && fstat(draft->fd, ret_st) == 0) ||
-           error_errno(err, errno, "write");
+    if (fsync(draft->fd) == 0 && fstat(draft->fd, ret_st) == 0) {
+        return true;
+    }
+    (void)error_errno(err, errno, "write");
+    if (err->kind == ERROR_TRANSIENT) {
+        err->kind = ERROR_SYSTEM; /* a second fsync would succeed without the lost bytes */
+    }
+    return false;
 }
 
 static bool in_the_way(const char *what, struct error *err)
@@ -253,37 +271,19 @@ bool draft_make_parent(int root, const char *key, int *ret_fd, struct error *err
     return sync_folder(above, err) && fs_open_parent(root, key, false, ret_fd, err);
 }
 
+/* The file is opened because only then must NFS ask the server about it. It is closed again before
+ * the rename, which would otherwise take two steps. */
 static bool has_etag(int dir, const char *name, const char *etag, struct error *err)
 {
+    SCOPED(fd_close) int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     struct stat st;
-    int code = fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 ? 0 : errno;
+    int code =
+        (fd >= 0 ? fstat(fd, &st) : fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW)) == 0 ? 0 : errno;
     if (code != 0 && code != ENOENT) {
         return error_errno(err, code, "stat");
     }
     return (code == 0 && S_ISREG(st.st_mode) && str_eq(draft_describe(&st).etag, etag)) ||
            error_set(err, ERROR_CONFLICT, "another writer has changed it");
-}
-
-/* Of the writers that expect one version, only the holder of its lock goes on; the others then find
- * it replaced. The lock is on the file, opened for writing, because only then does NFS pass it to
- * other machines. Where there are no locks, the check is all that can be done. */
-static bool lock_version(int dir, const char *name, const char *etag, struct progress *progress,
-                         int *lock, struct error *err)
-{
-    const int flags = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-    *lock = openat(dir, name, O_RDWR | flags);
-    if (*lock < 0) {
-        *lock = openat(dir, name, O_RDONLY | flags);
-    }
-    while (*lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
-        if (!has_etag(dir, name, etag, err)) {
-            return false;
-        }
-        if (!progress_sleep(progress, LOCK_POLL_MS, err)) {
-            return error_wrap(err, "another process holds a lock on it");
-        }
-    }
-    return has_etag(dir, name, etag, err);
 }
 
 /* Returns 0 or an errno. */
@@ -323,45 +323,48 @@ static int move(struct draft *draft, int dir, const char *name, bool only_if_abs
     return renameat(draft->root, draft->name, dir, name) == 0 ? 0 : errno;
 }
 
-static bool try_publish(struct draft *draft, const char *key,
-                        const struct store_condition *condition, struct progress *progress,
-                        struct store_object *ret_object, struct error *err)
+/* A name that is new needs no lock, unless the write depends on its being new: it may only seem so
+ * in the middle of another writer's rename. */
+static bool take_name(struct draft *draft, int dir, const char *name,
+                      const struct store_condition *condition, struct progress *progress,
+                      struct error *err)
 {
-    const char *name = path_base(key);
-    SCOPED(fd_close) int dir = -1;
-    SCOPED(fd_close) int lock = -1;
-    struct stat st;
-    if (!draft_make_parent(draft->root, key, &dir, err) || !seal(draft, dir, name, &st, err)) {
+    SCOPED(keylock_done) struct keylock lock = KEYLOCK_NONE;
+    struct stat old;
+    bool exists = fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
+    if ((exists || condition->absent || condition->etag) &&
+        !keylock_take(&lock, dir, name, progress, err)) {
         return false;
     }
-    progress_touch(progress);
-    if (condition->etag && !lock_version(dir, name, condition->etag, progress, &lock, err)) {
+    if (condition->etag && !has_etag(dir, name, condition->etag, err)) {
         return false;
     }
-    if (unlinkat(dir, name, AT_REMOVEDIR) < 0 && errno == ENOTEMPTY) {
+    if (exists && unlinkat(dir, name, AT_REMOVEDIR) < 0 && errno == ENOTEMPTY) {
         return in_the_way("a folder", err);
     }
     int code = move(draft, dir, name, condition->absent);
-    if (code != 0) {
-        return error_errno(err, code, "publish");
-    }
-    if (!sync_folder(dir, err)) {
-        return false;
-    }
-    *ret_object = draft_describe(&st);
-    return true;
+    return code == 0 || error_errno(err, code, "publish");
 }
 
 bool draft_publish(struct draft *draft, const char *key, const struct store_condition *condition,
                    struct progress *progress, struct store_object *ret_object, struct error *err)
 {
-    for (int tries = 1; !try_publish(draft, key, condition, progress, ret_object, err); tries++) {
-        if (err->kind != ERROR_NOT_FOUND) {
+    const char *name = path_base(key);
+    for (int tries = 1; tries <= PUBLISH_TRIES; tries++) {
+        SCOPED(fd_close) int dir = -1;
+        struct stat st;
+        bool ok =
+            draft_make_parent(draft->root, key, &dir, err) && seal(draft, dir, name, &st, err);
+        progress_touch(progress);
+        if (ok && take_name(draft, dir, name, condition, progress, err)) {
+            *ret_object = draft_describe(&st);
+            return sync_folder(dir, err);
+        }
+        struct error timed_out;
+        if (err->kind != ERROR_NOT_FOUND &&
+            !(progress_check(progress, &timed_out) && draft_try_again(tries, err))) {
             return false;
         }
-        if (tries == PUBLISH_TRIES) {
-            return error_set(err, ERROR_SYSTEM, "its folder or its draft was removed meanwhile");
-        }
     }
-    return true;
+    return error_set(err, ERROR_SYSTEM, "its folder or its draft was removed meanwhile");
 }

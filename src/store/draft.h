@@ -45,9 +45,15 @@ bool draft_make_parent(int root, const char *key, int *ret_fd, struct error *err
 bool draft_publish(struct draft *draft, const char *key, const struct store_condition *condition,
                    struct progress *progress, struct store_object *ret_object, struct error *err);
 
+/* Whether a step that has failed `tries` times is worth another try, after a pause that this makes.
+ * NFS gives ESTALE for a file that another machine has replaced, until its name is looked up
+ * again. */
+bool draft_try_again(int tries, const struct error *err);
+
 void draft_done(struct draft *draft);
 
-/* Removes the named drafts that were last changed at least `age_ms` ago, or all for 0. */
+/* Removes the named drafts that were last changed at least `age_ms` ago, or all for 0, and the
+ * lock files of dead writers in the root. */
 bool draft_sweep(int root, int64_t age_ms, struct error *err);
 
 /* The object that a published file is. */

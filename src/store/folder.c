@@ -15,8 +15,8 @@
 #include "base/units.h"
 #include "base/utf8.h"
 #include "base/vec.h"
-#include "store/draft.h"
-#include "store/driver.h"
+#include "store/folder_driver.h"
+#include "store/keylock.h"
 
 #define CHUNK_BYTES (256 * KIB)
 #define ABANDONED_AFTER_MS DAY_MS
@@ -41,7 +41,7 @@ struct folder_upload {
     VEC(struct part) parts;
 };
 
-static bool name_object(const struct store *store, const char *key, struct error *err)
+bool folder_name_object(const struct store *store, const char *key, struct error *err)
 {
     SCOPED(freep) char *path = store_locate(store, key);
     SCOPED(freep) char *printable = utf8_printable(path);
@@ -55,11 +55,10 @@ bool folder_write_failed(const struct store *store, const char *key, struct erro
         disk.f_bavail * disk.f_frsize < CHUNK_BYTES) {
         (void)error_hint(err, "the disk that holds %s is full, so make room there", store->folder);
     }
-    return name_object(store, key, err);
+    return folder_name_object(store, key, err);
 }
 
-/* Nothing here is retried, so idle timeout does not come into it. */
-static bool not_cancelled(struct progress *progress, struct error *err)
+bool folder_not_cancelled(struct progress *progress, struct error *err)
 {
     return !progress->cancelled || progress_check(progress, err);
 }
@@ -134,12 +133,21 @@ bool folder_open_parent(const struct store *store, const char *key, int *ret_fd,
     return absent ? error_errno(err, ENOENT, "open") : false;
 }
 
-static bool stat_object(int dir, const char *key, struct stat *ret_st, struct error *err)
+/* Sets *dir to the folder that holds the object. The caller closes it in any case. */
+static bool find_object(const struct store *store, const char *key, int *dir, struct stat *ret_st,
+                        struct error *err)
 {
-    if (fstatat(dir, path_base(key), ret_st, AT_SYMLINK_NOFOLLOW) < 0) {
-        return error_errno(err, errno, "open");
+    for (int tries = 1;; tries++) {
+        fd_close(dir);
+        if (folder_open_parent(store, key, dir, err) &&
+            keylock_stat(*dir, path_base(key), ret_st, err)) {
+            return S_ISREG(ret_st->st_mode) ||
+                   error_set(err, ERROR_NOT_FOUND, "not an ordinary file");
+        }
+        if (!draft_try_again(tries, err)) {
+            return false;
+        }
     }
-    return S_ISREG(ret_st->st_mode) || error_set(err, ERROR_NOT_FOUND, "not an ordinary file");
 }
 
 static bool folder_head(struct store *store, const char *key, struct progress *progress,
@@ -148,8 +156,8 @@ static bool folder_head(struct store *store, const char *key, struct progress *p
     SCOPED(fd_close) int dir = -1;
     struct stat st;
     progress_touch(progress);
-    if (!folder_open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
-        return name_object(store, key, err);
+    if (!find_object(store, key, &dir, &st, err)) {
+        return folder_name_object(store, key, err);
     }
     *ret_object = draft_describe(&st);
     return true;
@@ -174,44 +182,76 @@ bool folder_open_object(const struct store *store, const char *key, const char *
 {
     SCOPED(fd_close) int dir = -1;
     struct stat st;
-    if (!folder_open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
-        return false;
+    for (int tries = 1; find_object(store, key, &dir, &st, err); tries++) {
+        *fd = openat(dir, path_base(key), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        if (*fd < 0 ? error_errno(err, errno, "open")
+                    : folder_describe(*fd, etag, ret_object, err)) {
+            return true;
+        }
+        fd_close(fd);
+        /* Only find_object can tell a name that is gone from one that is being replaced. */
+        if (err->kind == ERROR_NOT_FOUND) {
+            err->kind = ERROR_TRANSIENT;
+        }
+        if (!draft_try_again(tries, err)) {
+            break;
+        }
     }
-    *fd = openat(dir, path_base(key), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    return *fd < 0 ? error_errno(err, errno, "open") : folder_describe(*fd, etag, ret_object, err);
+    return false;
 }
 
-static bool pour(int fd, int64_t offset, int64_t end, const struct store_sink *sink,
-                 struct progress *progress, struct error *err)
+/* A read of a range, across its tries. */
+struct reading {
+    const struct store_sink *sink;
+    struct progress *progress;
+    int64_t offset; /* of the next byte for the sink */
+    int64_t end;
+    bool is_stale; /* the last try lost its file, as NFS does when another machine replaces it */
+};
+
+static bool pour(int fd, struct reading *reading, struct error *err)
 {
-    SCOPED(freep) char *chunk = xmalloc((size_t)MIN(end - offset + 1, CHUNK_BYTES));
-    for (int64_t len; offset < end; offset += len) {
-        len = MIN(end - offset, CHUNK_BYTES);
-        if (!not_cancelled(progress, err) || !fd_pread_all(fd, chunk, (size_t)len, offset, err) ||
-            !sink->write(sink->arg, chunk, (size_t)len, offset, err)) {
+    const struct store_sink *sink = reading->sink;
+    SCOPED(freep)
+    char *chunk = xmalloc((size_t)MIN(reading->end - reading->offset + 1, CHUNK_BYTES));
+    for (int64_t len; reading->offset < reading->end; reading->offset += len) {
+        len = MIN(reading->end - reading->offset, CHUNK_BYTES);
+        if (!folder_not_cancelled(reading->progress, err)) {
             return false;
         }
-        progress_advance(progress, len);
+        if (!fd_pread_all(fd, chunk, (size_t)len, reading->offset, err)) {
+            reading->is_stale = err->kind == ERROR_TRANSIENT;
+            return false;
+        }
+        if (!sink->write(sink->arg, chunk, (size_t)len, reading->offset, err)) {
+            return false;
+        }
+        progress_advance(reading->progress, len);
     }
     return true;
 }
 
-static bool get_range(const struct store *store, const char *key, const struct store_range *range,
-                      const struct store_sink *sink, struct progress *progress,
-                      struct store_object *ret_object, struct error *err)
+/* Once the sink has had bytes, a further try must find the version that is in *object. */
+static bool try_range(const struct store *store, const char *key, const struct store_range *range,
+                      struct reading *reading, struct store_object *object, struct error *err)
 {
     SCOPED(fd_close) int fd = -1;
-    struct store_object object;
-    if (!folder_open_object(store, key, range->etag, &fd, &object, err)) {
+    const char *etag = reading->offset > range->offset ? object->etag : range->etag;
+    reading->is_stale = false;
+    if (!folder_open_object(store, key, etag, &fd, object, err)) {
         return false;
     }
-    if (range->offset < 0 || range->len < 0 || range->offset > object.size) {
+    if (range->offset < 0 || range->len < 0 || range->offset > object->size) {
         return error_set(err, ERROR_INVALID, "the range is outside the object");
     }
-    int64_t end = range->offset + MIN(range->len, object.size - range->offset);
-    /* We never write in place, but another program may. */
-    return pour(fd, range->offset, end, sink, progress, err) &&
-           folder_describe(fd, object.etag, ret_object, err);
+    reading->end = range->offset + MIN(range->len, object->size - range->offset);
+    if (!pour(fd, reading, err)) {
+        return false;
+    }
+    /* The file may have been written in place meanwhile. */
+    bool ok = folder_describe(fd, object->etag, object, err);
+    reading->is_stale = !ok && err->kind == ERROR_TRANSIENT;
+    return ok;
 }
 
 static bool folder_get(struct store *store, const char *key, const struct store_range *range,
@@ -219,9 +259,17 @@ static bool folder_get(struct store *store, const char *key, const struct store_
                        struct store_object *ret_object, struct error *err)
 {
     static const struct store_range whole = {.len = INT64_MAX};
+    range = range ?: &whole;
+    struct reading reading = {sink, progress, .offset = range->offset};
+    struct store_object object;
     progress_touch(progress);
-    return get_range(store, key, range ?: &whole, sink, progress, ret_object, err) ||
-           name_object(store, key, err);
+    for (int tries = 1; !try_range(store, key, range, &reading, &object, err); tries++) {
+        if (!reading.is_stale || !draft_try_again(tries, err)) {
+            return folder_name_object(store, key, err);
+        }
+    }
+    *ret_object = object;
+    return true;
 }
 
 static bool create_draft(struct store *store, struct draft *draft, struct error *err)
@@ -249,7 +297,7 @@ static bool fill(const struct draft *draft, const struct store_source *source, i
     uint32_t crc = 0;
     for (int64_t done = 0, step; done < len; done += step) {
         step = MIN(len - done, CHUNK_BYTES);
-        if (!not_cancelled(progress, err) ||
+        if (!folder_not_cancelled(progress, err) ||
             !source->read(source->arg, chunk, (size_t)step, start + done, err) ||
             !draft_write(draft, chunk, (size_t)step, start, done, err)) {
             progress_advance(progress, -done);
@@ -269,7 +317,7 @@ static bool folder_put(struct store *store, const char *key, const struct store_
 {
     SCOPED(draft_done) struct draft draft = DRAFT_NONE;
     struct store_receipt receipt = {0};
-    if (!not_cancelled(progress, err) || !folder_draft(store, &draft, err) ||
+    if (!folder_not_cancelled(progress, err) || !folder_draft(store, &draft, err) ||
         !fill(&draft, source, 0, size, progress, &receipt.crc32c, err) ||
         !draft_publish(&draft, key, condition, progress, &receipt.object, err)) {
         return folder_write_failed(store, key, err);
@@ -291,7 +339,7 @@ static bool folder_upload_begin(struct store *store, const char *key, struct pro
                                 struct store_upload **ret_upload, struct error *err)
 {
     SCOPED(draft_done) struct draft draft = DRAFT_NONE;
-    if (!not_cancelled(progress, err) || !folder_draft(store, &draft, err)) {
+    if (!folder_not_cancelled(progress, err) || !folder_draft(store, &draft, err)) {
         return folder_write_failed(store, key, err);
     }
     struct folder_upload *upload = xmalloc(sizeof(*upload));
@@ -346,7 +394,7 @@ static bool folder_upload_complete(struct store_upload *base, struct progress *p
 {
     struct folder_upload *upload = (struct folder_upload *)base;
     struct store_receipt receipt = {0};
-    if (!not_cancelled(progress, err) || !join_parts(upload, &receipt.crc32c, err) ||
+    if (!folder_not_cancelled(progress, err) || !join_parts(upload, &receipt.crc32c, err) ||
         !draft_publish(&upload->draft, upload->key, &(struct store_condition){0}, progress,
                        &receipt.object, err)) {
         return folder_write_failed(base->store, upload->key, err);
@@ -365,7 +413,7 @@ static bool folder_abort_uploads(struct store *store, const struct strv *keys,
     if (root < 0) {
         return errno == ENOENT || error_errno(err, errno, "open %s", store->location);
     }
-    return draft_sweep(root, 0, err) || name_object(store, "", err);
+    return draft_sweep(root, 0, err) || folder_name_object(store, "", err);
 }
 
 static bool folder_copy(struct store *store, const char *from, const struct store_object *source,
@@ -375,11 +423,11 @@ static bool folder_copy(struct store *store, const char *from, const struct stor
     SCOPED(fd_close) int fd = -1;
     struct store_object object;
     if (!folder_open_object(store, from, source->etag, &fd, &object, err)) {
-        return name_object(store, from, err);
+        return folder_name_object(store, from, err);
     }
     SCOPED(draft_done) struct draft draft = DRAFT_NONE;
-    if (!not_cancelled(progress, err) || !draft_init(&draft, store->folder, err)) {
-        return name_object(store, to, err);
+    if (!folder_not_cancelled(progress, err) || !draft_init(&draft, store->folder, err)) {
+        return folder_name_object(store, to, err);
     }
     /* A hard link costs nothing, but two files that people see must not change together. */
     bool linked =
@@ -387,7 +435,7 @@ static bool folder_copy(struct store *store, const char *from, const struct stor
     bool filled = linked || (create_draft(store, &draft, err) &&
                              draft_append(&draft, fd, 0, object.size, progress, err));
     if (!folder_describe(fd, source->etag, &object, err)) {
-        return name_object(store, from, err);
+        return folder_name_object(store, from, err);
     }
     return (filled &&
             draft_publish(&draft, to, &(struct store_condition){0}, progress, ret_object, err)) ||
@@ -412,7 +460,11 @@ static bool delete_one(const struct store *store, const char *key, struct error 
 {
     SCOPED(fd_close) int dir = -1;
     struct stat st;
-    if (!folder_open_parent(store, key, &dir, err) || !stat_object(dir, key, &st, err)) {
+    bool exists = find_object(store, key, &dir, &st, err);
+    if (dir >= 0) {
+        keylock_clear(dir, path_base(key));
+    }
+    if (!exists) {
         return err->kind == ERROR_NOT_FOUND;
     }
     return unlinkat(dir, path_base(key), 0) == 0 || errno == ENOENT ||
@@ -423,49 +475,13 @@ static bool folder_delete(struct store *store, const struct strv *keys, struct p
                           struct error *err)
 {
     VEC_EACH(key, keys) {
-        if (!not_cancelled(progress, err) || !delete_one(store, *key, err)) {
-            return name_object(store, *key, err);
+        if (!folder_not_cancelled(progress, err) || !delete_one(store, *key, err)) {
+            return folder_name_object(store, *key, err);
         }
         folder_prune(store, *key);
         progress_touch(progress);
     }
     return true;
-}
-
-struct listing {
-    const char *prefix;
-    store_visitor *visit;
-    void *arg;
-    struct progress *progress;
-};
-
-static bool list_entry(struct tree_entry *entry, void *arg, struct error *err)
-{
-    const struct listing *listing = arg;
-    progress_touch(listing->progress);
-    if (!not_cancelled(listing->progress, err)) {
-        return false;
-    }
-    bool matches = str_starts(entry->path, listing->prefix);
-    if (S_ISDIR(entry->st.st_mode)) {
-        const char *rest = str_after(listing->prefix, entry->path);
-        entry->skip = !matches && !(rest && *rest == '/');
-    }
-    if (!matches || !S_ISREG(entry->st.st_mode) || str_starts(entry->name, DRAFT_PREFIX)) {
-        return true;
-    }
-    struct store_object object = draft_describe(&entry->st);
-    return listing->visit(entry->path, &object, listing->arg, err);
-}
-
-static bool folder_list(struct store *store, const char *prefix, store_visitor *visit, void *arg,
-                        struct progress *progress, struct error *err)
-{
-    if (access(store->folder, F_OK) < 0 && errno == ENOENT) {
-        return true;
-    }
-    struct listing listing = {prefix, visit, arg, progress};
-    return tree_walk(store->folder, list_entry, NULL, &listing, err);
 }
 
 static const struct store_driver driver = {

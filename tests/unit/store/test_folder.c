@@ -2,7 +2,6 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,7 +14,9 @@
 #include "fake_clock.h"
 #include "scratch_store.h"
 #include "store/draft.h"
+#include "store/keylock.h"
 #include "store/transfer.h"
+#include "sys/lock.h"
 #include "sys/thread.h"
 
 static bool note_key(const char *key, const struct store_object *object, void *keys,
@@ -217,16 +218,55 @@ TEST(a_failed_condition_changes_nothing)
     assert_tree(s.root, "key");
 }
 
+static int hold_lock(const struct scratch_store *s, const char *name)
+{
+    struct error err;
+    int fd;
+    SCOPED(freep) char *path = xasprintf("%s/" KEYLOCK_PREFIX "%s", s->root, name);
+    assert_ok(lock_take(path, &fd, &err));
+    return fd;
+}
+
 TEST(a_lock_that_is_never_released_is_waited_for_only_so_long)
 {
     SCRATCH_STORE(s);
     struct store_object object = scratch_store_put(&s, "key", "1");
-    SCOPED(freep) char *path = store_locate(s.store, "key");
-    SCOPED(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
-    assert_int_equal(flock(fd, LOCK_EX), 0);
+    SCOPED(fd_close) int fd = hold_lock(&s, "key");
     fake_clock_stop();
     progress_set_idle_timeout(&s.progress, SECOND_MS);
     assert_fails(write_if(&s, "key", "2", (struct store_condition){.etag = object.etag}, &err),
+                 ERROR_TRANSIENT, "holds a lock");
+    fake_clock_start();
+}
+
+TEST(a_dead_writers_lock_is_hidden_taken_over_and_cleared)
+{
+    SCRATCH_STORE(s);
+    assert_shell(s.dir, "mkdir -p store/a; cd store; touch a/b a/.nfs0123456789abcdef00000001");
+    assert_shell(s.root, "touch a/" KEYLOCK_PREFIX "b a/" KEYLOCK_PREFIX "c " KEYLOCK_PREFIX "d");
+    assert_listed(&s, "", "a/b");
+    assert_fails(store_head(s.store, "a/c", &s.progress, NULL, &err), ERROR_NOT_FOUND, "a/c");
+    assert_ok(put(&s, "a/b", &err));
+    assert_shell(s.root, "rm a/.nfs*");
+    assert_ok(delete_keys(&s, "a/b a/c", &err));
+
+    SCOPED(fd_close) int fd = hold_lock(&s, "live");
+    assert_ok(store_abort_uploads(s.store, &(struct strv){0}, &s.progress, &err));
+    assert_tree(s.root, KEYLOCK_PREFIX "live");
+}
+
+TEST(a_name_that_is_being_replaced_is_not_taken_for_a_missing_one)
+{
+    SCRATCH_STORE(s);
+    assert_ok(put(&s, "other", &err));
+    SCOPED(fd_close) int fd = hold_lock(&s, "key");
+    fake_clock_stop();
+    progress_set_idle_timeout(&s.progress, SECOND_MS);
+    assert_fails(store_head(s.store, "key", &s.progress, NULL, &err), ERROR_TRANSIENT,
+                 "still replacing");
+    assert_fails(store_list(s.store, "", note_key, NULL, &s.progress, &err), ERROR_TRANSIENT,
+                 "store/key: another process is still replacing");
+    assert_fails(write_if(&s, "key", "1", (struct store_condition){.absent = true}, &err),
                  ERROR_TRANSIENT, "holds a lock");
     fake_clock_start();
 }
@@ -415,6 +455,8 @@ int main(void)
         cmocka_unit_test(pruning_does_not_fail_a_write_beside_it),
         cmocka_unit_test(a_failed_condition_changes_nothing),
         cmocka_unit_test(a_lock_that_is_never_released_is_waited_for_only_so_long),
+        cmocka_unit_test(a_dead_writers_lock_is_hidden_taken_over_and_cleared),
+        cmocka_unit_test(a_name_that_is_being_replaced_is_not_taken_for_a_missing_one),
         cmocka_unit_test(conditions_hold_between_processes),
         cmocka_unit_test(an_upload_is_invisible_until_complete),
         cmocka_unit_test(a_failed_cancelled_or_killed_write_leaves_the_old_object_and_nothing_else),
