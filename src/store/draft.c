@@ -110,7 +110,7 @@ static char *descriptor_path(int fd)
 
 bool draft_create_nameless(struct draft *draft)
 {
-    draft->fd = openat(draft->root, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    draft->fd = openat(draft->root, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0666);
     SCOPED(freep) char *path = descriptor_path(draft->fd);
     if (!fs_exists(path)) { /* without /proc it could never be given a name */
         fd_close(&draft->fd);
@@ -121,7 +121,7 @@ bool draft_create_nameless(struct draft *draft)
 bool draft_create_named(struct draft *draft, struct error *err)
 {
     choose_name(draft);
-    draft->fd = openat(draft->root, draft->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    draft->fd = openat(draft->root, draft->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (draft->fd < 0) {
         draft->name[0] = '\0';
         return error_errno(err, errno, "create");
@@ -210,29 +210,27 @@ bool draft_sweep(int root, int64_t age_ms, struct error *err)
 
 /* Gives the draft an mtime, and so an ETag, that no earlier version had. The kernel's own stamps
  * repeat for some milliseconds, and some file systems keep only seconds. */
-static void stamp(const struct draft *draft, int dir, const char *name)
+static void stamp(const struct draft *draft, const struct stat *old)
 {
     struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
     clock_gettime(CLOCK_REALTIME, &times[1]);
     futimens(draft->fd, times);
 
     struct stat new;
-    struct stat old;
-    if (fstat(draft->fd, &new) == 0 && new.st_mtim.tv_nsec == 0 &&
-        fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW) == 0 && old.st_size == new.st_size &&
-        old.st_mtim.tv_sec >= new.st_mtim.tv_sec) {
-        times[1] = (struct timespec){.tv_sec = old.st_mtim.tv_sec + COARSEST_MTIME_SEC};
+    if (old && fstat(draft->fd, &new) == 0 && new.st_mtim.tv_nsec == 0 &&
+        old->st_size == new.st_size && old->st_mtim.tv_sec >= new.st_mtim.tv_sec) {
+        times[1] = (struct timespec){.tv_sec = old->st_mtim.tv_sec + COARSEST_MTIME_SEC};
         futimens(draft->fd, times);
     }
 }
 
-static bool seal(const struct draft *draft, int dir, const char *name, struct stat *ret_st,
-                 struct error *err)
+bool draft_seal(const struct draft *draft, const struct stat *old, struct stat *ret_st,
+                struct error *err)
 {
     if (draft->fd < 0) {
         return fstatat(draft->root, draft->name, ret_st, 0) == 0 || error_errno(err, errno, "stat");
     }
-    stamp(draft, dir, name);
+    stamp(draft, old);
     if (fsync(draft->fd) == 0 && fstat(draft->fd, ret_st) == 0) {
         return true;
     }
@@ -323,6 +321,14 @@ static int move(struct draft *draft, int dir, const char *name, bool only_if_abs
     return renameat(draft->root, draft->name, dir, name) == 0 ? 0 : errno;
 }
 
+static bool seal_over(const struct draft *draft, int dir, const char *name, struct stat *ret_st,
+                      struct error *err)
+{
+    struct stat old;
+    bool exists = draft->fd >= 0 && fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW) == 0;
+    return draft_seal(draft, exists ? &old : NULL, ret_st, err);
+}
+
 /* A name that is new needs no lock, unless the write depends on its being new: it may only seem so
  * in the middle of another writer's rename. */
 static bool take_name(struct draft *draft, int dir, const char *name,
@@ -354,7 +360,7 @@ bool draft_publish(struct draft *draft, const char *key, const struct store_cond
         SCOPED(fd_close) int dir = -1;
         struct stat st;
         bool ok =
-            draft_make_parent(draft->root, key, &dir, err) && seal(draft, dir, name, &st, err);
+            draft_make_parent(draft->root, key, &dir, err) && seal_over(draft, dir, name, &st, err);
         progress_touch(progress);
         if (ok && take_name(draft, dir, name, condition, progress, err)) {
             *ret_object = draft_describe(&st);

@@ -13,7 +13,7 @@
 
 struct draft {
     int root;
-    int fd;                               /* to write the content to; negative for a link */
+    int fd;                               /* holds the content; negative for a link */
     char name[sizeof(DRAFT_PREFIX) + 16]; /* in the root, or empty */
 };
 
@@ -37,6 +37,10 @@ bool draft_write(const struct draft *draft, const void *data, size_t len, int64_
 /* Adds a range of the file `from` at the end. The kernel shares the blocks where it can. */
 bool draft_append(const struct draft *draft, int from, int64_t offset, int64_t len,
                   struct progress *progress, struct error *err);
+
+/* Puts the content on disk, with another ETag than that of `old`, which may be NULL. */
+bool draft_seal(const struct draft *draft, const struct stat *old, struct stat *ret_st,
+                struct error *err);
 
 /* Opens the folder of `key`, following no link, and making on disk what is missing. */
 bool draft_make_parent(int root, const char *key, int *ret_fd, struct error *err);

@@ -310,6 +310,17 @@ static bool fill(const struct draft *draft, const struct store_source *source, i
     return true;
 }
 
+static bool publish(struct draft *draft, const char *key, const struct store_condition *condition,
+                    struct progress *progress, struct store_object *ret_object, struct error *err)
+{
+    bool extended = false;
+    if (folder_is_event_file(key) && !condition->absent && !condition->etag &&
+        !folder_extend(draft, key, progress, &extended, ret_object, err)) {
+        return false;
+    }
+    return extended || draft_publish(draft, key, condition, progress, ret_object, err);
+}
+
 static bool folder_put(struct store *store, const char *key, const struct store_source *source,
                        int64_t size, const struct store_condition *condition,
                        struct progress *progress, struct store_receipt *ret_receipt,
@@ -319,7 +330,7 @@ static bool folder_put(struct store *store, const char *key, const struct store_
     struct store_receipt receipt = {0};
     if (!folder_not_cancelled(progress, err) || !folder_draft(store, &draft, err) ||
         !fill(&draft, source, 0, size, progress, &receipt.crc32c, err) ||
-        !draft_publish(&draft, key, condition, progress, &receipt.object, err)) {
+        !publish(&draft, key, condition, progress, &receipt.object, err)) {
         return folder_write_failed(store, key, err);
     }
     *ret_receipt = receipt;
@@ -395,8 +406,8 @@ static bool folder_upload_complete(struct store_upload *base, struct progress *p
     struct folder_upload *upload = (struct folder_upload *)base;
     struct store_receipt receipt = {0};
     if (!folder_not_cancelled(progress, err) || !join_parts(upload, &receipt.crc32c, err) ||
-        !draft_publish(&upload->draft, upload->key, &(struct store_condition){0}, progress,
-                       &receipt.object, err)) {
+        !publish(&upload->draft, upload->key, &(struct store_condition){0}, progress,
+                 &receipt.object, err)) {
         return folder_write_failed(base->store, upload->key, err);
     }
     draft_done(&upload->draft);
@@ -416,6 +427,29 @@ static bool folder_abort_uploads(struct store *store, const struct strv *keys,
     return draft_sweep(root, 0, err) || folder_name_object(store, "", err);
 }
 
+/* Whether `to` may be a hard link to `from`, whose file is `source`. A link costs nothing, but two
+ * files that people see must not change together when one is edited, and an event file is written
+ * in place. Without a link the kernel still shares the blocks, where the file system can. */
+static bool may_link(const struct store *store, const char *from, const struct stat *source,
+                     const char *to)
+{
+    bool is_seen = !store_key_is_private(to);
+    if ((is_seen && !store_key_is_private(from)) || folder_is_event_file(from) ||
+        folder_is_event_file(to)) {
+        return false;
+    }
+    bool is_unshared = !is_seen || source->st_nlink == 1;
+    SCOPED(fd_close) int dir = -1;
+    struct stat old;
+    struct error ignored;
+    if (!find_object(store, to, &dir, &old, &ignored)) {
+        return is_unshared;
+    }
+    /* A link has its source's ETag, which the old content may have too where times are coarse. */
+    return old.st_ino == source->st_ino ||
+           (is_unshared && !str_eq(draft_describe(&old).etag, draft_describe(source).etag));
+}
+
 static bool folder_copy(struct store *store, const char *from, const struct store_object *source,
                         const char *to, struct progress *progress, struct store_object *ret_object,
                         struct error *err)
@@ -425,20 +459,23 @@ static bool folder_copy(struct store *store, const char *from, const struct stor
     if (!folder_open_object(store, from, source->etag, &fd, &object, err)) {
         return folder_name_object(store, from, err);
     }
+    struct stat st;
+    if (fstat(fd, &st) < 0) {
+        (void)error_errno(err, errno, "stat");
+        return folder_name_object(store, from, err);
+    }
     SCOPED(draft_done) struct draft draft = DRAFT_NONE;
     if (!folder_not_cancelled(progress, err) || !draft_init(&draft, store->folder, err)) {
         return folder_name_object(store, to, err);
     }
-    /* A hard link costs nothing, but two files that people see must not change together. */
-    bool linked =
-        (store_key_is_private(from) || store_key_is_private(to)) && draft_link(&draft, fd);
+    bool linked = may_link(store, from, &st, to) && draft_link(&draft, fd);
     bool filled = linked || (create_draft(store, &draft, err) &&
                              draft_append(&draft, fd, 0, object.size, progress, err));
     if (!folder_describe(fd, source->etag, &object, err)) {
         return folder_name_object(store, from, err);
     }
     return (filled &&
-            draft_publish(&draft, to, &(struct store_condition){0}, progress, ret_object, err)) ||
+            publish(&draft, to, &(struct store_condition){0}, progress, ret_object, err)) ||
            folder_write_failed(store, to, err);
 }
 

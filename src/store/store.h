@@ -3,7 +3,11 @@
  *
  * Keys are relative to the root. Calls block, and any number of threads may make them at once. Each
  * retries what is transient for as long as its `progress` allows, and counts its bytes there. A
- * reader sees an object's old content or its new, never a part. Errors name the object. */
+ * reader sees an object's old content or its new, never a part. Errors name the object.
+ *
+ * TensorBoard's event files in a folder are the exception. If a write without a condition only adds
+ * to an object whose name has "tfevents" in it, the file is appended to. A reader, or a kill, may
+ * then meet the old content with a part of the rest. */
 #pragma once
 
 #include <stdint.h>
@@ -46,7 +50,8 @@ struct store_sink {
 };
 
 /* A write whose condition fails gives ERROR_CONFLICT. That may also follow a retry whose first try
- * did arrive, so read the object back before believing it. NULL is no condition. */
+ * did arrive, so read the object back before believing it. NULL is no condition. A store that
+ * cannot enforce one gives ERROR_INVALID, and leaves the object alone. */
 struct store_condition {
     bool absent;
     const char *etag;
@@ -138,7 +143,9 @@ DEFINE_FREEP(struct store_upload, store_upload_free)
 bool store_abort_uploads(struct store *store, const struct strv *keys, struct progress *progress,
                          struct error *err);
 
-/* Copies inside the store, at any size. ERROR_CONFLICT if `from` is not the version `source`. */
+/* Copies inside the store, at any size. ERROR_CONFLICT if `from` is not the version `source`. In a
+ * folder, a copy from or to a private key may be a hard link, so that an edit in place changes the
+ * content and the ETag of both. */
 bool store_copy(struct store *store, const char *from, const struct store_object *source,
                 const char *to, struct progress *progress, struct store_object *ret_object,
                 struct error *err);

@@ -400,6 +400,114 @@ TEST(a_copy_is_of_one_version_and_outlives_it)
     assert_tree(s.root, ".spotter/ .spotter/side key plain");
 }
 
+static struct store_object copy(struct scratch_store *s, const char *from, const char *to)
+{
+    struct error err;
+    struct store_object object;
+    assert_ok(store_head(s->store, from, &s->progress, &object, &err) &&
+              store_copy(s->store, from, &object, to, &s->progress, &object, &err));
+    return object;
+}
+
+TEST(a_private_object_is_linked_to_one_plain_key_at_most)
+{
+    SCRATCH_STORE(s);
+    struct store_object side = scratch_store_put(&s, ".spotter/side", "saved");
+    copy(&s, ".spotter/side", "a");
+    copy(&s, ".spotter/side", "a");
+    copy(&s, ".spotter/side", "b");
+    assert_shell(s.root, "test a -ef .spotter/side && printf ' and edited' >> a");
+    assert_file_holds(s.root, "b", "saved");
+    assert_fails(store_copy(s.store, ".spotter/side", &side, "c", &s.progress, NULL, &err),
+                 ERROR_CONFLICT, "changed");
+    assert_tree(s.root, ".spotter/ .spotter/side a b");
+}
+
+TEST(a_copy_changes_the_etag_even_if_its_source_has_the_same_size_and_time)
+{
+    SCRATCH_STORE(s);
+    assert_shell(s.dir, "mkdir -p store/.spotter; cd store; echo 1 > key; echo 2 > .spotter/side"
+                        "; touch -d @1000 key .spotter/side");
+    struct store_object old;
+    assert_ok(store_head(s.store, "key", &s.progress, &old, &err));
+    struct store_object new = copy(&s, ".spotter/side", "key");
+    assert_string_not_equal(new.etag, old.etag);
+    assert_file_holds(s.root, "key", "2\n");
+}
+
+#define EVENTS "run/events.out.tfevents.1"
+
+static void upload_text(struct scratch_store *s, const char *key, const char *text)
+{
+    struct error err;
+    int64_t len = (int64_t)strlen(text);
+    SCOPED(fd_close) int fd = bytes_open(text, (size_t)len);
+    struct store_source source = transfer_file_source(&fd);
+    SCOPED(store_upload_freep) struct store_upload *upload = NULL;
+    assert_ok(store_upload_begin(s->store, key, &s->progress, &upload, &err) &&
+              store_upload_part(upload, 1, &source, 0, len, &s->progress, &err) &&
+              store_upload_complete(upload, &s->progress, NULL, &err));
+}
+
+static int open_key(const struct scratch_store *s, const char *key)
+{
+    SCOPED(freep) char *path = store_locate(s->store, key);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static void assert_reads_on(int fd, const char *expected)
+{
+    struct error err;
+    SCOPED(buf_done) struct buf text = {0};
+    assert_ok(fd_read_all(fd, KIB, &text, &err));
+    assert_string_equal(buf_str(&text), expected);
+}
+
+TEST(an_event_file_grows_under_a_reader_that_keeps_it_open)
+{
+    SCRATCH_STORE(s);
+    scratch_store_put(&s, ".spotter/first", "a");
+    copy(&s, ".spotter/first", EVENTS);
+    SCOPED(fd_close) int fd = open_key(&s, EVENTS);
+    struct store_object longer = scratch_store_put(&s, EVENTS, "ab");
+    assert_reads_on(fd, "ab");
+    struct store_object again = scratch_store_put(&s, EVENTS, "ab");
+    assert_string_not_equal(again.etag, longer.etag);
+
+    copy(&s, EVENTS, ".spotter/kept");
+    upload_text(&s, EVENTS, "abc");
+    scratch_store_put(&s, ".spotter/last", "abcd");
+    struct store_object written = copy(&s, ".spotter/last", EVENTS);
+    assert_reads_on(fd, "cd");
+    assert_file_holds(s.root, ".spotter/first", "a");
+    assert_file_holds(s.root, ".spotter/kept", "ab");
+
+    struct store_object found;
+    assert_ok(store_head(s.store, EVENTS, &s.progress, &found, &err));
+    assert_string_equal(found.etag, written.etag);
+    assert_int_equal(written.size, 4);
+}
+
+TEST(any_other_write_replaces_the_file)
+{
+    static const char *const cases[][3] = {
+        {EVENTS, "true", "xbc"},
+        {EVENTS, "true", "a"},
+        {EVENTS, "ln " EVENTS " backup", "abc"},
+        {EVENTS, "chmod a+x " EVENTS, "abc"},
+        {"tfevents/log", "true", "abc"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        SCRATCH_STORE(s);
+        scratch_store_put(&s, cases[i][0], "ab");
+        assert_shell(s.root, cases[i][1]);
+        SCOPED(fd_close) int fd = open_key(&s, cases[i][0]);
+        scratch_store_put(&s, cases[i][0], cases[i][2]);
+        assert_reads_on(fd, "ab");
+        assert_file_holds(s.root, cases[i][0], cases[i][2]);
+    }
+}
+
 static bool write_text(const char *path, const char *text, struct error *err)
 {
     return fs_write(path, text, strlen(text), 0, err);
@@ -462,6 +570,10 @@ int main(void)
         cmocka_unit_test(a_failed_cancelled_or_killed_write_leaves_the_old_object_and_nothing_else),
         cmocka_unit_test(drafts_that_need_a_name_are_hidden_and_cleaned_up),
         cmocka_unit_test(a_copy_is_of_one_version_and_outlives_it),
+        cmocka_unit_test(a_private_object_is_linked_to_one_plain_key_at_most),
+        cmocka_unit_test(a_copy_changes_the_etag_even_if_its_source_has_the_same_size_and_time),
+        cmocka_unit_test(an_event_file_grows_under_a_reader_that_keeps_it_open),
+        cmocka_unit_test(any_other_write_replaces_the_file),
         cmocka_unit_test(a_full_disk_is_named_and_its_room_given_back),
         cmocka_unit_test(parts_fit_the_limits_of_s3),
     };
