@@ -108,9 +108,14 @@ static char *descriptor_path(int fd)
     return xasprintf("/proc/self/fd/%d", fd);
 }
 
+static mode_t mode_of(const struct draft *draft)
+{
+    return draft->mode ? (draft->mode & 0666) | S_IRUSR | S_IWUSR : 0666;
+}
+
 bool draft_create_nameless(struct draft *draft)
 {
-    draft->fd = openat(draft->root, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0666);
+    draft->fd = openat(draft->root, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, mode_of(draft));
     SCOPED(freep) char *path = descriptor_path(draft->fd);
     if (!fs_exists(path)) { /* without /proc it could never be given a name */
         fd_close(&draft->fd);
@@ -121,7 +126,8 @@ bool draft_create_nameless(struct draft *draft)
 bool draft_create_named(struct draft *draft, struct error *err)
 {
     choose_name(draft);
-    draft->fd = openat(draft->root, draft->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    draft->fd =
+        openat(draft->root, draft->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode_of(draft));
     if (draft->fd < 0) {
         draft->name[0] = '\0';
         return error_errno(err, errno, "create");

@@ -15,6 +15,7 @@ struct draft {
     int root;
     int fd;                               /* holds the content; negative for a link */
     char name[sizeof(DRAFT_PREFIX) + 16]; /* in the root, or empty */
+    uint32_t mode; /* as in store_source; to be set before the file is created */
 };
 
 #define DRAFT_NONE ((struct draft){.root = -1, .fd = -1})

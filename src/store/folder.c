@@ -37,7 +37,7 @@ struct folder_upload {
     char *key;
     struct draft draft;
 
-    pthread_mutex_t lock; /* guards `parts` */
+    pthread_mutex_t lock; /* guards `parts`, and the creation of the draft's file */
     VEC(struct part) parts;
 };
 
@@ -328,6 +328,7 @@ static bool folder_put(struct store *store, const char *key, const struct store_
 {
     SCOPED(draft_done) struct draft draft = DRAFT_NONE;
     struct store_receipt receipt = {0};
+    draft.mode = source->mode;
     if (!folder_not_cancelled(progress, err) || !folder_draft(store, &draft, err) ||
         !fill(&draft, source, 0, size, progress, &receipt.crc32c, err) ||
         !publish(&draft, key, condition, progress, &receipt.object, err)) {
@@ -350,7 +351,7 @@ static bool folder_upload_begin(struct store *store, const char *key, struct pro
                                 struct store_upload **ret_upload, struct error *err)
 {
     SCOPED(draft_done) struct draft draft = DRAFT_NONE;
-    if (!folder_not_cancelled(progress, err) || !folder_draft(store, &draft, err)) {
+    if (!folder_not_cancelled(progress, err) || !draft_init(&draft, store->folder, err)) {
         return folder_write_failed(store, key, err);
     }
     struct folder_upload *upload = xmalloc(sizeof(*upload));
@@ -364,13 +365,28 @@ static bool folder_upload_begin(struct store *store, const char *key, struct pro
     return true;
 }
 
+/* The file is made by the first part, whose source has the mode. Narrowing the mode later would not
+ * shut out somebody who had opened the file meanwhile. */
+static bool ensure_file(struct folder_upload *upload, uint32_t mode, struct error *err)
+{
+    bool ok = true;
+    pthread_mutex_lock(&upload->lock);
+    if (upload->draft.fd < 0) {
+        upload->draft.mode = mode;
+        ok = create_draft(upload->upload.store, &upload->draft, err);
+    }
+    pthread_mutex_unlock(&upload->lock);
+    return ok;
+}
+
 static bool folder_upload_part(struct store_upload *base, int number,
                                const struct store_source *source, int64_t offset, int64_t len,
                                struct progress *progress, struct error *err)
 {
     struct folder_upload *upload = (struct folder_upload *)base;
     struct part part = {.len = len};
-    part.sent = fill(&upload->draft, source, offset, len, progress, &part.crc32c, err);
+    part.sent = ensure_file(upload, source->mode, err) &&
+                fill(&upload->draft, source, offset, len, progress, &part.crc32c, err);
 
     pthread_mutex_lock(&upload->lock);
     while (upload->parts.len < (size_t)number) {
@@ -405,7 +421,8 @@ static bool folder_upload_complete(struct store_upload *base, struct progress *p
 {
     struct folder_upload *upload = (struct folder_upload *)base;
     struct store_receipt receipt = {0};
-    if (!folder_not_cancelled(progress, err) || !join_parts(upload, &receipt.crc32c, err) ||
+    if (!folder_not_cancelled(progress, err) || !ensure_file(upload, 0, err) ||
+        !join_parts(upload, &receipt.crc32c, err) ||
         !publish(&upload->draft, upload->key, &(struct store_condition){0}, progress,
                  &receipt.object, err)) {
         return folder_write_failed(base->store, upload->key, err);
@@ -450,6 +467,17 @@ static bool may_link(const struct store *store, const char *from, const struct s
            (is_unshared && !str_eq(draft_describe(&old).etag, draft_describe(source).etag));
 }
 
+static bool fill_copy(struct store *store, struct draft *draft, int from, const struct stat *source,
+                      struct progress *progress, struct error *err)
+{
+    draft->mode = source->st_mode;
+    if (!create_draft(store, draft, err)) {
+        return false;
+    }
+    fchmod(draft->fd, source->st_mode & 0777); /* some file systems keep no modes */
+    return draft_append(draft, from, 0, source->st_size, progress, err);
+}
+
 static bool folder_copy(struct store *store, const char *from, const struct store_object *source,
                         const char *to, struct progress *progress, struct store_object *ret_object,
                         struct error *err)
@@ -469,8 +497,7 @@ static bool folder_copy(struct store *store, const char *from, const struct stor
         return folder_name_object(store, to, err);
     }
     bool linked = may_link(store, from, &st, to) && draft_link(&draft, fd);
-    bool filled = linked || (create_draft(store, &draft, err) &&
-                             draft_append(&draft, fd, 0, object.size, progress, err));
+    bool filled = linked || fill_copy(store, &draft, fd, &st, progress, err);
     if (!folder_describe(fd, source->etag, &object, err)) {
         return folder_name_object(store, from, err);
     }

@@ -241,7 +241,7 @@ bool store_write(struct store *store, const char *key, const void *data, size_t 
                  const struct store_condition *condition, struct progress *progress,
                  struct store_object *ret_object, struct error *err)
 {
-    struct store_source source = {read_memory, (void *)data};
+    struct store_source source = {.read = read_memory, .arg = (void *)data};
     struct store_receipt receipt;
     if (!store_put(store, key, &source, (int64_t)len, condition, progress, &receipt, err)) {
         return false;

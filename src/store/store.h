@@ -41,6 +41,10 @@ struct store_object {
 struct store_source {
     bool (*read)(void *arg, void *data, size_t len, int64_t offset, struct error *err);
     void *arg;
+
+    /* In a folder, nobody but its owner gets more access to the object than this gives. 0 stands
+     * for 0666, and the umask applies. All parts of an upload must have the same. */
+    uint32_t mode;
 };
 
 /* Takes received bytes, in order and once each. `offset` is within the object. */
@@ -145,7 +149,7 @@ bool store_abort_uploads(struct store *store, const struct strv *keys, struct pr
 
 /* Copies inside the store, at any size. ERROR_CONFLICT if `from` is not the version `source`. In a
  * folder, a copy from or to a private key may be a hard link, so that an edit in place changes the
- * content and the ETag of both. */
+ * content and the ETag of both. Any copy there has the mode of its source. */
 bool store_copy(struct store *store, const char *from, const struct store_object *source,
                 const char *to, struct progress *progress, struct store_object *ret_object,
                 struct error *err);

@@ -174,7 +174,7 @@ static bool read_file(void *fd, void *data, size_t len, int64_t offset, struct e
 
 struct store_source transfer_file_source(const int *fd)
 {
-    return (struct store_source){read_file, (void *)fd};
+    return (struct store_source){.read = read_file, .arg = (void *)fd};
 }
 
 struct send {

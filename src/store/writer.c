@@ -102,7 +102,7 @@ static void *send_slot(void *arg)
 {
     struct slot *slot = arg;
     struct writer *writer = slot->writer;
-    struct store_source source = {read_slot, slot};
+    struct store_source source = {.read = read_slot, .arg = slot};
     slot->ok = store_upload_part(writer->upload, slot->number, &source, slot->offset, slot->len,
                                  writer->progress, &slot->err);
     writer->in_flight--;
@@ -176,8 +176,8 @@ bool writer_finish(struct writer *writer, struct store_receipt *ret_receipt, str
     excuse_store(writer);
     if (!writer->upload) {
         return store_put(writer->store, writer->key,
-                         &(struct store_source){read_slot, writer->filling}, writer->filling->len,
-                         NULL, writer->progress, ret_receipt, err);
+                         &(struct store_source){.read = read_slot, .arg = writer->filling},
+                         writer->filling->len, NULL, writer->progress, ret_receipt, err);
     }
     bool ok = advance(writer, err);
     for (int i = 0; ok && i < SLOTS; i++) {

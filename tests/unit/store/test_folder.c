@@ -508,6 +508,49 @@ TEST(any_other_write_replaces_the_file)
     }
 }
 
+static uint32_t mode_of(const struct scratch_store *s, const char *key)
+{
+    struct stat st;
+    SCOPED(freep) char *path = store_locate(s->store, key);
+    assert_int_equal(stat(path, &st), 0);
+    return st.st_mode & 07777;
+}
+
+TEST(an_object_is_no_more_open_than_its_source)
+{
+    static const uint32_t cases[][2] = {
+        {0, 0644}, {0600, 0600}, {0400, 0600}, {0660, 0640}, {S_IFREG | 04750, 0640}};
+    mode_t old_umask = umask(022);
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        SCRATCH_STORE(s);
+        SCOPED(fd_close) int fd = bytes_open("secret", 6);
+        struct store_source source = transfer_file_source(&fd);
+        source.mode = cases[i][0];
+        SCOPED(store_upload_freep) struct store_upload *upload = NULL;
+        scratch_store_put(&s, "whole", "open to all");
+        assert_ok(store_put(s.store, "whole", &source, 6, NULL, &s.progress, NULL, &err));
+        assert_ok(store_upload_begin(s.store, "parts", &s.progress, &upload, &err) &&
+                  store_upload_part(upload, 1, &source, 0, 6, &s.progress, &err) &&
+                  store_upload_complete(upload, &s.progress, NULL, &err));
+        copy(&s, "whole", "copied");
+        copy(&s, "whole", ".spotter/linked");
+        assert_int_equal(mode_of(&s, "whole"), cases[i][1]);
+        assert_int_equal(mode_of(&s, "parts"), cases[i][1]);
+        assert_int_equal(mode_of(&s, "copied"), cases[i][1]);
+        assert_int_equal(mode_of(&s, ".spotter/linked"), cases[i][1]);
+    }
+    umask(old_umask);
+}
+
+TEST(a_named_draft_is_private_before_its_first_byte)
+{
+    SCRATCH_STORE(s);
+    SCOPED(draft_done) struct draft draft = DRAFT_NONE;
+    draft.mode = 0600;
+    assert_ok(draft_init(&draft, s.root, &err) && draft_create_named(&draft, &err));
+    assert_int_equal(mode_of(&s, draft.name), 0600);
+}
+
 static bool write_text(const char *path, const char *text, struct error *err)
 {
     return fs_write(path, text, strlen(text), 0, err);
@@ -574,6 +617,8 @@ int main(void)
         cmocka_unit_test(a_copy_changes_the_etag_even_if_its_source_has_the_same_size_and_time),
         cmocka_unit_test(an_event_file_grows_under_a_reader_that_keeps_it_open),
         cmocka_unit_test(any_other_write_replaces_the_file),
+        cmocka_unit_test(an_object_is_no_more_open_than_its_source),
+        cmocka_unit_test(a_named_draft_is_private_before_its_first_byte),
         cmocka_unit_test(a_full_disk_is_named_and_its_room_given_back),
         cmocka_unit_test(parts_fit_the_limits_of_s3),
     };

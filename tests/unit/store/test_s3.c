@@ -48,7 +48,7 @@ static bool check_bytes(void *arg, const void *data, size_t len, int64_t offset,
     return true;
 }
 
-static const struct store_source pattern = {make_bytes, NULL};
+static const struct store_source pattern = {.read = make_bytes};
 
 static int open_store(__attribute__((unused)) void **state)
 {
@@ -216,7 +216,7 @@ TEST(a_failing_source_is_not_retried_and_children_inherit_nothing)
     server_start(&server);
     size_t before = inheritable_fds();
     int reads = 0;
-    struct store_source source = {fail_to_read, &reads};
+    struct store_source source = {.read = fail_to_read, .arg = &reads};
     assert_fails(store_put(store, "a", &source, 10, NULL, &progress, NULL, &err), ERROR_TRANSIENT,
                  "the file changed");
     assert_int_equal(reads, 1);
