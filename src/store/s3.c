@@ -131,6 +131,7 @@ static bool s3_delete(struct store *store, const struct strv *keys, struct progr
 static void s3_free(struct store *store)
 {
     struct s3_store *s3 = s3_of(store);
+    s3_clear_probe(store);
     bucket_free(s3->bucket);
     free(s3->bucket_name);
     free(s3->prefix);

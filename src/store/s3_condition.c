@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "aws/retry.h"
+#include "base/clock.h"
 #include "base/mem.h"
 #include "base/random.h"
 #include "base/str.h"
@@ -14,6 +15,8 @@
 
 #define IF_ABSENT "if-none-match: *"
 #define IF_GENERATION "x-goog-if-generation-match: "
+
+#define CLEAR_TIMEOUT_MS SECOND_MS
 
 enum { MATCH_TRIES = 4 };
 
@@ -27,7 +30,7 @@ struct probe {
     struct store *store;
     struct progress *progress;
     struct s3_write write;
-    bool exists; /* the object may have been made */
+    bool exists;
 };
 
 enum answer { ANSWER_ACCEPTED, ANSWER_CONFLICT, ANSWER_NOT_UNDERSTOOD, ANSWER_NONE };
@@ -36,7 +39,7 @@ static enum answer ask(struct probe *probe, const char *condition, struct error 
 {
     probe->write.condition = condition;
     bool ok = s3_write(probe->store, &probe->write, probe->progress, err);
-    probe->exists |= ok || probe->write.receipt.was_repeated;
+    probe->exists |= ok;
     if (ok) {
         return ANSWER_ACCEPTED;
     }
@@ -47,7 +50,7 @@ static enum answer ask(struct probe *probe, const char *condition, struct error 
 }
 
 /* Gives ANSWER_CONFLICT if the store refuses false conditions. It may change *guard to another that
- * the store has. Most stores settle the matter with their first answer. */
+ * the store has. A store that follows Amazon settles the matter with its first answer. */
 static enum answer ask_falsely(struct probe *probe, enum s3_guard *guard, struct error *err)
 {
     SCOPED(freep) char *false_match = if_match(*guard, FALSE_ETAG);
@@ -80,14 +83,28 @@ static bool probe_guard(struct store *store, enum s3_guard *guard, struct progre
     struct probe probe = {store, progress,
                           .write = {keys.items[0], .source = &(struct store_source){0}}};
     enum answer answer = ask_falsely(&probe, guard, err);
-    if (probe.exists) {
-        struct error ignored;
-        store_delete(store, &keys, progress, &ignored);
+    struct error ignored;
+    bool is_gone = !probe.exists || store_delete(store, &keys, progress, &ignored);
+    /* The store may yet carry out a try that was given up. */
+    if (!is_gone || probe.write.receipt.was_repeated) {
+        free(atomic_exchange(&s3_of(store)->stray_probe, xstrdup(keys.items[0])));
     }
     if (answer != ANSWER_CONFLICT) {
         *guard = S3_GUARD_NONE;
     }
     return answer != ANSWER_NONE;
+}
+
+void s3_clear_probe(struct store *store)
+{
+    SCOPED(freep) char *key = atomic_exchange(&s3_of(store)->stray_probe, NULL);
+    SCOPED(bucket_call_done) struct bucket_call call = {.method = "DELETE", .once = true};
+    struct progress progress;
+    struct error ignored;
+    if (key) {
+        progress_init(&progress, CLEAR_TIMEOUT_MS);
+        (void)s3_call(store, key, &call, &progress, &ignored);
+    }
 }
 
 /* Threads that come here at once each probe, so that none waits under another's time limit. */

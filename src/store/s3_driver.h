@@ -33,6 +33,8 @@ struct s3_store {
     atomic_bool framing_proven;        /* it takes the framing off uploads */
     _Atomic enum s3_guard guard;       /* one with which it refuses a false condition */
     atomic_bool guard_proven;          /* with that one, it has also accepted a true ETag */
+
+    _Atomic(char *) stray_probe; /* the key of a probe's object that may be left; or NULL */
 };
 
 static inline struct s3_store *s3_of(const struct store *store)
@@ -94,6 +96,9 @@ __typeof__(store_list) s3_list;
 __typeof__(store_abort_uploads) s3_abort_uploads;
 bool s3_abort_key(struct store *store, const char *key, struct progress *progress,
                   struct error *err);
+
+/* Makes one short try at deleting what a probe for conditions may have left. */
+void s3_clear_probe(struct store *store);
 
 __typeof__(store_put) s3_put;
 __typeof__(store_upload_begin) s3_upload_begin;
