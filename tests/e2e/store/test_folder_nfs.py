@@ -53,10 +53,11 @@ def test_a_reader_waits_for_a_name_that_is_being_replaced(spotter, nfs):
     (spotter.work / "in/latest").symlink_to("model")  # only Spotter's records hold a link
     spotter("sync", "--once", "in", nfs.uri)
     write(spotter.work / "in/other", "new")
+    earlier = len(nfs.events())
     sync = spotter.start(
         "sync", "--once", "in", nfs.uri, env={"NFS_BUSY": "1", "NFS_GAP_MS": "800"}
     )
-    wait_until(nfs.events, "a rename to take its first step")
+    wait_until(lambda: len(nfs.events()) > earlier, "a rename to take its first step")
     assert contents(nfs).items() >= {"model": b"old", "latest": "model"}.items()
     assert sync.wait(DEADLINE_S) == 0
 
