@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdio.h>
+#include <sys/statfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -335,8 +337,18 @@ static bool seal_over(const struct draft *draft, int dir, const char *name, stru
     return draft_seal(draft, exists ? &old : NULL, ret_st, err);
 }
 
-/* A name that is new needs no lock, unless the write depends on its being new: it may only seem so
- * in the middle of another writer's rename. */
+/* Whether the file system is a local one that is known to rename in one step. */
+static bool renames_at_once(int dir)
+{
+    struct statfs disk;
+    return fstatfs(dir, &disk) == 0 &&
+           (disk.f_type == EXT4_SUPER_MAGIC || disk.f_type == XFS_SUPER_MAGIC ||
+            disk.f_type == BTRFS_SUPER_MAGIC || disk.f_type == TMPFS_MAGIC ||
+            disk.f_type == OVERLAYFS_SUPER_MAGIC);
+}
+
+/* An ETag is always compared under the lock. Where a rename may take two steps, the lock is also
+ * taken to replace a file, and to be sure that a name is absent and not just between the steps. */
 static bool take_name(struct draft *draft, int dir, const char *name,
                       const struct store_condition *condition, struct progress *progress,
                       struct error *err)
@@ -344,8 +356,8 @@ static bool take_name(struct draft *draft, int dir, const char *name,
     SCOPED(keylock_done) struct keylock lock = KEYLOCK_NONE;
     struct stat old;
     bool exists = fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
-    if ((exists || condition->absent || condition->etag) &&
-        !keylock_take(&lock, dir, name, progress, err)) {
+    bool needs_lock = condition->etag || ((exists || condition->absent) && !renames_at_once(dir));
+    if (needs_lock && !keylock_take(&lock, dir, name, progress, err)) {
         return false;
     }
     if (condition->etag && !has_etag(dir, name, condition->etag, err)) {

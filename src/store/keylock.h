@@ -1,4 +1,4 @@
-/* keylock: guards one name in a folder store while its file is replaced.
+/* keylock: guards one name in a folder store while its file is compared and replaced.
  *
  * The lock is on an empty file beside the object, which exists only while the lock is held, or if
  * its holder was killed. It cannot be on the object itself: NFS renames onto an open file in two

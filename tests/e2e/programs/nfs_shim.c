@@ -9,12 +9,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -101,6 +103,15 @@ int fstatat(int dir, const char *name, struct stat *st, int flags)
 {
     static _Thread_local unsigned turn;
     return is_stale(dir, name, &turn) ? fail(ESTALE) : plain_stat(dir, name, st, flags);
+}
+
+int fstatfs(int fd, struct statfs *disk)
+{
+    int result = (int)syscall(SYS_fstatfs, fd, disk);
+    if (result == 0 && is_on_nfs(fd)) {
+        disk->f_type = NFS_SUPER_MAGIC;
+    }
+    return result;
 }
 
 ssize_t pread(int fd, void *data, size_t len, off_t offset)

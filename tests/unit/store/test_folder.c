@@ -246,8 +246,10 @@ TEST(a_dead_writers_lock_is_hidden_taken_over_and_cleared)
     assert_shell(s.root, "touch a/" KEYLOCK_PREFIX "b a/" KEYLOCK_PREFIX "c " KEYLOCK_PREFIX "d");
     assert_listed(&s, "", "a/b");
     assert_fails(store_head(s.store, "a/c", &s.progress, NULL, &err), ERROR_NOT_FOUND, "a/c");
-    assert_ok(put(&s, "a/b", &err));
-    assert_shell(s.root, "rm a/.nfs*");
+    struct store_object object;
+    assert_ok(store_head(s.store, "a/b", &s.progress, &object, &err) &&
+              write_if(&s, "a/b", "x", (struct store_condition){.etag = object.etag}, &err));
+    assert_shell(s.root, "rm a/.nfs* && test ! -e a/" KEYLOCK_PREFIX "b");
     assert_ok(delete_keys(&s, "a/b a/c", &err));
 
     SCOPED(fd_close) int fd = hold_lock(&s, "live");
@@ -261,13 +263,10 @@ TEST(a_name_that_is_being_replaced_is_not_taken_for_a_missing_one)
     assert_ok(put(&s, "other", &err));
     SCOPED(fd_close) int fd = hold_lock(&s, "key");
     fake_clock_stop();
-    progress_set_idle_timeout(&s.progress, SECOND_MS);
     assert_fails(store_head(s.store, "key", &s.progress, NULL, &err), ERROR_TRANSIENT,
                  "still replacing");
     assert_fails(store_list(s.store, "", note_key, NULL, &s.progress, &err), ERROR_TRANSIENT,
                  "store/key: another process is still replacing");
-    assert_fails(write_if(&s, "key", "1", (struct store_condition){.absent = true}, &err),
-                 ERROR_TRANSIENT, "holds a lock");
     fake_clock_start();
 }
 
