@@ -402,7 +402,7 @@ static bool read_bytes(void *arg, void *data, size_t len, int64_t offset, struct
 
 struct store_source snapshot_source(struct snapshot *snapshot)
 {
-    return (struct store_source){read_bytes, snapshot};
+    return (struct store_source){.read = read_bytes, .arg = snapshot};
 }
 
 bool snapshot_crc32c(struct snapshot *snapshot, int64_t size, uint32_t *ret_crc32c,
