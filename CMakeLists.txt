@@ -23,7 +23,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
                   expat jansson libarchive libcrypto libcurl libevent_core libisal libmicrohttpd
-                  libpcre2-8 libssl sqlite3)
+                  libpcre2-8 libssl libxxhash sqlite3)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/cli/main\\.c$")
@@ -40,6 +40,12 @@ else()
     target_link_libraries(spotter PRIVATE core)
 endif()
 install(TARGETS spotter)
+
+add_executable(simulate_saves bench/simulate_saves.c)
+target_link_libraries(simulate_saves PRIVATE core)
+if(NOT SPOTTER_TESTS)
+    set_target_properties(simulate_saves PROPERTIES EXCLUDE_FROM_ALL TRUE)
+endif()
 
 if(SPOTTER_TESTS OR SPOTTER_FUZZ)
     enable_testing()

@@ -36,7 +36,15 @@ SUB_LAYERS = {
         ["agent"],
     ],
     "job": [["record"], ["status", "queue"], ["notify"], ["keeper"], ["manage"]],
-    "mirror": [["naming"], ["remote"], ["local"], ["settle", "multihost"]],
+    "mirror": [
+        ["naming"],
+        ["remote"],
+        ["local", "commit"],
+        ["settle"],
+        ["upload"],
+        ["watch"],
+        ["restore"],
+    ],
     "observe": [["text", "system", "stack"], ["stall", "failure", "metrics", "rules"]],
     "server": [["core"], ["sagemaker", "s3", "monitoring", "web"]],
 }

@@ -20,8 +20,10 @@ int64_t clock_now_ms(void);
 /* Since 1970: for records and for people. */
 int64_t clock_wall_ms(void);
 
-/* The time that a file would get if it were written now. It trails the wall clock by a tick. */
+/* A file that is written now gets a time between these two, which are up to a tick apart. So no
+ * later write has a time before clock_file_ns, and no earlier write a time after clock_wall_ns. */
 int64_t clock_file_ns(void);
+int64_t clock_wall_ns(void);
 
 /* One moment, from the first of those clocks to the second, and back. */
 int64_t clock_to_wall_ms(int64_t monotonic_ms);

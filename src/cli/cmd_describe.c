@@ -81,6 +81,18 @@ static void print_mirror(const json_t *mirror, int64_t now_ms)
 {
     int64_t commit_ms = json_get_ms(mirror, "LastCommitTime");
     int64_t lag_ms = json_get_ms(mirror, "LagSeconds");
+    if (json_get_str(mirror, "Folder")) {
+        field("", "of the folder %s", json_get_str(mirror, "Folder"));
+    }
+    if (json_get_int(mirror, "SafeSave", 0) > 0) {
+        field("", "the last safe save is %jd, made %s ago",
+              (intmax_t)json_get_int(mirror, "SafeSave", 0),
+              units_time(MAX(now_ms - json_get_ms(mirror, "SafeSaveTime"), 0)).text);
+    }
+    if (json_get_bool(mirror, "NaN")) {
+        field("", "NaN: the job's last loss or save is not finite; 'spotter resume' goes on from a "
+                  "safe one");
+    }
     if (commit_ms > 0) {
         field("", "last commit %s ago", units_time(now_ms - commit_ms).text);
     } else {

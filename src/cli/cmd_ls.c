@@ -20,6 +20,10 @@ static void print_row(const struct job *job, int name_width)
     if (!state_has_ended(state)) {
         buf_printf(&notes, "  %s", state_current(state)->status);
     }
+    if (describe_is_nan(state)) {
+        buf_printf(&notes, "  %sNaN%s", terminal_colour(stdout, COLOUR_YELLOW),
+                   terminal_colour(stdout, COLOUR_NONE));
+    }
     printf("%-*s  %s%-10s%s  %s  %8s%s\n", name_width, job->spec->name,
            terminal_colour(stdout, terminal_status_colour(state->status)),
            state_status_name(state->status), terminal_colour(stdout, COLOUR_NONE),

@@ -6,10 +6,20 @@
 #include "cli/mirroring.h"
 #include "cli/options.h"
 
+static bool restore(struct mirroring *mirroring, struct error *err)
+{
+    return mirror_restore(mirroring->mirror, &mirroring->progress, err);
+}
+
 int cmd_restore(int argc, char **argv)
 {
     int64_t timeout_ms = MIRRORING_TIMEOUT_MS;
+    int64_t save = -1;
     const struct cli_option options[] = {
+        {.name = "save",
+         .value = "N",
+         .help = "the one that 'spotter checkpoints' lists as N",
+         .number = &save},
         {.name = "timeout",
          .value = "TIME",
          .help = "give up when the store sends nothing for this long (10m)",
@@ -19,10 +29,11 @@ int cmd_restore(int argc, char **argv)
     const struct cli_syntax syntax = {
         .command = "restore",
         .usage = "[OPTION...] URI DIR",
-        .about = "Brings the last committed save from URI into DIR, with every byte verified.\n"
+        .about = "Brings the last safe save from URI into DIR, with every byte verified.\n"
                  "A prefix that SageMaker or another tool wrote is taken as it is.\n"
                  "Newer work in DIR stays.",
-        .examples = "spotter restore s3://bucket/run-7 ./checkpoints",
+        .examples = "spotter restore s3://bucket/run-7 ./checkpoints\n"
+                    "spotter restore --save 4 s3://bucket/run-7 ./earlier",
         .options = options,
         .min_operands = 2,
         .max_operands = 2,
@@ -35,16 +46,18 @@ int cmd_restore(int argc, char **argv)
     const char *uri = operands.items[0];
     SCOPED(mirroring_done) struct mirroring mirroring = {0};
     struct error err;
-    if (!mirroring_open(&mirroring, operands.items[1], uri, timeout_ms, &err)) {
+    const struct mirror_options mirror = {
+        .dir = operands.items[1], .uri = uri, .policy.save = MAX(save, 0)};
+    if (!cli_check_save(save, &err) || !mirroring_open(&mirroring, mirror, timeout_ms, &err)) {
         return cli_refuse(&err);
     }
-    if (!mirroring_restore(&mirroring, &err)) {
+    if (!mirroring_run(&mirroring, "restoring", restore, &err)) {
         return mirroring_fail(&mirroring, &err);
     }
     struct mirror_status status;
     mirror_status(mirroring.mirror, &status);
     if (status.restored_entries == 0) {
-        log_info("%s is empty, so there is nothing to restore", uri);
+        log_info("%s has no whole save, so there is nothing to restore", uri);
     }
     return EXIT_SUCCESS;
 }

@@ -10,6 +10,7 @@
 #include "base/uri.h"
 #include "cli/commands.h"
 #include "cli/launch.h"
+#include "cli/target.h"
 #include "host/sandbox/container_engine.h"
 #include "observe/metrics/metric_regex.h"
 #include "observe/rules/rule_config.h"
@@ -29,6 +30,8 @@ struct run_flags {
     struct strv rules;
     const char *output;
     const char *checkpoints;
+    const char *checkpoint_dir;
+    const char *from;
     const char *tensorboard;
     const char *image;
     const char *gpus;
@@ -173,6 +176,41 @@ static bool set_data(json_t *request, const struct run_flags *flags, struct erro
                    flags->tensorboard, err);
 }
 
+/* A relative path is the script's, which runs in its code folder. */
+static bool set_checkpoint_dir(json_t *request, json_t *settings, const char *text,
+                               struct error *err)
+{
+    SCOPED(freep)
+    char *joined = *text == '/' ? xstrdup(text) : path_join(SPEC_BASE_DIR "/code", text);
+    SCOPED(freep) char *path = path_clean(joined);
+    const char *place = path_below(path, SPEC_BASE_DIR);
+    if (!*text || path_below(SPEC_BASE_DIR, path)) {
+        return error_set(
+            err, ERROR_INVALID,
+            "--checkpoint-dir takes the folder that the script saves in, such as outputs");
+    }
+    if (place && (path_below(place, "code") || path_below(place, "model") ||
+                  path_below(place, "output/data") || path_below(place, "input/data/code"))) {
+        json_set_str(settings, SETTING_SAVE_PLACE, place);
+    } else {
+        request_set(request, "CheckpointConfig.LocalPath", json_string(path));
+    }
+    return true;
+}
+
+static bool set_from(json_t *settings, const char *text, struct error *err)
+{
+    int64_t save;
+    SCOPED(freep) char *source = save_policy_split(text, &save);
+    SCOPED(freep) char *uri = NULL;
+    if (!target_find_checkpoints(source, &uri, err)) {
+        return error_wrap(err, "--from");
+    }
+    json_set_str(settings, SETTING_FROM, uri);
+    json_set_int(settings, SETTING_SAVE, save);
+    return true;
+}
+
 static bool set_machine(json_t *request, json_t *settings, const struct run_flags *flags,
                         struct error *err)
 {
@@ -293,6 +331,9 @@ static bool build_job(const struct run_flags *flags, const struct strv *operands
     }
     return (operands->len == 0 || set_entry(*ret_request, settings, operands->items[0], err)) &&
            metric_regex_define(*ret_request, &flags->metrics, err) &&
+           (!flags->checkpoint_dir ||
+            set_checkpoint_dir(*ret_request, settings, flags->checkpoint_dir, err)) &&
+           (!flags->from || set_from(settings, flags->from, err)) &&
            set_data(*ret_request, flags, err) && set_machine(*ret_request, settings, flags, err) &&
            set_launcher(*ret_request, flags->launcher, err) && set_hosts(*ret_request, flags, err);
 }
@@ -308,6 +349,11 @@ int cmd_run(int argc, char **argv)
          .text = &flags.output},
         {"checkpoints", 0, "URI", "restored at the start, and mirrored from then on",
          .text = &flags.checkpoints},
+        {"checkpoint-dir", 0, "PATH",
+         "where the script saves (default: /opt/ml/checkpoints, or found)",
+         .text = &flags.checkpoint_dir},
+        {"from", 0, "NAME|URI[@N]", "start from those checkpoints, and never write there",
+         .text = &flags.from},
         {"tensorboard", 0, "URI", "gets NAME/tensorboard-output", .text = &flags.tensorboard},
         {"metric", 0, "NAME=REGEX", "record the number that REGEX captures in the output",
          .list = &flags.metrics},

@@ -1,4 +1,6 @@
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -9,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/mirroring.h"
 #include "cli/options.h"
+#include "formats/crc.h"
 #include "host/runner/script_run.h"
 #include "observe/failure/diagnoser.h"
 
@@ -19,6 +22,7 @@ struct sync {
     bool once;
     int64_t grace_ms;
     struct stall_policy stall;
+    struct save_policy policy;
     struct strv command;
     struct script_run *run; /* while the command runs */
     struct script_end end;
@@ -28,6 +32,11 @@ struct sync {
 static bool start(struct mirroring *mirroring, struct error *err)
 {
     return mirror_start(mirroring->mirror, &mirroring->progress, err);
+}
+
+static bool resume(struct mirroring *mirroring, struct error *err)
+{
+    return mirror_resume(mirroring->mirror, &mirroring->progress, err);
 }
 
 static bool finish(struct mirroring *mirroring, struct error *err)
@@ -89,26 +98,15 @@ static void run_command(struct sync *sync)
     sync->mirroring.ending = verdict.ending;
 }
 
-static int report_failed_flush(const struct sync *sync, struct error *err)
-{
-    if (!sync->once && err->kind != ERROR_CONFLICT) {
-        SCOPED(buf_done) struct buf words = {0};
-        str_add_shell_word(&words, sync->dir);
-        buf_add_char(&words, ' ');
-        str_add_shell_word(&words, sync->uri);
-        (void)error_hint(err, "the files are kept; finish with: spotter sync --once %s",
-                         words.data);
-    }
-    int code = mirroring_fail(&sync->mirroring, err);
-    return sync->exit_code ?: code;
-}
-
 static int run(struct sync *sync)
 {
     struct mirroring *mirroring = &sync->mirroring;
     struct error err;
-    if ((sync->command.len > 0 && !mirroring_restore(mirroring, &err)) ||
-        (!sync->once && !mirroring_run(mirroring, "starting", start, &err))) {
+    mirroring->ending.how = sync->once              ? SAVE_ENDING_USER
+                            : sync->command.len > 0 ? SAVE_ENDING_CRASHED
+                                                    : SAVE_ENDING_DETACHED;
+    if (sync->command.len > 0 ? !mirroring_run(mirroring, "restoring", resume, &err)
+                              : !sync->once && !mirroring_run(mirroring, "starting", start, &err)) {
         return mirroring_fail(mirroring, &err);
     }
     mirroring->on_signal = on_signal;
@@ -124,8 +122,38 @@ static int run(struct sync *sync)
     /* A scheduler's one signal must not cost the flush, even if the command has just ended. */
     mirroring->on_signal = NULL;
     mirroring->cancel_at = sync->once ? 1 : MAX(mirroring->signals, 1) + 1;
-    return mirroring_run(mirroring, "uploading", finish, &err) ? sync->exit_code
-                                                               : report_failed_flush(sync, &err);
+    int code =
+        mirroring_run(mirroring, "uploading", finish, &err) ? 0 : mirroring_fail(mirroring, &err);
+    return sync->exit_code ?: code;
+}
+
+/* A scheduler's next try is the same job for as long as the command and its files are the same. */
+static char *identify_job(const struct strv *command)
+{
+    uint32_t crc = 0;
+    VEC_EACH(word, command) {
+        struct stat st;
+        crc = crc32c_add(crc, *word, strlen(*word) + 1);
+        if (stat(*word, &st) == 0 && S_ISREG(st.st_mode)) {
+            crc = crc32c_add(crc, &st.st_mtim, sizeof(st.st_mtim));
+        }
+    }
+    return command->len > 0 ? xasprintf("sync %08x", crc) : NULL;
+}
+
+static bool open_mirror(struct sync *sync, const char *keep, int64_t timeout_ms, struct error *err)
+{
+    if (keep && !save_policy_parse_keep(keep, &sync->policy.keep, err)) {
+        return error_wrap(err, "--keep");
+    }
+    SCOPED(freep) char *job = identify_job(&sync->command);
+    const struct own_files own = {.since_ns = clock_file_ns()};
+    const struct mirror_options options = {.dir = sync->dir,
+                                           .uri = sync->uri,
+                                           .job.name = job,
+                                           .policy = sync->policy,
+                                           .own = job ? &own : NULL};
+    return mirroring_open(&sync->mirroring, options, timeout_ms, err);
 }
 
 static bool check_call(struct sync *sync, const char *on_stall, struct error *err)
@@ -150,8 +178,10 @@ int cmd_sync(int argc, char **argv)
     struct sync sync = {.grace_ms = 2 * MINUTE_MS};
     int64_t timeout_ms = MIRRORING_TIMEOUT_MS;
     const char *on_stall = NULL;
+    const char *keep = NULL;
     const struct cli_option options[] = {
         {.name = "once", .help = "commit what is there, and exit", .flag = &sync.once},
+        SAVE_OPTIONS(keep, sync.policy.gap_ms),
         {.name = "upload-timeout",
          .value = "TIME",
          .help = "at the end, give up when the store takes nothing for this long (10m)",
@@ -188,8 +218,7 @@ int cmd_sync(int argc, char **argv)
         sync.dir = operands.items[0];
         sync.uri = operands.items[1];
         struct error err;
-        code = check_call(&sync, on_stall, &err) &&
-                       mirroring_open(&sync.mirroring, sync.dir, sync.uri, timeout_ms, &err)
+        code = check_call(&sync, on_stall, &err) && open_mirror(&sync, keep, timeout_ms, &err)
                    ? run(&sync)
                    : cli_refuse(&err);
     }

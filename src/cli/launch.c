@@ -81,6 +81,12 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
     set_if_given(settings, SETTING_UPLOAD_TIMEOUT, flags->upload_timeout_ms);
     set_if_given(settings, SETTING_START_TIMEOUT, flags->start_timeout_ms);
     set_if_given(settings, SETTING_STALL_AFTER, flags->stall_after_ms);
+    set_if_given(settings, SETTING_SAVE_GAP, flags->save_gap_ms);
+    int64_t keep = -1;
+    if (flags->keep && !save_policy_parse_keep(flags->keep, &keep, err)) {
+        return error_wrap(err, "--keep");
+    }
+    set_if_given(settings, SETTING_KEEP, keep);
     if (flags->on_stall) {
         json_set_str(settings, SETTING_ON_STALL, flags->on_stall);
     }

@@ -19,6 +19,8 @@ struct launch_flags {
     int64_t start_timeout_ms;
     int64_t stall_after_ms;
     const char *on_stall;
+    const char *keep;
+    int64_t save_gap_ms;
     struct strv notify;
     struct backend_settings cluster;
     bool detach;
@@ -27,7 +29,7 @@ struct launch_flags {
 #define LAUNCH_FLAGS_INIT                                                                          \
     {                                                                                              \
         .retries = -1, .max_run_ms = -1, .stop_grace_ms = -1, .upload_timeout_ms = -1,             \
-        .start_timeout_ms = -1, .stall_after_ms = -1                                               \
+        .start_timeout_ms = -1, .stall_after_ms = -1, .save_gap_ms = -1                            \
     }
 
 /* Rows of a cli_option table. */
@@ -48,6 +50,7 @@ struct launch_flags {
     {"stall-after", 0, "TIME", "no progress for this long is a stall (default: learned)",          \
      .time_ms = &(flags).stall_after_ms},                                                          \
     {"on-stall", 0, "ACTION", "warn, restart or fail (default: warn)", .text = &(flags).on_stall}, \
+    SAVE_OPTIONS((flags).keep, (flags).save_gap_ms),                                               \
     NOTIFIER_OPTION((flags).notify),                                                               \
     BACKEND_SETTINGS_OPTIONS((flags).cluster),                                                       \
     {"detach", 'd', NULL, "print the job's name and leave it running", .flag = &(flags).detach}

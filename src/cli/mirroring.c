@@ -36,9 +36,10 @@ static void on_hangup(void *mirroring)
     count_signal(mirroring, SIGHUP);
 }
 
-bool mirroring_open(struct mirroring *mirroring, const char *dir, const char *uri,
-                    int64_t timeout_ms, struct error *err)
+bool mirroring_open(struct mirroring *mirroring, struct mirror_options options, int64_t timeout_ms,
+                    struct error *err)
 {
+    const char *dir = options.dir;
     *mirroring = (struct mirroring){.timeout_ms = timeout_ms, .cancel_at = 1};
     progress_init(&mirroring->progress, timeout_ms);
     if (!*dir || str_starts(dir, "s3://")) {
@@ -56,8 +57,7 @@ bool mirroring_open(struct mirroring *mirroring, const char *dir, const char *ur
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) { /* not nohup */
         loop_on_signal(mirroring->loop, SIGHUP, on_hangup, mirroring);
     }
-    struct mirror_options options = {
-        .kind = MIRROR_CHECKPOINTS, .label = "checkpoints", .dir = dir, .uri = uri};
+    options.label = "checkpoints";
     return mirror_open(&options, &mirroring->mirror, err);
 }
 
@@ -113,16 +113,6 @@ bool mirroring_run(struct mirroring *mirroring, const char *label, mirroring_ste
     loop_source_free(task.timer);
     meter_erase(&task.meter);
     return task.ok;
-}
-
-static bool restore(struct mirroring *mirroring, struct error *err)
-{
-    return mirror_restore(mirroring->mirror, &mirroring->progress, err);
-}
-
-bool mirroring_restore(struct mirroring *mirroring, struct error *err)
-{
-    return mirroring_run(mirroring, "restoring", restore, err);
 }
 
 int mirroring_fail(const struct mirroring *mirroring, const struct error *err)

@@ -27,15 +27,13 @@ struct mirroring {
 
 /* Checks the URI, then opens a mirror whose state lies below the home. Its errors are wrong calls.
  * Call mirroring_done either way. */
-bool mirroring_open(struct mirroring *mirroring, const char *dir, const char *uri,
-                    int64_t timeout_ms, struct error *err);
+bool mirroring_open(struct mirroring *mirroring, struct mirror_options options, int64_t timeout_ms,
+                    struct error *err);
 void mirroring_done(struct mirroring *mirroring);
 
 /* Runs `step` on a thread, and the loop until it has ended. `label` is for the meter. */
 bool mirroring_run(struct mirroring *mirroring, const char *label, mirroring_step *step,
                    struct error *err);
-
-bool mirroring_restore(struct mirroring *mirroring, struct error *err);
 
 /* Reports a step's failure, and returns the exit code. */
 int mirroring_fail(const struct mirroring *mirroring, const struct error *err);

@@ -184,6 +184,12 @@ bool cli_parse(const struct cli_syntax *syntax, int argc, char **argv, struct st
     return true;
 }
 
+bool cli_check_save(int64_t save, struct error *err)
+{
+    return save != 0 || error_set(err, ERROR_INVALID,
+                                  "--save takes a number from 1 that 'spotter checkpoints' lists");
+}
+
 int cli_refuse(const struct error *err)
 {
     log_error("%s", err->text);

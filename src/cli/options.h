@@ -23,6 +23,14 @@ struct cli_option {
     int64_t *number; /* not negative */
 };
 
+/* Rows for every command that mirrors. */
+// clang-format off
+#define SAVE_OPTIONS(keep, gap_ms)                                                                 \
+    {"keep", 0, "N", "how many whole saves to keep (default: 3)", .text = &(keep)},                \
+    {"save-gap", 0, "TIME", "a rest this long ends a save (default: 10s, or learned)",             \
+     .time_ms = &(gap_ms)}
+// clang-format on
+
 struct cli_syntax {
     const char *command;              /* "run" */
     const char *usage;                /* what follows it, one form a line */
@@ -39,6 +47,9 @@ struct cli_syntax {
  * that has been reported, and then sets the exit code. */
 bool cli_parse(const struct cli_syntax *syntax, int argc, char **argv, struct strv *operands,
                int *ret_exit_code);
+
+/* For --save, which is negative if it was not given. */
+bool cli_check_save(int64_t save, struct error *err);
 
 /* Both report the error. They return EXIT_USAGE and EXIT_FAILURE. */
 int cli_refuse(const struct error *err);

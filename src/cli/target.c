@@ -1,6 +1,11 @@
 #include "cli/target.h"
 
+#include "base/fs.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/uri.h"
 #include "job/status/describe.h"
+#include "spec/request.h"
 
 bool target_parse(struct target *target, const struct cli_syntax *syntax, int argc, char **argv,
                   int *ret_exit_code)
@@ -36,4 +41,24 @@ bool target_check_host(const struct target *target, const char *host, struct err
     }
     SCOPED(freep) char *hosts = describe_hosts(spec, 0, spec->hosts.len);
     return error_set(err, ERROR_INVALID, "%s has no host '%s'; it has %s", spec->name, host, hosts);
+}
+
+bool target_find_checkpoints(const char *name_or_uri, char **ret_uri, struct error *err)
+{
+    SCOPED(target_done) struct target target = {0};
+    bool may_be_job = request_name_valid(name_or_uri, err);
+    if (may_be_job && db_open(&target.db, err) &&
+        job_load(&target.job, target.db, name_or_uri, err)) {
+        const struct spec *spec = target.job.spec;
+        const char *embedded = json_get_str(spec->settings, SETTING_EMBEDDED_STORE);
+        const char *key = embedded ? str_after(spec->checkpoints.uri, "s3://") : NULL;
+        *ret_uri = key ? path_join(embedded, key) : xstrdup(spec->checkpoints.uri);
+        return true;
+    }
+    SCOPED(uri_done) struct uri uri = {0};
+    if ((may_be_job && !fs_is_dir(name_or_uri)) || !uri_parse(name_or_uri, &uri, err)) {
+        return false;
+    }
+    *ret_uri = xstrdup(uri.kind == URI_LOCAL ? uri.path : name_or_uri);
+    return true;
 }

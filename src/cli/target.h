@@ -18,3 +18,6 @@ void target_done(struct target *target);
 
 /* Whether the job has the host that a --host flag names. NULL names none. */
 bool target_check_host(const struct target *target, const char *host, struct error *err);
+
+/* The checkpoints of the job of that name, or else the URI itself, as one that holds anywhere. */
+bool target_find_checkpoints(const char *name_or_uri, char **ret_uri, struct error *err);

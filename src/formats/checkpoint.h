@@ -8,8 +8,6 @@
 
 #include <stdint.h>
 
-#include "base/strv.h"
-
 enum checkpoint_verdict { CHECKPOINT_UNKNOWN, CHECKPOINT_WHOLE, CHECKPOINT_TORN };
 
 /* Judges the first `size` bytes of `fd`, with pread only and in a fixed amount of memory. JSON is
@@ -19,8 +17,3 @@ enum checkpoint_verdict { CHECKPOINT_UNKNOWN, CHECKPOINT_WHOLE, CHECKPOINT_TORN 
  * Unless UNKNOWN, *ret_format is a constant for people to read: "zip", "safetensors", "HDF5",
  * "JSON", "npy" or "pickle". `ret_format` may be NULL. */
 enum checkpoint_verdict checkpoint_check(int fd, int64_t size, const char **ret_format);
-
-/* Adds the names of the shards, "__RANK_N.distcp", in the .metadata of
- * torch.distributed.checkpoint, once each, and at most a million. False if the file cannot be read.
- */
-bool checkpoint_list_shards(int fd, int64_t size, struct strv *names);

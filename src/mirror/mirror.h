@@ -1,36 +1,28 @@
-/* mirror: keeps a prefix equal to a folder, by commits. docs/checkpoints.md has the promises.
+/* mirror: keeps a history of a folder's saves in a prefix. docs/checkpoints.md has the promises,
+ * and docs/architecture.md the way that a save takes through this folder's parts.
  *
- * Open, restore, start, finish, free, in that order and one call at a time; restore and start may
- * be left out. Restore and finish block. mirror_status may be called from any thread meanwhile. The
- * mirror reports lag and errors through base/log.h.
- *
- * To read this folder, start at commit.h. Its parts are:
- *
- *   All of one mirror      mirror state (its state), mirror (its threads), flush (its end)
- *   What the folder has    scan and probe fill the file tree; the sync state keeps it for the next
- *   What is a whole save   settle, with layouts, saves, mates, removals and death
- *   Going up               commit, by snapshot and send; then chores, and at the end the audit
- *   Coming down            restore, by fetch
- *   What the store has     records, which hold the manifest; a lock makes their one writer
- *
- * Where hosts share the prefix, none keeps a lock, and a commit's last step is another:
- *
- *   One host               offering tells a member what was sent; seating and head poll serve that
- *   Any host, in its turn  merge takes the offers into the pool, and what is whole into the commit
- *   What is a whole save   quorum, with place and save index */
+ * Open, then restore or resume or start, then finish and free, one call at a time. These block. The
+ * notes and the status may come from any thread meanwhile. Lag and errors go to base/log.h. */
 #pragma once
 
-#include <stdint.h>
-
-#include "base/error.h"
 #include "base/progress.h"
-#include "base/strv.h"
-#include "mirror/multihost/hosts.h"
+#include "mirror/local/own_files.h"
+#include "mirror/settle/script_sign.h"
+#include "spec/save_policy.h"
 #include "sys/proctree.h"
 
 enum mirror_kind {
     MIRROR_CHECKPOINTS, /* whole saves; what is deleted here is deleted there */
     MIRROR_OUTPUT,      /* files go up one by one as they settle or grow; nothing is deleted */
+};
+
+/* The hosts that share a prefix, each with a folder and a mirror of its own. */
+struct mirror_job {
+    const char *name; /* the same for all its attempts; or NULL */
+    int64_t attempt;  /* a later one ends an earlier at once; 0 if not known */
+    size_t host;
+    size_t hosts; /* 0 stands for 1 */
+    bool keeps_final;
 };
 
 struct mirror_options {
@@ -43,22 +35,36 @@ struct mirror_options {
      * NULL is the one that `spotter sync` uses for this `dir` and `uri`. */
     const char *state_dir;
     const char *skipped_suffix; /* of names that never go up, or NULL; must outlive the mirror */
-    struct mirror_hosts group;  /* of no account for MIRROR_OUTPUT */
+
+    /* The rest is of no account for MIRROR_OUTPUT. */
+    struct mirror_job job;
+    struct save_policy policy;
+    const struct own_files *own; /* or NULL to follow no link */
+    /* The script's /opt/ml, below which its saves are looked for if it leaves `dir` unused; or
+     * NULL. */
+    const char *base;
+    const char *place; /* the folder below `base` in which it is known to save, or NULL */
 };
 
 struct mirror_status {
     int64_t last_commit_ms; /* wall time of this mirror's last commit; 0 if none */
     int64_t pending_bytes;
     int64_t lag_ms;           /* age of the oldest change that is not committed; 0 if none */
-    int64_t restored_entries; /* the files, links and folders of the commit that was restored */
+    int64_t restored_entries; /* the files, links and folders that were restored */
+    int64_t start_save;       /* the number of the save that they were of; 0 if none */
+    int64_t safe_save;        /* the one that a restore would take now; 0 if none */
+    int64_t safe_save_ms;     /* when it was made */
+    bool is_nan;              /* the script's last save is, or its last loss */
+    bool has_written;         /* the script has written a file of a save */
+    char place[256];          /* the folder below `base` that is mirrored; "" for `dir` */
     char last_error[sizeof(((struct error *)0)->text)]; /* "" while all is well */
 };
 
 /* How the folder's writers ended. */
 struct mirror_ending {
-    enum { MIRROR_END_UNKNOWN, MIRROR_END_CLEAN, MIRROR_END_ABNORMAL } how;
+    enum save_ending how;
     const struct file_ids *cut; /* known to have been open in a killed process; may be NULL */
-    bool was_stopped;           /* they were asked to end, so hosts may have got unequally far */
+    bool has_failed_to_load;    /* the script died while it was reading a save */
 };
 
 struct mirror;
@@ -71,24 +77,32 @@ bool mirror_open(const struct mirror_options *options, struct mirror **ret_mirro
 void mirror_free(struct mirror *mirror);
 DEFINE_FREEP(struct mirror, mirror_free)
 
-/* Brings the last commit into the folder, verified. Newer work there stays. What a dying writer
- * left unfinished is taken out; if the store lacks it, it goes below `state_dir`, and the log says
- * so. After a failure, only free the mirror. A host of a group of hosts must restore before it
- * starts, and is then left with exactly the commit. */
+/* Brings a save into the folder, verified, and writes nothing to the store. Newer work there stays.
+ * What a dying writer left unfinished is taken out; if the store lacks it, it goes below
+ * `state_dir`, and the log says so. Afterwards, only ask for the status and free the mirror. */
 bool mirror_restore(struct mirror *mirror, struct progress *progress, struct error *err);
 
-/* Becomes the prefix's one writer (ERROR_CONFLICT names the other), then commits on a thread of
- * its own, retrying for as long as it runs. Blocks for the first step only. */
+/* Becomes a writer of the prefix (ERROR_CONFLICT names another), and then stores saves on threads
+ * of its own, retrying for as long as it runs. Resuming restores first, for a script that is about
+ * to run. After a failure, only finish or free the mirror. */
+bool mirror_resume(struct mirror *mirror, struct progress *progress, struct error *err);
 bool mirror_start(struct mirror *mirror, struct progress *progress, struct error *err);
 
-/* Commits nothing new until mirror_finish. Call it, from any thread, as soon as a writer is known
- * to have died: after a second, a file that it left cut short may be taken for a settled one. */
+/* These are evidence of whether a save is whole; see watcher.h. */
+void mirror_note_start(struct mirror *mirror, int64_t started_ns);
+void mirror_note(struct mirror *mirror, enum script_sign sign);
+void mirror_note_stop(struct mirror *mirror, int64_t lead_ms);
+
+/* Captures nothing new until mirror_finish. Call it as soon as a writer is known to have died. */
 void mirror_halt(struct mirror *mirror);
 
 /* The last flush, under the idle timeout and cancellation of `progress`. Success means that all in
- * the folder is committed or put aside in the store, or waits there for other hosts' parts, so that
- * the folder may be deleted. */
+ * the folder is in the store, if only as an unfinished save, so that the folder may be deleted. An
+ * error gives the command that finishes it. */
 bool mirror_finish(struct mirror *mirror, const struct mirror_ending *ending,
                    struct progress *progress, struct error *err);
 
 void mirror_status(struct mirror *mirror, struct mirror_status *ret_status);
+
+/* Adds to `err` the command that stores `dir` in `uri`. Returns false. */
+bool mirror_say_how_to_finish(const char *dir, const char *uri, struct error *err);

@@ -2,7 +2,6 @@
 
 #include <signal.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -106,16 +105,6 @@ static bool prepare_store(struct server_config *config, struct error *err)
                      config->s3_endpoint);
 }
 
-/* Each connection may hold a socket, the database's three files and an object. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = MAX(limit.rlim_cur, MIN(limit.rlim_max, WANTED_DESCRIPTORS));
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 static void reap_keepers(void *unused)
 {
     (void)unused;
@@ -164,7 +153,8 @@ bool server_run(struct server_config *config, const char *address, struct error 
     accelerators_machine_gpus(&gpus);
     config->gpus = (int)gpus.len;
     config->web_secret = random_hex(WEB_SECRET_BYTES);
-    raise_descriptor_limit();
+    /* Each connection may hold a socket, the database's three files and an object. */
+    proc_allow_files(WANTED_DESCRIPTORS);
     if (!listener_start(listener, config, err)) {
         return false;
     }

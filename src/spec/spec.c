@@ -103,6 +103,19 @@ static void read_limits(struct spec *spec)
     spec->host_timeout_ms = read_time(spec, "", "SPOTTER_HOST_TIMEOUT", SPEC_HOST_TIMEOUT_MS);
 }
 
+static void read_save_policy(struct spec *spec)
+{
+    const char *keep = request_get_str(spec->request, "Environment.SPOTTER_KEEP");
+    struct error left_to_the_check;
+    if (keep) {
+        save_policy_parse_keep(keep, &spec->saves.keep, &left_to_the_check);
+    }
+    spec->saves.keep = json_get_int(spec->settings, SETTING_KEEP, spec->saves.keep);
+    spec->saves.gap_ms = read_time(spec, SETTING_SAVE_GAP, "SPOTTER_SAVE_GAP", 0);
+    spec->saves.save = json_get_int(spec->settings, SETTING_SAVE, 0);
+    spec->saves.from = json_get_str(spec->settings, SETTING_FROM);
+}
+
 static void read_script(struct spec *spec)
 {
     spec->program = xstrdup(request_get_str(spec->request, "Environment.SAGEMAKER_PROGRAM"))
@@ -172,6 +185,7 @@ struct spec *spec_load(const json_t *request, const json_t *settings)
     read_outputs(spec);
     read_limits(spec);
     read_stall_policy(spec);
+    read_save_policy(spec);
     return spec;
 }
 

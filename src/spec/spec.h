@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/vec.h"
+#include "spec/save_policy.h"
 #include "spec/stall_policy.h"
 
 #define SPEC_BASE_DIR "/opt/ml"
@@ -37,6 +38,11 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 #define SETTING_NOTICE "Notice"    /* said in its status while it trains, and first in its log */
 #define SETTING_EMBEDDED_STORE "EmbeddedStore" /* the folder that its s3:// URIs mean */
 #define SETTING_RESUMES "Resumes"              /* the name of the job that this one continues */
+#define SETTING_KEEP "Keep"                    /* these four are a struct save_policy */
+#define SETTING_SAVE_GAP "SaveGapMs"
+#define SETTING_SAVE "Save"
+#define SETTING_FROM "From"
+#define SETTING_SAVE_PLACE "SavePlace" /* where the script saves, below /opt/ml */
 /* These say which URIs Spotter chose. It may remove only those. */
 #define SETTING_OWNS_OUTPUT "OwnsOutput"
 #define SETTING_OWNS_CHECKPOINTS "OwnsCheckpoints"
@@ -98,6 +104,7 @@ struct spec {
     int64_t start_timeout_ms; /* for every host to be there */
     int64_t host_timeout_ms;  /* for a host to be silent before it counts as lost */
     struct stall_policy stall;
+    struct save_policy saves;
 };
 
 /* Copies and validates both. The request must have its name and its three output URIs. */

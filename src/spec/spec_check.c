@@ -149,15 +149,19 @@ static bool check_hosts(const struct spec *spec, struct error *err)
 
 static bool check_variables(const struct spec *spec, struct error *err)
 {
-    static const char *const times[] = {"SPOTTER_STOP_GRACE", "SPOTTER_UPLOAD_TIMEOUT",
-                                        "SPOTTER_STALL_AFTER", "SPOTTER_START_TIMEOUT",
-                                        "SPOTTER_HOST_TIMEOUT"};
+    static const char *const times[] = {"SPOTTER_SAVE_GAP",       "SPOTTER_STOP_GRACE",
+                                        "SPOTTER_UPLOAD_TIMEOUT", "SPOTTER_STALL_AFTER",
+                                        "SPOTTER_START_TIMEOUT",  "SPOTTER_HOST_TIMEOUT"};
     const json_t *env = json_object_get(spec->request, "Environment");
     for (size_t i = 0; i < ARRAY_LEN(times); i++) {
         const char *text = json_get_str(env, times[i]);
         if (text && !units_parse_time(text, &(int64_t){0}, err)) {
             return error_wrap(err, "%s", times[i]);
         }
+    }
+    const char *keep = json_get_str(env, "SPOTTER_KEEP");
+    if (keep && !save_policy_parse_keep(keep, &(int64_t){0}, err)) {
+        return error_wrap(err, "SPOTTER_KEEP");
     }
     const char *action =
         json_get_str(spec->settings, SETTING_ON_STALL) ?: json_get_str(env, "SPOTTER_ON_STALL");

@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,6 +30,7 @@ struct tracked {
 /* Held around fork and waitpid, so that no thread collects a child before it is in the table. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static VEC(struct tracked) table;
+static struct rlimit first_file_limit; /* all zeros until it is raised */
 
 static struct tracked *find(pid_t pid)
 {
@@ -169,10 +171,26 @@ static _Noreturn void child_exec(const struct proc_options *options, const char 
     }
     sigprocmask(SIG_SETMASK, &blocked, NULL);
     if (child_place_fds(options) && (!options->cwd || chdir(options->cwd) == 0)) {
+        if (first_file_limit.rlim_cur > 0) {
+            setrlimit(RLIMIT_NOFILE, &first_file_limit);
+        }
         execve(program, options->argv, options->env ?: environ);
     }
     int code = errno;
     _exit(write(report_fd, &code, sizeof(code)) < 0 ? 126 : 127);
+}
+
+size_t proc_allow_files(size_t count)
+{
+    struct rlimit limit = {0};
+    pthread_mutex_lock(&lock);
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < count) {
+        first_file_limit = first_file_limit.rlim_cur > 0 ? first_file_limit : limit;
+        limit.rlim_cur = MIN(count, limit.rlim_max);
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+    pthread_mutex_unlock(&lock);
+    return limit.rlim_cur;
 }
 
 static bool wait_until(pid_t pid, int64_t deadline_ms, struct proc_status *ret_status)

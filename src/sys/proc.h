@@ -46,6 +46,10 @@ bool proc_is_tracked(pid_t pid);
 /* Makes this process inherit its orphaned descendants. It must then call proc_reap on SIGCHLD. */
 void proc_become_reaper(void);
 
+/* Raises the limit on open files towards `count`, and returns it. Children get the one that this
+ * process began with. */
+size_t proc_allow_files(size_t count);
+
 /* Collects every child that has ended. Returns whether any child is left. */
 bool proc_reap(void);
 

@@ -271,8 +271,7 @@ static bool restore_checkpoints(struct agent *agent, struct error *err)
 {
     struct mirror *checkpoints = agent->attempt.checkpoints.mirror;
     struct mirror *tensorboard = agent->attempt.tensorboard.mirror;
-    return mirror_restore(checkpoints, agent->progress, err) &&
-           mirror_start(checkpoints, agent->progress, err) &&
+    return mirror_resume(checkpoints, agent->progress, err) &&
            mirror_start(tensorboard, agent->progress, err) &&
            smdebug_start(&agent->attempt, agent->progress, err);
 }
@@ -297,7 +296,9 @@ static bool merge_results(struct agent *agent, struct error *err)
 static void warn_if_unsaved(void *arg)
 {
     const struct attempt *attempt = &((const struct agent *)arg)->attempt;
-    if (!tree_has_files(attempt->checkpoints.dir)) {
+    struct mirror_status status;
+    mirror_status(attempt->checkpoints.mirror, &status);
+    if (!*status.place && !tree_has_files(attempt->checkpoints.dir)) {
         log_warning("this spot job has saved nothing in %s yet, so an interruption would lose all "
                     "its work",
                     attempt->spec->checkpoints.path);
@@ -443,7 +444,7 @@ static void work(struct agent *agent, enum agent_mode mode)
     agent_script_set_peers(&agent->script, agent_barriers_peers(agent->barriers));
     if (mode == AGENT_SALVAGE) {
         agent->script.outcome.kind = OUTCOME_LOST;
-        agent->script.ending.how = MIRROR_END_ABNORMAL;
+        agent->script.ending.how = SAVE_ENDING_CRASHED;
     }
     if (mode == AGENT_SALVAGE || prepare_and_run(agent)) {
         store(agent);

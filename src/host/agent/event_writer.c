@@ -73,6 +73,10 @@ void event_writer_mirror(struct event_writer *events, const struct mirror_status
     json_set_int(reading, "PendingBytes", status->pending_bytes);
     json_set_int(reading, "LagSinceMs", llabs(since_ms - sent_ms) < SECOND_MS ? sent_ms : since_ms);
     json_set_str(reading, "LastError", status->last_error);
+    json_set_int(reading, "SafeSave", status->safe_save);
+    json_set_int(reading, "SafeSaveMs", status->safe_save_ms);
+    json_object_set_new(reading, "NaN", json_boolean(status->is_nan));
+    json_set_str(reading, "Folder", *status->place ? status->place : NULL);
     event_writer_field(events, FIELD_MIRROR, reading);
 }
 

@@ -160,6 +160,16 @@ void attempt_mend_folders(const struct attempt *attempt)
     }
 }
 
+void attempt_own_files(const struct attempt *attempt, int64_t started_ns, struct own_files *own)
+{
+    own_files_add(own, attempt->checkpoints.spec->path, attempt->checkpoints.dir);
+    own_files_add(own, attempt->tensorboard.spec->path, attempt->tensorboard.dir);
+    own_files_add(own, SPEC_BASE_DIR, attempt->ml);
+    SCOPED(freep) char *inputs = path_join(attempt->ml, "input");
+    own->inputs = fs_resolve(inputs);
+    own->since_ns = attempt->spec->image ? 0 : started_ns;
+}
+
 char *attempt_job_id(const struct attempt *attempt)
 {
     return xasprintf("%s %08x", attempt->spec->name,
@@ -170,6 +180,8 @@ static bool open_mirror(const struct attempt *attempt, struct attempt_folder *fo
                         enum mirror_kind kind, struct error *err)
 {
     SCOPED(freep) char *job = attempt_job_id(attempt);
+    SCOPED(own_files_done) struct own_files own = {0};
+    attempt_own_files(attempt, clock_file_ns(), &own);
     const struct mirror_options options = {
         .kind = kind,
         .label = folder->label,
@@ -177,7 +189,11 @@ static bool open_mirror(const struct attempt *attempt, struct attempt_folder *fo
         .uri = folder->spec->uri,
         .state_dir = folder->state_dir,
         .skipped_suffix = folder == &attempt->tensors ? ".tmp" : NULL,
-        .group = {job, attempt->number, &attempt->spec->hosts, attempt->host_index},
+        .job = {job, attempt->number, attempt->host_index, attempt->spec->hosts.len, true},
+        .policy = attempt->spec->saves,
+        .own = &own,
+        .base = attempt->ml,
+        .place = json_get_str(attempt->spec->settings, SETTING_SAVE_PLACE),
     };
     return fs_mkdirs(folder->dir, 0777, err) && fs_mkdirs(folder->state_dir, 0700, err) &&
            mirror_open(&options, &folder->mirror, err);

@@ -43,6 +43,9 @@ void attempt_mend_folders(const struct attempt *attempt);
 /* Whether `path`, in the attempt's folder, exists and is reached without following a link. */
 bool attempt_holds(const struct attempt *attempt, const char *path);
 
+/* Fills `own`, which starts as all zeros. `started_ns` is by clock_file_ns. */
+void attempt_own_files(const struct attempt *attempt, int64_t started_ns, struct own_files *own);
+
 /* How a shared prefix knows the job: two homes may each have one of its name. */
 char *attempt_job_id(const struct attempt *attempt);
 

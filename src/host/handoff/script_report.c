@@ -73,8 +73,9 @@ bool script_report_end(int fd, const struct script_report *report)
 {
     script_report_cut(fd, report->cut.items, report->cut.len);
     json_t *message =
-        json_pack("{ss si si sb sb}", "Event", "Ended", "ExitCode", report->status.code, "Signal",
-                  report->status.signal, "Stopped", report->stopped, "Killed", report->killed);
+        json_pack("{ss si si sb sb sb}", "Event", "Ended", "ExitCode", report->status.code,
+                  "Signal", report->status.signal, "Stopped", report->stopped, "Killed",
+                  report->killed, "Unhandled", report->unhandled);
     if (report->failure) {
         SCOPED(freep)
         char *failure = xstrndup(report->failure, utf8_prefix(report->failure, FAILURE_MAX_BYTES));
@@ -100,6 +101,7 @@ static void take_message(const json_t *message, struct script_report *report)
                                               (int)json_get_int(message, "Signal", 0)};
         report->stopped = json_get_bool(message, "Stopped");
         report->killed = json_get_bool(message, "Killed");
+        report->unhandled = json_get_bool(message, "Unhandled");
         str_assign(&report->failure, json_get_str(message, "Failure"));
     }
 }

@@ -20,6 +20,7 @@ struct script_report {
     struct proc_status status; /* the script's, or that of the step that failed before it */
     bool stopped;              /* it was asked to stop before it had ended */
     bool killed;               /* it, or a process of its, outlasted the grace time */
+    bool unhandled;            /* it had no handler for the signal that stopped it */
     char *failure;             /* the reason, if the failure is not the script's own */
     struct file_ids cut;       /* files that were open for writing in a process that was killed */
 };

@@ -2,8 +2,11 @@
 
 #include <unistd.h>
 
+#include <math.h>
+
 #include "base/log.h"
 #include "base/path.h"
+#include "base/str.h"
 #include "base/units.h"
 #include "host/attempt/accelerators.h"
 #include "host/metrics/metric_poller.h"
@@ -12,6 +15,7 @@
 #include "observe/metrics/match_queue.h"
 #include "observe/metrics/system_metrics.h"
 #include "observe/metrics/tensorboard_read.h"
+#include "observe/rules/loss_name.h"
 #include "spec/layout.h"
 
 enum {
@@ -43,6 +47,7 @@ struct metric_recorder {
     bool warned_of_gap;
     bool warned_of_file;
     bool warned_of_size;
+    char *nan_loss; /* the name of a training loss whose last value was NaN */
 };
 
 static bool feed_output(void *state, void *arg)
@@ -164,9 +169,28 @@ static void store_points(struct metric_recorder *recorder, struct points *points
     }
 }
 
+static void watch_loss(struct metric_recorder *recorder, const struct metric_point *point)
+{
+    struct mirror *mirror = recorder->attempt->checkpoints.mirror;
+    if (recorder->nan_loss && isfinite(point->value) && str_eq(point->name, recorder->nan_loss)) {
+        free(TAKE(recorder->nan_loss));
+        mirror_note(mirror, SCRIPT_SIGN_FINITE_LOSS);
+    } else if (!recorder->nan_loss && isnan(point->value)) {
+        SCOPED(loss_name_done) struct loss_name meaning;
+        loss_name_init(&meaning, point->name);
+        if (meaning.is_loss && !meaning.is_validation) {
+            recorder->nan_loss = xstrdup(point->name);
+            mirror_note(mirror, SCRIPT_SIGN_NAN_LOSS);
+        }
+    }
+}
+
 static void receive(struct points *points, void *arg)
 {
     struct metric_recorder *recorder = arg;
+    VEC_EACH(point, points) {
+        watch_loss(recorder, point);
+    }
     if (growth_limit_apply(&recorder->limit, points, metricfile_size(recorder->writer),
                            clock_now_ms()) &&
         !TAKE_AND_SET(recorder->warned_of_size, true)) {
@@ -361,6 +385,7 @@ void metric_recorder_free(struct metric_recorder *recorder)
     if (recorder) {
         stop_collecting(recorder);
         metricfile_writer_free(recorder->writer);
+        free(recorder->nan_loss);
         free(recorder);
     }
 }

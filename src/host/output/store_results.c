@@ -15,6 +15,7 @@
 #include "host/attempt/smdebug.h"
 #include "host/input/inputs.h"
 #include "host/output/artifacts.h"
+#include "host/output/own_links.h"
 #include "spec/layout.h"
 #include "store/unfinished.h"
 #include "sys/thread.h"
@@ -45,23 +46,6 @@ bool store_results_mark_unstored(const struct attempt *attempt, struct error *er
 {
     SCOPED(freep) char *path = path_join(attempt->dir, LAYOUT_UNSTORED);
     return fs_write(path, "", 0, 0644, err);
-}
-
-static bool say_how_to_finish(const char *dir, const char *uri, struct error *err)
-{
-    SCOPED(buf_done) struct buf command = {0};
-    str_add_shell_word(&command, dir);
-    buf_add_char(&command, ' ');
-    str_add_shell_word(&command, uri_display(uri));
-    return error_hint(err, "the files are kept, and this uploads them: spotter sync --once %s",
-                      command.data);
-}
-
-static bool flush(const struct attempt_folder *folder, const struct mirror_ending *ending,
-                  struct progress *progress, struct error *err)
-{
-    return mirror_finish(folder->mirror, ending, progress, err) ||
-           say_how_to_finish(folder->dir, folder->spec->uri, err);
 }
 
 /* Stores `dir` under `name`, with the parts of other hosts. */
@@ -108,6 +92,9 @@ static bool upload(struct work *work, enum result_part part, struct error *err)
     SCOPED(freep) char *dir = path_join(attempt->ml, result->folder);
     SCOPED(freep) char *name = path_join(leads ? "" : attempt->host, result->name);
     SCOPED(store_freep) struct store *store = NULL;
+    if (!own_links_fill(attempt, dir, err)) {
+        return error_wrap(err, "store %s", result->name);
+    }
     bool sends = leads || tree_has_files(dir);
     bool replaces = leads || (sends && spec->compress_output);
     if (open_output(attempt, result, &store, err) &&
@@ -120,7 +107,7 @@ static bool upload(struct work *work, enum result_part part, struct error *err)
     }
     SCOPED(freep) char *unpacked = path_join(spec->output_uri, name);
     error_wrap(err, "store %s", result->name);
-    return say_how_to_finish(dir, unpacked, err);
+    return mirror_say_how_to_finish(dir, unpacked, err);
 }
 
 static bool store_part(struct work *work, enum result_part part, struct error *err)
@@ -129,11 +116,12 @@ static bool store_part(struct work *work, enum result_part part, struct error *e
     struct progress *progress = &work->progress[part];
     switch (part) {
     case RESULT_CHECKPOINTS:
-        return flush(&attempt->checkpoints, work->ending, progress, err);
+        return mirror_finish(attempt->checkpoints.mirror, work->ending, progress, err);
     case RESULT_TENSORBOARD:
-        return flush(&attempt->tensorboard, work->ending, progress, err);
+        return mirror_finish(attempt->tensorboard.mirror, work->ending, progress, err);
     case RESULT_TENSORS:
-        return !attempt->tensors.dir || flush(&attempt->tensors, work->ending, progress, err);
+        return !attempt->tensors.dir ||
+               mirror_finish(attempt->tensors.mirror, work->ending, progress, err);
     case RESULT_MODEL:
     case RESULT_OUTPUT:
     case RESULT_PARTS:

@@ -1,13 +1,12 @@
 /* A message is {Topic, From, Body}. The peer group's own topics begin with a dot. */
 #include "host/peer/peer_group.h"
 
-#include <sys/resource.h>
-
 #include "base/map.h"
 #include "base/str.h"
 #include "base/vec.h"
 #include "launch/rank_group.h"
 #include "net/link.h"
+#include "sys/proc.h"
 
 #define TOPIC_HELLO ".hello"
 #define TOPIC_BEAT ".beat"
@@ -397,15 +396,6 @@ static void beat(void *arg)
     loop_timer_set(peers->beat_timer, beat_ms(peers));
 }
 
-static void allow_files(size_t count)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < count) {
-        limit.rlim_cur = MIN(count, limit.rlim_max);
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 bool peer_group_start(struct loop *loop, const struct peer_group_options *options,
                       struct peer_group **ret_peers, struct error *err)
 {
@@ -432,7 +422,7 @@ bool peer_group_start(struct loop *loop, const struct peer_group_options *option
     }
     if (leads(peers)) {
         const struct link_options listening = link_options(peers);
-        allow_files(peer_group_size(peers) + SPARE_FILES);
+        proc_allow_files(peer_group_size(peers) + SPARE_FILES);
         if (!link_listen(loop, options->listens_on_all ? NULL : options->leader, options->port,
                          &listening, &peers->listener, err)) {
             peer_group_free(peers);

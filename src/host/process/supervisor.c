@@ -128,6 +128,12 @@ static void step_stop(struct supervisor *supervisor, const struct proctree *tree
 {
     struct sigterm_plan *plan = &supervisor->plan;
     size_t known = plan->targets.len;
+    if (!plan->begun) {
+        supervisor->result.unhandled = !supervisor->slurm_has_signalled && tree->nodes.len > 0;
+        VEC_EACH(node, &tree->nodes) {
+            supervisor->result.unhandled &= !node->catches_term;
+        }
+    }
     sigterm_plan_step(plan, tree, clock_now_ms(), send_signal, supervisor);
     supervisor->slurm_has_signalled = false;
     for (size_t i = known; i < plan->targets.len; i++) {
@@ -261,6 +267,9 @@ static void advance(void *arg)
 
 void supervisor_stop(struct supervisor *supervisor)
 {
+    if (supervisor->options.on_stop) {
+        TAKE(supervisor->options.on_stop)(supervisor->options.arg);
+    }
     collect(supervisor);
     if (supervisor->phase == PHASE_RUNNING && supervisor->child) {
         supervisor->result.stopped = true;

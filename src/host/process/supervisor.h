@@ -22,6 +22,7 @@ struct supervisor_result {
     struct proc_status status; /* the command's; after a stop, that of the script below its shell */
     bool stopped;              /* it was asked to stop, or killed, before it had ended */
     bool killed;               /* the grace time ran out or was skipped */
+    bool unhandled;            /* no process had a handler when we sent SIGTERM */
     struct file_ids cut;       /* files that were open for writing in a process that we killed */
 };
 
@@ -38,6 +39,8 @@ struct supervisor_options {
     void (*on_output)(int fd, const char *data, size_t len, void *arg);
     /* Called once, after the last output. May free the supervisor, which owns `result`. */
     void (*on_end)(const struct supervisor_result *result, void *arg);
+    /* Called once, before the command is asked to stop; may be NULL. */
+    void (*on_stop)(void *arg);
     /* Called once, as soon as the command is known to have failed: its leftovers may live on. */
     void (*on_failure)(void *arg);
     bool kill_is_failure; /* it is also called before we kill the command or its leftovers */

@@ -28,6 +28,26 @@ static int find_exit_code(const struct script_end *end)
     return end->on_stall == ON_STALL_RESTART ? EX_TEMPFAIL : code ?: EXIT_FAILURE;
 }
 
+static enum save_ending find_ending(const struct script_report *report, enum script_result result)
+{
+    int code = report->status.code;
+    switch (result) {
+    case SCRIPT_COMPLETED:
+        return report->killed || report->cut.len > 0 ? SAVE_ENDING_DETACHED : SAVE_ENDING_EXITED;
+    case SCRIPT_STOPPED:
+    case SCRIPT_STALLED:
+        if (report->killed || !report->stopped ||
+            (code != 0 && code != 128 + SIGTERM && code != 128 + SIGINT)) {
+            break;
+        }
+        return report->unhandled && code != 0 ? SAVE_ENDING_SIGNALLED : SAVE_ENDING_OBEYED;
+    case SCRIPT_FAILED:
+    case SCRIPT_NOT_STARTED:
+        break;
+    }
+    return SAVE_ENDING_CRASHED;
+}
+
 struct script_verdict script_end_judge(const struct script_end *end)
 {
     const struct script_report *report = &end->report;
@@ -35,14 +55,11 @@ struct script_verdict script_end_judge(const struct script_end *end)
     int code = report->status.code;
     bool obeyed = result == SCRIPT_STOPPED && (code == 0 || code == 128 + SIGTERM);
     bool ended_by_us = result == SCRIPT_STOPPED && (report->killed || end->for_peer);
-    bool left_whole_files =
-        !report->started || (code == 0 && !report->failure && !report->killed && !end->stalled);
     return (struct script_verdict){
         .result = result,
         .exit_code = find_exit_code(end),
         .crashed = result != SCRIPT_COMPLETED && !obeyed && !ended_by_us,
-        .ending = {left_whole_files ? MIRROR_END_CLEAN : MIRROR_END_ABNORMAL, &report->cut,
-                   report->stopped},
+        .ending = {find_ending(report, result), &report->cut, end->failed_to_load},
     };
 }
 

@@ -10,6 +10,7 @@ struct script_end {
     struct script_report report;
     bool for_peer;          /* we stopped it because another host had failed */
     bool stalled;           /* the watchdog ended it */
+    bool failed_to_load;    /* it died while it was reading a save */
     enum on_stall on_stall; /* what the user wants after that */
 };
 

@@ -4,6 +4,10 @@
 #include "base/fs.h"
 #include "host/process/output_forward.h"
 #include "host/process/wrapper_detect.h"
+#include "host/runner/script_signs.h"
+
+/* Slurm signals every process of a job itself, so the script may hear of a stop before we do. */
+enum { SLURM_LEAD_MS = 500 };
 
 struct script_run {
     struct script_run_options options; /* `proc` and `watchdog` are dead after the start */
@@ -14,6 +18,7 @@ struct script_run {
     struct watchdog *watchdog;
     bool for_peer;
     bool failing;
+    struct script_signs signs;
 
     int below; /* the channel from the command, or -1 */
     struct loop_source *on_report;
@@ -33,10 +38,22 @@ static void on_failure(void *arg)
     script_report_failing(run->above);
 }
 
+static void on_stop(void *arg)
+{
+    const struct script_run *run = arg;
+    if (run->options.mirror) {
+        mirror_note_stop(run->options.mirror,
+                         getenv("SLURM_JOB_ID") && !run->for_peer ? SLURM_LEAD_MS : 0);
+    }
+}
+
 static void note_start(const struct script_run *run)
 {
     if (run->watchdog) {
         watchdog_script_started(run->watchdog);
+    }
+    if (run->options.mirror) {
+        mirror_note_start(run->options.mirror, run->report.started_ns);
     }
     if (run->options.on_start) {
         run->options.on_start(run->report.started_ns, run->options.arg);
@@ -60,7 +77,12 @@ static void read_report(void *arg)
 
 static void on_output(int fd, const char *data, size_t len, void *arg)
 {
-    const struct script_run *run = arg;
+    struct script_run *run = arg;
+    unsigned signs =
+        run->options.mirror ? script_signs_add(&run->signs, fd, data, len, clock_wall_ms()) : 0;
+    for (; signs; signs &= signs - 1) {
+        mirror_note(run->options.mirror, (enum script_sign)__builtin_ctz(signs));
+    }
     if (run->watchdog) {
         watchdog_output(run->watchdog, fd, data, len);
     }
@@ -103,6 +125,7 @@ static bool start_command(struct script_run *run, struct error *err)
         .passes_signals = options->passes_signals,
         .kill_is_failure = true,
         .on_output = forwards || options->on_output ? on_output : NULL,
+        .on_stop = on_stop,
         .on_failure = on_failure,
         .on_end = on_end,
         .arg = run,
@@ -119,6 +142,9 @@ bool script_run_start(struct loop *loop, const struct script_run_options *option
                                .loop = loop,
                                .below = -1};
     int64_t started_ns = clock_file_ns();
+    if (options->mirror && options->command != SCRIPT_COMMAND_TRAIN) {
+        mirror_note_start(options->mirror, started_ns);
+    }
     if (!start_command(run, err)) {
         return false;
     }
@@ -143,6 +169,7 @@ static void collect_facts(struct script_run *run, struct script_end *end)
     if (!report->ended) {
         report->started = true;
         report->status = result->status;
+        report->unhandled = result->unhandled;
     }
     /* A stop that we did not ask for counts only if the script obeyed it. A `train` also kills its
      * script when the process between us has died, and that is a failure. */
@@ -161,6 +188,9 @@ json_t *script_run_wait(struct script_run *run, struct script_end *end)
     while (!run->result) {
         loop_run(run->loop);
     }
+    if (run->options.mirror) {
+        mirror_halt(run->options.mirror);
+    }
     if (run->options.clean_up) {
         watchdog_stopping(run->watchdog); /* a slow container engine is no stall */
         loop_call(run->loop, run->options.clean_up, run->options.arg);
@@ -175,7 +205,9 @@ json_t *script_run_wait(struct script_run *run, struct script_end *end)
                                        .status = end->report.status,
                                        .failed_step = end->report.failure,
                                        .for_peer = end->for_peer};
-    return watchdog_conclude(run->watchdog, &facts);
+    json_t *diagnosis = watchdog_conclude(run->watchdog, &facts);
+    end->failed_to_load = script_signs_failed_to_load(diagnosis);
+    return diagnosis;
 }
 
 void script_run_free(struct script_run *run)

@@ -225,17 +225,19 @@ static bool prepare_in_image(struct sandbox *sandbox, const struct attempt *atte
     return container_prepare(attempt, progress, err);
 }
 
-/* A container lacks our files and AWS profiles, and an isolated job the network. A plain path is
- * left to `train`, since it may be the image's own. */
+/* A container lacks our files and AWS profiles, and an isolated job the network. Saves may also be
+ * restored among the code, which then has to be there. In a container, a plain path is left to
+ * `train`, since it may be the image's own. */
 static bool fetch_code_outside(const struct attempt *attempt, struct progress *progress,
                                struct error *err)
 {
     const struct spec *spec = attempt->spec;
     SCOPED(freep) char *given = request_hyperparameter(spec->request, "sagemaker_submit_directory");
     const char *uri = given ?: "";
-    bool ours = str_starts(uri, "s3://") ||
-                (str_starts(uri, "file://") && !path_below(uri_display(uri), SPEC_BASE_DIR));
-    if (!ours || spec->source_dir || spec->command.len > 0 || !(spec->image || spec->isolated)) {
+    bool is_ours = str_starts(uri, "s3://") ||
+                   ((str_starts(uri, "file://") || (*uri == '/' && !spec->image)) &&
+                    !path_below(uri_display(uri), SPEC_BASE_DIR));
+    if (!is_ours || spec->source_dir || spec->command.len > 0) {
         return true;
     }
     SCOPED(freep) char *code = path_join(attempt->ml, "code");

@@ -1,5 +1,7 @@
 /* The folders that `train` mirrors itself: checkpoints when it is alone, and intermediate output.
  */
+#include <string.h>
+
 #include "base/fs.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -16,21 +18,16 @@
 #define INTERMEDIATE_TIMEOUT_MS MINUTE_MS
 
 struct train_mirror {
-    char *dir;
-    char *uri;
     struct mirror *mirror;
     struct mirror_ending ending;
 };
 
 void train_mirror_free(struct train_mirror *folder)
 {
-    if (!folder) {
-        return;
+    if (folder) {
+        mirror_free(folder->mirror);
+        free(folder);
     }
-    mirror_free(folder->mirror);
-    free(folder->dir);
-    free(folder->uri);
-    free(folder);
 }
 DEFINE_FREEP(struct train_mirror, train_mirror_free)
 
@@ -38,8 +35,6 @@ static bool open_folder(const struct train *train, struct mirror_options options
                         struct train_mirror **ret_folder, struct error *err)
 {
     SCOPED(train_mirror_freep) struct train_mirror *folder = xcalloc(1, sizeof(*folder));
-    folder->dir = xstrdup(options.dir);
-    folder->uri = xstrdup(options.uri);
     /* In output/, which any image's user can write, and which is not archived as a whole. */
     SCOPED(freep)
     char *state_dir =
@@ -53,10 +48,10 @@ static bool open_folder(const struct train *train, struct mirror_options options
     return true;
 }
 
-static bool restore(void *arg, struct progress *progress, struct error *err)
+static bool resume(void *arg, struct progress *progress, struct error *err)
 {
     struct train_mirror *folder = arg;
-    return mirror_restore(folder->mirror, progress, err);
+    return mirror_resume(folder->mirror, progress, err);
 }
 
 static bool start(void *arg, struct progress *progress, struct error *err)
@@ -101,36 +96,48 @@ static char *choose_checkpoint_dir(const struct train *train)
     return dir;
 }
 
-static struct mirror_hosts describe_hosts(const struct config *config, struct strv *hosts)
+/* Hosts are numbered in the order of their names, which is the same on all. */
+static struct mirror_job describe_job(const struct config *config)
 {
-    struct mirror_hosts group = {.job = getenv("TRAINING_JOB_NAME") ?: config->job_name,
-                                 .hosts = hosts};
+    struct mirror_job job = {.name = getenv("TRAINING_JOB_NAME") ?: config->job_name,
+                             .hosts = config->hosts->items.len,
+                             .keeps_final = true};
     VEC_EACH(host, &config->hosts->items) {
-        strv_add(hosts, (*host)->text ?: "");
+        job.host += strcmp((*host)->text ?: "", config->current_host) < 0;
     }
-    strv_sort(hosts);
-    while (group.self + 1 < hosts->len && !str_eq(hosts->items[group.self], config->current_host)) {
-        group.self++;
-    }
-    return group;
+    job.host = MIN(job.host, MAX(job.hosts, 1) - 1);
+    return job;
+}
+
+static bool read_policy(struct save_policy *policy, struct error *err)
+{
+    const char *keep = getenv("SPOTTER_KEEP");
+    const char *gap = getenv("SPOTTER_SAVE_GAP");
+    return (str_empty(keep) || save_policy_parse_keep(keep, &policy->keep, err) ||
+            error_wrap(err, "SPOTTER_KEEP")) &&
+           (str_empty(gap) || units_parse_time(gap, &policy->gap_ms, err) ||
+            error_wrap(err, "SPOTTER_SAVE_GAP"));
 }
 
 static bool start_checkpoints(struct train *train, const char *uri, struct error *err)
 {
+    bool is_named = !str_empty(getenv("SPOTTER_CHECKPOINT_DIR"));
     SCOPED(freep) char *dir = choose_checkpoint_dir(train);
     strv_setenv(&train->env, "SPOTTER_CHECKPOINT_DIR", dir);
-    SCOPED(strv_done) struct strv hosts = {0};
+    SCOPED(own_files_done) struct own_files own = {.since_ns = clock_file_ns()};
+    SCOPED(freep) char *inputs = path_join(train->base, "input");
+    own_files_add(&own, train->base, train->base);
+    own.inputs = fs_resolve(inputs);
     struct mirror_options options = {.kind = MIRROR_CHECKPOINTS,
                                      .label = "checkpoints",
                                      .dir = dir,
                                      .uri = uri,
-                                     .group = describe_hosts(&train->config, &hosts)};
+                                     .job = describe_job(&train->config),
+                                     .own = &own,
+                                     .base = is_named ? NULL : train->base};
     SCOPED(train_mirror_freep) struct train_mirror *folder = NULL;
-    if (!open_folder(train, options, &folder, err) ||
-        !runner_prepare(train->runner, restore, folder, train->upload_timeout_ms, err)) {
-        return false;
-    }
-    if (!runner_prepare(train->runner, start, folder, train->upload_timeout_ms, err)) {
+    if (!read_policy(&options.policy, err) || !open_folder(train, options, &folder, err) ||
+        !runner_prepare(train->runner, resume, folder, train->upload_timeout_ms, err)) {
         return false;
     }
     train->grace_ms = MIN(train->grace_ms, MIRRORED_GRACE_MS);
@@ -191,13 +198,5 @@ bool train_finish_mirrors(struct train *train, struct error *err)
     if (!flush(train, train->intermediate, &lesser)) {
         log_warning("not all intermediate output was uploaded: %s", lesser.text);
     }
-    if (stored) {
-        return true;
-    }
-    SCOPED(buf_done) struct buf command = {0};
-    str_add_shell_word(&command, train->checkpoints->dir);
-    buf_add_char(&command, ' ');
-    str_add_shell_word(&command, train->checkpoints->uri);
-    error_wrap(err, "the last checkpoints were not stored");
-    return error_hint(err, "finish with: spotter sync --once %s", buf_str(&command));
+    return stored || error_wrap(err, "the last checkpoints were not stored");
 }

@@ -232,7 +232,8 @@ static void restart(struct keeper *keeper)
     char *message = xasprintf("attempt %d %s%s", state->attempt++,
                               reason ? "failed: " : "was interrupted", reason ?: "");
     log_warning("%s", message);
-    log_info("starting attempt %d from the last checkpoint", state->attempt);
+    bool has_save = json_get_int(json_object_get(state->fields, FIELD_MIRROR), "SafeSave", 0) > 0;
+    log_info("starting attempt %d%s", state->attempt, has_save ? " from the last checkpoint" : "");
     state_take_field(state, FIELD_STALL, NULL);
     state_take_field(state, FIELD_DIAGNOSIS, NULL);
     enter(keeper, "Restarting", message, clock_wall_ms());

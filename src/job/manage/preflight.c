@@ -15,6 +15,7 @@
 #include "host/train/venv.h"
 #include "job/manage/backend_settings.h"
 #include "job/record/job.h"
+#include "mirror/remote/save_list.h"
 #include "spec/debug_hook.h"
 #include "spec/ports.h"
 #include "spec/request.h"
@@ -94,6 +95,19 @@ static bool check_tensors(const struct spec *spec, struct progress *progress, st
     return check_destination("debug output", spec->tensors.uri, progress, err);
 }
 
+static bool check_start(const struct spec *spec, struct progress *progress, struct error *err)
+{
+    const struct save_policy *policy = &spec->saves;
+    if (policy->from && (path_below(policy->from, spec->checkpoints.uri) &&
+                         path_below(spec->checkpoints.uri, policy->from))) {
+        return error_set(err, ERROR_INVALID,
+                         "--from never writes to the checkpoints that it starts from; give the job "
+                         "other --checkpoints, or leave out --from");
+    }
+    return (!policy->from && !policy->save) ||
+           save_list_check(policy->from ?: spec->checkpoints.uri, policy->save, progress, err);
+}
+
 bool preflight_checkpoints_free(struct db *db, const struct spec *spec, struct error *err)
 {
     SCOPED(strv_done) struct strv users = {0};
@@ -137,6 +151,6 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
            check_destination("output", spec->output_uri, &progress, err) &&
            check_destination("checkpoints", spec->checkpoints.uri, &progress, err) &&
            check_destination("tensorboard", spec->tensorboard.uri, &progress, err) &&
-           check_tensors(spec, &progress, err) && preflight_checkpoints_free(db, spec, err) &&
-           sandbox_check(spec, remote, err);
+           check_start(spec, &progress, err) && check_tensors(spec, &progress, err) &&
+           preflight_checkpoints_free(db, spec, err) && sandbox_check(spec, remote, err);
 }

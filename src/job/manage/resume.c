@@ -9,13 +9,14 @@
 #include "base/path.h"
 #include "base/uri.h"
 #include "job/manage/salvage.h"
+#include "job/status/describe.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/store.h"
 
 #define NAME_SUFFIX "-resumed"
 
-bool resume_settle(struct job *job, struct error *err)
+bool resume_settle(struct job *job, bool goes_back, struct error *err)
 {
     const char *name = job->spec->name;
     const char *embedded = json_get_str(job->spec->settings, SETTING_EMBEDDED_STORE);
@@ -26,7 +27,8 @@ bool resume_settle(struct job *job, struct error *err)
         return error_set(err, ERROR_INVALID, "%s is still running; 'spotter logs -f %s' follows it",
                          name, name);
     }
-    if (job->state.status == JOB_COMPLETED) {
+    /* A job that has diverged may well run to its end. */
+    if (job->state.status == JOB_COMPLETED && !goes_back && !describe_is_nan(&job->state)) {
         return error_set(err, ERROR_INVALID,
                          "%s has completed; to train on from its checkpoints, pass "
                          "'--checkpoints %s' to 'spotter run'",
@@ -51,6 +53,12 @@ void resume_derive(const struct job *job, json_t **ret_request, json_t **ret_set
     json_t *settings = json_deep_copy(spec->settings);
     json_object_del(request, "TrainingJobName");
     json_set_str(settings, SETTING_RESUMES, spec->name);
+    /* Where the job was to start from holds only until it has a save of its own. */
+    if (json_get_int(json_object_get(job->state.fields, FIELD_MIRROR), "SafeSaveMs", 0) >=
+        job->state.created_ms) {
+        json_object_del(settings, SETTING_SAVE);
+        json_object_del(settings, SETTING_FROM);
+    }
     /* The code is read afresh, since a failed job is usually resumed after a fix. */
     SCOPED(freep)
     char *program = spec->source_dir ? path_join(spec->source_dir, spec->program ?: "") : NULL;

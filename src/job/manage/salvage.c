@@ -12,7 +12,8 @@
 #include "job/keeper/policy.h"
 #include "job/manage/preflight.h"
 #include "job/status/event_reader.h"
-#include "mirror/multihost/pending_parts.h"
+#include "mirror/remote/history.h"
+#include "mirror/remote/prefix.h"
 #include "spec/layout.h"
 #include "store/store.h"
 
@@ -131,28 +132,26 @@ static int64_t last_change_ns(const struct attempt *attempt)
  * over new. The store is asked, since that job may have been removed, or have run elsewhere. */
 static bool find_newer_work(const struct attempt *attempt, bool *ret_found, struct error *err)
 {
-    SCOPED(store_freep) struct store *store = NULL;
-    SCOPED(commit_log_done) struct commit_log records = {0};
+    struct store *store = NULL;
     struct progress progress;
     progress_init(&progress, PREFLIGHT_TIMEOUT_MS);
-    if (!store_open(attempt->spec->checkpoints.uri, &store, err) ||
-        !commit_log_load(store, &progress, &records, err)) {
+    if (!store_open(attempt->spec->checkpoints.uri, &store, err)) {
         return error_wrap(err, "checkpoints");
     }
-    /* Other hosts' files may well be newer, but no one else writes without ending their run. */
-    if (attempt->spec->hosts.len > 1) {
-        SCOPED(freep) char *job = attempt_job_id(attempt);
-        SCOPED(pending_parts_done) struct pending_parts pool = {0};
-        bool ok = pending_parts_parse(&pool, records.head.pool, err);
-        *ret_found = records.exist && (!str_eq(pool.job, job) || pool.attempt != attempt->number);
-        return ok;
+    SCOPED(prefix_done) struct prefix prefix;
+    prefix_init(&prefix, store);
+    if (!prefix_load(&prefix, &progress, err)) {
+        return error_wrap(err, "checkpoints");
     }
-    int64_t ours_ns = last_change_ns(attempt);
-    *ret_found = false;
-    MAP_EACH(item, &records.manifest.entries) {
-        const struct entry *entry = item->value;
-        *ret_found |= records.exist && entry->type == ENTRY_FILE && entry->mtime_ns > ours_ns;
-    }
+    SCOPED(freep) char *job = attempt_job_id(attempt);
+    const struct run *run = &prefix.head.run;
+    const struct save *safe = history_safe(&prefix.head);
+    /* No one else writes without ending the attempt's run. Hosts' parts count only in that run. */
+    bool has_run_ended =
+        prefix.exists && (!str_eq(run->job, job) || run->attempt != attempt->number);
+    *ret_found = has_run_ended && (attempt->spec->hosts.len > 1 ||
+                                   (safe && !str_eq(safe->job, job) &&
+                                    safe->time_ms > last_change_ns(attempt) / MILLISECOND_NS));
     return true;
 }
 

@@ -64,13 +64,23 @@ static json_t *transitions(const struct state *state)
     return list;
 }
 
+bool describe_is_nan(const struct state *state)
+{
+    return json_get_bool(json_object_get(state->fields, FIELD_MIRROR), "NaN");
+}
+
 json_t *describe_mirror(const struct state *state, int64_t wall_ms)
 {
     const json_t *reading = json_object_get(state->fields, FIELD_MIRROR);
     int64_t since_ms = json_get_int(reading, "LagSinceMs", 0);
     int64_t lag_ms = since_ms > 0 ? MAX((state->ended_ms ?: wall_ms) - since_ms, 0) : 0;
     const char *error = json_get_str(reading, "LastError");
-    return json_pack("{so sI sf ss?}", "LastCommitTime",
+    int64_t safe = json_get_int(reading, "SafeSave", 0);
+    const char *place = json_get_str(reading, "Folder");
+    return json_pack("{so? so sb so? so sI sf ss?}", "SafeSave", safe ? json_integer(safe) : NULL,
+                     "SafeSaveTime", seconds(json_get_int(reading, "SafeSaveMs", 0)), "NaN",
+                     describe_is_nan(state), "Folder",
+                     place ? json_sprintf(SPEC_BASE_DIR "/%s", place) : NULL, "LastCommitTime",
                      seconds(json_get_int(reading, "LastCommitMs", 0)), "PendingBytes",
                      (json_int_t)json_get_int(reading, "PendingBytes", 0), "LagSeconds",
                      (double)lag_ms / SECOND_MS, "LastError", str_empty(error) ? NULL : error);

@@ -20,3 +20,6 @@ char *describe_hosts(const struct spec *spec, size_t first, size_t count);
 
 /* What the job runs, as one would type it. */
 char *describe_command(const struct spec *spec);
+
+/* Whether the job's last save or loss was not finite. */
+bool describe_is_nan(const struct state *state);

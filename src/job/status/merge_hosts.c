@@ -161,6 +161,15 @@ static void add_mirror(json_t *sum, const json_t *reading, const char *error)
     json_set_int(sum, "LastCommitMs", MAX(json_get_int(sum, "LastCommitMs", 0), commit_ms));
     json_set_int(sum, "LagSinceMs", MIN(oldest_ms, since_ms ?: oldest_ms));
     add_up(sum, reading, "PendingBytes");
+    if (json_get_int(reading, "SafeSave", 0) > json_get_int(sum, "SafeSave", 0)) {
+        json_set_int(sum, "SafeSave", json_get_int(reading, "SafeSave", 0));
+        json_set_int(sum, "SafeSaveMs", json_get_int(reading, "SafeSaveMs", 0));
+    }
+    json_object_set_new(sum, "NaN",
+                        json_boolean(json_get_bool(sum, "NaN") || json_get_bool(reading, "NaN")));
+    if (!json_object_get(sum, "Folder")) {
+        json_set_str(sum, "Folder", json_get_str(reading, "Folder"));
+    }
     if (error && !json_object_get(sum, "LastError")) {
         json_set_str(sum, "LastError", error);
     }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
+#include "mirror/naming/frameworks.h"
 #include "sys/dirwatch.h"
 
 /* The time between full scans is at least this long, and this many times what the last one took. */
@@ -22,18 +24,18 @@ enum {
     POLL_FACTOR = 20,
     CHECK_EVERY_MS = 5000,
     CHECK_FACTOR = 1000,
-    MAX_POINTER_BYTES = 64 * 1024,
+    MAX_FINISHED = 100000,
 };
 
 struct scanner {
-    char *dir;
-    const char *label;
-    struct file_tree *folder;
+    struct scanner_options options;
+    struct file_tree *tree;
     int root;
     struct dirwatch *watch; /* made when there is something to watch: closing one takes 10+ ms */
     bool polling;           /* events are not to be had, or not for all of the folder */
-    bool stopped;
-    struct map hints; /* by path */
+    struct map hints;       /* by path */
+    VEC(const char *) finished_paths; /* those of `hints` */
+    struct nodes finished;
     uint32_t scan;
     int64_t now_ms;
     int64_t looked_ms; /* the refresh before this one; 0 if none */
@@ -43,16 +45,16 @@ struct scanner {
 /* What the events of one refresh say about a path. */
 struct hint {
     bool arrived; /* if it is a folder, then not the one that we knew */
-    bool renamed;
     bool written;
     bool unclosed;
-    int writes; /* that ended */
+    bool is_empty_yet; /* it has been created, and nothing more */
+    char path[];
 };
 
-struct scanner *scanner_new(const char *dir, const char *label, struct file_tree *folder)
+struct scanner *scanner_new(const struct scanner_options *options, struct file_tree *tree)
 {
     struct scanner *scanner = xmalloc(sizeof(*scanner));
-    *scanner = (struct scanner){.dir = xstrdup(dir), .label = label, .folder = folder, .root = -1};
+    *scanner = (struct scanner){.options = *options, .tree = tree, .root = -1};
     return scanner;
 }
 
@@ -61,7 +63,8 @@ void scanner_free(struct scanner *scanner)
     if (scanner) {
         dirwatch_free(scanner->watch);
         fd_close(&scanner->root);
-        free(scanner->dir);
+        free(scanner->finished_paths.items);
+        free(scanner->finished.items);
         free(scanner);
     }
 }
@@ -74,6 +77,28 @@ int scanner_root(const struct scanner *scanner)
 int scanner_events(const struct scanner *scanner)
 {
     return scanner->watch ? dirwatch_fd(scanner->watch) : -1;
+}
+
+struct nodes *scanner_finished(struct scanner *scanner)
+{
+    return &scanner->finished;
+}
+
+bool scanner_has_news(const struct scanner *scanner)
+{
+    return poll(&(struct pollfd){.fd = scanner_events(scanner), .events = POLLIN}, 1, 0) > 0;
+}
+
+bool scanner_is_polling(const struct scanner *scanner)
+{
+    return scanner->polling;
+}
+
+bool scan_open_parent(int root, const char *path, const char *source, int *ret_fd,
+                      struct error *err)
+{
+    SCOPED(fd_close) int top = source ? open("/", O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    return fs_open_parent(source ? top : root, source ? source + 1 : path, false, ret_fd, err);
 }
 
 int64_t scanner_due_ms(const struct scanner *scanner)
@@ -96,9 +121,9 @@ struct file_status scan_describe(const struct stat *st)
     if (type == ENTRY_NONE) {
         return (struct file_status){0};
     }
-    struct file_version stamp = {st->st_ino, st->st_size, nanoseconds(st->st_mtim),
-                                 nanoseconds(st->st_ctim)};
-    return (struct file_status){type, st->st_mode & 0777, stamp};
+    struct file_version version = {st->st_ino, st->st_size, nanoseconds(st->st_mtim),
+                                   nanoseconds(st->st_ctim)};
+    return (struct file_status){type, st->st_mode & 0777, version};
 }
 
 /* We may have been busy for long. The file's own time says when it changed, unless that comes from
@@ -108,50 +133,9 @@ static int64_t time_of_change(const struct scanner *scanner, const struct file_s
     if (seen->type == ENTRY_NONE || (scanner->polling && scanner->looked_ms)) {
         return scanner->now_ms;
     }
-    int64_t age_ms = MAX(clock_wall_ms() - seen->stamp.ctime_ns / 1000000, 0);
+    int64_t age_ms = MAX(clock_wall_ms() - seen->version.ctime_ns / 1000000, 0);
     int64_t changed_ms = clock_now_ms() - age_ms;
     return scanner->looked_ms ? MAX(changed_ms, scanner->looked_ms) : changed_ms;
-}
-
-static char *read_pointer(int dir, const struct node *node)
-{
-    SCOPED(fd_close)
-    int fd = openat(dir, node_name(node), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    SCOPED(buf_done) struct buf text = {0};
-    struct error ignored;
-    return fd >= 0 && fd_read_all(fd, MAX_POINTER_BYTES, &text, &ignored)
-               ? frameworks_pointer_target(node_name(node), buf_str(&text))
-               : NULL;
-}
-
-/* Returns whether it is news. */
-static bool observe(struct scanner *scanner, int dir, struct node *node,
-                    const struct file_status *seen, int64_t changed_ms)
-{
-    if (!file_tree_observe(scanner->folder, node, seen, changed_ms)) {
-        return false;
-    }
-    char *target = NULL;
-    if (seen->type == ENTRY_LINK) {
-        target = fs_readlink(dir, node_name(node));
-        if (!target) {
-            file_tree_observe(scanner->folder, node, &(struct file_status){0}, scanner->now_ms);
-        }
-    } else if (seen->type == ENTRY_FILE && frameworks_is_text_pointer(node_name(node))) {
-        target = read_pointer(dir, node);
-    }
-    file_tree_set_target(scanner->folder, node, target);
-    return true;
-}
-
-bool scanner_observe(struct scanner *scanner, struct node *node, const struct file_status *seen)
-{
-    SCOPED(fd_close) int dir = -1;
-    struct error ignored; /* then the file has gone, which the next refresh finds */
-    if (frameworks_is_text_pointer(node_name(node))) {
-        fs_open_parent(scanner->root, node->path, false, &dir, &ignored);
-    }
-    return observe(scanner, dir, node, seen, clock_now_ms());
 }
 
 static bool means_gone(int code)
@@ -164,43 +148,75 @@ static void note_unreadable(struct scanner *scanner, struct node *node, int code
 {
     struct error err;
     (void)error_errno(&err, code, "cannot be listed");
-    file_tree_set_problem(scanner->folder, node, err.text, scanner->now_ms);
+    file_tree_set_problem(scanner->tree, node, err.text, scanner->now_ms);
+}
+
+/* Returns where the link leads, if that is outside the folder and the job's own. */
+static char *follow(const struct scanner *scanner, const struct node *node, struct stat *ret_st)
+{
+    const struct own_files *own = scanner->options.own;
+    SCOPED(freep) char *above = own ? node_source(node->parent) : NULL;
+    SCOPED(freep) char *dir = own ? fs_resolve(scanner->options.dir) : NULL;
+    SCOPED(freep)
+    char *link = above ? path_join(above, path_base(node->path))
+                 : own ? path_join(dir, node->path)
+                       : NULL;
+    SCOPED(freep) char *real = link ? own_files_resolve(own, link) : NULL;
+    if (!real || path_below(real, dir) || path_below(dir, real) || !own_files_has(own, real)) {
+        return NULL;
+    }
+    for (const struct node *parent = node->parent; parent; parent = parent->parent) {
+        if (parent->source &&
+            (path_below(real, parent->source) || path_below(parent->source, real))) {
+            return NULL;
+        }
+    }
+    return lstat(real, ret_st) == 0 ? TAKE(real) : NULL;
+}
+
+static bool is_wanted(const struct scanner *scanner, const char *path, const struct stat *st)
+{
+    const struct scanner_options *options = &scanner->options;
+    return !frameworks_is_ignored(path) &&
+           !(options->skipped_suffix && str_ends(path, options->skipped_suffix)) &&
+           (!options->place || save_place_takes(options->place, path, st));
 }
 
 /* Returns the node, if there is one. */
 static struct node *look(struct scanner *scanner, int dir, struct node *parent, const char *path)
 {
-    struct node *node = file_tree_find(scanner->folder, path);
-    struct file_status seen = {0};
-    struct stat st;
-    if (fstatat(dir, path_base(path), &st, AT_SYMLINK_NOFOLLOW) == 0) {
-        seen = scan_describe(&st);
-    } else if (!means_gone(errno)) {
+    struct node *node = file_tree_find(scanner->tree, path);
+    struct stat st = {0};
+    if (fstatat(dir, path_base(path), &st, AT_SYMLINK_NOFOLLOW) < 0 && !means_gone(errno)) {
         note_unreadable(scanner, parent, errno);
         return node;
     }
-    const char *skipped = scanner->folder->skipped_suffix;
-    if (!node && (seen.type == ENTRY_NONE || frameworks_is_ignored(path) ||
-                  (skipped && str_ends(path, skipped)))) {
+    if (!node && (scan_describe(&st).type == ENTRY_NONE || !is_wanted(scanner, path, &st))) {
         return NULL;
     }
-    node = node ?: file_tree_ensure(scanner->folder, path);
-    observe(scanner, dir, node, &seen, time_of_change(scanner, &seen));
+    node = node ?: file_tree_ensure(scanner->tree, path);
+    char *target = S_ISLNK(st.st_mode) ? fs_readlink(dir, path_base(path)) : NULL;
+    free(TAKE_AND_SET(node->target, target));
+    free(TAKE(node->source));
+    node->source = target ? follow(scanner, node, &st) : NULL;
+    struct file_status seen =
+        S_ISLNK(st.st_mode) && !target ? (struct file_status){0} : scan_describe(&st);
+    file_tree_observe(scanner->tree, node, &seen, time_of_change(scanner, &seen));
     return node;
 }
 
 static void poll_instead(struct scanner *scanner, const char *why)
 {
     if (!TAKE_AND_SET(scanner->polling, true)) {
-        log_info("%s: %s, so changes are found by scanning", scanner->label, why);
+        log_info("%s: %s, so changes are found by scanning", scanner->options.label, why);
         scanner->due_ms = MIN(scanner->due_ms, scanner->now_ms + POLL_EVERY_MS);
     }
 }
 
 static void watch_folder(struct scanner *scanner, const struct node *node)
 {
-    SCOPED(freep) char *path = scanner->watch ? path_join(scanner->dir, node->path) : NULL;
-    if (path && !dirwatch_add(scanner->watch, path, node->path)) {
+    SCOPED(freep) char *path = node_source(node) ?: path_join(scanner->options.dir, node->path);
+    if (scanner->watch && !dirwatch_add(scanner->watch, path, node->path)) {
         poll_instead(scanner, "a folder cannot be watched (see fs.inotify.max_user_watches)");
     }
 }
@@ -212,15 +228,20 @@ static int depth_of(const struct node *node)
 
 static void scan_below(struct scanner *scanner, int parent_dir, struct node *node)
 {
+    SCOPED(fd_close) int above = -1;
+    struct error err;
+    if (node->source) {
+        scan_open_parent(-1, NULL, node->source, &above, &err);
+    }
+    const char *own_name = node->parent ? path_base(node->source ?: node->path) : ".";
     SCOPED(fd_close)
-    int dir = openat(parent_dir, node->parent ? node_name(node) : ".",
+    int dir = openat(node->source ? above : parent_dir, own_name,
                      O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     SCOPED(strv_done) struct strv names = {0};
-    struct error err;
     if (depth_of(node) > TREE_MAX_DEPTH) {
         (void)error_set(&err, ERROR_INVALID, "is more than %d folders deep; flatten it",
                         TREE_MAX_DEPTH);
-        file_tree_set_problem(scanner->folder, node, err.text, scanner->now_ms);
+        file_tree_set_problem(scanner->tree, node, err.text, scanner->now_ms);
         return;
     }
     if (strlen(node->path) >= PATH_MAX) {
@@ -235,7 +256,7 @@ static void scan_below(struct scanner *scanner, int parent_dir, struct node *nod
         return;
     }
     if (node->problem) {
-        file_tree_set_problem(scanner->folder, node, NULL, scanner->now_ms);
+        file_tree_set_problem(scanner->tree, node, NULL, scanner->now_ms);
     }
     uint32_t scan = ++scanner->scan;
     VEC_EACH(name, &names) {
@@ -250,7 +271,7 @@ static void scan_below(struct scanner *scanner, int parent_dir, struct node *nod
     }
     for (struct node *child = node->first; child; child = child->next) {
         if (child->scan != scan) {
-            file_tree_observe(scanner->folder, child, &(struct file_status){0}, scanner->now_ms);
+            file_tree_observe(scanner->tree, child, &(struct file_status){0}, scanner->now_ms);
         }
     }
 }
@@ -259,7 +280,8 @@ static struct hint *hint_for(struct scanner *scanner, const char *path)
 {
     struct hint *hint = map_get(&scanner->hints, path);
     if (!hint) {
-        hint = xcalloc(1, sizeof(*hint));
+        hint = xcalloc(1, sizeof(*hint) + strlen(path) + 1);
+        memcpy(hint->path, path, strlen(path));
         map_put(&scanner->hints, path, hint);
     }
     return hint;
@@ -268,13 +290,19 @@ static struct hint *hint_for(struct scanner *scanner, const char *path)
 static void on_event(const char *folder, const char *name, enum dirwatch_event event, void *arg)
 {
     SCOPED(freep) char *path = path_join(folder, name);
-    struct hint *hint = hint_for(arg, path);
+    struct scanner *scanner = arg;
+    struct hint *hint = hint_for(scanner, path);
+    const struct node *node = hint->written ? NULL : file_tree_find(scanner->tree, path);
+    bool has_new_bytes = hint->unclosed || hint->is_empty_yet || (node && node->is_unclosed);
     if (event != DIRWATCH_TOUCHED) {
-        hint->writes += event == DIRWATCH_MOVED_IN || (event == DIRWATCH_CLOSED && !hint->renamed);
         hint->arrived |= event == DIRWATCH_CREATED || event == DIRWATCH_MOVED_IN;
-        hint->renamed = event == DIRWATCH_MOVED_IN || (hint->renamed && event == DIRWATCH_CLOSED);
         hint->written = true;
         hint->unclosed = event == DIRWATCH_WRITTEN;
+        hint->is_empty_yet = event == DIRWATCH_CREATED;
+    }
+    if ((event == DIRWATCH_MOVED_IN || (event == DIRWATCH_CLOSED && has_new_bytes)) &&
+        scanner->finished_paths.len < MAX_FINISHED) {
+        VEC_PUSH(&scanner->finished_paths, hint->path);
     }
     if (*folder && event != DIRWATCH_WRITTEN && event != DIRWATCH_CLOSED) {
         hint_for(arg, folder); /* its time has changed */
@@ -284,26 +312,23 @@ static void on_event(const char *folder, const char *name, enum dirwatch_event e
 static void follow_hint(struct scanner *scanner, const char *path, const struct hint *hint)
 {
     SCOPED(freep) char *parent_path = strchr(path, '/') ? path_dir(path) : xstrdup("");
-    struct node *parent = file_tree_find(scanner->folder, parent_path);
+    struct node *parent = file_tree_find(scanner->tree, parent_path);
     SCOPED(fd_close) int dir = -1;
     struct error err;
+    SCOPED(freep) char *above = parent ? node_source(parent) : NULL;
+    SCOPED(freep) char *source = above ? path_join(above, path_base(path)) : NULL;
     /* A parent that has come or gone has a hint of its own. */
     if (!parent || parent->seen.type != ENTRY_DIR ||
-        !fs_open_parent(scanner->root, path, false, &dir, &err)) {
+        !scan_open_parent(scanner->root, path, source, &dir, &err)) {
         return;
     }
-    struct node *node = file_tree_find(scanner->folder, path);
+    struct node *node = file_tree_find(scanner->tree, path);
     bool was_listed = node && node->seen.type == ENTRY_DIR && !node->problem;
-    if (node && hint->written) {
-        node->unclosed = hint->unclosed;
-    }
     node = look(scanner, dir, parent, path);
     if (node && hint->written) {
-        node->unclosed = hint->unclosed;
-        node->renamed = hint->renamed;
-    }
-    if (node && hint->writes > 0) {
-        file_tree_note_writes(node, hint->writes);
+        node->is_unclosed = hint->unclosed;
+        node->had_event = true;
+        file_tree_touch(scanner->tree, node);
     }
     if (node && node->seen.type == ENTRY_DIR && (hint->arrived || !was_listed)) {
         scan_below(scanner, dir, node);
@@ -315,14 +340,14 @@ static bool reopen_root(struct scanner *scanner)
 {
     struct stat named;
     struct stat opened;
-    if (scanner->root >= 0 && stat(scanner->dir, &named) == 0 &&
+    if (scanner->root >= 0 && stat(scanner->options.dir, &named) == 0 &&
         fstat(scanner->root, &opened) == 0 && named.st_ino == opened.st_ino &&
         named.st_dev == opened.st_dev) {
         return false;
     }
     fd_close(&scanner->root);
     dirwatch_free(TAKE(scanner->watch));
-    scanner->root = open(scanner->dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    scanner->root = open(scanner->options.dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (scanner->root >= 0 && dirwatch_is_remote(scanner->root)) {
         scanner->polling = true;
     }
@@ -331,14 +356,14 @@ static bool reopen_root(struct scanner *scanner)
 
 static void scan_root(struct scanner *scanner)
 {
-    struct node *root = scanner->folder->root;
+    struct node *root = scanner->tree->root;
     if (scanner->root >= 0) {
         scan_below(scanner, scanner->root, root);
-    } else if (access(scanner->dir, R_OK) < 0 && errno != ENOENT) {
+    } else if (access(scanner->options.dir, R_OK) < 0 && errno != ENOENT) {
         note_unreadable(scanner, root, errno);
     } else {
         for (struct node *child = root->first; child; child = child->next) {
-            file_tree_observe(scanner->folder, child, &(struct file_status){0}, scanner->now_ms);
+            file_tree_observe(scanner->tree, child, &(struct file_status){0}, scanner->now_ms);
         }
     }
 }
@@ -350,9 +375,10 @@ static bool is_empty(const struct scanner *scanner)
     return scanner->root < 0 || (fd_list(scanner->root, &names, &ignored) && names.len == 0);
 }
 
-static void scan_all(struct scanner *scanner)
+static void scan_all(struct scanner *scanner, bool may_watch)
 {
-    if (!scanner->watch && !scanner->polling && !scanner->stopped && !is_empty(scanner)) {
+    if (!scanner->watch && !scanner->polling && may_watch && scanner->root >= 0 &&
+        (scanner->options.needs_every_event || !is_empty(scanner))) {
         scanner->watch = dirwatch_new();
         if (!scanner->watch) {
             poll_instead(scanner, "there are no file events (see fs.inotify.max_user_instances)");
@@ -370,16 +396,22 @@ static void scan_all(struct scanner *scanner)
 void scanner_refresh(struct scanner *scanner, enum scan_effort effort)
 {
     scanner->now_ms = clock_now_ms();
-    scanner->stopped = effort == SCAN_LAST || scanner->stopped;
-    bool all = reopen_root(scanner) || scanner->now_ms >= scanner->due_ms || effort == SCAN_LAST;
+    bool all = reopen_root(scanner) || scanner->now_ms >= scanner->due_ms || effort == SCAN_ALL;
     all |= effort == SCAN_FRESH && (scanner->polling || !scanner->watch);
     all |= scanner->watch && !dirwatch_read(scanner->watch, on_event, scanner);
     MAP_EACH(item, &scanner->hints) {
         follow_hint(scanner, item->key, item->value);
     }
-    map_done_with(&scanner->hints, free);
     if (all) {
-        scan_all(scanner);
+        scan_all(scanner, effort != SCAN_ALL);
     }
+    VEC_EACH(path, &scanner->finished_paths) {
+        struct node *node = file_tree_find(scanner->tree, *path);
+        if (node && node->seen.type == ENTRY_FILE) {
+            VEC_PUSH(&scanner->finished, node);
+        }
+    }
+    scanner->finished_paths.len = 0;
+    map_done_with(&scanner->hints, free);
     scanner->looked_ms = scanner->now_ms;
 }

@@ -14,7 +14,6 @@
 #include "base/path.h"
 #include "base/units.h"
 #include "formats/crc.h"
-#include "formats/tfevents.h"
 #include "mirror/local/scan.h"
 #include "sys/thread.h"
 
@@ -25,7 +24,6 @@
 #define CHUNK_BYTES (256 * KIB)
 #define SPOOL_STEP_BYTES MIB /* divides every part size */
 #define SPOOL_RESERVE_BYTES (16 * MIB)
-#define LONGEST_LINE_BYTES (64 * KIB)
 
 struct guard {
     char *spool_dir;
@@ -33,11 +31,16 @@ struct guard {
     pthread_t thread;
     pid_t tid;
     sem_t started;
-    atomic_bool paused;
     atomic_bool stopping;
 
     pthread_mutex_t lock; /* guards `leased`, and is held while one of them is spooled */
     VEC(struct snapshot *) leased;
+};
+
+struct spool {
+    atomic_int users;
+    int fd;
+    int64_t size;
 };
 
 struct snapshot {
@@ -53,7 +56,8 @@ struct snapshot {
     atomic_bool lost;
 
     pthread_rwlock_t lock; /* guards these; held for reading during a read */
-    int spool;
+    struct spool *spool;
+    int64_t offset; /* in the spool */
     bool spool_has_gaps;
     struct error *loss;
 };
@@ -65,8 +69,8 @@ static bool is_unchanged(const struct snapshot *snapshot)
         return false;
     }
     /* Not by ctime, which a rename or an unlink changes too. */
-    struct file_version now = scan_describe(&st).stamp;
-    const struct file_version *then = &snapshot->seen.stamp;
+    struct file_version now = scan_describe(&st).version;
+    const struct file_version *then = &snapshot->seen.version;
     return now.size == then->size ? now.mtime_ns == then->mtime_ns
                                   : snapshot->may_grow && now.size > then->size;
 }
@@ -77,26 +81,49 @@ static bool lose(struct snapshot *snapshot, struct error *err)
     return error_set(err, ERROR_CONFLICT, "it changed while it was being read");
 }
 
-static bool open_spool(const struct guard *guard, int64_t size, int *ret_fd, struct error *err)
+void spool_release(struct spool *spool)
+{
+    if (spool && --spool->users == 0) {
+        fd_close(&spool->fd);
+        free(spool);
+    }
+}
+
+static void spool_releasep(struct spool **spool)
+{
+    spool_release(*spool);
+}
+
+/* Makes `*spool` if it is NULL, provided that the disk has room for `size` more bytes. */
+static bool open_spool(const struct guard *guard, int64_t size, struct spool **spool,
+                       struct error *err)
 {
     struct statvfs disk;
     if (statvfs(guard->spool_dir, &disk) == 0 &&
-        disk.f_bavail * disk.f_frsize < (uint64_t)(size + MIN(size, SPOOL_RESERVE_BYTES))) {
+        disk.f_bavail * disk.f_frsize <
+            (uint64_t)(size + MIN(size + (*spool ? (*spool)->size : 0), SPOOL_RESERVE_BYTES))) {
         return error_errno(err, ENOSPC, "copy %s to %s", units_size(size).text, guard->spool_dir);
     }
-    return fs_open_nameless(guard->spool_dir, ret_fd, err);
+    int fd = -1;
+    if (!*spool && fs_open_nameless(guard->spool_dir, &fd, err)) {
+        *spool = xmalloc(sizeof(**spool));
+        **spool = (struct spool){.users = 1, .fd = fd};
+    }
+    return *spool != NULL;
 }
 
-static bool copy_range(int from, int to, int64_t offset, int64_t end, struct error *err)
+static bool copy_range(int from, int to, int64_t offset, int64_t end, int64_t shift,
+                       struct error *err)
 {
     off_t in = offset;
-    off_t out = offset;
+    off_t out = offset + shift;
     while (in < end && copy_file_range(from, &in, to, &out, (size_t)(end - in), 0) > 0) {
     }
     SCOPED(freep) char *chunk = in < end ? xmalloc(CHUNK_BYTES) : NULL;
     for (size_t len; in < end; in += (off_t)len) {
         len = (size_t)MIN(end - in, CHUNK_BYTES);
-        if (!fd_pread_all(from, chunk, len, in, err) || !fd_pwrite_all(to, chunk, len, in, err)) {
+        if (!fd_pread_all(from, chunk, len, in, err) ||
+            !fd_pwrite_all(to, chunk, len, in + shift, err)) {
             return false;
         }
     }
@@ -108,10 +135,10 @@ static bool is_sent(const struct snapshot *snapshot, int64_t offset)
     return snapshot->sent[offset / snapshot->part_bytes];
 }
 
-static bool spool_unsent(struct snapshot *snapshot, int64_t deadline_ms, int *spool,
+static bool spool_unsent(struct snapshot *snapshot, int64_t deadline_ms, struct spool **spool,
                          struct error *err)
 {
-    int64_t size = snapshot->seen.stamp.size;
+    int64_t size = snapshot->seen.version.size;
     int64_t unsent = 0;
     for (int64_t at = 0; at < size; at += snapshot->part_bytes) {
         unsent += is_sent(snapshot, at) ? 0 : MIN(size - at, snapshot->part_bytes);
@@ -126,7 +153,7 @@ static bool spool_unsent(struct snapshot *snapshot, int64_t deadline_ms, int *sp
                              units_time(WRITER_WAIT_MS).text);
         }
         if (!is_sent(snapshot, at) &&
-            !copy_range(snapshot->fd, *spool, at, MIN(at + SPOOL_STEP_BYTES, size), err)) {
+            !copy_range(snapshot->fd, (*spool)->fd, at, MIN(at + SPOOL_STEP_BYTES, size), 0, err)) {
             return error_wrap(err, "copy to %s", snapshot->guard->spool_dir);
         }
     }
@@ -136,12 +163,12 @@ static bool spool_unsent(struct snapshot *snapshot, int64_t deadline_ms, int *sp
 
 static void yield_to_writer(struct snapshot *snapshot, int64_t deadline_ms)
 {
-    SCOPED(fd_close) int spool = -1;
+    SCOPED(spool_releasep) struct spool *spool = NULL;
     struct error err;
     bool saved = spool_unsent(snapshot, deadline_ms, &spool, &err);
     pthread_rwlock_wrlock(&snapshot->lock);
     if (saved) {
-        snapshot->spool = TAKE_FD(spool);
+        snapshot->spool = TAKE(spool);
         snapshot->spool_has_gaps = true;
     } else {
         (void)error_wrap(&err, "it was rewritten during its upload");
@@ -163,7 +190,7 @@ static void serve_writers(struct guard *guard)
 {
     int64_t deadline_ms = clock_now_ms() + WRITER_WAIT_MS;
     pthread_mutex_lock(&guard->lock);
-    for (size_t i = 0; i < guard->leased.len && !guard->paused;) {
+    for (size_t i = 0; i < guard->leased.len;) {
         struct snapshot *snapshot = guard->leased.items[i++];
         if (!snapshot->closing && snapshot_is_wanted(snapshot)) {
             guard->leased.items[i - 1] = guard->leased.items[--guard->leased.len];
@@ -214,22 +241,14 @@ void guard_free(struct guard *guard)
     }
 }
 
-void guard_pause(struct guard *guard, bool paused)
-{
-    guard->paused = paused;
-    if (!paused) {
-        pthread_kill(guard->thread, LEASE_SIGNAL);
-    }
-}
-
-static enum snapshot_hold take_lease(const struct guard *guard, int fd, int64_t idle_timeout_ms)
+static enum snapshot_hold take_lease(const struct guard *guard, int fd, int64_t chase_ms)
 {
     if (!guard->use_leases || fcntl(fd, F_SETSIG, LEASE_SIGNAL) < 0 ||
         fcntl(fd, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, guard->tid}) < 0) {
         return SNAPSHOT_UNLEASED;
     }
     /* A writer in a tight loop leaves only microseconds, too few to wait for an event. */
-    for (int64_t until_ms = clock_now_ms() + idle_timeout_ms; fcntl(fd, F_SETLEASE, F_RDLCK) < 0;) {
+    for (int64_t until_ms = clock_now_ms() + chase_ms; fcntl(fd, F_SETLEASE, F_RDLCK) < 0;) {
         if (errno != EAGAIN) {
             return SNAPSHOT_UNLEASED;
         }
@@ -241,12 +260,13 @@ static enum snapshot_hold take_lease(const struct guard *guard, int fd, int64_t 
     return SNAPSHOT_LEASED;
 }
 
-static bool open_regular(int root, const char *path, int *fd, struct error *err)
+static bool open_regular(int root, const char *path, const char *source, int *fd, struct error *err)
 {
     SCOPED(fd_close) int dir = -1;
     struct stat st;
-    if (fs_open_parent(root, path, false, &dir, err)) {
-        *fd = openat(dir, path_base(path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (scan_open_parent(root, path, source, &dir, err)) {
+        *fd =
+            openat(dir, path_base(source ?: path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     }
     if (*fd < 0 && root >= 0 && errno != ENOENT && errno != ENOTDIR && errno != ELOOP) {
         return error_errno(err, errno, "cannot be read");
@@ -255,16 +275,16 @@ static bool open_regular(int root, const char *path, int *fd, struct error *err)
            error_set(err, ERROR_NOT_FOUND, "it is gone");
 }
 
-bool snapshot_open(struct guard *guard, int root, const char *path, int64_t idle_timeout_ms,
+bool snapshot_open(struct guard *guard, const struct snapshot_request *request,
                    struct snapshot **ret_snapshot, struct error *err)
 {
     SCOPED(fd_close) int fd = -1;
-    if (!open_regular(root, path, &fd, err)) {
+    if (!open_regular(request->root, request->path, request->source, &fd, err)) {
         return false;
     }
     /* No lease is taken while the guard is too busy to give it up. */
     pthread_mutex_lock(&guard->lock);
-    enum snapshot_hold hold = take_lease(guard, fd, idle_timeout_ms);
+    enum snapshot_hold hold = take_lease(guard, fd, request->chase_ms);
     struct stat st;
     if (fstat(fd, &st) < 0) {
         pthread_mutex_unlock(&guard->lock);
@@ -277,10 +297,9 @@ bool snapshot_open(struct guard *guard, int root, const char *path, int64_t idle
                                   .seen = scan_describe(&st),
                                   .device = st.st_dev,
                                   .part_bytes = store_part_size(st.st_size),
-                                  .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
-                                  .spool = -1};
+                                  .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
     snapshot->sent = xcalloc((size_t)(st.st_size / snapshot->part_bytes + 1), sizeof(atomic_bool));
-    if (hold == SNAPSHOT_LEASED) {
+    if (hold == SNAPSHOT_LEASED && !request->is_gate) {
         VEC_PUSH(&guard->leased, snapshot);
     }
     pthread_mutex_unlock(&guard->lock);
@@ -288,25 +307,40 @@ bool snapshot_open(struct guard *guard, int root, const char *path, int64_t idle
     return true;
 }
 
-void snapshot_free(struct snapshot *snapshot)
+void snapshot_open_gate(struct snapshot *snapshot)
 {
-    if (!snapshot) {
-        return;
-    }
+    struct guard *guard = snapshot->guard;
+    pthread_mutex_lock(&guard->lock);
+    VEC_PUSH(&guard->leased, snapshot);
+    pthread_mutex_unlock(&guard->lock);
+    pthread_kill(guard->thread, LEASE_SIGNAL);
+}
+
+static void close_file(struct snapshot *snapshot)
+{
     struct guard *guard = snapshot->guard;
     snapshot->closing = true;
-    if (snapshot->hold == SNAPSHOT_LEASED) {
+    if (snapshot->hold == SNAPSHOT_LEASED && snapshot->fd >= 0) {
         fcntl(snapshot->fd, F_SETLEASE, F_UNLCK);
         pthread_mutex_lock(&guard->lock);
-        VEC_EACH(item, &guard->leased) {
-            if (*item == snapshot) {
-                *item = guard->leased.items[--guard->leased.len];
+        for (size_t i = guard->leased.len; i-- > 0;) {
+            if (guard->leased.items[i] == snapshot) {
+                guard->leased.items[i] = guard->leased.items[--guard->leased.len];
+                break;
             }
         }
         pthread_mutex_unlock(&guard->lock);
     }
     fd_close(&snapshot->fd);
-    fd_close(&snapshot->spool);
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    if (!snapshot) {
+        return;
+    }
+    close_file(snapshot);
+    spool_release(snapshot->spool);
     free(snapshot->sent);
     free(snapshot->loss);
     free(snapshot);
@@ -337,58 +371,34 @@ void snapshot_mark_sent(struct snapshot *snapshot, int64_t offset)
     snapshot->sent[offset / snapshot->part_bytes] = true;
 }
 
-static int begin_read(struct snapshot *snapshot)
+void snapshot_forget_sent(struct snapshot *snapshot)
+{
+    pthread_mutex_lock(&snapshot->guard->lock);
+    for (int64_t at = 0; !snapshot->spool_has_gaps && at <= snapshot->seen.version.size;
+         at += snapshot->part_bytes) {
+        snapshot->sent[at / snapshot->part_bytes] = false;
+    }
+    pthread_mutex_unlock(&snapshot->guard->lock);
+}
+
+int snapshot_begin_read(struct snapshot *snapshot, int64_t *ret_offset)
 {
     pthread_rwlock_rdlock(&snapshot->lock);
-    return snapshot->spool >= 0 ? snapshot->spool : snapshot->fd;
+    *ret_offset = snapshot->offset;
+    return snapshot->spool ? snapshot->spool->fd : snapshot->fd;
 }
 
-static void end_read(struct snapshot *snapshot)
+void snapshot_end_read(struct snapshot *snapshot)
 {
     pthread_rwlock_unlock(&snapshot->lock);
-}
-
-enum checkpoint_verdict snapshot_check(struct snapshot *snapshot)
-{
-    enum checkpoint_verdict verdict =
-        checkpoint_check(begin_read(snapshot), snapshot->seen.stamp.size, NULL);
-    end_read(snapshot);
-    return verdict;
-}
-
-bool snapshot_list_shards(struct snapshot *snapshot, struct strv *names)
-{
-    bool ok = checkpoint_list_shards(begin_read(snapshot), snapshot->seen.stamp.size, names);
-    end_read(snapshot);
-    return ok;
-}
-
-static int64_t whole_lines(int fd, int64_t size)
-{
-    size_t len = (size_t)MIN(size, LONGEST_LINE_BYTES);
-    SCOPED(freep) char *tail = xmalloc(len + 1);
-    struct error ignored;
-    const char *newline = fd_pread_all(fd, tail, len, size - (int64_t)len, &ignored)
-                              ? memrchr(tail, '\n', len)
-                              : NULL;
-    return newline ? size - (int64_t)len + (newline - tail) + 1 : size;
-}
-
-int64_t snapshot_valid_prefix(struct snapshot *snapshot, enum growth growth)
-{
-    int fd = begin_read(snapshot);
-    int64_t size = snapshot->seen.stamp.size;
-    int64_t prefix =
-        growth == GROWTH_EVENTS ? tfevents_valid_prefix(fd, size) : whole_lines(fd, size);
-    end_read(snapshot);
-    return prefix;
 }
 
 static bool read_bytes(void *arg, void *data, size_t len, int64_t offset, struct error *err)
 {
     struct snapshot *snapshot = arg;
-    int fd = begin_read(snapshot);
-    bool ok = !snapshot->loss && fd_pread_all(fd, data, len, offset, err);
+    int64_t start;
+    int fd = snapshot_begin_read(snapshot, &start);
+    bool ok = !snapshot->loss && fd_pread_all(fd, data, len, start + offset, err);
     if (snapshot->loss) {
         *err = *snapshot->loss;
         snapshot->lost = true;
@@ -396,7 +406,29 @@ static bool read_bytes(void *arg, void *data, size_t len, int64_t offset, struct
                                   : snapshot->spool_has_gaps && is_sent(snapshot, offset)) {
         ok = lose(snapshot, err);
     }
-    end_read(snapshot);
+    snapshot_end_read(snapshot);
+    return ok;
+}
+
+bool snapshot_set_down(struct snapshot *snapshot, struct spool **spool)
+{
+    struct error ignored;
+    int64_t size = snapshot->seen.version.size;
+    int64_t start;
+    int from = snapshot_begin_read(snapshot, &start);
+    bool ok = !snapshot->loss && open_spool(snapshot->guard, size, spool, &ignored) &&
+              copy_range(from, (*spool)->fd, 0, size, (*spool)->size, &ignored) &&
+              (from != snapshot->fd || is_unchanged(snapshot));
+    snapshot_end_read(snapshot);
+    if (ok) {
+        close_file(snapshot);
+        free(TAKE(snapshot->loss));
+        spool_release(TAKE_AND_SET(snapshot->spool, *spool));
+        snapshot->spool_has_gaps = false;
+        snapshot->offset = (*spool)->size;
+        (*spool)->size += size;
+        (*spool)->users++;
+    }
     return ok;
 }
 
@@ -423,13 +455,13 @@ bool snapshot_crc32c(struct snapshot *snapshot, int64_t size, uint32_t *ret_crc3
 
 bool snapshot_secure(struct snapshot *snapshot, int64_t size, bool may_grow, struct error *err)
 {
-    if (snapshot->hold == SNAPSHOT_LEASED || snapshot->spool >= 0) {
+    if (snapshot->hold == SNAPSHOT_LEASED || snapshot->spool) {
         return true;
     }
     snapshot->may_grow = may_grow;
-    SCOPED(fd_close) int spool = -1;
+    SCOPED(spool_releasep) struct spool *spool = NULL;
     if (!open_spool(snapshot->guard, size, &spool, err) ||
-        !copy_range(snapshot->fd, spool, 0, size, err)) {
+        !copy_range(snapshot->fd, spool->fd, 0, size, 0, err)) {
         return true; /* each read is still checked against the file's size and time */
     }
     /* One long write, or one through a mapping, changes bytes but neither size nor time. */
@@ -438,7 +470,7 @@ bool snapshot_secure(struct snapshot *snapshot, int64_t size, bool may_grow, str
     if (!snapshot_crc32c(snapshot, size, &of_file, err)) {
         return false;
     }
-    snapshot->spool = TAKE_FD(spool);
+    snapshot->spool = TAKE(spool);
     return snapshot_crc32c(snapshot, size, &of_copy, err) &&
            (of_copy == of_file || lose(snapshot, err));
 }

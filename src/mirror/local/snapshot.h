@@ -16,9 +16,6 @@ struct guard *guard_new(const char *spool_dir, bool use_leases);
 /* After its snapshots. */
 void guard_free(struct guard *guard);
 
-/* While paused, writers wait. That stops them at one point while a set of files is captured. */
-void guard_pause(struct guard *guard, bool paused);
-
 enum snapshot_hold {
     SNAPSHOT_LEASED,
     SNAPSHOT_BUSY,     /* someone has it open for writing */
@@ -27,10 +24,18 @@ enum snapshot_hold {
 
 struct snapshot;
 
-/* Tries for `idle_timeout_ms` to catch a busy file between two writers. A file that is gone, or is
- * no longer a regular one, is ERROR_NOT_FOUND. */
-bool snapshot_open(struct guard *guard, int root, const char *path, int64_t idle_timeout_ms,
+struct snapshot_request {
+    int root; /* these three are as for scan_open_parent */
+    const char *path;
+    const char *source;
+    int64_t chase_ms; /* how long to try to catch a busy file between two writers */
+    bool is_gate;     /* its next writer waits until snapshot_open_gate, or until it is freed */
+};
+
+/* A file that is gone, or is no longer a regular one, is ERROR_NOT_FOUND. */
+bool snapshot_open(struct guard *guard, const struct snapshot_request *request,
                    struct snapshot **ret_snapshot, struct error *err);
+void snapshot_open_gate(struct snapshot *snapshot);
 void snapshot_free(struct snapshot *snapshot);
 DEFINE_FREEP(struct snapshot, snapshot_free)
 
@@ -41,13 +46,20 @@ uint64_t snapshot_device(const struct snapshot *snapshot);
 /* Whether a writer is waiting for the lease. */
 bool snapshot_is_wanted(const struct snapshot *snapshot);
 
-enum checkpoint_verdict snapshot_check(struct snapshot *snapshot);
+/* Gives the descriptor that has the bytes, and where they start in it. It is good until
+ * snapshot_end_read. A writer may be waiting meanwhile. Parts that are marked as sent may be
+ * missing. */
+int snapshot_begin_read(struct snapshot *snapshot, int64_t *ret_offset);
+void snapshot_end_read(struct snapshot *snapshot);
 
-/* As checkpoint_list_shards. */
-bool snapshot_list_shards(struct snapshot *snapshot, struct strv *names);
+/* A nameless file with copies of others. It lasts as long as one of their snapshots. */
+struct spool;
 
-/* The length up to the end of the last whole record. */
-int64_t snapshot_valid_prefix(struct snapshot *snapshot, enum growth growth);
+void spool_release(struct spool *spool);
+
+/* Copies the whole file to the end of `*spool`, which is made if it is NULL, and closes the file.
+ * Returns whether it could. */
+bool snapshot_set_down(struct snapshot *snapshot, struct spool **spool);
 
 /* Makes the first `size` bytes safe to send. Without a lease, that takes a copy and a comparison,
  * unless the spool has no room. `may_grow` lets a writer append meanwhile. */
@@ -61,3 +73,6 @@ bool snapshot_is_lost(const struct snapshot *snapshot);
 
 /* The part of store_part_size at `offset` will not be read again. */
 void snapshot_mark_sent(struct snapshot *snapshot, int64_t offset);
+
+/* The upload has failed, so all will be read again. What has not been kept is then lost. */
+void snapshot_forget_sent(struct snapshot *snapshot);

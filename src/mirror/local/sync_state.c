@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -12,39 +13,228 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "base/units.h"
+#include "mirror/remote/head.h"
 
-#define DYING_MS (3 * SECOND_MS) /* from the last sign of life until its command is dead too */
+#define LEDGER "ledger"
+#define OLD_SEAT "seat" /* beside a ledger of format 1, for one of several hosts */
+#define MAX_BYTES ((size_t)2 << 30)
+#define DYING_NS (3 * SECOND_NS) /* from the last sign of life until the script is dead too */
 
-enum { FORMAT = 1, SPARE_LINES = 1000, LOCK_TRIES = 20, LOCK_RETRY_MS = 10 };
+enum { FORMAT = 2, SPARE_LINES = 1000, LOCK_TRIES = 20, LOCK_RETRY_MS = 10, BOOT_ID_BYTES = 36 };
 
-struct sync_state {
-    int lock;
-    char *path;
-    char *dir;
-    char *uri;
-    char *identity; /* that of the file on disk; NULL if it has to be written afresh */
-    bool known;
-    bool running;
-    int64_t died_wall_ms; /* of a command whose abnormal end was seen; else 0 */
-    int64_t alive_ms;     /* the last sign of life before we opened it */
-    bool warned;
-    size_t lines;
-    struct buf notes;
-    struct file_tree *loading;
-};
+static void record_done(struct sync_record *record)
+{
+    marks_done(&record->whole.marks);
+    free(record->base);
+    save_place_done(&record->place);
+    own_files_done(&record->own);
+    *record = (struct sync_record){0};
+}
 
-bool sync_state_open(const char *state_dir, const char *dir, const char *uri,
-                     struct sync_state **ret_sync_state, struct error *err)
+void sync_state_done(struct sync_state *state)
+{
+    if (state->path) {
+        fd_close(&state->lock);
+    }
+    record_done(&state->record);
+    map_done_with(&state->files, free);
+    free(state->path);
+    free(state->dir);
+    free(state->uri);
+    free(state->identity);
+    free(state->record_text);
+    buf_done(&state->notes);
+    *state = (struct sync_state){0};
+}
+
+/* A folder that was removed and made again may get the same inode, but not the same birth time. */
+static char *identify(const struct sync_state *state)
+{
+    struct statx st = {0};
+    statx(AT_FDCWD, state->dir, 0, STATX_INO | STATX_BTIME, &st);
+    return xasprintf("%llu %lld.%u %s", (unsigned long long)st.stx_ino,
+                     (long long)st.stx_btime.tv_sec, st.stx_btime.tv_nsec, state->uri);
+}
+
+static const char *boot_id(void)
+{
+    static _Thread_local struct writer_id self;
+    if (!self.id[0]) {
+        self = writer_id_new();
+        self.pid_space[BOOT_ID_BYTES] = '\0';
+    }
+    return self.pid_space;
+}
+
+static json_t *format_names(const struct strv *names)
+{
+    json_t *array = json_array();
+    VEC_EACH(name, names) {
+        SCOPED(freep) char *escaped = manifest_escape(*name);
+        json_array_append_new(array, json_text(escaped));
+    }
+    return array;
+}
+
+static void parse_names(struct strv *names, const json_t *array)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach(array, i, item) {
+        strv_add_owned(names, manifest_unescape(json_string_value(item)) ?: xstrdup("/"));
+    }
+}
+
+static char *format_record(const struct sync_record *record)
+{
+    SCOPED_JSON json_t *line = json_pack(
+        "{sI sI sI s[II] s[IIIb] so si sI sb ss so sI so sI}", "run", (json_int_t)record->run,
+        "host", (json_int_t)record->host, "hosts", (json_int_t)record->hosts, "stored",
+        (json_int_t)record->stored[0], (json_int_t)record->stored[1], "whole",
+        (json_int_t)record->whole.serial, (json_int_t)record->whole.batch,
+        (json_int_t)record->whole.files, record->whole.is_loss_nan, "marks",
+        marks_format(&record->whole.marks), "script", record->script, "died_ns",
+        (json_int_t)record->died_ns, "doubt", record->is_in_doubt, "boot", boot_id(), "patterns",
+        format_names(&record->place.patterns), "since_ns", (json_int_t)record->place.since_ns,
+        "own", format_names(&record->own.folders), "own_since_ns",
+        (json_int_t)record->own.since_ns);
+    manifest_set_name(line, "base", record->base);
+    manifest_set_name(line, "place", record->place.folder);
+    manifest_set_name(line, "inputs", record->own.inputs);
+    return json_compact(line);
+}
+
+static int64_t number_at(const json_t *line, const char *key, size_t index)
+{
+    return json_integer_value(json_array_get(json_object_get(line, key), index));
+}
+
+static void parse_record(struct sync_record *record, const json_t *line)
+{
+    record_done(record);
+    int64_t script =
+        json_get_int(line, "script", json_get_bool(line, "running") ? SEAT_TAKEN : SEAT_EMPTY);
+    *record = (struct sync_record){
+        .run = (uint32_t)json_get_int(line, "run", 0),
+        .host = (size_t)records_get_count(line, "host"),
+        .hosts = (size_t)records_get_count(line, "hosts"),
+        .stored = {number_at(line, "stored", 0), number_at(line, "stored", 1)},
+        .whole = {number_at(line, "whole", 0), number_at(line, "whole", 1),
+                  number_at(line, "whole", 2),
+                  json_is_true(json_array_get(json_object_get(line, "whole"), 3))},
+        .script = (enum seat_state)MIN(MAX(script, SEAT_EMPTY), SEAT_FAILED),
+        .died_ns =
+            records_get_count(line, "died_ns")
+                ?: MIN(records_get_count(line, "died_ms"), INT64_MAX / SECOND_NS * SECOND_MS / 2) *
+                       MILLISECOND_NS,
+        .is_in_doubt =
+            json_get_bool(line, "doubt") ||
+            (script == SEAT_TAKEN && !str_eq(json_get_str(line, "boot") ?: boot_id(), boot_id())),
+        .base = manifest_get_name(line, "base"),
+        .place = {manifest_get_name(line, "place"),
+                  .since_ns = records_get_count(line, "since_ns")},
+        .own = {.inputs = manifest_get_name(line, "inputs"),
+                .since_ns = records_get_count(line, "own_since_ns")},
+    };
+    marks_parse(&record->whole.marks, json_object_get(line, "marks"));
+    parse_names(&record->place.patterns, json_object_get(line, "patterns"));
+    if (json_array_size(json_object_get(line, "own")) % 2 == 0) {
+        parse_names(&record->own.folders, json_object_get(line, "own"));
+    }
+}
+
+static void remember(struct sync_state *state, const char *path, const struct held_file *file)
+{
+    struct held_file *copy = file ? xmalloc(sizeof(*copy)) : NULL;
+    if (file) {
+        *copy = *file;
+    }
+    free(file ? map_put(&state->files, path, copy) : map_remove(&state->files, path));
+}
+
+static void parse_file(struct sync_state *state, const char *path, const json_t *line)
+{
+    const struct held_file file = {
+        {(enum entry_type)(json_get_int(line, "type", ENTRY_FILE) & 3),
+         (uint32_t)json_get_int(line, "mode", 0),
+         {(uint64_t)number_at(line, "stamp", 0), number_at(line, "stamp", 1),
+          number_at(line, "stamp", 2), number_at(line, "stamp", 3)}},
+        (enum habit)MIN(records_get_count(line, "habit"), HABIT_LINGERING),
+        records_get_count(line, "serial"),
+        records_get_count(line, "batch"),
+    };
+    /* Format 1 has lines for files in doubt too. */
+    if (json_get_bool(line, "held") || !json_object_get(line, "stamp")) {
+        remember(state, path, json_get_bool(line, "held") ? &file : NULL);
+    }
+}
+
+static bool parse_line(const json_t *line, void *arg, struct error *err)
+{
+    struct sync_state *state = arg;
+    if (state->lines++ == 0) {
+        if (json_get_int(line, "format", 0) > FORMAT) {
+            return error_set(err, ERROR_DENIED, "a newer Spotter wrote it; upgrade Spotter");
+        }
+        SCOPED(freep) char *identity = manifest_get_name(line, "folder");
+        SCOPED(freep) char *own = identify(state);
+        state->is_known = str_eq(identity, own);
+        return state->is_known || error_set(err, ERROR_INVALID, "it is another folder's");
+    }
+    SCOPED(freep) char *path = manifest_get_name(line, "path");
+    if (path && path_is_confined(path)) {
+        parse_file(state, path, line);
+    } else {
+        parse_record(&state->record, line);
+    }
+    return true;
+}
+
+static bool load(struct sync_state *state, const char *state_dir, struct error *err)
+{
+    struct stat folder = {0};
+    fstat(state->lock, &folder);
+    SCOPED(buf_done) struct buf text = {0};
+    bool is_read = fs_read(state->path, MAX_BYTES, &text, err);
+    /* A kill may have cut the last line short. */
+    if (is_read && !manifest_each_line(buf_str(&text), text.len, parse_line, state, err) &&
+        err->kind == ERROR_DENIED) {
+        return error_wrap(err, "%s", state->path);
+    }
+    struct sync_record *record = &state->record;
+    record->is_in_doubt |= is_read && (text.len == 0 || text.data[0] == '\0');
+    if (record->script == SEAT_TAKEN || (record->is_in_doubt && !state->is_known)) {
+        record->script = SEAT_FAILED;
+        record->died_ns = folder.st_mtim.tv_sec * SECOND_NS + folder.st_mtim.tv_nsec + DYING_NS;
+    }
+    SCOPED(freep) char *seat_path = path_join(state_dir, OLD_SEAT);
+    SCOPED_JSON json_t *seat = NULL;
+    if (state->is_known && record->hosts == 0 && json_read(seat_path, MIB, &seat, err)) {
+        record->host = (size_t)records_get_count(seat, "host");
+        record->hosts = (size_t)records_get_count(seat, "hosts");
+    }
+    record->hosts =
+        record->host < record->hosts && record->hosts <= HEAD_MAX_HOSTS ? record->hosts : 0;
+    return true;
+}
+
+bool sync_state_open(struct sync_state *state, const char *state_dir, const char *dir,
+                     const char *uri, struct error *err)
 {
     if (!fs_mkdirs(state_dir, 0700, err)) {
         return false;
     }
-    SCOPED(fd_close) int lock = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (lock < 0) {
+    *state = (struct sync_state){.lock = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+                                 .path = path_join(state_dir, LEDGER),
+                                 .dir = xstrdup(dir),
+                                 .uri = xstrdup(uri)};
+    if (state->lock < 0) {
         return error_errno(err, errno, "open %s", state_dir);
     }
     /* A process that was just killed takes a moment to let go. */
-    for (int tries = 0; flock(lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK; tries++) {
+    for (int tries = 0; flock(state->lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+         tries++) {
         if (tries == LOCK_TRIES) {
             return error_set(err, ERROR_CONFLICT,
                              "another writer is already mirroring %s to %s; stop it first", dir,
@@ -52,276 +242,109 @@ bool sync_state_open(const char *state_dir, const char *dir, const char *uri,
         }
         clock_sleep_ms(LOCK_RETRY_MS);
     }
-    struct stat st = {0};
-    fstat(lock, &st);
-    int64_t touched_wall_ms = st.st_mtim.tv_sec * SECOND_MS + st.st_mtim.tv_nsec / 1000000;
-    struct sync_state *sync_state = xmalloc(sizeof(*sync_state));
-    *sync_state = (struct sync_state){.lock = TAKE_FD(lock),
-                                      .alive_ms = clock_from_wall_ms(touched_wall_ms),
-                                      .path = path_join(state_dir, SYNC_STATE_FILE),
-                                      .dir = xstrdup(dir),
-                                      .uri = xstrdup(uri)};
-    *ret_sync_state = sync_state;
-    return true;
+    return load(state, state_dir, err);
 }
 
-void sync_state_free(struct sync_state *sync_state)
+void sync_state_reset(struct sync_state *state)
 {
-    if (sync_state) {
-        fd_close(&sync_state->lock);
-        free(sync_state->path);
-        free(sync_state->dir);
-        free(sync_state->uri);
-        free(sync_state->identity);
-        buf_done(&sync_state->notes);
-        free(sync_state);
-    }
+    struct sync_record *record = &state->record;
+    marks_done(&record->whole.marks);
+    *record =
+        (struct sync_record){.base = record->base, .place = record->place, .own = record->own};
+    map_done_with(&state->files, free);
+    free(TAKE(state->identity));
+    SCOPED(freep) char *state_dir = path_dir(state->path);
+    SCOPED(freep) char *seat_path = path_join(state_dir, OLD_SEAT);
+    unlink(seat_path);
 }
 
-/* A folder that was removed and made again may get the same inode, but not the same birth time. */
-static char *identify(const struct sync_state *sync_state)
+void sync_state_show_life(const struct sync_state *state)
 {
-    struct statx st = {0};
-    statx(AT_FDCWD, sync_state->dir, 0, STATX_INO | STATX_BTIME, &st);
-    return xasprintf("%llu %lld.%u %s", (unsigned long long)st.stx_ino,
-                     (long long)st.stx_btime.tv_sec, st.stx_btime.tv_nsec, sync_state->uri);
+    futimens(state->lock, NULL);
 }
 
-static bool is_same_version(struct entry *entry, const json_t *line)
+static void add_file(struct buf *out, const char *path, const struct held_file *file)
 {
-    int64_t crc = json_get_int(line, "crc32c", -1);
-    if (!entry || entry->type != json_get_int(line, "type", -1)) {
-        return false;
+    SCOPED(freep) char *escaped = manifest_escape(path);
+    SCOPED_JSON json_t *name = json_text(escaped);
+    SCOPED(freep) char *quoted = json_compact(name);
+    buf_printf(out, "{\"path\":%s", quoted);
+    if (file) {
+        const struct file_version *version = &file->status.version;
+        buf_printf(
+            out,
+            ",\"held\":true,\"type\":%d,\"mode\":%u,\"habit\":%d,\"serial\":%jd,\"batch\":%jd,"
+            "\"stamp\":[%jd,%jd,%jd,%jd]",
+            file->status.type, file->status.mode, file->habit, (intmax_t)file->serial,
+            (intmax_t)file->batch, (intmax_t)version->inode, (intmax_t)version->size,
+            (intmax_t)version->mtime_ns, (intmax_t)version->ctime_ns);
     }
-    if (entry->type == ENTRY_DIR) {
-        return true;
-    }
-    if (entry->size != json_get_int(line, "size", -1) ||
-        entry->mtime_ns != json_get_int(line, "mtime_ns", -1)) {
-        return false;
-    }
-    if (entry->type == ENTRY_FILE && !entry->has_crc && crc >= 0) {
-        entry->has_crc = true;
-        entry->crc32c = (uint32_t)crc;
-    }
-    return entry->crc32c == crc;
+    buf_add_str(out, "}\n");
 }
 
-/* Where hosts share the prefix, what this one held counts as stored, though it may still wait for
- * the others' parts, or another may have replaced or deleted it since. */
-static void assume_stored(struct file_tree *folder, struct node *node, const json_t *line)
+void sync_state_note(struct sync_state *state, const char *path, const struct held_file *file)
 {
-    struct entry entry = {.type = node->seen.type,
-                          .mode = node->seen.mode,
-                          .mtime_ns = node->seen.stamp.mtime_ns,
-                          .size = json_get_int(line, "size", 0),
-                          .crc32c = (uint32_t)json_get_int(line, "crc32c", 0),
-                          .has_crc = node->seen.type == ENTRY_FILE,
-                          .target = node->seen.type == ENTRY_LINK ? xstrdup(node->target) : NULL,
-                          .host = json_get_bool(line, "foreign") ? folder->hosts : folder->host,
-                          .hosts = folder->hosts};
-    manifest_apply(folder->manifest, node->path, &entry);
-    file_tree_hold(folder, node, &node->seen.stamp, node->changed_ms);
-}
-
-static void replay(struct file_tree *folder, const char *path, const json_t *line)
-{
-    json_int_t numbers[4] = {0};
-    json_unpack(json_object_get(line, "stamp"), "[IIII]", &numbers[0], &numbers[1], &numbers[2],
-                &numbers[3]);
-    struct file_version stamp = {(uint64_t)numbers[0], numbers[1], numbers[2], numbers[3]};
-    struct node *node = file_tree_find(folder, path);
-    bool is_current = node && file_version_equal(&stamp, &node->seen.stamp);
-    if (!json_get_bool(line, "held")) {
-        if (is_current) {
-            node->doubted = json_get_bool(line, "doubted");
-            node->set_aside = json_get_bool(line, "aside");
-        }
-    } else if (folder->manifest ? is_same_version(manifest_get(folder->manifest, path), line)
-                                : is_current) {
-        node = file_tree_ensure(folder, path);
-        int64_t changed_ms = node->changed_ms;
-        file_tree_hold(folder, node, &stamp, changed_ms);
-    } else if (is_current && folder->hosts > 1) {
-        assume_stored(folder, node, line);
-    } else if (is_current) {
-        node->outdated = true;
+    remember(state, path, file);
+    if (state->identity) {
+        add_file(&state->notes, path, file);
+        state->lines++;
     }
 }
 
-static bool load_line(const json_t *line, void *arg, struct error *err)
+static bool write_all(const struct sync_state *state, const char *path, struct error *err)
 {
-    struct sync_state *sync_state = arg;
-    if (sync_state->lines++ == 0) {
-        if (json_get_int(line, "format", 0) > FORMAT) {
-            return error_set(err, ERROR_DENIED, "a newer Spotter wrote it; upgrade Spotter");
-        }
-        SCOPED(freep) char *identity = manifest_get_name(line, "folder");
-        sync_state->known = str_eq(identity, sync_state->identity);
-        return sync_state->known || error_set(err, ERROR_INVALID, "it is another folder's");
-    }
-    SCOPED(freep) char *path = manifest_get_name(line, "path");
-    if (path && path_is_confined(path)) {
-        replay(sync_state->loading, path, line);
-    } else {
-        sync_state->running = json_get_bool(line, "running");
-        sync_state->died_wall_ms = MAX(json_get_int(line, "died_ms", 0), 0);
-    }
-    return true;
-}
-
-bool sync_state_load(struct sync_state *sync_state, struct file_tree *folder, struct error *err)
-{
-    free(TAKE_AND_SET(sync_state->identity, identify(sync_state)));
-    sync_state->loading = folder;
-    sync_state->lines = 0;
-    sync_state->known = sync_state->running = false;
-    sync_state->died_wall_ms = 0;
+    SCOPED(freep) char *identity = identify(state);
+    SCOPED(freep) char *record = format_record(&state->record);
+    SCOPED_JSON json_t *first = json_pack("{si}", "format", FORMAT);
     SCOPED(buf_done) struct buf text = {0};
-    if (!fs_read(sync_state->path, SYNC_STATE_MAX_BYTES, &text, err) || text.len == 0) {
-        free(TAKE(sync_state->identity));
-        return true;
-    }
-    if (!manifest_each_line(text.data, text.len, load_line, sync_state, err)) {
-        free(TAKE(sync_state->identity)); /* such as a last line that a kill cut short */
-        return err->kind != ERROR_DENIED || error_wrap(err, "%s", sync_state->path);
-    }
-    return true;
-}
-
-bool sync_state_knows_folder(const struct sync_state *sync_state)
-{
-    return sync_state->known;
-}
-
-void sync_state_show_life(const struct sync_state *sync_state)
-{
-    futimens(sync_state->lock, NULL);
-}
-
-int64_t sync_state_death_ms(const struct sync_state *sync_state)
-{
-    if (sync_state->running) {
-        return sync_state->alive_ms + DYING_MS;
-    }
-    return sync_state->died_wall_ms
-               ? clock_now_ms() - MAX(clock_wall_ms() - sync_state->died_wall_ms, 0)
-               : NEVER_MS;
-}
-
-bool sync_state_is_running(const struct sync_state *sync_state)
-{
-    return sync_state->running;
-}
-
-static void add_line(struct sync_state *sync_state, json_t *line)
-{
-    manifest_add_line(&sync_state->notes, line);
-    json_decref(line);
-    sync_state->lines++;
-}
-
-static void add_state(struct sync_state *sync_state)
-{
-    add_line(sync_state, json_pack("{s:b, s:I}", "running", sync_state->running, "died_ms",
-                                   (json_int_t)sync_state->died_wall_ms));
-}
-
-static void set_state(struct sync_state *sync_state, bool running, int64_t died_wall_ms)
-{
-    if (sync_state->running != running || sync_state->died_wall_ms != died_wall_ms) {
-        sync_state->running = running;
-        sync_state->died_wall_ms = died_wall_ms;
-        add_state(sync_state);
-    }
-}
-
-void sync_state_set_running(struct sync_state *sync_state, bool running)
-{
-    set_state(sync_state, running, 0);
-}
-
-void sync_state_set_death(struct sync_state *sync_state, int64_t died_ms)
-{
-    set_state(sync_state, false, died_ms == NEVER_MS ? 0 : clock_to_wall_ms(died_ms));
-}
-
-static json_t *new_line(const struct node *node, const struct file_version *stamp)
-{
-    json_t *line =
-        json_pack("{s:[IIII]}", "stamp", (json_int_t)stamp->inode, (json_int_t)stamp->size,
-                  (json_int_t)stamp->mtime_ns, (json_int_t)stamp->ctime_ns);
-    manifest_set_name(line, "path", node->path);
-    return line;
-}
-
-void sync_state_note(struct sync_state *sync_state, const struct node *node)
-{
-    if (node->held) {
-        json_t *line = new_line(node, &node->held_version);
-        json_object_set_new(line, "held", json_true());
-        if (node->foreign) {
-            json_object_set_new(line, "foreign", json_true());
-        }
-        if (node->stored) {
-            json_set_int(line, "type", node->stored->type);
-            json_set_int(line, "size", node->stored->size);
-            json_set_int(line, "mtime_ns", node->stored->mtime_ns);
-            json_set_int(line, "crc32c", node->stored->crc32c);
-        }
-        add_line(sync_state, line);
-    }
-    if (node->slot && (node->doubted || node->set_aside)) {
-        json_t *line = new_line(node, &node->seen.stamp);
-        json_object_set_new(line, "doubted", json_boolean(node->doubted));
-        json_object_set_new(line, "aside", json_boolean(node->set_aside));
-        add_line(sync_state, line);
-    }
-}
-
-static bool rewrite(struct sync_state *sync_state, const struct file_tree *folder,
-                    const char *identity, struct error *err)
-{
-    buf_done(&sync_state->notes);
-    sync_state->lines = 0;
-    json_t *first = json_pack("{s:i}", "format", FORMAT);
     manifest_set_name(first, "folder", identity);
-    add_line(sync_state, first);
-    add_state(sync_state);
-    MAP_EACH(item, &folder->nodes) {
-        sync_state_note(sync_state, item->value);
+    manifest_add_line(&text, first);
+    buf_printf(&text, "%s\n", record);
+    MAP_EACH(item, &state->files) {
+        add_file(&text, item->key, item->value);
     }
-    SCOPED(freep) char *draft = xasprintf("%s.new", sync_state->path);
-    return fs_write(draft, sync_state->notes.data, sync_state->notes.len, 0600, err) &&
-           (rename(draft, sync_state->path) == 0 ||
-            error_errno(err, errno, "replace %s", sync_state->path));
+    SCOPED(freep) char *draft = xasprintf("%s.new", path);
+    return fs_write(draft, text.data, text.len, 0600, err) &&
+           (rename(draft, path) == 0 || error_errno(err, errno, "replace %s", path));
 }
 
-static bool append(const struct sync_state *sync_state, struct error *err)
+static bool append(const struct sync_state *state, struct error *err)
 {
-    SCOPED(fd_close) int fd = open(sync_state->path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    SCOPED(fd_close) int fd = open(state->path, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (fd < 0) {
-        return error_errno(err, errno, "open %s", sync_state->path);
+        return error_errno(err, errno, "open %s", state->path);
     }
-    return fd_write_all(fd, sync_state->notes.data, sync_state->notes.len, err) ||
-           error_wrap(err, "%s", sync_state->path);
+    return fd_write_all(fd, state->notes.data, state->notes.len, err) ||
+           error_wrap(err, "%s", state->path);
 }
 
-void sync_state_flush(struct sync_state *sync_state, const struct file_tree *folder)
+void sync_state_flush(struct sync_state *state)
 {
-    if (sync_state->notes.len == 0) {
-        return;
+    SCOPED(freep) char *identity = identify(state);
+    SCOPED(freep) char *record = format_record(&state->record);
+    if (!str_eq(record, state->record_text)) {
+        buf_printf(&state->notes, "%s\n", record);
+        state->lines++;
+        record = TAKE_AND_SET(state->record_text, record);
     }
-    SCOPED(freep) char *identity = identify(sync_state);
+    bool is_stale =
+        !str_eq(identity, state->identity) || state->lines > 2 * state->files.len + SPARE_LINES;
     struct error err;
-    bool ok = str_eq(identity, sync_state->identity) &&
-                      sync_state->lines <= 2 * folder->nodes.len + SPARE_LINES
-                  ? append(sync_state, &err)
-                  : rewrite(sync_state, folder, identity, &err);
-    str_assign(&sync_state->identity, ok ? identity : NULL);
-    buf_done(&sync_state->notes);
-    if (!ok && !TAKE_AND_SET(sync_state->warned, true)) {
-        log_warning("%s; the next mirror of %s will have to read every file", err.text,
-                    sync_state->dir);
+    bool ok = is_stale ? write_all(state, state->path, &err)
+                       : state->notes.len == 0 || append(state, &err);
+    state->lines = is_stale ? state->files.len : state->lines;
+    str_assign(&state->identity, ok ? identity : NULL);
+    buf_done(&state->notes);
+    if (!ok && !TAKE_AND_SET(state->has_warned, true)) {
+        log_warning("%s; the next mirror of %s will have to read every file", err.text, state->dir);
+    }
+}
+
+void sync_state_export(const struct sync_state *state, const char *state_dir)
+{
+    SCOPED(freep) char *path = path_join(state_dir, LEDGER);
+    struct error ignored;
+    if (fs_mkdirs(state_dir, 0700, &ignored)) {
+        write_all(state, path, &ignored);
     }
 }

@@ -1,37 +1,76 @@
 /* sync_state: remembers what this folder has held, on this machine, from one mirror to the next.
  * Losing it is safe: files are then compared by content, and nothing is deleted from the store. So
- * a failure to write it is only a warning. */
+ * a failure to write it is only a warning. One thread at a time uses it. */
 #pragma once
 
 #include "mirror/local/file_tree.h"
+#include "mirror/local/own_files.h"
+#include "mirror/local/save_place.h"
+#include "mirror/remote/seat.h"
 
-#define SYNC_STATE_FILE "ledger" /* in the state folder */
-#define SYNC_STATE_MAX_BYTES ((size_t)2 << 30)
+/* A version that was restored, or captured for the part `serial`. */
+struct held_file {
+    struct file_status status;
+    enum habit habit;
+    int64_t serial;
+    int64_t batch;
+};
 
-struct sync_state;
+struct sync_record {
+    uint32_t run; /* that the serials are of */
+    size_t host;
+    size_t hosts;      /* 0 if the folder has had no seat */
+    int64_t stored[2]; /* the serial of the last part of each kind that is known to be committed */
 
-/* Creates `state_dir` and locks it; ERROR_CONFLICT if another process has. */
-bool sync_state_open(const char *state_dir, const char *dir, const char *uri,
-                     struct sync_state **ret_sync_state, struct error *err);
-void sync_state_free(struct sync_state *sync_state);
+    /* The last capture that was whole. */
+    struct {
+        int64_t serial;
+        int64_t batch;
+        int64_t files; /* of that batch */
+        bool is_loss_nan;
+        struct marks marks;
+    } whole;
 
-/* Tells a newly scanned `folder` what it held. Gives the entries of `manifest` that lack a checksum
- * the one that we know. A sync state of another folder or prefix counts as empty. */
-bool sync_state_load(struct sync_state *sync_state, struct file_tree *folder, struct error *err);
+    enum seat_state script; /* SEAT_TAKEN while one runs, and SEAT_EMPTY if none has */
+    int64_t died_ns;        /* when it ended abnormally, by clock_wall_ns; or 0 */
+    bool is_in_doubt;       /* its machine has gone down meanwhile */
 
-bool sync_state_knows_folder(const struct sync_state *sync_state);
+    char *base; /* below which `place` is */
+    struct save_place place;
+    struct own_files own;
+};
 
-/* Whether a command is running on the folder. While one is, any thread shows life every second. */
-void sync_state_set_running(struct sync_state *sync_state, bool running);
-void sync_state_show_life(const struct sync_state *sync_state);
-bool sync_state_is_running(const struct sync_state *sync_state);
+struct sync_state {
+    struct sync_record record;
+    struct map files; /* struct held_file, by path */
+    bool is_known;    /* an earlier mirror of this folder has left it */
 
-/* When the last command ended abnormally, by clock_now_ms, or NEVER_MS. One that is still noted as
- * running died with its mirror, soon after the last sign of life. sync_state_set_running forgets
- * it. */
-int64_t sync_state_death_ms(const struct sync_state *sync_state);
-void sync_state_set_death(struct sync_state *sync_state, int64_t died_ms);
+    int lock;
+    char *path;
+    char *dir;
+    char *uri;
+    char *identity; /* that of the file on disk; NULL if it has to be written afresh */
+    char *record_text;
+    size_t lines;
+    struct buf notes;
+    bool has_warned;
+};
 
-/* Notes whether the node is held, doubted or set aside. Notes last once they are flushed. */
-void sync_state_note(struct sync_state *sync_state, const struct node *node);
-void sync_state_flush(struct sync_state *sync_state, const struct file_tree *folder);
+/* Creates `state_dir`, locks it and reads it; ERROR_CONFLICT if another process has it. The state
+ * of another folder or prefix counts as empty. A script that is still noted as running has died. */
+bool sync_state_open(struct sync_state *state, const char *state_dir, const char *dir,
+                     const char *uri, struct error *err);
+void sync_state_done(struct sync_state *state);
+
+/* Forgets all files, and all of the record but the place. */
+void sync_state_reset(struct sync_state *state);
+
+/* NULL forgets the path. Notes, and changes of the record, last once they are flushed. */
+void sync_state_note(struct sync_state *state, const char *path, const struct held_file *file);
+void sync_state_flush(struct sync_state *state);
+
+/* Call every second while a script runs, so that the time of a death is known. */
+void sync_state_show_life(const struct sync_state *state);
+
+/* Leaves a copy in another state folder. */
+void sync_state_export(const struct sync_state *state, const char *state_dir);

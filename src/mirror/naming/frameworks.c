@@ -7,69 +7,48 @@
 #include "base/mem.h"
 #include "base/path.h"
 #include "base/str.h"
-#include "formats/crc.h"
+#include "mirror/naming/save_name.h"
 #include "store/store.h"
 
-#define DIGITS "0123456789"
-
-/* torch.save, Lightning, safetensors and Keras models are one file a save, and Orbax renames a
- * whole folder into place: they need no row. */
-const struct framework frameworks[] = {
-    {
-        .framework = "Hugging Face Trainer",
-        .folder = "checkpoint-[0-9]*",
-        .proof = "training_args.bin",
-        .hints = "model*.safetensors|pytorch_model*.bin|adapter_model.*",
-        .marker = "trainer_state.json",
-    },
-    {
-        .framework = "torch.distributed.checkpoint",
-        .proof = "__[0-9]*_[0-9]*.distcp",
-        .marker = ".metadata",
-        .is_sharded = true,
-        .marker_lists = true,
-    },
-    {
-        .framework = "DeepSpeed", /* which can be told to write no marker */
-        .hints = "*mp_rank_[0-9]*_model_states.pt",
-        .marker = "../latest",
-        .is_sharded = true,
-    },
-    {
-        .framework = "Keras BackupAndRestore",
-        .hints = "latest.weights.h5",
-        .folder = "*backup*",
-        .marker = "training_metadata.json",
-    },
-    {0},
+/* Patterns are fnmatch's, with "|" between choices. */
+static const struct framework {
+    const char *folder; /* for the path of the files' folder; NULL for any */
+    const char *data;   /* for the names of files that the marker always follows, or NULL */
+    const char *marker;
+    bool marker_is_last;
+} frameworks[] = {
+    /* Hugging Face Trainer */
+    {"*checkpoint-[0-9]*", "training_args.bin", "trainer_state.json", true},
+    /* torch.distributed.checkpoint, whose users write several folders or further files */
+    {NULL, "__[0-9]*_[0-9]*.distcp", "*.metadata", false},
+    /* TensorFlow */
+    {NULL, "*.data-[0-9]*-of-[0-9]*", "*.index", false},
+    /* Keras's BackupAndRestore */
+    {"*backup*", NULL, "training_metadata.json", true},
+    /* Orbax, which renames the whole folder into place */
+    {NULL, NULL, "_CHECKPOINT_METADATA", true},
 };
 
-_Static_assert(ARRAY_LEN(frameworks) - 1 <= 8, "layouts_of_data needs a wider result");
+_Static_assert(ARRAY_LEN(frameworks) <= 8, "struct framework_signs needs wider masks");
 
 static const char temporary[] = ".tmp??????"               /* safetensors */
-                                "|.metadata.tmp"           /* torch.distributed.checkpoint */
+                                "|*.metadata.tmp"          /* torch.distributed.checkpoint */
                                 "|tmp-checkpoint-[0-9]*"   /* Hugging Face Trainer */
                                 "|*.orbax-checkpoint-tmp*" /* Orbax */
-                                "|*.tempstate[0-9]*"       /* TensorFlow, as are the next */
-                                "|checkpoint.tmp[0-9a-f]*"
-                                "|part-[0-9]*-of-[0-9]*.data-*|part-[0-9]*-of-[0-9]*.index"
-                                "|.nfs[0-9a-f]???????*"; /* NFS's name for a deleted, open file */
+                                "|*.tempstate[0-9]*|checkpoint.tmp[0-9a-f]*" /* TensorFlow */
+                                "|*.tmp|*.partial";
 
-static const char other_markers[] = "*.index|_CHECKPOINT_METADATA|commit_success.txt";
-static const char text_pointers[] = "latest|checkpoint";
-static const char other_pointers[] = "last.ckpt";
-static const char tensorflow_data[] = "*.data-[0-9]*-of-[0-9]*";
-static const char event_files[] = "*tfevents*";
-static const char line_files[] =
-    "*.log|*.out|*.err|*.jsonl|*.ndjson|*.csv|*.tsv|log.txt|stdout|stderr";
-static const char shards[] = "*-of-*|*rank*|*shard*|*part*|*.distcp";
+static const char pointers[] = "latest*|checkpoint|last.ckpt";
+static const char logs[] = "*.log|log*.txt|*[-_.]log.txt|stdout|stderr";
+static const char open_files[] = "*tfevents*|*.out|*.err|*lock";
+static const char tables[] = "*.jsonl|*.ndjson|*.csv|*.tsv";
 
-bool frameworks_match(const char *patterns, const char *name)
+static bool matches(const char *patterns, const char *name)
 {
     while (!str_empty(patterns)) {
         char pattern[64];
         size_t len = strcspn(patterns, "|");
-        snprintf(pattern, sizeof(pattern), "%.*s", (int)len, patterns);
+        *(char *)mempcpy(pattern, patterns, len) = '\0';
         if (fnmatch(pattern, name, 0) == 0) {
             return true;
         }
@@ -78,118 +57,72 @@ bool frameworks_match(const char *patterns, const char *name)
     return false;
 }
 
-uint8_t frameworks_of_data(const char *folder, const char *name)
+static bool is_temporary(const char *path)
 {
-    unsigned found = 0;
-    for (const struct framework *layout = frameworks; layout->framework; layout++) {
-        if ((!layout->folder || frameworks_match(layout->folder, folder)) &&
-            (frameworks_match(layout->proof, name) || frameworks_match(layout->hints, name))) {
-            found |= 1U << (layout - frameworks);
-        }
-    }
-    return (uint8_t)found;
-}
-
-char *frameworks_index_of(const char *name)
-{
-    const char *suffix = strrchr(name, '.');
-    return suffix && frameworks_match(tensorflow_data, suffix)
-               ? xasprintf("%.*s.index", (int)(suffix - name), name)
-               : NULL;
-}
-
-const char *frameworks_list_of(const char *name)
-{
-    for (const struct framework *layout = frameworks; layout->framework; layout++) {
-        if (layout->marker_lists && frameworks_match(layout->proof, name)) {
-            return layout->marker;
-        }
-    }
-    return NULL;
-}
-
-bool frameworks_is_list(const char *name)
-{
-    for (const struct framework *layout = frameworks; layout->framework; layout++) {
-        if (layout->marker_lists && str_eq(layout->marker, name)) {
+    SCOPED(freep)
+    char *copy = strstr(path, "mp") || strstr(path, ".partial") ? xstrdup(path) : NULL;
+    for (char *rest = copy; rest;) {
+        if (matches(temporary, strsep(&rest, "/"))) {
             return true;
         }
     }
     return false;
 }
 
-enum save_role frameworks_rank(const char *name)
+struct framework_signs frameworks_signs(const char *path, bool is_first_host)
 {
-    if (frameworks_is_text_pointer(name) || frameworks_match(other_pointers, name)) {
-        return RANK_POINTER;
-    }
-    for (const struct framework *layout = frameworks; layout->framework; layout++) {
-        if (str_eq(layout->marker, name)) {
-            return RANK_MARKER;
+    struct framework_signs signs = {.is_temporary = is_temporary(path)};
+    SCOPED(freep) char *folder = path_dir(path);
+    const char *name = path_base(path);
+    for (size_t i = 0; i < ARRAY_LEN(frameworks); i++) {
+        const struct framework *framework = &frameworks[i];
+        if (framework->folder && !matches(framework->folder, folder)) {
+            continue;
+        }
+        if (matches(framework->marker, name)) {
+            signs.is_marker |= (uint8_t)(1U << i);
+            signs.is_last |= framework->marker_is_last;
+        } else if (is_first_host && matches(framework->data, name)) {
+            signs.needs_marker |= (uint8_t)(1U << i);
+            signs.may_come_late |= !framework->marker_is_last;
         }
     }
-    return frameworks_match(other_markers, name) ? RANK_MARKER : RANK_DATA;
+    return signs;
 }
 
-bool frameworks_is_text_pointer(const char *name)
+enum save_role frameworks_role(const char *path)
 {
-    return frameworks_match(text_pointers, name);
-}
-
-char *frameworks_pointer_target(const char *name, const char *text)
-{
-    const char *quoted = str_after(text, "model_checkpoint_path: \"");
-    if (quoted && str_eq(name, "checkpoint")) {
-        /* The path may be absolute, as the script sees it. */
-        SCOPED(freep) char *prefix = xstrndup(quoted, strcspn(quoted, "\""));
-        return xasprintf("%s.index", path_base(prefix));
+    if (matches(pointers, path_base(path))) {
+        return ROLE_POINTER;
     }
-    size_t len = strcspn(text, "\r\n");
-    return len > 0 ? xstrndup(text, len) : NULL;
+    return frameworks_signs(path, false).is_marker ? ROLE_MARKER : ROLE_DATA;
 }
 
-bool frameworks_is_temporary(const char *name)
+bool frameworks_is_occasional(const char *path)
 {
-    return frameworks_match(temporary, name);
+    return save_name_has_word(path, "best");
 }
 
-enum growth frameworks_growth(const char *name)
+bool frameworks_is_log(const char *path)
 {
-    if (frameworks_match(event_files, name)) {
-        return GROWTH_EVENTS;
-    }
-    return frameworks_match(line_files, name) ? GROWTH_LINES : GROWTH_NONE;
+    return matches(logs, path_base(path));
+}
+
+bool frameworks_stays_open(const char *path)
+{
+    const char *name = path_base(path);
+    return frameworks_is_log(path) || matches(open_files, name) ||
+           (matches(tables, name) &&
+            save_name_has_word(path, "log|metric|history|progress|result|stats|loss|event") &&
+            !save_name_has_word(name, "state|weight|model|param"));
 }
 
 bool frameworks_is_ignored(const char *path)
 {
-    const char *rest = str_after(path, FRAMEWORKS_RESTORE_DIR) ?: str_after(path, STORE_PRIVATE)
-                       ?: str_after(path, "lost+found"); /* a volume's, which only root may read */
-    return (rest && (!*rest || *rest == '/')) || strstr(path_base(path), ".sagemaker-upload");
-}
-
-char *frameworks_shape(const char *path)
-{
-    struct buf shape = {0};
-    while (*path) {
-        size_t digits = strspn(path, DIGITS);
-        buf_add(&shape, digits > 0 ? "#" : path, 1);
-        path += MAX(digits, 1);
-    }
-    return buf_take(&shape);
-}
-
-uint32_t frameworks_serial(const char *name)
-{
-    /* The suffix is left out for the sake of ".h5", unless it is the number. */
-    const char *suffix = strrchr(name, '.');
-    const char *end =
-        suffix && !strchr(DIGITS, suffix[1]) && !strchr(suffix, '-') ? suffix : name + strlen(name);
-    uint32_t serial = 0;
-    for (const char *at = name; (at += strcspn(at, DIGITS)) < end;) {
-        size_t digits = strspn(at, DIGITS);
-        serial = crc32c_add(serial, at, digits) | 1;
-        at += digits;
-    }
-    return serial && !frameworks_match(shards, name) ? serial : 0;
+    const char *rest = str_after(path, FRAMEWORKS_RESTORE_DIR)
+                           ?: str_after(path, "lost+found"); /* a volume's, for root alone */
+    const char *name = path_base(path);
+    return (rest && (!*rest || *rest == '/')) || str_eq(name, STORE_PRIVATE) ||
+           store_key_is_private(path) || strstr(name, ".sagemaker-upload") ||
+           matches(".nfs[0-9a-f]???????*", name); /* NFS's name for a deleted, open file */
 }

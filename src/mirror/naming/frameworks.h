@@ -1,5 +1,7 @@
-/* frameworks: lists how frameworks name and mark their saves. No I/O. Patterns are fnmatch's, with
- * "|" between choices. */
+/* frameworks: lists how frameworks name and mark their saves. Pure.
+ *
+ * What is here only hastens a save or holds it back. A save that no row describes is just as
+ * safe. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,52 +10,29 @@
 /* Where a restore downloads to, inside the folder, until all is verified. */
 #define FRAMEWORKS_RESTORE_DIR ".spotter-restore"
 
-/* A folder of data files that one later file declares complete. */
-struct framework {
-    const char *framework;
-    const char *folder; /* the folder's own name; NULL for any */
-    const char *proof;  /* data files that are always followed by the marker; may be NULL */
-    const char *hints;  /* data files that other programs write too; may be NULL */
-    const char *marker; /* a name; after "../", one beside the folder */
-    bool is_sharded;    /* hosts write data files whose marker is on another */
-    bool marker_lists;  /* it names all the files of `proof` */
+/* What one file's path says. Each mask has a bit for each framework. */
+struct framework_signs {
+    uint8_t needs_marker; /* the framework always writes its marker after this file */
+    uint8_t is_marker;
+    bool may_come_late; /* the script may train on while the marker is yet to come */
+    bool is_last;       /* nothing of the save comes after this marker */
+    bool is_temporary;  /* it is renamed once it is complete */
 };
 
-/* Ends with an all-zero one. */
-extern const struct framework frameworks[];
+/* With `is_first_host` false, a marker that only the first host writes is not needed. */
+struct framework_signs frameworks_signs(const char *path, bool is_first_host);
 
-bool frameworks_match(const char *patterns, const char *name);
+/* The order in which a save's files should appear to other tools. */
+enum save_role { ROLE_DATA, ROLE_MARKER, ROLE_POINTER, ROLE_COUNT };
+enum save_role frameworks_role(const char *path);
 
-/* Bit N is set if `name`, in a folder called `folder`, is a data file of layouts[N]. */
-uint8_t frameworks_of_data(const char *folder, const char *name);
+/* A file that only some saves have, such as the best model so far. */
+bool frameworks_is_occasional(const char *path);
 
-/* The name of the index that must follow a data file in the same folder, or NULL. */
-char *frameworks_index_of(const char *name);
+bool frameworks_is_log(const char *path);
 
-/* The name of the file beside a data file that lists it and its like, or NULL. */
-const char *frameworks_list_of(const char *name);
-bool frameworks_is_list(const char *name);
-
-/* The order in which a save's files should appear. */
-enum save_role { RANK_DATA, RANK_MARKER, RANK_POINTER, RANK_COUNT };
-enum save_role frameworks_rank(const char *name);
-
-/* Whether the file's text names a save, and the name that `text` gives, relative to its folder. */
-bool frameworks_is_text_pointer(const char *name);
-char *frameworks_pointer_target(const char *name, const char *text);
-
-/* A file or folder that a framework renames once it is complete. */
-bool frameworks_is_temporary(const char *name);
-
-/* Files that are never complete, and of which any prefix that ends with a record is valid. */
-enum growth { GROWTH_NONE, GROWTH_LINES, GROWTH_EVENTS };
-enum growth frameworks_growth(const char *name);
+/* A file whose name may be that of a log or a lock, which a script keeps open for good. */
+bool frameworks_stays_open(const char *path);
 
 /* Paths that go in neither direction. */
 bool frameworks_is_ignored(const char *path);
-
-/* With "#" for each number, so that the members of a series are equal. */
-char *frameworks_shape(const char *path);
-
-/* Equal for names with the same numbers; 0 if there are none, or if they count shards. */
-uint32_t frameworks_serial(const char *name);

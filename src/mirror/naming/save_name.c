@@ -1,173 +1,155 @@
 #include "mirror/naming/save_name.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
+#include "base/buf.h"
 #include "base/mem.h"
-#include "base/path.h"
-#include "base/str.h"
-#include "mirror/naming/frameworks.h"
 
 #define DIGITS "0123456789"
 
-static const char before_rank[] = "*rank|*shard|*part|*worker|*node|*host|*algo|*proc|*gpu|*-of"
-                                  "|rng_state|random_states";
-static const char step_words[] = "*step*|*epoch*|*iter*";
-static const char save_words[] = "*checkpoint*|*ckpt*|*save*|*snap*";
-static const char per_rank[] = "*rng_state_[0-9]*|*random_states_[0-9]*|*zero_pp_rank_[0-9]*";
+static const char step_words[] =
+    "step|steps|epoch|ep|iter|iteration|round|checkpoint|ckpt|snapshot";
+static const char shard_words[] = "rank|shard|part|layer|expert|of|host|node|algo|worker";
 
-/* A name in two versions, each with "#" for one kind of number. */
-struct masks {
-    struct buf no_ranks;
-    struct buf no_steps;
-    int ranks;
-    int steps;
-};
+static const char model_words[] = "model|weights|state|net|agent|policy|save";
 
-static void masks_done(struct masks *masks)
+enum { SHORTEST_HASH = 12, LONGEST_STEP = 18 };
+
+/* The length of the number at `at`, or 0. A long run of hexadecimal digits is a random name. */
+static size_t number_len(const char *path, const char *at)
 {
-    buf_done(&masks->no_ranks);
-    buf_done(&masks->no_steps);
+    size_t hex = at == path || !isalnum((unsigned char)at[-1]) ? strspn(at, DIGITS "abcdef") : 0;
+    return hex >= SHORTEST_HASH ? hex : strspn(at, DIGITS);
 }
 
-static bool is_rank(const char *name, const char *number, const char *after)
+static bool is_among(const char *words, const char *word, size_t len, bool may_go_on)
 {
-    while (number > name && strchr("-_=.", number[-1])) {
-        number--;
-    }
-    SCOPED(freep) char *before = xstrndup(name, (size_t)(number - name));
-    return frameworks_match(before_rank, before) || str_starts(after, "-of-");
-}
-
-static struct masks mask(const char *name, bool last_is_rank)
-{
-    struct masks masks = {0};
-    for (const char *at = name; *at;) {
-        size_t digits = strspn(at, DIGITS);
-        const char *after = at + MAX(digits, 1);
-        bool rank =
-            digits > 0 && (is_rank(name, at, after) || (last_is_rank && !strpbrk(after, DIGITS)));
-        bool step = digits > 0 && !rank;
-        buf_add(&masks.no_ranks, rank ? "#" : at, step ? digits : 1);
-        buf_add(&masks.no_steps, step ? "#" : at, rank ? digits : 1);
-        masks.ranks += rank;
-        masks.steps += step;
-        at = after;
-    }
-    return masks;
-}
-
-/* How sure it is that a name's number counts saves. */
-enum oom_and_disk {
-    NO_STEP,
-    FILE_OF_TWO_NUMBERS,
-    FILE_OF_RANK,
-    ANY_FOLDER,
-    NAMED_FILE,
-    NAMED_FOLDER
-};
-
-static enum oom_and_disk weigh(const char *name, bool is_folder)
-{
-    SCOPED(masks_done) struct masks masks = mask(name, false);
-    if (masks.steps == 0) {
-        return NO_STEP;
-    }
-    bool says_step = frameworks_match(step_words, name);
-    bool says_save = frameworks_match(save_words, name);
-    if (is_folder) {
-        return says_step || says_save ? NAMED_FOLDER : ANY_FOLDER;
-    }
-    if (says_step || masks.ranks > 0) {
-        return says_step || says_save ? NAMED_FILE : FILE_OF_RANK;
-    }
-    return masks.steps > 1 && frameworks_serial(name) ? FILE_OF_TWO_NUMBERS : NO_STEP;
-}
-
-/* Other numbers than ranks tell runs apart, as in "fold1/step-20" and "fold2/step-20". */
-static void mask_above(const char *path, const char *end, struct buf *out, bool *ret_guessed)
-{
-    for (size_t len; path < end; path += len + 1) {
-        len = strcspn(path, "/");
-        SCOPED(freep) char *name = xstrndup(path, len);
-        bool is_bare = strspn(name, DIGITS) == len;
-        SCOPED(masks_done) struct masks masks = mask(name, is_bare);
-        buf_printf(out, "%s/", buf_str(&masks.no_ranks));
-        *ret_guessed |= is_bare;
-    }
-}
-
-char *save_name_series(const char *save)
-{
-    SCOPED(freep) char *shape = frameworks_shape(path_base(save));
-    return xasprintf("%.*s%s", (int)(path_base(save) - save), save, shape);
-}
-
-struct save_name save_name_of(const char *path, bool is_folder)
-{
-    enum oom_and_disk best = NO_STEP;
-    const char *start = NULL;
-    size_t len = 0;
-    for (const char *at = path; *at; at += *at == '/') {
-        SCOPED(freep) char *name = xstrndup(at, strcspn(at, "/"));
-        enum oom_and_disk evidence = weigh(name, is_folder || at[strlen(name)]);
-        if (evidence > best || (evidence == best && best == ANY_FOLDER)) {
-            best = evidence;
-            start = at;
-            len = strlen(name);
+    while (*words) {
+        size_t own = strcspn(words, "|");
+        if ((may_go_on ? own <= len : own == len) && strncasecmp(words, word, own) == 0) {
+            return true;
         }
-        at += strlen(name);
+        words += own + (words[own] == '|');
     }
-    struct save_name place = {.shape = frameworks_shape(path)};
-    if (!start) {
-        const char *slash = strrchr(place.shape, '/');
-        place.save = is_folder
-                         ? xasprintf("%s/", place.shape)
-                         : xstrndup(place.shape, slash ? (size_t)(slash - place.shape) + 1 : 0);
-        place.series = xstrdup(place.save);
-        place.role = xstrdup(path);
-        return place;
+    return false;
+}
+
+/* Whether the letters before `at`, less one separator, are one of `words`. */
+static bool follows_word(const char *path, const char *at, const char *words)
+{
+    const char *end = at > path && strchr("-_=.", at[-1]) ? at - 1 : at;
+    const char *start = end;
+    while (start > path && isalpha((unsigned char)start[-1])) {
+        start--;
     }
-    place.is_guess = best == FILE_OF_TWO_NUMBERS;
-    SCOPED(buf_done) struct buf above = {0};
-    mask_above(path, start, &above, &place.is_guess);
-    SCOPED(freep) char *name = xstrndup(start, len);
-    SCOPED(masks_done) struct masks masks = mask(name, best == FILE_OF_TWO_NUMBERS);
-    place.save = xasprintf("%s%s", buf_str(&above), buf_str(&masks.no_ranks));
-    place.series = save_name_series(place.save);
-    place.role =
-        xasprintf("%.*s%s%s", (int)(start - path), path, buf_str(&masks.no_steps), start + len);
-    place.save_len = (size_t)(start - path) + len;
-    return place;
+    return is_among(words, start, (size_t)(end - start), false);
 }
 
-void save_name_done(struct save_name *place)
+static bool counts_shards(const char *path, const char *number)
 {
-    free(place->save);
-    free(place->series);
-    free(place->role);
-    free(place->shape);
-    *place = (struct save_name){0};
+    return follows_word(path, number, shard_words) ||
+           strncmp(number + strspn(number, DIGITS), "-of-", 4) == 0;
 }
 
-bool save_name_has_rank(const char *path)
+char *save_name_pattern(const char *path)
 {
-    SCOPED(save_name_done) struct save_name place = save_name_of(path, false);
-    return !str_eq(place.role, place.shape);
-}
-
-bool save_name_is_per_rank(const char *path)
-{
-    return frameworks_match(per_rank, path);
-}
-
-long save_name_named_rank(const char *path)
-{
-    long rank = -1;
-    /* DeepSpeed and Megatron count model-parallel ranks so, of which there is often just one. */
-    for (const char *at = strstr(path, "mp_rank") ? "" : path; (at = strstr(at, "rank"));) {
-        at += strlen("rank");
-        at += strspn(at, "-_=.");
-        rank = strspn(at, DIGITS) > 0 ? strtol(at, NULL, 10) : rank;
+    struct buf pattern = {0};
+    for (const char *at = path; *at;) {
+        size_t len = number_len(path, at);
+        buf_add(&pattern, len > 0 ? "#" : at, 1);
+        at += MAX(len, 1);
     }
-    return rank;
+    return buf_take(&pattern);
+}
+
+struct save_name save_name_of(const char *path)
+{
+    SCOPED(freep) char *pattern = save_name_pattern(path);
+    struct save_name name = {.family = XXH3_64bits(pattern, strlen(pattern)) >> 1 | 1,
+                             .step = SAVE_NAME_NO_STEP};
+    for (const char *at = path; *at;) {
+        size_t len = number_len(path, at);
+        name.numbers += len > 0;
+        bool is_step = len > 0 && len <= LONGEST_STEP && len == strspn(at, DIGITS) &&
+                       follows_word(path, at, step_words) && !counts_shards(path, at);
+        if (is_step && (name.step == SAVE_NAME_NO_STEP ||
+                        !memchr(path + name.stem_len, '/', (size_t)(at - path) - name.stem_len))) {
+            /* In "epoch=1-step=200", the later number is the finer. */
+            name.step = strtoll(at, NULL, 10);
+            name.stem_len = (size_t)(at - path) + len;
+            name.step_names_folder = strchr(at, '/') != NULL;
+        } else if (len > 0) {
+            name.has_other_number = true;
+            name.counts_shards |= counts_shards(path, at);
+            name.stem_len = name.stem_len ?: (size_t)(at - path) + len;
+        }
+        at += MAX(len, 1);
+    }
+    SCOPED(freep) char *stem = xstrndup(path, name.stem_len);
+    SCOPED(freep) char *stem_pattern = save_name_pattern(stem);
+    name.stem_family = XXH3_64bits(stem_pattern, strlen(stem_pattern));
+    return name;
+}
+
+struct save_name_change save_name_compare(const char *from, const char *to)
+{
+    size_t index = 0;
+    for (const char *a = from, *b = to; *a && *b;) {
+        size_t a_len = number_len(from, a);
+        size_t b_len = number_len(to, b);
+        if (a_len > 0 && b_len > 0 && (a_len != b_len || memcmp(a, b, a_len) != 0)) {
+            bool is_decimal = MAX(a_len, b_len) <= LONGEST_STEP && a_len == strspn(a, DIGITS) &&
+                              b_len == strspn(b, DIGITS);
+            return (struct save_name_change){
+                index,
+                b > to ? b[-1] : 0,
+                strtoll(a, NULL, 10),
+                strtoll(b, NULL, 10),
+                !is_decimal || counts_shards(to, b),
+                b[b_len] == '/',
+                b[b_len] == '/' || follows_word(to, b, "v|version") ||
+                    save_name_has_word(strrchr(to, '/') ?: to, model_words)};
+        }
+        index += a_len > 0;
+        a += MAX(a_len, 1);
+        b += MAX(b_len, 1);
+    }
+    return (struct save_name_change){.index = SIZE_MAX};
+}
+
+bool save_name_has_number(const char *path, char before, int64_t number)
+{
+    for (const char *at = path; *(at += strcspn(at, DIGITS)); at += strspn(at, DIGITS)) {
+        if ((at > path ? at[-1] : 0) == before && strtoll(at, NULL, 10) == number &&
+            !counts_shards(path, at)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+int64_t save_name_number(const char *path, size_t index)
+{
+    for (const char *at = path; *at;) {
+        size_t len = number_len(path, at);
+        if (len > 0 && index-- == 0) {
+            return counts_shards(path, at) ? -1 : strtoll(at, NULL, 10);
+        }
+        at += MAX(len, 1);
+    }
+    return -1;
+}
+
+bool save_name_has_word(const char *path, const char *words)
+{
+    for (const char *at = path; *at; at++) {
+        bool begins = at == path || !isalpha((unsigned char)at[-1]);
+        if (begins && is_among(words, at, strlen(at), true)) {
+            return true;
+        }
+    }
+    return false;
 }

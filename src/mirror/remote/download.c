@@ -5,8 +5,10 @@
 
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/mem.h"
 #include "base/utf8.h"
 #include "formats/crc.h"
+#include "mirror/remote/records.h"
 #include "store/transfer.h"
 
 struct download {
@@ -27,7 +29,7 @@ static bool take_bytes(void *arg, const void *data, size_t len, int64_t offset, 
     return fd_pwrite_all(download->fd, data, len, offset, err);
 }
 
-static bool fetch_object(struct store *store, const char *key, struct entry *entry, int fd,
+static bool fetch_object(struct store *store, const char *key, const struct entry *entry, int fd,
                          struct progress *progress, struct error *err)
 {
     struct download download = {.fd = fd, .limit = entry->size};
@@ -56,37 +58,40 @@ static bool fetch_object(struct store *store, const char *key, struct entry *ent
                          "%s is damaged or was changed: its %s is not the one that was committed",
                          printable, download.size != entry->size ? "size" : "checksum");
     }
-    entry->crc32c = download.crc32c;
-    entry->has_crc = true;
     return true;
 }
 
-static bool fetch_either(struct store *store, const char *path, struct entry *entry, int fd,
-                         struct progress *progress, struct error *err)
+static bool fetch_copy(struct store *store, const char *path, const struct entry *entry,
+                       bool is_aside, int fd, struct progress *progress, struct error *err)
 {
-    if (entry->side) {
-        SCOPED(freep) char *key = xasprintf(COMMIT_LOG_SIDE "%s", entry->side);
-        if (fetch_object(store, key, entry, fd, progress, err)) {
-            return true;
-        }
-        if (err->kind != ERROR_NOT_FOUND) {
-            return false;
-        }
-    }
-    return fetch_object(store, path, entry, fd, progress, err);
+    SCOPED(freep) char *key = is_aside ? records_side_key(entry->side) : xstrdup(path);
+    return (store_key_valid(store, key, err) ||
+            error_set(err, ERROR_NOT_FOUND, "its side copy is missing")) &&
+           fetch_object(store, key, entry, fd, progress, err);
 }
 
-bool download_file(struct store *store, const char *path, struct entry *entry, int fd,
-                   struct progress *progress, struct error *err)
+static bool may_be_elsewhere(const struct error *err)
 {
-    if (fetch_either(store, path, entry, fd, progress, err)) {
+    return err->kind == ERROR_NOT_FOUND || err->kind == ERROR_CORRUPT ||
+           err->kind == ERROR_CONFLICT;
+}
+
+bool download_file(struct store *store, const char *path, const struct entry *entry, bool is_aside,
+                   int fd, struct progress *progress, struct error *err)
+{
+    if (fetch_copy(store, path, entry, is_aside, fd, progress, err)) {
         return true;
     }
-    /* The damage may have been done on the way. */
+    /* A live writer may have moved it, or the damage may have been done on the way. */
     struct error first = *err;
-    if (err->kind != ERROR_CORRUPT || !fetch_either(store, path, entry, fd, progress, err)) {
+    if (may_be_elsewhere(err) && fetch_copy(store, path, entry, !is_aside, fd, progress, err)) {
+        return true;
+    }
+    if (!may_be_elsewhere(err) || !fetch_copy(store, path, entry, is_aside, fd, progress, err)) {
         return false;
     }
-    log_warning("%s; a second download was good", first.text);
+    if (first.kind == ERROR_CORRUPT) {
+        log_warning("%s; a second download was good", first.text);
+    }
     return true;
 }

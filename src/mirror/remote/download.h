@@ -1,9 +1,10 @@
-/* download: downloads one committed file, and verifies it against the manifest. */
+/* download: downloads one version of a file, and verifies it against its record. */
 #pragma once
 
-#include "mirror/remote/commit_log.h"
+#include "mirror/remote/manifest.h"
+#include "store/store.h"
 
-/* Writes the file at `path` in the commit to `fd`, and gives `entry` a checksum if it has none.
- * Bytes other than the commit's are ERROR_CORRUPT. Any thread may call it. */
-bool download_file(struct store *store, const char *path, struct entry *entry, int fd,
-                   struct progress *progress, struct error *err);
+/* `is_aside` says that its side copy was there when the prefix was listed. `fd` is open to read and
+ * write. */
+bool download_file(struct store *store, const char *path, const struct entry *entry, bool is_aside,
+                   int fd, struct progress *progress, struct error *err);

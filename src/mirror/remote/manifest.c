@@ -1,13 +1,14 @@
 #include "mirror/remote/manifest.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/mem.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/utf8.h"
-#include "mirror/naming/frameworks.h"
 
 enum { MAX_RECORD_NAME_BYTES = 47 };
 
@@ -18,16 +19,27 @@ static const char *const type_names[] = {
     [ENTRY_LINK] = "link",
 };
 
+static const char *const habit_names[] = {
+    [HABIT_APPENDED] = "appended",
+    [HABIT_TICKER] = "rewritten",
+    [HABIT_DATABASE] = "database",
+    [HABIT_LINGERING] = "open",
+};
+
 void entry_done(struct entry *entry)
 {
     free(TAKE(entry->target));
     free(TAKE(entry->side));
+    free(TAKE(entry->blocks));
 }
 
-bool entry_is_data(const struct entry *entry, const char *path)
+struct entry entry_copy(const struct entry *entry)
 {
-    return entry->type == ENTRY_LINK ||
-           (entry->type == ENTRY_FILE && frameworks_growth(path_base(path)) == GROWTH_NONE);
+    struct entry copy = *entry;
+    copy.target = xstrdup(entry->target);
+    copy.side = xstrdup(entry->side);
+    copy.blocks = xstrdup(entry->blocks);
+    return copy;
 }
 
 static void entry_free(void *entry)
@@ -50,10 +62,6 @@ struct entry *manifest_get(const struct manifest *manifest, const char *path)
 
 void manifest_apply(struct manifest *manifest, const char *path, struct entry *entry)
 {
-    if (entry->type == ENTRY_NONE) {
-        entry_free(map_remove(&manifest->entries, path));
-        return;
-    }
     struct entry *kept = manifest_get(manifest, path);
     if (!kept) {
         kept = xcalloc(1, sizeof(*kept));
@@ -61,7 +69,12 @@ void manifest_apply(struct manifest *manifest, const char *path, struct entry *e
     }
     entry_done(kept);
     *kept = *entry;
-    entry->target = entry->side = NULL;
+    entry->target = entry->side = entry->blocks = NULL;
+    if (kept->type == ENTRY_FILE && !kept->side) {
+        /* Another tool or an earlier release stored it, at its path. It needs a name for later. */
+        XXH64_hash_t seed = (uint64_t)kept->mtime_ns * 31 + (uint64_t)kept->size;
+        kept->side = xasprintf("0-%016" PRIx64, XXH3_64bits_withSeed(path, strlen(path), seed));
+    }
 }
 
 char *manifest_escape(const char *name)
@@ -82,7 +95,7 @@ char *manifest_escape(const char *name)
 
 void manifest_set_name(json_t *line, const char *key, const char *name)
 {
-    SCOPED(freep) char *escaped = manifest_escape(name);
+    SCOPED(freep) char *escaped = name ? manifest_escape(name) : NULL;
     json_set_str(line, key, escaped);
 }
 
@@ -118,7 +131,7 @@ void manifest_add_line(struct buf *out, const json_t *line)
     buf_add_char(out, '\n');
 }
 
-json_t *manifest_record(const char *path, const struct entry *entry)
+static json_t *format_record(const char *path, const struct entry *entry)
 {
     json_t *line = json_object();
     manifest_set_name(line, "path", path);
@@ -140,17 +153,29 @@ json_t *manifest_record(const char *path, const struct entry *entry)
         manifest_set_name(line, "target", entry->target);
     }
     json_set_str(line, "side", entry->side);
-    if (entry->hosts > 0) {
-        json_set_int(line, "host", (int64_t)entry->host);
-        json_set_int(line, "hosts", (int64_t)entry->hosts);
+    json_set_str(line, "habit", habit_names[entry->habit]);
+    json_set_str(line, "xxh3", entry->blocks);
+    if (entry->host > 0) {
+        json_set_int(line, "host", entry->host);
+    }
+    if (entry->batch > 0) {
+        json_set_int(line, "batch", entry->batch);
+    }
+    if (entry->counts.values > 0) {
+        const struct tensor_counts *counts = &entry->counts;
+        json_object_set_new(line, "floats",
+                            json_pack("[III]", (json_int_t)counts->values, (json_int_t)counts->nans,
+                                      (json_int_t)counts->infinities));
     }
     return line;
 }
 
-void manifest_format_record(struct buf *out, const char *path, const struct entry *entry)
+void manifest_format(const struct manifest *manifest, struct buf *out)
 {
-    SCOPED_JSON json_t *line = manifest_record(path, entry);
-    manifest_add_line(out, line);
+    MAP_EACH(item, &manifest->entries) {
+        SCOPED_JSON json_t *line = format_record(item->key, item->value);
+        manifest_add_line(out, line);
+    }
 }
 
 bool manifest_each_line(const char *text, size_t len, manifest_line_visitor *visit, void *arg,
@@ -174,6 +199,11 @@ bool manifest_is_record_name(const char *name)
     return len > 0 && len <= MAX_RECORD_NAME_BYTES && name[len] == '\0';
 }
 
+static int64_t count_at(const json_t *array, size_t index)
+{
+    return MIN(MAX(json_integer_value(json_array_get(array, index)), 0), INT64_C(1) << 40);
+}
+
 static bool read_entry(const json_t *line, struct entry *entry)
 {
     size_t type = 0;
@@ -185,13 +215,10 @@ static bool read_entry(const json_t *line, struct entry *entry)
     entry->type = (enum entry_type)type;
     entry->mode = (uint32_t)json_get_int(line, "mode", 0) & 0777;
     entry->mtime_ns = json_get_int(line, "mtime_ns", 0);
-    entry->host = (size_t)json_get_int(line, "host", 0);
-    entry->hosts = (size_t)json_get_int(line, "hosts", 0);
-    if (entry->host >= MAX(entry->hosts, 1)) {
-        return false;
-    }
+    entry->host = (uint16_t)json_get_int(line, "host", 0);
+    entry->batch = MAX(json_get_int(line, "batch", 0), 0);
+    entry->target = manifest_get_name(line, "target");
     if (type == ENTRY_LINK) {
-        entry->target = manifest_get_name(line, "target");
         return entry->target != NULL;
     }
     if (type == ENTRY_FILE) {
@@ -201,12 +228,20 @@ static bool read_entry(const json_t *line, struct entry *entry)
         entry->crc32c = (uint32_t)crc;
         entry->checked = json_get_bool(line, "checked");
         entry->side = xstrdup(json_get_str(line, "side"));
+        entry->blocks = xstrdup(json_get_str(line, "xxh3"));
+        const json_t *floats = json_object_get(line, "floats");
+        entry->counts =
+            (struct tensor_counts){count_at(floats, 0), count_at(floats, 1), count_at(floats, 2)};
+    }
+    for (size_t i = 0; i < ARRAY_LEN(habit_names); i++) {
+        if (str_eq(json_get_str(line, "habit"), habit_names[i])) {
+            entry->habit = (enum habit)i;
+        }
     }
     return entry->size >= 0 && (!entry->side || manifest_is_record_name(entry->side));
 }
 
-bool manifest_read_record(const json_t *line, char **ret_path, struct entry *entry,
-                          struct error *err)
+static bool read_record(const json_t *line, char **ret_path, struct entry *entry, struct error *err)
 {
     const char *path = *ret_path = manifest_get_name(line, "path");
     if (!path || !read_entry(line, entry)) {
@@ -219,11 +254,11 @@ bool manifest_read_record(const json_t *line, char **ret_path, struct entry *ent
     return true;
 }
 
-static bool apply_line(const json_t *line, void *manifest, struct error *err)
+bool manifest_apply_line(const json_t *line, void *manifest, struct error *err)
 {
     SCOPED(freep) char *path = NULL;
     SCOPED(entry_done) struct entry entry = {0};
-    if (!manifest_read_record(line, &path, &entry, err)) {
+    if (!read_record(line, &path, &entry, err)) {
         return false;
     }
     manifest_apply(manifest, path, &entry);
@@ -232,5 +267,5 @@ static bool apply_line(const json_t *line, void *manifest, struct error *err)
 
 bool manifest_parse(struct manifest *manifest, const char *text, size_t len, struct error *err)
 {
-    return manifest_each_line(text, len, apply_line, manifest, err);
+    return manifest_each_line(text, len, manifest_apply_line, manifest, err);
 }

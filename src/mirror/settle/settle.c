@@ -1,481 +1,554 @@
 #include "mirror/settle/settle.h"
 
-#include "base/clock.h"
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/units.h"
-#include "mirror/settle/deletions.h"
-#include "mirror/settle/save_complete.h"
-#include "mirror/settle/saved_together.h"
+#include "mirror/local/database_copy.h"
 
-/* The rest that a rewritten file needs shrinks from the first of these to nothing at the second,
- * so that the first pause to satisfy it is the longest in the writer's cycle. */
-#define HURRY_FROM_MS (2 * SECOND_MS)
-#define HURRY_UNTIL_MS (5 * SECOND_MS)
+#define REAL_SAVE_BYTES (64 * KIB)
 
-/* For a file that may or may not be of the same save. */
-#define NEIGHBOUR_WAIT_MS (10 * SECOND_MS)
+enum { REMOVAL_REST_MS = 500, LONG_OPEN_MS = 1000, COMPARABLE_SHARE = 4 };
 
-#define SUSPECT_WAIT_MS (5 * MINUTE_MS)
-#define LONGEST_WAIT_MS (10 * MINUTE_MS)
-#define GROWING_MIN_MS (2 * SECOND_MS)
-#define GROWING_MAX_MS (20 * SECOND_MS)
+void settle_init(struct settle *settle, struct file_tree *tree, int64_t fixed_gap_ms, size_t host,
+                 size_t hosts)
+{
+    *settle = (struct settle){.tree = tree, .removed_ms = NEVER_MS};
+    save_tracker_init(&settle->tracker, fixed_gap_ms, host, hosts);
+    save_tracker_init(&settle->occasional, fixed_gap_ms, host, hosts);
+}
 
-enum { MAX_BLOCKERS = 64, MAX_GROWING_A_COMMIT = 1000 };
+struct save_tracker *settle_tracker_of(struct settle *settle, const char *path)
+{
+    return frameworks_is_occasional(path) ? &settle->occasional : &settle->tracker;
+}
 
-/* Facts about a folder, for the length of one judgement. */
-enum {
-    IS_JUDGED = 1 << 0,
-    IS_SAVE = 1 << 1,    /* what is below goes in one commit */
-    IS_OUTER = 1 << 2,   /* and that holds even for the saves inside it */
-    IS_HELD_UP = 1 << 3, /* a save that is not ready */
-    HAS_WAITING = 1 << 4,
-    HAS_COMMITTED = 1 << 5,
+bool settle_tracks(struct settle *settle, const char *path)
+{
+    const struct save_tracker *tracker = settle_tracker_of(settle, path);
+    return save_files_find(&tracker->files, path) || save_tracker_excludes(tracker, path);
+}
+
+bool settle_is_settled(const struct settle *settle)
+{
+    return save_tracker_is_settled(&settle->tracker) &&
+           save_tracker_is_settled(&settle->occasional);
+}
+
+void settle_progress(struct settle *settle, int64_t at_ms)
+{
+    save_tracker_progress(&settle->tracker, at_ms);
+    save_tracker_progress(&settle->occasional, at_ms);
+}
+
+void settle_trouble(struct settle *settle, int64_t at_ms)
+{
+    settle->tracker.trouble_ms = settle->occasional.trouble_ms = at_ms;
+}
+
+void settle_stop(struct settle *settle, int64_t at_ms, int64_t lead_ms)
+{
+    save_tracker_stop(&settle->tracker, at_ms, lead_ms);
+    save_tracker_stop(&settle->occasional, at_ms, lead_ms);
+}
+
+void settle_doubt(struct settle *settle)
+{
+    save_tracker_doubt(&settle->tracker);
+    save_tracker_doubt(&settle->occasional);
+}
+
+void settle_done(struct settle *settle)
+{
+    save_tracker_done(&settle->tracker);
+    save_tracker_done(&settle->occasional);
+    free(settle->open.items);
+    *settle = (struct settle){0};
+}
+
+bool settle_wants_look(const struct node *node)
+{
+    bool has_only_grown = node->habit.kind == HABIT_APPENDED && node->habit.is_sure &&
+                          node->seen.version.inode == node->noted.inode &&
+                          node->seen.version.size > node->noted.size;
+    return node->seen.type == ENTRY_FILE && !has_only_grown &&
+           (node->had_event || node->habit.is_open || node->problem ||
+            !file_version_same_content(&node->seen.version, &node->noted));
+}
+
+static struct habit_facts facts_of(struct settle *settle, const struct node *node, int64_t now_ms)
+{
+    const struct save_tracker *tracker = settle_tracker_of(settle, node->path);
+    return (struct habit_facts){.path = node->path,
+                                .content = &node->content,
+                                .now_ms = now_ms,
+                                .is_open = node->habit.is_open,
+                                .is_known = save_tracker_knows(tracker, node->path),
+                                .repeats = save_tracker_repeats(tracker, node->path),
+                                .usual_bytes = MAX(save_tracker_usual_bytes(&settle->tracker),
+                                                   save_tracker_usual_bytes(tracker)),
+                                .odometer = settle->odometer};
+}
+
+static void set_open(struct settle *settle, struct node *node, bool was_open)
+{
+    if (node->habit.is_open && !was_open) {
+        VEC_PUSH(&settle->open, node);
+    }
+    for (size_t i = settle->open.len; was_open && !node->habit.is_open && i-- > 0;) {
+        if (settle->open.items[i] == node) {
+            settle->open.items[i] = settle->open.items[--settle->open.len];
+        }
+    }
+}
+
+static void review_open_files(struct settle *settle, bool is_passed, int64_t now_ms)
+{
+    VEC_EACH(item, &settle->open) {
+        struct node *node = *item;
+        const struct habit_facts facts = facts_of(settle, node, now_ms);
+        bool was_member = node_is_member(node);
+        bool is_outlasted = was_member && !settle_tracks(settle, node->path);
+        file_habit_review(&node->habit, &facts, is_passed, is_outlasted);
+        if (was_member && !node_is_member(node)) {
+            save_tracker_forget(settle_tracker_of(settle, node->path), node->path,
+                                node->habit.is_sure);
+        }
+    }
+}
+
+/* A change of a database's journal is a change of the database. */
+static bool note_companion(struct settle *settle, struct node *node, int64_t now_ms)
+{
+    SCOPED(freep) char *path = database_of_journal(node->path);
+    struct node *database = path ? file_tree_find(settle->tree, path) : NULL;
+    if (!database || database->seen.type != ENTRY_FILE ||
+        (database->content.kind != CONTENT_SQLITE && database->content.kind != CONTENT_EMPTY)) {
+        return node->is_companion = false;
+    }
+    file_tree_hold(settle->tree, node, &node->seen, now_ms);
+    if (database->habit.kind != HABIT_DATABASE) {
+        save_tracker_forget(settle_tracker_of(settle, database->path), database->path, true);
+    }
+    database->habit.kind = HABIT_DATABASE;
+    database->habit.is_sure = true;
+    struct file_status stale = database->held;
+    stale.version.ctime_ns = 0;
+    if (!database->slot) {
+        file_tree_hold(settle->tree, database, &stale, database->held_ms);
+        database->since_ms = now_ms;
+    }
+    return node->is_companion = true;
+}
+
+struct write {
+    struct node *node;
+    size_t index;
+    bool is_last; /* of this node's */
 };
 
-struct judge {
-    struct file_tree *folder;
-    int64_t now_ms;
-    enum settle_phase phase;
-    bool hopeful;
-    struct nodes blockers; /* files outside any save that are not ready */
+/* A write that a later one has replaced is taken to have left the file as it was last closed. */
+static void tell_tracker(struct settle *settle, const struct write *own, int64_t now_ms)
+{
+    const struct node *node = own->node;
+    bool is_open = own->is_last && node->habit.is_open;
+    bool is_replaced = node->habit.is_open && !is_open;
+    int64_t at_ms = node->had_event || is_open ? now_ms : node->changed_ms;
+    const struct save_write write = {
+        .path = node->path,
+        .size = MAX(node->seen.version.size, is_replaced ? MAX(node->habit.size, 1) : 0),
+        .opened_ms = node->habit.was_log ? node->habit.since_ms : at_ms,
+        .at_ms = at_ms,
+        .proof = node->seen.type == ENTRY_LINK ? PROOF_WHOLE
+                 : is_replaced                 ? PROOF_NONE
+                                               : node->content.proof,
+        .is_open = is_open,
+        .is_append = node->content.is_append,
+        .replaces = node->held.type != ENTRY_NONE,
+        .is_blind = !node->had_event && node->seen.type != ENTRY_LINK,
+    };
+    save_tracker_wrote(settle_tracker_of(settle, node->path), &write);
+    settle->odometer += is_open ? 0 : write.size;
+}
+
+/* Returns whether the look shows a write to a member of saves. */
+static bool take_look(struct settle *settle, const struct file_look *look, int64_t now_ms)
+{
+    struct node *node = look->node;
+    bool was_open = node->habit.is_open;
+    bool was_member = node_is_member(node);
+    bool is_unchanged = file_version_same_content(&node->seen.version, &node->noted) &&
+                        (node->seen.version.ctime_ns == node->noted.ctime_ns || !node->had_event ||
+                         look->content.sample == node->content.sample);
+    node->content = look->content;
+    node->content.proof =
+        look->was_cut && look->content.proof != PROOF_CLOSED ? PROOF_CUT : look->content.proof;
+    node->noted = node->seen.version;
+    /* A log that is closed by its writer's end stays a log. */
+    bool was_long_open =
+        look->was_cut || (was_open && now_ms - node->habit.since_ms >= LONG_OPEN_MS);
+    bool keeps_habit =
+        settle->has_ended &&
+        (was_member
+             ? was_long_open && !node->habit.was_closed && frameworks_stays_open(node->path) &&
+                   !save_tracker_knows(settle_tracker_of(settle, node->path), node->path)
+         : node->habit.is_sure ? was_open || !node->habit.was_closed
+                               : was_long_open);
+    if (keeps_habit && was_member) {
+        node->habit.kind = HABIT_LINGERING;
+    }
+    if (is_unchanged && (!was_open || look->is_open)) {
+        return false;
+    }
+    struct habit_facts facts = facts_of(settle, node, node->had_event ? now_ms : node->changed_ms);
+    facts.is_open = look->is_open;
+    facts.is_unchanged = is_unchanged;
+    if (keeps_habit) {
+        node->habit.is_open = look->is_open;
+    } else {
+        file_habit_note(&node->habit, &facts);
+    }
+    set_open(settle, node, was_open);
+    if (!node_is_member(node) && (was_member || node->habit.is_sure)) {
+        save_tracker_forget(settle_tracker_of(settle, node->path), node->path,
+                            was_member && node->habit.is_sure);
+    }
+    return node_is_member(node);
+}
+
+static int compare_versions(const void *first, const void *second)
+{
+    const struct file_version *a = first;
+    const struct file_version *b = second;
+    return (a->inode > b->inode) - (a->inode < b->inode);
+}
+
+static void note_removals(struct settle *settle, const struct file_looks *looks, int64_t now_ms)
+{
+    VEC(struct file_version) arrived = {0};
+    VEC_EACH(look, looks) {
+        VEC_PUSH(&arrived, look->node->seen.version);
+    }
+    VEC_SORT(&arrived, compare_versions);
+    VEC_EACH(item, &settle->tree->touched) {
+        struct node *node = *item;
+        if (node->seen.type == ENTRY_FILE || node->seen.type == ENTRY_LINK) {
+            continue;
+        }
+        const struct file_version *other = arrived.len > 0
+                                               ? bsearch(&node->noted, arrived.items, arrived.len,
+                                                         sizeof(*other), compare_versions)
+                                               : NULL;
+        if (other && file_version_same_content(other, &node->noted)) {
+            save_tracker_forget(settle_tracker_of(settle, node->path), node->path, false);
+        } else {
+            save_tracker_removed(settle_tracker_of(settle, node->path), node->path);
+        }
+        set_open(settle, node, TAKE_AND_SET(node->habit.is_open, false));
+        node->noted = (struct file_version){0};
+        node->content = (struct file_content){0};
+        if (node->is_companion) {
+            note_companion(settle, node, now_ms);
+            file_tree_hold(settle->tree, node, &node->seen, now_ms);
+        } else if (node->seen.type == ENTRY_NONE && node->held.type != ENTRY_NONE) {
+            settle->removed_ms = now_ms;
+        }
+    }
+    free(arrived.items);
+}
+
+static int compare_writes(const void *first, const void *second)
+{
+    const struct write *a = first;
+    const struct write *b = second;
+    int64_t a_ns = a->node->seen.version.ctime_ns;
+    int64_t b_ns = b->node->seen.version.ctime_ns;
+    return a_ns != b_ns ? (a_ns > b_ns) - (a_ns < b_ns)
+                        : (a->index > b->index) - (a->index < b->index);
+}
+
+/* A look may find a write finished before its event has come, or after the event of the write
+ * before. Each write must be counted once all the same, or a writer that never rests would from
+ * then on have its saves cut in the wrong place. */
+static bool is_uncounted(const struct settle *settle, struct node *node, const struct map *written)
+{
+    if (TAKE_AND_SET(node->foreseen_look, 0) == settle->looks) {
+        return false;
+    }
+    return map_has(written, node->path) || node_is_member(node);
+}
+
+/* Events give the order of writes, and the files' times that of writes without one. */
+static void note_writes(struct settle *settle, struct map *written, const struct nodes *finished,
+                        int64_t now_ms)
+{
+    VEC(struct write) writes = {0};
+    struct map announced = {0}; /* the paths that have an event */
+    settle->looks++;
+    VEC_EACH(node, finished) {
+        if (is_uncounted(settle, *node, written)) {
+            VEC_PUSH(&writes, (struct write){*node, writes.len, false});
+            map_put(&announced, (*node)->path, *node);
+            map_put(written, (*node)->path, *node);
+        }
+    }
+    size_t in_order = writes.len;
+    bool has_laps = writes.len > announced.len;
+    MAP_EACH(item, written) {
+        struct node *node = item->value;
+        if (!map_has(&announced, node->path) || node->habit.is_open) {
+            VEC_PUSH(&writes, (struct write){node, writes.len, false});
+            node->foreseen_look = node->habit.is_open ? 0 : settle->looks + 1;
+            in_order = has_laps || node->had_event || node->is_unclosed ? in_order : 0;
+        }
+    }
+    if (writes.len > in_order) {
+        qsort(writes.items + in_order, writes.len - in_order, sizeof(struct write), compare_writes);
+    }
+    for (size_t i = writes.len; i-- > 0;) {
+        writes.items[i].is_last = map_remove(written, writes.items[i].node->path) != NULL;
+    }
+    VEC_EACH(write, &writes) {
+        tell_tracker(settle, write, now_ms);
+    }
+    map_done(&announced);
+    free(writes.items);
+}
+
+void settle_note(struct settle *settle, struct file_looks *looks, const struct nodes *finished,
+                 int64_t now_ms)
+{
+    note_removals(settle, looks, now_ms);
+    struct map written = {0};
+    bool any_closed = false;
+    VEC_EACH(look, looks) {
+        SCOPED(freep) char *database = database_of_journal(look->node->path);
+        if (!database && take_look(settle, look, now_ms)) {
+            map_put(&written, look->node->path, look->node);
+            any_closed |= !look->is_open;
+        }
+    }
+    VEC_EACH(look, looks) {
+        SCOPED(freep) char *database = database_of_journal(look->node->path);
+        if (database && note_companion(settle, look->node, now_ms)) {
+            map_remove(&written, database);
+        } else if (database && take_look(settle, look, now_ms)) {
+            map_put(&written, look->node->path, look->node);
+        }
+    }
+    VEC_EACH(item, &settle->tree->touched) {
+        struct node *node = *item;
+        bool is_new = !file_version_same_content(&node->seen.version, &node->noted);
+        if (node->seen.type == ENTRY_LINK && is_new) {
+            node->noted = node->seen.version;
+            map_put(&written, node->path, node);
+        }
+        /* Another name for the file, or another owner, is no new version. */
+        if (node->seen.type == ENTRY_FILE && node->seen.mode == node->held.mode &&
+            !node->had_event && node->habit.kind != HABIT_DATABASE && !is_new &&
+            file_version_same_content(&node->seen.version, &node->held.version)) {
+            file_tree_hold(settle->tree, node, &node->seen, node->held_ms);
+        }
+    }
+    note_writes(settle, &written, finished, now_ms);
+    map_done(&written);
+    if (any_closed && !settle->has_ended) {
+        review_open_files(settle, true, now_ms);
+    }
+}
+
+void settle_release(struct settle *settle, struct node *node, int64_t now_ms)
+{
+    const struct file_status unknown = {.type = node->held.type};
+    file_tree_hold(settle->tree, node, &unknown, node->held_ms);
+    settle->removed_ms = node_is_member(node) ? now_ms : settle->removed_ms;
+}
+
+/* The occasional files go with a capture that is whole, or make one if the folder's save is. */
+static struct save_verdict add_occasional(struct settle *settle, struct save_verdict verdict,
+                                          struct save_verdict occasional, int64_t now_ms)
+{
+    const struct save_tracker *tracker = &settle->tracker;
+    bool is_sure = !occasional.is_provisional ||
+                   save_tracker_went_on(&settle->occasional, settle->occasional.written_ms, now_ms);
+    bool is_free = verdict.action == SAVE_WAIT
+                       ? save_tracker_is_settled(tracker) && tracker->repeats.by_path.len == 0
+                       : verdict.evidence && verdict.evidence != EVIDENCE_NEXT_SAVE;
+    bool is_taken = occasional.action == SAVE_CAPTURE && occasional.evidence && is_sure && is_free;
+    settle->occasional_verdict = (struct save_verdict){
+        SAVE_CAPTURE, is_taken ? occasional.evidence : EVIDENCE_NONE, .reason = NULL};
+    if (is_taken) {
+        settle->tracker.batch += tracker->files.by_path.len == 0; /* they are the save, then */
+        return (struct save_verdict){SAVE_CAPTURE, verdict.evidence ?: occasional.evidence,
+                                     .is_provisional = verdict.action == SAVE_WAIT
+                                                           ? tracker->is_provisional
+                                                           : verdict.is_provisional};
+    }
+    if (!verdict.reason && !occasional.evidence && verdict.action == SAVE_WAIT) {
+        verdict.reason = occasional.reason;
+        verdict.path = occasional.path;
+    }
+    return verdict;
+}
+
+struct save_verdict settle_judge(struct settle *settle, int64_t now_ms)
+{
+    struct save_tracker *tracker = &settle->tracker;
+    review_open_files(settle, false, now_ms);
+    struct save_verdict verdict = save_tracker_judge(tracker, now_ms);
+    if (verdict.action == SAVE_WAIT && tracker->evidence && save_tracker_is_settled(tracker) &&
+        now_ms - settle->removed_ms >= REMOVAL_REST_MS) {
+        verdict = (struct save_verdict){SAVE_CAPTURE, tracker->evidence,
+                                        .is_provisional = tracker->is_provisional};
+    }
+    return add_occasional(settle, verdict, save_tracker_judge(&settle->occasional, now_ms), now_ms);
+}
+
+struct save_verdict settle_end(struct settle *settle, enum save_ending ending, int64_t ended_ms)
+{
+    const struct save_verdict verdict = save_tracker_end(&settle->tracker, ending, ended_ms);
+    return add_occasional(settle, verdict, save_tracker_end(&settle->occasional, ending, ended_ms),
+                          ended_ms);
+}
+
+static bool is_final(const struct save_verdict *verdict)
+{
+    return verdict->evidence == EVIDENCE_ENDING || verdict->evidence == EVIDENCE_USER;
+}
+
+static int64_t last_real_batch(const struct settle *settle, const struct save_verdict *verdict)
+{
+    const struct save_tracker *tracker = &settle->tracker;
+    int64_t bytes = tracker->files.bytes;
+    bool is_real = tracker->files.by_path.len > 0 &&
+                   (bytes * COMPARABLE_SHARE >= save_tracker_usual_bytes(tracker) ||
+                    (verdict->evidence == EVIDENCE_SHAPE && bytes >= REAL_SAVE_BYTES));
+    return is_real ? tracker->batch : settle->last_real_batch;
+}
+
+struct removals {
+    const struct settle *settle;
+    int64_t last_real_batch;
+    bool takes_all;
+    bool has_survivor;
+    struct map standing; /* the stems of earlier saves that still have files */
 };
 
-static uint8_t *marks(const struct judge *judge, struct node *dir)
+static char *stem_of(const char *path)
 {
-    if (dir->judged != judge->folder->judgement) {
-        dir->judged = judge->folder->judgement;
-        dir->marks = 0;
-    }
-    return &dir->marks;
+    return xstrndup(path, save_name_of(path).stem_len);
 }
 
-static bool is_running(const struct judge *judge)
+static void survey_standing(struct removals *removals)
 {
-    return judge->phase == SETTLE_RUNNING;
-}
-
-bool settle_is_after_death(const struct file_tree *folder, int64_t changed_ms)
-{
-    return changed_ms - SETTLE_QUIET_MS > folder->died_ms;
-}
-
-/* Until when the author of a change has had time to go on. A dead one's silence says nothing. */
-static int64_t writers_time_ms(const struct judge *judge, int64_t changed_ms)
-{
-    bool is_dead =
-        judge->phase == SETTLE_END_ABNORMAL && !settle_is_after_death(judge->folder, changed_ms);
-    return is_dead ? MIN(judge->now_ms, judge->folder->died_ms) : judge->now_ms;
-}
-
-/* It keeps changing, but far too slowly to be a save. */
-static bool is_trickling(const struct node *node)
-{
-    return node->changed_ms - node->grew_ms > NEIGHBOUR_WAIT_MS;
-}
-
-static int64_t quiet_needed_ms(const struct node *node, int64_t now_ms)
-{
-    if (node->rewrites < 2) {
-        return is_trickling(node) ? 0 : SETTLE_QUIET_MS;
-    }
-    int64_t left_ms = HURRY_UNTIL_MS - (now_ms - node->since_ms);
-    return MIN(SETTLE_QUIET_MS * MAX(left_ms, 0) / (HURRY_UNTIL_MS - HURRY_FROM_MS),
-               SETTLE_QUIET_MS);
-}
-
-bool settle_is_restless(const struct node *node, int64_t now_ms)
-{
-    return quiet_needed_ms(node, now_ms) == 0 && now_ms - node->changed_ms < SETTLE_QUIET_MS;
-}
-
-static bool has_rested(const struct node *node, int64_t now_ms)
-{
-    return MAX(now_ms - node->changed_ms, 0) >= quiet_needed_ms(node, now_ms);
-}
-
-bool settle_wants_probe(const struct node *node, const struct settle_moment *moment)
-{
-    if (!node_is_data(node) || (node->probed && !node->writing && !node->problem)) {
-        return false;
-    }
-    return moment->phase != SETTLE_RUNNING ||
-           (!node->temporary && !settle_is_restless(node, moment->now_ms) &&
-            moment->now_ms - node->changed_ms >= quiet_needed_ms(node, moment->now_ms) / 2);
-}
-
-static const char still_changing[] = "is still changing";
-
-/* Why this version of the file is not fit to be committed, whatever its neighbours do. */
-static const char *flaw_of(const struct judge *judge, const struct node *node)
-{
-    bool clean = judge->phase == SETTLE_END_CLEAN;
-    if (node->problem) {
-        return node->problem;
-    }
-    if (node->temporary && !clean) {
-        return "has a temporary name";
-    }
-    if (node->seen.type != ENTRY_FILE ||
-        (judge->hopeful && settle_is_restless(node, judge->now_ms))) {
-        return NULL;
-    }
-    if (node->doubted && node->format != CHECKPOINT_WHOLE) {
-        return "may have been cut short when its writer died";
-    }
-    if (clean) {
-        return NULL;
-    }
-    if (node->writing || !node->probed) {
-        return node->writing ? "is still open for writing" : still_changing;
-    }
-    return node_is_torn(node) && judge->folder->manifest ? "is cut short" : NULL;
-}
-
-static const char *own_reason(const struct judge *judge, const struct node *node)
-{
-    const char *flaw = flaw_of(judge, node);
-    if (flaw || judge->phase == SETTLE_END_CLEAN) {
-        return flaw;
-    }
-    if (is_running(judge) && !has_rested(node, judge->now_ms)) {
-        return still_changing;
-    }
-    if (is_running(judge) && judge->folder->is_paced) {
-        return "is waiting for the other hosts to store the save before it";
-    }
-    if (is_running(judge) && node_has_shrunk(node) && node->rewrites < 2 &&
-        judge->now_ms - node->changed_ms < SETTLE_SHRUNK_QUIET_MS) {
-        return "is smaller than it was";
-    }
-    return judge->folder->manifest && save_complete_lacks_index(judge->folder, node)
-               ? "is waiting for its index"
-               : NULL;
-}
-
-static int64_t newest_change_ms(const struct node *dir)
-{
-    int64_t newest_ms = dir->changed_ms;
-    for (const struct node *node = dir->first; node && !node->growth; node = node->next) {
-        int64_t changed_ms = newest_change_ms(node);
-        newest_ms = MAX(newest_ms, changed_ms);
-    }
-    return newest_ms;
-}
-
-/* Whether the script has shown that it is done with a save that looks unfinished. */
-static bool is_given_up_on(const struct judge *judge, const struct node *dir,
-                           const struct node *previous)
-{
-    int64_t changed_ms = newest_change_ms(dir);
-    bool rotated = previous && previous->seen.type == ENTRY_NONE && dir->first &&
-                   previous->changed_ms > changed_ms + SETTLE_QUIET_MS / 10 && is_running(judge);
-    return rotated || writers_time_ms(judge, changed_ms) - changed_ms >= SUSPECT_WAIT_MS ||
-           save_complete_has_next(dir);
-}
-
-static bool lags_previous(const struct judge *judge, const struct node *dir,
-                          const struct node *previous)
-{
-    return previous && save_complete_is_part_of(dir, previous) &&
-           !is_given_up_on(judge, dir, previous);
-}
-
-static void judge_folder(const struct judge *judge, struct node *dir)
-{
-    uint8_t *facts = marks(judge, dir);
-    if (*facts & IS_JUDGED) {
-        return;
-    }
-    *facts |= IS_JUDGED;
-    dir->reason = NULL;
-    enum save_state state = save_complete_by_layout(judge->folder, dir);
-    if (state != SAVE_UNKNOWN && dir->parent) {
-        *facts |= IS_SAVE | IS_OUTER;
-    }
-    if (state == SAVE_INCOMPLETE || (state == SAVE_SUSPECT && !is_given_up_on(judge, dir, NULL))) {
-        dir->reason = "belongs to a save whose last file has not been written";
-    }
-    bool is_new = dir->serial && dir->held_files == 0;
-    if (is_new && (!is_running(judge) || judge->now_ms - dir->since_ms < LONGEST_WAIT_MS)) {
-        const struct node *committed = save_complete_previous(dir, true);
-        /* To a single look, folders that merely differ must not seem unfinished. */
-        const struct node *local =
-            judge->phase == SETTLE_END_UNKNOWN ? NULL : save_complete_previous(dir, false);
-        *facts |= IS_SAVE | (committed || local ? IS_OUTER : 0);
-        if (!dir->reason && state != SAVE_COMPLETE &&
-            (lags_previous(judge, dir, committed) || lags_previous(judge, dir, local))) {
-            dir->reason = "belongs to a save that lacks files of the one before it";
+    const struct settle *settle = removals->settle;
+    MAP_EACH(item, &settle->tree->nodes) {
+        const struct node *node = item->value;
+        removals->has_survivor |= node_is_member(node);
+        if (node_is_member(node) && !save_files_find(&settle->tracker.files, node->path)) {
+            SCOPED(freep) char *stem = stem_of(node->path);
+            map_put(&removals->standing, stem, NULL);
         }
     }
 }
 
-/* The folder whose content goes in one commit with `node`, or NULL. */
-static struct node *save_of(const struct judge *judge, struct node *node)
+/* The last real save stays until there is another, and an older one goes whole or not at all. */
+static bool may_remove(const struct removals *removals, const struct node *node, int64_t now_ms)
 {
-    struct node *save = NULL;
-    const char *reason = NULL;
-    for (struct node *dir = node->seen.type == ENTRY_DIR ? node : node->parent; dir && dir->parent;
-         dir = dir->parent) {
-        judge_folder(judge, dir);
-        if (dir->marks & (save ? IS_OUTER : IS_SAVE)) {
-            save = dir;
-            reason = dir->reason ?: reason;
+    const struct save_tracker *tracker = &removals->settle->tracker;
+    for (const struct node *child = node->first; child; child = child->next) {
+        if (child->held.type != ENTRY_NONE && child->habit.kind == HABIT_SAVE &&
+            !may_remove(removals, child, now_ms)) {
+            return false;
         }
     }
-    if (save) {
-        save->reason = reason;
+    if (node->held.type == ENTRY_DIR || removals->takes_all) {
+        return removals->has_survivor;
     }
-    return save;
+    if (frameworks_is_occasional(node->path)) {
+        return removals->settle->occasional_verdict.evidence &&
+               !save_tracker_excludes(&removals->settle->occasional, node->path);
+    }
+    SCOPED(freep) char *stem = stem_of(node->path);
+    bool is_half_gone =
+        *stem && map_has(&removals->standing, stem) && now_ms - node->changed_ms < SAVE_GAP_MS;
+    return removals->has_survivor && !is_half_gone && !save_tracker_excludes(tracker, node->path) &&
+           (node->batch < removals->last_real_batch || node->batch == tracker->batch);
 }
 
-/* Whether `other`, which is not ready, may be part of the same save as `node`, which is. */
-static bool holds_up(const struct judge *judge, const struct node *other, const struct node *node)
+/* A framework would take even the empty folder of the next save for its latest. */
+static bool is_hollow_save(const struct node *node)
 {
-    int64_t rested_ms = judge->now_ms - node->changed_ms;
-    bool is_growing = judge->now_ms - other->grew_ms < NEIGHBOUR_WAIT_MS && other->grown_size > 0;
-    if (is_running(judge) && settle_is_restless(other, judge->now_ms)) {
-        return saved_together_last_time(node, other) &&
-               judge->now_ms - node->since_ms < SAVED_TOGETHER_WINDOW_MS;
-    }
-    /* It stalled before this save, or it is something that the script keeps open throughout. */
-    if (node->changed_ms > other->changed_ms + NEIGHBOUR_WAIT_MS ||
-        (other->writing && !is_growing &&
-         node->changed_ms > other->since_ms + SAVED_TOGETHER_WINDOW_MS)) {
-        return false;
-    }
-    if (node->serial && other->serial && !(node->counted && other->counted)) {
-        return node->serial == other->serial;
-    }
-    if (saved_together_last_time(node, other)) {
-        return true;
-    }
-    return is_running(judge) && !other->problem &&
-           judge->now_ms - node->since_ms < LONGEST_WAIT_MS &&
-           (rested_ms < NEIGHBOUR_WAIT_MS || is_growing) &&
-           (node->rewrites < 2 || other->rewrites >= 2 || is_growing);
-}
-
-static bool awaits_mate(const struct judge *judge, const struct node *node)
-{
-    bool is_expected =
-        is_running(judge) || (judge->phase == SETTLE_END_ABNORMAL &&
-                              !settle_is_after_death(judge->folder, node->changed_ms));
-    return is_expected && saved_together_is_awaited(node, writers_time_ms(judge, node->changed_ms));
-}
-
-static const char *loose_reason(const struct judge *judge, struct node *node)
-{
-    struct node *root = judge->folder->root;
-    judge_folder(judge, root);
-    if (root->reason &&
-        (node->frameworks || frameworks_rank(node_name(node)) == RANK_MARKER ||
-         writers_time_ms(judge, node->changed_ms) - node->changed_ms < NEIGHBOUR_WAIT_MS)) {
-        return root->reason;
-    }
-    VEC_EACH(other, &judge->blockers) {
-        if (holds_up(judge, *other, node) ||
-            ((*other)->frameworks && node->parent == (*other)->parent &&
-             (node->frameworks || frameworks_rank(node_name(node)) == RANK_MARKER))) {
-            return "belongs to a save with an unfinished file";
+    for (const struct node *child = node->first; child; child = child->next) {
+        if (node_is_member(child) || (child->seen.type == ENTRY_DIR && !is_hollow_save(child))) {
+            return false;
         }
     }
-    return NULL;
+    return node->held.type != ENTRY_DIR && save_name_of(node->path).stem_len > 0;
 }
 
-static bool keeps_saves_whole(const struct judge *judge)
+static bool may_take(struct settle *settle, const struct node *node,
+                     const struct save_verdict *verdict, bool takes_all)
 {
-    return judge->folder->manifest != NULL;
+    const struct save_tracker *tracker = settle_tracker_of(settle, node->path);
+    bool is_withheld = save_tracker_excludes(tracker, node->path) ||
+                       (tracker == &settle->occasional && !settle->occasional_verdict.evidence &&
+                        !save_tracker_is_settled(tracker));
+    bool is_abandoned = node->habit.kind == HABIT_LINGERING &&
+                        (tracker == &settle->occasional || node->content.proof == PROOF_CUT);
+    if (takes_all && !((is_withheld || is_abandoned) && verdict->evidence)) {
+        return !node->habit.is_sure && !node->is_companion;
+    }
+    const struct save_file *file = save_files_find(&tracker->files, node->path);
+    return node_is_member(node) && !node->habit.is_open && !is_withheld &&
+           (verdict->evidence || !file || !file->signs.is_temporary);
 }
 
-static void decide(const struct judge *judge, struct node *node, const char *reason)
+void settle_choose(struct settle *settle, const struct save_verdict *verdict, bool takes_all,
+                   int64_t now_ms, struct nodes *chosen)
 {
-    bool stays =
-        is_running(judge) || node->problem || (judge->phase == SETTLE_END_UNKNOWN && node->writing);
-    node->reason = reason;
-    node->verdict = !reason ? VERDICT_COMMIT : stays ? VERDICT_WAIT : VERDICT_ASIDE;
-}
-
-/* First each file by itself. One that is not ready holds up its save or its neighbours. */
-static void judge_alone(struct judge *judge, struct node *node)
-{
-    const char *reason = own_reason(judge, node);
-    if (!reason && awaits_mate(judge, node)) {
-        reason = "is waiting for the files that were last saved with it";
-    }
-    bool is_last_upload = !keeps_saves_whole(judge) && !is_running(judge) && !node->problem;
-    decide(judge, node, is_last_upload ? NULL : reason);
-    if (!reason || !keeps_saves_whole(judge) || judge->phase == SETTLE_END_CLEAN) {
-        return;
-    }
-    struct node *save = save_of(judge, node);
-    bool is_litter = node->temporary && is_running(judge) &&
-                     judge->now_ms - node->changed_ms > NEIGHBOUR_WAIT_MS;
-    bool is_bystander = save && is_running(judge) && (node->writing || is_trickling(node)) &&
-                        (judge->now_ms - node->since_ms > LONGEST_WAIT_MS ||
-                         (is_trickling(node) && !(save->marks & IS_OUTER)));
-    if (is_litter || is_bystander) {
-        return;
-    }
-    if (save) {
-        save->marks |= IS_HELD_UP;
-    } else if (judge->blockers.len < (reason == still_changing ? MAX_BLOCKERS : 2 * MAX_BLOCKERS)) {
-        VEC_PUSH(&judge->blockers, node);
-    }
-}
-
-static const char *save_reason(const struct node *save)
-{
-    return save->reason
-               ?: (save->marks & IS_HELD_UP ? "belongs to a save with an unfinished file" : NULL);
-}
-
-static void judge_together(const struct judge *judge, struct node *node)
-{
-    const struct node *save = save_of(judge, node);
-    if (!save) {
-        decide(judge, node, loose_reason(judge, node));
-    } else {
-        decide(judge, node, save_reason(save));
-    }
-}
-
-static void judge_pointer(const struct judge *judge, struct node *pointer)
-{
-    struct node *target = file_tree_resolve(judge->folder, pointer);
-    if (!target || target == judge->folder->root) {
-        return;
-    }
-    const struct node *save = target->seen.type == ENTRY_DIR ? save_of(judge, target) : NULL;
-    bool is_ready =
-        save ? !save_reason(save)
-             : !node_is_member(target) || !target->slot || target->verdict == VERDICT_COMMIT;
-    if (!is_ready) {
-        decide(judge, pointer, "points to a save that is not complete");
-    }
-}
-
-static void judge_growing(const struct judge *judge, struct node *node, size_t *count)
-{
-    /* The whole file goes each time: about once a second for each megabyte. */
-    int64_t every_ms = MIN(GROWING_MIN_MS + node->seen.stamp.size / KIB, GROWING_MAX_MS);
-    const struct node *save =
-        keeps_saves_whole(judge) && judge->phase != SETTLE_END_CLEAN ? save_of(judge, node) : NULL;
-    /* It would bring the folder of an unfinished save into the commit. */
-    bool would_mislead = save && save->frameworks && save->held_files == 0 && save_reason(save);
-    if (node->problem && is_running(judge) && judge->now_ms - node->since_ms < every_ms) {
-        decide(judge, node, node->problem);
-    } else if (would_mislead) {
-        decide(judge, node, save_reason(save));
-    } else if (node->temporary && keeps_saves_whole(judge) && judge->phase != SETTLE_END_CLEAN) {
-        decide(judge, node, "has a temporary name");
-    } else if (is_running(judge) &&
-               (judge->now_ms - node->since_ms < every_ms || ++*count > MAX_GROWING_A_COMMIT)) {
-        decide(judge, node, "is due for its next upload");
-    } else {
-        decide(judge, node, NULL);
-    }
-}
-
-static void judge_removal(const struct judge *judge, struct node *node, bool allowed)
-{
-    struct node *above = node->parent;
-    while (above->seen.type == ENTRY_NONE) {
-        above = above->parent;
-    }
-    if (above->seen.type != ENTRY_DIR) {
-        allowed = above->verdict == VERDICT_COMMIT; /* a file has taken its folder's name */
-    } else if (judge->phase == SETTLE_END_ABNORMAL && above->serial && node->counted &&
-               !(*marks(judge, above) & HAS_COMMITTED)) {
-        allowed = false; /* the writer may have died half-way through removing a save */
-    }
-    node->reason = NULL;
-    node->verdict = allowed && node_is_removal(node) ? VERDICT_COMMIT : VERDICT_WAIT;
-}
-
-static void mark_parents(const struct judge *judge, const struct node *node)
-{
-    uint8_t mark = node->verdict == VERDICT_COMMIT ? HAS_COMMITTED : HAS_WAITING;
-    for (struct node *dir = node->parent; dir && !(*marks(judge, dir) & mark); dir = dir->parent) {
-        dir->marks |= mark;
-    }
-}
-
-/* A folder's own record goes with its content, and by itself only once nothing is going on. */
-static void judge_idle_folder(const struct judge *judge, struct node *dir)
-{
-    bool waits = dir->problem || *marks(judge, dir) & HAS_WAITING;
-    if (judge->phase != SETTLE_END_CLEAN && !waits) {
-        const struct node *save = save_of(judge, dir);
-        bool may_fill = save == dir && !dir->first && judge->phase != SETTLE_END_UNKNOWN &&
-                        writers_time_ms(judge, dir->changed_ms) - dir->changed_ms < SUSPECT_WAIT_MS;
-        waits = dir->temporary || may_fill || (save && save_reason(save)) ||
-                (is_running(judge) && judge->now_ms - dir->changed_ms < SETTLE_QUIET_MS);
-    }
-    dir->verdict = waits ? VERDICT_WAIT : VERDICT_COMMIT;
-}
-
-static void judge_files(struct judge *judge)
-{
-    const struct nodes *pending = &judge->folder->pending;
-    VEC_EACH(node, pending) {
-        (*node)->verdict = VERDICT_WAIT;
-        if (node_is_member(*node)) {
-            judge_alone(judge, *node);
+    struct removals removals = {
+        settle, last_real_batch(settle, verdict), is_final(verdict), false, {0}};
+    bool is_surveyed = false;
+    VEC_EACH(item, &settle->tree->pending) {
+        struct node *node = *item;
+        bool is_taken = false;
+        if (node->seen.type == ENTRY_DIR) {
+            is_taken = node->parent && (is_final(verdict) || !is_hollow_save(node));
+        } else if (node->seen.type != ENTRY_NONE) {
+            is_taken = !node->problem && may_take(settle, node, verdict, takes_all);
+        } else if (node->held.type != ENTRY_NONE) {
+            if (!TAKE_AND_SET(is_surveyed, true)) {
+                survey_standing(&removals);
+            }
+            is_taken = node->habit.kind != HABIT_SAVE ? removals.has_survivor
+                                                      : may_remove(&removals, node, now_ms);
+        }
+        if (is_taken) {
+            VEC_PUSH(chosen, node);
         }
     }
-    bool together = keeps_saves_whole(judge) && judge->phase != SETTLE_END_CLEAN;
-    size_t growing = 0;
-    VEC_EACH(node, pending) {
-        if (together && node_is_member(*node) && (*node)->verdict == VERDICT_COMMIT) {
-            judge_together(judge, *node);
-        } else if ((*node)->seen.type == ENTRY_FILE && (*node)->growth) {
-            judge_growing(judge, *node, &growing);
-        }
-    }
-    VEC_EACH(node, pending) {
-        if (together && (*node)->target && (*node)->verdict == VERDICT_COMMIT) {
-            judge_pointer(judge, *node);
-        }
-        if ((*node)->seen.type == ENTRY_FILE || (*node)->seen.type == ENTRY_LINK) {
-            mark_parents(judge, *node);
-        }
-    }
+    map_done(&removals.standing);
 }
 
-static void judge_rest(const struct judge *judge)
+void settle_accept(struct settle *settle, const struct save_verdict *verdict,
+                   const struct nodes *chosen, int64_t now_ms)
 {
-    const struct nodes *pending = &judge->folder->pending;
-    VEC_EACH(node, pending) {
-        judge->folder->is_silent &= !node_is_member(*node) || (*node)->verdict != VERDICT_COMMIT;
+    if (verdict->evidence && verdict->evidence != EVIDENCE_NEXT_SAVE) {
+        settle->last_real_batch = last_real_batch(settle, verdict);
     }
-    bool removals_allowed =
-        !judge->folder->is_silent && deletions_are_due(judge->folder, judge->phase, judge->now_ms);
-    VEC_EACH(node, pending) {
-        if ((*node)->seen.type == ENTRY_NONE) {
-            judge_removal(judge, *node, removals_allowed);
-        } else if ((*node)->seen.type == ENTRY_DIR) {
-            judge_idle_folder(judge, *node);
-        }
+    if (verdict->action == SAVE_CAPTURE) {
+        settle->removed_ms = NEVER_MS;
     }
-    VEC_EACH(node, pending) {
-        if ((*node)->verdict == VERDICT_COMMIT) {
-            mark_parents(judge, *node);
-        }
+    if (verdict->action == SAVE_CAPTURE && settle->occasional_verdict.evidence) {
+        save_tracker_accept(&settle->occasional, &settle->occasional_verdict);
+        settle->occasional_verdict.evidence = EVIDENCE_NONE;
     }
-    VEC_EACH(node, pending) {
-        if ((*node)->seen.type == ENTRY_DIR && (*node)->parent &&
-            *marks(judge, *node) & HAS_COMMITTED) {
-            (*node)->verdict = VERDICT_COMMIT;
-        }
+    VEC_EACH(item, chosen) {
+        struct node *node = *item;
+        node->batch = settle->tracker.batch;
+        node->is_held_loose &= node->seen.type != ENTRY_NONE;
+        file_tree_hold(settle->tree, node, &node->seen, now_ms);
     }
-}
-
-void settle(struct file_tree *folder, const struct settle_moment *moment)
-{
-    struct judge judge = {folder, moment->now_ms, moment->phase, moment->hopeful, {0}};
-    folder->judgement++;
-    judge_files(&judge);
-    if (keeps_saves_whole(&judge)) {
-        judge_rest(&judge);
-    }
-    free(judge.blockers.items);
+    save_tracker_accept(&settle->tracker, verdict);
 }

@@ -66,10 +66,15 @@ static void begin(struct exchange *exchange)
 static void answer_call(struct exchange *exchange)
 {
     static const struct operation operations[] = {
-        {"ListJobs", web_jobs_list},     {"DescribeJob", web_jobs_describe},
-        {"StopJob", web_jobs_stop},      {"ReadLog", web_log_read},
-        {"ReadCharts", web_charts_read}, {"ListFiles", web_download_list},
-        {"LinkFile", web_download_link}, {0},
+        {"ListJobs", web_jobs_list},
+        {"DescribeJob", web_jobs_describe},
+        {"StopJob", web_jobs_stop},
+        {"ReadLog", web_log_read},
+        {"ReadCharts", web_charts_read},
+        {"ListFiles", web_download_list},
+        {"LinkFile", web_download_link},
+        {"ListSaves", web_jobs_list_saves},
+        {0},
     };
     static const struct json_api api = {&service_web, "Web.",     operations,
                                         "Invalid",    "NotFound", "Conflict"};

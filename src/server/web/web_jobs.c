@@ -2,8 +2,11 @@
 #include "base/clock.h"
 #include "base/str.h"
 #include "job/status/describe.h"
+#include "mirror/remote/save_list.h"
 #include "observe/stall/stall_report.h"
 #include "server/web/web_api.h"
+
+#define STORE_TIMEOUT_MS (10 * SECOND_MS)
 
 enum { PAGE_JOBS = 50 };
 
@@ -54,7 +57,26 @@ static json_t *row_of(struct db *db, const char *name)
     json_t *row = describe_summary(&job);
     json_set_str(row, "Message", state->failure_reason ?: state_current(state)->message);
     json_object_set_new(row, "Stalled", json_boolean(json_get_str(stall, "Summary")));
+    json_object_set_new(row, "NaN", json_boolean(describe_is_nan(state)));
     return row;
+}
+
+bool web_jobs_list_saves(const struct call *call, struct error *err)
+{
+    SCOPED(job_done) struct job job = {0};
+    if (!web_jobs_load(call, &job, err)) {
+        return false;
+    }
+    struct progress progress;
+    progress_init(&progress, STORE_TIMEOUT_MS);
+    SCOPED_JSON json_t *list = NULL;
+    struct error trouble;
+    if (save_list_read(job.spec->checkpoints.uri, &progress, &list, &trouble)) {
+        json_object_update(call->output, list);
+    } else {
+        json_set_str(call->output, "Note", trouble.text);
+    }
+    return true;
 }
 
 bool web_jobs_list(const struct call *call, struct error *err)

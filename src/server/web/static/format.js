@@ -47,20 +47,24 @@ const TONES = {
 };
 
 export const tone = (status) =>
-  Object.keys(TONES).find((key) => TONES[key].includes(status)) ?? "idle";
+  status.endsWith("NaN")
+    ? "warn"
+    : (Object.keys(TONES).find((key) => TONES[key].includes(status)) ?? "idle");
 
 export function badge(status) {
   return h(
     `span.badge.${tone(status)}`,
     {},
-    status.replace(/(?<=[a-z])[A-Z]/g, (c) => ` ${c.toLowerCase()}`),
+    status.replace(/(?<=[a-z])[A-Z](?=[a-z])/g, (c) => ` ${c.toLowerCase()}`),
   );
 }
 
-/** The one word that says most about a job. */
-export function statusOf(job, stalled) {
-  if (job.TrainingJobStatus !== "InProgress") return job.TrainingJobStatus;
-  return stalled ? "Stalled" : job.SecondaryStatus;
+/** The word or two that say most about a job. */
+export function statusOf(job, stalled, nan) {
+  const ended = job.TrainingJobStatus !== "InProgress";
+  if (stalled && !ended) return "Stalled";
+  const status = ended ? job.TrainingJobStatus : job.SecondaryStatus;
+  return nan && status !== "Failed" ? `${status}, NaN` : status;
 }
 
 export const jobLink = (name) => h("a", { href: `#/job/${encodeURIComponent(name)}` }, name);

@@ -4,6 +4,7 @@ import { chartsPanel } from "./charts.js";
 import { fill, h, section, setText, show } from "./dom.js";
 import { badge, count, date, duration, jobLink, size, statusOf } from "./format.js";
 import { logPanel } from "./log.js";
+import { savesPanel } from "./saves.js";
 import { timelinePanel } from "./timeline.js";
 
 const REFRESH_MS = 1000;
@@ -18,7 +19,7 @@ function excerpt(title, lines, open) {
   return text && h("details", { open }, h("summary", {}, title), h("pre", { tabindex: 0 }, text));
 }
 
-function alarms({ reason, diagnosis, stall, stacks, mirrorError, fired }) {
+function alarms({ reason, diagnosis, stall, stacks, mirrorError, nan, fired }) {
   const stalled = stall?.Summary;
   const fatal = stalled && reason?.includes(stalled);
   return [
@@ -44,6 +45,12 @@ function alarms({ reason, diagnosis, stall, stacks, mirrorError, fired }) {
         excerpt("Where it is stuck", stacks, true),
       ),
     mirrorError && alarm("warn", "Checkpoints are not being stored", h("p", {}, mirrorError)),
+    nan &&
+      alarm(
+        "warn",
+        "The numbers have stopped being finite",
+        h("p", {}, "The last finite save is kept. A retry, or spotter resume, goes on from it."),
+      ),
     fired.map((rule) =>
       alarm(
         "warn",
@@ -54,11 +61,11 @@ function alarms({ reason, diagnosis, stall, stacks, mirrorError, fired }) {
   ];
 }
 
-function checkpointFact({ LastCommitTime, LagSeconds, PendingBytes }, now) {
-  const age = LastCommitTime ? `${duration(now - LastCommitTime)} ago` : "None";
+function checkpointFact({ SafeSave, SafeSaveTime, LagSeconds, PendingBytes }, now) {
+  const age = SafeSave ? `Save ${SafeSave}, ${duration(now - SafeSaveTime)} ago` : "None";
   if (LagSeconds >= LAG_WORTH_TELLING_S)
     return [age, `${duration(LagSeconds)} behind, ${size(PendingBytes)} to send`];
-  return [age, LastCommitTime ? date(LastCommitTime) : "This job has stored none"];
+  return [age, SafeSave ? date(SafeSaveTime) : "This job has stored none"];
 }
 
 function facts(job) {
@@ -180,6 +187,7 @@ export function jobView(name, signal) {
     downloads(name, { Note: "The model and the output come when the job has ended." }),
   );
   const timeline = timelinePanel();
+  const saves = savesPanel(name);
 
   const layOut = () =>
     fill(
@@ -195,6 +203,7 @@ export function jobView(name, signal) {
       h("dl.facts", {}, tiles),
       timeline.element,
       rules,
+      saves.element,
       chartsPanel([name], signal),
       logPanel(name, job.Spotter.Hosts, signal),
       h(
@@ -208,7 +217,7 @@ export function jobView(name, signal) {
   function update() {
     const { Stall, Diagnosis, Mirror } = job.Spotter;
     const statuses = job.DebugRuleEvaluationStatuses ?? [];
-    show(status, statusOf(job, Stall?.Summary), badge);
+    show(status, statusOf(job, Stall?.Summary, Mirror.NaN), badge);
     stop.hidden = job.TrainingJobStatus !== "InProgress";
     show(
       trouble,
@@ -218,6 +227,7 @@ export function jobView(name, signal) {
         stall: Stall,
         stacks: job.Stacks,
         mirrorError: Mirror.LastError,
+        nan: Mirror.NaN,
         fired: statuses.filter((rule) => rule.RuleEvaluationStatus === "IssuesFound"),
       },
       alarms,
@@ -227,6 +237,7 @@ export function jobView(name, signal) {
     }
     show(rules, statuses, rulesPanel);
     timeline.update(job);
+    saves.update(job);
   }
 
   const refresh = poll(signal, async () => {

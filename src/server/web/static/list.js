@@ -37,7 +37,7 @@ function makeRow(name, onChoice) {
 
 function updateRow(row, job, now) {
   const [, , status, message, started, time] = row.cells;
-  show(status, statusOf(job, job.Stalled), badge);
+  show(status, statusOf(job, job.Stalled, job.NaN), badge);
   message.title = job.TrainingJobStatus === "Completed" ? "" : job.Message;
   setText(message, message.title);
   setText(started, job.CreationTime ? date(job.CreationTime) : "");

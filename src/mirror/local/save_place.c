@@ -1,0 +1,254 @@
+#include "mirror/local/save_place.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/mem.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/vec.h"
+#include "mirror/local/file_content.h"
+#include "mirror/naming/save_name.h"
+
+enum { MAX_ENTRIES = 200000, MAX_PATTERNS = 10000, ONE_SAVE_MS = 500 };
+
+/* Below /opt/ml. The first is the script's working folder, and SDK v3 uses the second for that. */
+static const char *const roots[] = {"code", "input/data/code", "model", "output/data"};
+enum { WORKING_FOLDERS = 2 };
+
+static const char save_words[] =
+    "checkpoint|ckpt|epoch|step|iter|last|best|snapshot|save|optim|resume";
+static const char model_words[] = "model|weight|net|policy|agent|state|param";
+static const char download_words[] =
+    "data|cache|download|pretrained|hub|blobs|corpus|embedding|feature|site-packages|wandb|venv";
+static const char *const unchecked_formats[] = {".ubj", ".xgb", ".bst",     ".model", ".joblib",
+                                                ".pt",  ".pth", ".msgpack", ".ckpt",  ".distcp"};
+
+void save_place_done(struct save_place *place)
+{
+    free(place->folder);
+    strv_done(&place->patterns);
+    *place = (struct save_place){0};
+}
+
+void save_place_copy(struct save_place *place, const struct save_place *other)
+{
+    save_place_done(place);
+    place->folder = xstrdup(other->folder);
+    strv_extend(&place->patterns, other->patterns.items);
+    place->since_ns = other->since_ns;
+}
+
+static int64_t to_ns(struct timespec time)
+{
+    return time.tv_sec * SECOND_NS + time.tv_nsec;
+}
+
+/* A pattern that ends in "*" stands for the files, but not the folders, of its own folder. */
+static bool fits(const char *pattern, const char *own, bool is_dir)
+{
+    if (!str_ends(pattern, "*")) {
+        return path_below(own, pattern) || (is_dir && path_below(pattern, own));
+    }
+    size_t len = strlen(pattern) - 1;
+    return is_dir ? path_below(pattern, own) != NULL
+                  : strncmp(own, pattern, len) == 0 && !strchr(own + len, '/');
+}
+
+bool save_place_takes(const struct save_place *place, const char *path, const struct stat *st)
+{
+    if (!place->folder) {
+        return true;
+    }
+    bool is_dir = S_ISDIR(st->st_mode);
+    if ((!is_dir && to_ns(st->st_ctim) < place->since_ns) ||
+        str_eq(path_base(path), "__pycache__")) {
+        return false;
+    }
+    SCOPED(freep) char *own = save_name_pattern(path);
+    VEC_EACH(pattern, &place->patterns) {
+        if (fits(*pattern, own, is_dir)) {
+            return true;
+        }
+    }
+    return place->patterns.len == 0;
+}
+
+static const char *root_of(const char *path)
+{
+    for (size_t i = 0; i < ARRAY_LEN(roots); i++) {
+        if (path_below(path, roots[i])) {
+            return roots[i];
+        }
+    }
+    return ".";
+}
+
+/* The entry of a root that holds `path`, as a path below /opt/ml; "ROOT/" and a star for a file. */
+static char *top_of(const char *path)
+{
+    const char *root = root_of(path);
+    const char *slash = strchr(path + MIN(strlen(root) + 1, strlen(path)), '/');
+    return slash ? xstrndup(path, (size_t)(slash - path)) : path_join(root, "*");
+}
+
+static const char *inside(const char *path, const char *folder)
+{
+    return str_eq(folder, ".") ? path : path_below(path, folder);
+}
+
+static char *outside(const char *path, const char *folder)
+{
+    return str_eq(folder, ".") ? xstrdup(path) : path_join(folder, path);
+}
+
+static void add_pattern(struct save_place *place, const char *top)
+{
+    SCOPED(freep) char *pattern = save_name_pattern(inside(top, place->folder));
+    if (!strv_has(&place->patterns, pattern)) {
+        strv_add(&place->patterns, pattern);
+    }
+}
+
+bool save_place_add(struct save_place *place, const char *path)
+{
+    SCOPED(freep) char *top = top_of(path);
+    const char *root = root_of(path);
+    if (!place->folder && !strpbrk(path_base(top), "*0123456789")) {
+        place->folder = TAKE(top);
+        return true;
+    }
+    const char *folder = !place->folder || str_eq(root_of(place->folder), root) ? root : ".";
+    SCOPED(save_place_done) struct save_place old = *place;
+    *place = (struct save_place){xstrdup(folder), .since_ns = old.since_ns};
+    if (old.folder && old.patterns.len == 0) {
+        add_pattern(place, old.folder);
+    }
+    VEC_EACH(pattern, &old.patterns) {
+        SCOPED(freep) char *whole = outside(*pattern, old.folder);
+        add_pattern(place, whole);
+    }
+    add_pattern(place, top);
+    return !str_eq(old.folder, folder);
+}
+
+void save_place_recall(struct save_place *place, const char *path)
+{
+    if (place->folder && str_eq(place->folder, root_of(place->folder))) {
+        SCOPED(freep) char *whole = outside(path, place->folder);
+        SCOPED(freep) char *top = top_of(whole);
+        add_pattern(place, top);
+    }
+}
+
+void save_search_done(struct save_search *search)
+{
+    map_done_with(&search->seen, free);
+}
+
+struct walk {
+    struct save_search *search;
+    const struct save_place *place;
+    const char *root;
+    bool is_working_folder;
+    int64_t started_ns;
+    int64_t trained_ns;
+    size_t entries;
+    char *found;
+};
+
+static bool has_save_format(const struct tree_entry *entry)
+{
+    for (size_t i = 0; i < ARRAY_LEN(unchecked_formats); i++) {
+        if (str_ends(entry->name, unchecked_formats[i])) {
+            return true;
+        }
+    }
+    if (str_eq(entry->name, "_CHECKPOINT_METADATA") || strstr(entry->name, ".data-00000-of-") ||
+        (str_ends(entry->name, ".json") && save_name_has_word(entry->name, "model"))) {
+        return true;
+    }
+    SCOPED(fd_close)
+    int fd = openat(entry->dir, entry->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return fd >= 0 && !str_ends(entry->name, ".zip") && !str_ends(entry->name, ".whl") &&
+           file_content_read(fd, entry->st.st_size, true, &(struct file_content){0}).kind ==
+               CONTENT_WEIGHTS;
+}
+
+/* A download is written once, and a save again and again. */
+static bool recurs(struct walk *walk, const char *path, const struct stat *st)
+{
+    SCOPED(freep) char *pattern = save_name_pattern(path);
+    struct stat *first = map_get(&walk->search->seen, pattern);
+    if (!first && walk->search->seen.len < MAX_PATTERNS) {
+        first = xmalloc(sizeof(*first));
+        *first = *st;
+        map_put(&walk->search->seen, pattern, first);
+    }
+    if (first && st->st_size > first->st_size + first->st_size / 8 && st->st_ino == first->st_ino) {
+        *first = *st; /* it was still on its way */
+    }
+    return first && !save_name_of(path).counts_shards &&
+           to_ns(st->st_mtim) - to_ns(first->st_mtim) >= ONE_SAVE_MS * MILLISECOND_NS;
+}
+
+static bool is_download(const char *name)
+{
+    return (*name == '.' || save_name_has_word(name, download_words)) &&
+           !save_name_has_word(name, save_words);
+}
+
+static bool is_save(struct walk *walk, const struct tree_entry *entry, const char *path)
+{
+    if (save_name_has_word(entry->name, "pretrained") || !has_save_format(entry)) {
+        return false;
+    }
+    if (save_name_has_word(entry->path, save_words)) {
+        return true;
+    }
+    bool is_trained = walk->trained_ns && to_ns(entry->st.st_mtim) >= walk->trained_ns &&
+                      walk->is_working_folder && save_name_has_word(entry->path, model_words);
+    return !is_download(entry->name) && (recurs(walk, path, &entry->st) || is_trained);
+}
+
+static bool visit(struct tree_entry *entry, void *arg, struct error *err)
+{
+    struct walk *walk = arg;
+    if (++walk->entries > MAX_ENTRIES) {
+        return error_set(err, ERROR_INVALID, "there are too many files");
+    }
+    if (S_ISDIR(entry->st.st_mode)) {
+        entry->skip = is_download(entry->name) || str_eq(entry->name, "__pycache__");
+        return true;
+    }
+    if (!S_ISREG(entry->st.st_mode) || to_ns(entry->st.st_ctim) < walk->started_ns ||
+        to_ns(entry->st.st_mtim) < walk->started_ns) {
+        return true;
+    }
+    SCOPED(freep) char *path = path_join(walk->root, entry->path);
+    const char *own = walk->place->folder ? inside(path, walk->place->folder) : NULL;
+    if ((own && save_place_takes(walk->place, own, &entry->st)) || !is_save(walk, entry, path)) {
+        return true;
+    }
+    walk->found = TAKE(path);
+    return error_set(err, ERROR_CANCELLED, "found");
+}
+
+char *save_search_run(struct save_search *search, const char *base, const struct save_place *place,
+                      int64_t started_ns, int64_t trained_ns)
+{
+    for (size_t i = 0; i < ARRAY_LEN(roots); i++) {
+        struct walk walk = {search,     place,      roots[i], i < WORKING_FOLDERS,
+                            started_ns, trained_ns, 0,        NULL};
+        SCOPED(freep) char *dir = path_join(base, roots[i]);
+        struct error ended;
+        tree_walk(dir, visit, NULL, &walk, &ended);
+        if (walk.found) {
+            return walk.found;
+        }
+    }
+    return NULL;
+}

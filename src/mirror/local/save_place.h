@@ -1,0 +1,42 @@
+/* save_place: finds where a script saves if it leaves its checkpoint folder unused, and says which
+ * files there are saves. docs/checkpoints.md has the rules. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/stat.h>
+
+#include "base/map.h"
+#include "base/strv.h"
+
+/* All zeros is the checkpoint folder itself, with all that is in it. */
+struct save_place {
+    char *folder;         /* below the job's /opt/ml: "code/outputs", or "." */
+    struct strv patterns; /* with "#" for numbers; if there are any, only paths below them count */
+    int64_t since_ns;     /* files that have not changed since are the script's code */
+};
+
+void save_place_done(struct save_place *place);
+void save_place_copy(struct save_place *place, const struct save_place *other);
+
+/* Whether a path in the folder is mirrored. Pure. */
+bool save_place_takes(const struct save_place *place, const char *path, const struct stat *st);
+
+/* Widens the place, if need be, so that it takes `path`, which is below /opt/ml. Returns whether
+ * its folder has changed. Pure. */
+bool save_place_add(struct save_place *place, const char *path);
+
+/* Sets the patterns of a place whose folder holds more than saves, from a restored path. Pure. */
+void save_place_recall(struct save_place *place, const char *path);
+
+/* All zeros before the first search. */
+struct save_search {
+    struct map seen; /* by pattern: the time of the first file of a save's format */
+};
+
+void save_search_done(struct save_search *search);
+
+/* Looks below `base` for a file of a save that `place` does not take, written since `started_ns`.
+ * `trained_ns` is when the script had shown progress for a while, or 0. Returns its path there, or
+ * NULL. */
+char *save_search_run(struct save_search *search, const char *base, const struct save_place *place,
+                      int64_t started_ns, int64_t trained_ns);

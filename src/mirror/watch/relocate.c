@@ -1,0 +1,91 @@
+#include "mirror/watch/relocate.h"
+
+#include "base/log.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/tree.h"
+#include "base/utf8.h"
+
+#define KNOWN_EVERY_MS (5 * SECOND_MS)
+
+enum { EVERY_MS = 1000, REST_FACTOR = 200, MAX_FINDS = 8 };
+
+void relocation_done(struct relocation *relocation)
+{
+    save_search_done(&relocation->search);
+}
+
+/* What is known of the script outlasts the move. */
+static void move(struct watched *folder)
+{
+    struct sync_record *record = &folder->state.record;
+    const struct save_tracker before = folder->settle.tracker;
+    const struct sync_record seat = {
+        .run = record->run, .host = record->host, .hosts = record->hosts, .script = record->script};
+    sync_state_reset(&folder->state);
+    record->run = seat.run;
+    record->host = seat.host;
+    record->hosts = seat.hosts;
+    record->script = seat.script;
+    str_assign(&folder->name, record->place.folder);
+    watched_survey(folder, SCAN_FRESH);
+    struct save_tracker *tracker = &folder->settle.tracker;
+    tracker->batch = before.batch + 1;
+    tracker->is_talkative = before.is_talkative || before.signs >= 2;
+    tracker->trouble_ms = before.trouble_ms;
+    tracker->stop_ms = before.stop_ms;
+    tracker->stop_lead_ms = before.stop_lead_ms;
+}
+
+static void tell(const struct watched *folder)
+{
+    const struct save_place *place = &folder->state.record.place;
+    SCOPED(buf_done) struct buf text = {0};
+    VEC_EACH(pattern, &place->patterns) {
+        buf_printf(&text, "%s%s", text.len > 0 ? ", " : " (", *pattern);
+    }
+    buf_add_str(&text, text.len > 0 ? ")" : "");
+    SCOPED(freep) char *joined = path_join("/opt/ml", place->folder);
+    SCOPED(freep) char *clean = path_clean(joined);
+    SCOPED(freep) char *where = xasprintf("%s%s", clean, buf_str(&text));
+    SCOPED(freep) char *printable = utf8_printable(where);
+    log_info("%s: the script saves in %s, so that is what is mirrored and restored", folder->label,
+             printable);
+}
+
+void relocate(struct relocation *relocation, struct watched *folder, int64_t now_ms)
+{
+    struct sync_record *record = &folder->state.record;
+    struct save_place *place = &record->place;
+    if (now_ms < relocation->due_ms) {
+        return;
+    }
+    int64_t cpu_ms = clock_thread_cpu_ms();
+    bool is_named_used = tree_has_files(folder->named_dir);
+    bool has_moved = is_named_used && place->folder;
+    if (has_moved) {
+        free(TAKE(place->folder));
+        strv_done(&place->patterns);
+        log_info("%s: the script now uses its checkpoint folder, so that is what is mirrored",
+                 folder->label);
+    }
+    int finds = 0;
+    for (char *path; !is_named_used && finds < MAX_FINDS &&
+                     (path = save_search_run(&relocation->search, record->base, place,
+                                             relocation->started_ns, relocation->trained_ns));
+         finds++) {
+        has_moved |= save_place_add(place, path);
+        free(path);
+    }
+    if (has_moved) {
+        move(folder);
+    } else if (finds > 0) {
+        scanner_refresh(folder->scanner, SCAN_ALL);
+    }
+    if (finds > 0) {
+        tell(folder);
+    }
+    int64_t every_ms = place->folder || is_named_used ? KNOWN_EVERY_MS : EVERY_MS;
+    relocation->due_ms =
+        now_ms + MAX(every_ms, has_moved ? 0 : REST_FACTOR * (clock_thread_cpu_ms() - cpu_ms));
+}
