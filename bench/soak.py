@@ -22,13 +22,13 @@ from functools import partial
 from pathlib import Path
 
 from harness import RELEASE_BINARY, Spotter, wait_until
-from kill_writer import SCENARIOS
 from paging import Page
 from serving import Serving
 from soak_judge import judge_growth, quarters, reported_save
 from soak_script import Plan
 from soak_store import FAULTS, PATIENCE_S, Store
 from soak_trial import Site, Trial
+from soak_writer import SCENARIOS
 
 LANES = [["job", "sync"], ["pair"], ["api", "sync", "job"]]  # each plays its kinds in turn
 SAMPLE_EVERY_S = 5

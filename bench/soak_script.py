@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kill_writer import PERIOD_S, Writer
+from soak_writer import PERIOD_S, Writer
 
 LINES_PER_SAVE = 40
 LINE = "run {run} line {number} loss: {loss:.4f}"

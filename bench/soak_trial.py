@@ -15,18 +15,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import kill_writer
 import soak_script
+import soak_writer
 from botocore.exceptions import BotoCoreError
 from harness import untar, wait_until
-from kill_writer import PERIOD_S
 from prefixes import HEAD
 from serving import ROLE
 from soak_judge import RETRIES, Job, Story, judge
 from soak_script import Plan, digest, digests
 from soak_store import PATIENCE_S, Store
+from soak_writer import PERIOD_S
 
-SOURCES = [Path(kill_writer.__file__), Path(soak_script.__file__)]
+SOURCES = [Path(soak_writer.__file__), Path(soak_script.__file__)]
 SCRIPT = SOURCES[1].name
 OF_A_JOB = ["script", "train", "agent", "agent", "keeper", "all", "stop"]
 VICTIMS = {

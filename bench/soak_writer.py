@@ -1,6 +1,6 @@
 """The job that the kill trials kill. It saves every 2 s, and every byte of a save can be checked.
 
-usage: kill_writer.py FOLDER SCENARIO NUMBER SEED
+usage: soak_writer.py FOLDER SCENARIO NUMBER SEED
 Prints its pid, then the number of each save that it completes.
 """
 
