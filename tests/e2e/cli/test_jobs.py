@@ -7,10 +7,11 @@ import sqlite3
 from harness import BINARY, wait_until
 
 SAVE_AND_FAIL = """
-    import os
+    import os, time
     print(sorted(os.listdir("/opt/ml/checkpoints")))
     with open(f"/opt/ml/checkpoints/{os.environ['TRAINING_JOB_NAME']}.json", "w") as out:
         out.write("{}")
+    time.sleep(0.5)  # longer than the --save-gap that it is given
     exit(1)
 """
 
@@ -31,7 +32,9 @@ def test_describe_has_the_fields_of_the_api_and_ours(spotter):
     assert job["ModelArtifacts"]["S3ModelArtifacts"] == f"file://{model}"
     ours = job["Spotter"]
     assert job["CreationTime"] <= ours["Mirror"].pop("LastCommitTime") <= job["TrainingEndTime"]
-    assert ours["Mirror"] == {"PendingBytes": 0, "LagSeconds": 0, "LastError": None}
+    assert job["CreationTime"] <= ours["Mirror"].pop("SafeSaveTime") <= job["TrainingEndTime"]
+    settled = {"PendingBytes": 0, "LagSeconds": 0, "LastError": None}
+    assert ours["Mirror"] == settled | {"SafeSave": 1, "NaN": False, "Folder": None}
     assert (ours["Attempt"], ours["Stall"], ours["Diagnosis"]) == (1, None, None)
     text = spotter("describe", "a").stdout
     assert "Completed" in text and "lr=0.1" in text and str(model) in text
@@ -58,7 +61,7 @@ def test_many_commands_at_once(spotter):
 
 def test_checkpoints_stay_until_their_last_job_is_removed(spotter):
     spotter.script(SAVE_AND_FAIL)
-    spotter("run", "--name", "a", "train.py", code=1)
+    spotter("run", "--name", "a", "--save-gap", "200ms", "train.py", code=1)
     assert spotter("resume", "a", code=1).stdout == "['a.json']\n"
     assert "a-resumed uses" in spotter("rm", "a").stderr
     assert spotter("run", "--name", "a", "train.py", code=1).stdout == "[]\n"
@@ -71,7 +74,7 @@ def test_checkpoints_stay_until_their_last_job_is_removed(spotter):
 def test_rm_spares_a_named_uri_even_in_the_embedded_store(spotter):
     spotter.script(SAVE_AND_FAIL)
     saves = spotter.stored("a", "checkpoints")
-    spotter("run", "--name", "a", "--checkpoints", saves, "train.py", code=1)
+    spotter("run", "--name", "a", "--checkpoints", saves, "--save-gap", "200ms", "train.py", code=1)
     spotter("rm", "a")
     assert (saves / "a.json").exists()
 

@@ -28,6 +28,12 @@ ENDINGS = {
     "exit 0": Ending("whole", 0, 2),
     "exception": Ending("half; echo 'ValueError: no' >&2; exit 1", 1, 1),
     "signal": Ending("half; kill -9 $$", 137, 1),
+    "child that outlives the script": Ending(
+        "half; sleep 1000 > step-2/b & until [ -e step-2/b ]; do sleep 0.05; done", 0, 1
+    ),
+    "stop with a handler that raises it again": Ending(
+        "trap 'whole; trap - TERM; kill $$' TERM; train", 143, 2, True
+    ),
     "stop without a handler": Ending("half; echo ready; exec sleep 1000", 143, 1, True),
     "stop with a handler": Ending("trap 'whole; exit 0' TERM; train", 0, 2, True),
     "stop that is ignored": Ending("trap '' TERM; half; train", 137, 1, True),

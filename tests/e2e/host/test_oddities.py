@@ -13,7 +13,7 @@ SAVE = """
     echo $STEP > /opt/ml/model/step
     echo ready
     [ $STEP = 1 ] && exec sleep 1000
-    exit 1
+    [ -n "$WELL" ]
 """
 
 
@@ -36,7 +36,9 @@ def cut_the_power(spotter):
 
 def test_resume_never_stores_old_checkpoints_over_newer_ones(spotter):
     cut_the_power(spotter)
-    spotter("run", "--name", "b", "-e", "STEP=2", "--checkpoints", "../saves", "run.sh", code=1)
+    spotter(
+        "run", "--name", "b", "-e", "STEP=2", "-e", "WELL=1", "--checkpoints", "../saves", "run.sh"
+    )
     spotter("rm", "b")
     result = spotter("resume", "-e", "STEP=3", "a", code=1)
     assert "found [2]." in result.stdout

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from harness import wait_until
+from prefixes import FolderPrefix
 
 QUICK = ("-e", "SPOTTER_HOST_TIMEOUT=5s")
 
@@ -48,7 +49,9 @@ def agent_of(spotter, host):
 
 
 def saved(spotter):
-    return sorted(path.name for path in spotter.stored("j", "checkpoints").glob("saved-*"))
+    """What the newest save has, whole or not."""
+    prefix = FolderPrefix(spotter, spotter.stored("j", "checkpoints"))
+    return [name for save in prefix.saves()[:1] for name in sorted(prefix.files(save["Number"]))]
 
 
 def test_a_job_completes_when_its_last_host_has(spotter):
@@ -82,7 +85,9 @@ def test_one_failure_ends_all_and_is_the_reason(spotter, host):
 def test_a_retry_restarts_all(spotter):
     start(spotter, "-p", "fail=algo-2", "--retries", 1)
     spotter("wait", "j")
-    assert spotter("logs", "j").stdout.count("restored ['saved-by-algo-1']") == 2
+    logs = spotter("logs", "j")
+    assert logs.stdout.count("restored []") == 2
+    assert "save 1 is unfinished: it lacks the part of host 2 of 2" in logs.stderr
 
 
 @pytest.mark.parametrize("target", ["keeper", "agent"])

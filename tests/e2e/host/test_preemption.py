@@ -24,7 +24,7 @@ SAVE_ON_TERM = """
         time.sleep(0.01)
     with open("/opt/ml/checkpoints/state.json", "w") as out:
         out.write('{"step": 1000}')
-    raise SystemExit(1)
+    raise SystemExit(143)
 """
 
 

@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 from harness import untar, write
+from prefixes import FolderPrefix
 
 SHOW = """
     import json, os, socket, sys
@@ -174,13 +175,14 @@ def test_results_are_stored_and_files_beside_the_code_stay(spotter, code):
     assert untar(spotter.folder / "out/a/output/model.tar.gz") == {"sub/w": b'["m"]'}
     assert untar(spotter.folder / "out/a/output/output.tar.gz") == {"d": b'["o"]'}
     assert (spotter.folder / "board/a/tensorboard-output/t").read_text() == '["o"]'
-    assert (spotter.folder / "saves/c.json").read_text() == '["c"]'
+    saves = FolderPrefix(spotter, spotter.folder / "saves")
+    assert saves.states() == ["unfinished" if code else "whole"]
     assert [path.name for path in spotter.home.rglob("note")] == ["note"]
     assert os.listdir(spotter.work) == ["train.py"]
     spotter("rm", "a")
     assert not list(spotter.home.rglob("note"))
     assert (spotter.folder / "out/a/output/model.tar.gz").exists()
-    assert (spotter.folder / "saves/c.json").exists()
+    assert saves.files(save=1) == {"c.json": b'["c"]'}
 
 
 def test_a_second_run_on_the_same_checkpoints_resumes(spotter):

@@ -41,8 +41,9 @@ WRAPPERS = {
 
 def start_saver(spotter, *options, entry="train.py"):
     spotter.script(SAVER)
-    run = spotter.start("run", "--name", "a", *options, entry)
+    run = spotter.start("run", "--name", "a", "--save-gap", "200ms", *options, entry)
     spotter.wait_for_output("a", "ready")
+    wait_until(spotter.stored("a", "checkpoints/state.json").exists, "the first save")
     return run
 
 

@@ -184,7 +184,7 @@ def test_what_a_later_release_wrote_is_refused_and_left_alone(heir):
     sync = ["sync", "--once", "folder", "prefix"]
     for path, field, command, code in [
         (home / "server-key.json", b"Version", server.command, 2),
-        (next(home.glob("sync/*/ledger")), b"format", sync, 1),
+        (next(home.glob("sync/*/ledger")), b"format", sync, 2),
         (heir.user / "work/prefix" / HEAD, b"format", ["restore", "prefix", "out"], 1),
     ]:
         changed[path] = from_the_future(path, field)

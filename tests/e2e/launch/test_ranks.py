@@ -8,6 +8,7 @@ import textwrap
 import pytest
 from agents import Channel
 from harness import BINARY, wait_until, write
+from prefixes import FolderPrefix
 from ranks import ends, harsh_launcher, make_hosts
 
 PRELUDE = """
@@ -117,9 +118,9 @@ def test_a_rank_saves_after_another_has_died_of_the_stop(job, spotter):
     }
     assert host.out.count("saving") == 1
     assert "aborting" not in host.out
-    assert (store / "whole.txt").read_text() == "whole"
-    assert not (store / "torn.bin").exists()
-    assert [path.read_text() for path in store.glob(".spotter/**/torn.bin")] == ["half"]
+    prefix = FolderPrefix(spotter, store)
+    assert prefix.plain() == []
+    assert prefix.unfinished() == {"whole.txt": b"whole", "torn.bin": b"half"}
 
 
 def test_the_grace_time_ends_a_rank_that_ignores_the_stop(job, spotter):

@@ -9,7 +9,7 @@ import time
 import pytest
 from container import Container
 from harness import DEADLINE_S, PROGRAMS, TOOLS, wait_until
-from prefixes import HEAD, snapshot
+from prefixes import snapshot
 
 pytestmark = pytest.mark.full
 
@@ -59,13 +59,13 @@ def strike(hosts, job, chance, prefix):
     """Kills the victim's host, and stops the other. Returns whether no part was left waiting."""
     victim = hosts.pop(job["victim"])
     assert victim.stdout.readline() == "strike\n"
-    # Around the second for which a file rests: before, during or after the host's upload.
-    time.sleep(chance.choice([0, chance.uniform(0.9, 1.2), 1.5]))
+    # Before, during or after the host's upload.
+    time.sleep(chance.choice([0, chance.uniform(0.1, 0.3), 1.5]))
     victim.kill()
     victim.wait()
     hosts[0].terminate()
     hosts[0].communicate(timeout=DEADLINE_S)
-    return not json.loads(prefix.read(HEAD).splitlines()[0])["pool"]["waiting"]
+    return prefix.states()[0] == "whole"
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import ast
 import json
 import os
-import pickle
 import shlex
 import shutil
 import signal
@@ -11,7 +10,7 @@ import signal
 import pytest
 from container import Container
 from harness import DEADLINE_S, wait_until, write
-from prefixes import HEAD, FolderPrefix
+from prefixes import HEAD, FolderPrefix, crc32c
 
 # Runs each line of its host's FIFO as Python, in the checkpoint folder.
 PUPPET = """
@@ -77,19 +76,6 @@ def start(spotter, prefix, count, job="job"):
     return hosts
 
 
-def files(prefix):
-    found = prefix.restored()
-    return {path: item.content for path, item in found.items() if item.content is not None}
-
-
-def plain(prefix):
-    return [key for key in prefix.keys() if not key.startswith(".spotter/")]
-
-
-def header(prefix):
-    return json.loads(prefix.read(HEAD).splitlines()[0])
-
-
 def shards(step, count):
     return [f"step-{step}/rank{rank}.pt" for rank in range(count)]
 
@@ -102,17 +88,18 @@ def save_shards(hosts, step):
 def test_a_save_replaces_the_last_only_when_every_host_has_stored_its_part(spotter, prefix):
     hosts = start(spotter, prefix, 3)
     save_shards(hosts, 1)
-    wait_until(lambda: plain(prefix) == shards(1, 3), "the first save")
+    wait_until(lambda: prefix.plain() == shards(1, 3), "the first save")
     save_shards(hosts[:2], 2)
     hosts[0].do("shutil.rmtree('step-1')")
-    wait_until(lambda: len(header(prefix)["pool"]["waiting"]) == 3, "two parts and a removal")
-    assert sorted(files(prefix)) == plain(prefix) == shards(1, 3)
+    wait_until(lambda: prefix.states()[0] == "unfinished", "a part")
+    wait_until(lambda: set(shards(2, 2)) <= set(prefix.unfinished()), "two parts")
+    assert sorted(prefix.files()) == prefix.plain() == shards(1, 3)
     hosts[2].do("save('step-2/rank2.pt')")
-    wait_until(lambda: plain(prefix) == shards(2, 3), "the second save")
+    wait_until(lambda: prefix.plain() == shards(2, 3), "the second save")
     for host in hosts:
         host.end()
-    assert prefix.keys() == [HEAD, *shards(2, 3)]
-    assert header(prefix)["format"] == 2
+    assert (prefix.plain(), prefix.states()) == (shards(2, 3), ["whole", "whole"])
+    assert sorted(prefix.files(save=1)) == shards(1, 3)
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -120,33 +107,32 @@ def test_any_number_of_hosts_resumes_from_the_last_whole_save(spotter, folder_pr
     prefix = folder_prefix
     first, second = start(spotter, prefix, 2)
     save_shards([first, second], 1)
-    wait_until(lambda: plain(prefix) == shards(1, 2), "the first save")
+    wait_until(lambda: prefix.plain() == shards(1, 2), "the first save")
     second.kill()
     first.do("save('step-2/rank0.pt', '{}'); shutil.rmtree('step-1')")
     first.end(1)
 
     hosts = start(spotter, prefix, count)
     assert [host.restored for host in hosts] == [shards(1, 2)] * count
-    (aside,) = [key for key in prefix.keys() if "/aside/" in key]
-    assert aside.endswith("/step-2/rank0.pt")
+    assert prefix.unfinished()["step-2/rank0.pt"] == b"{}"
     save_shards(hosts, 2)
     hosts[0].do("shutil.rmtree('step-1')")
-    wait_until(lambda: plain(prefix) == shards(2, count), "the next save")
+    wait_until(lambda: prefix.plain() == shards(2, count), "the next save")
     for host in hosts:
         host.end()
-    assert files(prefix) == dict.fromkeys(shards(2, count), b"x")
+    assert prefix.files() == dict.fromkeys(shards(2, count), b"x")
 
 
 def test_the_first_host_commits_alone_if_no_other_saves(spotter, folder_prefix):
     folder_prefix.put("old.pt", b"old")
-    first, silent, dead = start(spotter, folder_prefix, 3)
-    dead.kill()
-    silent.do("os.remove('old.pt'); os.mkdir('step-1')")
-    silent.end()
+    first, ended, silent = start(spotter, folder_prefix, 3)
+    ended.do("os.remove('old.pt'); os.mkdir('step-1')")
+    ended.end()
     first.do("save('step-1/model.pt')")
     folder_prefix.wait_for("step-1/model.pt", b"x")
+    silent.end()
     first.end()
-    assert plain(folder_prefix) == ["old.pt", "step-1/model.pt"]
+    assert folder_prefix.plain() == ["old.pt", "step-1/model.pt"]
 
 
 def test_other_writers_are_refused_while_any_host_lives(spotter, folder_prefix):
@@ -158,7 +144,7 @@ def test_other_writers_are_refused_while_any_host_lives(spotter, folder_prefix):
         intruder = Host(spotter, folder_prefix, number, 2, job).child
         assert refusal in intruder.communicate(timeout=DEADLINE_S)[1]
     second.end()
-    assert folder_prefix.keys() == []
+    assert folder_prefix.saves() == []
 
 
 def test_shards_under_fixed_names_are_never_mixed(spotter, folder_prefix):
@@ -166,14 +152,14 @@ def test_shards_under_fixed_names_are_never_mixed(spotter, folder_prefix):
     for rank, host in enumerate(hosts):
         # Each save opens its file twice.
         host.do(f"save('rank{rank}', ''); time.sleep(0.1); save('rank{rank}', '[1]')")
-    wait_until(lambda: plain(folder_prefix) == ["rank0", "rank1"], "the first save")
+    wait_until(lambda: folder_prefix.plain() == ["rank0", "rank1"], "the first save")
     hosts[0].do("time.sleep(2); save('rank0', '[2]')")
     hosts[1].do("save('rank1', '[2]')")
     folder_prefix.wait_for("rank0", b"[2]")
     hosts[1].do("save('rank1', '[3]')")
     hosts[0].kill()
     hosts[1].end(1)
-    assert files(folder_prefix) == {"rank0": b"[2]", "rank1": b"[2]"}
+    assert folder_prefix.files() == {"rank0": b"[2]", "rank1": b"[2]"}
 
     # A folder that outlasts its container must not resume from its own part.
     again = hosts[1].ml
@@ -193,9 +179,9 @@ def test_the_printed_command_finishes_one_hosts_part(spotter, folder_prefix):
     errors = second.child.communicate(timeout=DEADLINE_S)[1]
     folder_prefix.root.unlink()
     away.rename(folder_prefix.root)
-    assert files(folder_prefix) == {}
+    assert folder_prefix.files() == {}
     spotter(*shlex.split(errors.split("finish with: spotter ")[1].splitlines()[0]))
-    assert plain(folder_prefix) == shards(1, 2)
+    assert folder_prefix.plain() == shards(1, 2)
 
 
 def on_sigterm(host, code):
@@ -209,11 +195,11 @@ def test_a_stop_that_finds_the_hosts_at_different_steps_keeps_the_last_whole_sav
     for rank, host in enumerate(hosts):
         host.do(f"save('step-1/rank{rank}.pt')")
         on_sigterm(host, f"save('step-{rank + 2}/rank{rank}.pt'), shutil.rmtree('step-1')")
-    wait_until(lambda: plain(folder_prefix) == shards(1, 2), "the first save")
+    wait_until(lambda: folder_prefix.plain() == shards(1, 2), "the first save")
     hosts[0].stop()
-    assert "not every host finished" in hosts[1].stop()
-    assert sorted(files(folder_prefix)) == shards(1, 2)
-    assert len([key for key in folder_prefix.keys() if "/aside/" in key]) == 2
+    assert "it lacks the part of host" in hosts[1].stop()
+    assert sorted(folder_prefix.files()) == shards(1, 2)
+    assert {"step-2/rank0.pt", "step-3/rank1.pt"} <= set(folder_prefix.unfinished())
 
 
 def test_a_first_save_by_rank_0_alone_at_a_stop_is_committed(spotter, folder_prefix):
@@ -221,39 +207,25 @@ def test_a_first_save_by_rank_0_alone_at_a_stop_is_committed(spotter, folder_pre
     on_sigterm(hosts[0], "save('model_rank0.pt')")
     for host in hosts:
         host.stop()
-    assert files(folder_prefix) == {"model_rank0.pt": b"x"}
-
-
-@pytest.mark.parametrize("is_listed", [True, False])
-def test_shards_outlast_a_death_just_after_them_if_their_list_is_there(
-    spotter, folder_prefix, is_listed
-):
-    first, second = start(spotter, folder_prefix, 2)
-    second.do("save('step-1/__1_0.distcp')")
-    second.stop()
-    first.do("save('step-1/__0_0.distcp')")
-    if is_listed:
-        listing = pickle.dumps(["__0_0.distcp", "__1_0.distcp"])
-        first.do(f"pathlib.Path('step-1/.metadata').write_bytes({listing!r})")
-    first.stop()
-    assert len(files(folder_prefix)) == (3 if is_listed else 0)
+    assert folder_prefix.files() == {"model_rank0.pt": b"x"}
 
 
 def test_the_last_flush_sends_again_what_something_has_deleted(spotter, folder_prefix):
     hosts = start(spotter, folder_prefix, 2)
     save_shards(hosts, 1)
-    wait_until(lambda: folder_prefix.keys() == [HEAD, *shards(1, 2)], "the first save")
+    wait_until(lambda: folder_prefix.plain() == shards(1, 2), "the first save")
+    for copy in folder_prefix.extras():
+        (folder_prefix.root / copy).unlink(missing_ok=True)
     (folder_prefix.root / "step-1/rank1.pt").unlink()
     assert "sending them again" not in hosts[0].end()
     assert "sending them again" in hosts[1].end()
-    assert sorted(files(folder_prefix)) == plain(folder_prefix) == shards(1, 2)
+    assert sorted(folder_prefix.files()) == folder_prefix.plain() == shards(1, 2)
 
 
 def test_the_last_flush_fails_if_the_prefix_was_emptied(spotter, folder_prefix):
     host, _ = start(spotter, folder_prefix, 2)
     host.do("save('model.pt')")
-    wait_until(lambda: folder_prefix.keys() == [HEAD, "model.pt"], "the save")
-    wait_until(lambda: "writer" not in header(folder_prefix), "the commit to end")
+    folder_prefix.wait_for("model.pt", b"x")
     shutil.move(folder_prefix.root, spotter.folder / "trash")
     host.orders.close()
     errors = host.child.communicate(timeout=DEADLINE_S)[1]
@@ -266,14 +238,15 @@ def test_a_host_that_froze_elsewhere_in_mid_commit_is_replaced_for_good(spotter,
     prefix = folder_prefix
     first, frozen = start(spotter, prefix, 2)
     save_shards([first, frozen], 1)
-    wait_until(lambda: plain(prefix) == shards(1, 2), "the first save")
+    wait_until(lambda: prefix.plain() == shards(1, 2), "the first save")
     first.end(1)
     frozen.child.send_signal(signal.SIGSTOP)
     write(frozen.ml.base / "checkpoints/step-2/rank1.pt", "stale")
-    head, records = header(prefix), prefix.read(HEAD).partition(b"\n")[2]
-    head["writer"] = head["pool"]["hosts"][1]["writer"]
+    head, body = map(json.loads, prefix.read(HEAD).splitlines())
+    head["writer"] = body["run"]["seats"][1]["writer"]
     head["writer"]["pid_space"] = "elsewhere"
-    prefix.put(HEAD, json.dumps(head).encode() + b"\n" + records)
+    text = json.dumps(body).encode() + b"\n"
+    prefix.put(HEAD, json.dumps(head | {"crc32c": crc32c(text)}).encode() + b"\n" + text)
 
     hosts = start(spotter, prefix, 2, "next")
     assert [host.restored for host in hosts] == [shards(1, 2)] * 2
@@ -282,8 +255,8 @@ def test_a_host_that_froze_elsewhere_in_mid_commit_is_replaced_for_good(spotter,
     assert "another writer has taken over" in frozen.stop()
     hosts[1].do("save('step-2/rank1.pt')")
     assert all("waiting up to 30s" in host.end() for host in hosts)
-    assert files(prefix) == dict.fromkeys(shards(1, 2) + shards(2, 2), b"x")
-    assert prefix.keys() == [HEAD, *shards(1, 2), *shards(2, 2)]
+    assert prefix.files() == dict.fromkeys(shards(1, 2) + shards(2, 2), b"x")
+    assert prefix.plain() == [*shards(1, 2), *shards(2, 2)]
 
 
 def test_a_job_shows_the_wait_as_lag_and_keeps_each_hosts_events(spotter):
@@ -304,12 +277,12 @@ def test_a_job_shows_the_wait_as_lag_and_keeps_each_hosts_events(spotter):
     def mirror():
         return spotter.describe("a")["Spotter"]["Mirror"]
 
-    wait_until(lambda: prefix.read(HEAD) and b"is waiting for" in prefix.read(HEAD), "a part")
+    wait_until(lambda: prefix.states() == ["unfinished"], "a part")
     wait_until(lambda: mirror()["LagSeconds"] >= 2, "the lag to grow")
     assert (mirror()["PendingBytes"], mirror()["LastCommitTime"]) == (6, None)
     go.touch()
     spotter("wait", "a")
-    assert plain(prefix) == ["rank1.pt", "rank2.pt"]
+    assert prefix.plain() == ["rank1.pt", "rank2.pt"]
     assert (mirror()["LagSeconds"], mirror()["PendingBytes"]) == (0, 0)
     assert len(list(spotter.stored("a").rglob("*tfevents*"))) == 2
 
@@ -324,8 +297,8 @@ def test_a_crash_keeps_each_hosts_share_of_the_save_that_it_has_just_deleted(
     second = [f"rank{rank}/step-2/model" for rank in range(2)]
     for rank, host in enumerate(hosts):
         host.do(f"save({second[rank]!r}, '[2]'); shutil.rmtree('rank{rank}/step-1')")
-    wait_until(lambda: plain(folder_prefix) == second, "the second save")
+    wait_until(lambda: folder_prefix.plain() == second, "the second save")
     hosts[1].do("shutil.rmtree('rank1/step-2')")
     for host in hosts:
         host.end(1)
-    assert files(folder_prefix) == dict.fromkeys(second, b"[2]")
+    assert folder_prefix.files() == dict.fromkeys(second, b"[2]")

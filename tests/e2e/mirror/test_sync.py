@@ -56,7 +56,7 @@ def test_changes_and_deletes_follow_and_a_name_may_change_its_kind(spotter, pref
         for each in (name, "model", f"step-{step}.pt"):
             write(src / each, f"{each} {step}")
         spotter("sync", "--once", src, prefix.uri)
-        assert prefix.keys() == sorted([HEAD, name, "model", f"step-{step}.pt"])
+        assert prefix.plain() == sorted([name, "model", f"step-{step}.pt"])
         assert prefix.read("model") == f"model {step}".encode()
         assert prefix.restored() == snapshot(src)
 
@@ -76,7 +76,7 @@ def test_an_empty_or_wrong_folder_never_empties_a_prefix(spotter, prefix):
     write(spotter.work / "a/model.pt", "ours")
     write(spotter.work / "wrong/notes.txt", "notes")
     spotter("sync", "a", prefix.uri, "--", "rm", "a/theirs.pt", "a/model.pt")
-    assert sorted(prefix.restored()) == ["theirs.pt"]
+    assert sorted(prefix.restored()) == ["model.pt", "theirs.pt"]
     write(spotter.work / "a/model.pt", "ours")
     spotter("sync", "a", prefix.uri, "--", "true")
     spotter("sync", "--once", "wrong", prefix.uri)
@@ -148,7 +148,7 @@ def test_a_copied_store_restores_and_a_damaged_one_is_named(spotter, folder_pref
     copy = FolderPrefix(spotter, spotter.folder / "copy")
     shutil.copytree(folder_prefix.root, copy.root, copy_function=shutil.copyfile)
     copy.put("stranger", b"added by hand")
-    assert "such as stranger, belong to no commit" in spotter("restore", copy.uri, "ok").stderr
+    assert "such as stranger, belong to no save" in spotter("restore", copy.uri, "ok").stderr
     assert snapshot(spotter.work / "ok") == snapshot(src)
 
     flipped = bytearray(copy.read("model.pt"))
@@ -199,7 +199,7 @@ def test_a_link_in_the_folder_is_not_written_through(spotter, folder_prefix):
 
 
 def test_a_newer_format_is_refused(spotter, folder_prefix):
-    folder_prefix.put(HEAD, head_of([], version=2))
+    folder_prefix.put(HEAD, head_of([], version=4))
     for words in (["restore", folder_prefix.uri, "d"], ["sync", "--once", "d", folder_prefix.uri]):
         assert "upgrade Spotter" in spotter(*words, code=1).stderr
 
@@ -214,7 +214,7 @@ def test_a_full_disk_is_named_in_both_directions(spotter, folder_prefix):
     assert "No space left" in spotter("restore", folder_prefix.uri, "small/d", code=1).stderr
     told = spotter("sync", "src", "small/s", "--", "true", code=1).stderr
     assert "is full" in told
-    assert "finish with: spotter sync --once src small/s" in told
+    assert f"finish with: spotter sync --once {spotter.work}/src small/s" in told
 
 
 def test_a_file_that_cannot_be_read_is_named_and_the_rest_is_stored(spotter, folder_prefix):
@@ -290,4 +290,4 @@ def test_seaweedfs_holds_commits_too(spotter, seaweedfs):
         (src / "large").write_bytes(torch_like(step, 17 << 20))
         spotter("sync", src, prefix.uri, "--", "rm", "-rf", src / f"step-{step - 1}")
         assert prefix.restored() == snapshot(src)
-    assert [key for key in prefix.keys() if key[-1] != "/"] == [HEAD, "large", "step-1/weights"]
+    assert prefix.plain() == ["large", "step-1/weights"]

@@ -9,17 +9,7 @@ import sys
 
 import pytest
 from harness import DEADLINE_S, write
-from prefixes import HEAD, FolderPrefix, snapshot, torch_like
-
-
-def contents(found):
-    return {name: item.content for name, item in found.items() if item.content is not None}
-
-
-def put(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+from prefixes import HEAD, FolderPrefix, contents, put, snapshot, torch_like
 
 
 def trainer_save(step):
@@ -47,7 +37,7 @@ def test_leftovers_of_a_dead_script_give_its_torn_file_no_time_to_settle(
         spotter("sync", "ckpt", folder_prefix.uri, "--", sys.executable, "train.py", code=137)
     else:
         spotter("run", "--checkpoints", folder_prefix.uri, "train.py", code=137)
-    assert contents(folder_prefix.restored()) == {"model": b"a whole save"}
+    assert folder_prefix.files() == {"model": b"a whole save"}
 
 
 @pytest.mark.parametrize(
@@ -67,9 +57,10 @@ def test_half_a_save_stays_out_whoever_comes_next(spotter, folder_prefix, first,
     spotter("sync", "ckpt", folder_prefix.uri, "--", "true")
     script = f"cp -r next/* ckpt; exit {code}"
     told = spotter("sync", "ckpt", folder_prefix.uri, "--", "sh", "-c", script, code=code).stderr
-    assert ".spotter/aside/" in told
+    assert "save 2 is stored as unfinished" in told and "a restore gives save 1" in told
+    assert folder_prefix.unfinished() == first | second
     spotter("sync", "--once", "ckpt", folder_prefix.uri)
-    assert contents(folder_prefix.restored()) == first
+    assert folder_prefix.files() == first
     spotter("restore", folder_prefix.uri, "ckpt")
     assert contents(snapshot(spotter.work / "ckpt")) == first
 
@@ -91,8 +82,9 @@ def test_the_command_that_a_failed_job_prints_finishes_its_flush(spotter, folder
     store.unlink()
     os.rename(f"{store}.away", store)
     command = shlex.split(re.search("spotter (sync --once .*)", told)[1])
-    assert "a.pt is waiting for" in spotter(*command).stderr
-    assert contents(folder_prefix.restored()) == first | {"eval/c.pt": torch_like(3)}
+    assert "stored as unfinished" in spotter(*command).stderr
+    assert folder_prefix.files() == first
+    assert folder_prefix.unfinished() == first | contents(snapshot(spotter.folder / "next"))
 
 
 def test_the_last_flush_sends_again_what_the_store_has_lost(spotter, folder_prefix):
@@ -102,6 +94,8 @@ def test_the_last_flush_sends_again_what_the_store_has_lost(spotter, folder_pref
     told = spotter("sync", "ckpt", folder_prefix.uri, "--", "sh", "-c", script, code=1).stderr
     assert "deleted or changed 2 of the stored files" in told
     assert folder_prefix.restored() == snapshot(spotter.work / "ckpt")
+    assert folder_prefix.read("best.pt") == torch_like(0)
+    assert (folder_prefix.states(), folder_prefix.extras()) == (["whole"], [])
 
 
 def test_a_flush_fails_if_the_store_has_lost_its_journal(spotter, folder_prefix):
@@ -112,10 +106,13 @@ def test_a_flush_fails_if_the_store_has_lost_its_journal(spotter, folder_prefix)
     assert f"something has deleted {journal}" in told
 
 
-def test_a_save_that_was_set_aside_and_then_completed_is_newer_work(spotter, folder_prefix):
+def test_a_save_that_was_unfinished_and_then_completed_is_newer_work(spotter, folder_prefix):
     half, whole = trainer_save(1)
-    put(spotter.work / "ckpt", half)
-    assert ".spotter/aside/" in spotter("sync", "--once", "ckpt", folder_prefix.uri).stderr
+    put(spotter.work / "next", half)
+    spotter(
+        "sync", "ckpt", folder_prefix.uri, "--", "sh", "-c", "cp -r next/* ckpt; exit 1", code=1
+    )
+    assert folder_prefix.unfinished() == half
     put(spotter.work / "ckpt", dict(whole.items() - half.items()))
     spotter("restore", folder_prefix.uri, "ckpt")
     assert contents(snapshot(spotter.work / "ckpt")) == whole
@@ -128,11 +125,11 @@ def test_an_old_folder_does_not_overwrite_later_work(spotter, folder_prefix):
     assert "has a later model" in spotter("sync", "--once", "a", folder_prefix.uri, code=1).stderr
     assert folder_prefix.read("model") == b"day 2\n"
 
-    # A script may go back on purpose, but the later file is then the only copy of its kind.
+    # A script may go back on purpose, and the later file is then in the history.
     spotter("sync", "c", folder_prefix.uri, "--", "cp", "-p", "a/model", "c/model")
     spotter("restore", folder_prefix.uri, "b")
-    [sheltered] = spotter.home.glob("sync/*/displaced/*/model")
-    assert sheltered.read_text() == "day 2\n"
+    assert (spotter.work / "b/model").read_text() == "day 1"
+    assert folder_prefix.files(save=2) == {"model": b"day 2\n"}
 
 
 def test_the_command_gets_what_the_last_writer_committed_as_it_left(spotter, folder_prefix):
@@ -147,7 +144,8 @@ def test_the_command_gets_what_the_last_writer_committed_as_it_left(spotter, fol
 
     child = spotter.start("sync", "b", busy.uri, "--", "cat", "b/model")
     assert any("is still alive" in line for line in child.stderr)
-    for key in ("model", HEAD):
+    for key in sorted(folder_prefix.keys(), key=lambda key: key == HEAD):
+        (busy.root / key).parent.mkdir(exist_ok=True)
         os.replace(folder_prefix.root / key, busy.root / key)
     assert child.communicate(timeout=DEADLINE_S)[0] == "last"
     assert busy.read("model") == b"last"

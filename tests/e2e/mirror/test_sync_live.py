@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import BINARY, RELEASE_BINARY, wait_until, write
-from prefixes import HEAD, S3Prefix, crc32c, snapshot, stop, torch_like
+from prefixes import S3Prefix, crc32c, snapshot, stop, torch_like
 from stores import Minio
 
 EVENTS = "events.out.tfevents.1.host"
@@ -26,7 +26,7 @@ def ckpt(spotter):
 
 def start(spotter, prefix):
     child = spotter.start("sync", "ckpt", prefix.uri)
-    assert "mirroring" in child.stderr.readline()
+    child.said = wait_to_hear(child, "mirroring")
     return child
 
 
@@ -70,8 +70,8 @@ def test_a_save_without_its_marker_waits_and_is_not_resumed_from(spotter, prefix
     let_it_look(prefix, ckpt)
     assert "checkpoint-20" not in prefix.restored()
 
-    assert ".spotter/aside/" in stop(child, code=143)
-    assert sum(key.endswith("checkpoint-20/optimizer.pt") for key in prefix.keys()) == 1
+    assert "stored as unfinished" in stop(child, code=143)
+    assert prefix.unfinished()["checkpoint-20/optimizer.pt"] == torch_like(20)
     for folder in ("ckpt", "elsewhere"):
         listing = spotter("sync", folder, prefix.uri, "--", "ls", folder).stdout
         assert listing.split() == ["checkpoint-10", "tick.log"]
@@ -116,8 +116,8 @@ def test_a_dying_writer_commits_only_what_is_provably_whole(
     spotter("sync", "--once", "ckpt", folder_prefix.uri)
     expected = second if kept else first
     assert folder_prefix.restored()["model"].content == expected
-    aside = [folder_prefix.read(key) for key in folder_prefix.keys() if "/aside/" in key]
-    assert aside == ([] if kept else [second[:length]])
+    assert folder_prefix.states() == ["whole" if kept else "unfinished", "whole"]
+    assert folder_prefix.files(save=2) == {"model": second[:length]}
     run_script(spotter, folder_prefix, "")
     assert (ckpt / "model").read_bytes() == expected
 
@@ -136,7 +136,7 @@ def test_a_torn_file_is_not_resumed_from_after_sync_itself_was_killed(
     """
     run_script(spotter, folder_prefix, script, code=-9)
     if flush_first:
-        assert ".spotter/aside/" in spotter("sync", "--once", "ckpt", folder_prefix.uri).stderr
+        assert "as unfinished" in spotter("sync", "--once", "ckpt", folder_prefix.uri).stderr
     assert ("displaced" in run_script(spotter, folder_prefix, "").stderr) != flush_first
     assert (ckpt / "model").read_text() == "a whole save"
 
@@ -182,7 +182,7 @@ def test_saves_that_are_rotated_away_at_once_still_get_commits(spotter, folder_p
             time.sleep(0.2)
     """
     child = run_script(spotter, folder_prefix, script, wait=False)
-    wait_until(lambda: b"step-" in (folder_prefix.read(HEAD) or b""), "a commit")
+    wait_until(lambda: "whole" in folder_prefix.states(), "a whole save")
     stop(child, code=143)
     found = folder_prefix.restored()
     saves = [name for name in found if "/" not in name]
@@ -197,12 +197,12 @@ def test_a_file_that_is_never_closed_holds_up_no_others(spotter, folder_prefix, 
             open(f"ckpt/still-{number}", "w").write("still")
         with open("ckpt/busy", "wb", buffering=0) as file:
             while True:
-                file.write(b"x")
+                file.write(bytes(1))
                 time.sleep(0.01)
     """
     child = run_script(spotter, folder_prefix, script, wait=False)
     folder_prefix.wait_for("still-9", b"still")
-    assert sorted(folder_prefix.restored()) == [f"still-{number}" for number in range(10)]
+    assert set(folder_prefix.restored()) - {"busy"} == {f"still-{number}" for number in range(10)}
     stop(child, code=143)
 
 
@@ -223,7 +223,7 @@ def test_an_open_event_file_goes_up_as_valid_prefixes(spotter, prefix, ckpt):
         file.write(event(1)[10:] + event(2)[:20])
         prefix.wait_for(EVENTS, event(0) + event(1))
     stop(child)
-    assert prefix.read(EVENTS) == (ckpt / EVENTS).read_bytes()
+    assert prefix.read(EVENTS) == event(0) + event(1)
 
 
 def test_a_script_sees_only_its_own_files_as_they_come_and_go(spotter, folder_prefix, ckpt):
@@ -243,7 +243,7 @@ def test_a_script_sees_only_its_own_files_as_they_come_and_go(spotter, folder_pr
                 break
     """
     assert run_script(spotter, folder_prefix, script).stderr == ""
-    assert folder_prefix.keys() == [HEAD, "model"]
+    assert (folder_prefix.plain(), folder_prefix.extras()) == (["model"], [])
 
 
 def test_the_folder_may_be_removed_and_made_again(spotter, folder_prefix, ckpt):
@@ -253,7 +253,7 @@ def test_the_folder_may_be_removed_and_made_again(spotter, folder_prefix, ckpt):
         write(ckpt / f"step-{step}.pt", "save")
         folder_prefix.wait_for(f"step-{step}.pt", b"save")
     stop(child)
-    assert folder_prefix.keys() == [HEAD, "step-2.pt"]
+    assert folder_prefix.plain() == ["step-2.pt"]
 
 
 @pytest.mark.parametrize("limit", ["watches", "instances"])
@@ -265,7 +265,7 @@ def test_changes_are_found_without_events(spotter, folder_prefix, ckpt, limit):
     for text in ("one", "two"):
         write(ckpt / "deep/model", text)
         folder_prefix.wait_for("deep/model", text.encode())
-    assert stop(child).count("found by scanning") == 1
+    assert (child.said + stop(child)).count("found by scanning") == 1
 
 
 def test_changes_are_found_after_events_were_lost(spotter, folder_prefix, ckpt):
@@ -294,7 +294,7 @@ def test_without_leases_close_events_serve_and_that_is_said_once(spotter, folder
         assert folder_prefix.read("model") == b"old"
         file.write(b" and half")
     folder_prefix.wait_for("model", b"half and half")
-    assert stop(child).count("no file leases") == 1
+    assert (child.said + stop(child)).count("no file leases") == 1
 
 
 @pytest.mark.full
@@ -357,7 +357,7 @@ def test_a_frozen_store_stops_no_training_and_is_reported(spotter, ckpt):
         wait_until(has_newest, "the newest version")
         wait_to_hear(child, "caught up")
         stop(child)
-        assert prefix.keys() == [HEAD, "model.pt"]
+        assert prefix.plain() == ["model.pt"]
 
 
 @pytest.mark.full
@@ -371,7 +371,7 @@ def test_with_the_store_gone_a_stop_ends_and_says_how_to_finish(spotter, ckpt, f
         os.kill(server.pid, fate)
         write(ckpt / "step-2.pt", "new")
         (ckpt / "step-1.pt").unlink()
-        assert f"finish with: spotter sync --once ckpt {prefix.uri}" in stop(child, code=1)
+        assert f"finish with: spotter sync --once {ckpt} {prefix.uri}" in stop(child, code=1)
         server.restart()
         spotter("sync", "--once", "ckpt", prefix.uri)
-        assert prefix.keys() == [HEAD, "step-2.pt"]
+        assert prefix.plain() == ["step-2.pt"]

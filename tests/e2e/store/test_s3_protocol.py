@@ -105,7 +105,8 @@ def test_a_resumed_download_never_mixes_two_versions(bucket, conditions):
         return bucket.honest(request)
 
     bucket.fault = fault
-    assert "another writer has changed it" in bucket.failure()
+    bucket.restore()
+    assert "range" not in bucket.downloads()[-1].headers
 
 
 def test_a_flipped_bit_is_named(bucket):

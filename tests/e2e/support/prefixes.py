@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import os
 import random
 import stat
@@ -12,6 +13,7 @@ import pytest
 from harness import DEADLINE_S, wait_until
 
 HEAD = ".spotter/hosts/main/head"
+JOURNAL = ".spotter/hosts/main/journal/"
 
 
 class Item(NamedTuple):
@@ -33,6 +35,17 @@ def snapshot(root):
                     content = file.read()
             found[os.path.relpath(path, root)] = Item(st.st_mode, st.st_mtime_ns, content)
     return found
+
+
+def contents(found):
+    """A snapshot's files and links, with their content alone."""
+    return {path: item.content for path, item in found.items() if item.content is not None}
+
+
+def put(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def torch_like(step, size=4096):
@@ -65,13 +78,37 @@ class Prefix:
 
     numbers = itertools.count()
 
-    def restored(self):
+    def restored(self, save=None):
         folder = self.spotter.folder / f"restored-{next(self.numbers)}"
-        self.spotter("restore", self.uri, folder)
+        self.spotter("restore", *(["--save", save] if save else []), self.uri, folder)
         return snapshot(folder)
 
+    def files(self, save=None):
+        return contents(self.restored(save))
+
+    def saves(self):
+        """Newest first."""
+        return json.loads(self.spotter("checkpoints", "--json", self.uri).stdout)["Saves"]
+
+    def states(self):
+        return [save["State"] for save in self.saves()]
+
+    def unfinished(self):
+        """The files of the newest save, which must be unfinished."""
+        newest = self.saves()[0]
+        assert newest["State"] == "unfinished"
+        return self.files(newest["Number"])
+
+    def plain(self):
+        return [key for key in self.keys() if not key.startswith(".spotter/") and key[-1] != "/"]
+
+    def extras(self):
+        """The objects that are neither plain nor records of saves, such as earlier versions."""
+        own = (key for key in self.keys() if key.startswith(".spotter/") and key[-1] != "/")
+        return [key for key in own if key != HEAD and not key.startswith(JOURNAL)]
+
     def wait_for(self, key, content):
-        """Waits until `key` is committed, which is later than its plain object appears."""
+        """Waits until both the plain copy and a restore have `key`."""
 
         def is_committed():
             if self.read(key) != content:
