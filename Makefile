@@ -76,7 +76,9 @@ bench: all dist
 	@scripts/setup.sh bench browser demo peers stores test toolkit
 	$(BENCH) bench/targets.py
 	$(BENCH) bench/scaling.py
-	$(BENCH) bench/kill_trials.py
+	@cmake --build build --target simulate_saves
+	$(BENCH) bench/save_simulation.py
+	$(BENCH) bench/save_trials.py
 	$(BENCH) bench/many_hosts.py
 	$(BENCH) bench/web_page.py
 

@@ -181,7 +181,9 @@ def play_all(
 def print_row(label: str, results: list[Result]) -> None:
     verdicts = [result.verdict for result in results]
     broken = sum(bool(verdict.broken) for verdict in verdicts)
-    print(f"| {label} | {len(verdicts)} | {broken} | {sum(verdict.lost for verdict in verdicts)} |")
+    whole = sum(verdict.restored > 0 and not verdict.broken for verdict in verdicts)
+    lost = sum(verdict.lost for verdict in verdicts)
+    print(f"| {label} | {len(verdicts)} | {whole} | {broken} | {lost} |")
 
 
 def main() -> int:
@@ -201,7 +203,8 @@ def main() -> int:
     spotter = args.spotter.resolve()
     with tempfile.TemporaryDirectory() as folder, Minio(folder) as server:
         own = play_all([("spotter", seed) for seed in seeds], server, spotter, args.at_once)
-        print("| Tool | Trials | Broken restore | Lost a save |\n|---|--:|--:|--:|")
+        print("| Tool | Trials | Gave a save | Broken restore | Lost a save |")
+        print("|---|--:|--:|--:|--:|")
         print_row("Spotter, all draws", own)
         print_row("Spotter", [result for result in own if result.draw.seed in compared])
         for peer in PEERS:

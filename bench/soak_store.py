@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from botocore.exceptions import BotoCoreError, ClientError
 from loopback import Reply, Service, forward_to, refusal
-from prefixes import HEAD
+from prefixes import HEAD, JOURNAL
 from stores import Minio
 
 FAULTS = ["frozen", "restarted", "refusing", "cutting"]
@@ -33,8 +33,10 @@ class Store:
         self.share = 0.0  # of the requests that the relay spoils
         self.calm_since = time.time()
         self.counts: Counter[str] = Counter()
-        # By the first part of the key: when each head was acknowledged, with its files' times.
+        # By the first part of the key: when each head was acknowledged, with the times of
+        # its safe save's files; and those in each segment.
         self.heads: dict[str, list[tuple[float, set[int]]]] = defaultdict(list)
+        self.segments: dict[str, dict[str, set[int]]] = defaultdict(dict)
         self.uploads: dict[str, list[tuple[str, str]]] = defaultdict(list)
         self.relay = Service(self.respond)
         self.relay.requests = deque(maxlen=0)
@@ -82,14 +84,25 @@ class Store:
         if request.method == "POST" and (upload := re.search(rb"<UploadId>(.+?)<", reply.body)):
             self.uploads[name].append((key, upload[1].decode()))
             self.counts["multipart uploads"] += 1
+        if request.method == "PUT" and JOURNAL in key:
+            times = re.findall(rb'"mtime_ns":(\d+)', request.body)
+            self.segments[name][key.rpartition("/")[2]] = set(map(int, times))
         if fault == "cutting":  # the store has done it, and the client is not told
             self.counts["spoiled"] += 1
             reply.cut_at = self.dice.randrange(len(reply.body) or 1)
             return reply if reply.body else Reply(0)
         if (request.method, reply.status, key) == ("PUT", 200, f"{name}/checkpoints/{HEAD}"):
-            times = re.findall(rb'^\{"path":.*"mtime_ns":(\d+)', request.body, re.MULTILINE)
-            self.heads[name].append((time.time(), set(map(int, times))))
+            self.note_head(name, request.body)
         return reply
+
+    def note_head(self, name: str, text: bytes) -> None:
+        """A save that is provisional may yet be retracted."""
+        saves = json.loads(re.findall(rb'^\{"last_number".*', text, re.MULTILINE)[0])["saves"]
+        sure = [save for save in saves if save["state"] == "whole" and not save["provisional"]]
+        segments = [
+            self.segments[name][ref["name"]] for save in sure[-1:] for ref in save["journal"]
+        ]
+        self.heads[name].append((time.time(), set[int]().union(*segments)))
 
     def ask(self, question: Callable[[], T]) -> T:
         """For the judge's own requests, which go past the relay and wait out the other faults."""
@@ -109,10 +122,13 @@ class Store:
     def read(self, key: str) -> bytes:
         return self.ask(lambda: bytes(self.minio.read(self.bucket, key)))
 
-    def journal(self, prefix: str) -> list[str]:
-        """The keys below `prefix` of the segments that its head needs."""
-        header = json.loads(self.read(prefix + HEAD).split(b"\n")[0])
-        return [HEAD.replace("head", f"journal/{s['name']}") for s in header.get("journal", [])]
+    def needed(self, prefix: str) -> set[str]:
+        """The keys below `prefix` of the records and side copies that its head may need."""
+        names = re.findall(r'"name":"([^"]+)"', self.read(prefix + HEAD).decode())
+        segments = {JOURNAL + name for name in names}
+        text = b"".join(self.read(prefix + key) for key in segments).decode()
+        sides = re.findall(r'"side":"([^"]+)"', text)
+        return {HEAD, *segments, *(HEAD.replace("head", f"side/{name}") for name in sides)}
 
     def open_uploads(self, name: str) -> list[str]:
         """By their ids, since MinIO cannot list them by prefix."""

@@ -19,7 +19,6 @@ import soak_script
 import soak_writer
 from botocore.exceptions import BotoCoreError
 from harness import untar, wait_until
-from prefixes import HEAD
 from serving import ROLE
 from soak_judge import RETRIES, Job, Story, judge
 from soak_script import Plan, digest, digests
@@ -241,11 +240,11 @@ class Trial:
         story, store, name = self.story, self.store, self.plan.name
         story.restored = self.restore()
         prefix = f"{name}/checkpoints/"
-        records = [HEAD, *store.journal(prefix)]
+        records = store.needed(prefix)
         for key in store.keys(prefix):
             if not key.startswith(".spotter/"):
                 story.plain[key] = digest(store.read(prefix + key))
-            elif key not in records and not key.startswith(".spotter/aside/"):
+            elif key not in records:
                 story.left.append(f"the record {key}")
         story.left += [f"an upload of {key}" for key in store.open_uploads(name)]
         output = f"{name}/{story.jobs[-1].name}/output/"

@@ -7,9 +7,11 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from harness import wait_until
 from overheads import user
+from prefixes import HEAD
 from stores import Minio
 from table import Row
 
@@ -47,21 +49,20 @@ class Job:
         self.pids = spotter.processes().keys() - {script}
         wait_until(self.has_caught_up, "the first commit", FIRST_COMMIT_S)
 
-    def head(self) -> bytes:
-        return bytes(self.store.read(self.bucket, ".spotter/hosts/main/head"))
+    def safe_save(self) -> dict[str, Any]:
+        head = self.store.read(self.bucket, HEAD).splitlines()[1]
+        whole = [save for save in json.loads(head)["saves"] if save["state"] == "whole"]
+        return whole[-1] if whole else {"files": 0, "bytes": 0}
 
     def has_caught_up(self) -> bool:
         mirror = self.spotter.describe("idle")["Spotter"]["Mirror"]
-        records = json.loads(self.head().splitlines()[0])["records"]
-        return records >= self.files and not mirror["PendingBytes"]
+        is_tidy = not json.loads(self.store.read(self.bucket, HEAD).splitlines()[1])["untidy"]
+        return self.safe_save()["files"] >= self.files and is_tidy and not mirror["PendingBytes"]
 
-    def await_record(self, path: str, size: int) -> None:
+    def await_save(self, before: dict[str, Any]) -> None:
         deadline = time.monotonic() + FIRST_COMMIT_S
-        while not any(
-            (record["path"], record.get("size")) == (path, size)
-            for record in map(json.loads, self.head().splitlines()[1:])
-        ):
-            assert time.monotonic() < deadline, f"{path} was never committed"
+        while self.safe_save()["bytes"] == before["bytes"]:
+            assert time.monotonic() < deadline, "the save never became whole"
             time.sleep(POLL_S)
 
     def cpu_s(self) -> float:
@@ -69,23 +70,24 @@ class Job:
         return sum(time.clock_gettime(~pid << 3 | 2) for pid in self.pids)
 
     def change_one_file(self, size: int) -> float:
-        """The CPU time of the next 3 s, in which the change is committed and tidied up after."""
-        before, start = self.cpu_s(), time.monotonic()
+        """The CPU time until the change is a whole save, and of 3 s more for tidying up."""
+        before, save = self.cpu_s(), self.safe_save()
         (self.folder / "part0/file0").write_bytes(bytes(size))
-        self.await_record("part0/file0", size)
-        time.sleep(max(start + 3 - time.monotonic(), 0))
+        self.await_save(save)
+        time.sleep(3)
         return self.cpu_s() - before
 
     def save_like_a_trainer(self, step: int) -> float:
         """The time from the last close to the commit. The layout is Hugging Face Trainer's."""
         save = self.folder / f"checkpoint-{step}"
+        before = self.safe_save()
         save.mkdir()
         for name in ("pytorch_model.bin", "training_args.bin", "optimizer.pt"):
             with zipfile.ZipFile(save / name, "w") as archive:
                 archive.writestr("data", bytes(1 << 20))
-        size = (save / "trainer_state.json").write_text(json.dumps({"global_step": step}))
+        (save / "trainer_state.json").write_text(json.dumps({"global_step": step}))
         closed = time.monotonic()
-        self.await_record(f"{save.name}/trainer_state.json", size)
+        self.await_save(before)
         return time.monotonic() - closed
 
 
