@@ -40,7 +40,8 @@ static enum save_ending find_ending(const struct script_report *report, enum scr
             (code != 0 && code != 128 + SIGTERM && code != 128 + SIGINT)) {
             break;
         }
-        return report->unhandled && code != 0 ? SAVE_ENDING_SIGNALLED : SAVE_ENDING_OBEYED;
+        return report->unhandled && report->status.signal == SIGTERM ? SAVE_ENDING_SIGNALLED
+                                                                     : SAVE_ENDING_OBEYED;
     case SCRIPT_FAILED:
     case SCRIPT_NOT_STARTED:
         break;

@@ -43,7 +43,7 @@ def start_saver(spotter, *options, entry="train.py"):
     spotter.script(SAVER)
     run = spotter.start("run", "--name", "a", "--save-gap", "200ms", *options, entry)
     spotter.wait_for_output("a", "ready")
-    wait_until(spotter.stored("a", "checkpoints/state.json").exists, "the first save")
+    wait_until(lambda: "last safe" in spotter("checkpoints", "a").stdout, "the first save")
     return run
 
 
