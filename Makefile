@@ -5,8 +5,8 @@ PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal --d
 BENCH = PYTHONPATH=tests/e2e/support $(SPOTTER_TOOLS)/test/bin/python
 
 # The sets in scripts/needs/ that `make test-full` adds.
-FULL_NEEDS = awscli browser containers dist-test keras mc mpi sdk2 sdk3 slurm smdebug \
-	smdebug-torch stores toolkit torch
+FULL_NEEDS = awscli browser containers dist-test keras mc mpi orbax-xgboost sdk2 sdk3 slurm \
+	smdebug smdebug-torch stores toolkit torch
 
 .PHONY: all asan install dist demo test test-full test-tsan fuzz soak bench lint format clean
 .NOTPARALLEL:

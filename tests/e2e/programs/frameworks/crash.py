@@ -1,6 +1,7 @@
-"""What the framework jobs share: dying in the middle of the third save, and judging the resumption.
+"""What the framework jobs share: dying in the middle of a save, and judging the resumption.
 
-A job's first attempt dies. Its second resumes, trains once more from scratch, and reports both.
+A job's arguments are its variant and the number of the fatal save. Its first attempt dies. Its
+second resumes, trains once more from scratch, and reports both.
 """
 
 import json
@@ -9,33 +10,34 @@ import resource
 import signal
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+import history
+
 CHECKPOINTS = Path(os.environ["SPOTTER_CHECKPOINT_DIR"])
-STORED = Path(os.environ["STORED_CHECKPOINTS"])
 DOOMED = os.environ["SPOTTER_ATTEMPT"] == "1"
 VARIANT = sys.argv[1]
-FATAL_SAVE = 3
+FATAL_SAVE = int(sys.argv[2])
 SAVES = 5
-LONGER_THAN_QUIET_S = 2.5  # long enough for a mirror that went by quiet time to commit half a save
+
+last_whole = 0
 
 
-def files(root):
-    paths = [path for path in root.rglob("*") if ".spotter" not in path.parts]
-    return {
-        p.relative_to(root): p.read_bytes() for p in paths if p.is_file() and not p.is_symlink()
-    }
+def approach(save):
+    """Called ahead of each save. Trains on until the one before is whole; True for the fatal."""
+    global last_whole
+    if DOOMED and save > 1:
+        last_whole = history.await_newest("whole", last_whole, is_training=True)
+    return DOOMED and save == FATAL_SAVE
 
 
-def await_upload():
-    while True:
-        try:
-            if files(CHECKPOINTS).items() <= files(STORED).items():
-                return
-        except FileNotFoundError:
-            pass
-        time.sleep(0.1)
+def await_half():
+    """Pauses inside the fatal save until the mirror has stored what there is of it."""
+    history.await_newest("unfinished", last_whole, is_training=False)
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def die_at_byte(offset):
@@ -55,9 +57,14 @@ def before(event, name, action):
     sys.addaudithook(hook)
 
 
+def report(is_empty, resumed, same_weights):
+    print(json.dumps({"began_empty": is_empty, "resumed": resumed, "same_weights": same_weights}))
+
+
 def main(train):
     """`train(folder)` returns the number of saves that it resumed from, and its final weights."""
+    is_empty = not any(CHECKPOINTS.iterdir())
     resumed, weights = train(CHECKPOINTS)
     with tempfile.TemporaryDirectory() as folder:
         _, expected = train(Path(folder))
-    print(json.dumps({"resumed": resumed, "same_weights": weights == expected}))
+    report(is_empty, resumed, weights == expected)

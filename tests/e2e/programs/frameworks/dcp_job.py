@@ -30,8 +30,7 @@ def train(root):
         optimizer.zero_grad()
         torch.nn.functional.mse_loss(model(batch), batch).backward()
         optimizer.step()
-        if crash.DOOMED and step == crash.FATAL_SAVE:
-            crash.await_upload()
+        if crash.approach(step):
             crash.die_at_byte(first_tensor_end(max(root.iterdir())))
         name = "state" if crash.VARIANT == "reused" else f"step-{step}"
         dcp.save(state(step), checkpoint_id=root / name)

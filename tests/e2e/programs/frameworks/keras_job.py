@@ -19,8 +19,7 @@ def train(folder):
             done = int(model.optimizer.iterations.numpy())
 
     def on_epoch_begin(epoch, _):
-        if crash.DOOMED and epoch + 1 == crash.FATAL_SAVE:
-            crash.await_upload()
+        if crash.approach(epoch + 1):
             crash.die_at_byte(20_000)
 
     callbacks = [saver, keras.callbacks.LambdaCallback(on_epoch_begin=on_epoch_begin)]

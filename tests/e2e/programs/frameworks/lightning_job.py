@@ -1,7 +1,3 @@
-import os
-import signal
-import time
-
 import crash
 import lightning
 import torch
@@ -9,12 +5,10 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 
 def doom():
-    crash.await_upload()
-
     def cut():
-        time.sleep(crash.LONGER_THAN_QUIET_S)
+        crash.await_half()
         if crash.VARIANT == "link":
-            os.kill(os.getpid(), signal.SIGKILL)
+            crash.die()
         crash.die_at_byte(20_000)
 
     # The folder is a mount of its own, so Lightning cannot rename into it, and copies in place.
@@ -29,7 +23,7 @@ class Model(lightning.LightningModule):
 
     def on_train_epoch_start(self):
         self.epochs.append(self.current_epoch)
-        if crash.DOOMED and self.current_epoch + 1 == crash.FATAL_SAVE:
+        if crash.approach(self.current_epoch + 1):
             doom()
 
     def training_step(self, batch):
