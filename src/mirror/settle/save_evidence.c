@@ -10,12 +10,14 @@ enum {
     SLACK_MS = 1000,        /* between a write and what it caused, or a sign and the next */
     DYING_MS = 250,         /* between the close that a death causes and the news of that death */
     UNWINDING_MS = 3000,    /* between the close that an exception causes and the exit */
-    ONE_WRITE_BYTES = 4096, /* a file that has grown by no more is not cut in what is new */
+    ONE_WRITE_BYTES = 4096, /* no death cuts a file that is this small */
     TINY_BYTES = 256,
     SCRAP_SHARE = 64,
     HANDLER_SHARE = 4,
     ORPHAN_SHARE = 8,
 };
+
+static const char restless[] = "its files keep changing";
 
 static int64_t gap_ms(const struct save_tracker *tracker)
 {
@@ -95,7 +97,9 @@ static struct sizes compare_sizes(const struct save_tracker *tracker, const stru
             sizes.has_shrunk |= family->bytes < known->bytes;
             sizes.has_halved |=
                 2 * family->bytes < known->bytes && (known->bytes > TINY_BYTES || !family->bytes);
-            sizes.has_grown |= family->bytes > known->bytes + ONE_WRITE_BYTES;
+            bool may_lack_end =
+                !family->is_closed && family->bytes > (int64_t)family->count * ONE_WRITE_BYTES;
+            sizes.has_grown |= family->bytes > known->bytes + (may_lack_end ? 0 : ONE_WRITE_BYTES);
         }
     }
     return sizes;
@@ -321,7 +325,7 @@ static struct save_verdict judge_unsettled(struct save_tracker *tracker, int64_t
         fold_repeats(tracker);
     }
     if (tracker->files.by_path.len == 0 || has_missed_file(tracker)) {
-        return (struct save_verdict){.reason = "its files keep changing"};
+        return (struct save_verdict){.reason = restless};
     }
     struct save_verdict verdict = weigh(tracker, now_ms);
     if (tracker->repeats.by_path.len > 0) {
@@ -364,7 +368,7 @@ static struct save_verdict judge_running(struct save_tracker *tracker, int64_t n
         struct save_verdict verdict =
             is_caught ? weigh(tracker, now_ms) : save_evidence_find_obstacle(tracker, false);
         verdict.action = verdict.evidence ? SAVE_CAPTURE : SAVE_WAIT;
-        verdict.reason = verdict.reason ?: "its files keep changing";
+        verdict.reason = verdict.reason ?: restless;
         verdict.is_restless = is_restless;
         return verdict;
     }
@@ -390,7 +394,7 @@ static bool may_be_cut(const struct save_tracker *tracker, int64_t ended_ms)
     int64_t since_ms = ended_ms - tracker->written_ms;
     return (tracker->has_shrunk &&
             (has_trouble(tracker) || tracker->is_doubted || since_ms < UNWINDING_MS)) ||
-           (tracker->has_grown && since_ms < SLACK_MS);
+           (tracker->has_grown && (has_trouble(tracker) || since_ms < SLACK_MS));
 }
 
 static struct save_verdict judge_after_death(struct save_tracker *tracker, int64_t ended_ms)
@@ -409,6 +413,8 @@ static struct save_verdict judge_after_death(struct save_tracker *tracker, int64
         return (struct save_verdict){.reason = cut};
     }
     verdict.is_provisional = false;
+    verdict.reason =
+        verdict.reason == restless ? "its writer ended in the middle of it" : verdict.reason;
     return verdict;
 }
 

@@ -109,6 +109,7 @@ static void merge_families(struct shape *shape)
             last->order = MIN(last->order, family->order);
             last->bytes += family->bytes;
             last->is_proven &= family->is_proven;
+            last->is_closed &= family->is_closed;
         } else {
             shape->families.items[kept++] = *family;
         }
@@ -127,13 +128,17 @@ struct shape shape_of(const struct save_files *files, uint32_t first_order)
         if (file->order < first_order) {
             continue;
         }
-        struct family family = {file->name.family, 1, file->order, file->size,
-                                file->proof == PROOF_WHOLE};
+        struct family family = {file->name.family,
+                                1,
+                                file->order,
+                                file->size,
+                                file->proof == PROOF_WHOLE,
+                                file->proof == PROOF_WHOLE || file->proof == PROOF_CLOSED};
         VEC_PUSH(&shape.families, family);
         if (file->rewrites > 0) {
             /* No real family has an even id. */
             VEC_PUSH(&shape.families,
-                     (struct family){family.id - 1, 1, files->next_order, 0, true});
+                     (struct family){family.id - 1, 1, files->next_order, 0, true, true});
         }
         shape.bytes += file->size;
         last = !last || file->order > last->order ? file : last;

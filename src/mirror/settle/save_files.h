@@ -59,6 +59,7 @@ struct family {
     uint32_t order; /* of its first file */
     int64_t bytes;
     bool is_proven; /* all its files are whole by their format */
+    bool is_closed; /* they are that, or closed zips */
 };
 
 /* The set of paths that a save wrote, less their numbers. All zeros is an empty one. */
