@@ -224,7 +224,9 @@ static void warn_of_unfinished(const struct mirror *mirror, int64_t serial_befor
                 last->number, last->note ?: "", instead);
 }
 
-static bool leave(const struct flush *flush, const struct mirror_ending *ending, struct error *err)
+/* A host that has not stored all has failed, however its script ended, so its part is awaited. */
+static bool leave(const struct flush *flush, const struct mirror_ending *ending, bool is_stored,
+                  struct error *err)
 {
     struct mirror *mirror = flush->mirror;
     struct committer *committer = mirror->capturer.committer;
@@ -232,8 +234,9 @@ static bool leave(const struct flush *flush, const struct mirror_ending *ending,
     struct watcher_status watched;
     watcher_status(mirror->watcher, &watched);
     committer_tell(committer, &mirror->capturer.news.seat);
+    enum seat_state state = mirror->folder.state.record.script ?: SEAT_STOPPED;
     bool ok =
-        committer_leave(committer, mirror->folder.state.record.script ?: SEAT_STOPPED,
+        committer_leave(committer, is_stored ? state : SEAT_FAILED,
                         ending->has_failed_to_load && !watched.has_written && mirror->start_save,
                         flush->progress, err);
     committer_status(committer, &status);
@@ -262,7 +265,7 @@ static bool finish(struct mirror *mirror, const struct mirror_ending *ending,
     watcher_publish(mirror->watcher);
     struct error later;
     bool may_leave = folder->has_saves && (ok || err->kind == ERROR_SYSTEM);
-    bool has_left = may_leave && leave(&flush, ending, ok ? err : &later);
+    bool has_left = may_leave && leave(&flush, ending, ok, ok ? err : &later);
     capturer_take_back(&mirror->capturer, flush.ended_ms);
     sync_state_flush(&folder->state);
     if (!ok || (may_leave && !has_left)) {
