@@ -276,6 +276,20 @@ static bool parse_old_format(struct head *head, const json_t *line, struct manif
     return ok;
 }
 
+/* The next save's number must be new and the highest, and leave room to count on. */
+static bool has_sound_numbers(const struct head *head)
+{
+    int64_t newest = 0;
+    VEC_EACH(save, &head->saves) {
+        if (TAKE_AND_SET(newest, save->number) >= save->number) {
+            return false;
+        }
+    }
+    int64_t unfinished = head->run.unfinished ?: newest;
+    return newest <= unfinished && unfinished <= head->last_number &&
+           head->last_number < INT64_MAX / 4;
+}
+
 bool head_parse(struct head *head, const char *text, size_t len,
                 struct manifest old_records[HEAD_OLD_SAVES], struct error *err)
 {
@@ -302,7 +316,7 @@ bool head_parse(struct head *head, const char *text, size_t len,
     bool is_sound = format > 0 && json_get_int(line, "crc32c", -1) == crc32c_add(0, text, len) &&
                     (format == FORMAT ? json_parse(text, len, &body, err) && parse_body(head, body)
                                       : parse_old_format(head, line, &old_records[1], err));
-    if (!is_sound) {
+    if (!is_sound || !has_sound_numbers(head)) {
         return error_set(err, ERROR_CORRUPT, "it is damaged: a field or its checksum is wrong");
     }
     return format == FORMAT || manifest_parse(&old_records[0], text, len, err);
