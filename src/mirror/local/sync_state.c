@@ -110,6 +110,11 @@ static int64_t number_at(const json_t *line, const char *key, size_t index)
     return json_integer_value(json_array_get(json_object_get(line, key), index));
 }
 
+static int64_t count_at(const json_t *line, const char *key, size_t index)
+{
+    return MIN(MAX(number_at(line, key, index), 0), INT64_MAX / 2);
+}
+
 static void parse_record(struct sync_record *record, const json_t *line)
 {
     record_done(record);
@@ -119,9 +124,9 @@ static void parse_record(struct sync_record *record, const json_t *line)
         .run = (uint32_t)json_get_int(line, "run", 0),
         .host = (size_t)records_get_count(line, "host"),
         .hosts = (size_t)records_get_count(line, "hosts"),
-        .stored = {number_at(line, "stored", 0), number_at(line, "stored", 1)},
-        .whole = {number_at(line, "whole", 0), number_at(line, "whole", 1),
-                  number_at(line, "whole", 2),
+        .stored = {count_at(line, "stored", 0), count_at(line, "stored", 1)},
+        .whole = {count_at(line, "whole", 0), count_at(line, "whole", 1),
+                  count_at(line, "whole", 2),
                   json_is_true(json_array_get(json_object_get(line, "whole"), 3))},
         .script = (enum seat_state)MIN(MAX(script, SEAT_EMPTY), SEAT_FAILED),
         .died_ns =

@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/utf8.h"
+#include "mirror/remote/records.h"
 
 enum { MAX_RECORD_NAME_BYTES = 47 };
 
@@ -216,7 +217,7 @@ static bool read_entry(const json_t *line, struct entry *entry)
     entry->mode = (uint32_t)json_get_int(line, "mode", 0) & 0777;
     entry->mtime_ns = json_get_int(line, "mtime_ns", 0);
     entry->host = (uint16_t)json_get_int(line, "host", 0);
-    entry->batch = MAX(json_get_int(line, "batch", 0), 0);
+    entry->batch = records_get_count(line, "batch");
     entry->target = manifest_get_name(line, "target");
     if (type == ENTRY_LINK) {
         return entry->target != NULL;
