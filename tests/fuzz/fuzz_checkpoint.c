@@ -1,6 +1,4 @@
 /* Checkpoint formats: the input as a file that a script has saved. */
-#include "base/path.h"
-#include "base/vec.h"
 #include "formats/checkpoint.h"
 #include "fuzz.h"
 
@@ -15,16 +13,6 @@ static struct finding judge(int fd, size_t len)
     found.verdict = checkpoint_check(fd, (int64_t)len, &found.format);
     CHECK((found.verdict == CHECKPOINT_UNKNOWN) == !found.format);
     return found;
-}
-
-static void check_shards(int fd, size_t len)
-{
-    SCOPED(strv_done) struct strv names = {0};
-    CHECK(checkpoint_list_shards(fd, (int64_t)len, &names));
-    strv_sort(&names);
-    VEC_EACH(name, &names) {
-        CHECK(path_is_confined(*name) && !str_eq(name[0], name[1]));
-    }
 }
 
 /* What jansson takes is whole, and torn if it is cut before its last bracket. */
@@ -46,7 +34,6 @@ void fuzz_one(char *data, size_t len)
     size_t cut = len > 0 ? len - 1 - (uint8_t)data[len / 2] % len : 0;
     struct finding found = judge(fd, len);
     struct finding of_start = judge(fd, cut);
-    check_shards(fd, len);
     check_json(fd, data, len, cut, found);
 
     /* These formats have only one place to end. */

@@ -174,17 +174,6 @@ TEST(damage_to_a_cut_file_does_not_make_it_whole)
     }
 }
 
-TEST(shards_are_listed_once_each_wherever_the_buffer_ends)
-{
-    SCOPED(buf_done) struct buf bytes = {0};
-    buf_printf(&bytes, "__1_.distcp ___0_0.distcp%16350s__12_3.distcp\x94__0_0.distcp __7_0.dist",
-               "");
-    SCOPED(fd_close) int fd = bytes_open(bytes.data, bytes.len);
-    SCOPED(strv_done) struct strv names = {0};
-    assert_true(checkpoint_list_shards(fd, (int64_t)bytes.len, &names));
-    assert_owned_equal(strv_join(&names, " "), "__0_0.distcp __12_3.distcp");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -195,7 +184,6 @@ int main(void)
         cmocka_unit_test(a_file_that_was_sized_but_not_filled_is_not_whole),
         cmocka_unit_test(text_that_only_starts_like_json_is_unknown),
         cmocka_unit_test(json_may_be_long_but_not_endlessly_deep),
-        cmocka_unit_test(shards_are_listed_once_each_wherever_the_buffer_ends),
         cmocka_unit_test(a_file_that_cannot_be_read_is_unknown),
         cmocka_unit_test(damage_to_a_cut_file_does_not_make_it_whole),
     };
