@@ -16,3 +16,12 @@ foreach(source ${tests})
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
     set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT AWS_EC2_METADATA_DISABLED=true)
 endforeach()
+
+# The fault sweeps run whole mirrors a step at a time. inline_worker.c takes the place of
+# sys/worker.c, and party.c has the wrappers.
+add_library(mirror_sweep OBJECT mirror/audit.c mirror/inline_worker.c mirror/party.c mirror/sweep.c)
+target_link_libraries(mirror_sweep PUBLIC test_support)
+target_link_options(mirror_sweep PUBLIC LINKER:--wrap=dirwatch_new,--wrap=poll,--wrap=store_open
+                    LINKER:--wrap=thread_each,--wrap=writer_id_judge)
+target_link_libraries(test_mirror_faults PRIVATE mirror_sweep)
+target_link_libraries(test_shared_faults PRIVATE mirror_sweep)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/str.h"
 #include "base/utf8.h"
 #include "base/vec.h"
@@ -50,10 +51,15 @@ static enum fault_kind next_fault(struct store *store)
     if (number != fault->at && !(fault->kind == FAULT_KILL && number > fault->at)) {
         return FAULT_NONE;
     }
-    if (fault->kind == FAULT_PAUSE) {
+    return fault->kind;
+}
+
+static void delay_answer(struct store *store, enum fault_kind kind)
+{
+    const struct fault *fault = ((struct memory_store *)store)->fault;
+    if (kind == FAULT_PAUSE) {
         fault->during(fault->arg);
     }
-    return fault->kind;
 }
 
 static bool injected(struct error *err)
@@ -71,6 +77,7 @@ static bool injected(struct error *err)
         for (int arrival = 0; arrival < arrivals; arrival++) {                                     \
             ok = (effect);                                                                         \
         }                                                                                          \
+        delay_answer(store, kind);                                                                 \
         arrivals == 0 || kind == FAULT_LOSE_REPLY ? injected(err) : ok;                            \
     })
 
@@ -81,7 +88,8 @@ static bool arrives(struct store *store, struct error *err)
 
 static struct store_object describe(const struct memory_object *object)
 {
-    struct store_object described = {.size = (int64_t)object->bytes.len};
+    struct store_object described = {.size = (int64_t)object->bytes.len,
+                                     .modified_ms = object->modified_ms};
     snprintf(described.etag, sizeof(described.etag), "%" PRId64, object->version);
     return described;
 }
@@ -108,6 +116,7 @@ static bool keep(struct store *store, const char *key, const struct buf *bytes,
     struct memory_object *object = xcalloc(1, sizeof(*object));
     buf_add(&object->bytes, buf_str(bytes), bytes->len);
     object->version = ++bucket->versions;
+    object->modified_ms = clock_wall_ms();
     *ret_receipt = (struct store_receipt){describe(object),
                                           .crc32c = crc32c_add(0, buf_str(bytes), bytes->len)};
     ((struct memory_store *)store)->fault->bytes_written += (int64_t)bytes->len;

@@ -14,6 +14,7 @@ struct bucket {
 struct memory_object {
     struct buf bytes;
     int64_t version;
+    int64_t modified_ms;
 };
 
 void bucket_done(struct bucket *bucket);
@@ -24,7 +25,7 @@ enum fault_kind {
     FAULT_REFUSE,     /* this one does not arrive */
     FAULT_LOSE_REPLY, /* it arrives, but fails */
     FAULT_REPEAT,     /* it arrives twice, as after a retry, and the second answer counts */
-    FAULT_PAUSE,      /* `during` runs first */
+    FAULT_PAUSE,      /* it arrives, and `during` runs before the answer does */
 };
 
 struct fault {
