@@ -87,9 +87,9 @@ static int64_t number_in(const char *word)
 static void play(struct folder *folder, const char *step)
 {
     static const char *const endings[] = {
-        [SAVE_ENDING_USER] = "sync",       [SAVE_ENDING_EXITED] = "exit",
-        [SAVE_ENDING_OBEYED] = "obey",     [SAVE_ENDING_CRASHED] = "crash",
-        [SAVE_ENDING_REBOOTED] = "reboot",
+        [SAVE_ENDING_USER] = "sync",     [SAVE_ENDING_EXITED] = "exit",
+        [SAVE_ENDING_OBEYED] = "obey",   [SAVE_ENDING_SIGNALLED] = "die",
+        [SAVE_ENDING_CRASHED] = "crash", [SAVE_ENDING_REBOOTED] = "reboot",
     };
     SCOPED(strv_done) struct strv words = {0};
     strv_split(&words, step, " ");
@@ -144,6 +144,7 @@ TEST(each_save_has_its_evidence)
         /* The script ends. */
         {"raw model 8, exit", EVIDENCE_ENDING},
         {"sigterm, raw model 8, obey", EVIDENCE_ENDING},
+        {"sigterm, raw model 8, die", EVIDENCE_NONE},
         {"sigterm, raw model 8, crash", EVIDENCE_NONE},
         {"open model 4, sigterm, raw model 8, obey", EVIDENCE_NONE},
         {"raw model 8, sigterm, wait 20, obey", EVIDENCE_NONE},
