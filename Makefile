@@ -76,7 +76,8 @@ bench: all dist
 	@scripts/setup.sh bench browser demo peers stores test toolkit
 	$(BENCH) bench/targets.py
 	$(BENCH) bench/scaling.py
-	@cmake --build build --target simulate_saves
+	@cmake --preset release --log-level=WARNING -DSPOTTER_BENCH=ON >/dev/null
+	@cmake --build build
 	$(BENCH) bench/save_simulation.py
 	$(BENCH) bench/save_trials.py
 	$(BENCH) bench/many_hosts.py

@@ -1,10 +1,13 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/mirroring.h"
 #include "cli/options.h"
+#include "cli/target.h"
+#include "spec/request.h"
 
 static bool restore(struct mirroring *mirroring, struct error *err)
 {
@@ -28,10 +31,11 @@ int cmd_restore(int argc, char **argv)
     };
     const struct cli_syntax syntax = {
         .command = "restore",
-        .usage = "[OPTION...] URI DIR",
-        .about = "Brings the last safe save from URI into DIR, with every byte verified.\n"
-                 "A prefix that SageMaker or another tool wrote is taken as it is.\n"
-                 "Newer work in DIR stays.",
+        .usage = "[OPTION...] NAME|URI DIR",
+        .about =
+            "Brings the last safe save of a job or prefix into DIR, with every byte verified.\n"
+            "A prefix that SageMaker or another tool wrote is taken as it is.\n"
+            "Newer work in DIR stays.",
         .examples = "spotter restore s3://bucket/run-7 ./checkpoints\n"
                     "spotter restore --save 4 s3://bucket/run-7 ./earlier",
         .options = options,
@@ -46,6 +50,11 @@ int cmd_restore(int argc, char **argv)
     const char *uri = operands.items[0];
     SCOPED(mirroring_done) struct mirroring mirroring = {0};
     struct error err;
+    SCOPED(freep) char *of_job = NULL;
+    if (request_name_valid(uri, &err) && !fs_exists(uri) &&
+        target_find_checkpoints(uri, &of_job, &err)) {
+        uri = of_job;
+    }
     const struct mirror_options mirror = {
         .dir = operands.items[1], .uri = uri, .policy.save = MAX(save, 0)};
     if (!cli_check_save(save, &err) || !mirroring_open(&mirroring, mirror, timeout_ms, &err)) {

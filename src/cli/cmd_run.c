@@ -184,7 +184,8 @@ static bool set_checkpoint_dir(json_t *request, json_t *settings, const char *te
     char *joined = *text == '/' ? xstrdup(text) : path_join(SPEC_BASE_DIR "/code", text);
     SCOPED(freep) char *path = path_clean(joined);
     const char *place = path_below(path, SPEC_BASE_DIR);
-    if (!*text || path_below(SPEC_BASE_DIR, path)) {
+    bool is_input = place && path_below(place, "input") && !path_below(place, "input/data/code");
+    if (!*text || path_below(SPEC_BASE_DIR, path) || is_input) {
         return error_set(
             err, ERROR_INVALID,
             "--checkpoint-dir takes the folder that the script saves in, such as outputs");
@@ -203,6 +204,10 @@ static bool set_from(json_t *settings, const char *text, struct error *err)
     int64_t save;
     SCOPED(freep) char *source = save_policy_split(text, &save);
     SCOPED(freep) char *uri = NULL;
+    if (strchr(source, '@') && !strchr(source, '/') && !fs_exists(source)) {
+        return error_set(err, ERROR_INVALID,
+                         "--from %s: after the @ comes the number of a save, from 1", text);
+    }
     if (!target_find_checkpoints(source, &uri, err)) {
         return error_wrap(err, "--from");
     }

@@ -26,14 +26,20 @@ static void explain_choice(const struct mirror *mirror, const struct head *head,
                            : xstrdup("there is no save to go on from");
     const struct save *failed = NULL;
     VEC_EACH(save, &head->saves) {
-        bool is_passed_over = !chosen || save->number > chosen->number;
-        failed =
-            is_passed_over && mirror->job && str_eq(save->failed_for, mirror->job) ? save : failed;
+        bool is_passed_over = !chosen || save->number >= chosen->number;
+        failed = failed
+                     ?: is_passed_over && mirror->job && str_eq(save->failed_for, mirror->job)
+                        ? save
+                        : NULL;
     }
     if (mirror->folder.host > 0 || !newest) {
         return;
     }
-    if (failed) {
+    if (failed && failed == chosen) {
+        log_warning("%s: the script has failed to load every save, so the fault is likely its own; "
+                    "trying save %" PRId64 " again",
+                    label, failed->number);
+    } else if (failed) {
         log_warning("%s: the script failed while loading save %" PRId64 "; %s", label,
                     failed->number, instead);
     } else if (chosen && chosen->state != SAVE_STATE_WHOLE) {
@@ -63,7 +69,7 @@ static void choose_place(struct mirror *mirror, const struct save *save)
     if (!record->place.since_ns) {
         record->place.since_ns = clock_wall_ns();
         /* The code was put there a moment ago, and what is restored must have later times. */
-        while (save && place && clock_file_ns() < record->place.since_ns) {
+        while (save && mirror->base && clock_file_ns() < record->place.since_ns) {
             clock_sleep_ms(1);
         }
     }
@@ -192,6 +198,7 @@ static bool take_stock(struct mirror *mirror, const struct head *head, const str
     }
     watched_survey(folder, effort);
     recall_held(folder, &stored, progress);
+    recall_displaced(folder, &stored);
     if (!recall_saves(folder, &mirror->prefix.segments, head, start, &judge, progress, err)) {
         return false;
     }

@@ -206,13 +206,13 @@ static bool take_last_look(struct flush *flush, const struct mirror_ending *endi
     return true;
 }
 
-static void warn_of_unfinished(const struct mirror *mirror, int64_t serial_before)
+static void warn_of_unfinished(const struct mirror *mirror)
 {
     SCOPED(head_done) struct head head = committer_head(mirror->capturer.committer);
     const struct seat *seat = &head.run.seats.items[mirror->folder.host];
     const struct save *last = head.saves.len > 0 ? &head.saves.items[head.saves.len - 1] : NULL;
     const struct save *safe = history_safe(&head);
-    bool is_own = seat->heard[0] > serial_before && (seat->parts.len > 0 || seat->news.retracted);
+    bool is_own = seat->parts.len > 0 || seat->news.retracted;
     if (!last || last->state != SAVE_STATE_UNFINISHED || last->run != head.run.number ||
         !(head.run.seats.len == 1 ? is_own : run_is_over(&head.run))) {
         return;
@@ -258,7 +258,6 @@ static bool finish(struct mirror *mirror, const struct mirror_ending *ending,
     if (!take_last_look(&flush, ending, err)) {
         return false;
     }
-    int64_t serial_before = mirror->is_started ? 0 : mirror->capturer.serials[0];
     progress_touch(progress);
     bool ok = store_all(&flush, err);
     free(flush.open_file);
@@ -272,7 +271,7 @@ static bool finish(struct mirror *mirror, const struct mirror_ending *ending,
         return false;
     }
     if (has_left) {
-        warn_of_unfinished(mirror, serial_before);
+        warn_of_unfinished(mirror);
     }
     unfinished_abort(mirror->prefix.store, progress);
     const struct node *problem = watched_find_problem(folder);

@@ -9,7 +9,13 @@
 
 #define TRACEBACK "Traceback (most recent call last)"
 
-enum { TAKE_EVERY_MS = 100, TRACEBACK_BYTES = 8192, LOSS_BYTES = 512, LONGEST_PREFIX = 12 };
+enum {
+    HEARTBEAT_LINES = 2,
+    TAKE_EVERY_MS = 100,
+    TRACEBACK_BYTES = 8192,
+    LOSS_BYTES = 512,
+    LONGEST_PREFIX = 12
+};
 
 static bool is_of_training(const char *text, const char *loss)
 {
@@ -53,6 +59,8 @@ unsigned script_signs_add(struct script_signs *signs, int fd, const char *data, 
     }
     if (llabs(wall_ms - signs->taken_ms) >= TAKE_EVERY_MS) {
         signs->taken_ms = wall_ms;
+        /* An epoch may print the same lines as the one before. Only a heartbeat does not count. */
+        output_progress_forget(&signs->progress, HEARTBEAT_LINES);
         found |= (unsigned)output_progress_take(&signs->progress, wall_ms) << SCRIPT_SIGN_PROGRESS;
     }
     return found;

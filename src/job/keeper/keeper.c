@@ -232,8 +232,7 @@ static void restart(struct keeper *keeper)
     char *message = xasprintf("attempt %d %s%s", state->attempt++,
                               reason ? "failed: " : "was interrupted", reason ?: "");
     log_warning("%s", message);
-    bool has_save = json_get_int(json_object_get(state->fields, FIELD_MIRROR), "SafeSave", 0) > 0;
-    log_info("starting attempt %d%s", state->attempt, has_save ? " from the last checkpoint" : "");
+    log_info("starting attempt %d", state->attempt);
     state_take_field(state, FIELD_STALL, NULL);
     state_take_field(state, FIELD_DIAGNOSIS, NULL);
     enter(keeper, "Restarting", message, clock_wall_ms());

@@ -218,6 +218,7 @@ static bool lead(struct committer *committer, const struct seat *own, struct pro
 {
     const struct head *head = &committer->prefix->head;
     SCOPED(head_done) struct head next = head_copy(head);
+    head_replace_writer(&next, &committer->self, clock_wall_ms());
     bool has_news;
     if (!gather_news(committer, own, &next, &has_news, progress, err)) {
         return false;
@@ -524,8 +525,9 @@ static bool has_unheard_save(const struct committer *committer)
 bool committer_reserve(struct committer *committer, struct map *keys, struct progress *progress)
 {
     pthread_mutex_lock(&committer->lock);
-    bool is_reserved = committer->is_reserved =
-        committer->hosts == 1 && committer->is_calm && !has_unheard_save(committer);
+    bool is_reserved = committer->is_reserved = committer->hosts == 1 && committer->is_calm &&
+                                                !committer->shown.late_copy_ms &&
+                                                !has_unheard_save(committer);
     SCOPED(head_done) struct head head = head_copy(&committer->shown);
     pthread_mutex_unlock(&committer->lock);
     struct error ignored;

@@ -133,7 +133,7 @@ static bool take_head(const struct joining *joining, struct head *next, struct e
 {
     struct membership *membership = joining->membership;
     membership->made_head = !joining->prefix->exists;
-    next->writer = membership->seat.writer;
+    head_replace_writer(next, &membership->seat.writer, clock_wall_ms());
     next->is_untidy |= membership->follows_death;
     run_seats_absorb(next, membership->host, &membership->seat);
     membership->written_ms = clock_boot_ms();

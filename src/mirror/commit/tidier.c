@@ -3,7 +3,8 @@
 struct tidier {
     struct worker *worker;
     struct worker *owner;
-    struct tidy_job job; /* the worker's while it is busy */
+    struct tidy_job job;  /* the worker's while it is busy */
+    int64_t late_copy_ms; /* as the pass found it */
     atomic_bool is_busy;
     atomic_bool is_abandoned;
 };
@@ -46,8 +47,10 @@ void tidier_free(struct tidier *tidier)
 
 void tidier_start(struct tidier *tidier, const struct head *head, bool follows_death, bool is_last)
 {
-    head_done(&tidier->job.head);
-    tidier->job.head = head_copy(head);
+    SCOPED(head_done) struct head copy = head_copy(head);
+    tidier_collect(tidier, &copy); /* the stored head may not know of the last pass */
+    copy = TAKE_AND_SET(tidier->job.head, copy);
+    tidier->late_copy_ms = tidier->job.head.late_copy_ms;
     tidier->job.follows_death = follows_death;
     tidier->job.is_last = is_last;
     tidier->is_abandoned = false;
@@ -65,6 +68,9 @@ bool tidier_collect(struct tidier *tidier, struct head *head)
     bool is_busy = tidier->is_busy;
     for (size_t i = 0; !is_busy && !tidier->is_abandoned && i < ARRAY_LEN(head->plain); i++) {
         journal_assign(&head->plain[i], &tidier->job.head.plain[i]);
+    }
+    if (!is_busy && !tidier->is_abandoned && head->late_copy_ms == tidier->late_copy_ms) {
+        head->late_copy_ms = tidier->job.head.late_copy_ms;
     }
     return !is_busy;
 }

@@ -44,6 +44,9 @@ struct tidy {
     struct versions retired; /* from their paths to side copies */
     struct versions copies;  /* the other way */
     struct map strays;       /* plain keys to delete */
+    struct map pinned;       /* paths that hold the only copy of an earlier version */
+    bool keeps_copies;       /* a late copy may yet replace a plain object */
+    bool doubts_plain;       /* one may have done so */
     enum save_role role;     /* of the files that are being copied */
     atomic_bool is_quiet;    /* about a copy that is refused */
 };
@@ -62,6 +65,7 @@ static void tidy_done(struct tidy *tidy)
     free(tidy->retired.items);
     free(tidy->copies.items);
     map_done(&tidy->strays);
+    map_done(&tidy->pinned);
 }
 
 static bool keep(struct tidy *tidy, const struct journal *journal, struct error *err)
@@ -133,20 +137,25 @@ static void plan_kept_file(struct tidy *tidy, const char *path, const struct ent
         VEC_PUSH(&tidy->retired, (struct version){path, entry, true});
         consider_stray(tidy, path);
     }
+    /* The head may not have heard of the pass that put it there. */
+    if ((tidy->job->follows_death || tidy->doubts_plain) &&
+        inventory_has_plain(inventory, path, entry)) {
+        consider_stray(tidy, path);
+    }
 }
 
 static void plan_wanted_file(struct tidy *tidy, const char *path, const struct entry *entry)
 {
     const struct inventory *inventory = &tidy->inventory;
     struct error ignored;
-    bool is_plain = is_version(entry, file_set_get(&tidy->have, path)) &&
+    bool is_plain = !tidy->doubts_plain && is_version(entry, file_set_get(&tidy->have, path)) &&
                     !map_has(&tidy->intent, path) &&
                     (!inventory->is_complete || inventory_has_plain(inventory, path, entry));
     if (inventory_find_side(inventory, entry) && store_key_valid(tidy->store, path, &ignored) &&
         !inventory_is_nested(inventory, path) && (inventory->is_complete || !is_plain)) {
         VEC_PUSH(&tidy->copies, (struct version){path, entry, is_plain});
         /* The next save will most likely replace a new file, which then needs its side copy. */
-        if (is_plain || tidy->job->is_last || entry->habit != HABIT_SAVE) {
+        if (!tidy->keeps_copies && (is_plain || tidy->job->is_last || entry->habit != HABIT_SAVE)) {
             SCOPED(freep) char *key = records_side_key(entry->side);
             map_put(&tidy->needed, key, tidy);
         }
@@ -214,11 +223,12 @@ static bool copy_object(const struct tidy *tidy, const char *from, const char *t
 static bool retire_one(size_t index, void *arg, struct error *err)
 {
     const struct tidy *tidy = arg;
-    const struct version *version = &tidy->retired.items[index];
+    struct version *version = &tidy->retired.items[index];
     SCOPED(freep) char *side = records_side_key(version->entry->side);
-    return !store_key_valid(tidy->store, version->path, err) ||
-           copy_object(tidy, version->path, side, version->entry->size, err) ||
-           err->kind == ERROR_NOT_FOUND;
+    version->is_plain = store_key_valid(tidy->store, version->path, err) &&
+                        !copy_object(tidy, version->path, side, version->entry->size, err) &&
+                        err->kind != ERROR_NOT_FOUND;
+    return !version->is_plain || err->kind == ERROR_INVALID;
 }
 
 /* A name that the store refuses stays in its side copy, where a restore finds it. */
@@ -230,7 +240,10 @@ static bool copy_one(size_t index, void *arg, struct error *err)
         return true;
     }
     SCOPED(freep) char *side = records_side_key(version->entry->side);
-    version->is_plain = copy_object(tidy, side, version->path, version->entry->size, err);
+    version->is_plain =
+        map_has(&tidy->pinned, version->path)
+            ? error_set(err, ERROR_INVALID, "the store does not copy the version before it")
+            : copy_object(tidy, side, version->path, version->entry->size, err);
     bool is_refused = !version->is_plain && err->kind == ERROR_INVALID;
     if (is_refused && !atomic_exchange(&tidy->is_quiet, true)) {
         SCOPED(freep) char *name = utf8_printable(version->path);
@@ -244,6 +257,18 @@ static bool for_each(struct tidy *tidy, const struct versions *versions, thread_
 {
     int width = transfer_width(tidy->store, TRANSFER_TINY, versions->len, RECORDS_REQUESTS_AT_ONCE);
     return thread_each(versions->len, width, work, tidy, err);
+}
+
+static bool retire_all(struct tidy *tidy, struct error *err)
+{
+    bool ok = for_each(tidy, &tidy->retired, retire_one, err);
+    VEC_EACH(version, &tidy->retired) {
+        if (version->is_plain) {
+            map_put(&tidy->pinned, version->path, NULL);
+            map_remove(&tidy->strays, version->path);
+        }
+    }
+    return ok;
 }
 
 static bool copy_all(struct tidy *tidy, bool is_quiet, struct error *err)
@@ -342,7 +367,10 @@ bool tidy_run(struct tidy_job *job, struct progress *progress, struct error *err
     const struct journal *wanted = safe ? &safe->journal : &(struct journal){0};
     SCOPED(tidy_done)
     struct tidy tidy = {.job = job, .store = job->prefix->store, .progress = progress};
-    bool lists_all = job->is_last || job->follows_death || !journal_equal(wanted, &head->plain[0]);
+    tidy.keeps_copies = clock_wall_ms() < head->late_copy_ms;
+    tidy.doubts_plain = head->late_copy_ms && !tidy.keeps_copies;
+    bool lists_all = tidy.doubts_plain || job->is_last || job->follows_death ||
+                     !journal_equal(wanted, &head->plain[0]);
     if (!load_records(&tidy, safe, err) ||
         !inventory_load(&tidy.inventory, tidy.store, lists_all, progress, err) ||
         (inventory_find(&tidy.inventory, RECORDS_INTENT) &&
@@ -351,10 +379,14 @@ bool tidy_run(struct tidy_job *job, struct progress *progress, struct error *err
     }
     plan(&tidy);
     /* An old file may have the name of a new one's folder, so what is refused gets a second try. */
-    if (!for_each(&tidy, &tidy.retired, retire_one, err) || !announce(&tidy, err) ||
-        !copy_all(&tidy, true, err) || !delete_strays(&tidy, err) || !copy_all(&tidy, false, err) ||
-        !delete_garbage(&tidy, err)) {
+    if (!retire_all(&tidy, err) || !announce(&tidy, err) || !copy_all(&tidy, true, err) ||
+        !delete_strays(&tidy, err) || !copy_all(&tidy, false, err) || !delete_garbage(&tidy, err)) {
         return false;
+    }
+    head->late_copy_ms = tidy.doubts_plain ? 0 : head->late_copy_ms;
+    /* The next pass must not take what was there before a refused copy for the new version. */
+    VEC_EACH(copy, &tidy.copies) {
+        head->late_copy_ms = MAX(head->late_copy_ms, !copy->is_plain);
     }
     journal_assign(&head->plain[0], wanted);
     journal_assign(&head->plain[1], head_loose_files(head, safe));

@@ -18,5 +18,5 @@ struct tidy_job {
     const _Atomic int64_t *trusted_until_ms;
 };
 
-/* On success, sets `plain` in the job's head to what the plain copy now is. */
+/* On success, sets `plain` and `late_copy_ms` in the job's head to what now holds. */
 bool tidy_run(struct tidy_job *job, struct progress *progress, struct error *err);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
@@ -11,19 +12,22 @@
 #include "base/tree.h"
 #include "base/vec.h"
 #include "mirror/local/file_content.h"
+#include "mirror/naming/frameworks.h"
 #include "mirror/naming/save_name.h"
 
-enum { MAX_ENTRIES = 200000, MAX_PATTERNS = 10000, ONE_SAVE_MS = 500 };
+enum { MAX_ENTRIES = 200000, MAX_PATTERNS = 10000, ONE_SAVE_MS = 500, SETTINGS_BYTES = 65536 };
 
 /* Below /opt/ml. The first is the script's working folder, and SDK v3 uses the second for that. */
-static const char *const roots[] = {"code", "input/data/code", "model", "output/data"};
+static const char *const roots[] = {"code", "input/data/code", "model", "output/data", "output"};
 enum { WORKING_FOLDERS = 2 };
 
 static const char save_words[] =
     "checkpoint|ckpt|epoch|step|iter|last|best|snapshot|save|optim|resume";
 static const char model_words[] = "model|weight|net|policy|agent|state|param";
-static const char download_words[] =
-    "data|cache|download|pretrained|hub|blobs|corpus|embedding|feature|site-packages|wandb|venv";
+static const char download_words[] = "data|cache|download|pretrained|hub|corpus|embedding|feature";
+static const char *const download_folders[] = {
+    "data",  "datasets",      "cache", "downloads",    "hub",
+    "blobs", "site-packages", "venv",  "node_modules", "__pycache__"};
 static const char *const unchecked_formats[] = {".ubj", ".xgb", ".bst",     ".model", ".joblib",
                                                 ".pt",  ".pth", ".msgpack", ".ckpt",  ".distcp"};
 
@@ -87,8 +91,7 @@ static const char *root_of(const char *path)
     return ".";
 }
 
-/* The entry of a root that holds `path`, as a path below /opt/ml; "ROOT/" and a star for a file. */
-static char *top_of(const char *path)
+char *save_place_top(const char *path)
 {
     const char *root = root_of(path);
     const char *slash = strchr(path + MIN(strlen(root) + 1, strlen(path)), '/');
@@ -115,7 +118,7 @@ static void add_pattern(struct save_place *place, const char *top)
 
 bool save_place_add(struct save_place *place, const char *path)
 {
-    SCOPED(freep) char *top = top_of(path);
+    SCOPED(freep) char *top = save_place_top(path);
     const char *root = root_of(path);
     if (!place->folder && !strpbrk(path_base(top), "*0123456789")) {
         place->folder = TAKE(top);
@@ -139,7 +142,7 @@ void save_place_recall(struct save_place *place, const char *path)
 {
     if (place->folder && str_eq(place->folder, root_of(place->folder))) {
         SCOPED(freep) char *whole = outside(path, place->folder);
-        SCOPED(freep) char *top = top_of(whole);
+        SCOPED(freep) char *top = save_place_top(whole);
         add_pattern(place, top);
     }
 }
@@ -195,23 +198,32 @@ static bool recurs(struct walk *walk, const char *path, const struct stat *st)
            to_ns(st->st_mtim) - to_ns(first->st_mtim) >= ONE_SAVE_MS * MILLISECOND_NS;
 }
 
-static bool is_download(const char *name)
+static bool is_skipped(const struct tree_entry *folder)
 {
-    return (*name == '.' || save_name_has_word(name, download_words)) &&
-           !save_name_has_word(name, save_words);
+    bool is_named = *folder->name == '.';
+    for (size_t i = 0; i < ARRAY_LEN(download_folders); i++) {
+        is_named |= strcasecmp(folder->name, download_folders[i]) == 0;
+    }
+    return is_named && !save_name_has_word(folder->path, save_words);
 }
 
+/* A path that suggests a download must do more than name a checkpoint: it has to count steps. */
 static bool is_save(struct walk *walk, const struct tree_entry *entry, const char *path)
 {
     if (save_name_has_word(entry->name, "pretrained") || !has_save_format(entry)) {
         return false;
     }
+    SCOPED(freep) char *top = xstrndup(entry->path, strcspn(entry->path, "/"));
+    bool is_in_saves = strchr(entry->path, '/') && save_name_has_word(top, save_words);
+    bool may_be_download = !is_in_saves && save_name_has_word(entry->path, download_words);
     if (save_name_has_word(entry->path, save_words)) {
-        return true;
+        return !may_be_download || save_name_of(path).step != SAVE_NAME_NO_STEP ||
+               recurs(walk, path, &entry->st);
     }
     bool is_trained = walk->trained_ns && to_ns(entry->st.st_mtim) >= walk->trained_ns &&
                       walk->is_working_folder && save_name_has_word(entry->path, model_words);
-    return !is_download(entry->name) && (recurs(walk, path, &entry->st) || is_trained);
+    return !may_be_download && *entry->name != '.' &&
+           (recurs(walk, path, &entry->st) || is_trained);
 }
 
 static bool visit(struct tree_entry *entry, void *arg, struct error *err)
@@ -221,7 +233,7 @@ static bool visit(struct tree_entry *entry, void *arg, struct error *err)
         return error_set(err, ERROR_INVALID, "there are too many files");
     }
     if (S_ISDIR(entry->st.st_mode)) {
-        entry->skip = is_download(entry->name) || str_eq(entry->name, "__pycache__");
+        entry->skip = is_skipped(entry);
         return true;
     }
     if (!S_ISREG(entry->st.st_mode) || to_ns(entry->st.st_ctim) < walk->started_ns ||
@@ -235,6 +247,29 @@ static bool visit(struct tree_entry *entry, void *arg, struct error *err)
     }
     walk->found = TAKE(path);
     return error_set(err, ERROR_CANCELLED, "found");
+}
+
+static bool weigh_file(struct tree_entry *entry, void *arg, struct error *err)
+{
+    int64_t *written_ns = arg;
+    if (S_ISDIR(entry->st.st_mode)) {
+        return true;
+    }
+    bool is_log = frameworks_stays_open(entry->path);
+    *written_ns = MAX(*written_ns, is_log ? 1 : MAX(to_ns(entry->st.st_mtim), 1));
+    return is_log ||
+           (entry->st.st_size < SETTINGS_BYTES && S_ISREG(entry->st.st_mode) &&
+            !has_save_format(entry) && save_name_of(entry->path).numbers == 0) ||
+           error_set(err, ERROR_CANCELLED, "it may be a save");
+}
+
+int64_t save_search_last_use(const char *dir)
+{
+    int64_t written_ns = 0;
+    struct error ended;
+    return tree_walk(dir, weigh_file, NULL, &written_ns, &ended) || ended.kind != ERROR_CANCELLED
+               ? written_ns
+               : INT64_MAX;
 }
 
 char *save_search_run(struct save_search *search, const char *base, const struct save_place *place,

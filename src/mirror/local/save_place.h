@@ -21,6 +21,10 @@ void save_place_copy(struct save_place *place, const struct save_place *other);
 /* Whether a path in the folder is mirrored. Pure. */
 bool save_place_takes(const struct save_place *place, const char *path, const struct stat *st);
 
+/* The folder beside the code that holds `path`, both below /opt/ml. For a file that lies directly
+ * beside the code, its name is a star. Pure. */
+char *save_place_top(const char *path);
+
 /* Widens the place, if need be, so that it takes `path`, which is below /opt/ml. Returns whether
  * its folder has changed. Pure. */
 bool save_place_add(struct save_place *place, const char *path);
@@ -40,3 +44,7 @@ void save_search_done(struct save_search *search);
  * NULL. */
 char *save_search_run(struct save_search *search, const char *base, const struct save_place *place,
                       int64_t started_ns, int64_t trained_ns);
+
+/* How the script uses its checkpoint folder: INT64_MAX if a file there may be a save, and 0 if it
+ * is empty. If it has only logs and settings, this is when the last of the settings was written. */
+int64_t save_search_last_use(const char *dir);

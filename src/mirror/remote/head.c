@@ -3,11 +3,15 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "formats/crc.h"
 
 enum { FORMAT = 3 };
+
+/* S3 refuses a request that was signed longer ago. */
+#define SIGNATURE_LIFE_MS (15 * MINUTE_MS)
 
 static const char *const state_names[] = {
     [SAVE_STATE_WHOLE] = "whole",
@@ -171,6 +175,7 @@ static json_t *format_body(const struct head *head)
                   saves, "loose", journal_format(&head->loose), "plain",
                   journal_format(&head->plain[0]), "plain_loose", journal_format(&head->plain[1]),
                   "untidy", head->is_untidy, "run", run_format(&head->run));
+    json_set_int(body, "late_copy_ms", head->late_copy_ms);
     manifest_set_name(body, "loose_folder", head->loose_folder);
     return body;
 }
@@ -179,6 +184,7 @@ static bool parse_body(struct head *head, const json_t *body)
 {
     head->last_number = records_get_count(body, "last_number");
     head->is_untidy = json_get_bool(body, "untidy");
+    head->late_copy_ms = records_get_count(body, "late_copy_ms");
     head->loose_folder = manifest_get_name(body, "loose_folder");
     size_t i;
     const json_t *item;
@@ -223,6 +229,14 @@ bool head_has_same_files(const struct head *a, const struct head *b)
                   journal_equal(&a->saves.items[i].journal, &b->saves.items[i].journal);
     }
     return is_same;
+}
+
+void head_replace_writer(struct head *head, const struct writer_id *writer, int64_t wall_ms)
+{
+    if (head->is_untidy && head->writer.id[0] && !str_eq(head->writer.id, writer->id)) {
+        head->late_copy_ms = wall_ms + SIGNATURE_LIFE_MS;
+    }
+    head->writer = *writer;
 }
 
 const struct journal *head_loose_files(const struct head *head, const struct save *save)

@@ -67,6 +67,10 @@ struct head {
     char *loose_folder;      /* that they are of */
     struct journal plain[2]; /* the save and the loose files that the plain copy last was */
     bool is_untidy;          /* the writer has yet to bring the plain copy up to date */
+    /* A writer was replaced while it was tidying, and until this wall time a copy of its may still
+     * land on a plain object. It is in the past after a refused copy, and 0 once a later pass has
+     * made all plain objects anew. */
+    int64_t late_copy_ms;
     struct run run;
 };
 
@@ -76,6 +80,8 @@ struct head head_copy(const struct head *head);
 
 /* Whether the two have the same saves, in the same states, and the same loose files. */
 bool head_has_same_files(const struct head *a, const struct head *b);
+
+void head_replace_writer(struct head *head, const struct writer_id *writer, int64_t wall_ms);
 
 /* The loose files that go with a save, which may be NULL. */
 const struct journal *head_loose_files(const struct head *head, const struct save *save);

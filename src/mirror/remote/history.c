@@ -56,7 +56,9 @@ struct save *history_choose(const struct head *head, const char *job, int64_t wa
 {
     struct save *save =
         wanted ? newest_of_job(head, job) ?: history_find(head, wanted) : history_safe(head);
-    while (save && job && str_eq(save->failed_for, job)) {
+    struct save *first = save;
+    int failures = 0;
+    for (; save && job && str_eq(save->failed_for, job); failures++) {
         struct save *before = safe_before(head, save->number);
         /* A job that went back must not come forward again through the saves that it passed
          * over. */
@@ -64,7 +66,7 @@ struct save *history_choose(const struct head *head, const char *job, int64_t wa
             before && wanted && before->number > wanted && !str_eq(before->job, job);
         save = was_passed_over ? history_find(head, wanted) : before;
     }
-    return save;
+    return !save && failures > 1 ? first : save;
 }
 
 struct save *history_add(struct head *head, int64_t number)

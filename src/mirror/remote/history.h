@@ -16,7 +16,8 @@ bool history_has_job(const struct head *head, const char *job);
 
 /* The save from which `job`, which may be NULL, goes on; or NULL. That is its own newest safe save,
  * else save `wanted` if that is not 0, else the newest safe one. A save that this job has failed to
- * load is passed over for the one before. */
+ * load is passed over for the one before. If it has failed on several and none is left, the fault
+ * is its own, and it gets the first again. */
 struct save *history_choose(const struct head *head, const char *job, int64_t wanted);
 
 /* Adds a save with the next number, or with `number` if that is not 0. */

@@ -21,12 +21,15 @@ static json_t *describe(const struct save *save, bool is_safe)
     /* What follows a space only tells two jobs of one name apart. */
     SCOPED(freep) char *job = save->job ? xstrndup(save->job, strcspn(save->job, " ")) : NULL;
     SCOPED(freep) char *folder = save->folder ? path_join("/opt/ml", save->folder) : NULL;
-    return json_pack(
-        "{sI sf ss sI sI sI sb sb ss? so? so?}", "Number", (json_int_t)save->number, "Time",
-        (double)save->time_ms / SECOND_MS, "State", save_state_name(save->state), "Bytes",
-        (json_int_t)save->bytes, "Files", (json_int_t)save->files, "Hosts", (json_int_t)save->hosts,
-        "Safe", is_safe, "Final", save->is_final, "Job", job, "Folder",
-        folder ? json_text(folder) : NULL, "Reason", save->note ? json_text(save->note) : NULL);
+    SCOPED(freep)
+    char *note = xasprintf("%s%s", save->failed_for ? "a job has failed to load it; " : "",
+                           save->note ?: "");
+    return json_pack("{sI sf ss sI sI sI sb sb ss? so? so?}", "Number", (json_int_t)save->number,
+                     "Time", (double)save->time_ms / SECOND_MS, "State",
+                     save_state_name(save->state), "Bytes", (json_int_t)save->bytes, "Files",
+                     (json_int_t)save->files, "Hosts", (json_int_t)save->hosts, "Safe", is_safe,
+                     "Final", save->is_final, "Job", job, "Folder",
+                     folder ? json_text(folder) : NULL, "Reason", json_text(note));
 }
 
 bool save_list_read(const char *uri, struct progress *progress, json_t **ret_list,

@@ -78,6 +78,32 @@ static bool is_newer(const struct restore *restore, const struct node *node,
            (node->held.type != ENTRY_NONE || node->seen.version.mtime_ns > entry->mtime_ns);
 }
 
+static bool holds_newer(const struct restore *restore, const struct node *node,
+                        const struct entry *entry)
+{
+    for (const struct node *child = node->first; child; child = child->next) {
+        if (holds_newer(restore, child, entry)) {
+            return true;
+        }
+    }
+    return is_newer(restore, node, entry);
+}
+
+/* Whether newer work has a file where the path needs a folder. */
+static bool is_blocked(const struct restore *restore, const char *path, const struct entry *entry)
+{
+    SCOPED(freep) char *above = entry->type == ENTRY_DIR ? xstrdup(path) : path_dir(path);
+    const struct node *node = NULL;
+    while (*above && !(node = file_tree_find(&restore->folder->tree, above))) {
+        *(strrchr(above, '/') ?: above) = '\0';
+    }
+    /* In a folder that we have mirrored, a file that is in no save is new, whatever its time. */
+    const struct entry *stored =
+        restore->folder->state.is_known ? NULL : file_set_get(&restore->stored.files, above);
+    return node && node->seen.type == ENTRY_FILE &&
+           is_newer(restore, node, stored ?: &(struct entry){0});
+}
+
 static void plan_item(struct restore *restore, const char *path, const struct entry *entry)
 {
     const struct node *node = file_tree_find(&restore->folder->tree, path);
@@ -86,7 +112,8 @@ static void plan_item(struct restore *restore, const char *path, const struct en
         (node && entry->type != ENTRY_DIR &&
          (!node->slot || watched_has_content(restore->folder, node, entry)))) {
         map_remove(&restore->work.unwanted, path);
-    } else if (node && entry->type != ENTRY_DIR && is_newer(restore, node, entry)) {
+    } else if ((node && entry->type != ENTRY_DIR && holds_newer(restore, node, entry)) ||
+               is_blocked(restore, path, entry)) {
         map_put(&restore->spared, path, NULL);
     } else {
         VEC_PUSH(&restore->items,
@@ -341,6 +368,11 @@ static void report(const struct restore *restore)
     if (restore->files > 0) {
         log_info("%s: restored %zu file%s (%s)%s from %s", folder->label, restore->files,
                  restore->files == 1 ? "" : "s", units_size(restore->bytes).text, which, location);
+    }
+    size_t removed = restore->work.unwanted.len;
+    if (removed > 0) {
+        log_info("%s: took %zu file%s of later or unfinished saves out of %s", folder->label,
+                 removed, removed == 1 ? "" : "s", folder->dir);
     }
     if (kept > 0) {
         log_info("%s: kept %zu newer file%s in %s", folder->label, kept, kept == 1 ? "" : "s",

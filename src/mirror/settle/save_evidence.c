@@ -105,19 +105,33 @@ static struct sizes compare_sizes(const struct save_tracker *tracker, const stru
     return sizes;
 }
 
-static bool is_part(const struct save_tracker *tracker, const struct shape *shape)
+static const struct family *find_missing(const struct save_tracker *tracker,
+                                         const struct shape *shape)
 {
+    const struct family *missing = NULL;
     VEC_EACH(known, &tracker->shapes) {
-        if (shape_is_part(shape, known)) {
-            return !save_evidence_find_shape(tracker, shape);
-        }
+        missing = shape_find_missing(shape, known) ?: missing;
     }
-    return false;
+    return missing && !save_evidence_find_shape(tracker, shape) ? missing : NULL;
+}
+
+/* A verdict with a reason, if the save lacks something that an earlier one had. */
+static struct save_verdict find_lack(const struct save_tracker *tracker, const struct shape *shape)
+{
+    const struct family *missing = find_missing(tracker, shape);
+    if (missing && missing->count == 1 && *missing->name) {
+        return (struct save_verdict){.reason = "of an earlier save has no new version in it",
+                                     .path = missing->name};
+    }
+    return (struct save_verdict){.reason = missing ? "it wrote fewer files than an earlier save"
+                                           : compare_sizes(tracker, shape).has_halved
+                                               ? "it has much smaller files than an earlier save"
+                                               : NULL};
 }
 
 bool save_evidence_looks_interrupted(const struct save_tracker *tracker, const struct shape *shape)
 {
-    return is_part(tracker, shape) || compare_sizes(tracker, shape).has_halved;
+    return find_lack(tracker, shape).reason != NULL;
 }
 
 bool save_evidence_covers_orphan(const struct save_tracker *tracker, const struct shape *shape)
@@ -235,18 +249,20 @@ static struct save_verdict weigh(struct save_tracker *tracker, int64_t now_ms)
     const struct marker marker = find_marker(tracker);
     if (marker.awaited_by &&
         (marker.may_come_late || !has_progressed(tracker, tracker->written_ms, now_ms))) {
-        return (struct save_verdict){.reason = "is waiting for the file that ends its save",
+        return (struct save_verdict){.reason =
+                                         "has come without the file that its framework writes last",
                                      .path = marker.awaited_by};
     }
-    bool looks_interrupted = save_evidence_looks_interrupted(tracker, &shape);
-    if (marker.is_last && !looks_interrupted) {
+    verdict = find_lack(tracker, &shape);
+    if (marker.is_last && !verdict.reason) {
         return (struct save_verdict){.evidence = EVIDENCE_FRAMEWORK};
     }
-    return (struct save_verdict){
-        .evidence =
-            tracker->is_doubted ? EVIDENCE_NONE : weigh_time(tracker, looks_interrupted, now_ms),
-        .reason = looks_interrupted ? "it has fewer or smaller files than an earlier save"
-                                    : "the script was not seen to go on from it"};
+    verdict.evidence =
+        tracker->is_doubted ? EVIDENCE_NONE : weigh_time(tracker, verdict.reason, now_ms);
+    if (!verdict.evidence && !verdict.reason) {
+        verdict.reason = "the script was not seen to go on from it";
+    }
+    return verdict;
 }
 
 /* The repeated writes were part of the open save after all. */
@@ -469,13 +485,14 @@ static struct save_verdict judge_by_ending(struct save_tracker *tracker, enum sa
     if (verdict.reason) {
         return verdict;
     }
-    if (awaited_by && (is_unsure || is_part(tracker, &shape))) {
-        return (struct save_verdict){.reason = "is waiting for the file that ends its save",
+    if (awaited_by && (is_unsure || find_missing(tracker, &shape))) {
+        return (struct save_verdict){.reason =
+                                         "has come without the file that its framework writes last",
                                      .path = awaited_by};
     }
-    if (is_unsure && save_evidence_looks_interrupted(tracker, &shape)) {
-        return (struct save_verdict){.reason =
-                                         "it has fewer or smaller files than an earlier save"};
+    verdict = find_lack(tracker, &shape);
+    if (is_unsure && verdict.reason) {
+        return verdict;
     }
     return (struct save_verdict){
         SAVE_CAPTURE, .evidence = ending == SAVE_ENDING_USER ? EVIDENCE_USER : EVIDENCE_ENDING};

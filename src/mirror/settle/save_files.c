@@ -1,4 +1,5 @@
 #include "mirror/settle/save_files.h"
+#include "base/path.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -133,12 +134,15 @@ struct shape shape_of(const struct save_files *files, uint32_t first_order)
                                 file->order,
                                 file->size,
                                 file->proof == PROOF_WHOLE,
-                                file->proof == PROOF_WHOLE || file->proof == PROOF_CLOSED};
+                                file->proof == PROOF_WHOLE || file->proof == PROOF_CLOSED,
+                                ""};
+        const char *name = path_base(item->key);
+        memcpy(family.name, name, strnlen(name, sizeof(family.name) - 1));
         VEC_PUSH(&shape.families, family);
         if (file->rewrites > 0) {
             /* No real family has an even id. */
             VEC_PUSH(&shape.families,
-                     (struct family){family.id - 1, 1, files->next_order, 0, true, true});
+                     (struct family){family.id - 1, 1, files->next_order, 0, true, true, ""});
         }
         shape.bytes += file->size;
         last = !last || file->order > last->order ? file : last;
@@ -171,7 +175,7 @@ bool shape_equal(const struct shape *a, const struct shape *b)
     return true;
 }
 
-bool shape_is_part(const struct shape *part, const struct shape *whole)
+const struct family *shape_find_missing(const struct shape *part, const struct shape *whole)
 {
     uint32_t first_order = UINT32_MAX;
     VEC_EACH(family, &part->families) {
@@ -182,10 +186,10 @@ bool shape_is_part(const struct shape *part, const struct shape *whole)
         const struct family *family = shape_find(part, known->id);
         bool is_short = (family ? family->count : 0) < known->count;
         if (is_short && known->order >= first_order) {
-            return true;
+            return known;
         }
     }
-    return false;
+    return NULL;
 }
 
 void shape_drop(struct shape *shape, uint64_t family)

@@ -60,6 +60,7 @@ struct family {
     int64_t bytes;
     bool is_proven; /* all its files are whole by their format */
     bool is_closed; /* they are that, or closed zips */
+    char name[46];  /* the start of one of their names, for messages */
 };
 
 /* The set of paths that a save wrote, less their numbers. All zeros is an empty one. */
@@ -79,9 +80,10 @@ struct shape shape_of(const struct save_files *files, uint32_t first_order);
 struct family *shape_find(const struct shape *shape, uint64_t family);
 bool shape_equal(const struct shape *a, const struct shape *b);
 
-/* Whether a writer of `whole` could have stopped at `part`. Files that come before all of `part`,
- * such as the settings that a script writes once, are not missed. */
-bool shape_is_part(const struct shape *part, const struct shape *whole);
+/* If a writer of `whole` could have stopped at `part`, returns a family that it had yet to finish.
+ * Files that come before all of `part`, such as the settings that a script writes once, are not
+ * missed. */
+const struct family *shape_find_missing(const struct shape *part, const struct shape *whole);
 
 /* Takes one file of the family out. */
 void shape_drop(struct shape *shape, uint64_t family);

@@ -52,7 +52,7 @@ struct save_verdict {
     enum evidence evidence;
     bool is_provisional; /* a crash in the next seconds would retract it */
     bool is_restless;    /* the writer does not rest, so the capture has to catch it */
-    const char *reason;  /* for no evidence; a constant */
+    const char *reason;  /* for no evidence, or for doubting what there is; a constant */
     const char *path;    /* of the file that the reason is about, or NULL; valid until a write */
 };
 
@@ -74,7 +74,6 @@ struct save_tracker {
     int64_t written_ms;
     int64_t pause_ms;
     int64_t regular_ms; /* when it last finished a file */
-    bool has_trained;   /* the script has shown progress, or been signalled, since then */
     int open_files;
     enum evidence evidence; /* of its last capture */
     uint32_t whole_order;   /* its files from here on came after it was last whole */
@@ -85,6 +84,7 @@ struct save_tracker {
     bool is_provisional;
     bool has_shrunk; /* these two compare it with the earlier save of its shape */
     bool has_grown;
+    bool has_trained; /* the script has shown progress, or been signalled, since `regular_ms` */
 
     /* Its runs of writes without a rest. */
     struct {
@@ -96,21 +96,21 @@ struct save_tracker {
     } burst;
 
     uint64_t last_path_hash;
-    int quick_writes;      /* of that path, in a row */
     uint64_t odd_lap_hash; /* of the last save that looked like part of another */
     int64_t unwhole_since_ms;
     uint64_t stepped_family; /* whose earlier files have been seen to go as later ones come */
     struct shape orphan;     /* of a save that the next began to replace before it was whole */
+    struct shape doubted;    /* of the last capture, if only a signal keeps it from being whole */
+    int quick_writes;        /* of the last path, in a row */
     bool confirmation_is_due;
-    struct shape doubted; /* of the last capture, if only a signal keeps it from being whole */
 
     /* The script. */
-    int signs; /* of progress, since the last write */
     int64_t sign_ms;
-    bool is_talkative;    /* it showed progress before this save */
     int64_t trouble_ms;   /* when it last printed a traceback, or 0 */
     int64_t stop_ms;      /* NEVER_MS until it is asked to stop */
     int64_t stop_lead_ms; /* by which it may have heard of that before us */
+    int signs;            /* of progress, since the last write */
+    bool is_talkative;    /* it showed progress before this save */
 };
 
 void save_tracker_init(struct save_tracker *tracker, int64_t fixed_gap_ms, size_t host,

@@ -1,5 +1,6 @@
 #include "mirror/watch/capturer.h"
 
+#include "base/log.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "sys/proc.h"
@@ -235,6 +236,21 @@ static void remove_loose(struct capturer *capturer, const struct nodes *chosen)
     push_loose(capturer, capture);
 }
 
+static char *describe_verdict(const struct watched *folder, const struct save_verdict *verdict,
+                              const char *reason)
+{
+    if (!verdict->evidence) {
+        return xstrdup(reason ?: "it was not finished");
+    }
+    if (!reason) {
+        return xstrdup(evidence_notes[verdict->evidence]);
+    }
+    log_warning("%s: the last save counts as whole, since %s, although %s; if the script pauses "
+                "inside its saves, give a longer --save-gap",
+                folder->label, evidence_notes[verdict->evidence], reason);
+    return xasprintf("%s, although %s", evidence_notes[verdict->evidence], reason);
+}
+
 bool capturer_act(struct capturer *capturer, const struct save_verdict *verdict, bool takes_all,
                   int64_t now_ms)
 {
@@ -262,6 +278,9 @@ bool capturer_act(struct capturer *capturer, const struct save_verdict *verdict,
         describe_batch(capturer, capture);
         remove_loose(capturer, &chosen);
     }
+    SCOPED(freep)
+    char *reason =
+        verdict->reason ? watched_describe(folder, verdict->path, verdict->reason) : NULL;
     settle_accept(&folder->settle, verdict, &chosen, now_ms);
     free(chosen.items);
     if (verdict->action == SAVE_RETRACT) {
@@ -271,11 +290,7 @@ bool capturer_act(struct capturer *capturer, const struct save_verdict *verdict,
     if (has_files || has_evidence) {
         last->is_whole = verdict->evidence != EVIDENCE_NONE;
         last->is_provisional = verdict->is_provisional;
-        free(TAKE_AND_SET(last->note,
-                          last->is_whole
-                              ? xstrdup(evidence_notes[verdict->evidence])
-                              : watched_describe(folder, verdict->path,
-                                                 verdict->reason ?: "it was not finished")));
+        free(TAKE_AND_SET(last->note, describe_verdict(folder, verdict, reason)));
         push_save(capturer, TAKE(capture), now_ms);
     }
     return true;

@@ -1,5 +1,7 @@
 #include "mirror/watch/recall.h"
 
+#include <string.h>
+
 #include "base/str.h"
 
 enum { SAVES_TO_LEARN = 3, MAX_LOOKS = 1000 };
@@ -81,6 +83,23 @@ void recall_held(struct watched *folder, const struct stored *stored, struct pro
         }
         node->is_held_loose =
             node->held.type != ENTRY_NONE && view_get(&stored->files.loose, node->path);
+    }
+}
+
+void recall_displaced(struct watched *folder, const struct stored *stored)
+{
+    VIEW_EACH(item, &stored->files.save) {
+        SCOPED(freep)
+        char *above = file_tree_find(&folder->tree, item.path) ? NULL : xstrdup(item.path);
+        for (char *slash;
+             above && item.entry->type != ENTRY_NONE && (slash = strrchr(above, '/'));) {
+            *slash = '\0';
+            const struct node *node = file_tree_find(&folder->tree, above);
+            if (node && node_is_member(node)) {
+                hold(folder, file_tree_ensure(&folder->tree, item.path),
+                     &(struct file_status){.type = item.entry->type}, HABIT_SAVE, false);
+            }
+        }
     }
 }
 

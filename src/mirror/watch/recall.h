@@ -16,6 +16,10 @@ struct stored {
  * that was not whole is held, and yet left to be looked into. */
 void recall_held(struct watched *folder, const struct stored *stored, struct progress *progress);
 
+/* Takes for deleted the stored files whose folder has become a file, since no save can have
+ * both. */
+void recall_displaced(struct watched *folder, const struct stored *stored);
+
 /* For a new run, in which serials count from none: notes what is held, and forgets the rest. */
 void recall_renumber(struct watched *folder);
 

@@ -6,6 +6,7 @@
 #include "base/tree.h"
 #include "base/utf8.h"
 
+#define NAMED "checkpoints"
 #define KNOWN_EVERY_MS (5 * SECOND_MS)
 
 enum { EVERY_MS = 1000, REST_FACTOR = 200, MAX_FINDS = 8 };
@@ -37,18 +38,11 @@ static void move(struct watched *folder)
     tracker->stop_lead_ms = before.stop_lead_ms;
 }
 
-static void tell(const struct watched *folder)
+static void tell(const struct watched *folder, const char *found)
 {
-    const struct save_place *place = &folder->state.record.place;
-    SCOPED(buf_done) struct buf text = {0};
-    VEC_EACH(pattern, &place->patterns) {
-        buf_printf(&text, "%s%s", text.len > 0 ? ", " : " (", *pattern);
-    }
-    buf_add_str(&text, text.len > 0 ? ")" : "");
-    SCOPED(freep) char *joined = path_join("/opt/ml", place->folder);
-    SCOPED(freep) char *clean = path_clean(joined);
-    SCOPED(freep) char *where = xasprintf("%s%s", clean, buf_str(&text));
-    SCOPED(freep) char *printable = utf8_printable(where);
+    SCOPED(freep) char *top = save_place_top(found);
+    SCOPED(freep) char *dir = path_join("/opt/ml", top);
+    SCOPED(freep) char *printable = utf8_printable(dir);
     log_info("%s: the script saves in %s, so that is what is mirrored and restored", folder->label,
              printable);
 }
@@ -61,7 +55,14 @@ void relocate(struct relocation *relocation, struct watched *folder, int64_t now
         return;
     }
     int64_t cpu_ms = clock_thread_cpu_ms();
-    bool is_named_used = tree_has_files(folder->named_dir);
+    int64_t used_ns = save_search_last_use(folder->named_dir);
+    /* Logs and settings there are mirrored along with the saves, which takes a folder above
+     * both. */
+    const char *named = str_eq(path_below(folder->named_dir, record->base), NAMED) ? NAMED : NULL;
+    bool is_named_used = used_ns == INT64_MAX || (used_ns && !named);
+    int64_t since_ns = is_named_used || place->folder || !used_ns
+                           ? 0
+                           : used_ns + SAVE_PROGRESS_MS * MILLISECOND_NS;
     bool has_moved = is_named_used && place->folder;
     if (has_moved) {
         free(TAKE(place->folder));
@@ -70,20 +71,23 @@ void relocate(struct relocation *relocation, struct watched *folder, int64_t now
                  folder->label);
     }
     int finds = 0;
-    for (char *path; !is_named_used && finds < MAX_FINDS &&
-                     (path = save_search_run(&relocation->search, record->base, place,
-                                             relocation->started_ns, relocation->trained_ns));
+    for (char *path;
+         !is_named_used && finds < MAX_FINDS &&
+         (path = save_search_run(&relocation->search, record->base, place,
+                                 MAX(relocation->started_ns, since_ns), relocation->trained_ns));
          finds++) {
         has_moved |= save_place_add(place, path);
+        tell(folder, path);
         free(path);
+    }
+    if (place->folder && used_ns && !strv_has(&place->patterns, named)) {
+        SCOPED(freep) char *inside = path_join(named, "*");
+        has_moved |= save_place_add(place, inside);
     }
     if (has_moved) {
         move(folder);
     } else if (finds > 0) {
         scanner_refresh(folder->scanner, SCAN_ALL);
-    }
-    if (finds > 0) {
-        tell(folder);
     }
     int64_t every_ms = place->folder || is_named_used ? KNOWN_EVERY_MS : EVERY_MS;
     relocation->due_ms =

@@ -206,6 +206,13 @@ void output_progress_add(struct output_progress *progress, int fd, const char *d
     }
 }
 
+void output_progress_forget(struct output_progress *progress, size_t kept)
+{
+    for (size_t i = 0; i + kept < OUTPUT_PROGRESS_RECENT_LINES; i++) {
+        progress->recent[(progress->recent_count + i) % OUTPUT_PROGRESS_RECENT_LINES] = 0;
+    }
+}
+
 bool output_progress_take(struct output_progress *progress, int64_t wall_ms)
 {
     for (size_t i = 0; i < ARRAY_LEN(progress->streams); i++) {

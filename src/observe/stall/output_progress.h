@@ -44,5 +44,8 @@ struct output_progress {
 void output_progress_add(struct output_progress *progress, int fd, const char *data, size_t len,
                          int64_t wall_ms);
 
+/* Forgets the recent lines, all but the last `kept`. */
+void output_progress_forget(struct output_progress *progress, size_t kept);
+
 /* Whether anything was new since the last call, unfinished lines included. */
 bool output_progress_take(struct output_progress *progress, int64_t wall_ms);

@@ -82,7 +82,7 @@ def job_file(box, **request):
 
 def fail_stop_and_resume(box, image, entry, *options):
     spotter = box.spotter
-    start(box, image, "--retries", 1, *options, entry)
+    start(box, image, "--retries", 1, "--save-gap", "500ms", *options, entry)
     spotter("stop", "a")
     log = spotter("logs", "a")
     assert "found first\nready\nsaving\n" in log.stdout
@@ -217,7 +217,7 @@ def test_a_stop_waits_out_the_grace_and_then_kills(box):
         trap 'sleep 1; echo saved' TERM
         exec 3> /opt/ml/checkpoints/half
         echo ready
-        while :; do echo more >&3; usleep 20000; done 2> /dev/null
+        while :; do head -c 20000 /dev/zero >&3; usleep 20000; done 2> /dev/null
     """
     start(box, box.image(files={"bin/train": script}), "--stop-grace", "4s")
     box.spotter("stop", "a")

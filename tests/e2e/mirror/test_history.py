@@ -72,6 +72,7 @@ def test_the_last_saves_are_kept_and_a_shared_file_is_stored_once(spotter, prefi
 def test_going_back_leaves_the_newer_saves_listed(spotter, folder_prefix, train):
     train(STEPS=3, code=1)
     assert "last safe" in spotter("checkpoints", "a").stdout.splitlines()[1]
+    assert "of save 3" in spotter("restore", "a", "by-name").stderr
     assert "has no save 9" in spotter("resume", "--save", 9, "a", code=2).stderr
     assert spotter("resume", "--save", 1, "-e", "STEPS=1", "a", code=1).stdout == "from 1\n"
     assert numbers(folder_prefix) == [4, 3, 2]
@@ -133,6 +134,8 @@ def test_a_save_that_cannot_be_loaded_is_passed_over(spotter, folder_prefix):
         ("outputs/run", []),
         (".", []),
         ("/opt/ml/model/last", []),
+        ("checkpoints/dataset1", []),
+        ("/opt/ml/output/saves", []),
         ("data", ["--checkpoint-dir", "data"]),
     ],
 )
@@ -141,6 +144,39 @@ def test_saves_beside_the_code_are_restored(spotter, folder_prefix, train, folde
     assert options or "the script saves in /opt/ml/" in told
     assert [path.rpartition("/")[2] for path in folder_prefix.files()] == ["checkpoint.npy"]
     assert spotter("resume", "a", code=1).stdout == "from 1\n"
+
+
+def test_settings_in_the_checkpoint_folder_do_not_hide_saves_beside_the_code(
+    spotter, folder_prefix
+):
+    (spotter.folder / "weights").write_bytes(torch_like(1))
+    script = f"""
+        ls /opt/ml/checkpoints/args.json runs/*/* && exit
+        echo '{{}}' > /opt/ml/checkpoints/args.json
+        touch -d '1 minute ago' /opt/ml/checkpoints/args.json
+        mkdir -p runs/data2vec
+        cp {spotter.folder}/weights runs/data2vec/epoch1.pt
+        until [ -e {folder_prefix.root}/code/runs/data2vec/epoch1.pt ]; do sleep 0.05; done
+        exit 1
+    """
+    options = ["--retries", 1, "--save-gap", "200ms", "--checkpoints", folder_prefix.uri]
+    found = spotter("run", *options, spotter.script(script, "run.sh")).stdout.split()
+    assert found == ["/opt/ml/checkpoints/args.json", "runs/data2vec/epoch1.pt"]
+
+
+def test_a_script_that_can_load_no_save_does_not_start_afresh(spotter, folder_prefix):
+    for text in ("one", "two"):
+        write(spotter.work / "ckpt/model", text)
+        spotter("sync", "--once", "ckpt", folder_prefix.uri)
+    script = spotter.script("""
+        def load_checkpoint():
+            print(open("/opt/ml/checkpoints/model").read())
+            raise ValueError("size mismatch")
+        load_checkpoint()
+    """)
+    result = spotter("run", "--retries", 2, "--checkpoints", folder_prefix.uri, script, code=1)
+    assert result.stdout.split() == ["two", "one", "two"]
+    assert "the fault is likely its own" in result.stderr
 
 
 def test_downloads_are_no_saves(spotter, folder_prefix):

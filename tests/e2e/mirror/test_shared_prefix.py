@@ -252,7 +252,7 @@ def test_a_host_that_froze_elsewhere_in_mid_commit_is_replaced_for_good(spotter,
     assert [host.restored for host in hosts] == [shards(1, 2)] * 2
     hosts[0].do("save('step-2/rank0.pt')")
     frozen.child.send_signal(signal.SIGCONT)
-    assert "another writer has taken over" in frozen.stop()
+    assert "has taken over" in frozen.stop()
     hosts[1].do("save('step-2/rank1.pt')")
     assert all("waiting up to 30s" in host.end() for host in hosts)
     assert prefix.files() == dict.fromkeys(shards(1, 2) + shards(2, 2), b"x")

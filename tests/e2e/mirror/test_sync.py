@@ -61,6 +61,14 @@ def test_changes_and_deletes_follow_and_a_name_may_change_its_kind(spotter, pref
         assert prefix.restored() == snapshot(src)
 
 
+def test_a_file_may_take_the_place_of_a_folder_that_it_never_held(spotter, prefix):
+    write(spotter.work / "a/x/y/z", "old")
+    write(spotter.work / "b/x", "new")
+    for folder in "ab":
+        spotter("sync", "--once", folder, prefix.uri)
+    assert (prefix.files(), prefix.files(save=1)) == ({"x": b"new"}, {"x/y/z": b"old"})
+
+
 def test_a_prefix_of_another_tool_is_taken_as_it_is_without_markers(spotter, prefix):
     for key in ("old/model.pt", "old/model.pt.sagemaker-uploaded", "x.sagemaker-uploading"):
         prefix.put(key, b"theirs")

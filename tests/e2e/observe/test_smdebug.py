@@ -53,6 +53,9 @@ def test_smdebug_saves_resumes_and_reads_its_trial_back(server):
     wait_until(lambda: "000000000016_worker_0.tfevents" in stored() or has_ended(), "tensors")
     assert not has_ended(), spotter("logs", "j").stderr
     assert "training_job_end.ts" not in stored()
+    wait_until(
+        lambda: "saves/model.pt" in str(server.s3.list_objects_v2(Bucket="spotter")), "a save"
+    )
     go.touch()
     answer = server.wait("j")
     logs = spotter("logs", "j")

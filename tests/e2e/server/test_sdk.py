@@ -70,6 +70,7 @@ def test_sdk_v2_trains_with_pytorch(spotter):
     (spotter.work / "may-stop").touch()
     flows["spot"].wait_until(has_printed(spotter, "spot", "pausing"), "the spot job")
     tail.wait_until(lambda: "pausing" in tail.log.read_text(), "the lines so far")
+    spotter.wait_for_save("spot")
     interrupt(spotter, "spot")
 
     assert "it ended Stopped" in flows["stop"].output()

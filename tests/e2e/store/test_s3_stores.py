@@ -11,7 +11,7 @@ import pytest
 from boto3.s3.transfer import TransferConfig
 from harness import ROOT, wait_until
 from loopback import Reply, Service, flipped, forward_to, make_certificate, refusal, sealed
-from prefixes import HEAD, stop, torch_like
+from prefixes import HEAD, JOURNAL, stop, torch_like
 from stores import Minio
 
 pytestmark = pytest.mark.full
@@ -160,10 +160,13 @@ def test_a_store_that_cannot_copy_is_said_to_keep_stale_plain_objects(connect, m
         if "x-amz-copy-source" in request.headers
         else link.forward(request)
     )
-    for text in ("one", "two"):
+    for text in ("one", "six", "two"):
         done = link.spotter("sync", "in", link.uri, "--", "sh", "-c", f"printf {text} > in/a")
     assert "a is committed, but only a restore will find it" in done.stderr
     link.restore(a=b"two")
+    for save, text in [(1, "one"), (2, "six")]:
+        link.spotter("restore", "--save", save, link.uri, text)
+        assert (link.spotter.work / text / "a").read_text() == text
 
 
 def test_parts_of_unequal_sizes_are_not_taken_for_corruption(connect, store):
@@ -247,24 +250,26 @@ def test_what_a_late_write_brings_back_is_deleted_again(connect, minio, spotter)
         return refusal(504, "GatewayTimeout")
 
     def keys():
-        return {key.removeprefix("run/") for key in minio.keys(link.bucket)}
+        return {key.removeprefix("run/") for key in minio.keys(link.bucket) if JOURNAL not in key}
+
+    def plain():
+        return {key for key in keys() if not key.startswith(".spotter/")}
 
     link.fault = fault
     folder = spotter.work / "in"
-    sync = spotter.start("sync", folder, link.uri)
+    sync = spotter.start("sync", "--keep", 1, "--save-gap", "1s", folder, link.uri)
     for step in [1, 2]:
         for name in ["last.pt", f"model-{step}.pt"]:
             (folder / name).write_bytes(torch_like(step))
         (folder / f"model-{step - 1}.pt").unlink(missing_ok=True)
-        tidy = {HEAD, "last.pt", f"model-{step}.pt"}
-        wait_until(lambda tidy=tidy: keys() == tidy, f"save {step}")
+        tidy = {"last.pt", f"model-{step}.pt"}
+        wait_until(lambda tidy=tidy: plain() == tidy, f"save {step}")
     for request in list(given_up.values()):
         link.forward(request)
-    assert {"model-1.pt", HEAD.replace("head", "intent")} < keys()
-    assert any("/side/" in key for key in keys())
+    assert sum("/side/" in key for key in keys()) >= 4
     minio.client.put_object(Bucket=link.bucket, Key="run/by-hand", Body=b"")
     stop(sync)
-    assert keys() == tidy | {"by-hand"}
+    assert keys() == tidy | {HEAD, "by-hand"}
 
 
 @pytest.mark.parametrize("step", ["PUT", "POST"])

@@ -120,6 +120,9 @@ class Spotter:
     def wait_for_commit(self, name):
         wait_until(lambda: self.describe(name)["Spotter"]["Mirror"]["LastCommitTime"], "a commit")
 
+    def wait_for_save(self, name):
+        wait_until(lambda: self.describe(name)["Spotter"]["Mirror"]["SafeSave"], "a whole save")
+
     def pid_of(self, command):
         """The one process that runs an internal command, such as _keeper."""
         (pid,) = [pid for pid, argv in self.processes().items() if argv[1:2] == [command]]

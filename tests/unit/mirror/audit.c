@@ -8,7 +8,9 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/utf8.h"
+#include "fake_clock.h"
 #include "formats/crc.h"
+#include "mirror/commit/tidy.h"
 #include "mirror/remote/history.h"
 #include "mirror/remote/prefix.h"
 #include "unit.h"
@@ -112,12 +114,28 @@ static void need_journal(struct audit *audit, const struct journal *journal)
     }
 }
 
+/* Spare copies stay while a replaced writer's request may still arrive. */
+static void tidy_later(struct audit *audit)
+{
+    static const _Atomic int64_t for_good = NEVER_MS;
+    struct tidy_job job = {&audit->prefix, head_copy(&audit->prefix.head), .is_last = true,
+                           .trusted_until_ms = &for_good};
+    struct error err;
+    fake_clock_advance(MAX(job.head.late_copy_ms - clock_wall_ms(), 0));
+    assert_ok(tidy_run(&job, &audit->progress, &err));
+    assert_int_equal(job.head.late_copy_ms, 0);
+    head_done(&job.head);
+}
+
 void audit_assert_tidy(struct bucket *bucket)
 {
     SCOPED(audit_done) struct audit audit;
     struct error err;
     audit_init(&audit, bucket);
     const struct head *head = &audit.prefix.head;
+    if (head->late_copy_ms) {
+        tidy_later(&audit);
+    }
     const struct save *safe = history_safe(head);
     assert_ok(file_set_open(&audit.newest, &audit.prefix.segments, safe ? &safe->journal : NULL,
                             head_loose_files(head, safe), &audit.progress, &err));

@@ -50,14 +50,13 @@ static void write_large(const char *dir, size_t host, int step, enum sweep_half 
     }
 }
 
-static const struct sweep_script mixed = {.hosts = 1, .steps = 4, .write = write_mixed};
 static const struct sweep_script shifting = {.hosts = 1, .steps = 4, .write = write_shifting};
 static const struct sweep_script large = {.hosts = 1, .steps = 1, .write = write_large};
 
 TEST(after_a_kill_at_any_request_the_next_attempt_has_a_whole_save)
 {
     sweep_run(&shifting, FAULT_KILL, SWEEP_RETRY_ELSEWHERE);
-    sweep_run(&mixed, FAULT_KILL, SWEEP_RETRY_IN_PLACE);
+    sweep_run(&shifting, FAULT_KILL, SWEEP_RETRY_IN_PLACE);
     sweep_run(&large, FAULT_KILL, SWEEP_RETRY_ELSEWHERE);
 }
 
@@ -73,7 +72,7 @@ TEST(a_failure_of_any_request_is_made_good)
     sweep_run(&shifting, FAULT_REPEAT, SWEEP_SALVAGE);
 }
 
-TEST(a_writer_that_is_replaced_after_any_request_harms_nothing)
+TEST(a_writer_that_is_replaced_during_any_request_harms_nothing)
 {
     sweep_run(&shifting, FAULT_PAUSE, SWEEP_SALVAGE);
 }
@@ -145,7 +144,7 @@ int main(void)
         cmocka_unit_test_teardown(
             if_the_store_goes_away_at_any_request_a_salvage_stores_the_last_save, sweep_teardown),
         cmocka_unit_test_teardown(a_failure_of_any_request_is_made_good, sweep_teardown),
-        cmocka_unit_test_teardown(a_writer_that_is_replaced_after_any_request_harms_nothing,
+        cmocka_unit_test_teardown(a_writer_that_is_replaced_during_any_request_harms_nothing,
                                   sweep_teardown),
         cmocka_unit_test(a_restore_that_fails_at_any_request_leaves_the_folder_empty),
         cmocka_unit_test(a_save_costs_what_changed_not_what_is_there),

@@ -54,7 +54,7 @@ static enum fault_kind next_fault(struct store *store)
     return fault->kind;
 }
 
-static void delay_answer(struct store *store, enum fault_kind kind)
+static void delay(struct store *store, enum fault_kind kind)
 {
     const struct fault *fault = ((struct memory_store *)store)->fault;
     if (kind == FAULT_PAUSE) {
@@ -71,13 +71,13 @@ static bool injected(struct error *err)
 #define REQUEST(store, effect)                                                                     \
     ({                                                                                             \
         enum fault_kind kind = next_fault(store);                                                  \
+        delay(store, kind);                                                                        \
         bool ok = false;                                                                           \
         int arrivals =                                                                             \
             kind == FAULT_KILL || kind == FAULT_REFUSE ? 0 : 1 + (kind == FAULT_REPEAT);           \
         for (int arrival = 0; arrival < arrivals; arrival++) {                                     \
             ok = (effect);                                                                         \
         }                                                                                          \
-        delay_answer(store, kind);                                                                 \
         arrivals == 0 || kind == FAULT_LOSE_REPLY ? injected(err) : ok;                            \
     })
 

@@ -25,7 +25,7 @@ enum fault_kind {
     FAULT_REFUSE,     /* this one does not arrive */
     FAULT_LOSE_REPLY, /* it arrives, but fails */
     FAULT_REPEAT,     /* it arrives twice, as after a retry, and the second answer counts */
-    FAULT_PAUSE,      /* it arrives, and `during` runs before the answer does */
+    FAULT_PAUSE,      /* `during` runs before it arrives */
 };
 
 struct fault {
