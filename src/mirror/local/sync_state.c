@@ -168,6 +168,7 @@ static void parse_file(struct sync_state *state, const char *path, const json_t 
         (enum habit)MIN(records_get_count(line, "habit"), HABIT_LINGERING),
         records_get_count(line, "serial"),
         records_get_count(line, "batch"),
+        records_get_count(line, "removed"),
     };
     /* Format 1 has lines for files in doubt too. */
     if (json_get_bool(line, "held") || !json_object_get(line, "stamp")) {
@@ -283,6 +284,9 @@ static void add_file(struct buf *out, const char *path, const struct held_file *
             file->status.type, file->status.mode, file->habit, (intmax_t)file->serial,
             (intmax_t)file->batch, (intmax_t)version->inode, (intmax_t)version->size,
             (intmax_t)version->mtime_ns, (intmax_t)version->ctime_ns);
+        if (file->removed) {
+            buf_printf(out, ",\"removed\":%jd", (intmax_t)file->removed);
+        }
     }
     buf_add_str(out, "}\n");
 }

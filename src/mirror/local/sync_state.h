@@ -14,6 +14,7 @@ struct held_file {
     enum habit habit;
     int64_t serial;
     int64_t batch;
+    int64_t removed; /* the serial of the part that deletes it; or 0 */
 };
 
 struct sync_record {

@@ -320,7 +320,7 @@ static void note_restored(const struct restore *restore)
         if (node && node->seen.type == item.at.entry->type &&
             !map_has(&restore->spared, node->path)) {
             sync_state_note(&folder->state, node->path,
-                            &(struct held_file){node->seen, item.at.entry->habit, 0, 0});
+                            &(struct held_file){node->seen, item.at.entry->habit, .serial = 0});
         }
     }
 }

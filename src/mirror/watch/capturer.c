@@ -78,12 +78,19 @@ static void note_held(struct capturer *capturer, const struct capture *capture, 
     struct watched *folder = capturer->folder;
     MAP_EACH(item, &capture->files) {
         const struct captured_file *file = item->value;
-        const struct held_file held = {{file->entry.type, file->entry.mode, file->version},
-                                       file->entry.habit,
-                                       capture->part.serial,
-                                       batch};
-        /* A deletion is noted once it is committed, since it has to be found again until then. */
-        if (file->entry.type != ENTRY_NONE) {
+        struct held_file held = {{file->entry.type, file->entry.mode, file->version},
+                                 file->entry.habit,
+                                 capture->part.serial,
+                                 batch,
+                                 0};
+        /* A deleted file is forgotten once that is committed, since it has to be found until
+         * then. */
+        const struct held_file *earlier = map_get(&folder->state.files, file->path);
+        if (file->entry.type == ENTRY_NONE && earlier) {
+            held = *earlier;
+            held.removed = capture->part.serial;
+        }
+        if (held.status.type != ENTRY_NONE) {
             sync_state_note(&folder->state, file->path, &held);
         }
     }
@@ -374,7 +381,7 @@ static bool take_back(struct capturer *capturer, struct uploader *uploader, int6
             settle_release(&folder->settle, node, now_ms);
             file_tree_set_problem(&folder->tree, node, item->value, now_ms);
             sync_state_note(&folder->state, node->path,
-                            &(struct held_file){node->held, node->habit.kind, 0, 0});
+                            &(struct held_file){node->held, node->habit.kind, .serial = 0});
         }
     }
     map_done_with(&lost, free);

@@ -78,7 +78,7 @@ void recall_held(struct watched *folder, const struct stored *stored, struct pro
             watched_has_content(folder, node, entry)) {
             hold(folder, node, &node->seen, entry->habit, true);
             sync_state_note(&folder->state, node->path,
-                            &(struct held_file){node->seen, entry->habit, 0, 0});
+                            &(struct held_file){node->seen, entry->habit, .serial = 0});
             progress_touch(progress);
         }
         node->is_held_loose =
@@ -115,7 +115,7 @@ void recall_renumber(struct watched *folder)
         const struct node *node = item->value;
         if (node->parent && node->held.type != ENTRY_NONE) {
             sync_state_note(&folder->state, node->path,
-                            &(struct held_file){node->held, node->habit.kind, 0, 0});
+                            &(struct held_file){node->held, node->habit.kind, .serial = 0});
         }
     }
 }
@@ -270,6 +270,10 @@ void recall_vouched(struct watched *folder, struct nodes *vouched)
         const struct held_file *file = item->value;
         struct node *node = file_tree_find(&folder->tree, item->key);
         bool is_dir = node && node->seen.type == ENTRY_DIR && file->status.type == ENTRY_DIR;
+        if (node && node->seen.type == ENTRY_NONE && file->removed &&
+            file->removed <= record->whole.serial) {
+            VEC_PUSH(vouched, node);
+        }
         if ((is_dir || is_current(node, file)) && file->habit == HABIT_SAVE &&
             file->serial <= record->whole.serial) {
             if (file->serial > record->stored[0]) {
