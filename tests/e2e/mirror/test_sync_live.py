@@ -16,6 +16,7 @@ from prefixes import S3Prefix, crc32c, snapshot, stop, torch_like
 from stores import Minio
 
 EVENTS = "events.out.tfevents.1.host"
+KIB_PER_FILE = 2.5  # as docs/checkpoints.md states
 
 
 @pytest.fixture
@@ -317,7 +318,7 @@ def test_twenty_thousand_files_arrive_in_little_memory(spotter, folder_prefix, c
     add(0, 200)
     before_kib, descriptors = peak_kib(), len(os.listdir(f"/proc/{child.pid}/fd"))
     add(200, 20_000)
-    assert peak_kib() - before_kib < 20_000
+    assert peak_kib() - before_kib < 20_000 * KIB_PER_FILE
     wait_until(lambda: len(os.listdir(f"/proc/{child.pid}/fd")) <= descriptors, "idle descriptors")
     stop(child)
     assert folder_prefix.restored() == snapshot(ckpt)
