@@ -1,6 +1,6 @@
 """Plays one host's steps of a draw on real files: save_player.py DRAW_FILE FOLDER.
 
-The draw's folder also holds the marks by which the hosts, and whoever runs them, wait for each other.
+The draw's folder also holds the marks by which the hosts and their caller wait for each other.
 """
 
 import io

@@ -28,7 +28,7 @@ static void print_help(FILE *out)
           out);
     for (const struct command *command = commands; command->name; command++) {
         if (command->summary) {
-            fprintf(out, "  %-10s %s\n", command->name, command->summary);
+            fprintf(out, "  %-11s  %s\n", command->name, command->summary);
         }
     }
     fputs("\nExamples:\n"

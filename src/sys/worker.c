@@ -91,7 +91,8 @@ void worker_wake(struct worker *worker)
 void worker_stop(struct worker *worker)
 {
     pthread_mutex_lock(&worker->lock);
-    worker->is_stopped = worker->progress.cancelled = true;
+    worker->is_stopped = true;
+    worker->progress.cancelled = true;
     bool had_thread = TAKE_AND_SET(worker->has_thread, false);
     pthread_cond_broadcast(&worker->changed);
     pthread_mutex_unlock(&worker->lock);

@@ -148,7 +148,9 @@ void file_habit_review(struct file_habit *habit, const struct habit_facts *facts
     if (habit->is_sure) {
         return;
     }
-    if (is_idle && facts->content->kind == CONTENT_TEXT && open_ms >= OPEN_LOG_MS) {
+    /* Text that has stopped after one step may be a save whose writer hangs. */
+    bool goes_on = habit->growths >= 2 || frameworks_stays_open(facts->path);
+    if (is_idle && goes_on && facts->content->kind == CONTENT_TEXT && open_ms >= OPEN_LOG_MS) {
         become(habit, HABIT_APPENDED, true);
     } else if (habit->kind == HABIT_SAVE &&
                (is_outlasted || (is_passed && is_idle && open_ms >= PASSED_MS &&

@@ -105,7 +105,7 @@ struct save_name_change save_name_compare(const char *from, const char *to)
                               b_len == strspn(b, DIGITS);
             return (struct save_name_change){
                 index,
-                b > to ? b[-1] : 0,
+                (char)(b > to ? b[-1] : 0),
                 strtoll(a, NULL, 10),
                 strtoll(b, NULL, 10),
                 !is_decimal || counts_shards(to, b),

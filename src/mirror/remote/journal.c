@@ -234,9 +234,10 @@ bool journal_compact(struct journal *journal, struct segments *segments, struct 
     if (journal->len < 2 || !view_add(&view, segments, journal, progress, err)) {
         return journal->len < 2;
     }
-    size_t first_records = view.segments.items[0]->records.entries.len;
+    size_t first_records = 0;
     size_t records = 0;
     VEC_EACH(segment, &view.segments) {
+        first_records = first_records ?: (*segment)->records.entries.len;
         records += (*segment)->records.entries.len;
     }
     if (journal->len <= MAX_SEGMENTS && records <= 2 * first_records + SPARE_RECORDS) {

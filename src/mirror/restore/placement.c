@@ -156,10 +156,8 @@ void placement_seal(const struct placement *placement, const char *path, const s
     SCOPED(spot_done) struct spot spot = {.dir = -1};
     struct error ignored;
     if (find_spot(placement, path, false, &spot, &ignored)) {
-        SCOPED(fd_close)
-        int fd =
-            is_new ? openat(spot.dir, spot.name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-                   : -1;
+        const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+        SCOPED(fd_close) int fd = is_new ? openat(spot.dir, spot.name, flags) : -1;
         if (fd >= 0) {
             fchmod(fd, entry->mode);
         }

@@ -384,7 +384,7 @@ static struct save_verdict judge_running(struct save_tracker *tracker, int64_t n
         struct save_verdict verdict =
             is_caught ? weigh(tracker, now_ms) : save_evidence_find_obstacle(tracker, false);
         verdict.action = verdict.evidence ? SAVE_CAPTURE : SAVE_WAIT;
-        verdict.reason = verdict.reason ?: restless;
+        verdict.reason = verdict.reason ?: verdict.evidence ? NULL : restless;
         verdict.is_restless = is_restless;
         return verdict;
     }
