@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/mem.h"
+#include "base/own_secrets.h"
 #include "base/str.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -22,7 +23,8 @@ PRINTF_LIKE(2, 0) static void emit(enum log_level level, const char *fmt, va_lis
 {
     static const char *const labels[] = {"", "warning: ", "error: "};
     SCOPED(freep) char *text = xvasprintf(fmt, args);
-    SCOPED(freep) char *line = xasprintf("spotter: %s%s\n", labels[level], text);
+    SCOPED(freep) char *masked = own_secrets_mask(text);
+    SCOPED(freep) char *line = xasprintf("spotter: %s%s\n", labels[level], masked);
     pthread_mutex_lock(&lock);
     if (current_sink) {
         current_sink(level, line, current_arg);

@@ -1,5 +1,5 @@
 /* log: prints Spotter's own messages. Each message is a line on stderr, prefixed "spotter:", unless
- * the process has given them another place. Any thread may log. */
+ * the process has given them another place. Secrets in it are masked. Any thread may log. */
 #pragma once
 
 #include "base/macro.h"

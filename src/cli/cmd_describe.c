@@ -152,9 +152,12 @@ static void print_history(const struct state *state)
 int cmd_describe(int argc, char **argv)
 {
     bool json = false;
+    bool show_secrets = false;
     const struct cli_option options[] = {
         {"json", .help = "print the answer to DescribeTrainingJob, plus \"Spotter\"",
          .flag = &json},
+        {"show-secrets", .help = "do not mask the job's parameters, variables and arguments",
+         .flag = &show_secrets},
         {0},
     };
     const struct cli_syntax syntax = {
@@ -168,6 +171,9 @@ int cmd_describe(int argc, char **argv)
     int exit_code;
     if (!target_parse(&target, &syntax, argc, argv, &exit_code)) {
         return exit_code;
+    }
+    if (!show_secrets) {
+        describe_hide_secrets(&target.job);
     }
     int64_t now_ms = clock_wall_ms();
     SCOPED_JSON json_t *answer = describe_job(&target.job, now_ms);

@@ -46,6 +46,18 @@ static bool check_config(struct server_config *config, struct error *err)
                              *name);
         }
     }
+    VEC_EACH(name, &config->passed) {
+        if (str_starts(*name, "AWS_")) {
+            return error_set(err, ERROR_INVALID,
+                             "--pass-env %s: a job's AWS variables are those of its store", *name);
+        }
+        if (strchr(*name, '=') || !getenv(*name)) {
+            return error_set(err, ERROR_INVALID,
+                             "--pass-env %s: there is no such variable; export it, and give only "
+                             "its name",
+                             *name);
+        }
+    }
     const char *s3 = config->s3_endpoint;
     if (s3 && !str_starts(s3, "http://") && !str_starts(s3, "https://")) {
         return error_set(err, ERROR_INVALID, "--s3-endpoint must start with http:// or https://");
@@ -68,6 +80,8 @@ int cmd_serve(int argc, char **argv)
         {"max-jobs", 0, "N", "jobs that run at once; others wait (default: 4)",
          .number = &config.max_jobs},
         {"allow-path", 0, "DIR", "let jobs name this folder with file://", .list = &config.allowed},
+        {"pass-env", 0, "NAME", "give jobs this variable, although it holds a secret",
+         .list = &config.passed},
         {"allow-host", 0, "NAME", "serve the web page under this host name too",
          .list = &config.web_hosts},
         {"s3-endpoint", 0, "URL", "use this store in place of the embedded one",

@@ -29,6 +29,7 @@ int cmd_wait(int argc, char **argv)
     if (!follow(&target.job, &(struct follow_options){.printer = &printer}, &err)) {
         return cli_fail(&err);
     }
+    describe_hide_secrets(&target.job);
     if (json) {
         printer_json(describe_job(&target.job, clock_wall_ms()));
     } else {

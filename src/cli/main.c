@@ -2,8 +2,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/log.h"
+#include "base/own_secrets.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "cli/commands.h"
@@ -104,6 +106,8 @@ int main(int argc, char **argv)
 {
     prepare_process();
     static_libc_prepare();
+    own_secrets_learn_words(environ);
+    own_secrets_learn_words(argv);
     bool internal = argc > 1 && argv[1][0] == '_';
     if (argc > 0 && str_eq(path_base(argv[0]), "train") && !internal) {
         argv[0] = "train";

@@ -1,8 +1,8 @@
 #include "contract/arguments.h"
 
-#include <ctype.h>
 #include <string.h>
 
+#include "base/secrets.h"
 #include "base/str.h"
 #include "base/utf8.h"
 #include "contract/pytext.h"
@@ -64,50 +64,6 @@ void arguments_through_shell(struct strv *command, const struct strv *arguments,
     *command = wrapped;
 }
 
-/* In lower case, with a space around each word of "hf_token", "apiKey" or "db.password2". */
-static char *spaced_words(const char *text)
-{
-    struct buf words = {0};
-    buf_add_char(&words, ' ');
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-        buf_add_char(&words, isalpha(*at) ? (char)tolower(*at) : ' ');
-        if (islower(*at) && isupper(at[1])) {
-            buf_add_char(&words, ' ');
-        }
-    }
-    buf_add_char(&words, ' ');
-    return buf_take(&words);
-}
-
-static bool names_a_secret(const char *text)
-{
-    /* The spaces keep "max_tokens", "tokenizer" and "author" readable. */
-    static const char *const marks[] = {
-        "passw",  "passphrase", "secret", "credential", "token ",  "key ",          " auth ",
-        " pass ", " pwd ",      " pat ",  "signature",  "webhook", "authorization",
-    };
-    SCOPED(freep) char *words = spaced_words(text);
-    for (size_t i = 0; i < ARRAY_LEN(marks); i++) {
-        if (strstr(words, marks[i])) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool holds_a_secret(const char *value)
-{
-    static const char *const token_prefixes[] = {
-        "hf_", "sk-", "ghp_", "github_pat_", "glpat-", "AKIA", "ASIA", "xox", "eyJ", "-----BEGIN"};
-    for (size_t i = 0; i < ARRAY_LEN(token_prefixes); i++) {
-        if (str_starts(value, token_prefixes[i]) && strlen(value) >= 20) {
-            return true;
-        }
-    }
-    const char *url = strstr(value, "://");
-    return (url && strchr(url, '@')) || (strpbrk(value, "=:") && names_a_secret(value));
-}
-
 static void add_word(struct buf *out, const char *word)
 {
     SCOPED(freep) char *printable = utf8_printable(word);
@@ -119,8 +75,8 @@ void arguments_describe(struct buf *out, const struct strv *arguments)
 {
     for (size_t i = 0; i + 1 < arguments->len; i += 2) {
         const char *name = arguments->items[i];
-        const char *value = arguments->items[i + 1];
+        SCOPED(freep) char *value = secrets_mask_value(NULL, name, arguments->items[i + 1]);
         add_word(out, name);
-        add_word(out, names_a_secret(name) || holds_a_secret(value) ? "<hidden>" : value);
+        add_word(out, value);
     }
 }

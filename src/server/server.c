@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -19,6 +20,7 @@
 #include "server/core/service.h"
 #include "server/listener.h"
 #include "server/monitoring/prometheus.h"
+#include "server/sagemaker/job_environment.h"
 #include "server/web/web.h"
 #include "store/store.h"
 #include "sys/lock.h"
@@ -39,6 +41,7 @@ void server_config_done(struct server_config *config)
     free(config->web_secret);
     strv_done(&config->web_hosts);
     strv_done(&config->allowed);
+    strv_done(&config->passed);
     strv_done(&config->image_map);
     json_decref(config->settings);
     strv_done(&config->cluster.options);
@@ -160,8 +163,10 @@ bool server_run(struct server_config *config, const char *address, struct error 
     }
     log_info("serving on %s; point AWS clients here with: eval \"$(spotter env)\"",
              config->endpoint);
-    log_info("watch jobs in a browser: %s" WEB_ROOT "/#key=%s", config->endpoint,
-             config->web_secret);
+    /* This is the one secret that is meant to be read, and the log would mask it. */
+    fprintf(stderr, "spotter: watch jobs in a browser: %s" WEB_ROOT "/#key=%s\n", config->endpoint,
+            config->web_secret);
+    job_environment_log(config);
     if (!listener_is_loopback(listener)) {
         log_warning("other machines can reach this port, without TLS; whoever has the key can run "
                     "code as this user");

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/own_secrets.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
@@ -279,6 +280,12 @@ bool spec_read(const char *job_dir, struct spec **ret_spec, struct error *err)
     SCOPED(freep) char *path = path_join(job_dir, LAYOUT_SPEC);
     SCOPED_JSON json_t *json = NULL;
     return json_read(path, SPEC_MAX_BYTES, &json, err) && spec_from_json(json, ret_spec, err);
+}
+
+void spec_learn_own_secrets(const struct spec *spec)
+{
+    own_secrets_learn_json(spec->request);
+    own_secrets_learn_json(spec->settings);
 }
 
 char *spec_model_uri(const struct spec *spec)

@@ -123,6 +123,9 @@ bool spec_from_json(const json_t *json, struct spec **ret_spec, struct error *er
 /* From a job's folder. The one call here that reads a file. */
 bool spec_read(const char *job_dir, struct spec **ret_spec, struct error *err);
 
+/* For a process that works for this job: its secrets are masked from now on (own_secrets.h). */
+void spec_learn_own_secrets(const struct spec *spec);
+
 const struct spec_group *spec_group_of(const struct spec *spec, size_t host);
 
 /* The channel in which SDK v3 sends the programs that start its jobs, or NULL. */

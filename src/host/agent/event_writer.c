@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/own_secrets.h"
 
 bool event_writer_open(struct event_writer *events, const char *path, struct error *err)
 {
@@ -25,15 +26,16 @@ static void send(struct event_writer *events, const char *type, json_t *fields)
 
 void event_writer_phase(struct event_writer *events, const char *status, const char *message)
 {
-    send(events, EVENT_PHASE,
-         json_pack("{ss so}", "Status", status, "Message", json_text(message)));
+    SCOPED(freep) char *masked = own_secrets_mask(message);
+    send(events, EVENT_PHASE, json_pack("{ss so}", "Status", status, "Message", json_text(masked)));
 }
 
 void event_writer_field(struct event_writer *events, const char *name, json_t *value)
 {
     value = value ?: json_null();
     if (!json_equal(json_object_get(events->fields, name) ?: json_null(), value)) {
-        send(events, EVENT_FIELD, json_pack("{ss sO}", "Name", name, "Value", value));
+        send(events, EVENT_FIELD,
+             json_pack("{ss so}", "Name", name, "Value", own_secrets_mask_json(value)));
     }
     json_object_set_new(events->fields, name, value);
 }

@@ -49,6 +49,7 @@ bool attempt_init(struct attempt *attempt, const char *job_dir, const char *host
     if (!spec_read(job_dir, &attempt->spec, err)) {
         return false;
     }
+    spec_learn_own_secrets(attempt->spec);
     SCOPED_JSON json_t *place = attempt_place(job_dir, number, host);
     attempt->node = xstrdup(json_get_str(place, "Node"));
     attempt->dir = xstrdup(json_get_str(place, "Dir")) ?: layout_attempt_dir(job_dir, number, host);

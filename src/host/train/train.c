@@ -6,6 +6,7 @@
 #include "aws/config.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/own_secrets.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/text.h"
@@ -136,7 +137,11 @@ static bool read_config(struct train *train, struct error *err)
         setenv("AWS_REGION", train->config.region, false);
     }
     train->chatty = train->alone && train->config.log_level <= CONFIG_LOG_INFO;
-    return arguments_add(&train->arguments, train->config.hyperparameters, err);
+    bool ok = arguments_add(&train->arguments, train->config.hyperparameters, err);
+    own_secrets_learn_words(train->arguments.items);
+    own_secrets_learn_words(train->handoff.command.items);
+    own_secrets_learn_words(train->handoff.arguments.items);
+    return ok;
 }
 
 static void forget_result(const struct train *train, const char *name)
@@ -243,8 +248,9 @@ static void record_failure(struct train *train, const struct error *err)
 {
     struct script_report *report = &train->end.report;
     SCOPED(freep) char *first = report->failure;
-    report->failure = first ? xasprintf("%s; also %s", first, err->text)
-                            : xasprintf("%s%s", train->alone ? DIAGNOSER_PREFIX : "", err->text);
+    SCOPED(freep) char *text = own_secrets_mask(err->text);
+    report->failure = first ? xasprintf("%s; also %s", first, text)
+                            : xasprintf("%s%s", train->alone ? DIAGNOSER_PREFIX : "", text);
     if (report->status.code == 0) {
         report->status.code = err->kind == ERROR_CANCELLED ? 128 + SIGTERM : EXIT_FAILURE;
     }

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/own_secrets.h"
 #include "base/str.h"
 #include "base/utf8.h"
 #include "observe/failure/diagnoser.h"
@@ -212,6 +213,7 @@ static json_t *explain_stall(json_t *earlier, const json_t *stall)
     char *text = caused    ? xasprintf("%s; then %s", error, summary)
                  : notable ? xasprintf("%s; before that: %s", summary, cause)
                            : xstrdup(summary);
+    free(TAKE_AND_SET(text, own_secrets_mask(text)));
     text[utf8_prefix(text, DIAGNOSER_REASON_MAX)] = '\0';
     json_t *diagnosis = caused ? json_incref(earlier) : stall_diagnosis(stall, earlier);
     json_set_str(diagnosis, "Reason", text);

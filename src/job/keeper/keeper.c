@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/own_secrets.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
@@ -61,7 +62,8 @@ static void act(struct keeper *keeper, enum policy_action action);
 
 static void enter(struct keeper *keeper, const char *status, const char *message, int64_t wall_ms)
 {
-    state_enter(&keeper->job.state, status, message, wall_ms);
+    SCOPED(freep) char *masked = own_secrets_mask(message);
+    state_enter(&keeper->job.state, status, masked, wall_ms);
     keeper->changed = true;
 }
 
@@ -118,7 +120,8 @@ static void end(struct keeper *keeper, enum job_status status, const char *secon
                 const char *message)
 {
     monitor_conclude(keeper->monitor);
-    state_end(&keeper->job.state, status, secondary, message, clock_wall_ms());
+    SCOPED(freep) char *masked = own_secrets_mask(message);
+    state_end(&keeper->job.state, status, secondary, masked, clock_wall_ms());
     keeper->changed = true;
     loop_quit(keeper->loop);
 }
@@ -496,6 +499,7 @@ bool keeper_main(const char *name, struct error *err)
     if (state_has_ended(&keeper.job.state)) {
         return true; /* the last keeper ended it just as this one was started */
     }
+    spec_learn_own_secrets(keeper.job.spec);
     keeper.backend = backend_of(keeper.job.spec);
     keeper.orphaned = xcalloc(keeper.job.spec->hosts.len, sizeof(*keeper.orphaned));
     SCOPED(freep) char *log = layout_log(keeper.job.dir, LAYOUT_KEEPER);

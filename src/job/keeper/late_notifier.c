@@ -29,6 +29,7 @@ bool late_notifier_main(const char *name, struct error *err)
     if (!db_open(&db, err) || !job_load(&job, db, name, err) || !loop_new(&loop, err)) {
         return false;
     }
+    spec_learn_own_secrets(job.spec);
     SCOPED(freep) char *path = layout_log(job.dir, LAYOUT_KEEPER);
     SCOPED(logfile_writer_freep) struct logfile_writer *log = NULL;
     if (logfile_writer_open(path, &log, err)) { /* a full disk must not keep the news back */

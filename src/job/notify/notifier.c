@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/own_secrets.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
@@ -40,6 +41,7 @@ struct notifier {
     size_t count;
     size_t busy;
     bool draining;
+    struct strv private; /* variables that only the programs get */
 };
 
 /* The program is looked up now, since a later keeper may have another PATH. */
@@ -102,7 +104,8 @@ static char *complaint(struct buf *errors)
         memset(url, '.', 3);
         url[3] = '\0';
     }
-    return utf8_printable(str_trim(line));
+    SCOPED(freep) char *masked = own_secrets_mask(str_trim(line));
+    return utf8_printable(masked);
 }
 
 static bool run_command(const struct target *target, struct error *err)
@@ -114,7 +117,11 @@ static bool run_command(const struct target *target, struct error *err)
         return error_errno(err, errno, "hold the message");
     }
     SCOPED(proc_capture_done) struct proc_capture child = {0};
-    const struct proc_options options = {.argv = argv.items, .fds = &input, .fd_count = 1};
+    SCOPED(strv_done) struct strv env = {0};
+    strv_extend(&env, environ);
+    strv_extend(&env, target->notifier->private.items);
+    const struct proc_options options = {
+        .argv = argv.items, .env = env.items, .fds = &input, .fd_count = 1};
     if (!fd_pwrite_all(input, target->sending, strlen(target->sending), 0, err) ||
         !proc_capture(&options, COMMAND_TIMEOUT_MS, MIB, &child, err)) {
         return false;
@@ -214,6 +221,23 @@ static void on_delivered(void *arg)
     }
 }
 
+static void take_private_variables(struct strv *private)
+{
+    for (char **item = environ; *item; item++) {
+        const char *variable = str_after(*item, NOTIFIER_PRIVATE_PREFIX);
+        if (variable) {
+            strv_add(private, variable);
+        }
+    }
+    VEC_EACH(variable, private) {
+        SCOPED(freep)
+        char *name =
+            xasprintf(NOTIFIER_PRIVATE_PREFIX "%.*s", (int)strcspn(*variable, "="), *variable);
+        unsetenv(name);
+    }
+    own_secrets_learn_words(private->items);
+}
+
 struct notifier *notifier_new(struct loop *loop, const json_t *targets)
 {
     if (json_array_size(targets) == 0) {
@@ -221,6 +245,7 @@ struct notifier *notifier_new(struct loop *loop, const json_t *targets)
     }
     struct notifier *notifier = xcalloc(1, sizeof(*notifier));
     notifier->loop = loop;
+    take_private_variables(&notifier->private);
     notifier->count = MIN(json_array_size(targets), (size_t)MAX_TARGETS);
     for (size_t i = 0; i < notifier->count; i++) {
         notifier->targets[i].notifier = notifier;
@@ -231,8 +256,9 @@ struct notifier *notifier_new(struct loop *loop, const json_t *targets)
 
 void notifier_send(struct notifier *notifier, const json_t *message)
 {
+    SCOPED_JSON json_t *masked = own_secrets_mask_json(message);
     SCOPED(freep)
-    char *text = mem_checked(json_dumps(message, JSON_COMPACT | JSON_REAL_PRECISION(15)));
+    char *text = mem_checked(json_dumps(masked, JSON_COMPACT | JSON_REAL_PRECISION(15)));
     for (size_t i = 0; notifier && i < notifier->count; i++) {
         struct target *target = &notifier->targets[i];
         if (target->waiting.len == MAX_WAITING) {
@@ -254,9 +280,13 @@ void notifier_drain(struct notifier *notifier)
 
 void notifier_free(struct notifier *notifier)
 {
+    if (!notifier) {
+        return;
+    }
     notifier_drain(notifier);
-    for (size_t i = 0; notifier && i < notifier->count; i++) {
+    for (size_t i = 0; i < notifier->count; i++) {
         strv_done(&notifier->targets[i].waiting);
     }
+    strv_done(&notifier->private);
     free(notifier);
 }

@@ -1,11 +1,13 @@
 /* notifier: delivers messages to an operator's commands and webhooks, in order and off the loop's
- * thread. A failure is only logged. */
+ * thread, with secrets masked. A failure is only logged. */
 #pragma once
 
 #include "base/json.h"
 #include "sys/loop.h"
 
-/* A target, as --notify takes it, for those who keep a webhook's secret off the command line. */
+/* A keeper's variable whose name starts with this is for the programs alone, which get it under the
+ * rest of its name. notifier_new takes it out of the environment that the job will inherit. */
+#define NOTIFIER_PRIVATE_PREFIX "SPOTTER_FOR_NOTIFY_"
 
 /* A row of a cli_option table. */
 #define NOTIFIER_OPTION(given)                                                                     \

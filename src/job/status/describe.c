@@ -2,11 +2,36 @@
 
 #include "backend/slurm_job.h"
 #include "base/clock.h"
+#include "base/secrets.h"
 #include "base/str.h"
 #include "job/status/last_metrics.h"
 #include "job/status/rule_status.h"
 #include "spec/layout.h"
 #include "spec/request.h"
+
+static void mask_in_place(const struct secrets *secrets, char **text)
+{
+    free(TAKE_AND_SET(*text, secrets_mask(secrets, *text)));
+}
+
+void describe_hide_secrets(struct job *job)
+{
+    SCOPED(secrets_done) struct secrets secrets = {0};
+    secrets_learn_json(&secrets, job->spec->request);
+    secrets_learn_json(&secrets, job->spec->settings);
+    SCOPED_JSON json_t *request = secrets_mask_json(&secrets, job->spec->request);
+    SCOPED_JSON json_t *settings = secrets_mask_json(&secrets, job->spec->settings);
+    json_set_str(request, "TrainingJobName", job->spec->name);
+    spec_free(TAKE_AND_SET(job->spec, spec_load(request, settings)));
+
+    /* An earlier release stored these as they came. */
+    struct state *state = &job->state;
+    mask_in_place(&secrets, &state->failure_reason);
+    VEC_EACH(transition, &state->transitions) {
+        mask_in_place(&secrets, &transition->message);
+    }
+    json_decref(TAKE_AND_SET(state->fields, secrets_mask_json(&secrets, state->fields)));
+}
 
 /* Null for a time that has not come. */
 static json_t *seconds(int64_t wall_ms)

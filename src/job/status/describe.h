@@ -3,6 +3,10 @@
 
 #include "job/record/job.h"
 
+/* Masks the secrets in a loaded job's request, settings and state. It is then fit only to be
+ * shown. */
+void describe_hide_secrets(struct job *job);
+
 /* An entry of ListTrainingJobs. */
 json_t *describe_summary(const struct job *job);
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/own_secrets.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
@@ -130,7 +131,8 @@ void reason_weigh(struct reason *reason, const json_t *evidence)
 static char *on_one_line(const struct buf *text)
 {
     struct buf out = {0};
-    utf8_repair(&out, buf_str(text), text->len);
+    SCOPED(freep) char *masked = own_secrets_mask(buf_str(text));
+    utf8_repair(&out, masked, strlen(masked));
     for (size_t i = 0; i < out.len; i++) {
         if ((unsigned char)out.data[i] < ' ' || out.data[i] == '\x7f') {
             out.data[i] = ' ';
@@ -142,7 +144,8 @@ static char *on_one_line(const struct buf *text)
 json_t *reason_cut(const char *text, size_t characters)
 {
     SCOPED(buf_done) struct buf whole = {0};
-    utf8_repair(&whole, text, strlen(text));
+    SCOPED(freep) char *masked = own_secrets_mask(text);
+    utf8_repair(&whole, masked, strlen(masked));
     if (utf8_count(buf_str(&whole)) > characters) {
         buf_set_len(&whole, utf8_prefix(whole.data, characters - strlen(ELLIPSIS)));
         buf_add_str(&whole, ELLIPSIS);

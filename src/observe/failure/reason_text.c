@@ -1,4 +1,5 @@
 #include "observe/failure/reason_text.h"
+#include "base/own_secrets.h"
 
 #include <signal.h>
 #include <string.h>
@@ -273,7 +274,8 @@ static void list_faults(const struct brief *brief, json_t *effects)
         SCOPED(buf_done) struct buf line = {0};
         SCOPED(buf_done) struct buf where = {0};
         add_where(&where, brief->facts, fault->frame, &fault->origin, fault->process);
-        buf_add(&line, fault->cause, utf8_prefix(fault->cause, DIAGNOSER_LEAD_MAX));
+        SCOPED(freep) char *cause = own_secrets_mask(fault->cause);
+        buf_add(&line, cause, utf8_prefix(cause, DIAGNOSER_LEAD_MAX));
         if (where.len > 0) {
             buf_printf(&line, " (%s)", where.data);
         }

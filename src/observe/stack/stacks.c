@@ -1,4 +1,5 @@
 #include "observe/stack/stacks.h"
+#include "base/own_secrets.h"
 
 #include <fcntl.h>
 #include <linux/openat2.h>
@@ -65,7 +66,8 @@ static const struct call {
 
 static void set_short(json_t *object, const char *key, const char *text)
 {
-    SCOPED(freep) char *start = xstrndup(text, utf8_prefix(text, TEXT_MAX));
+    SCOPED(freep) char *start = own_secrets_mask(text);
+    start[utf8_prefix(start, TEXT_MAX)] = '\0';
     json_set_str(object, key, str_trim(start));
 }
 

@@ -14,6 +14,7 @@ struct server_config {
     char *store_root;        /* the embedded store, in which each folder is a bucket */
     const char *s3_endpoint; /* an external store that takes its place, or NULL */
     struct strv allowed;     /* the host's folders that jobs may name, without links */
+    struct strv passed;      /* the names of our secret variables that jobs do get */
     enum image_policy images;
     struct strv image_map; /* PATTERN=IMAGE */
     struct backend_settings cluster;

@@ -10,6 +10,7 @@
 #include "host/sandbox/container_engine.h"
 #include "server/core/access_keys.h"
 #include "server/core/service.h"
+#include "server/sagemaker/job_environment.h"
 #include "server/sagemaker/path_guard.h"
 #include "spec/request.h"
 
@@ -204,6 +205,7 @@ bool create_job_submit(const struct server_config *config, struct db *db, const 
     } else {
         give_key(&submission, &config->key, config->endpoint);
     }
+    job_environment_withhold(config, &submission.env);
     if (!submission_start(&submission, &job, err)) {
         return false;
     }

@@ -52,6 +52,7 @@ static json_t *row_of(struct db *db, const char *name)
         return json_pack("{ss ss so}", "TrainingJobName", name, "TrainingJobStatus", "Unknown",
                          "Message", json_text(err.text));
     }
+    describe_hide_secrets(&job);
     const struct state *state = &job.state;
     const json_t *stall = json_object_get(state->fields, FIELD_STALL);
     json_t *row = describe_summary(&job);
@@ -106,6 +107,7 @@ bool web_jobs_describe(const struct call *call, struct error *err)
     if (!web_jobs_load(call, &job, err)) {
         return false;
     }
+    describe_hide_secrets(&job);
     int64_t wall_ms = clock_wall_ms();
     json_object_update_new(call->output, describe_job(&job, wall_ms));
     json_object_del(call->output, "Environment"); /* where users put their tokens */
