@@ -119,6 +119,9 @@ static bool check_signature(struct router *router, const char *payload_hash)
         return err.kind == ERROR_DENIED ? refuse(router, 403, "InvalidAccessKeyId", err.text)
                                         : refuse(router, 500, "InternalFailure", err.text);
     }
+    if (!str_eq(auth->access_key, router->exchange.config->key.access_key)) {
+        router->exchange.job_name = access_keys_job_name(auth->access_key);
+    }
     return true;
 }
 

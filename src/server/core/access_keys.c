@@ -91,13 +91,18 @@ bool access_keys_find_secret(const struct aws_credentials *own, const char *acce
                              char **ret_secret, struct error *err)
 {
     bool is_own = str_eq(access_key, own->access_key);
-    if (!is_own && !(str_starts(access_key, JOB_PREFIX) && strchr(access_key, '-'))) {
+    if (!is_own && !access_keys_job_name(access_key)) {
         return error_set(err, ERROR_DENIED,
                          "this server does not know that access key; run: eval \"$(spotter env)\"");
     }
     *ret_secret =
         is_own ? xstrdup(own->secret_key) : access_keys_derive(own->secret_key, access_key);
     return true;
+}
+
+const char *access_keys_job_name(const char *access_key)
+{
+    return str_starts(access_key, JOB_PREFIX) ? str_after(strchrnul(access_key, '-'), "-") : NULL;
 }
 
 static bool check_job_runs(const char *access_key, struct error *err)
@@ -107,7 +112,7 @@ static bool check_job_runs(const char *access_key, struct error *err)
     if (!db_open(&db, err)) {
         return false;
     }
-    bool found = job_load(&job, db, strchr(access_key, '-') + 1, err);
+    bool found = job_load(&job, db, access_keys_job_name(access_key), err);
     if (!found && err->kind != ERROR_NOT_FOUND) {
         return false;
     }
@@ -122,6 +127,10 @@ bool access_keys_permit(const struct aws_credentials *own, const char *access_ke
     if (str_eq(access_key, own->access_key)) {
         return true;
     }
-    return str_eq(service, "s3") ? check_job_runs(access_key, err)
-                                 : error_set(err, ERROR_DENIED, "a job's key is valid only for S3");
+    /* The job API could remove a job, and logs hold what other scripts have printed. */
+    if (!str_eq(service, "s3") && !str_eq(service, "monitoring") && !str_eq(service, "sts")) {
+        return error_set(err, ERROR_DENIED,
+                         "a job's key is valid only for S3, CloudWatch's metrics and STS");
+    }
+    return check_job_runs(access_key, err);
 }

@@ -22,6 +22,9 @@ void access_keys_make_for_job(const struct aws_credentials *own, const char *job
 /* Whether some Spotter server may have made this for itself. */
 bool access_keys_look_like_own(const char *access_key);
 
+/* The job that a key was made for, or NULL if it is no job's key. */
+const char *access_keys_job_name(const char *access_key);
+
 /* Does no I/O, since anybody can make us ask. */
 bool access_keys_find_secret(const struct aws_credentials *own, const char *access_key,
                              char **ret_secret, struct error *err);

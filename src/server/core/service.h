@@ -38,6 +38,7 @@ struct reply {
 
 struct exchange {
     const struct server_config *config;
+    const char *job_name; /* if the request is signed with a job's key */
     const char *method;
     char *path;          /* as on the wire, still percent-encoded */
     char *query;         /* likewise, without the "?"; "" if there is none */

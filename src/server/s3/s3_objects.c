@@ -344,7 +344,7 @@ bool s3_objects_delete_many(struct s3_request *op)
     XML_EACH(object, op->document, "Object") {
         const char *key = xml_text(object, "Key");
         struct error err;
-        if (!delete_key(op, key, &err)) {
+        if (!s3_request_may_change(op, key, &err) || !delete_key(op, key, &err)) {
             const char *code = s3_request_code(&err);
             buf_add_str(&out, "<Error>");
             xml_add_element(&out, "Key", key);

@@ -8,6 +8,8 @@
 #include "base/str.h"
 #include "base/utf8.h"
 #include "http/http.h"
+#include "server/core/server_config.h"
+#include "server/s3/s3_write_guard.h"
 #include "store/embedded.h"
 
 #define XML_NAMESPACE "http://s3.amazonaws.com/doc/2006-03-01/"
@@ -75,6 +77,14 @@ bool s3_request_need_valid_key(struct s3_request *op, const struct store *bucket
     SCOPED(freep) char *path = xstrndup(key, strlen(key) - str_ends(key, "/"));
     struct error err;
     return store_key_valid(bucket, path, &err) || s3_request_fail_with(op, &err);
+}
+
+bool s3_request_may_change(const struct s3_request *op, const char *key, struct error *err)
+{
+    const struct exchange *exchange = op->exchange;
+    return !exchange->job_name ||
+           s3_write_guard_check(exchange->config->store_root, exchange->job_name, op->target.bucket,
+                                key, err);
 }
 
 static void start_xml(struct reply *reply, int status)

@@ -49,6 +49,9 @@ bool s3_request_need_bucket(struct s3_request *op, const struct store *bucket);
 /* Whether the key can be stored: as a file, or as a folder if it ends in a slash. */
 bool s3_request_need_valid_key(struct s3_request *op, const struct store *bucket, const char *key);
 
+/* Whether the caller may write or delete this key of the request's bucket. It does not reply. */
+bool s3_request_may_change(const struct s3_request *op, const char *key, struct error *err);
+
 void s3_request_refuse(struct exchange *exchange, int status, const char *code,
                        const char *message);
 bool s3_request_fail(struct s3_request *op, int status, const char *code, const char *fmt, ...)

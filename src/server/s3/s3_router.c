@@ -161,6 +161,16 @@ static bool check_headers(struct s3_request *op)
     return true;
 }
 
+/* DeleteObjects names its keys in the body, and checks each by itself. */
+static bool check_permission(struct s3_request *op)
+{
+    const struct s3_route *route = op->route;
+    bool only_reads = str_eq(route->method, "GET") || str_eq(route->method, "HEAD");
+    struct error err;
+    return only_reads || route->scope == NEW_BUCKET || route->answer == s3_objects_delete_many ||
+           s3_request_may_change(op, op->target.path, &err) || s3_request_fail_with(op, &err);
+}
+
 static bool prepare(struct s3_request *op)
 {
     const char *external = op->exchange->config->s3_endpoint;
@@ -177,7 +187,7 @@ static bool prepare(struct s3_request *op)
     const struct s3_route *route = op->route;
     return (route->scope < BUCKET || s3_request_need_bucket(op, op->bucket)) &&
            (route->scope < OBJECT || s3_request_need_valid_key(op, op->bucket, op->target.path)) &&
-           (!route->begin || route->begin(op)) &&
+           check_permission(op) && (!route->begin || route->begin(op)) &&
            s3_body_begin(op, route->answer != s3_multipart_complete);
 }
 

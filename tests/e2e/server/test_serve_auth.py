@@ -1,4 +1,4 @@
-"""Only a request that is signed, whole and fresh gets an answer, and a job's key opens only S3."""
+"""Only a request that is signed, whole and fresh gets an answer, and a job's key opens little."""
 
 import contextlib
 import datetime
@@ -126,6 +126,19 @@ def test_a_job_has_a_key_of_its_own_for_s3_while_it_runs(server):
     s3.put_object(Bucket="spotter", Key="from-the-job", Body=b"")
     with pytest.raises(ClientError, match="only for S3"):
         server.client("sagemaker", keys).list_training_jobs()
+    with pytest.raises(ClientError, match="only for S3"):
+        server.client("logs", keys).describe_log_streams(logGroupName="/aws/sagemaker/TrainingJobs")
+    server.client("sts", keys).get_caller_identity()
+    now = datetime.datetime.now(datetime.UTC)
+    server.client("cloudwatch", keys).get_metric_statistics(
+        Namespace="/aws/sagemaker/TrainingJobs",
+        MetricName="loss",
+        Dimensions=[{"Name": "TrainingJobName", "Value": "a"}],
+        StartTime=now - datetime.timedelta(hours=1),
+        EndTime=now,
+        Period=60,
+        Statistics=["Average"],
+    )
     server.spotter("stop", "a")
     with pytest.raises(ClientError, match="has ended"):
         s3.list_buckets()
@@ -134,6 +147,58 @@ def test_a_job_has_a_key_of_its_own_for_s3_while_it_runs(server):
         server.spotter("resume", "-d", "--name", name, "a", env=env)
         server.client("s3", printed_keys(server, name)).list_buckets()
         server.spotter("stop", name)
+
+
+def test_a_jobs_key_cannot_change_what_belongs_to_another_job(server):
+    def keys_of(name):
+        places = {"CheckpointConfig": {"S3Uri": f"s3://spotter/ck/{name}"}}
+        server.submit(name, "env; echo 1 > $SM_MODEL_DIR/m; echo ready; sleep 1000", **places)
+        return printed_keys(server, name)
+
+    keys = keys_of("a")
+    s3 = server.client("s3", keys)
+    own = ["ck/a/more", "jobs/a/output/more", "new/object"]
+    theirs = ["code/b.tar.gz", "ck/b/1.pt", "jobs/b/output/model.tar.gz", "local/checkpoints/1.pt"]
+    early = {"Bucket": "spotter", "Key": "ck/b/1.pt"}
+    early |= {"UploadId": s3.create_multipart_upload(**early)["UploadId"]}
+    parts = {"Parts": [{"PartNumber": 1, "ETag": s3.upload_part(**early, PartNumber=1)["ETag"]}]}
+    keys_of("b")
+    server.spotter("stop", "b")
+    server.spotter("run", "--name", "local", server.spotter.script("true", "run.sh"))
+    for key in theirs:
+        server.s3.put_object(Bucket="spotter", Key=key, Body=b"theirs")
+
+    def check():
+        s3 = server.client("s3", keys)
+        for key in own:
+            s3.put_object(Bucket="spotter", Key=key, Body=b"own")
+            s3.copy_object(Bucket="spotter", Key=key, CopySource=f"spotter/{theirs[0]}")
+        for key in theirs:
+            for change, more in [
+                (s3.put_object, {"Body": b""}),
+                (s3.copy_object, {"CopySource": "spotter/new/object"}),
+                (s3.create_multipart_upload, {}),
+                (s3.delete_object, {}),
+            ]:
+                with pytest.raises(ClientError, match=r"AccessDenied.* of the job (b|local);"):
+                    change(Bucket="spotter", Key=key, **more)
+        with pytest.raises(ClientError, match="checkpoints of the job b"):
+            s3.complete_multipart_upload(**early, MultipartUpload=parts)
+        with pytest.raises(ClientError, match="only for S3"):
+            server.client("sagemaker", keys).delete_training_job(TrainingJobName="b")
+        batch = {"Objects": [{"Key": key} for key in own + theirs]}
+        answer = s3.delete_objects(Bucket="spotter", Delete=batch)
+        assert [item["Key"] for item in answer["Deleted"]] == own
+        assert [item["Key"] for item in answer["Errors"]] == theirs
+        for key in theirs:
+            assert s3.get_object(Bucket="spotter", Key=key)["Body"].read() == b"theirs"
+
+    check()
+    server.kill()
+    server.start()
+    check()
+    server.spotter("rm", "b")
+    server.client("s3", keys).delete_object(Bucket="spotter", Key="code/b.tar.gz")
 
 
 def test_spotter_run_does_not_pass_the_servers_key_on(server):
