@@ -100,7 +100,7 @@ static int compare_series(const void *left, const void *right)
 {
     const struct shown_series *a = *(struct shown_series *const *)left;
     const struct shown_series *b = *(struct shown_series *const *)right;
-    return (int)a->source - (int)b->source
+    return (a->source == METRIC_SYSTEM) - (b->source == METRIC_SYSTEM) ?: (int)a->source - (int)b->source
                ?: strverscmp(a->name, b->name) ?: strverscmp(a->host, b->host);
 }
 

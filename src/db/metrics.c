@@ -13,6 +13,7 @@ struct metrics {
     size_t series_count;
     metrics_visitor *visit;
     void *arg;
+    bool has_gap;
 };
 
 struct metrics *metrics_open(const char *job_dir, const struct spec *spec)
@@ -42,10 +43,20 @@ static void pass_on(size_t series, const struct metric_point *point, void *arg)
 {
     struct metrics *metrics = arg;
     struct file *file = &metrics->files.items[metrics->turn];
+    bool is_gap = point->source == METRIC_GAP;
     if (series == file->series.len) {
-        VEC_PUSH(&file->series, metrics->series_count++);
+        VEC_PUSH(&file->series, is_gap ? 0 : metrics->series_count++);
     }
-    metrics->visit(file->series.items[series], metrics->turn, point, metrics->arg);
+    if (is_gap) {
+        metrics->has_gap = true;
+    } else {
+        metrics->visit(file->series.items[series], metrics->turn, point, metrics->arg);
+    }
+}
+
+bool metrics_has_gap(const struct metrics *metrics)
+{
+    return metrics->has_gap;
 }
 
 bool metrics_read(struct metrics *metrics, metrics_visitor *visit, void *arg, bool *ret_more,

@@ -21,3 +21,6 @@ typedef void metrics_visitor(size_t series, size_t host, const struct metric_poi
  * was none. */
 bool metrics_read(struct metrics *metrics, metrics_visitor *visit, void *arg, bool *ret_more,
                   struct error *err);
+
+/* Whether a host has said, in what was read, that it skipped values. No visitor gets that point. */
+bool metrics_has_gap(const struct metrics *metrics);

@@ -51,10 +51,9 @@ struct metricfile_writer {
 const char *metric_source_name(enum metric_source source)
 {
     static const char *const names[] = {
-        [METRIC_REGEX] = "regex",
-        [METRIC_TENSORBOARD] = "tensorboard",
-        [METRIC_DEBUGGER] = "debugger",
-        [METRIC_SYSTEM] = "system",
+        [METRIC_REGEX] = "regex",       [METRIC_TENSORBOARD] = "tensorboard",
+        [METRIC_DEBUGGER] = "debugger", [METRIC_SYSTEM] = "system",
+        [METRIC_PRINTED] = "printed",   [METRIC_GAP] = "gap",
     };
     return names[source];
 }
@@ -101,7 +100,7 @@ static bool take_new_series(struct metricfile_reader *reader, struct bytes *bloc
     uint64_t source;
     struct bytes name;
     if (reader->series.len == METRIC_MAX_SERIES || !bytes_take_varint(block, &source) ||
-        source < METRIC_REGEX || source > METRIC_SYSTEM || !bytes_take_counted(block, &name) ||
+        source < METRIC_REGEX || source > METRIC_GAP || !bytes_take_counted(block, &name) ||
         name.len > METRIC_NAME_MAX_BYTES || !utf8_valid((const char *)name.data, name.len)) {
         return false;
     }
@@ -279,7 +278,8 @@ static void end_block(struct metricfile_writer *writer)
 static bool has_room(struct metricfile_writer *writer, const struct metric_point *point,
                      bool is_new)
 {
-    bool is_tag = point->source == METRIC_TENSORBOARD || point->source == METRIC_DEBUGGER;
+    bool is_tag = point->source != METRIC_REGEX && point->source != METRIC_SYSTEM &&
+                  point->source != METRIC_GAP;
     if (is_new && writer->series + (is_tag ? RESERVED_SERIES : 0) >= METRIC_MAX_SERIES) {
         if (!writer->warned_of_series) {
             SCOPED(freep) char *name = utf8_printable(point->name);
@@ -290,7 +290,7 @@ static bool has_room(struct metricfile_writer *writer, const struct metric_point
         writer->warned_of_series = true;
         return false;
     }
-    if (writer->unwritten.len > UNWRITTEN_MAX_BYTES) {
+    if (writer->unwritten.len > UNWRITTEN_MAX_BYTES && point->source != METRIC_GAP) {
         if (!writer->warned_of_loss) {
             log_warning("metrics are being dropped until %s can be written", writer->path);
         }
@@ -342,6 +342,11 @@ bool metricfile_flush(struct metricfile_writer *writer, struct error *err)
     writer->size += (int64_t)unwritten->len;
     buf_done(unwritten);
     return true;
+}
+
+bool metricfile_has_dropped(const struct metricfile_writer *writer)
+{
+    return writer->warned_of_series || writer->warned_of_loss;
 }
 
 int64_t metricfile_size(const struct metricfile_writer *writer)

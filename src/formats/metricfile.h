@@ -16,6 +16,8 @@ enum metric_source {
     METRIC_TENSORBOARD = 2, /* named RUN/TAG, or TAG if the event file is in no run's folder */
     METRIC_DEBUGGER = 3,    /* saved by smdebug; named train/TENSOR or eval/TENSOR in those modes */
     METRIC_SYSTEM = 4,      /* named as SageMaker's instance metrics: CPUUtilization */
+    METRIC_PRINTED = 5,     /* a loss that a framework printed, under its own name */
+    METRIC_GAP = 6,         /* no metric: the point says that values may have been skipped */
 };
 
 struct metric_point {
@@ -41,6 +43,10 @@ DEFINE_FREEP(struct metricfile_writer, metricfile_writer_free)
 /* Keeps the point for the next flush. A name is repaired and cut to the limit. Points of series
  * beyond the limit are dropped with one warning, as are those that pile up while flushes fail. */
 void metricfile_append(struct metricfile_writer *writer, const struct metric_point *point);
+
+/* Whether a point has been dropped for one of those reasons. There is room for a METRIC_GAP even
+ * then. */
+bool metricfile_has_dropped(const struct metricfile_writer *writer);
 
 /* What could not be written is tried again by the next call. */
 bool metricfile_flush(struct metricfile_writer *writer, struct error *err);

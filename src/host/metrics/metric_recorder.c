@@ -15,7 +15,7 @@
 #include "observe/metrics/match_queue.h"
 #include "observe/metrics/system_metrics.h"
 #include "observe/metrics/tensorboard_read.h"
-#include "observe/rules/loss_name.h"
+#include "observe/text/loss_name.h"
 #include "spec/layout.h"
 
 enum {
@@ -37,7 +37,7 @@ struct metric_recorder {
     struct supervisor *supervisor;
     struct match_queue backlog;
     struct growth_limit limit;
-    struct metric_poller *output; /* NULL without metric definitions */
+    struct metric_poller *output;
     struct metric_poller *events;
     struct metric_poller *machine;
     struct metric_poller *gpus;
@@ -45,6 +45,7 @@ struct metric_recorder {
     struct loop_source *deadline; /* while they run */
     bool finishing;
     bool warned_of_gap;
+    bool told_of_drops;
     bool warned_of_file;
     bool warned_of_size;
     char *nan_loss; /* the name of a training loss whose last value was NaN */
@@ -156,11 +157,23 @@ static void discard_sampler(void *state)
     free(state);
 }
 
+/* Tells the rules that they have not seen every value. The next flush stores it. */
+static void append_gap(struct metric_recorder *recorder)
+{
+    SCOPED(points_done) struct points gap = {0};
+    points_add_gap(&gap, clock_wall_ms());
+    gap.items[0].attempt = recorder->attempt->number;
+    metricfile_append(recorder->writer, gap.items);
+}
+
 static void store_points(struct metric_recorder *recorder, struct points *points)
 {
     VEC_EACH(point, points) {
         point->attempt = recorder->attempt->number;
         metricfile_append(recorder->writer, point);
+    }
+    if (metricfile_has_dropped(recorder->writer) && !TAKE_AND_SET(recorder->told_of_drops, true)) {
+        append_gap(recorder);
     }
     struct error err;
     if (!metricfile_flush(recorder->writer, &err) &&
@@ -209,12 +222,13 @@ static void receive(struct points *points, void *arg)
 static void start_output(struct metric_recorder *recorder)
 {
     static const struct metric_poller_kind kind = {feed_output, collect_output, discard_output};
-    struct metric_regex *patterns = metric_regex_new(recorder->attempt->spec->request);
-    if (patterns) {
-        struct match_queue_reader *reader = xcalloc(1, sizeof(*reader));
-        reader->patterns = patterns;
-        recorder->output = metric_poller_new(recorder->loop, &kind, reader, receive, recorder);
+    struct match_queue_reader *reader = xcalloc(1, sizeof(*reader));
+    reader->patterns = metric_regex_new(recorder->attempt->spec->request);
+    if (reader->patterns) {
+        metric_regex_names(reader->patterns, &reader->losses.defined);
     }
+    recorder->backlog.only_losses = !reader->patterns;
+    recorder->output = metric_poller_new(recorder->loop, &kind, reader, receive, recorder);
 }
 
 void metric_recorder_script_started(struct metric_recorder *recorder, int64_t started_ns)
@@ -307,8 +321,10 @@ void metric_recorder_output(struct metric_recorder *recorder, int fd, const char
     }
     if (!match_queue_add(&recorder->backlog, fd == STDERR_FILENO, data, len, clock_wall_ms()) &&
         !TAKE_AND_SET(recorder->warned_of_gap, true)) {
-        log_warning("output comes faster than the metrics' regexes can search it, so lines are "
-                    "skipped for metrics; the log has them all");
+        log_warning(
+            "output comes faster than it can be searched, so lines are skipped for metrics; "
+            "the log has them all");
+        append_gap(recorder);
     }
     bool pressing = recorder->backlog.chunks.len > OUTPUT_PRESSING_BYTES;
     metric_poller_wake(recorder->output, pressing ? 0 : OUTPUT_DELAY_MS);
@@ -326,8 +342,8 @@ static void give_up(void *arg)
     struct metric_recorder *recorder = arg;
     struct units_text limit = units_time(recorder->finish_ms);
     if (!metric_poller_has_ended(recorder->output)) {
-        log_warning("the metrics' regexes have not searched the rest of the output within %s, so "
-                    "its last lines are skipped for metrics",
+        log_warning("there was no time to search the rest of the output within %s, so its last "
+                    "lines are skipped for metrics",
                     limit.text);
     }
     if (!metric_poller_has_ended(recorder->events)) {
@@ -335,6 +351,8 @@ static void give_up(void *arg)
                     "skipped",
                     limit.text);
     }
+    append_gap(recorder);
+    store_points(recorder, &(struct points){0});
     recorder->finishing = false;
     loop_quit(recorder->loop);
 }

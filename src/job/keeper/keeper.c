@@ -119,7 +119,7 @@ static void on_gone(size_t index, const char *how, void *arg)
 static void end(struct keeper *keeper, enum job_status status, const char *secondary,
                 const char *message)
 {
-    monitor_conclude(keeper->monitor);
+    monitor_conclude(keeper->monitor, status == JOB_COMPLETED);
     SCOPED(freep) char *masked = own_secrets_mask(message);
     state_end(&keeper->job.state, status, secondary, masked, clock_wall_ms());
     keeper->changed = true;

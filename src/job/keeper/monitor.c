@@ -2,11 +2,14 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/str.h"
+#include "base/utf8.h"
 #include "db/metrics.h"
 #include "job/notify/notifications.h"
 #include "job/notify/notifier.h"
 #include "job/status/last_metrics.h"
 #include "job/status/rule_status.h"
+#include "spec/request.h"
 
 /* A look that is cut short, as a new keeper's first may be, goes on at the next tick. */
 enum { LOOK_EVERY_MS = 1000, LOOK_MS_PER_HOST = 10, LOOK_MAX_MS = 50 };
@@ -109,11 +112,41 @@ bool monitor_look(struct monitor *monitor)
     return tell_news(monitor) || changed;
 }
 
-void monitor_conclude(struct monitor *monitor)
+static bool has_matched(const struct monitor *monitor, const char *name)
+{
+    VEC_EACH(point, &monitor->latest.series) {
+        if (point->source == METRIC_REGEX && str_eq(point->name, name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Only the keeper can tell, since a metric may be printed by one host alone. */
+static void mention_unmatched(const struct monitor *monitor)
+{
+    const json_t *definitions =
+        request_get(monitor->job->spec->request, "AlgorithmSpecification.MetricDefinitions");
+    for (size_t i = 0; i < json_array_size(definitions); i++) {
+        const json_t *definition = json_array_get(definitions, i);
+        if (!has_matched(monitor, json_get_str(definition, "Name"))) {
+            SCOPED(freep) char *name = utf8_printable(json_get_str(definition, "Name") ?: "");
+            SCOPED(freep) char *regex = utf8_printable(json_get_str(definition, "Regex") ?: "");
+            log_warning("the metric %s has no points: its regex never matched a number: %s", name,
+                        regex);
+        }
+    }
+}
+
+void monitor_conclude(struct monitor *monitor, bool completed)
 {
     read_points(monitor, NEVER_MS);
     publish(monitor);
-    rule_status_conclude(monitor->rule_status, monitor->unreadable);
+    if (completed && !monitor->unreadable) {
+        mention_unmatched(monitor);
+    }
+    rule_status_conclude(monitor->rule_status,
+                         monitor->unreadable || metrics_has_gap(monitor->metrics));
 }
 
 void monitor_tell_end(struct monitor *monitor)

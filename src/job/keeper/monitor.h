@@ -12,8 +12,9 @@ struct monitor *monitor_new(struct loop *loop, struct job *job);
 /* Call it at each tick; it works less often. Returns whether the state has changed. */
 bool monitor_look(struct monitor *monitor);
 
-/* Reads all that is left, before the verdict is given. */
-void monitor_conclude(struct monitor *monitor);
+/* Reads all that is left, before the verdict is given. A job that has `completed` is told of the
+ * metrics that it never printed. */
+void monitor_conclude(struct monitor *monitor, bool completed);
 
 /* Once the verdict is recorded. Runs the loop until all notifications are delivered or given up. */
 void monitor_tell_end(struct monitor *monitor);

@@ -66,6 +66,7 @@ json_t *last_metrics_field(const struct last_metrics *latest)
     add_values(latest, METRIC_REGEX, values);
     add_values(latest, METRIC_TENSORBOARD, values);
     add_values(latest, METRIC_DEBUGGER, values);
+    add_values(latest, METRIC_PRINTED, values);
     json_t *list = json_array();
     const char *name;
     json_t *value;

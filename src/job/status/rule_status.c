@@ -10,13 +10,11 @@
 #define NAME "RuleConfigurationName"
 #define STATUS "RuleEvaluationStatus"
 #define PROFILER_CONFIGURATIONS "ProfilerRuleConfigurations"
-#define BLIND "not all of the job's metrics could be read; its log says why"
 #define NO_PROFILER "Spotter does not evaluate profiler rules"
 
 struct rule_status {
     struct job *job;
     struct rule_engine *rules;
-    bool blind;
 };
 
 static json_t *make_status(const json_t *config, enum rule_state status, const char *details,
@@ -89,9 +87,6 @@ void rule_status_point(struct rule_status *rule_status, size_t series, size_t ho
 static void record(const struct rule_status *rule_status, size_t index, struct rule_result result)
 {
     struct job *job = rule_status->job;
-    if (result.status == RULE_NO_ISSUES && rule_status->blind) {
-        result = (struct rule_result){RULE_ERROR, (char *)BLIND, false};
-    }
     json_t *status = make_status(json_array_get(configs_of(job), index), result.status,
                                  result.details, clock_wall_ms());
     json_array_set_new(rule_status_statuses(&job->state), index, status);
@@ -148,7 +143,9 @@ void rule_status_conclude(struct rule_status *rule_status, bool blind)
     VEC_EACH(transition, &rule_status->job->state.transitions) {
         trained |= str_eq(transition->status, "Training");
     }
-    rule_status->blind = blind;
+    if (blind) {
+        rule_engine_gap(rule_status->rules);
+    }
     pass_on_stall(rule_status, 0);
     rule_engine_conclude(rule_status->rules, trained);
     publish(rule_status);

@@ -11,13 +11,13 @@ struct chunk_header {
 };
 
 struct matching {
-    struct metric_regex *patterns;
+    struct match_queue_reader *reader;
     bool *torn;
     struct points *out;
 };
 
-bool match_queue_add(struct match_queue *backlog, bool is_stderr, const char *data, size_t len,
-                     int64_t wall_ms)
+static bool add_chunk(struct match_queue *backlog, bool is_stderr, const char *data, size_t len,
+                      int64_t wall_ms)
 {
     bool fits = backlog->chunks.len + len <= MATCH_QUEUE_MAX_BYTES;
     if (!fits) {
@@ -28,6 +28,21 @@ bool match_queue_add(struct match_queue *backlog, bool is_stderr, const char *da
     buf_add(&backlog->chunks, &header, sizeof(header));
     buf_add(&backlog->chunks, data, len);
     return fits;
+}
+
+bool match_queue_add(struct match_queue *backlog, bool is_stderr, const char *data, size_t len,
+                     int64_t wall_ms)
+{
+    /* The first and last lines may have their loss in another piece of the output. */
+    const char *first_end = backlog->only_losses ? memchr(data, '\n', len) : NULL;
+    const char *last_end = first_end ? memrchr(data, '\n', len) : NULL;
+    if (first_end == last_end ||
+        printed_losses_may_be_in(first_end, (size_t)(last_end - first_end))) {
+        return add_chunk(backlog, is_stderr, data, len, wall_ms);
+    }
+    bool fits = add_chunk(backlog, is_stderr, data, (size_t)(first_end - data), wall_ms);
+    return add_chunk(backlog, is_stderr, last_end, (size_t)(data + len - last_end), wall_ms) &&
+           fits;
 }
 
 void match_queue_done(struct match_queue *backlog)
@@ -44,7 +59,7 @@ void match_queue_reader_feed(struct match_queue_reader *reader, struct match_que
         for (size_t i = 0; i < ARRAY_LEN(reader->streams); i++) {
             reader->streams[i].torn |= backlog->after_gap;
         }
-        *backlog = (struct match_queue){0};
+        *backlog = (struct match_queue){.only_losses = backlog->only_losses};
     }
     reader->has_all = backlog->chunks.len == 0;
 }
@@ -52,9 +67,27 @@ void match_queue_reader_feed(struct match_queue_reader *reader, struct match_que
 static void match_line(const char *text, size_t len, int64_t wall_ms, void *arg)
 {
     const struct matching *matching = arg;
-    if (!TAKE_AND_SET(*matching->torn, false)) {
-        metric_regex_match(matching->patterns, text, len, wall_ms, matching->out);
+    struct match_queue_reader *reader = matching->reader;
+    if (TAKE_AND_SET(*matching->torn, false)) {
+        return;
     }
+    if (reader->patterns) {
+        metric_regex_match(reader->patterns, text, len, wall_ms, matching->out);
+    }
+    printed_losses_match(&reader->losses, text, len, wall_ms, false, matching->out);
+}
+
+static void match_overdrawn(const char *text, size_t len, int64_t wall_ms, void *arg)
+{
+    const struct matching *matching = arg;
+    struct match_queue_reader *reader = matching->reader;
+    if (TAKE_AND_SET(*matching->torn, false)) {
+        return;
+    }
+    if (reader->patterns) {
+        metric_regex_match_overdrawn(reader->patterns, text, len, wall_ms, matching->out);
+    }
+    printed_losses_match(&reader->losses, text, len, wall_ms, true, matching->out);
 }
 
 bool match_queue_reader_match(struct match_queue_reader *reader, bool is_end, struct points *out)
@@ -64,14 +97,15 @@ bool match_queue_reader_match(struct match_queue_reader *reader, bool is_end, st
     while (reader->at < pause_at && out->len < POINTS_BATCH) {
         struct chunk_header header;
         memcpy(&header, chunks->data + reader->at, sizeof(header));
-        struct matching matching = {reader->patterns, &reader->streams[header.stream].torn, out};
-        lines_add(&reader->streams[header.stream].lines, chunks->data + reader->at + sizeof(header),
-                  header.len, header.wall_ms, match_line, &matching);
+        struct matching matching = {reader, &reader->streams[header.stream].torn, out};
+        lines_add_all(&reader->streams[header.stream].lines,
+                      chunks->data + reader->at + sizeof(header), header.len, header.wall_ms,
+                      match_line, match_overdrawn, &matching);
         reader->at += sizeof(header) + header.len;
     }
     bool more = reader->at < chunks->len || !reader->has_all;
     for (size_t i = 0; is_end && !more && i < ARRAY_LEN(reader->streams); i++) {
-        struct matching matching = {reader->patterns, &reader->streams[i].torn, out};
+        struct matching matching = {reader, &reader->streams[i].torn, out};
         lines_flush(&reader->streams[i].lines, match_line, &matching);
     }
     return more;
@@ -80,6 +114,7 @@ bool match_queue_reader_match(struct match_queue_reader *reader, bool is_end, st
 void match_queue_reader_done(struct match_queue_reader *reader)
 {
     metric_regex_free(reader->patterns);
+    printed_losses_done(&reader->losses);
     match_queue_done(&reader->backlog);
     for (size_t i = 0; i < ARRAY_LEN(reader->streams); i++) {
         lines_done(&reader->streams[i].lines);

@@ -1,8 +1,9 @@
-/* match_queue: queues output until it is matched against metric definitions, in bounded memory.
- * Pure. */
+/* match_queue: queues output until it is matched against metric definitions and searched for
+ * losses, in bounded memory. Pure. */
 #pragma once
 
 #include "observe/metrics/metric_regex.h"
+#include "observe/metrics/printed_losses.h"
 #include "observe/text/lines.h"
 
 enum { MATCH_QUEUE_MAX_BYTES = 32 * 1024 * 1024 };
@@ -11,6 +12,7 @@ enum { MATCH_QUEUE_MAX_BYTES = 32 * 1024 * 1024 };
 struct match_queue {
     struct buf chunks;
     bool after_gap;
+    bool only_losses; /* there is no definition, so lines without a loss need not be kept */
 };
 
 /* Gives up all that it held if there is no room, since the newest lines matter most, and then
@@ -21,7 +23,8 @@ void match_queue_done(struct match_queue *backlog);
 
 /* Works through one backlog after another. Set the first member, which it owns. */
 struct match_queue_reader {
-    struct metric_regex *patterns;
+    struct metric_regex *patterns; /* may be NULL */
+    struct printed_losses losses;
     struct match_queue backlog;
     size_t at;
     bool has_all; /* nothing waited elsewhere when it was last fed */

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/str.h"
 #include "base/utf8.h"
+#include "observe/metrics/printed_number.h"
 #include "observe/text/line_prefix.h"
 #include "observe/text/regex.h"
 #include "spec/request.h"
@@ -29,7 +30,9 @@ struct pattern {
     char *name;
     pcre2_code *code;
     pcre2_match_data *match;
-    char lead; /* what stood before the last number that it found */
+    char lead;             /* what stood before the last number that it found */
+    bool splits_at_commas; /* so a comma between digits is no mark of thousands */
+    double last_value;
     int64_t overrun_second;
     int overruns;
     bool warned_of_overrun;
@@ -93,6 +96,12 @@ bool metric_regex_define(json_t *request, const struct strv *flags, struct error
     return true;
 }
 
+/* As in "(\d+),(\d+)", "\d+,(\d+)" or "(\d+),\d+". */
+static bool splits_at_commas(const char *regex)
+{
+    return strstr(regex, ",(") || strstr(regex, "),\\d") || strstr(regex, "),[0-9");
+}
+
 struct metric_regex *metric_regex_new(const json_t *request)
 {
     SCOPED(metric_regex_freep) struct metric_regex *patterns = xcalloc(1, sizeof(*patterns));
@@ -108,6 +117,7 @@ struct metric_regex *metric_regex_new(const json_t *request)
         }
         pcre2_jit_compile(pattern.code, PCRE2_JIT_COMPLETE); /* or else it is interpreted */
         pattern.name = xstrdup(name);
+        pattern.splits_at_commas = splits_at_commas(json_get_str(definition, "Regex") ?: "");
         pattern.match = mem_checked(pcre2_match_data_create_from_pattern(pattern.code, NULL));
         VEC_PUSH(&patterns->list, pattern);
     }
@@ -310,7 +320,10 @@ static bool find_value(const struct metric_regex *patterns, struct pattern *patt
     if (!snapshot(patterns, pattern, &patterns->plain, &span)) {
         return false;
     }
-    if (!read_number(line, span, ret_value)) {
+    size_t start = span.start + strspn(line + span.start, " \t");
+    bool whole = start < span.end &&
+                 printed_number_around(line, start, !pattern->splits_at_commas, ret_value);
+    if (!whole && !read_number(line, span, ret_value)) {
         warn_of_text(pattern, line, span);
         return false;
     }
@@ -318,8 +331,23 @@ static bool find_value(const struct metric_regex *patterns, struct pattern *patt
     return true;
 }
 
-void metric_regex_match(struct metric_regex *patterns, const char *text, size_t len,
-                        int64_t wall_ms, struct points *out)
+static bool all_are_finite(const struct metric_regex *patterns)
+{
+    VEC_EACH(pattern, &patterns->list) {
+        if (!isfinite(pattern->last_value)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool is_of_same_kind(double a, double b)
+{
+    return !isfinite(a) == !isfinite(b) && !isnan(a) == !isnan(b);
+}
+
+static void match(struct metric_regex *patterns, const char *text, size_t len, int64_t wall_ms,
+                  bool overdrawn, struct points *out)
 {
     struct buf *plain = &patterns->plain;
     buf_consume(plain, plain->len);
@@ -333,12 +361,40 @@ void metric_regex_match(struct metric_regex *patterns, const char *text, size_t 
     }
     patterns->wall_ms = wall_ms;
     mask_non_finite(patterns);
+    if (overdrawn && patterns->masked.len == 0 && all_are_finite(patterns)) {
+        return;
+    }
     int rank = find_views(patterns);
     VEC_EACH(pattern, &patterns->list) {
         struct metric_point point = {METRIC_REGEX, pattern->name, .wall_ms = wall_ms,
                                      .step = METRIC_NO_STEP, .rank = rank};
-        if (find_value(patterns, pattern, &point.value)) {
+        bool had_gap = pattern->warned_of_overrun;
+        if (find_value(patterns, pattern, &point.value) &&
+            (!overdrawn || !is_of_same_kind(point.value, pattern->last_value))) {
+            pattern->last_value = point.value;
             points_add(out, point);
         }
+        if (pattern->warned_of_overrun && !had_gap) {
+            points_add_gap(out, wall_ms);
+        }
+    }
+}
+
+void metric_regex_match(struct metric_regex *patterns, const char *text, size_t len,
+                        int64_t wall_ms, struct points *out)
+{
+    match(patterns, text, len, wall_ms, false, out);
+}
+
+void metric_regex_match_overdrawn(struct metric_regex *patterns, const char *text, size_t len,
+                                  int64_t wall_ms, struct points *out)
+{
+    match(patterns, text, len, wall_ms, true, out);
+}
+
+void metric_regex_names(const struct metric_regex *patterns, struct strv *out)
+{
+    VEC_EACH(pattern, &patterns->list) {
+        strv_add(out, pattern->name);
     }
 }

@@ -16,6 +16,15 @@ struct metric_regex *metric_regex_new(const json_t *request);
 void metric_regex_free(struct metric_regex *patterns);
 DEFINE_FREEP(struct metric_regex, metric_regex_free)
 
-/* Adds at most one point for each definition. `text` is a line as it was printed. */
+/* Adds at most one point for each definition, and a gap the first time that one has to pass over a
+ * line. `text` is a line as it was printed. */
 void metric_regex_match(struct metric_regex *patterns, const char *text, size_t len,
                         int64_t wall_ms, struct points *out);
+
+/* For a line that a progress bar has soon replaced. Adds only where a value stops being finite, or
+ * is finite again. */
+void metric_regex_match_overdrawn(struct metric_regex *patterns, const char *text, size_t len,
+                                  int64_t wall_ms, struct points *out);
+
+/* Adds the names of the definitions. */
+void metric_regex_names(const struct metric_regex *patterns, struct strv *out);

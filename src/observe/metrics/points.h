@@ -20,6 +20,13 @@ static inline void points_add(struct points *points, struct metric_point point)
     VEC_PUSH(points, point);
 }
 
+/* Says that values may have been skipped. */
+static inline void points_add_gap(struct points *points, int64_t wall_ms)
+{
+    points_add(points, (struct metric_point){METRIC_GAP, "gap", .wall_ms = wall_ms,
+                                             .step = METRIC_NO_STEP, .rank = METRIC_NO_RANK});
+}
+
 static inline void points_done(struct points *points)
 {
     VEC_EACH(point, points) {

@@ -149,6 +149,10 @@ static bool read_records(struct reading *reading, int64_t pause_ms)
 {
     struct file *file = reading->file;
     while (!(file->inherited && file->stream) && tfevents_next(&reading->cursor, &reading->event)) {
+        if (reading->event.len == 0 &&
+            reading->cursor.at - file->offset < TFEVENTS_RECORD_MAX_BYTES) {
+            points_add_gap(reading->out, clock_wall_ms()); /* a damaged record, not a huge image */
+        }
         tfevents_scalars((struct bytes){(const uint8_t *)reading->event.data, reading->event.len},
                          take_scalar, reading);
         file->offset = reading->cursor.at;

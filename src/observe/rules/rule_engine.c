@@ -6,7 +6,7 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "observe/rules/loss_checks.h"
-#include "observe/rules/loss_name.h"
+#include "observe/text/loss_name.h"
 
 enum { MAX_LOSSES_PER_HOST = 256 };
 
@@ -31,8 +31,9 @@ struct host {
 struct entry {
     struct rule_config rule;
     struct rule_result result;
-    const char *met;    /* a series that it could use */
-    const char *judged; /* one that it has had enough of */
+    const char *met;         /* a series that it could use */
+    const char *judged;      /* one that it has had enough of */
+    const char *passed_over; /* one that it had no room for */
 };
 
 struct rule_engine {
@@ -40,6 +41,7 @@ struct rule_engine {
     VEC(struct entry) entries;
     VEC(struct series *) series; /* by number; NULL where there is nothing to look at */
     struct host *hosts;
+    bool has_gap;
 };
 
 static void settle(struct entry *entry, enum rule_state status, char *details)
@@ -122,8 +124,12 @@ static struct series *meet(struct rule_engine *rules, size_t host, const struct 
     struct host *owner = &rules->hosts[host];
     VEC_EACH(entry, &rules->entries) {
         bool needs_curve = entry->rule.kind != RULE_CONFIG_EXPLODING;
-        if (is_open(entry) && chooses(&entry->rule, series) &&
-            (!needs_curve || owner->losses.len < MAX_LOSSES_PER_HOST)) {
+        if (!is_open(entry) || !chooses(&entry->rule, series)) {
+            continue;
+        }
+        if (needs_curve && owner->losses.len >= MAX_LOSSES_PER_HOST) {
+            entry->passed_over = entry->passed_over ?: point->name;
+        } else {
             series->chosen |= bit_of(rules, entry);
             series->has_curve |= needs_curve;
         }
@@ -280,6 +286,11 @@ void rule_engine_stall(struct rule_engine *rules, const char *summary, int64_t s
     }
 }
 
+void rule_engine_gap(struct rule_engine *rules)
+{
+    rules->has_gap = true;
+}
+
 static char *what_was_lacking(const struct entry *entry)
 {
     static const char *const needs[] = {
@@ -317,6 +328,15 @@ static void conclude(const struct rule_engine *rules, struct entry *entry)
     if (rule->kind == RULE_CONFIG_STALLED) {
         settle(entry, RULE_NO_ISSUES,
                xasprintf("no stall of %s", units_time(rule->threshold_ms).text));
+    } else if (rules->has_gap) {
+        settle(entry, RULE_ERROR,
+               xstrdup("some of the job's values were skipped, as its log says; the rule found "
+                       "nothing in the rest"));
+    } else if (entry->passed_over) {
+        settle(entry, RULE_ERROR,
+               xasprintf("%s was skipped, since a host has more than %d losses; choose fewer with "
+                         "tensor_regex",
+                         entry->passed_over, MAX_LOSSES_PER_HOST));
     } else if (!entry->judged) {
         settle(entry, RULE_ERROR, what_was_lacking(entry));
     } else if (rule->kind == RULE_CONFIG_EXPLODING) {

@@ -28,6 +28,9 @@ void rule_engine_point(struct rule_engine *rules, size_t number, size_t host,
 /* The watchdog has found a stall, which has lasted this long. */
 void rule_engine_stall(struct rule_engine *rules, const char *summary, int64_t silence_ms);
 
+/* Some values never reached the rules, so none that judges values can say that all was well. */
+void rule_engine_gap(struct rule_engine *rules);
+
 /* Settles every rule. `trained` says whether the script ever ran. */
 void rule_engine_conclude(struct rule_engine *rules, bool trained);
 

@@ -14,12 +14,15 @@ static bool continues_character(char byte)
 
 /* `text` has no line endings. A line that is too long is broken between characters. */
 static void add_text(struct lines *lines, const char *text, size_t len, int64_t time_ms,
-                     lines_visitor *visit, void *arg)
+                     lines_visitor *visit, lines_visitor *overdrawn, void *arg)
 {
     if (lines->returned && lines->line.len > 0 &&
         lines->time_ms - lines->shown_ms >= LINES_REDRAW_EVERY_MS) {
         emit(lines, visit, arg);
     } else if (lines->returned) {
+        if (overdrawn) {
+            overdrawn(buf_str(&lines->line), lines->line.len, lines->time_ms, arg);
+        }
         buf_set_len(&lines->line, 0);
     }
     lines->returned = false;
@@ -40,13 +43,19 @@ static void add_text(struct lines *lines, const char *text, size_t len, int64_t 
 void lines_add(struct lines *lines, const char *data, size_t len, int64_t time_ms,
                lines_visitor *visit, void *arg)
 {
+    lines_add_all(lines, data, len, time_ms, visit, NULL, arg);
+}
+
+void lines_add_all(struct lines *lines, const char *data, size_t len, int64_t time_ms,
+                   lines_visitor *visit, lines_visitor *overdrawn, void *arg)
+{
     for (size_t at = 0; at < len; at++) {
         size_t start = at;
         while (at < len && data[at] != '\n' && data[at] != '\r') {
             at++;
         }
         if (at > start) {
-            add_text(lines, data + start, at - start, time_ms, visit, arg);
+            add_text(lines, data + start, at - start, time_ms, visit, overdrawn, arg);
         }
         if (at < len) {
             lines->returned = data[at] == '\r';

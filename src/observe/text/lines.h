@@ -25,6 +25,10 @@ struct lines {
 void lines_add(struct lines *lines, const char *data, size_t len, int64_t time_ms,
                lines_visitor *visit, void *arg);
 
+/* The same, and `overdrawn` gets the redraws that `visit` does not. */
+void lines_add_all(struct lines *lines, const char *data, size_t len, int64_t time_ms,
+                   lines_visitor *visit, lines_visitor *overdrawn, void *arg);
+
 /* Gives up the line that has no end yet. */
 void lines_flush(struct lines *lines, lines_visitor *visit, void *arg);
 void lines_done(struct lines *lines);

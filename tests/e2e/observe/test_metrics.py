@@ -255,3 +255,50 @@ def test_a_containers_own_command_is_measured(box):
 
     wait_until(lambda: seen() >= {"loss", "CPUUtilization"}, "a scalar and a busy CPU")
     box.spotter("stop", "job")
+
+
+PRINT_WITH_TORCH = """
+    import lightning, torch, transformers
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
+        def forward(self, labels):
+            return {"loss": self.weight.sum() * 0 + 0.25}
+        def training_step(self, batch, index):
+            self.log("batch_loss", index + 0.5, prog_bar=True)
+            return self.weight.sum()
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+    data = [{"labels": 0}] * 16
+    options = transformers.TrainingArguments(
+        "out", logging_steps=1, num_train_epochs=1, save_strategy="no", use_cpu=True
+    )
+    transformers.Trainer(Model(), options, train_dataset=data).train()
+    bar = lightning.pytorch.callbacks.TQDMProgressBar()
+    lightning.Trainer(max_epochs=1, callbacks=bar, logger=False, accelerator="cpu").fit(
+        Model(), torch.utils.data.DataLoader(data, batch_size=16)
+    )
+"""
+PRINT_WITH_KERAS = """
+    import keras, numpy
+    model = keras.Sequential([keras.layers.Dense(1, use_bias=False)])
+    model.compile("sgd", "mse")
+    model.fit(numpy.zeros((4, 1)), numpy.ones(4) / 2, epochs=2, validation_split=0.5)
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("tools", "script", "expected"),
+    [
+        ("torch", PRINT_WITH_TORCH, [("loss", 0.25), ("train_loss", 0.25), ("batch_loss", 0.5)]),
+        ("keras", PRINT_WITH_KERAS, [("loss", 0.25), ("val_loss", 0.25)]),
+    ],
+    ids=["torch", "keras"],
+)
+def test_printed_losses_need_no_regex(spotter, tools, script, expected):
+    spotter.script(script)
+    spotter("run", "--name", "job", "train.py", env={"PATH": f"{TOOLS / tools}/bin:/usr/bin:/bin"})
+    found = [point for point in points(spotter, "job") if point["Source"] == "printed"]
+    assert {(point["Metric"], point["Value"]) for point in found} == set(expected)

@@ -191,3 +191,32 @@ def test_rm_takes_tensors_from_the_embedded_store_and_from_no_other_place(spotte
     spotter("rm", "a", "b")
     assert not spotter.stored("a").exists()
     assert (named / "b/debug-output/algo-1-whole").exists()
+
+
+def test_a_rule_does_not_vouch_for_lines_that_were_skipped(spotter):
+    spotter.script("print('a=1'); print('a' * 40 + '=12')")
+    spotter(
+        "run", "--name", "j", "--metric", r"x=^(?:a+)+=(\d)$", *flags("ExplodingTensor"), "train.py"
+    )
+    answer = spotter.describe("j")
+    assert statuses(answer) == [("ExplodingTensor", "Error")]
+    assert "were skipped" in answer["DebugRuleEvaluationStatuses"][0]["StatusDetails"]
+    assert [metric["MetricName"] for metric in answer["FinalMetricDataList"]] == ["x"]
+
+
+def test_rules_see_printed_losses_and_an_unmatched_metric_is_mentioned(spotter):
+    spotter.script("""
+        print({"loss": 0.5, "eval_loss": 1, "epoch": 1})
+        print({"loss": float("nan"), "epoch": 2})
+    """)
+    metrics = ["--metric", r"acc=acc: (\S+)", "--metric", r"eval_loss='eval_loss': (\d)"]
+    result = spotter("run", "--name", "j", *metrics, *flags("ExplodingTensor"), "train.py")
+    assert "has fired: loss was NaN" in result.stderr
+    assert "the metric acc has no points" in result.stderr
+    assert "the metric eval_loss" not in result.stderr
+    points = map(json.loads, spotter("metrics", "--json", "j", "*loss").stdout.splitlines())
+    assert [(point["Source"], point["Metric"], point["Value"]) for point in points] == [
+        ("regex", "eval_loss", 1),
+        ("printed", "loss", 0.5),
+        ("printed", "loss", "NaN"),
+    ]

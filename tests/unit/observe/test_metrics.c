@@ -20,12 +20,19 @@ static struct metric_regex *patterns_of(const char *regex)
     return metric_regex_new(request);
 }
 
-/* As in "1.5 nan 2@3", where 3 is a rank. */
+/* As in "1.5 nan 2@3", where 3 is a rank. A loss that no regex found has its name. */
 static char *describe(const struct points *points)
 {
     struct buf text = {0};
     VEC_EACH(point, points) {
-        buf_printf(&text, "%s%g", text.len > 0 ? " " : "", point->value);
+        buf_add_str(&text, text.len > 0 ? " " : "");
+        if (point->source == METRIC_GAP) {
+            buf_add_str(&text, "gap");
+        } else if (point->source == METRIC_PRINTED) {
+            buf_printf(&text, "%s=%g", point->name, point->value);
+        } else {
+            buf_printf(&text, "%.10g", point->value);
+        }
         if (point->rank != METRIC_NO_RANK) {
             buf_printf(&text, "@%d", point->rank);
         }
@@ -36,7 +43,7 @@ static char *describe(const struct points *points)
 static char *match_all(const char *regex, struct match_queue *backlog)
 {
     SCOPED(match_queue_reader_done)
-    struct match_queue_reader reader = {.patterns = patterns_of(regex)};
+    struct match_queue_reader reader = {.patterns = regex ? patterns_of(regex) : NULL};
     SCOPED(points_done) struct points points = {0};
     do {
         match_queue_reader_feed(&reader, backlog);
@@ -71,9 +78,53 @@ TEST(regexes_find_numbers)
         {"loss=([0-9\\.]+),", "loss=nan, x\nloss=-inf, x\nloss=nano, x\n", "nan -inf"},
         {"loss.*?(\\d+\\.\\d+)", "loss: nan acc: 0.5\nloss: 1.0 norm: inf\n", "nan 1"},
         {"loss.*?([0-9.]+)", "loss 1\nchecking loss for nan\nloss nan\n", "1 nan"},
+        {"loss=(\\S+)", "\rloss=3\rloss=inf\rloss=nan\rloss=nan\rloss=2\rloss=1\n", "inf nan 2 1"},
+        {"lr=([0-9.]+)", "lr=5e-05,\nlr=1.5E+3\nlr=2e3\nlr=3e4f\nlr=7epochs\n",
+         "5e-05 1500 2000 3 7"},
+        {"lr=(-?\\d\\.\\d\\d)", "lr=-1.2345e-3\nlr=1.2345\n", "-0.0012345 1.23"},
+        {"([0-9.]+)$", "lr 5e-05\nlr=-2.5e-3\nrun-1e-2\n", "5e-05 -0.0025 0.01"},
+        {"n=([0-9.]+)", "n=1,234,567.5\nn=1,23\nn=0,125\nn=1,250,0.5\nn=12, 345\n",
+         "1234567.5 1 0 1 12"},
+        {"n=(\\S+)", "n=-12,345\nn=1234,567\n", "-12345 1234"},
+        {"([0-9.]+) tokens", "at 12,345 tokens\n", "12345"},
+        {"^\\d+,(\\d+)", "100,250\n", "250"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         assert_owned_equal(match_bytewise(cases[i][0], cases[i][1]), cases[i][2]);
+    }
+}
+
+TEST(the_losses_of_frameworks_need_no_regex)
+{
+    static const char *const cases[][2] = {
+        {"{'loss': 0.41, 'grad_norm': inf, 'learning_rate': 5e-05, 'epoch': 0.5}\n", "loss=0.41"},
+        {"[rank 1] {'eval_loss': '1.946', 'eval_runtime': '0.07', 'epoch': '1'}\n",
+         "eval_loss=1.946@1"},
+        {"{'loss': nan, 'loss_scale': 1024, 'epoch': 1}\n", "loss=nan"},
+        {"4/4 - 2s - 541ms/step - loss: 1.2e-04 - mae: 0.09 - val_loss: 0.01\n",
+         "loss=0.00012 val_loss=0.01"},
+        {"\r1/4 \033[1m1s\033[0m 4s/step - loss: 3\b\b\r2/4 4s/step - loss: nan\b\b\r4/4 1s/step - "
+         "loss: 1\n",
+         "loss=nan loss=1"},
+        {"\rEpoch 1: 1/3 [00:00<00:00, 8.6it/s, v_num=0, train_loss=1.860, val_loss=2]"
+         "\rEpoch 1: 2/3 [00:00<00:00, 8.6it/s, v_num=0, train_loss=1.860, val_loss=2]"
+         "\rEpoch 1: 2/3 [00:00<00:00, 2.0s/it, v_num=0, train_loss=1.5, val_loss=2]\n",
+         "train_loss=1.86 val_loss=2 train_loss=1.5"},
+        {"\r0/3 [00:00<?, ?it/s, loss=nan, v_num=0]\r1/3 [9it/s, loss=2, v_num=0]\n", "loss=2"},
+        {"Epoch 1/1 3/3 0:00:00 16.16it/s v_num: 1.000\n                                "
+         "train_loss: 0.732 \n",
+         "train_loss=0.732"},
+        {"loss: 3\n{'loss': 'mse', 'epoch': 3}\n{'lr': 1, 'aux_loss': 0.1}\n9it/s, across=2]\n",
+         ""},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        SCOPED(freep) char *output = xasprintf("a\nb\n%sc\nd\n", cases[i][0]);
+        for (size_t cut = 0; cut <= strlen(output); cut++) {
+            struct match_queue backlog = {.only_losses = true};
+            match_queue_add(&backlog, false, output, cut, 1);
+            match_queue_add(&backlog, false, output + cut, strlen(output + cut), 1);
+            assert_owned_equal(match_all(NULL, &backlog), cases[i][1]);
+        }
     }
 }
 
@@ -95,7 +146,7 @@ TEST(a_regex_that_does_not_work_is_named_once)
     assert_ptr_equal(strchr(said.data, '\n'), said.data + said.len - 1);
     assert_owned_equal(
         match_bytewise("^(?:a+)+=(\\d)$", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa=12\na=3\n"),
-        "3");
+        "gap 3");
     assert_contains(buf_str(&said), "takes too many steps");
     log_redirect(NULL, NULL);
 }
@@ -318,6 +369,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(regexes_find_numbers),
+        cmocka_unit_test(the_losses_of_frameworks_need_no_regex),
         cmocka_unit_test(a_regex_that_does_not_work_is_named_once),
         cmocka_unit_test(a_flood_loses_old_lines_and_joins_no_halves),
         cmocka_unit_test(tensors_of_one_number_are_read_and_damage_is_harmless),

@@ -5,9 +5,9 @@
 #include "base/str.h"
 #include "job/status/longest_stall.h"
 #include "job/status/rule_status.h"
-#include "observe/rules/loss_name.h"
 #include "observe/rules/rule_config.h"
 #include "observe/rules/rule_engine.h"
+#include "observe/text/loss_name.h"
 #include "spec/debug_hook.h"
 #include "spec/events.h"
 
@@ -338,6 +338,25 @@ TEST(a_host_is_judged_on_its_first_256_losses)
     }
 }
 
+TEST(a_rule_that_missed_values_never_says_that_all_was_well)
+{
+    static const struct {
+        const char *rule;
+        double value;
+        enum rule_state state;
+    } rows[] = {
+        {"ExplodingTensor", 1, RULE_ERROR},
+        {"ExplodingTensor", NAN, RULE_ISSUES_FOUND},
+        {"StalledTrainingRule", 1, RULE_NO_ISSUES},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        SCOPED(run_done) struct run run = start(rows[i].rule, 0);
+        rule_engine_gap(run.rules);
+        report(&run, TRAINING, 1, rows[i].value);
+        assert_int_equal(verdict(&run), rows[i].state);
+    }
+}
+
 TEST(what_cannot_be_evaluated_is_an_error)
 {
     static const char *const cases[][2] = {
@@ -526,6 +545,7 @@ int main(void)
         cmocka_unit_test(event_files_may_be_read_in_any_order),
         cmocka_unit_test(values_that_are_not_finite),
         cmocka_unit_test(a_host_is_judged_on_its_first_256_losses),
+        cmocka_unit_test(a_rule_that_missed_values_never_says_that_all_was_well),
         cmocka_unit_test(what_cannot_be_evaluated_is_an_error),
         cmocka_unit_test(thresholds_leave_the_watchdogs_limit_alone),
         cmocka_unit_test(a_stall_that_is_over_is_remembered),

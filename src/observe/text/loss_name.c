@@ -1,4 +1,4 @@
-#include "observe/rules/loss_name.h"
+#include "observe/text/loss_name.h"
 
 #include <ctype.h>
 #include <string.h>
