@@ -38,6 +38,10 @@ static void print_status(const struct job *job, int64_t now_ms)
     if (state->failure_reason) {
         field("Reason", "%s", state->failure_reason);
     }
+    const char *notice = json_get_str(json_object_get(state->fields, FIELD_NOTICE), "Summary");
+    if (notice) {
+        field("Notice", "%s", notice);
+    }
     field("Started", "%s", units_date(state->created_ms).text);
     field("Time", "%s", units_time(describe_duration_ms(job, now_ms)).text);
     field("Attempt", "%d", state->attempt);
@@ -189,6 +193,7 @@ int cmd_describe(int argc, char **argv)
     print_rules(json_object_get(answer, "ProfilerRuleEvaluationStatuses"), "Profiler");
     print_history(&target.job.state);
     show_diagnosis(json_object_get(target.job.state.fields, FIELD_DIAGNOSIS));
+    show_diagnosis(json_object_get(target.job.state.fields, FIELD_NOTICE));
     show_stall(json_object_get(target.job.state.fields, FIELD_STALL));
     return EXIT_SUCCESS;
 }

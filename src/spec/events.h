@@ -26,6 +26,8 @@ enum command {
 
 #define FIELD_STALL "Stall" /* while it lasts; its Summary is the status message */
 #define FIELD_DIAGNOSIS "Diagnosis"
+#define FIELD_NOTICE                                                                               \
+    "Notice" /* Summary, Traceback: a crash that the script logged, and exited with 0 */
 #define FIELD_STACKS "Stacks" /* Id, which is new for each answer; Report */
 
 /* How an attempt ended on one host. */

@@ -8,6 +8,7 @@
 #include "observe/failure/diagnoser.h"
 #include "observe/failure/root_cause_hosts.h"
 #include "observe/metrics/metric_regex.h"
+#include "observe/metrics/printed_losses.h"
 #include "observe/stall/output_progress.h"
 #include "observe/text/lines.h"
 
@@ -46,7 +47,9 @@ static json_t *diagnose(const char *data, size_t len, unsigned how, const char *
         .failure_file = how & END_FAILURE_FILE ? data + len / 2 : NULL,
         .stopped_ms = how & END_STOPPED ? WALL_MS : 0,
     };
-    return diagnoser_conclude(diagnoser, &end);
+    json_t *diagnosis = diagnoser_conclude(diagnoser, &end);
+    json_object_set_new(diagnosis, "Notice", diagnoser_notice(diagnoser) ?: json_null());
+    return diagnosis;
 }
 
 static void check_reason(const json_t *diagnosis, bool from_script)
@@ -104,11 +107,14 @@ static void check_metrics(const struct buf *lines)
         CHECK_OK(metric_regex_define(request, &(struct strv){flags, .len = 3}, &err));
         patterns = metric_regex_new(request);
     }
+    SCOPED(printed_losses_done) struct printed_losses losses = {0};
     for (const char *at = lines->data, *stop; at && *at; at = stop + 1) {
         stop = rawmemchr(at, '\n');
         SCOPED(points_done) struct points points = {0};
         metric_regex_match(patterns, at, (size_t)(stop - at), WALL_MS, &points);
         CHECK(points.len <= 3);
+        printed_losses_match(&losses, at, (size_t)(stop - at), WALL_MS, false, &points);
+        CHECK(losses.names.len <= PRINTED_LOSSES_MAX);
     }
 }
 

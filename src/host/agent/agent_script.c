@@ -208,6 +208,10 @@ static void record_outcome(struct agent_script *script, json_t *diagnosis)
         outcome->reason = xstrdup(reason);
         event_writer_field(script->events, FIELD_DIAGNOSIS, json_incref(diagnosis));
     }
+    if (script_run_notice(script->run)) {
+        event_writer_field(script->events, FIELD_NOTICE,
+                           json_incref(script_run_notice(script->run)));
+    }
     struct error err;
     if (!pipe_mode_check(script->pipes, &err)) {
         outcome->kind = OUTCOME_FAILED;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/log.h"
 #include "host/process/output_forward.h"
 #include "host/process/wrapper_detect.h"
 #include "host/runner/script_signs.h"
@@ -15,6 +16,7 @@ struct script_run {
     int above; /* the channel to the process above, or -1 */
     struct loop *loop;
     struct supervisor *supervisor;
+    json_t *notice;
     struct watchdog *watchdog;
     bool for_peer;
     bool failing;
@@ -207,7 +209,18 @@ json_t *script_run_wait(struct script_run *run, struct script_end *end)
                                        .for_peer = end->for_peer};
     json_t *diagnosis = watchdog_conclude(run->watchdog, &facts);
     end->failed_to_load = script_signs_failed_to_load(diagnosis);
+    if (script_end_judge(end).result == SCRIPT_COMPLETED) {
+        run->notice = watchdog_notice(run->watchdog);
+    }
+    if (run->notice) {
+        log_warning("%s", json_get_str(run->notice, "Summary"));
+    }
     return diagnosis;
+}
+
+json_t *script_run_notice(const struct script_run *run)
+{
+    return run->notice;
 }
 
 void script_run_free(struct script_run *run)
@@ -215,6 +228,7 @@ void script_run_free(struct script_run *run)
     if (!run) {
         return;
     }
+    json_decref(run->notice);
     watchdog_free(run->watchdog);
     supervisor_free(run->supervisor);
     loop_source_free(run->on_report);

@@ -43,6 +43,10 @@ bool script_run_start(struct loop *loop, const struct script_run_options *option
  * With a watchdog, returns what watchdog_conclude does: the diagnosis of a failure, or NULL. */
 json_t *script_run_wait(struct script_run *run, struct script_end *end);
 
+/* After the wait: what watchdog_notice has said of a script that completed, or NULL. It is in the
+ * log already. */
+json_t *script_run_notice(const struct script_run *run);
+
 /* Free it before the loop. */
 void script_run_free(struct script_run *run);
 DEFINE_FREEP(struct script_run, script_run_free)

@@ -139,6 +139,12 @@ int failure_inputs_finisher(const struct failure_inputs *reason)
     return diagnoser_finisher(reason->diagnoser);
 }
 
+json_t *failure_inputs_notice(struct failure_inputs *reason)
+{
+    diagnoser_set_time(reason->diagnoser, clock_wall_ms());
+    return diagnoser_notice(reason->diagnoser);
+}
+
 void failure_inputs_stopping(struct failure_inputs *reason)
 {
     reason->stopped_wall_ms = reason->stopped_wall_ms ?: clock_wall_ms();

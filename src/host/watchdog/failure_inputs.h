@@ -14,6 +14,9 @@ void failure_inputs_output(struct failure_inputs *reason, int fd, const char *da
 /* As diagnoser_finisher. */
 int failure_inputs_finisher(const struct failure_inputs *reason);
 
+/* As diagnoser_notice. */
+json_t *failure_inputs_notice(struct failure_inputs *reason);
+
 /* The command is being stopped, or has ended. Only the first call counts. */
 void failure_inputs_stopping(struct failure_inputs *reason);
 

@@ -489,6 +489,11 @@ void watchdog_stacks(struct watchdog *watchdog, watchdog_callback *callback, voi
     begin_survey(watchdog);
 }
 
+json_t *watchdog_notice(struct watchdog *watchdog)
+{
+    return failure_inputs_notice(watchdog->reason);
+}
+
 bool watchdog_gave_up(const struct watchdog *watchdog)
 {
     return watchdog->fatal_processes != NULL;

@@ -56,6 +56,9 @@ void watchdog_stacks(struct watchdog *watchdog, watchdog_callback *callback, voi
  * failed, and ended abnormally, whatever the supervisor's result says. */
 bool watchdog_gave_up(const struct watchdog *watchdog);
 
+/* For a command that has completed: the crash that it logged last (diagnoser.h), or NULL. */
+json_t *watchdog_notice(struct watchdog *watchdog);
+
 struct watchdog_end {
     bool failed; /* false if it completed, or was stopped on request */
     struct proc_status status;

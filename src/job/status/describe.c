@@ -183,6 +183,8 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
     json_object_set_new(answer, "SecondaryStatusTransitions", transitions(state));
     json_object_set_new(answer, "FinalMetricDataList", final_metrics(state));
     rule_status_describe(job, answer);
-    json_object_set_new(answer, "Spotter", our_part(job, wall_ms));
+    json_t *ours = our_part(job, wall_ms);
+    json_object_set(ours, "Notice", json_object_get(state->fields, FIELD_NOTICE) ?: json_null());
+    json_object_set_new(answer, "Spotter", ours);
     return answer;
 }

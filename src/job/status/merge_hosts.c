@@ -181,7 +181,9 @@ bool merge_hosts_fields(struct merge_hosts *merged, struct state *state)
         return false;
     }
     SCOPED_JSON json_t *job = json_object();
+    json_t *notice = NULL;
     EACH_HOST(host, merged) {
+        notice = notice ?: reading_of(host, FIELD_NOTICE);
         const json_t *transfer = reading_of(host, FIELD_TRANSFER);
         const json_t *mirror = reading_of(host, FIELD_MIRROR);
         if (transfer) {
@@ -197,6 +199,7 @@ bool merge_hosts_fields(struct merge_hosts *merged, struct state *state)
     if (json_object_get(job, FIELD_MIRROR)) {
         state_take_field(state, FIELD_MIRROR, json_object_get(job, FIELD_MIRROR));
     }
+    state_take_field(state, FIELD_NOTICE, notice);
     /* The first host watches for all. */
     state_take_field(state, FIELD_STALL, reading_of(merged->hosts, FIELD_STALL));
     state_take_field(state, FIELD_STACKS, reading_of(merged->hosts, FIELD_STACKS));

@@ -14,12 +14,18 @@
 #include "observe/failure/traceback.h"
 
 /* Of a longer line, the two ends are kept: the start of a message, and the last redraw. */
-enum { LINE_END_BYTES = 4096, VOICES_MAX = 1024 };
+enum { LINE_END_BYTES = 4096, VOICES_MAX = 1024, RECENT_FORMS = 4 };
+
+/* A logger writes its line and its traceback at once. */
+enum { LOGGED_WITHIN_MS = 20 };
+static const char *const log_levels[] = {"ERROR:", "ERROR ", "ERROR]", "WARNING", "CRITICAL"};
 
 /* One process, as far as the output tells them apart. The arrays are by stream. */
 struct voice {
     struct origin origin;
-    int64_t lines[2];
+    struct line_tally tally;
+    uint32_t forms[RECENT_FORMS]; /* of its last ordinary lines that had numbers */
+    size_t form_count;
     struct buf pieces[2]; /* of a line that mpirun has passed on only in part */
     struct traceback tracebacks[2];
 };
@@ -27,6 +33,8 @@ struct voice {
 struct stream {
     struct buf line; /* the one that has no end yet */
     int64_t alert;   /* how many more ordinary lines to read */
+    bool after_log;  /* the line before had one of the log_levels */
+    int64_t log_ms;  /* when that came */
 };
 
 struct diagnoser {
@@ -91,6 +99,9 @@ struct diagnoser *diagnoser_new(const struct diagnoser_options *options)
     diagnoser->shaped = word_search_new();
     known_messages_add_words(diagnoser->search, diagnoser->shaped);
     traceback_add_words(diagnoser->search);
+    for (size_t i = 0; i < ARRAY_LEN(log_levels); i++) {
+        word_search_add(diagnoser->search, log_levels[i]);
+    }
     return diagnoser;
 }
 
@@ -127,9 +138,9 @@ static void stamp(struct diagnoser *diagnoser, struct fault *fault, const struct
 {
     fault->seen_ms = fault->seen_ms ?: diagnoser->now_ms;
     fault->stream = stream;
-    fault->counter = voice->lines;
-    fault->before =
-        (struct line_counts){{voice->lines[0], voice->lines[1]}, diagnoser->faults.lines};
+    fault->counter = &voice->tally;
+    fault->before = (struct line_counts){voice->tally, diagnoser->faults.lines};
+    fault->before.own.time_ms = diagnoser->now_ms;
 }
 
 static void finish_traceback(struct diagnoser *diagnoser, struct traceback *traceback)
@@ -142,7 +153,7 @@ static void finish_traceback(struct diagnoser *diagnoser, struct traceback *trac
 }
 
 static bool read_traceback(struct diagnoser *diagnoser, struct voice *voice, int stream,
-                           const char *line, const struct origin *origin)
+                           const char *line, const struct origin *origin, bool logged)
 {
     struct traceback *traceback = &voice->tracebacks[stream];
     if (traceback_is_ended_by(traceback, line)) {
@@ -155,7 +166,7 @@ static bool read_traceback(struct diagnoser *diagnoser, struct voice *voice, int
     if (fault && !fault->counter) {
         fault->origin = *origin;
         fault->order = diagnoser->order;
-        fault->traits |= origin->hooked ? TRAIT_FATAL : 0;
+        fault->traits |= origin->hooked ? TRAIT_FATAL : logged ? TRAIT_LOGGED : 0;
     }
     if (fault) {
         stamp(diagnoser, fault, voice, stream);
@@ -200,6 +211,34 @@ static enum line_fault_result read_other(struct diagnoser *diagnoser, struct voi
     return result;
 }
 
+static bool has_log_level(const char *line)
+{
+    for (size_t i = 0; i < ARRAY_LEN(log_levels); i++) {
+        if (strstr(line, log_levels[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whether the line has numbers, and the same letters as one of the last few that had. */
+static bool is_step(struct voice *voice, const char *line)
+{
+    if (isspace((unsigned char)*line) || !strpbrk(line, "0123456789")) {
+        return false;
+    }
+    uint32_t form = 1;
+    for (; *line; line++) {
+        form = isalpha((unsigned char)*line) ? form * 31 + (unsigned char)*line : form;
+    }
+    bool known = false;
+    for (size_t i = 0; i < RECENT_FORMS; i++) {
+        known |= voice->forms[i] == form;
+    }
+    voice->forms[voice->form_count++ % RECENT_FORMS] = form;
+    return known;
+}
+
 /* `pipe` is the stream that the line came on, and `stream` the one that it was written to. */
 static void read_line(struct diagnoser *diagnoser, struct stream *pipe, int stream,
                       const char *text, struct origin origin)
@@ -211,14 +250,19 @@ static void read_line(struct diagnoser *diagnoser, struct stream *pipe, int stre
     const char *line = line_prefix_strip(text, &origin);
     struct voice *voice = voice_of(diagnoser, &origin);
     diagnoser->order++;
-    enum line_fault_result result = read_traceback(diagnoser, voice, stream, line, &origin)
+    bool logged = TAKE_AND_SET(pipe->after_log, has_log_level(line)) &&
+                  diagnoser->now_ms - pipe->log_ms <= LOGGED_WITHIN_MS;
+    pipe->log_ms = diagnoser->now_ms;
+    enum line_fault_result result = read_traceback(diagnoser, voice, stream, line, &origin, logged)
                                         ? NOTICE_KEPT
                                         : read_other(diagnoser, voice, stream, line, &origin);
     if (result == NOTICE_KEPT) {
         diagnoser->streams[0].alert = diagnoser->streams[1].alert = FAULT_FAR_LINES;
     } else if (result == NOTICE_ORDINARY && pipe->alert > 0) {
         pipe->alert -= drawn;
-        voice->lines[stream] += drawn;
+        voice->tally.lines[stream] += drawn;
+        voice->tally.steps += drawn > 2 ? drawn : is_step(voice, line);
+        voice->tally.time_ms = diagnoser->now_ms;
         diagnoser->faults.lines += drawn;
     }
 }
@@ -256,6 +300,7 @@ static void end_line(struct diagnoser *diagnoser, int stream)
         buf_set_len(&diagnoser->plain, 0);
         line_prefix_add_plain(&diagnoser->plain, pipe->line.data, pipe->line.len);
     }
+    pipe->after_log &= wanted;
     buf_set_len(&pipe->line, 0);
     struct line_prefix_tag tag;
     if (wanted && !line_prefix_find_tag(buf_str(&diagnoser->plain), &tag)) {
@@ -293,10 +338,12 @@ void diagnoser_feed(struct diagnoser *diagnoser, int fd, const char *data, size_
 {
     int stream = fd == STDERR_FILENO;
     struct stream *pipe = &diagnoser->streams[stream];
-    last_output_add(&diagnoser->last_output, stream, data, len);
+    last_output_add(&diagnoser->last_output, stream, data, len, diagnoser->now_ms);
     for (const char *end = data + len; data < end;) {
         if (pipe->alert <= 0 && pipe->line.len == 0) {
-            data = skip_ordinary(diagnoser->search, data, end);
+            const char *next = skip_ordinary(diagnoser->search, data, end);
+            pipe->after_log &= next == data;
+            data = next;
         }
         const char *newline = memchr(data, '\n', (size_t)(end - data));
         add_bounded(&pipe->line, data, (size_t)((newline ?: end) - data));
@@ -338,7 +385,8 @@ static void finish_reading(struct diagnoser *diagnoser, struct proc_status statu
     }
 }
 
-json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_end *end)
+static json_t *put_into_words(struct diagnoser *diagnoser, const struct diagnoser_end *end,
+                              json_t *(*write)(const struct reason_facts *))
 {
     if (!TAKE_AND_SET(diagnoser->concluded, true)) {
         finish_reading(diagnoser, end->status);
@@ -347,7 +395,7 @@ json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_e
     for (size_t i = 0; i < diagnoser->voices.len; i++) {
         origins[i] = diagnoser->voices.items[i]->origin;
     }
-    return reason_text_diagnosis(&(struct reason_facts){
+    return write(&(struct reason_facts){
         .options = &diagnoser->options,
         .end = end,
         .faults = &diagnoser->faults,
@@ -357,4 +405,14 @@ json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_e
         .finisher = diagnoser_finisher(diagnoser),
         .now_ms = diagnoser->now_ms,
     });
+}
+
+json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_end *end)
+{
+    return put_into_words(diagnoser, end, reason_text_diagnosis);
+}
+
+json_t *diagnoser_notice(struct diagnoser *diagnoser)
+{
+    return put_into_words(diagnoser, &(struct diagnoser_end){0}, reason_text_notice);
 }

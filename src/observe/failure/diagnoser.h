@@ -34,7 +34,8 @@ struct diagnoser *diagnoser_new(const struct diagnoser_options *options);
 void diagnoser_free(struct diagnoser *diagnoser);
 DEFINE_FREEP(struct diagnoser, diagnoser_free)
 
-/* Gives the time, since 1970, of what follows. Only a job of several hosts needs it. */
+/* Gives the time, since 1970, of what follows. It orders the faults of several hosts, and shows
+ * that a script has outlived one. */
 void diagnoser_set_time(struct diagnoser *diagnoser, int64_t wall_ms);
 
 /* `fd` is 1 or 2. */
@@ -57,3 +58,7 @@ int diagnoser_finisher(const struct diagnoser *diagnoser);
  * - TimeMs and Clue, only with a `host`: when the cause was first seen, and what root_cause_hosts.h
  * needs. */
 json_t *diagnoser_conclude(struct diagnoser *diagnoser, const struct diagnoser_end *end);
+
+/* For a script that exited with 0, after its last output. If that ends in a crash, returns an
+ * object with a Summary that names it, and a Traceback if there is one. Otherwise returns NULL. */
+json_t *diagnoser_notice(struct diagnoser *diagnoser);

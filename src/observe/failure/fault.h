@@ -41,11 +41,19 @@ enum fault_trait {
     TRAIT_USAGE = 1 << 10,     /* the script refused its arguments */
     TRAIT_NO_PLACE = 1 << 11,  /* the frames show only where the news arrived */
     TRAIT_IN_PYTHON = 1 << 12, /* a dump with frames, so not of the interpreter's shutdown */
+    TRAIT_LOGGED = 1 << 13,    /* it came right after a logger's line, as a caught one does */
 };
 
-/* Ordinary lines so far: those of one process on each stream, and those of the whole job. */
+/* The ordinary lines that one process has printed. */
+struct line_tally {
+    int64_t lines[2]; /* by stream */
+    int64_t steps;    /* those that repeat a recent line with other numbers, as training does */
+    int64_t time_ms;  /* of the last */
+};
+
+/* Ordinary lines so far: those of one process, and those of the whole job. */
 struct line_counts {
-    int64_t own[2];
+    struct line_tally own;
     int64_t all;
 };
 
@@ -65,9 +73,9 @@ struct fault {
     struct buf text;
 
     int64_t order;
-    int64_t seen_ms;        /* when its first line came */
-    int stream;             /* 0 for stdout, 1 for stderr */
-    const int64_t *counter; /* the running `own` of its process */
+    int64_t seen_ms;                  /* when its first line came */
+    int stream;                       /* 0 for stdout, 1 for stderr */
+    const struct line_tally *counter; /* the running `own` of its process */
     struct line_counts before;
 };
 

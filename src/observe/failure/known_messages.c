@@ -82,6 +82,10 @@ static const struct known_message shapes[] = {
     {"^Exit code:  ", .reading = READ_TABLE_STATUS},
     {"MPI_ABORT was invoked on rank ", .reading = READ_MPI_ABORT},
 
+    /* DeepSpeed shows the command of its last rank, whichever one failed, so no rank is read. */
+    {" exits with return code = ", .reading = READ_LAUNCHER_STATUS},
+    {"sigkill_handler] ", .reading = READ_NOTHING},
+
     /* torchrun */
     {"^Failures:", .reading = READ_TABLE_START},
     {"^Root Cause (first", .reading = READ_TABLE_ROOT},
@@ -118,9 +122,11 @@ static const struct known_message shapes[] = {
     {"torch/distributed/elastic/", .reading = READ_NOTHING},
     {"torch/multiprocessing/spawn.py:", .reading = READ_NOTHING},
     {"^terminate called ", .reading = READ_NOTHING},
+    {"^Exception in thread \"", .reading = READ_LINE, FAULT_REMARK}, /* the JVM's, not Python's */
     {"^Exception in thread ", .reading = READ_NOTHING},
     {"^srun: error: ", .reading = READ_NOTHING},
     {"^An error occurred with exit code ", .reading = READ_NOTHING},
+    {"^Error executing job with overrides", .reading = READ_NOTHING},
     {"HYDRA_FULL_ERROR", .reading = READ_NOTHING},
     {"Warning: ", .reading = READ_NOTHING},
 

@@ -1,39 +1,48 @@
 #include "observe/failure/last_output.h"
 
-#include <ctype.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/str.h"
 #include "observe/failure/known_messages.h"
+#include "observe/text/box.h"
 
-enum { TAIL_BYTES = 4096, SEARCHED_LINES = 5 };
+/* A stack of many frames may lie between an error and the end. */
+enum { TAIL_BYTES = 32 * 1024, STDIO_BUFFER_BYTES = 8192 };
 
 /* What may follow a stream's last words on the other one. Exit handlers print a little on stdout;
  * stderr is read after stdout, and so brings earlier output too. */
-static const size_t later_bytes[2] = {TAIL_BYTES, 256};
+static const size_t later_bytes[2] = {4096, 256};
 
-void last_output_add(struct last_output *last_output, int stream, const char *data, size_t len)
+void last_output_add(struct last_output *last_output, int stream, const char *data, size_t len,
+                     int64_t now_ms)
 {
-    struct buf *tail = &last_output->tails[stream];
+    struct last_output_stream *own = &last_output->streams[stream];
     size_t kept = MIN(len, TAIL_BYTES);
-    buf_add(tail, data + len - kept, kept);
-    if (tail->len > 2 * TAIL_BYTES) {
-        buf_consume(tail, tail->len - TAIL_BYTES);
+    if (len == 0) {
+        return;
     }
-    last_output->bytes_since[stream] = 0;
-    last_output->bytes_since[!stream] += len;
+    if (kept == TAIL_BYTES) {
+        buf_set_len(&own->tail, 0);
+    } else if (own->tail.len > 4 * TAIL_BYTES) {
+        buf_consume(&own->tail, own->tail.len - TAIL_BYTES);
+    }
+    buf_add(&own->tail, data + len - kept, kept);
+    own->recent_bytes = (own->bytes_since > later_bytes[stream] ? 0 : own->recent_bytes) + len;
+    own->bytes_since = 0;
+    own->time_ms = now_ms;
+    last_output->streams[!stream].bytes_since += len;
 }
 
 void last_output_done(struct last_output *last_output)
 {
-    buf_done(&last_output->tails[0]);
-    buf_done(&last_output->tails[1]);
+    buf_done(&last_output->streams[0].tail);
+    buf_done(&last_output->streams[1].tail);
 }
 
-void last_output_lines(const struct last_output *last_output, int stream, struct strv *out)
+static void list_lines(const struct buf *tail, size_t most_bytes, int rank, struct strv *out)
 {
-    const struct buf *tail = &last_output->tails[stream];
-    size_t len = MIN(tail->len, TAIL_BYTES);
+    size_t len = MIN(tail->len, MIN(most_bytes, TAIL_BYTES));
     SCOPED(buf_done) struct buf plain = {0};
     SCOPED(strv_done) struct strv lines = {0};
     line_prefix_add_plain(&plain, buf_str(tail) + tail->len - len, len);
@@ -41,9 +50,21 @@ void last_output_lines(const struct last_output *last_output, int stream, struct
     for (size_t i = len == TAIL_BYTES; i < lines.len; i++) {
         SCOPED(buf_done) struct buf line = {0};
         line_prefix_add_plain(&line, lines.items[i], strlen(lines.items[i]));
-        const char *text = line_prefix_strip(buf_str(&line), &ORIGIN_UNKNOWN);
-        strv_add(out, str_after(text, "- ") ?: text); /* what a timestamp leaves of " - " */
+        struct line_prefix_tag tag = {.end = buf_str(&line), .origin = ORIGIN_UNKNOWN};
+        line_prefix_find_tag(buf_str(&line), &tag);
+        /* A stack's numbered frames look like the labels of srun, which are rarely indented. */
+        const char *text = str_starts(tag.end, "  ") && !strchr(tag.end, '\r')
+                               ? tag.end
+                               : line_prefix_strip(tag.end, &tag.origin);
+        if (rank == NO_RANK || tag.origin.rank == NO_RANK || tag.origin.rank == rank) {
+            strv_add(out, str_after(text, "- ") ?: text); /* what a timestamp leaves of " - " */
+        }
     }
+}
+
+void last_output_lines(const struct last_output *last_output, int stream, struct strv *out)
+{
+    list_lines(&last_output->streams[stream].tail, TAIL_BYTES, NO_RANK, out);
 }
 
 static bool is_noise(const char *line)
@@ -53,8 +74,9 @@ static bool is_noise(const char *line)
     return !*line || str_starts(line, "spotter: ") || (shape && shape->reading == READ_NOTHING);
 }
 
-static bool is_in_fault(const struct faults *faults, const char *line)
+static bool is_in_fault(const struct faults *faults, const char *printed)
 {
+    SCOPED(freep) char *line = *printed == ' ' ? xstrdup(printed) : known_messages_tidy(printed);
     VEC_EACH(item, &faults->list) {
         const struct fault *fault = *item;
         if (fault->role != FAULT_REMARK &&
@@ -66,89 +88,72 @@ static bool is_in_fault(const struct faults *faults, const char *line)
     return false;
 }
 
-static bool is_routine(const char *line)
+/* From such a line on, it is faulthandler, a launcher or SDK v3's driver that speaks. */
+static bool starts_report_of_end(const char *line)
 {
-    return *line == ' ' || strstr(line, "%|") || strcasestr(line, "warning");
+    return strstr(line, "Fatal Python error: ") || strstr(line, "failed (exitcode: ") ||
+           strstr(line, "sigkill_handler] ") || str_starts(line, "Primary job  terminated") ||
+           (str_starts(line, "Command failed with exit code ") && strstr(line, ". Traceback: "));
 }
 
-/* As in "val_error=0.12", "error rate: 3%" or "failed: 0". */
-static bool is_measure(const char *after)
-{
-    after += *after == 's';
-    after += strspn(after, " :=_");
-    after = str_after(after, "rate") ?: after;
-    after += strspn(after, " :=");
-    return isdigit((unsigned char)*after) && strchr(" ,%|", after[strspn(after, "0123456789.e-")]);
-}
-
-static bool complains(const char *line)
-{
-    static const char *const words[] = {
-        "error",   "failed",         "fatal",     "critical", "exception", "cannot",
-        "can't",   "could not",      "unable to", "no such",  "denied",    "not found",
-        "not set", "does not exist", "invalid",   "unbound",  "missing",   "aborting",
-    };
-    for (size_t i = 0; i < ARRAY_LEN(words) && !is_routine(line); i++) {
-        const char *word = strcasestr(line, words[i]);
-        if (word && !is_measure(word + strlen(words[i]))) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* SDK v3's driver follows the script's output with a traceback of its own. */
-static bool is_from_driver(const char *line)
-{
-    return str_starts(line, "Command failed with exit code ") && strstr(line, ". Traceback: ");
-}
-
-/* The lines since the last fault. */
-static void list_candidates(const struct last_output *last_output, const struct faults *faults,
-                            int stream, struct strv *out)
+/* The program's own recent lines, since the last fault. */
+static void list_candidates(const struct last_output_stream *stream, const struct faults *faults,
+                            int rank, struct strv *out)
 {
     SCOPED(strv_done) struct strv lines = {0};
-    if (last_output->bytes_since[stream] > later_bytes[stream]) {
-        return;
-    }
-    last_output_lines(last_output, stream, &lines);
-    VEC_EACH(line, &lines) {
-        if (is_from_driver(*line)) {
+    list_lines(&stream->tail, stream->recent_bytes, rank, &lines);
+    VEC_EACH(item, &lines) {
+        SCOPED(freep) char *line = box_content(*item) ?: xstrdup(*item);
+        if (starts_report_of_end(line)) {
             break;
         }
-        if (is_noise(*line)) {
+        if (is_noise(line)) {
             continue;
         }
-        if (is_in_fault(faults, *line)) {
+        if (is_in_fault(faults, line)) {
             strv_done(out);
         } else {
-            strv_add(out, *line);
+            strv_add_owned(out, TAKE(line));
         }
     }
 }
 
-/* Of several complaints in a row, the later ones tend to say only that the program gives up. */
-static const char *find_complaint(const struct strv *lines)
+static struct error_line words_of(const struct last_output *last_output,
+                                  const struct faults *faults, int stream, int code, int rank)
 {
-    const char *found = NULL;
-    bool in_row = false;
-    for (size_t i = 0; i < lines->len; i++) {
-        bool before = in_row;
-        in_row = lines->len - i <= SEARCHED_LINES && complains(lines->items[i]);
-        found = in_row && !before ? lines->items[i] : found;
+    const struct last_output_stream *own = &last_output->streams[stream];
+    /* A program that ends well has often survived its last error, so nothing may have followed. */
+    bool stale = own->bytes_since > (code == 0 ? 0 : later_bytes[stream]);
+    /* Most languages buffer stdout, and write what is left of it as they exit. */
+    bool flushed = stream == 1 && code != 0 && own->bytes_since <= STDIO_BUFFER_BYTES &&
+                   last_output->streams[0].time_ms - own->time_ms < SECOND_MS / 4;
+    SCOPED(strv_done) struct strv lines = {0};
+    if (!stale || flushed) {
+        list_candidates(own, faults, rank, &lines);
     }
+    struct error_line found = error_line_find(&lines);
+    if (stale && found.grade < ERROR_LINE_LABELLED && (!found.text || found.lines_after > 0)) {
+        error_line_done(&found);
+        return (struct error_line){0};
+    }
+    /* What `sys.exit("message")` leaves: any last line on stderr, and the code 1. */
+    const char *last = stream == 1 && code == 1 && lines.len > 0 ? lines.items[lines.len - 1] : "";
+    if (found.grade <= ERROR_LINE_WEAK && error_line_is_message(last) &&
+        (!found.text || found.lines_after > 0)) {
+        error_line_done(&found);
+        return (struct error_line){ERROR_LINE_WEAK, xstrdup(last), .stream = stream};
+    }
+    found.stream = stream;
     return found;
 }
 
-char *last_output_words(const struct last_output *last_output, const struct faults *faults,
-                        int code)
+struct error_line last_output_words(const struct last_output *last_output,
+                                    const struct faults *faults, int code, int rank)
 {
-    SCOPED(strv_done) struct strv output = {0};
-    SCOPED(strv_done) struct strv errors = {0};
-    list_candidates(last_output, faults, 0, &output);
-    list_candidates(last_output, faults, 1, &errors);
-    /* What `sys.exit("message")` leaves: any last line on stderr, and the code 1. */
-    const char *last = code == 1 && errors.len > 0 ? errors.items[errors.len - 1] : " ";
-    bool telling = !is_routine(last) && !strstr(last, "INFO") && !strstr(last, "DEBUG");
-    return xstrdup(find_complaint(&errors) ?: find_complaint(&output) ?: telling ? last : NULL);
+    struct error_line output = words_of(last_output, faults, 0, code, rank);
+    struct error_line errors = words_of(last_output, faults, 1, code, rank);
+    bool on_stdout =
+        output.grade > ERROR_LINE_WEAK ? errors.grade <= ERROR_LINE_WEAK : !errors.text;
+    error_line_done(on_stdout ? &errors : &output);
+    return on_stdout ? output : errors;
 }

@@ -239,6 +239,8 @@ static struct fault *read_fault(struct line_faults *notices, const struct line_f
         return read_no_match(notices, notice);
     case READ_TOOLKIT_STATUS:
         return number_at(rest) ? status_from(notice, number_at(rest), TRAIT_STATUS) : NULL;
+    case READ_LAUNCHER_STATUS:
+        return number_at(rest) ? status_from(notice, number_at(rest), TRAIT_LAUNCHER) : NULL;
     case READ_RANK_END:
         return read_rank_end(notices, notice);
     case READ_MPI_HOSTS:

@@ -13,10 +13,11 @@
 
 #define ELLIPSIS "..."
 
-enum { LISTED_MAX = 20, LAST_LINES = 10, NAMED_MAX = 8, PLACE_MAX = 100, RANKS_MAX = 4096 };
+enum { LISTED_MAX = 20, LAST_LINES = 20, NAMED_MAX = 8, PLACE_MAX = 100, RANKS_MAX = 4096 };
 
 struct brief {
     const struct reason_facts *facts;
+    struct error_line words; /* the program's last */
     struct root_cause blame;
     const struct fault *shown; /* the fault whose text and place are given, or NULL */
     struct reason reason;
@@ -24,6 +25,7 @@ struct brief {
 
 static void brief_done(struct brief *brief)
 {
+    error_line_done(&brief->words);
     reason_done(&brief->reason);
 }
 
@@ -85,6 +87,27 @@ static const char *kind_of(const struct brief *brief)
     return cause->traits & TRAIT_EXCEPTION ? "exception" : "message";
 }
 
+/* The program's last words, if they say more than its faults do. Native code states the check that
+ * has failed, and then aborts. */
+static const char *telling_words(const struct brief *brief)
+{
+    const struct fault *cause = brief->blame.cause;
+    const struct fault *suspect = brief->blame.suspect;
+    const struct error_line *words = &brief->words;
+    if (cause && cause->role != FAULT_EXIT) {
+        bool aborted =
+            cause->role == FAULT_DEATH && (cause->signal == SIGABRT || cause->signal == SIGTRAP);
+        return aborted && words->grade >= ERROR_LINE_COMPLAINT ? words->text : NULL;
+    }
+    if (!suspect || brief->blame.words_lead) {
+        return words->text;
+    }
+    return suspect->role == FAULT_REMARK && words->text && !str_eq(words->text, suspect->cause) &&
+                   !(suspect->traits & TRAIT_WRITE) && words->grade >= ERROR_LINE_LABELLED
+               ? words->text
+               : NULL;
+}
+
 static void state_cause(struct brief *brief)
 {
     const struct fault *cause = brief->blame.cause;
@@ -100,20 +123,22 @@ static void state_cause(struct brief *brief)
     } else {
         buf_add_str(&brief->reason.cause, cause->cause);
     }
-    const struct reason_facts *facts = brief->facts;
-    SCOPED(freep)
-    char *words =
-        cause ? NULL
-              : last_output_words(facts->last_output, facts->faults, facts->end->status.code);
-    const char *said = suspect ? suspect->cause : words;
-    if (said && str_eq(brief->reason.kind, "exit")) {
-        buf_printf(&brief->reason.cause, " after printing: %s", said);
+    const char *words = telling_words(brief);
+    if (words) {
+        buf_printf(&brief->reason.cause, " after printing: %s", words);
+        brief->shown = cause && cause->role == FAULT_DEATH ? cause : NULL;
+    } else if (suspect && str_eq(brief->reason.kind, "exit")) {
+        buf_printf(&brief->reason.cause, " after printing: %s", suspect->cause);
         brief->shown = suspect;
-    } else if (said) {
-        buf_printf(&brief->reason.notes, "; before it: %s", said);
+    }
+    if (suspect && brief->shown != suspect && (!words || brief->blame.words_lead)) {
+        buf_printf(&brief->reason.notes, "; before it: %s", suspect->cause);
     }
     if (brief->shown && brief->shown->context) {
         buf_printf(&brief->reason.notes, "; %s", brief->shown->context);
+    }
+    if (brief->blame.words_trail) {
+        buf_printf(&brief->reason.notes, "; after it: %s", brief->words.text);
     }
     brief->reason.hint = xstrdup(cause ? cause->hint : NULL);
 }
@@ -396,8 +421,15 @@ json_t *reason_text_diagnosis(const struct reason_facts *facts)
 {
     const struct diagnoser_end *end = facts->end;
     SCOPED(brief_done)
-    struct brief brief = {facts, root_cause_find(facts->faults, end->status),
-                          .reason.others = json_array()};
+    struct brief brief = {
+        facts, last_output_words(facts->last_output, facts->faults, end->status.code, NO_RANK),
+        .reason.others = json_array()};
+    brief.blame = root_cause_find(facts->faults, end->status, &brief.words);
+    if (brief.blame.origin.rank != NO_RANK) {
+        error_line_done(&brief.words);
+        brief.words = last_output_words(facts->last_output, facts->faults, brief.blame.cause->code,
+                                        brief.blame.origin.rank);
+    }
     json_t *diagnosis = json_object();
     if (is_bystander(&brief)) {
         brief.blame = (struct root_cause){.origin = ORIGIN_UNKNOWN};
@@ -437,4 +469,25 @@ json_t *reason_text_diagnosis(const struct reason_facts *facts)
                            json_pack("{so so* sb}", "Effects", effects, "Evidence",
                                      json_deep_copy(end->evidence), "FromScript", written != NULL));
     return diagnosis;
+}
+
+json_t *reason_text_notice(const struct reason_facts *facts)
+{
+    const struct fault *crash = root_cause_swallowed(facts->faults, facts->now_ms);
+    SCOPED(error_line_done)
+    struct error_line words = last_output_words(facts->last_output, facts->faults, 0, NO_RANK);
+    if (!crash && (words.grade < ERROR_LINE_LABELLED || words.lines_after > 0)) {
+        return NULL;
+    }
+    SCOPED(reason_done) struct reason reason = {.kind = "exit", .others = json_array()};
+    buf_printf(&reason.cause, "%s exited with code 0 after printing: %s", facts->options->program,
+               crash ? crash->cause : words.text);
+    add_where(&reason.where, facts, crash ? crash->frame : NULL,
+              crash ? &crash->origin : &ORIGIN_UNKNOWN, crash ? crash->process : NO_RANK);
+    SCOPED_JSON json_t *worded = json_object();
+    reason_publish(&reason, worded);
+    json_t *notice = json_object();
+    json_set_str(notice, "Summary", diagnoser_bare(json_get_str(worded, "Reason")));
+    json_set_str(notice, "Traceback", crash && crash->text.len > 0 ? crash->text.data : NULL);
+    return notice;
 }

@@ -17,3 +17,6 @@ struct reason_facts {
 
 /* The diagnosis that diagnoser.h describes. */
 json_t *reason_text_diagnosis(const struct reason_facts *facts);
+
+/* The notice that diagnoser.h describes, or NULL. */
+json_t *reason_text_notice(const struct reason_facts *facts);

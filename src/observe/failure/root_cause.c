@@ -1,12 +1,17 @@
 #include "observe/failure/root_cause.h"
 
 #include <signal.h>
+#include <string.h>
 
+#include "base/clock.h"
 #include "base/str.h"
 
 /* How many ordinary lines a process may print after a fault that is still taken to have ended it.
  * A message's later lines and exit handlers come on the same stream; the other one can only lag. */
 enum { DYING_SAME_STREAM = 50, DYING_OTHER_STREAM = 20, PASSING_LINES = 5 };
+
+/* So many steps, or lines on the other stream, are more than an exit handler tends to print. */
+enum { WORK_STEPS = 2, WORK_LINES = 3 };
 
 enum standing {
     OUTLIVED,
@@ -21,6 +26,7 @@ struct trial {
     size_t count;
     struct proc_status status;
     bool launched; /* several processes share the output */
+    const struct error_line *words;
     enum standing standing[FAULTS_MAX];
 };
 
@@ -91,8 +97,79 @@ static bool is_superseded(const struct trial *trial, size_t at)
 static int64_t lines_after(const struct fault *fault, const struct fault *report, int stream)
 {
     bool frozen = report && report->counter == fault->counter;
-    return (frozen ? report->before.own[stream] : fault->counter[stream]) -
-           fault->before.own[stream];
+    return (frozen ? report->before.own.lines[stream] : fault->counter->lines[stream]) -
+           fault->before.own.lines[stream];
+}
+
+static bool has_stepped_since(const struct fault *fault)
+{
+    return fault->counter->steps - fault->before.own.steps >= WORK_STEPS;
+}
+
+static bool has_printed_much_later(const struct fault *fault)
+{
+    return fault->counter->time_ms - fault->before.own.time_ms >= SECOND_MS;
+}
+
+/* A traceback that top-level code has caught looks like an uncaught one, so only what follows tells
+ * them apart. Lines prove nothing if they may be another process's, or if the script never
+ * ended. */
+static bool may_be_caught(const struct trial *trial, const struct fault *fault)
+{
+    return (fault->traits & TRAIT_EXCEPTION) && fault->role == FAULT_ERROR &&
+           !fault->origin.hooked && trial->status.code != 0 &&
+           (!trial->launched || fault->origin.rank != NO_RANK);
+}
+
+/* On the fault's own stream, the last words are looked for only after it. */
+static bool is_followed_by_words(const struct trial *trial, const struct fault *fault)
+{
+    const struct error_line *words = trial->words;
+    return words->text && (words->stream == fault->stream ||
+                           (int64_t)words->lines_after < lines_after(fault, NULL, words->stream));
+}
+
+/* A message that goes on in another line tends to be prose, and so to end in punctuation. */
+static bool has_whole_message(const struct fault *fault)
+{
+    return *fault->cause && !strchr(".,:;", strchr(fault->cause, '\0')[-1]);
+}
+
+/* Whether the script gave another reason for its end: an error of its own after more output, or one
+ * line that is the message of `sys.exit` and not the rest of the exception's. */
+static bool is_followed_by_other_reason(const struct trial *trial, const struct fault *fault)
+{
+    if (!may_be_caught(trial, fault) || !is_followed_by_words(trial, fault)) {
+        return false;
+    }
+    bool logged = fault->traits & TRAIT_LOGGED;
+    int64_t same = lines_after(fault, NULL, fault->stream);
+    int64_t other = lines_after(fault, NULL, !fault->stream);
+    if (logged && trial->words->grade >= ERROR_LINE_LABELLED && same + other > 0) {
+        return true;
+    }
+    return trial->words->stream == fault->stream && same == 1 &&
+           (has_printed_much_later(fault) || other >= WORK_LINES ||
+            (logged && has_whole_message(fault)));
+}
+
+/* The best standing that the script's later work leaves a traceback. */
+static enum standing standing_after_work(const struct trial *trial, const struct fault *fault)
+{
+    if (!may_be_caught(trial, fault)) {
+        return ENDED;
+    }
+    bool logged = fault->traits & TRAIT_LOGGED;
+    bool later = has_printed_much_later(fault);
+    bool other_reason = is_followed_by_other_reason(trial, fault);
+    if (has_stepped_since(fault) && (logged || later || other_reason)) {
+        /* Without other words, the steps may be those of threads that the exit had to wait for. */
+        return logged || is_followed_by_words(trial, fault) ? OUTLIVED : SUSPECT;
+    }
+    if (logged && later) {
+        return other_reason ? OUTLIVED : SUSPECT;
+    }
+    return other_reason ? SUSPECT : ENDED;
 }
 
 /* Whether some process is known to have ended as this fault would end it. */
@@ -290,25 +367,59 @@ static const struct fault *report_on(const struct trial *trial, const struct fau
     return report;
 }
 
-struct root_cause root_cause_find(const struct faults *faults, struct proc_status status)
+struct root_cause root_cause_find(const struct faults *faults, struct proc_status status,
+                                  const struct error_line *words)
 {
-    struct trial trial = {faults, faults->list.items, faults->list.len, .status = status};
+    struct trial trial = {faults, faults->list.items, faults->list.len, .status = status,
+                          .words = words};
     for (size_t i = 0; i < trial.count; i++) {
         trial.launched |= (trial.items[i]->traits & TRAIT_LAUNCHER) != 0;
     }
     for (size_t i = 0; i < trial.count; i++) {
-        trial.standing[i] = standing_of(&trial, i);
+        enum standing by_form = standing_of(&trial, i);
+        enum standing by_work = standing_after_work(&trial, trial.items[i]);
+        trial.standing[i] = MIN(by_form, by_work);
     }
     const struct fault *cause = choose(&trial);
     struct root_cause blame = {.cause = cause, .origin = ORIGIN_UNKNOWN};
     if (!cause || cause->role == FAULT_EXIT || cause->role == FAULT_WRAPPER) {
         blame.suspect = last_of(&trial, SUSPECT);
+        for (size_t i = 0; i < trial.count; i++) {
+            if (trial.standing[i] == SUSPECT &&
+                is_followed_by_other_reason(&trial, trial.items[i])) {
+                blame.suspect = trial.items[i];
+                blame.words_lead = true;
+            }
+        }
     }
     if (cause) {
         const struct fault *report =
             cause->origin.rank == NO_RANK ? report_on(&trial, cause) : NULL;
         blame.origin = (report ?: cause)->origin;
         blame.dump = dump_of(&trial, cause);
+        blame.words_trail = may_be_caught(&trial, cause) && has_whole_message(cause) &&
+                            words->text && words->stream == cause->stream &&
+                            lines_after(cause, NULL, cause->stream) == 1;
     }
     return blame;
+}
+
+const struct fault *root_cause_swallowed(const struct faults *faults, int64_t end_ms)
+{
+    const struct fault *found = NULL;
+    VEC_EACH(item, &faults->list) {
+        const struct fault *fault = *item;
+        bool crash = (fault->traits & (TRAIT_EXCEPTION | TRAIT_FATAL)) &&
+                     fault->role != FAULT_AFTERMATH &&
+                     !str_starts(fault->cause, "KeyboardInterrupt");
+        bool last =
+            !faults_is_far(faults, fault) && !has_stepped_since(fault) &&
+            lines_after(fault, NULL, 0) + lines_after(fault, NULL, 1) <= DYING_OTHER_STREAM &&
+            end_ms - fault->before.own.time_ms <= MINUTE_MS;
+        /* What follows an error is often only a parent's or a peer's word about it. */
+        if (crash && last && (!found || fault->role == FAULT_ERROR)) {
+            found = fault;
+        }
+    }
+    return found;
 }

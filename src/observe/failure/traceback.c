@@ -5,12 +5,16 @@
 #include <string.h>
 
 #include "base/str.h"
+#include "base/utf8.h"
 #include "observe/failure/known_messages.h"
+#include "observe/failure/traceback_styles.h"
 #include "observe/stack/frame.h"
+#include "observe/text/box.h"
 
 #define HEADER "Traceback (most recent call last)"
 #define FRAME "File \""
 #define FATAL "Fatal Python error: "
+#define HYDRA "Error executing job with overrides"
 #define GROUP_PART "+---------------- "
 #define SPAWNED " terminated with the following error:"
 
@@ -22,9 +26,10 @@ static const char *const ignored_words[] = {"Exception ignored ", "Error in atex
 
 void traceback_add_words(struct word_search *search)
 {
-    word_search_add(search, HEADER);
+    word_search_add(search, "(most recent call last)"); /* rich changes colour before it */
     word_search_add(search, FRAME);
     word_search_add(search, FATAL);
+    word_search_add(search, HYDRA);
     for (size_t i = 0; i < ARRAY_LEN(ignored_words); i++) {
         word_search_add(search, ignored_words[i]);
     }
@@ -52,9 +57,22 @@ static bool is_syntax_frame(const char *line)
     return number && strstr(line, "\", line ") == number - strlen("\", line");
 }
 
+/* Without Unicode, rich draws its box with "+", "-" and "|". */
+static bool is_box_top(const char *line)
+{
+    return strstr(line, HEADER " \xe2\x94") || strstr(line, HEADER " -");
+}
+
+/* IPython's has no colon. */
 static bool is_header(const char *line)
 {
-    return str_ends(line, HEADER ":");
+    return str_ends(line, HEADER ":") || str_ends(line, " " HEADER) || is_box_top(line);
+}
+
+/* Many exceptions quote the one that they stand for: a worker's, a cell's or a failed fit's. */
+static bool is_quoted_header(const struct traceback *traceback, const char *line)
+{
+    return strstr(line, "Original " HEADER) || (traceback->open_message && traceback->introduced);
 }
 
 bool traceback_is_ended_by(const struct traceback *traceback, const char *line)
@@ -71,16 +89,17 @@ bool traceback_is_ended_by(const struct traceback *traceback, const char *line)
     }
     if (is_header(line)) {
         return traceback->state == TRACEBACK_DUMP ||
-               (traceback->joint == JOINT_NONE && !strstr(line, "Original " HEADER));
+               (traceback->joint == JOINT_NONE && !is_quoted_header(traceback, line));
     }
-    return announces_ignored(line) || is_syntax_frame(line);
+    return announces_ignored(line) || strstr(line, HYDRA) || is_syntax_frame(line);
 }
 
 static void begin_block(struct traceback *traceback, enum exception_chain_joint joint)
 {
     if (!traceback->fault) {
         enum fault_role role = traceback->ignored ? FAULT_AFTERMATH : FAULT_ERROR;
-        traceback->fault = fault_new(role, TRAIT_EXCEPTION);
+        traceback->fault =
+            fault_new(role, TRAIT_EXCEPTION | (traceback->announced_fatal ? TRAIT_FATAL : 0));
         traceback->fault->code = 1;
     }
     exception_chain_begin(&traceback->chain, joint);
@@ -88,6 +107,20 @@ static void begin_block(struct traceback *traceback, enum exception_chain_joint 
     traceback->joint = JOINT_NONE;
     traceback->has_frames = false;
     traceback->message_over = false;
+    traceback->message_lines = 0;
+}
+
+/* A handler of uncaught exceptions draws its box at the margin, and may hide the first frames. A
+ * logger indents its box. */
+static void begin_at_header(struct traceback *traceback, enum exception_chain_joint joint,
+                            const char *line)
+{
+    begin_block(traceback, joint);
+    traceback->width = is_box_top(line) ? utf8_count(line) : 0;
+    if (traceback->width > 0) {
+        traceback->column = strspn(line, " ");
+        traceback->fault->traits |= traceback->column == 0 ? TRAIT_FATAL : 0;
+    }
 }
 
 /* An uncaught exception has come all the way up, so its first frame is the program's. */
@@ -110,22 +143,58 @@ static bool is_cleanup(const char *code)
     return has_any(code, words, ARRAY_LEN(words));
 }
 
-static bool read_frame(struct traceback *traceback, const char *line, char *const *code_dirs)
+/* `function` is the end of the frame's line. */
+static void add_frame(struct traceback *traceback, json_t *frame, const char *function,
+                      char *const *code_dirs)
 {
-    const char *start = strstr(line, FRAME);
-    SCOPED_JSON json_t *frame = start ? frame_parse(start) : NULL;
-    if (!frame) {
-        return false;
-    }
-    size_t column = (size_t)(start - line);
-    traceback->prefixed = strspn(line, " ") < column;
-    traceback->column = column - MIN(column, 2);
     if (!TAKE_AND_SET(traceback->has_frames, true)) {
         traceback->fault->traits |= traits_of_first_frame(frame);
     }
     struct exception_chain_link *link = exception_chain_last(&traceback->chain);
-    link->cleanup |= is_cleanup(strrchr(start, '"'));
+    link->cleanup |= is_cleanup(function);
     frame_keep_deeper(&link->frame, frame, link->frame, code_dirs);
+}
+
+static char *ascii_box_content(const char *line)
+{
+    line += strspn(line, " ");
+    if (!str_starts(line, "| ") || !str_ends(line, "|")) {
+        return str_starts(line, "+-") ? xstrdup("") : NULL;
+    }
+    const char *end = strchr(line, '\0') - 1;
+    while (end > line + 2 && end[-1] == ' ') {
+        end--;
+    }
+    return xstrndup(line + 2, (size_t)(end - line - 2));
+}
+
+static bool read_in_box(struct traceback *traceback, const char *line, char *const *code_dirs)
+{
+    SCOPED(freep)
+    char *content = traceback->width > 0 ? box_content(line) ?: ascii_box_content(line) : NULL;
+    SCOPED_JSON json_t *frame =
+        content ? traceback_styles_boxed_frame(content, &traceback->boxed_path) : NULL;
+    if (frame) {
+        add_frame(traceback, frame, strrchr(content, ':') ?: content, code_dirs);
+    }
+    return content != NULL;
+}
+
+static bool read_frame(struct traceback *traceback, const char *line, char *const *code_dirs)
+{
+    const char *start = strstr(line, FRAME);
+    SCOPED_JSON json_t *frame = start ? frame_parse(start) : traceback_styles_notebook_frame(line);
+    if (!frame) {
+        return false;
+    }
+    if (!start) {
+        add_frame(traceback, frame, "", code_dirs);
+        return true;
+    }
+    size_t column = (size_t)(start - line);
+    traceback->prefixed = strspn(line, " ") < column;
+    traceback->column = column - MIN(column, 2);
+    add_frame(traceback, frame, strrchr(start, '"'), code_dirs);
     return true;
 }
 
@@ -139,6 +208,11 @@ static size_t type_len(const char *text, bool *ret_sure)
     for (; isalnum((unsigned char)text[len]) || (text[len] && strchr("_.<>", text[len])); len++) {
         name = text[len] == '.' ? text + len + 1 : name;
         has_lower |= islower((unsigned char)text[len]) != 0;
+    }
+    /* A wrapper may name what it wraps: "RayTaskError(ValueError): ...". */
+    size_t word = text[len] == '(' ? strcspn(text + len, " ") : 0;
+    if (word > strlen("Error):") && str_starts(text + len + word - strlen("Error):"), "Error):")) {
+        len += word - 1;
     }
     bool ends = !text[len] || (text[len] == ':' && (!text[len + 1] || text[len + 1] == ' '));
     *ret_sure = text[len] == ':' && len > 5 && memcmp(text + len - 5, "Error", 5) == 0;
@@ -199,13 +273,15 @@ static bool read_exception(struct traceback *traceback, const char *line)
     }
     add_exception(&exception_chain_last(&traceback->chain)->message, text, len);
     traceback->state = TRACEBACK_MESSAGE;
+    traceback->open_message = traceback->introduced = str_ends(line, ":");
+    traceback->last_width = utf8_count(line);
     return true;
 }
 
 static bool read_in_frames(struct traceback *traceback, const char *line, char *const *code_dirs)
 {
-    if (strstr(line, HEADER) || read_frame(traceback, line, code_dirs) ||
-        read_exception(traceback, line)) {
+    if (strstr(line, HEADER) || read_in_box(traceback, line, code_dirs) ||
+        read_frame(traceback, line, code_dirs) || read_exception(traceback, line)) {
         return true;
     }
     /* Some wrappers strip the indentation, which leaves only the line's place to go by. */
@@ -231,14 +307,20 @@ static bool read_group_part(struct traceback *traceback, const char *line)
     return part != NULL;
 }
 
-static bool read_in_message(struct traceback *traceback, const char *line)
+static bool read_in_message(struct traceback *traceback, const char *line, char *const *code_dirs)
 {
     const char *spawned = str_ends(line, SPAWNED) ? strstr(line, "-- Process ") : NULL;
     if (is_header(line)) {
-        begin_block(traceback, traceback->joint == JOINT_NONE ? JOINT_INNER : traceback->joint);
-    } else if (strstr(line, "The above exception was the direct cause")) {
+        begin_at_header(traceback, traceback->joint == JOINT_NONE ? JOINT_INNER : traceback->joint,
+                        line);
+    } else if (traceback->message_lines == 0 && str_starts(line, "  " FRAME) &&
+               strstr(line, ", in ") &&
+               strstr(buf_str(&exception_chain_last(&traceback->chain)->message), "Error): ")) {
+        begin_block(traceback, JOINT_INNER); /* such a wrapper quotes frames with no header */
+        read_frame(traceback, line, code_dirs);
+    } else if (strstr(line, "The above exception was the direct")) {
         traceback->joint = JOINT_CAUSED;
-    } else if (strstr(line, "During handling of the above exception")) {
+    } else if (strstr(line, "During handling of the above")) {
         traceback->joint = JOINT_DURING;
     } else if (spawned) {
         traceback->joint = JOINT_INNER;
@@ -287,11 +369,12 @@ static bool read_when_idle(struct traceback *traceback, const char *line, char *
     if (fatal) {
         begin_dump(traceback, fatal);
     } else if (is_header(line) || is_syntax_frame(line)) {
-        begin_block(traceback, JOINT_NONE);
+        begin_at_header(traceback, JOINT_NONE, line);
         read_frame(traceback, line, code_dirs);
     } else if (*line) {
         traceback->ignored = announces_ignored(line);
-        return traceback->ignored;
+        traceback->announced_fatal = strstr(line, HYDRA);
+        return traceback->ignored || traceback->announced_fatal;
     }
     return traceback->fault != NULL;
 }
@@ -303,13 +386,13 @@ bool traceback_read(struct traceback *traceback, const char *line, char *const *
     switch (traceback->state) {
     case TRACEBACK_IDLE:
         taken = read_when_idle(traceback, line, code_dirs);
-        line = strstr(line, "+ Exception Group") ? line : strstr(line, HEADER) ?: line;
+        line = strstr(line, "+ Exception Group") || is_box_top(line) ? line : strstr(line, HEADER) ?: line;
         break;
     case TRACEBACK_FRAMES:
         taken = read_in_frames(traceback, line, code_dirs);
         break;
     case TRACEBACK_MESSAGE:
-        taken = read_in_message(traceback, line);
+        taken = read_in_message(traceback, line, code_dirs);
         break;
     case TRACEBACK_DUMP:
         taken = read_in_dump(traceback, line, code_dirs);
@@ -330,6 +413,14 @@ static bool is_quoted_stack(struct traceback *traceback, const char *text, bool 
     return frame || source || str_starts(text, "Detected at node ") || str_starts(text, "Node: '");
 }
 
+/* Whether the first word of `text` had no room on the message's last line. */
+static bool is_wrapped(const struct traceback *traceback, const char *text)
+{
+    SCOPED(freep) char *word = xstrndup(text, strcspn(text, " "));
+    return traceback->width > 0 && *word &&
+           traceback->last_width + 1 + utf8_count(word) >= traceback->width;
+}
+
 bool traceback_read_more(struct traceback *traceback, const char *line)
 {
     if (traceback->state == TRACEBACK_IDLE) {
@@ -344,9 +435,13 @@ bool traceback_read_more(struct traceback *traceback, const char *line)
     const char *text = after_prefix(traceback, line);
     text += strspn(text, " \t");
     bool drawing = !text[strspn(text, "|+-=\" ")];
-    bool goes_on = str_ends(buf_str(message), ":") ||
-                   (!traceback->message_over && is_indented(traceback, line));
+    bool goes_on =
+        str_ends(buf_str(message), ":") ||
+        (!traceback->message_over && (is_indented(traceback, line) || is_wrapped(traceback, text)));
     traceback->message_over = !goes_on;
+    traceback->message_lines++;
+    traceback->last_width = utf8_count(line);
+    traceback->introduced = *text ? drawing || str_ends(text, ":") : traceback->introduced;
     if (goes_on && is_quoted_stack(traceback, text, is_indented(traceback, line))) {
         traceback->strays = 0;
     } else if (goes_on && !drawing && message->len < FAULT_CAUSE_MAX_BYTES) {
@@ -363,6 +458,7 @@ struct fault *traceback_finish(struct traceback *traceback, char *const *code_di
         fault_free(TAKE(fault));
     }
     exception_chain_done(&traceback->chain);
+    buf_done(&traceback->boxed_path);
     *traceback = (struct traceback){0};
     return fault;
 }

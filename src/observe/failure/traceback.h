@@ -17,6 +17,13 @@ struct traceback {
     bool message_over;                /* a line has come that did not continue the message */
     bool after_quoted_frame;
     bool in_current_thread;
+    bool announced_fatal; /* a library has said that the next exception ends the program */
+    bool open_message;    /* the message's first line leads into more */
+    bool introduced;      /* its last line leads into what comes next, as a colon or a rule does */
+    int message_lines;    /* after the first */
+    size_t width;         /* of its box, at which the message is wrapped too; or 0 */
+    size_t last_width;    /* of the message's last line */
+    struct buf boxed_path;
     int strays; /* lines since the last one that was surely part of it */
 };
 

@@ -47,7 +47,8 @@ static const char *below_code(const char *file, char *const *code_dirs)
 /* Compiled Cython has relative names too: "pandas/_libs/index.pyx". */
 static bool is_source(const char *file)
 {
-    return !is_library(file) && (file[0] == '/' || str_ends(file, ".py"));
+    return !is_library(file) &&
+           (file[0] == '/' || str_ends(file, ".py") || str_starts(file, "Cell In"));
 }
 
 bool frame_is_users(const json_t *frame, char *const *code_dirs)

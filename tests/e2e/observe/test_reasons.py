@@ -444,3 +444,20 @@ def test_batch_larger_than_shared_memory(spotter, torch_script):
     assert reason.startswith("/dev/shm was ")
     assert "1.0 MiB" in reason[:100]
     assert "--shm-size" in spotter.describe("job")["Spotter"]["Diagnosis"]["Hint"]
+
+
+def test_a_logged_crash_with_code_0_completes_with_a_notice(spotter):
+    spotter.script("""
+        import logging
+        try:
+            [][3]
+        except IndexError:
+            logging.exception("training failed")
+    """)
+    result = spotter("run", "--name", "j", "train.py")
+    answer = spotter.describe("j")
+    notice = answer["Spotter"]["Notice"]["Summary"]
+    assert answer["TrainingJobStatus"] == "Completed"
+    assert notice.startswith("train.py exited with code 0 after printing: IndexError: list index")
+    assert f"spotter: warning: {notice}" in result.stderr
+    assert notice in spotter("describe", "j").stdout

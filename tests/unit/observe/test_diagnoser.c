@@ -62,7 +62,15 @@ static json_t *diagnose(const json_t *given, const struct buf *log, size_t most,
         .evidence = json_object_get(given, "Evidence"),
         .failure_file = json_get_str(given, "FailureFile"),
     };
-    return diagnoser_conclude(diagnoser, &end);
+    return end.status.code == 0 ? diagnoser_notice(diagnoser) ?: json_object()
+                                : diagnoser_conclude(diagnoser, &end);
+}
+
+/* The reason without its prefix, or the notice of a script that exited with 0. */
+static const char *words_of(const json_t *diagnosis)
+{
+    const char *reason = json_get_str(diagnosis, "Reason");
+    return reason ? str_after(reason, "AlgorithmError: ") : json_get_str(diagnosis, "Summary") ?: "";
 }
 
 static json_t *diagnose_in_any_pieces(const json_t *given, const struct buf *log)
@@ -101,8 +109,9 @@ TEST(each_log_gives_its_reason_however_it_is_cut)
         SCOPED(buf_done) struct buf log = {0};
         read_log(given, &log);
         SCOPED_JSON json_t *diagnosis = diagnose_in_any_pieces(given, &log);
-        const char *reason = str_after(json_get_str(diagnosis, "Reason"), "AlgorithmError: ");
-        SCOPED(freep) char *effects = json_compact(json_object_get(diagnosis, "Effects"));
+        const char *reason = words_of(diagnosis);
+        SCOPED(freep)
+        char *effects = json_compact(json_object_get(diagnosis, "Effects") ?: diagnosis);
         if (!str_eq(reason, json_get_str(given, "Reason")) ||
             !strstr(effects, json_get_str(given, "Effect") ?: "")) {
             print_error("%s: %s\n    effects: %s\n", json_get_str(given, "Log"), reason, effects);
@@ -128,7 +137,9 @@ TEST(spliced_and_damaged_logs_keep_the_limits)
             buf_add(&mixed, log.data + from, MIN(log.len - from, 1500));
         }
         SCOPED_JSON json_t *diagnosis = diagnose_in_any_pieces(given, &mixed);
-        assert_in_range(utf8_count(json_get_str(diagnosis, "Reason")), 20, DIAGNOSER_REASON_MAX);
+        bool failed = json_get_int(given, "Code", 1) != 0;
+        assert_in_range(utf8_count(json_get_str(diagnosis, failed ? "Reason" : "Summary") ?: ""),
+                        failed ? 20 : 0, DIAGNOSER_REASON_MAX);
     }
 }
 
@@ -172,6 +183,94 @@ TEST(a_traceback_is_blamed_only_if_the_job_did_not_go_on)
         say(diagnoser, 2, rows[i].traceback, 1);
         say(diagnoser, rows[i].fd, "step\n", rows[i].lines);
         assert_reason(diagnoser, rows[i].code, rows[i].reason);
+    }
+}
+
+#define LOGGED(exception) "ERROR:root:no cache\n" UNCAUGHT(exception)
+
+/* `epochs` lines follow the traceback on stdout, `pause_ms` apart, and then `last` on stderr. */
+static struct diagnoser *go_on_after(const char *traceback, int epochs, int pause_ms,
+                                     const char *last)
+{
+    struct diagnoser *diagnoser = start(NULL);
+    say(diagnoser, 2, traceback, 1);
+    for (int i = 0; i < epochs; i++) {
+        SCOPED(freep) char *line = xasprintf("epoch %d\n", i);
+        diagnoser_set_time(diagnoser, (int64_t)(i + 1) * pause_ms);
+        say(diagnoser, 1, line, 1);
+    }
+    diagnoser_set_time(diagnoser, (int64_t)(epochs + 1) * pause_ms);
+    say(diagnoser, 2, last, 1);
+    return diagnoser;
+}
+
+TEST(a_traceback_that_the_script_outlived_is_not_the_cause)
+{
+    static const char gave_up[] = "train.py exited with code 1 after printing: too slow";
+    static const struct {
+        const char *traceback;
+        int epochs, pause_ms;
+        const char *last, *reason;
+    } rows[] = {
+        {LOGGED("OSError: 2"), 10, 1000, "too slow\n", gave_up},
+        {LOGGED("OSError: 2"), 10, 0, "too slow\n", gave_up},
+        {LOGGED("OSError: 2"), 0, 5000, "too slow\n", gave_up},
+        {UNCAUGHT("OSError: 2"), 10, 0, "too slow\n", gave_up},
+        {LOGGED("OSError: 2"), 10, 0, "", "train.py exited with code 1"},
+        {LOGGED("OSError: 2"), 0, 0, "too slow\n",
+         "train.py exited with code 1 after printing: too slow; before it: OSError: 2"},
+        {UNCAUGHT("OSError: 2"), 10, 1000, "",
+         "train.py exited with code 1 after printing: OSError: 2 (train.py:3)"},
+        {LOGGED("OSError: 2"), 1, 0, "ERROR:root:no data\n",
+         "train.py exited with code 1 after printing: ERROR:root:no data; before it: OSError: 2"},
+        {LOGGED("OSError: 2"), 1, 2000, "",
+         "train.py exited with code 1 after printing: OSError: 2 (train.py:3)"},
+        /* These did not go on. */
+        {LOGGED("OSError: 2"), 0, 0, "ERROR:root:failed\n", "OSError: 2 (train.py:3)"},
+        {LOGGED("OSError: 2"), 0, 0, "", "OSError: 2 (train.py:3)"},
+        {LOGGED("OSError: No file."), 0, 0, "Try another\n", "OSError: No file. (train.py:3)"},
+        {UNCAUGHT("OSError: 2"), 0, 0, "Try another\n",
+         "OSError: 2 (train.py:3); after it: Try another"},
+        {UNCAUGHT("OSError: 2"), 0, 9000, "wandb: Synced 5 files\n", "OSError: 2 (train.py:3)"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        assert_reason(
+            go_on_after(rows[i].traceback, rows[i].epochs, rows[i].pause_ms, rows[i].last), 1,
+            rows[i].reason);
+    }
+}
+
+TEST(a_script_that_exits_with_0_gets_a_notice_only_of_a_last_crash)
+{
+    static const struct {
+        const char *errors;
+        int epochs, pause_ms;
+        const char *named;
+    } rows[] = {
+        {LOGGED("OSError: 2"), 0, 0, "OSError: 2 (train.py:3)"},
+        {CAUGHT("OSError: 2"), 1, 100, "OSError: 2 (train.py:9)"},
+        {"run.sh: line 3:  4711 Killed    python train.py\n", 0, 0, "killed by SIGKILL"},
+        {"Error: no labels\n", 0, 0, "Error: no labels"},
+        {"Error: no labels\n", 1, 0, NULL},
+        {LOGGED("OSError: 2"), 5, 0, NULL},
+        {LOGGED("OSError: 2"), 0, 3600000, NULL},
+        {"Exception ignored in: <function close>\n" CAUGHT("OSError: 2"), 0, 0, NULL},
+        {UNCAUGHT("KeyboardInterrupt"), 0, 0, NULL},
+        {"Test Error: 0.12\n", 0, 0, NULL},
+        {"Test Error:\n Accuracy: 64%\n", 0, 0, NULL},
+        {"Mean Squared Error: 0.25 (over 5 folds)\n", 0, 0, NULL},
+        {"Error rate on the test set: 3%\n", 0, 0, NULL},
+        {"could not plot the curve\n", 0, 0, NULL},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        SCOPED(diagnoser_freep)
+        struct diagnoser *diagnoser =
+            go_on_after(rows[i].errors, rows[i].epochs, rows[i].pause_ms, "");
+        SCOPED_JSON json_t *notice = diagnoser_notice(diagnoser);
+        SCOPED(freep)
+        char *expected =
+            xasprintf("train.py exited with code 0 after printing: %s", rows[i].named ?: "");
+        assert_string_equal(words_of(notice), rows[i].named ? expected : "");
     }
 }
 
@@ -230,6 +329,40 @@ TEST(without_a_known_shape_the_last_complaint_is_quoted)
                                  rows[i].words ? " after printing: " : "", rows[i].words ?: "");
         assert_reason(diagnoser, rows[i].code, reason);
     }
+}
+
+TEST(an_error_outlasts_the_output_that_a_program_flushes_as_it_exits)
+{
+    for (int64_t later_ms = 0; later_ms <= 5000; later_ms += 5000) {
+        struct diagnoser *diagnoser = start(NULL);
+        say(diagnoser, 2, "odd labels at train.pl line 9.\n", 1);
+        diagnoser_set_time(diagnoser, later_ms);
+        say(diagnoser, 1, "step\n", 400);
+        assert_reason(
+            diagnoser, 255,
+            later_ms
+                ? "train.py exited with code 255"
+                : "train.py exited with code 255 after printing: odd labels at train.pl line 9.");
+    }
+}
+
+TEST(a_box_is_read_without_unicode_and_with_a_wrapped_path)
+{
+    struct diagnoser *diagnoser = start(NULL);
+    say(diagnoser, 2,
+        "+- Traceback (most recent call last) --+\n"
+        "| /opt/ml/code/models/vision/backbones |\n"
+        "| /resnet.py:61 in forward             |\n"
+        "|                                      |\n"
+        "| > 61 |   check(x)                    |\n"
+        "+--------------------------------------+\n"
+        "ValueError: the batch has three\n"
+        "dimensions\n"
+        "closing\n",
+        1);
+    assert_reason(diagnoser, 1,
+                  "ValueError: the batch has three dimensions "
+                  "(models/vision/backbones/resnet.py:61); after it: closing");
 }
 
 TEST(a_progress_bar_shows_that_the_job_went_on)
@@ -293,8 +426,12 @@ int main(void)
         cmocka_unit_test(spliced_and_damaged_logs_keep_the_limits),
         cmocka_unit_test(a_long_message_leaves_the_place_in_the_lead),
         cmocka_unit_test(a_traceback_is_blamed_only_if_the_job_did_not_go_on),
+        cmocka_unit_test(a_traceback_that_the_script_outlived_is_not_the_cause),
+        cmocka_unit_test(a_script_that_exits_with_0_gets_a_notice_only_of_a_last_crash),
         cmocka_unit_test(a_failed_step_is_the_reason),
         cmocka_unit_test(without_a_known_shape_the_last_complaint_is_quoted),
+        cmocka_unit_test(an_error_outlasts_the_output_that_a_program_flushes_as_it_exits),
+        cmocka_unit_test(a_box_is_read_without_unicode_and_with_a_wrapped_path),
         cmocka_unit_test(a_progress_bar_shows_that_the_job_went_on),
         cmocka_unit_test(the_cause_outlasts_thousands_of_other_faults),
         cmocka_unit_test(a_huge_traceback_keeps_both_its_ends),

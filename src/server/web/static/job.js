@@ -19,7 +19,7 @@ function excerpt(title, lines, open) {
   return text && h("details", { open }, h("summary", {}, title), h("pre", { tabindex: 0 }, text));
 }
 
-function alarms({ reason, diagnosis, stall, stacks, mirrorError, nan, fired }) {
+function alarms({ reason, diagnosis, notice, stall, stacks, mirrorError, nan, fired }) {
   const stalled = stall?.Summary;
   const fatal = stalled && reason?.includes(stalled);
   return [
@@ -33,6 +33,7 @@ function alarms({ reason, diagnosis, stall, stacks, mirrorError, nan, fired }) {
         excerpt("Set aside as effects", diagnosis?.Effects),
         excerpt("Also seen", diagnosis?.Others),
       ),
+    notice && alarm("warn", notice.Summary, excerpt("From the log", notice.Traceback, true)),
     stalled &&
       alarm(
         fatal ? "bad" : "warn",
@@ -224,6 +225,7 @@ export function jobView(name, signal) {
       {
         reason: job.FailureReason,
         diagnosis: Diagnosis,
+        notice: job.Spotter.Notice,
         stall: Stall,
         stacks: job.Stacks,
         mirrorError: Mirror.LastError,
