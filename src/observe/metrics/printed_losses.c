@@ -31,9 +31,39 @@ void printed_losses_done(struct printed_losses *losses)
     buf_done(&losses->plain);
 }
 
+typedef char block __attribute__((vector_size(16)));
+
+static block block_at(const char *text)
+{
+    block bytes;
+    memcpy(&bytes, text, sizeof(bytes));
+    return bytes;
+}
+
+/* Whether the text has these three bytes in a row. All output passes through here, and memmem is
+ * several times slower on so short a word. */
+static bool has_triple(const char *text, size_t len, const char *word)
+{
+    block found = {0};
+    size_t at = 0;
+    for (; at + sizeof(block) + 2 <= len; at += sizeof(block)) {
+        found |= (block)((block_at(text + at) == word[0]) & (block_at(text + at + 1) == word[1]) &
+                         (block_at(text + at + 2) == word[2]));
+    }
+    uint64_t halves[2];
+    memcpy(halves, &found, sizeof(halves));
+    return halves[0] || halves[1] || memmem(text + at, len - at, word, 3);
+}
+
+/* Each form of line has one of the signs that form_of looks for. */
 bool printed_losses_may_be_in(const char *text, size_t len)
 {
-    return memmem(text, len, "loss", 4) || memmem(text, len, "Loss", 4);
+    return has_triple(text, len, MARK) &&
+           (memchr(text, '{', len) || has_triple(text, len, "   ") ||
+            (memchr(text, '/', len) &&
+             (has_triple(text, len, "t/s") || has_triple(text, len, "s/i") ||
+              has_triple(text, len, "s/s"))) ||
+            (memchr(text, 'E', len) && has_triple(text, len, "ETA")));
 }
 
 /* `ret_values` is where the names and values start. */
