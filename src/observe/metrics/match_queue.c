@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { BATCH_BYTES = 256 * 1024 };
+enum { BATCH_BYTES = 256 * 1024, EDGE_BYTES = 1024 };
 
 struct chunk_header {
     int64_t wall_ms;
@@ -19,7 +19,8 @@ struct matching {
 static bool add_chunk(struct match_queue *backlog, bool is_stderr, const char *data, size_t len,
                       int64_t wall_ms)
 {
-    bool fits = backlog->chunks.len + len <= MATCH_QUEUE_MAX_BYTES;
+    bool fits = backlog->chunks.len + len <=
+                (backlog->only_losses ? MATCH_QUEUE_LOSSES_MAX_BYTES : MATCH_QUEUE_MAX_BYTES);
     if (!fits) {
         buf_consume(&backlog->chunks, backlog->chunks.len);
         backlog->after_gap = true;
@@ -33,16 +34,16 @@ static bool add_chunk(struct match_queue *backlog, bool is_stderr, const char *d
 bool match_queue_add(struct match_queue *backlog, bool is_stderr, const char *data, size_t len,
                      int64_t wall_ms)
 {
-    /* The first and last lines may have their loss in another piece of the output. */
-    const char *first_end = backlog->only_losses ? memchr(data, '\n', len) : NULL;
-    const char *last_end = first_end ? memrchr(data, '\n', len) : NULL;
-    if (first_end == last_end ||
-        printed_losses_may_be_in(first_end, (size_t)(last_end - first_end))) {
+    if (!backlog->only_losses || len <= 2 * EDGE_BYTES || printed_losses_may_be_in(data, len)) {
         return add_chunk(backlog, is_stderr, data, len, wall_ms);
     }
+    /* The first and last lines may have their loss in another piece of the output. */
+    const char *first_end = memchr(data, '\n', EDGE_BYTES) ?: data + EDGE_BYTES;
+    const char *edge = data + len - EDGE_BYTES;
+    const char *last = memrchr(edge, '\n', EDGE_BYTES) ?: edge;
     bool fits = add_chunk(backlog, is_stderr, data, (size_t)(first_end - data), wall_ms);
-    return add_chunk(backlog, is_stderr, last_end, (size_t)(data + len - last_end), wall_ms) &&
-           fits;
+    fits &= add_chunk(backlog, is_stderr, "\n", *last != '\n', wall_ms);
+    return add_chunk(backlog, is_stderr, last, (size_t)(data + len - last), wall_ms) && fits;
 }
 
 void match_queue_done(struct match_queue *backlog)

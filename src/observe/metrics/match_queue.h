@@ -6,7 +6,7 @@
 #include "observe/metrics/printed_losses.h"
 #include "observe/text/lines.h"
 
-enum { MATCH_QUEUE_MAX_BYTES = 32 * 1024 * 1024 };
+enum { MATCH_QUEUE_MAX_BYTES = 32 * 1024 * 1024, MATCH_QUEUE_LOSSES_MAX_BYTES = 8 * 1024 * 1024 };
 
 /* All zeros is an empty one. */
 struct match_queue {

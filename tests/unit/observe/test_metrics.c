@@ -96,6 +96,7 @@ TEST(regexes_find_numbers)
 
 TEST(the_losses_of_frameworks_need_no_regex)
 {
+    enum { FILLER = 3000 }; /* which the queue may leave out */
     static const char *const cases[][2] = {
         {"{'loss': 0.41, 'grad_norm': inf, 'learning_rate': 5e-05, 'epoch': 0.5}\n", "loss=0.41"},
         {"[rank 1] {'eval_loss': '1.946', 'eval_runtime': '0.07', 'epoch': '1'}\n",
@@ -118,8 +119,9 @@ TEST(the_losses_of_frameworks_need_no_regex)
          ""},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        SCOPED(freep) char *output = xasprintf("a\nb\n%sc\nd\n", cases[i][0]);
-        for (size_t cut = 0; cut <= strlen(output); cut++) {
+        SCOPED(freep)
+        char *output = xasprintf("a\n%0*d\nb\n%sc\n%0*d\nd\n", FILLER, 0, cases[i][0], FILLER, 0);
+        for (size_t cut = FILLER; cut <= strlen(output) - FILLER; cut++) {
             struct match_queue backlog = {.only_losses = true};
             match_queue_add(&backlog, false, output, cut, 1);
             match_queue_add(&backlog, false, output + cut, strlen(output + cut), 1);
