@@ -14,7 +14,8 @@
 #include "formats/crc.h"
 
 #define MAGIC "spotter-metrics "
-#define FILE_HEADER MAGIC "001\n"
+#define FILE_HEADER MAGIC "002\n"
+#define FIRST_FILE_HEADER MAGIC "001\n" /* the same, with fewer sources */
 
 enum {
     FILE_HEADER_BYTES = sizeof(FILE_HEADER) - 1,
@@ -146,7 +147,8 @@ static bool take_block(struct bytes *chunk, struct bytes *ret_block)
 
 static bool check_file_header(const char *path, struct bytes header, struct error *err)
 {
-    if (memcmp(header.data, FILE_HEADER, FILE_HEADER_BYTES) == 0) {
+    if (memcmp(header.data, FILE_HEADER, FILE_HEADER_BYTES) == 0 ||
+        memcmp(header.data, FIRST_FILE_HEADER, FILE_HEADER_BYTES) == 0) {
         return true;
     }
     return error_set(err, ERROR_INVALID, "%s %s", path,

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/own_secrets.h"
 #include "base/str.h"
 #include "base/utf8.h"
 #include "observe/metrics/printed_number.h"
@@ -292,7 +293,8 @@ static bool find_masked(const struct metric_regex *patterns, struct pattern *pat
 static void warn_of_text(struct pattern *pattern, const char *line, struct span span)
 {
     if (span.end > span.start && !TAKE_AND_SET(pattern->warned_of_text, true)) {
-        SCOPED(freep) char *text = xstrndup(line + span.start, span.end - span.start);
+        SCOPED(freep) char *captured = xstrndup(line + span.start, span.end - span.start);
+        SCOPED(freep) char *text = own_secrets_mask(captured);
         text[utf8_prefix(text, QUOTED_CHARACTERS)] = '\0';
         SCOPED(freep) char *shown = utf8_printable(text);
         log_warning("the regex of the metric %s captured '%s', which is no number; put its first "

@@ -43,7 +43,7 @@ def test_output_is_recorded_plotted_and_exported_across_attempts(spotter):
     assert "has no host" in spotter("metrics", "--host", "algo-2", "job", code=2).stderr
 
     (file,) = spotter.home.rglob("algo-1.metrics")
-    file.write_text("spotter-metrics 002\n")
+    file.write_text("spotter-metrics 003\n")
     assert "newer Spotter" in spotter("metrics", "job", code=1).stderr
     file.unlink()
     assert spotter("metrics", "--json", "job").stdout == ""

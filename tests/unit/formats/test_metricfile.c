@@ -113,14 +113,14 @@ TEST(a_newer_file_is_refused_and_left_alone)
 {
     SCOPED(scratch_free) char *dir = scratch_new();
     SCOPED(freep) char *path = path_join(dir, "m");
-    scratch_write(dir, "m", "spotter-metrics 002\nmore");
+    scratch_write(dir, "m", "spotter-metrics 003\nmore");
     struct metricfile_writer *writer;
     struct error err;
     assert_false(metricfile_writer_open(path, &writer, &err));
     assert_contains(err.text, "newer Spotter");
     SCOPED(buf_done) struct buf left = {0};
     assert_ok(fs_read(path, MIB, &left, &err));
-    assert_string_equal(buf_str(&left), "spotter-metrics 002\nmore");
+    assert_string_equal(buf_str(&left), "spotter-metrics 003\nmore");
 }
 
 TEST(tags_cannot_crowd_out_definitions_and_names_are_mended)
