@@ -37,7 +37,7 @@ def version() -> str:
 def metadata() -> bytes:
     return (
         f"Metadata-Version: 2.2\nName: spotter\nVersion: {version()}\nSummary: {SUMMARY}\n"
-        f"Maintainer-email: {MAINTAINER}\nLicense: Apache-2.0\nRequires-Dist: py-spy\n"
+        f"Maintainer-email: {MAINTAINER}\nLicense: Apache-2.0\n"
     ).encode()
 
 

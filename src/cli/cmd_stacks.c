@@ -13,7 +13,7 @@ int cmd_stacks(int argc, char **argv)
     const struct cli_syntax syntax = {
         .command = "stacks",
         .about = "Shows where each process of a running job is, without pausing it. Equal stacks\n"
-                 "are grouped, and the odd one comes first. Python's frames need py-spy.",
+                 "are grouped, and the odd one comes first.",
         .examples = "spotter stacks baseline",
         .options = options,
     };

@@ -59,3 +59,11 @@ const char *procfs_stat_field(const char *text, int index)
     }
     return at ? at + 1 : "";
 }
+
+pid_t procfs_own_id(pid_t id)
+{
+    SCOPED(buf_done) struct buf text = {0};
+    const char *line = strstr(procfs_read(id, "status", &text), "\nNSpid:");
+    const char *last = line ? memrchr(line, '\t', strcspn(line + 1, "\n") + 1) : NULL;
+    return last ? (pid_t)strtol(last, NULL, 10) : id;
+}

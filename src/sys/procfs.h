@@ -25,3 +25,6 @@ int64_t procfs_number(const char *text, const char *label);
 
 /* Field `index` of a "stat" text, counted from the state as 0, with all that follows it. */
 const char *procfs_stat_field(const char *text, int index);
+
+/* The number that a process or thread has in its own PID namespace, such as a container's. */
+pid_t procfs_own_id(pid_t id);

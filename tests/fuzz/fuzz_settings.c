@@ -11,7 +11,7 @@
 #include "host/attempt/accelerators.h"
 #include "launch/mpirun.h"
 #include "observe/rules/rule_config.h"
-#include "observe/stack/pyspy.h"
+#include "observe/stack/stack_service.h"
 #include "observe/stall/stall_report.h"
 #include "spec/request.h"
 
@@ -138,7 +138,7 @@ static void check_contract(char *text, size_t len)
     }
 }
 
-/* A list of what py-spy prints, for each process. */
+/* A list of what a container's first process answers about each process. */
 static void check_stacks(const char *text)
 {
     SCOPED_JSON json_t *dumps = json_loads(text, 0, NULL);
@@ -146,7 +146,7 @@ static void check_stacks(const char *text)
     for (size_t i = 0; i < json_array_size(dumps); i++) {
         json_t *process = json_pack("{sI ss ss}", "Pid", (json_int_t)i + 1, "Name", "python",
                                     "Kernel", "running");
-        pyspy_convert(json_array_get(dumps, i), process);
+        stack_service_adopt(json_array_get(dumps, i), process);
         json_array_append_new(processes, process);
     }
     SCOPED_JSON json_t *report = stall_report_new(processes, (char *[]){"/code", NULL}, 0);

@@ -20,6 +20,7 @@
 #include "host/sandbox/container_state.h"
 #include "host/sandbox/sandbox_env.h"
 #include "host/sandbox/sdk_mpi_check.h"
+#include "observe/stack/stack_service.h"
 
 static bool obtain_image(struct container_state *record, const char *image,
                          struct progress *progress, struct error *err)
@@ -73,6 +74,7 @@ bool container_prepare(const struct attempt *attempt, struct progress *progress,
         !obtain_image(&record, image, progress, err)) {
         return false;
     }
+    stack_service_locate(record.dir);
     if (attempt->number == 1) {
         log_info("running in %s, with %s", image, path_base(record.engine));
     }

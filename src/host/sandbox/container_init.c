@@ -14,6 +14,7 @@
 #include "host/sandbox/container_socket.h"
 #include "host/sandbox/container_state.h"
 #include "host/train/train.h"
+#include "observe/stack/stacks.h"
 #include "sys/thread.h"
 
 enum { SHARE_EVERY_MS = 1000 };
@@ -129,6 +130,7 @@ int container_init_main(void)
     } else {
         unsetenv(ROSTER_SECRET_VARIABLE);
     }
+    stacks_serve(init.args.stacks_fd);
     pthread_t listener = thread_start(listen_to_proxy, &init);
     int code = serving ? train_main(init.args.report_fd) : run_image(&init.args);
     send(init.link, &(uint8_t){(uint8_t)code}, 1, MSG_NOSIGNAL);

@@ -202,10 +202,13 @@ static bool start(struct proxy *proxy, struct error *err)
     struct container_state *record = &proxy->record;
     SCOPED(container_args_done) struct container_args args = {0};
     SCOPED(fd_close) int listener = -1;
-    if (!container_state_lock(record, &proxy->lock, err) || !container_state_read(record, err)) {
+    SCOPED(fd_close) int stacks = -1;
+    if (!container_state_lock(record, &proxy->lock, err) || !container_state_read(record, err) ||
+        !container_socket_listen_for_stacks(record->dir, &stacks, err)) {
         return false;
     }
     fill_args(proxy, &args);
+    args.stacks_fd = stacks;
     pid_t pid;
     if (!container_socket_listen(record->kit, &listener, err) || !start_container(proxy, err) ||
         !await_call(proxy, listener, err) ||

@@ -12,11 +12,13 @@
 
 #include "base/fs.h"
 #include "base/units.h"
+#include "observe/stack/stack_service.h"
 
 #define SOCKET_NAME "link"
 #define ARGS_MAX_BYTES (16 * MIB)
 
-enum { FD_STDOUT, FD_STDERR, FD_ARGS, FD_REPORT, FD_COUNT };
+enum { FD_STDOUT, FD_STDERR, FD_ARGS, FD_REPORT, FD_STACKS, FD_COUNT };
+enum { BACKLOG = 64 };
 
 struct parcel {
     char byte;
@@ -67,19 +69,30 @@ static bool read_args(int fd, struct container_args *args, struct error *err)
     return true;
 }
 
-bool container_socket_listen(const char *kit, int *ret_listener, struct error *err)
+static bool listen_in(const char *folder, const char *name, mode_t mode, int *ret_listener,
+                      struct error *err)
 {
     /* The folder's own path may be too long for a socket's address. */
-    SCOPED(fd_close) int dir = open(kit, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    SCOPED(fd_close) int dir = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" SOCKET_NAME, dir);
+    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", dir, name);
     SCOPED(fd_close) int fd = dir < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-        chmod(address.sun_path, 0666) < 0 || listen(fd, 1) < 0) {
-        return error_errno(err, errno, "create a socket in %s", kit);
+        chmod(address.sun_path, mode) < 0 || listen(fd, BACKLOG) < 0) {
+        return error_errno(err, errno, "create a socket in %s", folder);
     }
     *ret_listener = TAKE_FD(fd);
     return true;
+}
+
+bool container_socket_listen(const char *kit, int *ret_listener, struct error *err)
+{
+    return listen_in(kit, SOCKET_NAME, 0666, ret_listener, err);
+}
+
+bool container_socket_listen_for_stacks(const char *folder, int *ret_listener, struct error *err)
+{
+    return listen_in(folder, STACK_SERVICE_SOCKET, 0600, ret_listener, err);
 }
 
 static bool send_fds(int link, const int fds[FD_COUNT])
@@ -132,7 +145,8 @@ bool container_socket_answer(int listener, const struct container_args *args, in
     struct ucred peer;
     if (link < 0 ||
         getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
-        !send_fds(link, (int[]){STDOUT_FILENO, STDERR_FILENO, file, args->report_fd})) {
+        !send_fds(link,
+                  (int[]){STDOUT_FILENO, STDERR_FILENO, file, args->report_fd, args->stacks_fd})) {
         return error_errno(err, errno, "talk to the container");
     }
     *ret_pid = peer.pid;
@@ -159,6 +173,7 @@ bool container_socket_call(struct container_args *args, int *ret_link, struct er
         close(fds[i]);
     }
     args->report_fd = fds[FD_REPORT];
+    args->stacks_fd = fds[FD_STACKS];
     if (ok) {
         *ret_link = TAKE_FD(link);
     }

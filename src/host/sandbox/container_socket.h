@@ -1,10 +1,11 @@
 /* container_socket: connects a container's proxy, outside, with its first process.
  *
  * The proxy sends its stdout and stderr, so that the job's output bypasses the engine, and its
- * channel to the agent (script_report.h). It also sends the arguments, so that no secret is on a
- * command line or in the engine's records. After that, each byte that goes in is the number of a
- * signal. One byte comes out, the exit code, once the first process has reported to the agent.
- * Either side learns of the other's death from the socket's end. */
+ * channel to the agent (script_report.h), and the socket on which the agent asks for stacks. It
+ * also sends the arguments, so that no secret is on a command line or in the engine's records.
+ * After that, each byte that goes in is the number of a signal. One byte comes out, the exit code,
+ * once the first process has reported to the agent. Either side learns of the other's death from
+ * the socket's end. */
 #pragma once
 
 #include <sys/types.h>
@@ -21,12 +22,16 @@ struct container_args {
     struct strv command;
     int64_t grace_ms;
     int report_fd;
+    int stacks_fd;        /* listens (stack_service.h) */
     struct strv mirrored; /* folders that are read from outside while the job runs */
 };
 
 void container_args_done(struct container_args *args);
 
 bool container_socket_listen(const char *kit, int *ret_listener, struct error *err);
+
+/* Makes the socket for `stacks_fd`, in a folder that the container does not see. */
+bool container_socket_listen_for_stacks(const char *folder, int *ret_listener, struct error *err);
 
 /* Takes the first process's call, and gives it its arguments. `ret_pid` is as the host counts. */
 bool container_socket_answer(int listener, const struct container_args *args, int *ret_link,

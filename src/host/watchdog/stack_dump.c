@@ -108,7 +108,7 @@ static void add_victims(json_t *victims, json_t *processes, const json_t *group)
         size_t j;
         json_t *process;
         json_array_foreach(processes, j, process) {
-            /* Where py-spy has shown that stacks are equal, one dump will do. */
+            /* Where the stacks are known to be equal, one dump will do. */
             if (pid_of(process) == pid_of(member) && json_get_bool(process, "Faulthandler") &&
                 (i == 0 || !json_object_get(process, "Threads")) &&
                 json_array_size(victims) < VICTIMS_MAX) {

@@ -15,7 +15,8 @@
 #include "base/units.h"
 #include "base/utf8.h"
 #include "observe/stack/frame.h"
-#include "observe/stack/pyspy.h"
+#include "observe/stack/python_process.h"
+#include "observe/stack/stack_service.h"
 #include "sys/procfs.h"
 #include "sys/thread.h"
 
@@ -147,16 +148,17 @@ static void add_code(pid_t pid, json_t *frame)
     }
 }
 
-static void add_threads(json_t *process, pid_t pid, bool contained, int64_t deadline_ms)
+/* Returns whether the process is a Python. */
+static bool add_threads(json_t *process, pid_t pid, const char *maps)
 {
-    SCOPED(freep) char *program = pyspy_find(contained ? 0 : pid);
+    SCOPED(freep) char *program = procfs_link(pid, "exe");
+    const char *name = program ? path_base(program) : json_get_str(process, "Name");
     struct error err;
-    if (!program) {
-        json_set_str(process, "Problem",
-                     contained ? "for Python's frames, install py-spy outside the container"
-                               : "for Python's frames, run 'pip install py-spy'");
-    } else if (!pyspy_dump(program, process, deadline_ms, &err)) {
-        json_set_str(process, "Problem", err.text);
+    if (!python_process_read(pid, maps, process, &err)) {
+        bool python = err.kind == ERROR_INVALID || err.kind == ERROR_TRANSIENT ||
+                      strstr(maps, "/libpython") || str_starts(name, "python");
+        json_set_str(process, "Problem", python ? err.text : NULL);
+        return python;
     }
     size_t i;
     json_t *thread;
@@ -165,6 +167,7 @@ static void add_threads(json_t *process, pid_t pid, bool contained, int64_t dead
         add_code(pid, json_array_get(frames, 0));
         add_code(pid, (json_t *)frame_deepest(frames, NULL));
     }
+    return true;
 }
 
 /* These handle SIGTERM only to end their workers, or to end quietly. */
@@ -228,7 +231,7 @@ static bool is_napping(pid_t pid)
     return count_sleeps(pid) - before >= NAPS_MIN;
 }
 
-json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms)
+static json_t *describe(pid_t pid)
 {
     json_t *process = json_object();
     SCOPED(buf_done) struct buf text = {0};
@@ -237,22 +240,48 @@ json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms)
     set_short(process, "Name", procfs_read(pid, "comm", &text));
     set_short(process, "Kernel", kernel);
 
-    SCOPED(freep) char *program = procfs_link(pid, "exe");
     const char *maps = procfs_read(pid, "maps", &text);
     json_object_set_new(process, "Mpi", json_boolean(strstr(maps, "/libmpi")));
-    bool python =
-        strstr(maps, "/libpython") ||
-        str_starts(program ? path_base(program) : json_get_str(process, "Name"), "python");
-    if (python) {
-        add_threads(process, pid, contained, deadline_ms);
-    }
-    if (json_get_bool(process, "Mpi") && !json_object_get(process, "Threads") && is_napping(pid)) {
-        json_set_str(process, "Kernel", "sleeping");
-    }
+    bool python = add_threads(process, pid, maps);
     SCOPED(strv_done) struct strv env = {0};
     procfs_read_list(pid, "environ", &env);
     add_variables(process, &env);
     add_handlers(process, pid, python && !str_empty(strv_getenv(&env, "PYTHONFAULTHANDLER")));
+    return process;
+}
+
+void stacks_serve(int listener)
+{
+    stack_service_start(listener, describe);
+}
+
+/* Under a rootless engine we may trace another user's process, but still not read its files. */
+static bool is_open_to_us(pid_t pid)
+{
+    SCOPED(freep) char *path = xasprintf("/proc/%d/environ", pid);
+    SCOPED(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd >= 0;
+}
+
+/* The first process in its turn cannot read one that has changed to a further user. */
+static void ask_container(json_t *process, pid_t pid, int64_t deadline_ms)
+{
+    SCOPED_JSON json_t *answer = stack_service_ask(procfs_own_id(pid), deadline_ms);
+    if (answer && (json_object_get(answer, "Threads") || !json_object_get(process, "Threads"))) {
+        stack_service_adopt(answer, process);
+        python_process_translate_ids(pid, process);
+    }
+}
+
+json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms)
+{
+    json_t *process = describe(pid);
+    if (contained && (json_object_get(process, "Problem") || !is_open_to_us(pid))) {
+        ask_container(process, pid, deadline_ms);
+    }
+    if (json_get_bool(process, "Mpi") && !json_object_get(process, "Threads") && is_napping(pid)) {
+        json_set_str(process, "Kernel", "sleeping");
+    }
     return process;
 }
 

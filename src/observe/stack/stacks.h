@@ -4,8 +4,9 @@
  * A process is the JSON object
  *   Pid, Name
  *   Kernel      its first thread as the kernel sees it: "reading a pipe"
- *   Threads     [{Name?, Running, Frames}], the main one first; only with py-spy. Frames is a stack
- *               (frame.h), whose deepest frame and deepest one of the user's also have their Code
+ *   Threads     [{Name?, Id?, Running, Frames}], the main one first; only for Python. Id is the
+ *               thread's name in /proc/PID/task. Frames is a stack (frame.h), whose deepest frame
+ *               and deepest one of the user's also have their Code
  *   Rank        where it is known
  *   Variables   {name: text}: what it was told about the ranks
  *   Mpi         true if it has loaded an MPI library
@@ -19,11 +20,15 @@
 #include "base/json.h"
 #include "sys/proctree.h"
 
-/* py-spy is given no longer than this, for all processes together. */
+/* A container's first process is given no longer than this, for all processes together. */
 #define STACKS_TIMEOUT_MS (10 * SECOND_MS)
 
-/* `contained` says that the job runs in a container. */
+/* `contained` says that the job runs in a container. Its first process is then asked about a
+ * process that we may not read (stack_service.h). */
 json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms);
 
 /* An array of the first few hundred, without our launchers. */
 json_t *stacks_of_tree(const struct proctree *tree, bool contained);
+
+/* In a container's first process: answers such questions from now on. */
+void stacks_serve(int listener);

@@ -96,6 +96,7 @@ static json_t *placed_threads(const json_t *process, char *const *code_dirs)
     size_t i;
     json_t *thread;
     json_array_foreach(threads, i, thread) {
+        json_object_del(thread, "Id"); /* the group may have many processes */
         json_t *frames = json_object_get(thread, "Frames");
         bool whole = i == 0 || own_frame(thread, code_dirs);
         while (!whole && json_array_size(frames) > 1) {

@@ -8,7 +8,7 @@ import pytest
 from failing_hosts import BRIEF, TWO, failure
 from harness import wait_until
 from ranks import harsh_launcher, make_hosts
-from stalls import LIMIT_S, WITH_PY_SPY, caught, marked_line
+from stalls import LIMIT_S, WITH_PACKAGES, caught, marked_line, unknown_python
 
 # The hosts' scripts meet through files in the folder of the test.
 START = """\
@@ -88,7 +88,7 @@ def test_a_rank_that_left_early_is_named_in_a_stall(spotter):
     script = script_of(spotter, 'time.sleep(1000 * (os.environ["RANK"] != "3"))')
     options = [*TWO, "--launcher", "torchrun", "--procs-per-host", 2]
     reason, _, _ = caught(
-        spotter, script, *options, *BRIEF, env=WITH_PY_SPY | harsh_launcher(spotter)
+        spotter, script, *options, *BRIEF, env=WITH_PACKAGES | harsh_launcher(spotter)
     )
     assert reason.endswith("ranks 0, 1, 2 on algo-1, algo-2); rank 3 has ended on algo-2")
 
@@ -125,8 +125,9 @@ def test_a_silent_host_is_not_stalled_while_another_progresses(spotter, talker):
     assert "Stalled" not in spotter("run", *TWO, *options, script).stderr
 
 
-@pytest.mark.parametrize("env", [WITH_PY_SPY, {}], ids=["py-spy", "faulthandler"])
-def test_a_stall_names_the_host_that_stays_away(spotter, env):
+@pytest.mark.parametrize("readable", [True, False], ids=["read", "faulthandler"])
+def test_a_stall_names_the_host_that_stays_away(spotter, readable):
+    env = {} if readable else unknown_python(spotter)
     script = script_of(
         spotter,
         """
@@ -157,7 +158,7 @@ def test_a_stall_outlasts_the_first_host_and_is_told_once_as_is_its_end(spotter)
     )
     os.mkfifo(spotter.folder / "pipe")
     options = ["--name", "job", "--hosts", 3, "--stall-after", 2 * LIMIT_S]
-    run = spotter.start("run", *options, script, env=WITH_PY_SPY)
+    run = spotter.start("run", *options, script, env=WITH_PACKAGES)
     next(line for line in run.stderr if "warning: Stalled" in line)
     wait_until(lambda: spotter.describe("job")["Spotter"]["Stall"], "the report")
     job = spotter.describe("job")
@@ -196,7 +197,7 @@ def test_a_stall_restarts_every_host(spotter):
 
 
 def lone_hosts(spotter, script):
-    env = WITH_PY_SPY | harsh_launcher(spotter)
+    env = WITH_PACKAGES | harsh_launcher(spotter)
     env |= {"SPOTTER_STALL_AFTER": str(LIMIT_S), "SPOTTER_ON_STALL": "fail"}
     return make_hosts(spotter, 2, "torch_distributed", script, env)
 

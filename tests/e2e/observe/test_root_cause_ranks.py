@@ -4,9 +4,8 @@ import textwrap
 
 import pytest
 from failing_hosts import BRIEF, failure
-from harness import TOOLS
 from ranks import on_path
-from stalls import marked_line, ranks
+from stalls import marked_line, ranks, unknown_python
 
 pytestmark = pytest.mark.full
 
@@ -30,17 +29,11 @@ print("ready")
 """
 
 
-def debian_with_py_spy(spotter):
-    """Debian's Python has mpi4py, so no other may come before it."""
-    (spotter.folder / "py-spy").symlink_to(TOOLS / "test/bin/py-spy")
-    return {"PATH": f"/usr/bin:/bin:{spotter.folder}"}
-
-
 def fails(spotter, start, body, *options, procs=1, env=None):
     """Returns the reason, the marked line and the job."""
     script = spotter.script(start + textwrap.dedent(body))
     launcher = "mpi" if start == MPI else "torchrun"
-    path = debian_with_py_spy(spotter) if start == MPI else on_path("torch")
+    path = {} if start == MPI else on_path("torch")  # Debian's Python has mpi4py
     options = ["--launcher", launcher, "--procs-per-host", procs, *options]
     reason, _ = failure(spotter, script, *options, env=path if env is None else env)
     spotter.wait_for_no_process()
@@ -105,8 +98,8 @@ def test_one_of_four_ranks_sleeps_while_the_rest_spin_in_a_barrier(spotter):
     assert_found_spinning(job["Stall"])
 
 
-def test_the_same_without_py_spy(spotter):
-    reason, line, job = fails(spotter, MPI, ASLEEP, *FAIL, procs=2, env={})
+def test_the_same_of_an_unknown_python(spotter):
+    reason, line, job = fails(spotter, MPI, ASLEEP, *FAIL, procs=2, env=unknown_python(spotter))
     assert reason.endswith(f"(train.py:{line} in load, rank 2 on algo-2)")
     assert_found_spinning(job["Stall"])
 

@@ -14,7 +14,7 @@ import time
 import pytest
 from container import Container, virtualenv
 from harness import wait_until, write
-from stalls import FAIL, LIMIT_S, WITH_PY_SPY, caught, marked_line
+from stalls import FAIL, LIMIT_S, WITH_PACKAGES, caught, marked_line, unknown_python
 
 SLEEPER = """
     import time
@@ -84,11 +84,11 @@ def test_a_stuck_script_is_caught_and_located(spotter, kind):
     assert re.search(f"{place}: .*# here", spotter("describe", "job").stdout)
 
 
-def test_without_py_spy_the_kernel_and_then_faulthandler_tell(spotter):
+def test_of_an_unknown_python_the_kernel_and_then_faulthandler_tell(spotter):
     script = spotter.script(SLEEPER)
-    reason, stall, errors = caught(spotter, script, env={})
+    reason, stall, errors = caught(spotter, script, env=unknown_python(spotter))
     assert re.search(r"warning: Stalled: .*\(python3? is sleeping\)", errors)
-    assert "pip install py-spy" in errors
+    assert "note: this Spotter cannot read the frames of Python 3.99" in errors
     assert reason.endswith(f"(train.py:{marked_line(script)} in rest)")
     assert stall["Notes"] == []
 
@@ -96,7 +96,7 @@ def test_without_py_spy_the_kernel_and_then_faulthandler_tell(spotter):
 def test_quiet_computing_is_a_stall_only_at_ten_times_the_limit(spotter):
     script = spotter.script("while True: pass")
     options = ["--name", "job", "--stall-after", "400ms", "--on-stall", "fail"]
-    spotter("run", *options, script, env=WITH_PY_SPY, code=1)
+    spotter("run", *options, script, env=WITH_PACKAGES, code=1)
     stall = spotter.describe("job")["Spotter"]["Stall"]
     assert stall["Activity"] == "busy"
     assert stall["DetectedTime"] - stall["LastProgressTime"] >= 3.99
@@ -163,7 +163,7 @@ def slow_url():
 @pytest.mark.parametrize("kind", HONEST)
 def test_slow_honest_work_raises_no_alarm(spotter, kind, slow_url):
     script = spotter.script(honest(HONEST[kind]))
-    result = spotter("run", *FAIL, script, env=WITH_PY_SPY | {"URL": slow_url})
+    result = spotter("run", *FAIL, script, env=WITH_PACKAGES | {"URL": slow_url})
     assert "Stalled" not in result.stderr
 
 
@@ -180,7 +180,7 @@ def test_warn_reports_shows_stacks_and_notes_recovery(spotter, tmp_path):
             print(step)
             time.sleep(0.1)
     """)
-    run = spotter.start("run", "--name", "job", "--stall-after", "1s", script, env=WITH_PY_SPY)
+    run = spotter.start("run", "--name", "job", "--stall-after", "1s", script, env=WITH_PACKAGES)
     assert any("Stalled" in line for line in run.stderr)
     wait_until(lambda: spotter.describe("job")["Spotter"]["Stall"], "the stall to show")
     job = spotter.describe("job")
@@ -245,7 +245,7 @@ def test_a_quiet_install_and_a_quiet_stop_are_no_stalls(spotter, tmp_path):
 
 def fake_program(folder, name, body):
     write(folder / name, f"#!/bin/sh\n{body}\n").chmod(0o755)
-    return {"PATH": f"{folder}:{WITH_PY_SPY['PATH']}"}
+    return {"PATH": f"{folder}:{WITH_PACKAGES['PATH']}"}
 
 
 def test_a_working_gpu_is_activity_unless_it_is_another_jobs(spotter, tmp_path):
@@ -263,17 +263,10 @@ def test_a_hung_nvidia_smi_hides_no_stall(spotter, tmp_path):
     spotter.wait_for_no_process()
 
 
-def test_a_failing_py_spy_is_named(spotter, tmp_path):
-    env = fake_program(tmp_path / "bin", "py-spy", "echo 'Error: Permission denied' >&2; exit 1")
-    env["PATH"] = env["PATH"].replace(WITH_PY_SPY["PATH"], "/usr/bin:/bin")
-    _, _, errors = caught(spotter, spotter.script(SLEEPER), env=env)
-    assert "note: py-spy exited with code 1: Permission denied" in errors
-
-
 def test_train_alone_writes_the_stall_as_its_failure(spotter):
     container = Container(spotter)
     container.job("train.py", SLEEPER)
-    env = WITH_PY_SPY | {"SPOTTER_STALL_AFTER": "1s", "SPOTTER_ON_STALL": "fail"}
+    env = WITH_PACKAGES | {"SPOTTER_STALL_AFTER": "1s", "SPOTTER_ON_STALL": "fail"}
     reason = container.fails(code=134, env=env)
     assert re.fullmatch(r"Stalled: no progress for \ds \(train.py:3 in rest\)\n", reason)
     assert "SPOTTER_ON_STALL: 'nap'" in container.fails(env={"SPOTTER_ON_STALL": "nap"})
@@ -283,12 +276,12 @@ def test_sync_ends_a_stalled_command_and_takes_no_word_of_its_own_for_progress(s
     spotter.script(SLEEPER)
     log = write(spotter.work / "ckpt/job.log", "")
     arguments = ["--stall-after", "1s", "ckpt", "../store", "--", "python", "train.py"]
-    result = spotter("sync", "--on-stall", "restart", *arguments, env=WITH_PY_SPY, code=75)
+    result = spotter("sync", "--on-stall", "restart", *arguments, env=WITH_PACKAGES, code=75)
     assert result.stdout == "ready\n"
     assert re.search(r"error: Stalled: .*\(train.py:3 in rest\)", result.stderr)
 
     with log.open("w") as out:
-        sync = spotter.start("sync", *arguments, env=WITH_PY_SPY, stdout=out, stderr=out)
+        sync = spotter.start("sync", *arguments, env=WITH_PACKAGES, stdout=out, stderr=out)
     wait_until(lambda: "in <module>" in log.read_text(), "the report")
     time.sleep(0.5)  # several looks at the folder
     sync.terminate()

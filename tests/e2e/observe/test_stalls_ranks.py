@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 from harness import TOOLS, free_port, write
-from stalls import WITH_PY_SPY, caught, marked_line, ranks
+from stalls import WITH_PACKAGES, caught, marked_line, ranks
 
 pytestmark = pytest.mark.full
 
@@ -179,6 +179,6 @@ def test_mpi_ranks_that_spin_after_giving_different_sizes_to_one_all_reduce(spot
         subprocess.run("mpirun --allow-run-as-root --oversubscribe --bind-to none -n 2 "
                        "--mca btl self,vader --mca plm isolated python ranks.py".split())
     """)
-    reason, stall, _ = caught(spotter, launch, env=WITH_PY_SPY)
+    reason, stall, _ = caught(spotter, launch, env=WITH_PACKAGES)
     assert stall["Activity"] == "spinning"
     assert reason.endswith(f"(ranks.py:{marked_line(script)} in <module>, rank 0)")

@@ -59,11 +59,10 @@ def trains_digits(spotter, program):
 
 
 def pip_install(folder, requirement, **variables):
-    """Returns the new environment's bin. pip has our own variables, as py-spy is downloaded."""
+    """Returns the new environment's bin."""
     run(sys.executable, "-m", "venv", "--without-pip", folder)
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-    run(*pip, "install", requirement, cwd=folder, env=os.environ | variables)
-    assert run(folder / "bin/py-spy", "--version").stdout.startswith("py-spy")
+    run(*pip, "install", "--no-index", requirement, cwd=folder, env=os.environ | variables)
     return folder / "bin"
 
 
@@ -130,7 +129,7 @@ def test_the_source_archive_can_be_configured(tmp_path):
     with tarfile.open(tmp_path / name) as archive:
         archive.extractall(tmp_path)
     source = tmp_path / name.removesuffix(".tar.gz")
-    assert "Requires-Dist: py-spy" in (source / "PKG-INFO").read_text()
+    assert "Requires-Dist" not in (source / "PKG-INFO").read_text()
     run("cmake", "-G", "Ninja", "-S", source, "-B", tmp_path / "build")
 
 

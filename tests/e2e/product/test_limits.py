@@ -24,7 +24,7 @@ from prefixes import HEAD, crc32c
 from raw_requests import connect, send, sign
 from refusals import assert_refused
 from serving import Serving
-from stalls import WITH_PY_SPY
+from stalls import WITH_PACKAGES
 
 KIB, MIB, GIB, TIB = (1 << bits for bits in (10, 20, 30, 40))
 SHORTEN = "or shorten it"
@@ -406,7 +406,7 @@ def test_stacks_of_more_than_a_report_covers(spotter):
         others = [subprocess.Popen(["sleep", "600"]) for _ in range(520)]
         print("ready")
     """)
-    spotter("run", "-d", "--name", "a", script, env=WITH_PY_SPY)
+    spotter("run", "-d", "--name", "a", script, env=WITH_PACKAGES)
     spotter.wait_for_output("a", "ready")
     groups = json.loads(spotter("stacks", "--json", "a").stdout)["Groups"]
     assert sum(len(group["Processes"]) for group in groups) == 512

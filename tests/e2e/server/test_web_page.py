@@ -7,7 +7,7 @@ from browser import END, ENTER, HOME, SPACE, TAB, Browser, loopback_only
 from harness import untar, wait_until
 from loopback import Service, forward_to
 from serving import Serving
-from stalls import WITH_PY_SPY, marked_line
+from stalls import WITH_PACKAGES, marked_line
 
 pytestmark = pytest.mark.full
 
@@ -136,7 +136,7 @@ def test_a_failure_and_a_stall_come_first_and_a_long_log_is_searched(spotter, br
     browser.find(".line[aria-current] + .line", "algo-2 line 778")
 
     stuck = spotter.script("import time\ntime.sleep(600)  # here")
-    spotter("run", "-d", "--name", "stuck", "--stall-after", 1, stuck, env=WITH_PY_SPY)
+    spotter("run", "-d", "--name", "stuck", "--stall-after", 1, stuck, env=WITH_PACKAGES)
     browser.click("a", "Jobs")
     browser.find("td .badge", "Stalled")
     browser.click("td a", "stuck")

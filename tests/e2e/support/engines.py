@@ -152,7 +152,7 @@ class Box:
         self.podman("import", "--quiet", *options, f"{root}.tar", name)
         return name
 
-    def toolkit_image(self):
+    def toolkit_image(self, *changes):
         """Debian's Python with the toolkit from PyPI, less what the toolkit never loads."""
         venv = TOOLS / "toolkit"
         python = (venv / "bin/python").resolve()
@@ -169,7 +169,7 @@ class Box:
             for library in set(re.findall(r"\s(/lib\S+) \(", listing)):
                 archive.add(os.path.realpath(library), library)
 
-        return self.image(f"ENV PATH={venv}/bin:/bin", add=add)
+        return self.image(f"ENV PATH={venv}/bin:/bin", *changes, add=add)
 
     def registry(self, image, *options):
         """Serves the image, which the engine then lacks, and returns its name there."""

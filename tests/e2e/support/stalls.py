@@ -1,10 +1,22 @@
 """What the tests of stalls share. A script marks the line where it will be stuck with `# here`."""
 
-from harness import TOOLS
+from harness import TOOLS, write
 
-WITH_PY_SPY = {"PATH": f"{TOOLS}/test/bin:/usr/bin:/bin"}
+WITH_PACKAGES = {"PATH": f"{TOOLS}/test/bin:/usr/bin:/bin"}
 LIMIT_S = 1.5
 FAIL = ["--stall-after", LIMIT_S, "--on-stall", "fail"]
+
+
+def unknown_python(spotter):
+    """Variables that make a Python pass for 3.99, whose frames Spotter cannot read."""
+    text = """
+        import ctypes, mmap
+        version = ctypes.c_ulong.in_dll(ctypes.pythonapi, "Py_Version")
+        page = ctypes.c_void_p(ctypes.addressof(version) & -mmap.PAGESIZE)
+        assert ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, 7) == 0
+        version.value = 0x036300F0
+    """
+    return {"PYTHONPATH": str(write(spotter.folder / "future/sitecustomize.py", text).parent)}
 
 
 def marked_line(script):
@@ -13,7 +25,7 @@ def marked_line(script):
     return number
 
 
-def caught(spotter, script, *options, env=WITH_PY_SPY):
+def caught(spotter, script, *options, env=WITH_PACKAGES):
     """Runs a job that must be ended for a stall in time. Returns its reason, report and stderr."""
     result = spotter("run", "--name", "job", *FAIL, *options, script, env=env, code=None)
     job = spotter.describe("job")
