@@ -34,11 +34,10 @@ def escaped(text):
 
 
 def last_whole_dump(path):
-    """Each thread's frames, from the oldest thread. The shim around __init__ has no source."""
+    """Each thread's frames, from the oldest thread."""
     dumps = path.read_text().split("Timeout")
     threads = dumps[-2].split("(most recent call first)")[1:] if len(dumps) > 2 else []
-    frames = [re.findall(r'File "(.*)", line (\S+) in (.*)', text) for text in reversed(threads)]
-    return [[frame for frame in stack if frame[0] != "__init__"] for stack in frames]
+    return [re.findall(r'File "(.*)", line (\S+) in (.*)', text) for text in reversed(threads)]
 
 
 @pytest.mark.parametrize("python", PYTHONS)
@@ -54,7 +53,14 @@ def test_stacks_equal_faulthandlers(spotter, python):
         [(escaped(f["File"]), str(f["Line"]), escaped(f["Function"])) for f in thread["Frames"]]
         for thread in group["Threads"]
     ]
-    assert read == last_whole_dump(dump)
+    expected = last_whole_dump(dump)
+    # From 3.13 a frame without source stands around __init__, and faulthandler may give up there.
+    warm = NAMES.index("warmed_up")
+    calls = ["park", "__init__", "warmed_up", "run", "_bootstrap_inner", "_bootstrap"]
+    assert [frame[2] for frame in read[warm]] == calls
+    if expected[warm][2][0] == "__init__":
+        del expected[warm][2], read[warm][len(expected[warm]) :]
+    assert read == expected
     assert [thread.get("Name") for thread in group["Threads"]] == NAMES
     (process,) = group["Processes"]
     assert (process["Rank"], process["Variables"]) == (3, {"rank": "3", "world_size": "70000"})
