@@ -69,6 +69,7 @@ FIELDS = {
     "FRAME_LOCALS": frame("f_localsplus", "localsplus", "localsplus"),
     "FRAME_OWNER": frame("", "owner", "owner") | {10: "0"},
     "FRAME_COPY": {13: "0", NEWEST: told("interpreter_frame.tlbc_index")},
+    "CODE_FLAGS": {NEWEST: at("PyCodeObject", "co_flags")},
     "CODE_FILE": code("co_filename", "filename"),
     "CODE_NAME": code("co_name", "name"),
     "CODE_FIRST_LINE": code("co_firstlineno", "firstlineno"),

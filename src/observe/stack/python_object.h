@@ -25,6 +25,7 @@ enum python_field {
     PY_FRAME_LOCALS,
     PY_FRAME_OWNER,
     PY_FRAME_COPY, /* which of the code's copies it runs, where each thread has its own */
+    PY_CODE_FLAGS,
     PY_CODE_FILE,
     PY_CODE_NAME,
     PY_CODE_FIRST_LINE,

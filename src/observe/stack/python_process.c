@@ -11,7 +11,7 @@
 #include "observe/stack/python_stacks.h"
 #include "sys/procfs.h"
 
-/* The limit on reads is twice what the fullest report takes. */
+/* The limit on reads is about twice what the fullest report takes. */
 enum { READS_MAX = 2 * 1000 * 1000, FILES_MAX = 32 };
 
 struct target {

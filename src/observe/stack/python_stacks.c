@@ -11,9 +11,11 @@
 enum {
     INTERPRETERS_MAX = 64,
     LISTED_THREADS_MAX = 4096,
-    DEPTH_MAX = 2048,
+    DEPTH_MAX = 1024 + PYTHON_STACKS_FRAMES_MAX,
     ARGUMENTS_MAX = 64,
-    WALKS_MAX = 6,
+    WITNESSES = 3,
+    WALKS_MAX = 12,
+    CODE_CAN_YIELD = 0x20 | 0x80 | 0x200,
     PTHREAD_BYTES = 1024,
     OWNER_IS_C = 3, /* or more: the frame only marks where C has called Python */
     REFERENCE_TAG = 3
@@ -147,29 +149,50 @@ static size_t count_agreed(const struct calls *a, const struct calls *b)
     return count;
 }
 
-/* A running thread reuses its frames while we read them, which can make up a stack that never was.
- * So only the calls on which two walks agree are kept. A thread that waits agrees at once. */
-static void read_calls(const struct python *python, uint64_t state, struct calls *calls)
+static bool begins_in_generator(const struct python *python, const struct calls *calls)
 {
-    struct calls walks[2] = {0};
-    walk(python, state, &walks[0]);
-    calls->len = 0;
-    for (size_t i = 1; i < WALKS_MAX; i++) {
-        struct calls *now = &walks[i % 2];
+    uint64_t oldest = calls->items[calls->len - 1].code;
+    return python_object_get_int(python, oldest, PY_CODE_FLAGS) & CODE_CAN_YIELD;
+}
+
+/* A running thread reuses its frames while we read them, which can make up a stack that never was.
+ * So only the calls on which three walks in a row agree are kept. Those of a thread that waits
+ * agree at once. */
+static void agree_on_calls(const struct python *python, uint64_t state, bool may_begin_in_generator,
+                           struct calls *calls)
+{
+    struct calls walks[WITNESSES] = {0};
+    size_t count = 0;
+    bool whole = false;
+    for (int i = 0; i < WALKS_MAX && !whole; i++) {
+        struct calls *now = &walks[count % WITNESSES];
         walk(python, state, now);
-        size_t agreed = count_agreed(&walks[0], &walks[1]);
-        if (agreed >= calls->len) {
+        if (now->len == 0 || (!may_begin_in_generator && begins_in_generator(python, now))) {
+            continue;
+        }
+        count++;
+        size_t agreed = MIN(count_agreed(&walks[0], &walks[1]), count_agreed(&walks[1], &walks[2]));
+        if (agreed > calls->len) {
             calls->len = 0;
             for (size_t j = now->len - agreed; j < now->len; j++) {
                 VEC_PUSH(calls, now->items[j]);
             }
         }
-        if (agreed > 0 && agreed == walks[0].len && agreed == walks[1].len) {
-            break;
-        }
+        whole = agreed == walks[0].len && agreed == walks[1].len && agreed == walks[2].len;
     }
-    free(walks[0].items);
-    free(walks[1].items);
+    for (size_t i = 0; i < WITNESSES; i++) {
+        free(walks[i].items);
+    }
+}
+
+/* A generator that yields during a walk forgets its caller, and so seems to be the oldest call. It
+ * really is only where C code has started the thread. */
+static void read_calls(const struct python *python, uint64_t state, struct calls *calls)
+{
+    agree_on_calls(python, state, false, calls);
+    if (calls->len == 0) {
+        agree_on_calls(python, state, true, calls);
+    }
 }
 
 static uint64_t local_at(const struct python *python, const struct call *call, uint64_t index)

@@ -20,12 +20,13 @@
 #include "sys/procfs.h"
 #include "sys/thread.h"
 
-#define SOURCE_COPY_MAX_BYTES (4 * MIB)
+#define SOURCE_MAX_BYTES (4 * MIB)
 
 enum {
     PROCESSES_MAX = 512,
     WIDTH = 8,
     TEXT_MAX = 160,
+    SOURCE_CHUNK_BYTES = 16 * 1024,
     STAT_CAUGHT = 31,
     NAP_WATCH_MS = 100,
     NAPS_MIN = 5
@@ -123,28 +124,45 @@ static int open_source(pid_t pid, const char *file)
     struct open_how how = {.flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
                            .resolve = RESOLVE_IN_ROOT};
     int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
+    if (fd >= 0) {
+        return fd;
+    }
     SCOPED(freep) char *ours = procfs_link(getpid(), "ns/mnt");
     SCOPED(freep) char *theirs = procfs_link(pid, "ns/mnt");
-    return fd < 0 && str_eq(ours, theirs) ? open(path, (int)how.flags) : fd; /* before Linux 5.6 */
+    return str_eq(ours, theirs) ? open(path, (int)how.flags) : -1; /* before Linux 5.6 */
+}
+
+/* Adds the line of that number to `line`. A library's files are large, so none is kept whole. */
+static void read_line(int fd, int64_t number, struct buf *line)
+{
+    char chunk[SOURCE_CHUNK_BYTES];
+    ssize_t len;
+    for (int64_t done = 0;
+         number > 0 && done < SOURCE_MAX_BYTES && (len = read(fd, chunk, sizeof(chunk))) > 0;
+         done += len) {
+        for (const char *start = chunk; start && number > 0;) {
+            size_t left = (size_t)(chunk + len - start);
+            const char *end = memchr(start, '\n', left);
+            if (number == 1) {
+                buf_add(line, start, end ? (size_t)(end - start) : left);
+            }
+            number -= end != NULL;
+            start = end ? end + 1 : NULL;
+        }
+    }
 }
 
 static void add_code(pid_t pid, json_t *frame)
 {
-    SCOPED(fd_close) int fd = frame ? open_source(pid, json_get_str(frame, "File")) : -1;
-    SCOPED(buf_done) struct buf source = {0};
+    bool wanted = frame && !json_object_get(frame, "Code");
+    SCOPED(fd_close) int fd = wanted ? open_source(pid, json_get_str(frame, "File")) : -1;
+    SCOPED(buf_done) struct buf line = {0};
     struct stat st;
-    struct error ignored;
-    if (fd < 0 || fstat(fd, &st) < 0 || !S_ISREG(st.st_mode) ||
-        !fd_read_all(fd, SOURCE_COPY_MAX_BYTES, &source, &ignored)) {
-        return;
+    if (fd >= 0 && fstat(fd, &st) == 0 && S_ISREG(st.st_mode)) {
+        read_line(fd, json_get_int(frame, "Line", 0), &line);
     }
-    char *rest = source.data;
-    const char *line = NULL;
-    for (int64_t left = json_get_int(frame, "Line", 0); left > 0 && (line = strsep(&rest, "\n"));) {
-        left--;
-    }
-    if (line) {
-        set_short(frame, "Code", line + strspn(line, " \t"));
+    if (line.len > 0) {
+        set_short(frame, "Code", line.data + strspn(line.data, " \t"));
     }
 }
 

@@ -85,7 +85,7 @@ threads += [threading.Thread(target=each, name=each.__name__) for each in (warme
 threads.append(Subclass(name="subclass"))
 for thread in threads:
     thread.start()
-_thread.start_new_thread(park, ())
+_thread.start_new_thread(list, (generator(),))
 while len(parked) <= len(threads):
     os.sched_yield()
 with open(sys.argv[1], "w") as dump:
