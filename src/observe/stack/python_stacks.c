@@ -17,6 +17,7 @@ enum {
     WALKS_MAX = 12,
     CODE_CAN_YIELD = 0x20 | 0x80 | 0x200,
     PTHREAD_BYTES = 1024,
+    ID_MAX = 1 << 22,
     OWNER_IS_C = 3, /* or more: the frame only marks where C has called Python */
     REFERENCE_TAG = 3
 };
@@ -62,17 +63,36 @@ static void list_threads(const struct python *python, struct threads *threads)
     }
 }
 
+/* Whether the oldest threads have different numbers at that place, and one has the pid. */
+static bool holds_ids(const struct python *python, const struct threads *threads, uint64_t at,
+                      pid_t pid)
+{
+    uint32_t ids[PYTHON_STACKS_THREADS_MAX];
+    bool has_pid = false;
+    for (size_t i = 0; i < MIN(threads->len, ARRAY_LEN(ids)); i++) {
+        uint64_t pthread = threads->items[threads->len - 1 - i].ident;
+        ids[i] = remote_memory_u32(python->memory, pthread + at);
+        for (size_t j = 0; j < i; j++) {
+            if (ids[j] == ids[i] && threads->items[threads->len - 1 - j].ident != pthread) {
+                return false;
+            }
+        }
+        if (ids[i] == 0 || ids[i] > ID_MAX) {
+            return false;
+        }
+        has_pid |= ids[i] == (uint32_t)pid;
+    }
+    return has_pid;
+}
+
 /* Up to 3.10 only the C library knows a thread's id. Where it keeps that differs, but the main
  * thread shows the place, since its id is the pid. Returns 0 if the place is not found. */
 static uint64_t find_id_in_pthread(const struct python *python, const struct threads *threads,
                                    pid_t pid)
 {
-    for (size_t i = 0; i < MIN(threads->len, PYTHON_STACKS_THREADS_MAX); i++) {
-        uint64_t pthread = threads->items[threads->len - 1 - i].ident;
-        for (uint64_t at = sizeof(pid); at < PTHREAD_BYTES; at += sizeof(pid)) {
-            if (remote_memory_u32(python->memory, pthread + at) == (uint32_t)pid) {
-                return at;
-            }
+    for (uint64_t at = sizeof(pid); at < PTHREAD_BYTES; at += sizeof(pid)) {
+        if (holds_ids(python, threads, at, pid)) {
+            return at;
         }
     }
     return 0;

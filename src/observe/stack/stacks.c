@@ -273,10 +273,10 @@ void stacks_serve(int listener)
     stack_service_start(listener, describe);
 }
 
-/* Under a rootless engine we may trace another user's process, but still not read its files. */
+/* Opening this file takes both the right to trace the process and the right to read its files. */
 static bool is_open_to_us(pid_t pid)
 {
-    SCOPED(freep) char *path = xasprintf("/proc/%d/environ", pid);
+    SCOPED(freep) char *path = xasprintf("/proc/%d/mem", pid);
     SCOPED(fd_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     return fd >= 0;
 }
@@ -294,7 +294,7 @@ static void ask_container(json_t *process, pid_t pid, int64_t deadline_ms)
 json_t *stacks_of_process(pid_t pid, bool contained, int64_t deadline_ms)
 {
     json_t *process = describe(pid);
-    if (contained && (json_object_get(process, "Problem") || !is_open_to_us(pid))) {
+    if (contained && !is_open_to_us(pid)) {
         ask_container(process, pid, deadline_ms);
     }
     if (json_get_bool(process, "Mpi") && !json_object_get(process, "Threads") && is_napping(pid)) {

@@ -17,8 +17,8 @@ PYTHONS = [
 NAMES = ["MainThread", "名 0", "名 1", "名 2", "名 3", "warmed_up", "far_apart", "subclass", None]
 
 
-def start(spotter, python, script, *arguments):
-    command = f'exec "{python}" "{script}" "$@"'
+def start(spotter, python, script, *arguments, wrapper=""):
+    command = f'exec {wrapper} "{python}" "{script}" "$@"'
     spotter("run", "-d", "--name", "job", spotter.script(command, "run.sh"), *arguments)
     spotter.wait_for_output("job", "ready")
 
@@ -27,6 +27,13 @@ def first_group(spotter):
     report = json.loads(spotter("stacks", "--json", "job").stdout)
     assert report["Notes"] == []
     return report["Groups"][0]
+
+
+def wait_for_only_the_second_thread_to_run(spotter):
+    wait_until(
+        lambda: [thread["Running"] for thread in first_group(spotter)["Threads"]] == [False, True],
+        "only the second thread to run",
+    )
 
 
 def escaped(text):
@@ -86,10 +93,17 @@ def test_a_running_thread_is_never_given_a_stack_that_it_did_not_have(spotter, p
         _, spinner = first_group(spotter)["Threads"]
         names = [frame["Function"] for frame in spinner["Frames"]]
         assert names[: names.index("spin")] in ([], ["a"], ["a1", "a"], ["b"], ["b1", "b"])
-    wait_until(
-        lambda: [t["Running"] for t in first_group(spotter)["Threads"]] == [False, True],
-        "only the spinning thread to run",
-    )
+    wait_for_only_the_second_thread_to_run(spotter)
+
+
+@pytest.mark.parametrize("python", [PYTHONS[0], PYTHONS[1 + CONDA.index("python38")]])
+def test_threads_are_told_apart_in_the_first_process_of_a_pid_namespace(spotter, python):
+    script = spotter.script("""
+        import threading
+        threading.Thread(target=exec, args=["print('ready')\\nwhile True: pass"]).start()
+    """)
+    start(spotter, python, script, wrapper="unshare --user --pid --fork --kill-child")
+    wait_for_only_the_second_thread_to_run(spotter)
 
 
 SLEEPER = 'import time\nprint("ready") or time.sleep(1000)'
