@@ -58,7 +58,7 @@ bool python_object_open(struct remote_memory *memory, uint64_t start, struct pyt
     uint32_t version = find_version(&elf);
     struct python python = {.memory = memory,
                             .runtime = elf_symbols_find(&elf, "_PyRuntime"),
-                            .minor = version >> 16 & 0xff};
+                            .minor = (uint8_t)(version >> 16)};
     /* The layout is settled only with the first release candidate. */
     bool preview = (version >> 4 & 0xf) < LEVEL_CANDIDATE;
     if (python.minor < 8) {
