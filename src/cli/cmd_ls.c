@@ -10,6 +10,16 @@
 #include "cli/terminal.h"
 #include "job/status/describe.h"
 
+PRINTF_LIKE(2, 3) static void add_warning(struct buf *notes, const char *fmt, ...)
+{
+    va_list args;
+    va_start(args, fmt);
+    SCOPED(freep) char *text = xvasprintf(fmt, args);
+    va_end(args);
+    buf_printf(notes, "  %s%s%s", terminal_colour(stdout, COLOUR_YELLOW), text,
+               terminal_colour(stdout, COLOUR_NONE));
+}
+
 static void print_row(const struct job *job, int name_width)
 {
     const struct state *state = &job->state;
@@ -17,12 +27,17 @@ static void print_row(const struct job *job, int name_width)
     if (job->spec->hosts.len > 1) {
         buf_printf(&notes, "  %zu hosts", job->spec->hosts.len);
     }
-    if (!state_has_ended(state)) {
+    SCOPED_JSON json_t *troubles = describe_troubles(state, clock_wall_ms());
+    if (json_get_bool(troubles, "Frozen") || json_get_bool(troubles, "Stalled")) {
+        add_warning(&notes, "%s", json_get_bool(troubles, "Frozen") ? "Frozen" : "Stalled");
+    } else if (!state_has_ended(state)) {
         buf_printf(&notes, "  %s", state_current(state)->status);
     }
-    if (describe_is_nan(state)) {
-        buf_printf(&notes, "  %sNaN%s", terminal_colour(stdout, COLOUR_YELLOW),
-                   terminal_colour(stdout, COLOUR_NONE));
+    if (json_get_ms(troubles, "LagSeconds") > 0) {
+        add_warning(&notes, "checkpoints lag %s", units_time(json_get_ms(troubles, "LagSeconds")).text);
+    }
+    if (json_get_bool(troubles, "NaN")) {
+        add_warning(&notes, "NaN");
     }
     printf("%-*s  %s%-10s%s  %s  %8s%s\n", name_width, job->spec->name,
            terminal_colour(stdout, terminal_status_colour(state->status)),
@@ -50,7 +65,9 @@ static int list(struct db *db, const struct strv *names, json_t *summaries)
         if (!job_load(&job, db, *name, &err)) {
             exit_code = err.kind == ERROR_NOT_FOUND ? exit_code : cli_fail(&err);
         } else if (summaries) {
-            json_array_append_new(summaries, describe_summary(&job));
+            json_t *summary = describe_summary(&job);
+            json_object_set_new(summary, "Spotter", describe_troubles(&job.state, clock_wall_ms()));
+            json_array_append_new(summaries, summary);
         } else {
             print_row(&job, width);
         }

@@ -42,6 +42,9 @@ int cmd_stop(int argc, char **argv)
         log_info("stopping %s; its script has %s to save and exit", job->spec->name,
                  units_time(job->spec->stop_grace_ms).text);
     }
+    if (now && job_kill_frozen_keeper(job)) {
+        log_warning("the job's keeper stayed frozen, and has been killed");
+    }
     if (detach) {
         return EXIT_SUCCESS;
     }

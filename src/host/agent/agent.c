@@ -1,6 +1,7 @@
 #include "host/agent/agent.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -17,6 +18,7 @@
 #include "host/input/inputs.h"
 #include "host/output/store_results.h"
 #include "launch/rank_group.h"
+#include "spec/keeper_pulse.h"
 #include "spec/layout.h"
 
 enum {
@@ -34,6 +36,9 @@ struct agent {
     struct event_writer events;
     struct loop_source *commands;
     struct loop_source *ticker;
+    struct loop_source *pulse;
+    const char *job_dir;
+    bool keeper_is_frozen;
     struct spot_notice *notice;
     struct agent_barriers *barriers;
     struct strv sharers; /* the other hosts whose shares of the model are stored */
@@ -85,6 +90,22 @@ static void send_fields(void *arg)
     event_writer_mirror(&agent->events, &status);
     bool is_calm = !agent->step && status.lag_ms == 0;
     loop_timer_set(agent->ticker, is_calm ? CALM_FIELDS_EVERY_MS : FIELDS_EVERY_MS);
+}
+
+/* Shows the keeper that this agent runs. The first agent on its machine watches it in turn. */
+static void beat(void *arg)
+{
+    struct agent *agent = arg;
+    futimens(agent->events.events.fd, NULL);
+    if (agent->attempt.host_index == 0 && !agent->attempt.node) {
+        struct keeper_pulse keeper = keeper_pulse_read(agent->job_dir);
+        bool frozen = keeper.silent_ms >= PULSE_FROZEN_MS;
+        if (!TAKE_AND_SET(agent->keeper_is_frozen, frozen) && frozen) {
+            SCOPED(freep) char *complaint = keeper_pulse_complaint(keeper);
+            log_warning("%s", complaint);
+        }
+    }
+    loop_timer_set(agent->pulse, PULSE_EVERY_MS);
 }
 
 static bool is_ending(const struct agent *agent)
@@ -468,6 +489,9 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
     loop_on_signal(agent->loop, SIGUSR1, on_preemption, agent);
     agent->commands = loop_on_readable(agent->loop, AGENT_COMMAND_FD, on_command, agent);
     agent->ticker = loop_timer(agent->loop, send_fields, agent);
+    agent->job_dir = job_dir;
+    agent->pulse = loop_timer(agent->loop, beat, agent);
+    loop_timer_set(agent->pulse, PULSE_EVERY_MS);
     agent->peer_timer = loop_timer(agent->loop, end_for_peer, agent);
     SCOPED(freep) char *log = layout_log(job_dir, host);
     SCOPED(freep) char *events = layout_attempt_file(job_dir, attempt, host, LAYOUT_EVENTS);

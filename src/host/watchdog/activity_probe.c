@@ -6,6 +6,7 @@
 #include "base/tree.h"
 #include "observe/stack/stacks.h"
 #include "observe/stack/wait_kind.h"
+#include "observe/stall/workers.h"
 #include "observe/system/gpu_activity.h"
 #include "observe/system/process_activity.h"
 #include "sys/abandonable_task.h"
@@ -22,11 +23,16 @@ enum { WALK_REST_FACTOR = 20, WALK_CPU_FACTOR = 1000 };
 struct processes {
     struct activity_probe_request request;
     bool gpus_spin;
+    int64_t started_ms;
     struct process_activity activity;
+    struct workers workers;
     int64_t looked_ms; /* at the stacks */
-    json_t *waiting;   /* by pid, the stacks that then showed a wait for other ranks */
+    json_t *stacks;    /* by pid, of the busy processes at that look */
+    bool all_wait;     /* they showed only waits, and the same ones as at the look before */
     bool worked;
+    bool advanced; /* workers computed, and not in one place */
     bool spinning;
+    int64_t cost_ms;
 };
 
 struct folders {
@@ -72,67 +78,110 @@ static char *pid_key(pid_t pid)
     return xasprintf("%d", pid);
 }
 
-/* Ends at the first process that does real work. Returns whether any has moved on since the last
- * look, as the ranks of a job that is bound by its network do. */
+static enum workers_wait ask_wait(pid_t pid, void *arg)
+{
+    const struct activity_probe_request *request = &((const struct processes *)arg)->request;
+    SCOPED_JSON json_t *process =
+        stacks_of_process(pid, request->contained, clock_now_ms() + STACKS_TIMEOUT_MS);
+    const json_t *thread = json_array_get(json_object_get(process, "Threads"), 0);
+    const char *kernel = json_get_str(process, "Kernel") ?: "";
+    if (request->crashed && wait_kind_at_exit(thread)) {
+        return WORKERS_WAIT_DEAD;
+    }
+    if (!thread || wait_kind_for_an_end(thread) || str_eq(kernel, "waiting for a child")) {
+        return WORKERS_WAIT_END;
+    }
+    return str_eq(kernel, "sleeping") || str_starts(kernel, "waiting on a lock")
+               ? WORKERS_WAIT_OTHER
+               : WORKERS_WAIT_INPUT;
+}
+
+/* The stacks of the main thread and of those that run. A heartbeat's is seldom among them. */
+static json_t *telling_stacks(const json_t *process)
+{
+    json_t *stacks = json_array();
+    size_t i;
+    const json_t *thread;
+    json_array_foreach(json_object_get(process, "Threads"), i, thread) {
+        if (i == 0 || (json_get_bool(thread, "Running") &&
+                       wait_kind_of_thread(process, thread) != WAIT_THREAD)) {
+            json_array_append(stacks, json_object_get(thread, "Frames"));
+        }
+    }
+    return stacks;
+}
+
+/* While the GPUs spin, a stack that stays where it is waits for them, whatever its line says. The
+ * ranks of a job that is bound by its network are always in some wait, but not in the same one.
+ * Returns whether any process has moved on since the last look, or may have. */
 static bool look_at_stacks(struct processes *processes)
 {
-    SCOPED_JSON json_t *before = TAKE_AND_SET(processes->waiting, json_object());
+    SCOPED_JSON json_t *before = TAKE_AND_SET(processes->stacks, json_object());
     int64_t deadline_ms = clock_now_ms() + STACKS_TIMEOUT_MS;
     bool moved = false;
+    bool all_wait = true;
     VEC(pid_t) unseen = {0};
-    VEC_EACH(pid, &processes->activity.busy) {
+    VEC_EACH(pid, &processes->workers.busy) {
         SCOPED_JSON json_t *process =
             stacks_of_process(*pid, processes->request.contained, deadline_ms);
-        if (processes->request.spread && json_get_bool(process, "Mpi") &&
-            !json_object_get(process, "Threads")) {
+        SCOPED(freep) char *key = pid_key(*pid);
+        json_t *stacks = telling_stacks(process);
+        const json_t *earlier = json_object_get(before, key);
+        json_object_set_new(processes->stacks, key, stacks);
+        if (json_array_size(stacks) > 0) {
+            bool waits = processes->gpus_spin || wait_kind_for_ranks(process);
+            moved |= earlier ? !json_equal(earlier, stacks) : !waits;
+            all_wait &= waits;
+        } else if (processes->request.spread && json_get_bool(process, "Mpi")) {
             VEC_PUSH(&unseen, *pid);
-            continue;
+        } else {
+            moved = true;
         }
-        if (!wait_kind_for_ranks(process, processes->gpus_spin)) {
+        if (moved && !all_wait) {
             break;
         }
-        SCOPED(freep) char *key = pid_key(*pid);
-        json_t *stack =
-            json_object_get(json_array_get(json_object_get(process, "Threads"), 0), "Frames");
-        moved |= json_object_get(before, key) && !json_equal(json_object_get(before, key), stack);
-        json_object_set(processes->waiting, key, stack);
     }
-    bool polling = process_activity_is_polling(unseen.items, unseen.len);
-    for (size_t i = 0; polling && i < unseen.len; i++) {
-        SCOPED(freep) char *key = pid_key(unseen.items[i]);
-        json_object_set_new(processes->waiting, key, json_array());
-    }
+    moved = moved || !process_activity_is_polling(unseen.items, unseen.len);
     free(unseen.items);
+    processes->all_wait = all_wait && !moved;
     processes->looked_ms = clock_now_ms();
     return moved;
 }
 
-static bool all_wait(const struct processes *processes)
+static bool all_were_seen(const struct processes *processes)
 {
-    VEC_EACH(pid, &processes->activity.busy) {
+    VEC_EACH(pid, &processes->workers.busy) {
         SCOPED(freep) char *key = pid_key(*pid);
-        if (!json_object_get(processes->waiting, key)) {
+        if (!json_object_get(processes->stacks, key)) {
             return false;
         }
     }
     return true;
 }
 
+/* Stacks are read only in a silence, or when the signs of progress may not be the workers' own. */
 static void sample_processes(void *data)
 {
     struct processes *processes = data;
     const struct activity_probe_request *request = &processes->request;
-    process_activity_sample(&processes->activity, &request->tree);
-    processes->worked = !request->first && processes->activity.moved_data;
-    processes->spinning = false;
-    if (request->first) {
-        json_decref(TAKE(processes->waiting));
-    } else if (!processes->worked && processes->activity.busy.len > 0) {
-        bool look = !processes->waiting || request->decisive ||
-                    clock_now_ms() - processes->looked_ms >= request->spacing_ms;
-        processes->worked = (look && look_at_stacks(processes)) || !all_wait(processes);
-        processes->spinning = !processes->worked;
+    const struct workers *workers = &processes->workers;
+    int64_t began_cpu_ms = clock_thread_cpu_ms();
+    process_activity_sample(&processes->activity, &request->tree, processes->started_ms);
+    workers_judge(&processes->workers, &processes->activity, ask_wait, processes);
+    bool busy = workers->busy.len > 0;
+    bool in_doubt = !request->calm || (workers->helper_wrote && !workers->wrote);
+    bool is_due = !processes->stacks || request->decisive ||
+                  clock_now_ms() - processes->looked_ms >= request->spacing_ms;
+    processes->advanced = false;
+    if (!in_doubt && workers->wrote) {
+        json_decref(TAKE(processes->stacks));
+    } else if (in_doubt && busy && is_due) {
+        processes->advanced = look_at_stacks(processes);
     }
+    processes->spinning =
+        busy && !workers->moved_data && processes->all_wait && all_were_seen(processes);
+    processes->worked = workers->moved_data || (busy && !processes->spinning);
+    processes->cost_ms = clock_thread_cpu_ms() - began_cpu_ms;
 }
 
 static void free_processes(void *data)
@@ -140,7 +189,8 @@ static void free_processes(void *data)
     struct processes *processes = data;
     proctree_done(&processes->request.tree);
     process_activity_done(&processes->activity);
-    json_decref(processes->waiting);
+    workers_done(&processes->workers);
+    json_decref(processes->stacks);
     free(processes);
 }
 
@@ -235,10 +285,16 @@ static void answer(void *arg)
 static void on_processes(void *arg)
 {
     struct activity_probe *probe = arg;
-    if (probe->processes->worked) {
-        probe->reading.active_ms = clock_now_ms();
-    }
-    probe->reading.spinning = probe->processes->spinning;
+    const struct processes *processes = probe->processes;
+    struct activity_probe_reading *reading = &probe->reading;
+    int64_t at_ms = processes->activity.sampled_ms;
+    reading->active_ms = processes->worked ? clock_now_ms() : reading->active_ms;
+    reading->computed_ms = processes->advanced ? at_ms : reading->computed_ms;
+    reading->moved_ms = processes->advanced || processes->workers.wrote ? at_ms : reading->moved_ms;
+    reading->helper_wrote_ms = processes->workers.helper_wrote ? at_ms : reading->helper_wrote_ms;
+    reading->doubtful_ms = processes->workers.doubtful ? at_ms : reading->doubtful_ms;
+    reading->spinning = processes->spinning;
+    reading->cost_ms = processes->cost_ms;
     answer(probe);
 }
 
@@ -257,7 +313,7 @@ static void on_gpus(void *arg)
     str_assign(&probe->gpu_trouble, trouble ? gpus->error.text : NULL);
     probe->gpu_use = gpus->ok ? gpus->use : GPU_IDLE;
     if (probe->gpu_use == GPU_WORKING) {
-        probe->reading.active_ms = clock_now_ms();
+        probe->reading.active_ms = probe->reading.moved_ms = probe->reading.computed_ms = clock_now_ms();
     }
     answer(probe);
 }
@@ -298,8 +354,10 @@ void activity_probe_look(struct activity_probe *probe, struct activity_probe_req
     int64_t now_ms = clock_now_ms();
     probe->asked = true;
     probe->reading.asked_ms = now_ms;
-    ask_folders(probe, request, now_ms);
-    if (request->tree.nodes.len > 0) {
+    if (!request->calm) {
+        ask_folders(probe, request, now_ms);
+    }
+    if (!request->calm && request->tree.nodes.len > 0) {
         ask_gpus(probe, request, now_ms);
     }
     if (request->tree.nodes.len > 0 && !abandonable_task_is_running(probe->processes_task)) {
@@ -329,6 +387,7 @@ struct activity_probe *activity_probe_new(struct loop *loop, const struct strv *
         .callback = callback,
         .arg = arg,
     };
+    probe->processes->started_ms = clock_now_ms();
     strv_extend(&probe->folders->paths, folders->items);
     fstat(STDOUT_FILENO, &probe->folders->outputs[0]);
     fstat(STDERR_FILENO, &probe->folders->outputs[1]);

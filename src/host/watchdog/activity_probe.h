@@ -1,4 +1,4 @@
-/* activity_probe: looks at a silent job's processes, folders and GPUs, each on a task of its own,
+/* activity_probe: looks at a job's processes, folders and GPUs, each on a task of its own,
  * so that one that hangs does not blind the others. */
 #pragma once
 
@@ -13,7 +13,8 @@ struct activity_probe_request {
     struct proctree tree; /* taken; with no process, only the folders are looked at */
     bool contained;
     bool spread;        /* the job has several hosts, so MPI waits by polling its sockets */
-    bool first;         /* of this silence: what the processes did before is of no interest */
+    bool calm;          /* the job shows progress, so only the processes' counters are read */
+    bool crashed;       /* an exception has reached the top of a main thread */
     int64_t spacing_ms; /* between two of the costlier looks */
     bool decisive;      /* an alarm hangs on the answer, so they are taken anyway */
 };
@@ -22,6 +23,11 @@ struct activity_probe_reading {
     int64_t asked_ms;
     int64_t wrote_ms;        /* when the folders last changed; 0 if never */
     int64_t active_ms;       /* when the job was last seen to work; 0 if never */
+    int64_t moved_ms;        /* when a worker last wrote, or computed with a stack that moved */
+    int64_t computed_ms;     /* the second of those alone */
+    int64_t helper_wrote_ms; /* when any other task last wrote */
+    int64_t doubtful_ms;     /* when one that may be a worker last did anything */
+    int64_t cost_ms;         /* the CPU time of the last look at the processes */
     bool spinning;           /* the busy processes only wait for each other */
     const char *gpu_trouble; /* why nvidia-smi gives no answer, or NULL */
     bool folders_hang;

@@ -215,8 +215,11 @@ static json_t *explain_stall(json_t *earlier, const json_t *stall)
     bool notable = str_eq(kind, "exception") || str_eq(kind, "signal") || str_eq(kind, "memory") ||
                    str_eq(kind, "volume");
     const char *cause = diagnoser_bare(error);
+    /* The summary may have named the exception, as that of a dead thread. */
+    const char *exception = json_get_str(earlier, "Cause");
+    bool named = !str_empty(exception) && strstr(summary, exception);
     SCOPED(freep)
-    char *text = caused    ? xasprintf("%s; then %s", error, summary)
+    char *text = named ? xstrdup(summary) : caused    ? xasprintf("%s; then %s", error, summary)
                  : notable ? xasprintf("%s; before that: %s", summary, cause)
                            : xstrdup(summary);
     free(TAKE_AND_SET(text, own_secrets_mask(text)));

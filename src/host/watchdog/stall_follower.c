@@ -19,6 +19,10 @@ struct stall_follower {
     enum stall_leader_state state;
     int64_t progress_ms;
     int64_t active_ms;
+    int64_t repeated_ms;
+    int64_t pace_ms;
+    int64_t jobs_pace_ms;
+    int64_t told_repeated_ms;
     int64_t told_progress_ms;
     int64_t told_active_ms;
     int64_t told_ms;
@@ -40,6 +44,7 @@ static void on_news(size_t from, const json_t *body, void *arg)
     int64_t now_ms = clock_now_ms();
     follower->leads_ms[follower->lead_count++ % CLOCK_SAMPLES] =
         MAX(json_get_int(body, "WallMs", 0), 0) - clock_wall_ms();
+    follower->jobs_pace_ms = MAX(json_get_int(body, "PaceMs", 0), 0);
     follower->calls->on_news(now_ms - MAX(json_get_int(body, "ProgressAge", now_ms), 0),
                              follower->arg);
 }
@@ -146,16 +151,26 @@ static void send_signs(struct stall_follower *follower)
     if (TAKE_AND_SET(follower->told_active_ms, follower->active_ms) != follower->active_ms) {
         json_set_int(signs, "ActiveAge", now_ms - follower->active_ms);
     }
+    if (TAKE_AND_SET(follower->told_repeated_ms, follower->repeated_ms) != follower->repeated_ms) {
+        json_set_int(signs, "RepeatedAge", now_ms - follower->repeated_ms);
+    }
     if (json_object_size(signs) > 0) {
+        json_set_int(signs, "PaceMs", follower->pace_ms);
         follower->told_ms = now_ms;
         peer_group_tell_leader(follower->peers, STALL_LEADER_SIGNS, TAKE(signs));
     }
 }
 
-void stall_follower_tick(struct stall_follower *follower, const struct stall_timer *stall)
+void stall_follower_tick(struct stall_follower *follower, struct stall_timer *stall)
 {
-    if (stall_follower_is_heard(follower) &&
-        (follower->urgent || clock_now_ms() - follower->told_ms >= stall_timer_output_ms(stall))) {
+    if (!stall_follower_is_heard(follower)) {
+        stall->told_pace_ms = 0;
+        return;
+    }
+    stall->told_pace_ms = follower->jobs_pace_ms;
+    follower->pace_ms = stall_timer_pace_ms(stall);
+    follower->repeated_ms = stall->repeated_ms;
+    if (follower->urgent || clock_now_ms() - follower->told_ms >= stall_timer_output_ms(stall)) {
         send_signs(follower);
     }
 }

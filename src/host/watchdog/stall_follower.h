@@ -27,7 +27,9 @@ void stall_follower_enter(struct stall_follower *follower, enum stall_leader_sta
 
 /* This host's own signs of life; 0 is none. They are sent by stall_follower_tick, now and then. */
 void stall_follower_note(struct stall_follower *follower, int64_t progress_ms, int64_t active_ms);
-void stall_follower_tick(struct stall_follower *follower, const struct stall_timer *stall);
+
+/* Also passes on the timer's pace and repeated signs, and gives it the pace of the whole job. */
+void stall_follower_tick(struct stall_follower *follower, struct stall_timer *stall);
 
 /* Each does nothing unless the stall leader has asked. `processes` is as in stacks.h, and `empty`
  * says that none is left. `finisher` is as diagnoser_finisher. `note` may be NULL. */

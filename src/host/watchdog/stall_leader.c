@@ -28,6 +28,7 @@ struct member {
     bool empty;    /* by its last survey, it has no process, */
     bool rankless; /* or none that is a rank */
     bool has_finisher;
+    int64_t pace_ms;  /* as stall_timer_pace_ms */
     int64_t finisher; /* a rank of its own that has ended well */
 };
 
@@ -79,7 +80,7 @@ static void send_news(struct stall_leader *leader, int64_t now_ms)
     leader->news_ms = now_ms;
     leader->news_progress_ms = leader->stall.progress_ms;
     peer_group_tell_all(leader->peers, STALL_LEADER_MESSAGES,
-                        json_pack("{sI sI}", "ProgressAge",
+                        json_pack("{sI sI sI}", "PaceMs", (json_int_t)leader->stall.told_pace_ms, "ProgressAge",
                                   (json_int_t)(now_ms - leader->stall.progress_ms), "WallMs",
                                   (json_int_t)clock_wall_ms()));
 }
@@ -251,15 +252,21 @@ static void take_stock(struct stall_leader *leader, int64_t now_ms)
 {
     bool starting = false;
     bool running = false;
+    int64_t pace_ms = 0; /* the job is never silent for longer than its most talkative host */
     for (size_t host = 0; host < peer_group_size(leader->peers); host++) {
         bool present = peer_group_presence(leader->peers, host) == PEER_PRESENT;
         starting |= present && leader->members[host].state < STALL_LEADER_RUNNING;
         running |= present && leader->members[host].state == STALL_LEADER_RUNNING;
+        const struct member *member = &leader->members[host];
+        if (present && member->state == STALL_LEADER_RUNNING && member->pace_ms > 0) {
+            pace_ms = MIN(pace_ms ?: member->pace_ms, member->pace_ms);
+        }
         if (!can_answer(leader, host)) {
             excuse(leader, ROLL_LOOK, host);
             excuse(leader, ROLL_SURVEY, host);
         }
     }
+    leader->stall.told_pace_ms = pace_ms;
     leader->judging = running && !starting && !leader->over;
     if (starting) {
         note_progress(leader, now_ms);
@@ -314,9 +321,10 @@ static void on_state(size_t from, const json_t *body, void *arg)
 
 static void on_signs(size_t from, const json_t *body, void *arg)
 {
-    (void)from;
     struct stall_leader *leader = arg;
     int64_t now_ms = clock_now_ms();
+    leader->members[from].pace_ms = MAX(json_get_int(body, "PaceMs", 0), 0);
+    stall_timer_repeated(&leader->stall, now_ms - MAX(json_get_int(body, "RepeatedAge", now_ms), 0));
     note_progress(leader, now_ms - MAX(json_get_int(body, "ProgressAge", now_ms), 0));
     stall_timer_active(&leader->stall, now_ms - MAX(json_get_int(body, "ActiveAge", now_ms), 0));
 }

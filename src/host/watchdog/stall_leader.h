@@ -10,12 +10,12 @@
 
 /* The topics, from a host to the stall leader and then the other way. Ages are in ms. */
 #define STALL_LEADER_STATE "stall.state"       /* {State, AfterMs, WarnMs, Ends, Completed} */
-#define STALL_LEADER_SIGNS "stall.signs"       /* {ProgressAge?, ActiveAge?} */
+#define STALL_LEADER_SIGNS "stall.signs"       /* {ProgressAge?, ActiveAge?, RepeatedAge?, PaceMs} */
 #define STALL_LEADER_LOOKED "stall.looked"     /* {Round, Spinning, Notes} */
 #define STALL_LEADER_SURVEYED "stall.surveyed" /* {Round, Finisher, Empty, Report} */
 #define STALL_LEADER_PUZZLED "stall.puzzled"   /* {}: this host has seen only an effect */
 
-#define STALL_LEADER_MESSAGES "stall.news"   /* {ProgressAge, WallMs} */
+#define STALL_LEADER_MESSAGES "stall.news"   /* {ProgressAge, WallMs, PaceMs} */
 #define STALL_LEADER_LOOK "stall.look"       /* {Round} */
 #define STALL_LEADER_SURVEY "stall.survey"   /* {Round} */
 #define STALL_LEADER_VERDICT "stall.verdict" /* the report, with only its first group */

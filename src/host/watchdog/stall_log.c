@@ -10,6 +10,7 @@ struct stall_facts stall_log_facts(const struct stall_timer *stall, enum stall_v
     int64_t wall_ms = clock_wall_ms();
     return (struct stall_facts){
         .activity = verdict == STALL_BUSY ? STALL_ACTIVITY_BUSY
+                    : verdict == STALL_REPEATING ? STALL_ACTIVITY_REPEATING
                     : spinning            ? STALL_ACTIVITY_SPINNING
                                           : STALL_ACTIVITY_IDLE,
         .progress_wall_ms = wall_ms - (clock_now_ms() - stall->progress_ms),

@@ -2,22 +2,26 @@
 
 #include "base/str.h"
 #include "host/watchdog/activity_probe.h"
+#include "host/watchdog/dead_threads.h"
 #include "host/watchdog/failure_inputs.h"
 #include "host/watchdog/stack_dump.h"
 #include "host/watchdog/stall_follower.h"
 #include "host/watchdog/stall_log.h"
 #include "observe/stack/stacks.h"
 #include "observe/stack/wait_kind.h"
-#include "observe/stall/output_progress.h"
+#include "observe/stall/signs.h"
 #include "observe/stall/stall_merge.h"
 #include "observe/stall/stall_timer.h"
 #include "sys/abandonable_task.h"
 
 #define SURVEY_TIMEOUT_MS (STACKS_TIMEOUT_MS + 5 * SECOND_MS)
 
+/* While all is well we rest this many times as long as a look at the processes took. */
+enum { CALM_REST_FACTOR = 500, CALM_REST_MAX_MS = 5000 };
+
 enum phase {
     PHASE_WATCHING,
-    PHASE_SENSING,   /* a look at the silent job is under way */
+    PHASE_SENSING,   /* a look at the job is under way */
     PHASE_SURVEYING, /* a stall has been found, and its stacks are being taken */
     PHASE_OVER,      /* the command is being ended, or has ended */
 };
@@ -44,17 +48,20 @@ struct watchdog {
 
     enum phase phase;
     bool preparing;
-    struct output_progress progress;
+    struct signs signs;
+    struct dead_threads dead_threads;
     struct stall_timer stall;
     struct loop_source *ticker;
     int64_t tick_due_ms;
 
     struct activity_probe *probe;
-    int64_t sensed_silence_ms; /* the start of the silence that was last looked at */
+    int64_t scan_cost_ms;
+    int64_t calm_look_ms; /* when the next look is due, if nothing calls for one before */
     bool decisive;             /* the look that is under way can raise the alarm */
     struct stall_facts facts;
     int64_t located_wall_ms;
     struct strv notes;
+    struct strv causes; /* what the summary says of a dead thread */
 
     struct survey *survey;
     struct abandonable_task *survey_task;
@@ -140,6 +147,12 @@ static void give_up(struct watchdog *watchdog, json_t *processes, const json_t *
 static void declare(struct watchdog *watchdog, json_t *processes)
 {
     watchdog->located_wall_ms = clock_wall_ms();
+    strv_done(&watchdog->causes);
+    char *cause = dead_threads_explain(&watchdog->dead_threads, processes, watchdog->stall.signs);
+    if (cause) {
+        strv_add_owned(&watchdog->causes, cause);
+    }
+    watchdog->facts.absences = watchdog->causes.items;
     SCOPED_JSON json_t *report = stall_report(watchdog, processes);
     bool would_end = watchdog->options.policy.action != ON_STALL_WARN && !watchdog->preparing;
     bool ends = stall_timer_declare(&watchdog->stall, would_end);
@@ -175,11 +188,23 @@ static bool judges_alone(const struct watchdog *watchdog)
     return watchdog->preparing || !stall_follower_is_heard(watchdog->follower);
 }
 
-static void note_output(struct watchdog *watchdog)
+static void note_sign(int64_t at_ms, void *arg)
 {
-    if (output_progress_take(&watchdog->progress, clock_wall_ms())) {
-        note_progress(watchdog, clock_now_ms());
-    }
+    struct watchdog *watchdog = arg;
+    stall_timer_count(&watchdog->stall, at_ms);
+    note_progress(watchdog, at_ms);
+}
+
+static void collect_output(struct watchdog *watchdog)
+{
+    signs_collect(&watchdog->signs, clock_now_ms(), clock_wall_ms());
+}
+
+/* Before an alarm, output that has come since the last look gets the benefit of the doubt. */
+static void note_late_output(struct watchdog *watchdog)
+{
+    collect_output(watchdog);
+    signs_trust_pending(&watchdog->signs, &watchdog->stall, note_sign, watchdog);
 }
 
 static void answer_waiters(struct watchdog *watchdog, const json_t *processes, const char *note)
@@ -205,16 +230,17 @@ static void on_survey(void *arg)
     loop_timer_set(watchdog->survey_timer, NEVER_MS);
     answer_waiters(watchdog, processes, note);
     if (watchdog->follower) {
-        note_output(watchdog);
+        note_late_output(watchdog);
+        SCOPED(freep) char *cause = dead_threads_explain(&watchdog->dead_threads, processes, watchdog->stall.signs);
         stall_follower_surveyed(watchdog->follower, processes, !hangs && !watchdog->survey->running,
-                                failure_inputs_finisher(watchdog->reason), note);
+                                failure_inputs_finisher(watchdog->reason), note ?: cause);
         json_decref(TAKE_AND_SET(watchdog->surveyed, json_incref(processes)));
     }
     if (watchdog->phase != PHASE_SURVEYING) {
         return;
     }
     watchdog->phase = PHASE_WATCHING;
-    note_output(watchdog);
+    note_late_output(watchdog);
     if (note) {
         strv_add(&watchdog->notes, note);
     }
@@ -268,11 +294,24 @@ static void on_reading(const struct activity_probe_reading *reading, void *arg)
         return;
     }
     watchdog->phase = PHASE_WATCHING;
-    note_progress(watchdog, reading->wrote_ms);
-    note_output(watchdog);
-    stall_timer_active(&watchdog->stall, reading->active_ms);
+    int64_t rest_ms = MIN(CALM_REST_FACTOR * (watchdog->scan_cost_ms + reading->cost_ms), CALM_REST_MAX_MS);
+    watchdog->calm_look_ms = reading->asked_ms + MIN(rest_ms, stall_timer_calm_ms(&watchdog->stall) / 2);
+    const struct signs_authors authors = {
+        .known_ms = reading->asked_ms,
+        .active_ms = reading->active_ms,
+        .moved_ms = reading->moved_ms,
+        .computed_ms = reading->computed_ms,
+        .helper_wrote_ms = reading->helper_wrote_ms,
+        .doubtful_ms = reading->doubtful_ms,
+    };
+    signs_add_files(&watchdog->signs, reading->wrote_ms);
+    signs_credit(&watchdog->signs, &authors, &watchdog->stall, note_sign, watchdog);
+    if (watchdog->decisive) {
+        note_late_output(watchdog);
+    }
     enum stall_verdict verdict = stall_timer_judge(&watchdog->stall, reading->asked_ms);
     stall_follower_note(watchdog->follower, 0, reading->active_ms);
+    stall_follower_tick(watchdog->follower, &watchdog->stall);
     if (watchdog->decisive) {
         record_notes(watchdog, reading);
     }
@@ -287,22 +326,34 @@ static void on_reading(const struct activity_probe_reading *reading, void *arg)
     }
 }
 
-/* In a stall that has been told, only the folders can show anything new. */
+static bool is_calm(const struct watchdog *watchdog, int64_t now_ms)
+{
+    return now_ms - watchdog->stall.progress_ms < stall_timer_calm_ms(&watchdog->stall);
+}
+
+static bool is_told(const struct watchdog *watchdog)
+{
+    return (watchdog->stall.declared || watchdog->accused) && !watchdog->look_is_asked;
+}
+
 static void begin_look(struct watchdog *watchdog, int64_t now_ms)
 {
     const struct stall_timer *stall = &watchdog->stall;
     struct activity_probe_request request = {
         .spread = watchdog->follower != NULL,
-        .first = watchdog->sensed_silence_ms != stall->progress_ms,
+        .calm = is_calm(watchdog, now_ms),
+        .crashed = dead_threads_has_crash(&watchdog->dead_threads),
         .spacing_ms = stall_timer_calm_ms(stall) / 2,
     };
-    if (watchdog->look_is_asked || !(stall->declared || watchdog->accused)) {
+    int64_t began_cpu_ms = clock_thread_cpu_ms();
+    /* In a stall that has been told, only new output or files can show anything new. */
+    if (!is_told(watchdog) || signs_are_pending(&watchdog->signs)) {
         bool running = scan(watchdog, &request.tree, &request.contained);
         bool overdue =
             running && judges_alone(watchdog) && stall_timer_judge(stall, now_ms) != STALL_NONE;
-        request.decisive = !request.first && (overdue || watchdog->look_is_asked);
+        request.decisive = !is_told(watchdog) && (overdue || watchdog->look_is_asked);
     }
-    watchdog->sensed_silence_ms = stall->progress_ms;
+    watchdog->scan_cost_ms = clock_thread_cpu_ms() - began_cpu_ms;
     watchdog->decisive = request.decisive;
     watchdog->phase = PHASE_SENSING;
     activity_probe_look(watchdog->probe, &request);
@@ -328,11 +379,6 @@ void watchdog_script_started(struct watchdog *watchdog)
         note_progress(watchdog, now_ms);
         set_limits(watchdog, now_ms);
     }
-}
-
-static bool is_calm(const struct watchdog *watchdog, int64_t now_ms)
-{
-    return now_ms - watchdog->stall.progress_ms < stall_timer_calm_ms(&watchdog->stall);
 }
 
 /* Where there is no silence to look into, the answer is the signs of life alone. */
@@ -387,10 +433,10 @@ static void on_tick(void *arg)
     }
     int64_t now_ms = clock_now_ms();
     stall_timer_excuse_if_late(&watchdog->stall, watchdog->tick_due_ms, now_ms);
-    note_output(watchdog);
+    collect_output(watchdog);
     stall_follower_tick(watchdog->follower, &watchdog->stall);
     answer_if_needless(watchdog, now_ms);
-    if (watchdog->phase == PHASE_WATCHING && !is_calm(watchdog, now_ms)) {
+    if (watchdog->phase == PHASE_WATCHING && (!is_calm(watchdog, now_ms) || now_ms >= watchdog->calm_look_ms)) {
         begin_look(watchdog, now_ms);
     }
     int64_t tick_ms =
@@ -409,6 +455,7 @@ struct watchdog *watchdog_start(struct loop *loop, struct supervisor *supervisor
     watchdog->options = *options;
     watchdog->host = xstrdup(options->host);
     strv_extend(&watchdog->code_dirs, options->code_dirs);
+    watchdog->dead_threads.code_dirs = watchdog->code_dirs.items;
     watchdog->loop = loop;
     watchdog->supervisor = supervisor;
     watchdog->reason = failure_inputs_new(loop, options);
@@ -455,6 +502,9 @@ void watchdog_free(struct watchdog *watchdog)
     loop_source_free(watchdog->survey_timer);
     abandonable_task_free(watchdog->survey_task);
     strv_done(&watchdog->notes);
+    strv_done(&watchdog->causes);
+    signs_done(&watchdog->signs);
+    dead_threads_done(&watchdog->dead_threads);
     activity_probe_free(watchdog->probe);
     loop_source_free(watchdog->ticker);
     failure_inputs_free(watchdog->reason);
@@ -467,7 +517,8 @@ void watchdog_free(struct watchdog *watchdog)
 void watchdog_output(struct watchdog *watchdog, int fd, const char *data, size_t len)
 {
     if (!watchdog_gave_up(watchdog)) {
-        output_progress_add(&watchdog->progress, fd, data, len, clock_wall_ms());
+        signs_add_output(&watchdog->signs, fd, data, len, clock_now_ms(), clock_wall_ms());
+        dead_threads_add(&watchdog->dead_threads, fd, data, len, watchdog->stall.signs);
         failure_inputs_output(watchdog->reason, fd, data, len);
     } else if (watchdog->dump && fd == 2) {
         stack_dump_output(watchdog->dump, data, len);

@@ -15,6 +15,7 @@
 #include "base/units.h"
 #include "formats/logfile.h"
 #include "host/attempt/accelerators.h"
+#include "job/keeper/agent_watch.h"
 #include "job/keeper/monitor.h"
 #include "job/keeper/policy.h"
 #include "job/queue/queue.h"
@@ -26,6 +27,9 @@
 
 /* A host that is only cut off notices that too, and says so within this time. */
 #define FROZEN_AFTER_MS (10 * SECOND_MS)
+
+/* `stop --now` waits no longer than this for an agent that does not run. */
+#define KILL_PATIENCE_MS (3 * PULSE_EVERY_MS)
 
 /* For the back end to find out what has become of an attempt. */
 #define TAKEOVER_MS (30 * SECOND_MS)
@@ -42,6 +46,8 @@ struct keeper {
     struct policy policy;
     struct loop *loop;
     struct loop_source *ticker;
+    struct loop_source *pulse;
+    int64_t killed_ms; /* when a stop with no grace time was first asked for, or 0 */
     struct logfile_writer *log;
     const struct backend *backend;
     int64_t unsure_until_ms; /* of whether the attempt that it has taken over still runs */
@@ -53,6 +59,8 @@ struct keeper {
     /* The current attempt. */
     struct backend_run *run;
     struct event_reader events;
+    struct agent_watch agents;
+    bool stopped_by_force; /* a stop has ended an agent that did not run */
     struct outcome outcome; /* once its hosts are gone */
     int64_t last_commit_ms; /* before it */
     bool *orphaned;         /* by host: its agent has left unstored work without a word */
@@ -105,6 +113,7 @@ static void on_gone(size_t index, const char *how, void *arg)
     const struct merge_hosts_host *host = &keeper->events.merged.hosts[index];
     SCOPED(freep)
     char *silence =
+        keeper->stopped_by_force ? xasprintf("the agent of %s was frozen", keeper->job.spec->hosts.items[index]) :
         xasprintf("the agent of %s was silent for %s", keeper->job.spec->hosts.items[index],
                   units_time(keeper->policy.silence_ms).text);
     event_reader_gone(&keeper->events, index, host->destroyed ? silence : how);
@@ -121,6 +130,7 @@ static void end(struct keeper *keeper, enum job_status status, const char *secon
 {
     monitor_conclude(keeper->monitor, status == JOB_COMPLETED);
     SCOPED(freep) char *masked = own_secrets_mask(message);
+    state_take_field(&keeper->job.state, FIELD_FROZEN, NULL);
     state_end(&keeper->job.state, status, secondary, masked, clock_wall_ms());
     keeper->changed = true;
     loop_quit(keeper->loop);
@@ -147,6 +157,9 @@ static void take_end(struct keeper *keeper, enum backend_end how, const char *wh
             cut_short || !keeper->events.merged.first_wall_ms ? OUTCOME_STOPPED : outcome->kind;
     } else if (how == BACKEND_PREEMPTED && (cut_short || !keeper->events.merged.first_wall_ms)) {
         outcome->kind = OUTCOME_INTERRUPTED;
+    }
+    if (keeper->stopped_by_force && outcome->kind == OUTCOME_LOST) {
+        outcome->kind = OUTCOME_STOPPED;
     }
     if (outcome->kind < OUTCOME_FAILED) {
         free(TAKE(outcome->reason));
@@ -198,6 +211,7 @@ static void start_agents(struct keeper *keeper, enum agent_mode mode)
     } else {
         event_reader_done(&keeper->events);
         event_reader_init(&keeper->events, job);
+        agent_watch_done(&keeper->agents);
         keeper->last_commit_ms = last_commit_ms(keeper);
         /* The attempt's number is saved first: it is how others find the attempt's files. */
         started = save(keeper, &err) &&
@@ -222,6 +236,21 @@ static void destroy_frozen_agents(struct keeper *keeper)
     int64_t idle_timeout_ms = MIN(spec->host_timeout_ms, FROZEN_AFTER_MS);
     for (size_t i = 0; i < spec->hosts.len; i++) {
         if (merge_hosts_is_frozen(&keeper->events.merged, i, idle_timeout_ms, clock_now_ms())) {
+            destroy_agent(keeper, i);
+        }
+    }
+}
+
+/* A stop is a command, which a frozen agent never reads. What it leaves is salvaged. */
+static void stop_frozen_agents(struct keeper *keeper)
+{
+    bool is_urgent = keeper->killed_ms && clock_now_ms() - keeper->killed_ms >= PULSE_EVERY_MS;
+    int64_t patience_ms = is_urgent ? KILL_PATIENCE_MS : PULSE_FROZEN_MS;
+    for (size_t i = 0; keeper->policy.stop != STOP_NONE && i < keeper->job.spec->hosts.len; i++) {
+        if (agent_watch_silence_ms(&keeper->agents, i) >= patience_ms &&
+            !keeper->events.merged.hosts[i].destroyed) {
+            log_info("ending the frozen agent of %s by force", keeper->job.spec->hosts.items[i]);
+            keeper->stopped_by_force = true;
             destroy_agent(keeper, i);
         }
     }
@@ -305,7 +334,7 @@ static void act(struct keeper *keeper, enum policy_action action)
         break;
     case POLICY_SALVAGE:
         log_warning("%s; storing what the script left",
-                    keeper->outcome.reason ?: "an agent has died");
+                    keeper->outcome.reason ?: keeper->stopped_by_force ? "an agent was frozen" : "an agent has died");
         start_agents(keeper, AGENT_SALVAGE);
         break;
     case POLICY_RETRY:
@@ -393,7 +422,9 @@ static void on_tick(void *arg)
     struct error retried;
     if (keeper->run) {
         read_events(keeper);
+        keeper->changed |= agent_watch_look(&keeper->agents, &keeper->events, clock_now_ms());
         destroy_frozen_agents(keeper);
+        stop_frozen_agents(keeper);
         if (keeper->backend->detached) {
             policy_count_time(&keeper->policy, attempt_ms(keeper), clock_now_ms());
         }
@@ -405,6 +436,12 @@ static void on_tick(void *arg)
         save(keeper, &retried);
         loop_timer_set(keeper->ticker, event_reader_tick_ms(&keeper->events));
     }
+}
+
+static void beat(void *arg)
+{
+    keeper_pulse_beat();
+    loop_timer_set(((struct keeper *)arg)->pulse, PULSE_EVERY_MS);
 }
 
 static void on_terminate(void *arg)
@@ -437,6 +474,9 @@ static void on_control(void *arg)
     if (read(KEEPER_CONTROL_FD, &command, 1) != 1) {
         return;
     }
+    if (command == COMMAND_KILL && !keeper->killed_ms) {
+        keeper->killed_ms = clock_now_ms();
+    }
     if (command == COMMAND_STOP || command == COMMAND_KILL) {
         on_terminate(keeper);
     }
@@ -462,6 +502,7 @@ static bool record_end(struct keeper *keeper, struct error *err)
             return error_wrap(err, "record that the job is %s",
                               state_status_name(keeper->job.state.status));
         }
+        keeper_pulse_beat();
         clock_sleep_ms(LAST_WRITE_PAUSE_MS);
     }
     return true;
@@ -473,6 +514,7 @@ static void keeper_done(struct keeper *keeper)
     queue_leave(&keeper->place);
     outcome_done(&keeper->outcome);
     event_reader_done(&keeper->events);
+    agent_watch_done(&keeper->agents);
     free(keeper->orphaned);
     logfile_writer_free(keeper->log);
     loop_free(keeper->loop);
@@ -493,6 +535,8 @@ bool keeper_main(const char *name, struct error *err)
     loop_on_signal(keeper.loop, SIGUSR1, on_interruption, &keeper);
     loop_on_readable(keeper.loop, KEEPER_CONTROL_FD, on_control, &keeper);
     keeper.ticker = loop_timer(keeper.loop, on_tick, &keeper);
+    keeper.pulse = loop_timer(keeper.loop, beat, &keeper);
+    beat(&keeper);
     if (!db_open(&keeper.db, err) || !job_load(&keeper.job, keeper.db, name, err)) {
         return false;
     }
@@ -530,6 +574,7 @@ bool keeper_main(const char *name, struct error *err)
     }
     /* A slow webhook must hold up neither the next job nor this one's removal. */
     queue_leave(&keeper.place);
+    loop_source_free(keeper.pulse);
     close(KEEPER_LOCK_FD);
     monitor_tell_end(keeper.monitor);
     return true;

@@ -51,6 +51,16 @@ static void find_stall(const struct finder *finder)
     }
 }
 
+static void find_frozen(const struct finder *finder)
+{
+    const json_t *frozen = json_object_get(finder->job->state.fields, FIELD_FROZEN);
+    int64_t since_ms = json_get_int(frozen, "SinceMs", 0);
+    if (since_ms && since_ms != json_get_int(finder->told, "FrozenSinceMs", 0)) {
+        json_set_int(finder->told, "FrozenSinceMs", since_ms);
+        add(finder, "Frozen", json_get_str(frozen, "Summary") ?: "Frozen");
+    }
+}
+
 static void find_lag(const struct finder *finder)
 {
     SCOPED_JSON json_t *mirror = describe_mirror(&finder->job->state, finder->wall_ms);
@@ -101,6 +111,7 @@ json_t *notifications_due(const struct job *job, json_t *told, int64_t wall_ms)
 {
     const struct finder finder = {job, told, wall_ms, json_array()};
     find_stall(&finder);
+    find_frozen(&finder);
     find_rules(&finder);
     if (state_has_ended(&job->state)) {
         find_end(&finder);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -123,6 +124,17 @@ static void start_late_notifier(const struct job *job)
     }
 }
 
+/* A frozen keeper cannot say so itself, so each reader adds that to its own copy of the state. */
+static void note_frozen_keeper(struct job *job)
+{
+    struct keeper_pulse pulse = keeper_pulse_read(job->dir);
+    if (pulse.silent_ms >= PULSE_FROZEN_MS) {
+        SCOPED(freep) char *summary = keeper_pulse_complaint(pulse);
+        json_object_set_new(job->state.fields, FIELD_FROZEN, json_pack("{ss}", "Summary", summary));
+        state_enter(&job->state, state_current(&job->state)->status, summary, 0);
+    }
+}
+
 bool job_refresh(struct job *job, struct error *err)
 {
     /* The lock is looked at first: a keeper that has let go of it has written all it ever will. */
@@ -138,6 +150,9 @@ bool job_refresh(struct job *job, struct error *err)
         if (!(goes_on ? revive_keeper(job, err) : end_without_keeper(job, err))) {
             return false;
         }
+    }
+    if (kept && !state_has_ended(&job->state)) {
+        note_frozen_keeper(job);
     }
     start_late_notifier(job);
     return true;
@@ -164,10 +179,27 @@ void job_done(struct job *job)
 
 bool job_send(const struct job *job, enum command command, struct error *err)
 {
+    pid_t keeper = keeper_pulse_read(job->dir).pid;
+    if (keeper && (command == COMMAND_STOP || command == COMMAND_KILL)) {
+        kill(keeper, SIGCONT); /* one that a signal has stopped would never read the command */
+    }
     SCOPED(freep) char *path = path_join(job->dir, LAYOUT_CONTROL);
     SCOPED(fd_close) int fd = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
     return (fd >= 0 && write(fd, &(char){(char)command}, 1) == 1) || errno == ENXIO ||
            errno == EPIPE || error_errno(err, errno, "reach the keeper of %s", job->spec->name);
+}
+
+bool job_kill_frozen_keeper(const struct job *job)
+{
+    int64_t deadline_ms = clock_now_ms() + 3 * PULSE_EVERY_MS;
+    struct keeper_pulse pulse;
+    while ((pulse = keeper_pulse_read(job->dir)).silent_ms >= PULSE_FROZEN_MS) {
+        if (clock_now_ms() >= deadline_ms) {
+            return kill(pulse.pid, SIGKILL) == 0;
+        }
+        clock_sleep_ms(POLL_MS);
+    }
+    return false;
 }
 
 bool job_stacks(const struct job *job, json_t **ret_report, struct error *err)

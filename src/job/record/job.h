@@ -27,6 +27,10 @@ bool job_dir(const char *name, char **ret_dir, struct error *err);
 /* Passes a command to the keeper. That the job has ended meanwhile is no error. */
 bool job_send(const struct job *job, enum command command, struct error *err);
 
+/* Call it after a stop, which wakes a keeper that a signal has stopped. If the keeper is frozen
+ * still a few seconds later, as under a debugger, kills it and returns true. */
+bool job_kill_frozen_keeper(const struct job *job);
+
 /* Asks the agent where the job's processes are, and waits for the answer. */
 bool job_stacks(const struct job *job, json_t **ret_report, struct error *err);
 

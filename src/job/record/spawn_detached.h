@@ -2,9 +2,10 @@
 #pragma once
 
 #include "base/error.h"
+#include "spec/keeper_pulse.h"
 
-/* The descriptors that a keeper inherits. */
-enum { KEEPER_LOCK_FD = 3, KEEPER_CONTROL_FD = 4 };
+/* A keeper inherits this descriptor, and KEEPER_LOCK_FD. */
+enum { KEEPER_CONTROL_FD = 4 };
 
 /* Makes the FIFO if need be. It takes commands from now on, for as long as it is open. */
 bool spawn_detached_open_control(const char *job_dir, int *ret_fd, struct error *err);

@@ -9,6 +9,8 @@
 #include "spec/layout.h"
 #include "spec/request.h"
 
+#define NOTABLE_LAG_MS (30 * SECOND_MS)
+
 static void mask_in_place(const struct secrets *secrets, char **text)
 {
     free(TAKE_AND_SET(*text, secrets_mask(secrets, *text)));
@@ -109,6 +111,17 @@ json_t *describe_mirror(const struct state *state, int64_t wall_ms)
                      seconds(json_get_int(reading, "LastCommitMs", 0)), "PendingBytes",
                      (json_int_t)json_get_int(reading, "PendingBytes", 0), "LagSeconds",
                      (double)lag_ms / SECOND_MS, "LastError", str_empty(error) ? NULL : error);
+}
+
+json_t *describe_troubles(const struct state *state, int64_t wall_ms)
+{
+    SCOPED_JSON json_t *mirror = describe_mirror(state, wall_ms);
+    int64_t lag_ms = json_get_ms(mirror, "LagSeconds");
+    bool runs = !state_has_ended(state);
+    bool lags = runs && (json_get_str(mirror, "LastError") || lag_ms >= NOTABLE_LAG_MS);
+    return json_pack("{sb sb sb sI}", "Stalled", runs && json_object_get(state->fields, FIELD_STALL),
+                     "Frozen", runs && json_object_get(state->fields, FIELD_FROZEN), "NaN",
+                     describe_is_nan(state), "LagSeconds", (json_int_t)(lags ? lag_ms / SECOND_MS : 0));
 }
 
 static json_t *final_metrics(const struct state *state)

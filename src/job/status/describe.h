@@ -10,6 +10,10 @@ void describe_hide_secrets(struct job *job);
 /* An entry of ListTrainingJobs. */
 json_t *describe_summary(const struct job *job);
 
+/* What a list of jobs must not hide: {Stalled, Frozen, NaN, LagSeconds}. The first two hold only
+ * while the job runs. The lag is 0 unless the store fails, or it is longer than an upload's. */
+json_t *describe_troubles(const struct state *state, int64_t wall_ms);
+
 /* The answer to DescribeTrainingJob, and what Spotter adds under "Spotter". */
 json_t *describe_job(const struct job *job, int64_t wall_ms);
 

@@ -59,15 +59,50 @@ bool wait_kind_in_mpi_unseen(const json_t *process)
            str_eq(json_get_str(process, "Kernel"), "running");
 }
 
-bool wait_kind_for_ranks(const json_t *process, bool gpus_spin)
+static bool is_in(const json_t *thread, const char *file, const char *function)
 {
-    bool gpu_is_waiting = gpus_spin && json_object_get(process, "Rank");
+    size_t i;
+    const json_t *frame;
+    json_array_foreach(json_object_get(thread, "Frames"), i, frame) {
+        if (strstr(json_get_str(frame, "File") ?: "", file) &&
+            (!function || str_eq(json_get_str(frame, "Function"), function))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool wait_kind_at_exit(const json_t *thread)
+{
+    return is_in(thread, "/threading.py", "_shutdown");
+}
+
+bool wait_kind_for_an_end(const json_t *thread)
+{
+    static const struct {
+        const char *file;
+        const char *function;
+    } waits[] = {
+        {"/threading.py", "join"},      {"/queue.py", "join"},        {"/multiprocessing/", "join"},
+        {"/multiprocessing/pool.py", NULL}, {"/concurrent/futures/", NULL}, {"/subprocess.py", NULL},
+        {"/joblib/parallel.py", NULL},  {"/asyncio/base_events.py", "_run_once"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(waits); i++) {
+        if (is_in(thread, waits[i].file, waits[i].function)) {
+            return true;
+        }
+    }
+    return wait_kind_at_exit(thread);
+}
+
+bool wait_kind_for_ranks(const json_t *process)
+{
     bool any = false;
     size_t i;
     const json_t *thread;
     json_array_foreach(json_object_get(process, "Threads"), i, thread) {
         enum wait_kind kind = wait_kind_of_thread(process, thread);
-        if (kind == WAIT_RANKS || (kind == WAIT_GPU && gpu_is_waiting)) {
+        if (kind == WAIT_RANKS) {
             any = true;
         } else if (kind != WAIT_THREAD && json_get_bool(thread, "Running")) {
             return false;

@@ -18,6 +18,11 @@ enum wait_kind wait_kind_of_thread(const json_t *process, const json_t *thread);
 /* Whether a process of which no frames are known may be spinning in MPI. */
 bool wait_kind_in_mpi_unseen(const json_t *process);
 
-/* Whether all that a busy process does is spin until other ranks come. `gpus_spin` says that the
- * GPUs look as they do in an NCCL wait. */
-bool wait_kind_for_ranks(const json_t *process, bool gpus_spin);
+/* Whether the thread waits for a thread, a future or a child to finish, and not for its output. */
+bool wait_kind_for_an_end(const json_t *thread);
+
+/* Whether it is a main thread that has left the script, and waits for the other threads. */
+bool wait_kind_at_exit(const json_t *thread);
+
+/* Whether all that a busy process does is spin until other ranks come. */
+bool wait_kind_for_ranks(const json_t *process);

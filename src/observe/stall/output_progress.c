@@ -1,5 +1,6 @@
 #include "observe/stall/output_progress.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -135,6 +136,44 @@ static bool has_moved(struct output_progress *progress, struct digest digest)
     return moved;
 }
 
+static bool has_word(const char *line, const char *const *words)
+{
+    for (; *words; words++) {
+        for (const char *at = line; (at = strcasestr(at, *words)); at++) {
+            if (at == line || !isalpha((unsigned char)at[-1])) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* A loop that retries looks to the kernel just like a light one that trains, so words must tell. */
+static bool tells_of_waiting(const char *line)
+{
+    static const char *const waiting[] = {
+        "retry",     "attempt",     "trying",      "try again", "waiting",   "waited",
+        "reconnect", "refused",     "timed out",   "not ready", "not yet",   "polling",
+        "sleeping",  "unreachable", "unavailable", "backing off", "heartbeat", "still alive",
+        NULL,
+    };
+    static const char *const training[] = {"loss", "step", "epoch", "iter", "reward", "score", NULL};
+    return has_word(line, waiting) && !has_word(line, training);
+}
+
+/* Leaves out each word that has a digit in it, such as a count, an address or an id. */
+static uint64_t digest_words(const char *line)
+{
+    uint64_t hash = ~HASH_START;
+    for (size_t len; *line; line += len + (line[len] != '\0')) {
+        len = strcspn(line, " ");
+        for (size_t i = 0; i < len && strcspn(line, "0123456789") >= len; i++) {
+            hash = mix(hash, line[i]);
+        }
+    }
+    return hash;
+}
+
 static void judge(struct output_progress *progress, struct output_progress_stream *stream,
                   bool redrawn, int64_t wall_ms)
 {
@@ -147,8 +186,15 @@ static void judge(struct output_progress *progress, struct output_progress_strea
     if (!stream->ignored) {
         /* Without a digit it is a spinner, which turns whatever the job does. */
         bool bar = digest.timed_bar || (redrawn && strpbrk(stream->line, "0123456789"));
-        progress->found |= bar && has_moved(progress, digest);
-        progress->found |= is_new_line(progress, digest.text);
+        bool moved = bar && has_moved(progress, digest);
+        bool is_new = is_new_line(progress, digest.text) || moved;
+        if (is_new && tells_of_waiting(stream->line) &&
+            !is_new_line(progress, digest_words(stream->line))) {
+            progress->retries++;
+        } else if (is_new) {
+            progress->found = true;
+            progress->news++;
+        }
     }
 }
 

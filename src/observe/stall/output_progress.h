@@ -1,7 +1,8 @@
 /* output_progress: tells whether a job's output says anything new. Pure.
  *
  * A line is new unless it is among the recent ones, leaving timestamps aside. A progress bar is new
- * whenever it differs from its own last drawing, so one that starts over still advances. */
+ * whenever it differs from its own last drawing, so one that starts over still advances. A line
+ * that tells of waiting or trying again is not made new by its numbers. */
 #pragma once
 
 #include <stdbool.h>
@@ -35,6 +36,8 @@ struct output_progress {
         uint64_t drawing;
     } bars[OUTPUT_PROGRESS_BARS];
     bool found;
+    uint64_t news;    /* counts what was new */
+    uint64_t retries; /* counts the lines of waiting in which only a number was new */
     size_t spent_bytes;
 };
 

@@ -10,13 +10,13 @@
  *   Notes       [text]: what could not be seen, and why
  * and for a stall also
  *   Summary     "Stalled: no progress for 5m (train.py:88 in forward_hook)"
- *   Activity    "idle", "spinning" or "busy"
+ *   Activity    "idle", "spinning", "busy" or "repeating"
  *   LastProgressTime, DetectedTime, LimitSeconds */
 #pragma once
 
 #include "base/json.h"
 
-enum stall_activity { STALL_ACTIVITY_IDLE, STALL_ACTIVITY_SPINNING, STALL_ACTIVITY_BUSY };
+enum stall_activity { STALL_ACTIVITY_IDLE, STALL_ACTIVITY_SPINNING, STALL_ACTIVITY_BUSY, STALL_ACTIVITY_REPEATING };
 
 struct stall_facts {
     enum stall_activity activity;
@@ -25,7 +25,7 @@ struct stall_facts {
     int64_t limit_ms;
     bool preparing;        /* the script has not started */
     const char *host;      /* NULL unless the job has several, and its processes do not say which */
-    char *const *absences; /* what is to be said of other hosts; NULL-terminated, or NULL */
+    char *const *absences; /* what else the summary is to say; NULL-terminated, or NULL */
 };
 
 /* `processes` is an array as in stacks.h. `code_dirs` is as in frame.h. */

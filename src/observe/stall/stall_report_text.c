@@ -73,7 +73,7 @@ static void set_seconds(json_t *report, const char *key, int64_t ms)
 
 void stall_report_declare(json_t *report, const struct stall_facts *facts)
 {
-    static const char *const activities[] = {"idle", "spinning", "busy"};
+    static const char *const activities[] = {"idle", "spinning", "busy", "repeating"};
     int64_t silence_ms = facts->detected_wall_ms - facts->progress_wall_ms;
     int64_t unit_ms = silence_ms >= 5 * MINUTE_MS ? MINUTE_MS
                       : silence_ms >= SECOND_MS   ? SECOND_MS
@@ -178,7 +178,8 @@ void stall_report_lines(const json_t *report, struct strv *out)
     const char *activity = json_get_str(report, "Activity");
     if (activity) {
         add_line(out, "the processes are %s",
-                 str_eq(activity, "spinning") ? "spinning in a wait for each other" : activity);
+                 str_eq(activity, "spinning") ? "spinning in a wait"
+: str_eq(activity, "repeating") ? "idle, apart from retries or heartbeats" : activity);
     }
     size_t i;
     const json_t *item;

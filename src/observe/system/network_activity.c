@@ -16,12 +16,20 @@
 /* Columns of /proc/net/dev, counted from the interface's name. */
 enum { DEV_RECEIVED = 1, DEV_SENT = 9 };
 
-static int64_t *add_total(struct map *totals, const char *name)
+struct total {
+    pid_t pid;
+    struct network_bytes bytes;
+};
+
+static struct network_bytes *add_total(struct map *totals, const char *name, pid_t pid)
 {
-    if (!map_has(totals, name)) {
-        map_put(totals, name, xcalloc(1, sizeof(int64_t)));
+    struct total *total = map_get(totals, name);
+    if (!total) {
+        total = xmalloc(sizeof(*total));
+        *total = (struct total){.pid = pid};
+        map_put(totals, name, total);
     }
-    return map_get(totals, name);
+    return &total->bytes;
 }
 
 static void add_sockets(struct map *totals, pid_t pid)
@@ -32,23 +40,23 @@ static void add_sockets(struct map *totals, pid_t pid)
         SCOPED(freep) char *file = xasprintf("fd/%s", *fd);
         SCOPED(freep) char *target = procfs_link(pid, file);
         if (target && str_starts(target, "socket:")) {
-            add_total(totals, target);
+            add_total(totals, target, pid);
         }
     }
 }
 
-static int64_t interface_bytes(pid_t pid)
+static struct network_bytes interface_bytes(pid_t pid)
 {
     SCOPED(buf_done) struct buf text = {0};
     SCOPED(strv_done) struct strv lines = {0};
     strv_split(&lines, procfs_read(pid, "net/dev", &text), "\n");
-    int64_t bytes = 0;
+    struct network_bytes bytes = {0};
     VEC_EACH(line, &lines) {
         SCOPED(strv_done) struct strv columns = {0};
         strv_split(&columns, *line, ": ");
         if (columns.len > DEV_SENT && !str_eq(columns.items[0], "lo")) {
-            bytes += strtoll(columns.items[DEV_RECEIVED], NULL, 10) +
-                     strtoll(columns.items[DEV_SENT], NULL, 10);
+            bytes.received += strtoll(columns.items[DEV_RECEIVED], NULL, 10);
+            bytes.sent += strtoll(columns.items[DEV_SENT], NULL, 10);
         }
     }
     return bytes;
@@ -70,13 +78,13 @@ static char *name_end(const struct inet_diag_msg *socket, bool near)
 
 /* Between the job's own processes, polling makes steady traffic, and real work shows as CPU use. */
 static void drop_if_internal(struct census *census, const struct inet_diag_msg *socket,
-                             int64_t *total)
+                             struct network_bytes *total)
 {
     SCOPED(freep) char *near = name_end(socket, true);
     SCOPED(freep) char *far = name_end(socket, false);
-    int64_t *other = map_get(&census->ends, far);
+    struct network_bytes *other = map_get(&census->ends, far);
     if (other) {
-        *other = *total = 0;
+        *other = *total = (struct network_bytes){0};
     }
     map_put(&census->ends, near, total);
 }
@@ -85,15 +93,16 @@ static void note_socket(struct census *census, const struct nlmsghdr *message)
 {
     const struct inet_diag_msg *socket = NLMSG_DATA(message);
     SCOPED(freep) char *name = xasprintf("socket:[%u]", socket->idiag_inode);
-    int64_t *total = map_get(&census->totals, name);
+    struct total *total = map_get(&census->totals, name);
     size_t at = NLMSG_SPACE(sizeof(*socket));
     while (total && at + sizeof(struct rtattr) <= message->nlmsg_len) {
         const struct rtattr *item = (const void *)((const char *)message + at);
         if (item->rta_type == INET_DIAG_INFO) {
             struct tcp_info info = {0}; /* an older kernel's is shorter */
             memcpy(&info, RTA_DATA(item), MIN(sizeof(info), item->rta_len - sizeof(*item)));
-            *total = (int64_t)(info.tcpi_bytes_received + info.tcpi_bytes_acked);
-            drop_if_internal(census, socket, total);
+            total->bytes = (struct network_bytes){(int64_t)info.tcpi_bytes_received,
+                                                  (int64_t)info.tcpi_bytes_acked};
+            drop_if_internal(census, socket, &total->bytes);
         }
         at += RTA_ALIGN(MAX(item->rta_len, sizeof(*item)));
     }
@@ -123,7 +132,7 @@ static void ask_kernel(struct census *census, uint8_t family)
     }
 }
 
-int64_t network_activity_sample(struct network_activity *traffic, const struct proctree *tree)
+void network_activity_sample(struct network_activity *traffic, const struct proctree *tree)
 {
     struct census census = {0};
     SCOPED(freep) char *ours = procfs_link(getpid(), "ns/net");
@@ -132,25 +141,36 @@ int64_t network_activity_sample(struct network_activity *traffic, const struct p
         if (!theirs || str_eq(theirs, ours)) {
             add_sockets(&census.totals, node->pid);
         } else if (!map_has(&census.totals, theirs)) {
-            *add_total(&census.totals, theirs) = interface_bytes(node->pid);
+            *add_total(&census.totals, theirs, node->pid) = interface_bytes(node->pid);
         }
     }
     if (census.totals.len > 0) {
         ask_kernel(&census, AF_INET);
         ask_kernel(&census, AF_INET6);
     }
-    int64_t bytes = 0;
+    struct map changes = {0};
     MAP_EACH(entry, &census.totals) {
-        const int64_t *before = map_get(&traffic->totals, entry->key);
-        bytes += MAX(*(int64_t *)entry->value - (before ? *before : 0), 0);
+        const struct total *now = entry->value;
+        const struct total *before = map_get(&traffic->totals, entry->key) ?: &(struct total){0};
+        SCOPED(freep) char *key = xasprintf("%d", now->pid);
+        struct network_bytes *change = add_total(&changes, key, now->pid);
+        change->received += MAX(now->bytes.received - before->bytes.received, 0);
+        change->sent += MAX(now->bytes.sent - before->bytes.sent, 0);
     }
     network_activity_done(traffic);
-    traffic->totals = census.totals;
+    *traffic = (struct network_activity){census.totals, changes};
     map_done(&census.ends);
-    return bytes;
+}
+
+struct network_bytes network_activity_of(const struct network_activity *traffic, pid_t pid)
+{
+    SCOPED(freep) char *key = xasprintf("%d", pid);
+    const struct total *change = map_get(&traffic->changes, key);
+    return change ? change->bytes : (struct network_bytes){0};
 }
 
 void network_activity_done(struct network_activity *traffic)
 {
     map_done_with(&traffic->totals, free);
+    map_done_with(&traffic->changes, free);
 }

@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/units.h"
+#include "base/path.h"
+#include "base/str.h"
 #include "sys/procfs.h"
 
 enum {
@@ -18,24 +19,10 @@ enum {
     ROUNDING_TICKS = 2,
 };
 
-#define DEVICE_BYTES_PER_SECOND (8 * KIB) /* disks and the network */
-#define CALL_BYTES_PER_SECOND (256 * KIB) /* any read or write, a repeated warning included */
-
-struct counters {
-    int64_t ticks; /* these three for a process */
-    int64_t device_bytes;
-    int64_t call_bytes;
-    int64_t run_ns; /* these two for a thread */
-    int64_t queued_ns;
-};
-
 struct sample {
-    const struct map *before;
+    struct process_activity *activity;
     struct map counters;
-    int64_t elapsed_ms;
-    int64_t device_bytes;
-    int64_t call_bytes;
-    bool syncing;
+    struct map starters; /* by the pid of a child: the thread, not a main one, that started it */
     struct buf text;
 };
 
@@ -44,16 +31,35 @@ bool process_activity_is_computing(int64_t run_ns, int64_t queued_ns, int64_t el
     return run_ns > 0 && run_ns * 100 >= (elapsed_ns - queued_ns) * BUSY_PERCENT;
 }
 
-/* Keeps `now` for the next sample, and returns the change. What is new started from zero. */
-static struct counters advance(struct sample *sample, const char *key, struct counters now)
+/* Adds `part` times `sign`. */
+static void add_counts(struct task_counts *sum, const struct task_counts *part, int sign)
 {
-    const struct counters *before = map_get(sample->before, key) ?: &(struct counters){0};
-    struct counters *kept = xmalloc(sizeof(*kept));
+    sum->run_ns += sign * part->run_ns;
+    sum->queued_ns += sign * part->queued_ns;
+    sum->writes += sign * part->writes;
+    sum->written_bytes += sign * part->written_bytes;
+    sum->read_bytes += sign * part->read_bytes;
+    sum->fetched_bytes += sign * part->fetched_bytes;
+    sum->stored_bytes += sign * part->stored_bytes;
+}
+
+/* Keeps `now` for the next sample, and returns the change. What is new started from zero. */
+static struct task_counts advance(struct sample *sample, const char *key, struct task_counts now)
+{
+    struct task_counts *kept = xmalloc(sizeof(*kept));
     *kept = now;
     free(map_put(&sample->counters, key, kept));
-    return (struct counters){now.ticks - before->ticks, now.device_bytes - before->device_bytes,
-                             now.call_bytes - before->call_bytes, now.run_ns - before->run_ns,
-                             now.queued_ns - before->queued_ns};
+    add_counts(&now, map_get(&sample->activity->counters, key) ?: &(struct task_counts){0}, -1);
+    return now;
+}
+
+static void parse_io(const char *io, struct task_counts *counts)
+{
+    counts->writes = procfs_number(io, "syscw:");
+    counts->written_bytes = procfs_number(io, "wchar:");
+    counts->read_bytes = procfs_number(io, "rchar:");
+    counts->fetched_bytes = procfs_number(io, "\nread_bytes:");
+    counts->stored_bytes = procfs_number(io, "\nwrite_bytes:");
 }
 
 static const char *read_thread(struct sample *sample, pid_t pid, const char *tid, const char *file)
@@ -62,70 +68,149 @@ static const char *read_thread(struct sample *sample, pid_t pid, const char *tid
     return procfs_read(pid, path, &sample->text);
 }
 
-static bool sample_thread(struct sample *sample, pid_t pid, const char *tid)
+static void note_children(struct sample *sample, pid_t pid, const char *tid)
 {
-    struct counters now = {0};
+    SCOPED(strv_done) struct strv children = {0};
+    strv_split(&children, read_thread(sample, pid, tid, "children"), " ");
+    VEC_EACH(child, &children) {
+        free(map_put(&sample->starters, *child, xstrdup(tid)));
+    }
+}
+
+static void sample_thread(struct sample *sample, const char *tid, struct task_activity *task)
+{
+    struct task_counts now = {0};
     char *rest;
-    now.run_ns = strtoll(read_thread(sample, pid, tid, "schedstat"), &rest, 10);
+    now.run_ns = strtoll(read_thread(sample, task->pid, tid, "schedstat"), &rest, 10);
     now.queued_ns = strtoll(rest, NULL, 10);
-    struct counters change = advance(sample, tid, now);
-    char state = *procfs_stat_field(read_thread(sample, pid, tid, "stat"), 0);
+    const struct task_counts *before = map_get(&sample->activity->counters, tid);
+    char state = *procfs_stat_field(read_thread(sample, task->pid, tid, "stat"), 0);
+    if (before && now.run_ns > 0 && now.run_ns == before->run_ns && state != 'R') {
+        now = *before;
+    } else if (task->python) {
+        parse_io(read_thread(sample, task->pid, tid, "io"), &now);
+    }
+    task->did = advance(sample, tid, now);
+    task->woke = task->did.run_ns > 0 || task->did.writes > 0;
     if (state == 'D') {
-        long call = strtol(read_thread(sample, pid, tid, "syscall"), NULL, 10);
-        sample->syncing |= call == SYS_fsync || call == SYS_fdatasync || call == SYS_sync ||
-                           call == SYS_syncfs || call == SYS_msync;
+        long call = strtol(read_thread(sample, task->pid, tid, "syscall"), NULL, 10);
+        task->syncing = call == SYS_fsync || call == SYS_fdatasync || call == SYS_sync ||
+                        call == SYS_syncfs || call == SYS_msync;
+    }
+    if (task->python && task->woke && task->tid != task->pid) {
+        note_children(sample, task->pid, tid);
     }
     /* Time in the queue is counted only when it ends. */
-    bool starved = state == 'R' && change.run_ns == 0;
-    return starved || process_activity_is_computing(change.run_ns, change.queued_ns,
-                                                    sample->elapsed_ms * MILLISECOND_NS);
+    bool starved = state == 'R' && task->did.run_ns == 0;
+    task->computed =
+        starved || process_activity_is_computing(task->did.run_ns, task->did.queued_ns,
+                                                 sample->activity->elapsed_ms * MILLISECOND_NS);
 }
 
-static bool sample_process(struct sample *sample, pid_t pid)
+/* These also hold the threads and children that came and went between two samples. */
+static struct task_counts sample_totals(struct sample *sample, pid_t pid)
 {
-    struct counters now = {0};
+    struct task_counts now = {0};
     const char *times = procfs_stat_field(procfs_read(pid, "stat", &sample->text), STAT_TIMES);
+    int64_t tick_ns = SECOND_NS / sysconf(_SC_CLK_TCK);
     for (int i = 0; i < 4; i++) {
         char *rest;
-        now.ticks += strtoll(times, &rest, 10);
+        now.run_ns += strtoll(times, &rest, 10) * tick_ns;
         times = rest;
     }
-    const char *io = procfs_read(pid, "io", &sample->text);
-    now.device_bytes = procfs_number(io, "\nread_bytes:") + procfs_number(io, "\nwrite_bytes:");
-    now.call_bytes = procfs_number(io, "rchar:") + procfs_number(io, "wchar:");
+    parse_io(procfs_read(pid, "io", &sample->text), &now);
     SCOPED(freep) char *key = xasprintf("process %d", pid);
-    struct counters change = advance(sample, key, now);
-    sample->device_bytes += MAX(change.device_bytes, 0);
-    sample->call_bytes += MAX(change.call_bytes, 0);
-
-    /* The sum also has the threads and children that came and went between two samples. */
-    int64_t cpu_ms = (change.ticks - ROUNDING_TICKS) * SECOND_MS / sysconf(_SC_CLK_TCK);
-    bool busy = process_activity_is_computing(cpu_ms, 0, sample->elapsed_ms);
-    SCOPED(strv_done) struct strv tids = {0};
-    procfs_list(pid, "task", &tids);
-    VEC_EACH(tid, &tids) {
-        busy |= sample_thread(sample, pid, *tid);
-    }
-    return busy;
+    struct task_counts change = advance(sample, key, now);
+    change.run_ns -= ROUNDING_TICKS * tick_ns;
+    return change;
 }
 
-void process_activity_sample(struct process_activity *activity, const struct proctree *tree)
+/* Gives a task what its process did apart from its live threads. */
+static void add_remainder(const struct sample *sample, struct task_activity *task,
+                          const struct task_counts *left)
 {
-    int64_t now_ms = clock_now_ms();
-    struct sample sample = {.before = &activity->counters,
-                            .elapsed_ms = MAX(now_ms - activity->sampled_ms, 1)};
-    activity->busy.len = 0;
-    VEC_EACH(node, &tree->nodes) {
-        if (sample_process(&sample, node->pid)) {
-            VEC_PUSH(&activity->busy, node->pid);
+    const struct task_counts share = {
+        .run_ns = MAX(left->run_ns, 0),
+        .writes = MAX(left->writes, 0),
+        .written_bytes = MAX(left->written_bytes, 0),
+        .read_bytes = MAX(left->read_bytes, 0),
+        .fetched_bytes = MAX(left->fetched_bytes, 0),
+        .stored_bytes = MAX(left->stored_bytes, 0),
+    };
+    add_counts(&task->did, &share, 1);
+    struct network_bytes traffic = network_activity_of(&sample->activity->traffic, task->pid);
+    task->did.fetched_bytes += traffic.received;
+    task->did.stored_bytes += traffic.sent;
+    task->computed |= process_activity_is_computing(task->did.run_ns, 0,
+                                                    sample->activity->elapsed_ms * MILLISECOND_NS);
+}
+
+static struct task_activity identify(struct sample *sample, const struct proctree_node *node)
+{
+    struct task_activity task = {.pid = node->pid, .tid = node->pid, .owner = node->parent};
+    SCOPED(freep) char *key = xasprintf("%d", node->pid);
+    const char *starter = map_get(&sample->starters, key);
+    task.owner = starter ? (pid_t)strtol(starter, NULL, 10) : task.owner;
+    SCOPED(freep) char *program = procfs_link(node->pid, "exe");
+    task.python = program && str_starts(path_base(program), "python");
+    const char *command = procfs_read(node->pid, "cmdline", &sample->text);
+    for (size_t i = 0; i < sample->text.len; i++) {
+        bool is_digit = command[i] >= '0' && command[i] <= '9'; /* ranks differ in their numbers */
+        task.program = is_digit ? task.program : task.program * 31 + (unsigned char)command[i];
+    }
+    return task;
+}
+
+/* The remainder goes to the thread that ran longest, as the likeliest to have caused it. The totals
+ * are read first, so that what a thread does meanwhile is not taken for a part of it. */
+static void sample_process(struct sample *sample, const struct proctree_node *node)
+{
+    __auto_type tasks = &sample->activity->tasks;
+    const struct task_activity process = identify(sample, node);
+    struct task_counts left = sample_totals(sample, node->pid);
+    size_t first = tasks->len;
+    size_t busiest = first;
+    VEC_PUSH(tasks, process);
+    SCOPED(strv_done) struct strv tids = {0};
+    procfs_list(node->pid, "task", &tids);
+    VEC_EACH(tid, &tids) {
+        struct task_activity thread = process;
+        thread.tid = (pid_t)strtol(*tid, NULL, 10);
+        sample_thread(sample, *tid, &thread);
+        add_counts(&left, &thread.did, -1);
+        if (process.python && thread.tid != thread.pid) {
+            thread.owner = thread.pid;
+            busiest = thread.did.run_ns > tasks->items[busiest].did.run_ns ? tasks->len : busiest;
+            VEC_PUSH(tasks, thread);
+        } else {
+            struct task_activity *whole = &tasks->items[first];
+            add_counts(&whole->did, &thread.did, 1);
+            whole->woke |= thread.woke;
+            whole->computed |= thread.computed;
+            whole->syncing |= thread.syncing;
         }
     }
-    sample.device_bytes += network_activity_sample(&activity->traffic, tree);
-    activity->moved_data =
-        sample.syncing ||
-        sample.device_bytes * SECOND_MS >= DEVICE_BYTES_PER_SECOND * sample.elapsed_ms ||
-        sample.call_bytes * SECOND_MS >= CALL_BYTES_PER_SECOND * sample.elapsed_ms;
+    if (process.python) {
+        busiest = tasks->items[busiest].woke ? busiest : tasks->len;
+        VEC_PUSH(tasks, (struct task_activity){
+                            .pid = node->pid, .tid = -node->pid, .owner = node->pid, .python = true});
+    }
+    add_remainder(sample, &tasks->items[busiest], &left);
+}
+
+void process_activity_sample(struct process_activity *activity, const struct proctree *tree,
+                             int64_t since_ms)
+{
+    int64_t now_ms = clock_now_ms();
+    struct sample sample = {.activity = activity};
+    activity->elapsed_ms = MAX(now_ms - (activity->sampled_ms ?: since_ms), 1);
+    activity->tasks.len = 0;
+    network_activity_sample(&activity->traffic, tree);
+    VEC_EACH(node, &tree->nodes) {
+        sample_process(&sample, node);
+    }
     buf_done(&sample.text);
+    map_done_with(&sample.starters, free);
     map_done_with(&activity->counters, free);
     activity->counters = sample.counters;
     activity->sampled_ms = now_ms;
@@ -171,7 +256,7 @@ bool process_activity_is_polling(const pid_t *pids, size_t count)
 
 void process_activity_done(struct process_activity *activity)
 {
-    free(activity->busy.items);
+    free(activity->tasks.items);
     map_done_with(&activity->counters, free);
     network_activity_done(&activity->traffic);
     *activity = (struct process_activity){0};

@@ -54,11 +54,9 @@ static json_t *row_of(struct db *db, const char *name)
     }
     describe_hide_secrets(&job);
     const struct state *state = &job.state;
-    const json_t *stall = json_object_get(state->fields, FIELD_STALL);
     json_t *row = describe_summary(&job);
     json_set_str(row, "Message", state->failure_reason ?: state_current(state)->message);
-    json_object_set_new(row, "Stalled", json_boolean(json_get_str(stall, "Summary")));
-    json_object_set_new(row, "NaN", json_boolean(describe_is_nan(state)));
+    json_object_update_new(row, describe_troubles(state, clock_wall_ms()));
     return row;
 }
 

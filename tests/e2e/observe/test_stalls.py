@@ -187,6 +187,9 @@ def test_warn_reports_shows_stacks_and_notes_recovery(spotter, tmp_path):
     place = f"train.py:{marked_line(script)} in pause"
     assert job["TrainingJobStatus"] == "InProgress"
     assert place in job["SecondaryStatusTransitions"][-1]["StatusMessage"]
+    assert spotter("ls").stdout.endswith("  Stalled\n")
+    (listed,) = json.loads(spotter("ls", "--json").stdout)["TrainingJobSummaries"]
+    assert listed["Spotter"] == {"Stalled": True, "Frozen": False, "NaN": False, "LagSeconds": 0}
     assert place in spotter("stacks", "job").stdout
     (group,) = json.loads(spotter("stacks", "--json", "job").stdout)["Groups"]
     assert [frame["Function"] for frame in group["Threads"][0]["Frames"]] == ["pause", "<module>"]

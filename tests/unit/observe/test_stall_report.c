@@ -95,22 +95,20 @@ TEST(only_a_known_wait_makes_a_busy_process_a_spinning_one)
         const char *library;
         const char *code;
         bool mpi;
-        bool gpus_spin;
         bool waits;
     } cases[] = {
-        {C10D, "dist.all_reduce(x)", false, false, true},
-        {NULL, "comm.Barrier()", true, false, true},
-        {NULL, "barrier(x)", false, false, false},
-        {NULL, "c = a @ b", true, true, false},
-        {NULL, "total += loss.item()", false, true, true},
-        {NULL, "total += loss.item()", false, false, false},
+        {C10D, "dist.all_reduce(x)", false, true},
+        {NULL, "comm.Barrier()", true, true},
+        {NULL, "barrier(x)", false, false},
+        {NULL, "c = a @ b", true, false},
+        {NULL, "total += loss.item()", false, false},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         SCOPED_JSON json_t *process = rank(0, thread(cases[i].library, 1, cases[i].code));
         json_object_set_new(process, "Mpi", json_boolean(cases[i].mpi));
-        assert_int_equal(wait_kind_for_ranks(process, cases[i].gpus_spin), cases[i].waits);
+        assert_int_equal(wait_kind_for_ranks(process), cases[i].waits);
         json_array_append_new(json_object_get(process, "Threads"), thread(NULL, 2, "c = a @ b"));
-        assert_false(wait_kind_for_ranks(process, cases[i].gpus_spin));
+        assert_false(wait_kind_for_ranks(process));
     }
 }
 

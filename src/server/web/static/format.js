@@ -41,7 +41,7 @@ export function number(value, digits = 4) {
 const TONES = {
   good: ["Completed", "NoIssuesFound"],
   bad: ["Failed", "IssuesFound"],
-  warn: ["Stalled", "Stopping", "Restarting", "Interrupted", "Error"],
+  warn: ["Stalled", "Frozen", "Stopping", "Restarting", "Interrupted", "Error"],
   live: ["Training", "InProgress"],
   prep: ["Starting", "Downloading", "Uploading"],
 };

@@ -37,8 +37,9 @@ function makeRow(name, onChoice) {
 
 function updateRow(row, job, now) {
   const [, , status, message, started, time] = row.cells;
-  show(status, statusOf(job, job.Stalled, job.NaN), badge);
-  message.title = job.TrainingJobStatus === "Completed" ? "" : job.Message;
+  show(status, job.Frozen ? "Frozen" : statusOf(job, job.Stalled, job.NaN), badge);
+  const lag = job.LagSeconds ? `Checkpoints lag by ${duration(job.LagSeconds)}. ` : "";
+  message.title = job.TrainingJobStatus === "Completed" ? "" : lag + job.Message;
   setText(message, message.title);
   setText(started, job.CreationTime ? date(job.CreationTime) : "");
   setText(time, job.CreationTime ? duration((job.TrainingEndTime ?? now) - job.CreationTime) : "");

@@ -1,0 +1,97 @@
+#include "observe/stall/signs.h"
+
+enum {
+    APART_MS = 20, /* lines that come closer together, as a printed table's do, are one sign */
+    PENDING_MAX = 4096,
+};
+
+void signs_done(struct signs *signs)
+{
+    free(signs->pending.items);
+}
+
+static void add(struct signs *signs, int64_t at_ms)
+{
+    int64_t *last = signs->pending.len > 0 ? &signs->pending.items[signs->pending.len - 1] : NULL;
+    if (last && signs->pending.len == PENDING_MAX) {
+        *last = MAX(*last, at_ms);
+    } else if (!last || at_ms - *last >= APART_MS) {
+        VEC_PUSH(&signs->pending, at_ms);
+    }
+}
+
+static void note_output(struct signs *signs, int64_t now_ms)
+{
+    if (TAKE_AND_SET(signs->news, signs->output.news) != signs->output.news) {
+        add(signs, now_ms);
+    }
+    if (TAKE_AND_SET(signs->retries, signs->output.retries) != signs->output.retries) {
+        signs->retried_ms = now_ms;
+    }
+}
+
+void signs_add_output(struct signs *signs, int fd, const char *data, size_t len, int64_t now_ms,
+                      int64_t wall_ms)
+{
+    output_progress_add(&signs->output, fd, data, len, wall_ms);
+    note_output(signs, now_ms);
+}
+
+void signs_collect(struct signs *signs, int64_t now_ms, int64_t wall_ms)
+{
+    output_progress_take(&signs->output, wall_ms);
+    note_output(signs, now_ms);
+}
+
+void signs_add_files(struct signs *signs, int64_t wrote_ms)
+{
+    if (TAKE_AND_SET(signs->files_ms, wrote_ms) != wrote_ms) {
+        add(signs, wrote_ms);
+    }
+}
+
+bool signs_are_pending(const struct signs *signs)
+{
+    return signs->pending.len > 0;
+}
+
+static bool has_rival(const struct signs *signs, const struct stall_timer *stall)
+{
+    return signs->authors.helper_wrote_ms > stall->progress_ms;
+}
+
+/* A helper may well write on the workers' behalf, as TensorBoard's thread does. So its signs count
+ * for as long as the workers move too. Where nobody is seen to write, every sign counts. */
+void signs_credit(struct signs *signs, const struct signs_authors *authors,
+                  struct stall_timer *stall, signs_visitor *visit, void *arg)
+{
+    signs->authors = *authors;
+    stall_timer_active(stall, authors->active_ms);
+    size_t kept = 0;
+    VEC_EACH(at_ms, &signs->pending) {
+        if (*at_ms > authors->known_ms) {
+            signs->pending.items[kept++] = *at_ms;
+        } else {
+            visit(has_rival(signs, stall) ? MIN(*at_ms, authors->moved_ms) : *at_ms, arg);
+            stall_timer_repeated(stall, MIN(*at_ms, authors->doubtful_ms));
+        }
+    }
+    signs->pending.len = kept;
+    visit(MIN(signs->retried_ms, authors->computed_ms), arg);
+    if (signs->retried_ms <= authors->known_ms) {
+        int64_t own_ms = MAX(authors->moved_ms, authors->doubtful_ms);
+        stall_timer_repeated(stall, has_rival(signs, stall) ? MIN(signs->retried_ms, own_ms)
+                                                            : signs->retried_ms);
+    }
+}
+
+void signs_trust_pending(struct signs *signs, const struct stall_timer *stall, signs_visitor *visit,
+                         void *arg)
+{
+    if (!has_rival(signs, stall)) {
+        VEC_EACH(at_ms, &signs->pending) {
+            visit(*at_ms, arg);
+        }
+        signs->pending.len = 0;
+    }
+}

@@ -1,0 +1,52 @@
+/* signs: holds a job's new lines and changed files until it is known who wrote them, and then
+ * counts as progress only what the workers (workers.h) can have caused. Pure. */
+#pragma once
+
+#include "base/vec.h"
+#include "observe/stall/output_progress.h"
+#include "observe/stall/stall_timer.h"
+
+/* Each is the last time at which that was seen, or 0. */
+struct signs_authors {
+    int64_t known_ms;    /* the rest covers all that was written until then */
+    int64_t active_ms;   /* workers computed or moved data */
+    int64_t moved_ms;    /* a worker wrote, or computed with a stack that moved */
+    int64_t computed_ms; /* the second of those alone */
+    int64_t helper_wrote_ms;
+    int64_t doubtful_ms; /* a task that may be a worker did something */
+};
+
+/* All zeros to begin with. */
+struct signs {
+    struct output_progress output;
+    uint64_t news; /* the output's two counts, as far as they have been noted */
+    uint64_t retries;
+    VEC(int64_t) pending; /* the times of the signs that wait for their author, in order */
+    int64_t retried_ms;
+    int64_t files_ms;
+    struct signs_authors authors;
+};
+
+/* Gets the time of a sign that is progress, and must pass it to stall_timer_progress. */
+typedef void signs_visitor(int64_t at_ms, void *arg);
+
+void signs_done(struct signs *signs);
+
+void signs_add_output(struct signs *signs, int fd, const char *data, size_t len, int64_t now_ms,
+                      int64_t wall_ms);
+
+/* Call it at each tick. It also judges the lines that have no end yet. */
+void signs_collect(struct signs *signs, int64_t now_ms, int64_t wall_ms);
+
+/* `wrote_ms` is when the job's folders last changed, and may be the same as before. */
+void signs_add_files(struct signs *signs, int64_t wrote_ms);
+
+bool signs_are_pending(const struct signs *signs);
+
+/* Judges the signs that `authors` covers, and tells the timer of activity and repetition. */
+void signs_credit(struct signs *signs, const struct signs_authors *authors,
+                  struct stall_timer *stall, signs_visitor *visit, void *arg);
+
+/* Takes the other signs for progress too, unless a helper is known to write in this silence. */
+void signs_trust_pending(struct signs *signs, const struct stall_timer *stall, signs_visitor *visit,
+                         void *arg);

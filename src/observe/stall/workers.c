@@ -1,0 +1,286 @@
+#include "observe/stall/workers.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/units.h"
+
+#define DEVICE_BYTES_PER_SECOND (8 * KIB) /* disks and the network */
+#define CALL_BYTES_PER_SECOND (256 * KIB) /* any read or write, a repeated warning included */
+#define BULK_BYTES_PER_SECOND MIB         /* more than a tracker writes */
+
+enum {
+    HEAVY_SAMPLES = 3, /* in a row, so that a helper's short burst is not taken for work */
+    STILL_SAMPLES = 8, /* a thread that has slept through so many is not polling */
+    HELPER_POINTS = 3, /* one for each sample in which another task worked beside it, */
+    WRITES_PER_POINT = 10, /* and one more for so many of its owner's writes */
+};
+
+enum role { ROLE_HELPER, ROLE_DOUBTFUL, ROLE_WORKER };
+
+struct record {
+    const struct task_activity *task; /* valid only during workers_judge */
+    struct record *owner;             /* likewise, and NULL for the script itself */
+    struct record *main;              /* likewise: the main thread of its process */
+    int64_t birth;
+    int heavy_samples;
+    int still_samples;
+    int owner_points;
+    int sibling_points;
+    pid_t sibling; /* the last one that worked beside it */
+    bool wait_is_known;
+    enum workers_wait wait;
+
+    /* These are of the present sample. */
+    bool child_wrote;
+    bool has_helper_child;
+    const struct record *heavy_child;
+    const struct record *heavy_thread;
+    int64_t last_child_birth; /* of those that are no helpers */
+    int64_t last_thread_birth;
+};
+
+struct trial {
+    const struct map *records;
+    int64_t elapsed_ms;
+    workers_asker *ask;
+    void *arg;
+};
+
+struct key {
+    char text[16];
+};
+
+static struct key key_of(pid_t tid)
+{
+    struct key key;
+    snprintf(key.text, sizeof(key.text), "%d", tid);
+    return key;
+}
+
+static struct record *find(const struct map *records, pid_t tid)
+{
+    return map_get(records, key_of(tid).text);
+}
+
+static bool reaches(const struct trial *trial, int64_t bytes, int64_t bytes_per_second)
+{
+    return bytes * SECOND_MS >= bytes_per_second * trial->elapsed_ms;
+}
+
+/* Data that comes in is the job's input, whereas a tracker only sends. */
+static bool is_heavy_now(const struct trial *trial, const struct task_activity *task)
+{
+    const struct task_counts *did = &task->did;
+    return task->computed || task->syncing ||
+           reaches(trial, did->fetched_bytes, DEVICE_BYTES_PER_SECOND) ||
+           reaches(trial, MAX(did->stored_bytes, did->read_bytes + did->written_bytes),
+                   BULK_BYTES_PER_SECOND);
+}
+
+static bool is_heavy(const struct record *record)
+{
+    return record->heavy_samples >= HEAVY_SAMPLES;
+}
+
+static bool is_thread(const struct record *record)
+{
+    return record->main != record;
+}
+
+static bool has_kept_company(const struct record *record)
+{
+    return MAX(record->owner_points, record->sibling_points) >= HELPER_POINTS;
+}
+
+/* A launcher reads what its ranks print, and prints it again. */
+static bool only_relays(const struct record *record)
+{
+    return record->main->child_wrote && !record->main->has_helper_child &&
+           record->task->did.read_bytes > 0 && !is_heavy(record);
+}
+
+static bool works_now(const struct record *record)
+{
+    return record->task->computed || (record->task->did.writes > 0 && !only_relays(record));
+}
+
+/* Moves the task's record from the last sample's map to this one's. Its owner is there already. */
+static void carry_over(struct workers *workers, struct map *records, const struct trial *trial,
+                       const struct task_activity *task)
+{
+    struct record *record = map_remove(&workers->records, key_of(task->tid).text);
+    if (!record) {
+        record = xcalloc(1, sizeof(*record));
+        record->birth = ++workers->births;
+    }
+    record->task = task;
+    record->owner = find(records, task->owner);
+    record->main = find(records, task->pid) ?: record;
+    record->heavy_samples =
+        is_heavy_now(trial, task) ? MIN(record->heavy_samples + 1, HEAVY_SAMPLES) : 0;
+    record->still_samples = task->woke ? 0 : MIN(record->still_samples + 1, STILL_SAMPLES);
+    record->wait_is_known &= !task->woke;
+    record->child_wrote = record->has_helper_child = false;
+    record->heavy_child = record->heavy_thread = NULL;
+    record->last_child_birth = record->last_thread_birth = 0;
+    map_put(records, key_of(task->tid).text, record);
+}
+
+static void tell_owners(const struct record *record)
+{
+    struct record *owner = record->owner;
+    if (!owner) {
+        return;
+    }
+    if (is_heavy(record)) {
+        *(is_thread(record) ? &owner->heavy_thread : &owner->heavy_child) = record;
+    }
+    if (!has_kept_company(record)) {
+        int64_t *last = is_thread(record) ? &owner->last_thread_birth : &owner->last_child_birth;
+        *last = MAX(*last, record->birth);
+    }
+    owner->has_helper_child |= !is_thread(record) && record->owner_points >= HELPER_POINTS;
+    for (owner = record->main->owner; owner && record->task->did.writes > 0;
+         owner = owner->main->owner) {
+        owner->main->child_wrote = true;
+    }
+}
+
+/* Ranks run the same program, and take turns. So one rank's work says nothing about another. */
+static void add_points(struct record *record)
+{
+    const struct record *owner = record->owner;
+    if (!owner || is_heavy(record)) {
+        record->owner_points = record->sibling_points = 0;
+        return;
+    }
+    if (works_now(owner)) {
+        int64_t points = record->owner_points + 1 + owner->task->did.writes / WRITES_PER_POINT;
+        record->owner_points = (int)MIN(points, HELPER_POINTS);
+    }
+    const struct record *sibling = is_thread(record) ? owner->heavy_thread : owner->heavy_child;
+    if (sibling && (is_thread(record) || sibling->task->program != record->task->program)) {
+        record->sibling_points = MIN(record->sibling_points + 1, HELPER_POINTS);
+        record->sibling = sibling->task->tid;
+    }
+}
+
+static enum workers_wait wait_of(const struct trial *trial, struct record *owner)
+{
+    if (is_thread(owner) || !owner->task->python) {
+        return WORKERS_WAIT_END;
+    }
+    if (!TAKE_AND_SET(owner->wait_is_known, true)) {
+        owner->wait = trial->ask(owner->task->pid, trial->arg);
+    }
+    return owner->wait;
+}
+
+/* The owner waits for some task to end: this one, unless there is a likelier one. A library's idle
+ * threads also look likely, so a thread keeps the benefit of the doubt. */
+static enum role role_if_awaited(const struct trial *trial, const struct record *record)
+{
+    const struct record *owner = record->owner;
+    int64_t last_birth = is_thread(record) ? owner->last_thread_birth : owner->last_child_birth;
+    bool outdone = record->sibling_points >= HELPER_POINTS && find(trial->records, record->sibling);
+    if (outdone || (has_kept_company(record) && last_birth > record->birth)) {
+        return is_thread(record) ? ROLE_DOUBTFUL : ROLE_HELPER;
+    }
+    return ROLE_WORKER;
+}
+
+static enum role role_beside_owner(const struct trial *trial, const struct record *record)
+{
+    struct record *owner = record->owner;
+    if (works_now(owner)) {
+        return has_kept_company(record) ? ROLE_HELPER : ROLE_WORKER;
+    }
+    enum workers_wait wait = wait_of(trial, owner);
+    if (wait == WORKERS_WAIT_END) {
+        return role_if_awaited(trial, record);
+    }
+    if (wait == WORKERS_WAIT_DEAD || record->owner_points >= HELPER_POINTS) {
+        return ROLE_HELPER;
+    }
+    bool may_await = owner->still_samples < STILL_SAMPLES ||
+                     (wait == WORKERS_WAIT_INPUT && !is_thread(record));
+    return may_await ? role_if_awaited(trial, record) : ROLE_DOUBTFUL;
+}
+
+/* What a helper starts is a helper too. */
+static enum role role_of(const struct trial *trial, const struct record *record)
+{
+    enum role role = ROLE_WORKER;
+    for (; role != ROLE_HELPER && record->owner && !is_heavy(record); record = record->owner) {
+        enum role own = role_beside_owner(trial, record);
+        role = MIN(role, own);
+    }
+    return role;
+}
+
+static void add_busy(struct workers *workers, pid_t pid)
+{
+    if (workers->busy.len == 0 || workers->busy.items[workers->busy.len - 1] != pid) {
+        VEC_PUSH(&workers->busy, pid);
+    }
+}
+
+static void sum_up(struct workers *workers, const struct trial *trial,
+                   const struct process_activity *activity)
+{
+    int64_t device_bytes = 0;
+    int64_t call_bytes = 0;
+    workers->busy.len = 0;
+    workers->moved_data = workers->wrote = workers->helper_wrote = workers->doubtful = false;
+    VEC_EACH(task, &activity->tasks) {
+        const struct task_counts *did = &task->did;
+        const struct record *record = find(trial->records, task->tid);
+        bool wrote = did->writes > 0 && !only_relays(record);
+        if (!wrote && record->heavy_samples == 0 && did->fetched_bytes + did->stored_bytes == 0 &&
+            !reaches(trial, did->read_bytes, DEVICE_BYTES_PER_SECOND)) {
+            continue;
+        }
+        enum role role = role_of(trial, record);
+        if (role != ROLE_WORKER) {
+            workers->helper_wrote |= wrote;
+            workers->doubtful |= role == ROLE_DOUBTFUL;
+            continue;
+        }
+        if (task->computed) {
+            add_busy(workers, task->pid);
+        }
+        workers->wrote |= wrote;
+        workers->moved_data |= task->syncing;
+        device_bytes += did->fetched_bytes + did->stored_bytes;
+        call_bytes += did->read_bytes + did->written_bytes;
+    }
+    workers->moved_data |= reaches(trial, device_bytes, DEVICE_BYTES_PER_SECOND) ||
+                           reaches(trial, call_bytes, CALL_BYTES_PER_SECOND);
+}
+
+void workers_judge(struct workers *workers, const struct process_activity *activity,
+                   workers_asker *ask, void *arg)
+{
+    struct map records = {0};
+    const struct trial trial = {&records, activity->elapsed_ms, ask, arg};
+    VEC_EACH(task, &activity->tasks) {
+        carry_over(workers, &records, &trial, task);
+    }
+    map_done_with(&workers->records, free);
+    MAP_EACH(entry, &records) {
+        tell_owners(entry->value);
+    }
+    MAP_EACH(entry, &records) {
+        add_points(entry->value);
+    }
+    sum_up(workers, &trial, activity);
+    workers->records = records;
+}
+
+void workers_done(struct workers *workers)
+{
+    free(workers->busy.items);
+    map_done_with(&workers->records, free);
+    *workers = (struct workers){0};
+}

@@ -1,0 +1,36 @@
+/* workers: tells the threads and processes that do a job's work from those that only keep it
+ * company, such as a tracker's helper, a heartbeat or a monitor. Pure.
+ *
+ * A task that computes or moves much data for several samples in a row is always a worker. A light
+ * task is one if it is the script itself, or if its owner waits for it. It is a helper if its owner
+ * or a sibling has worked beside it, because the work then does not depend on it. */
+#pragma once
+
+#include "observe/system/process_activity.h"
+
+/* What the main thread of a Python process is doing. */
+enum workers_wait {
+    WORKERS_WAIT_OTHER,
+    WORKERS_WAIT_INPUT, /* it waits for a pipe or a socket, which may be a child's */
+    WORKERS_WAIT_END,   /* it waits for a thread, a future or a child to finish; or nobody knows */
+    WORKERS_WAIT_DEAD,  /* it has died of an exception */
+};
+
+typedef enum workers_wait workers_asker(pid_t pid, void *arg);
+
+/* All zeros to begin with. All but the last two members describe the last sample. */
+struct workers {
+    VEC(pid_t) busy; /* the processes in which a worker computed */
+    bool moved_data; /* workers did, and more than polling does */
+    bool wrote;      /* a worker wrote something, and did not only pass on a child's output */
+    bool helper_wrote;
+    bool doubtful; /* a task that may or may not be a worker wrote, computed or moved data */
+
+    struct map records; /* by thread id */
+    int64_t births;
+};
+
+/* `ask` is called only if the answer matters, and not again until that thread has run. */
+void workers_judge(struct workers *workers, const struct process_activity *activity,
+                   workers_asker *ask, void *arg);
+void workers_done(struct workers *workers);
