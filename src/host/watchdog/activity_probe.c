@@ -6,7 +6,6 @@
 #include "base/tree.h"
 #include "observe/stack/stacks.h"
 #include "observe/stack/wait_kind.h"
-#include "observe/stall/workers.h"
 #include "observe/system/gpu_activity.h"
 #include "observe/system/process_activity.h"
 #include "sys/abandonable_task.h"
@@ -65,6 +64,7 @@ struct activity_probe {
     int64_t folders_timeout_ms;
     enum gpu_activity gpu_use;
     char *gpu_trouble;
+    struct task_ids bystanders;
 
     bool asked;
     struct activity_probe_reading reading;
@@ -295,6 +295,10 @@ static void on_processes(void *arg)
     reading->doubtful_ms = processes->workers.doubtful ? at_ms : reading->doubtful_ms;
     reading->spinning = processes->spinning;
     reading->cost_ms = processes->cost_ms;
+    probe->bystanders.len = 0;
+    VEC_EACH(tid, &processes->workers.bystanders) {
+        VEC_PUSH(&probe->bystanders, *tid);
+    }
     answer(probe);
 }
 
@@ -371,6 +375,11 @@ void activity_probe_look(struct activity_probe *probe, struct activity_probe_req
     loop_timer_set(probe->timer, 0);
 }
 
+void activity_probe_mark(const struct activity_probe *probe, json_t *processes)
+{
+    workers_mark(processes, &probe->bystanders);
+}
+
 struct activity_probe *activity_probe_new(struct loop *loop, const struct strv *folders,
                                           activity_probe_callback *callback, void *arg)
 {
@@ -405,6 +414,7 @@ void activity_probe_free(struct activity_probe *probe)
         abandonable_task_free(probe->gpus_task);
         loop_source_free(probe->timer);
         free(probe->gpu_trouble);
+        free(probe->bystanders.items);
         free(probe);
     }
 }

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/strv.h"
+#include "observe/stall/workers.h"
 #include "sys/loop.h"
 #include "sys/proctree.h"
 
@@ -40,6 +41,9 @@ struct activity_probe;
 struct activity_probe *activity_probe_new(struct loop *loop, const struct strv *folders,
                                           activity_probe_callback *callback, void *arg);
 void activity_probe_free(struct activity_probe *probe);
+
+/* As workers_mark, by the last look. */
+void activity_probe_mark(const struct activity_probe *probe, json_t *processes);
 
 /* The callback follows, within that idle timeout whatever hangs. One request at a time. */
 void activity_probe_look(struct activity_probe *probe, struct activity_probe_request *request);

@@ -228,6 +228,7 @@ static void on_survey(void *arg)
     const char *note = hangs ? "reading the processes' files in /proc hangs" : NULL;
     SCOPED_JSON json_t *processes = hangs ? json_array() : TAKE(watchdog->survey->processes);
     loop_timer_set(watchdog->survey_timer, NEVER_MS);
+    activity_probe_mark(watchdog->probe, processes);
     answer_waiters(watchdog, processes, note);
     if (watchdog->follower) {
         note_late_output(watchdog);

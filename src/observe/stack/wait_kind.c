@@ -65,7 +65,7 @@ static bool is_in(const json_t *thread, const char *file, const char *function)
     const json_t *frame;
     json_array_foreach(json_object_get(thread, "Frames"), i, frame) {
         if (strstr(json_get_str(frame, "File") ?: "", file) &&
-            (!function || str_eq(json_get_str(frame, "Function"), function))) {
+            str_ends(json_get_str(frame, "Function") ?: "", function ?: "")) {
             return true;
         }
     }

@@ -19,6 +19,7 @@ enum suspicion {
     WAITS_FOR_OTHERS,
     NO_OWN_CODE,
     ONLY_A_PARENT,
+    BYSTANDER,
     SUSPICIONS,
 };
 
@@ -42,7 +43,7 @@ static const json_t *telling_thread(const json_t *process, char *const *code_dir
     size_t i;
     const json_t *thread;
     json_array_foreach(threads, i, thread) {
-        if (own_frame(thread, code_dirs) && wait_kind_of_thread(process, thread) != WAIT_THREAD) {
+        if (own_frame(thread, code_dirs) && !json_get_bool(thread, "Bystander") && wait_kind_of_thread(process, thread) != WAIT_THREAD) {
             return thread;
         }
     }
@@ -68,7 +69,7 @@ static char *group_key(const json_t *process, char *const *code_dirs)
     size_t i;
     const json_t *thread;
     json_array_foreach(json_object_get(process, "Threads"), i, thread) {
-        if (i == 0 || own_frame(thread, code_dirs)) {
+        if (i == 0 || (own_frame(thread, code_dirs) && !json_get_bool(thread, "Bystander"))) {
             add_frames(&key, json_object_get(thread, "Frames"), code_dirs);
         }
     }
@@ -129,8 +130,9 @@ static json_t *begin_group(const json_t *process, char *const *code_dirs)
     const json_t *frame = own_frame(thread, code_dirs);
     enum wait_kind wait = wait_kind_of_thread(process, thread);
     const char *kernel = json_get_str(process, "Kernel");
-    json_t *group =
-        json_pack("{s[] si}", "Processes", "Suspicion", (int)suspicion_of(frame, wait, kernel));
+    enum suspicion suspicion =
+        json_get_bool(process, "Bystander") ? BYSTANDER : suspicion_of(frame, wait, kernel);
+    json_t *group = json_pack("{s[] si}", "Processes", "Suspicion", (int)suspicion);
     if (frame) {
         json_object_update(group, (json_t *)frame);
         json_object_set_new(group, "Place", short_place(frame, code_dirs));
@@ -247,7 +249,7 @@ static json_t *group_processes(const json_t *processes, char *const *code_dirs, 
     size_t i;
     const json_t *process;
     json_array_foreach(processes, i, process) {
-        bool away = host && stays_away(process, processes, code_dirs);
+        bool away = host && !json_get_bool(process, "Bystander") && stays_away(process, processes, code_dirs);
         SCOPED(freep) char *stacks = group_key(process, code_dirs);
         SCOPED(freep) char *key = short_key(stacks, away);
         json_t *group = map_get(&by_key, key);

@@ -28,6 +28,7 @@ struct record {
     int owner_points;
     int sibling_points;
     pid_t sibling; /* the last one that worked beside it */
+    bool is_bystander;
     bool wait_is_known;
     enum workers_wait wait;
 
@@ -136,7 +137,7 @@ static void tell_owners(const struct record *record)
     if (is_heavy(record)) {
         *(is_thread(record) ? &owner->heavy_thread : &owner->heavy_child) = record;
     }
-    if (!has_kept_company(record)) {
+    if (!has_kept_company(record) && record->task->tid > 0) {
         int64_t *last = is_thread(record) ? &owner->last_thread_birth : &owner->last_child_birth;
         *last = MAX(*last, record->birth);
     }
@@ -235,13 +236,14 @@ static void sum_up(struct workers *workers, const struct trial *trial,
     workers->moved_data = workers->wrote = workers->helper_wrote = workers->doubtful = false;
     VEC_EACH(task, &activity->tasks) {
         const struct task_counts *did = &task->did;
-        const struct record *record = find(trial->records, task->tid);
+        struct record *record = find(trial->records, task->tid);
         bool wrote = did->writes > 0 && !only_relays(record);
         if (!wrote && record->heavy_samples == 0 && did->fetched_bytes + did->stored_bytes == 0 &&
             !reaches(trial, did->read_bytes, DEVICE_BYTES_PER_SECOND)) {
             continue;
         }
         enum role role = role_of(trial, record);
+        record->is_bystander = role != ROLE_WORKER && (record->is_bystander || wrote);
         if (role != ROLE_WORKER) {
             workers->helper_wrote |= wrote;
             workers->doubtful |= role == ROLE_DOUBTFUL;
@@ -257,6 +259,19 @@ static void sum_up(struct workers *workers, const struct trial *trial,
     }
     workers->moved_data |= reaches(trial, device_bytes, DEVICE_BYTES_PER_SECOND) ||
                            reaches(trial, call_bytes, CALL_BYTES_PER_SECOND);
+}
+
+/* A loader that is stuck has written too, but only while the job went on. */
+static void list_bystanders(struct workers *workers, const struct map *records)
+{
+    workers->bystanders.len = 0;
+    MAP_EACH(entry, records) {
+        struct record *record = entry->value;
+        record->is_bystander &= !workers->wrote;
+        if (record->is_bystander) {
+            VEC_PUSH(&workers->bystanders, record->task->tid);
+        }
+    }
 }
 
 void workers_judge(struct workers *workers, const struct process_activity *activity,
@@ -275,12 +290,36 @@ void workers_judge(struct workers *workers, const struct process_activity *activ
         add_points(entry->value);
     }
     sum_up(workers, &trial, activity);
+    list_bystanders(workers, &records);
     workers->records = records;
 }
 
 void workers_done(struct workers *workers)
 {
     free(workers->busy.items);
+    free(workers->bystanders.items);
     map_done_with(&workers->records, free);
     *workers = (struct workers){0};
+}
+
+static void mark(json_t *object, const char *key, const struct task_ids *bystanders)
+{
+    VEC_EACH(tid, bystanders) {
+        if (*tid == json_get_int(object, key, 0)) {
+            json_object_set_new(object, "Bystander", json_true());
+        }
+    }
+}
+
+void workers_mark(json_t *processes, const struct task_ids *bystanders)
+{
+    size_t i;
+    json_t *process;
+    json_array_foreach(processes, i, process) {
+        mark(process, "Pid", bystanders);
+        const json_t *threads = json_object_get(process, "Threads");
+        for (size_t j = 1; j < json_array_size(threads); j++) {
+            mark(json_array_get(threads, j), "Id", bystanders);
+        }
+    }
 }

@@ -6,6 +6,7 @@
  * or a sibling has worked beside it, because the work then does not depend on it. */
 #pragma once
 
+#include "base/json.h"
 #include "observe/system/process_activity.h"
 
 /* What the main thread of a Python process is doing. */
@@ -16,6 +17,12 @@ enum workers_wait {
     WORKERS_WAIT_DEAD,  /* it has died of an exception */
 };
 
+struct task_ids {
+    pid_t *items;
+    size_t len;
+    size_t capacity;
+};
+
 typedef enum workers_wait workers_asker(pid_t pid, void *arg);
 
 /* All zeros to begin with. All but the last two members describe the last sample. */
@@ -24,6 +31,8 @@ struct workers {
     bool moved_data; /* workers did, and more than polling does */
     bool wrote;      /* a worker wrote something, and did not only pass on a child's output */
     bool helper_wrote;
+    /* The helpers and doubtful tasks that have written since the workers last did anything. */
+    struct task_ids bystanders;
     bool doubtful; /* a task that may or may not be a worker wrote, computed or moved data */
 
     struct map records; /* by thread id */
@@ -34,3 +43,6 @@ struct workers {
 void workers_judge(struct workers *workers, const struct process_activity *activity,
                    workers_asker *ask, void *arg);
 void workers_done(struct workers *workers);
+
+/* Sets "Bystander" in those processes and threads (stacks.h), so that no report blames them. */
+void workers_mark(json_t *processes, const struct task_ids *bystanders);
