@@ -34,6 +34,7 @@ void signs_add_output(struct signs *signs, int fd, const char *data, size_t len,
                       int64_t wall_ms)
 {
     output_progress_add(&signs->output, fd, data, len, wall_ms);
+    signs->printed_ms = now_ms;
     note_output(signs, now_ms);
 }
 
@@ -45,19 +46,29 @@ void signs_collect(struct signs *signs, int64_t now_ms, int64_t wall_ms)
 
 void signs_add_files(struct signs *signs, int64_t wrote_ms)
 {
-    if (TAKE_AND_SET(signs->files_ms, wrote_ms) != wrote_ms) {
-        add(signs, wrote_ms);
-    }
+    signs->files_are_pending |= TAKE_AND_SET(signs->files_ms, wrote_ms) != wrote_ms;
 }
 
 bool signs_are_pending(const struct signs *signs)
 {
-    return signs->pending.len > 0;
+    return signs->pending.len > 0 || signs->files_are_pending;
 }
 
 static bool has_rival(const struct signs *signs, const struct stall_timer *stall)
 {
     return signs->authors.helper_wrote_ms > stall->progress_ms;
+}
+
+/* A worker that only repeats itself writes too, and a tracker copies that into its own files. So
+ * after output that was no progress, a write is no proof that the files are the worker's. */
+static void credit_files(const struct signs *signs, struct stall_timer *stall, signs_visitor *visit,
+                         void *arg)
+{
+    const struct signs_authors *authors = &signs->authors;
+    bool repeats = signs->printed_ms > stall->progress_ms + APART_MS;
+    int64_t own_ms = repeats ? authors->computed_ms : authors->moved_ms;
+    visit(has_rival(signs, stall) ? MIN(signs->files_ms, own_ms) : signs->files_ms, arg);
+    stall_timer_repeated(stall, MIN(signs->files_ms, MAX(authors->moved_ms, authors->doubtful_ms)));
 }
 
 /* A helper may well write on the workers' behalf, as TensorBoard's thread does. So its signs count
@@ -77,6 +88,9 @@ void signs_credit(struct signs *signs, const struct signs_authors *authors,
         }
     }
     signs->pending.len = kept;
+    if (signs->files_ms <= authors->known_ms && TAKE_AND_SET(signs->files_are_pending, false)) {
+        credit_files(signs, stall, visit, arg);
+    }
     visit(MIN(signs->retried_ms, authors->computed_ms), arg);
     if (signs->retried_ms <= authors->known_ms) {
         int64_t own_ms = MAX(authors->moved_ms, authors->doubtful_ms);
@@ -93,5 +107,6 @@ void signs_trust_pending(struct signs *signs, const struct stall_timer *stall, s
             visit(*at_ms, arg);
         }
         signs->pending.len = 0;
+        visit(TAKE_AND_SET(signs->files_are_pending, false) ? signs->files_ms : 0, arg);
     }
 }

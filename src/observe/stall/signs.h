@@ -23,7 +23,9 @@ struct signs {
     uint64_t retries;
     VEC(int64_t) pending; /* the times of the signs that wait for their author, in order */
     int64_t retried_ms;
+    int64_t printed_ms; /* when any output last came */
     int64_t files_ms;
+    bool files_are_pending;
     struct signs_authors authors;
 };
 

@@ -109,7 +109,7 @@ enum stall_verdict stall_timer_judge(const struct stall_timer *stall, int64_t no
     if (now_ms - stall->active_ms < limit_ms) {
         return silence_ms >= busy_limit_ms(stall) ? STALL_BUSY : STALL_NONE;
     }
-    if (now_ms - stall->repeated_ms < limit_ms) {
+    if (stall->repeated_ms > stall->progress_ms && now_ms - stall->repeated_ms < limit_ms) {
         return silence_ms >= STALL_TIMER_BUSY_FACTOR * limit_ms ? STALL_REPEATING : STALL_NONE;
     }
     return STALL_IDLE;

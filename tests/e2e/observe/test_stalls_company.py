@@ -77,7 +77,9 @@ def test_company_hides_no_stall(spotter, kind):
 
 
 REPEATING = {
-    "retry loop": """
+    "retry loop beside a tracker": """
+        subprocess.Popen([sys.executable, "tracker.py"])
+        steps()
         for n in itertools.count(): print(f"no answer; attempt {n}"); time.sleep(0.1)  # here
     """,
     "heartbeat from the start": """

@@ -27,6 +27,11 @@ TEST(a_line_is_progress_unless_only_its_time_has_changed)
         {"12:00:01 step 1\n", "12:00:01 step 2\n", true},
         {"saved step-100000.10\n", "saved step-100000.11\n", true},
         {".", ".", true},
+        {"attempt 1, loss 3\n", "attempt 2, loss 2\n", true},
+        {"1 file, 0 retries\n", "2 file, 0 retries\n", true},
+        {"waiting for cats\n", "waiting for dogs\n", true},
+        {"Refused, retrying (attempt 9)\n", "Refused, retrying (attempt 10)\n", false},
+        {"waited 30s for <lock at 0x7fa0>\n", "waited 35s for <lock at 0x7fb8>\n", false},
         {"waiting\n", "waiting\n", false},
         {"waiting\r\n", "waiting\r\n", false},
         {"waiting\n", "\n\n", false},
@@ -174,6 +179,51 @@ TEST(the_learned_limit_follows_the_longest_silence)
     assert_int_equal(stall_timer_limit_ms(&stall), 6 * HOUR_MS);
 }
 
+static void give_signs(struct stall_timer *stall, int count, int64_t gap_ms, bool working)
+{
+    for (int i = 0; i < count; i++) {
+        int64_t at_ms = stall->progress_ms + gap_ms;
+        stall_timer_active(stall, working ? at_ms : 0);
+        stall_timer_count(stall, at_ms);
+        stall_timer_progress(stall, at_ms);
+    }
+}
+
+TEST(a_steady_pace_earns_a_minute_or_ten_times_the_longest_silence)
+{
+    struct stall_timer stall;
+    stall_timer_init(&stall, 0, 0);
+    give_signs(&stall, 1, 40 * SECOND_MS, true); /* imports */
+    give_signs(&stall, STALL_TIMER_STEADY_SIGNS - 2, SECOND_MS, true);
+    assert_int_equal(stall_timer_limit_ms(&stall), 10 * MINUTE_MS);
+    give_signs(&stall, 1, SECOND_MS, true);
+    assert_int_equal(stall_timer_limit_ms(&stall), MINUTE_MS);
+    give_signs(&stall, 1, 30 * SECOND_MS, true);
+    assert_int_equal(stall_timer_limit_ms(&stall), 5 * MINUTE_MS);
+    stall.told_pace_ms = 7 * SECOND_MS;
+    assert_int_equal(stall_timer_limit_ms(&stall), 70 * SECOND_MS);
+
+    stall_timer_init(&stall, 0, 0);
+    give_signs(&stall, 1, 40 * SECOND_MS, false);
+    give_signs(&stall, STALL_TIMER_STEADY_SIGNS, SECOND_MS, false);
+    assert_int_equal(stall_timer_limit_ms(&stall), 400 * SECOND_MS);
+}
+
+TEST(at_a_steady_pace_retries_get_ten_minutes_and_work_a_hundred)
+{
+    struct stall_timer stall;
+    stall_timer_init(&stall, 0, 0);
+    give_signs(&stall, STALL_TIMER_STEADY_SIGNS, SECOND_MS, true);
+    int64_t now_ms = stall.progress_ms + 10 * MINUTE_MS;
+    stall_timer_repeated(&stall, now_ms - 2);
+    assert_int_equal(stall_timer_judge(&stall, now_ms - 1), STALL_NONE);
+    assert_int_equal(stall_timer_judge(&stall, now_ms), STALL_REPEATING);
+    now_ms = stall.progress_ms + 100 * MINUTE_MS;
+    stall_timer_active(&stall, now_ms - 2);
+    assert_int_equal(stall_timer_judge(&stall, now_ms - 1), STALL_NONE);
+    assert_int_equal(stall_timer_judge(&stall, now_ms), STALL_BUSY);
+}
+
 TEST(computing_is_told_from_polling_on_any_machine)
 {
     assert_true(process_activity_is_computing(1000, 0, 1000));
@@ -210,6 +260,8 @@ int main(void)
         cmocka_unit_test(idle_stalls_at_the_limit_and_busy_at_ten_times_that),
         cmocka_unit_test(only_newer_progress_ends_a_stall_and_only_once),
         cmocka_unit_test(the_learned_limit_follows_the_longest_silence),
+        cmocka_unit_test(a_steady_pace_earns_a_minute_or_ten_times_the_longest_silence),
+        cmocka_unit_test(at_a_steady_pace_retries_get_ten_minutes_and_work_a_hundred),
         cmocka_unit_test(computing_is_told_from_polling_on_any_machine),
         cmocka_unit_test(only_the_jobs_own_gpus_count),
     };

@@ -1,0 +1,94 @@
+#include "observe/stall/workers.h"
+#include "unit.h"
+
+enum { SCRIPT = 10, FIRST = 20, SECOND = 30 };
+
+/* What a task does in each sample is a letter: '-' does not exist, '.' sleeps, 'p' polls, 'w' writes
+ * a line, 'r' reads a line and writes it, 'c' computes, and 'd' downloads. */
+static void add_task(struct process_activity *activity, pid_t pid, pid_t tid, uint64_t program,
+                     char deed)
+{
+    if (deed != '-') {
+        VEC_PUSH(&activity->tasks, (struct task_activity){
+                                       .pid = pid,
+                                       .tid = tid,
+                                       .owner = tid == SCRIPT ? 0 : SCRIPT,
+                                       .program = program,
+                                       .python = true,
+                                       .woke = deed != '.',
+                                       .computed = deed == 'c',
+                                       .did = {.writes = deed == 'w' || deed == 'r',
+                                               .read_bytes = deed == 'r' ? 20 : 0,
+                                               .fetched_bytes = deed == 'd' ? 20000 : 0},
+                                   });
+    }
+}
+
+static enum workers_wait answer(pid_t pid, void *arg)
+{
+    return pid == SCRIPT ? *(const enum workers_wait *)arg : WORKERS_WAIT_OTHER;
+}
+
+static const char *verdict_of(const struct workers *workers)
+{
+    if (workers->wrote || workers->moved_data || workers->busy.len > 0) {
+        return "works";
+    }
+    return workers->doubtful ? "doubtful" : "stuck";
+}
+
+TEST(only_those_that_do_the_work_count)
+{
+    enum kin { THREADS, CHILDREN, RANKS };
+    static const struct {
+        const char *name;
+        enum kin kin;
+        enum workers_wait wait;
+        const char *script;
+        const char *first;
+        const char *second;
+        const char *verdict; /* of the last sample */
+    } cases[] = {
+        {"heartbeat", THREADS, WORKERS_WAIT_OTHER, "www..", "wwwww", "-----", "stuck"},
+        {"tracker", CHILDREN, WORKERS_WAIT_INPUT, "cccpp", "w...w", "-----", "stuck"},
+        {"a tracker's burst", CHILDREN, WORKERS_WAIT_OTHER, "www..", "wwwcc", "-----", "stuck"},
+        {"compiler", CHILDREN, WORKERS_WAIT_OTHER, "www...", "...ccc", "------", "works"},
+        {"loader", THREADS, WORKERS_WAIT_OTHER, "www...", "d..ddd", "------", "works"},
+        {"joined thread", THREADS, WORKERS_WAIT_END, "www..", "wwwww", "-----", "works"},
+        {"dead main thread", THREADS, WORKERS_WAIT_DEAD, "w.", "ww", "--", "stuck"},
+        {"no history", THREADS, WORKERS_WAIT_OTHER, "w........", "wwwwwwwww", "---------",
+         "doubtful"},
+        {"polled child", CHILDREN, WORKERS_WAIT_OTHER, "wpppppppp", "wwwwwwwww", "---------",
+         "works"},
+        {"hung child", CHILDREN, WORKERS_WAIT_END, "www...", "wwwwww", "---p..", "stuck"},
+        {"monitor in a shell", CHILDREN, WORKERS_WAIT_END, ".......", "wwwwwww", "ccccc..", "stuck"},
+        {"ranks take turns", RANKS, WORKERS_WAIT_END, ".......", "......w", "ccccc..", "works"},
+        {"launcher", CHILDREN, WORKERS_WAIT_INPUT, "rrrrr", "wwwww", "-----", "works"},
+        {"relayed monitor", CHILDREN, WORKERS_WAIT_INPUT, "rrrrrrr", "wwwwwww", "ccccc..", "stuck"},
+        {"script that reads", CHILDREN, WORKERS_WAIT_OTHER, "cccrr", "wwwww", "-----", "works"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct workers workers = {0};
+        enum workers_wait wait = cases[i].wait;
+        bool threads = cases[i].kin == THREADS;
+        for (size_t at = 0; cases[i].script[at]; at++) {
+            struct process_activity activity = {.elapsed_ms = 1000};
+            add_task(&activity, SCRIPT, SCRIPT, 1, cases[i].script[at]);
+            add_task(&activity, threads ? SCRIPT : FIRST, FIRST, 2, cases[i].first[at]);
+            add_task(&activity, threads ? SCRIPT : SECOND, SECOND, cases[i].kin == RANKS ? 2 : 3,
+                     cases[i].second[at]);
+            workers_judge(&workers, &activity, answer, &wait);
+            process_activity_done(&activity);
+        }
+        if (strcmp(verdict_of(&workers), cases[i].verdict) != 0) {
+            fail_msg("%s: %s", cases[i].name, verdict_of(&workers));
+        }
+        workers_done(&workers);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(only_those_that_do_the_work_count)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
