@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 from harness import write
-from stalls import FAIL, LIMIT_S, WITH_PY_SPY, caught, marked_line
+from stalls import FAIL, LIMIT_S, WITH_PACKAGES, caught, marked_line
 
 PRELUDE = """
 import itertools, os, queue, subprocess, sys, threading, time
@@ -93,7 +93,7 @@ REPEATING = {
 def test_doubtful_signs_put_off_the_report_only_to_ten_times_the_limit(spotter, kind):
     script = script_of(spotter, REPEATING[kind])
     options = ["--name", "job", "--stall-after", "800ms", "--on-stall", "fail"]
-    spotter("run", *options, script, env=WITH_PY_SPY, code=None)
+    spotter("run", *options, script, env=WITH_PACKAGES, code=None)
     stall = spotter.describe("job")["Spotter"]["Stall"]
     assert f"(train.py:{marked_line(script)} in <module>)" in stall["Summary"]
     assert stall["Activity"] == "repeating"
@@ -154,13 +154,13 @@ def work():
         time.sleep(0.2)
 """
     script = script_of(spotter, work + textwrap.dedent(ELSEWHERE[kind]))
-    assert "Stalled" not in spotter("run", *FAIL, script, env=WITH_PY_SPY).stderr
+    assert "Stalled" not in spotter("run", *FAIL, script, env=WITH_PACKAGES).stderr
 
 
 def test_spinning_gpus_and_a_stack_that_stays_are_a_wait_whatever_the_line(spotter, tmp_path):
     smi = write(tmp_path / "bin/nvidia-smi", "#!/bin/sh\necho '0, GPU-aa, 100, 0'\n")
     smi.chmod(0o755)
     script = script_of(spotter, "start(beat)\nsteps()\nwhile True: pass  # here\n")
-    reason, stall, _ = caught(spotter, script, env={"PATH": f"{smi.parent}:{WITH_PY_SPY['PATH']}"})
+    reason, stall, _ = caught(spotter, script, env={"PATH": f"{smi.parent}:{WITH_PACKAGES['PATH']}"})
     assert f"(train.py:{marked_line(script)} in <module>)" in reason
     assert stall["Activity"] == "spinning"

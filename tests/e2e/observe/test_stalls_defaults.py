@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 from harness import TOOLS, wait_until, write
-from stalls import WITH_PY_SPY, marked_line
+from stalls import WITH_PACKAGES, marked_line
 
 pytestmark = pytest.mark.full
 
@@ -33,7 +33,7 @@ DEADLOCK = """
 """
 
 WANDB = {
-    "PATH": f"{TOOLS}/wandb/bin:{WITH_PY_SPY['PATH']}",
+    "PATH": f"{TOOLS}/wandb/bin:{WITH_PACKAGES['PATH']}",
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "TMPDIR": "/tmp",  # the test's own folder may be too long for the name of wandb's socket
@@ -100,7 +100,7 @@ def test_only_the_deadlock_is_reported(spotter):
     spotter("run", "-d", "--name", "deadlock", script, env=WANDB)
     for name, text in HEALTHY.items():
         healthy = write(spotter.work / name / "train.py", PRELUDE + textwrap.dedent(text))
-        spotter("run", "-d", "--name", name, healthy, env=WITH_PY_SPY)
+        spotter("run", "-d", "--name", name, healthy, env=WITH_PACKAGES)
 
     for name in HEALTHY:
         spotter("wait", name, timeout=200)
