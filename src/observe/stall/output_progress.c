@@ -136,11 +136,13 @@ static bool has_moved(struct output_progress *progress, struct digest digest)
     return moved;
 }
 
+/* Whether a word of the line starts with one of `words`, which are in lower case. */
 static bool has_word(const char *line, const char *const *words)
 {
-    for (; *words; words++) {
-        for (const char *at = line; (at = strcasestr(at, *words)); at++) {
-            if (at == line || !isalpha((unsigned char)at[-1])) {
+    for (const char *at = line; *at; at++) {
+        bool starts = isalpha((unsigned char)*at) && (at == line || !isalpha((unsigned char)at[-1]));
+        for (const char *const *word = words; starts && *word; word++) {
+            if (**word == (*at | 0x20) && strncasecmp(at, *word, strlen(*word)) == 0) {
                 return true;
             }
         }

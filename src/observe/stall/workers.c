@@ -18,6 +18,13 @@ enum {
 
 enum role { ROLE_HELPER, ROLE_DOUBTFUL, ROLE_WORKER };
 
+/* What stands out among the threads, or among the processes, that a task owns. */
+struct owned {
+    const struct record *heavy;
+    const struct record *youngest;
+    int64_t last_new_birth; /* of those that have kept nobody company */
+};
+
 struct record {
     const struct task_activity *task; /* valid only during workers_judge */
     struct record *owner;             /* likewise, and NULL for the script itself */
@@ -33,12 +40,11 @@ struct record {
     enum workers_wait wait;
 
     /* These are of the present sample. */
+    bool is_new;
     bool child_wrote;
     bool has_helper_child;
-    const struct record *heavy_child;
-    const struct record *heavy_thread;
-    int64_t last_child_birth; /* of those that are no helpers */
-    int64_t last_thread_birth;
+    struct owned children;
+    struct owned threads;
 };
 
 struct trial {
@@ -89,6 +95,19 @@ static bool is_thread(const struct record *record)
     return record->main != record;
 }
 
+/* It includes the task itself, which must have an owner. */
+static struct owned *siblings_of(const struct record *record)
+{
+    return is_thread(record) ? &record->owner->threads : &record->owner->children;
+}
+
+/* Ranks run the same program, and take turns. So one rank's work says nothing about another. */
+static bool is_unlike(const struct record *record, const struct record *sibling)
+{
+    return sibling && sibling != record &&
+           (is_thread(record) || sibling->task->program != record->task->program);
+}
+
 static bool has_kept_company(const struct record *record)
 {
     return MAX(record->owner_points, record->sibling_points) >= HELPER_POINTS;
@@ -111,10 +130,12 @@ static void carry_over(struct workers *workers, struct map *records, const struc
                        const struct task_activity *task)
 {
     struct record *record = map_remove(&workers->records, key_of(task->tid).text);
-    if (!record) {
+    bool is_new = !record;
+    if (is_new) {
         record = xcalloc(1, sizeof(*record));
         record->birth = ++workers->births;
     }
+    record->is_new = is_new;
     record->task = task;
     record->owner = find(records, task->owner);
     record->main = find(records, task->pid) ?: record;
@@ -123,8 +144,7 @@ static void carry_over(struct workers *workers, struct map *records, const struc
     record->still_samples = task->woke ? 0 : MIN(record->still_samples + 1, STILL_SAMPLES);
     record->wait_is_known &= !task->woke;
     record->child_wrote = record->has_helper_child = false;
-    record->heavy_child = record->heavy_thread = NULL;
-    record->last_child_birth = record->last_thread_birth = 0;
+    record->children = record->threads = (struct owned){0};
     map_put(records, key_of(task->tid).text, record);
 }
 
@@ -134,12 +154,16 @@ static void tell_owners(const struct record *record)
     if (!owner) {
         return;
     }
+    struct owned *siblings = siblings_of(record);
+    bool exists = record->task->tid > 0;
     if (is_heavy(record)) {
-        *(is_thread(record) ? &owner->heavy_thread : &owner->heavy_child) = record;
+        siblings->heavy = record;
     }
-    if (!has_kept_company(record) && record->task->tid > 0) {
-        int64_t *last = is_thread(record) ? &owner->last_thread_birth : &owner->last_child_birth;
-        *last = MAX(*last, record->birth);
+    if (exists && (!siblings->youngest || siblings->youngest->birth < record->birth)) {
+        siblings->youngest = record;
+    }
+    if (exists && !has_kept_company(record)) {
+        siblings->last_new_birth = MAX(siblings->last_new_birth, record->birth);
     }
     owner->has_helper_child |= !is_thread(record) && record->owner_points >= HELPER_POINTS;
     for (owner = record->main->owner; owner && record->task->did.writes > 0;
@@ -148,7 +172,7 @@ static void tell_owners(const struct record *record)
     }
 }
 
-/* Ranks run the same program, and take turns. So one rank's work says nothing about another. */
+/* In a child's first sample, the owner may have done all its work before it started the child. */
 static void add_points(struct record *record)
 {
     const struct record *owner = record->owner;
@@ -158,10 +182,10 @@ static void add_points(struct record *record)
     }
     if (works_now(owner)) {
         int64_t points = record->owner_points + 1 + owner->task->did.writes / WRITES_PER_POINT;
-        record->owner_points = (int)MIN(points, HELPER_POINTS);
+        record->owner_points = (int)MIN(points, HELPER_POINTS - (record->is_new && !is_thread(record)));
     }
-    const struct record *sibling = is_thread(record) ? owner->heavy_thread : owner->heavy_child;
-    if (sibling && (is_thread(record) || sibling->task->program != record->task->program)) {
+    const struct record *sibling = siblings_of(record)->heavy;
+    if (is_unlike(record, sibling)) {
         record->sibling_points = MIN(record->sibling_points + 1, HELPER_POINTS);
         record->sibling = sibling->task->tid;
     }
@@ -182,13 +206,15 @@ static enum workers_wait wait_of(const struct trial *trial, struct record *owner
  * threads also look likely, so a thread keeps the benefit of the doubt. */
 static enum role role_if_awaited(const struct trial *trial, const struct record *record)
 {
-    const struct record *owner = record->owner;
-    int64_t last_birth = is_thread(record) ? owner->last_thread_birth : owner->last_child_birth;
+    const struct owned *siblings = siblings_of(record);
+    if (!has_kept_company(record)) {
+        return ROLE_WORKER;
+    }
     bool outdone = record->sibling_points >= HELPER_POINTS && find(trial->records, record->sibling);
-    if (outdone || (has_kept_company(record) && last_birth > record->birth)) {
+    if (outdone || siblings->last_new_birth > record->birth) {
         return is_thread(record) ? ROLE_DOUBTFUL : ROLE_HELPER;
     }
-    return ROLE_WORKER;
+    return is_unlike(record, siblings->youngest) ? ROLE_DOUBTFUL : ROLE_WORKER;
 }
 
 static enum role role_beside_owner(const struct trial *trial, const struct record *record)
@@ -201,11 +227,12 @@ static enum role role_beside_owner(const struct trial *trial, const struct recor
     if (wait == WORKERS_WAIT_END) {
         return role_if_awaited(trial, record);
     }
-    if (wait == WORKERS_WAIT_DEAD || record->owner_points >= HELPER_POINTS) {
+    int enough_points = owner->still_samples > 1 ? HELPER_POINTS - 1 : HELPER_POINTS;
+    if (wait == WORKERS_WAIT_DEAD || record->owner_points >= enough_points) {
         return ROLE_HELPER;
     }
-    bool may_await = owner->still_samples < STILL_SAMPLES ||
-                     (wait == WORKERS_WAIT_INPUT && !is_thread(record));
+    bool may_await = !is_thread(record) &&
+                     (owner->still_samples < STILL_SAMPLES || wait == WORKERS_WAIT_INPUT);
     return may_await ? role_if_awaited(trial, record) : ROLE_DOUBTFUL;
 }
 

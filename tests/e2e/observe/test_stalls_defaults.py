@@ -65,6 +65,12 @@ def save():
             time.sleep(3)
 """
 
+SPREAD = """
+    if os.environ["SM_CURRENT_HOST"] == "algo-2":
+        steps()
+    time.sleep(1000)
+"""
+
 HEALTHY = {
     "steady": "steps(QUIET * 2, 0.5)",
     "slow-start": "steps(10); time.sleep(QUIET)",
@@ -95,9 +101,11 @@ HEALTHY = {
 }
 
 
-def test_only_the_deadlock_is_reported(spotter):
+def test_only_the_stuck_jobs_are_reported(spotter):
     script = write(spotter.work / "deadlock/train.py", DEADLOCK)
     spotter("run", "-d", "--name", "deadlock", script, env=WANDB)
+    spread = write(spotter.work / "spread/train.py", PRELUDE + textwrap.dedent(SPREAD))
+    spotter("run", "-d", "--name", "spread", "--hosts", 2, spread, env=WITH_PACKAGES)
     for name, text in HEALTHY.items():
         healthy = write(spotter.work / name / "train.py", PRELUDE + textwrap.dedent(text))
         spotter("run", "-d", "--name", name, healthy, env=WITH_PACKAGES)
@@ -105,6 +113,9 @@ def test_only_the_deadlock_is_reported(spotter):
     for name in HEALTHY:
         spotter("wait", name, timeout=200)
         assert "Stalled" not in spotter("logs", name).stderr, name
+
+    stall = wait_until(lambda: spotter.describe("spread")["Spotter"]["Stall"], "the hosts' stall")
+    assert stall["LimitSeconds"] == 60
 
     stall = wait_until(lambda: spotter.describe("deadlock")["Spotter"]["Stall"], "the stall", 150)
     assert stall["Summary"].endswith(f"(train.py:{marked_line(script)} in hook)")

@@ -61,7 +61,7 @@ TEST(a_line_is_progress_unless_only_its_time_has_changed)
 
 TEST(a_cycle_of_lines_or_a_spinner_is_progress_only_once)
 {
-    static const char *const cycles[][2] = {{"[rank0] waiting\n", "[rank1] waiting\n"},
+    static const char *const cycles[][2] = {{"[rank0] no data\n", "[rank1] no data\n"},
                                             {"\r/ waiting", "\r- waiting"}};
     for (size_t i = 0; i < ARRAY_LEN(cycles); i++) {
         struct output_progress progress = {0};

@@ -60,6 +60,8 @@ TEST(only_those_that_do_the_work_count)
          "doubtful"},
         {"polled child", CHILDREN, WORKERS_WAIT_OTHER, "wpppppppp", "wwwwwwwww", "---------",
          "works"},
+        {"hung pool", THREADS, WORKERS_WAIT_END, "www..", "wwwww", "ppp..", "doubtful"},
+        {"main thread polls", THREADS, WORKERS_WAIT_OTHER, "wpp", "www", "---", "doubtful"},
         {"hung child", CHILDREN, WORKERS_WAIT_END, "www...", "wwwwww", "---p..", "stuck"},
         {"monitor in a shell", CHILDREN, WORKERS_WAIT_END, ".......", "wwwwwww", "ccccc..", "stuck"},
         {"ranks take turns", RANKS, WORKERS_WAIT_END, ".......", "......w", "ccccc..", "works"},
