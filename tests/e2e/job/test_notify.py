@@ -114,6 +114,7 @@ def test_a_mirror_that_cannot_commit_is_told(spotter, hook):
     lag = hook.next()
     assert lag["Event"] == "MirrorLag"
     assert lag["Spotter"]["Mirror"]["LastError"] in lag["text"]
+    assert "  Training  checkpoints lag " in spotter("ls").stdout
 
 
 def test_a_notification_that_fails_or_hangs_harms_nothing(spotter):

@@ -33,7 +33,8 @@ DEADLOCK = """
 """
 
 WANDB = {
-    "PATH": f"{TOOLS}/wandb/bin:{WITH_PACKAGES['PATH']}",
+    "PATH": f"{TOOLS}/smdebug-torch/bin:/usr/bin:/bin",
+    "PYTHONPATH": f"{TOOLS}/wandb/lib/python3.11/site-packages",
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "TMPDIR": "/tmp",  # the test's own folder may be too long for the name of wandb's socket
@@ -109,6 +110,8 @@ def test_only_the_stuck_jobs_are_reported(spotter):
     for name, text in HEALTHY.items():
         healthy = write(spotter.work / name / "train.py", PRELUDE + textwrap.dedent(text))
         spotter("run", "-d", "--name", name, healthy, env=WITH_PACKAGES)
+
+    spotter.wait_for_output("deadlock", "deadlock at")
 
     for name in HEALTHY:
         spotter("wait", name, timeout=200)
