@@ -34,7 +34,8 @@ static void print_row(const struct job *job, int name_width)
         buf_printf(&notes, "  %s", state_current(state)->status);
     }
     if (json_get_ms(troubles, "LagSeconds") > 0) {
-        add_warning(&notes, "checkpoints lag %s", units_time(json_get_ms(troubles, "LagSeconds")).text);
+        add_warning(&notes, "checkpoints lag %s",
+                    units_time(json_get_ms(troubles, "LagSeconds")).text);
     }
     if (json_get_bool(troubles, "NaN")) {
         add_warning(&notes, "NaN");

@@ -24,7 +24,7 @@ enum command {
 #define FIELD_TRANSFER "Transfer" /* Label, DoneBytes, TotalBytes */
 #define FIELD_MIRROR "Mirror"     /* LastCommitMs, PendingBytes, LagSinceMs, LastError */
 
-#define FIELD_STALL "Stall" /* while it lasts; its Summary is the status message */
+#define FIELD_STALL "Stall"   /* while it lasts; its Summary is the status message */
 #define FIELD_FROZEN "Frozen" /* Summary, SinceMs: an agent or the keeper does not run */
 #define FIELD_DIAGNOSIS "Diagnosis"
 #define FIELD_NOTICE                                                                               \

@@ -317,7 +317,8 @@ static void on_gpus(void *arg)
     str_assign(&probe->gpu_trouble, trouble ? gpus->error.text : NULL);
     probe->gpu_use = gpus->ok ? gpus->use : GPU_IDLE;
     if (probe->gpu_use == GPU_WORKING) {
-        probe->reading.active_ms = probe->reading.moved_ms = probe->reading.computed_ms = clock_now_ms();
+        probe->reading.active_ms = probe->reading.moved_ms = probe->reading.computed_ms =
+            clock_now_ms();
     }
     answer(probe);
 }

@@ -219,7 +219,8 @@ static json_t *explain_stall(json_t *earlier, const json_t *stall)
     const char *exception = json_get_str(earlier, "Cause");
     bool named = !str_empty(exception) && strstr(summary, exception);
     SCOPED(freep)
-    char *text = named ? xstrdup(summary) : caused    ? xasprintf("%s; then %s", error, summary)
+    char *text = named     ? xstrdup(summary)
+                 : caused  ? xasprintf("%s; then %s", error, summary)
                  : notable ? xasprintf("%s; before that: %s", summary, cause)
                            : xstrdup(summary);
     free(TAKE_AND_SET(text, own_secrets_mask(text)));

@@ -80,9 +80,9 @@ static void send_news(struct stall_leader *leader, int64_t now_ms)
     leader->news_ms = now_ms;
     leader->news_progress_ms = leader->stall.progress_ms;
     peer_group_tell_all(leader->peers, STALL_LEADER_MESSAGES,
-                        json_pack("{sI sI sI}", "PaceMs", (json_int_t)leader->stall.told_pace_ms, "ProgressAge",
-                                  (json_int_t)(now_ms - leader->stall.progress_ms), "WallMs",
-                                  (json_int_t)clock_wall_ms()));
+                        json_pack("{sI sI sI}", "PaceMs", (json_int_t)leader->stall.told_pace_ms,
+                                  "ProgressAge", (json_int_t)(now_ms - leader->stall.progress_ms),
+                                  "WallMs", (json_int_t)clock_wall_ms()));
 }
 
 static void note_progress(struct stall_leader *leader, int64_t at_ms)
@@ -324,7 +324,8 @@ static void on_signs(size_t from, const json_t *body, void *arg)
     struct stall_leader *leader = arg;
     int64_t now_ms = clock_now_ms();
     leader->members[from].pace_ms = MAX(json_get_int(body, "PaceMs", 0), 0);
-    stall_timer_repeated(&leader->stall, now_ms - MAX(json_get_int(body, "RepeatedAge", now_ms), 0));
+    stall_timer_repeated(&leader->stall,
+                         now_ms - MAX(json_get_int(body, "RepeatedAge", now_ms), 0));
     note_progress(leader, now_ms - MAX(json_get_int(body, "ProgressAge", now_ms), 0));
     stall_timer_active(&leader->stall, now_ms - MAX(json_get_int(body, "ActiveAge", now_ms), 0));
 }

@@ -9,9 +9,9 @@
 #include "host/watchdog/watchdog.h"
 
 /* The topics, from a host to the stall leader and then the other way. Ages are in ms. */
-#define STALL_LEADER_STATE "stall.state"       /* {State, AfterMs, WarnMs, Ends, Completed} */
-#define STALL_LEADER_SIGNS "stall.signs"       /* {ProgressAge?, ActiveAge?, RepeatedAge?, PaceMs} */
-#define STALL_LEADER_LOOKED "stall.looked"     /* {Round, Spinning, Notes} */
+#define STALL_LEADER_STATE "stall.state"   /* {State, AfterMs, WarnMs, Ends, Completed} */
+#define STALL_LEADER_SIGNS "stall.signs"   /* {ProgressAge?, ActiveAge?, RepeatedAge?, PaceMs} */
+#define STALL_LEADER_LOOKED "stall.looked" /* {Round, Spinning, Notes} */
 #define STALL_LEADER_SURVEYED "stall.surveyed" /* {Round, Finisher, Empty, Report} */
 #define STALL_LEADER_PUZZLED "stall.puzzled"   /* {}: this host has seen only an effect */
 

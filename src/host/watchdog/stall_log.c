@@ -9,10 +9,10 @@ struct stall_facts stall_log_facts(const struct stall_timer *stall, enum stall_v
 {
     int64_t wall_ms = clock_wall_ms();
     return (struct stall_facts){
-        .activity = verdict == STALL_BUSY ? STALL_ACTIVITY_BUSY
+        .activity = verdict == STALL_BUSY        ? STALL_ACTIVITY_BUSY
                     : verdict == STALL_REPEATING ? STALL_ACTIVITY_REPEATING
-                    : spinning            ? STALL_ACTIVITY_SPINNING
-                                          : STALL_ACTIVITY_IDLE,
+                    : spinning                   ? STALL_ACTIVITY_SPINNING
+                                                 : STALL_ACTIVITY_IDLE,
         .progress_wall_ms = wall_ms - (clock_now_ms() - stall->progress_ms),
         .detected_wall_ms = wall_ms,
         .limit_ms = stall_timer_limit_ms(stall),

@@ -57,7 +57,7 @@ struct watchdog {
     struct activity_probe *probe;
     int64_t scan_cost_ms;
     int64_t calm_look_ms; /* when the next look is due, if nothing calls for one before */
-    bool decisive;             /* the look that is under way can raise the alarm */
+    bool decisive;        /* the look that is under way can raise the alarm */
     struct stall_facts facts;
     int64_t located_wall_ms;
     struct strv notes;
@@ -232,7 +232,9 @@ static void on_survey(void *arg)
     answer_waiters(watchdog, processes, note);
     if (watchdog->follower) {
         note_late_output(watchdog);
-        SCOPED(freep) char *cause = dead_threads_explain(&watchdog->dead_threads, processes, watchdog->stall.signs);
+        SCOPED(freep)
+        char *cause =
+            dead_threads_explain(&watchdog->dead_threads, processes, watchdog->stall.signs);
         stall_follower_surveyed(watchdog->follower, processes, !hangs && !watchdog->survey->running,
                                 failure_inputs_finisher(watchdog->reason), note ?: cause);
         json_decref(TAKE_AND_SET(watchdog->surveyed, json_incref(processes)));
@@ -295,8 +297,10 @@ static void on_reading(const struct activity_probe_reading *reading, void *arg)
         return;
     }
     watchdog->phase = PHASE_WATCHING;
-    int64_t rest_ms = MIN(CALM_REST_FACTOR * (watchdog->scan_cost_ms + reading->cost_ms), CALM_REST_MAX_MS);
-    watchdog->calm_look_ms = reading->asked_ms + MIN(rest_ms, stall_timer_calm_ms(&watchdog->stall) / 2);
+    int64_t rest_ms =
+        MIN(CALM_REST_FACTOR * (watchdog->scan_cost_ms + reading->cost_ms), CALM_REST_MAX_MS);
+    watchdog->calm_look_ms =
+        reading->asked_ms + MIN(rest_ms, stall_timer_calm_ms(&watchdog->stall) / 2);
     const struct signs_authors authors = {
         .known_ms = reading->asked_ms,
         .active_ms = reading->active_ms,
@@ -437,7 +441,8 @@ static void on_tick(void *arg)
     collect_output(watchdog);
     stall_follower_tick(watchdog->follower, &watchdog->stall);
     answer_if_needless(watchdog, now_ms);
-    if (watchdog->phase == PHASE_WATCHING && (!is_calm(watchdog, now_ms) || now_ms >= watchdog->calm_look_ms)) {
+    if (watchdog->phase == PHASE_WATCHING &&
+        (!is_calm(watchdog, now_ms) || now_ms >= watchdog->calm_look_ms)) {
         begin_look(watchdog, now_ms);
     }
     int64_t tick_ms =

@@ -10,7 +10,7 @@ struct agent_watch {
     struct agent_pulse {
         struct timespec touched;
         int64_t seen_ms; /* when that last changed; 0 until the agent has spoken */
-    } *hosts;
+    } * hosts;
     int64_t looked_ms;
     char *message; /* the job's own status message, while ours stands in its place */
 };

@@ -60,7 +60,7 @@ struct keeper {
     struct backend_run *run;
     struct event_reader events;
     struct agent_watch agents;
-    bool stopped_by_force; /* a stop has ended an agent that did not run */
+    bool stopped_by_force;  /* a stop has ended an agent that did not run */
     struct outcome outcome; /* once its hosts are gone */
     int64_t last_commit_ms; /* before it */
     bool *orphaned;         /* by host: its agent has left unstored work without a word */
@@ -113,9 +113,10 @@ static void on_gone(size_t index, const char *how, void *arg)
     const struct merge_hosts_host *host = &keeper->events.merged.hosts[index];
     SCOPED(freep)
     char *silence =
-        keeper->stopped_by_force ? xasprintf("the agent of %s was frozen", keeper->job.spec->hosts.items[index]) :
-        xasprintf("the agent of %s was silent for %s", keeper->job.spec->hosts.items[index],
-                  units_time(keeper->policy.silence_ms).text);
+        keeper->stopped_by_force
+            ? xasprintf("the agent of %s was frozen", keeper->job.spec->hosts.items[index])
+            : xasprintf("the agent of %s was silent for %s", keeper->job.spec->hosts.items[index],
+                        units_time(keeper->policy.silence_ms).text);
     event_reader_gone(&keeper->events, index, host->destroyed ? silence : how);
     keeper->orphaned[index] = host->silent && job_host_has_unstored(&keeper->job, index);
     /* The hosts tell each other, unless this one went before it had joined them. */
@@ -333,8 +334,10 @@ static void act(struct keeper *keeper, enum policy_action action)
         }
         break;
     case POLICY_SALVAGE:
-        log_warning("%s; storing what the script left",
-                    keeper->outcome.reason ?: keeper->stopped_by_force ? "an agent was frozen" : "an agent has died");
+        log_warning("%s; storing what the script left", keeper->outcome.reason
+                                                            ?: keeper->stopped_by_force
+                                                               ? "an agent was frozen"
+                                                               : "an agent has died");
         start_agents(keeper, AGENT_SALVAGE);
         break;
     case POLICY_RETRY:

@@ -119,9 +119,10 @@ json_t *describe_troubles(const struct state *state, int64_t wall_ms)
     int64_t lag_ms = json_get_ms(mirror, "LagSeconds");
     bool runs = !state_has_ended(state);
     bool lags = runs && (json_get_str(mirror, "LastError") || lag_ms >= NOTABLE_LAG_MS);
-    return json_pack("{sb sb sb sI}", "Stalled", runs && json_object_get(state->fields, FIELD_STALL),
-                     "Frozen", runs && json_object_get(state->fields, FIELD_FROZEN), "NaN",
-                     describe_is_nan(state), "LagSeconds", (json_int_t)(lags ? lag_ms / SECOND_MS : 0));
+    return json_pack(
+        "{sb sb sb sI}", "Stalled", runs && json_object_get(state->fields, FIELD_STALL), "Frozen",
+        runs && json_object_get(state->fields, FIELD_FROZEN), "NaN", describe_is_nan(state),
+        "LagSeconds", (json_int_t)(lags ? lag_ms / SECOND_MS : 0));
 }
 
 static json_t *final_metrics(const struct state *state)

@@ -83,8 +83,9 @@ bool wait_kind_for_an_end(const json_t *thread)
         const char *file;
         const char *function;
     } waits[] = {
-        {"/threading.py", "join"},      {"/queue.py", "join"},        {"/multiprocessing/", "join"},
-        {"/multiprocessing/pool.py", NULL}, {"/concurrent/futures/", NULL}, {"/subprocess.py", NULL},
+        {"/threading.py", "join"},      {"/queue.py", "join"},
+        {"/multiprocessing/", "join"},  {"/multiprocessing/pool.py", NULL},
+        {"/concurrent/futures/", NULL}, {"/subprocess.py", NULL},
         {"/joblib/parallel.py", NULL},  {"/asyncio/base_events.py", "_run_once"},
     };
     for (size_t i = 0; i < ARRAY_LEN(waits); i++) {

@@ -140,7 +140,8 @@ static bool has_moved(struct output_progress *progress, struct digest digest)
 static bool has_word(const char *line, const char *const *words)
 {
     for (const char *at = line; *at; at++) {
-        bool starts = isalpha((unsigned char)*at) && (at == line || !isalpha((unsigned char)at[-1]));
+        bool starts =
+            isalpha((unsigned char)*at) && (at == line || !isalpha((unsigned char)at[-1]));
         for (const char *const *word = words; starts && *word; word++) {
             if (**word == (*at | 0x20) && strncasecmp(at, *word, strlen(*word)) == 0) {
                 return true;
@@ -154,12 +155,13 @@ static bool has_word(const char *line, const char *const *words)
 static bool tells_of_waiting(const char *line)
 {
     static const char *const waiting[] = {
-        "retry",     "attempt",     "trying",      "try again", "waiting",   "waited",
-        "reconnect", "refused",     "timed out",   "not ready", "not yet",   "polling",
-        "sleeping",  "unreachable", "unavailable", "backing off", "heartbeat", "still alive",
-        NULL,
+        "retry",       "attempt",   "trying",      "try again",   "waiting",
+        "waited",      "reconnect", "refused",     "timed out",   "not ready",
+        "not yet",     "polling",   "sleeping",    "unreachable", "unavailable",
+        "backing off", "heartbeat", "still alive", NULL,
     };
-    static const char *const training[] = {"loss", "step", "epoch", "iter", "reward", "score", NULL};
+    static const char *const training[] = {"loss",   "step",  "epoch", "iter",
+                                           "reward", "score", NULL};
     return has_word(line, waiting) && !has_word(line, training);
 }
 

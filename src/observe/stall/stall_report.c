@@ -43,7 +43,8 @@ static const json_t *telling_thread(const json_t *process, char *const *code_dir
     size_t i;
     const json_t *thread;
     json_array_foreach(threads, i, thread) {
-        if (own_frame(thread, code_dirs) && !json_get_bool(thread, "Bystander") && wait_kind_of_thread(process, thread) != WAIT_THREAD) {
+        if (own_frame(thread, code_dirs) && !json_get_bool(thread, "Bystander") &&
+            wait_kind_of_thread(process, thread) != WAIT_THREAD) {
             return thread;
         }
     }
@@ -249,7 +250,8 @@ static json_t *group_processes(const json_t *processes, char *const *code_dirs, 
     size_t i;
     const json_t *process;
     json_array_foreach(processes, i, process) {
-        bool away = host && !json_get_bool(process, "Bystander") && stays_away(process, processes, code_dirs);
+        bool away = host && !json_get_bool(process, "Bystander") &&
+                    stays_away(process, processes, code_dirs);
         SCOPED(freep) char *stacks = group_key(process, code_dirs);
         SCOPED(freep) char *key = short_key(stacks, away);
         json_t *group = map_get(&by_key, key);

@@ -16,7 +16,12 @@
 
 #include "base/json.h"
 
-enum stall_activity { STALL_ACTIVITY_IDLE, STALL_ACTIVITY_SPINNING, STALL_ACTIVITY_BUSY, STALL_ACTIVITY_REPEATING };
+enum stall_activity {
+    STALL_ACTIVITY_IDLE,
+    STALL_ACTIVITY_SPINNING,
+    STALL_ACTIVITY_BUSY,
+    STALL_ACTIVITY_REPEATING
+};
 
 struct stall_facts {
     enum stall_activity activity;

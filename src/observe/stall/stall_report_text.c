@@ -178,8 +178,9 @@ void stall_report_lines(const json_t *report, struct strv *out)
     const char *activity = json_get_str(report, "Activity");
     if (activity) {
         add_line(out, "the processes are %s",
-                 str_eq(activity, "spinning") ? "spinning in a wait"
-: str_eq(activity, "repeating") ? "idle, apart from retries or heartbeats" : activity);
+                 str_eq(activity, "spinning")    ? "spinning in a wait"
+                 : str_eq(activity, "repeating") ? "idle, apart from retries or heartbeats"
+                                                 : activity);
     }
     size_t i;
     const json_t *item;

@@ -75,7 +75,8 @@ static int64_t unsteady_limit_ms(const struct stall_timer *stall)
 
 static int64_t own_limit_ms(const struct stall_timer *stall)
 {
-    int64_t pace_ms = earlier(stall_timer_pace_ms(stall) ?: stall->told_pace_ms, stall->told_pace_ms);
+    int64_t pace_ms =
+        earlier(stall_timer_pace_ms(stall) ?: stall->told_pace_ms, stall->told_pace_ms);
     if (stall->given_ms || !pace_ms) {
         return unsteady_limit_ms(stall);
     }

@@ -29,10 +29,10 @@ struct stall_timer {
     int64_t pace_ms;      /* the longest silence, without the work of starting up */
     int64_t told_pace_ms; /* the steady pace of another host, or 0; the driver sets it */
     int64_t repeated_ms;  /* when the job last gave a sign that proves no progress */
-    int64_t progress_ms; /* when the job last showed progress */
-    int64_t active_ms;   /* when it was last seen to work; never before that */
-    bool warned;         /* this silence has been reported, and the job's own limit is to come */
-    bool declared;       /* there is no more to say of this silence */
+    int64_t progress_ms;  /* when the job last showed progress */
+    int64_t active_ms;    /* when it was last seen to work; never before that */
+    bool warned;          /* this silence has been reported, and the job's own limit is to come */
+    bool declared;        /* there is no more to say of this silence */
 };
 
 void stall_timer_init(struct stall_timer *stall, int64_t given_ms, int64_t now_ms);
@@ -61,9 +61,9 @@ int64_t stall_timer_limit_ms(const struct stall_timer *stall);
 
 enum stall_verdict {
     STALL_NONE,
-    STALL_IDLE, /* neither progress nor work for the limit */
+    STALL_IDLE,      /* neither progress nor work for the limit */
     STALL_REPEATING, /* no work, and only doubtful signs for many times the limit */
-    STALL_BUSY, /* work, but no progress for many times the limit */
+    STALL_BUSY,      /* work, but no progress for many times the limit */
 };
 
 enum stall_verdict stall_timer_judge(const struct stall_timer *stall, int64_t now_ms);

@@ -10,9 +10,9 @@
 #define BULK_BYTES_PER_SECOND MIB         /* more than a tracker writes */
 
 enum {
-    HEAVY_SAMPLES = 3, /* in a row, so that a helper's short burst is not taken for work */
-    STILL_SAMPLES = 8, /* a thread that has slept through so many is not polling */
-    HELPER_POINTS = 3, /* one for each sample in which another task worked beside it, */
+    HEAVY_SAMPLES = 3,     /* in a row, so that a helper's short burst is not taken for work */
+    STILL_SAMPLES = 8,     /* a thread that has slept through so many is not polling */
+    HELPER_POINTS = 3,     /* one for each sample in which another task worked beside it, */
     WRITES_PER_POINT = 10, /* and one more for so many of its owner's writes */
 };
 
@@ -182,7 +182,8 @@ static void add_points(struct record *record)
     }
     if (works_now(owner)) {
         int64_t points = record->owner_points + 1 + owner->task->did.writes / WRITES_PER_POINT;
-        record->owner_points = (int)MIN(points, HELPER_POINTS - (record->is_new && !is_thread(record)));
+        record->owner_points =
+            (int)MIN(points, HELPER_POINTS - (record->is_new && !is_thread(record)));
     }
     const struct record *sibling = siblings_of(record)->heavy;
     if (is_unlike(record, sibling)) {
@@ -231,8 +232,8 @@ static enum role role_beside_owner(const struct trial *trial, const struct recor
     if (wait == WORKERS_WAIT_DEAD || record->owner_points >= enough_points) {
         return ROLE_HELPER;
     }
-    bool may_await = !is_thread(record) &&
-                     (owner->still_samples < STILL_SAMPLES || wait == WORKERS_WAIT_INPUT);
+    bool may_await =
+        !is_thread(record) && (owner->still_samples < STILL_SAMPLES || wait == WORKERS_WAIT_INPUT);
     return may_await ? role_if_awaited(trial, record) : ROLE_DOUBTFUL;
 }
 

@@ -192,8 +192,9 @@ static void sample_process(struct sample *sample, const struct proctree_node *no
     }
     if (process.python) {
         busiest = tasks->items[busiest].woke ? busiest : tasks->len;
-        VEC_PUSH(tasks, (struct task_activity){
-                            .pid = node->pid, .tid = -node->pid, .owner = node->pid, .python = true});
+        VEC_PUSH(tasks,
+                 (struct task_activity){
+                     .pid = node->pid, .tid = -node->pid, .owner = node->pid, .python = true});
     }
     add_remainder(sample, &tasks->items[busiest], &left);
 }

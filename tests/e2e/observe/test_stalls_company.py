@@ -161,6 +161,8 @@ def test_spinning_gpus_and_a_stack_that_stays_are_a_wait_whatever_the_line(spott
     smi = write(tmp_path / "bin/nvidia-smi", "#!/bin/sh\necho '0, GPU-aa, 100, 0'\n")
     smi.chmod(0o755)
     script = script_of(spotter, "start(beat)\nsteps()\nwhile True: pass  # here\n")
-    reason, stall, _ = caught(spotter, script, env={"PATH": f"{smi.parent}:{WITH_PACKAGES['PATH']}"})
+    reason, stall, _ = caught(
+        spotter, script, env={"PATH": f"{smi.parent}:{WITH_PACKAGES['PATH']}"}
+    )
     assert f"(train.py:{marked_line(script)} in <module>)" in reason
     assert stall["Activity"] == "spinning"

@@ -97,10 +97,8 @@ TEST(only_a_known_wait_makes_a_busy_process_a_spinning_one)
         bool mpi;
         bool waits;
     } cases[] = {
-        {C10D, "dist.all_reduce(x)", false, true},
-        {NULL, "comm.Barrier()", true, true},
-        {NULL, "barrier(x)", false, false},
-        {NULL, "c = a @ b", true, false},
+        {C10D, "dist.all_reduce(x)", false, true},    {NULL, "comm.Barrier()", true, true},
+        {NULL, "barrier(x)", false, false},           {NULL, "c = a @ b", true, false},
         {NULL, "total += loss.item()", false, false},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {

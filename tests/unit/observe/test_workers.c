@@ -3,8 +3,8 @@
 
 enum { SCRIPT = 10, FIRST = 20, SECOND = 30 };
 
-/* What a task does in each sample is a letter: '-' does not exist, '.' sleeps, 'p' polls, 'w' writes
- * a line, 'r' reads a line and writes it, 'c' computes, and 'd' downloads. */
+/* What a task does in each sample is a letter: '-' does not exist, '.' sleeps, 'p' polls, 'w'
+ * writes a line, 'r' reads a line and writes it, 'c' computes, and 'd' downloads. */
 static void add_task(struct process_activity *activity, pid_t pid, pid_t tid, uint64_t program,
                      char deed)
 {
@@ -63,7 +63,8 @@ TEST(only_those_that_do_the_work_count)
         {"hung pool", THREADS, WORKERS_WAIT_END, "www..", "wwwww", "ppp..", "doubtful"},
         {"main thread polls", THREADS, WORKERS_WAIT_OTHER, "wpp", "www", "---", "doubtful"},
         {"hung child", CHILDREN, WORKERS_WAIT_END, "www...", "wwwwww", "---p..", "stuck"},
-        {"monitor in a shell", CHILDREN, WORKERS_WAIT_END, ".......", "wwwwwww", "ccccc..", "stuck"},
+        {"monitor in a shell", CHILDREN, WORKERS_WAIT_END, ".......", "wwwwwww", "ccccc..",
+         "stuck"},
         {"ranks take turns", RANKS, WORKERS_WAIT_END, ".......", "......w", "ccccc..", "works"},
         {"launcher", CHILDREN, WORKERS_WAIT_INPUT, "rrrrr", "wwwww", "-----", "works"},
         {"relayed monitor", CHILDREN, WORKERS_WAIT_INPUT, "rrrrrrr", "wwwwwww", "ccccc..", "stuck"},
