@@ -17,6 +17,7 @@ enum suspicion {
     STUCK_IN_OWN_CODE,
     WAITS_FOR_RANKS,
     WAITS_FOR_OTHERS,
+    WAITS_FOR_A_CHILD,
     NO_OWN_CODE,
     ONLY_A_PARENT,
     BYSTANDER,
@@ -122,7 +123,10 @@ static enum suspicion suspicion_of(const json_t *frame, enum wait_kind wait, con
     if (wait == WAIT_RANKS || wait == WAIT_GPU) {
         return WAITS_FOR_RANKS;
     }
-    return wait != WAIT_UNKNOWN || parent ? WAITS_FOR_OTHERS : STUCK_IN_OWN_CODE;
+    if (parent) {
+        return WAITS_FOR_A_CHILD;
+    }
+    return wait != WAIT_UNKNOWN ? WAITS_FOR_OTHERS : STUCK_IN_OWN_CODE;
 }
 
 static json_t *begin_group(const json_t *process, char *const *code_dirs)

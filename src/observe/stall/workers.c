@@ -125,6 +125,16 @@ static bool works_now(const struct record *record)
     return record->task->computed || (record->task->did.writes > 0 && !only_relays(record));
 }
 
+/* A thread that appears while the main one sleeps takes over from another, as in a chain of timers.
+ * So it starts with the points of the threads that have come and gone. */
+static int inherited_points(const struct workers *workers, const struct map *records,
+                            const struct task_activity *task)
+{
+    const struct record *main = find(records, task->pid);
+    const struct record *gone = find(&workers->records, -task->pid);
+    return main && gone && !main->task->woke ? gone->owner_points : 0;
+}
+
 /* Moves the task's record from the last sample's map to this one's. Its owner is there already. */
 static void carry_over(struct workers *workers, struct map *records, const struct trial *trial,
                        const struct task_activity *task)
@@ -134,6 +144,7 @@ static void carry_over(struct workers *workers, struct map *records, const struc
     if (is_new) {
         record = xcalloc(1, sizeof(*record));
         record->birth = ++workers->births;
+        record->owner_points = inherited_points(workers, records, task);
     }
     record->is_new = is_new;
     record->task = task;
@@ -221,6 +232,9 @@ static enum role role_if_awaited(const struct trial *trial, const struct record 
 static enum role role_beside_owner(const struct trial *trial, const struct record *record)
 {
     struct record *owner = record->owner;
+    if (record->task->on_call && owner->task->woke) {
+        return ROLE_WORKER; /* it writes what it is handed, as logging's QueueListener does */
+    }
     if (works_now(owner)) {
         return has_kept_company(record) ? ROLE_HELPER : ROLE_WORKER;
     }

@@ -77,6 +77,18 @@ static void note_children(struct sample *sample, pid_t pid, const char *tid)
     }
 }
 
+/* The text is the call's number and its arguments, of which a futex's fourth is the timeout. */
+static bool sleeps_without_timeout(const char *call)
+{
+    char *rest;
+    bool is_futex = strtol(call, &rest, 10) == SYS_futex;
+    unsigned long long argument = 0;
+    for (int i = 0; i < 4; i++) {
+        argument = strtoull(rest, &rest, 16);
+    }
+    return is_futex && argument == 0;
+}
+
 static void sample_thread(struct sample *sample, const char *tid, struct task_activity *task)
 {
     struct task_counts now = {0};
@@ -99,6 +111,8 @@ static void sample_thread(struct sample *sample, const char *tid, struct task_ac
     }
     if (task->python && task->woke && task->tid != task->pid) {
         note_children(sample, task->pid, tid);
+        task->on_call = task->did.writes > 0 &&
+                        sleeps_without_timeout(read_thread(sample, task->pid, tid, "syscall"));
     }
     /* Time in the queue is counted only when it ends. */
     bool starved = state == 'R' && task->did.run_ns == 0;

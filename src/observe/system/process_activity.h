@@ -25,6 +25,7 @@ struct task_activity {
     bool woke;
     bool computed; /* or would have with a free CPU */
     bool syncing;
+    bool on_call; /* it has written, and now sleeps until another thread wakes it */
     struct task_counts did;
 };
 

@@ -51,6 +51,21 @@ STUCK = {
         steps()
         threading.Event().wait()  # here
     """,
+    "chain of timers": """
+        def tick():
+            print("memory in use:", time.monotonic_ns())
+            threading.Timer(0.3, tick).start()
+        tick()
+        steps()
+        queue.Queue().get()  # here
+    """,
+    "monitor in a child": """
+        if os.fork() == 0:
+            start(beat)
+            steps()
+            threading.Event().wait()  # here
+        os.wait()
+    """,
     "monitor that runs a program": """
         def monitor():
             while True:
@@ -134,6 +149,13 @@ ELSEWHERE = {
         pool.submit(work).result()
     """,
     "thread that outlives the script": "start(work, daemon=False); steps()",
+    "lines that a thread prints for it": """
+        lines, show = queue.Queue(), print
+        start(lambda: [show(*line) for line in iter(lines.get, None)])
+        steps()
+        print = lambda *words: lines.put(words)
+        work()
+    """,
     "polled child": """
         steps()
         time.sleep(0.5)

@@ -79,7 +79,7 @@ HEALTHY = {
     "growing-pauses": "steps(); time.sleep(9); steps(name='second'); time.sleep(QUIET - 5)",
     "validation": "steps(); compute(QUIET)",
     "slow-save": "steps(); save()",
-    "save-in-a-thread": "steps(); thread = threading.Thread(target=save); thread.start(); thread.join()",
+    "save-in-a-thread": "steps(); (saver := threading.Thread(target=save)).start(); saver.join()",
     "compiler-in-a-pool": """
         order, result = os.pipe(), os.pipe()
         fork(lambda: (os.read(order[0], 1), compute(QUIET), os.write(result[1], b"x")))
