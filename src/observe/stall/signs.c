@@ -12,10 +12,10 @@ void signs_done(struct signs *signs)
 
 static void add(struct signs *signs, int64_t at_ms)
 {
-    int64_t *last = signs->pending.len > 0 ? &signs->pending.items[signs->pending.len - 1] : NULL;
-    if (last && signs->pending.len == PENDING_MAX) {
-        *last = MAX(*last, at_ms);
-    } else if (!last || at_ms - *last >= APART_MS) {
+    size_t count = signs->pending.len;
+    if (count == PENDING_MAX) {
+        signs->pending.items[count - 1] = at_ms;
+    } else if (count == 0 || at_ms - signs->pending.items[count - 1] >= APART_MS) {
         VEC_PUSH(&signs->pending, at_ms);
     }
 }
