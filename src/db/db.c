@@ -33,7 +33,8 @@ static const char *const migrations[] = {
 struct db {
     sqlite3 *handle;
     char *path;
-    char *reserve; /* given up on a full disk, so that `ls` and `rm` still work */
+    char *reserve;       /* given up on a full disk, so that `ls` and `rm` still work */
+    int durable_attempt; /* of the state that was last flushed to the disk */
 };
 
 DEFINE_FREEP(sqlite3_stmt, sqlite3_finalize)
@@ -189,7 +190,7 @@ bool db_open(struct db **ret_db, struct error *err)
     size_t version = 0;
     bool opened =
         read_version(db, &version, err) || (make_room(db) && read_version(db, &version, err));
-    if (!opened || !execute(db, "PRAGMA synchronous = NORMAL", err) ||
+    if (!opened || !execute(db, "PRAGMA synchronous = FULL", err) ||
         (version < ARRAY_LEN(migrations) && !migrate(db, err))) {
         return false;
     }
@@ -286,17 +287,27 @@ bool db_read_state(struct db *db, int64_t id, struct state *ret_state, struct er
            state_from_json(json, ret_state, err);
 }
 
-bool db_write_state(struct db *db, int64_t id, const struct state *state, struct error *err)
+static bool update_state(struct db *db, int64_t id, const struct state *state, struct error *err)
 {
-    bool ended = state_has_ended(state);
-    if (ended && !execute(db, "PRAGMA synchronous = FULL", err)) {
-        return false;
-    }
     SCOPED(freep) char *text = dump_and_release(state_to_json(state));
     SCOPED_STATEMENT *update =
         prepare(db, "UPDATE jobs SET state = ?, ended = ? WHERE id = ? AND NOT ended", "sii", text,
-                (int64_t)ended, id);
+                (int64_t)state_has_ended(state), id);
     return run(db, update, err);
+}
+
+/* The attempt's number leads to the files that were never stored, so it has to last. Other news
+ * comes every second, and must not wait for a disk that checkpoints keep busy. */
+bool db_write_state(struct db *db, int64_t id, const struct state *state, struct error *err)
+{
+    if (state_has_ended(state) || state->attempt != db->durable_attempt) {
+        bool ok = update_state(db, id, state, err);
+        db->durable_attempt = ok ? state->attempt : db->durable_attempt;
+        return ok;
+    }
+    bool ok = execute(db, "PRAGMA synchronous = NORMAL", err) && update_state(db, id, state, err);
+    struct error later;
+    return execute(db, "PRAGMA synchronous = FULL", ok ? err : &later) && ok;
 }
 
 bool db_read_tags(struct db *db, int64_t id, json_t **ret_tags, struct error *err)
@@ -343,6 +354,20 @@ bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struc
                                       "ORDER BY id DESC",
                                       "s", place);
     return collect_names(db, query, out, err);
+}
+
+bool db_specs_after(struct db *db, int64_t id, db_spec_visitor *visit, void *arg, struct error *err)
+{
+    SCOPED_STATEMENT *query =
+        prepare(db, "SELECT id, spec FROM jobs WHERE id > ? ORDER BY id", "i", id);
+    while (next_row(db, query, err)) {
+        SCOPED_JSON json_t *json = NULL;
+        SCOPED(spec_freep) struct spec *spec = NULL;
+        if (column_json(query, 1, &json, err) && spec_from_json(json, &spec, err)) {
+            visit(sqlite3_column_int64(query, 0), spec, arg);
+        }
+    }
+    return err->kind == ERROR_NOT_FOUND;
 }
 
 static const char *const order_columns[] = {

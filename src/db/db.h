@@ -25,7 +25,8 @@ bool db_delete(struct db *db, int64_t id, struct error *err);
 
 bool db_read_state(struct db *db, int64_t id, struct state *ret_state, struct error *err);
 
-/* A job that has ended is not changed again. Its end survives a power cut. */
+/* A job that has ended is not changed again. Like every other change to the database, a new attempt
+ * and the end survive a power cut. The news in between may be lost. */
 bool db_write_state(struct db *db, int64_t id, const struct state *state, struct error *err);
 
 /* The one part of a job that its owner may change. They start as the request's. */
@@ -37,6 +38,12 @@ bool db_write_tags(struct db *db, int64_t id, const json_t *tags, struct error *
 bool db_names(struct db *db, struct strv *out, struct error *err);
 bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error *err);
 bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err);
+
+/* Visits the jobs with an id above `id`, oldest first. The spec is valid during the call. A job
+ * that this release cannot read is passed over. */
+typedef void db_spec_visitor(int64_t id, const struct spec *spec, void *arg);
+bool db_specs_after(struct db *db, int64_t id, db_spec_visitor *visit, void *arg,
+                    struct error *err);
 
 /* Goes through the jobs by `by` and then by id, at a cost that depends on how far it goes. */
 struct db_cursor {

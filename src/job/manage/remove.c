@@ -1,5 +1,7 @@
 #include "job/manage/remove.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -10,12 +12,18 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
+#include "base/units.h"
 #include "base/uri.h"
+#include "base/utf8.h"
 #include "host/sandbox/sandbox.h"
+#include "job/manage/written_files.h"
 #include "spec/debug_hook.h"
 #include "spec/layout.h"
 #include "spec/request.h"
+#include "store/store.h"
 #include "sys/lock.h"
+
+#define SIZEABLE_BYTES MIB
 
 /* A keeper exits just after it has recorded the end. */
 enum { KEEPER_EXIT_MS = 10000 };
@@ -32,43 +40,177 @@ static bool take_over(const struct job *job, int *ret_lock, struct error *err)
     return db_read_state(job->db, job->id, &state, err);
 }
 
-/* The path is checked as well as the setting: the home may have been copied from elsewhere. */
-static bool remove_owned(const struct job *job, const char *setting, const char *uri,
-                         struct error *err)
+/* A folder of the embedded store that Spotter chose for the job. */
+struct place {
+    enum written_place kind;
+    const char *label;
+    char *folder; /* without links */
+    struct written_files files;
+};
+
+struct removal {
+    const struct job *job;
+    struct place_users *users;
+    VEC(struct place) places;
+};
+
+static void removal_done(struct removal *removal)
 {
+    VEC_EACH(place, &removal->places) {
+        free(place->folder);
+        written_files_done(&place->files);
+    }
+    free(removal->places.items);
+}
+
+static bool survey(struct removal *removal, struct error *err)
+{
+    const struct spec *spec = removal->job->spec;
+    /* Unless the request names a place for the tensors, they are beside the output. */
+    const char *tensors = request_get(spec->request, DEBUG_HOOK_OUTPUT) ? NULL : spec->tensors.uri;
+    const struct {
+        enum written_place kind;
+        const char *label;
+        const char *setting;
+        const char *uri;
+    } chosen[] = {
+        {WRITTEN_OUTPUT, "results", SETTING_OWNS_OUTPUT, spec->output_uri},
+        {WRITTEN_LOGS, "TensorBoard files", SETTING_OWNS_TENSORBOARD, spec->tensorboard.uri},
+        {WRITTEN_LOGS, "tensors", SETTING_OWNS_OUTPUT, tensors},
+        {WRITTEN_CHECKPOINTS, "checkpoints", SETTING_OWNS_CHECKPOINTS, spec->checkpoints.uri},
+    };
     SCOPED(freep) char *store = NULL;
     if (!home_path("store", &store, err)) {
         return false;
     }
-    const char *path = uri_display(uri);
-    if (!json_get_bool(job->spec->settings, setting) || !path_below(path, store)) {
+    for (size_t i = 0; i < ARRAY_LEN(chosen); i++) {
+        /* The path is checked as well as the setting: the home may be a copy of another. */
+        const char *path = uri_display(chosen[i].uri ?: "");
+        if (!json_get_bool(spec->settings, chosen[i].setting) || !path_below(path, store)) {
+            continue;
+        }
+        SCOPED(freep) char *parent = path_dir(path);
+        SCOPED(freep) char *real_parent = fs_resolve(parent);
+        struct place place = {chosen[i].kind, chosen[i].label,
+                              .folder = path_join(real_parent, path_base(path))};
+        SCOPED(freep) char *target = fs_readlink(AT_FDCWD, place.folder);
+        /* Where the user has put a link in its place, the files are in a folder of theirs. */
+        if (target || !fs_is_dir(place.folder)) {
+            free(place.folder);
+            continue;
+        }
+        if (!written_files_in_store(removal->job, place.kind, place.folder, &place.files, err)) {
+            log_warning("%s; keeping them all", err->text);
+            written_files_done(&place.files);
+            place.files = (struct written_files){0};
+        }
+        VEC_PUSH(&removal->places, place);
+    }
+    return true;
+}
+
+static bool find_uses(const struct removal *removal, const struct place *place,
+                      struct place_uses *out, struct error *err)
+{
+    const struct job *job = removal->job;
+    return place_users_find(removal->users, job->db, job->id, place->folder, out, err);
+}
+
+struct loss {
+    int64_t bytes;
+    const struct written_file *largest;
+};
+
+static void add_loss(struct loss *loss, const struct written_files *files,
+                     const struct place_uses *uses)
+{
+    VEC_EACH(file, &files->all) {
+        if (place_uses_who(uses, file->path)) {
+            continue;
+        }
+        loss->bytes += file->bytes;
+        /* The mirror's own names mean nothing to a user. */
+        bool is_telling = !store_key_is_private(file->path);
+        if (!loss->largest || (is_telling && (file->bytes > loss->largest->bytes ||
+                                              store_key_is_private(loss->largest->path)))) {
+            loss->largest = file;
+        }
+    }
+}
+
+static bool check_loss(const struct removal *removal, struct error *err)
+{
+    const struct job *job = removal->job;
+    SCOPED(freep) char *dir = job_unstored_dir(job);
+    if (dir) {
+        return error_set(err, ERROR_CONFLICT,
+                         "%s has files that were never stored, in %s; 'spotter resume' stores "
+                         "them, and 'spotter rm --force' gives them up",
+                         job->spec->name, dir);
+    }
+    SCOPED(written_files_done) struct written_files left = {0};
+    struct loss loss = {0};
+    written_files_left_behind(job, &left);
+    add_loss(&loss, &left, &(struct place_uses){0});
+    VEC_EACH(place, &removal->places) {
+        SCOPED(place_uses_done) struct place_uses uses = {0};
+        if (!find_uses(removal, place, &uses, err)) {
+            return false;
+        }
+        add_loss(&loss, &place->files, &uses);
+    }
+    if (!loss.largest || loss.bytes < SIZEABLE_BYTES) {
         return true;
     }
-    SCOPED(freep) char *parent = path_dir(path);
-    bool ok = tree_remove(path, err);
-    rmdir(parent); /* if that was the last thing in it */
-    return ok;
+    SCOPED(freep) char *shown = utf8_printable(loss.largest->path);
+    return error_set(err, ERROR_CONFLICT,
+                     "removing %s would delete the only copy of %s of files, such as %s; copy "
+                     "what you need, then run 'spotter rm --force %s'",
+                     job->spec->name, units_size(loss.bytes).text, shown, job->spec->name);
 }
 
-/* Unless the request names a place for them, they are beside the output. */
-static bool remove_tensors(const struct job *job, struct error *err)
+static bool remove_if_empty(struct tree_entry *entry, void *arg, struct error *err)
 {
-    const struct spec *spec = job->spec;
-    return !spec->tensors.uri || request_get(spec->request, DEBUG_HOOK_OUTPUT) ||
-           remove_owned(job, SETTING_OWNS_OUTPUT, spec->tensors.uri, err);
+    (void)arg, (void)err;
+    unlinkat(entry->dir, entry->name, AT_REMOVEDIR);
+    return true;
 }
 
-static bool remove_checkpoints(const struct job *job, struct error *err)
+/* Another job's folder may be empty only for the moment. */
+static void prune(const struct place *place, const struct place_uses *uses)
 {
-    const char *uri = job->spec->checkpoints.uri;
-    SCOPED(strv_done) struct strv users = {0};
-    if (!db_checkpoint_users(job->db, uri, &users, err)) {
+    SCOPED(freep) char *parent = path_dir(place->folder);
+    struct error absent;
+    if (!place_uses_who(uses, place->folder)) {
+        tree_walk(place->folder, NULL, remove_if_empty, NULL, &absent);
+    }
+    rmdir(place->folder);
+    rmdir(parent);
+}
+
+static bool clear_place(const struct removal *removal, const struct place *place, struct error *err)
+{
+    SCOPED(place_uses_done) struct place_uses uses = {0};
+    if (!find_uses(removal, place, &uses, err)) {
         return false;
     }
-    if (users.len > 0 && json_get_bool(job->spec->settings, SETTING_OWNS_CHECKPOINTS)) {
-        log_info("keeping the checkpoints of %s, which %s uses", job->spec->name, users.items[0]);
+    const char *user = NULL;
+    VEC_EACH(file, &place->files.all) {
+        const char *who = place_uses_who(&uses, file->path);
+        user = user ?: who;
+        if (!who && unlink(file->path) < 0 && errno != ENOENT) {
+            return error_errno(err, errno, "remove %s", file->path);
+        }
     }
-    return users.len > 0 || remove_owned(job, SETTING_OWNS_CHECKPOINTS, uri, err);
+    const char *name = removal->job->spec->name;
+    if (user || (place->files.has_others && uses.all.len > 0)) {
+        log_info("keeping the %s in %s, which %s uses", user ? place->label : "files",
+                 place->folder, user ?: uses.all.items[0]->job_name);
+    } else if (place->files.has_others) {
+        log_info("keeping the files in %s that %s did not write", place->folder, name);
+    }
+    prune(place, &uses);
+    return true;
 }
 
 /* One is left only if every process of the job was killed, or the machine went down. */
@@ -92,7 +234,7 @@ static bool remove_folder(const struct job *job, struct error *err)
     return tree_remove(rename(job->dir, aside) == 0 ? aside : job->dir, err);
 }
 
-bool remove_job(const struct job *job, bool force, struct error *err)
+bool remove_job(const struct job *job, bool force, struct place_users *users, struct error *err)
 {
     const struct spec *spec = job->spec;
     if (!state_has_ended(&job->state)) {
@@ -107,18 +249,25 @@ bool remove_job(const struct job *job, bool force, struct error *err)
         return error_set(err, ERROR_CONFLICT, "%s is still storing its files; try again shortly",
                          spec->name);
     }
-    SCOPED(freep) char *dir = force ? NULL : job_unstored_dir(job);
-    if (dir) {
-        return error_set(err, ERROR_CONFLICT,
-                         "%s has files that were never stored, in %s; 'spotter resume' stores "
-                         "them, and 'spotter rm --force' gives them up",
-                         spec->name, dir);
+    SCOPED(removal_done) struct removal removal = {job, .users = users};
+    if (!survey(&removal, err) || (!force && !check_loss(&removal, err))) {
+        return false;
     }
     remove_containers(job);
-    /* The row goes before the checkpoints, so that of two users removed at once, one is the last.
-     */
-    return remove_owned(job, SETTING_OWNS_OUTPUT, spec->output_uri, err) &&
-           remove_owned(job, SETTING_OWNS_TENSORBOARD, spec->tensorboard.uri, err) &&
-           remove_tensors(job, err) && db_delete(job->db, job->id, err) &&
-           remove_checkpoints(job, err) && remove_folder(job, err);
+    /* The row goes before the checkpoints, so that of two jobs that share them and are removed at
+     * once, one is the last. The other files go first, since they may free a full disk. */
+    VEC_EACH(place, &removal.places) {
+        if (place->kind != WRITTEN_CHECKPOINTS && !clear_place(&removal, place, err)) {
+            return false;
+        }
+    }
+    if (!db_delete(job->db, job->id, err)) {
+        return false;
+    }
+    VEC_EACH(place, &removal.places) {
+        if (place->kind == WRITTEN_CHECKPOINTS && !clear_place(&removal, place, err)) {
+            return false;
+        }
+    }
+    return remove_folder(job, err);
 }

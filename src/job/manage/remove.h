@@ -1,8 +1,10 @@
-/* remove: deletes a job's row, its folder, and what it has in places that Spotter chose. A URI that
- * the user named is never touched, nor are checkpoints that another job uses. */
+/* remove: deletes a job's row, its folder, and what it wrote in places that Spotter chose. A URI
+ * that the user named is never touched, nor is a file that another job uses. */
 #pragma once
 
+#include "job/manage/place_users.h"
 #include "job/record/job.h"
 
-/* Refuses a job that is running, and, unless forced, one with files that are not stored. */
-bool remove_job(const struct job *job, bool force, struct error *err);
+/* Refuses a job that is running. Unless forced, it also refuses one with files that are not stored,
+ * or if the only copy of sizeable files would go. */
+bool remove_job(const struct job *job, bool force, struct place_users *users, struct error *err);

@@ -88,7 +88,8 @@ static bool stop(const struct call *call, struct error *err)
 static bool delete_job(const struct call *call, struct error *err)
 {
     SCOPED(job_done) struct job job = {0};
-    return load_named(call, &job, err) && remove_job(&job, false, err);
+    SCOPED(place_users_done) struct place_users users = {0};
+    return load_named(call, &job, err) && remove_job(&job, false, &users, err);
 }
 
 static bool load_tags(const struct call *call, struct job *job, json_t **ret_tags,

@@ -1,0 +1,101 @@
+#include "job/manage/place_users.h"
+
+#include "base/fs.h"
+#include "base/home.h"
+#include "base/path.h"
+#include "base/str.h"
+#include "base/uri.h"
+#include "spec/request.h"
+
+struct reading {
+    struct place_users *users;
+    const char *home_store;
+    const struct spec *spec;
+};
+
+void place_users_done(struct place_users *users)
+{
+    VEC_EACH(use, &users->all) {
+        free(use->job_name);
+        free(use->path);
+    }
+    free(users->all.items);
+}
+
+void place_uses_done(struct place_uses *uses)
+{
+    free(uses->all.items);
+}
+
+/* A job's record does not show whether a variable made its s3:// URIs mean the embedded store, so
+ * any of them may. */
+static void add_use(const struct reading *reading, const char *uri, bool is_input)
+{
+    const char *key = uri ? str_after(uri, "s3://") : NULL;
+    if (!key && (!uri || *uri_display(uri) != '/')) {
+        return;
+    }
+    const char *store = json_get_str(reading->spec->settings, SETTING_EMBEDDED_STORE);
+    SCOPED(freep)
+    char *path = key ? path_join(store ?: reading->home_store, key) : xstrdup(uri_display(uri));
+    SCOPED(freep) char *real = fs_resolve(path);
+    const struct place_use use = {reading->users->last_id, xstrdup(reading->spec->name),
+                                  path_clean(real), key && is_input && !str_ends(key, "/")};
+    VEC_PUSH(&reading->users->all, use);
+}
+
+static void add_job(int64_t id, const struct spec *spec, void *arg)
+{
+    struct reading *reading = arg;
+    reading->users->last_id = id;
+    reading->spec = spec;
+    VEC_EACH(channel, &spec->channels) {
+        add_use(reading, channel->uri, true);
+    }
+    SCOPED(freep) char *code = request_hyperparameter(spec->request, "sagemaker_submit_directory");
+    const char *places[] = {code,
+                            spec->saves.from,
+                            spec->checkpoints.uri,
+                            spec->output_uri,
+                            spec->tensorboard.uri,
+                            spec->tensors.uri};
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        add_use(reading, places[i], false);
+    }
+}
+
+static bool covers(const struct place_use *use, const char *path)
+{
+    return use->is_key_prefix ? str_starts(path, use->path) : path_below(path, use->path) != NULL;
+}
+
+bool place_users_find(struct place_users *users, struct db *db, int64_t job_id, const char *folder,
+                      struct place_uses *out, struct error *err)
+{
+    SCOPED(freep) char *home_store = NULL;
+    if (!home_path("store", &home_store, err) ||
+        !db_specs_after(db, users->last_id, add_job, &(struct reading){users, home_store, NULL},
+                        err)) {
+        return false;
+    }
+    VEC_EACH(use, &users->all) {
+        if (use->job_id == job_id || !(covers(use, folder) || path_below(use->path, folder))) {
+            continue;
+        }
+        SCOPED(state_done) struct state state = {0};
+        if (db_read_state(db, use->job_id, &state, err) || err->kind != ERROR_NOT_FOUND) {
+            VEC_PUSH(&out->all, use);
+        }
+    }
+    return true;
+}
+
+const char *place_uses_who(const struct place_uses *uses, const char *path)
+{
+    VEC_EACH(use, &uses->all) {
+        if (covers(*use, path)) {
+            return (*use)->job_name;
+        }
+    }
+    return NULL;
+}
