@@ -1,27 +1,93 @@
+#include <string.h>
+#include <strings.h>
+
+#include "base/log.h"
+#include "base/str.h"
 #include "cli/commands.h"
+#include "cli/job_flags.h"
 #include "cli/launch.h"
 #include "cli/target.h"
+#include "job/manage/own_python.h"
 #include "job/manage/resume.h"
+#include "job/manage/resume_arguments.h"
+#include "observe/rules/rule_config.h"
+#include "spec/request.h"
+
+static bool carry_arguments(const char *name, const struct strv *params, json_t *settings,
+                            struct error *err)
+{
+    SCOPED(strv_done) struct strv arguments = {0};
+    json_to_strings(json_object_get(settings, SETTING_ARGUMENTS), &arguments);
+    bool is_unsure = false;
+    for (size_t i = 0; arguments.len > 0 && i < params->len; i++) {
+        const char *pair = params->items[i];
+        SCOPED(freep) char *key = xstrndup(pair, strcspn(pair, "="));
+        const char *value = *key ? str_after(pair + strlen(key), "=") : NULL;
+        bool changed = false;
+        if (value && !resume_arguments_set(&arguments, key, value, &changed, err)) {
+            return error_hint(err, "give the ARGs anew: spotter resume %s -- ARG...", name);
+        }
+        if (changed) {
+            log_info("-p %s also takes the place of that value among the ARGs of %s", key, name);
+        }
+        is_unsure |= value && !changed;
+    }
+    /* Only the script knows whether two spellings, such as -l and --lr, are one option. */
+    if (is_unsure) {
+        log_info("the ARGs of %s still follow the hyperparameters, and win if they set the same "
+                 "thing by another name; new ARGs after '--' would replace them",
+                 name);
+    }
+    if (arguments.len > 0) {
+        json_object_set_new(settings, SETTING_ARGUMENTS, json_from_strings(arguments.items));
+    }
+    return true;
+}
+
+/* A rule that is named again is meant to change, not to be there twice. */
+static void drop_rules(json_t *request, const struct strv *flags)
+{
+    json_t *rules = json_object_get(request, RULE_CONFIG_CONFIGURATIONS);
+    VEC_EACH(flag, flags) {
+        SCOPED(freep) char *kind = xstrndup(*flag, strcspn(*flag, ":,"));
+        for (size_t i = json_array_size(rules); i-- > 0;) {
+            const json_t *rule = json_array_get(rules, i);
+            if (strcasecmp(request_get_str(rule, "RuleParameters.rule_to_invoke") ?: "", kind) ==
+                0) {
+                json_array_remove(rules, i);
+            }
+        }
+    }
+}
+
+static bool names_python(const struct launch_flags *flags, const struct job_flags *changes)
+{
+    return changes->image || strv_getenv(&flags->variables, "PATH");
+}
 
 int cmd_resume(int argc, char **argv)
 {
     SCOPED(launch_flags_done) struct launch_flags flags = LAUNCH_FLAGS_INIT;
+    SCOPED(job_flags_done) struct job_flags changes = JOB_FLAGS_INIT;
     int64_t save = -1;
     const struct cli_option options[] = {
         {"save", 0, "N", "go on from this save (default: the last safe one)", .number = &save},
+        JOB_OPTIONS(changes),
         LAUNCH_OPTIONS(flags),
         {0},
     };
     const struct cli_syntax syntax = {
         .command = "resume",
-        .usage = "[OPTION...] NAME [ARG...]",
+        .usage = "[OPTION...] NAME [-- ARG...]",
         .about =
             "Continues a stopped or failed job as a new job on the same checkpoints. The code\n"
             "is copied afresh from the source folder, so a fix takes effect. All else stays\n"
-            "as it was, unless an option changes it. ARGs take the place of the script's.",
+            "as it was, its Python too, unless an option changes it. ARGs take the place of\n"
+            "the script's. With new --checkpoints it starts from the old ones, and leaves them.",
         .examples = "spotter resume train-20250131-140509\n"
                     "spotter resume --name longer --max-run 24h -p epochs=200 baseline\n"
-                    "spotter resume --save 4 -p lr=0.0001 baseline",
+                    "spotter resume --save 4 -p lr=0.0001 baseline\n"
+                    "spotter resume --gpus 2 baseline -- --batch-size 16",
         .options = options,
         .min_operands = 1,
         .max_operands = SIZE_MAX,
@@ -40,14 +106,26 @@ int cmd_resume(int argc, char **argv)
     SCOPED_JSON json_t *request = NULL;
     SCOPED_JSON json_t *settings = NULL;
     SCOPED(freep) char *stem = NULL;
-    resume_derive(&target.job, &request, &settings, &stem);
+    resume_derive(&target.job, changes.source_dir != NULL, &request, &settings, &stem);
     if (save > 0) {
         json_set_int(settings, SETTING_SAVE, save);
         json_object_del(settings, SETTING_FROM);
     }
-    if (target.operands.len > 1) {
+    const char *name = target.job.spec->name;
+    bool has_arguments = target.operands.len > 1;
+    if (has_arguments) {
         json_object_set_new(settings, SETTING_ARGUMENTS,
                             json_from_strings(target.operands.items + 1));
+    }
+    drop_rules(request, &changes.rules);
+    if (!job_flags_apply(&changes, request, settings, &err) ||
+        (changes.checkpoints &&
+         !resume_elsewhere(&target.job, changes.checkpoints, settings, &err)) ||
+        (!has_arguments && !carry_arguments(name, &flags.params, settings, &err))) {
+        return cli_refuse(&err);
+    }
+    if (!names_python(&flags, &changes)) {
+        own_python_resume(name, settings);
     }
     return launch(target.db, &flags, request, settings, stem);
 }

@@ -288,6 +288,18 @@ void spec_learn_own_secrets(const struct spec *spec)
     own_secrets_learn_json(spec->settings);
 }
 
+void spec_restore_python(const struct spec *spec, struct strv *env)
+{
+    const char *name;
+    const json_t *value;
+    if (json_get_str(spec->settings, SETTING_RESUMES)) {
+        json_object_foreach(json_object_get(spec->settings, SETTING_PYTHON_VARIABLES), name,
+                            value) {
+            strv_setenv(env, name, json_string_value(value));
+        }
+    }
+}
+
 char *spec_model_uri(const struct spec *spec)
 {
     return path_join(spec->output_uri, spec->compress_output ? "model.tar.gz" : "model");

@@ -43,6 +43,9 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 #define SETTING_SAVE "Save"
 #define SETTING_FROM "From"
 #define SETTING_SAVE_PLACE "SavePlace" /* where the script saves, below /opt/ml */
+/* The interpreter on the PATH, and the variables that led to it, with null for one not set. */
+#define SETTING_PYTHON "Python"
+#define SETTING_PYTHON_VARIABLES "PythonVariables"
 /* These say which URIs Spotter chose. It may remove only those. */
 #define SETTING_OWNS_OUTPUT "OwnsOutput"
 #define SETTING_OWNS_CHECKPOINTS "OwnsCheckpoints"
@@ -139,6 +142,9 @@ struct spec_share {
 
 struct spec_share spec_channel_share(const struct spec *spec, const struct spec_channel *channel,
                                      size_t host);
+
+/* Changes `env` so that a job that resumes another finds that job's Python. */
+void spec_restore_python(const struct spec *spec, struct strv *env);
 
 /* The URI of model.tar.gz, or of the unpacked model. */
 char *spec_model_uri(const struct spec *spec);

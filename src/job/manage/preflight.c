@@ -62,7 +62,11 @@ static bool check_python(const struct spec *spec, struct error *err)
 {
     SCOPED(strv_done) struct strv env = {0};
     strv_extend(&env, environ);
-    strv_setenv(&env, "PATH", request_get_str(spec->request, "Environment.PATH") ?: getenv("PATH"));
+    spec_restore_python(spec, &env);
+    const char *path = request_get_str(spec->request, "Environment.PATH");
+    if (path) {
+        strv_setenv(&env, "PATH", path);
+    }
     SCOPED(freep) char *python = NULL;
     return spec->image || spec->command.len > 0 || !str_ends(spec->program, ".py") ||
            venv_find(&env, &python, err) || error_wrap(err, "%s needs Python", spec->program);

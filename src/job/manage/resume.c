@@ -7,9 +7,12 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/path.h"
+#include "base/str.h"
 #include "base/uri.h"
+#include "job/manage/preflight.h"
 #include "job/manage/salvage.h"
 #include "job/status/describe.h"
+#include "mirror/remote/save_list.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/store.h"
@@ -45,8 +48,8 @@ static char *name_stem(const char *name)
     return xasprintf("%.*s" NAME_SUFFIX, (int)MIN(len, room), name);
 }
 
-void resume_derive(const struct job *job, json_t **ret_request, json_t **ret_settings,
-                   char **ret_name_stem)
+void resume_derive(const struct job *job, bool has_new_code, json_t **ret_request,
+                   json_t **ret_settings, char **ret_name_stem)
 {
     const struct spec *spec = job->spec;
     json_t *request = json_deep_copy(spec->request);
@@ -62,7 +65,7 @@ void resume_derive(const struct job *job, json_t **ret_request, json_t **ret_set
     /* The code is read afresh, since a failed job is usually resumed after a fix. */
     SCOPED(freep)
     char *program = spec->source_dir ? path_join(spec->source_dir, spec->program ?: "") : NULL;
-    if (program && !fs_exists(program)) {
+    if (program && !has_new_code && !fs_exists(program)) {
         SCOPED(freep) char *copy = path_join(job->dir, LAYOUT_SOURCE);
         log_info("%s is gone; using the code that %s ran", program, spec->name);
         json_set_str(settings, SETTING_SOURCE_DIR, copy);
@@ -70,4 +73,38 @@ void resume_derive(const struct job *job, json_t **ret_request, json_t **ret_set
     *ret_request = request;
     *ret_settings = settings;
     *ret_name_stem = name_stem(spec->name);
+}
+
+static char *place_of(const char *uri)
+{
+    SCOPED(uri_done) struct uri parsed = {0};
+    struct error told_later;
+    if (!uri_parse(uri, &parsed, &told_later)) {
+        return xstrdup(uri);
+    }
+    return parsed.kind == URI_LOCAL ? fs_resolve(parsed.path)
+                                    : xstrndup(uri, strlen(uri) - str_ends(uri, "/"));
+}
+
+bool resume_elsewhere(const struct job *job, const char *uri, json_t *settings, struct error *err)
+{
+    SCOPED(freep) char *old = place_of(job->spec->checkpoints.uri);
+    SCOPED(freep) char *new = place_of(uri);
+    if (str_eq(old, new) || json_get_str(settings, SETTING_FROM)) {
+        return true;
+    }
+    struct progress progress;
+    progress_init(&progress, PREFLIGHT_TIMEOUT_MS);
+    SCOPED_JSON json_t *list = NULL;
+    if (!save_list_read(old, &progress, &list, err)) {
+        return error_wrap(err, "read the checkpoints of %s", job->spec->name);
+    }
+    size_t i;
+    const json_t *save;
+    json_array_foreach(json_object_get(list, "Saves"), i, save) {
+        if (json_get_bool(save, "Safe") || json_object_get(settings, SETTING_SAVE)) {
+            json_set_str(settings, SETTING_FROM, old);
+        }
+    }
+    return true;
 }

@@ -10,5 +10,8 @@
 bool resume_settle(struct job *job, bool goes_back, struct error *err);
 
 /* The new job's request and settings, and the stem of its name, for the caller to free. */
-void resume_derive(const struct job *job, json_t **ret_request, json_t **ret_settings,
-                   char **ret_name_stem);
+void resume_derive(const struct job *job, bool has_new_code, json_t **ret_request,
+                   json_t **ret_settings, char **ret_name_stem);
+
+/* For a new job that is to keep its checkpoints in `uri`: has it start from the old job's. */
+bool resume_elsewhere(const struct job *job, const char *uri, json_t *settings, struct error *err);

@@ -10,6 +10,7 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/uri.h"
+#include "job/manage/own_python.h"
 #include "job/manage/preflight.h"
 #include "job/queue/queue.h"
 #include "job/record/spawn_detached.h"
@@ -142,6 +143,7 @@ bool submission_prepare(struct submission *submission, struct db *db, const json
     SCOPED_JSON json_t *full_request = json_deep_copy(request);
     SCOPED_JSON json_t *full_settings = json_deep_copy(settings);
     submission->db = db;
+    own_python_record(request, full_settings);
     return request_validate(request, err) && claim_name(submission, full_request, name_stem, err) &&
            fill_defaults(db, full_request, full_settings, err) &&
            spec_new(full_request, full_settings, &submission->spec, err) &&
@@ -161,7 +163,7 @@ static bool fill_folder(const struct submission *submission, struct error *err)
     /* The hosts read this copy, and a webhook's URL is a secret that only the keeper needs. */
     SCOPED_JSON json_t *json = json_deep_copy(whole);
     json_object_del(json_object_get(json, "Settings"), SETTING_NOTIFY);
-    return fs_mkdirs(logs, 0700, err) && json_write(spec, json, 0600, err) &&
+    return fs_mkdirs(logs, 0700, err) && json_replace(spec, json, 0600, err) &&
            fs_write(reserve, zeros, RESERVE_BYTES, 0600, err) &&
            (!submission->source.dir || source_copy_copy(&submission->source, source, err));
 }
