@@ -36,6 +36,7 @@ def deb_files(binary: Path, notice: Path) -> dict[str, bytes]:
         "usr/share/zsh/vendor-completions/_spotter": completions.zsh(help).encode(),
         "usr/share/fish/vendor_completions.d/spotter.fish": completions.fish(help).encode(),
         f"{doc}/copyright": notice.read_bytes(),
+        "usr/share/spotter/apparmor-profile": (ROOT / "packaging/spotter.apparmor").read_bytes(),
     }
     for page in [*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")]:
         files[f"{doc}/{page.relative_to(ROOT)}"] = page.read_bytes()
@@ -63,12 +64,15 @@ def write_deb(out: Path, files: dict[str, bytes], sources: list[notices.Source])
     control = "".join(f"{name}: {value}\n" for name, value in fields.items()) + DESCRIPTION
     sums = "".join(f"{hashlib.md5(data).hexdigest()}  {name}\n" for name, data in files.items())
     members = files | {"DEBIAN/control": control.encode(), "DEBIAN/md5sums": sums.encode()}
+    scripts = {f"DEBIAN/{name}": ROOT / f"packaging/{name}.sh" for name in ("postinst", "prerm")}
+    members |= {name: path.read_bytes() for name, path in scripts.items()}
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder, "root")
         for name, content in members.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(content)
-        (root / "usr/bin/spotter").chmod(0o755)
+        for name in ("usr/bin/spotter", *scripts):
+            (root / name).chmod(0o755)
         command = ["dpkg-deb", "--root-owner-group", "--build", str(root), str(out)]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 

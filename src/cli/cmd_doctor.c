@@ -99,8 +99,8 @@ static bool check_namespaces(struct buf *found, struct error *err)
     return sandbox_probe(false, err) ||
            error_hint(err, "jobs get real paths in the SM_* variables instead of /opt/ml. An "
                            "administrator can allow user namespaces: raise the sysctl "
-                           "user.max_user_namespaces, on Ubuntu give spotter an AppArmor profile "
-                           "with 'userns,', and in Docker relax the seccomp profile");
+                           "user.max_user_namespaces, on Ubuntu install Spotter's .deb for its "
+                           "AppArmor profile, and in Docker relax the seccomp profile");
 }
 
 static bool check_isolation(struct buf *found, struct error *err)

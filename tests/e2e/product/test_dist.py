@@ -79,7 +79,9 @@ def usr(tmp_path_factory):
     """/usr of a private root into which dpkg has installed the package."""
     root = tmp_path_factory.mktemp("deb")
     write(root / "var/lib/dpkg/status", "")
+    write(root / "etc/apparmor.d/abi/4.0", "")
     dpkg = ["unshare", "--user", "--map-root-user", "dpkg", f"--root={root}", f"--log={root}/log"]
+    dpkg.append("--force-script-chrootless")
     env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
     run(*dpkg, "--install", only("*.deb"), env=env)
     assert run(*dpkg, "--verify", "spotter", env=env).stdout == ""
@@ -91,6 +93,18 @@ def test_the_deb_trains(spotter, usr):
     units = {path.name for path in usr.glob("lib/systemd/*/*")}
     assert units == {path.name for path in ROOT.glob("packaging/*.service")}
     trains_digits(spotter, usr / "bin/spotter")
+
+
+def test_the_deb_installs_its_apparmor_profile_only_where_it_can_be_parsed(usr, tmp_path):
+    profile = (usr.parent / "etc/apparmor.d/spotter").read_text()
+    assert "profile spotter /usr/bin/spotter " in profile and "userns," in profile
+    write(tmp_path / "etc/apparmor.d/abi/3.0", "")
+    link = tmp_path / "etc/apparmor.d/spotter"
+    run(ROOT / "packaging/postinst.sh", "configure", env={"DPKG_ROOT": str(tmp_path)})
+    assert not link.is_symlink()
+    link.symlink_to("elsewhere")
+    run(ROOT / "packaging/prerm.sh", "remove", env={"DPKG_ROOT": str(tmp_path)})
+    assert not link.is_symlink()
 
 
 def test_the_wheel_trains(spotter, tmp_path):
