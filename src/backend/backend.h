@@ -23,6 +23,9 @@ struct backend_options {
     const char *job_dir;
     int attempt;
     int64_t time_left_ms; /* that the job may still run; NEVER_MS for no limit */
+    /* Local agents hold these too, since a script outlives a dead keeper by its grace time. */
+    const int *gpu_locks;
+    size_t gpu_lock_count;
     /* Why the agents have not started yet. */
     void (*on_waiting)(const char *why, void *arg);
     /* The host's agent and all that it started are gone. `how` is for people, and matters if no

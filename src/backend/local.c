@@ -141,8 +141,13 @@ static bool spawn_agent(const struct backend_options *options, struct child *chi
     }
     SCOPED(fd_close) int agent_end = pipe_fds[0];
     child->commands = pipe_fds[1];
-    const int fds[] = {-1, -1,
+    const int own[] = {-1, -1,
                        child->stderr_fd, [AGENT_COMMAND_FD] = agent_end, [AGENT_LOCK_FD] = lock};
+    size_t fd_count = ARRAY_LEN(own) + options->gpu_lock_count;
+    SCOPED(freep) int *fds = xcalloc(fd_count, sizeof(*fds));
+    for (size_t i = 0; i < fd_count; i++) {
+        fds[i] = i < ARRAY_LEN(own) ? own[i] : options->gpu_locks[i - ARRAY_LEN(own)];
+    }
     SCOPED(freep) char *attempt = xasprintf("%d", options->attempt);
     char *const argv[] = {"spotter", "_agent", (char *)options->job_dir,
                           host,      attempt,  mode == AGENT_SALVAGE ? "salvage" : "run",
@@ -150,7 +155,7 @@ static bool spawn_agent(const struct backend_options *options, struct child *chi
     const struct proc_options proc = {.program = PROC_SELF,
                                       .argv = argv,
                                       .fds = fds,
-                                      .fd_count = ARRAY_LEN(fds),
+                                      .fd_count = fd_count,
                                       .only_these_fds = true,
                                       .new_session = true};
     return proc_spawn(&proc, &child->pid, err);

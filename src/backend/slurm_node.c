@@ -14,6 +14,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
+#include "host/attempt/accelerators.h"
 #include "host/process/supervisor.h"
 #include "spec/layout.h"
 
@@ -276,6 +277,12 @@ bool slurm_node_main(const char *job_dir, int attempt, struct error *err)
     }
     if (!str_to_int(getenv("SLURM_NODEID") ?: "", 0, (int64_t)node.spec->hosts.len - 1, &index)) {
         return error_set(err, ERROR_INVALID, "SLURM_NODEID names none of the job's hosts");
+    }
+    /* Slurm may number a job's GPUs from 0, but a container engine counts all of the node's. */
+    SCOPED(strv_done) struct strv gpus = {0};
+    if (getenv(ACCELERATORS_VISIBLE_VARIABLE)) {
+        accelerators_machine_gpus(&gpus);
+        accelerators_hand_down(&gpus);
     }
     node.index = (size_t)index;
     node.host = node.spec->hosts.items[index];

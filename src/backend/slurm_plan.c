@@ -144,6 +144,7 @@ static enum stage stage_of(const struct slurm_facts *facts)
         {"BOOT_FAIL", STAGE_TAKEN},      {"CANCELLED", STAGE_CANCELLED},
         {"COMPLETED", STAGE_OVER},       {"FAILED", STAGE_OVER},
         {"OUT_OF_MEMORY", STAGE_OVER},   {"DEADLINE", STAGE_OVER},
+        {"EXPEDITING", STAGE_QUEUED},
     };
     enum stage stage = *facts->state ? STAGE_LIVE : STAGE_OVER;
     for (size_t i = 0; i < ARRAY_LEN(states); i++) {

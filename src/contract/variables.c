@@ -189,9 +189,11 @@ static void export_framework(struct strv *env, const struct config *config,
         SCOPED(freep) char *port = xasprintf("%d", machine->master_port);
         strv_setenv(env, "MASTER_ADDR", machine->master_address);
         strv_setenv(env, "MASTER_PORT", port);
-        strv_setenv(env, "NCCL_SOCKET_IFNAME", config->interface);
-        strv_setenv(env, "NCCL_IB_DISABLE", "1");
-        strv_setenv(env, "NCCL_DEBUG", "WARN");
+        variables_set_default(env, "NCCL_DEBUG", "WARN");
+        if (machine->is_sagemaker) {
+            variables_set_default(env, "NCCL_SOCKET_IFNAME", config->interface);
+            variables_set_default(env, "NCCL_IB_DISABLE", "1");
+        }
     } else if (config->framework == FRAMEWORK_TENSORFLOW) {
         strv_setenv(env, "S3_REGION", config->region);
         strv_setenv(env, "S3_USE_HTTPS", "1");

@@ -7,6 +7,7 @@ struct variables_machine {
     int cpus;
     int gpus;
     int neurons;
+    bool is_sagemaker; /* else the toolkit's settings for AWS's network would do harm */
     bool has_smddprun;
     bool has_smddpmprun;
     const char *master_address;

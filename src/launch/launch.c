@@ -102,6 +102,12 @@ bool launch_need_python(const struct launch_job *job, struct error *err)
                                     job->config->launcher);
 }
 
+/* A job with a block of ports is on the user's machines, whatever type its request names. */
+bool launch_is_on_sagemaker(const struct launch_job *job)
+{
+    return job->base_port == 0;
+}
+
 enum launch_fabric launch_fabric_of(const char *instance_type)
 {
     static const struct {

@@ -57,6 +57,10 @@ size_t launch_index_of(const struct pyvalue *hosts, const char *host);
 
 bool launch_need_python(const struct launch_job *job, struct error *err);
 
+/* Elsewhere the toolkit's settings for AWS's network are left out, since they would turn off or
+ * slow down the user's own. */
+bool launch_is_on_sagemaker(const struct launch_job *job);
+
 /* What the instance type's network adapter can do. RDMA includes EFA. */
 enum launch_fabric { FABRIC_PLAIN, FABRIC_EFA, FABRIC_RDMA };
 enum launch_fabric launch_fabric_of(const char *instance_type);

@@ -10,8 +10,8 @@ static void add_model_parallelism(const struct launch_job *job, const struct lau
         return;
     }
     if (job->config->framework == FRAMEWORK_PYTORCH) {
-        mpirun_export(line, "NCCL_PROTO", "simple");
-        mpirun_export(line, "NCCL_ALGO", "ring");
+        mpirun_tune(line, job, plan, "NCCL_PROTO", "simple");
+        mpirun_tune(line, job, plan, "NCCL_ALGO", "ring");
     }
     if (str_eq(pyvalue_get_str(parameters, "ddp_dist_backend") ?: "auto", "auto") &&
         mpirun_is_installed(plan, "smddpmprun")) {
@@ -27,13 +27,13 @@ bool launch_mpi(const struct launch_job *job, struct launch_plan *plan, struct e
     struct mpirun_line line = {.custom = "sagemaker_mpi_custom_mpi_options",
                                .total = "sagemaker_mpi_num_processes"};
     strv_split(&line.options, "--bind-to none --map-by slot", " ");
-    mpirun_export(&line, "NCCL_MIN_NRINGS", "4");
+    mpirun_tune(&line, job, plan, "NCCL_MIN_NRINGS", "4");
     if (mpirun_fabric(job) != FABRIC_PLAIN) {
-        mpirun_export(&line, "FI_PROVIDER", "efa");
-        mpirun_export(&line, "NCCL_PROTO", "simple");
+        mpirun_tune(&line, job, plan, "FI_PROVIDER", "efa");
+        mpirun_tune(&line, job, plan, "NCCL_PROTO", "simple");
     }
     if (mpirun_fabric(job) == FABRIC_RDMA) {
-        mpirun_export(&line, "FI_EFA_USE_DEVICE_RDMA", "1");
+        mpirun_tune(&line, job, plan, "FI_EFA_USE_DEVICE_RDMA", "1");
     }
     add_model_parallelism(job, plan, &line);
     return mpirun_plan(job, &line, plan, err);

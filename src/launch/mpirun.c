@@ -36,6 +36,15 @@ void mpirun_export(struct mpirun_line *line, const char *name, const char *value
     strv_addf(&line->options, "%s=%s", name, value);
 }
 
+void mpirun_tune(struct mpirun_line *line, const struct launch_job *job,
+                 const struct launch_plan *plan, const char *name, const char *value)
+{
+    const char *chosen = strv_getenv(plan->env, name) ?: launch_is_on_sagemaker(job) ? value : NULL;
+    if (chosen) {
+        mpirun_export(line, name, chosen);
+    }
+}
+
 const char *mpirun_instance_type(const struct launch_job *job)
 {
     const char *named = pyvalue_get_str(job->config->framework_params, "sagemaker_instance_type");
@@ -44,7 +53,7 @@ const char *mpirun_instance_type(const struct launch_job *job)
 
 enum launch_fabric mpirun_fabric(const struct launch_job *job)
 {
-    return job->base_port ? FABRIC_PLAIN : launch_fabric_of(mpirun_instance_type(job));
+    return launch_fabric_of(mpirun_instance_type(job));
 }
 
 bool mpirun_is_installed(const struct launch_plan *plan, const char *program)
@@ -160,7 +169,7 @@ static const char *interface_of(const struct config *config)
     return config->distribution_hosts->items.len == 1 ? "lo" : config->interface;
 }
 
-static void add_network(struct strv *options, const struct config *config, const char *nccl_debug)
+static void add_network(struct strv *options, const struct config *config)
 {
     char *interface = (char *)interface_of(config);
     strv_extend(options, (char *[]){"-mca", "btl_tcp_if_include", interface, "-mca",
@@ -169,10 +178,6 @@ static void add_network(struct strv *options, const struct config *config, const
     if (config->distribution_hosts->items.len > 1 && str_eq(interface, "lo")) {
         strv_split(options, "-mca mpi_yield_when_idle 1", " ");
     }
-    strv_add(options, "-x");
-    strv_addf(options, "NCCL_SOCKET_IFNAME=%s", config->interface);
-    strv_add(options, "-x");
-    strv_addf(options, "NCCL_DEBUG=%s", nccl_debug);
 }
 
 static bool plan_command(const struct launch_job *job, const struct mpirun_line *line,
@@ -187,7 +192,7 @@ static bool plan_command(const struct launch_job *job, const struct mpirun_line 
         return false;
     }
     SCOPED(strv_done) struct strv custom = {0};
-    SCOPED(freep) char *nccl_debug = xstrdup("INFO");
+    SCOPED(freep) char *nccl_debug = xstrdup(strv_getenv(plan->env, "NCCL_DEBUG") ?: "INFO");
     read_custom(job, line->custom, &custom, &nccl_debug);
 
     SCOPED(strv_done) struct strv ours = {0};
@@ -195,7 +200,11 @@ static bool plan_command(const struct launch_job *job, const struct mpirun_line 
     strv_add(&ours, "-np");
     strv_addf(&ours, "%d", total);
     strv_split(&ours, toolkit_options, " ");
-    add_network(&ours, job->config, nccl_debug);
+    add_network(&ours, job->config);
+    SCOPED(mpirun_line_done) struct mpirun_line nccl = {0};
+    mpirun_tune(&nccl, job, plan, "NCCL_SOCKET_IFNAME", job->config->interface);
+    mpirun_export(&nccl, "NCCL_DEBUG", nccl_debug);
+    strv_extend(&ours, nccl.options.items);
     strv_extend(&ours, line->options.items);
     strv_split(&ours, our_options, " ");
     SCOPED(freep) char *agent = agent_command(job->self);

@@ -17,6 +17,11 @@ void mpirun_line_done(struct mpirun_line *line);
 /* Adds "-x NAME=VALUE" to the options. */
 void mpirun_export(struct mpirun_line *line, const char *name, const char *value);
 
+/* The same for one of the toolkit's settings for AWS's network. It is left out elsewhere, and the
+ * job's own value wins. */
+void mpirun_tune(struct mpirun_line *line, const struct launch_job *job,
+                 const struct launch_plan *plan, const char *name, const char *value);
+
 /* The job's instance type, and what its network adapter can do. */
 const char *mpirun_instance_type(const struct launch_job *job);
 enum launch_fabric mpirun_fabric(const struct launch_job *job);

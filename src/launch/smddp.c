@@ -22,18 +22,17 @@ bool launch_smddp(const struct launch_job *job, struct launch_plan *plan, struct
     strv_split(&line.options, "--oversubscribe -mca plm_rsh_num_concurrent", " ");
     strv_addf(&line.options, "%zu", job->config->distribution_hosts->items.len);
     export_topology(job, &line);
-    mpirun_export(&line, "RDMAV_FORK_SAFE", "1");
+    mpirun_tune(&line, job, plan, "RDMAV_FORK_SAFE", "1");
     if (job->base_port) {
         /* On the user's machines, every job's first rank would be bound to the same core. */
         strv_split(&line.options, "--bind-to none", " ");
-    } else {
-        mpirun_export(&line, "FI_PROVIDER", "efa");
     }
+    mpirun_tune(&line, job, plan, "FI_PROVIDER", "efa");
     if (mpirun_fabric(job) != FABRIC_PLAIN) {
-        mpirun_export(&line, "NCCL_PROTO", "simple");
+        mpirun_tune(&line, job, plan, "NCCL_PROTO", "simple");
     }
     if (mpirun_fabric(job) == FABRIC_RDMA) {
-        mpirun_export(&line, "FI_EFA_USE_DEVICE_RDMA", "1");
+        mpirun_tune(&line, job, plan, "FI_EFA_USE_DEVICE_RDMA", "1");
     }
     if (mpirun_is_installed(plan, "smddprun")) {
         strv_add(&line.wrapper, "smddprun");

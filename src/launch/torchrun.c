@@ -7,20 +7,21 @@
 static void export_network(const struct launch_job *job, struct strv *env)
 {
     const struct config *config = job->config;
-    strv_setenv(env, "NCCL_PROTO", "simple");
-    variables_set_default(env, "NCCL_SOCKET_IFNAME", config->interface);
     if (str_eq(config->interface, "lo")) {
         variables_set_default(env, "GLOO_SOCKET_IFNAME", "lo");
     }
-    /* A job with a block of ports is on the user's machines, whatever type its request names. */
-    enum launch_fabric fabric =
-        job->base_port ? FABRIC_PLAIN : launch_fabric_of(config->instance_type);
+    if (!launch_is_on_sagemaker(job)) {
+        return;
+    }
+    variables_set_default(env, "NCCL_PROTO", "simple");
+    variables_set_default(env, "NCCL_SOCKET_IFNAME", config->interface);
+    enum launch_fabric fabric = launch_fabric_of(config->instance_type);
     if (fabric != FABRIC_PLAIN) {
-        strv_setenv(env, "FI_PROVIDER", "efa");
+        variables_set_default(env, "FI_PROVIDER", "efa");
     }
     if (fabric == FABRIC_RDMA) {
-        strv_setenv(env, "FI_EFA_USE_DEVICE_RDMA", "1");
-        strv_setenv(env, "RDMAV_FORK_SAFE", "1");
+        variables_set_default(env, "FI_EFA_USE_DEVICE_RDMA", "1");
+        variables_set_default(env, "RDMAV_FORK_SAFE", "1");
     }
 }
 

@@ -21,6 +21,7 @@
 #define LAYOUT_UNSTORED "unstored"  /* there from the script's start until all is stored */
 #define LAYOUT_MERGED "merged.json" /* on the first: the hosts whose results go in with its own */
 #define LAYOUT_UPLOADS "uploads"    /* with "-model" or "-output": see store/unfinished.h */
+#define LAYOUT_STAND_INS "linked-inputs" /* see host/input/input_links.h */
 
 #define LAYOUT_KEEPER "keeper" /* as the name of a log */
 #define LAYOUT_FIRST_HOST "algo-1"

@@ -14,6 +14,7 @@
 #include "base/tree.h"
 #include "base/uri.h"
 #include "base/utf8.h"
+#include "store/input_bucket.h"
 #include "sys/thread.h"
 
 enum {
@@ -308,12 +309,6 @@ static bool fetch_local(const char *path, const char *dir, struct progress *prog
            tree_walk(path, copy_local, NULL, &copy, err);
 }
 
-static bool open_bucket(const struct uri *uri, struct store **ret_store, struct error *err)
-{
-    SCOPED(freep) char *root = xasprintf("s3://%s", uri->bucket);
-    return store_open(root, ret_store, err);
-}
-
 bool transfer_fetch_tree(const char *uri, const char *dir, struct progress *progress,
                          struct error *err)
 {
@@ -325,7 +320,7 @@ bool transfer_fetch_tree(const char *uri, const char *dir, struct progress *prog
         return fetch_local(parsed.path, dir, progress, err);
     }
     SCOPED(store_freep) struct store *store = NULL;
-    return open_bucket(&parsed, &store, err) &&
+    return input_bucket_open(parsed.bucket, &store, err) &&
            transfer_fetch_prefix(store, parsed.path, dir, progress, err);
 }
 
@@ -334,7 +329,7 @@ bool transfer_fetch_keys(const char *uri, const struct map *keys, const char *di
 {
     SCOPED(uri_done) struct uri parsed = {0};
     SCOPED(store_freep) struct store *store = NULL;
-    return uri_parse(uri, &parsed, err) && open_bucket(&parsed, &store, err) &&
+    return uri_parse(uri, &parsed, err) && input_bucket_open(parsed.bucket, &store, err) &&
            fetch_prefix(store, parsed.path, keys, dir, progress, err);
 }
 
@@ -358,7 +353,7 @@ bool transfer_check_input(const char *uri, struct progress *progress, struct err
     }
     SCOPED(store_freep) struct store *store = NULL;
     bool found = false;
-    if (open_bucket(&parsed, &store, err) &&
+    if (input_bucket_open(parsed.bucket, &store, err) &&
         store_list(store, parsed.path, stop_at_first, &found, progress, err)) {
         return nothing_at(store, parsed.path, err);
     }

@@ -2,7 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
@@ -47,4 +50,19 @@ bool lock_is_held(const char *path)
     }
     struct flock probe = {.l_type = F_WRLCK};
     return fcntl(fd, F_OFD_GETLK, &probe) < 0 || probe.l_type != F_UNLCK;
+}
+
+/* The name is that of an abstract socket, which never listens. */
+bool lock_take_name(const char *name, int *ret_fd, struct error *err)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "%s", name);
+    SCOPED(fd_close) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || bind(fd, (const struct sockaddr *)&address, sizeof(address)) < 0) {
+        return errno == EADDRINUSE
+                   ? error_set(err, ERROR_CONFLICT, "%s is held by another process", name)
+                   : error_errno(err, errno, "lock %s", name);
+    }
+    *ret_fd = TAKE_FD(fd);
+    return true;
 }

@@ -14,3 +14,7 @@ bool lock_await(const char *path, int64_t idle_timeout_ms, int *ret_fd, struct e
 
 /* Looks without taking, so it never gets in a taker's way. True if that cannot be told. */
 bool lock_is_held(const char *path);
+
+/* A lock that every user of the machine's network namespace sees. It needs no file, so nobody can
+ * remove it or be refused access. ERROR_CONFLICT if it is held. */
+bool lock_take_name(const char *name, int *ret_fd, struct error *err);

@@ -1,6 +1,5 @@
 #include "sys/proc.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -127,12 +126,17 @@ char *proc_which(const char *name, char *const *env)
 }
 
 /* Between fork and exec, only async-signal-safe calls are allowed. */
-static bool child_place_fds(const struct proc_options *options)
+static int child_park(const struct proc_options *options, int fd)
 {
-    int parked[PROC_MAX_FDS];
+    return fcntl(fd, F_DUPFD_CLOEXEC, (int)MAX(options->fd_count, 3));
+}
+
+/* `parked` has room for each of the descriptors. */
+static bool child_place_fds(const struct proc_options *options, int *parked)
+{
     for (size_t i = 0; i < options->fd_count; i++) {
         int fd = options->fds[i] >= 0 ? options->fds[i] : open("/dev/null", O_RDWR | O_CLOEXEC);
-        parked[i] = fcntl(fd, F_DUPFD_CLOEXEC, PROC_MAX_FDS);
+        parked[i] = child_park(options, fd);
     }
     for (size_t i = 0; i < options->fd_count; i++) {
         if (dup2(parked[i], (int)i) < 0) {
@@ -149,9 +153,9 @@ static bool child_place_fds(const struct proc_options *options)
 }
 
 static _Noreturn void child_exec(const struct proc_options *options, const char *program,
-                                 pid_t parent, int report_fd)
+                                 pid_t parent, int *parked, int report_fd)
 {
-    report_fd = fcntl(report_fd, F_DUPFD_CLOEXEC, PROC_MAX_FDS);
+    report_fd = child_park(options, report_fd);
     if (options->new_session) {
         setsid();
     }
@@ -170,7 +174,7 @@ static _Noreturn void child_exec(const struct proc_options *options, const char 
         sigaddset(&blocked, options->blocked_signal);
     }
     sigprocmask(SIG_SETMASK, &blocked, NULL);
-    if (child_place_fds(options) && (!options->cwd || chdir(options->cwd) == 0)) {
+    if (child_place_fds(options, parked) && (!options->cwd || chdir(options->cwd) == 0)) {
         if (first_file_limit.rlim_cur > 0) {
             setrlimit(RLIMIT_NOFILE, &first_file_limit);
         }
@@ -215,7 +219,7 @@ static void discard(pid_t pid)
 
 bool proc_spawn(const struct proc_options *options, pid_t *ret_pid, struct error *err)
 {
-    assert(options->fd_count <= PROC_MAX_FDS);
+    SCOPED(freep) int *parked = xcalloc(options->fd_count + 1, sizeof(*parked));
     const char *name = options->program ?: options->argv[0];
     SCOPED(freep)
     char *program = strchr(name, '/') ? xstrdup(name) : proc_which(name, options->env);
@@ -230,7 +234,7 @@ bool proc_spawn(const struct proc_options *options, pid_t *ret_pid, struct error
     pthread_mutex_lock(&lock);
     pid_t pid = fork();
     if (pid == 0) {
-        child_exec(options, program, parent, report[1]);
+        child_exec(options, program, parent, parked, report[1]);
     }
     int code = errno;
     if (pid > 0) {

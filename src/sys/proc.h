@@ -11,8 +11,6 @@
 /* Runs this same binary, even if its file has been replaced since. */
 #define PROC_SELF "/proc/self/exe"
 
-enum { PROC_MAX_FDS = 8 };
-
 struct proc_options {
     char *const *argv;
     const char *program; /* default: argv[0]; without a slash, looked up on the PATH of `env` */

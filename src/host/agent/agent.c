@@ -479,8 +479,9 @@ static void work(struct agent *agent, enum agent_mode mode)
 static bool agent_init(struct agent *agent, const char *job_dir, const char *host, int attempt,
                        struct error *err)
 {
-    fcntl(AGENT_COMMAND_FD, F_SETFD, FD_CLOEXEC);
-    fcntl(AGENT_LOCK_FD, F_SETFD, FD_CLOEXEC);
+    /* The locks of the job's GPUs follow its own. */
+    for (int fd = AGENT_COMMAND_FD; fcntl(fd, F_SETFD, FD_CLOEXEC) == 0; fd++) {
+    }
     if (!loop_new(&agent->loop, err)) {
         return false;
     }

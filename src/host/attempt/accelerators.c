@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "contract/variables.h"
+#include "host/attempt/gpu_names.h"
 #include "sys/proc.h"
 
 #define TOOL_TIMEOUT_MS MINUTE_MS
@@ -44,17 +46,20 @@ int accelerators_count_neurons(char *const *env)
     return count;
 }
 
-void accelerators_parse_visible(const char *text, struct strv *out)
-{
-    strv_split(out, !text || *text == '-' ? "" : text, ", ");
-}
-
 void accelerators_machine_gpus(struct strv *out)
 {
     const char *visible = getenv(ACCELERATORS_VISIBLE_VARIABLE);
-    accelerators_parse_visible(visible, out);
-    for (int i = 0, count = visible ? 0 : accelerators_count_gpus(NULL); i < count; i++) {
-        strv_addf(out, "%d", i);
+    if (!visible || *visible) {
+        SCOPED(freep) char *listing = ask_tool(NULL, "nvidia-smi", "--list-gpus");
+        gpu_names_resolve(listing, visible, out);
+    }
+}
+
+void accelerators_hand_down(const struct strv *gpus)
+{
+    if (gpus->len > 0) {
+        SCOPED(freep) char *list = strv_join(gpus, ",");
+        setenv(ACCELERATORS_VISIBLE_VARIABLE, list, 1);
     }
 }
 
@@ -90,8 +95,8 @@ static void add_share(const struct attempt *attempt, const struct strv *all, str
         return;
     }
     size_t end = accelerators_gpus_before(attempt->spec, all->len, attempt->host_index + 1);
-    for (size_t i = accelerators_gpus_before(attempt->spec, all->len, attempt->host_index); i < end;
-         i++) {
+    for (size_t i = accelerators_gpus_before(attempt->spec, all->len, attempt->host_index);
+         i < MIN(end, all->len); i++) {
         strv_add(out, all->items[i]);
     }
 }
@@ -106,7 +111,7 @@ void accelerators_host_gpus(const struct attempt *attempt, struct strv *out)
     int asked = asked_gpus(attempt);
     if (asked > 0 || asked == SPEC_ALL_GPUS) {
         SCOPED(strv_done) struct strv held = {0};
-        accelerators_parse_visible(getenv(ACCELERATORS_VISIBLE_VARIABLE), &held);
+        gpu_names_parse(getenv(ACCELERATORS_VISIBLE_VARIABLE), &held);
         add_share(attempt, &held, out);
     }
 }
@@ -115,7 +120,7 @@ void accelerators_host_gpus(const struct attempt *attempt, struct strv *out)
 static bool choose(const struct strv *own, const char *wanted, struct strv *out, struct error *err)
 {
     SCOPED(strv_done) struct strv numbers = {0};
-    accelerators_parse_visible(wanted, &numbers);
+    gpu_names_parse(wanted, &numbers);
     strv_extend(out, wanted ? NULL : own->items);
     VEC_EACH(number, &numbers) {
         int64_t index;
@@ -139,6 +144,8 @@ bool accelerators_export_gpus(const struct attempt *attempt, struct strv *env, s
     int asked = asked_gpus(attempt);
     SCOPED(strv_done) struct strv own = {0};
     accelerators_host_gpus(attempt, &own);
+    /* Where the user's own numbers remain, CUDA must count as nvidia-smi does. */
+    variables_set_default(env, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
     /* A job that does not ask has the use of the machine's, shared out if they go round. */
     if (asked == -1 && shares_machine(attempt) && !wanted) {
         SCOPED(strv_done) struct strv all = {0};

@@ -10,11 +10,12 @@
 int accelerators_count_gpus(char *const *env);
 int accelerators_count_neurons(char *const *env);
 
-/* Adds the GPUs that a value of ACCELERATORS_VISIBLE_VARIABLE names. NULL names none. */
-void accelerators_parse_visible(const char *text, struct strv *out);
-
-/* The GPUs that jobs may have: those of that variable if it is set, else all. Blocks. */
+/* The GPUs that jobs may have, by UUID: those of that variable if it is set, else all. Blocks. */
 void accelerators_machine_gpus(struct strv *out);
+
+/* Puts a job's GPUs, if it has any, into this process's environment for the agents that it
+ * starts. */
+void accelerators_hand_down(const struct strv *gpus);
 
 /* How many of `available` GPUs the hosts before `end` get together. If there are too few, none of
  * them gets more than an equal share. Pure. */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "store/input_bucket.h"
+
 bool channel_list_add(struct channel_list *list, enum channel_piece_kind kind, struct store *store,
                       const char *text, size_t len, struct error *err)
 {
@@ -20,8 +22,7 @@ bool channel_list_store(struct channel_list *list, const char *bucket, struct st
 {
     struct store *store = map_get(&list->stores, bucket);
     if (!store) {
-        SCOPED(freep) char *root = xasprintf("s3://%s", bucket);
-        if (!store_open(root, &store, err)) {
+        if (!input_bucket_open(bucket, &store, err)) {
             return false;
         }
         map_put(&list->stores, bucket, store);

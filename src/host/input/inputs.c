@@ -8,6 +8,7 @@
 #include "host/attempt/resource_config.h"
 #include "host/attempt/smdebug.h"
 #include "host/input/channel.h"
+#include "host/input/input_links.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/transfer.h"
@@ -117,6 +118,41 @@ char *inputs_channel_source(const struct attempt *attempt, const struct spec_cha
                : xasprintf("%s/inputs/%s", attempt->dir, channel->name);
 }
 
+static char *stand_in_of(const struct attempt *attempt, const struct spec_channel *channel)
+{
+    return xasprintf("%s/" LAYOUT_STAND_INS "/%s/folder", attempt->dir, channel->name);
+}
+
+bool inputs_prepare_mounts(const struct attempt *attempt, struct progress *progress,
+                           struct error *err)
+{
+    VEC_EACH(channel, &attempt->spec->channels) {
+        SCOPED(freep) char *target = inputs_channel_path(channel);
+        SCOPED(freep) char *stand_in = stand_in_of(attempt, channel);
+        const struct input_links_options options = {uri_display(channel->uri), target, stand_in,
+                                                    attempt->spec->image != NULL};
+        if (is_used_in_place(attempt, channel) && !input_links_prepare(&options, progress, err)) {
+            return error_wrap(err, "follow the links in channel %s", channel->name);
+        }
+    }
+    return true;
+}
+
+void inputs_bind(const struct attempt *attempt, struct namespace_view *view)
+{
+    VEC_EACH(channel, &attempt->spec->channels) {
+        SCOPED(freep) char *stand_in = stand_in_of(attempt, channel);
+        if (inputs_channel_is_mounted(attempt, channel) && !input_links_bind(stand_in, view)) {
+            /* A single file appears in its channel's folder by its own name, as on SageMaker. */
+            SCOPED(freep) char *source = inputs_channel_source(attempt, channel);
+            SCOPED(freep) char *folder = inputs_channel_path(channel);
+            SCOPED(freep)
+            char *target = path_join(folder, fs_is_dir(source) ? "" : path_base(source));
+            namespace_view_bind(view, source, target, true);
+        }
+    }
+}
+
 static bool fetch_channel(const struct spec_channel *channel, struct spec_share share,
                           const char *dir, struct progress *progress, struct error *err)
 {
@@ -127,7 +163,7 @@ static bool fetch_channel(const struct spec_channel *channel, struct spec_share 
     }
     const char *from = uri_display(channel->uri);
     return is_local_prefix(channel) && fs_is_dir(from)
-               ? tree_copy(from, dir, err)
+               ? tree_copy(from, dir, err) && input_links_mend_copy(from, dir, err)
                : transfer_fetch_tree(channel->uri, dir, progress, err);
 }
 

@@ -20,7 +20,7 @@
 #include "store/unfinished.h"
 #include "sys/thread.h"
 
-enum { CLASHES_TOLD = 5 };
+enum { CLASHES_TOLD = 5, EMPTY_ARCHIVE_MAX_BYTES = 64 };
 
 /* The parts that are no mirrors. */
 static const struct result {
@@ -38,6 +38,7 @@ struct work {
     char *const *others; /* the hosts whose results go in with ours */
     struct artifacts_parts theirs[RESULT_PARTS];
     size_t first; /* of the parts that run side by side */
+    bool is_empty[RESULT_PARTS];
     bool failed[RESULT_PARTS];
     struct error errors[RESULT_PARTS];
 };
@@ -58,6 +59,38 @@ static bool send_result(const struct spec *spec, const char *dir, struct artifac
                ? artifacts_pack(dir, theirs, store, archive, progress, err)
                : artifacts_copy(dir, store, name, progress, err) &&
                      artifacts_merge_copy(theirs, dir, store, name, progress, err);
+}
+
+static bool has_objects(const struct artifacts_parts *parts)
+{
+    VEC_EACH(part, &parts->all) {
+        if (part->objects.len > 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* SageMaker's clients expect the archive to exist, but an empty one must not take the place of what
+ * an earlier attempt, or an earlier job of the same name, has stored. */
+static bool send_nothing(const struct spec *spec, const char *dir, struct store *store,
+                         const char *name, struct progress *progress, struct error *err)
+{
+    SCOPED(freep) char *archive = xasprintf("%s.tar.gz", name);
+    struct store_object earlier;
+    if (!spec->compress_output) {
+        return true;
+    }
+    if (!store_head(store, archive, progress, &earlier, err)) {
+        return err->kind == ERROR_DENIED ||
+               (err->kind == ERROR_NOT_FOUND &&
+                artifacts_pack(dir, NULL, store, archive, progress, err));
+    }
+    if (earlier.size > EMPTY_ARCHIVE_MAX_BYTES) {
+        SCOPED(freep) char *location = store_locate(store, archive);
+        log_warning("the script left no %s, so %s is still that of an earlier run", name, location);
+    }
+    return true;
 }
 
 /* What an earlier attempt left here must not be merged as this one's. */
@@ -95,13 +128,15 @@ static bool upload(struct work *work, enum result_part part, struct error *err)
     if (!own_links_fill(attempt, dir, err)) {
         return error_wrap(err, "store %s", result->name);
     }
-    bool sends = leads || tree_has_files(dir);
-    bool replaces = leads || (sends && spec->compress_output);
-    if (open_output(attempt, result, &store, err) &&
-        (replaces || remove_own_part(attempt, store, result->name, progress, err)) &&
-        artifacts_merge_find(theirs, store, work->others, result->name, spec->compress_output,
-                             progress, err) &&
-        (!sends || send_result(spec, dir, theirs, store, name, progress, err))) {
+    bool has_files = tree_has_files(dir);
+    bool replaces = leads || (has_files && spec->compress_output);
+    bool ok = open_output(attempt, result, &store, err) &&
+              (replaces || remove_own_part(attempt, store, result->name, progress, err)) &&
+              artifacts_merge_find(theirs, store, work->others, result->name, spec->compress_output,
+                                   progress, err);
+    work->is_empty[part] = !has_files && !has_objects(theirs);
+    if (ok && (work->is_empty[part] ? !leads || send_nothing(spec, dir, store, name, progress, err)
+                                    : send_result(spec, dir, theirs, store, name, progress, err))) {
         unfinished_abort(store, progress);
         return true;
     }
@@ -195,7 +230,8 @@ static bool clear_away(const struct attempt *attempt, bool keep_results, struct 
     if (stat(mark, &st) < 0 || unlink(mark) < 0) {
         return error_errno(err, errno, "remove %s", mark);
     }
-    return remove_mirrored(attempt, &attempt->checkpoints, err) &&
+    SCOPED(freep) char *stand_ins = path_join(attempt->dir, LAYOUT_STAND_INS);
+    return tree_remove(stand_ins, err) && remove_mirrored(attempt, &attempt->checkpoints, err) &&
            remove_mirrored(attempt, &attempt->tensorboard, err) &&
            (!attempt->tensors.dir || remove_mirrored(attempt, &attempt->tensors, err)) &&
            remove_downloads(attempt, st.st_mtim, err) &&
@@ -273,7 +309,8 @@ void store_results(struct attempt *attempt, const struct mirror_ending *ending,
         return;
     }
     store_parts(&work, RESULT_PARTS, outcome);
-    outcome->model_stored = !work.failed[RESULT_MODEL] && (leads || !work.failed[RESULT_OUTPUT]);
+    outcome->model_stored = !work.failed[RESULT_MODEL] &&
+                            !(leads ? work.is_empty[RESULT_MODEL] : work.failed[RESULT_OUTPUT]);
     mark_end(&work, outcome);
     conclude(attempt, outcome);
 }
@@ -350,7 +387,7 @@ void store_results_merge(struct attempt *attempt, const struct strv *stored,
     struct work work = {
         .attempt = attempt, .progress = progress, .others = hosts.items, .first = RESULT_MODEL};
     store_parts(&work, RESULT_PARTS, outcome);
-    outcome->model_stored = !work.failed[RESULT_MODEL];
+    outcome->model_stored = !work.failed[RESULT_MODEL] && !work.is_empty[RESULT_MODEL];
     tell_absent(attempt->spec, &hosts);
     mark_end(&work, outcome);
     /* Until then a salvage may have to merge them again. */

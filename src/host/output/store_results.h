@@ -18,7 +18,8 @@ enum result_part {
 /* Call just before the script starts. From then on the folder may hold the only copy of work. */
 bool store_results_mark_unstored(const struct attempt *attempt, struct error *err);
 
-/* Blocks. Reads the outcome's kind, and sets its `model_stored` and `store_failure`.
+/* Blocks. Reads the outcome's kind, and sets its `model_stored` and `store_failure`. An empty model
+ * does not count as stored.
  *
  * Of several hosts, the first only flushes its mirrors here. Each other one stores its model and
  * output as parts, in a folder of its name, and `model_stored` says that both are there. */

@@ -74,6 +74,13 @@ bool container_prepare(const struct attempt *attempt, struct progress *progress,
         !obtain_image(&record, image, progress, err)) {
         return false;
     }
+    record.mode = container_engine_mode(record.engine);
+    if (record.mode.is_rootless && !container_engine_is_podman(record.engine) && attempt->node &&
+        attempt->spec->hosts.len > 1) {
+        return error_set(err, ERROR_INVALID,
+                         "rootless Docker hides a container from the job's other nodes; use "
+                         "Podman, with SPOTTER_ENGINE=podman, or one host");
+    }
     stack_service_locate(record.dir);
     if (attempt->number == 1) {
         log_info("running in %s, with %s", image, path_base(record.engine));

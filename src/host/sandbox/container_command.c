@@ -83,7 +83,16 @@ void container_command_add(struct strv *argv, const struct container_settings *s
     if (settings->shm_bytes > 0) {
         strv_addf(argv, "--shm-size=%" PRId64, settings->shm_bytes);
     }
+    /* A remapped container may not have the host's network, nor write to the job's folders. */
+    if (settings->remaps_users) {
+        strv_add(argv, "--userns=host");
+    }
     add_gpus(argv, settings);
+    if (settings->infiniband) {
+        strv_add(argv, "--device=" CONTAINER_INFINIBAND);
+        strv_addf(argv, "--ulimit=memlock=%" PRId64 ":%" PRId64, settings->locked_bytes,
+                  settings->locked_bytes);
+    }
     VEC_EACH(bind, &view->binds) {
         add_mount(argv, bind);
     }

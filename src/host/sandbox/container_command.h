@@ -6,16 +6,21 @@
 
 struct container_settings {
     bool podman;
+    bool remaps_users; /* as Docker does with userns-remap */
     const char *name;
     const char *image;
     const char *user;                  /* NULL: the image's */
     const struct namespace_view *view; /* binds, host name, and whether there is a network */
     char *const *hosts;                /* NAME:ADDRESS, for /etc/hosts; may be NULL */
-    const char *network;  /* of the engine, which then names the hosts itself; or NULL */
-    int64_t shm_bytes;    /* 0: the engine's default */
-    char *const *gpus;    /* indices or UUIDs; may be NULL */
+    const char *network; /* of the engine, which then names the hosts itself; or NULL */
+    int64_t shm_bytes;   /* 0: the engine's default */
+    char *const *gpus;   /* UUIDs; may be NULL */
+    bool infiniband;
+    int64_t locked_bytes; /* of memory, with InfiniBand; -1 for no limit */
     char *const *command; /* the first process */
 };
+
+#define CONTAINER_INFINIBAND "/dev/infiniband"
 
 /* Adds the options and operands of `run`. */
 void container_command_add(struct strv *argv, const struct container_settings *settings);

@@ -98,6 +98,24 @@ bool container_engine_inspect(const char *engine, const char *image, json_t **re
     return true;
 }
 
+bool container_engine_is_podman(const char *engine)
+{
+    return strstr(path_base(engine), "podman");
+}
+
+struct container_engine_mode container_engine_mode(const char *engine)
+{
+    if (container_engine_is_podman(engine)) {
+        return (struct container_engine_mode){.is_rootless = geteuid() != 0};
+    }
+    SCOPED(buf_done) struct buf answer = {0};
+    struct error unknown;
+    ask(engine, (char *[]){"info", "--format={{json .SecurityOptions}}", NULL}, QUERY_TIMEOUT_MS,
+        &answer, &unknown);
+    return (struct container_engine_mode){strstr(buf_str(&answer), "name=rootless"),
+                                          strstr(buf_str(&answer), "name=userns")};
+}
+
 static bool list_installed(struct strv *engines, struct error *err)
 {
     const char *chosen = getenv("SPOTTER_ENGINE");

@@ -19,6 +19,16 @@ bool container_engine_ask(const char *engine, char *const *arguments, struct buf
 bool container_engine_inspect(const char *engine, const char *image, json_t **ret_image,
                               struct error *err);
 
+struct container_engine_mode {
+    bool is_rootless;
+    bool remaps_users;
+};
+
+/* An engine that does not say is taken to be an ordinary one. */
+struct container_engine_mode container_engine_mode(const char *engine);
+
+bool container_engine_is_podman(const char *engine);
+
 /* Goes on for as long as the engine has news and `progress` allows. */
 bool container_engine_pull(const char *engine, const char *image, struct progress *progress,
                            struct error *err);

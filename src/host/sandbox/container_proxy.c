@@ -1,6 +1,7 @@
 /* The proxy: starts a container, and stands for it among the agent's processes. */
 #include <poll.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -14,9 +15,11 @@
 #include "host/attempt/accelerators.h"
 #include "host/attempt/resource_config.h"
 #include "host/handoff/script_report.h"
+#include "host/input/inputs.h"
 #include "host/process/supervisor.h"
 #include "host/sandbox/container.h"
 #include "host/sandbox/container_engine.h"
+#include "host/sandbox/container_loopback.h"
 #include "host/sandbox/container_permissions.h"
 #include "host/sandbox/container_socket.h"
 #include "host/sandbox/container_state.h"
@@ -120,7 +123,7 @@ static bool build_view(const struct proxy *proxy, struct namespace_view *view, s
     if (!container_image_runs_as_root(proxy->record.image) && !open_up_folders(view, err)) {
         return false;
     }
-    sandbox_env_bind_channels(view, attempt);
+    inputs_bind(attempt, view);
     return make_mount_points(view, attempt, err);
 }
 
@@ -129,6 +132,15 @@ static int64_t half_of_memory(void)
 {
     struct sysinfo machine;
     return sysinfo(&machine) == 0 ? (int64_t)machine.totalram * machine.mem_unit / 2 : 0;
+}
+
+/* RDMA pins its buffers. An engine without root cannot grant more than its user may have. */
+static int64_t lockable_bytes(const struct container_state *record)
+{
+    struct rlimit limit;
+    bool is_limited = record->mode.is_rootless && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+                      limit.rlim_max != RLIM_INFINITY;
+    return is_limited ? (int64_t)limit.rlim_max : -1;
 }
 
 static bool start_container(const struct proxy *proxy, struct error *err)
@@ -148,7 +160,10 @@ static bool start_container(const struct proxy *proxy, struct error *err)
     const struct container_settings settings = {.hosts = hosts.items,
                                                 .network = proxy->record.network,
                                                 .shm_bytes = spec->shm_bytes ?: half_of_memory(),
-                                                .gpus = gpus.items};
+                                                .gpus = gpus.items,
+                                                .infiniband = !spec->isolated &&
+                                                              tree_has_files(CONTAINER_INFINIBAND),
+                                                .locked_bytes = lockable_bytes(&proxy->record)};
     return container_state_make_network(&proxy->record, proxy->attempt, err) &&
            container_state_run(&proxy->record, "--detach", "_init", settings, &view, err);
 }
@@ -189,6 +204,9 @@ static void fill_args(const struct proxy *proxy, struct container_args *args)
     }
     strv_setenv(&args->env, "LD_PRELOAD", container_image_variable(image, "LD_PRELOAD"));
     sandbox_env_variables(&args->env, attempt, true);
+    if (!attempt->spec->isolated) {
+        container_loopback_ports(&args->env, &args->ports);
+    }
     args->serves = container_command_inside(attempt->spec, image, &args->command);
     args->report_fd = proxy->report_fd;
     args->grace_ms = attempt->spec->stop_grace_ms;

@@ -12,13 +12,14 @@
 
 #include "base/fs.h"
 #include "base/units.h"
+#include "host/sandbox/container_loopback.h"
 #include "observe/stack/stack_service.h"
 
 #define SOCKET_NAME "link"
 #define ARGS_MAX_BYTES (16 * MIB)
 
 enum { FD_STDOUT, FD_STDERR, FD_ARGS, FD_REPORT, FD_STACKS, FD_COUNT };
-enum { BACKLOG = 64 };
+enum { BACKLOG = 64, LISTENER_TIMEOUT_S = 120 };
 
 struct parcel {
     char byte;
@@ -40,6 +41,7 @@ void container_args_done(struct container_args *args)
 {
     strv_done(&args->env);
     strv_done(&args->command);
+    strv_done(&args->ports);
     strv_done(&args->mirrored);
 }
 
@@ -49,11 +51,13 @@ static bool write_args(int fd, const struct container_args *args, struct error *
         json_pack("{so si so sI so}", "Env", json_from_strings(args->env.items), "Serves",
                   args->serves, "Command", json_from_strings(args->command.items), "GraceMs",
                   (json_int_t)args->grace_ms, "Mirrored", json_from_strings(args->mirrored.items));
+    json_object_set_new(json, "Ports", json_from_strings(args->ports.items));
+    json_set_int(json, "Network", container_loopback_network());
     SCOPED(freep) char *text = json_compact(json);
     return fd_pwrite_all(fd, text, strlen(text), 0, err);
 }
 
-static bool read_args(int fd, struct container_args *args, struct error *err)
+static bool read_args(int fd, struct container_args *args, int64_t *ret_network, struct error *err)
 {
     SCOPED(buf_done) struct buf text = {0};
     SCOPED_JSON json_t *json = NULL;
@@ -64,6 +68,8 @@ static bool read_args(int fd, struct container_args *args, struct error *err)
     json_to_strings(json_object_get(json, "Env"), &args->env);
     json_to_strings(json_object_get(json, "Command"), &args->command);
     json_to_strings(json_object_get(json, "Mirrored"), &args->mirrored);
+    json_to_strings(json_object_get(json, "Ports"), &args->ports);
+    *ret_network = json_get_int(json, "Network", 0);
     args->serves = (enum container_serves)json_get_int(json, "Serves", 0);
     args->grace_ms = json_get_int(json, "GraceMs", 0);
     return true;
@@ -95,29 +101,52 @@ bool container_socket_listen_for_stacks(const char *folder, int *ret_listener, s
     return listen_in(folder, STACK_SERVICE_SOCKET, 0600, ret_listener, err);
 }
 
-static bool send_fds(int link, const int fds[FD_COUNT])
+static bool send_fds(int link, const int *fds, size_t count)
 {
     struct parcel parcel;
     parcel_init(&parcel);
     struct cmsghdr *header = (struct cmsghdr *)parcel.control;
     header->cmsg_level = SOL_SOCKET;
     header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(FD_COUNT * sizeof(int));
-    memcpy(CMSG_DATA(header), fds, FD_COUNT * sizeof(int));
+    header->cmsg_len = CMSG_LEN(count * sizeof(int));
+    memcpy(CMSG_DATA(header), fds, count * sizeof(int));
+    parcel.message.msg_controllen = count > 0 ? CMSG_SPACE(count * sizeof(int)) : 0;
     return sendmsg(link, &parcel.message, MSG_NOSIGNAL) == 1;
 }
 
-static bool receive_fds(int link, int fds[FD_COUNT])
+static bool receive_fds(int link, int *fds, size_t count)
 {
     struct parcel parcel;
     parcel_init(&parcel);
     struct cmsghdr *header = (struct cmsghdr *)parcel.control;
     if (recvmsg(link, &parcel.message, MSG_CMSG_CLOEXEC) != 1 ||
-        header->cmsg_len != CMSG_LEN(FD_COUNT * sizeof(int))) {
+        header->cmsg_len != CMSG_LEN(count * sizeof(int))) {
         return false;
     }
-    memcpy(fds, CMSG_DATA(header), FD_COUNT * sizeof(int));
+    memcpy(fds, CMSG_DATA(header), count * sizeof(int));
     return true;
+}
+
+static void give_listeners(int link, const struct strv *ports, int64_t outside_network)
+{
+    int64_t network = container_loopback_network();
+    bool is_apart = network && outside_network && network != outside_network;
+    VEC_EACH(port, ports) {
+        SCOPED(fd_close) int listener = is_apart ? container_loopback_listen(*port) : -1;
+        send_fds(link, &listener, listener >= 0);
+    }
+}
+
+static void take_listeners(int link, const struct strv *ports)
+{
+    const struct timeval timeout = {.tv_sec = LISTENER_TIMEOUT_S};
+    setsockopt(link, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
+    VEC_EACH(port, ports) {
+        int listener;
+        if (receive_fds(link, &listener, 1)) {
+            container_loopback_relay(listener, *port);
+        }
+    }
 }
 
 /* So that another user can write to /dev/stdout, which opens the pipe anew. */
@@ -146,9 +175,10 @@ bool container_socket_answer(int listener, const struct container_args *args, in
     if (link < 0 ||
         getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
         !send_fds(link,
-                  (int[]){STDOUT_FILENO, STDERR_FILENO, file, args->report_fd, args->stacks_fd})) {
+                  (int[]){STDOUT_FILENO, STDERR_FILENO, file, args->report_fd, args->stacks_fd}, FD_COUNT)) {
         return error_errno(err, errno, "talk to the container");
     }
+    take_listeners(link, &args->ports);
     *ret_pid = peer.pid;
     *ret_link = TAKE_FD(link);
     return true;
@@ -163,18 +193,20 @@ bool container_socket_call(struct container_args *args, int *ret_link, struct er
                error_hint(err, "the engine must run containers on this machine's own kernel");
     }
     int fds[FD_COUNT];
-    if (!receive_fds(link, fds)) {
+    if (!receive_fds(link, fds, FD_COUNT)) {
         return error_set(err, ERROR_CANCELLED, "the job ended before its container had started");
     }
     dup2(fds[FD_STDOUT], STDOUT_FILENO);
     dup2(fds[FD_STDERR], STDERR_FILENO);
-    bool ok = read_args(fds[FD_ARGS], args, err);
+    int64_t network = 0;
+    bool ok = read_args(fds[FD_ARGS], args, &network, err);
     for (size_t i = 0; i < FD_REPORT; i++) {
         close(fds[i]);
     }
     args->report_fd = fds[FD_REPORT];
     args->stacks_fd = fds[FD_STACKS];
     if (ok) {
+        give_listeners(link, &args->ports, network);
         *ret_link = TAKE_FD(link);
     }
     return ok;

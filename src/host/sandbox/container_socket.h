@@ -2,10 +2,11 @@
  *
  * The proxy sends its stdout and stderr, so that the job's output bypasses the engine, and its
  * channel to the agent (script_report.h), and the socket on which the agent asks for stacks. It
- * also sends the arguments, so that no secret is on a command line or in the engine's records.
- * After that, each byte that goes in is the number of a signal. One byte comes out, the exit code,
- * once the first process has reported to the agent. Either side learns of the other's death from
- * the socket's end. */
+ * also sends the arguments, so that no secret is on a command line or in the engine's records. One
+ * byte then comes out for each of the `ports`, with a listening socket if the container needs it
+ * relayed (container_loopback.h). After that, each byte that goes in is the number of a signal.
+ * One byte comes out, the exit code, once the first process has reported to the agent. Either side
+ * learns of the other's death from the socket's end. */
 #pragma once
 
 #include <sys/types.h>
@@ -23,6 +24,7 @@ struct container_args {
     int64_t grace_ms;
     int report_fd;
     int stacks_fd;        /* listens (stack_service.h) */
+    struct strv ports;    /* of the machine's loopback, which the job must be able to reach */
     struct strv mirrored; /* folders that are read from outside while the job runs */
 };
 

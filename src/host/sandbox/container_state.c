@@ -1,7 +1,5 @@
 #include "host/sandbox/container_state.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/path.h"
@@ -46,6 +44,8 @@ bool container_state_write(const struct container_state *record, struct error *e
         "{si so ss sO so}", "Version", RECORD_VERSION, "Engine", json_text(record->engine), "Name",
         record->name, "Image", record->image, "Spotter", json_from_strings(record->spotter.items));
     json_set_str(json, "Network", record->network);
+    json_object_set_new(json, "Rootless", json_boolean(record->mode.is_rootless));
+    json_object_set_new(json, "RemapsUsers", json_boolean(record->mode.remaps_users));
     return json_replace(path, json, 0600, err);
 }
 
@@ -60,6 +60,8 @@ bool container_state_read(struct container_state *record, struct error *err)
         return error_set(err, ERROR_INVALID, "%s is from a newer Spotter; upgrade this one", path);
     }
     record->engine = xstrdup(json_get_str(json, "Engine") ?: "");
+    record->mode.is_rootless = json_get_bool(json, "Rootless");
+    record->mode.remaps_users = json_get_bool(json, "RemapsUsers");
     record->name = xstrdup(json_get_str(json, "Name") ?: "");
     record->network = xstrdup(json_get_str(json, "Network"));
     record->image = json_incref(json_object_get(json, "Image"));
@@ -111,7 +113,8 @@ bool container_state_run(const struct container_state *record, const char *how,
     strv_extend(&command, record->spotter.items);
     strv_add(&command, internal);
     namespace_view_bind(view, record->kit, PORTABLE_BINARY_DIR, true);
-    settings.podman = strstr(path_base(record->engine), "podman");
+    settings.podman = container_engine_is_podman(record->engine);
+    settings.remaps_users = record->mode.remaps_users;
     settings.name = record->name;
     settings.image = json_get_str(record->image, "Id") ?: "";
     settings.view = view;

@@ -4,6 +4,7 @@
 
 #include "host/attempt/attempt.h"
 #include "host/sandbox/container_command.h"
+#include "host/sandbox/container_engine.h"
 
 #define CONTAINER_HANDOFF_NAME "handoff.json" /* in the kit */
 
@@ -14,6 +15,7 @@ struct container_state {
 
     /* These are stored. */
     char *engine;
+    struct container_engine_mode mode;
     char *name;
     char *network;       /* that the attempt's containers share; NULL for the host's */
     json_t *image;       /* from container_engine_inspect */

@@ -14,6 +14,7 @@
 #include "base/uri.h"
 #include "host/attempt/accelerators.h"
 #include "host/attempt/resource_config.h"
+#include "host/input/inputs.h"
 #include "host/sandbox/container.h"
 #include "host/sandbox/container_engine.h"
 #include "host/sandbox/sandbox_env.h"
@@ -159,14 +160,14 @@ static bool build_view(const struct attempt *attempt, struct namespace_view *vie
             namespace_view_bind(view, folder->dir, folder->spec->path, false);
         }
     }
-    sandbox_env_bind_channels(view, attempt);
+    inputs_bind(attempt, view);
     return bind_hosts_file(attempt, view, err);
 }
 
 static bool link_inputs(const struct attempt *attempt, struct error *err)
 {
     SCOPED(namespace_view_done) struct namespace_view inputs = {0};
-    sandbox_env_bind_channels(&inputs, attempt);
+    inputs_bind(attempt, &inputs);
     VEC_EACH(input, &inputs.binds) {
         SCOPED(freep) char *link = attempt_host_path(attempt, input->target);
         SCOPED(freep) char *parent = path_dir(link);
@@ -196,13 +197,14 @@ static bool do_without_namespace(const struct attempt *attempt, const struct err
 }
 
 static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attempt,
-                            struct error *err)
+                            struct progress *progress, struct error *err)
 {
     SCOPED(handoff_done) struct handoff handoff = sandbox_env_handoff(attempt);
     handoff.python_env = path_join(attempt->dir, "python");
     struct error why;
     bool own_view = sandbox_probe(attempt->spec->isolated, &why);
-    if (own_view ? !build_view(attempt, &handoff.view, err)
+    if (own_view ? !inputs_prepare_mounts(attempt, progress, err) ||
+                       !build_view(attempt, &handoff.view, err)
                  : !do_without_namespace(attempt, &why, err)) {
         return false;
     }
@@ -222,7 +224,8 @@ static bool prepare_in_image(struct sandbox *sandbox, const struct attempt *atte
                                            (char *)attempt->host, NULL});
     strv_addf(&sandbox->argv, "%d", attempt->number);
     strv_extend(&sandbox->env, environ);
-    return container_prepare(attempt, progress, err);
+    return inputs_prepare_mounts(attempt, progress, err) &&
+           container_prepare(attempt, progress, err);
 }
 
 /* A container lacks our files and AWS profiles, and an isolated job the network. Saves may also be
@@ -252,7 +255,7 @@ bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
         return false;
     }
     return attempt->spec->image ? prepare_in_image(sandbox, attempt, progress, err)
-                                : prepare_on_host(sandbox, attempt, err);
+                                : prepare_on_host(sandbox, attempt, progress, err);
 }
 
 void sandbox_done(struct sandbox *sandbox)

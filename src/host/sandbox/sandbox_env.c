@@ -4,12 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/path.h"
 #include "base/str.h"
 #include "contract/variables.h"
 #include "host/attempt/smdebug.h"
-#include "host/input/inputs.h"
 #include "spec/ports.h"
 #include "spec/request.h"
 
@@ -61,6 +58,7 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
             strv_add(env, *item);
         }
     }
+    spec_restore_python(spec, env);
     const char *name;
     const json_t *value;
     json_object_foreach(json_object_get(spec->request, "Environment"), name, value) {
@@ -81,20 +79,6 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
                 own_view ? spec->tensorboard.path : attempt->tensorboard.dir);
     if (!own_view) {
         smdebug_add_variables(env, attempt);
-    }
-}
-
-void sandbox_env_bind_channels(struct namespace_view *view, const struct attempt *attempt)
-{
-    VEC_EACH(channel, &attempt->spec->channels) {
-        if (inputs_channel_is_mounted(attempt, channel)) {
-            /* A single file appears in its channel's folder by its own name, as on SageMaker. */
-            SCOPED(freep) char *source = inputs_channel_source(attempt, channel);
-            SCOPED(freep) char *folder = inputs_channel_path(channel);
-            SCOPED(freep)
-            char *target = path_join(folder, fs_is_dir(source) ? "" : path_base(source));
-            namespace_view_bind(view, source, target, true);
-        }
     }
 }
 

@@ -173,6 +173,7 @@ static bool export_variables(struct train *train, struct error *err)
     struct error absent;
     fs_read(getenv("SMDEBUG_CONFIG_FILE_PATH") ?: usual, CONFIG_MAX_BYTES, &hook, &absent);
     struct variables_machine machine = {
+        .is_sagemaker = train->alone && !train->base_port,
         .debug_hook = hook.data,
         .master_address = train_master_address(train),
         .master_port = ports_get(train->base_port, PORT_RENDEZVOUS, 0),

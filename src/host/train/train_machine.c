@@ -5,6 +5,7 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "host/attempt/accelerators.h"
+#include "host/attempt/gpu_names.h"
 #include "host/train/train_internal.h"
 #include "net/address.h"
 #include "sys/thread.h"
@@ -26,7 +27,7 @@ static int count_gpus(const struct train *train)
     const char *visible = strv_getenv(&train->env, ACCELERATORS_VISIBLE_VARIABLE);
     if (visible && !train->alone) {
         SCOPED(strv_done) struct strv ours = {0};
-        accelerators_parse_visible(visible, &ours);
+        gpu_names_parse(visible, &ours);
         count = MIN(count, (int)ours.len);
     }
     return count;

@@ -253,8 +253,10 @@ static void query_gpus(void *data)
     if (gpus->pid) {
         procfs_read_list(gpus->pid, "environ", &env);
     }
-    gpus->ok =
-        gpu_activity_query(strv_getenv(&env, "CUDA_VISIBLE_DEVICES"), &gpus->use, &gpus->error);
+    /* A container's GPUs are those that its agent was given. */
+    const char *visible =
+        gpus->pid ? strv_getenv(&env, "CUDA_VISIBLE_DEVICES") : getenv("CUDA_VISIBLE_DEVICES");
+    gpus->ok = gpu_activity_query(visible, &gpus->use, &gpus->error);
 }
 
 static void answer(void *arg)

@@ -199,6 +199,8 @@ static void start_agents(struct keeper *keeper, enum agent_mode mode)
         .job_dir = job->dir,
         .attempt = job->state.attempt,
         .time_left_ms = policy_time_left_ms(&keeper->policy),
+        .gpu_locks = keeper->place.locks.items,
+        .gpu_lock_count = keeper->place.locks.len,
         .on_waiting = on_waiting,
         .on_gone = on_gone,
         .on_end = on_end,
@@ -359,10 +361,7 @@ static void act(struct keeper *keeper, enum policy_action action)
 static void begin(struct keeper *keeper)
 {
     const struct spec *spec = keeper->job.spec;
-    if (keeper->place.gpus.len > 0) {
-        SCOPED(freep) char *list = strv_join(&keeper->place.gpus, ",");
-        setenv(ACCELERATORS_VISIBLE_VARIABLE, list, 1);
-    }
+    accelerators_hand_down(&keeper->place.gpus);
     enter(keeper, "Starting", "Starting the job", clock_wall_ms());
     policy_init(&keeper->policy, spec, clock_now_ms());
     start_agents(keeper, AGENT_RUN);

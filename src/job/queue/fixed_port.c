@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
@@ -13,6 +12,7 @@
 #include "host/sandbox/sdk_mpi_check.h"
 #include "spec/ports.h"
 #include "spec/request.h"
+#include "sys/lock.h"
 
 #define LISTING_TIMEOUT_MS (8 * SECOND_MS)
 
@@ -63,28 +63,24 @@ static bool bind_new(const struct sockaddr *address, socklen_t len, int *ret_fd)
     return true;
 }
 
-static bool refuse(int port, const char *user, struct error *err)
+static bool wait_for(int port, const char *user, struct error *err)
 {
-    return errno == EADDRINUSE
-               ? error_set(err, ERROR_CONFLICT,
-                           "Waiting for port %d, which the job's launcher needs and %s has", port,
-                           user)
-               : error_errno(err, errno, "reserve port %d", port);
+    return error_set(err, ERROR_CONFLICT,
+                     "Waiting for port %d, which the job's launcher needs and %s has", port, user);
 }
 
 bool fixed_port_take(int *ret_lock, struct error *err)
 {
-    /* An abstract socket's name has the same reach as a port, and ends with its holder. */
-    const struct sockaddr_un name = {AF_UNIX, "\0spotter-rendezvous"};
     int port = ports_get(0, PORT_RENDEZVOUS, 0);
     const struct sockaddr_in any = {.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
     SCOPED(fd_close) int lock = -1;
     SCOPED(fd_close) int trial = -1;
-    if (!bind_new((const struct sockaddr *)&name, sizeof(name), &lock)) {
-        return refuse(port, "another job", err);
+    if (!lock_take_name("spotter-rendezvous", &lock, err)) {
+        return err->kind == ERROR_CONFLICT && wait_for(port, "another job", err);
     }
     if (!bind_new((const struct sockaddr *)&any, sizeof(any), &trial)) {
-        return refuse(port, "another program", err);
+        return errno == EADDRINUSE ? wait_for(port, "another program", err)
+                                   : error_errno(err, errno, "reserve port %d", port);
     }
     *ret_lock = TAKE_FD(lock);
     return true;

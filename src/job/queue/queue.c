@@ -1,16 +1,10 @@
 #include "job/queue/queue.h"
 
-#include <string.h>
-#include <unistd.h>
-
 #include "backend/backend.h"
 #include "base/clock.h"
 #include "base/fs.h"
-#include "base/home.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "base/str.h"
-#include "base/units.h"
 #include "host/attempt/accelerators.h"
 #include "job/queue/fixed_port.h"
 #include "sys/lock.h"
@@ -67,37 +61,16 @@ static bool look_ahead(const struct job *job, struct queue_answer *answer, struc
     return true;
 }
 
-/* A GPU's lock names the job that last had it. The script of one whose keeper has died goes on
- * for its grace time. */
-static bool is_still_used(struct db *db, const char *lock_path)
-{
-    SCOPED(buf_done) struct buf name = {0};
-    SCOPED(job_done) struct job last = {0};
-    struct error unused;
-    return fs_read(lock_path, KIB, &name, &unused) && name.len > 0 &&
-           job_load(&last, db, name.data, &unused) && job_has_agent(&last);
-}
-
-static bool take_gpus(struct queue_place *place, const struct job *job, size_t wanted,
-                      struct error *err)
+static bool take_gpus(struct queue_place *place, size_t wanted, struct error *err)
 {
     const struct strv *machine_gpus = &place->machine_gpus;
-    SCOPED(freep) char *dir = NULL;
-    if (wanted > 0 && (!home_path("gpus", &dir, err) || !fs_mkdirs(dir, 0700, err))) {
-        return false;
-    }
     for (size_t i = 0; i < machine_gpus->len && place->gpus.len < wanted; i++) {
-        SCOPED(freep) char *path = xasprintf("%s/%s.lock", dir, path_base(machine_gpus->items[i]));
-        SCOPED(fd_close) int lock = -1;
-        if (!lock_take(path, &lock, err) && err->kind != ERROR_CONFLICT) {
-            return false;
-        }
-        if (lock < 0 || is_still_used(job->db, path)) {
-            continue;
-        }
-        VEC_PUSH(&place->locks, TAKE_FD(lock));
-        strv_add(&place->gpus, machine_gpus->items[i]);
-        if (!fs_write(path, job->spec->name, strlen(job->spec->name), 0600, err)) {
+        SCOPED(freep) char *name = xasprintf("spotter-gpu-%s", machine_gpus->items[i]);
+        int lock;
+        if (lock_take_name(name, &lock, err)) {
+            VEC_PUSH(&place->locks, lock);
+            strv_add(&place->gpus, machine_gpus->items[i]);
+        } else if (err->kind != ERROR_CONFLICT) {
             return false;
         }
     }
@@ -107,7 +80,6 @@ static bool take_gpus(struct queue_place *place, const struct job *job, size_t w
 static void give_back_gpus(struct queue_place *place)
 {
     VEC_EACH(lock, &place->locks) {
-        (void)!ftruncate(*lock, 0);
         fd_close(lock);
     }
     place->locks.len = 0;
@@ -136,8 +108,7 @@ bool queue_try(struct queue_place *place, const struct job *job, struct queue_an
     size_t wanted =
         accelerators_gpus_before(job->spec, place->machine_gpus.len, job->spec->hosts.len);
     struct queue_answer answer = {.ask_again_ms = SOON_MS};
-    if (!look_ahead(job, &answer, err) ||
-        (!answer.waits_for && !take_gpus(place, job, wanted, err))) {
+    if (!look_ahead(job, &answer, err) || (!answer.waits_for && !take_gpus(place, wanted, err))) {
         return false;
     }
     if (!answer.waits_for && place->gpus.len < wanted) {

@@ -1,7 +1,7 @@
 /* queue: decides when a job may start on this machine, and with which GPUs.
  *
  * There is no scheduler to be killed or upgraded. Each keeper waits for its own turn, by the order
- * of the database, and holds a lock for each of its GPUs. */
+ * of the database, and holds a lock for each of its GPUs that all users of the machine see. */
 #pragma once
 
 #include "job/record/job.h"

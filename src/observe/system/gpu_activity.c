@@ -47,20 +47,17 @@ enum gpu_activity gpu_activity_parse(const char *table, const char *visible)
     SCOPED(strv_done) struct strv lines = {0};
     strv_split(&names, visible ?: "", ", ");
     strv_split(&lines, table, "\n");
-    enum gpu_activity of_all = GPU_IDLE;
-    enum gpu_activity of_named = GPU_IDLE;
-    bool any_named = false;
+    /* A MIG instance is in no row, and the use of its GPU may be another tenant's. */
+    enum gpu_activity highest = GPU_IDLE;
     VEC_EACH(line, &lines) {
         SCOPED(strv_done) struct strv gpu = {0};
         strv_split(&gpu, *line, ", ");
-        enum gpu_activity use = gpu.len == COLUMNS ? use_of(&gpu) : GPU_IDLE;
-        of_all = MAX(of_all, use);
-        if (gpu.len == COLUMNS && is_named(&gpu, &names)) {
-            any_named = true;
-            of_named = MAX(of_named, use);
+        if (gpu.len == COLUMNS && (!visible || is_named(&gpu, &names))) {
+            enum gpu_activity use = use_of(&gpu);
+            highest = MAX(highest, use);
         }
     }
-    return any_named ? of_named : of_all;
+    return highest;
 }
 
 static bool ask(const char *columns, char **ret_table, struct error *err)

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from gpus import with_gpus
 from harness import ROOT, TOOLS, untar, wait_until, write
 from ranks import HARSH_LAUNCHER, on_path
 from sdks import CLIENTS, Client
@@ -131,13 +132,14 @@ def test_an_estimator_fits_through_the_server(slurm):
     write(spotter.home / "slurm.json", "\ufeff" + json.dumps(config))
     shutil.copy(CLIENTS / "counter.py", spotter.work)
     script = shutil.copy(CLIENTS / "sdk_slurm.py", spotter.work)
+    devices = ",".join(with_gpus(spotter, 2))
     server = Serving(spotter, "--backend", "slurm", "--images", "host")
     output = Client(server, "sdk", *slurm.as_user, TOOLS / "sdk2/bin/python", script).output()
     assert "ml.c5.xlarge is not in slurm.json, which has ml.g5.*" in output
     assert "algo-2 runs after []" in output
     (model,) = spotter.home.glob("store/**/model.tar.gz")
     for host in map(json.loads, untar(model).values()):
-        assert host["addresses"] == list(NODES.values()) and host["devices"] == "0,1"
+        assert host["addresses"] == list(NODES.values()) and host["devices"] == devices
     shown = slurm.run("scontrol", "show", "job", "1")
     for part in ("Partition=urgent", "Comment=from the file", "gpu:2", "TimeLimit=1-00:07:00"):
         assert part in shown

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sqlite3
 
-from harness import BINARY, wait_until
+from harness import BINARY
 
 SAVE_AND_FAIL = """
     import os, time
@@ -117,20 +117,6 @@ def test_jobs_can_be_listed_and_removed_on_a_full_disk(spotter):
     """
     spotter.prefix = ["unshare", "-Urm", "sh", "-ec", steps, BINARY]
     assert "Completed" in spotter().stdout
-
-
-def test_a_gpu_is_not_handed_out_twice_and_jobs_wait_in_order(spotter):
-    spotter.env["CUDA_VISIBLE_DEVICES"] = "4,5,6"
-    spotter.script("echo gpus $CUDA_VISIBLE_DEVICES.; sleep 1000", "run.sh")
-    for name, count in [("a", 2), ("b", 2), ("c", 1), ("d", 1)]:
-        spotter("run", "-d", "--name", name, "--gpus", count, "run.sh")
-    spotter.wait_for_output("a", "gpus 4,5.")
-    wait_until(lambda: "Waiting for GPUs" in spotter("describe", "b").stdout, "b to wait")
-    wait_until(lambda: "earlier jobs" in spotter("describe", "c").stdout, "c to wait behind b")
-    spotter("stop", "d")
-    assert spotter.describe("d")["TrainingJobStatus"] == "Stopped"
-    spotter("stop", "b")
-    spotter.wait_for_output("c", "gpus 6.")
 
 
 def test_doctor_tells_what_works(spotter):

@@ -138,7 +138,7 @@ def test_ctrl_c_reaches_the_script_as_sigterm_alone(spotter):
 
 
 def test_colour_is_for_terminals_that_want_it(spotter):
-    spotter.script("")
+    spotter.script("open('/opt/ml/model/weights', 'w')")
     assert "\033[32m" in Terminal(spotter, "run", "train.py").read_until("model.tar.gz")
     plain = Terminal(spotter, "run", "train.py", env={"NO_COLOR": "1"})
     assert "\033" not in plain.read_until("model.tar.gz")

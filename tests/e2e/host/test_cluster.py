@@ -8,6 +8,7 @@ import struct
 import sys
 
 import pytest
+from gpus import numbered, with_gpus
 from harness import untar, wait_until, write
 from listening import LISTEN
 from serving import Serving
@@ -49,12 +50,6 @@ def channel(name, uri, mode="File", **source):
 
 def shard(*args, **source):
     return channel(*args, S3DataDistributionType="ShardedByS3Key", **source)
-
-
-def with_gpus(spotter, count):
-    lines = "".join(f"echo 'GPU {number}: Mock'\n" for number in range(count))
-    write(spotter.folder / "bin/nvidia-smi", f"#!/bin/sh\n{lines}").chmod(0o755)
-    spotter.env["PATH"] += f":{spotter.folder}/bin"
 
 
 LOOK_AROUND = """
@@ -133,17 +128,17 @@ def test_several_hosts_are_refused_without_namespaces(confined):
 @pytest.mark.parametrize(
     ("gpus", "args", "expected", "warning"),
     [
-        (5, ["--gpus", "all"], ["0,1 2", "2,3 2"], None),
-        (3, [], ["0 1", "1 1"], None),
-        (4, ["--gpus", 2, "-e", "CUDA_VISIBLE_DEVICES=1"], ["1 1", "3 1"], None),
+        (5, ["--gpus", "all"], ["#0,#1 2", "#2,#3 2"], None),
+        (3, [], ["#0 1", "#1 1"], None),
+        (4, ["--gpus", 2, "-e", "CUDA_VISIBLE_DEVICES=1"], ["#1 1", "#3 1"], None),
         (1, ["--gpus", 1], [" 0", " 0"], "2 GPUs in all, and this machine has 1, so no host"),
     ],
 )
 def test_hosts_on_one_machine_have_gpus_of_their_own(spotter, gpus, args, expected, warning):
-    with_gpus(spotter, gpus)
+    uuids = with_gpus(spotter, gpus)
     script = 'printf "$CUDA_VISIBLE_DEVICES $SM_NUM_GPUS" > /opt/ml/model/$(hostname)'
     errors = run(spotter, script, "--hosts", 2, *args).stderr
-    assert [model(spotter)[host].decode() for host in hosts(2)] == expected
+    assert [numbered(model(spotter)[host].decode(), uuids) for host in hosts(2)] == expected
     assert warning in errors if warning else "warning" not in errors
 
 
@@ -318,7 +313,7 @@ def test_a_job_of_many_hosts_has_all_its_streams_on_one_page(spotter, server):
 
 
 def test_the_server_runs_groups_with_their_channels_gpus_and_streams(spotter):
-    with_gpus(spotter, 2)
+    first, second = with_gpus(spotter, 2)
     server = Serving(spotter, "--images", "host")
     for name in "xy":
         server.s3.put_object(Bucket="spotter", Key=f"set/{name}", Body=b"")
@@ -350,8 +345,8 @@ def test_the_server_runs_groups_with_their_channels_gpus_and_streams(spotter):
     texts = [[event["message"] for event in events(stream)] for stream in streams]
     assert [[line for line in text if "spotter:" not in line] for text in texts] == [
         ["algo-1 feed ml.c5.large", '["algo-1"] gpus=', '["raw"] ./raw/x ./raw/y'],
-        ["algo-2 learn ml.g5.xlarge", '["algo-2","algo-3"] gpus=0', '["part"] ./part/x'],
-        ["algo-3 learn ml.g5.xlarge", '["algo-2","algo-3"] gpus=1', '["part"] ./part/y'],
+        ["algo-2 learn ml.g5.xlarge", f'["algo-2","algo-3"] gpus={first}', '["part"] ./part/x'],
+        ["algo-3 learn ml.g5.xlarge", f'["algo-2","algo-3"] gpus={second}', '["part"] ./part/y'],
     ]
     filtered = pages("filter_log_events", "events", logStreamNamePrefix="a/")
     assert [event["message"] for event in filtered] == sum(texts, [])

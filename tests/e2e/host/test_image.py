@@ -8,6 +8,7 @@ import subprocess
 import tarfile
 
 import pytest
+from gpus import with_gpus
 from harness import untar, wait_until, write
 
 pytestmark = pytest.mark.full
@@ -206,8 +207,9 @@ def test_a_job_that_cannot_start_says_why_and_never_runs_on_the_host(box):
     assert "python" in reason(box, "c")
     run(box, box.image("USER stranger"), script, name="d", code=1)
     assert "podman run:" in reason(box, "d") and "stranger" in reason(box, "d")
+    uuids = with_gpus(box.spotter, 4)
     run(box, box.image(), "--gpus", 1, script, name="e", code=1, env={"CUDA_VISIBLE_DEVICES": "3"})
-    assert "nvidia.com/gpu=3" in reason(box, "e")
+    assert f"nvidia.com/gpu={uuids[3]}" in reason(box, "e")
 
 
 @on("docker")

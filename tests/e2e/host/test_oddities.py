@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+from gpus import with_gpus
 from harness import BINARY, untar, wait_until, write
 
 SAVE = """
@@ -142,7 +143,7 @@ def test_a_submit_directory_may_be_relative(spotter):
 
 
 def test_a_gpu_stays_taken_while_a_script_outlives_its_keeper(spotter):
-    spotter.env["CUDA_VISIBLE_DEVICES"] = "3"
+    with_gpus(spotter, 1)
     script = "trap '' TERM; echo ready; until [ -e $HOME/go ]; do sleep 0.05; done"
     run_shell(spotter, script, "-d", "--gpus", 1)
     spotter.wait_for_output("a", "ready")

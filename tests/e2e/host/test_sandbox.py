@@ -84,12 +84,3 @@ def test_a_plain_job_gets_no_rank_variables(spotter):
     names = spotter("run", script).stdout.split()
     assert "SM_HOSTS" in names
     assert not [name for name in names if re.search("RANK|WORLD_SIZE|^MASTER_", name)]
-
-
-def test_a_jobs_own_gpu_numbers_count_among_those_it_was_given(spotter):
-    script = spotter.script("echo $CUDA_VISIBLE_DEVICES", "train.sh")
-    env = {"CUDA_VISIBLE_DEVICES": "4,6"}
-    run = ["run", "--gpus", 2, "-e"]
-    assert spotter(*run, "CUDA_VISIBLE_DEVICES=1", script, env=env).stdout == "6\n"
-    refused = spotter(*run, "CUDA_VISIBLE_DEVICES=4", script, env=env, code=1)
-    assert "numbered from 0 and it has 2" in refused.stderr

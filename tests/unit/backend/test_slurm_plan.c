@@ -124,6 +124,7 @@ TEST(slurms_state_counts_only_where_the_attempt_cannot_know)
         {{STARTED, .state = "SUSPENDED"}, SLURM_WAIT},
         {{STARTED, .state = "A_NEW_STATE"}, SLURM_WAIT},
         {{STARTED, .state = "PENDING"}, SLURM_PREEMPTED},
+        {{STARTED, .state = "EXPEDITING"}, SLURM_PREEMPTED},
         {{STARTED, .state = "NODE_FAIL"}, SLURM_PREEMPTED},
         {{STARTED, .state = "OUT_OF_MEMORY"}, SLURM_ENDED},
         {{STARTED, .state = "COMPLETING", .notice = SLURM_NOTICE_CANCELLED}, SLURM_WAIT},

@@ -14,6 +14,16 @@ static char *command_line(struct container_settings settings, const struct names
     return strv_join(&argv, " ");
 }
 
+TEST(infiniband_comes_with_locked_memory)
+{
+    const struct namespace_view view = {0};
+    struct container_settings settings = {.infiniband = true, .locked_bytes = -1};
+    SCOPED(freep) char *with = command_line(settings, &view);
+    assert_contains(with, " --device=/dev/infiniband --ulimit=memlock=-1:-1 ");
+    SCOPED(freep) char *without = command_line((struct container_settings){0}, &view);
+    assert_null(strstr(without, "memlock"));
+}
+
 TEST(each_engine_is_given_gpus_in_its_own_way)
 {
     const struct namespace_view view = {0};
@@ -89,6 +99,7 @@ TEST(root_is_known_by_any_name)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(infiniband_comes_with_locked_memory),
         cmocka_unit_test(each_engine_is_given_gpus_in_its_own_way),
         cmocka_unit_test(a_path_cannot_add_to_its_mount),
         cmocka_unit_test(the_command_inside_follows_sagemaker),

@@ -76,7 +76,7 @@ TEST(torchrun_on_a_shared_machine_has_its_own_port_and_no_efa)
                            "\"current_instance_type\":\"ml.p5.48xlarge\""));
     assert_command(trial, TORCHRUN("--nnodes=1 --nproc_per_node=1 --master_addr=algo-1 "
                                    "--master_port=20001 --node_rank=0"));
-    assert_variables(trial, "NCCL_PROTO=simple NCCL_SOCKET_IFNAME=lo GLOO_SOCKET_IFNAME=lo");
+    assert_variables(trial, "GLOO_SOCKET_IFNAME=lo");
 }
 
 TEST(only_the_distribution_groups_take_part)

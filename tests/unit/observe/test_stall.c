@@ -244,7 +244,8 @@ TEST(only_the_jobs_own_gpus_count)
     assert_int_equal(gpu_activity_parse(table, "GPU-aa"), GPU_IDLE);
     assert_int_equal(gpu_activity_parse(table, "GPU-bb,2"), GPU_WORKING);
     assert_int_equal(gpu_activity_parse(table, ""), GPU_IDLE);
-    assert_int_equal(gpu_activity_parse(table, "7"), GPU_WORKING);
+    assert_int_equal(gpu_activity_parse(table, "7"), GPU_IDLE);
+    assert_int_equal(gpu_activity_parse(table, "MIG-dd44"), GPU_IDLE);
     assert_int_equal(gpu_activity_parse("", NULL), GPU_IDLE);
 }
 
