@@ -9,7 +9,7 @@ FULL_NEEDS = awscli browser containers dist-test keras mc mpi orbax-xgboost sdk2
 	smdebug smdebug-torch stores toolkit torch wandb
 FULL_NEEDS += $(basename $(notdir $(wildcard scripts/needs/python3*.conda)))
 
-.PHONY: all asan install dist demo test test-full test-tsan fuzz soak bench lint format clean
+.PHONY: all asan install dist demo test test-full test-tsan test-gpu fuzz soak bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -57,6 +57,13 @@ test-tsan:
 		-R '^($(subst $() ,|,$(TSAN_UNITS)))$$'
 	SPOTTER_BINARY=$(CURDIR)/build/tsan/spotter \
 		$(PYTEST) $$(sed -n 's|^[a-z]|tests/e2e/&|p' tests/e2e/threads.txt)
+
+# This builds and installs nothing, since the machine may have no network. Bring dist/spotter along.
+PYTHON ?= python3
+SPOTTER_BINARY ?= $(CURDIR)/dist/spotter
+test-gpu:
+	SPOTTER_BINARY=$(SPOTTER_BINARY) PYTHONPATH=tests/e2e/support$${PYTHONPATH:+:$$PYTHONPATH} \
+		$(PYTHON) -B tests/gpu/test_gpu.py
 
 # make soak SOAK='--minutes 5 --seed 7'
 soak: all
