@@ -8,7 +8,7 @@
 #include "contract/pip.h"
 #include "contract/variables.h"
 #include "fuzz.h"
-#include "host/attempt/accelerators.h"
+#include "host/attempt/gpu_names.h"
 #include "launch/mpirun.h"
 #include "observe/rules/rule_config.h"
 #include "observe/stack/stack_service.h"
@@ -57,7 +57,9 @@ static void check_words(const char *text)
     CHECK(!*text || (words.len == 1 && str_eq(words.items[0], text)));
     source_split_command(text, &words, &err);
     pip_names_only_packages(text, &words);
-    accelerators_parse_visible(text, &words);
+    gpu_names_parse(text, &words);
+    gpu_names_resolve(text, NULL, &words);
+    gpu_names_resolve(text, "0,1", &words);
 }
 
 static void check_schedulers(const char *text)
