@@ -31,7 +31,9 @@ def test_it_says_nothing_and_leaves_the_reason_to_the_agent(ml):
     assert "SPOTTER_HANDOFF" not in seen["env"]
     messages = ml.channel.messages()
     assert list(messages) == ["Started", "Failing", "Ended"]
-    assert messages["Ended"] == [{"ExitCode": 3, "Signal": 0, "Stopped": False, "Killed": False}]
+    assert messages["Ended"] == [
+        {"ExitCode": 3, "Signal": 0, "Stopped": False, "Killed": False, "Unhandled": False}
+    ]
     assert not (ml.output / "failure").exists()
 
 
