@@ -12,7 +12,10 @@
 /* What "loss" and "Loss" have in common. */
 #define MARK "oss"
 
-enum { NAME_MAX_BYTES = 100, COLUMN_INDENT = 30 };
+/* Half of COLUMN_INDENT, since a colour may interrupt the indent. */
+#define PART_OF_INDENT "               "
+
+enum { NAME_MAX_BYTES = 100, COLUMN_INDENT = 30, STRETCH_BYTES = 256 };
 
 enum form {
     FORM_NONE,
@@ -40,30 +43,37 @@ static block block_at(const char *text)
     return bytes;
 }
 
-/* Whether the text has these three bytes in a row. All output passes through here, and memmem is
- * several times slower on so short a word. */
-static bool has_triple(const char *text, size_t len, const char *word)
+/* All output passes through here, and memmem is several times slower on short words. So it only
+ * gets the stretches in which the word's first, middle and last bytes are in their places. */
+static inline bool has_word(const char *text, size_t len, const char *word)
 {
-    block found = {0};
-    size_t at = 0;
-    for (; at + sizeof(block) + 2 <= len; at += sizeof(block)) {
-        found |= (block)((block_at(text + at) == word[0]) & (block_at(text + at + 1) == word[1]) &
-                         (block_at(text + at + 2) == word[2]));
+    size_t last = strlen(word) - 1;
+    for (; len >= STRETCH_BYTES + last; text += STRETCH_BYTES, len -= STRETCH_BYTES) {
+        block found = {0};
+        for (const char *at = text; at < text + STRETCH_BYTES; at += sizeof(block)) {
+            found |=
+                (block)((block_at(at) == word[0]) & (block_at(at + last / 2) == word[last / 2]) &
+                        (block_at(at + last) == word[last]));
+        }
+        uint64_t halves[2];
+        memcpy(halves, &found, sizeof(halves));
+        if ((halves[0] | halves[1]) && memmem(text, STRETCH_BYTES + last, word, last + 1)) {
+            return true;
+        }
     }
-    uint64_t halves[2];
-    memcpy(halves, &found, sizeof(halves));
-    return halves[0] || halves[1] || memmem(text + at, len - at, word, 3);
+    return memmem(text, len, word, last + 1);
 }
 
 /* Each form of line has one of the signs that form_of looks for. */
 bool printed_losses_may_be_in(const char *text, size_t len)
 {
-    return has_triple(text, len, MARK) &&
-           (memchr(text, '{', len) || has_triple(text, len, "   ") ||
+    return has_word(text, len, MARK) &&
+           ((memchr(text, '{', len) && has_word(text, len, "{'")) ||
+            has_word(text, len, PART_OF_INDENT) ||
             (memchr(text, '/', len) &&
-             (has_triple(text, len, "t/s") || has_triple(text, len, "s/i") ||
-              has_triple(text, len, "s/s"))) ||
-            (memchr(text, 'E', len) && has_triple(text, len, "ETA")));
+             (has_word(text, len, "it/s") || has_word(text, len, "s/it") ||
+              has_word(text, len, "s/step"))) ||
+            (memchr(text, 'E', len) && has_word(text, len, "ETA: ")));
 }
 
 /* `ret_values` is where the names and values start. */
