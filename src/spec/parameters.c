@@ -1,0 +1,119 @@
+#include "spec/parameters.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/str.h"
+#include "spec/request.h"
+
+static bool is_number(const char *word)
+{
+    char *end;
+    (void)strtod(word, &end);
+    return end != word && !*end;
+}
+
+static bool is_option(const char *word)
+{
+    return word[0] == '-' && word[1] && !is_number(word);
+}
+
+/* The length of the name that `text` starts with. Hydra's names may hold '.', '/' and '@'. */
+static size_t name_len(const char *text)
+{
+    size_t len = 0;
+    while (isalpha((unsigned char)text[len]) || text[len] == '_' ||
+           (len > 0 && text[len] && strchr("0123456789-./@", text[len]))) {
+        len++;
+    }
+    return len;
+}
+
+static const char *skip_signs(const char *word)
+{
+    return word + strspn(word, "-+");
+}
+
+static bool is_pair(const char *word)
+{
+    const char *name = skip_signs(word);
+    return name_len(name) > 0 && name[name_len(name)] == '=';
+}
+
+static bool is_script(const char *word)
+{
+    static const char *const endings[] = {".py", ".sh", ".R", ".r", ".jl", ".js", ".ipynb"};
+    for (size_t i = 0; i < ARRAY_LEN(endings); i++) {
+        if (str_ends(word, endings[i])) {
+            return !is_option(word) && !is_pair(word);
+        }
+    }
+    return false;
+}
+
+/* In "torchrun --nnodes 2 train.py --lr 1", only the words after train.py are the script's. A file
+ * that follows a long option may be that option's value, so "-m MODULE" is the better sign. */
+static size_t first_argument(const struct strv *command)
+{
+    size_t after_module = 0;
+    size_t after_doubtful = 0;
+    for (size_t i = 0; i < command->len; i++) {
+        const char *before = i > 0 ? command->items[i - 1] : "";
+        if (is_script(command->items[i])) {
+            if (!str_starts(before, "--") || is_pair(before)) {
+                return i + 1;
+            }
+            after_doubtful = after_doubtful ?: i + 1;
+        } else if ((str_eq(before, "-m") || str_eq(before, "-c")) && !after_module) {
+            after_module = i + 1;
+        }
+    }
+    return after_module ?: after_doubtful ?: 1;
+}
+
+/* An option takes one word, or all of a row of numbers, as in "--betas 0.9 0.99". */
+static size_t count_values(char *const *words, size_t count)
+{
+    size_t numbers = 0;
+    while (numbers < count && is_number(words[numbers])) {
+        numbers++;
+    }
+    return numbers ?: count > 0 && !is_option(*words) && !is_pair(*words);
+}
+
+static void read_words(json_t *parameters, const struct strv *words, size_t first)
+{
+    for (size_t i = first; i < words->len; i++) {
+        const char *word = words->items[i];
+        const char *name = skip_signs(word);
+        size_t len = name_len(name);
+        if (is_pair(word)) {
+            json_object_setn_new(parameters, name, len, json_text(name + len + 1));
+        } else if (is_option(word) && len > 0 && !name[len]) {
+            SCOPED(buf_done) struct buf value = {0};
+            size_t count = count_values(words->items + i + 1, words->len - i - 1);
+            for (size_t n = 0; n < count; n++) {
+                buf_printf(&value, "%s%s", n > 0 ? " " : "", words->items[++i]);
+            }
+            if (count > 0 || str_starts(word, "--")) {
+                json_set_str(parameters, name, count > 0 ? buf_str(&value) : "true");
+            }
+        }
+    }
+}
+
+json_t *spec_parameters(const struct spec *spec)
+{
+    json_t *parameters = json_object();
+    const char *name;
+    const json_t *encoded;
+    json_object_foreach(json_object_get(spec->request, "HyperParameters"), name, encoded) {
+        if (!str_starts(name, "sagemaker_")) {
+            SCOPED(freep) char *value = request_hyperparameter(spec->request, name);
+            json_set_str(parameters, name, value);
+        }
+    }
+    read_words(parameters, &spec->command, first_argument(&spec->command));
+    read_words(parameters, &spec->arguments, 0);
+    return parameters;
+}
