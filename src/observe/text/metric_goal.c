@@ -27,8 +27,8 @@ static const struct {
                           "rewards rew return returns likelihood elbo score"},
 };
 
-/* Puts a space around each of the name's words, in lower case. A word is added whole, as mIoU needs,
- * and then in the pieces that capitals and digits begin, as ValAcc and top5 need. */
+/* Puts a space around each of the name's words, in lower case. A word is added whole, as mIoU
+ * needs, and then in the pieces that capitals and digits begin, as ValAcc and top5 need. */
 static void add_words(struct buf *out, const char *name, bool at_capitals, bool at_digits)
 {
     int previous = 0;
@@ -87,7 +87,7 @@ static bool find_goal(const char *text, enum metric_goal *ret_goal)
     return true;
 }
 
-/* A run's folder may be called anything, so only the last two parts count, and the last one first. */
+/* A run's folder may be called anything, so only the last two parts count, the last one first. */
 enum metric_goal metric_goal_of(const char *name)
 {
     SCOPED(freep) char *parent = path_dir(name);

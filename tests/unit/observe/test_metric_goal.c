@@ -48,3 +48,14 @@ TEST(a_value_that_is_not_finite_is_the_worst)
     assert_true(metric_goal_compare(METRIC_GOAL_LOWEST, 1, NAN) < 0);
     assert_true(metric_goal_compare(METRIC_GOAL_LOWEST, NAN, -INFINITY) == 0);
 }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(losses_errors_and_times_are_best_when_lowest),
+        cmocka_unit_test(accuracies_rewards_and_rates_are_best_when_highest),
+        cmocka_unit_test(other_names_have_no_goal),
+        cmocka_unit_test(a_value_that_is_not_finite_is_the_worst),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
