@@ -20,8 +20,9 @@ int terminal_width(FILE *stream)
 const char *terminal_colour(FILE *stream, enum colour colour)
 {
     static const char *const sequences[] = {
-        [COLOUR_NONE] = "\033[0m",   [COLOUR_DIM] = "\033[2m",     [COLOUR_RED] = "\033[31m",
-        [COLOUR_GREEN] = "\033[32m", [COLOUR_YELLOW] = "\033[33m",
+        [COLOUR_NONE] = "\033[0m",     [COLOUR_DIM] = "\033[2m",     [COLOUR_RED] = "\033[31m",
+        [COLOUR_GREEN] = "\033[32m",   [COLOUR_YELLOW] = "\033[33m", [COLOUR_BLUE] = "\033[34m",
+        [COLOUR_MAGENTA] = "\033[35m", [COLOUR_CYAN] = "\033[36m",
     };
     return terminal_is_live(stream) && str_empty(getenv("NO_COLOR")) ? sequences[colour] : "";
 }

@@ -6,7 +6,16 @@
 
 #include "spec/state.h"
 
-enum colour { COLOUR_NONE, COLOUR_DIM, COLOUR_RED, COLOUR_GREEN, COLOUR_YELLOW };
+enum colour {
+    COLOUR_NONE,
+    COLOUR_DIM,
+    COLOUR_RED,
+    COLOUR_GREEN,
+    COLOUR_YELLOW,
+    COLOUR_BLUE,
+    COLOUR_MAGENTA,
+    COLOUR_CYAN
+};
 
 /* Whether a person is watching, on a terminal that can redraw a line. */
 bool terminal_is_live(FILE *stream);

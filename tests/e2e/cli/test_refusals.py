@@ -39,7 +39,7 @@ from refusals import assert_refused
         ("train.py", "spotter run train.py"),
         ("describe nothing", "no job called 'nothing'"),
         ("logs", "usage: spotter logs"),
-        ("ls extra", "one argument too many"),
+        ("ls a extra", "one argument too many"),
     ],
 )
 def test_wrong_calls(spotter, call, words):

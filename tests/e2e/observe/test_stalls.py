@@ -189,7 +189,9 @@ def test_warn_reports_shows_stacks_and_notes_recovery(spotter, tmp_path):
     assert place in job["SecondaryStatusTransitions"][-1]["StatusMessage"]
     assert spotter("ls").stdout.endswith("  Stalled\n")
     (listed,) = json.loads(spotter("ls", "--json").stdout)["TrainingJobSummaries"]
-    assert listed["Spotter"] == {"Stalled": True, "Frozen": False, "NaN": False, "LagSeconds": 0}
+    troubles = {"Stalled": True, "Frozen": False, "NaN": False, "LagSeconds": 0}
+    assert listed["Spotter"].items() >= troubles.items()
+    assert "job" in spotter("ls", "--status", "stalled").stdout
     assert place in spotter("stacks", "job").stdout
     (group,) = json.loads(spotter("stacks", "--json", "job").stdout)["Groups"]
     assert [frame["Function"] for frame in group["Threads"][0]["Frames"]] == ["pause", "<module>"]
