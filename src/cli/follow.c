@@ -180,9 +180,8 @@ bool follow(struct job *job, const struct follow_options *options, struct error 
     if (!loop_new(&follower.loop, err)) {
         return false;
     }
-    follower.logs = options->show_log
-                        ? logs_open(job->dir, &job->spec->hosts, options->host, !options->host)
-                        : NULL;
+    SCOPED(logs_freep) struct logs *whole = logs_open(job->dir, &job->spec->hosts, NULL, true);
+    follower.logs = options->show_log ? options->logs ?: whole : NULL;
     follower.log_timer = loop_timer(follower.loop, read_log, &follower);
     follower.state_timer = loop_timer(follower.loop, read_state, &follower);
     if (options->in_charge) {
@@ -198,7 +197,6 @@ bool follow(struct job *job, const struct follow_options *options, struct error 
     options->printer->on_blocked = NULL;
     options->printer->arg = NULL;
     loop_free(follower.loop);
-    logs_free(follower.logs);
     fd_close(&follower.hints);
     return !follower.failed;
 }

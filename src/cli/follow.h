@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/printer.h"
+#include "db/logs.h"
 #include "job/record/job.h"
 
 struct follow_options {
@@ -10,7 +11,7 @@ struct follow_options {
     /* Ctrl-C and SIGTERM stop the job instead of this process. A second Ctrl-C skips the grace
      * time, and a third leaves the job to finish alone (ERROR_CANCELLED). */
     bool in_charge;
-    const char *host; /* if not NULL, the only one whose log is shown */
+    struct logs *logs; /* if not NULL, the part of the log to show, in place of all */
 };
 
 /* Holds Ctrl-C and SIGTERM back until a follow that is in charge can take them. */

@@ -1,11 +1,14 @@
 #include "db/logs.h"
 
+#include <string.h>
+
 #include "base/mem.h"
 #include "base/vec.h"
+#include "db/log_tail.h"
 #include "spec/layout.h"
 
 /* Looking at an idle file costs about as much as passing on this many bytes. */
-enum { IDLE_FILE_BYTES = 4096, FEW_FILES = 2 };
+enum { IDLE_FILE_BYTES = 4096, FEW_FILES = 2, TAIL_BYTES = 64 * 1024, TAIL_GROWTH = 8 };
 
 #define NO_RECORD INT64_MAX
 
@@ -17,6 +20,7 @@ struct file {
 
 struct logs {
     VEC(struct file) files;
+    struct log_tail tail;
 };
 
 static void add_file(struct logs *logs, const char *job_dir, const char *writer, bool lean)
@@ -50,7 +54,71 @@ void logs_free(struct logs *logs)
         free(file->writer);
     }
     free(logs->files.items);
+    log_tail_done(&logs->tail);
     free(logs);
+}
+
+struct line_count {
+    int64_t ended;
+    int64_t open; /* at most one for each stream */
+};
+
+/* Reads to the end of the file. */
+static bool count_lines(struct logfile_reader *reader, struct line_count *count, struct error *err)
+{
+    bool is_open[LOGFILE_SPOTTER + 1] = {0};
+    *count = (struct line_count){0};
+    for (bool more = true; TAKE_AND_SET(more, false);) {
+        if (!logfile_reader_fill(reader, err)) {
+            return false;
+        }
+        for (struct logfile_record record; logfile_reader_peek(reader, &record); more = true) {
+            const char *at = record.data;
+            const char *end = record.data + record.len;
+            for (const char *found; (found = memchr(at, '\n', (size_t)(end - at)));
+                 at = found + 1) {
+                count->ended++;
+            }
+            count->open += (at < end) - TAKE_AND_SET(is_open[record.stream], at < end);
+            logfile_reader_skip(reader);
+        }
+    }
+    return true;
+}
+
+/* Moves to a place that has more than `lines` whole lines after it, or to the start. The first line
+ * of each stream may have begun before that place, and so does not count. */
+static bool seek_lines(struct logfile_reader *reader, int64_t lines, struct line_count *count,
+                       struct error *err)
+{
+    for (int64_t bytes = TAIL_BYTES;; bytes *= TAIL_GROWTH) {
+        if (!logfile_reader_seek_back(reader, bytes, err)) {
+            return false;
+        }
+        int64_t start = logfile_reader_tell(reader);
+        if (!count_lines(reader, count, err)) {
+            return false;
+        }
+        if (start == 0 || lines == 0 || count->ended > lines + LOGFILE_SPOTTER) {
+            logfile_reader_seek(reader, lines == 0 ? logfile_reader_tell(reader) : start);
+            return true;
+        }
+    }
+}
+
+bool logs_keep_tail(struct logs *logs, int64_t lines, struct error *err)
+{
+    struct line_count total = {0};
+    VEC_EACH(file, &logs->files) {
+        struct line_count count;
+        if (!seek_lines(file->reader, lines, &count, err)) {
+            return false;
+        }
+        total.ended += count.ended;
+        total.open += count.open;
+    }
+    logs->tail.lines_to_drop = lines == 0 ? 0 : MAX(total.ended - MAX(lines - total.open, 0), 0);
+    return true;
 }
 
 static void note_next(struct file *file)
@@ -95,7 +163,7 @@ bool logs_read(struct logs *logs, logs_visitor *visit, void *arg, bool *ret_more
     for (struct file *file;
          (file = find_earliest(logs)) && logfile_reader_peek(file->reader, &record);) {
         *ret_more = true;
-        visit(file->writer, &record, arg);
+        log_tail_pass(&logs->tail, file->writer, &record, visit, arg);
         owed_bytes -= (int64_t)record.len;
         logfile_reader_skip(file->reader);
         note_next(file);

@@ -12,6 +12,10 @@ struct logs *logs_open(const char *job_dir, const struct strv *hosts, const char
 void logs_free(struct logs *logs);
 DEFINE_FREEP(struct logs, logs_free)
 
+/* Before the first read: leaves out all but the last lines that are there now. Its cost depends on
+ * their size, and not on that of the log. */
+bool logs_keep_tail(struct logs *logs, int64_t lines, struct error *err);
+
 /* `writer` is a host's name, or LAYOUT_KEEPER. */
 typedef void logs_visitor(const char *writer, const struct logfile_record *record, void *arg);
 

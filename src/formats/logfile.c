@@ -129,22 +129,27 @@ bool logfile_reader_fill(struct logfile_reader *reader, struct error *err)
 }
 
 /* A record that is cut short or makes no sense, as after a power cut, is the end of the log. */
-bool logfile_reader_peek(const struct logfile_reader *reader, struct logfile_record *ret_record)
+static bool parse_record(const char *data, size_t left, struct logfile_record *ret_record)
 {
     struct record_header header;
-    size_t left = reader->len - reader->at;
     if (left < sizeof(header)) {
         return false;
     }
-    memcpy(&header, reader->chunk + reader->at, sizeof(header));
+    memcpy(&header, data, sizeof(header));
     uint32_t len = le32toh(header.len);
     uint32_t stream = le32toh(header.stream);
     if (len > left - sizeof(header) || stream < LOGFILE_STDOUT || stream > LOGFILE_SPOTTER) {
         return false;
     }
     *ret_record = (struct logfile_record){(int64_t)le64toh(header.time_us), stream,
-                                          reader->chunk + reader->at + sizeof(header), len};
+                                          data + sizeof(header), len};
     return true;
+}
+
+bool logfile_reader_peek(const struct logfile_reader *reader, struct logfile_record *ret_record)
+{
+    return reader->chunk &&
+           parse_record(reader->chunk + reader->at, reader->len - reader->at, ret_record);
 }
 
 void logfile_reader_skip(struct logfile_reader *reader)
@@ -154,6 +159,62 @@ void logfile_reader_skip(struct logfile_reader *reader)
         reader->at += sizeof(struct record_header) + record.len;
         reader->offset += (int64_t)(sizeof(struct record_header) + record.len);
     }
+}
+
+int64_t logfile_reader_tell(const struct logfile_reader *reader)
+{
+    return reader->offset;
+}
+
+void logfile_reader_seek(struct logfile_reader *reader, int64_t offset)
+{
+    reader->offset = offset;
+    reader->at = reader->len = 0;
+}
+
+/* Where the records from `at` on reach `goal`; or 0 if they stop making sense before that. */
+static size_t follow_records(const char *data, size_t len, size_t at, size_t goal)
+{
+    struct logfile_record record;
+    for (int64_t last_us = 0; at < goal; last_us = record.time_us) {
+        if (!parse_record(data + at, len - at, &record) || record.time_us < last_us ||
+            record.len == 0 || record.len > RECORD_MAX_BYTES) {
+            return 0;
+        }
+        at += sizeof(struct record_header) + record.len;
+    }
+    return at;
+}
+
+/* Records have no marks between them, and a script may print what looks like some. But such a row
+ * ends within the record that holds it, so only a true one goes on for twice the largest. */
+static int64_t find_record_before(int fd, int64_t offset)
+{
+    enum { SPAN = RECORD_MAX_BYTES + sizeof(struct record_header), WINDOW = 3 * SPAN };
+    SCOPED(freep) char *data = xmalloc(WINDOW);
+    if (offset <= WINDOW || pread(fd, data, WINDOW, offset - WINDOW) != WINDOW) {
+        return 0;
+    }
+    for (size_t at = 0; at < SPAN; at++) {
+        size_t found = follow_records(data, WINDOW, at, 2 * (size_t)SPAN);
+        if (found > 0) {
+            return offset - WINDOW + (int64_t)found;
+        }
+    }
+    return 0;
+}
+
+bool logfile_reader_seek_back(struct logfile_reader *reader, int64_t bytes, struct error *err)
+{
+    logfile_reader_seek(reader, 0);
+    if (!logfile_reader_fill(reader, err)) { /* to check the file's header */
+        return false;
+    }
+    SCOPED(fd_close) int fd = open(reader->path, O_RDONLY | O_CLOEXEC);
+    struct stat st;
+    bool is_log = reader->offset > 0 && fd >= 0 && fstat(fd, &st) == 0;
+    logfile_reader_seek(reader, is_log ? find_record_before(fd, st.st_size - bytes) : 0);
+    return true;
 }
 
 static bool find_end(struct logfile_writer *writer, const char *path, struct error *err)

@@ -47,3 +47,10 @@ bool logfile_reader_fill(struct logfile_reader *reader, struct error *err);
 /* The next of the records that the last fill brought, if there is one left. */
 bool logfile_reader_peek(const struct logfile_reader *reader, struct logfile_record *ret_record);
 void logfile_reader_skip(struct logfile_reader *reader);
+
+/* The place of the first record not yet skipped, to come back to. 0 is the start. */
+int64_t logfile_reader_tell(const struct logfile_reader *reader);
+void logfile_reader_seek(struct logfile_reader *reader, int64_t offset);
+
+/* Moves to a record at least that far from the end, or to the start, and reads little. */
+bool logfile_reader_seek_back(struct logfile_reader *reader, int64_t bytes, struct error *err);

@@ -55,6 +55,30 @@ static void check_log(const char *data, size_t len)
     }
 }
 
+/* The search for a record needs a long log, so the input is repeated as a script's output. Whatever
+ * that looks like, the search ends at the start of a true record. */
+static void check_search(const char *data, size_t len)
+{
+    enum { LOG_BYTES = 1 << 20, RECORD_BYTES = 50000 };
+    SCOPED(buf_done) struct buf output = {0};
+    while (output.len < RECORD_BYTES) {
+        buf_add(&output, data, len);
+    }
+    fuzz_file("", 0);
+    SCOPED(logfile_writer_freep) struct logfile_writer *writer = NULL;
+    SCOPED(logfile_reader_freep)
+    struct logfile_reader *reader = logfile_reader_new(fuzz_file_path());
+    struct error err;
+    CHECK(logfile_writer_open(fuzz_file_path(), &writer, &err));
+    for (size_t written = 0; written < LOG_BYTES; written += RECORD_BYTES) {
+        logfile_append(writer, LOGFILE_STDOUT, output.data, RECORD_BYTES);
+    }
+    struct logfile_record record;
+    CHECK(logfile_reader_seek_back(reader, 2 * (int64_t)RECORD_BYTES, &err) &&
+          logfile_reader_fill(reader, &err) && logfile_reader_peek(reader, &record));
+    CHECK(record.len == RECORD_BYTES && memcmp(record.data, output.data, RECORD_BYTES) == 0);
+}
+
 static void add_row(size_t series, const struct metric_point *point, void *csv)
 {
     double again = strtod(metric_csv_number(point->value).text, NULL);
@@ -233,6 +257,7 @@ void fuzz_one(char *data, size_t len)
 {
     if (str_starts(data, "spotter-lo")) {
         check_log(data, len);
+        check_search(data, len);
     } else if (str_starts(data, "spotter-m")) {
         check_metrics(data, len);
     } else if (str_starts(data, "spotter-li")) {

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import random
 import re
 import signal
@@ -14,6 +13,7 @@ import time
 import pytest
 from harness import RELEASE_BINARY, wait_until
 from loopback import Service, read_only_bucket, sealed
+from terminal import Terminal
 
 
 def test_output_is_whole_whatever_the_bytes(spotter):
@@ -48,6 +48,36 @@ def test_an_unflushed_print_appears_at_once_and_can_be_followed(spotter):
     assert (run.wait(), follower.wait()) == (0, 0)
 
 
+def test_the_tail_of_a_long_log_has_whole_lines_of_both_streams(spotter):
+    go = spotter.folder / "go"
+    spotter.script(f"""
+        import os, time
+        for number in range(30000):
+            os.write(1, b"%99d\\n" % number)
+        for stream, text in (1, b"begun "), (2, b"warning\\n"), (1, b"and ended\\nopen"):
+            time.sleep(0.1)
+            os.write(stream, text)
+        while not os.path.exists("{go}"):
+            time.sleep(0.02)
+        print(" and closed")
+    """)
+    spotter("run", "-d", "--name", "a", "train.py")
+    spotter.wait_for_output("a", "open")
+
+    def tail(count, *options):
+        return spotter("logs", "--host", "algo-1", "--tail", count, *options, "a")
+
+    whole = spotter("logs", "a").stdout
+    assert tail(2).stdout == "begun and ended\nopen" and "warning" not in tail(2).stderr
+    for count in (4, 9000, 25000, 10**6):
+        assert tail(count).stdout == "".join(whole.splitlines(True)[1 - count :])
+    assert (tail(0).stdout, tail(1).stdout) == ("", "open")
+    follower = spotter.start("logs", "-f", "-n", 2, "a")
+    assert follower.stdout.readline() == "begun and ended\n"
+    go.touch()
+    assert follower.stdout.read() == "open and closed\n" and follower.wait() == 0
+
+
 def test_redraws_of_a_progress_bar_become_a_few_lines(spotter):
     spotter.script("for i in range(1001): print(f'\\r{i}/1000', end='')")
     spotter("run", "--name", "a", "train.py")
@@ -72,21 +102,6 @@ def test_a_reader_that_leaves_does_not_harm_the_job(spotter):
     run.stdout.close()
     assert run.wait() == 0
     assert spotter("logs", "a").stdout.endswith("\n99999\n")
-
-
-class Terminal:
-    def __init__(self, spotter, *args, env=None):
-        self.fd, inner = pty.openpty()
-        spotter.prefix = ["setsid", "--ctty", *spotter.prefix]
-        self.child = spotter.start(*args, env=env, stdin=inner, stdout=inner, stderr=inner)
-        spotter.prefix = spotter.prefix[2:]
-        os.close(inner)
-        self.text = ""
-
-    def read_until(self, text):
-        while text not in self.text:
-            self.text += os.read(self.fd, 4096).decode()
-        return self.text
 
 
 def test_under_sync_a_command_keeps_its_terminal_its_last_words_and_its_code(spotter):
