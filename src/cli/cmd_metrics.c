@@ -1,25 +1,27 @@
 #include <errno.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "base/map.h"
-#include "base/path.h"
 #include "base/str.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
+#include "cli/compare.h"
 #include "cli/show_metrics.h"
 #include "cli/target.h"
 #include "db/metrics.h"
 #include "formats/metric_csv.h"
+#include "job/status/final_metrics.h"
 #include "spec/request.h"
 
 /* The files are read twice, to learn what they hold and to show it, so that no point is kept. */
 struct view {
     const struct job *job;
-    const char *host;                                                  /* NULL for all */
-    void (*print)(const char *host, const struct metric_point *point); /* NULL for people */
+    const char *host; /* NULL for all */
+    bool is_one_of_several;
+    /* NULL for people. */
+    void (*print)(const char *job, const char *host, const struct metric_point *point);
     struct plot_style style;
     struct map by_key;                   /* owns the series */
     VEC(struct shown_series *) numbered; /* by the reader in hand; NULL for one that is left out */
@@ -78,7 +80,7 @@ static void show(size_t number, size_t host, const struct metric_point *point, v
     struct view *view = arg;
     struct shown_series *series = find_series(view, number, host, point, false);
     if (series && series->chosen && view->print) {
-        view->print(series->host, point);
+        view->print(view->is_one_of_several ? view->job->spec->name : NULL, series->host, point);
     } else if (series && series->chosen) {
         plot_draw(&series->plot, &view->style, point);
     }
@@ -104,11 +106,6 @@ static int compare_series(const void *left, const void *right)
                ?: strverscmp(a->name, b->name) ?: strverscmp(a->host, b->host);
 }
 
-static bool matches_loosely(const char *name, const char *wanted)
-{
-    return fnmatch(wanted, name, FNM_CASEFOLD) == 0 || str_eq(path_base(name), wanted);
-}
-
 static bool choose_by(struct view *view, const char *wanted,
                       bool (*matches)(const char *name, const char *wanted))
 {
@@ -123,7 +120,7 @@ static bool choose_by(struct view *view, const char *wanted,
 
 static bool choose(struct view *view, const char *wanted, struct error *err)
 {
-    if (choose_by(view, wanted, str_eq) || choose_by(view, wanted, matches_loosely)) {
+    if (choose_by(view, wanted, str_eq) || choose_by(view, wanted, final_metrics_matches)) {
         return true;
     }
     SCOPED(strv_done) struct strv names = {0};
@@ -211,37 +208,107 @@ static void show_charts(const struct view *view, bool with_hosts)
     }
 }
 
-static int show_metrics(struct view *view, const struct strv *operands)
+/* Of several jobs, some may lack a metric that is wanted. */
+static bool show_metrics(struct view *view, const struct strv *wanted, struct error *err)
 {
-    struct error err;
-    if (!read_all(view, survey, &err)) {
-        return cli_fail(&err);
+    if (!read_all(view, survey, err)) {
+        return false;
     }
     VEC_SORT(&view->sorted, compare_series);
-    bool all = operands->len == 1;
+    bool all = wanted->len == 0;
     VEC_EACH(series, &view->sorted) {
         (*series)->chosen = all;
     }
-    for (size_t i = 1; i < operands->len; i++) {
-        if (!choose(view, operands->items[i], &err)) {
-            return cli_refuse(&err);
+    VEC_EACH(name, wanted) {
+        if (!choose(view, *name, err) && !view->is_one_of_several) {
+            return false;
         }
     }
     view->style = show_metrics_style(view->start_ms);
-    if (view->print == show_metrics_csv) {
+    if (view->print == show_metrics_csv && !view->is_one_of_several) {
         fputs(METRIC_CSV_HEADER, stdout);
     }
-    if (!read_all(view, show, &err)) {
-        return cli_fail(&err);
+    if (!read_all(view, show, err)) {
+        return false;
     }
     if (!view->print) {
         (all ? show_overview : show_charts)(view, !view->host && view->job->spec->hosts.len > 1);
     }
-    if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE) {
-        error_errno(&err, errno, "write to stdout");
-        return cli_fail(&err);
+    return true;
+}
+
+static bool has_metric(const struct job *job, const char *wanted)
+{
+    SCOPED(final_metrics_done) struct final_metrics finals = {0};
+    struct error told_later;
+    final_metrics_read(&finals, job, NULL, &told_later);
+    VEC_EACH(metric, &finals.all) {
+        if (final_metrics_matches(metric->name, wanted)) {
+            return true;
+        }
     }
-    return EXIT_SUCCESS;
+    return false;
+}
+
+/* A word after the first is a job's name, unless the first job has such a metric. */
+static bool sort_operands(const struct strv *operands, struct targets *targets, struct strv *wanted,
+                          struct error *err)
+{
+    if (!targets_add(targets, operands->items[0], err)) {
+        return false;
+    }
+    for (size_t i = 1; i < operands->len; i++) {
+        const char *word = operands->items[i];
+        SCOPED(job_done) struct job job = {0};
+        bool is_job = job_load(&job, targets->db, word, err) || err->kind != ERROR_NOT_FOUND;
+        if (!is_job || has_metric(targets->jobs.items, word)) {
+            strv_add(wanted, word);
+        } else if (!targets_add(targets, word, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool check_several(const struct targets *targets, const struct strv *wanted,
+                          struct error *err)
+{
+    VEC_EACH(name, wanted) {
+        bool is_known = false;
+        VEC_EACH(job, &targets->jobs) {
+            is_known = is_known || has_metric(job, *name);
+        }
+        if (!is_known) {
+            return error_set(err, ERROR_NOT_FOUND,
+                             "'%s' is no job, and no metric of these jobs; 'spotter metrics %s' "
+                             "lists what that job has",
+                             *name, targets->jobs.items->spec->name);
+        }
+    }
+    return true;
+}
+
+static bool show_jobs(const struct targets *targets, const struct strv *wanted, struct view how,
+                      struct error *err)
+{
+    how.is_one_of_several = targets->jobs.len > 1;
+    if (how.is_one_of_several && !check_several(targets, wanted, err)) {
+        return false;
+    }
+    if (how.is_one_of_several && !how.print) {
+        return compare_jobs(targets, wanted, how.host, err);
+    }
+    if (how.is_one_of_several && how.print == show_metrics_csv) {
+        fputs("Job," METRIC_CSV_HEADER, stdout);
+    }
+    VEC_EACH(job, &targets->jobs) {
+        SCOPED(view_done) struct view view = how;
+        view.job = job;
+        if (!show_metrics(&view, wanted, err)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 int cmd_metrics(int argc, char **argv)
@@ -257,20 +324,23 @@ int cmd_metrics(int argc, char **argv)
     };
     const struct cli_syntax syntax = {
         .command = "metrics",
-        .usage = "[OPTION...] NAME [METRIC...]",
+        .usage = "[OPTION...] NAME... [METRIC...]",
         .about =
             "Lists a job's metrics and plots its loss, or plots each METRIC: a name, the part\n"
             "after its last slash, or a pattern such as 'val*'. They come from 'run --metric',\n"
-            "from TensorBoard's event files, and from each host's CPUs, memory, disk and GPUs.",
+            "from TensorBoard's event files, and from each host's CPUs, memory, disk and GPUs.\n"
+            "Several jobs share each plot, above a table of their final values.",
         .examples = "spotter metrics baseline\n"
                     "spotter metrics baseline loss 'GPU*'\n"
+                    "spotter metrics small large val_loss\n"
                     "spotter metrics --csv baseline > baseline.csv",
         .options = options,
+        .min_operands = 1,
         .max_operands = SIZE_MAX,
     };
-    SCOPED(target_done) struct target target = {0};
+    SCOPED(strv_done) struct strv operands = {0};
     int exit_code;
-    if (!target_parse(&target, &syntax, argc, argv, &exit_code)) {
+    if (!cli_parse(&syntax, argc, argv, &operands, &exit_code)) {
         return exit_code;
     }
     struct error err;
@@ -278,10 +348,24 @@ int cmd_metrics(int argc, char **argv)
         error_set(&err, ERROR_INVALID, "give either --csv or --json");
         return cli_refuse(&err);
     }
-    if (!target_check_host(&target, host, &err)) {
-        return cli_refuse(&err);
+    SCOPED(targets_done) struct targets targets = {0};
+    SCOPED(strv_done) struct strv wanted = {0};
+    if (!sort_operands(&operands, &targets, &wanted, &err)) {
+        return err.kind == ERROR_NOT_FOUND ? cli_refuse(&err) : cli_fail(&err);
     }
-    SCOPED(view_done) struct view view = {&target.job, host, .start_ms = NEVER_MS};
-    view.print = csv ? show_metrics_csv : json ? show_metrics_json : NULL;
-    return show_metrics(&view, &target.operands);
+    VEC_EACH(job, &targets.jobs) {
+        if (!target_check_host(&(struct target){.job = *job}, host, &err)) {
+            return cli_refuse(&err);
+        }
+    }
+    struct view how = {.host = host, .start_ms = NEVER_MS};
+    how.print = csv ? show_metrics_csv : json ? show_metrics_json : NULL;
+    if (!show_jobs(&targets, &wanted, how, &err)) {
+        return err.kind == ERROR_NOT_FOUND ? cli_refuse(&err) : cli_fail(&err);
+    }
+    if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE) {
+        error_errno(&err, errno, "write to stdout");
+        return cli_fail(&err);
+    }
+    return EXIT_SUCCESS;
 }

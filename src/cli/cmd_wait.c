@@ -1,7 +1,7 @@
 #include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/follow.h"
-#include "cli/target.h"
+#include "cli/targets.h"
 #include "job/status/describe.h"
 
 int cmd_wait(int argc, char **argv)
@@ -13,27 +13,35 @@ int cmd_wait(int argc, char **argv)
     };
     const struct cli_syntax syntax = {
         .command = "wait",
-        .about =
-            "Waits until a job has ended. Exits 0 if it completed, 143 if it was stopped, and\n"
-            "with the script's code, else 1, if it failed.",
-        .examples = "spotter wait \"$(spotter run -d train.py)\"",
+        .about = "Waits until the jobs have ended. Exits 0 if all completed. If one failed, exits\n"
+                 "with its script's code, or else 1. Otherwise, if one was stopped, exits 143.",
+        .examples = "spotter wait \"$(spotter run -d train.py)\"\nspotter wait small large",
         .options = options,
     };
-    SCOPED(target_done) struct target target = {0};
-    int exit_code;
-    if (!target_parse(&target, &syntax, argc, argv, &exit_code)) {
+    SCOPED(targets_done) struct targets targets = {0};
+    int exit_code = EXIT_SUCCESS;
+    if (!targets_parse(&targets, &syntax, argc, argv, &exit_code)) {
         return exit_code;
     }
-    SCOPED(printer_done) struct printer printer = {0};
-    struct error err;
-    if (!follow(&target.job, &(struct follow_options){.printer = &printer}, &err)) {
-        return cli_fail(&err);
+    int failure = EXIT_SUCCESS;
+    VEC_EACH(job, &targets.jobs) {
+        SCOPED(printer_done) struct printer printer = {0};
+        struct error err;
+        if (!follow(job, &(struct follow_options){.printer = &printer}, &err)) {
+            error_wrap(&err, "wait for %s", job->spec->name);
+            int code = cli_fail(&err);
+            failure = failure ?: code;
+            continue;
+        }
+        describe_hide_secrets(job);
+        if (json) {
+            printer_json(describe_job(job, clock_wall_ms()));
+            fflush(stdout);
+        } else {
+            follow_summarise(job);
+        }
+        int *code = job->state.status == JOB_FAILED ? &failure : &exit_code;
+        *code = *code ?: state_exit_code(&job->state);
     }
-    describe_hide_secrets(&target.job);
-    if (json) {
-        printer_json(describe_job(&target.job, clock_wall_ms()));
-    } else {
-        follow_summarise(&target.job);
-    }
-    return state_exit_code(&target.job.state);
+    return failure ?: exit_code;
 }

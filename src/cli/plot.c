@@ -31,6 +31,7 @@ struct plot_canvas {
     int label_columns;
     int columns;
     uint8_t cells[ROWS][PLOT_MAX_COLUMNS];
+    uint8_t owners[ROWS][PLOT_MAX_COLUMNS]; /* the line that was drawn last in each */
     bool odd[PLOT_MAX_COLUMNS];
     struct {
         double heights;
@@ -147,7 +148,7 @@ static int dot_x_of(const struct plot *plot, double x)
     return (int)lround(share_of(x, plot->least_x, plot->most_x) * last);
 }
 
-static void draw_line(struct plot_canvas *canvas, struct dot from, struct dot to)
+static void draw_line(struct plot_canvas *canvas, size_t line, struct dot from, struct dot to)
 {
     static const uint8_t bits[DOTS_DOWN][DOTS_ACROSS] = {{1, 8}, {2, 16}, {4, 32}, {64, 128}};
     int steps = MAX(abs(to.x - from.x), abs(to.y - from.y));
@@ -155,7 +156,11 @@ static void draw_line(struct plot_canvas *canvas, struct dot from, struct dot to
         double along = steps > 0 ? (double)i / steps : 0;
         int x = from.x + (int)lround(along * (to.x - from.x));
         int y = from.y + (int)lround(along * (to.y - from.y));
-        canvas->cells[y / DOTS_DOWN][x / DOTS_ACROSS] |= bits[y % DOTS_DOWN][x % DOTS_ACROSS];
+        uint8_t *cell = &canvas->cells[y / DOTS_DOWN][x / DOTS_ACROSS];
+        if (TAKE_AND_SET(canvas->owners[y / DOTS_DOWN][x / DOTS_ACROSS], (uint8_t)line) != line) {
+            *cell = 0;
+        }
+        *cell |= bits[y % DOTS_DOWN][x % DOTS_ACROSS];
     }
 }
 
@@ -168,6 +173,14 @@ static void number_if_sudden(struct plot *plot)
         plot->least_x = 1;
         plot->most_x = (double)plot->count;
         plot->first_odd_x = (double)plot->first_odd_number;
+    }
+}
+
+void plot_begin_line(struct plot *plot, size_t line)
+{
+    plot->line = line;
+    if (plot->canvas) {
+        plot->canvas->attempt = -1;
     }
 }
 
@@ -190,7 +203,7 @@ void plot_draw(struct plot *plot, const struct plot_style *style, const struct m
     canvas->spark[bar].count++;
     struct dot dot = {x, (int)lround((1 - height) * (ROWS * DOTS_DOWN - 1))};
     bool joined = canvas->attempt == point->attempt && canvas->last.x <= x;
-    draw_line(canvas, joined ? canvas->last : dot, dot);
+    draw_line(canvas, plot->line, joined ? canvas->last : dot, dot);
     canvas->attempt = point->attempt;
     canvas->last = dot;
 }
@@ -241,8 +254,10 @@ static void add_row(const struct plot *plot, int row, struct buf *out)
     for (int column = 0; column < canvas->columns; column++) {
         uint8_t cell = row < 0 ? 0 : canvas->cells[row][column];
         if (cell) {
-            buf_add_str(out, style->line);
-            utf8_encode(out, style->ascii ? '*' : BRAILLE + (uint32_t)cell);
+            buf_add_str(out, style->lines[canvas->owners[row][column]]);
+            utf8_encode(out, style->numbers_lines ? '1' + (uint32_t)canvas->owners[row][column]
+                             : style->ascii       ? '*'
+                                                  : BRAILLE + (uint32_t)cell);
             buf_add_str(out, style->plain);
         } else if (row < 0 && canvas->odd[column]) {
             add_odd_mark(plot, out);
@@ -286,7 +301,7 @@ static double tick_spacing(const struct plot *plot, double least)
 
 static const char *axis_name(const struct plot *plot)
 {
-    return plot->numbered ? "point" : plot->by_step ? "step" : "time";
+    return plot->numbered || plot->counts_points ? "point" : plot->by_step ? "step" : "time";
 }
 
 static void add_axis(const struct plot *plot, struct buf *out)

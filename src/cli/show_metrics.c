@@ -35,7 +35,7 @@ struct plot_style show_metrics_style(int64_t start_ms)
         .columns = (int)MIN(MAX(columns, PLOT_MIN_COLUMNS), PLOT_MAX_COLUMNS),
         .ascii = is_ascii_locale(),
         .start_ms = start_ms,
-        .line = terminal_colour(stdout, COLOUR_GREEN),
+        .lines = {terminal_colour(stdout, COLOUR_GREEN)},
         .alarm = terminal_colour(stdout, COLOUR_RED),
         .dim = terminal_colour(stdout, COLOUR_DIM),
         .plain = terminal_colour(stdout, COLOUR_NONE),
@@ -125,19 +125,21 @@ static struct plot_number optional(int64_t value, int64_t none)
     return number;
 }
 
-void show_metrics_csv(const char *host, const struct metric_point *point)
+void show_metrics_csv(const char *job, const char *host, const struct metric_point *point)
 {
     SCOPED(buf_done) struct buf row = {0};
+    buf_printf(&row, "%s%s", job ?: "", job ? "," : "");
     metric_csv_add(&row, host, point);
     fputs(buf_str(&row), stdout);
 }
 
-void show_metrics_json(const char *host, const struct metric_point *point)
+void show_metrics_json(const char *job, const char *host, const struct metric_point *point)
 {
     SCOPED_JSON json_t *name = json_text(point->name);
     SCOPED(freep) char *quoted = json_compact(name);
     const char *quote = isfinite(point->value) ? "" : "\"";
-    printf("{\"Time\": %.3f, \"Host\": \"%s\", \"Attempt\": %d, \"Rank\": %s, \"Source\": \"%s\", "
+    printf("{%s%s%s", job ? "\"Job\": \"" : "", job ?: "", job ? "\", " : "");
+    printf("\"Time\": %.3f, \"Host\": \"%s\", \"Attempt\": %d, \"Rank\": %s, \"Source\": \"%s\", "
            "\"Metric\": %s, \"Step\": %s, \"Value\": %s%s%s}\n",
            (double)point->wall_ms / 1000, host, point->attempt,
            optional(point->rank, METRIC_NO_RANK).text, metric_source_name(point->source), quoted,

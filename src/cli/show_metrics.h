@@ -20,6 +20,6 @@ void show_metrics_table(struct shown_series *const *series, size_t count, bool w
 void show_metrics_chart(const struct shown_series *series, bool with_host,
                         const struct plot_style *style);
 
-/* One line each. */
-void show_metrics_csv(const char *host, const struct metric_point *point);
-void show_metrics_json(const char *host, const struct metric_point *point);
+/* One line each. `job` is NULL unless the lines are of several. */
+void show_metrics_csv(const char *job, const char *host, const struct metric_point *point);
+void show_metrics_json(const char *job, const char *host, const struct metric_point *point);
