@@ -10,6 +10,7 @@
 #include "cli/target.h"
 #include "cli/terminal.h"
 #include "job/status/describe.h"
+#include "job/status/job_labels.h"
 #include "job/status/rule_status.h"
 #include "spec/request.h"
 
@@ -22,6 +23,18 @@ PRINTF_LIKE(2, 3) static void field(const char *label, const char *fmt, ...)
     vprintf(fmt, args);
     putchar('\n');
     va_end(args);
+}
+
+/* A field for each member of an object of strings. */
+static void print_pairs(const char *label, const json_t *pairs)
+{
+    const char *name;
+    const json_t *value;
+    json_object_foreach((json_t *)pairs, name, value) {
+        SCOPED(freep) char *pair = xasprintf("%s=%s", name, json_string_value(value));
+        SCOPED(freep) char *printable = utf8_printable(pair);
+        field(TAKE_AND_SET(label, ""), "%s", printable);
+    }
 }
 
 static void print_status(const struct job *job, int64_t now_ms)
@@ -60,22 +73,75 @@ static void print_hosts(const struct spec *spec)
     }
 }
 
-static void print_script(const struct spec *spec)
+static void print_git(const json_t *git)
+{
+    const char *commit = json_get_str(git, "Commit");
+    SCOPED(freep) char *branch = utf8_printable(json_get_str(git, "Branch") ?: "");
+    if (commit) {
+        field("Git", "%.12s%s%s, %s", commit, *branch ? " on " : "", branch,
+              json_get_bool(git, "Dirty") ? "dirty (with changes that were not committed)"
+                                          : "clean");
+    }
+}
+
+static void print_packages(const json_t *packages, bool all)
+{
+    static const char *const frameworks[] = {
+        "torch",     "tensorflow",        "jax",       "keras",      "transformers",
+        "lightning", "pytorch-lightning", "deepspeed", "accelerate", "xgboost",
+        "lightgbm",  "scikit-learn",      "numpy"};
+    SCOPED(buf_done) struct buf line = {0};
+    buf_printf(&line, "%zu", json_object_size(packages));
+    const char *separator = ", with ";
+    for (size_t i = 0; !all && i < ARRAY_LEN(frameworks); i++) {
+        const char *version = json_get_str(packages, frameworks[i]);
+        if (version) {
+            buf_printf(&line, "%s%s %s", TAKE_AND_SET(separator, ", "), frameworks[i], version);
+        }
+    }
+    SCOPED(freep) char *summary = utf8_printable(line.data);
+    field("Packages", "%s%s", summary,
+          all || json_object_size(packages) == 0 ? "" : " (--packages lists all)");
+    SCOPED(strv_done) struct strv pins = {0};
+    const char *name;
+    const json_t *version;
+    json_object_foreach(all ? (json_t *)packages : NULL, name, version) {
+        SCOPED(freep) char *pin = xasprintf("%s==%s", name, json_string_value(version) ?: "");
+        strv_add_owned(&pins, utf8_printable(pin));
+    }
+    strv_sort(&pins);
+    VEC_EACH(pin, &pins) {
+        field("", "%s", *pin);
+    }
+}
+
+static void print_python(const json_t *python, bool all_packages)
+{
+    if (json_is_object(python)) {
+        SCOPED(freep)
+        char *line = xasprintf("%s at %s", json_get_str(python, "Version") ?: "",
+                               json_get_str(python, "Path") ?: "");
+        SCOPED(freep) char *printable = utf8_printable(line);
+        field("Python", "%s", printable);
+        print_packages(json_object_get(python, "Packages"), all_packages);
+    } else if (all_packages) {
+        field("Packages", "none are recorded for this job");
+    }
+}
+
+static void print_script(const struct spec *spec, const json_t *ours, const json_t *labels,
+                         bool all_packages)
 {
     SCOPED(freep) char *command = describe_command(spec);
     field("Runs", "%s", command);
     if (spec->source_dir) {
         field("Source", "%s", spec->source_dir);
     }
-    const char *label = "Parameters";
-    const char *name;
-    const json_t *value;
-    json_object_foreach(json_object_get(spec->request, "HyperParameters"), name, value) {
-        if (!str_starts(name, "sagemaker_")) {
-            field(TAKE_AND_SET(label, ""), "%s=%s", name, json_string_value(value));
-        }
-    }
-    label = "Inputs";
+    print_git(json_object_get(ours, "Git"));
+    print_python(json_object_get(ours, "Python"), all_packages);
+    print_pairs("Parameters", json_object_get(labels, "Parameters"));
+    print_pairs("Tags", json_object_get(labels, "Tags"));
+    const char *label = "Inputs";
     VEC_EACH(channel, &spec->channels) {
         field(TAKE_AND_SET(label, ""), "%s=%s", channel->name, uri_display(channel->uri));
     }
@@ -157,9 +223,11 @@ int cmd_describe(int argc, char **argv)
 {
     bool json = false;
     bool show_secrets = false;
+    bool packages = false;
     const struct cli_option options[] = {
         {"json", .help = "print the answer to DescribeTrainingJob, plus \"Spotter\"",
          .flag = &json},
+        {"packages", .help = "list every Python package that the job had", .flag = &packages},
         {"show-secrets", .help = "do not mask the job's parameters, variables and arguments",
          .flag = &show_secrets},
         {0},
@@ -176,6 +244,12 @@ int cmd_describe(int argc, char **argv)
     if (!target_parse(&target, &syntax, argc, argv, &exit_code)) {
         return exit_code;
     }
+    SCOPED_JSON json_t *tags = NULL;
+    struct error err;
+    if (!db_read_tags(target.db, target.job.id, &tags, &err)) {
+        return cli_fail(&err);
+    }
+    SCOPED_JSON json_t *labels = job_labels(target.job.spec, tags, !show_secrets);
     if (!show_secrets) {
         describe_hide_secrets(&target.job);
     }
@@ -187,7 +261,7 @@ int cmd_describe(int argc, char **argv)
     }
     print_status(&target.job, now_ms);
     print_hosts(target.job.spec);
-    print_script(target.job.spec);
+    print_script(target.job.spec, json_object_get(answer, "Spotter"), labels, packages);
     print_places(&target.job, answer, now_ms);
     print_rules(json_object_get(answer, "DebugRuleEvaluationStatuses"), "Rules");
     print_rules(json_object_get(answer, "ProfilerRuleEvaluationStatuses"), "Profiler");
