@@ -1,7 +1,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -14,12 +14,17 @@
 #include "cli/printer.h"
 #include "cli/terminal.h"
 #include "db/db.h"
+#include "host/attempt/accelerators.h"
 #include "host/sandbox/container_engine.h"
 #include "host/sandbox/sandbox.h"
 #include "host/train/venv.h"
+#include "observe/stack/python_process.h"
+#include "sys/dirwatch.h"
 #include "sys/proc.h"
 
 #define ANSWER_TIMEOUT_MS (30 * SECOND_MS)
+#define LITTLE_DISK_BYTES GIB
+#define LITTLE_SHARED_MEMORY_BYTES (256 * MIB)
 
 /* A check describes what it found, or fails with what is missing and how to get it. */
 typedef bool check(struct buf *found, struct error *err);
@@ -32,7 +37,9 @@ static bool ask(char *const *argv, struct buf *answer, struct error *err)
     }
     if (child.status.code != 0) {
         SCOPED(freep) char *status = proc_status_text(child.status);
-        return error_set(err, ERROR_SYSTEM, "%s %s", argv[0], status);
+        const char *said = buf_str(child.errors.len > 0 ? &child.errors : &child.out);
+        return error_set(err, ERROR_SYSTEM, "%s %s%s%.*s", argv[0], status, *said ? ": " : "",
+                         (int)strcspn(said, "\n"), said);
     }
     buf_add(answer, buf_str(&child.out), strcspn(buf_str(&child.out), "\n"));
     return true;
@@ -42,18 +49,60 @@ static bool check_home(struct buf *found, struct error *err)
 {
     SCOPED(freep) char *home = NULL;
     SCOPED(db_freep) struct db *db = NULL;
-    struct statfs st;
-    if (!home_path("", &home, err) || !db_open(&db, err)) {
+    SCOPED(fd_close) int fd = -1;
+    if (!home_path("", &home, err)) {
         return false;
     }
-    if (statfs(home, &st) < 0) {
-        return error_errno(err, errno, "%s", home);
+    if (!fs_open_nameless(home, &fd, err) || !fd_write_all(fd, "x", 1, err)) {
+        error_wrap(err, "write in %s", home);
+        return error_hint(err,
+                          "make room there, or set SPOTTER_HOME to a folder that you can write");
     }
-    if (!db_check_place(db, err)) {
+    buf_add_str(found, home);
+    return db_open(&db, err) && db_check_place(db, err);
+}
+
+static bool measure(const char *path, struct statvfs *disk, struct error *err)
+{
+    return statvfs(path, disk) == 0 || error_errno(err, errno, "%s", path);
+}
+
+static bool check_disk(struct buf *found, struct error *err)
+{
+    SCOPED(freep) char *home = NULL;
+    struct statvfs disk;
+    if (!home_path("", &home, err) || !measure(home, &disk, err)) {
         return false;
     }
-    buf_printf(found, "%s, %s free", home, units_size((int64_t)st.f_bavail * st.f_bsize).text);
-    return true;
+    int64_t bytes = (int64_t)(disk.f_bavail * disk.f_frsize);
+    buf_printf(found, "%s free", units_size(bytes).text);
+    if (bytes < LITTLE_DISK_BYTES) {
+        return error_set(err, ERROR_SYSTEM,
+                         "only %s is free in %s; run 'spotter prune', or set SPOTTER_HOME to a "
+                         "folder on a larger disk",
+                         units_size(bytes).text, home);
+    }
+    return !(disk.f_flag & ST_NOEXEC) ||
+           error_set(err, ERROR_SYSTEM,
+                     "%s is mounted with noexec, so what a job installs cannot run; set "
+                     "SPOTTER_HOME to a folder on another disk",
+                     home);
+}
+
+static bool check_shared_memory(struct buf *found, struct error *err)
+{
+    struct statvfs disk;
+    bool exists = measure("/dev/shm", &disk, err);
+    int64_t bytes = exists ? (int64_t)(disk.f_blocks * disk.f_frsize) : 0;
+    buf_printf(found, "/dev/shm has %s", bytes > 0 ? units_size(bytes).text : "no limit");
+    if (exists && (bytes == 0 || bytes >= LITTLE_SHARED_MEMORY_BYTES)) {
+        return true;
+    }
+    if (exists) {
+        error_set(err, ERROR_SYSTEM, "/dev/shm has only %s", units_size(bytes).text);
+    }
+    return error_hint(err,
+                      "PyTorch's data loader workers need more; in Docker, pass --shm-size 8g");
 }
 
 static bool ask_python(char *const *arguments, struct buf *found, struct error *err)
@@ -75,22 +124,71 @@ static bool check_python(struct buf *found, struct error *err)
            error_hint(err, "install Python, or activate your environment");
 }
 
+static bool check_uv(struct buf *found, struct error *err)
+{
+    return ask((char *[]){"uv", "--version", NULL}, found, err) ||
+           error_hint(err, "only a project with a uv.lock needs it (pip install uv)");
+}
+
 static bool check_pip(struct buf *found, struct error *err)
 {
-    return ask_python((char *[]){"-m", "pip", "--version", NULL}, found, err) ||
-           error_hint(err, "requirements.txt needs pip (on Debian: apt install python3-pip)");
+    struct error no_uv;
+    if (ask_python((char *[]){"-m", "pip", "--version", NULL}, found, err)) {
+        return true;
+    }
+    buf_add_str(found, "not needed, since requirements are installed with ");
+    return check_uv(found, &no_uv) ||
+           error_hint(err, "a job's requirements need pip or uv (on Debian: apt install "
+                           "python3-pip)");
 }
 
 static bool check_slurm(struct buf *found, struct error *err)
 {
     return ask((char *[]){"sbatch", "--version", NULL}, found, err) ||
-           error_hint(err, "only --backend slurm needs it");
+           error_hint(err, "only --backend slurm needs it; use that on a cluster's login node");
 }
 
 static bool check_git(struct buf *found, struct error *err)
 {
     return ask((char *[]){"git", "--version", NULL}, found, err) ||
-           error_hint(err, "without git, the files that it ignores are copied with the code");
+           error_hint(err, "install git, or else the files that it ignores are copied with the "
+                           "code, and no commit is recorded");
+}
+
+/* The child only waits, for its input to end. */
+static bool check_stacks(struct buf *found, struct error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0) {
+        return error_errno(err, errno, "create a pipe");
+    }
+    SCOPED(fd_close) int input = ends[0];
+    SCOPED(fd_close) int holder = ends[1];
+    const struct proc_options options = {.argv = (char *[]){"/bin/sh", NULL},
+                                         .env = (char *[]){NULL},
+                                         .fds = (int[]){input, -1, -1},
+                                         .fd_count = 3};
+    pid_t child;
+    buf_add_str(found, "a stalled job can be shown with its Python line");
+    return proc_spawn(&options, &child, err) &&
+           (python_process_may_read(child, err) ||
+            error_hint(err, "in Docker, pass --cap-add SYS_PTRACE"));
+}
+
+static bool check_events(struct buf *found, struct error *err)
+{
+    SCOPED(freep) char *home = NULL;
+    if (!home_path("", &home, err)) {
+        return false;
+    }
+    struct dirwatch *watch = dirwatch_new();
+    const char *limit = !watch ? "instances" : !dirwatch_add(watch, home, "") ? "watches" : NULL;
+    dirwatch_free(watch);
+    buf_add_str(found, "the mirror hears of a new checkpoint at once");
+    return !limit || error_set(err, ERROR_SYSTEM,
+                               "inotify is used up, so the mirror has to search for changes; raise "
+                               "the sysctl fs.inotify.max_user_%s",
+                               limit);
 }
 
 static bool check_namespaces(struct buf *found, struct error *err)
@@ -137,8 +235,17 @@ static bool check_leases(struct buf *found, struct error *err)
 
 static bool check_gpus(struct buf *found, struct error *err)
 {
-    return ask((char *[]){"nvidia-smi", "--list-gpus", NULL}, found, err) ||
-           error_hint(err, "jobs run on the CPU; for a GPU, install NVIDIA's driver");
+    SCOPED(buf_done) struct buf first = {0};
+    if (!ask((char *[]){"nvidia-smi", "--list-gpus", NULL}, &first, err)) {
+        return error_hint(err, "jobs run on the CPU; for a GPU, install NVIDIA's driver");
+    }
+    SCOPED(strv_done) struct strv gpus = {0};
+    accelerators_machine_gpus(&gpus);
+    buf_printf(found, "%zu for jobs; nvidia-smi lists %s", gpus.len, buf_str(&first));
+    return gpus.len > 0 || error_set(err, ERROR_NOT_FOUND, "jobs run on the CPU, since %s",
+                                     getenv(ACCELERATORS_VISIBLE_VARIABLE)
+                                         ? ACCELERATORS_VISIBLE_VARIABLE " names no GPU; unset it"
+                                         : "nvidia-smi lists no GPU; check NVIDIA's driver");
 }
 
 static const struct {
@@ -147,13 +254,18 @@ static const struct {
     bool essential;
 } checks[] = {
     {"home", check_home, true},
+    {"disk", check_disk, false},
     {"python", check_python, false},
     {"pip", check_pip, false},
+    {"uv", check_uv, false},
     {"git", check_git, false},
     {"namespaces", check_namespaces, false},
     {"isolation", check_isolation, false},
     {"containers", check_containers, false},
     {"leases", check_leases, false},
+    {"inotify", check_events, false},
+    {"stacks", check_stacks, false},
+    {"shm", check_shared_memory, false},
     {"gpu", check_gpus, false},
     {"slurm", check_slurm, false},
 };

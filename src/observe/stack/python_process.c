@@ -43,6 +43,15 @@ static bool refuse(struct error *err)
     return false;
 }
 
+/* The kernel checks the right before it finds that nothing is at address 0. */
+bool python_process_may_read(pid_t pid, struct error *err)
+{
+    struct target target = {.pid = pid};
+    char block[REMOTE_MEMORY_BLOCK_BYTES];
+    read_block(0, block, &target);
+    return !target.denied || refuse(err);
+}
+
 /* Returns where a line of the maps has the first byte of the program, which may have any name, or
  * of a library that may be Python. Else 0. */
 static uint64_t candidate(const char *line, const char *end, const char *program)

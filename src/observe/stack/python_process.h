@@ -13,6 +13,9 @@
  * text of /proc/PID/maps. Fails with ERROR_NOT_FOUND if the process holds no CPython. */
 bool python_process_read(pid_t pid, const char *maps, json_t *process, struct error *err);
 
+/* Whether this process has that right over `pid`. */
+bool python_process_may_read(pid_t pid, struct error *err);
+
 /* Turns the Ids of the Threads of `process` from the numbers of its own PID namespace into ours.
  * python_process_read has done so already. */
 void python_process_translate_ids(pid_t pid, json_t *process);

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sqlite3
 
 from harness import BINARY
@@ -120,8 +121,27 @@ def test_jobs_can_be_listed_and_removed_on_a_full_disk(spotter):
 
 
 def test_doctor_tells_what_works(spotter):
+    spotter.env["SLURM_CONF"] = os.devnull  # or sbatch asks DNS for its cluster
     checks = json.loads(spotter("doctor", "--json").stdout)["Checks"]
     works = {check["Name"] for check in checks if check["Ok"]}
-    assert {"home", "python", "pip", "namespaces"} <= works
+    assert {"home", "python", "pip", "namespaces", "stacks", "inotify"} <= works
+    assert all("; " in check["Detail"] for check in checks if not check["Ok"])  # the fix
     blocked = {"SPOTTER_HOME": str(spotter.script("") / "home")}
     assert "set SPOTTER_HOME" in spotter("doctor", env=blocked, code=1).stdout
+
+
+def test_doctor_tells_of_a_small_or_full_disk_and_a_broken_driver(spotter):
+    spotter.env["SLURM_CONF"] = os.devnull
+    spotter.home.mkdir()
+    spotter.script(
+        "#!/bin/sh\necho 'Driver/library version mismatch'; exit 18", "nvidia-smi"
+    ).chmod(0o755)
+    steps = """
+        mount -t tmpfs -o size=8m none "$SPOTTER_HOME"
+        PATH=$PWD:$PATH "$0" doctor
+        cat /dev/zero > "$SPOTTER_HOME/fill" || "$0" doctor
+    """
+    spotter.prefix = ["unshare", "-Urm", "sh", "-ec", steps, BINARY]
+    small, full = spotter(code=1).stdout.split("\nno  home")
+    assert "run 'spotter prune'" in small and "version mismatch" in small
+    assert "No space left on device; make room" in full.splitlines()[0]

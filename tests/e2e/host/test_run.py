@@ -134,7 +134,10 @@ def test_without_namespaces_an_outside_local_path_is_refused(confined):
     result = confined("run", *job_file(confined, CheckpointConfig={"LocalPath": "/state"}), code=2)
     assert "/state needs a mount namespace" in result.stderr
     checks = {
-        check["Name"]: check for check in json.loads(confined("doctor", "--json").stdout)["Checks"]
+        check["Name"]: check
+        for check in json.loads(
+            confined("doctor", "--json", env={"SLURM_CONF": "/dev/null"}).stdout
+        )["Checks"]
     }
     assert (
         not checks["namespaces"]["Ok"] and "max_user_namespaces" in checks["namespaces"]["Detail"]
