@@ -35,7 +35,8 @@ def bash_command(command: Command) -> Iterator[str]:
     names = " ".join(f"--{option.name}" for option in command.options)
     yield f"{command.name},*,-*) words={quote(names)} ;;"
     if takes_jobs(command):
-        yield f'{command.name},*) words=$("${{1/#\\~/$HOME}}" {LIST_JOBS}) ;;'
+        paths = " paths=1" * takes_paths(command)
+        yield f'{command.name},*) words=$("${{1/#\\~/$HOME}}" {LIST_JOBS}){paths} ;;'
     elif takes_paths(command):
         yield f"{command.name},*) paths=1 ;;"
 
@@ -74,7 +75,7 @@ def zsh_option(option: Option, name: str) -> str:
 def zsh_command(command: Command) -> str:
     specs = [zsh_option(option, name) for option in command.options for name in option.spellings]
     if takes_jobs(command):
-        specs.append("*:job:_spotter_jobs")
+        specs.append("*:job:_spotter_jobs" + "_or_files" * takes_paths(command))
     elif takes_paths(command):
         specs.append("*:file:_files")
     arguments = " \\\n    ".join(map(quote, specs))
@@ -89,6 +90,10 @@ def zsh(usage: Usage) -> str:
 
 _spotter_jobs() {{
     compadd "$@" -- $(${{~program}} {LIST_JOBS})
+}}
+
+_spotter_jobs_or_files() {{
+    _spotter_jobs "$@" || _files
 }}
 
 local program=$words[1]
@@ -124,7 +129,7 @@ def fish_command(command: Command) -> Iterator[str]:
         yield line
     if takes_jobs(command):
         yield f"{using} -a '(__spotter_jobs)'"
-    elif takes_paths(command):
+    if takes_paths(command):
         yield f"{using} -F"
 
 

@@ -36,18 +36,10 @@ static void on_hangup(void *mirroring)
     count_signal(mirroring, SIGHUP);
 }
 
-bool mirroring_open(struct mirroring *mirroring, struct mirror_options options, int64_t timeout_ms,
-                    struct error *err)
+bool mirroring_begin(struct mirroring *mirroring, int64_t timeout_ms, struct error *err)
 {
-    const char *dir = options.dir;
     *mirroring = (struct mirroring){.timeout_ms = timeout_ms, .cancel_at = 1};
     progress_init(&mirroring->progress, timeout_ms);
-    if (!*dir || str_starts(dir, "s3://")) {
-        return error_set(err, ERROR_INVALID,
-                         "'%s' is not a local folder; the forms are 'spotter sync DIR URI' and "
-                         "'spotter restore URI DIR'",
-                         dir);
-    }
     if (!loop_new(&mirroring->loop, err)) {
         return false;
     }
@@ -56,6 +48,22 @@ bool mirroring_open(struct mirroring *mirroring, struct mirror_options options, 
     struct sigaction hangup;
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) { /* not nohup */
         loop_on_signal(mirroring->loop, SIGHUP, on_hangup, mirroring);
+    }
+    return true;
+}
+
+bool mirroring_open(struct mirroring *mirroring, struct mirror_options options, int64_t timeout_ms,
+                    struct error *err)
+{
+    const char *dir = options.dir;
+    if (!mirroring_begin(mirroring, timeout_ms, err)) {
+        return false;
+    }
+    if (!*dir || str_starts(dir, "s3://")) {
+        return error_set(err, ERROR_INVALID,
+                         "'%s' is not a local folder; the forms are 'spotter sync DIR URI' and "
+                         "'spotter restore URI DIR'",
+                         dir);
     }
     options.label = "checkpoints";
     return mirror_open(&options, &mirroring->mirror, err);

@@ -1,4 +1,4 @@
-/* mirroring: runs a mirror's blocking steps for `sync` and `restore`, with a meter, and answers
+/* mirroring: runs the blocking steps of `sync`, `restore` and `get`, with a meter, and answers
  * signals meanwhile. */
 #pragma once
 
@@ -24,6 +24,9 @@ struct mirroring {
     loop_callback *on_signal; /* if set, is called with this struct */
     void *arg;
 };
+
+/* For steps that need no mirror. Call mirroring_done either way. */
+bool mirroring_begin(struct mirroring *mirroring, int64_t timeout_ms, struct error *err);
 
 /* Checks the URI, then opens a mirror whose state lies below the home. Its errors are wrong calls.
  * Call mirroring_done either way. */

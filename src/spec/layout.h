@@ -2,6 +2,11 @@
  * share. */
 #pragma once
 
+/* In the home. */
+#define LAYOUT_DEFAULT_BUCKET "store/spotter" /* for jobs that name no place of their own */
+#define LAYOUT_PYTHON_CACHE "cache/python"
+
+/* In a job's folder. */
 #define LAYOUT_SPEC "spec.json"
 #define LAYOUT_SOURCE "source"           /* the code as it was when the job was submitted */
 #define LAYOUT_CONTROL "control"         /* a FIFO: commands to the keeper */
@@ -17,6 +22,7 @@
 
 /* In a host's folder. */
 #define LAYOUT_EVENTS "events"
+#define LAYOUT_VENV "python"        /* the job's own environment */
 #define LAYOUT_PLACE "place.json"   /* on a cluster: the Node, and the Dir there with the rest */
 #define LAYOUT_UNSTORED "unstored"  /* there from the script's start until all is stored */
 #define LAYOUT_MERGED "merged.json" /* on the first: the hosts whose results go in with its own */

@@ -41,6 +41,10 @@ int transfer_stream_fd(const struct transfer_stream *stream);
  * is the download. Cancel `progress` first so as not to wait for a store in trouble. */
 bool transfer_stream_end(struct transfer_stream *stream, bool read_ok, struct error *err);
 
+/* Unpacks the .tar.gz at `uri` into `dir` as it arrives, and adds its size to the total. */
+bool transfer_unpack(const char *uri, const char *dir, struct progress *progress,
+                     struct error *err);
+
 /* Writes `size` bytes of `source`, which several threads may read at once, as the object `key`.
  * Adds nothing to the total in `progress`. `ret_receipt` may be NULL. */
 bool transfer_send(struct store *store, const char *key, const struct store_source *source,

@@ -7,6 +7,8 @@
 
 #include "base/fs.h"
 #include "base/mem.h"
+#include "base/path.h"
+#include "formats/targz.h"
 #include "sys/thread.h"
 
 enum { AHEAD_BYTES = 256 << 10 };
@@ -74,4 +76,19 @@ bool transfer_stream_end(struct transfer_stream *stream, bool read_ok, struct er
     }
     SCOPED(freep) char *location = read_ok ? NULL : store_locate(stream->store, stream->key);
     return read_ok || error_wrap(err, "%s", location);
+}
+
+bool transfer_unpack(const char *uri, const char *dir, struct progress *progress, struct error *err)
+{
+    SCOPED(freep) char *folder = path_dir(uri);
+    SCOPED(store_freep) struct store *store = NULL;
+    struct store_object object;
+    struct transfer_stream *stream = NULL;
+    if (!store_open(folder, &store, err) ||
+        !store_head(store, path_base(uri), progress, &object, err) ||
+        !transfer_stream_start(store, path_base(uri), progress, &stream, err)) {
+        return false;
+    }
+    progress->total_bytes += object.size;
+    return transfer_stream_end(stream, targz_unpack(transfer_stream_fd(stream), dir, err), err);
 }

@@ -20,6 +20,7 @@
 #include "host/sandbox/sandbox_env.h"
 #include "host/sandbox/sdk_mpi_check.h"
 #include "host/train/train.h"
+#include "spec/layout.h"
 #include "spec/request.h"
 #include "sys/proc.h"
 
@@ -200,7 +201,7 @@ static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attem
                             struct progress *progress, struct error *err)
 {
     SCOPED(handoff_done) struct handoff handoff = sandbox_env_handoff(attempt);
-    handoff.python_env = path_join(attempt->dir, "python");
+    handoff.python_env = path_join(attempt->dir, LAYOUT_VENV);
     struct error why;
     bool own_view = sandbox_probe(attempt->spec->isolated, &why);
     if (own_view ? !inputs_prepare_mounts(attempt, progress, err) ||
@@ -213,7 +214,7 @@ static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attem
     sandbox_env_variables(&sandbox->env, attempt, own_view);
     strv_setenv(&sandbox->env, HANDOFF_VARIABLE, path);
     return accelerators_export_gpus(attempt, &sandbox->env, err) &&
-           home_path("cache/python", &handoff.python_cache, err) &&
+           home_path(LAYOUT_PYTHON_CACHE, &handoff.python_cache, err) &&
            handoff_write(path, &handoff, err);
 }
 

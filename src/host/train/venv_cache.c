@@ -141,3 +141,21 @@ bool venv_cache_publish(const char *layer, struct error *err)
     SCOPED(freep) char *marker = path_join(layer, READY_MARKER);
     return fs_write(marker, "", 0, 0666, err);
 }
+
+bool venv_cache_withdraw(const char *layer, int *ret_fd, bool *ret_was_ready, struct error *err)
+{
+    SCOPED(freep) char *path = xasprintf("%s.lock", layer);
+    SCOPED(freep) char *marker = path_join(layer, READY_MARKER);
+    SCOPED(fd_close) int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0) {
+        return errno == EWOULDBLOCK ? error_set(err, ERROR_CONFLICT, "%s is being built", layer)
+                                    : error_errno(err, errno, "lock %s", path);
+    }
+    bool was_ready = unlink(marker) == 0;
+    if (!was_ready && errno != ENOENT) {
+        return error_errno(err, errno, "remove %s", marker);
+    }
+    *ret_was_ready = was_ready;
+    *ret_fd = TAKE_FD(fd);
+    return true;
+}

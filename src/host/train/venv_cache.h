@@ -20,3 +20,7 @@ bool venv_cache_is_ready(const char *layer);
 bool venv_cache_lock(const char *layer, struct progress *progress, int *ret_fd, struct error *err);
 
 bool venv_cache_publish(const char *layer, struct error *err);
+
+/* Takes that lock without waiting (ERROR_CONFLICT), and makes the layer no longer ready, so that it
+ * can be removed. */
+bool venv_cache_withdraw(const char *layer, int *ret_fd, bool *ret_was_ready, struct error *err);

@@ -40,7 +40,8 @@ static void add_use(const struct reading *reading, const char *uri, bool is_inpu
     char *path = key ? path_join(store ?: reading->home_store, key) : xstrdup(uri_display(uri));
     SCOPED(freep) char *real = fs_resolve(path);
     const struct place_use use = {reading->users->last_id, xstrdup(reading->spec->name),
-                                  path_clean(real), key && is_input && !str_ends(key, "/")};
+                                  path_clean(real), key && is_input && !str_ends(key, "/"),
+                                  uri == reading->spec->checkpoints.uri};
     VEC_PUSH(&reading->users->all, use);
 }
 

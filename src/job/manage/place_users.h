@@ -7,8 +7,9 @@
 struct place_use {
     int64_t job_id;
     char *job_name;
-    char *path;         /* without links */
-    bool is_key_prefix; /* as in S3, it also covers the names that only start like it */
+    char *path;          /* without links */
+    bool is_key_prefix;  /* as in S3, it also covers the names that only start like it */
+    bool is_checkpoints; /* the job saves there */
 };
 
 /* Starts as all zeros. It may serve any number of removals, and reads each job only once. */

@@ -7,38 +7,21 @@
 #include <unistd.h>
 
 #include "base/fs.h"
-#include "base/home.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "base/uri.h"
 #include "base/utf8.h"
 #include "host/sandbox/sandbox.h"
+#include "job/manage/own_folder.h"
 #include "job/manage/written_files.h"
 #include "spec/debug_hook.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/store.h"
-#include "sys/lock.h"
 
 #define SIZEABLE_BYTES MIB
-
-/* A keeper exits just after it has recorded the end. */
-enum { KEEPER_EXIT_MS = 10000 };
-
-static bool take_over(const struct job *job, int *ret_lock, struct error *err)
-{
-    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_KEEPER_LOCK);
-    /* If the folder is gone, there is nothing to lock. */
-    if (!lock_await(path, KEEPER_EXIT_MS, ret_lock, err) && err->kind != ERROR_NOT_FOUND) {
-        return false;
-    }
-    /* Another command may have removed the job meanwhile, and a third reused its name. */
-    SCOPED(state_done) struct state state = {0};
-    return db_read_state(job->db, job->id, &state, err);
-}
 
 /* A folder of the embedded store that Spotter chose for the job. */
 struct place {
@@ -79,24 +62,12 @@ static bool survey(struct removal *removal, struct error *err)
         {WRITTEN_LOGS, "tensors", SETTING_OWNS_OUTPUT, tensors},
         {WRITTEN_CHECKPOINTS, "checkpoints", SETTING_OWNS_CHECKPOINTS, spec->checkpoints.uri},
     };
-    SCOPED(freep) char *store = NULL;
-    if (!home_path("store", &store, err)) {
-        return false;
-    }
     for (size_t i = 0; i < ARRAY_LEN(chosen); i++) {
-        /* The path is checked as well as the setting: the home may be a copy of another. */
-        const char *path = uri_display(chosen[i].uri ?: "");
-        if (!json_get_bool(spec->settings, chosen[i].setting) || !path_below(path, store)) {
-            continue;
+        struct place place = {chosen[i].kind, .label = chosen[i].label};
+        if (!own_folder_find(spec, chosen[i].setting, chosen[i].uri, &place.folder, err)) {
+            return false;
         }
-        SCOPED(freep) char *parent = path_dir(path);
-        SCOPED(freep) char *real_parent = fs_resolve(parent);
-        struct place place = {chosen[i].kind, chosen[i].label,
-                              .folder = path_join(real_parent, path_base(path))};
-        SCOPED(freep) char *target = fs_readlink(AT_FDCWD, place.folder);
-        /* Where the user has put a link in its place, the files are in a folder of theirs. */
-        if (target || !fs_is_dir(place.folder)) {
-            free(place.folder);
+        if (!place.folder) {
             continue;
         }
         if (!written_files_in_store(removal->job, place.kind, place.folder, &place.files, err)) {
@@ -242,7 +213,7 @@ bool remove_job(const struct job *job, bool force, struct place_users *users, st
                          spec->name, spec->name);
     }
     SCOPED(fd_close) int lock = -1;
-    if (!take_over(job, &lock, err)) {
+    if (!job_take_over(job, &lock, err)) {
         return false;
     }
     if (job_has_agent(job)) {

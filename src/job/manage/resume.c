@@ -15,17 +15,13 @@
 #include "mirror/remote/save_list.h"
 #include "spec/layout.h"
 #include "spec/request.h"
-#include "store/store.h"
 
 #define NAME_SUFFIX "-resumed"
 
 bool resume_settle(struct job *job, bool goes_back, struct error *err)
 {
     const char *name = job->spec->name;
-    const char *embedded = json_get_str(job->spec->settings, SETTING_EMBEDDED_STORE);
-    if (embedded) {
-        setenv(STORE_EMBEDDED_VARIABLE, embedded, 1);
-    }
+    job_use_its_store(job);
     if (!state_has_ended(&job->state)) {
         return error_set(err, ERROR_INVALID, "%s is still running; 'spotter logs -f %s' follows it",
                          name, name);

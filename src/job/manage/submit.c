@@ -18,9 +18,6 @@
 #include "spec/request.h"
 #include "sys/lock.h"
 
-/* The embedded store's bucket for jobs that name no place of their own. */
-#define DEFAULT_BUCKET "store/spotter"
-
 enum { NAME_MAX_TRIES = 10000, RESERVE_BYTES = 256 * 1024 };
 
 static bool name_unused(struct db *db, const char *name, struct error *err)
@@ -121,7 +118,7 @@ static void default_to(json_t *request, const char *field, const char *uri, json
 static bool fill_defaults(struct db *db, json_t *request, json_t *settings, struct error *err)
 {
     SCOPED(freep) char *path = NULL;
-    if (!home_path(DEFAULT_BUCKET, &path, err)) {
+    if (!home_path(LAYOUT_DEFAULT_BUCKET, &path, err)) {
         return false;
     }
     SCOPED(freep) char *bucket = xasprintf("file://%s", path);

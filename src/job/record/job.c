@@ -16,6 +16,7 @@
 #include "base/units.h"
 #include "job/record/spawn_detached.h"
 #include "spec/layout.h"
+#include "store/store.h"
 #include "sys/lock.h"
 
 #define STACKS_TIMEOUT_MS (2 * MINUTE_MS)
@@ -27,6 +28,9 @@
 #define LATE_NOTIFIER_CLAIM "heralded"
 
 enum { POLL_MS = 50, REVIVE_PAUSE_MS = 5000 };
+
+/* A keeper exits just after it has recorded the end. */
+enum { KEEPER_EXIT_MS = 10000 };
 
 bool job_dir(const char *name, char **ret_dir, struct error *err)
 {
@@ -177,6 +181,14 @@ void job_done(struct job *job)
     *job = (struct job){0};
 }
 
+void job_use_its_store(const struct job *job)
+{
+    const char *embedded = json_get_str(job->spec->settings, SETTING_EMBEDDED_STORE);
+    if (embedded) {
+        setenv(STORE_EMBEDDED_VARIABLE, embedded, 1);
+    }
+}
+
 bool job_send(const struct job *job, enum command command, struct error *err)
 {
     pid_t keeper = keeper_pulse_read(job->dir).pid;
@@ -229,6 +241,18 @@ bool job_stacks(const struct job *job, json_t **ret_report, struct error *err)
     }
     return error_set(err, ERROR_TRANSIENT, "the agent of %s did not answer within %s",
                      job->spec->name, units_time(STACKS_TIMEOUT_MS).text);
+}
+
+bool job_take_over(const struct job *job, int *ret_lock, struct error *err)
+{
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_KEEPER_LOCK);
+    /* If the folder is gone, there is nothing to lock. */
+    if (!lock_await(path, KEEPER_EXIT_MS, ret_lock, err) && err->kind != ERROR_NOT_FOUND) {
+        return false;
+    }
+    /* Another command may have removed the job meanwhile, and a third reused its name. */
+    SCOPED(state_done) struct state state = {0};
+    return db_read_state(job->db, job->id, &state, err);
 }
 
 bool job_has_agent(const struct job *job)

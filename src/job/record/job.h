@@ -24,6 +24,9 @@ void job_refresh_unended(struct db *db);
 /* The folder that a job of this name has, or would have. */
 bool job_dir(const char *name, char **ret_dir, struct error *err);
 
+/* Makes this process's s3:// URIs mean what they did for the job. Call it before any thread. */
+void job_use_its_store(const struct job *job);
+
 /* Passes a command to the keeper. That the job has ended meanwhile is no error. */
 bool job_send(const struct job *job, enum command command, struct error *err);
 
@@ -33,6 +36,10 @@ bool job_kill_frozen_keeper(const struct job *job);
 
 /* Asks the agent where the job's processes are, and waits for the answer. */
 bool job_stacks(const struct job *job, json_t **ret_report, struct error *err);
+
+/* Takes an ended job's lock, in order to change its folder. ERROR_NOT_FOUND if the job has been
+ * removed. */
+bool job_take_over(const struct job *job, int *ret_lock, struct error *err);
 
 /* Whether an agent of it still runs, as they do for a while after the keeper's death. */
 bool job_has_agent(const struct job *job);

@@ -203,6 +203,8 @@ def test_tab_completes(shell, spotter, usr):
         ("rm other ba", "seline"),
         ("resume --name ba", ""),
         ("stop tra", ""),
+        ("get ba", "seline"),
+        ("get baseline req", "uest.json"),
     ]:
         completed = complete(shell, f"spotter {typed}", spotter, usr)
         assert completed.rstrip("=") == f"spotter {typed}{rest}"
