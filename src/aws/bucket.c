@@ -32,6 +32,7 @@ enum { MAX_CORRECTIONS = 4 };
 
 struct bucket {
     char *name;
+    const struct strv *env;
     _Atomic int64_t clock_offset_ms; /* the server's clock less ours */
 
     pthread_mutex_t lock;     /* guards loading, and after that only `endpoint.region` */
@@ -61,10 +62,10 @@ struct effort {
 
 enum step { STEP_SUCCEED, STEP_FAIL, STEP_AGAIN, STEP_WAIT };
 
-struct bucket *bucket_new(const char *name)
+struct bucket *bucket_new(const char *name, const struct strv *env)
 {
     struct bucket *bucket = xmalloc(sizeof(*bucket));
-    *bucket = (struct bucket){.name = xstrdup(name), .lock = PTHREAD_MUTEX_INITIALIZER};
+    *bucket = (struct bucket){.name = xstrdup(name), .env = env, .lock = PTHREAD_MUTEX_INITIALIZER};
     return bucket;
 }
 
@@ -79,10 +80,11 @@ void bucket_free(struct bucket *bucket)
     }
 }
 
-static bool load_encryption(struct strv *headers, struct error *err)
+static bool load_encryption(const struct aws_config *config, struct strv *headers,
+                            struct error *err)
 {
-    const char *key = aws_env("SPOTTER_S3_KMS_KEY_ID");
-    const char *kind = aws_env("SPOTTER_S3_SSE") ?: (key ? "aws:kms" : NULL);
+    const char *key = aws_config_env(config, "SPOTTER_S3_KMS_KEY_ID");
+    const char *kind = aws_config_env(config, "SPOTTER_S3_SSE") ?: (key ? "aws:kms" : NULL);
     if (!kind) {
         return true;
     }
@@ -107,10 +109,10 @@ static bool wanted(const struct aws_config *config, const char *variable, const 
 
 static bool load(struct bucket *bucket, struct error *err)
 {
-    SCOPED(aws_config_done) struct aws_config config = {0};
+    SCOPED(aws_config_done) struct aws_config config = {.env = bucket->env};
     endpoint_done(&bucket->endpoint);
     if (!aws_config_load(&config, err) || !endpoint_load(&bucket->endpoint, &config, "s3", err) ||
-        !load_encryption(&bucket->encryption, err)) {
+        !load_encryption(&config, &bucket->encryption, err)) {
         return false;
     }
     bucket->settings.is_amazon = !bucket->endpoint.host;
@@ -118,7 +120,7 @@ static bool load(struct bucket *bucket, struct error *err)
         wanted(&config, "AWS_REQUEST_CHECKSUM_CALCULATION", "request_checksum_calculation");
     bucket->settings.trust_etag =
         wanted(&config, "AWS_RESPONSE_CHECKSUM_VALIDATION", "response_checksum_validation");
-    bucket->anonymous = aws_is_true(aws_env("AWS_NO_SIGN_REQUEST"));
+    bucket->anonymous = aws_is_true(aws_config_env(&config, "AWS_NO_SIGN_REQUEST"));
     bucket->http = http_client_new(aws_config_ca_file(&config));
     return true;
 }
@@ -410,7 +412,8 @@ static enum step try_once(struct effort *effort, struct error *err)
         return STEP_FAIL;
     }
     if (!effort->bucket->anonymous &&
-        !credentials_get(&effort->refused, effort->progress, &effort->credentials, err)) {
+        !credentials_get(effort->bucket->env, &effort->refused, effort->progress,
+                         &effort->credentials, err)) {
         return err->kind == ERROR_TRANSIENT ? STEP_WAIT : STEP_FAIL;
     }
     int64_t began_ms = clock_now_ms();

@@ -9,8 +9,9 @@
 
 struct bucket;
 
-/* Reads nothing yet: the settings are loaded by the first call that needs them. */
-struct bucket *bucket_new(const char *name);
+/* Reads nothing yet: the settings are loaded by the first call that needs them. `env` must outlive
+ * the bucket, and is NULL for this process's own. */
+struct bucket *bucket_new(const char *name, const struct strv *env);
 void bucket_free(struct bucket *bucket);
 
 struct bucket_settings {

@@ -8,11 +8,14 @@
 
 enum { MAX_ROLE_HOPS = 8 };
 
-static bool from_environment(struct aws_credentials *out, struct error *err)
+static bool from_environment(const struct aws_config *config, struct aws_credentials *out,
+                             struct error *err)
 {
-    return source_keys(aws_env("AWS_ACCESS_KEY_ID"), aws_env("AWS_SECRET_ACCESS_KEY"),
-                       aws_env("AWS_SESSION_TOKEN") ?: aws_env("AWS_SECURITY_TOKEN"), NULL,
-                       "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", out, err);
+    return source_keys(aws_config_env(config, "AWS_ACCESS_KEY_ID"),
+                       aws_config_env(config, "AWS_SECRET_ACCESS_KEY"),
+                       aws_config_env(config, "AWS_SESSION_TOKEN")
+                           ?: aws_config_env(config, "AWS_SECURITY_TOKEN"),
+                       NULL, "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", out, err);
 }
 
 static bool from_keys(const struct aws_config *config, const char *profile,
@@ -29,7 +32,7 @@ static bool from_named_source(const struct aws_config *config, const char *name,
                               struct aws_credentials *out, struct error *err)
 {
     if (str_eq(name, "Environment")) {
-        return from_environment(out, err);
+        return from_environment(config, out, err);
     }
     if (str_eq(name, "EcsContainer")) {
         return source_container(config, out, err);
@@ -124,7 +127,7 @@ static bool from_web_identity(const struct aws_config *config, struct aws_creden
     struct sts_role role = {
         .arn = aws_config_setting(config, "AWS_ROLE_ARN", "role_arn"),
         .session_name = aws_config_setting(config, "AWS_ROLE_SESSION_NAME", "role_session_name"),
-        .token_file = aws_env("AWS_WEB_IDENTITY_TOKEN_FILE"),
+        .token_file = aws_config_env(config, "AWS_WEB_IDENTITY_TOKEN_FILE"),
     };
     if (!role.arn) {
         return error_set(err, ERROR_INVALID, "AWS_WEB_IDENTITY_TOKEN_FILE needs AWS_ROLE_ARN too");
@@ -136,9 +139,9 @@ static bool from_any(const struct aws_config *config, struct aws_credentials *ou
                      struct error *err)
 {
     const char *profile = config->profile;
-    bool web_identity = aws_env("AWS_WEB_IDENTITY_TOKEN_FILE");
-    if (aws_env("AWS_ACCESS_KEY_ID")) {
-        return from_environment(out, err);
+    bool web_identity = aws_config_env(config, "AWS_WEB_IDENTITY_TOKEN_FILE");
+    if (aws_config_env(config, "AWS_ACCESS_KEY_ID")) {
+        return from_environment(config, out, err);
     }
     if (aws_config_get(config, profile, "role_arn") &&
         (!web_identity || aws_config_get(config, profile, "source_profile") ||
@@ -168,8 +171,8 @@ static bool from_any(const struct aws_config *config, struct aws_credentials *ou
     return false;
 }
 
-bool chain_fetch(struct aws_credentials *ret_credentials, struct error *err)
+bool chain_fetch(const struct strv *env, struct aws_credentials *ret_credentials, struct error *err)
 {
-    SCOPED(aws_config_done) struct aws_config config = {0};
+    SCOPED(aws_config_done) struct aws_config config = {.env = env};
     return aws_config_load(&config, err) && from_any(&config, ret_credentials, err);
 }

@@ -3,6 +3,9 @@
 
 #include "aws/sigv4.h"
 #include "base/error.h"
+#include "base/strv.h"
 
-/* Reads the settings anew, and blocks on the source. ERROR_NOT_FOUND if there is none. */
-bool chain_fetch(struct aws_credentials *ret_credentials, struct error *err);
+/* Reads the settings anew, and blocks on the source. ERROR_NOT_FOUND if there is none. `env` is
+ * NULL for this process's own. */
+bool chain_fetch(const struct strv *env, struct aws_credentials *ret_credentials,
+                 struct error *err);

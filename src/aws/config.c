@@ -168,9 +168,8 @@ bool aws_config_parse(struct map *file, const char *text, struct error *err)
     return true;
 }
 
-static bool load_file(struct map *file, const char *variable, const char *usual, struct error *err)
+static bool load_file(struct map *file, const char *named, struct error *err)
 {
-    const char *named = aws_env(variable) ?: usual;
     const char *in_home = str_after(named, "~/");
     if (in_home && !aws_env("HOME")) {
         return true;
@@ -202,10 +201,12 @@ static bool refuse_profile(const struct aws_config *config, struct error *err)
 
 bool aws_config_load(struct aws_config *config, struct error *err)
 {
-    config->profile = aws_env("AWS_PROFILE") ?: aws_env("AWS_DEFAULT_PROFILE") ?: "default";
-    if (!load_file(&config->settings, "AWS_CONFIG_FILE", "~/.aws/config", err) ||
-        !load_file(&config->credentials, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials",
-                   err)) {
+    config->profile = aws_config_env(config, "AWS_PROFILE")
+                          ?: aws_config_env(config, "AWS_DEFAULT_PROFILE") ?: "default";
+    const char *settings = aws_config_env(config, "AWS_CONFIG_FILE");
+    const char *credentials = aws_config_env(config, "AWS_SHARED_CREDENTIALS_FILE");
+    if (!load_file(&config->settings, settings ?: "~/.aws/config", err) ||
+        !load_file(&config->credentials, credentials ?: "~/.aws/credentials", err)) {
         return false;
     }
     return str_eq(config->profile, "default") || aws_config_has_profile(config, config->profile) ||
@@ -221,6 +222,12 @@ void aws_config_done(struct aws_config *config)
 const char *aws_env(const char *name)
 {
     const char *value = getenv(name);
+    return str_empty(value) ? NULL : value;
+}
+
+const char *aws_config_env(const struct aws_config *config, const char *name)
+{
+    const char *value = config->env ? strv_getenv(config->env, name) : getenv(name);
     return str_empty(value) ? NULL : value;
 }
 
@@ -263,7 +270,7 @@ bool aws_config_has_profile(const struct aws_config *config, const char *profile
 const char *aws_config_setting(const struct aws_config *config, const char *variable,
                                const char *key)
 {
-    return aws_env(variable) ?: aws_config_get(config, config->profile, key);
+    return aws_config_env(config, variable) ?: aws_config_get(config, config->profile, key);
 }
 
 bool aws_is_true(const char *value)

@@ -4,9 +4,11 @@
 
 #include "base/error.h"
 #include "base/map.h"
+#include "base/strv.h"
 
 /* All zeros is an empty one. */
 struct aws_config {
+    const struct strv *env; /* borrowed, and set before loading; NULL for this process's own */
     struct map settings;    /* from the config file */
     struct map credentials; /* from the credentials file */
     const char *profile;    /* the one in use */
@@ -19,7 +21,9 @@ void aws_config_done(struct aws_config *config);
 /* Adds one file's text to `settings` or `credentials`. Errors give the line, never its text. */
 bool aws_config_parse(struct map *file, const char *text, struct error *err);
 
+/* A variable of this process, or of the environment that `config` is loaded from. */
 const char *aws_env(const char *name);
+const char *aws_config_env(const struct aws_config *config, const char *name);
 
 bool aws_config_has_profile(const struct aws_config *config, const char *profile);
 

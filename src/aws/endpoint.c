@@ -28,13 +28,13 @@ static const char *configured_url(const struct aws_config *config, const char *s
                                        "ignore_configured_endpoint_urls"))) {
         return NULL;
     }
-    const char *url = str_eq(service, "s3")
-                          ? aws_env("AWS_ENDPOINT_URL_S3") ?: aws_env("S3_ENDPOINT_URL")
-                          : aws_env("AWS_ENDPOINT_URL_STS");
+    const char *url = str_eq(service, "s3") ? aws_config_env(config, "AWS_ENDPOINT_URL_S3")
+                                                  ?: aws_config_env(config, "S3_ENDPOINT_URL")
+                                            : aws_config_env(config, "AWS_ENDPOINT_URL_STS");
     const char *services = aws_config_get(config, config->profile, "services");
     SCOPED(freep) char *heading = xasprintf("services %s", services ?: "");
     SCOPED(freep) char *key = xasprintf("%s.endpoint_url", service);
-    url = url ?: aws_env("AWS_ENDPOINT_URL");
+    url = url ?: aws_config_env(config, "AWS_ENDPOINT_URL");
     url = url ?: aws_config_find(&config->settings, heading, key);
     url = url ?: aws_config_get(config, config->profile, key);
     return url ?: aws_config_get(config, config->profile, "endpoint_url");
@@ -80,8 +80,8 @@ static bool load_style(struct endpoint *endpoint, const struct aws_config *confi
 bool endpoint_load(struct endpoint *endpoint, const struct aws_config *config, const char *service,
                    struct error *err)
 {
-    const char *region =
-        aws_env("AWS_REGION") ?: aws_config_setting(config, "AWS_DEFAULT_REGION", "region");
+    const char *region = aws_config_env(config, "AWS_REGION")
+                             ?: aws_config_setting(config, "AWS_DEFAULT_REGION", "region");
     endpoint->service = service;
     endpoint->region = xstrdup(region ?: "us-east-1");
     endpoint->fips =

@@ -36,9 +36,10 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 #define SETTING_SHM "ShmBytes"
 #define SETTING_MAX_JOBS "MaxJobs" /* it waits while this many earlier jobs are running */
 #define SETTING_NOTICE "Notice"    /* said in its status while it trains, and first in its log */
-#define SETTING_EMBEDDED_STORE "EmbeddedStore" /* the folder that its s3:// URIs mean */
-#define SETTING_RESUMES "Resumes"              /* the name of the job that this one continues */
-#define SETTING_KEEP "Keep"                    /* these four are a struct save_policy */
+#define SETTING_EMBEDDED_STORE "EmbeddedStore"   /* the folder that its s3:// URIs mean */
+#define SETTING_RESUMES "Resumes"                /* the name of the job that this one continues */
+#define SETTING_STORE_VARIABLES "StoreVariables" /* see job/record/own_store.h */
+#define SETTING_KEEP "Keep"                      /* these four are a struct save_policy */
 #define SETTING_SAVE_GAP "SaveGapMs"
 #define SETTING_SAVE "Save"
 #define SETTING_FROM "From"

@@ -157,7 +157,7 @@ static const struct store_driver driver = {
     .list = s3_list,
 };
 
-struct store *s3_open(const struct uri *uri)
+struct store *s3_open(const struct uri *uri, const struct strv *env)
 {
     int len = (int)strlen(uri->path);
     while (len > 0 && uri->path[len - 1] == '/') {
@@ -167,7 +167,7 @@ struct store *s3_open(const struct uri *uri)
     struct s3_store *s3 = xcalloc(1, sizeof(*s3));
     s3->store.driver = &driver;
     s3->store.location = xasprintf("s3://%s%s%.*s", uri->bucket, slash, len, uri->path);
-    s3->bucket = bucket_new(uri->bucket);
+    s3->bucket = bucket_new(uri->bucket, env);
     s3->bucket_name = xstrdup(uri->bucket);
     s3->prefix = xasprintf("%.*s%s", len, uri->path, slash);
     return &s3->store;

@@ -5,4 +5,4 @@
 #include "base/uri.h"
 #include "store/store.h"
 
-struct store *s3_open(const struct uri *uri);
+struct store *s3_open(const struct uri *uri, const struct strv *env);

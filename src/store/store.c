@@ -19,15 +19,22 @@ static const struct store_condition no_condition;
 
 bool store_open(const char *uri, struct store **ret_store, struct error *err)
 {
+    return store_open_in(NULL, uri, ret_store, err);
+}
+
+bool store_open_in(const struct strv *env, const char *uri, struct store **ret_store,
+                   struct error *err)
+{
     SCOPED(uri_done) struct uri parsed = {0};
     if (!uri_parse(uri, &parsed, err)) {
         return false;
     }
-    const char *embedded = getenv(STORE_EMBEDDED_VARIABLE);
+    const char *embedded =
+        env ? strv_getenv(env, STORE_EMBEDDED_VARIABLE) : getenv(STORE_EMBEDDED_VARIABLE);
     if (parsed.kind == URI_S3 && !str_empty(embedded)) {
         return embedded_open(embedded, &parsed, ret_store, err);
     }
-    *ret_store = parsed.kind == URI_S3 ? s3_open(&parsed) : folder_open(parsed.path);
+    *ret_store = parsed.kind == URI_S3 ? s3_open(&parsed, env) : folder_open(parsed.path);
     return true;
 }
 

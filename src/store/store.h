@@ -63,6 +63,10 @@ struct store_condition {
 
 /* Touches neither network nor disk. A folder root is created by the first write. */
 bool store_open(const char *uri, struct store **ret_store, struct error *err);
+
+/* The same, with the settings of `env` in place of this process's. It must outlive the store. */
+bool store_open_in(const struct strv *env, const char *uri, struct store **ret_store,
+                   struct error *err);
 void store_free(struct store *store);
 DEFINE_FREEP(struct store, store_free)
 

@@ -13,6 +13,7 @@
 #include "job/manage/own_python.h"
 #include "job/manage/preflight.h"
 #include "job/queue/queue.h"
+#include "job/record/own_store.h"
 #include "job/record/spawn_detached.h"
 #include "spec/layout.h"
 #include "spec/request.h"
@@ -181,6 +182,7 @@ bool submission_start(struct submission *submission, struct job *ret_job, struct
                clock_wall_ms());
     SCOPED(fd_close) int control = -1;
     int64_t id;
+    own_store_record(submission->spec, &submission->env);
     /* The FIFO is there before the row, so whoever finds the job can stop it. */
     if (!fill_folder(submission, err) ||
         !spawn_detached_open_control(submission->dir, &control, err) ||

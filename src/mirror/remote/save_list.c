@@ -7,11 +7,11 @@
 #include "mirror/remote/history.h"
 #include "mirror/remote/prefix.h"
 
-static bool load(struct prefix *prefix, const char *uri, struct progress *progress,
-                 struct error *err)
+static bool load(struct prefix *prefix, const struct strv *env, const char *uri,
+                 struct progress *progress, struct error *err)
 {
     struct store *store = NULL;
-    bool is_open = store_open(uri, &store, err);
+    bool is_open = store_open_in(env, uri, &store, err);
     prefix_init(prefix, store);
     return is_open && prefix_load(prefix, progress, err);
 }
@@ -35,8 +35,14 @@ static json_t *describe(const struct save *save, bool is_safe)
 bool save_list_read(const char *uri, struct progress *progress, json_t **ret_list,
                     struct error *err)
 {
+    return save_list_read_in(NULL, uri, progress, ret_list, err);
+}
+
+bool save_list_read_in(const struct strv *env, const char *uri, struct progress *progress,
+                       json_t **ret_list, struct error *err)
+{
     SCOPED(prefix_done) struct prefix prefix;
-    if (!load(&prefix, uri, progress, err)) {
+    if (!load(&prefix, env, uri, progress, err)) {
         return false;
     }
     json_t *saves = json_array();
@@ -50,5 +56,5 @@ bool save_list_read(const char *uri, struct progress *progress, json_t **ret_lis
 bool save_list_check(const char *uri, int64_t number, struct progress *progress, struct error *err)
 {
     SCOPED(prefix_done) struct prefix prefix;
-    return load(&prefix, uri, progress, err) && prefix_check_save(&prefix, number, err);
+    return load(&prefix, NULL, uri, progress, err) && prefix_check_save(&prefix, number, err);
 }

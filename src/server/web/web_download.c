@@ -11,10 +11,10 @@
 #include "server/core/log_lines.h"
 #include "server/web/web_api.h"
 #include "server/web/web_auth.h"
+#include "server/web/web_store.h"
 #include "store/store.h"
 
 #define OUTPUT_PREFIX "output/"
-#define IDLE_TIMEOUT_MS (10 * SECOND_MS)
 
 enum { LISTED_FILES = 200, TEXT_PIECE_BYTES = 1024 * 1024, OBJECT_PIECE_BYTES = 8 * 1024 * 1024 };
 
@@ -26,6 +26,7 @@ struct download {
     int64_t position; /* a line's number, or a byte's */
 
     struct metrics *metrics;
+    struct strv env; /* the store's */
     struct store *store;
     char *key;
     struct store_object object;
@@ -34,6 +35,7 @@ struct download {
 struct shelf {
     json_t *files;
     bool has_model;
+    bool is_full;
 };
 
 /* A model that the job did not store is that of a removed job of the same name. */
@@ -51,6 +53,7 @@ static bool list_object(const char *key, const struct store_object *object, void
         return true;
     }
     if (json_array_size(shelf->files) == LISTED_FILES) {
+        shelf->is_full = true;
         return error_set(err, ERROR_CANCELLED, "only %d of the files are listed", LISTED_FILES);
     }
     json_array_append_new(shelf->files, json_pack("{so sI}", "Key", json_text(key), "Bytes",
@@ -61,31 +64,26 @@ static bool list_object(const char *key, const struct store_object *object, void
 bool web_download_list(const struct call *call, struct error *err)
 {
     SCOPED(job_done) struct job job = {0};
+    SCOPED(strv_done) struct strv env = {0};
     SCOPED(store_freep) struct store *store = NULL;
-    if (!web_jobs_load(call, &job, err) || !store_open(job.spec->output_uri, &store, err)) {
+    if (!web_jobs_load(call, &job, err)) {
         return false;
     }
-    struct shelf shelf = {json_array(), job_has_model(&job)};
+    web_store_environment(call->config, job.spec, &env);
+    if (!store_open_in(&env, job.spec->output_uri, &store, err)) {
+        return false;
+    }
+    struct shelf shelf = {.files = json_array(), .has_model = job_has_model(&job)};
     struct progress progress;
-    progress_init(&progress, IDLE_TIMEOUT_MS);
+    progress_init(&progress, WEB_STORE_TIMEOUT_MS);
     struct error trouble;
     if (!store_list(store, "", list_object, &shelf, &progress, &trouble)) {
-        json_set_str(call->output, "Note", trouble.text);
+        if (!shelf.is_full) {
+            (void)web_store_explain(&env, job.spec->output_uri, &trouble);
+        }
+        json_set_str(call->output, shelf.is_full ? "Note" : "Trouble", trouble.text);
     }
     json_object_set_new(call->output, "Files", shelf.files);
-    return true;
-}
-
-bool web_download_link(const struct call *call, struct error *err)
-{
-    SCOPED(job_done) struct job job = {0};
-    const char *file;
-    if (!web_jobs_load(call, &job, err) || !call_required(call, "File", &file, err)) {
-        return false;
-    }
-    SCOPED(freep) char *subject = xasprintf("%s/%s", job.spec->name, file);
-    SCOPED(freep) char *ticket = web_auth_make_ticket(call->config, subject, clock_now_ms());
-    json_object_set_new(call->output, "Url", json_sprintf(WEB_DOWNLOADS "%s", ticket));
     return true;
 }
 
@@ -144,38 +142,72 @@ static bool fill_object(struct download *download, struct error *err)
         download->object.etag};
     download->position += range.len;
     struct progress progress;
-    progress_init(&progress, IDLE_TIMEOUT_MS);
+    progress_init(&progress, WEB_STORE_TIMEOUT_MS);
     return range.len == 0 ||
            store_get(download->store, download->key, &range,
                      &(struct store_sink){add_bytes, download->piece}, &progress, NULL, err);
 }
 
-static bool open_object(struct download *download, const char *key, struct error *err)
+static bool open_object(struct download *download, const struct server_config *config,
+                        const char *key, struct error *err)
 {
+    if (!is_result(key, job_has_model(&download->job))) {
+        return error_set(err, ERROR_INVALID, "that is not in the job's output");
+    }
     download->key = xstrdup(key);
     download->fill = fill_object;
+    const char *uri = download->job.spec->output_uri;
+    web_store_environment(config, download->job.spec, &download->env);
     struct progress progress;
-    progress_init(&progress, IDLE_TIMEOUT_MS);
-    return (is_result(key, job_has_model(&download->job)) ||
-            error_set(err, ERROR_INVALID, "that is not in the job's output")) &&
-           store_open(download->job.spec->output_uri, &download->store, err) &&
-           store_head(download->store, key, &progress, &download->object, err);
+    progress_init(&progress, WEB_STORE_TIMEOUT_MS);
+    return store_open_in(&download->env, uri, &download->store, err) &&
+           (store_head(download->store, key, &progress, &download->object, err) ||
+            web_store_explain(&download->env, uri, err));
 }
 
 /* `ret_suffix` follows the job's name in that of the saved file. */
-static bool open_file(struct download *download, const char *file, char **ret_suffix,
-                      struct error *err)
+static bool open_file(struct download *download, const struct server_config *config,
+                      const char *file, char **ret_suffix, struct error *err)
 {
     const char *key = str_after(file, OUTPUT_PREFIX);
     if (key) {
         *ret_suffix = xasprintf("-%s", path_base(key));
-        return open_object(download, key, err);
+        return open_object(download, config, key, err);
     }
     bool is_log = str_eq(file, "log");
     *ret_suffix = xstrdup(is_log ? ".log" : "-metrics.csv");
     download->fill = is_log ? fill_log : fill_metrics;
     return is_log || str_eq(file, "metrics") ||
            error_set(err, ERROR_NOT_FOUND, "the job has no such file");
+}
+
+static void download_done(struct download *download)
+{
+    store_free(download->store);
+    strv_done(&download->env);
+    free(download->key);
+    metrics_free(download->metrics);
+    job_done(&download->job);
+    db_free(download->db);
+}
+
+bool web_download_link(const struct call *call, struct error *err)
+{
+    SCOPED(download_done) struct download trial = {0};
+    const char *file;
+    if (!web_jobs_load(call, &trial.job, err) || !call_required(call, "File", &file, err)) {
+        return false;
+    }
+    /* A browser does not show why a download has failed, so the page learns that beforehand. */
+    SCOPED(freep) char *suffix = NULL;
+    struct error trouble;
+    if (!open_file(&trial, call->config, file, &suffix, &trouble)) {
+        json_set_str(call->output, "Trouble", trouble.text);
+    }
+    SCOPED(freep) char *subject = xasprintf("%s/%s", trial.job.spec->name, file);
+    SCOPED(freep) char *ticket = web_auth_make_ticket(call->config, subject, clock_now_ms());
+    json_object_set_new(call->output, "Url", json_sprintf(WEB_DOWNLOADS "%s", ticket));
+    return true;
 }
 
 static bool refill(struct exchange *exchange)
@@ -203,7 +235,7 @@ bool web_download_answer(struct exchange *exchange, const char *ticket, struct e
     SCOPED(freep) char *name = xstrndup(file, name_len);
     SCOPED(freep) char *suffix = NULL;
     if (!db_open(&download->db, err) || !job_load(&download->job, download->db, name, err) ||
-        !open_file(download, file + name_len + 1, &suffix, err)) {
+        !open_file(download, exchange->config, file + name_len + 1, &suffix, err)) {
         return false;
     }
     struct buf disposition = {0};
@@ -221,11 +253,7 @@ void web_download_release(struct exchange *exchange)
 {
     struct download *download = exchange->state;
     if (download) {
-        store_free(download->store);
-        free(download->key);
-        metrics_free(download->metrics);
-        job_done(&download->job);
-        db_free(download->db);
+        download_done(download);
         free(download);
     }
 }

@@ -5,8 +5,7 @@
 #include "mirror/remote/save_list.h"
 #include "observe/stall/stall_report.h"
 #include "server/web/web_api.h"
-
-#define STORE_TIMEOUT_MS (10 * SECOND_MS)
+#include "server/web/web_store.h"
 
 enum { PAGE_JOBS = 50 };
 
@@ -67,13 +66,16 @@ bool web_jobs_list_saves(const struct call *call, struct error *err)
         return false;
     }
     struct progress progress;
-    progress_init(&progress, STORE_TIMEOUT_MS);
+    progress_init(&progress, WEB_STORE_TIMEOUT_MS);
     SCOPED_JSON json_t *list = NULL;
     struct error trouble;
-    if (save_list_read(job.spec->checkpoints.uri, &progress, &list, &trouble)) {
+    SCOPED(strv_done) struct strv env = {0};
+    web_store_environment(call->config, job.spec, &env);
+    if (save_list_read_in(&env, job.spec->checkpoints.uri, &progress, &list, &trouble)) {
         json_object_update(call->output, list);
     } else {
-        json_set_str(call->output, "Note", trouble.text);
+        (void)web_store_explain(&env, job.spec->checkpoints.uri, &trouble);
+        json_set_str(call->output, "Trouble", trouble.text);
     }
     return true;
 }
