@@ -14,6 +14,7 @@ from paging import copy_job
 from serving import Serving
 
 JOBS, LINES, ROUNDS = 10_000, 1_000_000, 5
+LOSS = ["--metric", r"loss=loss (\S+)"]
 SCRIPT = f"""
     import sys
     for n in range(0, {LINES}, 1000):
@@ -25,7 +26,7 @@ SCRIPT = f"""
 STOPWATCH = """
     const [selector, text, done] = arguments;
     const type = (words) => {
-        const box = [...document.querySelectorAll("input[type=search]")].at(-1);
+        const box = document.querySelector("input[type=search]");
         box.value = words;
         box.dispatchEvent(new Event("input"));
     };
@@ -40,12 +41,13 @@ STOPWATCH = """
 """
 STEPS = [
     ("open the list", "location.hash = '#/'", "footer", f"of {JOBS:,} jobs"),
-    ("turn its page", "click('Older')", "footer", "51–100"),
-    ("filter it by name", "type('copy-77')", "footer", "of 111 jobs"),
+    ("turn its page", "click('Next')", "footer", "51–100"),
+    ("sort it by a metric", "click('loss')", "[aria-sort]", "loss"),
+    ("search it", "type('copy-77')", "footer", "of 111 jobs"),
     (
         "open the job, until its last line and its chart",
         "location.hash = '#/job/long'",
-        ".job:has(.legend b) .log",
+        ".job:has(.trace) .log",
         "step  999999",
     ),
     ("go to its first line", "click('Start')", ".log", "step       0"),
@@ -54,9 +56,10 @@ STEPS = [
 
 
 def fill(spotter: Spotter) -> None:
-    spotter("run", "--name", "seed", spotter.script("pass"))
+    arguments = [f"--option-{n}={n}" for n in range(10)]
+    spotter("run", "--name", "seed", *LOSS, spotter.script("print('loss 1')"), *arguments)
     copy_job(spotter, "seed", JOBS - 2)
-    spotter("run", "-d", "--name", "long", "--metric", r"loss=loss (\S+)", spotter.script(SCRIPT))
+    spotter("run", "-d", "--name", "long", *LOSS, spotter.script(SCRIPT))
     spotter("wait", "long")
 
 

@@ -433,6 +433,21 @@ void db_cursor_done(struct db_cursor *cursor)
     strv_done(&cursor->batch);
 }
 
+bool db_outlines(struct db *db, db_outline_visitor *visit, void *arg, struct error *err)
+{
+    SCOPED_STATEMENT *query = prepare(db,
+                                      "SELECT id, name, json_extract(state, '$.Status'), ended, "
+                                      "tags FROM jobs ORDER BY id DESC",
+                                      "");
+    while (next_row(db, query, err)) {
+        visit(&(struct db_outline){sqlite3_column_int64(query, 0), column_text(query, 1),
+                                   column_text(query, 2), sqlite3_column_int(query, 3),
+                                   column_text(query, 4)},
+              arg);
+    }
+    return err->kind == ERROR_NOT_FOUND;
+}
+
 bool db_statuses(struct db *db, const char *part, db_status_visitor *visit, void *arg,
                  struct error *err)
 {

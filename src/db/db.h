@@ -62,6 +62,17 @@ struct db_cursor {
 const char *db_cursor_next(struct db *db, struct db_cursor *cursor, struct error *err);
 void db_cursor_done(struct db_cursor *cursor);
 
+/* Visits all jobs, newest first, as cheaply as db_statuses. The texts last for the call. */
+struct db_outline {
+    int64_t id;
+    const char *name;
+    const char *status;
+    bool ended;
+    const char *tags; /* as they are stored */
+};
+typedef void db_outline_visitor(const struct db_outline *outline, void *arg);
+bool db_outlines(struct db *db, db_outline_visitor *visit, void *arg, struct error *err);
+
 /* The jobs with `part` in their names, in any case, newest first. Far cheaper than loading them,
  * but a job whose keeper has died has the status that it had then. */
 typedef void db_status_visitor(const char *name, const char *status, void *arg);

@@ -66,7 +66,7 @@ static void begin(struct exchange *exchange)
 static void answer_call(struct exchange *exchange)
 {
     static const struct operation operations[] = {
-        {"ListJobs", web_jobs_list},
+        {"ListJobs", web_list_read},
         {"DescribeJob", web_jobs_describe},
         {"StopJob", web_jobs_stop},
         {"ReadLog", web_log_read},

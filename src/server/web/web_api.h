@@ -11,7 +11,8 @@
 /* The job that the input's Name means. Call job_done either way. */
 bool web_jobs_load(const struct call *call, struct job *job, struct error *err);
 
-bool web_jobs_list(const struct call *call, struct error *err);
+bool web_list_read(const struct call *call, struct error *err);
+
 bool web_jobs_list_saves(const struct call *call, struct error *err);
 bool web_jobs_describe(const struct call *call, struct error *err);
 bool web_jobs_stop(const struct call *call, struct error *err);

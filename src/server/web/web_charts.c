@@ -9,10 +9,11 @@
 #include "job/status/last_metrics.h"
 #include "observe/metrics/downsample.h"
 #include "server/web/web_api.h"
+#include "server/web/web_facts.h"
 
 enum {
-    CACHED_JOBS = 12,
-    ASKED_CHARTS = 24, /* in one call */
+    CACHED_JOBS = 16,
+    ASKED_CHARTS = 32, /* in one call */
     DRAWN_CHARTS = 64, /* of one job, whose points are kept */
     CHART_LINES = 16,
     LINE_POINTS = 1000, /* and up to twice as many between thinnings */
@@ -38,15 +39,24 @@ struct line {
 struct chart {
     size_t hosts;
     struct line *lines; /* CHART_LINES of them, or NULL unless it is drawn */
+    bool has_curve;     /* some host has more than one point */
+    double last;
+};
+
+/* Where the points of one series go. */
+struct route {
+    struct chart *chart; /* NULL if the job has too many */
+    struct line *line;   /* NULL if its points are not kept */
 };
 
 struct gallery {
     int64_t job_id;
     struct spec *spec;
     struct metrics *metrics;
+    json_t *names; /* {Goals}, which take too long to work out at every call */
     struct strv drawn;
-    struct map charts;         /* by "SOURCE:NAME" */
-    VEC(struct line *) routes; /* by series; NULL if its points are not kept */
+    struct map charts;        /* by "SOURCE:NAME" */
+    VEC(struct route) routes; /* by series */
 };
 
 /* Each has a lock of its own, so that a job with many points to read holds up no other. */
@@ -74,6 +84,7 @@ static void gallery_done(struct gallery *gallery)
 {
     metrics_free(gallery->metrics);
     spec_free(gallery->spec);
+    json_decref(gallery->names);
     strv_done(&gallery->drawn);
     map_done_with(&gallery->charts, chart_free);
     free(gallery->routes.items);
@@ -106,7 +117,7 @@ static void add_dot(struct line *line, struct dot dot)
     }
 }
 
-static struct line *add_series(struct gallery *gallery, size_t host,
+static struct route add_series(struct gallery *gallery, size_t host,
                                const struct metric_point *point)
 {
     SCOPED(freep) char *id = xasprintf("%s:%s", metric_source_name(point->source), point->name);
@@ -116,24 +127,31 @@ static struct line *add_series(struct gallery *gallery, size_t host,
         chart->lines =
             strv_has(&gallery->drawn, id) ? xcalloc(CHART_LINES, sizeof(struct line)) : NULL;
         map_put(&gallery->charts, id, chart);
+        web_facts_add_goal(gallery->names, point->name);
     }
     if (!chart || chart->hosts++ >= CHART_LINES || !chart->lines) {
-        return NULL;
+        return (struct route){chart, NULL};
     }
     struct line *line = &chart->lines[chart->hosts - 1];
     *line = (struct line){.host = host, .batch = BATCH_POINTS};
-    return line;
+    return (struct route){chart, line};
 }
 
 static void take_point(size_t series, size_t host, const struct metric_point *point, void *arg)
 {
     struct gallery *gallery = arg;
-    if (series == gallery->routes.len) {
+    bool is_first = series == gallery->routes.len;
+    if (is_first) {
         VEC_PUSH(&gallery->routes, add_series(gallery, host, point));
     }
-    struct line *line = gallery->routes.items[series];
-    if (line) {
-        add_dot(line, (struct dot){point->value, point->wall_ms, point->step, point->attempt});
+    struct route route = gallery->routes.items[series];
+    if (route.chart) {
+        route.chart->has_curve |= !is_first;
+        route.chart->last = point->value;
+    }
+    if (route.line) {
+        add_dot(route.line,
+                (struct dot){point->value, point->wall_ms, point->step, point->attempt});
     }
 }
 
@@ -172,7 +190,7 @@ static void start_over(struct gallery *gallery, const struct job *job, const str
         }
     }
     gallery_done(gallery);
-    *gallery = (struct gallery){.job_id = job->id, .drawn = drawn};
+    *gallery = (struct gallery){.job_id = job->id, .names = json_object(), .drawn = drawn};
     gallery->spec = spec_load(job->spec->request, job->spec->settings);
     gallery->metrics = metrics_open(job->dir, gallery->spec);
 }
@@ -231,13 +249,19 @@ static void report(const struct gallery *gallery, const struct strv *ids, json_t
 {
     json_t *all = json_array();
     json_t *charts = json_ensure_object(output, "Charts");
+    json_t *singles = json_ensure_object(output, "Singles");
     MAP_EACH(entry, &gallery->charts) {
+        const struct chart *chart = entry->value;
+        if (!chart->has_curve) {
+            json_object_set_new(singles, entry->key, last_metrics_number(chart->last));
+        }
         json_array_append_new(all, json_text(entry->key));
         if (strv_has(ids, entry->key)) {
-            json_object_set_new(charts, entry->key, chart_to_json(entry->value, gallery->spec));
+            json_object_set_new(charts, entry->key, chart_to_json(chart, gallery->spec));
         }
     }
     json_object_set_new(output, "Ids", all);
+    json_object_update_new(output, json_deep_copy(gallery->names));
 }
 
 /* So that jobs which waited in a queue line up with those that did not. */

@@ -8,9 +8,11 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import ROOT, untar, wait_until, write
+import pytest
+from harness import ROOT, free_port, untar, wait_until, write
 from paging import Page, copy_job
 from serving import Serving
+from stores import SECRET_KEY, Minio
 
 
 def test_only_the_link_signs_in_and_only_from_our_own_site(spotter):
@@ -107,7 +109,119 @@ def test_a_log_and_the_list_of_jobs_are_paged_and_searched(server):
     first, rest = (page("ListJobs", Search="COPY", Offset=offset) for offset in [0, 50])
     names = [job["TrainingJobName"] for job in first["Jobs"] + rest["Jobs"]]
     assert names == [f"copy-{n}" for n in reversed(range(60))]
-    assert first["Counts"] == {"Completed": 60} and page("ListJobs", Status="Failed")["Total"] == 0
+    assert first["Counts"] == {"All": 60, "Completed": 60}
+    assert page("ListJobs", Status="Failed")["Total"] == 0
+
+
+def test_the_list_is_searched_and_sorted_by_what_jobs_were_given_and_measured(server):
+    spotter, page = server.spotter, Page(server)
+    script = spotter.script('echo "loss $LOSS acc $LOSS"; [ $LOSS != 9 ] || nosuchtool', "run.sh")
+    metrics = ["--metric", r"loss=loss (\S+)", "--metric", r"acc=acc (\S+)"]
+    secret = "hunter2-hunter2"
+
+    def run(name, loss, *arguments):
+        spotter("run", "--name", name, "-e", f"LOSS={loss}", *metrics, *arguments, code=None)
+
+    def names(**query):
+        return " ".join(job["TrainingJobName"] for job in page("ListJobs", **query)["Jobs"])
+
+    def tag(name, **tags):
+        arn = server.describe(name)["TrainingJobArn"]
+        pairs = [{"Key": key, "Value": value} for key, value in tags.items()]
+        server.sagemaker.add_tags(ResourceArn=arn, Tags=pairs)
+
+    run("a10", 0.5, "-p", "lr=0.1", "-p", f"db_password={secret}", script)
+    run("a9", 0.25, script, "--lr", "0.15", "--api-key", secret)
+    run("nan", "nan", script, "lr=2e-3", "min_lr=0.1")
+    run("bad", 9, script, "--lr=auto")
+    spotter("run", "--name", "bare", spotter.script("true", "bare.sh"))
+
+    assert names() == "bare bad nan a9 a10" and names(Reverse=True) == "a10 a9 nan bad bare"
+    assert names(Sort="name") == "a9 a10 bad bare nan"
+    assert names(Sort="parameter:lr") == "nan a10 a9 bad bare"
+    assert names(Sort="metric:loss") == "a9 a10 bad nan bare"
+    assert names(Sort="metric:acc") == names(Sort="metric:loss", Reverse=True)
+    assert names(Sort="metric:acc") == "bad a10 a9 nan bare"
+    assert names(Sort="metric:loss", Offset=3) == "nan bare"
+    jobs = page("ListJobs", Sort="time")["Jobs"]
+    lengths = [job["TrainingEndTime"] - job["CreationTime"] for job in jobs]
+    assert lengths == pytest.approx(sorted(lengths, reverse=True), abs=0.002)
+    assert names(Search="LR=0.1") == "a10" and names(Search=" lr=  a1") == "a10"
+    assert names(Search="nosuchtool") == names(Status="Failed") == "bad"
+    answer = page("ListJobs", Search="lr=")
+    assert answer["Counts"] == {"All": 4, "Completed": 3, "Failed": 1}
+    assert answer["Goals"] == {"loss": "Lowest", "acc": "Highest"}
+    assert [job["Metrics"]["loss"] for job in answer["Jobs"]] == [9, "NaN", 0.25, 0.5]
+
+    # These rows are in the server's memory by now, and must not outlast what they were read from.
+    tag("a10", note="two words", copy=f"of {secret}", hub_token="another-secret")
+    assert names(Search='"note=two words"') == "a10"
+    described = page("DescribeJob", Name="a10")
+    assert described["Tags"] == {
+        "note": "two words",
+        "copy": "of <hidden>",
+        "hub_token": "<hidden>",
+    }
+    assert described["Parameters"] == {"lr": "0.1", "db_password": "<hidden>"}
+    told = json.dumps([page("ListJobs"), described, page("DescribeJob", Name="a9")])
+    assert secret not in told and "another-secret" not in told and names(Search="hunter") == ""
+    spotter("rm", "a9")
+    run("a9", 1, script, "--lr", "7")
+    assert names(Search="lr=7") == "a9" and names(Search="lr=0.15") == ""
+
+
+@pytest.mark.full
+def test_files_and_saves_come_from_the_store_that_the_job_used(spotter):
+    script = spotter.script(
+        "echo $1 > $SM_MODEL_DIR/weights; echo 1 > /opt/ml/checkpoints/1.ckpt", "run.sh"
+    )
+
+    def run(name, bucket, env):
+        places = ["--output", f"s3://{bucket}/out", "--checkpoints", f"s3://{bucket}/{name}"]
+        spotter("run", "--name", name, *places, script, name, env=env)
+
+    def check(page, name):
+        assert [file["Key"] for file in page("ListFiles", Name=name)["Files"]] == ["model.tar.gz"]
+        model = page.download(name, "output/model.tar.gz").body
+        assert untar(io.BytesIO(model)) == {"weights": f"{name}\n".encode()}
+        assert [save["State"] for save in page("ListSaves", Name=name)["Saves"]] == ["whole"]
+
+    with Minio(spotter.folder / "minio") as store:
+        bucket = store.bucket()
+        keys = {name: value for name, value in store.env.items() if "_KEY" in name}
+        profile = f"""
+            [profile lab]
+            endpoint_url = {store.endpoint}
+            aws_access_key_id = {keys["AWS_ACCESS_KEY_ID"]}
+            aws_secret_access_key = {SECRET_KEY}
+        """
+        write(spotter.work / "aws.ini", profile)
+        run("by-profile", bucket, {"AWS_CONFIG_FILE": "aws.ini", "AWS_PROFILE": "lab"})
+        run("by-keys", bucket, store.env)
+        files = [path for path in spotter.home.rglob("*") if path.is_file()]
+        assert not any(SECRET_KEY.encode() in path.read_bytes() for path in files)
+
+        server = Serving(spotter, env=keys | {"AWS_SECRET_ACCESS_KEY": "of-another-store"})
+        page = Page(server)
+        run("embedded", "spotter", server.env)
+        check(page, "by-profile")
+        check(page, "embedded")
+        refusal = f"(127.0.0.1:{store.port}) does not let the server in"
+        assert refusal in page("ListFiles", Name="by-keys")["Trouble"]
+        assert refusal in page("ListSaves", Name="by-keys")["Trouble"]
+        assert refusal in page("LinkFile", Name="by-keys", File="output/model.tar.gz")["Trouble"]
+        server.stop()
+
+        server = Serving(spotter, "--s3-endpoint", f"http://127.0.0.1:{free_port()}", env=keys)
+        page = Page(server)
+        for name in ["by-profile", "by-keys", "embedded"]:
+            check(page, name)
+    assert (
+        f"(127.0.0.1:{store.port}) cannot be reached"
+        in page("ListFiles", Name="by-keys")["Trouble"]
+    )
+    assert page.download("by-keys", "log").status == 200
+    server.stop()
 
 
 def test_a_ticket_gives_one_file_whole(server):
@@ -149,7 +263,8 @@ def test_a_long_series_is_thinned_evenly_and_keeps_its_faults(server):
     metric = ["--metric", r'a,"b"=loss (\S+)']
     spotter("run", "--name", "job", *metric, spotter.script(script, "run.sh"))
     chart = 'regex:a,"b"'
-    assert chart in page("ReadCharts", Name="job")["Ids"]
+    known = page("ReadCharts", Name="job")
+    assert chart in known["Ids"] and chart not in known["Singles"]
     (line,) = page("ReadCharts", Name="job", Ids=[chart])["Charts"][chart]["Lines"]
     values = [value for _, _, value, _ in line["Dots"]]
     assert len(values) < 2500 and {1, -5, "NaN", 20000} <= set(values)
@@ -176,4 +291,4 @@ def test_a_job_whose_metrics_are_slow_to_read_holds_up_no_other_chart(server):
         wait_until(lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the open")
         assert "regex:gain" in page("ReadCharts", Name="quick")["Ids"]
         assert fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_RDLCK and not slow.done()
-    assert "regex:loss" in slow.result()["Ids"]
+    assert slow.result()["Singles"]["regex:loss"] == 1

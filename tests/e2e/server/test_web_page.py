@@ -65,15 +65,15 @@ def test_a_live_job_is_followed_stopped_and_compared(spotter, browser):
     browser.find(".line", MARKUP)
     assert MARKUP in browser.texts(".line .text") and not browser.texts("main img, .log b")
     browser.find(".facts .figure", " ago")
-    browser.find(".legend", "1")
+    browser.find(".reading", "1")
     browser.find(".rules li", "ExplodingTensorIn progress")
     go.touch()
     browser.find(".line", "loss 0.25")
-    browser.find(".legend", "0.25")
+    browser.find(".reading", "0.25")
     browser.find(".alarm h2", "The rule ExplodingTensor has fired")
     browser.focus(".plot")
     browser.press(HOME)
-    assert browser.texts(".legend")[0] == "2"
+    assert browser.texts(".reading")[0] == "2"
 
     browser.focus("button", "Stop")
     browser.press(ENTER + ENTER)  # the dialog starts on "Keep running"
@@ -83,7 +83,7 @@ def test_a_live_job_is_followed_stopped_and_compared(spotter, browser):
     assert untar(saved(browser, "model.tar.gz", "live-model.tar.gz")) == {"weights": b"saved"}
     assert MARKUP in saved(browser, "Log", "live.log").read_text()
     assert ",0.25\n" in saved(browser, "Metrics", "live-metrics.csv").read_text()
-    browser.find(".chart", "Memory")
+    browser.find("[aria-label=Resources]", "Memory")
 
     spotter("run", "--name", "other", "-p", "lr=<i>", *LOSS, spotter.script("print('loss 7')"))
     browser.click("a", "Jobs")
@@ -92,12 +92,81 @@ def test_a_live_job_is_followed_stopped_and_compared(spotter, browser):
         browser.press(SPACE)
     browser.click("button", "Compare 2")
     browser.find(".runs code", "<i>")
-    browser.find(".legend", "live0.25other7")
+    browser.focus(".plot")
+    browser.press(END)
+    browser.find(".tip", "other7live0.25")
     browser.click("a", "Jobs")
     browser.click(".tabs button", "Stopped1")
     wait_until(lambda: browser.texts("td a") == ["live"], "the filter")
     browser.press("/oth")
     browser.find(".empty", "No job matches")
+
+
+def test_the_best_of_a_sweep_is_found_and_compared(spotter, browser):
+    trial = spotter.script("""
+        import sys
+        rate = float(sys.argv[2])
+        for step in range(1, 201):
+            print("loss", 1 + 10**step if rate > 1 else 1 / step + rate + step % 2 / 10)
+        print("accuracy", 0 if rate > 1 else 1 - rate, "size", 3 * rate)
+    """)
+    metrics = [*LOSS, "--metric", r"accuracy=accuracy (\S+)", "--metric", r"size=size (\S+)"]
+    for name, rate in [("mid", 0.25), ("low", 0.125), ("wild", 2)]:
+        spotter("run", "--name", name, *metrics, trial, "--lr", rate, "--seed", 1)
+
+    def wait_for_rows(*names):
+        wait_until(lambda: browser.texts("td.name > a") == list(names), names)
+
+    wait_for_rows("wild", "low", "mid")
+    assert browser.texts("th[data-id*=':']") == ["lr", "loss", "accuracy", "size"]
+    browser.click("th button", "accuracy")
+    wait_for_rows("low", "mid", "wild")
+    assert browser.texts("[aria-sort=descending]") == ["accuracy"]
+    browser.press(ENTER)
+    wait_for_rows("wild", "mid", "low")
+    browser.click("summary", "Columns")
+    browser.click(".menu label", "seed")
+    browser.find("th", "seed")
+    browser.command("/refresh")
+    browser.find("th", "seed")
+    wait_for_rows("wild", "mid", "low")
+
+    browser.click("thead input")
+    browser.click("button", "Compare 3")
+    browser.find(".best")
+    assert (
+        browser.texts(".runs tr:last-child .best")
+        == browser.texts(".best")
+        == ["★ 0.13", "★ 0.875"]
+    )
+    browser.find(".trace")
+    assert browser.texts("[aria-label=Metrics] figcaption > :first-child") == ["loss"]
+    assert browser.texts(".key") == ["wildmidlow"]
+    ticks = browser.texts("[aria-label=Metrics] text[text-anchor=end]")
+    assert ticks and all(float(tick) < 20 for tick in ticks)
+
+    def length():
+        return browser.run("return document.querySelector('.c1 .trace:not(.raw)').getTotalLength()")
+
+    browser.click(".key button", "wild")
+    assert not browser.texts("[aria-label=Metrics] g.c0")
+    browser.focus("[type=range]")
+    browser.press(HOME)
+    measured = length()
+    browser.press(END)
+    assert length() < measured * 0.6 and browser.texts(".raw")
+
+    browser.click(".runs a", "low")
+    browser.find(".numbers", "accuracy0.875")
+    assert browser.texts("[aria-label=Metrics] figcaption > :first-child") == ["loss"]
+    assert browser.texts("section.card h2")[:2] == ["Metrics", "Log"]
+    browser.find(".settings", "lr=0.125")
+    browser.click("a", "Jobs")
+    wait_for_rows("wild", "mid", "low")
+    browser.press("/lr=0.25")
+    wait_for_rows("mid")
+    browser.resize(360, 700)
+    assert browser.run("return document.documentElement.scrollWidth") <= 360
 
 
 def test_a_failure_and_a_stall_come_first_and_a_long_log_is_searched(spotter, browser):
@@ -110,7 +179,7 @@ def test_a_failure_and_a_stall_come_first_and_a_long_log_is_searched(spotter, br
     """
     spotter("run", "--name", "bad", "--hosts", 2, "--retries", 1, spotter.script(failing), code=1)
     browser.click("td a", "bad")
-    browser.find(".heading + .alarms h2", f"ValueError: {MARKUP}")
+    browser.find(".subtitle + .alarms h2", f"ValueError: {MARKUP}")
     browser.find(".alarm pre", "raise ValueError")
     browser.find(".bars", "Attempt 2")
     assert not browser.texts("main img, .alarm b")
@@ -138,7 +207,9 @@ def test_a_failure_and_a_stall_come_first_and_a_long_log_is_searched(spotter, br
     stuck = spotter.script("import time\ntime.sleep(600)  # here")
     spotter("run", "-d", "--name", "stuck", "--stall-after", 1, stuck, env=WITH_PACKAGES)
     browser.click("a", "Jobs")
-    browser.find("td .badge", "Stalled")
+    browser.find(".tabs .alert", "Failed1")
+    browser.click(".tabs .alert", "Stalled1")
+    wait_until(lambda: browser.texts("td .badge") == ["Stalled"], "the filter")
     browser.click("td a", "stuck")
     browser.find(".alarm h2", "Stalled: no progress")
     browser.find(".alarm pre", f"train.py:{marked_line(stuck)}")

@@ -13,6 +13,11 @@ export function signOut() {
   dispatchEvent(new Event("hashchange"));
 }
 
+/** Calls back when another tab has signed in or out. */
+export function onSignChange(callback) {
+  addEventListener("storage", (event) => [KEY, null].includes(event.key) && callback());
+}
+
 /** Rejects with an Error whose `code` is the server's, if it gave one. */
 export async function call(operation, input) {
   const key = localStorage.getItem(KEY);

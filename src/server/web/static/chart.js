@@ -1,4 +1,4 @@
-// One line chart. The pointer or the arrow keys read values off it, into its legend.
+// One line chart. The pointer or the arrow keys read values off it.
 import { fill, h, setText, svg } from "./dom.js";
 import { duration, number } from "./format.js";
 import { linear, logarithmic, timeStep, wholeStep } from "./scale.js";
@@ -6,6 +6,11 @@ import { linear, logarithmic, timeStep, wholeStep } from "./scale.js";
 const MARGIN = { top: 8, right: 14, bottom: 22, left: 52 };
 const COLOURS = 8;
 const KEY_STEPS = 50;
+const OFF_THE_TOP = 100; // heights of the chart, beyond which a browser may not draw a path
+
+/** Lines beyond the last colour are dashed. */
+const styleOf = (colour) => [`c${colour % COLOURS}`, ...(colour >= COLOURS ? ["dashed"] : [])];
+export const swatch = (colour) => h(`i.${styleOf(colour).join(".")}`);
 
 function extent(values) {
   return values.reduce(
@@ -30,12 +35,13 @@ function pathOf(dots, drawable, point) {
     .join("");
 }
 
-function makeFrame({ lines, byStep, log: logWanted, unit }, width, height) {
+function makeFrame({ lines, byStep, log: logWanted, unit, ceiling }, width, height) {
   const dots = lines.flatMap((line) => line.dots);
   const log = logWanted && dots.some((dot) => dot.y > 0);
   const drawable = (value) => Number.isFinite(value) && (!log || value > 0);
   const values = dots.map((dot) => dot.y).filter(drawable);
-  const [low, high] = values.length ? extent(values) : [1, 1];
+  const [low, peak] = values.length ? extent(values) : [1, 1];
+  const high = Math.min(peak, ceiling);
   const [start, end] = extent(dots.map((dot) => dot.x));
   const right = width - MARGIN.right;
   const bottom = height - MARGIN.bottom;
@@ -51,7 +57,7 @@ function makeFrame({ lines, byStep, log: logWanted, unit }, width, height) {
       : (log ? logarithmic : linear)(low, high, height / 32);
   if (values.length === 0) ys.ticks = [];
   const x = (value) => MARGIN.left + xs.at(value) * (right - MARGIN.left);
-  const y = (value) => bottom - ys.at(value) * (bottom - MARGIN.top);
+  const y = (value) => bottom - Math.min(ys.at(value), OFF_THE_TOP) * (bottom - MARGIN.top);
   return { drawable, start, end, right, bottom, xs, ys, x, y };
 }
 
@@ -79,24 +85,31 @@ function axes({ xs, ys, x, y, right, bottom }, { byStep, unit }) {
   ];
 }
 
-function trace({ dots, colour }, { drawable, x, y }) {
+/** What was measured stays in sight, behind a smoothed line. */
+function trace({ dots, smoothed, colour }, { drawable, x, y }) {
   const point = (dot) => `${x(dot.x).toFixed(1)} ${y(dot.y).toFixed(1)}`;
   const crosses = dots
     .filter((dot) => !Number.isFinite(dot.y))
     .map((dot) => `M${x(dot.x) - 3} 2l6 6m0-6l-6 6`);
-  return svg("path", {
-    class: `trace c${colour % COLOURS}`,
-    d: pathOf(dots, drawable, point) + crosses.join(""),
-  });
+  return svg(
+    "g",
+    { class: styleOf(colour).join(" "), "data-line": colour },
+    smoothed !== dots && svg("path", { class: "trace raw", d: pathOf(dots, drawable, point) }),
+    svg("path", { class: "trace", d: pathOf(smoothed, drawable, point) + crosses.join("") }),
+  );
 }
 
-/** Its `draw` takes {lines: [{label, colour, dots: [{x, y, attempt}]}], byStep, log, unit, note}. */
+/**
+ * Its `draw` takes what `chartData` gives. The values are read into the caption if there is one
+ * line, into a legend for hosts, and in a comparison into a box that shows only beside the cursor.
+ */
 export function makeChart(title, origin) {
   let data;
   let frame;
   let cursor = null;
   const marks = svg("g");
   const where = h("span.dim");
+  const reading = h("b.reading");
   const legend = h("ul.legend");
   const picture = svg("svg", { "aria-hidden": "true" });
   const plot = h(
@@ -128,31 +141,35 @@ export function makeChart(title, origin) {
     if (to === undefined) return;
     event.preventDefault();
     read(to);
-    legend.ariaLive = "polite";
+    legend.ariaLive = reading.ariaLive = "polite";
+  }
+
+  function showValues(dots, at) {
+    const { compares, unit, note } = data;
+    const lines = data.lines.map((line, index) => ({ ...line, y: dots[index].y }));
+    const alone = !compares && lines.length === 1;
+    if (compares) lines.sort((a, b) => Number.isNaN(b.y) - Number.isNaN(a.y) || b.y - a.y);
+    setText(reading, alone ? number(lines[0].y) + unit : "");
+    legend.hidden = alone || (compares && cursor === null);
+    legend.className = compares
+      ? `legend tip ${frame.xs.at(at) < 0.5 ? "right" : "left"}`
+      : "legend";
+    const item = ({ label, colour, y }) =>
+      h("li", {}, swatch(colour), label, h("b", {}, number(y) + unit));
+    fill(legend, !legend.hidden && lines.map(item), note && h("li.dim", {}, note));
   }
 
   /** With null, the latest values. */
   function read(x) {
-    legend.ariaLive = "off";
+    legend.ariaLive = reading.ariaLive = "off";
     cursor = x === null ? null : Math.min(Math.max(x, frame.start), frame.end);
     const dots = data.lines.map((line) =>
       cursor === null ? line.dots.at(-1) : nearest(line.dots, cursor),
     );
     const at = nearest(dots, cursor ?? frame.end).x;
-    setText(where, data.byStep ? `step ${at.toLocaleString("en")}` : `at ${duration(at)}`);
-    fill(
-      legend,
-      data.lines.map(({ label, colour }, index) =>
-        h(
-          "li",
-          {},
-          h(`i.c${colour % COLOURS}`),
-          label,
-          h("b", {}, number(dots[index].y) + data.unit),
-        ),
-      ),
-      data.note && h("li.dim", {}, data.note),
-    );
+    const place = data.byStep ? `step ${at.toLocaleString("en")}` : `at ${duration(at)}`;
+    setText(where, data.compares && cursor === null ? "" : place);
+    showValues(dots, at);
     fill(
       marks,
       cursor !== null &&
@@ -160,8 +177,10 @@ export function makeChart(title, origin) {
       dots.map(
         (dot, index) =>
           frame.drawable(dot.y) &&
+          dot.y <= data.ceiling &&
           svg("circle", {
-            class: `c${data.lines[index].colour % COLOURS}`,
+            class: styleOf(data.lines[index].colour)[0],
+            "data-line": data.lines[index].colour,
             cx: frame.x(dot.x),
             cy: frame.y(dot.y),
             r: 3,
@@ -177,13 +196,18 @@ export function makeChart(title, origin) {
     fill(
       picture,
       axes(frame, data),
-      data.lines.map((line) => trace(line, frame)),
+      // An inner picture cuts off what leaves the chart.
+      svg(
+        "svg",
+        { class: "lines", height: frame.bottom + 2 },
+        data.lines.map((line) => trace(line, frame)),
+      ),
       marks,
     );
     read(cursor);
   }
 
   new ResizeObserver(() => draw()).observe(plot);
-  const caption = h("figcaption", {}, h("b", { title: `From ${origin}` }, title), where);
+  const caption = h("figcaption", {}, h("b", { title: `From ${origin}` }, title), reading, where);
   return { element: h("figure.chart", {}, caption, plot, legend), draw };
 }

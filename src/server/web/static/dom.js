@@ -54,7 +54,7 @@ export function section(title, tools, ...children) {
   );
 }
 
-/** The "/" key goes to the last of these on the page. */
+/** The "/" key goes to the first of these on the page. */
 export function searchBox(label, value, onChange) {
   let timer;
   const input = h("input", { type: "search", placeholder: label, "aria-label": label, value });

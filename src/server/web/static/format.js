@@ -10,7 +10,14 @@ const SPANS = [
 const TIME = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const clocks = new Intl.DateTimeFormat(undefined, TIME);
 const dates = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", ...TIME });
+const days = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  ...TIME,
+  second: undefined,
+});
 
+export const day = (seconds) => days.format(seconds * 1000);
 export const clock = (seconds) => clocks.format(seconds * 1000);
 export const date = (seconds) => dates.format(seconds * 1000);
 export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
@@ -68,3 +75,17 @@ export function statusOf(job, stalled, nan) {
 }
 
 export const jobLink = (name) => h("a", { href: `#/job/${encodeURIComponent(name)}` }, name);
+
+/** Each leads to the list of the jobs that have it. */
+export const tagLinks = (tags) =>
+  Object.entries(tags).map(([key, value]) => {
+    const Search = `${key}=${value}`.replace(/^.*\s.*$/s, '"$&"');
+    const href = `#/?${new URLSearchParams({ Search })}`;
+    return h("a.tag", { href }, value ? `${key}=${value}` : key);
+  });
+
+/** The list as the reader left it. */
+export const listAddress = { last: "#/" };
+
+export const title = (text) =>
+  h("h1", {}, h("a.dim", { href: listAddress.last }, "Jobs"), h("span.dim", {}, " / "), text);

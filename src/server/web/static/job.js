@@ -2,12 +2,15 @@
 import { call, complain, poll } from "./api.js";
 import { chartsPanel } from "./charts.js";
 import { fill, h, section, setText, show } from "./dom.js";
-import { badge, count, date, duration, jobLink, size, statusOf } from "./format.js";
+import { downloadsPanel } from "./downloads.js";
+import { badge, count, date, duration, size, statusOf, tagLinks, title } from "./format.js";
 import { logPanel } from "./log.js";
 import { savesPanel } from "./saves.js";
+import { commitText, settings } from "./settings.js";
 import { timelinePanel } from "./timeline.js";
 
 const REFRESH_MS = 1000;
+const SHORT_COMMIT_DIGITS = 7;
 const LAG_WORTH_TELLING_S = 30;
 
 function alarm(tone, title, ...children) {
@@ -90,29 +93,11 @@ function facts(job) {
   ];
 }
 
-function settings(job) {
-  const place = (uri) => uri?.replace(/^file:\/\//, "");
-  const parameters = Object.entries(job.HyperParameters ?? {}).filter(
-    ([key]) => !key.startsWith("sagemaker_"),
-  );
-  const source = (channel) =>
-    channel.DataSource?.S3DataSource?.S3Uri ??
-    channel.DataSource?.FileSystemDataSource?.DirectoryPath;
+function subtitle({ Command, Git }) {
   return [
-    ["Runs", job.Command],
-    ["Image", job.Image],
-    ["Parameters", parameters.map(([key, value]) => `${key}=${value}`).join("\n")],
-    [
-      "Inputs",
-      job.InputDataConfig?.map(
-        (channel) => `${channel.ChannelName}=${place(source(channel))}`,
-      ).join("\n"),
-    ],
-    ["Checkpoints", place(job.CheckpointConfig?.S3Uri)],
-    ["Model", place(job.ModelArtifacts.S3ModelArtifacts)],
-    ["Slurm job", job.Spotter.SlurmJobId],
-    ["Resumes", job.Spotter.Resumes && jobLink(job.Spotter.Resumes)],
-  ].map(([term, value]) => value && [h("dt", {}, term), h("dd", {}, value)]);
+    h("code", { title: Command }, Command),
+    Git && h("span", {}, commitText(Git, SHORT_COMMIT_DIGITS)),
+  ];
 }
 
 function rulesPanel(rules) {
@@ -125,23 +110,6 @@ function rulesPanel(rules) {
       h("span.dim", {}, rule.StatusDetails),
     );
   return rules.length > 0 && section("Rules", null, h("ul.rules", {}, rules.map(item)));
-}
-
-function downloadButton(Name, File, label, note) {
-  const save = ({ Url }) => h("a", { href: Url, download: "" }).click();
-  const onclick = () => call("LinkFile", { Name, File }).then(save, complain);
-  return h("button.download", { onclick }, label, h("span.dim", {}, note));
-}
-
-function downloads(name, { Files = [], Note }) {
-  return [
-    Files.sort((a, b) => a.Key.localeCompare(b.Key)).map(({ Key, Bytes }) =>
-      downloadButton(name, `output/${Key}`, Key, size(Bytes)),
-    ),
-    downloadButton(name, "log", "Log", "text"),
-    downloadButton(name, "metrics", "Metrics", "CSV"),
-    Note && h("p.dim", {}, Note),
-  ];
 }
 
 function confirmStop(job, onStopped) {
@@ -173,50 +141,39 @@ function confirmStop(job, onStopped) {
 export function jobView(name, signal) {
   document.title = `${name} · Spotter`;
   let job;
-  let listed = false;
   const view = h("div.job");
   const status = h("span", { role: "status" });
   const stop = h("button.danger", { onclick: () => confirmStop(job, refresh) }, "Stop");
   const trouble = h("div.alarms");
-  const tiles = Array.from({ length: 4 }, () =>
-    h("div.card", {}, h("dt"), h("dd.figure"), h("dd.dim")),
-  );
+  const tiles = Array.from({ length: 4 }, () => h("div", {}, h("dt"), h("dd.figure"), h("dd.dim")));
   const rules = h("div");
-  const files = h(
-    "div.files",
-    {},
-    downloads(name, { Note: "The model and the output come when the job has ended." }),
-  );
+  const tags = h("span.tags");
+  const about = h("p.subtitle");
+  const given = h("dl.settings");
+  const downloads = downloadsPanel(name);
   const timeline = timelinePanel();
   const saves = savesPanel(name);
 
-  const layOut = () =>
+  function layOut() {
+    const charts = chartsPanel([name], signal);
     fill(
       view,
-      h(
-        "div.heading",
-        {},
-        h("h1", {}, h("a.dim", { href: "#/" }, "Jobs"), h("span.dim", {}, " / "), name),
-        status,
-        stop,
-      ),
+      h("div.heading", {}, title(name), status, tags, stop),
+      about,
       trouble,
-      h("dl.facts", {}, tiles),
-      timeline.element,
+      h("dl.card.facts", {}, tiles),
+      charts.first,
+      logPanel(name, job.Spotter.Hosts, signal),
+      charts.rest,
       rules,
       saves.element,
-      chartsPanel([name], signal),
-      logPanel(name, job.Spotter.Hosts, signal),
-      h(
-        "div.pair",
-        {},
-        section("Downloads", null, files),
-        section("Settings", null, h("dl.settings", {}, settings(job))),
-      ),
+      timeline.element,
+      h("div.pair", {}, downloads.element, section("Settings", null, given)),
     );
+  }
 
   function update() {
-    const { Stall, Diagnosis, Mirror } = job.Spotter;
+    const { Stall, Diagnosis, Mirror, Git, Python } = job.Spotter;
     const statuses = job.DebugRuleEvaluationStatuses ?? [];
     show(status, statusOf(job, Stall?.Summary, Mirror.NaN), badge);
     stop.hidden = job.TrainingJobStatus !== "InProgress";
@@ -240,6 +197,10 @@ export function jobView(name, signal) {
     show(rules, statuses, rulesPanel);
     timeline.update(job);
     saves.update(job);
+    downloads.update(job);
+    show(tags, job.Tags, tagLinks);
+    show(about, { Command: job.Command, Git }, subtitle);
+    show(given, [Git, Python, job.Spotter.SlurmJobId], () => settings(job));
   }
 
   const refresh = poll(signal, async () => {
@@ -263,10 +224,6 @@ export function jobView(name, signal) {
     if (!created) layOut();
     else if (created !== job.CreationTime) location.reload(); // another job has taken the name
     update();
-    if (job.TrainingEndTime && !listed) {
-      fill(files, downloads(name, await call("ListFiles", { Name: name })));
-      listed = true;
-    }
     return job.TrainingEndTime ? 10 * REFRESH_MS : REFRESH_MS;
   });
   return view;

@@ -1,5 +1,5 @@
 // Signs in, and shows the view that the address names.
-import { complain, isSignedIn, signIn, signOut } from "./api.js";
+import { complain, isSignedIn, onSignChange, signIn, signOut } from "./api.js";
 import { compareView } from "./compare.js";
 import { fill, h } from "./dom.js";
 import { jobView } from "./job.js";
@@ -61,10 +61,10 @@ document.getElementById("sign-out").addEventListener("click", signOut);
 addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.target.matches("input[type=search]")) {
     event.preventDefault();
-    [...main.querySelectorAll("input[type=search]")].at(-1)?.focus();
+    main.querySelector("input[type=search]")?.focus();
   }
 });
 addEventListener("hashchange", route);
-addEventListener("storage", (event) => event.key !== THEME && route()); // another tab signed in or out
+onSignChange(route);
 setTheme(localStorage.getItem(THEME) ?? "auto");
 route();

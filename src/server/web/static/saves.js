@@ -18,12 +18,16 @@ function row(save) {
   );
 }
 
-function table({ Saves = [], Note }) {
+function table({ Saves = [], Trouble }) {
   const titles = ["Save", "State", "Made", "Size", "Note"].map((title) => h("th", {}, title));
-  const content = Note
-    ? h("p.dim", {}, Note)
-    : h("table.saves", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, Saves.map(row)));
-  return (Note || Saves.length > 0) && section("Saves", null, content);
+  const content = Trouble
+    ? h("p.problem", {}, Trouble)
+    : h(
+        "div.wide",
+        {},
+        h("table.saves", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, Saves.map(row))),
+      );
+  return (Trouble || Saves.length > 0) && section("Saves", null, content);
 }
 
 /** The store is asked only when the job says that something has been committed. */

@@ -1,0 +1,44 @@
+// What a job was given, and the code and the Python that it ran.
+import { h } from "./dom.js";
+import { count, jobLink } from "./format.js";
+
+const place = (uri) => uri?.replace(/^file:\/\//, "");
+const pairs = (object, sign) =>
+  Object.entries(object)
+    .map(([name, value]) => `${name}${sign}${value}`)
+    .join("\n");
+
+function inputs(channels) {
+  const source = ({ DataSource }) =>
+    DataSource?.S3DataSource?.S3Uri ?? DataSource?.FileSystemDataSource?.DirectoryPath;
+  return channels?.map((channel) => `${channel.ChannelName}=${place(source(channel))}`).join("\n");
+}
+
+/** `digits` is how much of the commit to give. */
+export function commitText({ Commit, Branch, Dirty }, digits) {
+  const commit = Commit?.slice(0, digits) ?? "no commit";
+  return `${commit}${Branch ? ` on ${Branch}` : ""}${Dirty ? ", with uncommitted changes" : ""}`;
+}
+
+function packages(versions) {
+  const total = Object.keys(versions ?? {}).length;
+  const list = () => h("pre", { tabindex: 0 }, pairs(versions, "=="));
+  return total > 0 && h("details", {}, h("summary", {}, count(total, "package")), list());
+}
+
+export function settings(job) {
+  const { Git, Python, SlurmJobId, Resumes } = job.Spotter;
+  return [
+    ["Runs", job.Command],
+    ["Parameters", pairs(job.Parameters, "=")],
+    ["Commit", Git && commitText(Git)],
+    ["Image", job.Image],
+    ["Python", Python && [Python.Version, Python.Path].filter(Boolean).join(" at ")],
+    ["Packages", packages(Python?.Packages)],
+    ["Inputs", inputs(job.InputDataConfig)],
+    ["Checkpoints", place(job.CheckpointConfig?.S3Uri)],
+    ["Model", place(job.ModelArtifacts.S3ModelArtifacts)],
+    ["Slurm job", SlurmJobId],
+    ["Resumes", Resumes && jobLink(Resumes)],
+  ].map(([term, value]) => value && [h("dt", {}, term), h("dd", {}, value)]);
+}
