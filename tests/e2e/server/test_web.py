@@ -195,8 +195,8 @@ def test_files_and_saves_come_from_the_store_that_the_job_used(spotter):
             aws_access_key_id = {keys["AWS_ACCESS_KEY_ID"]}
             aws_secret_access_key = {SECRET_KEY}
         """
-        write(spotter.work / "aws.ini", profile)
-        run("by-profile", bucket, {"AWS_CONFIG_FILE": "aws.ini", "AWS_PROFILE": "lab"})
+        write(spotter.folder / "aws.ini", profile)
+        run("by-profile", bucket, {"AWS_CONFIG_FILE": "../aws.ini", "AWS_PROFILE": "lab"})
         run("by-keys", bucket, store.env)
         files = [path for path in spotter.home.rglob("*") if path.is_file()]
         assert not any(SECRET_KEY.encode() in path.read_bytes() for path in files)

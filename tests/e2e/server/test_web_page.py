@@ -94,7 +94,8 @@ def test_a_live_job_is_followed_stopped_and_compared(spotter, browser):
     browser.find(".runs code", "<i>")
     browser.focus(".plot")
     browser.press(END)
-    browser.find(".tip", "other7live0.25")
+    browser.find(".tip li", "live0.25")
+    assert browser.texts(".tip b") == ["7", "0.25"]
     browser.click("a", "Jobs")
     browser.click(".tabs button", "Stopped1")
     wait_until(lambda: browser.texts("td a") == ["live"], "the filter")
@@ -137,7 +138,7 @@ def test_the_best_of_a_sweep_is_found_and_compared(spotter, browser):
     assert (
         browser.texts(".runs tr:last-child .best")
         == browser.texts(".best")
-        == ["★ 0.13", "★ 0.875"]
+        == ["★ 0.1300", "★ 0.8750"]
     )
     browser.find(".trace")
     assert browser.texts("[aria-label=Metrics] figcaption > :first-child") == ["loss"]

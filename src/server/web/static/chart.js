@@ -144,9 +144,11 @@ export function makeChart(title, origin) {
     legend.ariaLive = reading.ariaLive = "polite";
   }
 
+  const placeOf = (x) => (data.byStep ? `step ${x.toLocaleString("en")}` : `at ${duration(x)}`);
+
   function showValues(dots, at) {
     const { compares, unit, note } = data;
-    const lines = data.lines.map((line, index) => ({ ...line, y: dots[index].y }));
+    const lines = data.lines.map((line, index) => ({ ...line, ...dots[index] }));
     const alone = !compares && lines.length === 1;
     if (compares) lines.sort((a, b) => Number.isNaN(b.y) - Number.isNaN(a.y) || b.y - a.y);
     setText(reading, alone ? number(lines[0].y) + unit : "");
@@ -154,8 +156,17 @@ export function makeChart(title, origin) {
     legend.className = compares
       ? `legend tip ${frame.xs.at(at) < 0.5 ? "right" : "left"}`
       : "legend";
-    const item = ({ label, colour, y }) =>
-      h("li", {}, swatch(colour), label, h("b", {}, number(y) + unit));
+    // A job that never got to the cursor gives its nearest value, and says where that is.
+    const misses = (line) => compares && (at > line.dots.at(-1).x || at < line.dots[0].x);
+    const item = (line) =>
+      h(
+        "li",
+        {},
+        swatch(line.colour),
+        line.label,
+        misses(line) && h("span.dim", {}, placeOf(line.x)),
+        h("b", {}, number(line.y) + unit),
+      );
     fill(legend, !legend.hidden && lines.map(item), note && h("li.dim", {}, note));
   }
 
@@ -167,8 +178,7 @@ export function makeChart(title, origin) {
       cursor === null ? line.dots.at(-1) : nearest(line.dots, cursor),
     );
     const at = nearest(dots, cursor ?? frame.end).x;
-    const place = data.byStep ? `step ${at.toLocaleString("en")}` : `at ${duration(at)}`;
-    setText(where, data.compares && cursor === null ? "" : place);
+    setText(where, data.compares && cursor === null ? "" : placeOf(at));
     showValues(dots, at);
     fill(
       marks,

@@ -64,7 +64,7 @@ function arrange(all, search, compares) {
   more.hidden = curves(others).length + singles(others).length === 0;
   if (own.length === 0)
     first.note =
-      "None yet. They come from TensorBoard's event files, from a printed loss, or from --metric NAME=REGEX.";
+      "No metrics. They come from TensorBoard's event files, from a printed loss, or from --metric NAME=REGEX.";
   const resources = { curves: curves(used).slice(0, SHOWN_MAX), singles: singles(used) };
   resources.hidden = resources.curves.length + resources.singles.length === 0;
   first.hidden = own.length > 0 && lead.length + first.singles.length === 0;

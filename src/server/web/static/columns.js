@@ -1,6 +1,6 @@
 // The columns in which jobs are set side by side: their parameters, and their metrics' last values.
 import { h } from "./dom.js";
-import { number } from "./format.js";
+import { figure } from "./format.js";
 import { byName, inOrder } from "./metrics.js";
 
 export function valueIn(job, { kind, name }) {
@@ -43,7 +43,7 @@ export function columnsOf(jobs, goals, moreIds = []) {
 export function valueText(value, kind) {
   if (value === undefined) return h("span.absent", {}, "–");
   if (kind === "parameter") return h("code", { title: value }, value);
-  return h(Number.isFinite(value) ? "span" : "span.fault", { title: value }, number(value));
+  return h(Number.isFinite(value) ? "span" : "span.fault", { title: value }, figure(value));
 }
 
 /** The row above the heads, which says what kind each column is. */

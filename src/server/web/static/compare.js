@@ -78,7 +78,7 @@ function runOf(job, name) {
 export function compareView(wanted, signal) {
   document.title = "Compare · Spotter";
   const names = [...new Set(wanted)].slice(0, COMPARE_MAX);
-  const runs = h("section.card.wide.runs", { "aria-label": "Runs" });
+  const runs = h("div.wide", { tabindex: 0 });
   const charts = chartsPanel(names, signal);
   poll(signal, async () => {
     const jobs = await Promise.all(names.map(describe));
@@ -93,7 +93,7 @@ export function compareView(wanted, signal) {
     "div.compare",
     {},
     h("div.heading", {}, title("Compare")),
-    runs,
+    h("section.card.runs", { "aria-label": "Runs" }, runs),
     charts.first,
     charts.rest,
   );

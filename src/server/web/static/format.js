@@ -45,6 +45,15 @@ export function number(value, digits = 4) {
   return plain ? String(rounded) : rounded.toExponential().replace("+", "");
 }
 
+/** For a column of numbers: zeros are kept, so that the digits line up, and none is made up. */
+export function figure(value) {
+  const text = number(value);
+  if (!Number.isFinite(value) || text.includes("e")) return text;
+  return Number.isInteger(value) || Math.abs(value) >= 1000
+    ? value.toFixed(0)
+    : value.toPrecision(4);
+}
+
 const TONES = {
   good: ["Completed", "NoIssuesFound"],
   bad: ["Failed", "IssuesFound"],

@@ -12,7 +12,7 @@ function remarkOn(job) {
   const usual = job.TrainingEndTime || job.SecondaryStatus === "Training";
   const speaks = !usual || job.Stalled || job.Frozen || job.TrainingJobStatus === "Failed";
   const lag = job.LagSeconds ? `Checkpoints lag by ${duration(job.LagSeconds)}. ` : "";
-  return lag + (speaks ? job.Message : "");
+  return lag + (speaks ? job.Message.replace(/^AlgorithmError: /, "") : "");
 }
 
 function updateRow(row, job, columns, now) {
