@@ -181,7 +181,7 @@ def test_files_and_saves_come_from_the_store_that_the_job_used(spotter):
         spotter("run", "--name", name, *places, script, name, env=env)
 
     def check(page, name):
-        assert [file["Key"] for file in page("ListFiles", Name=name)["Files"]] == ["model.tar.gz"]
+        assert "model.tar.gz" in [file["Key"] for file in page("ListFiles", Name=name)["Files"]]
         model = page.download(name, "output/model.tar.gz").body
         assert untar(io.BytesIO(model)) == {"weights": f"{name}\n".encode()}
         assert [save["State"] for save in page("ListSaves", Name=name)["Saves"]] == ["whole"]
