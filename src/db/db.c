@@ -447,16 +447,3 @@ bool db_outlines(struct db *db, db_outline_visitor *visit, void *arg, struct err
     }
     return err->kind == ERROR_NOT_FOUND;
 }
-
-bool db_statuses(struct db *db, const char *part, db_status_visitor *visit, void *arg,
-                 struct error *err)
-{
-    SCOPED_STATEMENT *query = prepare(db,
-                                      "SELECT name, json_extract(state, '$.Status') FROM jobs "
-                                      "WHERE instr(lower(name), lower(?)) ORDER BY id DESC",
-                                      "s", part);
-    while (next_row(db, query, err)) {
-        visit(column_text(query, 0), column_text(query, 1), arg);
-    }
-    return err->kind == ERROR_NOT_FOUND;
-}

@@ -62,7 +62,8 @@ struct db_cursor {
 const char *db_cursor_next(struct db *db, struct db_cursor *cursor, struct error *err);
 void db_cursor_done(struct db_cursor *cursor);
 
-/* Visits all jobs, newest first, as cheaply as db_statuses. The texts last for the call. */
+/* Visits all jobs, newest first, with texts that last for the call. Far cheaper than loading them,
+ * but a job whose keeper has died has the status that it had then. */
 struct db_outline {
     int64_t id;
     const char *name;
@@ -72,9 +73,3 @@ struct db_outline {
 };
 typedef void db_outline_visitor(const struct db_outline *outline, void *arg);
 bool db_outlines(struct db *db, db_outline_visitor *visit, void *arg, struct error *err);
-
-/* The jobs with `part` in their names, in any case, newest first. Far cheaper than loading them,
- * but a job whose keeper has died has the status that it had then. */
-typedef void db_status_visitor(const char *name, const char *status, void *arg);
-bool db_statuses(struct db *db, const char *part, db_status_visitor *visit, void *arg,
-                 struct error *err);

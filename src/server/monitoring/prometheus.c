@@ -124,10 +124,9 @@ static void add_job(struct page *page, const struct job *job)
     page->job = NULL;
 }
 
-static void count_job(const char *name, const char *status, void *counts)
+static void count_job(const struct db_outline *job, void *counts)
 {
-    (void)name;
-    json_set_int(counts, status, json_get_int(counts, status, 0) + 1);
+    json_set_int(counts, job->status, json_get_int(counts, job->status, 0) + 1);
 }
 
 static bool recorder(struct page *page, struct error *err)
@@ -145,7 +144,7 @@ static bool recorder(struct page *page, struct error *err)
         }
     }
     SCOPED_JSON json_t *counts = json_object();
-    if (!db_statuses(db, "", count_job, counts, err)) {
+    if (!db_outlines(db, count_job, counts, err)) {
         return false;
     }
     for (enum job_status status = JOB_IN_PROGRESS; status <= JOB_STOPPED; status++) {
