@@ -268,6 +268,7 @@ int cmd_describe(int argc, char **argv)
     print_history(&target.job.state);
     show_diagnosis(json_object_get(target.job.state.fields, FIELD_DIAGNOSIS));
     show_diagnosis(json_object_get(target.job.state.fields, FIELD_NOTICE));
-    show_stall(json_object_get(target.job.state.fields, FIELD_STALL));
+    SCOPED_JSON json_t *stall = describe_stall(&target.job.state, clock_wall_ms());
+    show_stall(stall);
     return EXIT_SUCCESS;
 }

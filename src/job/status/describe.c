@@ -6,6 +6,7 @@
 #include "base/str.h"
 #include "job/status/last_metrics.h"
 #include "job/status/rule_status.h"
+#include "observe/stall/stall_report.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 
@@ -125,6 +126,12 @@ json_t *describe_troubles(const struct state *state, int64_t wall_ms)
         "LagSeconds", (json_int_t)(lags ? lag_ms / SECOND_MS : 0));
 }
 
+json_t *describe_stall(const struct state *state, int64_t wall_ms)
+{
+    return stall_report_as_of(json_object_get(state->fields, FIELD_STALL),
+                              state_has_ended(state) ? 0 : wall_ms);
+}
+
 static json_t *final_metrics(const struct state *state)
 {
     json_t *list = json_array();
@@ -149,13 +156,13 @@ static json_t *our_part(const struct job *job, int64_t wall_ms)
         slurm_job_read(job->dir, &slurm, &unknown);
     }
     SCOPED(freep) char *dir = layout_attempt_dir(job->dir, state->attempt, LAYOUT_FIRST_HOST);
-    return json_pack(
-        "{si so sO? sO? so ss? so so ss*}", "Attempt", state->attempt, "Mirror",
-        describe_mirror(state, wall_ms), "Stall", json_object_get(state->fields, FIELD_STALL),
-        "Diagnosis", json_object_get(state->fields, FIELD_DIAGNOSIS), "ExitCode",
-        state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(), "Resumes",
-        json_get_str(job->spec->settings, SETTING_RESUMES), "Folder", json_text(dir), "Hosts",
-        json_from_strings(job->spec->hosts.items), "SlurmJobId", slurm.id);
+    return json_pack("{si so so? sO? so ss? so so ss*}", "Attempt", state->attempt, "Mirror",
+                     describe_mirror(state, wall_ms), "Stall", describe_stall(state, wall_ms),
+                     "Diagnosis", json_object_get(state->fields, FIELD_DIAGNOSIS), "ExitCode",
+                     state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(),
+                     "Resumes", json_get_str(job->spec->settings, SETTING_RESUMES), "Folder",
+                     json_text(dir), "Hosts", json_from_strings(job->spec->hosts.items),
+                     "SlurmJobId", slurm.id);
 }
 
 /* Adds when the job left the queue, and how long it has been out of it. */

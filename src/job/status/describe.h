@@ -31,3 +31,6 @@ char *describe_command(const struct spec *spec);
 
 /* Whether the job's last save or loss was not finite. */
 bool describe_is_nan(const struct state *state);
+
+/* The report of the stall that the job is in or has ended of, or NULL. */
+json_t *describe_stall(const struct state *state, int64_t wall_ms);

@@ -56,5 +56,8 @@ void stall_report_note(json_t *report, const char *text);
 /* Makes it the report of a stall. */
 void stall_report_declare(json_t *report, const struct stall_facts *facts);
 
+/* A copy, whose summary says how long the stall has lasted by now. NULL gives NULL. */
+json_t *stall_report_as_of(const json_t *report, int64_t wall_ms);
+
 /* Adds lines for people, with all but the summary. They hold no control characters. */
 void stall_report_lines(const json_t *report, struct strv *out);

@@ -1,12 +1,16 @@
 /* A report in words: its summary, and its lines for people. */
 #include "observe/stall/stall_report.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/mem.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "base/vec.h"
+
+#define SUMMARY_START "Stalled: no progress for "
 
 enum { PLACE_MAX = 140, LISTED_MAX = 16 };
 
@@ -71,16 +75,35 @@ static void set_seconds(json_t *report, const char *key, int64_t ms)
     json_object_set_new(report, key, json_real((double)ms / SECOND_MS));
 }
 
-void stall_report_declare(json_t *report, const struct stall_facts *facts)
+static struct units_text round_silence(int64_t silence_ms)
 {
-    static const char *const activities[] = {"idle", "spinning", "busy", "repeating"};
-    int64_t silence_ms = facts->detected_wall_ms - facts->progress_wall_ms;
     int64_t unit_ms = silence_ms >= 5 * MINUTE_MS ? MINUTE_MS
                       : silence_ms >= SECOND_MS   ? SECOND_MS
                                                   : 1;
+    return units_time(silence_ms - silence_ms % unit_ms);
+}
+
+json_t *stall_report_as_of(const json_t *report, int64_t wall_ms)
+{
+    json_t *copy = json_deep_copy(report);
+    const char *silence = str_after(json_get_str(report, "Summary") ?: "", SUMMARY_START);
+    if (silence && wall_ms - json_get_ms(report, "DetectedTime") >= MINUTE_MS) {
+        SCOPED(freep)
+        char *summary =
+            xasprintf(SUMMARY_START "%s%s",
+                      round_silence(wall_ms - json_get_ms(report, "LastProgressTime")).text,
+                      silence + strcspn(silence, " ;"));
+        json_set_str(copy, "Summary", summary);
+    }
+    return copy;
+}
+
+void stall_report_declare(json_t *report, const struct stall_facts *facts)
+{
+    static const char *const activities[] = {"idle", "spinning", "busy", "repeating"};
     SCOPED(buf_done) struct buf summary = {0};
-    buf_printf(&summary, "Stalled: no progress for %s%s",
-               units_time(silence_ms - silence_ms % unit_ms).text,
+    buf_printf(&summary, SUMMARY_START "%s%s",
+               round_silence(facts->detected_wall_ms - facts->progress_wall_ms).text,
                facts->preparing ? " before the script's start" : "");
     SCOPED(freep) char *place = stall_report_locate(report, true);
     if (place) {

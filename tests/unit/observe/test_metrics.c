@@ -307,9 +307,15 @@ TEST(thinning_keeps_the_ends_the_spikes_and_a_nan)
     }
 }
 
+static struct plot_style plain_style(int columns, bool ascii)
+{
+    return (struct plot_style){
+        .columns = columns, .ascii = ascii, .lines = {""}, .alarm = "", .dim = "", .plain = ""};
+}
+
 static void check_plot_fits(const struct points *points, int columns)
 {
-    const struct plot_style style = {columns, false, 0, "", "", "", ""};
+    const struct plot_style style = plain_style(columns, false);
     SCOPED(plot_done) struct plot plot = {0};
     VEC_EACH(point, points) {
         plot_survey(&plot, point);
@@ -350,7 +356,7 @@ TEST(a_plot_of_any_values_fits_its_width)
 
 TEST(a_burst_is_plotted_point_by_point)
 {
-    const struct plot_style style = {PLOT_MAX_COLUMNS, true, 0, "", "", "", ""};
+    const struct plot_style style = plain_style(PLOT_MAX_COLUMNS, true);
     const struct metric_point points[] = {{.step = METRIC_NO_STEP, .value = 2},
                                           {.step = METRIC_NO_STEP, .value = 1},
                                           {.step = METRIC_NO_STEP, .value = NAN}};

@@ -39,6 +39,20 @@ static char *tell(json_t *processes, const char *host)
     return strv_join(&lines, "\n");
 }
 
+TEST(a_summary_keeps_up_with_the_length_of_its_stall)
+{
+    SCOPED_JSON json_t *report = json_object();
+    char *absences[] = {"no answer came from algo-2", NULL};
+    stall_report_declare(
+        report, &(struct stall_facts){.detected_wall_ms = 61 * SECOND_MS, .absences = absences});
+    SCOPED_JSON json_t *soon = stall_report_as_of(report, 70 * SECOND_MS);
+    assert_true(json_equal(soon, report));
+    SCOPED_JSON json_t *later = stall_report_as_of(report, 125 * MINUTE_MS + 700);
+    assert_string_equal(json_get_str(later, "Summary"),
+                        "Stalled: no progress for 2h5m; no answer came from algo-2");
+    assert_null(stall_report_as_of(NULL, 0));
+}
+
 TEST(equal_stacks_are_grouped_and_the_odd_one_is_first)
 {
     json_t *processes =
@@ -113,7 +127,8 @@ TEST(only_a_known_wait_makes_a_busy_process_a_spinning_one)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(equal_stacks_are_grouped_and_the_odd_one_is_first),
+        cmocka_unit_test(a_summary_keeps_up_with_the_length_of_its_stall),
+cmocka_unit_test(equal_stacks_are_grouped_and_the_odd_one_is_first),
         cmocka_unit_test(ranks_in_their_own_code_come_before_one_that_waits_for_them),
         cmocka_unit_test(a_main_thread_that_joins_gives_way_to_the_thread_that_is_stuck),
         cmocka_unit_test(a_report_of_many_different_stacks_fits_in_an_event),
