@@ -12,6 +12,7 @@
 #include "job/manage/resume_arguments.h"
 #include "observe/rules/rule_config.h"
 #include "spec/request.h"
+#include "cli/program.h"
 
 static bool carry_arguments(const char *name, const struct strv *params, json_t *settings,
                             struct error *err)
@@ -33,7 +34,7 @@ static bool carry_arguments(const char *name, const struct strv *params, json_t 
         is_unsure |= value && !changed;
     }
     /* Only the script knows whether two spellings, such as -l and --lr, are one option. */
-    if (is_unsure) {
+    if (is_unsure && !json_object_get(settings, SETTING_COMMAND)) {
         log_info("the ARGs of %s still follow the hyperparameters, and win if they set the same "
                  "thing by another name; new ARGs after '--' would replace them",
                  name);
@@ -83,7 +84,8 @@ int cmd_resume(int argc, char **argv)
             "Continues a stopped or failed job as a new job on the same checkpoints. The code\n"
             "is copied afresh from the source folder, so a fix takes effect. All else stays\n"
             "as it was, its Python too, unless an option changes it. ARGs take the place of\n"
-            "the script's. With new --checkpoints it starts from the old ones, and leaves them.",
+            "the script's, or of a COMMAND if they start with its program. With new --checkpoints\n"
+            "it starts from the old ones, and leaves them.",
         .examples = "spotter resume train-20250131-140509\n"
                     "spotter resume --name longer --max-run 24h -p epochs=200 baseline\n"
                     "spotter resume --save 4 -p lr=0.0001 baseline\n"
@@ -99,6 +101,7 @@ int cmd_resume(int argc, char **argv)
     }
     struct error err;
     if (!cli_check_save(save, &err) || !launch_check_text(argv, &err) ||
+        !launch_flags_read_variables(&flags, &err) ||
         !resume_settle(&target.job, save > 0, &err)) {
         bool refused = err.kind == ERROR_INVALID || err.kind == ERROR_CONFLICT;
         return refused ? cli_refuse(&err) : cli_fail(&err);
@@ -113,16 +116,17 @@ int cmd_resume(int argc, char **argv)
     }
     const char *name = target.job.spec->name;
     bool has_arguments = target.operands.len > 1;
-    if (has_arguments) {
-        json_object_set_new(settings, SETTING_ARGUMENTS,
-                            json_from_strings(target.operands.items + 1));
-    }
     drop_rules(request, &changes.rules);
     if (!job_flags_apply(&changes, request, settings, &err) ||
         (changes.checkpoints &&
          !resume_elsewhere(&target.job, changes.checkpoints, settings, &err)) ||
         (!has_arguments && !carry_arguments(name, &flags.params, settings, &err))) {
         return cli_refuse(&err);
+    }
+    if (has_arguments) {
+        SCOPED(strv_done) struct strv words = {0};
+        strv_extend(&words, target.operands.items + 1);
+        program_set_arguments(settings, &words);
     }
     if (!names_python(&flags, &changes)) {
         own_python_resume(name, settings);

@@ -12,6 +12,7 @@
 #include "observe/metrics/metric_regex.h"
 #include "observe/rules/rule_config.h"
 #include "spec/request.h"
+#include "cli/target.h"
 
 enum { GPUS_MAX = 1024, PROCS_MAX = 4096 };
 
@@ -47,9 +48,27 @@ static bool set_uri(json_t *request, const char *field, const char *flag, const 
     return !text || check_uri(flag, text, err);
 }
 
+/* The channel names the model's own URI, so `rm` knows that this job uses it. */
+static bool add_model(json_t *channels, json_t *settings, const char *name, const char *job,
+                      struct error *err)
+{
+    SCOPED(freep) char *uri = NULL;
+    bool is_archive;
+    if (!target_find_model(job, &uri, &is_archive, err)) {
+        return false;
+    }
+    json_t *channel = request_channel(name, uri);
+    json_set_str(channel, "InputMode", "File");
+    json_array_append_new(channels, channel);
+    if (is_archive) {
+        json_object_set_new(json_ensure_object(settings, SETTING_ARCHIVES), name, json_true());
+    }
+    return true;
+}
+
 /* In "data/day=1" and "s3://b/day=1" the equals sign is part of the URI. A flag replaces the
  * request's channel of the same name; those are the first `earlier`. */
-static bool add_input(json_t *channels, size_t *earlier, const char *text, struct error *err)
+static bool add_input(json_t *channels, size_t *earlier, json_t *settings, const char *text, struct error *err)
 {
     size_t len = strcspn(text, "=/:");
     bool named = text[len] == '=';
@@ -60,6 +79,11 @@ static bool add_input(json_t *channels, size_t *earlier, const char *text, struc
             json_array_remove(channels, i);
             --*earlier;
         }
+    }
+    json_object_del(json_object_get(settings, SETTING_ARCHIVES), name);
+    const char *job = fs_exists(uri) ? NULL : str_after(uri, "job:");
+    if (job) {
+        return add_model(channels, settings, name, job, err) || error_wrap(err, "--input %s", text);
     }
     json_array_append_new(channels, request_channel(name, uri));
     return check_uri("input", uri, err);
@@ -74,7 +98,7 @@ static bool set_data(json_t *request, json_t *settings, const struct job_flags *
     json_t *channels = json_object_get(request, "InputDataConfig");
     size_t earlier = json_array_size(channels);
     VEC_EACH(input, &flags->inputs) {
-        if (!add_input(channels, &earlier, *input, err)) {
+        if (!add_input(channels, &earlier, settings, *input, err)) {
             return false;
         }
     }
@@ -167,7 +191,7 @@ static bool set_launcher(json_t *request, const char *name, struct error *err)
                      name);
 }
 
-static bool has_launcher(const json_t *request)
+bool job_flags_has_launcher(const json_t *request)
 {
     for (const char *const *key = request_launcher_switches; *key; key++) {
         SCOPED(freep) char *value = request_hyperparameter(request, *key);
@@ -197,7 +221,7 @@ static bool set_hosts(json_t *request, const struct job_flags *flags, struct err
     if (flags->procs_per_host == 0 || flags->procs_per_host > PROCS_MAX) {
         return error_set(err, ERROR_INVALID, "--procs-per-host must be from 1 to %d", PROCS_MAX);
     }
-    if (flags->launcher ? str_starts(flags->launcher, "tf-") : !has_launcher(request)) {
+    if (flags->launcher ? str_starts(flags->launcher, "tf-") : !job_flags_has_launcher(request)) {
         return error_set(err, ERROR_INVALID,
                          "--procs-per-host needs --launcher mpi or --launcher torchrun");
     }

@@ -32,7 +32,7 @@ struct job_flags {
 /* Rows of a cli_option table. */
 // clang-format off
 #define JOB_OPTIONS(flags)                                                                         \
-    {"input", 'i', "[CHANNEL=]URI", "data to read (default channel: training)",                    \
+    {"input", 'i', "[CHANNEL=]URI", "data, or job:NAME for a model (default channel: training)",   \
      .list = &(flags).inputs},                                                                     \
     {"output", 0, "URI", "gets NAME/output/model.tar.gz and output.tar.gz",                        \
      .text = &(flags).output},                                                                     \
@@ -64,3 +64,5 @@ bool job_flags_apply(const struct job_flags *flags, json_t *request, json_t *set
                      struct error *err);
 
 bool job_flags_set_source_dir(json_t *settings, const char *dir, struct error *err);
+
+bool job_flags_has_launcher(const json_t *request);

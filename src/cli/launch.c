@@ -1,6 +1,7 @@
 #include "cli/launch.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -9,6 +10,14 @@
 #include "job/manage/submit.h"
 #include "server/sagemaker/create_job.h"
 #include "spec/request.h"
+#include "base/own_secrets.h"
+#include "base/str.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "formats/dotenv.h"
+#include "cli/job_flags.h"
+
+#define ENV_FILE_MAX_BYTES MIB
 
 enum { RETRIES_MAX = 30 };
 
@@ -16,6 +25,8 @@ void launch_flags_done(struct launch_flags *flags)
 {
     strv_done(&flags->params);
     strv_done(&flags->variables);
+    strv_done(&flags->env_files);
+    strv_done(&flags->tags);
     strv_done(&flags->notify);
     strv_done(&flags->cluster.options);
 }
@@ -31,6 +42,48 @@ bool launch_check_text(char *const *words, struct error *err)
     return true;
 }
 
+static bool add_variable(struct strv *env, const char *given, struct error *err)
+{
+    SCOPED(freep) char *name = xstrndup(given, strcspn(given, "="));
+    const char *value = str_after(given + strlen(name), "=") ?: getenv(name);
+    if (!*name) {
+        return error_set(err, ERROR_INVALID, "--env '%s': write it as NAME or NAME=VALUE", given);
+    }
+    if (!value) {
+        return error_set(err, ERROR_INVALID,
+                         "--env %s: it is not set here; export it, or write %s=VALUE", name, name);
+    }
+    if (!utf8_valid(value, strlen(value))) {
+        return error_set(err, ERROR_INVALID, "--env %s: its value is not UTF-8; convert it", name);
+    }
+    strv_setenv(env, name, value);
+    return true;
+}
+
+bool launch_flags_read_variables(struct launch_flags *flags, struct error *err)
+{
+    SCOPED(strv_done) struct strv given = TAKE_AND_SET(flags->variables, (struct strv){0});
+    SCOPED(strv_done) struct strv outside = {0};
+    strv_extend(&outside, environ);
+    VEC_EACH(file, &flags->env_files) {
+        SCOPED(buf_done) struct buf text = {0};
+        if (!text_read(*file, ENV_FILE_MAX_BYTES, &text, err)) {
+            err->kind = ERROR_INVALID;
+            return error_wrap(err, "--env-file");
+        }
+        if (!dotenv_parse(buf_str(&text), &outside, &flags->variables, err)) {
+            return error_wrap(err, "--env-file %s", *file);
+        }
+    }
+    VEC_EACH(variable, &given) {
+        if (!add_variable(&flags->variables, *variable, err)) {
+            return false;
+        }
+    }
+    own_secrets_learn_words(flags->variables.items);
+    return true;
+}
+
 static bool add_pairs(json_t *request, const char *field, const char *flag,
                       const struct strv *pairs, struct error *err)
 {
@@ -41,6 +94,30 @@ static bool add_pairs(json_t *request, const char *field, const char *flag,
         }
         json_object_setn_new(json_ensure_object(request, field), *pair, (size_t)(equals - *pair),
                              json_string(equals + 1));
+    }
+    return true;
+}
+
+/* A tag takes the place of an earlier one with the same key. */
+static bool add_tags(json_t *request, const struct strv *pairs, struct error *err)
+{
+    SCOPED_JSON json_t *given = json_object();
+    if (!add_pairs(given, "Tags", "tag", pairs, err)) {
+        return false;
+    }
+    const char *key;
+    json_t *value;
+    json_object_foreach(json_object_get(given, "Tags"), key, value) {
+        if (!json_object_get(request, "Tags")) {
+            json_object_set_new(request, "Tags", json_array());
+        }
+        json_t *tags = json_object_get(request, "Tags");
+        for (size_t i = json_array_size(tags); i-- > 0;) {
+            if (str_eq(json_get_str(json_array_get(tags, i), "Key"), key)) {
+                json_array_remove(tags, i);
+            }
+        }
+        json_array_append_new(tags, json_pack("{ss sO}", "Key", key, "Value", value));
     }
     return true;
 }
@@ -61,11 +138,17 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
     if (flags->max_run_ms == 0) {
         return error_set(err, ERROR_INVALID, "--max-run must be more than 0; omit it for no limit");
     }
+    if (json_object_get(settings, SETTING_COMMAND) && job_flags_has_launcher(request)) {
+        return error_set(err, ERROR_INVALID,
+                         "--launcher starts a script, not a command; name the script alone, or put "
+                         "the launcher in the command: spotter run -- torchrun train.py");
+    }
     if (flags->name) {
-        if (!request_name_valid(flags->name, err)) {
+        SCOPED(freep) char *name = request_name_mend(flags->name);
+        if (!request_name_valid(name, err)) {
             return false;
         }
-        json_set_str(request, "TrainingJobName", flags->name);
+        json_set_str(request, "TrainingJobName", name);
     }
     if (flags->retries >= 0) {
         request_set(request, "RetryStrategy",
@@ -92,6 +175,7 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
     }
     return add_pairs(request, "HyperParameters", "param", &flags->params, err) &&
            add_pairs(request, "Environment", "env", &flags->variables, err) &&
+           add_tags(request, &flags->tags, err) &&
            notifier_choose(&flags->notify, settings, err) &&
            backend_settings_apply(&flags->cluster, request, settings, false, err);
 }

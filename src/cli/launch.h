@@ -12,6 +12,8 @@ struct launch_flags {
     const char *name;
     struct strv params;
     struct strv variables;
+    struct strv env_files;
+    struct strv tags;
     int64_t retries;
     int64_t max_run_ms;
     int64_t stop_grace_ms;
@@ -37,7 +39,11 @@ struct launch_flags {
 #define LAUNCH_OPTIONS(flags)                                                                      \
     {"name", 0, "NAME", "the job's name (default: made up, and unique)", .text = &(flags).name},   \
     {"param", 'p', "KEY=VALUE", "a hyperparameter", .list = &(flags).params},                      \
-    {"env", 'e', "KEY=VALUE", "a variable for the script", .list = &(flags).variables},            \
+    {"env", 'e', "NAME[=VALUE]", "a variable for the script (default: its value here)",            \
+     .list = &(flags).variables},                                                                  \
+    {"env-file", 0, "FILE", "variables for the script, as in a .env file",                         \
+     .list = &(flags).env_files},                                                                  \
+    {"tag", 0, "KEY=VALUE", "a label to find the job by", .list = &(flags).tags},                  \
     {"retries", 0, "N", "attempts to add if the script fails (default: 0)",                        \
      .number = &(flags).retries},                                                                  \
     {"max-run", 0, "TIME", "stop the job after this long", .time_ms = &(flags).max_run_ms},        \
@@ -57,6 +63,9 @@ struct launch_flags {
 // clang-format on
 
 void launch_flags_done(struct launch_flags *flags);
+
+/* Makes `variables` an environment of all that -e and --env-file give. Call it before `launch`. */
+bool launch_flags_read_variables(struct launch_flags *flags, struct error *err);
 
 /* A job is stored as JSON, so what goes into one must be UTF-8. */
 bool launch_check_text(char *const *words, struct error *err);

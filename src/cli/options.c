@@ -161,9 +161,11 @@ bool cli_parse(const struct cli_syntax *syntax, int argc, char **argv, struct st
     bool ok = true;
     warn_of_crlf(argv);
     optind = 0;
+    int taken = 1;
     for (int code; ok && (code = getopt_long(argc, argv, tables.shorts.data, tables.longs.items,
                                              NULL)) > 0;) {
         const struct cli_option *option = tables_find(&tables, code);
+        taken = optind;
         if (code == OPERAND) {
             strv_add(operands, optarg);
         } else if (!option) {
@@ -175,6 +177,9 @@ bool cli_parse(const struct cli_syntax *syntax, int argc, char **argv, struct st
         } else {
             ok = assign(option, optarg, &err) || error_wrap(&err, "--%s", option->name);
         }
+    }
+    if (syntax->saw_dashes) {
+        *syntax->saw_dashes = optind > taken;
     }
     strv_extend(syntax->trailing ?: operands, argv + optind);
     if (!ok || !check_operands(syntax, operands, &err)) {

@@ -41,6 +41,7 @@ struct cli_syntax {
     size_t max_operands;
     bool operands_end_options; /* all from the first operand on is an operand */
     struct strv *trailing;     /* if set, takes what follows "--", which is then no operand */
+    bool *saw_dashes;          /* if set, is told whether "--" ended the options */
 };
 
 /* Reads argv from index 1. Returns false if the command is over, because of --help or a mistake

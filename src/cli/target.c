@@ -43,16 +43,48 @@ bool target_check_host(const struct target *target, const char *host, struct err
     return error_set(err, ERROR_INVALID, "%s has no host '%s'; it has %s", spec->name, host, hosts);
 }
 
+/* To a job of the server's, s3:// may mean the embedded store. */
+static char *portable_uri(const struct spec *spec, const char *uri)
+{
+    const char *embedded = json_get_str(spec->settings, SETTING_EMBEDDED_STORE);
+    const char *key = embedded ? str_after(uri, "s3://") : NULL;
+    return key ? path_join(embedded, key) : xstrdup(uri);
+}
+
+bool target_find_model(const char *name, char **ret_uri, bool *ret_is_archive, struct error *err)
+{
+    SCOPED(target_done) struct target target = {0};
+    if (!db_open(&target.db, err) || !job_load(&target.job, target.db, name, err)) {
+        return false;
+    }
+    const struct spec *spec = target.job.spec;
+    if (!state_has_ended(&target.job.state)) {
+        return error_set(err, ERROR_CONFLICT,
+                         "%s is still running, so it has no model yet; 'spotter wait %s' waits for it",
+                         spec->name, spec->name);
+    }
+    if (!job_has_model(&target.job)) {
+        return error_set(err, ERROR_NOT_FOUND,
+                         "%s has stored no model; '--from %s' starts from its checkpoints",
+                         spec->name, spec->name);
+    }
+    SCOPED(freep) char *model = spec_model_uri(spec);
+    SCOPED(freep) char *uri = portable_uri(spec, model);
+    *ret_uri = xasprintf("%s%s", uri, spec->compress_output ? "" : "/");
+    *ret_is_archive = spec->compress_output;
+    return true;
+}
+
 bool target_find_checkpoints(const char *name_or_uri, char **ret_uri, struct error *err)
 {
     SCOPED(target_done) struct target target = {0};
-    bool may_be_job = request_name_valid(name_or_uri, err);
+    /* A folder such as run_1 is not taken for the job run-1. */
+    SCOPED(freep) char *name = request_name_mend(name_or_uri);
+    bool may_be_job = request_name_valid(name, err) &&
+                      (str_eq(name, name_or_uri) || !fs_exists(name_or_uri));
     if (may_be_job && db_open(&target.db, err) &&
         job_load(&target.job, target.db, name_or_uri, err)) {
-        const struct spec *spec = target.job.spec;
-        const char *embedded = json_get_str(spec->settings, SETTING_EMBEDDED_STORE);
-        const char *key = embedded ? str_after(spec->checkpoints.uri, "s3://") : NULL;
-        *ret_uri = key ? path_join(embedded, key) : xstrdup(spec->checkpoints.uri);
+        *ret_uri = portable_uri(target.job.spec, target.job.spec->checkpoints.uri);
         return true;
     }
     SCOPED(uri_done) struct uri uri = {0};

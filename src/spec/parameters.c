@@ -40,7 +40,7 @@ static bool is_pair(const char *word)
     return name_len(name) > 0 && name[name_len(name)] == '=';
 }
 
-static bool is_script(const char *word)
+bool parameters_is_script(const char *word)
 {
     static const char *const endings[] = {".py", ".sh", ".R", ".r", ".jl", ".js", ".ipynb"};
     for (size_t i = 0; i < ARRAY_LEN(endings); i++) {
@@ -51,15 +51,14 @@ static bool is_script(const char *word)
     return false;
 }
 
-/* In "torchrun --nnodes 2 train.py --lr 1", only the words after train.py are the script's. A file
- * that follows a long option may be that option's value, so "-m MODULE" is the better sign. */
-static size_t first_argument(const struct strv *command)
+/* A file that follows a long option may be that option's value, so "-m MODULE" is the better sign. */
+size_t parameters_first_argument(const struct strv *command)
 {
     size_t after_module = 0;
     size_t after_doubtful = 0;
     for (size_t i = 0; i < command->len; i++) {
         const char *before = i > 0 ? command->items[i - 1] : "";
-        if (is_script(command->items[i])) {
+        if (parameters_is_script(command->items[i])) {
             if (!str_starts(before, "--") || is_pair(before)) {
                 return i + 1;
             }
@@ -113,7 +112,7 @@ json_t *spec_parameters(const struct spec *spec)
             json_set_str(parameters, name, value);
         }
     }
-    read_words(parameters, &spec->command, first_argument(&spec->command));
+    read_words(parameters, &spec->command, parameters_first_argument(&spec->command));
     read_words(parameters, &spec->arguments, 0);
     return parameters;
 }

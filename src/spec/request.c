@@ -69,6 +69,20 @@ bool request_name_valid(const char *name, struct error *err)
     return true;
 }
 
+char *request_name_mend(const char *typed)
+{
+    const char *start = typed + strspn(typed, "._");
+    size_t len = strlen(start);
+    while (len > 0 && strchr("._", start[len - 1])) {
+        len--;
+    }
+    char *name = len > 0 && made_of(typed, "._-") ? xstrndup(start, len) : NULL;
+    for (char *c = name; c && (c = strpbrk(c, "._"));) {
+        *c = '-';
+    }
+    return name ?: xstrdup(typed);
+}
+
 static bool channel_name_valid(const char *name, struct error *err)
 {
     return (made_of(name, "._-") && !str_eq(name, ".") && !str_eq(name, "..")) ||
@@ -359,6 +373,16 @@ bool request_validate(const json_t *request, struct error *err)
     return check_value(&(struct field){OBJECT(job)}, request, "", err);
 }
 
+bool request_validate_local(const json_t *request, struct error *err)
+{
+    static const struct field value = {TEXT(0, 32000)};
+    static const struct field variables = {MAP(1000, variable_name, value)};
+    const json_t *env = json_object_get(request, "Environment");
+    SCOPED_JSON json_t *rest = json_copy((json_t *)request);
+    json_object_del(rest, "Environment");
+    return request_validate(rest, err) && (!env || check_value(&variables, env, "Environment", err));
+}
+
 json_t *request_get(const json_t *request, const char *path)
 {
     size_t len = strcspn(path, ".");
@@ -407,4 +431,11 @@ char *request_hyperparameter(const json_t *request, const char *name)
     const char *text = json_get_str(json_object_get(request, "HyperParameters"), name);
     SCOPED_JSON json_t *decoded = text ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
     return xstrdup(json_string_value(decoded) ?: text);
+}
+
+void request_set_hyperparameter(json_t *request, const char *name, const char *value)
+{
+    SCOPED_JSON json_t *text = json_text(value);
+    SCOPED(freep) char *encoded = json_compact(text);
+    json_set_str(json_ensure_object(request, "HyperParameters"), name, encoded);
 }

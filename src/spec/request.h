@@ -9,7 +9,13 @@ enum { REQUEST_NAME_MAX = 63 };
  * Fields that only AWS needs, such as RoleArn, may be absent. */
 bool request_validate(const json_t *request, struct error *err);
 
+/* The same, but with room for the variables of a shell or an env file, which SageMaker lacks. */
+bool request_validate_local(const json_t *request, struct error *err);
+
 bool request_name_valid(const char *name, struct error *err);
+
+/* A job's name for what a user has typed: "lr_0.1" gives "lr-0-1". Other faults are left in. */
+char *request_name_mend(const char *typed);
 
 /* The value at a dotted path such as "CheckpointConfig.S3Uri", or NULL. */
 json_t *request_get(const json_t *request, const char *path);
@@ -26,3 +32,6 @@ extern const char *const request_launcher_switches[];
 
 /* A hyperparameter as text, whether or not it was JSON-encoded as the SDK does. NULL if absent. */
 char *request_hyperparameter(const json_t *request, const char *name);
+
+/* Encodes the value as the SDK does. */
+void request_set_hyperparameter(json_t *request, const char *name, const char *value);

@@ -12,7 +12,7 @@
 #include "spec/request.h"
 
 /* A job has the lowest version whose readers would handle it rightly. */
-enum { FIRST_VERSION = 1, SLURM_VERSION = 2, SPEC_VERSION = 2 };
+enum { FIRST_VERSION = 1, SLURM_VERSION = 2, COMMAND_VERSION = 3, SPEC_VERSION = 3 };
 
 #define SPEC_MAX_BYTES (16 * MIB)
 
@@ -21,8 +21,10 @@ enum { FIRST_VERSION = 1, SLURM_VERSION = 2, SPEC_VERSION = 2 };
 
 static void read_channel(struct spec *spec, json_t *config)
 {
+    const char *name = json_get_str(config, "ChannelName") ?: "";
     const struct spec_channel channel = {
-        .name = json_get_str(config, "ChannelName") ?: "",
+        .name = name,
+        .is_archive = json_get_bool(json_object_get(spec->settings, SETTING_ARCHIVES), name),
         .mode = json_get_str(config, "InputMode")
                     ?: request_get_str(spec->request, "AlgorithmSpecification.TrainingInputMode"),
         .uri = request_get_str(config, "DataSource.S3DataSource.S3Uri") ?: "",
@@ -123,6 +125,8 @@ static void read_script(struct spec *spec)
                         ?: request_hyperparameter(spec->request, "sagemaker_program");
     spec->source_dir = json_get_str(spec->settings, SETTING_SOURCE_DIR);
     json_to_strings(json_object_get(spec->settings, SETTING_ARGUMENTS), &spec->arguments);
+    json_to_strings(json_object_get(spec->settings, SETTING_COMMAND), &spec->command);
+    spec->is_own_command = spec->command.len > 0;
     json_to_strings(request_get(spec->request, "AlgorithmSpecification.ContainerEntrypoint"),
                     &spec->command);
     json_to_strings(request_get(spec->request, "AlgorithmSpecification.ContainerArguments"),
@@ -214,9 +218,17 @@ void spec_free(struct spec *spec)
     free(spec);
 }
 
+static int lowest_version(const struct spec *spec)
+{
+    if (spec->is_own_command || json_object_size(json_object_get(spec->settings, SETTING_ARCHIVES))) {
+        return COMMAND_VERSION;
+    }
+    return spec->on_slurm ? SLURM_VERSION : FIRST_VERSION;
+}
+
 json_t *spec_to_json(const struct spec *spec)
 {
-    return json_pack("{si sO sO}", "Version", spec->on_slurm ? SLURM_VERSION : FIRST_VERSION,
+    return json_pack("{si sO sO}", "Version", lowest_version(spec),
                      "Request", spec->request, "Settings", spec->settings);
 }
 

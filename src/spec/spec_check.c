@@ -196,7 +196,7 @@ bool spec_new(const json_t *request, const json_t *settings, struct spec **ret_s
               struct error *err)
 {
     SCOPED_JSON json_t *settled = json_deep_copy(request);
-    if (!request_validate(request, err) ||
+    if (!request_validate_local(request, err) ||
         !request_name_valid(json_get_str(request, "TrainingJobName") ?: "", err) ||
         !settle_request(settled, err)) {
         return false;

@@ -9,6 +9,7 @@
 #include "host/attempt/smdebug.h"
 #include "spec/ports.h"
 #include "spec/request.h"
+#include "host/attempt/resource_config.h"
 
 static bool is_inherited(const char *name, const struct spec *spec)
 {
@@ -49,6 +50,25 @@ static void add_launch_settings(struct strv *env, const struct attempt *attempt)
     }
 }
 
+/* No shell could put the hosts into the user's command, so torchrun and torch.distributed get them
+ * as variables. The port is the job's own, so jobs on one machine do not collide. */
+static void add_rendezvous(struct strv *env, const struct attempt *attempt)
+{
+    const char *address = resource_config_address(attempt, 0);
+    SCOPED(freep)
+    char *port = xasprintf("%d", ports_get(attempt->roster.base_port, PORT_RENDEZVOUS, 0));
+    SCOPED(freep) char *count = xasprintf("%zu", attempt->spec->hosts.len);
+    SCOPED(freep) char *rank = xasprintf("%zu", attempt->host_index);
+    variables_set_default(env, "PET_MASTER_PORT", port);
+    if (attempt->spec->hosts.len > 1) {
+        variables_set_default(env, "PET_MASTER_ADDR", address);
+        variables_set_default(env, "PET_NNODES", count);
+        variables_set_default(env, "PET_NODE_RANK", rank);
+        variables_set_default(env, "MASTER_ADDR", address);
+        variables_set_default(env, "MASTER_PORT", port);
+    }
+}
+
 void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool own_view)
 {
     const struct spec *spec = attempt->spec;
@@ -72,6 +92,9 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
     strv_setenv(env, "SPOTTER_ATTEMPT", number);
     strv_setenv(env, "SPOTTER_STOP_GRACE", grace);
     add_launch_settings(env, attempt);
+    if (spec->is_own_command) {
+        add_rendezvous(env, attempt);
+    }
     strv_setenv(env, "SAGEMAKER_BASE_DIR", own_view ? NULL : attempt->ml);
     strv_setenv(env, "SPOTTER_CHECKPOINT_DIR",
                 own_view ? spec->checkpoints.path : attempt->checkpoints.dir);
@@ -84,7 +107,7 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
 
 struct handoff sandbox_env_handoff(const struct attempt *attempt)
 {
-    struct handoff handoff = {0};
+    struct handoff handoff = {.is_own_command = attempt->spec->is_own_command};
     strv_extend(&handoff.command, attempt->spec->command.items);
     strv_extend(&handoff.arguments, attempt->spec->arguments.items);
     return handoff;

@@ -18,6 +18,7 @@
 #include "spec/layout.h"
 #include "store/store.h"
 #include "sys/lock.h"
+#include "spec/request.h"
 
 #define STACKS_TIMEOUT_MS (2 * MINUTE_MS)
 
@@ -52,11 +53,12 @@ static bool refuse_name(struct db *db, const char *name, struct error *err)
 bool job_load(struct job *job, struct db *db, const char *name, struct error *err)
 {
     *job = (struct job){.db = db};
-    if (!db_find(db, name, &job->id, &job->spec, err)) {
+    SCOPED(freep) char *stored = request_name_mend(name);
+    if (!db_find(db, stored, &job->id, &job->spec, err)) {
         return err->kind == ERROR_NOT_FOUND ? refuse_name(db, name, err)
                                             : error_wrap(err, "read job %s", name);
     }
-    return job_dir(name, &job->dir, err) && job_refresh(job, err);
+    return job_dir(stored, &job->dir, err) && job_refresh(job, err);
 }
 
 static bool holds_lock(const struct job *job, const char *name)

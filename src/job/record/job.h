@@ -13,7 +13,8 @@ struct job {
 };
 
 /* Both read the state, and deal with a keeper that has died: a job on a cluster gets a new one,
- * and any other is marked Failed. Call job_done either way. */
+ * and any other is marked Failed. Call job_done either way. The name may be as the user typed it
+ * for the job (request_name_mend). */
 bool job_load(struct job *job, struct db *db, const char *name, struct error *err);
 bool job_refresh(struct job *job, struct error *err);
 void job_done(struct job *job);

@@ -9,6 +9,7 @@
 #include "observe/stall/stall_report.h"
 #include "spec/layout.h"
 #include "spec/request.h"
+#include "spec/parameters.h"
 
 #define NOTABLE_LAG_MS (30 * SECOND_MS)
 
@@ -54,16 +55,22 @@ char *describe_hosts(const struct spec *spec, size_t first, size_t count)
                       : xasprintf("%s %s %s", *names, count == 2 ? "and" : "to", names[count - 1]);
 }
 
+static void add_words(struct buf *command, const struct strv *words)
+{
+    VEC_EACH(word, words) {
+        buf_add_str(command, command->len > 0 ? " " : "");
+        str_add_shell_word(command, *word);
+    }
+}
+
 char *describe_command(const struct spec *spec)
 {
     struct buf command = {0};
     if (spec->command.len == 0 && spec->program) {
         str_add_shell_word(&command, spec->program);
     }
-    VEC_EACH(word, spec->command.len > 0 ? &spec->command : &spec->arguments) {
-        buf_add_str(&command, command.len > 0 ? " " : "");
-        str_add_shell_word(&command, *word);
-    }
+    add_words(&command, &spec->command);
+    add_words(&command, &spec->arguments);
     return buf_take(&command);
 }
 
@@ -186,6 +193,17 @@ static void add_training_time(const struct state *state, int64_t wall_ms, json_t
     }
 }
 
+/* Arguments from Spotter's command line count as hyperparameters. A request's own arguments do not,
+ * since its sender expects to get the request back. */
+static void add_parameters(const struct spec *spec, json_t *answer, json_t *ours)
+{
+    json_t *parameters = spec_parameters(spec);
+    if (json_object_get(spec->settings, SETTING_ARGUMENTS) && json_object_size(parameters) > 0) {
+        json_object_update_missing(json_ensure_object(answer, "HyperParameters"), parameters);
+    }
+    json_object_set_new(ours, "Parameters", parameters);
+}
+
 json_t *describe_job(const struct job *job, int64_t wall_ms)
 {
     const struct state *state = &job->state;
@@ -206,6 +224,7 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
     rule_status_describe(job, answer);
     json_t *ours = our_part(job, wall_ms);
     json_object_set(ours, "Notice", json_object_get(state->fields, FIELD_NOTICE) ?: json_null());
+    add_parameters(job->spec, answer, ours);
     json_object_set_new(answer, "Spotter", ours);
     return answer;
 }
