@@ -222,6 +222,29 @@ bool slurm_job_ask(const char *job_dir, const char *id, char **ret_state, char *
     return true;
 }
 
+bool slurm_job_exec(const char *job_dir, const char *node, char *const *arguments, struct error *err)
+{
+    SCOPED(slurm_job_done) struct slurm_job job = {0};
+    SCOPED(strv_done) struct strv env = {0};
+    if (!slurm_job_read(job_dir, &job, err) || !read_environment(job_dir, &env, err)) {
+        return false;
+    }
+    if (!job.id) {
+        return error_set(err, ERROR_TRANSIENT, "Slurm has not started it");
+    }
+    strv_setenv(&env, "TERM", getenv("TERM"));
+    SCOPED(strv_done) struct strv argv = {0};
+    strv_split(&argv, "srun --overlap --nodes=1 --ntasks=1 --cpu-bind=none --mpi=none --export=ALL --chdir=/ --quiet", " ");
+    strv_addf(&argv, "--jobid=%s", job.id);
+    strv_addf(&argv, "--nodelist=%s", node);
+    if (isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)) {
+        strv_add(&argv, "--pty");
+    }
+    strv_add_owned(&argv, path_join(job_dir, SLURM_JOB_PROGRAM));
+    strv_extend(&argv, arguments);
+    return proc_replace(argv.items, env.items, err);
+}
+
 void slurm_job_hurry(const char *job_dir, const char *id)
 {
     SCOPED(freep) char *which = xasprintf("JobId=%s", id);

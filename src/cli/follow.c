@@ -193,7 +193,9 @@ bool follow(struct job *job, const struct follow_options *options, struct error 
     }
     watchdog(&follower);
     loop_timer_set(follower.state_timer, 0);
+    keyboard_start(options->keyboard, follower.loop);
     loop_run(follower.loop);
+    keyboard_stop(options->keyboard);
     options->printer->on_blocked = NULL;
     options->printer->arg = NULL;
     loop_free(follower.loop);

@@ -4,6 +4,7 @@
 #include "cli/printer.h"
 #include "db/logs.h"
 #include "job/record/job.h"
+#include "cli/keyboard.h"
 
 struct follow_options {
     struct printer *printer;
@@ -12,6 +13,7 @@ struct follow_options {
      * time, and a third leaves the job to finish alone (ERROR_CANCELLED). */
     bool in_charge;
     struct logs *logs; /* if not NULL, the part of the log to show, in place of all */
+    struct keyboard *keyboard; /* or NULL */
 };
 
 /* Holds Ctrl-C and SIGTERM back until a follow that is in charge can take them. */

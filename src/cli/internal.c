@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "backend/slurm_steps.h"
-#include "base/log.h"
 #include "base/str.h"
 #include "cli/commands.h"
 #include "cli/options.h"
@@ -17,18 +16,12 @@
 #include "job/keeper/keeper.h"
 #include "job/keeper/late_notifier.h"
 
-static int refuse(const char *name)
-{
-    log_error("%s is for Spotter's own use; see 'spotter --help'", name);
-    return EXIT_USAGE;
-}
-
 /* _keeper NAME */
 int cmd_keeper(int argc, char **argv)
 {
     struct error err;
     if (argc != 2) {
-        return refuse(argv[0]);
+        return cli_refuse_internal(argv[0]);
     }
     return keeper_main(argv[1], &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
@@ -38,7 +31,7 @@ int cmd_herald(int argc, char **argv)
 {
     struct error err;
     if (argc != 2) {
-        return refuse(argv[0]);
+        return cli_refuse_internal(argv[0]);
     }
     return late_notifier_main(argv[1], &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
@@ -49,7 +42,7 @@ int cmd_agent(int argc, char **argv)
     struct error err;
     int64_t attempt;
     if (argc != 5 || !str_to_int(argv[3], 1, INT32_MAX, &attempt)) {
-        return refuse(argv[0]);
+        return cli_refuse_internal(argv[0]);
     }
     enum agent_mode mode = str_eq(argv[4], "salvage") ? AGENT_SALVAGE : AGENT_RUN;
     int code =
@@ -64,7 +57,7 @@ int cmd_batch(int argc, char **argv)
 {
     struct error err;
     if (argc != 3) {
-        return refuse(argv[0]);
+        return cli_refuse_internal(argv[0]);
     }
     return slurm_batch_main(argv[1], argv[2], &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
@@ -75,7 +68,7 @@ int cmd_node(int argc, char **argv)
     struct error err;
     int64_t attempt;
     if (argc != 3 || !str_to_int(argv[2], 1, INT32_MAX, &attempt)) {
-        return refuse(argv[0]);
+        return cli_refuse_internal(argv[0]);
     }
     return slurm_node_main(argv[1], (int)attempt, &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
@@ -85,7 +78,7 @@ int cmd_probe(int argc, char **argv)
 {
     struct error err;
     if (argc != 2 && argc != 3) {
-        return refuse(argv[0]);
+        return cli_refuse_internal(argv[0]);
     }
     if (!sandbox_probe_child(argv[1], argc == 3, &err)) {
         fputs(err.text, stdout);
@@ -99,7 +92,7 @@ int cmd_rsh(int argc, char **argv)
 {
     struct error err;
     if (argc < 3) {
-        return refuse(argv[0]);
+        return cli_refuse_internal(argv[0]);
     }
     return mpi_session_request(argv[1], argv + 2, &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
@@ -110,7 +103,7 @@ int cmd_container(int argc, char **argv)
     struct error err;
     int64_t number;
     if (argc != 4 || !str_to_int(argv[3], 1, INT32_MAX, &number)) {
-        return refuse(argv[0]);
+        return cli_refuse_internal(argv[0]);
     }
     SCOPED(attempt_done) struct attempt attempt = {0};
     return attempt_init(&attempt, argv[1], argv[2], (int)number, &err)
@@ -121,7 +114,7 @@ int cmd_container(int argc, char **argv)
 /* _init, in a container */
 int cmd_init(int argc, char **argv)
 {
-    return argc == 1 ? container_init_main() : refuse(argv[0]);
+    return argc == 1 ? container_init_main() : cli_refuse_internal(argv[0]);
 }
 
 /* _reclaim, in a container */
@@ -129,7 +122,7 @@ int cmd_reclaim(int argc, char **argv)
 {
     struct error err;
     if (argc != 1) {
-        return refuse(argv[0]);
+        return cli_refuse_internal(argv[0]);
     }
     return container_permissions_reclaim(CONTAINER_ATTEMPT, &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
@@ -139,17 +132,17 @@ int cmd_launch(int argc, char **argv)
 {
     (void)argc;
     SCOPED(rank_args_done) struct rank_args args = {0};
-    return rank_args_parse(argv, &args) ? launcher_supervisor_main(&args) : refuse(argv[0]);
+    return rank_args_parse(argv, &args) ? launcher_supervisor_main(&args) : cli_refuse_internal(argv[0]);
 }
 
 /* _rank NUMBER|VARIABLE */
 int cmd_rank(int argc, char **argv)
 {
-    return argc == 2 ? rank_stand_in_main(argv[1]) : refuse(argv[0]);
+    return argc == 2 ? rank_stand_in_main(argv[1]) : cli_refuse_internal(argv[0]);
 }
 
 /* _minder NUMBER|VARIABLE */
 int cmd_minder(int argc, char **argv)
 {
-    return argc == 2 ? rank_supervisor_main(argv[1]) : refuse(argv[0]);
+    return argc == 2 ? rank_supervisor_main(argv[1]) : cli_refuse_internal(argv[0]);
 }

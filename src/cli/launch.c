@@ -135,6 +135,9 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
     if (flags->retries > RETRIES_MAX) {
         return error_set(err, ERROR_INVALID, "--retries can be at most %d", RETRIES_MAX);
     }
+    if (flags->interactive && flags->detach) {
+        return error_set(err, ERROR_INVALID, "--interactive needs this terminal; leave out --detach");
+    }
     if (flags->max_run_ms == 0) {
         return error_set(err, ERROR_INVALID, "--max-run must be more than 0; omit it for no limit");
     }
@@ -193,11 +196,11 @@ static void announce(const struct spec *spec)
     }
 }
 
-static int see_through(struct job *job)
+static int see_through(struct job *job, struct keyboard *keyboard)
 {
     struct printer printer = {.style = PRINTER_RAW, .names_hosts = job->spec->hosts.len > 1};
     struct error err;
-    bool ended = follow(job, &(struct follow_options){&printer, true, .in_charge = true}, &err);
+    bool ended = follow(job, &(struct follow_options){&printer, true, .in_charge = true, .keyboard = keyboard}, &err);
     printer_done(&printer);
     printer_clear_line(&printer);
     if (!ended) {
@@ -215,10 +218,12 @@ int launch(struct db *db, const struct launch_flags *flags, json_t *request, jso
 {
     SCOPED(submission_done) struct submission submission = SUBMISSION_INIT;
     SCOPED(job_done) struct job job = {0};
+    SCOPED(keyboard_freep) struct keyboard *keyboard = NULL;
     struct error err;
     if (!apply_flags(flags, request, settings, &err) ||
         !submission_prepare(&submission, db, request, settings, name_stem, &err) ||
-        !create_job_from_shell(&submission, &err)) {
+        !create_job_from_shell(&submission, &err) ||
+ (flags->interactive && !keyboard_new(submission.spec, submission.dir, &keyboard, &err))) {
         return cli_refuse(&err);
     }
     follow_hold_signals();
@@ -230,5 +235,5 @@ int launch(struct db *db, const struct launch_flags *flags, json_t *request, jso
         puts(job.spec->name);
         return EXIT_SUCCESS;
     }
-    return see_through(&job);
+    return see_through(&job, keyboard);
 }

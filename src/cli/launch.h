@@ -25,6 +25,7 @@ struct launch_flags {
     int64_t save_gap_ms;
     struct strv notify;
     struct backend_settings cluster;
+    bool interactive;
     bool detach;
 };
 
@@ -59,6 +60,8 @@ struct launch_flags {
     SAVE_OPTIONS((flags).keep, (flags).save_gap_ms),                                               \
     NOTIFIER_OPTION((flags).notify),                                                               \
     BACKEND_SETTINGS_OPTIONS((flags).cluster),                                                       \
+    {"interactive", 0, NULL, "give the script this terminal, as for breakpoint()",                 \
+     .flag = &(flags).interactive},                                                                \
     {"detach", 'd', NULL, "print the job's name and leave it running", .flag = &(flags).detach}
 // clang-format on
 

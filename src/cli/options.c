@@ -206,3 +206,9 @@ int cli_fail(const struct error *err)
     log_error("%s", err->text);
     return EXIT_FAILURE;
 }
+
+int cli_refuse_internal(const char *name)
+{
+    log_error("%s is for Spotter's own use; see 'spotter --help'", name);
+    return EXIT_USAGE;
+}

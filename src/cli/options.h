@@ -55,3 +55,6 @@ bool cli_check_save(int64_t save, struct error *err);
 /* Both report the error. They return EXIT_USAGE and EXIT_FAILURE. */
 int cli_refuse(const struct error *err);
 int cli_fail(const struct error *err);
+
+/* For an internal command that was not called as Spotter calls it. Returns EXIT_USAGE. */
+int cli_refuse_internal(const char *name);

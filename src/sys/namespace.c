@@ -252,3 +252,28 @@ bool namespace_enter(const struct namespace_view *view, struct error *err)
     strv_done(&assembly.ours);
     return ok;
 }
+
+static bool join(int process, const char *kind, struct error *err)
+{
+    SCOPED(freep) char *own_path = path_join("/proc/self/ns", kind);
+    SCOPED(fd_close) int fd = openat(process, kind, O_RDONLY | O_CLOEXEC);
+    struct stat own;
+    struct stat other;
+    if (stat(own_path, &own) < 0) {
+        return true; /* this kernel lacks that kind */
+    }
+    return (fd >= 0 && fstat(fd, &other) == 0 && (other.st_ino == own.st_ino || setns(fd, 0) == 0)) ||
+           error_errno(err, errno, "join the job's %s namespace", kind);
+}
+
+/* The user namespace comes first, since it gives the right to join the others. */
+bool namespace_join(pid_t pid, struct error *err)
+{
+    SCOPED(freep) char *path = xasprintf("/proc/%d/ns", pid);
+    SCOPED(fd_close) int process = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (process < 0) {
+        return error_errno(err, errno, "open %s", path);
+    }
+    return join(process, "user", err) && join(process, "net", err) && join(process, "uts", err) &&
+           join(process, "mnt", err);
+}

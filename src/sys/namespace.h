@@ -2,6 +2,8 @@
  * of it shows on the host. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/error.h"
 #include "base/vec.h"
 
@@ -31,3 +33,6 @@ bool namespace_make_mount_point(const char *path, bool folder, struct error *err
  * by a stand-in below `scratch`, with all its entries bound back in. What is later created directly
  * in such a folder lands in the stand-in. */
 bool namespace_enter(const struct namespace_view *view, struct error *err);
+
+/* Moves this process, which must have one thread, into the view that `pid` has entered, if any. */
+bool namespace_join(pid_t pid, struct error *err);

@@ -152,6 +152,19 @@ static bool child_place_fds(const struct proc_options *options, int *parked)
     return true;
 }
 
+static void reset_signals(int blocked_signal)
+{
+    for (int number = 1; number < NSIG; number++) {
+        signal(number, SIG_DFL);
+    }
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    if (blocked_signal) {
+        sigaddset(&blocked, blocked_signal);
+    }
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+}
+
 static _Noreturn void child_exec(const struct proc_options *options, const char *program,
                                  pid_t parent, int *parked, int report_fd)
 {
@@ -165,15 +178,12 @@ static _Noreturn void child_exec(const struct proc_options *options, const char 
             _exit(1);
         }
     }
-    for (int number = 1; number < NSIG; number++) {
-        signal(number, SIG_DFL);
+    if (options->in_foreground) {
+        signal(SIGTTOU, SIG_IGN);
+        setpgid(0, 0);
+        tcsetpgrp(options->fds[0], getpid());
     }
-    sigset_t blocked;
-    sigemptyset(&blocked);
-    if (options->blocked_signal) {
-        sigaddset(&blocked, options->blocked_signal);
-    }
-    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    reset_signals(options->blocked_signal);
     if (child_place_fds(options, parked) && (!options->cwd || chdir(options->cwd) == 0)) {
         if (first_file_limit.rlim_cur > 0) {
             setrlimit(RLIMIT_NOFILE, &first_file_limit);
@@ -217,14 +227,33 @@ static void discard(pid_t pid)
     }
 }
 
+static char *locate(const char *name, char *const *env, struct error *err)
+{
+    char *program = strchr(name, '/') ? xstrdup(name) : proc_which(name, env);
+    if (!program) {
+        (void)error_set(err, ERROR_NOT_FOUND, "run %s: not found on PATH", name);
+    }
+    return program;
+}
+
+bool proc_replace(char *const *argv, char *const *env, struct error *err)
+{
+    SCOPED(freep) char *program = locate(argv[0], env, err);
+    if (!program) {
+        return false;
+    }
+    reset_signals(0);
+    execve(program, argv, env);
+    return error_errno(err, errno, "run %s", argv[0]);
+}
+
 bool proc_spawn(const struct proc_options *options, pid_t *ret_pid, struct error *err)
 {
     SCOPED(freep) int *parked = xcalloc(options->fd_count + 1, sizeof(*parked));
     const char *name = options->program ?: options->argv[0];
-    SCOPED(freep)
-    char *program = strchr(name, '/') ? xstrdup(name) : proc_which(name, options->env);
+    SCOPED(freep) char *program = locate(name, options->env, err);
     if (!program) {
-        return error_set(err, ERROR_NOT_FOUND, "run %s: not found on PATH", name);
+        return false;
     }
     int report[2];
     if (pipe2(report, O_CLOEXEC) < 0) {

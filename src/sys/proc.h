@@ -21,6 +21,7 @@ struct proc_options {
     size_t fd_count;
     bool only_these_fds; /* also close what our own parent left open */
     bool new_session;    /* out of reach of the terminal's signals */
+    bool in_foreground;  /* in a process group of its own, to which our terminal on 0 sends keys */
     int death_signal;    /* sent to the child when the thread that started it ends */
     int blocked_signal;  /* it starts with this one blocked */
 };
@@ -32,6 +33,9 @@ struct proc_status {
 
 /* Returns once the program is running, so a missing one is an error here (ERROR_NOT_FOUND). */
 bool proc_spawn(const struct proc_options *options, pid_t *ret_pid, struct error *err);
+
+/* Makes this process that program. Returns only on failure, as proc_spawn would. */
+bool proc_replace(char *const *argv, char *const *env, struct error *err);
 
 /* Whether a tracked process has ended. Says so once, and then forgets it. */
 bool proc_ended(pid_t pid, struct proc_status *ret_status);

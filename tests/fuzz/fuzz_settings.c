@@ -14,6 +14,8 @@
 #include "observe/stack/stack_service.h"
 #include "observe/stall/stall_report.h"
 #include "spec/request.h"
+#include "formats/dotenv.h"
+#include "spec/parameters.h"
 
 static void check_units(const char *text)
 {
@@ -88,6 +90,16 @@ static void check_aws_config(const char *text)
     }
 }
 
+static void check_dotenv(const char *text)
+{
+    struct error err;
+    SCOPED(strv_done) struct strv variables = {0};
+    dotenv_parse(text, &(struct strv){0}, &variables, &err);
+    VEC_EACH(variable, &variables) {
+        CHECK(fuzz_is_utf8(*variable) && strchr(*variable, '=') > *variable);
+    }
+}
+
 static void check_job(const char *text, size_t len)
 {
     struct error err;
@@ -98,6 +110,7 @@ static void check_job(const char *text, size_t len)
         return;
     }
     CHECK(spec->hosts.len > 0 && spec->hosts.len <= SPEC_MAX_HOSTS);
+    json_decref(spec_parameters(spec));
     SCOPED_JSON json_t *stored = spec_to_json(spec);
     SCOPED(spec_freep) struct spec *again = NULL;
     CHECK_OK(spec_from_json(stored, &again, &err));
@@ -172,6 +185,9 @@ void fuzz_one(char *data, size_t len)
         break;
     case 'c':
         check_contract(text, len - 1);
+        break;
+    case 'e':
+        check_dotenv(text);
         break;
     case 'j':
         check_job(text, len - 1);

@@ -40,7 +40,14 @@ static void check_pipes(void *arg)
 
 static void on_start(int64_t started_ns, void *arg)
 {
-    metric_recorder_script_started(((const struct agent_script *)arg)->recorder, started_ns);
+    const struct agent_script *script = arg;
+    metric_recorder_script_started(script->recorder, started_ns);
+    agent_terminal_script_started(script->terminal);
+}
+
+static bool awaits_user(void *arg)
+{
+    return agent_terminal_awaits_user(((const struct agent_script *)arg)->terminal);
 }
 
 static void on_output(int fd, const char *data, size_t len, void *arg)
@@ -140,6 +147,7 @@ static bool start(struct agent_script *script, struct error *err)
     }
     SCOPED(freep) char *failure = path_join(attempt->ml, "output/failure");
     const char *program = spec->program ?: spec->image;
+    script->terminal = agent_terminal_open(script->loop, attempt->job_dir);
     const struct watchdog_options watching = {
         .policy = rule_config_stall_policy(spec),
         .host = script->peers ? attempt->host : NULL,
@@ -150,6 +158,7 @@ static bool start(struct agent_script *script, struct error *err)
         .folders = folders.items,
         .failure_path = failure,
         .container_pid = spec->image ? find_container : NULL,
+        .awaits_user = awaits_user,
         .on_stall = on_stall,
         .arg = script,
     };
@@ -161,6 +170,7 @@ static bool start(struct agent_script *script, struct error *err)
         .command = SCRIPT_COMMAND_TRAIN,
         .grace_ms = spec->stop_grace_ms,
         .leaves_orphans = spec->image,
+        .terminal = agent_terminal_master(script->terminal),
         .mirror = attempt->checkpoints.mirror,
         .watchdog = &watching,
         .on_start = on_start,
@@ -233,6 +243,7 @@ bool agent_script_run(struct agent_script *script, struct error *err)
     record_outcome(script, diagnosis);
     metric_recorder_script_ended(script->recorder);
     script_run_free(TAKE(script->run));
+    agent_terminal_free(TAKE(script->terminal));
     loop_source_free(TAKE(script->ticker));
     pipe_mode_free(TAKE(script->pipes));
     metric_recorder_finish(script->recorder, script->outcome.kind != OUTCOME_COMPLETED);
@@ -241,6 +252,7 @@ bool agent_script_run(struct agent_script *script, struct error *err)
 
 void agent_script_done(struct agent_script *script)
 {
+    agent_terminal_free(script->terminal);
     pipe_mode_free(script->pipes);
     metric_recorder_free(script->recorder);
     sandbox_done(&script->sandbox);

@@ -8,6 +8,7 @@
 #include "host/runner/script_run.h"
 #include "host/sandbox/sandbox.h"
 #include "host/watchdog/stall_leader.h"
+#include "host/agent/agent_terminal.h"
 
 /* The agent sets the first group of members, and leaves the rest zero. */
 struct agent_script {
@@ -20,6 +21,7 @@ struct agent_script {
 
     struct sandbox sandbox;
     struct pipe_mode *pipes;
+    struct agent_terminal *terminal;
     struct script_run *run; /* while it runs */
     struct metric_recorder *recorder;
     struct stall_leader *leader;

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -13,6 +12,7 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "sys/procfs.h"
+#include "sys/pty.h"
 
 enum {
     POLL_MS = 100,         /* the end of a grandchild raises no signal here */
@@ -318,36 +318,45 @@ static void copy_window_sizes(void *arg)
     const struct supervisor *supervisor = arg;
     for (size_t i = 0; i < ARRAY_LEN(supervisor->streams); i++) {
         const struct stream *stream = &supervisor->streams[i];
-        struct winsize size;
-        if (stream->is_terminal && ioctl(stream->number, TIOCGWINSZ, &size) == 0) {
-            ioctl(stream->fd, TIOCSWINSZ, &size);
+        if (stream->is_terminal) {
+            pty_copy_size(stream->fd, stream->number);
         }
     }
 }
 
-/* Like pipe2. The bytes pass unchanged, since the real terminal has yet to work on them. */
-static bool open_terminal(int ends[2])
+/* Like pipe2. `given` is a master to use, or NULL. */
+static bool open_terminal(const int *given, int ends[2])
 {
-    const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
-    SCOPED(fd_close) int ours = posix_openpt(flags);
-    struct termios modes;
-    if (ours < 0 || unlockpt(ours) < 0 || tcgetattr(ours, &modes) < 0) {
+    SCOPED(fd_close) int master = given ? fcntl(*given, F_DUPFD_CLOEXEC, 0) : pty_open();
+    if (master < 0 || (ends[1] = pty_open_slave(master)) < 0) {
         return false;
     }
-    modes.c_oflag &= ~(tcflag_t)OPOST;
-    if (tcsetattr(ours, TCSANOW, &modes) < 0 || (ends[1] = ioctl(ours, TIOCGPTPEER, flags)) < 0) {
-        return false;
-    }
-    ends[0] = TAKE_AND_SET(ours, -1);
+    ends[0] = TAKE_FD(master);
     return true;
+}
+
+/* This process leads the session, and not the command. A leader's end sends SIGHUP to the rest, which
+ * would cut short the save of a script below a shell. */
+static bool take_terminal(void)
+{
+    if (!isatty(STDOUT_FILENO)) {
+        return false;
+    }
+    sigset_t hang_up;
+    sigemptyset(&hang_up);
+    sigaddset(&hang_up, SIGHUP);
+    sigprocmask(SIG_BLOCK, &hang_up, NULL);
+    setsid();
+    return ioctl(STDOUT_FILENO, TIOCSCTTY, 0) == 0;
 }
 
 static bool open_stream(struct loop *loop, struct stream *stream, int *ret_write_fd,
                         struct error *err)
 {
     int ends[2];
-    stream->is_terminal =
-        stream->owner->options.keeps_terminal && isatty(stream->number) && open_terminal(ends);
+    const struct supervisor_options *options = &stream->owner->options;
+    stream->is_terminal = (options->terminal || (options->keeps_terminal && isatty(stream->number))) &&
+                          open_terminal(options->terminal, ends);
     if (!stream->is_terminal && pipe2(ends, O_CLOEXEC) < 0) {
         return error_errno(err, errno, "create a pipe");
     }
@@ -394,7 +403,7 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
     SCOPED(fd_close) int out = -1;
     SCOPED(fd_close) int errors = -1;
     if (options->on_output && (!open_stream(loop, &supervisor->streams[0], &out, err) ||
-                               !open_stream(loop, &supervisor->streams[1], &errors, err))) {
+                               (!options->terminal && !open_stream(loop, &supervisor->streams[1], &errors, err)))) {
         return false;
     }
     if (options->keeps_terminal) {
@@ -405,13 +414,15 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
         supervisor->on_user[0] = loop_on_signal(loop, SIGUSR1, pass_usr1, supervisor);
         supervisor->on_user[1] = loop_on_signal(loop, SIGUSR2, pass_usr2, supervisor);
     }
-    const int fds[] = {STDIN_FILENO, out < 0 ? STDOUT_FILENO : out,
-                       errors < 0 ? STDERR_FILENO : errors,
-                       options->extra_fd ? *options->extra_fd : -1};
     struct proc_options proc = options->proc;
+    proc.in_foreground = options->gives_terminal && take_terminal();
+    const int fds[] = {proc.in_foreground ? STDOUT_FILENO : STDIN_FILENO,
+                       out < 0 ? STDOUT_FILENO : out,
+                       options->terminal ? out : errors < 0 ? STDERR_FILENO : errors,
+                       options->extra_fd ? *options->extra_fd : -1};
     proc.fds = fds;
     proc.fd_count = ARRAY_LEN(fds) - !options->extra_fd;
-    proc.new_session = true;
+    proc.new_session = !proc.in_foreground;
     proc.death_signal = proc.death_signal ?: SIGKILL;
     if (!options->leaves_orphans) {
         proc_become_reaper();

@@ -30,6 +30,8 @@ struct supervisor_options {
     /* The supervisor sets the descriptors and the session. The death signal defaults to SIGKILL. */
     struct proc_options proc;
     const int *extra_fd; /* becomes the command's descriptor 3; may be NULL */
+    const int *terminal; /* a pseudo-terminal's master, for both piped streams; may be NULL */
+    bool gives_terminal; /* if our stdout is a terminal, the command reads it and gets its Ctrl-C */
     int64_t grace_ms;
     sigterm_recogniser *recognise; /* may be NULL */
     bool leaves_orphans; /* do not become a subreaper: what the command leaves is not its own */

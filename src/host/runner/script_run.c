@@ -125,6 +125,8 @@ static bool start_command(struct script_run *run, struct error *err)
         .leaves_orphans = options->leaves_orphans,
         .keeps_terminal = forwards,
         .passes_signals = options->passes_signals,
+        .gives_terminal = options->gives_terminal,
+        .terminal = options->terminal,
         .kill_is_failure = true,
         .on_output = forwards || options->on_output ? on_output : NULL,
         .on_stop = on_stop,

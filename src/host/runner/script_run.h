@@ -20,6 +20,8 @@ struct script_run_options {
     int64_t grace_ms;
     bool leaves_orphans; /* as in supervisor.h */
     bool passes_signals; /* likewise */
+    bool gives_terminal; /* likewise */
+    const int *terminal; /* likewise */
 
     struct mirror *mirror;                   /* of the checkpoints, or NULL */
     const struct watchdog_options *watchdog; /* or NULL */

@@ -16,6 +16,7 @@
 #include "host/train/train.h"
 #include "observe/stack/stacks.h"
 #include "sys/thread.h"
+#include "host/handoff/script_context.h"
 
 enum { SHARE_EVERY_MS = 1000 };
 
@@ -66,7 +67,9 @@ static bool run_command(const struct container_args *args, struct script_end *en
 {
     const struct script_run_options options = {.proc.argv = args->command.items,
                                                .grace_ms = args->grace_ms + AGENT_FIRST_MS,
+                                               .gives_terminal = true,
                                                .report_fd = &args->report_fd};
+    script_context_publish(environ, NULL);
     SCOPED(runner_freep) struct runner *runner = NULL;
     if (runner_new(&runner, err) && runner_script(runner, &options, end, NULL, err)) {
         return true;

@@ -1,8 +1,6 @@
 #include "host/sandbox/container_socket.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -14,28 +12,13 @@
 #include "base/units.h"
 #include "host/sandbox/container_loopback.h"
 #include "observe/stack/stack_service.h"
+#include "sys/unix_socket.h"
 
 #define SOCKET_NAME "link"
 #define ARGS_MAX_BYTES (16 * MIB)
 
 enum { FD_STDOUT, FD_STDERR, FD_ARGS, FD_REPORT, FD_STACKS, FD_COUNT };
-enum { BACKLOG = 64, LISTENER_TIMEOUT_S = 120 };
-
-struct parcel {
-    char byte;
-    struct iovec data;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(FD_COUNT * sizeof(int))];
-    struct msghdr message;
-};
-
-static void parcel_init(struct parcel *parcel)
-{
-    *parcel = (struct parcel){.data = {&parcel->byte, 1},
-                              .message = {.msg_iov = &parcel->data,
-                                          .msg_iovlen = 1,
-                                          .msg_control = parcel->control,
-                                          .msg_controllen = sizeof(parcel->control)}};
-}
+enum { LISTENER_TIMEOUT_S = 120 };
 
 void container_args_done(struct container_args *args)
 {
@@ -75,56 +58,14 @@ static bool read_args(int fd, struct container_args *args, int64_t *ret_network,
     return true;
 }
 
-static bool listen_in(const char *folder, const char *name, mode_t mode, int *ret_listener,
-                      struct error *err)
-{
-    /* The folder's own path may be too long for a socket's address. */
-    SCOPED(fd_close) int dir = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", dir, name);
-    SCOPED(fd_close) int fd = dir < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-        chmod(address.sun_path, mode) < 0 || listen(fd, BACKLOG) < 0) {
-        return error_errno(err, errno, "create a socket in %s", folder);
-    }
-    *ret_listener = TAKE_FD(fd);
-    return true;
-}
-
 bool container_socket_listen(const char *kit, int *ret_listener, struct error *err)
 {
-    return listen_in(kit, SOCKET_NAME, 0666, ret_listener, err);
+    return unix_socket_listen(kit, SOCKET_NAME, 0666, ret_listener, err);
 }
 
 bool container_socket_listen_for_stacks(const char *folder, int *ret_listener, struct error *err)
 {
-    return listen_in(folder, STACK_SERVICE_SOCKET, 0600, ret_listener, err);
-}
-
-static bool send_fds(int link, const int *fds, size_t count)
-{
-    struct parcel parcel;
-    parcel_init(&parcel);
-    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(count * sizeof(int));
-    memcpy(CMSG_DATA(header), fds, count * sizeof(int));
-    parcel.message.msg_controllen = count > 0 ? CMSG_SPACE(count * sizeof(int)) : 0;
-    return sendmsg(link, &parcel.message, MSG_NOSIGNAL) == 1;
-}
-
-static bool receive_fds(int link, int *fds, size_t count)
-{
-    struct parcel parcel;
-    parcel_init(&parcel);
-    struct cmsghdr *header = (struct cmsghdr *)parcel.control;
-    if (recvmsg(link, &parcel.message, MSG_CMSG_CLOEXEC) != 1 ||
-        header->cmsg_len != CMSG_LEN(count * sizeof(int))) {
-        return false;
-    }
-    memcpy(fds, CMSG_DATA(header), count * sizeof(int));
-    return true;
+    return unix_socket_listen(folder, STACK_SERVICE_SOCKET, 0600, ret_listener, err);
 }
 
 static void give_listeners(int link, const struct strv *ports, int64_t outside_network)
@@ -133,7 +74,7 @@ static void give_listeners(int link, const struct strv *ports, int64_t outside_n
     bool is_apart = network && outside_network && network != outside_network;
     VEC_EACH(port, ports) {
         SCOPED(fd_close) int listener = is_apart ? container_loopback_listen(*port) : -1;
-        send_fds(link, &listener, listener >= 0);
+        unix_socket_send_fds(link, &listener, listener >= 0);
     }
 }
 
@@ -143,7 +84,7 @@ static void take_listeners(int link, const struct strv *ports)
     setsockopt(link, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
     VEC_EACH(port, ports) {
         int listener;
-        if (receive_fds(link, &listener, 1)) {
+        if (unix_socket_receive_fds(link, &listener, 1)) {
             container_loopback_relay(listener, *port);
         }
     }
@@ -174,7 +115,7 @@ bool container_socket_answer(int listener, const struct container_args *args, in
     struct ucred peer;
     if (link < 0 ||
         getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
-        !send_fds(link,
+        !unix_socket_send_fds(link,
                   (int[]){STDOUT_FILENO, STDERR_FILENO, file, args->report_fd, args->stacks_fd}, FD_COUNT)) {
         return error_errno(err, errno, "talk to the container");
     }
@@ -193,7 +134,7 @@ bool container_socket_call(struct container_args *args, int *ret_link, struct er
                error_hint(err, "the engine must run containers on this machine's own kernel");
     }
     int fds[FD_COUNT];
-    if (!receive_fds(link, fds, FD_COUNT)) {
+    if (!unix_socket_receive_fds(link, fds, FD_COUNT)) {
         return error_set(err, ERROR_CANCELLED, "the job ended before its container had started");
     }
     dup2(fds[FD_STDOUT], STDOUT_FILENO);

@@ -23,6 +23,7 @@
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "sys/proc.h"
+#include "spec/layout.h"
 
 #define PROBE_TIMEOUT_MS (60 * SECOND_MS)
 #define HOSTS_MAX_BYTES (64 * MIB)
@@ -209,7 +210,7 @@ static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attem
                  : !do_without_namespace(attempt, &why, err)) {
         return false;
     }
-    SCOPED(freep) char *path = path_join(attempt->dir, "handoff.json");
+    SCOPED(freep) char *path = path_join(attempt->dir, LAYOUT_HANDOFF);
     strv_extend(&sandbox->argv, (char *[]){"spotter", "train", NULL});
     sandbox_env_variables(&sandbox->env, attempt, own_view);
     strv_setenv(&sandbox->env, HANDOFF_VARIABLE, path);

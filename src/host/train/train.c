@@ -18,6 +18,7 @@
 #include "spec/ports.h"
 #include "spec/roster.h"
 #include "spec/spec.h"
+#include "host/handoff/script_context.h"
 
 #define DEFAULT_BASE "/opt/ml"
 #define CONFIG_MAX_BYTES (4 * MIB)
@@ -237,9 +238,14 @@ static bool run_script(struct train *train, struct error *err)
         .command = launch.len > 0 ? SCRIPT_COMMAND_LAUNCHER : SCRIPT_COMMAND_PLAIN,
         .grace_ms = train->grace_ms,
         .passes_signals = true,
+        .gives_terminal = !train->alone,
         .mirror = train_checkpoint_mirror(train),
         .report_fd = &train->report_fd,
     };
+    if (!train->alone) {
+        script_context_announce(getenv(HANDOFF_VARIABLE));
+        script_context_publish(train->env.items, train->cwd);
+    }
     return train->alone ? train_run_watched(train, options, err)
                         : runner_script(train->runner, &options, &train->end, NULL, err);
 }

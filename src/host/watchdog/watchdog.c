@@ -438,6 +438,9 @@ static void on_tick(void *arg)
     }
     int64_t now_ms = clock_now_ms();
     stall_timer_excuse_if_late(&watchdog->stall, watchdog->tick_due_ms, now_ms);
+    if (watchdog->options.awaits_user && watchdog->options.awaits_user(watchdog->options.arg)) {
+        note_progress(watchdog, now_ms);
+    }
     collect_output(watchdog);
     stall_follower_tick(watchdog->follower, &watchdog->stall);
     answer_if_needless(watchdog, now_ms);

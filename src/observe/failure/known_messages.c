@@ -13,6 +13,8 @@ static const char hint_cuda[] =
 static const char hint_module[] =
     "A package must be in requirements.txt or in the image, and your own module in the source "
     "folder.";
+static const char hint_debugger[] =
+    "A debugger such as breakpoint() needs the terminal: use 'spotter run --interactive'.";
 
 /* The first row that fits wins. */
 static const struct known_message shapes[] = {
@@ -70,6 +72,7 @@ static const struct known_message shapes[] = {
     {"file write failed", .reading = READ_EXCEPTION, FAULT_ERROR, TRAIT_WRITE},
     {"unexpected pos", .reading = READ_EXCEPTION, FAULT_ERROR, TRAIT_WRITE},
     {"ModuleNotFoundError", .reading = READ_EXCEPTION, FAULT_ERROR, .hint = hint_module},
+    {"BdbQuit", .reading = READ_EXCEPTION, FAULT_ERROR, .hint = hint_debugger},
 
     /* Launchers */
     {"Error while finding module specification for 'torch.", .reading = READ_FROM_WORD, FAULT_ERROR,

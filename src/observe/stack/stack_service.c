@@ -1,13 +1,11 @@
 #include "observe/stack/stack_service.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -16,6 +14,7 @@
 #include "base/units.h"
 #include "observe/stack/python_stacks.h"
 #include "sys/thread.h"
+#include "sys/unix_socket.h"
 
 #define ANSWER_MAX_BYTES (4 * MIB)
 
@@ -66,16 +65,10 @@ void stack_service_locate(const char *folder)
     snprintf(socket_folder, sizeof(socket_folder), "%s", folder);
 }
 
-/* The folder's own path may be too long for a socket's address. */
 static int place_call(pid_t own_pid)
 {
-    SCOPED(fd_close) int folder = open(socket_folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    SCOPED(fd_close) int call = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" STACK_SERVICE_SOCKET,
-             folder);
-    bool placed = call >= 0 && connect(call, (struct sockaddr *)&address, sizeof(address)) == 0 &&
-                  send(call, &own_pid, sizeof(own_pid), MSG_NOSIGNAL) == sizeof(own_pid);
+    SCOPED(fd_close) int call = unix_socket_connect(socket_folder, STACK_SERVICE_SOCKET, SOCK_NONBLOCK);
+    bool placed = call >= 0 && send(call, &own_pid, sizeof(own_pid), MSG_NOSIGNAL) == sizeof(own_pid);
     return placed ? TAKE_FD(call) : -1;
 }
 

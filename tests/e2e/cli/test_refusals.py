@@ -31,7 +31,7 @@ from refusals import assert_refused
         ("run --output s3:/bucket train.py", "write s3://BUCKET/PREFIX"),
         ("run --output train.py train.py", "train.py"),
         ("run --output ../x --checkpoints ../x train.py", "among its checkpoints"),
-        ("run --name a_b train.py", "letters, digits and inner hyphens"),
+        ("run --name a+b train.py", "letters, digits and inner hyphens"),
         ("run --name ../up train.py", "letters, digits and inner hyphens"),
         ("run --source-dir ../tmp train.py", "outside the source folder"),
         ("run --job missing.json", "missing.json"),
