@@ -222,7 +222,8 @@ bool slurm_job_ask(const char *job_dir, const char *id, char **ret_state, char *
     return true;
 }
 
-bool slurm_job_exec(const char *job_dir, const char *node, char *const *arguments, struct error *err)
+bool slurm_job_exec(const char *job_dir, const char *node, char *const *arguments,
+                    struct error *err)
 {
     SCOPED(slurm_job_done) struct slurm_job job = {0};
     SCOPED(strv_done) struct strv env = {0};
@@ -234,7 +235,10 @@ bool slurm_job_exec(const char *job_dir, const char *node, char *const *argument
     }
     strv_setenv(&env, "TERM", getenv("TERM"));
     SCOPED(strv_done) struct strv argv = {0};
-    strv_split(&argv, "srun --overlap --nodes=1 --ntasks=1 --cpu-bind=none --mpi=none --export=ALL --chdir=/ --quiet", " ");
+    strv_split(&argv,
+               "srun --overlap --nodes=1 --ntasks=1 --cpu-bind=none --mpi=none --export=ALL "
+               "--chdir=/ --quiet",
+               " ");
     strv_addf(&argv, "--jobid=%s", job.id);
     strv_addf(&argv, "--nodelist=%s", node);
     if (isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)) {

@@ -3,16 +3,16 @@
 #include <unistd.h>
 
 #include "backend/slurm_job.h"
+#include "base/fs.h"
 #include "base/log.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/target.h"
+#include "host/handoff/portable_binary.h"
 #include "host/handoff/script_context.h"
 #include "host/sandbox/sandbox_exec.h"
 #include "spec/layout.h"
-#include "base/fs.h"
-#include "host/handoff/portable_binary.h"
 
 #define START_TIMEOUT_MS MINUTE_MS
 

@@ -6,13 +6,13 @@
 #include "cli/commands.h"
 #include "cli/job_flags.h"
 #include "cli/launch.h"
+#include "cli/program.h"
 #include "cli/target.h"
 #include "job/manage/own_python.h"
 #include "job/manage/resume.h"
 #include "job/manage/resume_arguments.h"
 #include "observe/rules/rule_config.h"
 #include "spec/request.h"
-#include "cli/program.h"
 
 static bool carry_arguments(const char *name, const struct strv *params, json_t *settings,
                             struct error *err)
@@ -101,8 +101,7 @@ int cmd_resume(int argc, char **argv)
     }
     struct error err;
     if (!cli_check_save(save, &err) || !launch_check_text(argv, &err) ||
-        !launch_flags_read_variables(&flags, &err) ||
-        !resume_settle(&target.job, save > 0, &err)) {
+        !launch_flags_read_variables(&flags, &err) || !resume_settle(&target.job, save > 0, &err)) {
         bool refused = err.kind == ERROR_INVALID || err.kind == ERROR_CONFLICT;
         return refused ? cli_refuse(&err) : cli_fail(&err);
     }

@@ -10,11 +10,11 @@
 #include "cli/commands.h"
 #include "cli/job_flags.h"
 #include "cli/launch.h"
+#include "cli/program.h"
 #include "cli/target.h"
 #include "host/sandbox/container_engine.h"
-#include "spec/request.h"
-#include "cli/program.h"
 #include "spec/parameters.h"
+#include "spec/request.h"
 
 #define JOB_FILE_MAX_BYTES MIB
 
@@ -111,7 +111,8 @@ static bool build_job(const struct run_flags *flags, const struct strv *operands
     if (image && !flags->job.image && container_has_image(image)) {
         json_set_str(settings, SETTING_IMAGE, image);
     }
-    return (operands->len == 0 || program_set(*ret_request, settings, operands, flags->saw_dashes, err)) &&
+    return (operands->len == 0 ||
+            program_set(*ret_request, settings, operands, flags->saw_dashes, err)) &&
            (!flags->from || set_from(settings, flags->from, err));
 }
 
@@ -131,11 +132,12 @@ int cmd_run(int argc, char **argv)
         .command = "run",
         .usage = "[OPTION...] ENTRY [ARG...]\n[OPTION...] -- COMMAND...\n[OPTION...] --job FILE\n"
                  "[OPTION...] --image IMAGE",
-        .about = "Runs a training script here, or any COMMAND in a copy of this folder. Options end\n"
-                 "at ENTRY; the ARGs reach the script as typed, and those like --lr 0.1 or lr=0.1\n"
-                 "are recorded as parameters. A URI is s3://BUCKET/PREFIX or a path, and results go\n"
-                 "to the embedded store unless you name one. A TIME is like 90s, 5m or 1h30m.\n"
-                 "Ctrl-C stops the job. Closing the terminal leaves it running.",
+        .about =
+            "Runs a training script here, or any COMMAND in a copy of this folder. Options end\n"
+            "at ENTRY; the ARGs reach the script as typed, and those like --lr 0.1 or lr=0.1\n"
+            "are recorded as parameters. A URI is s3://BUCKET/PREFIX or a path, and results go\n"
+            "to the embedded store unless you name one. A TIME is like 90s, 5m or 1h30m.\n"
+            "Ctrl-C stops the job. Closing the terminal leaves it running.",
         .examples = "spotter run train.py\n"
                     "spotter run -i ./data -p epochs=10 -p lr=0.01 --retries 2 train.py\n"
                     "spotter run --tag try=7 -- accelerate launch train.py --lr 0.01\n"
@@ -156,7 +158,8 @@ int cmd_run(int argc, char **argv)
     SCOPED_JSON json_t *settings = json_object();
     SCOPED(db_freep) struct db *db = NULL;
     struct error err;
-    if (!launch_check_text(argv, &err) || !launch_flags_read_variables(&flags.launch, &err) || !build_job(&flags, &operands, &request, settings, &err)) {
+    if (!launch_check_text(argv, &err) || !launch_flags_read_variables(&flags.launch, &err) ||
+        !build_job(&flags, &operands, &request, settings, &err)) {
         return cli_refuse(&err);
     }
     if (!db_open(&db, &err)) {

@@ -1,10 +1,10 @@
 /* follow: stays with a job until it ends, showing its transfers and, if asked, its log. */
 #pragma once
 
+#include "cli/keyboard.h"
 #include "cli/printer.h"
 #include "db/logs.h"
 #include "job/record/job.h"
-#include "cli/keyboard.h"
 
 struct follow_options {
     struct printer *printer;

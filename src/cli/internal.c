@@ -132,7 +132,8 @@ int cmd_launch(int argc, char **argv)
 {
     (void)argc;
     SCOPED(rank_args_done) struct rank_args args = {0};
-    return rank_args_parse(argv, &args) ? launcher_supervisor_main(&args) : cli_refuse_internal(argv[0]);
+    return rank_args_parse(argv, &args) ? launcher_supervisor_main(&args)
+                                        : cli_refuse_internal(argv[0]);
 }
 
 /* _rank NUMBER|VARIABLE */

@@ -8,11 +8,11 @@
 #include "base/str.h"
 #include "base/uri.h"
 #include "cli/launch.h"
+#include "cli/target.h"
 #include "contract/config.h"
 #include "observe/metrics/metric_regex.h"
 #include "observe/rules/rule_config.h"
 #include "spec/request.h"
-#include "cli/target.h"
 
 enum { GPUS_MAX = 1024, PROCS_MAX = 4096 };
 
@@ -68,7 +68,8 @@ static bool add_model(json_t *channels, json_t *settings, const char *name, cons
 
 /* In "data/day=1" and "s3://b/day=1" the equals sign is part of the URI. A flag replaces the
  * request's channel of the same name; those are the first `earlier`. */
-static bool add_input(json_t *channels, size_t *earlier, json_t *settings, const char *text, struct error *err)
+static bool add_input(json_t *channels, size_t *earlier, json_t *settings, const char *text,
+                      struct error *err)
 {
     size_t len = strcspn(text, "=/:");
     bool named = text[len] == '=';

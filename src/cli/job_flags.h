@@ -44,7 +44,7 @@ struct job_flags {
     {"tensorboard", 0, "URI", "gets NAME/tensorboard-output", .text = &(flags).tensorboard},       \
     {"metric", 0, "NAME=REGEX", "record the number that REGEX captures in the output",             \
      .list = &(flags).metrics},                                                                    \
-    {"source-dir", 0, "DIR", "copied to /opt/ml/code (default: the script's folder)",              \
+    {"source-dir", 0, "DIR", "copied to /opt/ml/code (default: ENTRY's folder, or .)",             \
      .text = &(flags).source_dir},                                                                 \
     {"rule", 0, "NAME[:K=V,...]", "a Debugger rule; NAME:stop also stops the job",                 \
      .list = &(flags).rules},                                                                      \

@@ -62,8 +62,8 @@ bool keyboard_new(const struct spec *spec, const char *job_dir, struct keyboard 
         return error_wrap(err, "--interactive");
     }
     *ret_keyboard = xmalloc(sizeof(**ret_keyboard));
-    **ret_keyboard = (struct keyboard){path_join(job_dir, LAYOUT_TERMINAL), listener, .link = -1,
-                                       .master = -1};
+    **ret_keyboard =
+        (struct keyboard){path_join(job_dir, LAYOUT_TERMINAL), listener, .link = -1, .master = -1};
     return true;
 }
 

@@ -1,6 +1,6 @@
 /* keyboard: passes what the user types to the script of an --interactive job. It is the other side
- * of host/agent/agent_terminal.h. The user's terminal is changed only while a script runs, so before
- * and after, Ctrl-C stops the job as usual. */
+ * of host/agent/agent_terminal.h. The user's terminal is changed only while a script runs, so
+ * before and after, Ctrl-C stops the job as usual. */
 #pragma once
 
 #include "spec/spec.h"

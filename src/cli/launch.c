@@ -5,17 +5,17 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/utf8.h"
-#include "cli/follow.h"
-#include "job/manage/submit.h"
-#include "server/sagemaker/create_job.h"
-#include "spec/request.h"
 #include "base/own_secrets.h"
 #include "base/str.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "formats/dotenv.h"
+#include "base/utf8.h"
+#include "cli/follow.h"
 #include "cli/job_flags.h"
+#include "formats/dotenv.h"
+#include "job/manage/submit.h"
+#include "server/sagemaker/create_job.h"
+#include "spec/request.h"
 
 #define ENV_FILE_MAX_BYTES MIB
 
@@ -136,7 +136,8 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
         return error_set(err, ERROR_INVALID, "--retries can be at most %d", RETRIES_MAX);
     }
     if (flags->interactive && flags->detach) {
-        return error_set(err, ERROR_INVALID, "--interactive needs this terminal; leave out --detach");
+        return error_set(err, ERROR_INVALID,
+                         "--interactive needs this terminal; leave out --detach");
     }
     if (flags->max_run_ms == 0) {
         return error_set(err, ERROR_INVALID, "--max-run must be more than 0; omit it for no limit");
@@ -178,8 +179,7 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
     }
     return add_pairs(request, "HyperParameters", "param", &flags->params, err) &&
            add_pairs(request, "Environment", "env", &flags->variables, err) &&
-           add_tags(request, &flags->tags, err) &&
-           notifier_choose(&flags->notify, settings, err) &&
+           add_tags(request, &flags->tags, err) && notifier_choose(&flags->notify, settings, err) &&
            backend_settings_apply(&flags->cluster, request, settings, false, err);
 }
 
@@ -200,7 +200,9 @@ static int see_through(struct job *job, struct keyboard *keyboard)
 {
     struct printer printer = {.style = PRINTER_RAW, .names_hosts = job->spec->hosts.len > 1};
     struct error err;
-    bool ended = follow(job, &(struct follow_options){&printer, true, .in_charge = true, .keyboard = keyboard}, &err);
+    bool ended = follow(
+        job, &(struct follow_options){&printer, true, .in_charge = true, .keyboard = keyboard},
+        &err);
     printer_done(&printer);
     printer_clear_line(&printer);
     if (!ended) {
@@ -223,7 +225,7 @@ int launch(struct db *db, const struct launch_flags *flags, json_t *request, jso
     if (!apply_flags(flags, request, settings, &err) ||
         !submission_prepare(&submission, db, request, settings, name_stem, &err) ||
         !create_job_from_shell(&submission, &err) ||
- (flags->interactive && !keyboard_new(submission.spec, submission.dir, &keyboard, &err))) {
+        (flags->interactive && !keyboard_new(submission.spec, submission.dir, &keyboard, &err))) {
         return cli_refuse(&err);
     }
     follow_hold_signals();

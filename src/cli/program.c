@@ -35,8 +35,8 @@ static bool refuse_entry(const char *entry, struct error *err)
     if (strchr(entry, '/') || parameters_is_script(entry)) {
         return error_hint(err, "check its path");
     }
-    return error_hint(err, "name the script alone, or put -- before a command: spotter run -- %s ...",
-                      entry);
+    return error_hint(
+        err, "name the script alone, or put -- before a command: spotter run -- %s ...", entry);
 }
 
 static bool set_entry(json_t *request, json_t *settings, const char *entry, struct error *err)
@@ -105,7 +105,8 @@ static enum first_word classify(const json_t *settings, const char *name)
     if (!folder) {
         /* A program may yet be installed with the job's dependencies, but a script is missing. */
         SCOPED(freep) char *on_path = proc_which(name, NULL);
-        bool is_missing = parameters_is_script(name) && !on_path && !json_get_str(settings, SETTING_IMAGE);
+        bool is_missing =
+            parameters_is_script(name) && !on_path && !json_get_str(settings, SETTING_IMAGE);
         return is_missing || !*name ? WORD_PLAIN_SCRIPT : WORD_PROGRAM;
     }
     if (!strchr(name, '/') || access(found, X_OK) < 0) {
@@ -122,6 +123,14 @@ bool program_set(json_t *request, json_t *settings, const struct strv *words, bo
                  struct error *err)
 {
     const char *name = words->items[0];
+    SCOPED(freep) char *found = locate(settings, name);
+    bool is_for_shell = *name != '/' && strpbrk(name, " =") && !fs_is_file(found);
+    if (may_be_command && is_for_shell) {
+        return error_set(err, ERROR_INVALID,
+                         "there is no program '%s', and no shell reads the command; give each word "
+                         "by itself and variables with -e, or use: -- bash -c '...'",
+                         name);
+    }
     enum first_word kind = may_be_command ? classify(settings, name) : WORD_PLAIN_SCRIPT;
     if (kind != WORD_PLAIN_SCRIPT && !json_get_str(settings, SETTING_SOURCE_DIR) &&
         !job_flags_set_source_dir(settings, ".", err)) {
@@ -137,17 +146,19 @@ bool program_set(json_t *request, json_t *settings, const struct strv *words, bo
     return set_entry(request, settings, name, err);
 }
 
-static const char *last_word(const json_t *list)
+/* The script or module that a command runs, or NULL. */
+static const char *script_of(const struct strv *words)
 {
-    return json_string_value(json_array_get(list, json_array_size(list) - 1));
+    size_t end = parameters_script_end(words);
+    return end > 1 && !str_eq(words->items[end - 2], "-c") ? words->items[end - 1] : NULL;
 }
 
 void program_set_arguments(json_t *settings, const struct strv *words)
 {
-    const json_t *old = json_object_get(settings, SETTING_COMMAND);
-    const char *first = words->items[0];
-    if (old && (str_eq(path_base(first), path_base(json_string_value(json_array_get(old, 0)))) ||
-                str_eq(words->items[parameters_first_argument(words) - 1], last_word(old)))) {
+    SCOPED(strv_done) struct strv old = {0};
+    json_to_strings(json_object_get(settings, SETTING_COMMAND), &old);
+    if (old.len > 0 && (str_eq(path_base(words->items[0]), path_base(old.items[0])) ||
+                        (script_of(words) && str_eq(script_of(words), script_of(&old))))) {
         set_command(settings, words);
     } else {
         set_words(settings, SETTING_ARGUMENTS, words->items, words->len);
@@ -156,7 +167,6 @@ void program_set_arguments(json_t *settings, const struct strv *words)
 
 const char *program_title(const json_t *settings, const struct strv *words)
 {
-    const char *last = last_word(json_object_get(settings, SETTING_COMMAND));
-    bool is_name = last && !strpbrk(last, " \n(;");
-    return is_name ? last : words->len > 0 ? words->items[0] : NULL;
+    const char *script = json_object_get(settings, SETTING_COMMAND) ? script_of(words) : NULL;
+    return script ?: words->len > 0 ? words->items[0] : NULL;
 }

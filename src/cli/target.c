@@ -59,14 +59,15 @@ bool target_find_model(const char *name, char **ret_uri, bool *ret_is_archive, s
     }
     const struct spec *spec = target.job.spec;
     if (!state_has_ended(&target.job.state)) {
-        return error_set(err, ERROR_CONFLICT,
-                         "%s is still running, so it has no model yet; 'spotter wait %s' waits for it",
-                         spec->name, spec->name);
+        return error_set(
+            err, ERROR_CONFLICT,
+            "%s is still running, so it has no model yet; 'spotter wait %s' waits for it",
+            spec->name, spec->name);
     }
     if (!job_has_model(&target.job)) {
         return error_set(err, ERROR_NOT_FOUND,
-                         "%s has stored no model; '--from %s' starts from its checkpoints",
-                         spec->name, spec->name);
+                         "%s has stored no model; to start from a job's checkpoints, use --from",
+                         spec->name);
     }
     SCOPED(freep) char *model = spec_model_uri(spec);
     SCOPED(freep) char *uri = portable_uri(spec, model);
@@ -80,8 +81,8 @@ bool target_find_checkpoints(const char *name_or_uri, char **ret_uri, struct err
     SCOPED(target_done) struct target target = {0};
     /* A folder such as run_1 is not taken for the job run-1. */
     SCOPED(freep) char *name = request_name_mend(name_or_uri);
-    bool may_be_job = request_name_valid(name, err) &&
-                      (str_eq(name, name_or_uri) || !fs_exists(name_or_uri));
+    bool may_be_job =
+        request_name_valid(name, err) && (str_eq(name, name_or_uri) || !fs_exists(name_or_uri));
     if (may_be_job && db_open(&target.db, err) &&
         job_load(&target.job, target.db, name_or_uri, err)) {
         *ret_uri = portable_uri(target.job.spec, target.job.spec->checkpoints.uri);

@@ -22,5 +22,6 @@ bool target_check_host(const struct target *target, const char *host, struct err
 /* The checkpoints of the job of that name, or else the URI itself, as one that holds anywhere. */
 bool target_find_checkpoints(const char *name_or_uri, char **ret_uri, struct error *err);
 
-/* The model of an ended job, in the same way. It is a .tar.gz if `ret_is_archive`, else a folder. */
+/* The model of an ended job, in the same way. It is a .tar.gz if `ret_is_archive`, else a folder.
+ */
 bool target_find_model(const char *name, char **ret_uri, bool *ret_is_archive, struct error *err);

@@ -14,7 +14,7 @@
 #define LAYOUT_AGENT_LOCK "agent.lock"   /* held while it has an agent on this machine */
 #define LAYOUT_RESERVE "reserve"         /* given up to record a job's end on a full disk */
 #define LAYOUT_CRASH "crash.txt"         /* the keeper's own stderr; in an attempt, the agent's */
-#define LAYOUT_TERMINAL "terminal" /* a socket, while `run --interactive` follows the job */
+#define LAYOUT_TERMINAL "terminal"       /* a socket, while `run --interactive` follows the job */
 #define LAYOUT_LOGS "logs"
 
 /* In an attempt's folder, beside those of its hosts. */
@@ -25,10 +25,10 @@
 #define LAYOUT_EVENTS "events"
 #define LAYOUT_VENV "python"        /* the job's own environment */
 #define LAYOUT_HANDOFF "handoff.json" /* for `train`, which holds a lock on it */
-#define LAYOUT_PLACE "place.json"   /* on a cluster: the Node, and the Dir there with the rest */
-#define LAYOUT_UNSTORED "unstored"  /* there from the script's start until all is stored */
-#define LAYOUT_MERGED "merged.json" /* on the first: the hosts whose results go in with its own */
-#define LAYOUT_UPLOADS "uploads"    /* with "-model" or "-output": see store/unfinished.h */
+#define LAYOUT_PLACE "place.json"     /* on a cluster: the Node, and the Dir there with the rest */
+#define LAYOUT_UNSTORED "unstored"    /* there from the script's start until all is stored */
+#define LAYOUT_MERGED "merged.json"   /* on the first: the hosts whose results go in with its own */
+#define LAYOUT_UPLOADS "uploads"      /* with "-model" or "-output": see store/unfinished.h */
 #define LAYOUT_STAND_INS "linked-inputs" /* see host/input/input_links.h */
 
 #define LAYOUT_KEEPER "keeper" /* as the name of a log */

@@ -51,8 +51,9 @@ bool parameters_is_script(const char *word)
     return false;
 }
 
-/* A file that follows a long option may be that option's value, so "-m MODULE" is the better sign. */
-size_t parameters_first_argument(const struct strv *command)
+/* A file that follows a long option may be that option's value, so "-m MODULE" is the better sign.
+ */
+size_t parameters_script_end(const struct strv *command)
 {
     size_t after_module = 0;
     size_t after_doubtful = 0;
@@ -67,7 +68,24 @@ size_t parameters_first_argument(const struct strv *command)
             after_module = i + 1;
         }
     }
-    return after_module ?: after_doubtful ?: 1;
+    return after_module ?: after_doubtful;
+}
+
+size_t parameters_first_argument(const struct strv *command)
+{
+    size_t plain = 1;
+    while (plain < command->len && !is_option(command->items[plain]) &&
+           !is_pair(command->items[plain])) {
+        plain++;
+    }
+    return parameters_script_end(command) ?: plain;
+}
+
+const char *parameters_script(const struct spec *spec)
+{
+    size_t end = spec->is_own_command ? parameters_script_end(&spec->command) : 0;
+    const char *word = end > 0 ? spec->command.items[end - 1] : "";
+    return parameters_is_script(word) ? str_after(word, "./") ?: word : NULL;
 }
 
 /* An option takes one word, or all of a row of numbers, as in "--betas 0.9 0.99". */

@@ -12,6 +12,12 @@ json_t *spec_parameters(const struct spec *spec);
 /* Whether a word of a command looks like the name of a script. */
 bool parameters_is_script(const char *word);
 
-/* Where the script's own arguments start in a command: after the script or module, as in "torchrun
- * --nnodes 2 train.py --lr 1", and else after the first word. */
+/* How many words of a command lead up to and include its script or module, as the first four of
+ * "torchrun --nnodes 2 train.py --lr 1". It is 0 if there is none. */
+size_t parameters_script_end(const struct strv *command);
+
+/* Where the arguments start: there, or else after the plain words, such as "yolo train". */
 size_t parameters_first_argument(const struct strv *command);
+
+/* The script that the user's command names, as a path from the source folder, or NULL. */
+const char *parameters_script(const struct spec *spec);

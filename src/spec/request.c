@@ -380,7 +380,8 @@ bool request_validate_local(const json_t *request, struct error *err)
     const json_t *env = json_object_get(request, "Environment");
     SCOPED_JSON json_t *rest = json_copy((json_t *)request);
     json_object_del(rest, "Environment");
-    return request_validate(rest, err) && (!env || check_value(&variables, env, "Environment", err));
+    return request_validate(rest, err) &&
+           (!env || check_value(&variables, env, "Environment", err));
 }
 
 json_t *request_get(const json_t *request, const char *path)

@@ -124,9 +124,10 @@ static void read_script(struct spec *spec)
     spec->program = xstrdup(request_get_str(spec->request, "Environment.SAGEMAKER_PROGRAM"))
                         ?: request_hyperparameter(spec->request, "sagemaker_program");
     spec->source_dir = json_get_str(spec->settings, SETTING_SOURCE_DIR);
-    json_to_strings(json_object_get(spec->settings, SETTING_ARGUMENTS), &spec->arguments);
     json_to_strings(json_object_get(spec->settings, SETTING_COMMAND), &spec->command);
     spec->is_own_command = spec->command.len > 0;
+    json_to_strings(json_object_get(spec->settings, SETTING_ARGUMENTS),
+                    spec->is_own_command ? &spec->command : &spec->arguments);
     json_to_strings(request_get(spec->request, "AlgorithmSpecification.ContainerEntrypoint"),
                     &spec->command);
     json_to_strings(request_get(spec->request, "AlgorithmSpecification.ContainerArguments"),
@@ -220,7 +221,8 @@ void spec_free(struct spec *spec)
 
 static int lowest_version(const struct spec *spec)
 {
-    if (spec->is_own_command || json_object_size(json_object_get(spec->settings, SETTING_ARCHIVES))) {
+    if (spec->is_own_command ||
+        json_object_size(json_object_get(spec->settings, SETTING_ARCHIVES))) {
         return COMMAND_VERSION;
     }
     return spec->on_slurm ? SLURM_VERSION : FIRST_VERSION;
@@ -228,8 +230,8 @@ static int lowest_version(const struct spec *spec)
 
 json_t *spec_to_json(const struct spec *spec)
 {
-    return json_pack("{si sO sO}", "Version", lowest_version(spec),
-                     "Request", spec->request, "Settings", spec->settings);
+    return json_pack("{si sO sO}", "Version", lowest_version(spec), "Request", spec->request,
+                     "Settings", spec->settings);
 }
 
 bool spec_from_json(const json_t *json, struct spec **ret_spec, struct error *err)

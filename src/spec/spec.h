@@ -18,10 +18,10 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 
 /* Keys of the settings. */
 #define SETTING_SOURCE_DIR "SourceDir"
-#define SETTING_COMMAND "Command" /* of `run --`, as far as its script; the rest are the next */
+#define SETTING_COMMAND "Command" /* of `run --`, without its arguments */
 #define SETTING_ARGUMENTS "Arguments"
 #define SETTING_ARCHIVES "Archives" /* by channel, true for those that are unpacked */
-#define SETTING_MAX_RUN "MaxRunMs" /* finer than the request's seconds */
+#define SETTING_MAX_RUN "MaxRunMs"  /* finer than the request's seconds */
 #define SETTING_STOP_GRACE "StopGraceMs"
 #define SETTING_UPLOAD_TIMEOUT "UploadTimeoutMs"
 #define SETTING_START_TIMEOUT "StartTimeoutMs"
@@ -58,7 +58,7 @@ struct spec_channel {
     const char *name;
     const char *uri;
     const char *mode;
-    bool is_archive; /* the URI is that of a .tar.gz, and the channel holds its content */
+    bool is_archive;      /* the URI is that of a .tar.gz, and the channel holds its content */
     const json_t *config; /* its entry in the request */
 };
 
@@ -89,7 +89,7 @@ struct spec {
     char *program;          /* the entry point, or NULL */
     const char *source_dir; /* NULL if the code comes by other means */
     struct strv command;    /* replaces the entry point, if not empty */
-    bool is_own_command; /* the user gave it for the source folder; it is not the request's */
+    bool is_own_command;    /* the user gave it for the source folder; it is not the request's */
     struct strv arguments;
     const char *image; /* NULL on the host */
     int gpus;          /* -1 if not given, or SPEC_ALL_GPUS */

@@ -262,7 +262,8 @@ static bool join(int process, const char *kind, struct error *err)
     if (stat(own_path, &own) < 0) {
         return true; /* this kernel lacks that kind */
     }
-    return (fd >= 0 && fstat(fd, &other) == 0 && (other.st_ino == own.st_ino || setns(fd, 0) == 0)) ||
+    return (fd >= 0 && fstat(fd, &other) == 0 &&
+            (other.st_ino == own.st_ino || setns(fd, 0) == 0)) ||
            error_errno(err, errno, "join the job's %s namespace", kind);
 }
 

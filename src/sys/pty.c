@@ -37,8 +37,8 @@ void pty_copy_size(int master, int from)
     }
 }
 
-/* A line editor leaves canonical mode for as long as it prompts. A plain reader holds the terminal's
- * read lock while it waits, and Linux then refuses us even a read of no bytes. */
+/* A line editor leaves canonical mode for as long as it prompts. A plain reader holds the
+ * terminal's read lock while it waits, and Linux then refuses us even a read of no bytes. */
 bool pty_awaits_input(int master)
 {
     SCOPED(fd_close) int slave = ioctl(master, TIOCGPTPEER, OPEN_FLAGS | O_NONBLOCK);

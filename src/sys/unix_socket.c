@@ -55,7 +55,8 @@ int unix_socket_connect(const char *folder, const char *name, int flags)
     SCOPED(fd_close) int dir = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     const struct sockaddr_un address = address_in(dir, name);
     SCOPED(fd_close) int fd = dir < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
-    bool is_connected = fd >= 0 && connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0;
+    bool is_connected =
+        fd >= 0 && connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0;
     return is_connected ? TAKE_FD(fd) : -1;
 }
 

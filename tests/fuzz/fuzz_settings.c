@@ -7,15 +7,15 @@
 #include "contract/arguments.h"
 #include "contract/pip.h"
 #include "contract/variables.h"
+#include "formats/dotenv.h"
 #include "fuzz.h"
 #include "host/attempt/gpu_names.h"
 #include "launch/mpirun.h"
 #include "observe/rules/rule_config.h"
 #include "observe/stack/stack_service.h"
 #include "observe/stall/stall_report.h"
-#include "spec/request.h"
-#include "formats/dotenv.h"
 #include "spec/parameters.h"
+#include "spec/request.h"
 
 static void check_units(const char *text)
 {

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "formats/logfile.h"
+#include "host/agent/agent_terminal.h"
 #include "host/agent/event_writer.h"
 #include "host/input/pipe_mode.h"
 #include "host/metrics/metric_recorder.h"
 #include "host/runner/script_run.h"
 #include "host/sandbox/sandbox.h"
 #include "host/watchdog/stall_leader.h"
-#include "host/agent/agent_terminal.h"
 
 /* The agent sets the first group of members, and leaves the rest zero. */
 struct agent_script {

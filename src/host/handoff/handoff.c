@@ -18,7 +18,6 @@ bool handoff_write(const char *path, const struct handoff *handoff, struct error
         json_from_strings(handoff->arguments.items), "PythonEnv", handoff->python_env,
         "PythonCache", handoff->python_cache);
     json_object_set_new(root, "Isolated", json_boolean(handoff->view.isolated));
-    json_object_set_new(root, "OwnCommand", json_boolean(handoff->is_own_command));
     return json_write(path, root, 0644, err);
 }
 
@@ -32,7 +31,6 @@ bool handoff_read(const char *path, struct handoff *ret_handoff, struct error *e
         .view.scratch = xstrdup(json_get_str(root, "Scratch")),
         .view.hostname = xstrdup(json_get_str(root, "Hostname")),
         .view.isolated = json_get_bool(root, "Isolated"),
-        .is_own_command = json_get_bool(root, "OwnCommand"),
         .python_env = xstrdup(json_get_str(root, "PythonEnv")),
         .python_cache = xstrdup(json_get_str(root, "PythonCache")),
     };

@@ -14,7 +14,6 @@
 struct handoff {
     struct namespace_view view; /* no binds: stay as we are */
     struct strv command;        /* if not empty, run as it is, in place of the entry point */
-    bool is_own_command;        /* it runs the user's project, which may have dependencies */
     struct strv arguments;      /* for the entry point, as typed, after the hyperparameters */
     char *python_env;           /* the job's own environment, to be made here; NULL in an image */
     char *python_cache;         /* where installed requirements are shared between jobs */

@@ -96,8 +96,8 @@ static void add_shell(struct strv *argv, struct strv *env)
 {
     SCOPED(freep) char *bash = proc_which("bash", env->items);
     SCOPED(freep)
-    char *prompt = xasprintf("[%s] %s$ ", strv_getenv(env, "TRAINING_JOB_NAME") ?: "job",
-                             bash ? "\\w" : "");
+    char *prompt =
+        xasprintf("[%s] %s$ ", strv_getenv(env, "TRAINING_JOB_NAME") ?: "job", bash ? "\\w" : "");
     strv_split(argv, bash ? "bash --norc" : "/bin/sh", " ");
     strv_setenv(env, "PS1", prompt);
 }
@@ -114,7 +114,8 @@ bool script_context_enter(pid_t pid, char *const *command, struct error *err)
     if (getenv("TERM")) {
         strv_setenv(&env, "TERM", getenv("TERM"));
     }
-    if (!namespace_join(pid, err) || (chdir(cwd) < 0 && !error_errno(err, errno, "enter %s", cwd))) {
+    if (!namespace_join(pid, err) ||
+        (chdir(cwd) < 0 && !error_errno(err, errno, "enter %s", cwd))) {
         err->kind = ERROR_SYSTEM;
         return false;
     }

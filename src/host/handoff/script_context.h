@@ -1,8 +1,8 @@
 /* script_context: lets `spotter exec` run a command where a job's script runs.
  *
  * The Spotter process that starts the script keeps the script's variables and working folder in a
- * file in memory, since the variables hold secrets, and the script may overwrite its own copy. Others
- * of the same user find that file through /proc. */
+ * file in memory, since the variables hold secrets, and the script may overwrite its own copy.
+ * Others of the same user find that file through /proc. */
 #pragma once
 
 #include <sys/types.h>

@@ -12,7 +12,6 @@
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/transfer.h"
-#include "formats/targz.h"
 
 struct spec_share inputs_channel_share(const struct attempt *attempt,
                                        const struct spec_channel *channel)
@@ -84,7 +83,8 @@ bool inputs_lay_out(const struct attempt *attempt, struct error *err)
 
 static bool is_local_prefix(const struct spec_channel *channel)
 {
-    return str_starts(channel->uri, "file://") && !channel_has_manifest(channel) && !channel->is_archive;
+    return str_starts(channel->uri, "file://") && !channel_has_manifest(channel) &&
+           !channel->is_archive;
 }
 
 /* SDK v3 sends its code and drivers as channels, and writes to both. */
@@ -154,27 +154,11 @@ void inputs_bind(const struct attempt *attempt, struct namespace_view *view)
     }
 }
 
-static bool unpack_archive(const char *uri, const char *dir, struct progress *progress,
-                           struct error *err)
-{
-    SCOPED(freep) char *folder = path_dir(uri);
-    SCOPED(store_freep) struct store *store = NULL;
-    struct store_object object;
-    struct transfer_stream *stream = NULL;
-    if (!store_open(folder, &store, err) ||
-        !store_head(store, path_base(uri), progress, &object, err) ||
-        !transfer_stream_start(store, path_base(uri), progress, &stream, err)) {
-        return false;
-    }
-    progress->total_bytes += object.size;
-    return transfer_stream_end(stream, targz_unpack(transfer_stream_fd(stream), dir, err), err);
-}
-
 static bool fetch_channel(const struct spec_channel *channel, struct spec_share share,
                           const char *dir, struct progress *progress, struct error *err)
 {
     if (channel->is_archive) {
-        return unpack_archive(channel->uri, dir, progress, err);
+        return transfer_unpack(channel->uri, dir, progress, err);
     }
     if (channel_has_manifest(channel) || share.count > 1) {
         SCOPED(channel_list_done) struct channel_list list = {0};

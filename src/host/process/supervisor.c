@@ -335,8 +335,8 @@ static bool open_terminal(const int *given, int ends[2])
     return true;
 }
 
-/* This process leads the session, and not the command. A leader's end sends SIGHUP to the rest, which
- * would cut short the save of a script below a shell. */
+/* This process leads the session, and not the command. A leader's end sends SIGHUP to the rest,
+ * which would cut short the save of a script below a shell. */
 static bool take_terminal(void)
 {
     if (!isatty(STDOUT_FILENO)) {
@@ -355,8 +355,9 @@ static bool open_stream(struct loop *loop, struct stream *stream, int *ret_write
 {
     int ends[2];
     const struct supervisor_options *options = &stream->owner->options;
-    stream->is_terminal = (options->terminal || (options->keeps_terminal && isatty(stream->number))) &&
-                          open_terminal(options->terminal, ends);
+    stream->is_terminal =
+        (options->terminal || (options->keeps_terminal && isatty(stream->number))) &&
+        open_terminal(options->terminal, ends);
     if (!stream->is_terminal && pipe2(ends, O_CLOEXEC) < 0) {
         return error_errno(err, errno, "create a pipe");
     }
@@ -402,8 +403,9 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
 
     SCOPED(fd_close) int out = -1;
     SCOPED(fd_close) int errors = -1;
-    if (options->on_output && (!open_stream(loop, &supervisor->streams[0], &out, err) ||
-                               (!options->terminal && !open_stream(loop, &supervisor->streams[1], &errors, err)))) {
+    if (options->on_output &&
+        (!open_stream(loop, &supervisor->streams[0], &out, err) ||
+         (!options->terminal && !open_stream(loop, &supervisor->streams[1], &errors, err)))) {
         return false;
     }
     if (options->keeps_terminal) {
@@ -418,7 +420,9 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
     proc.in_foreground = options->gives_terminal && take_terminal();
     const int fds[] = {proc.in_foreground ? STDOUT_FILENO : STDIN_FILENO,
                        out < 0 ? STDOUT_FILENO : out,
-                       options->terminal ? out : errors < 0 ? STDERR_FILENO : errors,
+                       options->terminal ? out
+                       : errors < 0      ? STDERR_FILENO
+                                         : errors,
                        options->extra_fd ? *options->extra_fd : -1};
     proc.fds = fds;
     proc.fd_count = ARRAY_LEN(fds) - !options->extra_fd;

@@ -8,6 +8,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/str.h"
+#include "host/handoff/script_context.h"
 #include "host/runner/runner.h"
 #include "host/sandbox/container.h"
 #include "host/sandbox/container_permissions.h"
@@ -16,7 +17,6 @@
 #include "host/train/train.h"
 #include "observe/stack/stacks.h"
 #include "sys/thread.h"
-#include "host/handoff/script_context.h"
 
 enum { SHARE_EVERY_MS = 1000 };
 

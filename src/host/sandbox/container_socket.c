@@ -115,8 +115,9 @@ bool container_socket_answer(int listener, const struct container_args *args, in
     struct ucred peer;
     if (link < 0 ||
         getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
-        !unix_socket_send_fds(link,
-                  (int[]){STDOUT_FILENO, STDERR_FILENO, file, args->report_fd, args->stacks_fd}, FD_COUNT)) {
+        !unix_socket_send_fds(
+            link, (int[]){STDOUT_FILENO, STDERR_FILENO, file, args->report_fd, args->stacks_fd},
+            FD_COUNT)) {
         return error_errno(err, errno, "talk to the container");
     }
     take_listeners(link, &args->ports);

@@ -23,7 +23,6 @@
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "sys/proc.h"
-#include "spec/layout.h"
 
 #define PROBE_TIMEOUT_MS (60 * SECOND_MS)
 #define HOSTS_MAX_BYTES (64 * MIB)

@@ -6,10 +6,10 @@
 
 #include "base/str.h"
 #include "contract/variables.h"
+#include "host/attempt/resource_config.h"
 #include "host/attempt/smdebug.h"
 #include "spec/ports.h"
 #include "spec/request.h"
-#include "host/attempt/resource_config.h"
 
 static bool is_inherited(const char *name, const struct spec *spec)
 {
@@ -107,7 +107,7 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
 
 struct handoff sandbox_env_handoff(const struct attempt *attempt)
 {
-    struct handoff handoff = {.is_own_command = attempt->spec->is_own_command};
+    struct handoff handoff = {0};
     strv_extend(&handoff.command, attempt->spec->command.items);
     strv_extend(&handoff.arguments, attempt->spec->arguments.items);
     return handoff;

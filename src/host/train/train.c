@@ -13,12 +13,12 @@
 #include "base/tree.h"
 #include "base/units.h"
 #include "contract/arguments.h"
+#include "host/handoff/script_context.h"
 #include "host/train/train_internal.h"
 #include "observe/failure/diagnoser.h"
 #include "spec/ports.h"
 #include "spec/roster.h"
 #include "spec/spec.h"
-#include "host/handoff/script_context.h"
 
 #define DEFAULT_BASE "/opt/ml"
 #define CONFIG_MAX_BYTES (4 * MIB)

@@ -27,7 +27,7 @@ struct watchdog_options {
     /* If the job runs in a container: the pid of its first process, or 0 while there is none. */
     pid_t (*container_pid)(void *arg);
     bool (*awaits_user)(void *arg); /* time at a prompt is no stall */
-    watchdog_callback *on_stall; /* also with NULL, when the job has recovered */
+    watchdog_callback *on_stall;    /* also with NULL, when the job has recovered */
     void *arg;
 };
 

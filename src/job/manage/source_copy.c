@@ -13,6 +13,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
+#include "spec/parameters.h"
 #include "spec/request.h"
 #include "sys/proc.h"
 
@@ -138,7 +139,7 @@ static bool weigh(struct tree_entry *entry, void *arg, struct error *err)
 bool source_copy_survey(struct source_copy *source, const struct spec *spec, struct error *err)
 {
     SCOPED(freep) char *home = NULL;
-    source->program = spec->program;
+    source->program = spec->program ?: parameters_script(spec);
     source->dir = realpath(spec->source_dir, NULL);
     if (!source->dir) {
         return error_errno(err, errno, "the source folder %s", spec->source_dir);

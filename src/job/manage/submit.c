@@ -142,7 +142,8 @@ bool submission_prepare(struct submission *submission, struct db *db, const json
     SCOPED_JSON json_t *full_settings = json_deep_copy(settings);
     submission->db = db;
     own_python_record(request, full_settings);
-    return request_validate_local(request, err) && claim_name(submission, full_request, name_stem, err) &&
+    return request_validate_local(request, err) &&
+           claim_name(submission, full_request, name_stem, err) &&
            fill_defaults(db, full_request, full_settings, err) &&
            spec_new(full_request, full_settings, &submission->spec, err) &&
            preflight(db, submission->spec, err) &&

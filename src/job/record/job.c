@@ -16,9 +16,9 @@
 #include "base/units.h"
 #include "job/record/spawn_detached.h"
 #include "spec/layout.h"
+#include "spec/request.h"
 #include "store/store.h"
 #include "sys/lock.h"
-#include "spec/request.h"
 
 #define STACKS_TIMEOUT_MS (2 * MINUTE_MS)
 

@@ -8,8 +8,8 @@
 #include "job/status/rule_status.h"
 #include "observe/stall/stall_report.h"
 #include "spec/layout.h"
-#include "spec/request.h"
 #include "spec/parameters.h"
+#include "spec/request.h"
 
 #define NOTABLE_LAG_MS (30 * SECOND_MS)
 

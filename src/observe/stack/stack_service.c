@@ -67,8 +67,10 @@ void stack_service_locate(const char *folder)
 
 static int place_call(pid_t own_pid)
 {
-    SCOPED(fd_close) int call = unix_socket_connect(socket_folder, STACK_SERVICE_SOCKET, SOCK_NONBLOCK);
-    bool placed = call >= 0 && send(call, &own_pid, sizeof(own_pid), MSG_NOSIGNAL) == sizeof(own_pid);
+    SCOPED(fd_close)
+    int call = unix_socket_connect(socket_folder, STACK_SERVICE_SOCKET, SOCK_NONBLOCK);
+    bool placed =
+        call >= 0 && send(call, &own_pid, sizeof(own_pid), MSG_NOSIGNAL) == sizeof(own_pid);
     return placed ? TAKE_FD(call) : -1;
 }
 

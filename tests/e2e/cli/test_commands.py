@@ -22,14 +22,30 @@ def shown(result):
 
 def test_a_command_gets_its_words_exactly_and_once(spotter):
     spotter.script(SHOW, "lab/train.py")
-    words = ["--lr", "0.1", "+opt.name=adam w", "", "$HOME; *", "--", "-d", "x" * 5000, "hf_token=swordfish"]
+    words = [
+        "--lr",
+        "0.1",
+        "+opt.name=adam w",
+        "",
+        "$HOME; *",
+        "--",
+        "-d",
+        "x" * 5000,
+        "hf_token=swordfish",
+    ]
     result = spotter("run", "-p", "seed=3", "--", "python3", "-m", "lab.train", *words)
     job = shown(result)
     assert (job["argv"], job["cwd"], job["files"]) == (words, "/opt/ml/code", ["lab"])
     assert job["env"]["SM_HPS"] == '{"seed":3}'
     name = job["env"]["TRAINING_JOB_NAME"]
     assert name.startswith("lab-train-2")
-    parameters = {"seed": "3", "lr": "0.1", "opt.name": "adam w", "d": "x" * 5000, "hf_token": "<hidden>"}
+    parameters = {
+        "seed": "3",
+        "lr": "0.1",
+        "opt.name": "adam w",
+        "d": "x" * 5000,
+        "hf_token": "<hidden>",
+    }
     described = spotter.describe(name)
     assert described["Spotter"]["Parameters"] == described["HyperParameters"] == parameters
     assert "python3 -m lab.train --lr 0.1 " in spotter("describe", name).stdout
@@ -49,18 +65,29 @@ def test_resume_changes_a_commands_arguments(spotter):
 
 
 def test_a_script_after_the_dashes_is_still_an_entry(spotter):
-    script = spotter.script("#!/usr/bin/env python3\n" + SHOW.replace("\n    ", "\n"), "src/train.py")
-    job = shown(spotter("run", "-p", "a=1", "--", "src/train.py", "b"))
-    assert (job["argv"], job["files"]) == (["--a", "1", "b"], ["train.py"])
+    script = spotter.script(
+        "#!/usr/bin/env python3\n" + SHOW.replace("\n    ", "\n"), "src/train.py"
+    )
+    job = shown(spotter("run", "-p", "lr=1", "--", "src/train.py", "b"))
+    assert (job["argv"], job["files"]) == (["--lr", "1", "b"], ["train.py"])
     script.chmod(0o755)
-    job = shown(spotter("run", "-p", "a=1", "--", "src/train.py", "b"))
-    assert (job["argv"], job["files"]) == (["--a", "1", "b"], ["src"])
+    job = shown(spotter("run", "-p", "lr=1", "--", "src/train.py", "b"))
+    assert (job["argv"], job["files"]) == (["--lr", "1", "b"], ["src"])
 
 
 def test_a_program_that_is_not_copied_runs_where_it_is(spotter):
-    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", spotter.work / ".venv"], check=True)
+    subprocess.run(
+        ["/usr/bin/python3", "-m", "venv", "--without-pip", spotter.work / ".venv"], check=True
+    )
     result = spotter("run", "--", ".venv/bin/python", "-c", "import sys; print(sys.prefix)")
     assert result.stdout == f"{spotter.work}/.venv\n"
+
+
+def test_the_script_of_a_command_is_copied_although_git_ignores_it(spotter):
+    subprocess.run(["git", "init", "-q", spotter.work], check=True)
+    write(spotter.work / ".gitignore", "scratch*")
+    spotter.script("print('ran')", "scratch.py")
+    assert spotter("run", "--", "python3", "./scratch.py").stdout == "ran\n"
 
 
 def test_a_missing_program_is_the_reason(spotter):
@@ -70,7 +97,9 @@ def test_a_missing_program_is_the_reason(spotter):
 
 def test_variables(spotter):
     spotter.script(SHOW)
-    text = '\ufeff# keys\r\nexport A="one\r\ntwo" # why\r\nB=file\r\nC=${HERE}/c\r\nLONG=' + "x" * 600
+    text = (
+        '\ufeff# keys\r\nexport A="one\r\ntwo" # why\r\nB=file\r\nC=${HERE}/c\r\nLONG=' + "x" * 600
+    )
     (spotter.folder / "a.env").write_text(text, newline="")
     options = ["-e", "B=flag", "--env-file", "../a.env", "-e", "HERE", "-e", "CODE=1"]
     spotter("run", "--name", "j", *options, "train.py", env={"HERE": "a=b"}, code=1)
@@ -88,6 +117,7 @@ def test_variables(spotter):
         ("--tag best train.py", "KEY=VALUE"),
         ("-i model=job:none train.py", "no job called 'none'"),
         ("python3 train.py", "spotter run -- python3"),
+        ("-- A=1 python3 train.py", "variables with -e"),
         ("-- missing.py", "no script missing.py"),
         ("--launcher torchrun -- python3 train.py", "not a command"),
     ],

@@ -34,9 +34,12 @@ TEST(files_as_people_write_them)
 TEST(a_fault_is_named_by_its_line_alone)
 {
     static const char *const cases[][2] = {
-        {"A='1\n2'\nsecret", "line 3: write it as"}, {"a-b=secret", "line 1: write it as"},
-        {"=secret", "line 1: write it as"},          {"\nA=\"secret\nB=1", "line 2: the value starts"},
-        {"A='a'secret", "line 1: the value starts"}, {"A=secret\xe9", "not UTF-8"},
+        {"A='1\n2'\nsecret", "line 3: write it as"},
+        {"a-b=secret", "line 1: write it as"},
+        {"=secret", "line 1: write it as"},
+        {"\nA=\"secret\nB=1", "line 2: the value starts"},
+        {"A='a'secret", "line 1: the value starts"},
+        {"A=secret\xe9", "not UTF-8"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         SCOPED(strv_done) struct strv variables = {0};

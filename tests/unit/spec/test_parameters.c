@@ -25,7 +25,8 @@ TEST(the_scripts_own_arguments_are_read)
         SCOPED(strv_done) struct strv words = {0};
         strv_split(&words, cases[i][0], " ");
         SCOPED_JSON json_t *request = json_pack("{s{ss}}", "HyperParameters", "sagemaker_x", "1");
-        SCOPED_JSON json_t *settings = json_pack("{so}", SETTING_COMMAND, json_from_strings(words.items));
+        SCOPED_JSON json_t *settings =
+            json_pack("{so}", SETTING_COMMAND, json_from_strings(words.items));
         SCOPED(spec_freep) struct spec *spec = spec_load(request, settings);
         SCOPED_JSON json_t *parameters = spec_parameters(spec);
         struct buf text = {0};
