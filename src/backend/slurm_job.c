@@ -236,7 +236,7 @@ bool slurm_job_exec(const char *job_dir, const char *node, char *const *argument
     strv_setenv(&env, "TERM", getenv("TERM"));
     SCOPED(strv_done) struct strv argv = {0};
     strv_split(&argv,
-               "srun --overlap --nodes=1 --ntasks=1 --cpu-bind=none --mpi=none --export=ALL "
+               "srun --overlap --nodes=1 --ntasks=1 --mpi=none --export=ALL "
                "--chdir=/ --quiet",
                " ");
     strv_addf(&argv, "--jobid=%s", job.id);

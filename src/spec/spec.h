@@ -89,12 +89,13 @@ struct spec {
     char *program;          /* the entry point, or NULL */
     const char *source_dir; /* NULL if the code comes by other means */
     struct strv command;    /* replaces the entry point, if not empty */
-    bool is_own_command;    /* the user gave it for the source folder; it is not the request's */
     struct strv arguments;
     const char *image; /* NULL on the host */
     int gpus;          /* -1 if not given, or SPEC_ALL_GPUS */
     int64_t shm_bytes; /* 0 if not given */
     bool isolated;     /* from the network */
+    bool
+        is_own_command; /* the user gave `command` for the source folder; it is not the request's */
     bool spot;
     bool on_slurm;
     struct strv slurm_options;

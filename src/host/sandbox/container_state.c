@@ -128,6 +128,19 @@ bool container_state_run(const struct container_state *record, const char *how,
 }
 
 /* The engines differ in whether removing what is not there is an error. */
+static bool try_to_remove(const struct container_state *record, struct error *err)
+{
+    struct error ignored;
+    SCOPED(freep) char *filter = xasprintf("--filter=name=%s", record->name);
+    SCOPED(buf_done) struct buf left = {0};
+    return container_engine_ask(record->engine,
+                                (char *[]){"rm", "--force", "--volumes", record->name, NULL}, NULL,
+                                err) ||
+           (container_engine_ask(record->engine, (char *[]){"ps", "--all", "--quiet", filter, NULL},
+                                 &left, &ignored) &&
+            left.len == 0);
+}
+
 static bool remove_container(const struct container_state *record, struct error *err)
 {
     struct error ignored;
@@ -136,14 +149,10 @@ static bool remove_container(const struct container_state *record, struct error 
                              (char *[]){"stop", "-t", STOP_SECONDS, record->name, NULL}, NULL,
                              &ignored);
     }
-    SCOPED(freep) char *filter = xasprintf("--filter=name=%s", record->name);
-    SCOPED(buf_done) struct buf left = {0};
-    return container_engine_ask(record->engine,
-                                (char *[]){"rm", "--force", "--volumes", record->name, NULL}, NULL,
-                                err) ||
-           (container_engine_ask(record->engine, (char *[]){"ps", "--all", "--quiet", filter, NULL},
-                                 &left, &ignored) &&
-            left.len == 0) ||
+    /* Podman fails if the container stops under its hands, as it may while a command of `spotter
+     * exec` is being ended. */
+    return try_to_remove(record, err) ||
+           (err->kind != ERROR_TRANSIENT && try_to_remove(record, err)) ||
            error_wrap(err, "remove the container %s", record->name);
 }
 

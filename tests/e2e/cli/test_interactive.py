@@ -133,8 +133,10 @@ def check_exec(spotter, *options):
         terminal.type('echo "$((6 * 7))" | tee "$SM_MODEL_DIR/note"; exit 3\r')
         terminal.shows("42")
         terminal.ends(3)
-    spotter("exec", "j_1", "sh", "-c", 'touch "$SM_MODEL_DIR/done"', code=None)
+    # The job ends while this command is still inside it.
+    spotter.start("exec", "j_1", "sh", "-c", 'touch "$SM_MODEL_DIR/done"; exec sleep 600')
     spotter("wait", "j_1")
+    assert "warning" not in (log := spotter("logs", "j_1").stderr), log
     assert untar(spotter.stored("j-1", "output/model.tar.gz"))["note"] == b"42\n"
     assert "has ended" in spotter("exec", "j_1", "true", code=2).stderr
 
@@ -176,3 +178,13 @@ def test_on_slurm(slurm):
     check_exec(slurm.spotter, "--backend", "slurm")
     call = ["run", "--interactive", "--backend", "slurm", "wait.sh"]
     assert "cannot reach a Slurm node" in slurm.spotter(*call, code=2).stderr
+
+
+@pytest.mark.full
+def test_exec_has_the_variables_of_an_images_own_toolkit(box):
+    spotter = box.spotter
+    spotter.script("import time; print('ready'); time.sleep(600)")
+    spotter("run", "-d", "--name", "j", "--image", box.toolkit_image(), "-p", "lr=3", "train.py")
+    spotter.wait_for_output("j", "ready")
+    assert spotter("exec", "j", "sh", "-c", "echo $SM_HP_LR; pwd").stdout == "3\n/opt/ml/code\n"
+    spotter("stop", "j")
