@@ -12,7 +12,7 @@ struct follow_options {
     /* Ctrl-C and SIGTERM stop the job instead of this process. A second Ctrl-C skips the grace
      * time, and a third leaves the job to finish alone (ERROR_CANCELLED). */
     bool in_charge;
-    struct logs *logs; /* if not NULL, the part of the log to show, in place of all */
+    struct logs *logs;         /* if not NULL, the part of the log to show, in place of all */
     struct keyboard *keyboard; /* or NULL */
 };
 

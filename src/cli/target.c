@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/uri.h"
+#include "job/manage/model_copy.h"
 #include "job/status/describe.h"
 #include "spec/request.h"
 
@@ -54,21 +55,11 @@ static char *portable_uri(const struct spec *spec, const char *uri)
 bool target_find_model(const char *name, char **ret_uri, bool *ret_is_archive, struct error *err)
 {
     SCOPED(target_done) struct target target = {0};
-    if (!db_open(&target.db, err) || !job_load(&target.job, target.db, name, err)) {
+    if (!db_open(&target.db, err) || !job_load(&target.job, target.db, name, err) ||
+        !model_copy_check(&target.job, err)) {
         return false;
     }
     const struct spec *spec = target.job.spec;
-    if (!state_has_ended(&target.job.state)) {
-        return error_set(
-            err, ERROR_CONFLICT,
-            "%s is still running, so it has no model yet; 'spotter wait %s' waits for it",
-            spec->name, spec->name);
-    }
-    if (!job_has_model(&target.job)) {
-        return error_set(err, ERROR_NOT_FOUND,
-                         "%s has stored no model; to start from a job's checkpoints, use --from",
-                         spec->name);
-    }
     SCOPED(freep) char *model = spec_model_uri(spec);
     SCOPED(freep) char *uri = portable_uri(spec, model);
     *ret_uri = xasprintf("%s%s", uri, spec->compress_output ? "" : "/");

@@ -23,7 +23,7 @@
 
 /* In a host's folder. */
 #define LAYOUT_EVENTS "events"
-#define LAYOUT_VENV "python"        /* the job's own environment */
+#define LAYOUT_VENV "python"          /* the job's own environment */
 #define LAYOUT_HANDOFF "handoff.json" /* for `train`, which holds a lock on it */
 #define LAYOUT_PLACE "place.json"     /* on a cluster: the Node, and the Dir there with the rest */
 #define LAYOUT_UNSTORED "unstored"    /* there from the script's start until all is stored */

@@ -195,13 +195,12 @@ static void add_training_time(const struct state *state, int64_t wall_ms, json_t
 
 /* Arguments from Spotter's command line count as hyperparameters. A request's own arguments do not,
  * since its sender expects to get the request back. */
-static void add_parameters(const struct spec *spec, json_t *answer, json_t *ours)
+static void add_parameters(const struct spec *spec, json_t *answer)
 {
-    json_t *parameters = spec_parameters(spec);
+    SCOPED_JSON json_t *parameters = spec_parameters(spec);
     if (json_object_get(spec->settings, SETTING_ARGUMENTS) && json_object_size(parameters) > 0) {
         json_object_update_missing(json_ensure_object(answer, "HyperParameters"), parameters);
     }
-    json_object_set_new(ours, "Parameters", parameters);
 }
 
 json_t *describe_job(const struct job *job, int64_t wall_ms)
@@ -218,13 +217,13 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
     json_ensure_object(answer, "StoppingCondition");
     SCOPED(freep) char *model = spec_model_uri(job->spec);
     request_set(answer, "ModelArtifacts.S3ModelArtifacts", json_string(model));
+    add_parameters(job->spec, answer);
     add_training_time(state, wall_ms, answer);
     json_object_set_new(answer, "SecondaryStatusTransitions", transitions(state));
     json_object_set_new(answer, "FinalMetricDataList", final_metrics(state));
     rule_status_describe(job, answer);
     json_t *ours = our_part(job, wall_ms);
     json_object_set(ours, "Notice", json_object_get(state->fields, FIELD_NOTICE) ?: json_null());
-    add_parameters(job->spec, answer, ours);
     json_object_set_new(answer, "Spotter", ours);
     return answer;
 }

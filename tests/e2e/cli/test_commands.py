@@ -139,6 +139,7 @@ def test_tags_and_names(server):
     arn = spotter.describe("again")["TrainingJobArn"]
     tags = server.client("sagemaker").list_tags(ResourceArn=arn)["Tags"]
     assert {tag["Key"]: tag["Value"] for tag in tags} == {"a": "2", "b": "x=y"}
+    assert "again" in spotter("ls", "--tag", "a=2").stdout
     spotter("rm", "lr_0.1")
     spotter("describe", "lr-0-1", code=2)
 
