@@ -116,7 +116,8 @@ static bool read_patterns(const char *text, void *field, struct error *err)
     return true;
 }
 
-/* The SDK puts a backslash before each quote. */
+/* The SDK puts a backslash before each quote. It sends an ActionList as a list, and a lone action
+ * as one object, of which this makes a list. */
 static json_t *parse_actions(const char *text)
 {
     SCOPED(buf_done) struct buf plain = {0};
@@ -125,14 +126,15 @@ static json_t *parse_actions(const char *text)
             buf_add_char(&plain, *c);
         }
     }
-    return json_loads(buf_str(&plain), 0, NULL);
+    json_t *actions = json_loads(buf_str(&plain), 0, NULL);
+    return json_is_object(actions) ? json_pack("[o]", actions) : actions;
 }
 
 static bool read_actions(const char *text, void *field, struct error *err)
 {
     SCOPED_JSON json_t *actions = parse_actions(text);
     if (!json_is_array(actions)) {
-        return error_set(err, ERROR_INVALID, "it is not a JSON list of actions");
+        return error_set(err, ERROR_INVALID, "it is neither an action nor a list of them, in JSON");
     }
     for (size_t i = 0; i < json_array_size(actions); i++) {
         const char *name = json_get_str(json_array_get(actions, i), "name") ?: "";

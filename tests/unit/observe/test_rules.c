@@ -366,6 +366,8 @@ TEST(what_cannot_be_evaluated_is_an_error)
         {"'rule_to_invoke': 'Overfit', 'tensor_regex': '('", "missing closing parenthesis"},
         {"'rule_to_invoke': 'ExplodingTensor', 'collection_names': 'gradients'", "only scalars"},
         {"'rule_to_invoke': 'Overfit', 'action_json': '[{\\'name\\': \\'sms\\'}]'", "action 'sms'"},
+        {"'rule_to_invoke': 'Overfit', 'action_json': '{\\'name\\': \\'sms\\'}'", "action 'sms'"},
+        {"'rule_to_invoke': 'Overfit', 'action_json': 'stop'", "neither an action nor a list"},
         {"'rule_to_invoke': 'StalledTrainingRule', 'stop_training_on_fire': 'True',"
          " 'training_job_name_prefix': 'other'",
          "only its own job"},
