@@ -126,6 +126,7 @@ static void classify(struct fault *fault, const struct exception_chain_link *cau
     fault->role = role_of(cause);
     fault->traits |= shape->traits & ~(unsigned)TRAIT_FATAL;
     fault->hint = shape->hint;
+    fault->note = shape->note;
     if (fault->traits & TRAIT_NO_PLACE) {
         json_decref(TAKE(fault->frame));
         free(TAKE(fault->context));

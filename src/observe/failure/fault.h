@@ -69,6 +69,7 @@ struct fault {
     char *cause;
     char *context; /* the other end of a chain of exceptions, or NULL */
     const char *hint;
+    const char *note;
     json_t *frame; /* the deepest of the user's, or NULL */
     struct buf text;
 

@@ -15,6 +15,9 @@ static const char hint_module[] =
     "folder.";
 static const char hint_debugger[] =
     "A debugger such as breakpoint() needs the terminal: use 'spotter run --interactive'.";
+static const char note_toolkit[] =
+    "that package comes with AWS's training images, so run the job in one, or read variables such "
+    "as SM_MODEL_DIR and SM_HPS instead";
 
 /* The first row that fits wins. */
 static const struct known_message shapes[] = {
@@ -71,6 +74,10 @@ static const struct known_message shapes[] = {
     {"iostream error", .reading = READ_EXCEPTION, FAULT_ERROR, TRAIT_WRITE},
     {"file write failed", .reading = READ_EXCEPTION, FAULT_ERROR, TRAIT_WRITE},
     {"unexpected pos", .reading = READ_EXCEPTION, FAULT_ERROR, TRAIT_WRITE},
+    {"No module named 'sagemaker_training'", .reading = READ_EXCEPTION, FAULT_ERROR,
+     .note = note_toolkit},
+    {"No module named 'sagemaker_containers'", .reading = READ_EXCEPTION, FAULT_ERROR,
+     .note = note_toolkit},
     {"ModuleNotFoundError", .reading = READ_EXCEPTION, FAULT_ERROR, .hint = hint_module},
     {"BdbQuit", .reading = READ_EXCEPTION, FAULT_ERROR, .hint = hint_debugger},
 

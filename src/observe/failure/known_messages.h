@@ -43,6 +43,7 @@ struct known_message {
     unsigned traits;
     int code; /* the status that a fatal one leads to */
     const char *hint;
+    const char *note; /* for an exception: ends the reason, which is all that an SDK shows */
 };
 
 /* `faults` gets the words that can start a fault, and `lines` those of every shape of a line. */

@@ -140,6 +140,9 @@ static void state_cause(struct brief *brief)
     if (brief->blame.words_trail) {
         buf_printf(&brief->reason.notes, "; after it: %s", brief->words.text);
     }
+    if (cause && cause->note) {
+        buf_printf(&brief->reason.notes, "; %s", cause->note);
+    }
     brief->reason.hint = xstrdup(cause ? cause->hint : NULL);
 }
 

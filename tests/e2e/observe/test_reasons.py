@@ -461,3 +461,11 @@ def test_a_logged_crash_with_code_0_completes_with_a_notice(spotter):
     assert notice.startswith("train.py exited with code 0 after printing: IndexError: list index")
     assert f"spotter: warning: {notice}" in result.stderr
     assert notice in spotter("describe", "j").stdout
+
+
+@pytest.mark.parametrize("line", ["import sagemaker_containers", "import sagemaker_training.env"])
+def test_a_package_of_the_images_of_aws_is_named_as_such(spotter, line):
+    spotter("run", "--name", "job", spotter.script(line), code=1)
+    reason = spotter.describe("job")["FailureReason"]
+    assert "No module named 'sagemaker_" in reason
+    assert "(train.py:1); that package comes with AWS's training images" in reason
