@@ -103,6 +103,12 @@ const char *http_header(const struct strv *headers, const char *name)
     return NULL;
 }
 
+bool http_can_carry(const char *name, const char *value)
+{
+    return *name && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~")] &&
+           !strpbrk(value, "\r\n");
+}
+
 int64_t http_header_time_ms(const struct strv *headers, const char *name)
 {
     time_t seconds = curl_getdate(http_header(headers, name) ?: "", NULL);

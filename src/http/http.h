@@ -27,6 +27,9 @@ void http_response_done(struct http_response *response);
 /* The value of the first header with this lower-case name, or NULL. */
 const char *http_header(const struct strv *headers, const char *name);
 
+/* Whether these can be the name, in lower case, and the value of a header. */
+bool http_can_carry(const char *name, const char *value);
+
 /* The time in a header such as Date, since 1970, or 0. */
 int64_t http_header_time_ms(const struct strv *headers, const char *name);
 

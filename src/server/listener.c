@@ -225,7 +225,9 @@ static enum MHD_Result send_reply(struct MHD_Connection *connection, struct requ
     VEC_EACH(header, &reply->headers) {
         size_t len = strcspn(*header, ":");
         SCOPED(freep) char *name = xstrndup(*header, len);
-        MHD_add_response_header(response, name, *header + len + strspn(*header + len, ": "));
+        const char *value = str_after(*header + len, ": ");
+        /* The library refuses an empty value, and to a client a space is the same. */
+        MHD_add_response_header(response, name, str_empty(value) ? " " : value);
     }
     enum MHD_Result result = MHD_queue_response(connection, (unsigned)reply->status, response);
     MHD_destroy_response(response);

@@ -44,6 +44,7 @@ void router_free(struct router *router)
         digest_done(&router->body_hash);
     }
     auth_done(&router->auth);
+    presigned_done(&router->url);
     free(router->secret_key);
     free(exchange->path);
     free(exchange->query);
@@ -81,13 +82,23 @@ static bool refuse(struct router *router, int status, const char *code, const ch
     return false;
 }
 
-static bool check_claims(struct router *router)
+static bool check_url(struct router *router)
+{
+    struct error err;
+    router->service = &service_s3;
+    if (!presigned_parse(&router->url, &router->auth, &router->exchange, &err)) {
+        return refuse(router, 403, "AuthorizationQueryParametersError", err.text);
+    }
+    return presigned_check_time(&router->url, &router->auth, clock_wall_ms(), &err) ||
+           refuse(router, 403, "AccessDenied", err.text);
+}
+
+static bool check_authorization(struct router *router)
 {
     const struct exchange *exchange = &router->exchange;
     struct error err;
     bool parsed = auth_parse(&router->auth, http_header(&exchange->headers, "authorization"), &err);
-    const struct service *named = find_service(router->auth.service);
-    router->service = named ?: look_alike(exchange);
+    router->service = find_service(router->auth.service) ?: look_alike(exchange);
     if (!parsed) {
         return refuse(router, 403, "MissingAuthenticationToken", err.text);
     }
@@ -96,11 +107,21 @@ static bool check_claims(struct router *router)
             err.kind == ERROR_TRANSIENT ? "RequestTimeTooSkewed" : "IncompleteSignature";
         return refuse(router, 403, code, err.text);
     }
+    return true;
+}
+
+static bool check_claims(struct router *router)
+{
+    const struct exchange *exchange = &router->exchange;
+    struct error err;
+    if (!(presigned_is_used(exchange) ? check_url(router) : check_authorization(router))) {
+        return false;
+    }
     if (!access_keys_find_secret(&exchange->config->key, router->auth.access_key,
                                  &router->secret_key, &err)) {
         return refuse(router, 403, "InvalidAccessKeyId", err.text);
     }
-    if (!named) {
+    if (!find_service(router->auth.service)) {
         json_protocol_unsupported(&router->exchange, router->service, "The service",
                                   router->auth.service);
         return false;
@@ -112,15 +133,21 @@ static bool check_signature(struct router *router, const char *payload_hash)
 {
     struct error err;
     const struct auth *auth = &router->auth;
-    if (!auth_check_signature(auth, &router->exchange, payload_hash, router->secret_key, &err)) {
+    struct exchange *exchange = &router->exchange;
+    bool in_url = router->url.version != 0;
+    if (in_url ? !presigned_check_signature(&router->url, auth, exchange, router->secret_key, &err)
+               : !auth_check_signature(auth, exchange, payload_hash, router->secret_key, &err)) {
         return refuse(router, 403, "SignatureDoesNotMatch", err.text);
     }
-    if (!access_keys_permit(&router->exchange.config->key, auth->access_key, auth->service, &err)) {
+    if (in_url) {
+        presigned_unwrap(&router->url, exchange);
+    }
+    if (!access_keys_permit(&exchange->config->key, auth->access_key, auth->service, &err)) {
         return err.kind == ERROR_DENIED ? refuse(router, 403, "InvalidAccessKeyId", err.text)
                                         : refuse(router, 500, "InternalFailure", err.text);
     }
-    if (!str_eq(auth->access_key, router->exchange.config->key.access_key)) {
-        router->exchange.job_name = access_keys_job_name(auth->access_key);
+    if (!str_eq(auth->access_key, exchange->config->key.access_key)) {
+        exchange->job_name = access_keys_job_name(auth->access_key);
     }
     return true;
 }
@@ -129,7 +156,11 @@ static bool check_signature(struct router *router, const char *payload_hash)
  */
 static const char *declared_hash(const struct router *router)
 {
-    return http_header(&router->exchange.headers, "x-amz-content-sha256");
+    const char *name = "x-amz-content-sha256";
+    const char *hash = http_header(&router->exchange.headers, name);
+    return hash || !router->url.version
+               ? hash
+               : http_header(&router->url.headers, name) ?: AUTH_UNSIGNED_PAYLOAD;
 }
 
 static bool check_size(struct router *router, int64_t bytes)
@@ -176,7 +207,7 @@ void router_begin(struct router *router)
         return;
     }
     router->hashing =
-        !str_eq(hash, "UNSIGNED-PAYLOAD") && !str_eq(hash, "STREAMING-UNSIGNED-PAYLOAD-TRAILER");
+        !str_eq(hash, AUTH_UNSIGNED_PAYLOAD) && !str_eq(hash, "STREAMING-UNSIGNED-PAYLOAD-TRAILER");
     if (router->hashing) {
         digest_init(&router->body_hash, DIGEST_SHA256);
     }

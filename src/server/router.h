@@ -2,12 +2,13 @@
 #pragma once
 
 #include "aws/digest.h"
-#include "server/core/auth.h"
+#include "server/core/presigned.h"
 
 struct router {
     struct exchange exchange;
     const struct service *service;
     struct auth auth;
+    struct presigned url;
     char *secret_key;
     struct digest body_hash;
     bool hashing;

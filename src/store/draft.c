@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/statfs.h>
 #include <time.h>
 #include <unistd.h>
@@ -17,8 +18,10 @@
 #include "base/units.h"
 #include "base/vec.h"
 #include "store/keylock.h"
+#include "store/label.h"
 
 #define PLAIN_COPY_BYTES (256 * KIB)
+#define COMPARE_BYTES (256 * KIB)
 #define KERNEL_COPY_BYTES (64 * MIB)
 #define WRITE_BEHIND_BYTES (8 * MIB)
 
@@ -97,6 +100,7 @@ void draft_done(struct draft *draft)
         unlinkat(draft->root, draft->name, 0);
     }
     fd_close(&draft->root);
+    free(draft->label);
     *draft = DRAFT_NONE;
 }
 
@@ -196,6 +200,22 @@ bool draft_append(const struct draft *draft, int from, int64_t offset, int64_t l
     return true;
 }
 
+bool draft_starts_like(const struct draft *draft, int other, int64_t len, struct progress *progress)
+{
+    SCOPED(freep) char *ours = xmalloc(COMPARE_BYTES);
+    SCOPED(freep) char *theirs = xmalloc(COMPARE_BYTES);
+    struct error ignored;
+    for (int64_t at = 0; at < len; at += COMPARE_BYTES) {
+        size_t step = (size_t)MIN(len - at, COMPARE_BYTES);
+        progress_touch(progress);
+        if (!fd_pread_all(draft->fd, ours, step, at, &ignored) ||
+            !fd_pread_all(other, theirs, step, at, &ignored) || memcmp(ours, theirs, step) != 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
 bool draft_sweep(int root, int64_t age_ms, struct error *err)
 {
     SCOPED(strv_done) struct strv names = {0};
@@ -232,6 +252,14 @@ static void stamp(const struct draft *draft, const struct stat *old)
     }
 }
 
+static bool write_label(const struct draft *draft, struct error *err)
+{
+    struct stat st;
+    return fstat(draft->fd, &st) == 0
+               ? label_write(draft->fd, draft_describe(&st).etag, draft->label, err)
+               : error_errno(err, errno, "stat");
+}
+
 bool draft_seal(const struct draft *draft, const struct stat *old, struct stat *ret_st,
                 struct error *err)
 {
@@ -239,6 +267,9 @@ bool draft_seal(const struct draft *draft, const struct stat *old, struct stat *
         return fstatat(draft->root, draft->name, ret_st, 0) == 0 || error_errno(err, errno, "stat");
     }
     stamp(draft, old);
+    if (draft->label && !write_label(draft, err)) {
+        return false;
+    }
     if (fsync(draft->fd) == 0 && fstat(draft->fd, ret_st) == 0) {
         return true;
     }

@@ -16,6 +16,7 @@ struct draft {
     int fd;                               /* holds the content; negative for a link */
     char name[sizeof(DRAFT_PREFIX) + 16]; /* in the root, or empty */
     uint32_t mode; /* as in store_source; to be set before the file is created */
+    char *label;   /* to be kept with the file (label.h), or NULL; draft_done frees it */
 };
 
 #define DRAFT_NONE ((struct draft){.root = -1, .fd = -1})
@@ -39,7 +40,12 @@ bool draft_write(const struct draft *draft, const void *data, size_t len, int64_
 bool draft_append(const struct draft *draft, int from, int64_t offset, int64_t len,
                   struct progress *progress, struct error *err);
 
-/* Puts the content on disk, with another ETag than that of `old`, which may be NULL. */
+/* Whether the draft and the file `other` can be read, and start with the same `len` bytes. */
+bool draft_starts_like(const struct draft *draft, int other, int64_t len,
+                       struct progress *progress);
+
+/* Puts the content and any label on disk, with another ETag than that of `old`, which may be NULL.
+ */
 bool draft_seal(const struct draft *draft, const struct stat *old, struct stat *ret_st,
                 struct error *err);
 

@@ -5,33 +5,13 @@
 #include <unistd.h>
 
 #include "base/fs.h"
-#include "base/mem.h"
 #include "base/path.h"
-#include "base/units.h"
 #include "store/folder_driver.h"
 #include "store/keylock.h"
-
-#define COMPARE_BYTES (256 * KIB)
 
 bool folder_is_event_file(const char *key)
 {
     return strstr(path_base(key), "tfevents");
-}
-
-static bool same_start(int a, int b, int64_t len, struct progress *progress)
-{
-    SCOPED(freep) char *of_a = xmalloc(COMPARE_BYTES);
-    SCOPED(freep) char *of_b = xmalloc(COMPARE_BYTES);
-    struct error ignored;
-    for (int64_t at = 0; at < len; at += COMPARE_BYTES) {
-        size_t step = (size_t)MIN(len - at, COMPARE_BYTES);
-        progress_touch(progress);
-        if (!fd_pread_all(a, of_a, step, at, &ignored) ||
-            !fd_pread_all(b, of_b, step, at, &ignored) || memcmp(of_a, of_b, step) != 0) {
-            return false;
-        }
-    }
-    return true;
 }
 
 /* A file that has another name must not change, and one with another mode may be open to a reader
@@ -73,7 +53,7 @@ bool folder_extend(const struct draft *draft, const char *key, struct progress *
     }
     SCOPED(fd_close) int fd = openat(dir, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &old) < 0 || fstat(draft->fd, &new) < 0 || !may_extend(&old, &new) ||
-        !same_start(fd, draft->fd, old.st_size, progress)) {
+        !draft_starts_like(draft, fd, old.st_size, progress)) {
         return true;
     }
     if (!add_rest(fd, &old, draft, new.st_size, progress, &new, err)) {

@@ -5,7 +5,7 @@
 #include "base/vec.h"
 #include "fuzz.h"
 #include "http/http.h"
-#include "server/core/auth.h"
+#include "server/core/presigned.h"
 
 #define WALL_MS INT64_C(1738332309000) /* 20250131T140509Z */
 #define HASH "UNSIGNED-PAYLOAD"
@@ -17,6 +17,20 @@ static bool admits(const struct exchange *exchange, const char *secret, struct e
     return auth_parse(&auth, http_header(&exchange->headers, "authorization"), err) &&
            auth_check_headers(&auth, exchange, WALL_MS, err) &&
            auth_check_signature(&auth, exchange, HASH, secret, err);
+}
+
+static void check_url(const struct exchange *exchange)
+{
+    SCOPED(auth_done) struct auth auth = {0};
+    SCOPED(presigned_done) struct presigned url = {0};
+    struct error err;
+    if (presigned_is_used(exchange) && presigned_parse(&url, &auth, exchange, &err)) {
+        CHECK(!presigned_check_time(&url, &auth, WALL_MS, &err) ||
+              !presigned_check_signature(&url, &auth, exchange, "unknown", &err));
+        VEC_EACH(header, &url.headers) {
+            CHECK(!strpbrk(*header, "\r\n"));
+        }
+    }
 }
 
 static bool can_be_signed(const char *header)
@@ -67,5 +81,6 @@ void fuzz_one(char *data, size_t len)
     CHECK(!admits(&exchange, "a secret that the input was not signed with", &err));
     CHECK(err.kind == ERROR_DENIED || err.kind == ERROR_TRANSIENT);
     check_signed(exchange, len % 2 ? "s3" : "sagemaker");
+    check_url(&exchange);
     check_spelling(exchange.query);
 }

@@ -5,13 +5,10 @@
 #include <time.h>
 
 #include "aws/sigv4.h"
-#include "base/clock.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "base/vec.h"
 #include "http/http.h"
-
-#define MAX_SKEW_MS (15 * MINUTE_MS)
 
 static void parse_credential(struct auth *auth, const char *text)
 {
@@ -25,14 +22,25 @@ static void parse_credential(struct auth *auth, const char *text)
     }
 }
 
+static const char *field(const struct strv *fields, const char *prefix, const char *name)
+{
+    SCOPED(freep) char *full_name = xasprintf("%s%s", prefix, name);
+    return strv_getenv(fields, full_name);
+}
+
+bool auth_parse_fields(struct auth *auth, const struct strv *fields, const char *prefix)
+{
+    parse_credential(auth, field(fields, prefix, "Credential") ?: "");
+    strv_split(&auth->signed_names, field(fields, prefix, "SignedHeaders") ?: "", ";");
+    auth->signature = xstrdup(field(fields, prefix, "Signature"));
+    return auth->access_key && auth->signature;
+}
+
 bool auth_parse(struct auth *auth, const char *header, struct error *err)
 {
     SCOPED(strv_done) struct strv fields = {0};
     strv_split(&fields, str_after(header ?: "", "AWS4-HMAC-SHA256 ") ?: "", ", ");
-    parse_credential(auth, strv_getenv(&fields, "Credential") ?: "");
-    strv_split(&auth->signed_names, strv_getenv(&fields, "SignedHeaders") ?: "", ";");
-    auth->signature = xstrdup(strv_getenv(&fields, "Signature"));
-    return (auth->access_key && auth->signature) ||
+    return auth_parse_fields(auth, &fields, "") ||
            error_set(err, ERROR_DENIED,
                      "the request needs a Signature Version 4 in its Authorization header; run: "
                      "eval \"$(spotter env)\"");
@@ -49,25 +57,34 @@ void auth_done(struct auth *auth)
     *auth = (struct auth){0};
 }
 
-static bool check_clock(const struct auth *auth, const char *stamp, int64_t wall_ms,
-                        struct error *err)
+bool auth_parse_stamp(const struct auth *auth, const char *stamp, int64_t *ret_wall_ms)
 {
     struct tm signed_at = {0};
     const char *rest = stamp ? strptime(stamp, "%Y%m%dT%H%M%SZ", &signed_at) : NULL;
     if (!rest || *rest || strlen(stamp) != strlen("20250131T140509Z") ||
         strlen(auth->date) != strlen("20250131") || !str_starts(stamp, auth->date)) {
+        return false;
+    }
+    *ret_wall_ms = timegm(&signed_at) * SECOND_MS;
+    return true;
+}
+
+static bool check_clock(const struct auth *auth, const char *stamp, int64_t wall_ms,
+                        struct error *err)
+{
+    int64_t signed_ms;
+    if (!auth_parse_stamp(auth, stamp, &signed_ms)) {
         return error_set(err, ERROR_DENIED,
                          "x-amz-date is missing, or is not the credential's date");
     }
-    int64_t skew_ms = llabs(timegm(&signed_at) * SECOND_MS - wall_ms);
-    return skew_ms <= MAX_SKEW_MS ||
+    int64_t skew_ms = llabs(signed_ms - wall_ms);
+    return skew_ms <= AUTH_MAX_SKEW_MS ||
            error_set(err, ERROR_TRANSIENT,
                      "the client's clock is %s off the server's; set it right",
                      units_time(skew_ms).text);
 }
 
-bool auth_check_headers(const struct auth *auth, const struct exchange *exchange, int64_t wall_ms,
-                        struct error *err)
+bool auth_check_names(const struct auth *auth, const struct exchange *exchange, struct error *err)
 {
     if (!strv_has(&auth->signed_names, "host")) {
         return error_set(err, ERROR_DENIED, "the header host must be signed");
@@ -85,11 +102,17 @@ bool auth_check_headers(const struct auth *auth, const struct exchange *exchange
             return error_set(err, ERROR_DENIED, "the header %s must be signed", name);
         }
     }
-    return check_clock(auth, http_header(&exchange->headers, "x-amz-date"), wall_ms, err);
+    return true;
 }
 
-/* "name: value", with the values of a repeated header joined. */
-static char *signed_header(const struct strv *headers, const char *name)
+bool auth_check_headers(const struct auth *auth, const struct exchange *exchange, int64_t wall_ms,
+                        struct error *err)
+{
+    return auth_check_names(auth, exchange, err) &&
+           check_clock(auth, http_header(&exchange->headers, "x-amz-date"), wall_ms, err);
+}
+
+char *auth_header_values(const struct strv *headers, const char *name)
 {
     SCOPED(freep) char *prefix = xasprintf("%s: ", name);
     SCOPED(strv_done) struct strv values = {0};
@@ -98,8 +121,7 @@ static char *signed_header(const struct strv *headers, const char *name)
             strv_add(&values, *header + strlen(prefix));
         }
     }
-    SCOPED(freep) char *joined = strv_join(&values, ",");
-    return xasprintf("%s%s", prefix, joined);
+    return strv_join(&values, ",");
 }
 
 bool auth_same_secret(const char *given, const char *right)
@@ -107,18 +129,26 @@ bool auth_same_secret(const char *given, const char *right)
     return strlen(given) == strlen(right) && CRYPTO_memcmp(given, right, strlen(right)) == 0;
 }
 
-bool auth_check_signature(const struct auth *auth, const struct exchange *exchange,
-                          const char *payload_hash, const char *secret_key, struct error *err)
+struct wire_text auth_signature(const struct auth *auth, const struct exchange *exchange,
+                                const char *query, const char *stamp, const char *payload_hash,
+                                const char *secret_key)
 {
     SCOPED(strv_done) struct strv headers = {0};
     VEC_EACH(name, &auth->signed_names) {
-        strv_add_owned(&headers, signed_header(&exchange->headers, *name));
+        SCOPED(freep) char *values = auth_header_values(&exchange->headers, *name);
+        strv_addf(&headers, "%s: %s", *name, values);
     }
-    const struct sigv4_request request = {exchange->method, exchange->path, exchange->query,
-                                          &headers,         payload_hash,   auth->region,
-                                          auth->service};
+    const struct sigv4_request request = {exchange->method, exchange->path, query,        &headers,
+                                          payload_hash,     auth->region,   auth->service};
+    return sigv4_signature(&request, stamp, secret_key);
+}
+
+bool auth_check_signature(const struct auth *auth, const struct exchange *exchange,
+                          const char *payload_hash, const char *secret_key, struct error *err)
+{
+    const char *stamp = http_header(&exchange->headers, "x-amz-date");
     struct wire_text right =
-        sigv4_signature(&request, http_header(&exchange->headers, "x-amz-date"), secret_key);
+        auth_signature(auth, exchange, exchange->query, stamp, payload_hash, secret_key);
     return auth_same_secret(auth->signature, right.text) ||
            error_set(err, ERROR_DENIED,
                      "the signature does not match the request and this server's secret key");

@@ -42,17 +42,6 @@ static bool within_limit(struct s3_request *op, int64_t size)
                            units_size(limit).text, is_object ? "; upload in more parts" : "");
 }
 
-static bool kind_of(const char *name, enum digest_kind *ret_kind)
-{
-    for (enum digest_kind kind = 0; kind < DIGEST_MD5; kind++) {
-        if (strcasecmp(name, s3_checksums_header(kind)) == 0) {
-            *ret_kind = kind;
-            return true;
-        }
-    }
-    return false;
-}
-
 static bool is_setting(const char *name)
 {
     return strcasecmp(name, CHECKSUM_PREFIX "algorithm") == 0 ||
@@ -69,7 +58,7 @@ static bool expect_checksums(struct s3_request *op, bool own_checksums)
         if (strncasecmp(name, CHECKSUM_PREFIX, strlen(CHECKSUM_PREFIX)) != 0 || is_setting(name)) {
             continue;
         }
-        if (!kind_of(name, &kind)) {
+        if (!s3_checksums_find_kind(name, &kind)) {
             return s3_request_unsupported(op, name);
         }
         if (own_checksums) {
@@ -84,7 +73,7 @@ static bool expect_checksums(struct s3_request *op, bool own_checksums)
     if (!trailer) {
         return true;
     }
-    if (!kind_of(trailer, &kind)) {
+    if (!s3_checksums_find_kind(trailer, &kind)) {
         return s3_request_unsupported(op, trailer);
     }
     s3_checksums_expect(&op->body->sums, kind, s3_request_header(op, trailer));
@@ -156,8 +145,13 @@ bool s3_body_finish(struct s3_request *op)
         }
     }
     struct error err;
-    return s3_checksums_verify(&body->sums, &err) ||
-           s3_request_fail(op, 400, "BadDigest", "%s", err.text);
+    if (!s3_checksums_verify(&body->sums, &err)) {
+        return s3_request_fail(op, 400, "BadDigest", "%s", err.text);
+    }
+    if (op->draft.fd >= 0) {
+        s3_checksums_add_headers(&body->sums, 0, &op->metadata);
+    }
+    return true;
 }
 
 bool s3_body_parse(struct s3_request *op, const char *root)
@@ -168,14 +162,4 @@ bool s3_body_parse(struct s3_request *op, const char *root)
     }
     return str_eq(op->document->name, root) ||
            s3_request_fail(op, 400, "MalformedXML", "the body must be a <%s>", root);
-}
-
-void s3_body_echo(struct s3_request *op)
-{
-    for (enum digest_kind kind = 0; kind < DIGEST_MD5; kind++) {
-        const char *claim = op->body->sums.kinds[kind].claim;
-        if (claim) {
-            strv_addf(&op->exchange->reply.headers, "%s: %s", s3_checksums_header(kind), claim);
-        }
-    }
 }

@@ -7,13 +7,10 @@
 bool s3_body_begin(struct s3_request *op, bool own_checksums);
 bool s3_body_receive(struct s3_request *op, const char *data, size_t len);
 
-/* Checks its length and checksums. */
+/* Checks its length and checksums. Those of a body that went to a draft join op->metadata. */
 bool s3_body_finish(struct s3_request *op);
 
 /* Parses a body that went to memory into op->document. */
 bool s3_body_parse(struct s3_request *op, const char *root);
-
-/* Repeats the checksums that held in the reply's headers. */
-void s3_body_echo(struct s3_request *op);
 
 void s3_body_free(struct s3_body *body);

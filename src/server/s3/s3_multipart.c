@@ -1,6 +1,7 @@
-/* Uploads in parts. Completing one reads its parts back, so their checksums need not be kept. */
+/* Uploads in parts. Completing one reads its parts back, so it needs no stored checksum. */
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/fs.h"
 #include "base/log.h"
@@ -8,11 +9,10 @@
 #include "base/str.h"
 #include "server/core/server_config.h"
 #include "server/s3/s3_checksums.h"
+#include "server/s3/s3_metadata.h"
 #include "server/s3/s3_multipart_state.h"
 #include "server/s3/s3_operations.h"
 #include "store/folder.h"
-
-#define READ_BYTES (256 * KIB)
 
 /* The upload that a request names, locked. */
 struct held {
@@ -66,18 +66,56 @@ static void add_target(struct buf *out, const struct s3_request *op)
     }
 }
 
+/* As in S3, only a CRC can be of the whole object, and CRC64NVME is so unless told otherwise. */
+static bool choose_checksum(struct s3_request *op, struct s3_pending *upload)
+{
+    const char *algorithm = s3_request_header(op, S3_CHECKSUMS_ALGORITHM);
+    const char *type = s3_request_header(op, S3_CHECKSUMS_TYPE);
+    enum digest_kind kind;
+    if (!algorithm) {
+        return true;
+    }
+    if (!s3_checksums_find_algorithm(algorithm, &kind)) {
+        return s3_request_unsupported(op, algorithm);
+    }
+    upload->algorithm = xstrdup(digest_name(kind));
+    upload->composite = type ? str_eq(type, S3_CHECKSUMS_COMPOSITE) : kind != DIGEST_CRC64NVME;
+    return !type || upload->composite ||
+           (str_eq(type, S3_CHECKSUMS_FULL) && digest_crc(kind) != CRC_NONE) ||
+           s3_request_fail(op, 400, "InvalidRequest",
+                           "the type of a checksum must be " S3_CHECKSUMS_COMPOSITE
+                           ", or for a CRC " S3_CHECKSUMS_FULL);
+}
+
+static const char *checksum_type(const struct s3_pending *upload)
+{
+    return upload->composite ? S3_CHECKSUMS_COMPOSITE : S3_CHECKSUMS_FULL;
+}
+
 bool s3_multipart_create(struct s3_request *op)
 {
     SCOPED(store_freep) struct store *uploads = uploads_of(op);
-    SCOPED(freep) char *id = NULL;
+    SCOPED(s3_pending_done) struct s3_pending upload = S3_PENDING_NONE;
+    if (!s3_objects_take_metadata(op, S3_METADATA_CONTENT | S3_METADATA_ENCRYPTION) ||
+        !choose_checksum(op, &upload)) {
+        return false;
+    }
+    upload.bucket = xstrdup(op->target.bucket);
+    upload.key = xstrdup(op->target.path);
+    strv_extend(&upload.metadata, op->metadata.items);
     struct error err;
-    if (!s3_multipart_state_create(uploads, op->target.bucket, op->target.path, &op->progress, &id,
-                                   &err)) {
+    if (!s3_multipart_state_create(uploads, &upload, &op->progress, &err)) {
         return s3_request_fail_with(op, &err);
+    }
+    struct strv *headers = &op->exchange->reply.headers;
+    s3_metadata_select(&upload.metadata, S3_METADATA_ENCRYPTION, headers);
+    if (upload.algorithm) {
+        strv_addf(headers, S3_CHECKSUMS_ALGORITHM ": %s", upload.algorithm);
+        strv_addf(headers, S3_CHECKSUMS_TYPE ": %s", checksum_type(&upload));
     }
     SCOPED(buf_done) struct buf out = {0};
     add_target(&out, op);
-    xml_add_element(&out, "UploadId", id);
+    xml_add_element(&out, "UploadId", upload.id);
     return s3_request_reply_xml(op, "InitiateMultipartUploadResult", &out);
 }
 
@@ -96,6 +134,31 @@ bool s3_multipart_put_begin(struct s3_request *op)
            hold_unfinished(op, false, &held) && s3_objects_draft(op, held.uploads);
 }
 
+/* Whether the stored part has the draft's bytes. */
+static bool is_stored(struct s3_request *op, const struct store *uploads, const char *key,
+                      struct store_object *ret_object)
+{
+    SCOPED(fd_close) int fd = -1;
+    struct error ignored;
+    return folder_open_object(uploads, key, NULL, &fd, ret_object, &ignored) &&
+           ret_object->size == lseek(op->draft.fd, 0, SEEK_END) &&
+           draft_starts_like(&op->draft, fd, ret_object->size, &op->progress);
+}
+
+/* A part that is sent again keeps its file, and so its ETag. A client that has retried may hold the
+ * answer to either try, and the two may arrive at once. */
+static bool store_part(struct s3_request *op, const struct store *uploads, const char *key,
+                       struct store_object *ret_object, struct error *err)
+{
+    const struct store_condition if_new = {.absent = true};
+    op->draft.label = s3_metadata_format(&op->metadata);
+    return draft_publish(&op->draft, key, &if_new, &op->progress, ret_object, err) ||
+           (err->kind == ERROR_CONFLICT &&
+            (is_stored(op, uploads, key, ret_object) ||
+             draft_publish(&op->draft, key, &(struct store_condition){0}, &op->progress, ret_object,
+                           err)));
+}
+
 static bool publish_part(struct s3_request *op, struct store_object *ret_object)
 {
     SCOPED(held_done) struct held held = HELD_NONE;
@@ -104,11 +167,15 @@ static bool publish_part(struct s3_request *op, struct store_object *ret_object)
         !hold_unfinished(op, false, &held)) {
         return false;
     }
+    /* A part that was copied, or sent without a checksum, still has the upload's kind. */
+    const char *algorithm = held.upload.algorithm;
+    if (algorithm && op->metadata.len == 0 && !s3_objects_sum_draft(op, algorithm)) {
+        return false;
+    }
+    s3_metadata_select(&held.upload.metadata, S3_METADATA_ENCRYPTION, &op->metadata);
     SCOPED(freep) char *key = s3_multipart_state_part_key(&held.upload, number);
     struct error err;
-    return draft_publish(&op->draft, key, &(struct store_condition){0}, &op->progress, ret_object,
-                         &err) ||
-           s3_objects_write_failed(op, &err);
+    return store_part(op, held.uploads, key, ret_object, &err) || s3_objects_write_failed(op, &err);
 }
 
 bool s3_multipart_put(struct s3_request *op)
@@ -119,9 +186,10 @@ bool s3_multipart_put(struct s3_request *op)
 
 bool s3_multipart_copy(struct s3_request *op)
 {
+    SCOPED(strv_done) struct strv unused = {0};
     struct store_object part;
-    return s3_multipart_put_begin(op) && s3_objects_append_source(op) && publish_part(op, &part) &&
-           s3_objects_reply_copied(op, "CopyPartResult", &part);
+    return s3_multipart_put_begin(op) && s3_objects_append_source(op, &unused) &&
+           publish_part(op, &part) && s3_objects_reply_copied(op, "CopyPartResult", &part);
 }
 
 /* What the request says about the whole object: checksums of its bytes, or of its parts' checksums,
@@ -130,6 +198,7 @@ struct totals {
     struct s3_checksums of_bytes;
     struct s3_checksums of_parts;
     int64_t size;
+    size_t parts;
 };
 
 static void totals_done(struct totals *totals)
@@ -138,45 +207,33 @@ static void totals_done(struct totals *totals)
     s3_checksums_done(&totals->of_parts);
 }
 
-static void expect_totals(const struct s3_request *op, struct totals *totals)
+static void expect_totals(const struct s3_request *op, const struct s3_pending *upload,
+                          struct totals *totals)
 {
-    bool composite = str_eq(s3_request_header(op, "x-amz-checksum-type"), "COMPOSITE");
+    bool composite = str_eq(s3_request_header(op, S3_CHECKSUMS_TYPE), S3_CHECKSUMS_COMPOSITE);
     for (enum digest_kind kind = 0; kind < DIGEST_MD5; kind++) {
         const char *claim = s3_request_header(op, s3_checksums_header(kind));
         if (claim) {
             SCOPED(freep) char *value = xstrndup(claim, strcspn(claim, "-"));
             bool of_parts = composite || strchr(claim, '-') || digest_crc(kind) == CRC_NONE;
             s3_checksums_expect(of_parts ? &totals->of_parts : &totals->of_bytes, kind, value);
+        } else if (str_eq(upload->algorithm, digest_name(kind))) {
+            s3_checksums_compute(upload->composite ? &totals->of_parts : &totals->of_bytes, kind);
         }
     }
 }
 
-static void expect_listed(const struct xml *part, struct s3_checksums *sums)
+static void expect_listed(const struct xml *part, const struct totals *totals,
+                          struct s3_checksums *sums)
 {
     for (enum digest_kind kind = 0; kind < DIGEST_MD5; kind++) {
         SCOPED(freep) char *name = xasprintf("Checksum%s", digest_name(kind));
         if (xml_child(part, name)) {
             s3_checksums_expect(sums, kind, xml_text(part, name));
+        } else if (totals->of_parts.kinds[kind].expected) {
+            s3_checksums_compute(sums, kind);
         }
     }
-}
-
-static bool read_back(int fd, int64_t size, struct s3_checksums *sums, struct totals *totals,
-                      struct error *err)
-{
-    if (!s3_checksums_any(sums) && !s3_checksums_any(&totals->of_bytes)) {
-        return true;
-    }
-    SCOPED(freep) char *block = xmalloc(READ_BYTES);
-    for (int64_t at = 0; at < size; at += READ_BYTES) {
-        size_t len = (size_t)MIN(size - at, READ_BYTES);
-        if (!fd_pread_all(fd, block, len, at, err)) {
-            return false;
-        }
-        s3_checksums_add(sums, block, len);
-        s3_checksums_add(&totals->of_bytes, block, len);
-    }
-    return true;
 }
 
 static bool append_part(struct s3_request *op, const struct held *held, const struct xml *listed,
@@ -195,8 +252,8 @@ static bool append_part(struct s3_request *op, const struct held *held, const st
                    : s3_request_fail_with(op, &err);
     }
     SCOPED(s3_checksums_done) struct s3_checksums sums = {0};
-    expect_listed(listed, &sums);
-    if (!read_back(fd, part.size, &sums, totals, &err) ||
+    expect_listed(listed, totals, &sums);
+    if (!s3_checksums_add_file(&sums, &totals->of_bytes, fd, part.size, &err) ||
         !draft_append(&op->draft, fd, 0, part.size, &op->progress, &err)) {
         return s3_objects_write_failed(op, &err);
     }
@@ -205,6 +262,7 @@ static bool append_part(struct s3_request *op, const struct held *held, const st
     }
     s3_checksums_add_values(&totals->of_parts, &sums);
     totals->size += part.size;
+    totals->parts++;
     return true;
 }
 
@@ -222,10 +280,11 @@ static bool check_totals(struct s3_request *op, struct totals *totals)
            s3_request_fail(op, 400, "BadDigest", "%s", err.text);
 }
 
-static bool assemble(struct s3_request *op, const struct held *held)
+/* Joins the parts in op->draft, and adds the object's checksum to the upload's metadata. */
+static bool assemble(struct s3_request *op, struct held *held)
 {
     SCOPED(totals_done) struct totals totals = {0};
-    expect_totals(op, &totals);
+    expect_totals(op, &held->upload, &totals);
     int64_t previous = 0;
     XML_EACH(listed, op->document, "Part") {
         int64_t number = 0;
@@ -239,16 +298,26 @@ static bool assemble(struct s3_request *op, const struct held *held)
             return false;
         }
     }
-    return previous > 0 ? check_totals(op, &totals)
-                        : s3_request_fail(op, 400, "MalformedXML", "list at least one part");
+    if (totals.parts == 0) {
+        return s3_request_fail(op, 400, "MalformedXML", "list at least one part");
+    }
+    if (!check_totals(op, &totals)) {
+        return false;
+    }
+    s3_checksums_add_headers(&totals.of_bytes, 0, &held->upload.metadata);
+    s3_checksums_add_headers(&totals.of_parts, totals.parts, &held->upload.metadata);
+    return true;
 }
 
 static bool finish(struct s3_request *op, struct held *held)
 {
     struct store_object object;
     struct error err;
-    if (!s3_objects_draft(op, op->bucket) || !assemble(op, held) ||
-        !s3_objects_publish(op, &object)) {
+    if (!s3_objects_draft(op, op->bucket) || !assemble(op, held)) {
+        return false;
+    }
+    strv_extend(&op->metadata, held->upload.metadata.items);
+    if (!s3_objects_publish(op, &object)) {
         return false;
     }
     /* The object is there, so this is no reason to tell the client otherwise. */
@@ -269,6 +338,8 @@ bool s3_multipart_complete(struct s3_request *op)
     SCOPED(buf_done) struct buf out = {0};
     add_target(&out, op);
     s3_request_add_etag(&out, held.upload.etag);
+    s3_metadata_add_checksum_elements(&held.upload.metadata, true, &out);
+    s3_metadata_select(&held.upload.metadata, S3_METADATA_ENCRYPTION, &op->exchange->reply.headers);
     return s3_request_reply_xml(op, "CompleteMultipartUploadResult", &out);
 }
 
@@ -337,6 +408,7 @@ bool s3_multipart_list(struct s3_request *op)
 }
 
 struct part_page {
+    const struct store *uploads;
     struct buf out;
     size_t room;
     int64_t last; /* the number after which parts are listed */
@@ -346,7 +418,6 @@ struct part_page {
 /* A folder store lists in name order, which is that of the numbers. */
 static bool add_part(const char *key, const struct store_object *part, void *arg, struct error *err)
 {
-    (void)err;
     struct part_page *page = arg;
     int64_t number;
     if (!str_to_int(path_base(key), page->last + 1, STORE_MAX_PARTS, &number)) {
@@ -356,7 +427,15 @@ static bool add_part(const char *key, const struct store_object *part, void *arg
         page->truncated = true;
         return true;
     }
+    SCOPED(fd_close) int fd = -1;
+    SCOPED(strv_done) struct strv metadata = {0};
+    struct store_object opened;
+    if (!folder_open_object(page->uploads, key, NULL, &fd, &opened, err) ||
+        !s3_metadata_read(fd, part->etag, &metadata, err)) {
+        return false;
+    }
     buf_add_str(&page->out, "<Part>");
+    s3_metadata_add_checksum_elements(&metadata, false, &page->out);
     s3_request_add_number(&page->out, "PartNumber", number);
     s3_request_add_time(&page->out, "LastModified", part->modified_ms);
     s3_request_add_etag(&page->out, part->etag);
@@ -383,11 +462,16 @@ bool s3_multipart_list_parts(struct s3_request *op)
     }
     SCOPED(freep) char *prefix = xasprintf("%s/", held.upload.id);
     struct error err;
+    page.uploads = held.uploads;
     if (!store_list(held.uploads, prefix, add_part, &page, &op->progress, &err)) {
         return s3_request_fail_with(op, &err);
     }
     add_target(&page.out, op);
     xml_add_element(&page.out, "UploadId", held.upload.id);
+    if (held.upload.algorithm) {
+        xml_add_element(&page.out, "ChecksumAlgorithm", held.upload.algorithm);
+        xml_add_element(&page.out, "ChecksumType", checksum_type(&held.upload));
+    }
     s3_request_add_truncated(&page.out, page.truncated);
     s3_request_add_number(&page.out, "NextPartNumberMarker", page.last);
     return s3_request_reply_xml(op, "ListPartsResult", &page.out);

@@ -6,6 +6,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "aws/wire.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/json.h"
@@ -14,6 +15,7 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
+#include "server/s3/s3_metadata.h"
 #include "store/folder.h"
 
 #define UPLOADS_FOLDER ".uploads" /* which no bucket can be called */
@@ -31,6 +33,8 @@ void s3_pending_done(struct s3_pending *upload)
     free(upload->bucket);
     free(upload->key);
     free(upload->etag);
+    strv_done(&upload->metadata);
+    free(upload->algorithm);
     fd_close(&upload->dir);
 }
 
@@ -62,6 +66,13 @@ static bool write_record(struct store *uploads, const struct s3_pending *upload,
     json_set_str(record, "Key", upload->key);
     json_set_int(record, "CreatedMs", upload->created_ms);
     json_set_str(record, "ETag", upload->etag);
+    json_set_str(record, "ChecksumAlgorithm", upload->algorithm);
+    json_object_set_new(record, "Composite", json_boolean(upload->composite));
+    /* A header need not be UTF-8, as JSON must. */
+    SCOPED(freep) char *metadata = s3_metadata_format(&upload->metadata);
+    SCOPED(buf_done) struct buf encoded = {0};
+    wire_add_encoded(&encoded, metadata ?: "", " :/");
+    json_set_str(record, "Metadata", buf_str(&encoded));
     SCOPED(freep) char *text = json_compact(record);
     SCOPED(freep) char *key = path_join(upload->id, RECORD);
     return store_write(uploads, key, text, strlen(text), NULL, progress, NULL, err);
@@ -82,6 +93,10 @@ static bool read_record(const struct store *uploads, struct s3_pending *upload, 
     upload->key = xstrdup(json_get_str(record, "Key") ?: "");
     upload->created_ms = json_get_int(record, "CreatedMs", 0);
     upload->etag = xstrdup(json_get_str(record, "ETag"));
+    upload->algorithm = xstrdup(json_get_str(record, "ChecksumAlgorithm"));
+    upload->composite = json_get_bool(record, "Composite");
+    SCOPED(freep) char *metadata = wire_decode(json_get_str(record, "Metadata") ?: "");
+    s3_metadata_parse(metadata, &upload->metadata);
     return true;
 }
 
@@ -96,19 +111,14 @@ static void sweep_now_and_then(struct store *uploads)
     }
 }
 
-bool s3_multipart_state_create(struct store *uploads, const char *bucket, const char *key,
-                               struct progress *progress, char **ret_id, struct error *err)
+bool s3_multipart_state_create(struct store *uploads, struct s3_pending *upload,
+                               struct progress *progress, struct error *err)
 {
     sweep_now_and_then(uploads);
-    int64_t now_ms = clock_wall_ms();
     SCOPED(freep) char *noise = random_hex(ID_RANDOM_BYTES);
-    SCOPED(freep) char *id = xasprintf("%012" PRIx64 "%s", (uint64_t)now_ms, noise);
-    struct s3_pending upload = {id, (char *)bucket, (char *)key, .created_ms = now_ms};
-    if (!write_record(uploads, &upload, progress, err)) {
-        return false;
-    }
-    *ret_id = TAKE(id);
-    return true;
+    upload->created_ms = clock_wall_ms();
+    upload->id = xasprintf("%012" PRIx64 "%s", (uint64_t)upload->created_ms, noise);
+    return write_record(uploads, upload, progress, err);
 }
 
 static bool open_folder(const struct store *uploads, const char *id, struct s3_pending *upload,

@@ -13,7 +13,10 @@ struct s3_pending {
     char *bucket;
     char *key;
     int64_t created_ms;
-    char *etag; /* of the object, once it is completed */
+    char *etag;           /* of the object, once it is completed */
+    struct strv metadata; /* of the object; once it is completed, with its checksum */
+    char *algorithm;      /* of the checksum that the object is to have, or NULL */
+    bool composite;       /* that checksum is made from those of the parts */
     int dir;
 };
 
@@ -29,8 +32,9 @@ void s3_pendings_done(struct s3_pendings *list);
 /* The folder store that holds them, which the calls below take. */
 struct store *s3_multipart_state_store(const char *store_root);
 
-bool s3_multipart_state_create(struct store *uploads, const char *bucket, const char *key,
-                               struct progress *progress, char **ret_id, struct error *err);
+/* Gives `upload` its id and time, and records it. */
+bool s3_multipart_state_create(struct store *uploads, struct s3_pending *upload,
+                               struct progress *progress, struct error *err);
 
 /* Locks it until s3_pending_done: `alone` to end it, else to add to it. An id that is not, or no
  * longer, an upload is ERROR_NOT_FOUND. */

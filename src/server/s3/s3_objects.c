@@ -6,10 +6,12 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/str.h"
+#include "base/vec.h"
 #include "http/http.h"
 #include "server/core/server_config.h"
-#include "server/s3/s3_body.h"
+#include "server/s3/s3_checksums.h"
 #include "server/s3/s3_key_listing.h"
+#include "server/s3/s3_metadata.h"
 #include "server/s3/s3_operations.h"
 #include "store/embedded.h"
 #include "store/folder.h"
@@ -48,6 +50,15 @@ static bool open_object(struct s3_request *op, const struct store *bucket, const
     }
     (void)error_wrap(&err, "%s", location);
     return s3_request_fail_with(op, &err);
+}
+
+/* `fd` is negative for a folder, which has none. */
+static bool read_metadata(struct s3_request *op, int fd, const struct store_object *object,
+                          struct strv *out)
+{
+    struct error err;
+    return fd < 0 || s3_metadata_read(fd, object->etag, out, &err) ||
+           s3_request_fail_with(op, &err);
 }
 
 static bool etag_listed(const char *list, const char *etag)
@@ -110,27 +121,53 @@ static bool parse_range(const char *text, int64_t size, struct span *ret_span)
     return true;
 }
 
-static void describe(struct reply *reply, const struct store_object *object)
+/* A parameter such as response-content-type takes the place of the header that it names. */
+static void add_content_headers(struct s3_request *op, const struct strv *metadata)
+{
+    struct strv *out = &op->exchange->reply.headers;
+    SCOPED(strv_done) struct strv headers = {0};
+    MAP_EACH(param, &op->params) {
+        strv_addf(&headers, "%s: %s", str_after(param->key, "response-"), (char *)param->value);
+    }
+    VEC_EACH(header, metadata) {
+        SCOPED(freep) char *name = xasprintf("response-%.*s", (int)strcspn(*header, ":"), *header);
+        if (!s3_request_param(op, name)) {
+            strv_add(&headers, *header);
+        }
+    }
+    s3_metadata_select(&headers, S3_METADATA_CONTENT | S3_METADATA_ENCRYPTION, out);
+    if (!http_header(out, "content-type")) {
+        strv_add(out, "content-type: binary/octet-stream");
+    }
+    /* A presigned URL lets a browser open any object at the address of our web page. These keep a
+     * script in such an object away from the page's key. */
+    strv_add(out, "Content-Security-Policy: sandbox");
+    strv_add(out, "X-Content-Type-Options: nosniff");
+}
+
+static void add_version_headers(struct reply *reply, const struct store_object *object)
 {
     strv_addf(&reply->headers, "Last-Modified: %s",
               units_utc("%a, %d %b %Y %T GMT", object->modified_ms).text);
     strv_addf(&reply->headers, "ETag: \"%s\"", object->etag);
-    strv_add(&reply->headers, "Content-Type: binary/octet-stream");
-    strv_add(&reply->headers, "Accept-Ranges: bytes");
 }
 
 bool s3_objects_get(struct s3_request *op)
 {
     struct reply *reply = &op->exchange->reply;
     SCOPED(fd_close) int fd = -1;
+    SCOPED(strv_done) struct strv metadata = {0};
     struct store_object object;
-    if (!open_object(op, op->bucket, op->target.path, &fd, &object)) {
+    if (!open_object(op, op->bucket, op->target.path, &fd, &object) ||
+        !read_metadata(op, fd, &object, &metadata)) {
         return false;
     }
     if (!is_expected(op, "", &object)) {
         return condition_failed(op);
     }
-    describe(reply, &object);
+    add_version_headers(reply, &object);
+    add_content_headers(op, &metadata);
+    strv_add(&reply->headers, "Accept-Ranges: bytes");
     if (is_known(op, "", &object)) {
         return s3_request_reply(op, 304);
     }
@@ -146,11 +183,36 @@ bool s3_objects_get(struct s3_request *op)
     if (partial) {
         strv_addf(&reply->headers, "Content-Range: bytes %" PRId64 "-%" PRId64 "/%" PRId64,
                   span.offset, span.offset + span.len - 1, object.size);
+    } else if (str_eq(s3_request_header(op, "x-amz-checksum-mode"), "ENABLED")) {
+        s3_metadata_add_checksum_headers(&metadata, &reply->headers);
     }
     reply->fd = TAKE_FD(fd);
     reply->offset = span.offset;
     reply->len = span.len;
     return s3_request_reply(op, partial ? 206 : 200);
+}
+
+/* This gives all the attributes that are known, whichever the request names. */
+bool s3_objects_attributes(struct s3_request *op)
+{
+    SCOPED(fd_close) int fd = -1;
+    SCOPED(strv_done) struct strv metadata = {0};
+    struct store_object object;
+    if (!open_object(op, op->bucket, op->target.path, &fd, &object) ||
+        !read_metadata(op, fd, &object, &metadata)) {
+        return false;
+    }
+    SCOPED(buf_done) struct buf out = {0};
+    SCOPED(buf_done) struct buf checksum = {0};
+    s3_metadata_add_checksum_elements(&metadata, true, &checksum);
+    if (checksum.len > 0) {
+        buf_printf(&out, "<Checksum>%s</Checksum>", checksum.data);
+    }
+    xml_add_element(&out, "ETag", object.etag);
+    xml_add_element(&out, "StorageClass", "STANDARD");
+    s3_request_add_number(&out, "ObjectSize", object.size);
+    add_version_headers(&op->exchange->reply, &object);
+    return s3_request_reply_xml(op, "GetObjectAttributesResponse", &out);
 }
 
 /* No tags are kept, but `aws s3 cp` asks for them before it copies a large object. */
@@ -174,6 +236,14 @@ bool s3_objects_draft(struct s3_request *op, struct store *store)
 {
     struct error err;
     return folder_draft(store, &op->draft, &err) || s3_objects_write_failed(op, &err);
+}
+
+bool s3_objects_take_metadata(struct s3_request *op, unsigned kinds)
+{
+    struct error err;
+    s3_metadata_select(&op->exchange->headers, kinds, &op->metadata);
+    return s3_metadata_check_size(&op->metadata, &err) ||
+           s3_request_fail(op, 400, "MetadataTooLarge", "%s", err.text);
 }
 
 static bool publish_folder(struct s3_request *op, struct store_object *ret_object)
@@ -214,20 +284,24 @@ bool s3_objects_publish(struct s3_request *op, struct store_object *ret_object)
     }
     struct store_condition condition = {none_match != NULL, etag};
     struct error err;
+    op->draft.label = s3_metadata_format(&op->metadata);
     return draft_publish(&op->draft, key, &condition, &op->progress, ret_object, &err) ||
            s3_objects_write_failed(op, &err);
 }
 
 bool s3_objects_reply_stored(struct s3_request *op, const struct store_object *object)
 {
-    strv_addf(&op->exchange->reply.headers, "ETag: \"%s\"", object->etag);
-    s3_body_echo(op);
+    struct strv *headers = &op->exchange->reply.headers;
+    strv_addf(headers, "ETag: \"%s\"", object->etag);
+    s3_metadata_select(&op->metadata, S3_METADATA_ENCRYPTION, headers);
+    s3_metadata_add_checksum_headers(&op->metadata, headers);
     return s3_request_reply(op, 200);
 }
 
 bool s3_objects_put_begin(struct s3_request *op)
 {
-    return s3_objects_draft(op, op->bucket);
+    return s3_objects_take_metadata(op, S3_METADATA_CONTENT | S3_METADATA_ENCRYPTION) &&
+           s3_objects_draft(op, op->bucket);
 }
 
 bool s3_objects_put(struct s3_request *op)
@@ -252,11 +326,11 @@ static bool open_source(struct s3_request *op, int *fd, struct store_object *ret
            open_object(op, bucket, uri.path, fd, ret_object);
 }
 
-bool s3_objects_append_source(struct s3_request *op)
+bool s3_objects_append_source(struct s3_request *op, struct strv *metadata)
 {
     SCOPED(fd_close) int fd = -1;
     struct store_object source = {0};
-    if (!open_source(op, &fd, &source)) {
+    if (!open_source(op, &fd, &source) || !read_metadata(op, fd, &source, metadata)) {
         return false;
     }
     if (!is_expected(op, "x-amz-copy-source-", &source) ||
@@ -279,19 +353,65 @@ bool s3_objects_append_source(struct s3_request *op)
            s3_objects_write_failed(op, &err);
 }
 
+bool s3_objects_sum_draft(struct s3_request *op, const char *algorithm)
+{
+    SCOPED(s3_checksums_done) struct s3_checksums sums = {0};
+    enum digest_kind kind;
+    struct error err;
+    if (!s3_checksums_find_algorithm(algorithm, &kind)) {
+        return s3_request_unsupported(op, algorithm);
+    }
+    s3_checksums_compute(&sums, kind);
+    if (!s3_checksums_add_file(&sums, NULL, op->draft.fd, lseek(op->draft.fd, 0, SEEK_END), &err) ||
+        !s3_checksums_verify(&sums, &err)) {
+        return s3_objects_write_failed(op, &err);
+    }
+    progress_touch(&op->progress);
+    s3_checksums_add_headers(&sums, 0, &op->metadata);
+    return true;
+}
+
 bool s3_objects_reply_copied(struct s3_request *op, const char *root,
                              const struct store_object *object)
 {
     SCOPED(buf_done) struct buf out = {0};
     s3_request_add_time(&out, "LastModified", object->modified_ms);
     s3_request_add_etag(&out, object->etag);
+    s3_metadata_add_checksum_elements(&op->metadata, true, &out);
+    s3_metadata_select(&op->metadata, S3_METADATA_ENCRYPTION, &op->exchange->reply.headers);
     return s3_request_reply_xml(op, root, &out);
+}
+
+/* The encryption is always the request's own. */
+static bool choose_metadata(struct s3_request *op, const struct strv *of_source)
+{
+    const char *directive = s3_request_header(op, "x-amz-metadata-directive") ?: "COPY";
+    if (str_eq(directive, "REPLACE")) {
+        return s3_objects_take_metadata(op, S3_METADATA_CONTENT | S3_METADATA_ENCRYPTION);
+    }
+    s3_metadata_select(of_source, S3_METADATA_CONTENT, &op->metadata);
+    return str_eq(directive, "COPY")
+               ? s3_objects_take_metadata(op, S3_METADATA_ENCRYPTION)
+               : s3_request_fail(op, 400, "InvalidArgument",
+                                 "x-amz-metadata-directive must be COPY or REPLACE");
+}
+
+/* A copy has no parts, so the checksum of its source may not be its own. */
+static bool sum_copy(struct s3_request *op, const struct strv *of_source)
+{
+    const char *algorithm = s3_request_header(op, S3_CHECKSUMS_ALGORITHM);
+    for (enum digest_kind kind = 0; !algorithm && kind < DIGEST_MD5; kind++) {
+        algorithm = http_header(of_source, s3_checksums_header(kind)) ? digest_name(kind) : NULL;
+    }
+    return !algorithm || s3_objects_sum_draft(op, algorithm);
 }
 
 bool s3_objects_copy(struct s3_request *op)
 {
+    SCOPED(strv_done) struct strv of_source = {0};
     struct store_object object;
-    return s3_objects_draft(op, op->bucket) && s3_objects_append_source(op) &&
+    return s3_objects_draft(op, op->bucket) && s3_objects_append_source(op, &of_source) &&
+           choose_metadata(op, &of_source) && sum_copy(op, &of_source) &&
            s3_objects_publish(op, &object) &&
            s3_objects_reply_copied(op, "CopyObjectResult", &object);
 }

@@ -27,6 +27,7 @@ struct s3_request {
 
     struct s3_body *body;
     struct draft draft;   /* takes the body, if it was created before that came */
+    struct strv metadata; /* of the object or part that the draft becomes (s3_metadata.h) */
     struct xml *document; /* the body, for an operation that takes XML */
 
     /* An operation that may take minutes runs on a worker, and replies to this copy. */

@@ -29,6 +29,9 @@ struct s3_route {
 };
 
 #define LISTING "prefix delimiter encoding-type max-keys "
+#define OVERRIDES                                                                                  \
+    "response-cache-control response-content-disposition response-content-encoding "               \
+    "response-content-language response-content-type response-expires"
 
 static const struct s3_route routes[] = {
     {"GET", SERVICE, "", "prefix max-buckets", .answer = s3_buckets_list},
@@ -42,8 +45,9 @@ static const struct s3_route routes[] = {
     {"GET", BUCKET, "uploads", "prefix encoding-type max-uploads key-marker upload-id-marker",
      .answer = s3_multipart_list},
     {"POST", BUCKET, "delete", "", s3_objects_delete_many, .document = "Delete"},
-    {"HEAD", OBJECT, "", "", .answer = s3_objects_get},
-    {"GET", OBJECT, "", "", .answer = s3_objects_get},
+    {"HEAD", OBJECT, "", OVERRIDES, .answer = s3_objects_get},
+    {"GET", OBJECT, "", OVERRIDES, .answer = s3_objects_get},
+    {"GET", OBJECT, "attributes", "", .answer = s3_objects_attributes},
     {"GET", OBJECT, "tagging", "", .answer = s3_objects_tags},
     {"PUT", OBJECT, "", "", s3_objects_put, .begin = s3_objects_put_begin},
     {"PUT", COPY, "", "", .answer = s3_objects_copy},
@@ -79,8 +83,8 @@ static bool read_query(struct s3_request *op)
             return s3_request_fail(op, 400, "InvalidArgument",
                                    "a query parameter is repeated, or holds a NUL");
         }
-        /* Some SDKs label their requests with the first; the others sign a URL. */
-        if (!str_eq(name, "x-id") && !str_starts(name, "X-Amz-")) {
+        /* Some SDKs label their requests with this one. */
+        if (!str_eq(name, "x-id")) {
             map_put(&op->params, name, TAKE(value));
         }
     }
@@ -271,6 +275,7 @@ static void on_release(struct exchange *exchange)
         strv_done(&op->shadow.reply.headers);
         buf_done(&op->shadow.reply.body);
         xml_free(op->document);
+        strv_done(&op->metadata);
         draft_done(&op->draft);
         s3_body_free(op->body);
         map_done_with(&op->params, free);

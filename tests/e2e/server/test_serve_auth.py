@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 from botocore.exceptions import ClientError
 from raw_requests import LIST, connect, send, sign
+from serving import printed_keys
 
 
 def test_a_request_must_be_the_one_that_was_signed(server):
@@ -108,15 +109,6 @@ def test_malformed_requests_are_refused_and_harm_nothing(server):
             connection.shutdown(socket.SHUT_WR)
             assert not connection.recv(4096).startswith(b"HTTP/1.1 2"), request[:200]
     assert "Contents" not in server.s3.list_objects_v2(Bucket="spotter")
-
-
-def printed_keys(server, name):
-    server.spotter.wait_for_output(name, "ready")
-    printed = server.spotter("logs", name).stdout
-    assert server.env["AWS_SECRET_ACCESS_KEY"] not in printed
-    keys = dict(line.split("=", 1) for line in printed.splitlines() if "=" in line)
-    assert keys["AWS_ENDPOINT_URL"] == keys["S3_ENDPOINT"] == server.url
-    return keys
 
 
 def test_a_job_has_a_key_of_its_own_for_s3_while_it_runs(server):

@@ -15,6 +15,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from boto3.s3.transfer import TransferConfig
 from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
@@ -274,6 +275,122 @@ def test_an_upload_in_parts_outlives_the_server(server):
     assert "Uploads" not in s3.list_multipart_uploads(**B)
     kept = files_in(server.spotter.home / "store/.uploads")
     assert list(kept) == [f"{upload['UploadId']}/upload.json"]
+
+
+def test_a_part_that_is_sent_again_keeps_its_etag(server):
+    s3 = server.s3
+    upload = {**B, "Key": "a", "UploadId": s3.create_multipart_upload(**B, Key="a")["UploadId"]}
+
+    def etag_of(body):
+        return s3.upload_part(**upload, PartNumber=1, Body=body)["ETag"]
+
+    with ThreadPoolExecutor(8) as pool:
+        (first,) = set(pool.map(etag_of, [b"one"] * 8))
+    other = etag_of(b"two")
+    assert first != other == etag_of(b"two")
+    parts = {"Parts": [{"PartNumber": 1, "ETag": other}]}
+    s3.complete_multipart_upload(**upload, MultipartUpload=parts)
+    assert read(server, "a") == b"two"
+
+
+CONTENT = {
+    "Metadata": {"epoch": "7", "empty": "", "odd": ":a, %41+b"},
+    "ContentType": "text/csv; charset=utf-8",
+    "ContentEncoding": "identity",
+    "ContentLanguage": "fr",
+    "ContentDisposition": 'attachment; filename="a b.csv"',
+    "CacheControl": "no-store",
+}
+ENCRYPTION = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "alias/ours"}
+BARE = {"Metadata": {}, "ContentType": "binary/octet-stream"}
+
+
+def metadata_in(answer):
+    return {name: answer[name] for name in CONTENT | ENCRYPTION if name in answer}
+
+
+def test_an_object_keeps_its_metadata(server):
+    s3 = server.s3
+
+    def kept(key):
+        return metadata_in(s3.head_object(**B, Key=key))
+
+    answer = s3.put_object(**B, Key="a", Body=b"1", **CONTENT, **ENCRYPTION)
+    assert metadata_in(answer) == ENCRYPTION
+    in_parts = TransferConfig(multipart_threshold=1)
+    s3.upload_fileobj(io.BytesIO(b"1"), "spotter", "parts", CONTENT | ENCRYPTION, Config=in_parts)
+    s3.copy_object(**B, Key="copy", CopySource="spotter/a", ContentType="ignored")
+    replace = {"MetadataDirective": "REPLACE", "Metadata": {"new": "1"}}
+    s3.copy_object(**B, Key="replaced", CopySource="spotter/a", **replace)
+    assert kept("a") == kept("parts") == CONTENT | ENCRYPTION
+    assert kept("copy") == CONTENT
+    assert kept("replaced") == BARE | {"Metadata": {"new": "1"}}
+    overridden = s3.get_object(**B, Key="copy", Range="bytes=0-0", ResponseContentType="a/b")
+    assert metadata_in(overridden) == CONTENT | {"ContentType": "a/b"}
+    assert files_in(folder_of(server)) == dict.fromkeys(["a", "parts", "copy", "replaced"], b"1")
+
+    largest = {"k": "v" * 2047}
+    s3.put_object(**B, Key="a", Metadata=largest)
+    assert refusal(s3.put_object, Key="a", Metadata=largest | {"x": ""}) == "MetadataTooLarge"
+    assert refusal(s3.create_multipart_upload, Key="a", ContentType="x" * 4000) == (
+        "MetadataTooLarge"
+    )
+    assert kept("a") == BARE | {"Metadata": largest}
+    send(server, "PUT", "/spotter/a", b"", {"content-encoding": "gzip, aws-chunked"})
+    assert kept("a") == BARE | {"ContentEncoding": "gzip"}
+
+    # boto3 would refuse the new bytes if they came with the old checksum.
+    (folder_of(server) / "copy").write_bytes(b"edited in place")
+    assert (read(server, "copy"), kept("copy")) == (b"edited in place", BARE)
+    os.setxattr(folder_of(server) / "copy", "user.spotter", b"2 of a later release")
+    assert "newer Spotter" in send(server, "GET", "/spotter/copy")[1]
+
+
+def checksums_in(answer):
+    return {name: value for name, value in answer.items() if name.startswith("Checksum")}
+
+
+def test_an_object_keeps_its_checksum(server):
+    s3 = server.s3
+
+    def kept(key, **arguments):
+        return checksums_in(s3.head_object(**B, Key=key, ChecksumMode="ENABLED", **arguments))
+
+    full = {"ChecksumType": "FULL_OBJECT"}
+    crc = full | {"ChecksumCRC32": crc32(b"onetwo")}
+    sha = full | {"ChecksumSHA256": b64(hashlib.sha256(b"onetwo").digest())}
+    assert checksums_in(s3.put_object(**B, Key="a", Body=b"onetwo")) == crc == kept("a")
+    assert kept("a", Range="bytes=0-1") == {} == checksums_in(s3.head_object(**B, Key="a"))
+    attributes = s3.get_object_attributes(**B, Key="a", ObjectAttributes=["Checksum", "ObjectSize"])
+    assert (attributes["Checksum"], attributes["ObjectSize"]) == (crc, 6)
+    copied = s3.copy_object(**B, Key="b", CopySource="spotter/a", ChecksumAlgorithm="SHA256")
+    assert checksums_in(copied["CopyObjectResult"]) == sha == kept("b")
+
+    of_parts = [crc32(b"one"), crc32(b"two")]
+    joined = crc32(b"".join(map(base64.b64decode, of_parts)))
+    composite = {"ChecksumType": "COMPOSITE", "ChecksumCRC32": f"{joined}-2"}
+    for asked, expected in [(full, crc), ({}, composite)]:
+        begun = s3.create_multipart_upload(**B, Key="c", ChecksumAlgorithm="CRC32", **asked)
+        assert begun["ChecksumType"] == expected["ChecksumType"]
+        upload = {**B, "Key": "c", "UploadId": begun["UploadId"]}
+        s3.upload_part(**upload, PartNumber=1, Body=b"one")
+        s3.upload_part_copy(
+            **upload, PartNumber=2, CopySource="spotter/a", CopySourceRange="bytes=3-5"
+        )
+        listed = s3.list_parts(**upload)["Parts"]
+        assert [part["ChecksumCRC32"] for part in listed] == of_parts
+        parts = {
+            "Parts": [{name: part[name] for name in ("PartNumber", "ETag")} for part in listed]
+        }
+        for _ in range(2):
+            answer = s3.complete_multipart_upload(**upload, MultipartUpload=parts)
+            assert checksums_in(answer) == expected == kept("c")
+        assert read(server, "c") == b"onetwo"
+    s3.copy_object(**B, Key="d", CopySource="spotter/c")
+    assert kept("d") == crc
+    assert refusal(s3.create_multipart_upload, Key="c", ChecksumAlgorithm="SHA1", **full) == (
+        "InvalidRequest"
+    )
 
 
 def test_a_slow_completion_keeps_its_clients_waiting(server):

@@ -68,9 +68,9 @@ def test_the_page_is_embedded_and_the_apis_keep_their_routes(server):
     assert [bucket["Name"] for bucket in server.s3.list_buckets()["Buckets"]] == ["spotter"]
     place = {"Bucket": "spotter", "Key": "a.html"}
     server.s3.put_object(**place, Body=b"<html>", ContentType="text/html")
-    assert server.s3.get_object(**place)["ContentType"] == "binary/octet-stream"
     presigned = server.s3.generate_presigned_url("get_object", place).removeprefix(server.url)
-    for path in ["/", "/spotter/a.html", presigned]:
+    assert page.send(presigned).headers["Content-Security-Policy"] == "sandbox"
+    for path in ["/", "/spotter/a.html"]:
         assert b"MissingAuthenticationToken" in page.send(path, {"X-Spotter-Key": page.key}).body
 
 

@@ -54,7 +54,7 @@ class Serving:
         self.child.terminate()
         assert self.child.wait() == 0, self.log.read_text()
 
-    def client(self, service, keys=None):
+    def client(self, service, keys=None, **config):
         keys = keys or self.env
         return boto3.session.Session().client(
             service,
@@ -63,7 +63,7 @@ class Serving:
             aws_access_key_id=keys["AWS_ACCESS_KEY_ID"],
             aws_secret_access_key=keys["AWS_SECRET_ACCESS_KEY"],
             config=botocore.config.Config(
-                retries={"total_max_attempts": 1}, proxies={}, max_pool_connections=64
+                retries={"total_max_attempts": 1}, proxies={}, max_pool_connections=64, **config
             ),
         )
 
@@ -98,6 +98,15 @@ class Serving:
     def wait(self, name):
         self.spotter("wait", name, code=None)
         return self.describe(name)
+
+
+def printed_keys(server, name):
+    server.spotter.wait_for_output(name, "ready")
+    printed = server.spotter("logs", name).stdout
+    assert server.env["AWS_SECRET_ACCESS_KEY"] not in printed
+    keys = dict(line.split("=", 1) for line in printed.splitlines() if "=" in line)
+    assert keys["AWS_ENDPOINT_URL"] == keys["S3_ENDPOINT"] == server.url
+    return keys
 
 
 @pytest.fixture
