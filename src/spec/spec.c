@@ -257,14 +257,24 @@ const struct spec_group *spec_group_of(const struct spec *spec, size_t host)
     return group;
 }
 
-const struct spec_channel *spec_sdk_drivers(const struct spec *spec)
+static const struct spec_channel *find_channel(const struct spec *spec, const char *name)
 {
     VEC_EACH(channel, &spec->channels) {
-        if (str_eq(channel->name, "sm_drivers")) {
+        if (str_eq(channel->name, name)) {
             return channel;
         }
     }
     return NULL;
+}
+
+const struct spec_channel *spec_sdk_drivers(const struct spec *spec)
+{
+    return find_channel(spec, "sm_drivers");
+}
+
+bool spec_is_remote_function(const struct spec *spec)
+{
+    return find_channel(spec, "sagemaker_remote_function_bootstrap") != NULL;
 }
 
 struct spec_share spec_channel_share(const struct spec *spec, const struct spec_channel *channel,

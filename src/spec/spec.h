@@ -140,6 +140,9 @@ const struct spec_group *spec_group_of(const struct spec *spec, size_t host);
 /* The channel in which SDK v3 sends the programs that start its jobs, or NULL. */
 const struct spec_channel *spec_sdk_drivers(const struct spec *spec);
 
+/* Whether the job was made by the SDKs' @remote or @step. */
+bool spec_is_remote_function(const struct spec *spec);
+
 /* Which part of a channel a host gets: every `count`th object, from the one numbered `index`. */
 struct spec_share {
     size_t index;

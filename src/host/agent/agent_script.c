@@ -50,11 +50,35 @@ static bool awaits_user(void *arg)
     return agent_terminal_awaits_user(((const struct agent_script *)arg)->terminal);
 }
 
+static void log_output(const struct agent_script *script, int fd, const char *data, size_t len)
+{
+    if (len > 0) {
+        logfile_append(script->log, fd == STDOUT_FILENO ? LOGFILE_STDOUT : LOGFILE_STDERR, data,
+                       len);
+    }
+}
+
 static void on_output(int fd, const char *data, size_t len, void *arg)
 {
-    const struct agent_script *script = arg;
-    logfile_append(script->log, fd == STDOUT_FILENO ? LOGFILE_STDOUT : LOGFILE_STDERR, data, len);
+    struct agent_script *script = arg;
+    const struct spec *spec = script->attempt->spec;
+    if (spec_sdk_drivers(spec) || spec_is_remote_function(spec)) {
+        SCOPED(buf_done) struct buf shown = {0};
+        env_listing_feed(&script->listings[fd != STDOUT_FILENO], data, len, &shown);
+        log_output(script, fd, shown.data, shown.len);
+    } else {
+        log_output(script, fd, data, len);
+    }
     metric_recorder_output(script->recorder, fd, data, len);
+}
+
+static void finish_output(struct agent_script *script)
+{
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+        SCOPED(buf_done) struct buf rest = {0};
+        env_listing_finish(&script->listings[fd != STDOUT_FILENO], &rest);
+        log_output(script, fd, rest.data, rest.len);
+    }
 }
 
 static void say_training(const struct agent_script *script)
@@ -240,6 +264,7 @@ bool agent_script_run(struct agent_script *script, struct error *err)
     script->ticker = loop_timer(script->loop, check_pipes, script);
     check_pipes(script);
     SCOPED_JSON json_t *diagnosis = script_run_wait(script->run, &script->end);
+    finish_output(script);
     record_outcome(script, diagnosis);
     metric_recorder_script_ended(script->recorder);
     script_run_free(TAKE(script->run));

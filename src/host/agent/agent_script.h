@@ -3,6 +3,7 @@
 
 #include "formats/logfile.h"
 #include "host/agent/agent_terminal.h"
+#include "host/agent/env_listing.h"
 #include "host/agent/event_writer.h"
 #include "host/input/pipe_mode.h"
 #include "host/metrics/metric_recorder.h"
@@ -24,6 +25,7 @@ struct agent_script {
     struct agent_terminal *terminal;
     struct script_run *run; /* while it runs */
     struct metric_recorder *recorder;
+    struct env_listing listings[2]; /* of stdout and stderr */
     struct stall_leader *leader;
     struct loop_source *ticker;
     bool stopping;

@@ -79,6 +79,10 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
         }
     }
     spec_restore_python(spec, env);
+    /* Under any other name, the SDK's bootstrap runs `sudo chmod -R 777` on /tmp and /opt/ml. */
+    if (spec_is_remote_function(spec)) {
+        strv_setenv(env, "LOGNAME", "root");
+    }
     const char *name;
     const json_t *value;
     json_object_foreach(json_object_get(spec->request, "Environment"), name, value) {
