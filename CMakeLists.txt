@@ -28,8 +28,8 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/cli/main\\.c$")
-include(packaging/web_files.cmake)
-add_library(core STATIC ${sources} ${web_files})
+include(packaging/embedded_files.cmake)
+add_library(core STATIC ${sources} ${embedded_files})
 target_include_directories(core PUBLIC src)
 target_compile_definitions(core PUBLIC SPOTTER_VERSION="${PROJECT_VERSION}")
 

@@ -6,14 +6,20 @@
 #include "base/mem.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "base/vec.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/printer.h"
+#include "cli/sdk_hook.h"
 #include "server/core/access_keys.h"
 #include "server/core/service.h"
 #include "server/server.h"
 
-/* With a bucket and a role named here, the SDK makes no call that ignores the endpoint. */
+/* @remote insists on an image, and knows one only for some versions of Python. No registry has this
+ * name, so the job runs on the server's Python unless --map-image names another. */
+#define REMOTE_IMAGE_VARIABLE "SAGEMAKER_INTERNAL_IMAGE_URI"
+#define REMOTE_IMAGE "spotter.invalid/remote-function"
+
 static const char sdk_config[] = "SchemaVersion: '1.0'\n"
                                  "SageMaker:\n"
                                  "  PythonSDK:\n"
@@ -38,13 +44,19 @@ static const char *const overriding[] = {
     "AWS_SECURITY_TOKEN",
 };
 
-/* Null for those that must be unset. */
-static bool recorder(json_t **ret_variables, struct error *err)
+/* Adds NAME=VALUE, or NAME alone for a variable that must be unset. */
+static void add_variable(struct strv *variables, const char *name, const char *value)
+{
+    strv_addf(variables, "%s%s%s", name, value ? "=" : "", value ?: "");
+}
+
+static bool collect_variables(struct strv *variables, struct error *err)
 {
     SCOPED(aws_credentials_done) struct aws_credentials key = {0};
     SCOPED(freep) char *config = NULL;
     SCOPED(freep) char *endpoint = NULL;
     SCOPED(freep) char *s3_endpoint = NULL;
+    SCOPED(freep) char *python_path = NULL;
     if (!access_keys_load(&key, err) || !home_path("sagemaker-config.yaml", &config, err) ||
         !fs_replace(config, sdk_config, strlen(sdk_config), 0644, err)) {
         return false;
@@ -54,13 +66,22 @@ static bool recorder(json_t **ret_variables, struct error *err)
         log_warning("%s", err->text);
         endpoint = xstrdup("http://" SERVER_DEFAULT_ADDRESS);
     }
-    *ret_variables =
-        json_pack("{ss ss? ss ss ss ss so}", "AWS_ENDPOINT_URL", endpoint, "AWS_ENDPOINT_URL_S3",
-                  s3_endpoint, "AWS_REGION", SERVICE_REGION, "AWS_DEFAULT_REGION", SERVICE_REGION,
-                  "AWS_ACCESS_KEY_ID", key.access_key, "AWS_SECRET_ACCESS_KEY", key.secret_key,
-                  "SAGEMAKER_USER_CONFIG_OVERRIDE", json_text(config));
+    if (sdk_hook_install(&python_path, err)) {
+        add_variable(variables, "PYTHONPATH", python_path);
+    } else {
+        log_warning("get_execution_role() will ask AWS: %s", err->text);
+    }
+    add_variable(variables, "AWS_ENDPOINT_URL", endpoint);
+    add_variable(variables, "AWS_ENDPOINT_URL_S3", s3_endpoint);
+    add_variable(variables, "AWS_REGION", SERVICE_REGION);
+    add_variable(variables, "AWS_DEFAULT_REGION", SERVICE_REGION);
+    add_variable(variables, "AWS_ACCESS_KEY_ID", key.access_key);
+    add_variable(variables, "AWS_SECRET_ACCESS_KEY", key.secret_key);
+    add_variable(variables, "SAGEMAKER_USER_CONFIG_OVERRIDE", config);
+    const char *image = getenv(REMOTE_IMAGE_VARIABLE);
+    add_variable(variables, REMOTE_IMAGE_VARIABLE, str_empty(image) ? REMOTE_IMAGE : image);
     for (size_t i = 0; i < ARRAY_LEN(overriding); i++) {
-        json_object_set_new(*ret_variables, overriding[i], json_null());
+        add_variable(variables, overriding[i], NULL);
     }
     return true;
 }
@@ -114,18 +135,22 @@ int cmd_env(int argc, char **argv)
         error_set(&err, ERROR_INVALID, "--shell takes sh (also for bash and zsh) or fish");
         return cli_refuse(&err);
     }
-    SCOPED_JSON json_t *variables = NULL;
-    if (!recorder(&variables, &err)) {
+    SCOPED(strv_done) struct strv variables = {0};
+    if (!collect_variables(&variables, &err)) {
         return cli_fail(&err);
     }
-    if (json) {
-        printer_json(TAKE(variables));
-        return EXIT_SUCCESS;
+    SCOPED_JSON json_t *object = json_object();
+    VEC_EACH(variable, &variables) {
+        char *value = *variable;
+        const char *name = strsep(&value, "=");
+        if (json) {
+            json_object_set_new(object, name, value ? json_text(value) : json_null());
+        } else {
+            print_variable(name, value, str_eq(shell, "fish"));
+        }
     }
-    const char *name;
-    const json_t *value;
-    json_object_foreach(variables, name, value) {
-        print_variable(name, json_string_value(value), str_eq(shell, "fish"));
+    if (json) {
+        printer_json(TAKE(object));
     }
     return EXIT_SUCCESS;
 }

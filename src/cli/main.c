@@ -10,6 +10,7 @@
 #include "base/str.h"
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/sdk_hook.h"
 #include "sys/static_libc.h"
 
 static const struct command {
@@ -106,6 +107,7 @@ int main(int argc, char **argv)
 {
     prepare_process();
     static_libc_prepare();
+    sdk_hook_forget();
     own_secrets_learn_words(environ);
     own_secrets_learn_words(argv);
     bool internal = argc > 1 && argv[1][0] == '_';

@@ -14,14 +14,16 @@ import subprocess
 import zipfile
 
 import pytest
-from harness import ROOT, TOOLS, untar, write
+from harness import ROOT, TOOLS, free_port, untar, write
 from paging import Page
 from sdks import CLIENTS, Client, serve
+from serving import ROLE
 from stores import Minio
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
 AWS = TOOLS / "awscli/bin/aws"
+IDENTITY = f"role {ROLE} bucket sagemaker-us-east-1-000000000000\n"
 
 
 def sdk2(server, flow):
@@ -85,7 +87,7 @@ def test_sdk_v2_trains_with_pytorch(spotter):
     assert model_of(spotter, "attach") == {"rows.txt": b"4"}
 
     output = flows["pytorch"].output()
-    assert "account 000000000000" in output
+    assert "account 000000000000" in output and IDENTITY in output
     assert epochs_in(output) == list(range(1, 21))
     assert model_of(spotter, "pytorch") == {"weight.txt": b"2.00"}
 
@@ -127,12 +129,37 @@ def test_sdk_v2_trains_with_keras(spotter):
 def test_sdk_v3_trains(spotter):
     server = serve(spotter)
     good, bad = sdk3(server, "good", "finish"), sdk3(server, "bad", "fail")
-    assert "counted 4 rows" in good.output()
+    assert "counted 4 rows" in good.output() and IDENTITY in good.output()
     (summary,) = server.sagemaker.list_training_jobs(NameContains="good")["TrainingJobSummaries"]
     uri = server.describe(summary["TrainingJobName"])["ModelArtifacts"]["S3ModelArtifacts"]
     Client(server, "cp", AWS, "s3", "cp", uri, "good/").output()
     assert model_of(spotter, "good") == {"rows.txt": b"4"}
     assert "ValueError: the labels do not match the rows" in bad.output().split("train raised:")[1]
+    server.stop()
+
+
+@pytest.mark.parametrize("version", ["2", "3"])
+def test_a_remote_function_returns_its_result_and_shows_no_secret(spotter, version):
+    """The server is started as by a user who is not root, in a shell that has had `spotter env`."""
+    sudo = write(spotter.folder / "bin/sudo", "#!/bin/sh\necho sudo was called >&2\nexit 1\n")
+    sudo.chmod(0o755)
+    url = "https://me:hunter2hunter2@mirror.invalid/simple"
+    shell = {
+        "PATH": f"{sudo.parent}:{TOOLS}/sdk{version}/bin:{spotter.env['PATH']}",
+        "PYTHONPATH": json.loads(spotter("env", "--json").stdout)["PYTHONPATH"],
+        "HTTPS_PROXY": f"http://127.0.0.1:{free_port()}",
+        "LOGNAME": "alice",
+        "MIRROR_URL": url,
+        "DATABASE_URL": "postgres://me:withheld-password@db.invalid",
+    }
+    server = serve(spotter, "--pass-env", "MIRROR_URL", env=shell)
+    python = TOOLS / f"sdk{version}/bin/python"
+    output = Client(server, "remote", python, CLIENTS / "sdk_remote.py", version).output()
+    assert f"returned 42 {url} False\n" in output
+    (job,) = server.sagemaker.list_training_jobs()["TrainingJobSummaries"]
+    log = spotter("logs", job["TrainingJobName"], stderr=subprocess.STDOUT).stdout
+    assert "MIRROR_URL=https://me:<hidden>@mirror.invalid/simple\n" in log
+    assert "hunter2" not in log and "withheld-password" not in log
     server.stop()
 
 

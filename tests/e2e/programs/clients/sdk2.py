@@ -13,6 +13,7 @@ from sagemaker.s3 import S3Downloader
 from sagemaker.tensorflow import TensorFlow
 
 HERE = Path(__file__).parent
+role = sagemaker.get_execution_role()
 session = sagemaker.Session()
 
 
@@ -21,7 +22,7 @@ def estimator(script, kind=PyTorch, instance_count=1, **options):
         entry_point=Path(script).name,
         source_dir=str((HERE / script).parent),
         image_uri="registry.invalid/team/trainer:1",
-        role="arn:aws:iam::000000000000:role/spotter",
+        role=role,
         instance_count=instance_count,
         instance_type="ml.m5.large",
         sagemaker_session=session,
@@ -36,6 +37,8 @@ def upload(name):
 def pytorch():
     data = upload("pytorch")
     print("account", boto3.client("sts").get_caller_identity()["Account"])
+    own_config = {"SchemaVersion": "1.0"}
+    print("role", role, "bucket", sagemaker.Session(sagemaker_config=own_config).default_bucket())
     job = estimator("torch_code/train.py", hyperparameters={"epochs": 20})
     job.fit(data, job_name="pytorch")
     S3Downloader.download(job.model_data, "pytorch", sagemaker_session=session)
@@ -105,7 +108,7 @@ def stop():
 
 
 def stalled():
-    stop = rule_configs.ActionList(rule_configs.StopTraining())
+    stop = rule_configs.StopTraining()
     rules = [
         Rule.sagemaker(
             rule_configs.stalled_training_rule(), rule_parameters={"threshold": "3"}, actions=stop

@@ -4,15 +4,18 @@ import logging
 import sys
 from pathlib import Path
 
+from sagemaker.core.helper.session_helper import Session, get_execution_role
 from sagemaker.core.utils.exceptions import FailedStatusError
 from sagemaker.train import ModelTrainer
 from sagemaker.train.configs import Compute, InputData, SourceCode
 
 logging.basicConfig(level=logging.INFO)  # or the SDK prints no line of the job
+role = get_execution_role()
+print("role", role, "bucket", Session(sagemaker_config={"SchemaVersion": "1.0"}).default_bucket())
 name, then = sys.argv[1:]
 trainer = ModelTrainer(
     training_image="registry.invalid/team/trainer:1",
-    role="arn:aws:iam::000000000000:role/spotter",
+    role=role,
     base_job_name=name,
     source_code=SourceCode(
         source_dir=str(Path(__file__).parent / "plain_code"), entry_script="count.py"
