@@ -97,6 +97,10 @@ static void read_limits(struct spec *spec)
         json_get_int(spec->settings, SETTING_MAX_RUN, stopping_ms(spec, "MaxRuntimeInSeconds"));
     spec->retries =
         (int)json_integer_value(request_get(spec->request, "RetryStrategy.MaximumRetryAttempts"));
+    /* @remote sends 1 unasked, and on SageMaker a function that raises is not called again. */
+    if (spec->retries == 1 && spec_is_remote_function(spec)) {
+        spec->retries = 0;
+    }
     spec->stop_grace_ms =
         read_time(spec, SETTING_STOP_GRACE, "SPOTTER_STOP_GRACE", DEFAULT_STOP_GRACE_MS);
     spec->upload_timeout_ms = read_time(spec, SETTING_UPLOAD_TIMEOUT, "SPOTTER_UPLOAD_TIMEOUT",

@@ -7,6 +7,9 @@
 
 #define ABORTED (128 + SIGABRT)
 
+static const char note_toolkit[] =
+    "that package comes with AWS's training images, so run the job in one, or read variables such "
+    "as SM_MODEL_DIR and SM_HPS instead";
 static const char hint_cuda[] =
     "CUDA reports faults late, so the line may be a later one than the faulty call. "
     "CUDA_LAUNCH_BLOCKING=1 in the job's environment makes it exact.";
@@ -15,9 +18,6 @@ static const char hint_module[] =
     "folder.";
 static const char hint_debugger[] =
     "A debugger such as breakpoint() needs the terminal: use 'spotter run --interactive'.";
-static const char note_toolkit[] =
-    "that package comes with AWS's training images, so run the job in one, or read variables such "
-    "as SM_MODEL_DIR and SM_HPS instead";
 
 /* The first row that fits wins. */
 static const struct known_message shapes[] = {

@@ -138,26 +138,29 @@ def test_sdk_v3_trains(spotter):
     server.stop()
 
 
-@pytest.mark.parametrize("version", ["2", "3"])
-def test_a_remote_function_returns_its_result_and_shows_no_secret(spotter, version):
+@pytest.mark.parametrize(
+    ("version", "divisor", "result"),
+    [("2", "2", "returned 21.0"), ("3", "0", "raised division by zero")],
+)
+def test_a_remote_function_is_called_once_and_shows_no_secret(spotter, version, divisor, result):
     """The server is started as by a user who is not root, in a shell that has had `spotter env`."""
     sudo = write(spotter.folder / "bin/sudo", "#!/bin/sh\necho sudo was called >&2\nexit 1\n")
     sudo.chmod(0o755)
-    url = "https://me:hunter2hunter2@mirror.invalid/simple"
     shell = {
         "PATH": f"{sudo.parent}:{TOOLS}/sdk{version}/bin:{spotter.env['PATH']}",
         "PYTHONPATH": json.loads(spotter("env", "--json").stdout)["PYTHONPATH"],
         "HTTPS_PROXY": f"http://127.0.0.1:{free_port()}",
         "LOGNAME": "alice",
-        "MIRROR_URL": url,
+        "MIRROR_URL": "https://me:hunter2hunter2@mirror.invalid/simple",
         "DATABASE_URL": "postgres://me:withheld-password@db.invalid",
     }
     server = serve(spotter, "--pass-env", "MIRROR_URL", env=shell)
     python = TOOLS / f"sdk{version}/bin/python"
-    output = Client(server, "remote", python, CLIENTS / "sdk_remote.py", version).output()
-    assert f"returned 42 {url} False\n" in output
+    client = Client(server, "remote", python, CLIENTS / "sdk_remote.py", version, divisor)
+    assert result in client.output().splitlines()
     (job,) = server.sagemaker.list_training_jobs()["TrainingJobSummaries"]
     log = spotter("logs", job["TrainingJobName"], stderr=subprocess.STDOUT).stdout
+    assert log.count("called; hook in the job: False") == 1
     assert "MIRROR_URL=https://me:<hidden>@mirror.invalid/simple\n" in log
     assert "hunter2" not in log and "withheld-password" not in log
     server.stop()
