@@ -24,6 +24,8 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
 AWS = TOOLS / "awscli/bin/aws"
 IDENTITY = f"role {ROLE} bucket sagemaker-us-east-1-000000000000\n"
+MIRROR = {"MIRROR_URL": "https://me:hunter2hunter2@mirror.invalid/simple"}
+MIRROR_MASKED = "MIRROR_URL=https://me:<hidden>@mirror.invalid/simple"
 
 
 def sdk2(server, flow):
@@ -127,9 +129,10 @@ def test_sdk_v2_trains_with_keras(spotter):
 
 
 def test_sdk_v3_trains(spotter):
-    server = serve(spotter)
+    server = serve(spotter, "--pass-env", "MIRROR_URL", env=MIRROR)
     good, bad = sdk3(server, "good", "finish"), sdk3(server, "bad", "fail")
     assert "counted 4 rows" in good.output() and IDENTITY in good.output()
+    assert MIRROR_MASKED in good.output() and "hunter2" not in good.output()
     (summary,) = server.sagemaker.list_training_jobs(NameContains="good")["TrainingJobSummaries"]
     uri = server.describe(summary["TrainingJobName"])["ModelArtifacts"]["S3ModelArtifacts"]
     Client(server, "cp", AWS, "s3", "cp", uri, "good/").output()
@@ -151,17 +154,16 @@ def test_a_remote_function_is_called_once_and_shows_no_secret(spotter, version, 
         "PYTHONPATH": json.loads(spotter("env", "--json").stdout)["PYTHONPATH"],
         "HTTPS_PROXY": f"http://127.0.0.1:{free_port()}",
         "LOGNAME": "alice",
-        "MIRROR_URL": "https://me:hunter2hunter2@mirror.invalid/simple",
         "DATABASE_URL": "postgres://me:withheld-password@db.invalid",
     }
-    server = serve(spotter, "--pass-env", "MIRROR_URL", env=shell)
+    server = serve(spotter, "--pass-env", "MIRROR_URL", env=shell | MIRROR)
     python = TOOLS / f"sdk{version}/bin/python"
     client = Client(server, "remote", python, CLIENTS / "sdk_remote.py", version, divisor)
     assert result in client.output().splitlines()
     (job,) = server.sagemaker.list_training_jobs()["TrainingJobSummaries"]
     log = spotter("logs", job["TrainingJobName"], stderr=subprocess.STDOUT).stdout
     assert log.count("called; hook in the job: False") == 1
-    assert "MIRROR_URL=https://me:<hidden>@mirror.invalid/simple\n" in log
+    assert MIRROR_MASKED in log
     assert "hunter2" not in log and "withheld-password" not in log
     server.stop()
 
