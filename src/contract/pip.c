@@ -83,3 +83,29 @@ bool pip_names_only_packages(const char *text, struct strv *nested)
     }
     return true;
 }
+
+static bool names_own_folder(const char *target)
+{
+    const char *rest = str_after(target, "./") ?: str_after(target, ".");
+    return rest && (!*rest || (*rest == '[' && str_ends(rest, "]")));
+}
+
+char *pip_take_project(const char *text, struct buf *rest, bool *ret_editable)
+{
+    char *project = NULL;
+    for (const char *at = str_skip_bom(text), *end; *at; at = end) {
+        end = at + strcspn(at, "\r\n");
+        SCOPED(freep) char *whole = xstrndup(at, (size_t)(end - at));
+        end += *end != '\0';
+        cut_comment(whole);
+        const char *line = str_trim(whole);
+        const char *editable = option_value(line, "-e", "--editable");
+        if (names_own_folder(editable ?: line)) {
+            str_assign(&project, editable ?: line);
+            *ret_editable = editable != NULL;
+        } else {
+            buf_add(rest, at, (size_t)(end - at));
+        }
+    }
+    return project;
+}

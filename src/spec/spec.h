@@ -49,6 +49,10 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 /* The interpreter on the PATH, and the variables that led to it, with null for one not set. */
 #define SETTING_PYTHON "Python"
 #define SETTING_PYTHON_VARIABLES "PythonVariables"
+/* What the source folder was like at submission. */
+#define SETTING_GIT "Git"                        /* Commit, Branch, Dirty */
+#define SETTING_IGNORED_MODULES "IgnoredModules" /* paths of Python code that git ignores */
+#define SETTING_PROJECT_DIR "ProjectDir"         /* an editable project around the folder */
 /* These say which URIs Spotter chose. It may remove only those. */
 #define SETTING_OWNS_OUTPUT "OwnsOutput"
 #define SETTING_OWNS_CHECKPOINTS "OwnsCheckpoints"

@@ -5,6 +5,7 @@ from engines import box  # noqa: F401
 from harness import Spotter
 from pairs import pair  # noqa: F401
 from prefixes import folder_prefix, prefix  # noqa: F401
+from projects import user  # noqa: F401
 from serving import server  # noqa: F401
 from slurm import slurm  # noqa: F401
 from stores import minio, seaweedfs  # noqa: F401

@@ -6,11 +6,14 @@
 #include "base/uri.h"
 #include "contract/arguments.h"
 #include "contract/pip.h"
+#include "contract/pyproject.h"
+#include "contract/requirement.h"
 #include "contract/variables.h"
 #include "formats/dotenv.h"
 #include "fuzz.h"
 #include "host/attempt/gpu_names.h"
 #include "launch/mpirun.h"
+#include "observe/failure/uv_error.h"
 #include "observe/rules/rule_config.h"
 #include "observe/stack/stack_service.h"
 #include "observe/stall/stall_report.h"
@@ -62,6 +65,23 @@ static void check_words(const char *text)
     gpu_names_parse(text, &words);
     gpu_names_resolve(text, NULL, &words);
     gpu_names_resolve(text, "0,1", &words);
+}
+
+static void check_project(const char *text)
+{
+    struct error err;
+    SCOPED(pyproject_done) struct pyproject project = {0};
+    SCOPED(strv_done) struct strv locals = {0};
+    CHECK(pyproject_parse(text, &project, &err) == pyproject_lock_locals(text, &locals, &err));
+    SCOPED_JSON json_t *installed = json_pack("{ss so}", "a", "1.2", "b", json_text(text));
+    VEC_EACH(dependency, &project.dependencies) {
+        requirement_is_met(*dependency, installed);
+    }
+    SCOPED(buf_done) struct buf rest = {0};
+    free(pip_take_project(text, &rest, &(bool){false}));
+    CHECK(rest.len <= strlen(text));
+    SCOPED(freep) char *said = uv_error_find(text);
+    CHECK(!said || !strchr(said, '\n'));
 }
 
 static void check_schedulers(const char *text)
@@ -200,6 +220,9 @@ void fuzz_one(char *data, size_t len)
         break;
     case 's':
         check_schedulers(text);
+        break;
+    case 't':
+        check_project(text);
         break;
     default:
         check_units(text);

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/random.h"
 #include "base/str.h"
+#include "host/agent/agent_python.h"
 #include "observe/failure/diagnoser.h"
 #include "observe/rules/rule_config.h"
 
@@ -38,10 +39,11 @@ static void check_pipes(void *arg)
     loop_timer_set(script->ticker, CHECK_EVERY_MS);
 }
 
-static void on_start(int64_t started_ns, void *arg)
+static void on_start(const struct script_report *report, void *arg)
 {
     const struct agent_script *script = arg;
-    metric_recorder_script_started(script->recorder, started_ns);
+    metric_recorder_script_started(script->recorder, report->started_ns);
+    agent_python_record(script->attempt, report->python);
     agent_terminal_script_started(script->terminal);
 }
 
@@ -265,6 +267,7 @@ bool agent_script_run(struct agent_script *script, struct error *err)
     check_pipes(script);
     SCOPED_JSON json_t *diagnosis = script_run_wait(script->run, &script->end);
     finish_output(script);
+    agent_python_explain(script->attempt, diagnosis);
     record_outcome(script, diagnosis);
     metric_recorder_script_ended(script->recorder);
     script_run_free(TAKE(script->run));

@@ -17,6 +17,9 @@ struct handoff {
     struct strv arguments;      /* for the entry point, as typed, after the hyperparameters */
     char *python_env;           /* the job's own environment, to be made here; NULL in an image */
     char *python_cache;         /* where installed requirements are shared between jobs */
+    char *source_dir;           /* the user's folder of which the code is a copy, or NULL */
+    char *project_dir;          /* an editable project around that folder, or NULL */
+    char *project_copy;
 };
 
 bool handoff_write(const char *path, const struct handoff *handoff, struct error *err);

@@ -12,8 +12,12 @@
 /* A packet is one JSON object. JSON may spend six bytes on one byte of a reason. */
 enum { FAILURE_MAX_BYTES = 4096, PACKET_MAX_BYTES = 8 * FAILURE_MAX_BYTES };
 
+/* A package's name and version come from the name of one file, so this many fit into a packet. */
+enum { PACKAGES_PER_PACKET = 32, PACKAGES_MAX = 20000 };
+
 void script_report_done(struct script_report *report)
 {
+    json_decref(report->python);
     free(report->failure);
     free(report->cut.items);
     *report = (struct script_report){0};
@@ -55,6 +59,20 @@ void script_report_started(int fd, int64_t started_ns)
     send_message(fd, json_pack("{ss sI}", "Event", "Started", "TimeNs", (json_int_t)started_ns));
 }
 
+void script_report_python(int fd, const char *path, const char *version, json_t *packages)
+{
+    send_message(fd, json_pack("{ss so so}", "Event", "Python", "Path", json_text(path), "Version",
+                               json_text(version)));
+    for (void *at = json_object_iter(packages); at;) {
+        json_t *some = json_object();
+        for (; at && json_object_size(some) < PACKAGES_PER_PACKET;
+             at = json_object_iter_next(packages, at)) {
+            json_object_set(some, json_object_iter_key(at), json_object_iter_value(at));
+        }
+        send_message(fd, json_pack("{ss so}", "Event", "Packages", "Packages", some));
+    }
+}
+
 void script_report_failing(int fd)
 {
     send_message(fd, json_pack("{ss}", "Event", "Failing"));
@@ -90,6 +108,14 @@ static void take_message(const json_t *message, struct script_report *report)
     if (str_eq(event, "Started")) {
         report->started = true;
         report->started_ns = json_get_int(message, "TimeNs", 0);
+    } else if (str_eq(event, "Python") && !report->python) {
+        report->python = json_pack("{ss? ss? s{}}", "Path", json_get_str(message, "Path"),
+                                   "Version", json_get_str(message, "Version"), "Packages");
+    } else if (str_eq(event, "Packages")) {
+        json_t *packages = json_object_get(report->python, "Packages");
+        if (json_object_size(packages) < PACKAGES_MAX) {
+            json_object_update(packages, json_object_get(message, "Packages"));
+        }
     } else if (str_eq(event, "Failing")) {
         report->failing = true;
     } else if (str_eq(event, "Cut")) {

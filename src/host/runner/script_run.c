@@ -58,7 +58,7 @@ static void note_start(const struct script_run *run)
         mirror_note_start(run->options.mirror, run->report.started_ns);
     }
     if (run->options.on_start) {
-        run->options.on_start(run->report.started_ns, run->options.arg);
+        run->options.on_start(&run->report, run->options.arg);
     }
 }
 

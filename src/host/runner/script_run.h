@@ -28,7 +28,7 @@ struct script_run_options {
     const int *report_fd;                    /* the channel to the process above, or NULL */
 
     /* If set, is called when `train` reports that the script has started. */
-    void (*on_start)(int64_t started_ns, void *arg);
+    void (*on_start)(const struct script_report *report, void *arg);
     /* Without this, the output goes to our own. */
     void (*on_output)(int fd, const char *data, size_t len, void *arg);
     /* If set, is called on a thread once the command has ended, and may block. Needs a watchdog. */

@@ -4,10 +4,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/fs.h"
+#include "base/path.h"
 #include "base/str.h"
 #include "contract/variables.h"
 #include "host/attempt/resource_config.h"
 #include "host/attempt/smdebug.h"
+#include "spec/layout.h"
 #include "spec/ports.h"
 #include "spec/request.h"
 
@@ -114,5 +117,9 @@ struct handoff sandbox_env_handoff(const struct attempt *attempt)
     struct handoff handoff = {0};
     strv_extend(&handoff.command, attempt->spec->command.items);
     strv_extend(&handoff.arguments, attempt->spec->arguments.items);
+    const char *source = attempt->spec->source_dir;
+    handoff.source_dir = source ? fs_resolve(source) : NULL;
+    handoff.project_dir = xstrdup(json_get_str(attempt->spec->settings, SETTING_PROJECT_DIR));
+    handoff.project_copy = path_join(attempt->job_dir, LAYOUT_PROJECT);
     return handoff;
 }

@@ -8,6 +8,8 @@
 #include "host/runner/runner.h"
 #include "launch/launch.h"
 
+struct installer;
+struct needs;
 struct train_peers;
 struct train_mirror;
 struct train_mpi;
@@ -79,6 +81,20 @@ bool train_fetch_code(struct train *train, struct error *err);
 /* Sets `kind`, once the entry point is known to be there. */
 bool train_find_entry(struct train *train, struct error *err);
 bool train_build_command(struct train *train, struct error *err);
+
+/* train_install.c */
+
+/* Warns of a uv.lock that is out of date. For `uv run`, updates it, as that command would. */
+bool train_check_lock(const struct installer *installer, const struct needs *needs,
+                      struct error *err);
+
+/* Installs all but the code's own packages, which are the part that jobs cannot share. */
+bool train_install_packages(const struct installer *installer, const struct needs *needs,
+                            struct error *err);
+
+/* Installs the code's own packages. Of a lock's, those in `provided` are there already. */
+bool train_install_project(const struct installer *installer, const struct needs *needs,
+                           const struct strv *provided, struct error *err);
 
 /* train_launch.c */
 

@@ -1,4 +1,5 @@
-/* The script's interpreter, and what pip installs before the script starts. */
+/* The script's interpreter, and the environment around it. */
+#include <string.h>
 #include <unistd.h>
 
 #include "base/fs.h"
@@ -7,85 +8,162 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
-#include "host/process/output_forward.h"
-#include "host/train/train_internal.h"
+#include "host/train/editable.h"
+#include "host/train/installer.h"
+#include "host/train/needs.h"
+#include "host/train/packages.h"
 #include "host/train/venv_cache.h"
-#include "observe/failure/diagnoser.h"
 
-#define REQUIREMENTS "requirements.txt"
-#define PIP_GRACE_MS (5 * SECOND_MS)
 #define LOCK_TIMEOUT_MS HOUR_MS
+#define FIND_TIMEOUT_MS MINUTE_MS
 
-/* All of it goes to stderr, which leaves stdout to the script. */
-static void on_pip_output(int fd, const char *data, size_t len, void *arg)
+struct setup {
+    struct train *train;
+    enum needs_mode mode;
+    struct needs needs;
+    struct venv_base base; /* all zeros if there is no Python to ask */
+    struct strv path;      /* where the script finds packages; it grows at the front */
+    struct strv provided;  /* the user's editable packages that lead into the source folder */
+    bool has_project;      /* one of them is the source folder itself */
+};
+
+static void setup_done(struct setup *setup)
 {
-    diagnoser_feed(arg, fd, data, len);
-    output_forward_write(STDERR_FILENO, data, len);
+    needs_done(&setup->needs);
+    venv_base_done(&setup->base);
+    strv_done(&setup->path);
+    strv_done(&setup->provided);
 }
 
-static bool explain_pip(struct diagnoser *diagnoser, struct proc_status status, struct error *err)
+/* Such an interpreter is run as it is, and would not see what the job installs. */
+static bool command_names_python(const struct handoff *handoff)
 {
-    const struct diagnoser_end end = {.status = status};
-    SCOPED_JSON json_t *diagnosis = diagnoser_conclude(diagnoser, &end);
-    const char *cause = json_get_str(diagnosis, "Cause");
-    if (str_ends(cause, ": No module named pip")) {
-        return error_set(err, ERROR_INVALID,
-                         "this Python has no pip; add it with 'python -m ensurepip', or on Debian "
-                         "and Ubuntu with 'apt-get install python3-pip'");
-    }
-    const char *reason = json_get_str(diagnosis, "Reason");
-    return error_set(err, ERROR_INVALID, "%s%s", status.signal ? "pip " : "",
-                     str_after(reason, DIAGNOSER_PREFIX));
+    const char *program = handoff->command.len > 0 ? handoff->command.items[0] : "";
+    const char *version = str_after(path_base(program), "python");
+    return handoff->source_dir && *program == '/' && version &&
+           !version[strspn(version, "0123456789.t")];
 }
 
-static bool run_pip(struct train *train, struct script_run_options options,
-                    struct diagnoser *diagnoser, const char *what, struct error *err)
+static bool read_needs(struct setup *setup, struct error *err)
 {
-    options.watchdog = &(struct watchdog_options){
-        .policy = {train->install_timeout_ms, ON_STALL_FAIL},
-        .program = "pip",
-    };
-    SCOPED(script_end_done) struct script_end end = {0};
-    output_forward_begin();
-    if (!runner_script(train->runner, &options, &end, NULL, err) ||
-        !runner_check(train->runner, err)) {
+    const struct train *train = setup->train;
+    const struct handoff *handoff = &train->handoff;
+    if (!needs_read_mode(&train->env, &setup->mode, err)) {
         return false;
     }
-    if (end.stalled) {
-        return error_set(err, ERROR_TRANSIENT,
-                         "install %s: pip has stalled (the limit is %s); check its index and "
-                         "any build, or raise SPOTTER_INSTALL_TIMEOUT",
-                         what, units_time(train->install_timeout_ms).text);
-    }
-    if (end.report.status.code == 0) {
+    bool runs_project =
+        handoff->command.len > 0 && handoff->source_dir && !command_names_python(handoff);
+    if (train->kind == ENTRY_COMMAND && !runs_project) {
         return true;
     }
-    train->end.report.status = end.report.status;
-    return explain_pip(diagnoser, end.report.status, err) || error_wrap(err, "install %s", what);
+    const struct needs_options options = {
+        .dir = train->config.code_dir,
+        .mode = setup->mode,
+        .env = &train->env,
+        .command = &handoff->command,
+        .may_write = handoff->python_env != NULL,
+    };
+    return needs_read(&setup->needs, &options, err);
 }
 
-static bool pip_install(struct train *train, const char *python, bool package, bool requirements,
-                        struct error *err)
+/* A uv project is seldom activated. Its interpreter is that of its .venv, which was not copied, or
+ * one that fits its requires-python. Returns NULL if uv knows of none. */
+static char *ask_uv_for_python(const struct setup *setup)
 {
-    SCOPED(strv_done) struct strv argv = {0};
-    strv_add(&argv, python);
-    strv_split(&argv, "-m pip install --disable-pip-version-check --no-input", " ");
-    strv_split(&argv, package ? "." : "", " ");
-    strv_split(&argv, requirements ? "-r " REQUIREMENTS : "", " ");
-    const char *what = !package       ? REQUIREMENTS
-                       : requirements ? "setup.py and " REQUIREMENTS
-                                      : "setup.py";
-    log_info("installing %s", what);
+    const struct train *train = setup->train;
+    const char *source = train->handoff.source_dir;
+    const char *dir = source && fs_is_dir(source) ? source : train->config.code_dir;
+    SCOPED(strv_done) struct strv env = {0};
+    strv_extend(&env, train->env.items);
+    if (setup->needs.run.kind == UV_RUN_PROJECT && !strv_has(&train->handoff.command, "--active")) {
+        strv_setenv(&env, "VIRTUAL_ENV", NULL);
+        strv_setenv(&env, "CONDA_PREFIX", NULL);
+    }
+    const struct proc_options options = {
+        .argv = (char *[]){setup->needs.uv, "python", "find", NULL}, .env = env.items, .cwd = dir};
+    SCOPED(proc_capture_done) struct proc_capture uv = {0};
+    struct error unknown;
+    bool found = proc_capture(&options, FIND_TIMEOUT_MS, MIB, &uv, &unknown) &&
+                 uv.status.code == 0 && uv.out.len > 0;
+    return found ? xstrdup(str_trim(uv.out.data)) : NULL;
+}
 
-    SCOPED(diagnoser_freep)
-    struct diagnoser *diagnoser = diagnoser_new(&(struct diagnoser_options){.program = "pip"});
-    const struct script_run_options options = {
-        .proc = {.argv = argv.items, .env = train->env.items, .cwd = train->config.code_dir},
-        .grace_ms = MIN(train->grace_ms, PIP_GRACE_MS),
-        .on_output = on_pip_output,
-        .arg = diagnoser,
+static bool probe(struct setup *setup, struct error *err)
+{
+    struct train *train = setup->train;
+    struct needs *needs = &setup->needs;
+    if (command_names_python(&train->handoff)) {
+        return venv_ask(train->handoff.command.items[0], &train->env, &setup->base, err);
+    }
+    SCOPED(freep)
+    char *python = needs->lock && train->handoff.python_env ? ask_uv_for_python(setup) : NULL;
+    if (!python) {
+        /* `uv run` can download an interpreter, and then makes the environment itself. */
+        needs->lock = needs->lock && needs->run.kind == UV_RUN_NONE;
+        return venv_probe(&train->env, &setup->base, err);
+    }
+    SCOPED(freep) char *bin = path_dir(python);
+    SCOPED(freep) char *settings = path_join(bin, "../pyvenv.cfg");
+    SCOPED(freep) char *usual = NULL;
+    if (!venv_find(&train->env, &usual, err) || !path_below(usual, bin)) {
+        log_info("using %s, which uv names for this project", python);
+        if (fs_exists(settings)) {
+            variables_prepend(&train->env, "PATH", bin);
+        }
+    }
+    return venv_ask(python, &train->env, &setup->base, err);
+}
+
+static void subtract_installed(struct setup *setup)
+{
+    const struct handoff *handoff = &setup->train->handoff;
+    struct needs *needs = &setup->needs;
+    strv_extend(&setup->path, setup->base.path.items);
+    if (!needs->project && !needs->pyproject.name && !needs_packages(needs)) {
+        return;
+    }
+    SCOPED_JSON json_t *installed = packages_list(&setup->path);
+    SCOPED_JSON json_t *editable = packages_editable(&setup->path);
+    const char *name;
+    const json_t *dir;
+    json_object_foreach(handoff->python_env && handoff->source_dir ? editable : NULL, name, dir) {
+        const char *inside = path_below(json_string_value(dir), handoff->source_dir);
+        SCOPED(freep) char *copy = inside ? path_join(needs->dir, inside) : NULL;
+        if (copy && fs_exists(copy)) {
+            strv_add(&setup->provided, name);
+            setup->has_project |= !*inside;
+        }
+    }
+    if (setup->has_project && handoff->command.len > 0 && !needs->is_editable) {
+        free(TAKE(needs->project));
+    }
+    needs_subtract(needs, installed, setup->has_project);
+}
+
+static struct installer installer_for(const struct setup *setup, const char *python,
+                                      const char *prefix, const char *site)
+{
+    const struct strv *sites = &setup->base.site_dirs;
+    return (struct installer){
+        .train = setup->train,
+        .python = python,
+        .uv = setup->needs.uv,
+        .prefers_pip = !site && (sites->len != 1 || access(sites->items[0], W_OK) < 0),
+        .has_uv_sources = setup->needs.pyproject.has_uv_sources,
+        .prefix = prefix,
+        .site = site,
+        .inherited = &setup->path,
     };
-    return run_pip(train, options, diagnoser, what, err);
+}
+
+/* Installs all but what a layer has taken care of. */
+static bool install_rest(const struct setup *setup, const struct installer *installer,
+                         bool has_layer, struct error *err)
+{
+    const struct needs *needs = &setup->needs;
+    bool project_brings_all = needs->project && !needs->has_hashes && !needs->lock;
+    return (has_layer || project_brings_all || train_install_packages(installer, needs, err)) &&
+           train_install_project(installer, needs, &setup->provided, err);
 }
 
 struct layer_lock {
@@ -99,12 +177,13 @@ static bool take_lock(void *arg, struct progress *progress, struct error *err)
     return venv_cache_lock(lock->layer, progress, &lock->fd, err);
 }
 
-static bool build_layer(struct train *train, const struct venv_base *base, const char *layer,
-                        struct error *err)
+static bool build_layer(const struct setup *setup, const char *layer, struct error *err)
 {
     SCOPED(freep) char *python = path_join(layer, "bin/python");
-    if (venv_create(base, layer, NULL, err) && pip_install(train, python, false, true, err) &&
-        venv_cache_publish(layer, err)) {
+    SCOPED(freep) char *site = venv_site_dir(&setup->base, layer);
+    const struct installer installer = installer_for(setup, python, layer, site);
+    if (venv_create(&setup->base, layer, NULL, err) &&
+        train_install_packages(&installer, &setup->needs, err) && venv_cache_publish(layer, err)) {
         return true;
     }
     struct error ignored;
@@ -112,59 +191,186 @@ static bool build_layer(struct train *train, const struct venv_base *base, const
     return false;
 }
 
-static bool ensure_layer(struct train *train, const struct venv_base *base, const char *layer,
-                         struct error *err)
+static bool ensure_layer(const struct setup *setup, const char *layer, struct error *err)
 {
     struct layer_lock lock = {layer, -1};
     bool ok = venv_cache_is_ready(layer) ||
-              (runner_prepare(train->runner, take_lock, &lock, LOCK_TIMEOUT_MS, err) &&
-               (venv_cache_is_ready(layer) || build_layer(train, base, layer, err)));
+              (runner_prepare(setup->train->runner, take_lock, &lock, LOCK_TIMEOUT_MS, err) &&
+               (venv_cache_is_ready(layer) || build_layer(setup, layer, err)));
     fd_close(&lock.fd);
     return ok;
 }
 
-/* Clears *requirements if a layer has taken care of them. */
-static bool enter_own_environment(struct train *train, bool *requirements, struct error *err)
+static char *locate_layer(const struct setup *setup)
 {
-    const char *dir = train->handoff.python_env;
+    const struct train *train = setup->train;
     const char *cache = train->handoff.python_cache;
-    SCOPED(venv_base_done) struct venv_base base = {0};
-    if (!venv_probe(&train->env, &base, err)) {
-        if (train->kind == ENTRY_COMMAND && err->kind != ERROR_NOT_FOUND) {
-            log_warning("the job gets no Python environment of its own: %s", err->text);
-        }
-        return train->kind == ENTRY_COMMAND;
+    SCOPED(buf_done) struct buf key = {0};
+    return cache && needs_packages(&setup->needs) && needs_describe(&setup->needs, &key)
+               ? venv_cache_locate(&setup->base, cache, &key, &train->env)
+               : NULL;
+}
+
+static void put_on_path(struct setup *setup, const char *dir)
+{
+    struct strv path = {0};
+    strv_add_owned(&path, venv_site_dir(&setup->base, dir));
+    strv_extend(&path, setup->path.items);
+    strv_done(&setup->path);
+    setup->path = path;
+}
+
+/* An environment inside the code folder would be on another mount than uv's cache, so that uv would
+ * have to copy each file. */
+static void direct_uv(const struct setup *setup)
+{
+    struct train *train = setup->train;
+    const char *dir = train->handoff.python_env;
+    if (setup->needs.run.kind != UV_RUN_NONE && setup->needs.lock) {
+        strv_setenv(&train->env, "UV_PROJECT_ENVIRONMENT", dir);
+        strv_setenv(&train->env, "UV_PYTHON", train->python);
+        strv_setenv(&train->env, "UV_NO_SYNC", "1");
+    } else if (setup->needs.run.kind != UV_RUN_NONE) {
+        SCOPED(freep) char *own = path_join(dir, "uv");
+        strv_setenv(&train->env, "UV_PROJECT_ENVIRONMENT", own);
     }
+}
+
+static bool enter_own_environment(struct setup *setup, struct error *err)
+{
+    struct train *train = setup->train;
+    const struct handoff *handoff = &train->handoff;
+    const struct venv_base *base = &setup->base;
+    const char *dir = handoff->python_env;
     venv_activate(&train->env, dir);
     train->python = path_join(dir, "bin/python");
+    const struct installer locker = installer_for(setup, base->executable, dir, NULL);
+    if (!train_check_lock(&locker, &setup->needs, err)) {
+        return false;
+    }
+    SCOPED(freep) char *layer = locate_layer(setup);
+    if (layer && !ensure_layer(setup, layer, err)) {
+        return false;
+    }
+    if (layer) {
+        put_on_path(setup, layer);
+    }
+    const struct editable_copy copies[] = {{handoff->source_dir, train->config.code_dir},
+                                           {handoff->project_dir, handoff->project_copy}};
+    size_t count = setup->mode == NEEDS_ONLY_REQUIREMENTS ? 0 : ARRAY_LEN(copies);
+    SCOPED(freep) char *site = venv_site_dir(base, dir);
+    const struct installer installer = installer_for(setup, train->python, dir, site);
+    if (!venv_create(base, dir, layer, err) || !venv_adopt_scripts(base, dir, layer, err) ||
+        !editable_redirect(base, dir, copies, count, err) ||
+        !install_rest(setup, &installer, layer != NULL, err)) {
+        return false;
+    }
+    put_on_path(setup, dir);
+    direct_uv(setup);
+    return true;
+}
 
-    SCOPED(freep) char *file = path_join(train->config.code_dir, REQUIREMENTS);
-    SCOPED(freep)
-    char *layer =
-        *requirements && cache ? venv_cache_locate(&base, cache, file, &train->env) : NULL;
-    *requirements = *requirements && !layer;
-    return (!layer || ensure_layer(train, &base, layer, err)) &&
-           venv_create(&base, dir, layer, err) && venv_adopt_scripts(&base, dir, layer, err);
+static bool install_in_place(struct setup *setup, struct error *err)
+{
+    struct train *train = setup->train;
+    if (train->kind == ENTRY_COMMAND) {
+        train->python = xstrdup(setup->base.executable);
+    }
+    const struct installer installer =
+        installer_for(setup, train->python, setup->base.prefix, NULL);
+    if (!train_check_lock(&installer, &setup->needs, err) ||
+        !install_rest(setup, &installer, false, err)) {
+        return false;
+    }
+    /* An installer may have made a folder that was not on the path, such as the user site. */
+    if (needs_packages(&setup->needs) && !train->alone && setup->base.executable) {
+        SCOPED(venv_base_done) struct venv_base now = {0};
+        struct error unchanged;
+        if (venv_ask(setup->base.executable, &train->env, &now, &unchanged)) {
+            now.path = TAKE_AND_SET(setup->path, now.path);
+        }
+    }
+    return true;
+}
+
+/* Lets the script import a project's src/ without a build. That comes last on the path, as after an
+ * editable install, unless another copy of the project would then be found first. */
+static bool add_src_folder(const struct setup *setup, struct error *err)
+{
+    struct train *train = setup->train;
+    const char *name = setup->needs.pyproject.name;
+    SCOPED(freep) char *src = path_join(train->config.code_dir, "src");
+    SCOPED(freep) char *marker = path_join(src, "__init__.py");
+    if (!name || setup->has_project || setup->needs.project || !fs_is_dir(src) ||
+        fs_exists(marker)) {
+        return true;
+    }
+    SCOPED_JSON json_t *installed = packages_list(&setup->base.path);
+    if (train->handoff.python_env && !json_object_get(installed, name)) {
+        SCOPED(buf_done) struct buf line = {0};
+        buf_add_str(&line, "import os, sys; sys.path.append(");
+        venv_add_path_literal(&line, src);
+        buf_add_char(&line, ')');
+        return venv_add_start_line(&setup->base, train->handoff.python_env, line.data, err);
+    }
+    SCOPED(freep) char *package = path_join(src, name);
+    for (char *dash = package + strlen(src); (dash = strchr(dash, '-'));) {
+        *dash = '_';
+    }
+    if (fs_is_dir(package)) {
+        variables_prepend(&train->env, "PYTHONPATH", src);
+    }
+    return true;
+}
+
+static void report_python(const struct setup *setup)
+{
+    const struct train *train = setup->train;
+    const struct venv_base *base = &setup->base;
+    bool is_left_to_uv = setup->needs.run.kind != UV_RUN_NONE && !setup->needs.lock;
+    if (train->alone || !base->executable || is_left_to_uv) {
+        return;
+    }
+    SCOPED(strv_done) struct strv path = {0};
+    strv_split(&path, strv_getenv(&train->env, "PYTHONPATH") ?: "", ":");
+    strv_extend(&path, setup->path.items);
+    SCOPED(freep) char *version = xstrndup(base->version, strcspn(base->version, " "));
+    SCOPED_JSON json_t *packages = packages_list(&path);
+    script_report_python(train->report_fd, base->executable, version, packages);
 }
 
 bool train_prepare_python(struct train *train, struct error *err)
 {
-    SCOPED(freep) char *file = path_join(train->config.code_dir, REQUIREMENTS);
-    bool requirements = train->kind != ENTRY_COMMAND && fs_exists(file);
-    bool package = train->kind == ENTRY_PACKAGE;
+    SCOPED(setup_done) struct setup setup = {.train = train};
+    const struct needs *needs = &setup.needs;
+    bool is_own = train->handoff.python_env != NULL;
+    bool is_python = train->kind != ENTRY_COMMAND;
+    if (!read_needs(&setup, err) ||
+        (is_python && !is_own && !venv_find(&train->env, &train->python, err))) {
+        return false;
+    }
+    /* Alone, there is nobody to report to, and a start of Python is saved. */
+    bool asks = !train->alone || needs_packages(needs) || needs->project;
+    if (asks && !probe(&setup, err)) {
+        if (is_own && !is_python && err->kind != ERROR_NOT_FOUND) {
+            log_warning("the job gets no Python environment of its own: %s", err->text);
+        }
+        if (is_own || !is_python || needs->lock) {
+            return !is_python;
+        }
+    }
+    subtract_installed(&setup);
     /* Going on would fetch private names from the public index. */
-    if (requirements && !str_empty(strv_getenv(&train->env, "CA_REPOSITORY_ARN"))) {
+    if ((needs->requirements || needs->dependencies) &&
+        !str_empty(strv_getenv(&train->env, "CA_REPOSITORY_ARN"))) {
         return error_set(err, ERROR_INVALID,
                          "CA_REPOSITORY_ARN is set, but Spotter cannot log in to CodeArtifact; "
                          "unset it, and give pip the repository in PIP_INDEX_URL or pip.conf");
     }
-    if (train->handoff.python_env) {
-        if (!enter_own_environment(train, &requirements, err)) {
-            return false;
-        }
-    } else if (train->kind != ENTRY_COMMAND && !venv_find(&train->env, &train->python, err)) {
+    if (!(is_own ? enter_own_environment(&setup, err) : install_in_place(&setup, err)) ||
+        !add_src_folder(&setup, err)) {
         return false;
     }
-    return !(package || requirements) ||
-           pip_install(train, train->python, package, requirements, err);
+    report_python(&setup);
+    return true;
 }

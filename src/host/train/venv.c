@@ -18,6 +18,9 @@
 #define PROBE_TIMEOUT_MS (2 * MINUTE_MS)
 #define SCRIPT_MAX_BYTES MIB
 
+/* Named to be read last, after the .pth files of what is installed beside it. */
+#define CHAIN_FILE "zzz-spotter.pth"
+
 /* Older kernels cut a longer #! line. */
 enum { SHEBANG_MAX_BYTES = 127 };
 
@@ -35,7 +38,8 @@ static const char probe_program[] =
     "sites = [os.path.abspath(p) for p in sites]\n"
     "fields = [sys.executable, real, getattr(sys, '_home', None) or os.path.dirname(real),\n"
     "          sys.prefix, os.path.basename(os.path.dirname(os.__file__)), sys.version,\n"
-    "          *scripts, '', *[p for p in sys.path if p in sites]]\n"
+    "          *scripts, '', *[p for p in sys.path if p in sites], '',\n"
+    "          *[p for p in sys.path if os.path.isabs(p)]]\n"
     "os.write(1, os.fsencode('\\0' + '\\0'.join(fields) + '\\0'))\n";
 
 static const char *const python_names[] = {"python", "python3"};
@@ -75,10 +79,10 @@ static bool read_answer(const struct buf *answer, struct venv_base *ret_base)
         } else if (*at) {
             strv_add(list, at);
         } else {
-            list = &base.site_dirs;
+            list = list == &base.script_dirs ? &base.site_dirs : &base.path;
         }
     }
-    if (list != &base.site_dirs) {
+    if (list != &base.path) {
         venv_base_done(&base);
         return false;
     }
@@ -86,7 +90,7 @@ static bool read_answer(const struct buf *answer, struct venv_base *ret_base)
     return true;
 }
 
-static bool ask(char *python, const struct strv *env, struct venv_base *ret_base, struct error *err)
+bool venv_ask(char *python, const struct strv *env, struct venv_base *ret_base, struct error *err)
 {
     struct proc_options options = {
         .argv = (char *[]){python, "-c", (char *)probe_program, NULL},
@@ -111,7 +115,7 @@ bool venv_probe(const struct strv *env, struct venv_base *ret_base, struct error
     no_python(err);
     for (size_t i = 0; i < ARRAY_LEN(python_names); i++) {
         SCOPED(freep) char *python = proc_which(python_names[i], env->items);
-        if (python && ask(python, env, ret_base, err)) {
+        if (python && venv_ask(python, env, ret_base, err)) {
             return true;
         }
     }
@@ -128,6 +132,7 @@ void venv_base_done(struct venv_base *base)
     free(base->version);
     strv_done(&base->script_dirs);
     strv_done(&base->site_dirs);
+    strv_done(&base->path);
     *base = (struct venv_base){0};
 }
 
@@ -175,21 +180,29 @@ static bool put_commands(const struct venv_base *base, const char *bin, struct e
     return true;
 }
 
-static char *site_dir_of(const struct venv_base *base, const char *dir)
+char *venv_site_dir(const struct venv_base *base, const char *dir)
 {
     return xasprintf("%s/lib/%s/site-packages", dir, base->lib_name);
 }
 
-/* A bare path would not do: only addsitedir reads the .pth files there, which is how editable
- * installs work. The line is ASCII because Python decodes it by the locale. */
-static void add_chain_line(struct buf *out, const char *site_dir)
+/* It is ASCII because Python decodes a .pth file by the locale. */
+void venv_add_path_literal(struct buf *out, const char *path)
 {
-    buf_add_str(out, "import os, site; site.addsitedir(os.fsdecode(b'");
-    for (const unsigned char *at = (const unsigned char *)site_dir; *at; at++) {
+    buf_add_str(out, "os.fsdecode(b'");
+    for (const unsigned char *at = (const unsigned char *)path; *at; at++) {
         bool plain = *at >= ' ' && *at <= '~' && *at != '\'' && *at != '\\';
         buf_printf(out, plain ? "%c" : "\\x%02x", *at);
     }
-    buf_add_str(out, "'))\n");
+    buf_add_str(out, "')");
+}
+
+/* A bare path would not do: only addsitedir reads the .pth files there, which is how editable
+ * installs work. */
+static void add_chain_line(struct buf *out, const char *site_dir)
+{
+    buf_add_str(out, "import os, site; site.addsitedir(");
+    venv_add_path_literal(out, site_dir);
+    buf_add_str(out, ")\n");
 }
 
 static bool put_chain(const struct venv_base *base, const char *dir, const char *layer,
@@ -197,15 +210,27 @@ static bool put_chain(const struct venv_base *base, const char *dir, const char 
 {
     SCOPED(buf_done) struct buf chain = {0};
     if (layer) {
-        SCOPED(freep) char *layer_site = site_dir_of(base, layer);
+        SCOPED(freep) char *layer_site = venv_site_dir(base, layer);
         add_chain_line(&chain, layer_site); /* whose own chain leads on to the user's */
     }
     for (size_t i = 0; !layer && i < base->site_dirs.len; i++) {
         add_chain_line(&chain, base->site_dirs.items[i]);
     }
-    /* Named to be read last, after the .pth files of what is installed here. */
-    SCOPED(freep) char *site = site_dir_of(base, dir);
-    return fs_mkdirs(site, 0777, err) && put_file(site, "zzz-spotter.pth", buf_str(&chain), err);
+    SCOPED(freep) char *site = venv_site_dir(base, dir);
+    return fs_mkdirs(site, 0777, err) && put_file(site, CHAIN_FILE, buf_str(&chain), err);
+}
+
+bool venv_add_start_line(const struct venv_base *base, const char *dir, const char *line,
+                         struct error *err)
+{
+    SCOPED(freep) char *site = venv_site_dir(base, dir);
+    SCOPED(freep) char *path = path_join(site, CHAIN_FILE);
+    SCOPED(buf_done) struct buf text = {0};
+    if (!fs_read(path, MIB, &text, err)) {
+        return false;
+    }
+    buf_printf(&text, "%s\n", line);
+    return fs_write(path, text.data, text.len, 0666, err);
 }
 
 /* An environment's own pip.conf often names a private index, so it carries over. Otherwise ours

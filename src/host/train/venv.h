@@ -5,6 +5,7 @@
  * Debian's base Python, and drops the packages of the environment that it is run from. */
 #pragma once
 
+#include "base/buf.h"
 #include "base/error.h"
 #include "base/strv.h"
 
@@ -18,6 +19,7 @@ struct venv_base {
     char *version;
     struct strv script_dirs;
     struct strv site_dirs;
+    struct strv path; /* its sys.path */
 };
 
 /* The path of `python`, else `python3`, on the PATH of `env`, or ours if that is empty. */
@@ -25,12 +27,24 @@ bool venv_find(const struct strv *env, char **ret_python, struct error *err);
 
 /* Starts that interpreter once. ERROR_NOT_FOUND if there is none. */
 bool venv_probe(const struct strv *env, struct venv_base *ret_base, struct error *err);
+
+/* The same for the interpreter at `python`. */
+bool venv_ask(char *python, const struct strv *env, struct venv_base *ret_base, struct error *err);
 void venv_base_done(struct venv_base *base);
 
 /* Makes an environment at `dir`, in place of whatever was there. The packages of `layer`, which may
  * be NULL, come after its own and before the user's. */
 bool venv_create(const struct venv_base *base, const char *dir, const char *layer,
                  struct error *err);
+
+char *venv_site_dir(const struct venv_base *base, const char *dir);
+
+/* Adds a line, starting with "import", that Python runs once the environment's path is complete. */
+bool venv_add_start_line(const struct venv_base *base, const char *dir, const char *line,
+                         struct error *err);
+
+/* Adds an expression for `path`, for such a line. The line must import os. */
+void venv_add_path_literal(struct buf *out, const char *path);
 
 /* Gives `dir` its own version of the commands that the layer's and the user's packages installed.
  * Theirs name another interpreter, so `torchrun` would not see the job's requirements. */

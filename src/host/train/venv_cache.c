@@ -21,13 +21,13 @@
 
 enum { MAX_FILES = 100, NAME_BYTES = 12, LOCK_POLL_MS = 100 };
 
-static void add_field(struct buf *key, const char *text)
+void venv_cache_add_field(struct buf *key, const char *text)
 {
     buf_add(key, text, strlen(text) + 1);
 }
 
 /* What is unreadable or odd is left for pip to judge. */
-static bool add_requirements(struct buf *key, const char *requirements)
+bool venv_cache_add_requirements(struct buf *key, const char *requirements)
 {
     SCOPED(strv_done) struct strv files = {0};
     strv_add(&files, requirements);
@@ -40,7 +40,7 @@ static bool add_requirements(struct buf *key, const char *requirements)
             !pip_names_only_packages(buf_str(&text), &nested)) {
             return false;
         }
-        add_field(key, buf_str(&text));
+        venv_cache_add_field(key, buf_str(&text));
         SCOPED(freep) char *dir = path_dir(files.items[i]);
         VEC_EACH(name, &nested) {
             strv_add_owned(&files, path_join(**name == '/' ? "" : dir, *name));
@@ -55,10 +55,10 @@ static void add_installed(struct buf *key, const char *site_dir)
     SCOPED(strv_done) struct strv names = {0};
     struct error ignored;
     fs_list(site_dir, &names, &ignored);
-    add_field(key, site_dir);
+    venv_cache_add_field(key, site_dir);
     VEC_EACH(name, &names) {
         if (!str_eq(*name, "__pycache__")) {
-            add_field(key, *name);
+            venv_cache_add_field(key, *name);
         }
     }
 }
@@ -67,32 +67,29 @@ static void add_settings(struct buf *key, const struct strv *env)
 {
     SCOPED(strv_done) struct strv settings = {0};
     VEC_EACH(item, env) {
-        if (str_starts(*item, "PIP_") || str_starts(*item, "PYTHONPATH=")) {
+        if (str_starts(*item, "PIP_") || str_starts(*item, "UV_") ||
+            str_starts(*item, "PYTHONPATH=")) {
             strv_add(&settings, *item);
         }
     }
     strv_sort(&settings);
     VEC_EACH(item, &settings) {
-        add_field(key, *item);
+        venv_cache_add_field(key, *item);
     }
 }
 
-char *venv_cache_locate(const struct venv_base *base, const char *cache, const char *requirements,
+char *venv_cache_locate(const struct venv_base *base, const char *cache, struct buf *key,
                         const struct strv *env)
 {
-    SCOPED(buf_done) struct buf key = {0};
-    if (!add_requirements(&key, requirements)) {
-        return NULL;
-    }
-    add_field(&key, base->binary);
-    add_field(&key, base->version);
+    venv_cache_add_field(key, base->binary);
+    venv_cache_add_field(key, base->version);
     VEC_EACH(site_dir, &base->site_dirs) {
-        add_installed(&key, *site_dir);
+        add_installed(key, *site_dir);
     }
-    add_settings(&key, env);
+    add_settings(key, env);
 
     unsigned char digest[SHA256_DIGEST_LENGTH];
-    SHA256((const unsigned char *)key.data, key.len, digest);
+    SHA256((const unsigned char *)key->data, key->len, digest);
     SCOPED(buf_done) struct buf name = {0};
     buf_add_str(&name, "v" LAYER_FORMAT "-");
     str_add_hex(&name, digest, NAME_BYTES);

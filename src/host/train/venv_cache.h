@@ -8,9 +8,13 @@
 #include "base/progress.h"
 #include "host/train/venv.h"
 
-/* The layer's folder for this requirements file, or NULL if the file must be installed afresh each
- * time because it names a path, a URL or a variable. */
-char *venv_cache_locate(const struct venv_base *base, const char *cache, const char *requirements,
+/* These add to the key that says what a layer holds. A requirements file that names a path, a URL
+ * or a variable must be installed afresh each time, and gives false. */
+void venv_cache_add_field(struct buf *key, const char *text);
+bool venv_cache_add_requirements(struct buf *key, const char *requirements);
+
+/* Completes the key, and returns the layer's folder. */
+char *venv_cache_locate(const struct venv_base *base, const char *cache, struct buf *key,
                         const struct strv *env);
 
 bool venv_cache_is_ready(const char *layer);

@@ -1,52 +1,66 @@
 #include "job/manage/source_copy.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
-#include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
+#include "base/utf8.h"
+#include "contract/pyproject.h"
+#include "job/manage/source_git.h"
 #include "spec/parameters.h"
 #include "spec/request.h"
-#include "sys/proc.h"
 
-#define GIT_TIMEOUT_MS (60 * SECOND_MS)
-#define GIT_MAX_BYTES (256 * MIB)
+enum { MODULES_MAX = 200, MODULE_SEARCH_NAMES = 200 };
 
-static bool in_repository(const char *dir)
+/* A lock decides what is installed, and a build leaves files in a package that its import needs. */
+static bool is_needed_anyway(const char *dir, const char *path)
 {
-    SCOPED(freep) char *git = path_join(dir, ".git");
-    SCOPED(freep) char *parent = path_dir(dir);
-    return fs_exists(git) || (!str_eq(parent, dir) && in_repository(parent));
+    const char *name = path_base(path);
+    bool is_built =
+        str_ends(name, ".so") || str_eq(name, "_version.py") || str_eq(name, "version.py");
+    SCOPED(freep) char *marker = xasprintf("%s/%.*s__init__.py", dir, (int)(name - path), path);
+    return str_eq(path, PYPROJECT_LOCK) || (is_built && fs_exists(marker));
 }
 
-/* Git is asked, since its rules come from many files. */
+/* Looks at a few names only, since an ignored folder may be a data set of millions of files. */
+static bool holds_python(const char *path)
+{
+    SCOPED(freep) char *marker = path_join(path, "__init__.py");
+    bool found = str_ends(path, ".py") || fs_exists(marker);
+    DIR *dir = found ? NULL : opendir(path);
+    if (!dir) {
+        return found;
+    }
+    const struct dirent *entry;
+    for (int i = 0; !found && i < MODULE_SEARCH_NAMES && (entry = readdir(dir)); i++) {
+        found = str_ends(entry->d_name, ".py");
+    }
+    closedir(dir);
+    return found;
+}
+
 static void leave_out_ignored(struct source_copy *source)
 {
-    char *const argv[] = {"git",      "-c",        "core.fsmonitor=false", "ls-files",    "-z",
-                          "--others", "--ignored", "--exclude-standard",   "--directory", NULL};
-    SCOPED(proc_capture_done) struct proc_capture git = {0};
-    struct error err;
-    if (!proc_capture(&(struct proc_options){.argv = argv, .cwd = source->dir}, GIT_TIMEOUT_MS,
-                      GIT_MAX_BYTES, &git, &err)) {
-        log_warning("copying also what git ignores: %s", err.text);
-        return;
-    }
-    /* A folder that is itself ignored gives "./" or an error, and is then copied whole. */
-    if (git.status.code != 0 || str_eq(buf_str(&git.out), "./")) {
-        return;
-    }
-    for (size_t at = 0; at < git.out.len; at += strlen(git.out.data + at) + 1) {
-        const char *listed = git.out.data + at;
-        SCOPED(freep) char *path = xstrndup(listed, strlen(listed) - str_ends(listed, "/"));
-        map_put(&source->left_out, path, NULL);
+    SCOPED(strv_done) struct strv ignored = {0};
+    source->is_versioned = source_git_ignored(source->dir, &ignored);
+    VEC_EACH(path, &ignored) {
+        if (is_needed_anyway(source->dir, *path)) {
+            continue;
+        }
+        map_put(&source->left_out, *path, NULL);
+        SCOPED(freep) char *whole = path_join(source->dir, *path);
+        if (source->ignored_modules.len < MODULES_MAX && utf8_valid(*path, strlen(*path)) &&
+            holds_python(whole)) {
+            strv_add(&source->ignored_modules, *path);
+        }
     }
 }
 
@@ -136,13 +150,14 @@ static bool weigh(struct tree_entry *entry, void *arg, struct error *err)
                      SOURCE_COPY_MAX_FILES, survey->heaviest.name);
 }
 
-bool source_copy_survey(struct source_copy *source, const struct spec *spec, struct error *err)
+bool source_copy_survey(struct source_copy *source, const char *dir, const struct spec *spec,
+                        struct error *err)
 {
     SCOPED(freep) char *home = NULL;
     source->program = spec->program ?: parameters_script(spec);
-    source->dir = realpath(spec->source_dir, NULL);
+    source->dir = realpath(dir, NULL);
     if (!source->dir) {
-        return error_errno(err, errno, "the source folder %s", spec->source_dir);
+        return error_errno(err, errno, "the source folder %s", dir);
     }
     if (!home_path("", &home, err)) {
         return false;
@@ -152,9 +167,7 @@ bool source_copy_survey(struct source_copy *source, const struct spec *spec, str
                          "the source folder %s is Spotter's own; set SPOTTER_HOME to another",
                          home);
     }
-    if (in_repository(source->dir)) {
-        leave_out_ignored(source);
-    }
+    leave_out_ignored(source);
     leave_out_path(source, home);
     leave_out_data(source, spec);
     return tree_walk(source->dir, weigh, NULL, &(struct survey){.source = source}, err);
@@ -169,6 +182,18 @@ static bool copy_entry(struct tree_entry *entry, void *arg, struct error *err)
 {
     const struct copy *copy = arg;
     return !is_wanted(copy->source, entry) || tree_copy_entry(entry, copy->to, err);
+}
+
+static bool link_unwanted(struct tree_entry *entry, void *arg, struct error *err)
+{
+    const struct copy *copy = arg;
+    /* Python would write the copy's bytecode over the original's. */
+    if (is_wanted(copy->source, entry) || str_eq(entry->name, "__pycache__")) {
+        return true;
+    }
+    SCOPED(freep) char *original = path_join(copy->source->dir, entry->path);
+    SCOPED(freep) char *link = path_join(copy->to, entry->path);
+    return symlink(original, link) == 0 || error_errno(err, errno, "create %s", link);
 }
 
 static bool replace_link(const char *link, const char *target, struct error *err)
@@ -207,7 +232,8 @@ bool source_copy_copy(const struct source_copy *source, const char *to, struct e
     SCOPED(freep) char *real = fs_resolve(to);
     struct copy copy = {source, real};
     return (fs_mkdirs(real, 0777, err) && tree_walk(source->dir, copy_entry, NULL, &copy, err) &&
-            tree_walk(real, mend_link, NULL, &copy, err)) ||
+            tree_walk(real, mend_link, NULL, &copy, err) &&
+            (!source->links_rest || tree_walk(source->dir, link_unwanted, NULL, &copy, err))) ||
            error_wrap(err, "copy the source folder %s", source->dir);
 }
 
@@ -215,5 +241,6 @@ void source_copy_done(struct source_copy *source)
 {
     free(source->dir);
     map_done(&source->left_out);
+    strv_done(&source->ignored_modules);
     *source = (struct source_copy){0};
 }

@@ -13,11 +13,15 @@ enum { SOURCE_COPY_MAX_FILES = 50000 };
 
 struct source_copy {
     char *dir;
-    const char *program; /* borrowed; never left out */
-    struct map left_out; /* paths below `dir` */
+    const char *program;         /* borrowed; never left out */
+    struct map left_out;         /* paths below `dir` */
+    struct strv ignored_modules; /* some of those: Python code that git ignores */
+    bool is_versioned;           /* by git */
+    bool links_rest;             /* set by the caller: the copy has links to what is left out */
 };
 
 /* Decides what to copy, and refuses a folder above the limits. `source` starts as all zeros. */
-bool source_copy_survey(struct source_copy *source, const struct spec *spec, struct error *err);
+bool source_copy_survey(struct source_copy *source, const char *dir, const struct spec *spec,
+                        struct error *err);
 bool source_copy_copy(const struct source_copy *source, const char *to, struct error *err);
 void source_copy_done(struct source_copy *source);

@@ -12,6 +12,7 @@
 #include "base/uri.h"
 #include "job/manage/own_python.h"
 #include "job/manage/preflight.h"
+#include "job/manage/source_origin.h"
 #include "job/queue/queue.h"
 #include "job/record/own_store.h"
 #include "job/record/spawn_detached.h"
@@ -135,6 +136,16 @@ static bool fill_defaults(struct db *db, json_t *request, json_t *settings, stru
     return true;
 }
 
+static bool survey_code(struct submission *submission, struct error *err)
+{
+    struct spec *spec = submission->spec;
+    if (!source_copy_survey(&submission->source, spec->source_dir, spec, err)) {
+        return false;
+    }
+    source_origin_record(spec, &submission->source, &submission->project);
+    return true;
+}
+
 bool submission_prepare(struct submission *submission, struct db *db, const json_t *request,
                         const json_t *settings, const char *name_stem, struct error *err)
 {
@@ -147,8 +158,7 @@ bool submission_prepare(struct submission *submission, struct db *db, const json
            fill_defaults(db, full_request, full_settings, err) &&
            spec_new(full_request, full_settings, &submission->spec, err) &&
            preflight(db, submission->spec, err) &&
-           (!submission->spec->source_dir ||
-            source_copy_survey(&submission->source, submission->spec, err));
+           (!submission->spec->source_dir || survey_code(submission, err));
 }
 
 static bool fill_folder(const struct submission *submission, struct error *err)
@@ -156,6 +166,7 @@ static bool fill_folder(const struct submission *submission, struct error *err)
     SCOPED(freep) char *logs = path_join(submission->dir, LAYOUT_LOGS);
     SCOPED(freep) char *spec = path_join(submission->dir, LAYOUT_SPEC);
     SCOPED(freep) char *source = path_join(submission->dir, LAYOUT_SOURCE);
+    SCOPED(freep) char *project = path_join(submission->dir, LAYOUT_PROJECT);
     SCOPED(freep) char *reserve = path_join(submission->dir, LAYOUT_RESERVE);
     SCOPED(freep) char *zeros = xcalloc(RESERVE_BYTES, 1);
     SCOPED_JSON json_t *whole = spec_to_json(submission->spec);
@@ -164,7 +175,8 @@ static bool fill_folder(const struct submission *submission, struct error *err)
     json_object_del(json_object_get(json, "Settings"), SETTING_NOTIFY);
     return fs_mkdirs(logs, 0700, err) && json_replace(spec, json, 0600, err) &&
            fs_write(reserve, zeros, RESERVE_BYTES, 0600, err) &&
-           (!submission->source.dir || source_copy_copy(&submission->source, source, err));
+           (!submission->source.dir || source_copy_copy(&submission->source, source, err)) &&
+           (!submission->project.dir || source_copy_copy(&submission->project, project, err));
 }
 
 /* Asked once the new row is there, after which `rm` spares the checkpoints. */
@@ -211,6 +223,7 @@ void submission_done(struct submission *submission)
     fd_close(&submission->lock);
     free(submission->dir);
     source_copy_done(&submission->source);
+    source_copy_done(&submission->project);
     strv_done(&submission->env);
     spec_free(submission->spec);
 }

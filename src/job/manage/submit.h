@@ -10,6 +10,7 @@ struct submission {
     struct db *db;
     struct spec *spec;
     struct source_copy source;
+    struct source_copy project; /* see source_origin.h */
     struct strv env; /* the job's own, if the caller fills it; else the job gets the caller's */
     char *dir;       /* removed again unless the job starts */
     int lock;        /* on the name, and then the keeper's sign of life */

@@ -9,6 +9,7 @@
 #include "observe/stall/stall_report.h"
 #include "spec/layout.h"
 #include "spec/parameters.h"
+#include "spec/python_record.h"
 #include "spec/request.h"
 
 #define NOTABLE_LAG_MS (30 * SECOND_MS)
@@ -224,6 +225,8 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
     rule_status_describe(job, answer);
     json_t *ours = our_part(job, wall_ms);
     json_object_set(ours, "Notice", json_object_get(state->fields, FIELD_NOTICE) ?: json_null());
+    json_object_set(ours, "Git", json_object_get(job->spec->settings, SETTING_GIT) ?: json_null());
+    json_object_set_new(ours, "Python", python_record_read(job->dir) ?: json_null());
     json_object_set_new(answer, "Spotter", ours);
     return answer;
 }

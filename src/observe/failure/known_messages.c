@@ -14,8 +14,8 @@ static const char hint_cuda[] =
     "CUDA reports faults late, so the line may be a later one than the faulty call. "
     "CUDA_LAUNCH_BLOCKING=1 in the job's environment makes it exact.";
 static const char hint_module[] =
-    "A package must be in requirements.txt or in the image, and your own module in the source "
-    "folder.";
+    "A package must be in requirements.txt, in pyproject.toml or in the image, and your own "
+    "module in the source folder.";
 static const char hint_debugger[] =
     "A debugger such as breakpoint() needs the terminal: use 'spotter run --interactive'.";
 

@@ -4,9 +4,9 @@ import os
 import signal
 import subprocess
 
-import pytest
-from container import virtualenv, wheel
+from container import wheel
 from harness import wait_until, write
+from projects import User
 
 INSTALLING = "spotter: installing requirements.txt"
 
@@ -18,42 +18,10 @@ HOLD = (
 )
 
 
-class User:
-    """Someone with a virtual environment, an index of packages and a folder of code."""
-
-    def __init__(self, spotter, pip=True):
-        self.spotter = spotter
-        self.venv = spotter.folder / "my venv"
-        self.index = spotter.folder / "index"
-        self.code = spotter.work / "code"
-        self.index.mkdir()
-        spotter.env |= virtualenv(self.venv, pip) | {"PIP_FIND_LINKS": str(self.index)}
-        (self.site,) = self.venv.glob("lib/python*/site-packages")
-
-    def install(self, *words):
-        command = ["python", "-m", "pip", "install", "--quiet", *words]
-        subprocess.run(command, env=self.spotter.env, check=True)
-
-    def files(self):
-        return {path for path in self.venv.rglob("*") if "__pycache__" not in path.parts}
-
-    def run(self, script, requirements=None, **options):
-        return self.spotter("run", self.write(script, requirements), **options)
-
-    def write(self, script, requirements=None):
-        if requirements:
-            write(self.code / "requirements.txt", requirements)
-        return write(self.code / "train.py", script)
-
-    def hold_pip(self):
-        hold = write(self.spotter.folder / "hold", "")
-        write(self.site / "hold.pth", HOLD.format(hold=str(hold)))
-        return hold
-
-
-@pytest.fixture
-def user(spotter):
-    return User(spotter)
+def hold_pip(user):
+    hold = write(user.spotter.folder / "hold", "")
+    write(user.site / "hold.pth", HOLD.format(hold=str(hold)))
+    return hold
 
 
 def test_the_users_packages_stay_importable(user, spotter):
@@ -145,7 +113,7 @@ def test_a_requirement_that_does_not_exist_is_the_reason(user, spotter):
 
 def test_jobs_that_start_together_install_once(user, spotter):
     wheel(user.index, "demo")
-    hold = user.hold_pip()
+    hold = hold_pip(user)
     script = user.write("import demo; demo.main()", "demo")
     first = spotter.start("run", script)
     wait_until(lambda: list(spotter.folder.glob("hold.*")), "pip to start")
@@ -158,7 +126,7 @@ def test_jobs_that_start_together_install_once(user, spotter):
 
 def test_a_kill_in_mid_install_leaves_nothing_that_is_used(user, spotter):
     wheel(user.index, "demo")
-    hold = user.hold_pip()
+    hold = hold_pip(user)
     job = spotter.start("run", user.write("import demo; demo.main()", "demo"))
     (mark,) = wait_until(lambda: list(spotter.folder.glob("hold.*")), "pip to start")
     pip = int(mark.suffix[1:])

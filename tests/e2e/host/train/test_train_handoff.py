@@ -30,7 +30,7 @@ def test_it_says_nothing_and_leaves_the_reason_to_the_agent(ml):
     assert seen["argv"] == ["--lr", "0.1", "--do_eval", "model=small", ""]
     assert "SPOTTER_HANDOFF" not in seen["env"]
     messages = ml.channel.messages()
-    assert list(messages) == ["Started", "Failing", "Ended"]
+    assert list(messages) == ["Python", "Packages", "Started", "Failing", "Ended"]
     assert messages["Ended"] == [
         {"ExitCode": 3, "Signal": 0, "Stopped": False, "Killed": False, "Unhandled": False}
     ]
@@ -51,7 +51,7 @@ def test_a_command_that_cannot_start_is_reported(ml):
     hand_over(ml, Command=["no-such-program"])
     ml.run(code=1)
     messages = ml.channel.messages()
-    assert list(messages) == ["Ended"]
+    assert list(messages) == ["Python", "Packages", "Ended"]
     assert messages["Ended"][0]["Failure"] == "run no-such-program: not found on PATH"
 
 
