@@ -4,7 +4,7 @@ project(spotter VERSION 0.1.0 LANGUAGES C)
 option(SPOTTER_TESTS "Build the unit tests" OFF)
 option(SPOTTER_BENCH "Build what the benchmarks need" OFF)
 option(SPOTTER_FUZZ "Link the fuzz targets with libFuzzer; needs clang" OFF)
-option(SPOTTER_STATIC "Link one static PIE; needs Debian, see docs/install.md" OFF)
+option(SPOTTER_STATIC "Link one static PIE; needs Debian, see docs/guides/install.md" OFF)
 set(SPOTTER_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 set(CMAKE_C_STANDARD 17)

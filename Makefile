@@ -1,15 +1,16 @@
-# CMake does the building; docs/development.md describes these targets.
+# CMake does the building; docs/internals/development.md describes these targets.
 export SPOTTER_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spotter-dev
 PREFIX ?= /usr/local
 PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal --durations 10
 BENCH = PYTHONPATH=tests/e2e/support $(SPOTTER_TOOLS)/test/bin/python
 
 # The sets in scripts/needs/ that `make test-full` adds.
-FULL_NEEDS = awscli browser containers dist-test keras mc mpi orbax-xgboost sdk2 sdk3 slurm \
+FULL_NEEDS = awscli browser containers dist-test hydra keras mc mpi orbax-xgboost sdk2 sdk3 slurm \
 	smdebug smdebug-torch stores toolkit torch uv wandb
 FULL_NEEDS += $(basename $(notdir $(wildcard scripts/needs/python3*.conda)))
 
-.PHONY: all asan install dist demo test test-full test-tsan test-gpu fuzz soak bench lint format clean
+.PHONY: all asan install dist demo test test-full test-tsan test-gpu fuzz soak bench docs lint format \
+	clean
 .NOTPARALLEL:
 
 all:
@@ -90,6 +91,9 @@ bench: all dist
 	$(BENCH) bench/save_trials.py
 	$(BENCH) bench/many_hosts.py
 	$(BENCH) bench/web_page.py
+
+docs: all
+	/usr/bin/python3 -B packaging/reference.py build/spotter docs/reference
 
 lint:
 	@scripts/setup.sh build lint lint-web

@@ -1,7 +1,7 @@
 """Drives one keeper with the event streams of many simulated hosts, and prints what it cost.
 
-Slurm's commands are stand-ins, and this program plays the nodes. docs/benchmarks.md has the method.
-Needs tests/e2e/support on PYTHONPATH.
+Slurm's commands are stand-ins, and this program plays the nodes. docs/internals/benchmarks.md has
+the method. Needs tests/e2e/support on PYTHONPATH.
 """
 
 import argparse

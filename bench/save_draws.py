@@ -1,6 +1,6 @@
 """Draws a way of saving, and an ending at any point of any save, as a list of timed steps.
 
-docs/hardening.md has the method. save_player.py carries the steps out on real files, and
+docs/internals/hardening.md has the method. save_player.py carries the steps out on real files, and
 simulate_saves.c feeds them to the code that decides.
 """
 

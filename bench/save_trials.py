@@ -1,7 +1,7 @@
 """Plays draws on real processes, under Spotter or a peer, and judges what a restore then gives.
 
-docs/hardening.md has the method. Needs tests/e2e/support on PYTHONPATH, for its S3 server.
-Exits with 1 if a trial of Spotter's goes wrong.
+docs/internals/hardening.md has the method. Needs tests/e2e/support on PYTHONPATH, for its S3
+server. Exits with 1 if a trial of Spotter's goes wrong.
 """
 
 import argparse

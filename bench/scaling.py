@@ -1,6 +1,6 @@
 """Prints how CPU time and peak memory grow at ten times the usual files, log lines, jobs and hosts.
 
-docs/benchmarks.md has the method. Needs tests/e2e/support on PYTHONPATH.
+docs/internals/benchmarks.md has the method. Needs tests/e2e/support on PYTHONPATH.
 """
 
 import argparse

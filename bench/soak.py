@@ -1,7 +1,7 @@
 """Runs jobs under random kills and store faults, and judges that nothing is lost or leaked.
 
-docs/hardening.md has the method. Needs tests/e2e/support on PYTHONPATH. Exits with 1 on any fault,
-and then keeps its folder.
+docs/internals/hardening.md has the method. Needs tests/e2e/support on PYTHONPATH. Exits with 1 on
+any fault, and then keeps its folder.
 """
 
 import argparse

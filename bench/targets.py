@@ -1,6 +1,6 @@
 """Measures Spotter against its peers, and prints each figure beside its target.
 
-docs/benchmarks.md has the methods. Needs tests/e2e/support on PYTHONPATH.
+docs/internals/benchmarks.md has the methods. Needs tests/e2e/support on PYTHONPATH.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Times the web page in headless Chromium, with 10,000 jobs and a job of a million log lines.
 
-docs/web.md has the method. Needs root, and tests/e2e/support on PYTHONPATH.
+docs/internals/web-page.md has the method. Needs root, and tests/e2e/support on PYTHONPATH.
 """
 
 import statistics

@@ -38,7 +38,7 @@ def deb_files(binary: Path, notice: Path) -> dict[str, bytes]:
         f"{doc}/copyright": notice.read_bytes(),
         "usr/share/spotter/apparmor-profile": (ROOT / "packaging/spotter.apparmor").read_bytes(),
     }
-    for page in [*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")]:
         files[f"{doc}/{page.relative_to(ROOT)}"] = page.read_bytes()
     for path in ROOT.glob("packaging/*.service"):
         unit = path.read_bytes()

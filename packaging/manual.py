@@ -8,11 +8,7 @@ from usage import Command, Usage
 
 ESCAPES = str.maketrans({"\\": r"\e", "-": r"\-", "'": r"\(aq", "`": r"\(ga", "~": r"\(ti"})
 
-CLOSING = r""".SH ENVIRONMENT
-.TP
-.B SPOTTER_HOME
-The folder for the database, the jobs and the embedded store; by default
-.IR $XDG_DATA_HOME/spotter .
+CLOSING = r""".SS For S3
 .TP
 .B AWS_*
 Credentials, region and endpoint for S3, as the AWS CLI reads them.
@@ -66,4 +62,10 @@ def page(usage: Usage) -> str:
     lines.append(".SH COMMANDS")
     for command in usage.commands:
         lines += section(command)
+    lines.append(".SH ENVIRONMENT")
+    for heading, variables in usage.variables.items():
+        lines.append(f".SS {text(heading)}")
+        for variable in variables:
+            setting = rf"\fB{text(variable.name)}\fR=\fI{text(variable.value)}\fR"
+            lines += [".TP", setting, text(variable.help)]
     return "\n".join([*lines, CLOSING])

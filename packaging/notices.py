@@ -17,7 +17,8 @@ https://snapshot.debian.org/ keeps the versions that Debian has since replaced.
 {packages}
 
 Some of them, such as glibc, are under the GNU Lesser General Public License. You may change them
-and link Spotter with your versions: see "Relinking" in docs/install.md of Spotter's source.
+and link Spotter with your versions: see "Relinking" in docs/internals/packaging.md of Spotter's
+source.
 """
 
 

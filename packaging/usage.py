@@ -1,4 +1,4 @@
-"""What the binary says in its --help: the one source of the man page and the completions."""
+"""What the binary says in its --help: the source of the man page, completions and reference."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 
 COMMAND = re.compile(r"  ([a-z][a-z-]*) +(\S.*)")
 OPTION = re.compile(r"  (?:-(\w), |    )--([\w-]+) (\S*) +(\S.*)")
+VARIABLE = re.compile(r"^  (\w+)=(\S+)\n((?:      .*\n?)+)", re.M)
 COMMAND_HELP = re.compile(r"(?:Usage:(.*?)\n)?\n(.*)\n\nOptions:\n(.*)\n\nExamples:\n(.*)", re.S)
 
 
@@ -35,10 +36,18 @@ class Command:
 
 
 @dataclass(frozen=True)
+class Variable:
+    name: str
+    value: str  # what help calls the value
+    help: str
+
+
+@dataclass(frozen=True)
 class Usage:
     version: str
     summary: str
     commands: list[Command]
+    variables: dict[str, list[Variable]]  # by the heading of their group
 
 
 def match(pattern: re.Pattern[str], text: str) -> tuple[str, ...]:
@@ -62,8 +71,20 @@ def read_command(binary: Path, name: str, summary: str) -> Command:
     return Command(name, summary, stripped_lines(forms), about, options, stripped_lines(examples))
 
 
+def read_variables(binary: Path) -> dict[str, list[Variable]]:
+    groups = {}
+    for group in ask(binary, "help", "variables").split("\n\n")[1:]:
+        heading, _, entries = group.partition(":\n")
+        groups[heading] = [
+            Variable(name, value, " ".join(help.split()))
+            for name, value, help in VARIABLE.findall(entries)
+        ]
+    return groups
+
+
 def read(binary: Path) -> Usage:
     text = ask(binary, "--help")
     table = text.partition("\nCommands:\n")[2].partition("\n\n")[0]
     commands = [read_command(binary, *match(COMMAND, line)) for line in table.split("\n")]
-    return Usage(ask(binary, "--version").split()[1], text.splitlines()[0], commands)
+    version = ask(binary, "--version").split()[1]
+    return Usage(version, text.splitlines()[0], commands, read_variables(binary))

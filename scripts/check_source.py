@@ -1,4 +1,4 @@
-"""Hold C files to the include layers of docs/architecture.md, and keep banned calls out.
+"""Hold C files to the include layers of docs/internals/architecture.md, and keep banned calls out.
 
 Of Python files, it checks that no test imports another.
 """

@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "cli/commands.h"
+#include "cli/help_variables.h"
 #include "cli/options.h"
 #include "cli/sdk_hook.h"
 #include "sys/static_libc.h"
@@ -36,7 +37,8 @@ static void print_help(FILE *out)
     }
     fputs("\nExamples:\n"
           "  spotter run --input ./data --param epochs=10 train.py\n"
-          "  spotter run --help\n",
+          "  spotter run --help\n"
+          "  spotter help variables\n",
           out);
 }
 
@@ -89,6 +91,10 @@ static int dispatch(int argc, char **argv)
     bool help = str_eq(argv[0], "help") || str_eq(argv[0], "--help") || str_eq(argv[0], "-h");
     if (help && argc == 1) {
         print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (help && str_eq(argv[1], "variables")) {
+        help_variables_print();
         return EXIT_SUCCESS;
     }
     if (str_eq(argv[0], "--version")) {

@@ -1,5 +1,6 @@
 /* logfile: stores a job's output as it was printed: chunks of bytes, each with its time and stream.
- * One process appends to a file; any number read it meanwhile. docs/formats.md has the layout. */
+ * One process appends to a file; any number read it meanwhile. docs/internals/formats.md has the
+ * layout. */
 #pragma once
 
 #include <stddef.h>

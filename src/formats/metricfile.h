@@ -1,5 +1,6 @@
 /* metricfile: stores the numbers that one host has gathered about a job, in the order of gathering.
- * One process appends to a file; any number read it meanwhile. docs/formats.md has the layout. */
+ * One process appends to a file; any number read it meanwhile. docs/internals/formats.md has the
+ * layout. */
 #pragma once
 
 #include <stddef.h>

@@ -1,5 +1,6 @@
-/* mirror: keeps a history of a folder's saves in a prefix. docs/checkpoints.md has the promises,
- * and docs/architecture.md the way that a save takes through this folder's parts.
+/* mirror: keeps a history of a folder's saves in a prefix. docs/reference/checkpoints.md has the
+ * promises, and docs/internals/architecture.md the way that a save takes through this folder's
+ * parts.
  *
  * Open, then restore or resume or start, then finish and free, one call at a time. These block. The
  * notes and the status may come from any thread meanwhile. Lag and errors go to base/log.h. */

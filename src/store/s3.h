@@ -1,4 +1,4 @@
-/* s3: implements the store whose root is a prefix in an S3 bucket. docs/s3.md lists its
+/* s3: implements the store whose root is a prefix in an S3 bucket. docs/reference/s3.md lists its
  * settings. */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* container: runs an attempt's script in the job's own image. docs/containers.md has the behaviour.
+/* container: runs an attempt's script in the job's own image. docs/reference/containers.md has the
+ * behaviour.
  *
  *   agent ── proxy ┄┄ socket ┄┄ [container] init ── the image's command, or our `train`'s script
  *

@@ -1,5 +1,5 @@
-/* train: turns /opt/ml/input/config into an environment and a command, and runs it. docs/train.md
- * has the contract. */
+/* train: turns /opt/ml/input/config into an environment and a command, and runs it.
+ * docs/reference/train.md has the contract. */
 #pragma once
 
 #include "base/progress.h"

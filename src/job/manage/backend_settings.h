@@ -1,5 +1,5 @@
 /* backend_settings: turns --backend, --slurm and the home's slurm.json into a job's settings.
- * docs/slurm.md describes the file. */
+ * docs/reference/slurm.md describes the file. */
 #pragma once
 
 #include "spec/spec.h"

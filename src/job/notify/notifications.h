@@ -1,5 +1,5 @@
 /* notifications: finds what an operator should hear of a job, and has not heard yet.
- * docs/notifications.md describes the messages. */
+ * docs/reference/notifications.md describes the messages. */
 #pragma once
 
 #include "job/record/job.h"

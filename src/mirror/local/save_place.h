@@ -1,5 +1,5 @@
 /* save_place: finds where a script saves if it leaves its checkpoint folder unused, and says which
- * files there are saves. docs/checkpoints.md has the rules. */
+ * files there are saves. docs/reference/checkpoints.md has the rules. */
 #pragma once
 
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* head: holds the one object of a prefix that changes: its saves, and the run that is writing to
  * it. It is replaced with If-Match, so one request commits, and a writer that has been replaced
- * cannot. No I/O. docs/formats.md describes the format. */
+ * cannot. No I/O. docs/internals/formats.md describes the format. */
 #pragma once
 
 #include "mirror/remote/seat.h"

@@ -1,5 +1,5 @@
 /* manifest: holds records of files, and their text form: one JSON record a line, of which the last
- * for a path counts. No I/O. docs/formats.md describes the format. */
+ * for a path counts. No I/O. docs/internals/formats.md describes the format. */
 #pragma once
 
 #include "base/buf.h"

@@ -1,5 +1,5 @@
 /* records: names the objects in which a mirror keeps its own records, and reads and writes them.
- * docs/formats.md describes them. */
+ * docs/internals/formats.md describes them. */
 #pragma once
 
 #include "base/json.h"

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/progress.h"
 
-/* Gives {"Saves": [...]}, newest first; docs/checkpoints.md has the keys. */
+/* Gives {"Saves": [...]}, newest first; docs/reference/checkpoints.md has the keys. */
 bool save_list_read(const char *uri, struct progress *progress, json_t **ret_list,
                     struct error *err);
 

@@ -1,5 +1,5 @@
 /* save_tracker: sorts the writes to a folder into saves, and decides when a save is whole. Pure;
- * times are monotonic. docs/checkpoints.md explains the evidence.
+ * times are monotonic. docs/reference/checkpoints.md explains the evidence.
  *
  * One save is open at a time. A write joins it, unless it repeats one of the save's own writes.
  * Such a write is kept apart until enough has been repeated to show that the next save has begun.

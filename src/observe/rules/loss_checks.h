@@ -1,5 +1,5 @@
 /* loss_checks: tests whether losses show the fault that a rule looks for, beyond doubt. Pure.
- * docs/rules.md says what each test is. */
+ * docs/reference/rules.md says what each test is. */
 #pragma once
 
 #include "base/buf.h"

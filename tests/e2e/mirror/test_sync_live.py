@@ -16,7 +16,7 @@ from prefixes import S3Prefix, crc32c, snapshot, stop, torch_like
 from stores import Minio
 
 EVENTS = "events.out.tfevents.1.host"
-KIB_PER_FILE = 2.5  # as docs/checkpoints.md states
+KIB_PER_FILE = 2.5  # as docs/reference/checkpoints.md states
 
 
 @pytest.fixture

@@ -212,7 +212,7 @@ def test_aws_s3_sync_goes_both_ways(spotter):
 
 
 def test_sdk_v2_trains_with_minio_as_the_store(spotter, tmp_path):
-    """By the three steps in docs/server.md."""
+    """By the three steps in docs/reference/server.md."""
     kms = {"MINIO_KMS_SECRET_KEY": "key:" + base64.b64encode(bytes(32)).decode()}
     with Minio(tmp_path / "minio", kms) as minio:
         keys = {name: minio.env[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
