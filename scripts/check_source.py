@@ -15,7 +15,7 @@ LAYERS = [
     ["formats", "http", "net"],
     ["aws", "spec"],
     ["store", "contract"],
-    ["mirror", "launch", "observe"],
+    ["mirror", "launch", "observe", "cache"],
     ["host", "db"],
     ["backend"],
     ["job"],

@@ -116,6 +116,8 @@ static bool load(struct bucket *bucket, struct error *err)
         return false;
     }
     bucket->settings.is_amazon = !bucket->endpoint.host;
+    bucket->settings.host = bucket->endpoint.host;
+    bucket->settings.base = bucket->endpoint.base;
     bucket->settings.trailers =
         wanted(&config, "AWS_REQUEST_CHECKSUM_CALCULATION", "request_checksum_calculation");
     bucket->settings.trust_etag =

@@ -18,6 +18,9 @@ struct bucket_settings {
     bool is_amazon;  /* no endpoint is configured, so what the store can do is known */
     bool trailers;   /* uploads may carry a CRC-32C; else only an MD5 */
     bool trust_etag; /* an ETag that looks like an MD5 is one */
+    const char
+        *host; /* of the endpoint, with any port; NULL for Amazon. It lives with the bucket. */
+    const char *base; /* the path that precedes the bucket there */
 };
 
 bool bucket_settings(struct bucket *bucket, struct bucket_settings *ret_settings,

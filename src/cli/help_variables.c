@@ -20,6 +20,9 @@ static const struct variable for_commands[] = {
     {"SPOTTER_ENGINE", "podman|docker|none",
      "The container engine. By default it is the one that has the image."},
     {"SPOTTER_EMBEDDED_STORE", "DIR", "Makes s3://BUCKET/KEY mean the file DIR/BUCKET/KEY."},
+    {"SPOTTER_INPUT_CACHE", "SIZE",
+     "The most that cached inputs may take on a machine; 0 turns the cache off." MORE
+     "The default is a quarter of the space that the disk has for them."},
     {"SPOTTER_S3_ADDRESSING_STYLE", "auto|path|virtual",
      "Where a request names its bucket. The default, auto, is in the host name" MORE
      "on Amazon S3, and in the path elsewhere."},

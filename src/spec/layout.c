@@ -1,5 +1,7 @@
 #include "spec/layout.h"
 
+#include <unistd.h>
+
 #include "base/mem.h"
 #include "base/path.h"
 
@@ -22,4 +24,10 @@ char *layout_log(const char *job_dir, const char *writer)
 char *layout_metrics(const char *job_dir, const char *host)
 {
     return xasprintf("%s/" LAYOUT_LOGS "/%s.metrics", job_dir, host);
+}
+
+char *layout_node_cache(const char *work_dir)
+{
+    SCOPED(freep) char *scratch = path_dir(work_dir);
+    return xasprintf("%s/spotter.inputs.%u", scratch, geteuid());
 }

@@ -5,6 +5,7 @@
 /* In the home. */
 #define LAYOUT_DEFAULT_BUCKET "store/spotter" /* for jobs that name no place of their own */
 #define LAYOUT_PYTHON_CACHE "cache/python"
+#define LAYOUT_INPUT_CACHE "cache/inputs"
 
 /* In a job's folder. */
 #define LAYOUT_SPEC "spec.json"
@@ -38,6 +39,9 @@
 
 char *layout_attempt_dir(const char *job_dir, int attempt, const char *host);
 char *layout_attempt_file(const char *job_dir, int attempt, const char *host, const char *name);
+
+/* The input cache on a cluster's node, beside the working folder `work_dir`. */
+char *layout_node_cache(const char *work_dir);
 
 /* Each process that writes a log has its own: `writer` is a host, or LAYOUT_KEEPER. */
 char *layout_log(const char *job_dir, const char *writer);

@@ -20,6 +20,7 @@ struct store_upload {
 struct store_driver {
     void (*free)(struct store *store); /* all but the texts in `struct store` */
     bool (*key_valid)(const struct store *store, const char *key, struct error *err);
+    __typeof__(store_endpoint) *endpoint; /* NULL for a folder */
     __typeof__(store_check) *check;
     __typeof__(store_head) *head;
     __typeof__(store_get) *get;

@@ -5,6 +5,7 @@
 
 #include "aws/digest.h"
 #include "base/clock.h"
+#include "base/path.h"
 #include "base/str.h"
 #include "base/utf8.h"
 #include "base/vec.h"
@@ -37,6 +38,15 @@ bool s3_is_amazon(const struct store *store)
     struct bucket_settings settings;
     struct error ignored;
     return bucket_settings(s3_of(store)->bucket, &settings, &ignored) && settings.is_amazon;
+}
+
+/* Settings that cannot be loaded fail every request too. */
+static char *s3_endpoint(const struct store *store)
+{
+    struct bucket_settings settings;
+    struct error ignored;
+    bucket_settings(s3_of(store)->bucket, &settings, &ignored);
+    return path_join(settings.host ?: "", settings.base ?: "");
 }
 
 bool s3_fail(const struct store *store, const char *verb, const char *key, struct error *err)
@@ -141,6 +151,7 @@ static void s3_free(struct store *store)
 static const struct store_driver driver = {
     .free = s3_free,
     .key_valid = s3_key_valid,
+    .endpoint = s3_endpoint,
     .check = s3_check,
     .head = s3_head,
     .get = s3_get,

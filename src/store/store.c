@@ -60,6 +60,11 @@ int64_t store_round_trip_ms(const struct store *store)
     return store->round_trip_ms;
 }
 
+char *store_endpoint(const struct store *store)
+{
+    return store->driver->endpoint ? store->driver->endpoint(store) : xstrdup(store->folder ?: "");
+}
+
 const char *store_folder(const struct store *store)
 {
     return store->folder;

@@ -73,6 +73,9 @@ DEFINE_FREEP(struct store, store_free)
 /* The key as a user would name it: a path, or "s3://...". "" is the root. */
 char *store_locate(const struct store *store, const char *key);
 
+/* What tells this store from another whose objects have the same locations. */
+char *store_endpoint(const struct store *store);
+
 /* The root's path if it is a folder, else NULL. */
 const char *store_folder(const struct store *store);
 

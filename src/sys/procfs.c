@@ -1,10 +1,12 @@
 #include "sys/procfs.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "base/fs.h"
 #include "base/mem.h"
+#include "base/random.h"
 #include "base/units.h"
 
 #define FILE_MAX_BYTES (16 * MIB)
@@ -66,4 +68,23 @@ pid_t procfs_own_id(pid_t id)
     const char *line = strstr(procfs_read(id, "status", &text), "\nNSpid:");
     const char *last = line ? memrchr(line, '\t', strcspn(line + 1, "\n") + 1) : NULL;
     return last ? (pid_t)strtol(last, NULL, 10) : id;
+}
+
+static char boot_id[PROCFS_BOOT_ID_BYTES + 1];
+
+static void read_boot_id(void)
+{
+    SCOPED(buf_done) struct buf text = {0};
+    SCOPED(freep) char *invented = random_hex(PROCFS_BOOT_ID_BYTES / 2);
+    struct error ignored;
+    bool is_known = fs_read("/proc/sys/kernel/random/boot_id", KIB, &text, &ignored) &&
+                    text.len >= PROCFS_BOOT_ID_BYTES;
+    memcpy(boot_id, is_known ? text.data : invented, PROCFS_BOOT_ID_BYTES);
+}
+
+const char *procfs_boot_id(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_boot_id);
+    return boot_id;
 }

@@ -28,3 +28,9 @@ const char *procfs_stat_field(const char *text, int index);
 
 /* The number that a process or thread has in its own PID namespace, such as a container's. */
 pid_t procfs_own_id(pid_t id);
+
+enum { PROCFS_BOOT_ID_BYTES = 36 };
+
+/* A text of that length that differs after each boot. Where the kernel does not give one, it
+ * differs in each process. */
+const char *procfs_boot_id(void);

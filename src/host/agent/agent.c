@@ -284,7 +284,6 @@ static bool run_step(struct agent *agent, const struct step *step, struct error 
 static bool fetch_inputs(struct agent *agent, struct error *err)
 {
     return inputs_lay_out(&agent->attempt, err) &&
-           inputs_fetch(&agent->attempt, agent->progress, err) &&
            agent_script_prepare(&agent->script, agent->progress, err);
 }
 

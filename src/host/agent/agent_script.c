@@ -16,7 +16,7 @@ enum { CHECK_EVERY_MS = 100, ANSWER_ID_BYTES = 8 };
 bool agent_script_prepare(struct agent_script *script, struct progress *progress, struct error *err)
 {
     script->recorder = metric_recorder_new(script->attempt);
-    return pipe_mode_start(script->attempt, progress, &script->pipes, err) &&
+    return inputs_start(script->attempt, progress, &script->inputs, err) &&
            sandbox_prepare(&script->sandbox, script->attempt, progress, err);
 }
 
@@ -26,14 +26,14 @@ void agent_script_stop(struct agent_script *script, int64_t grace_ms)
     (script->for_peer ? script_run_stop_for_peer : script_run_stop)(script->run, grace_ms);
 }
 
-static void check_pipes(void *arg)
+static void check_inputs(void *arg)
 {
     struct agent_script *script = arg;
     struct error err;
-    if (!script->run || !script->pipes) {
+    if (!script->run || !inputs_need_checks(script->inputs)) {
         return;
     }
-    if (!script->stopping && !pipe_mode_check(script->pipes, &err)) {
+    if (!script->stopping && !inputs_check(script->inputs, &err)) {
         agent_script_stop(script, NEVER_MS);
     }
     loop_timer_set(script->ticker, CHECK_EVERY_MS);
@@ -249,7 +249,7 @@ static void record_outcome(struct agent_script *script, json_t *diagnosis)
                            json_incref(script_run_notice(script->run)));
     }
     struct error err;
-    if (!pipe_mode_check(script->pipes, &err)) {
+    if (!inputs_check(script->inputs, &err)) {
         outcome->kind = OUTCOME_FAILED;
         str_assign(&outcome->reason, err.text);
     }
@@ -263,8 +263,8 @@ bool agent_script_run(struct agent_script *script, struct error *err)
     metric_recorder_start(script->recorder, script->loop, script_run_supervisor(script->run),
                           &script->sandbox.env);
     say_training(script);
-    script->ticker = loop_timer(script->loop, check_pipes, script);
-    check_pipes(script);
+    script->ticker = loop_timer(script->loop, check_inputs, script);
+    check_inputs(script);
     SCOPED_JSON json_t *diagnosis = script_run_wait(script->run, &script->end);
     finish_output(script);
     agent_python_explain(script->attempt, diagnosis);
@@ -273,7 +273,7 @@ bool agent_script_run(struct agent_script *script, struct error *err)
     script_run_free(TAKE(script->run));
     agent_terminal_free(TAKE(script->terminal));
     loop_source_free(TAKE(script->ticker));
-    pipe_mode_free(TAKE(script->pipes));
+    inputs_free(TAKE(script->inputs));
     metric_recorder_finish(script->recorder, script->outcome.kind != OUTCOME_COMPLETED);
     return true;
 }
@@ -281,7 +281,7 @@ bool agent_script_run(struct agent_script *script, struct error *err)
 void agent_script_done(struct agent_script *script)
 {
     agent_terminal_free(script->terminal);
-    pipe_mode_free(script->pipes);
+    inputs_free(script->inputs);
     metric_recorder_free(script->recorder);
     sandbox_done(&script->sandbox);
     outcome_done(&script->outcome);

@@ -5,7 +5,7 @@
 #include "host/agent/agent_terminal.h"
 #include "host/agent/env_listing.h"
 #include "host/agent/event_writer.h"
-#include "host/input/pipe_mode.h"
+#include "host/input/inputs.h"
 #include "host/metrics/metric_recorder.h"
 #include "host/runner/script_run.h"
 #include "host/sandbox/sandbox.h"
@@ -21,7 +21,7 @@ struct agent_script {
     bool for_peer;            /* the stop is for another host's failure */
 
     struct sandbox sandbox;
-    struct pipe_mode *pipes;
+    struct inputs *inputs;
     struct agent_terminal *terminal;
     struct script_run *run; /* while it runs */
     struct metric_recorder *recorder;

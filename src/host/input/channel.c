@@ -45,6 +45,12 @@ bool channel_has_manifest(const struct spec_channel *channel)
     return has_type(channel, "ManifestFile") || is_augmented(channel);
 }
 
+bool channel_is_local_prefix(const struct spec_channel *channel)
+{
+    return str_starts(channel->uri, "file://") && !channel_has_manifest(channel) &&
+           !channel->is_archive;
+}
+
 static bool is_fifo_name(const char *name, const struct spec_channel *piped)
 {
     const char *rest = str_after(name, piped->name);

@@ -7,6 +7,9 @@
 bool channel_is_pipe(const struct spec_channel *channel);
 bool channel_has_manifest(const struct spec_channel *channel);
 
+/* Whether it is a folder or file of this machine, as that stands. */
+bool channel_is_local_prefix(const struct spec_channel *channel);
+
 /* Refuses settings that do not go together. Pure. */
 bool channel_check(const struct spec *spec, const struct spec_channel *channel, struct error *err);
 

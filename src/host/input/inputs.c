@@ -1,6 +1,7 @@
 #include "host/input/inputs.h"
 
 #include "base/fs.h"
+#include "base/home.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
@@ -8,10 +9,11 @@
 #include "host/attempt/resource_config.h"
 #include "host/attempt/smdebug.h"
 #include "host/input/channel.h"
+#include "host/input/file_mode.h"
 #include "host/input/input_links.h"
+#include "host/input/pipe_mode.h"
 #include "spec/layout.h"
 #include "spec/request.h"
-#include "store/transfer.h"
 
 struct spec_share inputs_channel_share(const struct attempt *attempt,
                                        const struct spec_channel *channel)
@@ -81,26 +83,47 @@ bool inputs_lay_out(const struct attempt *attempt, struct error *err)
             error_wrap(err, "copy the code"));
 }
 
-static bool is_local_prefix(const struct spec_channel *channel)
+static char *stand_in_of(const struct input *input)
 {
-    return str_starts(channel->uri, "file://") && !channel_has_manifest(channel) &&
-           !channel->is_archive;
+    return xasprintf("%s/" LAYOUT_STAND_INS "/%s/folder", input->attempt->dir,
+                     input->channel->name);
 }
 
-/* SDK v3 sends its code and drivers as channels, and writes to both. */
-bool inputs_channel_is_mounted(const struct attempt *attempt, const struct spec_channel *channel)
+/* A single file appears in its channel's folder by its own name, as on SageMaker. */
+void input_mode_mount_source(const struct input *input, struct namespace_view *view)
 {
-    return inputs_channel_share(attempt, channel).count > 0 &&
-           (is_local_prefix(channel) || str_eq(channel->mode, "FastFile")) &&
-           !channel_is_pipe(channel) && !str_eq(channel->name, "code") &&
-           !str_eq(channel->name, "sm_drivers");
+    SCOPED(freep) char *folder = inputs_channel_path(input->channel);
+    SCOPED(freep)
+    char *target = path_join(folder, fs_is_dir(input->source) ? "" : path_base(input->source));
+    namespace_view_bind(view, input->source, target, true);
 }
 
-/* A shard of a local folder is a copy. */
-static bool is_used_in_place(const struct attempt *attempt, const struct spec_channel *channel)
+static void mount_in_place(const struct input *input, struct namespace_view *view)
 {
-    return is_local_prefix(channel) && inputs_channel_is_mounted(attempt, channel) &&
-           inputs_channel_share(attempt, channel).count == 1;
+    SCOPED(freep) char *stand_in = stand_in_of(input);
+    if (!input_links_bind(stand_in, view)) {
+        input_mode_mount_source(input, view);
+    }
+}
+
+static const struct input_mode writable_copy = {.prepare = file_mode_prepare};
+static const struct input_mode read_only_copy = {file_mode_prepare,
+                                                 .mount = input_mode_mount_source};
+static const struct input_mode in_place = {.mount = mount_in_place};
+
+static const struct input_mode *mode_of(const struct spec_channel *channel, struct spec_share share)
+{
+    if (channel_is_pipe(channel)) {
+        return &pipe_mode;
+    }
+    /* SDK v3 sends its code and drivers as channels, and writes to both. */
+    if (str_eq(channel->name, "code") || str_eq(channel->name, "sm_drivers")) {
+        return &writable_copy;
+    }
+    if (channel_is_local_prefix(channel)) {
+        return share.count > 1 ? &read_only_copy : &in_place;
+    }
+    return str_eq(channel->mode, "FastFile") ? &read_only_copy : &writable_copy;
 }
 
 char *inputs_channel_path(const struct spec_channel *channel)
@@ -110,30 +133,114 @@ char *inputs_channel_path(const struct spec_channel *channel)
 
 char *inputs_channel_source(const struct attempt *attempt, const struct spec_channel *channel)
 {
-    if (!inputs_channel_is_mounted(attempt, channel)) {
-        SCOPED(freep) char *path = inputs_channel_path(channel);
-        return attempt_host_path(attempt, path);
+    const struct input_mode *mode = mode_of(channel, inputs_channel_share(attempt, channel));
+    if (mode == &in_place) {
+        return xstrdup(uri_display(channel->uri));
     }
-    return is_used_in_place(attempt, channel)
-               ? xstrdup(uri_display(channel->uri))
-               : xasprintf("%s/inputs/%s", attempt->dir, channel->name);
+    SCOPED(freep) char *path = inputs_channel_path(channel);
+    return mode->mount ? xasprintf("%s/inputs/%s", attempt->dir, channel->name)
+                       : attempt_host_path(attempt, path);
 }
 
-static char *stand_in_of(const struct attempt *attempt, const struct spec_channel *channel)
+struct inputs {
+    VEC(struct input) all;
+    size_t prepared; /* how many, from the first on, are to be finished */
+    struct cache *cache;
+};
+
+/* The channels of which this host has a share. */
+static struct inputs *inputs_new(const struct attempt *attempt)
 {
-    return xasprintf("%s/" LAYOUT_STAND_INS "/%s/folder", attempt->dir, channel->name);
+    struct inputs *inputs = xcalloc(1, sizeof(*inputs));
+    VEC_EACH(channel, &attempt->spec->channels) {
+        struct spec_share share = inputs_channel_share(attempt, channel);
+        if (share.count > 0) {
+            VEC_PUSH(&inputs->all,
+                     (struct input){attempt, channel, share, mode_of(channel, share),
+                                    .source = inputs_channel_source(attempt, channel)});
+        }
+    }
+    return inputs;
+}
+
+void inputs_free(struct inputs *inputs)
+{
+    if (!inputs) {
+        return;
+    }
+    VEC_EACH(input, &inputs->all) {
+        if (input < inputs->all.items + inputs->prepared && input->mode->finish) {
+            input->mode->finish(input);
+        }
+        free(input->source);
+    }
+    free(inputs->all.items);
+    cache_free(inputs->cache);
+    free(inputs);
+}
+
+/* On a cluster the cache is on the node's own disk, and never in the shared home. */
+static bool open_cache(const struct attempt *attempt, struct cache **ret_cache, struct error *err)
+{
+    SCOPED(freep) char *dir = attempt->node ? layout_node_cache(attempt->dir) : NULL;
+    int64_t limit_bytes;
+    if (!cache_size_setting(&limit_bytes, err) ||
+        (!dir && !home_path(LAYOUT_INPUT_CACHE, &dir, err))) {
+        return false;
+    }
+    *ret_cache = cache_new(dir, limit_bytes);
+    return true;
+}
+
+bool inputs_start(const struct attempt *attempt, struct progress *progress,
+                  struct inputs **ret_inputs, struct error *err)
+{
+    SCOPED(inputs_freep) struct inputs *inputs = inputs_new(attempt);
+    if (!open_cache(attempt, &inputs->cache, err)) {
+        return false;
+    }
+    VEC_EACH(input, &inputs->all) {
+        input->cache = inputs->cache;
+        inputs->prepared++;
+        if (input->mode->prepare && !input->mode->prepare(input, progress, err)) {
+            return false;
+        }
+    }
+    *ret_inputs = TAKE(inputs);
+    return true;
+}
+
+bool inputs_need_checks(const struct inputs *inputs)
+{
+    VEC_EACH(input, &inputs->all) {
+        if (input->mode->check) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool inputs_check(struct inputs *inputs, struct error *err)
+{
+    VEC_EACH(input, &inputs->all) {
+        if (input->mode->check && !input->mode->check(input, err)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 bool inputs_prepare_mounts(const struct attempt *attempt, struct progress *progress,
                            struct error *err)
 {
-    VEC_EACH(channel, &attempt->spec->channels) {
-        SCOPED(freep) char *target = inputs_channel_path(channel);
-        SCOPED(freep) char *stand_in = stand_in_of(attempt, channel);
-        const struct input_links_options options = {uri_display(channel->uri), target, stand_in,
+    SCOPED(inputs_freep) struct inputs *inputs = inputs_new(attempt);
+    VEC_EACH(input, &inputs->all) {
+        SCOPED(freep) char *target = inputs_channel_path(input->channel);
+        SCOPED(freep) char *stand_in = stand_in_of(input);
+        const struct input_links_options options = {input->source, target, stand_in,
                                                     attempt->spec->image != NULL};
-        if (is_used_in_place(attempt, channel) && !input_links_prepare(&options, progress, err)) {
-            return error_wrap(err, "follow the links in channel %s", channel->name);
+        if (input->mode == &in_place && !input_links_prepare(&options, progress, err)) {
+            return error_wrap(err, "follow the links in channel %s", input->channel->name);
         }
     }
     return true;
@@ -141,47 +248,10 @@ bool inputs_prepare_mounts(const struct attempt *attempt, struct progress *progr
 
 void inputs_bind(const struct attempt *attempt, struct namespace_view *view)
 {
-    VEC_EACH(channel, &attempt->spec->channels) {
-        SCOPED(freep) char *stand_in = stand_in_of(attempt, channel);
-        if (inputs_channel_is_mounted(attempt, channel) && !input_links_bind(stand_in, view)) {
-            /* A single file appears in its channel's folder by its own name, as on SageMaker. */
-            SCOPED(freep) char *source = inputs_channel_source(attempt, channel);
-            SCOPED(freep) char *folder = inputs_channel_path(channel);
-            SCOPED(freep)
-            char *target = path_join(folder, fs_is_dir(source) ? "" : path_base(source));
-            namespace_view_bind(view, source, target, true);
+    SCOPED(inputs_freep) struct inputs *inputs = inputs_new(attempt);
+    VEC_EACH(input, &inputs->all) {
+        if (input->mode->mount) {
+            input->mode->mount(input, view);
         }
     }
-}
-
-static bool fetch_channel(const struct spec_channel *channel, struct spec_share share,
-                          const char *dir, struct progress *progress, struct error *err)
-{
-    if (channel->is_archive) {
-        return transfer_unpack(channel->uri, dir, progress, err);
-    }
-    if (channel_has_manifest(channel) || share.count > 1) {
-        SCOPED(channel_list_done) struct channel_list list = {0};
-        return channel_list_load(&list, channel, share, progress, err) &&
-               channel_list_fetch(&list, channel, dir, progress, err);
-    }
-    const char *from = uri_display(channel->uri);
-    return is_local_prefix(channel) && fs_is_dir(from)
-               ? tree_copy(from, dir, err) && input_links_mend_copy(from, dir, err)
-               : transfer_fetch_tree(channel->uri, dir, progress, err);
-}
-
-bool inputs_fetch(const struct attempt *attempt, struct progress *progress, struct error *err)
-{
-    VEC_EACH(channel, &attempt->spec->channels) {
-        struct spec_share share = inputs_channel_share(attempt, channel);
-        if (share.count == 0 || channel_is_pipe(channel) || is_used_in_place(attempt, channel)) {
-            continue;
-        }
-        SCOPED(freep) char *dir = inputs_channel_source(attempt, channel);
-        if (!fetch_channel(channel, share, dir, progress, err)) {
-            return error_wrap(err, "fetch channel %s", channel->name);
-        }
-    }
-    return true;
 }

@@ -7,8 +7,21 @@
 /* The folders, input/config and the code. */
 bool inputs_lay_out(const struct attempt *attempt, struct error *err);
 
-/* Downloads or copies the channels that need it. Pipe channels are left to pipe_mode.h. */
-bool inputs_fetch(const struct attempt *attempt, struct progress *progress, struct error *err);
+struct inputs;
+
+/* Makes this host's channels ready, each in its mode (input_mode.h). Follows inputs_lay_out. */
+bool inputs_start(const struct attempt *attempt, struct progress *progress,
+                  struct inputs **ret_inputs, struct error *err);
+
+/* Whether a channel can still fail, so that inputs_check must be called regularly. */
+bool inputs_need_checks(const struct inputs *inputs);
+
+/* Fails, from then on, once a channel has. The caller must end the script. Never blocks. */
+bool inputs_check(struct inputs *inputs, struct error *err);
+
+/* Only once the script is gone. */
+void inputs_free(struct inputs *inputs);
+DEFINE_FREEP(struct inputs, inputs_free)
 
 /* Call before inputs_bind if the view will really be mounted; see input_links.h. */
 bool inputs_prepare_mounts(const struct attempt *attempt, struct progress *progress,
@@ -20,10 +33,7 @@ void inputs_bind(const struct attempt *attempt, struct namespace_view *view);
 struct spec_share inputs_channel_share(const struct attempt *attempt,
                                        const struct spec_channel *channel);
 
-/* Whether the sandbox must mount the channel, read-only. */
-bool inputs_channel_is_mounted(const struct attempt *attempt, const struct spec_channel *channel);
-
-/* Where its data is on the host, after inputs_fetch: a folder, or one local file. */
+/* Where its data is on the host, after inputs_start: a folder, or one local file. */
 char *inputs_channel_source(const struct attempt *attempt, const struct spec_channel *channel);
 
 /* As the script sees it. */

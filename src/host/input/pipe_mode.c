@@ -13,7 +13,6 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/units.h"
-#include "host/input/inputs.h"
 #include "host/input/pipe_stream.h"
 #include "sys/thread.h"
 
@@ -40,10 +39,6 @@ struct feeder {
     pthread_mutex_t lock; /* guards changes to these, and is held to un-cancel `progress` */
     bool stopping;
     int fifo; /* the current epoch's, as a path only */
-};
-
-struct pipe_mode {
-    VEC(struct feeder *) feeders;
 };
 
 /* By descriptor, because the script can remove the name or put a link in its place. */
@@ -188,8 +183,10 @@ static void feeder_stop(struct feeder *feeder)
     pthread_join(feeder->thread, NULL);
 }
 
-static void feeder_free(struct feeder *feeder)
+/* May wait a second for a request to be given up. */
+static void finish(struct input *input)
 {
+    struct feeder *feeder = TAKE(input->state);
     if (feeder->started) {
         feeder_stop(feeder);
     }
@@ -201,24 +198,13 @@ static void feeder_free(struct feeder *feeder)
     free(feeder);
 }
 
-bool pipe_mode_start(const struct attempt *attempt, struct progress *progress,
-                     struct pipe_mode **ret_pipes, struct error *err)
+/* Lists the channel and offers its first FIFO. */
+static bool prepare(struct input *input, struct progress *progress, struct error *err)
 {
-    SCOPED(pipe_mode_freep) struct pipe_mode *pipes = xcalloc(1, sizeof(*pipes));
-    SCOPED(freep) char *dir = path_join(attempt->ml, "input/data");
-    VEC_EACH(channel, &attempt->spec->channels) {
-        struct spec_share share = inputs_channel_share(attempt, channel);
-        if (!channel_is_pipe(channel) || share.count == 0) {
-            continue;
-        }
-        struct feeder *feeder = feeder_new(attempt->spec, channel);
-        VEC_PUSH(&pipes->feeders, feeder);
-        if (!feeder_start(feeder, share, dir, progress, err)) {
-            return error_wrap(err, "open channel %s", channel->name);
-        }
-    }
-    *ret_pipes = pipes->feeders.len > 0 ? TAKE(pipes) : NULL;
-    return true;
+    SCOPED(freep) char *dir = path_dir(input->source);
+    input->state = feeder_new(input->attempt->spec, input->channel);
+    return feeder_start(input->state, input->share, dir, progress, err) ||
+           error_wrap(err, "open channel %s", input->channel->name);
 }
 
 static void report_trouble(struct feeder *feeder)
@@ -232,27 +218,15 @@ static void report_trouble(struct feeder *feeder)
     feeder->trouble_told = stuck;
 }
 
-bool pipe_mode_check(struct pipe_mode *pipes, struct error *err)
+static bool check(struct input *input, struct error *err)
 {
-    for (size_t i = 0; pipes && i < pipes->feeders.len; i++) {
-        struct feeder *feeder = pipes->feeders.items[i];
-        if (feeder->failed) {
-            *err = feeder->error;
-            return false;
-        }
-        report_trouble(feeder);
+    struct feeder *feeder = input->state;
+    if (feeder->failed) {
+        *err = feeder->error;
+        return false;
     }
+    report_trouble(feeder);
     return true;
 }
 
-void pipe_mode_free(struct pipe_mode *pipes)
-{
-    if (!pipes) {
-        return;
-    }
-    VEC_EACH(feeder, &pipes->feeders) {
-        feeder_free(*feeder);
-    }
-    free(pipes->feeders.items);
-    free(pipes);
-}
+const struct input_mode pipe_mode = {.prepare = prepare, .check = check, .finish = finish};

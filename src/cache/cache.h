@@ -1,0 +1,91 @@
+/* cache: keeps copies of objects on this machine's disk, for all of a user's jobs.
+ *
+ * An entry is one version of one object. Its key comes from what the store has just said about the
+ * object, so a job finds only what its own credentials have listed, and never an old version.
+ *
+ * The cache is never needed. Whatever goes wrong with it reads as "not there" or "no room", and the
+ * caller then does without. Any number of threads and processes may use it at once. No call waits
+ * for another process, but calls block on the disk. */
+#pragma once
+
+#include "base/clock.h"
+#include "store/store.h"
+
+#define CACHE_SIZE_VARIABLE "SPOTTER_INPUT_CACHE"
+
+/* A claim that is not written to or touched for this long may be taken over. */
+#define CACHE_CLAIM_IDLE_MS (10 * SECOND_MS)
+
+struct cache;
+
+/* Reads CACHE_SIZE_VARIABLE. Gives -1 if it is not set. */
+bool cache_size_setting(int64_t *ret_bytes, struct error *err);
+
+/* Touches no disk until the first use. `limit_bytes` is as cache_size_setting gives it. */
+struct cache *cache_new(const char *dir, int64_t limit_bytes);
+
+/* Close the entries first. */
+void cache_free(struct cache *cache);
+DEFINE_FREEP(struct cache, cache_free)
+
+struct cache_key {
+    unsigned char hash[16];
+    int64_t size; /* of the content */
+};
+
+/* `object` is from a listing or a store_head. */
+struct cache_key cache_key_of(struct store *store, const char *key,
+                              const struct store_object *object);
+
+/* An entry that is open is pinned: nothing evicts it. It costs one descriptor. */
+struct cache_entry {
+    int fd; /* The content is at offsets 0 to key.size. What follows it is the cache's own. */
+    struct cache *cache;
+    struct cache_key key;
+    uint32_t crc32c; /* of the content, once it is whole */
+    bool is_claim;   /* it is ours to fill, and is not yet published */
+};
+
+#define CACHE_ENTRY_NONE ((struct cache_entry){.fd = -1})
+
+enum cache_answer {
+    CACHE_FOUND,   /* the entry is whole, and open */
+    CACHE_CLAIMED, /* the entry is open, to be filled and published */
+    CACHE_BUSY,    /* somebody else is filling it; ask again soon */
+    CACHE_MISSING, /* it is not there, and cache_claim has no room for it */
+};
+
+/* Opens a whole entry into `entry`, which is CACHE_ENTRY_NONE. Never gives CACHE_CLAIMED. The first
+ * use of an entry after a reboot reads it all, to check it; `progress` can cancel that. */
+enum cache_answer cache_find(struct cache *cache, const struct cache_key *key,
+                             struct progress *progress, struct cache_entry *entry);
+
+/* The same, but claims an entry that is missing, or whose claim is dead or idle. To make room it
+ * evicts only what has not been used since cache_new or cache_new_round, so data that is larger
+ * than the cache keeps its first part there.
+ *
+ * Fill a claim with pwrite, in any order and from any threads, and read back what is written. */
+enum cache_answer cache_claim(struct cache *cache, const struct cache_key *key,
+                              struct progress *progress, struct cache_entry *entry);
+
+/* Tells others that a claim is still being worked on. A write does that too. */
+void cache_touch(const struct cache_entry *entry);
+
+/* Makes a claim a whole entry, once all its bytes are written and verified. It stays open. If this
+ * fails, the content can still be read, but is not kept. */
+bool cache_publish(struct cache_entry *entry, uint32_t crc32c);
+
+/* Writes a whole entry's content to the empty file `to`, sharing the blocks where the file system
+ * can. An entry that turns out to be damaged is removed, and gives ERROR_CORRUPT. */
+bool cache_copy(const struct cache_entry *entry, int to, struct progress *progress,
+                struct error *err);
+
+/* Unpins the entry. A claim that was not published is removed. */
+void cache_entry_done(struct cache_entry *entry);
+
+/* Evicts what it takes to leave `bytes` free for other files on the cache's file system, and keeps
+ * new entries from using that space. Call it again, with 0, once they are written. */
+void cache_make_room(struct cache *cache, int64_t bytes);
+
+/* From now on, cache_claim may also evict what this process has used so far and not pinned. */
+void cache_new_round(struct cache *cache);

@@ -1,0 +1,38 @@
+/* cache_internal: declares what the files of the cache share. docs/internals/formats.md describes
+ * its folder. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "cache/cache.h"
+
+#define CACHE_ENTRIES "objects-1"
+
+struct cache {
+    char *dir;
+    int64_t limit_bytes; /* -1 for the default */
+
+    pthread_mutex_t lock; /* guards all below */
+    bool is_opened;
+    int root;               /* negative if the cache cannot be used */
+    int64_t round_began_ns; /* what was used after this is not evicted for a claim */
+    int64_t coming_bytes;   /* of cache_make_room */
+    int64_t credit_bytes;   /* how much may be claimed before the folder is measured again */
+    int64_t refused_bytes;  /* what the last measurement had no room for, or INT64_MAX */
+    bool has_grown;
+};
+
+/* The cache's folder, which is created by the first call; or -1. */
+int cache_root(struct cache *cache);
+
+/* Takes a shared (F_RDLCK) or sole (F_WRLCK) lock on an entry, without waiting. */
+bool cache_lock(int fd, short type);
+
+/* Removes `name`, unless it has become another file than `fd`. */
+void cache_unlink(int dir, const char *name, int fd);
+
+/* Whether an entry of that size may be added. Evicts others if need be. */
+bool cache_space_take(struct cache *cache, int64_t size);
+
+/* Brings the cache within its limit. */
+void cache_space_trim(struct cache *cache);
