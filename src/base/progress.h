@@ -8,12 +8,20 @@
 
 #include "base/error.h"
 
+/* Which requests get a connection first, when a process has more than its budget allows. */
+enum priority {
+    PRIORITY_BACKGROUND = -1, /* nothing waits for it yet, as when a cache is filled */
+    PRIORITY_NORMAL,          /* checkpoints, results, and inputs that are needed before a start */
+    PRIORITY_URGENT,          /* the script is blocked in a read of these bytes */
+};
+
 struct progress {
     _Atomic int64_t total_bytes; /* added to by whoever plans the work; 0 if not known */
     _Atomic int64_t done_bytes;
     _Atomic int64_t moved_at_ms;     /* when the far side last took or gave anything */
     _Atomic int64_t idle_timeout_ms; /* how long after that to go on trying; may change meanwhile */
     atomic_bool cancelled;
+    _Atomic enum priority priority; /* PRIORITY_NORMAL at first; may change meanwhile */
 
     pthread_mutex_t lock; /* guards `trouble` */
     char trouble[sizeof(((struct error *)0)->text)];

@@ -9,14 +9,14 @@
 #include "base/units.h"
 #include "base/vec.h"
 #include "store/s3_driver.h"
+#include "store/transfer.h"
 #include "store/unfinished.h"
-#include "sys/thread.h"
 
 /* S3 copies 5 GB in one request, but in silence. Parts show progress, and go side by side. */
 #define COPY_PART_BYTES (128 * MIB)
 #define ABORT_TIMEOUT_MS SECOND_MS
 
-enum { COPY_WIDTH = 8, COPY_TRIES = 16 };
+enum { COPY_TRIES = 16 };
 
 struct part {
     char *etag; /* NULL until it has been sent */
@@ -469,21 +469,23 @@ static bool send_copy(const struct copy *copy, struct bucket_call *call, int64_t
            describe_written(call, len, object, err);
 }
 
-static bool copy_part(size_t index, void *arg, struct error *err)
+static bool copy_part(struct store_upload *upload, int number, const struct transfer_part *part,
+                      void *arg, struct progress *progress, struct error *err)
 {
+    (void)upload, (void)progress;
     const struct copy *copy = arg;
-    int64_t offset = (int64_t)index * copy->part_size;
-    int64_t len = MIN(copy->part_size, copy->source->size - offset);
+    int64_t offset = part->origin_offset;
+    int64_t len = part->len;
     struct store_receipt receipt = {0};
     SCOPED(bucket_call_done) struct bucket_call call = {.answer_name = "CopyPartResult"};
-    address_part(&call, copy->upload, (int)index + 1);
+    address_part(&call, copy->upload, number);
     strv_addf(&call.headers, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, offset,
               offset + len - 1);
     if (!send_copy(copy, &call, len, &receipt.object, err)) {
         copy->upload->vanished |= str_eq(call.code, "NoSuchUpload");
         return false;
     }
-    record_part(copy->upload, (int)index + 1, &receipt);
+    record_part(copy->upload, number, &receipt);
     return true;
 }
 
@@ -499,13 +501,20 @@ static bool source_unchanged(const struct copy *copy, struct error *err)
 static bool copy_in_parts(struct copy *copy, struct store_receipt *total, struct error *err)
 {
     size_t count = (size_t)((copy->source->size - 1) / copy->part_size + 1);
+    SCOPED(freep) struct transfer_part *parts = xcalloc(count, sizeof(*parts));
+    for (size_t i = 0; i < count; i++) {
+        int64_t at = (int64_t)i * copy->part_size;
+        parts[i] = (struct transfer_part){at, MIN(copy->part_size, copy->source->size - at),
+                                          copy->from, at};
+    }
+    struct transfer_plan plan = {parts, count, .copy = copy_part, .arg = copy};
     for (int tries = 1;; tries++) {
         SCOPED(store_upload_freep) struct store_upload *upload = NULL;
         if (!begin(copy->store, copy->to, S3_MD5, copy->progress, &upload, &(bool){false}, err)) {
             return false;
         }
         copy->upload = (struct s3_upload *)upload;
-        bool ok = thread_each(count, COPY_WIDTH, copy_part, copy, err) &&
+        bool ok = transfer_parts(upload, &plan, copy->progress, err) &&
                   (copy->pinned || source_unchanged(copy, err)) &&
                   complete(copy->upload, copy->progress, total, err);
         if (ok || !copy->upload->vanished || tries == COPY_TRIES) {

@@ -1,21 +1,10 @@
-/* Single objects. Trees are in transfer_tree.c. */
+/* Single objects. Batches are in transfer_batch.c, and trees in transfer_tree.c. */
 #include "store/transfer.h"
-
-#include <sys/resource.h>
 
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/str.h"
-#include "sys/thread.h"
-
-enum {
-    STREAMS = 8,
-    TINY_BYTES = 64 << 10,
-    TINY_AT_ONCE = 128,
-    REQUESTS_PER_MS = 3,          /* about what S3 promises for one prefix */
-    REQUESTS_PER_CONNECTION = 16, /* at least, to be worth its handshakes */
-    DESCRIPTORS_PER_REQUEST = 16, /* it takes four, and may have a quarter of the limit */
-};
+#include "store/driver.h"
 
 struct fetch {
     struct store *store;
@@ -39,29 +28,6 @@ struct piece {
 static size_t count_of(int64_t size, int64_t each)
 {
     return (size_t)((size + each - 1) / each);
-}
-
-enum transfer_class transfer_class_of(int64_t size)
-{
-    return size <= TINY_BYTES             ? TRANSFER_TINY
-           : size <= TRANSFER_RANGE_BYTES ? TRANSFER_SMALL
-                                          : TRANSFER_LARGE;
-}
-
-static int tiny_width(size_t count, int64_t round_trip_ms, uint64_t descriptor_limit)
-{
-    uint64_t needed = (uint64_t)round_trip_ms * REQUESTS_PER_MS;
-    uint64_t allowed = MIN(descriptor_limit / DESCRIPTORS_PER_REQUEST, TINY_AT_ONCE);
-    return (int)MIN(MIN(needed, allowed), count / REQUESTS_PER_CONNECTION);
-}
-
-int transfer_width(const struct store *store, enum transfer_class kind, size_t count, int usual)
-{
-    struct rlimit files;
-    if (kind == TRANSFER_TINY && getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        return MAX(usual, tiny_width(count, store_round_trip_ms(store), files.rlim_cur));
-    }
-    return kind == TRANSFER_LARGE ? 1 : usual;
 }
 
 static bool take_bytes(void *arg, const void *data, size_t len, int64_t offset, struct error *err)
@@ -130,7 +96,9 @@ static bool fetch_ranges(struct fetch *fetch, struct piece *whole, struct error 
     size_t count = count_of(found.size, fetch->range_bytes);
     SCOPED(freep) struct piece *pieces = xcalloc(count, sizeof(*pieces));
     fetch->pieces = pieces;
-    if (!thread_each(count, STREAMS, fetch_range, fetch, err)) {
+    struct transfer_batch ranges = {fetch->store, count, fetch_range, fetch,
+                                    .item_bytes = TRANSFER_RANGE_BYTES};
+    if (!transfer_each(&ranges, err)) {
         return false;
     }
     for (const struct piece *piece = pieces; piece < pieces + count; piece++) {
@@ -177,33 +145,61 @@ struct store_source transfer_file_source(const int *fd)
     return (struct store_source){.read = read_file, .arg = (void *)fd};
 }
 
-struct send {
+struct sending {
     struct store_upload *upload;
-    const struct store_source *source;
-    int64_t size;
+    const struct transfer_plan *plan;
     struct progress *progress;
 };
 
-static bool send_part(size_t index, void *arg, struct error *err)
+static struct transfer_part part_at(const struct transfer_plan *plan, size_t index)
 {
-    const struct send *send = arg;
-    int64_t part_bytes = store_part_size(send->size);
-    int64_t offset = (int64_t)index * part_bytes;
-    return store_upload_part(send->upload, (int)index + 1, send->source, offset,
-                             MIN(part_bytes, send->size - offset), send->progress, err);
+    if (plan->parts) {
+        return plan->parts[index];
+    }
+    int64_t offset = (int64_t)index * plan->part_bytes;
+    return (struct transfer_part){offset, .len = MIN(plan->part_bytes, plan->size - offset)};
+}
+
+static bool store_part(size_t index, void *arg, struct error *err)
+{
+    const struct sending *sending = arg;
+    const struct transfer_plan *plan = sending->plan;
+    struct transfer_part part = part_at(plan, index);
+    int number = (int)index + 1;
+    bool ok = part.origin
+                  ? plan->copy(sending->upload, number, &part, plan->arg, sending->progress, err)
+                  : store_upload_part(sending->upload, number, plan->source, part.offset, part.len,
+                                      sending->progress, err);
+    if (ok && plan->on_stored) {
+        plan->on_stored(&part, plan->arg);
+    }
+    return ok;
+}
+
+bool transfer_parts(struct store_upload *upload, const struct transfer_plan *plan,
+                    struct progress *progress, struct error *err)
+{
+    struct transfer_batch parts = {
+        .store = upload->store,
+        .count = plan->parts ? plan->count : count_of(plan->size, plan->part_bytes),
+        .work = store_part,
+        .arg = &(struct sending){upload, plan, progress},
+        .item_bytes = TRANSFER_RANGE_BYTES,
+    };
+    return transfer_each(&parts, err);
 }
 
 bool transfer_send(struct store *store, const char *key, const struct store_source *source,
                    int64_t size, struct progress *progress, struct store_receipt *ret_receipt,
                    struct error *err)
 {
-    size_t parts = count_of(size, store_part_size(size));
-    if (parts <= 1) {
+    struct transfer_plan plan = {
+        .size = size, .part_bytes = store_part_size(size), .source = source};
+    if (size <= plan.part_bytes) {
         return store_put(store, key, source, size, NULL, progress, ret_receipt, err);
     }
     SCOPED(store_upload_freep) struct store_upload *upload = NULL;
     return store_upload_begin(store, key, progress, &upload, err) &&
-           thread_each(parts, STREAMS, send_part, &(struct send){upload, source, size, progress},
-                       err) &&
+           transfer_parts(upload, &plan, progress, err) &&
            store_upload_complete(upload, progress, ret_receipt, err);
 }

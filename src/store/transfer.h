@@ -4,11 +4,11 @@
 
 #include "base/map.h"
 #include "store/store.h"
+#include "sys/thread.h"
 
 /* An object up to this size is fetched in one request. */
 enum { TRANSFER_RANGE_BYTES = 16 << 20 };
 
-/* Objects are moved one class after another, so that each can have its own width. */
 enum transfer_class {
     TRANSFER_TINY,  /* its time goes on the round trip, and it fills no buffer */
     TRANSFER_SMALL, /* one request */
@@ -18,9 +18,53 @@ enum transfer_class {
 
 enum transfer_class transfer_class_of(int64_t size);
 
-/* How many of `count` objects of one class to move at once. `usual` is the figure for small ones;
- * a crowd of tiny ones gets more if the store is far away. */
-int transfer_width(const struct store *store, enum transfer_class kind, size_t count, int usual);
+/* Work on many objects, or on many ranges or parts of one. */
+struct transfer_batch {
+    const struct store *store; /* whose distance decides how many go at once; may be NULL */
+    size_t count;
+    thread_item *work; /* makes blocking calls to the store, and may run a batch of its own */
+    void *arg;
+
+    /* The bytes that an item moves, or a guess: from `size_of`, or if that is NULL `item_bytes`. */
+    int64_t (*size_of)(size_t index, void *arg);
+    int64_t item_bytes;
+};
+
+/* Starts the items in order, on as many threads as it takes to keep the store busy: hundreds for
+ * tiny items far away, and a few for large ones. All batches share the process's connections, by
+ * the priority in each call's `progress`. After a failure no further item starts, and the first
+ * error is returned. */
+bool transfer_each(const struct transfer_batch *batch, struct error *err);
+
+/* One part of an upload. All but the last need 5 MiB. */
+struct transfer_part {
+    int64_t offset; /* in the new object, and in the source */
+    int64_t len;
+    const void *origin; /* NULL if the part is sent; else whatever `copy` needs to find it */
+    int64_t origin_offset;
+};
+
+struct transfer_plan {
+    /* The parts, in order. If NULL, `size` is cut into parts of `part_bytes`, which are all sent.
+     */
+    const struct transfer_part *parts;
+    size_t count;
+    int64_t size;
+    int64_t part_bytes;
+
+    const struct store_source *source; /* several threads read it at once */
+
+    /* Has the store copy a part that has an origin. */
+    bool (*copy)(struct store_upload *upload, int number, const struct transfer_part *part,
+                 void *arg, struct progress *progress, struct error *err);
+    /* If given, it is told of each part that the store has, on that part's thread. */
+    void (*on_stored)(const struct transfer_part *part, void *arg);
+    void *arg;
+};
+
+/* Gives an upload its parts, side by side. The caller begins and completes it. */
+bool transfer_parts(struct store_upload *upload, const struct transfer_plan *plan,
+                    struct progress *progress, struct error *err);
 
 /* Writes the version `object` of `key` to the same offsets of `fd`; any other version gives
  * ERROR_CONFLICT. The bytes are checked against the store's checksum where there is one

@@ -15,17 +15,12 @@
 #include "base/uri.h"
 #include "base/utf8.h"
 #include "store/input_bucket.h"
-#include "sys/thread.h"
-
-enum {
-    SMALL_AT_ONCE = 16,
-    LARGE_AT_ONCE = 3, /* each in several streams */
-};
 
 /* Listed objects, each a store_object and a key. They wait on disk, since there may be millions. */
 struct queue {
     FILE *file;
     size_t len;
+    int64_t bytes;
 };
 
 struct download {
@@ -63,6 +58,7 @@ static bool queue_push(struct queue *queue, const char *key, const struct store_
                        struct error *err)
 {
     queue->len++;
+    queue->bytes += object->size;
     return (fwrite(object, sizeof(*object), 1, queue->file) == 1 &&
             fwrite(key, strlen(key) + 1, 1, queue->file) == 1) ||
            error_errno(err, errno, "keep the list of objects");
@@ -185,14 +181,14 @@ static bool fetch_next(size_t index, void *arg, struct error *err)
 static bool fetch_queue(struct download *download, enum transfer_class kind, struct error *err)
 {
     struct queue *queue = &download->queues[kind];
-    int width = kind == TRANSFER_LARGE
-                    ? LARGE_AT_ONCE
-                    : transfer_width(download->store, kind, queue->len, SMALL_AT_ONCE);
     if (fseek(queue->file, 0, SEEK_SET) < 0) {
         return error_errno(err, errno, "keep the list of objects");
     }
     download->current = queue;
-    return thread_each(queue->len, width, fetch_next, download, err);
+    int64_t mean_bytes = queue->bytes / (int64_t)MAX(queue->len, 1);
+    return transfer_each(&(struct transfer_batch){download->store, queue->len, fetch_next, download,
+                                                  .item_bytes = mean_bytes},
+                         err);
 }
 
 static bool open_target(const char *dir, int *fd, struct error *err)

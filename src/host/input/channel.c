@@ -14,11 +14,8 @@
 #include "host/input/channel_manifest.h"
 #include "spec/request.h"
 #include "store/transfer.h"
-#include "sys/thread.h"
 
 #define MANIFEST_MAX_BYTES GIB
-
-enum { FETCHES_AT_ONCE = 16 };
 
 static bool has_type(const struct spec_channel *channel, const char *type)
 {
@@ -318,5 +315,6 @@ bool channel_list_fetch(const struct channel_list *list, const struct spec_chann
     struct fetch fetch = {list, order, root, progress};
     return str_starts(channel->uri, "s3://") && !channel_has_manifest(channel)
                ? fetch_objects(&fetch, count, channel->uri, dir, err)
-               : thread_each(count, FETCHES_AT_ONCE, fetch_piece, &fetch, err);
+               : transfer_each(&(struct transfer_batch){NULL, count, fetch_piece, .arg = &fetch},
+                               err);
 }

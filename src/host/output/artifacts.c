@@ -13,9 +13,8 @@
 #include "formats/targz.h"
 #include "store/transfer.h"
 #include "store/writer.h"
-#include "sys/thread.h"
 
-enum { FILES_AT_ONCE = 8, FILES_PER_BATCH = 1024, TRIES_PER_FILE = 3 };
+enum { FILES_PER_BATCH = 1024, TRIES_PER_FILE = 3 };
 
 static bool is_missing(const char *dir)
 {
@@ -171,9 +170,19 @@ static bool copy_file(size_t index, void *arg, struct error *err)
     }
 }
 
+static int64_t size_of_file(size_t index, void *arg)
+{
+    const struct copying *copying = arg;
+    SCOPED(freep) char *path = path_join(copying->dir, copying->batch.items[index]);
+    struct stat st;
+    return stat(path, &st) == 0 ? st.st_size : 0;
+}
+
 static bool copy_batch(struct copying *copying, struct error *err)
 {
-    bool ok = thread_each(copying->batch.len, FILES_AT_ONCE, copy_file, copying, err);
+    struct transfer_batch files = {copying->store, copying->batch.len, copy_file, copying,
+                                   .size_of = size_of_file};
+    bool ok = transfer_each(&files, err);
     strv_done(&copying->batch);
     return ok;
 }

@@ -7,9 +7,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
-#include "sys/thread.h"
-
-enum { REQUESTS_AT_ONCE = 8 };
+#include "store/transfer.h"
 
 struct search {
     struct artifacts_parts *parts;
@@ -43,8 +41,9 @@ bool artifacts_merge_find(struct artifacts_parts *parts, struct store *store, ch
         char *key = xasprintf("%s/%s%s", *hosts, name, packed ? ".tar.gz" : "/");
         VEC_PUSH(&parts->all, (struct artifacts_part){.host = *hosts, .key = key});
     }
-    return thread_each(parts->all.len, REQUESTS_AT_ONCE, list_part,
-                       &(struct search){parts, store, progress}, err);
+    struct search search = {parts, store, progress};
+    return transfer_each(&(struct transfer_batch){store, parts->all.len, list_part, .arg = &search},
+                         err);
 }
 
 void artifacts_parts_done(struct artifacts_parts *parts)
@@ -159,12 +158,20 @@ static bool merge_object(size_t index, void *arg, struct error *err)
     return ok;
 }
 
+static int64_t size_of_object(size_t index, void *arg)
+{
+    const struct merge_offers *merge = arg;
+    return merge->part->objects.items[index].object.size;
+}
+
 static bool merge_part(struct merge_offers *merge, struct artifacts_part *part, struct error *err)
 {
     SCOPED(freep) bool *clashed = xcalloc(part->objects.len + 1, sizeof(*clashed));
     merge->part = part;
     merge->clashed = clashed;
-    if (!thread_each(part->objects.len, REQUESTS_AT_ONCE, merge_object, merge, err)) {
+    struct transfer_batch objects = {merge->store, part->objects.len, merge_object, merge,
+                                     .size_of = size_of_object};
+    if (!transfer_each(&objects, err)) {
         return false;
     }
     for (size_t i = 0; i < part->objects.len; i++) {

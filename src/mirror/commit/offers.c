@@ -4,7 +4,7 @@
 
 #include "base/str.h"
 #include "mirror/commit/run_seats.h"
-#include "sys/thread.h"
+#include "store/transfer.h"
 
 enum { FORMAT = 3 };
 
@@ -94,9 +94,10 @@ bool offers_gather(struct store *store, struct head *head, struct map *known, bo
 {
     struct gathering gathering = {store, &head->run, known, progress, key_prefix(head->run.id),
                                   {0}};
-    bool ok =
-        store_list(store, gathering.prefix, note_offer, &gathering, progress, err) &&
-        thread_each(gathering.offers.len, RECORDS_REQUESTS_AT_ONCE, read_one, &gathering, err);
+    bool ok = store_list(store, gathering.prefix, note_offer, &gathering, progress, err) &&
+              transfer_each(&(struct transfer_batch){store, gathering.offers.len, read_one,
+                                                     .arg = &gathering},
+                            err);
     VEC_EACH(offer, &gathering.offers) {
         if (ok && offer->seat.version > 0) {
             *has_news |= run_seats_absorb(head, offer->host, &offer->seat);

@@ -11,7 +11,6 @@
 #include "mirror/remote/intent.h"
 #include "mirror/remote/inventory.h"
 #include "store/transfer.h"
-#include "sys/thread.h"
 
 #define DELETE_TIMEOUT_MS (10 * SECOND_MS)
 
@@ -255,8 +254,8 @@ static bool copy_one(size_t index, void *arg, struct error *err)
 static bool for_each(struct tidy *tidy, const struct versions *versions, thread_item *work,
                      struct error *err)
 {
-    int width = transfer_width(tidy->store, TRANSFER_TINY, versions->len, RECORDS_REQUESTS_AT_ONCE);
-    return thread_each(versions->len, width, work, tidy, err);
+    return transfer_each(&(struct transfer_batch){tidy->store, versions->len, work, .arg = tidy},
+                         err);
 }
 
 static bool retire_all(struct tidy *tidy, struct error *err)

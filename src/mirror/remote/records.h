@@ -15,8 +15,6 @@
 /* The name of a segment that was written before the prefix had a head starts with this. */
 #define RECORDS_ADOPTED "0-"
 
-enum { RECORDS_REQUESTS_AT_ONCE = 16 };
-
 #define RECORDS_MAX_BYTES ((size_t)1 << 30)
 
 /* For records that are missing or damaged. */

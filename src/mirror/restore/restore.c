@@ -19,7 +19,6 @@
 #include "mirror/restore/local_work.h"
 #include "mirror/restore/placement.h"
 #include "store/transfer.h"
-#include "sys/thread.h"
 
 enum { FILES_PER_SHELF = 64, MAX_SHELVES = 1024 };
 
@@ -38,9 +37,8 @@ struct restore {
     struct local_work work;
     struct placement placement;
     char *staging;
-    VEC(struct item) items;   /* what has to be put in place, parents first */
-    struct map spared;        /* the paths that newer work has */
-    enum transfer_class kind; /* of the files that are being fetched */
+    VEC(struct item) items; /* what has to be put in place, parents first */
+    struct map spared;      /* the paths that newer work has */
     int64_t entries;
     size_t files;
     int64_t bytes;
@@ -175,9 +173,10 @@ static bool make_staging(const struct restore *restore, struct error *err)
     return ok || error_errno(err, errno, "create %s", restore->staging);
 }
 
-static bool is_due(const struct restore *restore, const struct item *item)
+static int64_t size_of_one(size_t index, void *arg)
 {
-    return item->entry->type != ENTRY_DIR && transfer_class_of(item->entry->size) == restore->kind;
+    const struct restore *restore = arg;
+    return restore->items.items[index].entry->size;
 }
 
 static bool stage_one(size_t index, void *arg, struct error *err)
@@ -185,7 +184,7 @@ static bool stage_one(size_t index, void *arg, struct error *err)
     const struct restore *restore = arg;
     const struct item *item = &restore->items.items[index];
     const struct entry *entry = item->entry;
-    if (!is_due(restore, item)) {
+    if (entry->type == ENTRY_DIR) {
         return true;
     }
     SCOPED(freep) char *path = staged_path(restore, item);
@@ -216,15 +215,9 @@ static bool stage(struct restore *restore, struct error *err)
         (!has_records || inventory_load(&restore->inventory, store, restore->folder->host == 0,
                                         restore->progress, err)) &&
         (restore->files == 0 || make_staging(restore, err));
-    for (restore->kind = 0; ok && restore->kind < TRANSFER_CLASSES; restore->kind++) {
-        size_t count = 0;
-        VEC_EACH(item, &restore->items) {
-            count += is_due(restore, item);
-        }
-        int width = transfer_width(store, restore->kind, count, RECORDS_REQUESTS_AT_ONCE);
-        ok = count == 0 || thread_each(restore->items.len, width, stage_one, restore, err);
-    }
-    return ok;
+    struct transfer_batch files = {store, restore->items.len, stage_one, restore,
+                                   .size_of = size_of_one};
+    return ok && transfer_each(&files, err);
 }
 
 /* A framework would take even the empty folder of an unfinished save for its latest. */

@@ -11,7 +11,6 @@
 #include "mirror/naming/frameworks.h"
 #include "mirror/upload/file_digest.h"
 #include "store/transfer.h"
-#include "sys/thread.h"
 
 enum { CHASE_MS = 50, RESTED_MS = 1000 };
 
@@ -25,27 +24,11 @@ struct sender {
     struct map *problems;
 };
 
-struct parts {
-    struct store_upload *upload;
-    const struct store_source *source;
-    const struct captured_file *file;
-    int64_t part_bytes;
-    struct progress *progress;
-};
-
-static bool send_part(size_t index, void *arg, struct error *err)
+static void mark_sent(const struct transfer_part *part, void *snapshot)
 {
-    const struct parts *parts = arg;
-    int64_t offset = (int64_t)index * parts->part_bytes;
-    if (!store_upload_part(parts->upload, (int)index + 1, parts->source, offset,
-                           MIN(parts->file->entry.size - offset, parts->part_bytes),
-                           parts->progress, err)) {
-        return false;
+    if (snapshot) {
+        snapshot_mark_sent(snapshot, part->offset);
     }
-    if (parts->file->snapshot) {
-        snapshot_mark_sent(parts->file->snapshot, offset);
-    }
-    return true;
 }
 
 /* With `is_guarded`, it never replaces an object, nor writes for a host that has been replaced. */
@@ -56,6 +39,11 @@ static bool put(const struct sender *sender, struct captured_file *file, const c
     int64_t size = file->entry.size;
     int64_t part_bytes =
         store_part_size(file->snapshot ? snapshot_file_status(file->snapshot)->version.size : size);
+    struct transfer_plan plan = {.size = size,
+                                 .part_bytes = part_bytes,
+                                 .source = source,
+                                 .on_stored = mark_sent,
+                                 .arg = file->snapshot};
     struct store_receipt receipt;
     SCOPED(store_upload_freep) struct store_upload *upload = NULL;
     if (size <= part_bytes) {
@@ -65,10 +53,7 @@ static bool put(const struct sender *sender, struct captured_file *file, const c
             return false;
         }
     } else if (!store_upload_begin(site->store, key, sender->progress, &upload, err) ||
-               !thread_each((size_t)((size + part_bytes - 1) / part_bytes),
-                            RECORDS_REQUESTS_AT_ONCE / 2, send_part,
-                            &(struct parts){upload, source, file, part_bytes, sender->progress},
-                            err) ||
+               !transfer_parts(upload, &plan, sender->progress, err) ||
                (is_guarded && !committer_is_trusted(site->committer) &&
                 !error_set(err, ERROR_TRANSIENT, "the claim on the prefix could not be renewed")) ||
                !store_upload_complete(upload, sender->progress, &receipt, err)) {
@@ -225,6 +210,12 @@ static bool send_one(size_t index, void *arg, struct error *err)
     return true;
 }
 
+static int64_t size_of_one(size_t index, void *arg)
+{
+    const struct sender *sender = arg;
+    return sender->batch.items[index]->entry.size;
+}
+
 bool upload_capture(const struct upload_site *site, struct capture *capture, struct map *problems,
                     struct progress *progress, struct error *err)
 {
@@ -234,7 +225,7 @@ bool upload_capture(const struct upload_site *site, struct capture *capture, str
                             .root = open(capture->dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .problems = problems};
-    typeof(sender.batch) batches[ROLE_COUNT][TRANSFER_CLASSES] = {0};
+    typeof(sender.batch) batches[ROLE_COUNT] = {0};
     progress->total_bytes = progress->done_bytes;
     MAP_EACH(item, &capture->files) {
         struct captured_file *file = item->value;
@@ -242,19 +233,17 @@ bool upload_capture(const struct upload_site *site, struct capture *capture, str
             /* Only at their paths can anyone see in which order files come. */
             enum save_role role =
                 site->reserved || !site->committer ? frameworks_role(file->path) : ROLE_DATA;
-            VEC_PUSH(&batches[role][transfer_class_of(file->entry.size)], file);
+            VEC_PUSH(&batches[role], file);
             progress->total_bytes += file->entry.size;
         }
     }
     bool ok = true;
     for (size_t role = 0; role < ROLE_COUNT; role++) {
-        for (enum transfer_class kind = 0; kind < TRANSFER_CLASSES; kind++) {
-            sender.batch = batches[role][kind];
-            int width =
-                transfer_width(site->store, kind, sender.batch.len, RECORDS_REQUESTS_AT_ONCE);
-            ok = ok && thread_each(sender.batch.len, width, send_one, &sender, err);
-            free(sender.batch.items);
-        }
+        sender.batch = batches[role];
+        struct transfer_batch files = {site->store, sender.batch.len, send_one, &sender,
+                                       .size_of = size_of_one};
+        ok = ok && transfer_each(&files, err);
+        free(sender.batch.items);
     }
     fd_close(&sender.root);
     return ok;

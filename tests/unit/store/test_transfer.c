@@ -33,37 +33,6 @@ static bool head_with_checksum(struct store *store, const char *key, struct prog
     return ok;
 }
 
-TEST(only_a_crowd_of_tiny_objects_far_away_gets_more_connections)
-{
-    static const struct {
-        int64_t size;
-        size_t count;
-        int64_t round_trip_ms;
-        rlim_t descriptors;
-        int width;
-    } cases[] = {
-        {64 << 10, 3000, 50, 1024, 64},
-        {0, 3000, 50, 512, 32},
-        {0, 3000, 50, 100, 16},
-        {0, 3000, 10, 1024, 30},
-        {0, 3000, 0, 1024, 16},
-        {0, 320, 50, 1024, 20},
-        {(64 << 10) + 1, 3000, 50, 1024, 16},
-        {TRANSFER_RANGE_BYTES, 3000, 50, 1024, 16},
-        {TRANSFER_RANGE_BYTES + 1, 3000, 50, 1024, 1},
-    };
-    SCRATCH_STORE(s);
-    struct rlimit before;
-    assert_int_equal(getrlimit(RLIMIT_NOFILE, &before), 0);
-    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        s.store->round_trip_ms = cases[i].round_trip_ms;
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){cases[i].descriptors, before.rlim_max});
-        int width = transfer_width(s.store, transfer_class_of(cases[i].size), cases[i].count, 16);
-        setrlimit(RLIMIT_NOFILE, &before);
-        assert_int_equal(width, cases[i].width);
-    }
-}
-
 TEST(a_large_object_goes_up_and_comes_back_checked)
 {
     SCRATCH_STORE(s);
@@ -303,7 +272,6 @@ TEST(a_stream_may_be_a_terabyte_longer_than_expected)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(only_a_crowd_of_tiny_objects_far_away_gets_more_connections),
         cmocka_unit_test(a_large_object_goes_up_and_comes_back_checked),
         cmocka_unit_test(a_small_object_is_of_the_version_asked_for),
         cmocka_unit_test(a_prefix_means_what_it_does_to_sagemaker),
