@@ -66,7 +66,7 @@ int cmd_checkpoints(int argc, char **argv)
     }
     SCOPED(freep) char *uri = NULL;
     struct error err;
-    if (!target_find_checkpoints(operands.items[0], &uri, &err)) {
+    if (!target_find_checkpoints(operands.items[0], TARGET_USE_ITS_STORE, &uri, &err)) {
         return cli_refuse(&err);
     }
     struct progress progress;

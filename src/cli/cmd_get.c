@@ -1,12 +1,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/str.h"
 #include "cli/commands.h"
 #include "cli/mirroring.h"
 #include "cli/target.h"
 #include "job/manage/model_copy.h"
+#include "job/record/own_store.h"
 
 struct wish {
     const struct spec *spec;
@@ -49,7 +49,7 @@ int cmd_get(int argc, char **argv)
         error_set(&err, ERROR_INVALID, "'%s' is not a folder of this machine", wish.dir);
         return cli_refuse(&err);
     }
-    job_use_its_store(job);
+    own_store_use(job->spec);
     SCOPED(mirroring_done) struct mirroring mirroring = {0};
     if (!model_copy_check(job, &err) || !mirroring_begin(&mirroring, MIRRORING_TIMEOUT_MS, &err)) {
         return cli_fail(&err);
@@ -58,10 +58,7 @@ int cmd_get(int argc, char **argv)
     if (!mirroring_run(&mirroring, "downloading", copy, &err)) {
         return mirroring_fail(&mirroring, &err);
     }
-    if (job->state.status != JOB_COMPLETED) {
-        log_warning("%s %s, so this model may be unfinished", job->spec->name,
-                    job->state.status == JOB_FAILED ? "failed" : "was stopped");
-    }
+    model_copy_warn(job);
     puts(wish.dir);
     return EXIT_SUCCESS;
 }

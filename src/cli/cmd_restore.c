@@ -52,7 +52,7 @@ int cmd_restore(int argc, char **argv)
     struct error err;
     SCOPED(freep) char *of_job = NULL;
     if (request_name_valid(uri, &err) && !fs_exists(uri) &&
-        target_find_checkpoints(uri, &of_job, &err)) {
+        target_find_checkpoints(uri, TARGET_USE_ITS_STORE, &of_job, &err)) {
         uri = of_job;
     }
     const struct mirror_options mirror = {

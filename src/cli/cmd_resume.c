@@ -11,33 +11,42 @@
 #include "job/manage/own_python.h"
 #include "job/manage/resume.h"
 #include "job/manage/resume_arguments.h"
+#include "job/record/own_store.h"
 #include "observe/rules/rule_config.h"
 #include "spec/request.h"
 
-static bool carry_arguments(const char *name, const struct strv *params, json_t *settings,
+/* A value is changed where it was given. So a -p that changes an old ARG is taken out of `params`,
+ * unless the job has that hyperparameter too. */
+static bool carry_arguments(const struct spec *old, struct strv *params, json_t *settings,
                             struct error *err)
 {
     SCOPED(strv_done) struct strv arguments = {0};
+    SCOPED(strv_done) struct strv given = TAKE_AND_SET(*params, (struct strv){0});
     json_to_strings(json_object_get(settings, SETTING_ARGUMENTS), &arguments);
     bool is_unsure = false;
-    for (size_t i = 0; arguments.len > 0 && i < params->len; i++) {
-        const char *pair = params->items[i];
-        SCOPED(freep) char *key = xstrndup(pair, strcspn(pair, "="));
-        const char *value = *key ? str_after(pair + strlen(key), "=") : NULL;
+    VEC_EACH(pair, &given) {
+        SCOPED(freep) char *key = xstrndup(*pair, strcspn(*pair, "="));
+        const char *value = *key ? str_after(*pair + strlen(key), "=") : NULL;
         bool changed = false;
         if (value && !resume_arguments_set(&arguments, key, value, &changed, err)) {
-            return error_hint(err, "give the ARGs anew: spotter resume %s -- ARG...", name);
+            return error_hint(err, "give the ARGs anew: spotter resume %s -- ARG...", old->name);
         }
+        SCOPED(freep) char *earlier = request_hyperparameter(old->request, key);
         if (changed) {
-            log_info("-p %s also takes the place of that value among the ARGs of %s", key, name);
+            log_info("-p %s takes the place of that value among the ARGs of %s", key, old->name);
+        }
+        if (!changed || earlier) {
+            strv_add(params, *pair);
         }
         is_unsure |= value && !changed;
     }
-    /* Only the script knows whether two spellings, such as -l and --lr, are one option. */
-    if (is_unsure && !json_object_get(settings, SETTING_COMMAND)) {
+    if (is_unsure && json_object_get(settings, SETTING_COMMAND)) {
+        log_info("a command gets -p only in SM_HPS and SM_HP_*; new ARGs go after '--'");
+    } else if (is_unsure && arguments.len > 0) {
+        /* Only the script knows whether two spellings, such as -l and --lr, are one option. */
         log_info("the ARGs of %s still follow the hyperparameters, and win if they set the same "
                  "thing by another name; new ARGs after '--' would replace them",
-                 name);
+                 old->name);
     }
     if (arguments.len > 0) {
         json_object_set_new(settings, SETTING_ARGUMENTS, json_from_strings(arguments.items));
@@ -99,6 +108,11 @@ int cmd_resume(int argc, char **argv)
     if (!target_parse(&target, &syntax, argc, argv, &exit_code)) {
         return exit_code;
     }
+    /* Whoever names the job's own checkpoints says that this shell's store has them now. */
+    if (!str_eq(changes.checkpoints, target.job.spec->checkpoints.uri) ||
+        json_get_str(target.job.spec->settings, SETTING_EMBEDDED_STORE)) {
+        own_store_use(target.job.spec);
+    }
     struct error err;
     if (!cli_check_save(save, &err) || !launch_check_text(argv, &err) ||
         !launch_flags_read_variables(&flags, &err) || !resume_settle(&target.job, save > 0, &err)) {
@@ -114,18 +128,16 @@ int cmd_resume(int argc, char **argv)
         json_object_del(settings, SETTING_FROM);
     }
     const char *name = target.job.spec->name;
-    bool has_arguments = target.operands.len > 1;
+    SCOPED(strv_done) struct strv words = {0};
+    strv_extend(&words, target.operands.items + 1);
+    bool has_arguments = words.len > 0 || str_eq(argv[argc - 1], "--");
     drop_rules(request, &changes.rules);
     if (!job_flags_apply(&changes, request, settings, &err) ||
         (changes.checkpoints &&
          !resume_elsewhere(&target.job, changes.checkpoints, settings, &err)) ||
-        (!has_arguments && !carry_arguments(name, &flags.params, settings, &err))) {
+        !(has_arguments ? program_set_arguments(settings, &words, &err)
+                        : carry_arguments(target.job.spec, &flags.params, settings, &err))) {
         return cli_refuse(&err);
-    }
-    if (has_arguments) {
-        SCOPED(strv_done) struct strv words = {0};
-        strv_extend(&words, target.operands.items + 1);
-        program_set_arguments(settings, &words);
     }
     if (!names_python(&flags, &changes)) {
         own_python_resume(name, settings);

@@ -67,7 +67,7 @@ static bool set_from(json_t *settings, const char *text, struct error *err)
         return error_set(err, ERROR_INVALID,
                          "--from %s: after the @ comes the number of a save, from 1", text);
     }
-    if (!target_find_checkpoints(source, &uri, err)) {
+    if (!target_find_checkpoints(source, TARGET_REFUSE_OTHER_STORE, &uri, err)) {
         return error_wrap(err, "--from");
     }
     json_set_str(settings, SETTING_FROM, uri);

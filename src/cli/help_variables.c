@@ -50,6 +50,9 @@ static const struct variable for_jobs[] = {
     {"SPOTTER_HOST_TIMEOUT", "TIME",
      "How long one of several hosts may be silent before it counts as lost." MORE
      "The default is 1m."},
+    {"SPOTTER_INSTALL", "auto|pip|requirements|none",
+     "Which of the project's dependencies to install. The default, auto, installs" MORE
+     "all that it declares, through uv if that is present."},
     {"SPOTTER_INSTALL_TIMEOUT", "TIME",
      "The job fails if an install is idle for this long, or is busy without new" MORE
      "output for ten times as long. The default is 1h."},

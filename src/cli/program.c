@@ -153,16 +153,42 @@ static const char *script_of(const struct strv *words)
     return end > 1 && !str_eq(words->items[end - 2], "-c") ? words->items[end - 1] : NULL;
 }
 
-void program_set_arguments(json_t *settings, const struct strv *words)
+/* A shell hands its arguments to the commands of -c only if they ask for them. */
+static bool ignores_arguments(const struct strv *command)
+{
+    size_t len = command->len;
+    if (len < 3 || !str_ends(command->items[len - 2], "c") || *command->items[len - 2] != '-' ||
+        !str_ends(command->items[len - 3], "sh")) {
+        return false;
+    }
+    for (const char *at = command->items[len - 1]; (at = strchr(at, '$')); at++) {
+        char name = at[at[1] == '{' ? 2 : 1];
+        if (name && strchr("@*0123456789", name)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool program_set_arguments(json_t *settings, const struct strv *words, struct error *err)
 {
     SCOPED(strv_done) struct strv old = {0};
     json_to_strings(json_object_get(settings, SETTING_COMMAND), &old);
-    if (old.len > 0 && (str_eq(path_base(words->items[0]), path_base(old.items[0])) ||
+    bool may_name_it = old.len > 0 && words->len > 0;
+    if (may_name_it && (str_eq(path_base(words->items[0]), path_base(old.items[0])) ||
                         (script_of(words) && str_eq(script_of(words), script_of(&old))))) {
         set_command(settings, words);
-    } else {
-        set_words(settings, SETTING_ARGUMENTS, words->items, words->len);
+        return true;
     }
+    if (may_name_it && ignores_arguments(&old)) {
+        return error_set(err, ERROR_INVALID,
+                         "the job's shell would not pass the ARGs on; give the whole command: "
+                         "-- %s %s '...'",
+                         old.items[old.len - 3], old.items[old.len - 2]);
+    }
+    size_t repeated = may_name_it && str_eq(words->items[0], old.items[old.len - 1]);
+    set_words(settings, SETTING_ARGUMENTS, words->items + repeated, words->len - repeated);
+    return true;
 }
 
 const char *program_title(const json_t *settings, const struct strv *words)

@@ -11,7 +11,7 @@ bool program_set(json_t *request, json_t *settings, const struct strv *words, bo
 
 /* For a resumed job. The words take the place of the script's arguments, or of the job's whole
  * command if they name the same program or the same script. */
-void program_set_arguments(json_t *settings, const struct strv *words);
+bool program_set_arguments(json_t *settings, const struct strv *words, struct error *err);
 
 /* The file or module that the job is named after, or NULL. It lasts as long as `words`. */
 const char *program_title(const json_t *settings, const struct strv *words);

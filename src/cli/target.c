@@ -5,6 +5,7 @@
 #include "base/str.h"
 #include "base/uri.h"
 #include "job/manage/model_copy.h"
+#include "job/record/own_store.h"
 #include "job/status/describe.h"
 #include "spec/request.h"
 
@@ -62,12 +63,17 @@ bool target_find_model(const char *name, char **ret_uri, bool *ret_is_archive, s
     const struct spec *spec = target.job.spec;
     SCOPED(freep) char *model = spec_model_uri(spec);
     SCOPED(freep) char *uri = portable_uri(spec, model);
+    if (!own_store_check(spec, uri, err)) {
+        return false;
+    }
+    model_copy_warn(&target.job);
     *ret_uri = xasprintf("%s%s", uri, spec->compress_output ? "" : "/");
     *ret_is_archive = spec->compress_output;
     return true;
 }
 
-bool target_find_checkpoints(const char *name_or_uri, char **ret_uri, struct error *err)
+bool target_find_checkpoints(const char *name_or_uri, enum target_store store, char **ret_uri,
+                             struct error *err)
 {
     SCOPED(target_done) struct target target = {0};
     /* A folder such as run_1 is not taken for the job run-1. */
@@ -76,7 +82,14 @@ bool target_find_checkpoints(const char *name_or_uri, char **ret_uri, struct err
         request_name_valid(name, err) && (str_eq(name, name_or_uri) || !fs_exists(name_or_uri));
     if (may_be_job && db_open(&target.db, err) &&
         job_load(&target.job, target.db, name_or_uri, err)) {
-        *ret_uri = portable_uri(target.job.spec, target.job.spec->checkpoints.uri);
+        const struct spec *spec = target.job.spec;
+        SCOPED(freep) char *uri = portable_uri(spec, spec->checkpoints.uri);
+        if (store == TARGET_USE_ITS_STORE) {
+            own_store_use(spec);
+        } else if (!own_store_check(spec, uri, err)) {
+            return false;
+        }
+        *ret_uri = TAKE(uri);
         return true;
     }
     SCOPED(uri_done) struct uri uri = {0};

@@ -19,9 +19,13 @@ void target_done(struct target *target);
 /* Whether the job has the host that a --host flag names. NULL names none. */
 bool target_check_host(const struct target *target, const char *host, struct error *err);
 
-/* The checkpoints of the job of that name, or else the URI itself, as one that holds anywhere. */
-bool target_find_checkpoints(const char *name_or_uri, char **ret_uri, struct error *err);
+/* What to do if s3:// meant another store to a job than it means to this process. */
+enum target_store { TARGET_USE_ITS_STORE, TARGET_REFUSE_OTHER_STORE };
 
-/* The model of an ended job, in the same way. It is a .tar.gz if `ret_is_archive`, else a folder.
- */
+/* The checkpoints of the job of that name, or else the URI itself, as one that holds anywhere. */
+bool target_find_checkpoints(const char *name_or_uri, enum target_store store, char **ret_uri,
+                             struct error *err);
+
+/* The model of an ended job, in the same way, unless it is in another store. It is a .tar.gz if
+ * `ret_is_archive`, else a folder. */
 bool target_find_model(const char *name, char **ret_uri, bool *ret_is_archive, struct error *err);

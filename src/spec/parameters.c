@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/path.h"
 #include "base/str.h"
 #include "spec/request.h"
 
@@ -71,9 +72,45 @@ size_t parameters_script_end(const struct strv *command)
     return after_module ?: after_doubtful;
 }
 
+/* The options of `uv run`, `conda run` and their like take a value, apart from these. */
+static bool is_runners_switch(const char *word)
+{
+    static const char *const switches[] = {
+        "--",        "--active",      "--dev",    "--exact",   "--frozen",  "--isolated",
+        "--offline", "--live-stream", "--locked", "--refresh", "--upgrade", "--quiet",
+        "--verbose", "--reinstall",   "-q",       "-U",        "-v",        "--only-dev"};
+    for (size_t i = 0; i < ARRAY_LEN(switches); i++) {
+        if (str_eq(word, switches[i])) {
+            return true;
+        }
+    }
+    return strchr(word, '=') || str_starts(word, "--all-") ||
+           (str_starts(word, "--no-") && !str_eq(word, "--no-extra") &&
+            !str_eq(word, "--no-group"));
+}
+
+/* Returns where the program of "TOOL run [OPTION...] PROGRAM" is, and 0 for any other command. */
+static size_t skip_runner(const struct strv *command)
+{
+    static const char *const tools[] = {"conda",  "hatch", "mamba",  "micromamba", "pdm",
+                                        "pipenv", "pixi",  "poetry", "uv"};
+    bool is_runner = false;
+    for (size_t i = 0; i < ARRAY_LEN(tools) && command->len > 2; i++) {
+        is_runner |= str_eq(path_base(command->items[0]), tools[i]);
+    }
+    if (!is_runner || !str_eq(command->items[1], "run")) {
+        return 0;
+    }
+    size_t at = 2;
+    while (at < command->len && is_option(command->items[at])) {
+        at += is_runners_switch(command->items[at]) ? 1 : 2;
+    }
+    return MIN(at, command->len - 1);
+}
+
 size_t parameters_first_argument(const struct strv *command)
 {
-    size_t plain = 1;
+    size_t plain = skip_runner(command) + 1;
     while (plain < command->len && !is_option(command->items[plain]) &&
            !is_pair(command->items[plain])) {
         plain++;

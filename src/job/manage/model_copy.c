@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/fs.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/tree.h"
 #include "base/utf8.h"
@@ -114,4 +115,12 @@ bool model_copy(const struct spec *spec, const char *dir, bool replaces, struct 
         rmdir(dir);
     }
     return ok;
+}
+
+void model_copy_warn(const struct job *job)
+{
+    if (job->state.status != JOB_COMPLETED) {
+        log_warning("%s %s, so its model may be unfinished", job->spec->name,
+                    job->state.status == JOB_FAILED ? "failed" : "was stopped");
+    }
 }

@@ -7,6 +7,9 @@
 /* Fails unless the job has ended with a model, and says what the user can have instead. */
 bool model_copy_check(const struct job *job, struct error *err);
 
+/* Warns if the job did not complete. */
+void model_copy_warn(const struct job *job);
+
 /* Blocks. The model is unpacked aside first, so a failure to fetch it changes nothing. So does a
  * name that is taken (ERROR_CONFLICT), unless it is a file's and `replaces` is set. */
 bool model_copy(const struct spec *spec, const char *dir, bool replaces, struct progress *progress,

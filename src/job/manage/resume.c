@@ -21,7 +21,6 @@
 bool resume_settle(struct job *job, bool goes_back, struct error *err)
 {
     const char *name = job->spec->name;
-    job_use_its_store(job);
     if (!state_has_ended(&job->state)) {
         return error_set(err, ERROR_INVALID, "%s is still running; 'spotter logs -f %s' follows it",
                          name, name);

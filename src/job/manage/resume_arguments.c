@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/mem.h"
 #include "base/str.h"
@@ -23,6 +24,18 @@ static bool is_value(const struct strv *arguments, size_t at)
     return *word != '-' || !word[1] || isdigit((unsigned char)word[1]) || word[1] == '.';
 }
 
+static bool is_truth(const char *word)
+{
+    return strcasecmp(word, "true") == 0 || strcasecmp(word, "false") == 0;
+}
+
+/* An option that is to be true or false may be a switch, and the word after it an operand. */
+static bool has_one_value(const struct strv *arguments, size_t option, const char *new_value)
+{
+    return is_value(arguments, option + 1) && !is_value(arguments, option + 2) &&
+           (!is_truth(new_value) || is_truth(arguments->items[option + 1]));
+}
+
 static bool negates(const char *word, const char *key)
 {
     const char *name = after_key(word, "--no-") ?: str_after(word, "--no");
@@ -41,7 +54,7 @@ bool resume_arguments_set(struct strv *arguments, const char *key, const char *v
             SCOPED(freep) char *new_word = xasprintf("%.*s=%s", (int)(rest - word), word, value);
             str_assign(&arguments->items[i], new_word);
             changed = true;
-        } else if (is_option && is_value(arguments, i + 1) && !is_value(arguments, i + 2)) {
+        } else if (is_option && has_one_value(arguments, i, value)) {
             str_assign(&arguments->items[++i], value);
             changed = true;
         } else if (is_option || negates(word, key)) {

@@ -183,14 +183,6 @@ void job_done(struct job *job)
     *job = (struct job){0};
 }
 
-void job_use_its_store(const struct job *job)
-{
-    const char *embedded = json_get_str(job->spec->settings, SETTING_EMBEDDED_STORE);
-    if (embedded) {
-        setenv(STORE_EMBEDDED_VARIABLE, embedded, 1);
-    }
-}
-
 bool job_send(const struct job *job, enum command command, struct error *err)
 {
     pid_t keeper = keeper_pulse_read(job->dir).pid;

@@ -25,9 +25,6 @@ void job_refresh_unended(struct db *db);
 /* The folder that a job of this name has, or would have. */
 bool job_dir(const char *name, char **ret_dir, struct error *err);
 
-/* Makes this process's s3:// URIs mean what they did for the job. Call it before any thread. */
-void job_use_its_store(const struct job *job);
-
 /* Passes a command to the keeper. That the job has ended meanwhile is no error. */
 bool job_send(const struct job *job, enum command command, struct error *err);
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "aws/endpoint.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "store/store.h"
@@ -75,4 +77,66 @@ void own_store_environment(const struct spec *spec, struct strv *out)
     if (embedded) {
         strv_setenv(out, STORE_EMBEDDED_VARIABLE, embedded);
     }
+}
+
+char *own_store_name(const struct strv *env)
+{
+    const char *embedded = value_of(env, STORE_EMBEDDED_VARIABLE);
+    if (embedded) {
+        return xstrdup(embedded);
+    }
+    SCOPED(aws_config_done) struct aws_config config = {.env = env->len > 0 ? env : NULL};
+    SCOPED(endpoint_done) struct endpoint endpoint = {0};
+    struct error told_on_use;
+    if (!aws_config_load(&config, &told_on_use) ||
+        !endpoint_load(&endpoint, &config, "s3", &told_on_use)) {
+        return NULL;
+    }
+    return endpoint.host ? xasprintf("%s%s", endpoint.host, endpoint.base ?: "")
+                         : xstrdup("Amazon S3");
+}
+
+/* Returns the name of the job's store if this process's settings lead to another, else NULL. */
+static char *name_if_other(const struct spec *spec)
+{
+    SCOPED(strv_done) struct strv env = {0};
+    own_store_environment(spec, &env);
+    SCOPED(freep) char *its = own_store_name(&env);
+    SCOPED(freep) char *ours = own_store_name(&(struct strv){0});
+    return str_eq(its, ours) ? NULL : TAKE(its);
+}
+
+void own_store_use(const struct spec *spec)
+{
+    const char *embedded = json_get_str(spec->settings, SETTING_EMBEDDED_STORE);
+    if (embedded) {
+        setenv(STORE_EMBEDDED_VARIABLE, embedded, 1);
+        return;
+    }
+    SCOPED(freep) char *store = name_if_other(spec);
+    if (!store) {
+        return;
+    }
+    log_info("using the store that %s ran with, %s", spec->name, store);
+    const char *name;
+    const json_t *value;
+    json_object_foreach(json_object_get(spec->settings, SETTING_STORE_VARIABLES), name, value) {
+        if (json_is_string(value)) {
+            setenv(name, json_string_value(value), 1);
+        } else {
+            unsetenv(name);
+        }
+    }
+}
+
+bool own_store_check(const struct spec *spec, const char *uri, struct error *err)
+{
+    SCOPED(freep) char *store = str_starts(uri, "s3://") ? name_if_other(spec) : NULL;
+    if (!store) {
+        return true;
+    }
+    error_set(err, ERROR_INVALID, "%s wrote to %s, but this shell's AWS settings lead elsewhere",
+              spec->name, store);
+    return error_hint(err, "use the settings that it ran with, or if its store has moved, name %s",
+                      uri);
 }

@@ -1,6 +1,5 @@
 #include "server/web/web_store.h"
 
-#include "aws/endpoint.h"
 #include "base/str.h"
 #include "job/record/own_store.h"
 #include "server/core/access_keys.h"
@@ -21,14 +20,10 @@ bool web_store_explain(const struct strv *env, const char *uri, struct error *er
     if (!str_starts(uri, "s3://") || strv_getenv(env, STORE_EMBEDDED_VARIABLE)) {
         return false;
     }
-    SCOPED(aws_config_done) struct aws_config config = {.env = env};
-    SCOPED(endpoint_done) struct endpoint endpoint = {0};
-    struct error told_already;
-    if (!aws_config_load(&config, &told_already) ||
-        !endpoint_load(&endpoint, &config, "s3", &told_already)) {
+    SCOPED(freep) char *store = own_store_name(env);
+    if (!store) {
         return error_wrap(err, "The AWS settings that this job ran with no longer work");
     }
-    const char *store = endpoint.host ?: "Amazon S3";
     if (err->kind == ERROR_DENIED) {
         return error_wrap(err,
                           "This job's store (%s) does not let the server in. A job's keys are not "

@@ -46,8 +46,7 @@ def test_a_command_gets_its_words_exactly_and_once(spotter):
         "d": "x" * 5000,
         "hf_token": "<hidden>",
     }
-    described = spotter.describe(name)
-    assert described["Spotter"]["Parameters"] == described["HyperParameters"] == parameters
+    assert spotter.describe(name)["HyperParameters"] == parameters
     assert "python3 -m lab.train --lr 0.1 " in spotter("describe", name).stdout
 
 
