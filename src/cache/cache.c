@@ -111,8 +111,11 @@ struct cache_key cache_key_of(struct store *store, const char *key,
     SCOPED(freep) char *endpoint = store_endpoint(store);
     SCOPED(freep) char *location = store_locate(store, key);
     SCOPED(buf_done) struct buf text = {0};
-    buf_printf(&text, "%s%c%s%c%s%c%" PRId64, endpoint, 0, location, 0, object->etag, 0,
-               object->size);
+    const char *const names[] = {endpoint, location, object->etag};
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        buf_add(&text, names[i], strlen(names[i]) + 1);
+    }
+    buf_printf(&text, "%" PRId64, object->size);
     struct cache_key made = {.size = object->size};
     memcpy(made.hash, digest_of(DIGEST_SHA256, text.data, text.len).bytes, sizeof(made.hash));
     return made;

@@ -70,6 +70,40 @@ static void overwrite(const char *dir, int number, int64_t offset)
     assert_int_equal(pwrite(fd, "????", 4, offset), 4);
 }
 
+static struct cache_key key_in(const char *endpoint, const char *root, const char *key,
+                               struct store_object object)
+{
+    SCOPED(strv_done) struct strv env = {0};
+    strv_setenv(&env, "AWS_ENDPOINT_URL", endpoint);
+    SCOPED(store_freep) struct store *store = NULL;
+    struct error err;
+    assert_ok(store_open_in(&env, root, &store, &err));
+    return cache_key_of(store, key, &object);
+}
+
+TEST(a_key_differs_with_the_endpoint_bucket_name_and_version)
+{
+    const struct store_object object = {.size = 1, .etag = "a"};
+    const struct cache_key keys[] = {
+        key_in("http://127.0.0.1:1", "s3://bucket", "d/k", object),
+        key_in("http://127.0.0.1:2", "s3://bucket", "d/k", object),
+        key_in("http://127.0.0.1:1/base", "s3://bucket", "d/k", object),
+        key_in("http://127.0.0.1:1", "s3://other", "d/k", object),
+        key_in("http://127.0.0.1:1", "s3://bucket", "d/l", object),
+        key_in("http://127.0.0.1:1", "s3://bucket", "d/k",
+               (struct store_object){.size = 1, .etag = "b"}),
+        key_in("http://127.0.0.1:1", "s3://bucket", "d/k",
+               (struct store_object){.size = 2, .etag = "a"}),
+    };
+    for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
+        for (size_t j = 0; j < i; j++) {
+            assert_memory_not_equal(keys[i].hash, keys[j].hash, sizeof(keys[i].hash));
+        }
+    }
+    const struct cache_key same = key_in("http://127.0.0.1:1", "s3://bucket/d", "k", object);
+    assert_memory_equal(same.hash, keys[0].hash, sizeof(same.hash));
+}
+
 TEST(one_process_fills_an_entry_and_the_others_then_find_it)
 {
     SCOPED(scratch_free) char *dir = scratch_new();
@@ -212,6 +246,7 @@ int main(void)
         content[i] = (char)random_next(&seed);
     }
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_key_differs_with_the_endpoint_bucket_name_and_version),
         cmocka_unit_test(one_process_fills_an_entry_and_the_others_then_find_it),
         cmocka_unit_test(the_claim_of_a_dead_process_is_taken_over_at_once),
         cmocka_unit_test(a_frozen_process_loses_its_claim_and_does_no_harm_when_it_wakes),
