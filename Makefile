@@ -6,7 +6,7 @@ BENCH = PYTHONPATH=tests/e2e/support $(SPOTTER_TOOLS)/test/bin/python
 
 # The sets in scripts/needs/ that `make test-full` adds.
 FULL_NEEDS = awscli browser containers dist-test hydra keras mc mpi orbax-xgboost sdk2 sdk3 slurm \
-	smdebug smdebug-torch stores toolkit torch uv wandb
+	smdebug smdebug-torch stores toolkit torch uv wandb xfs
 FULL_NEEDS += $(basename $(notdir $(wildcard scripts/needs/python3*.conda)))
 
 .PHONY: all asan install dist demo test test-full test-tsan test-gpu fuzz soak bench docs lint format \

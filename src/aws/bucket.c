@@ -222,10 +222,11 @@ static bool describe_body(struct bucket_call *call, struct error *err)
         strv_addf(headers, PAYLOAD_TRAILER ": %s", digest_format_crc32c(0).text);
         return true;
     }
-    if (!payload_md5(payload, &text, err)) {
+    struct digest_value md5;
+    if (!payload_md5(payload, &md5, err)) {
         return false;
     }
-    strv_addf(headers, "content-md5: %s", text.text);
+    strv_addf(headers, "content-md5: %s", digest_base64(md5).text);
     return true;
 }
 

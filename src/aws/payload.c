@@ -76,7 +76,7 @@ bool payload_read(struct payload *payload, char *data, size_t len, int64_t offse
     return true;
 }
 
-bool payload_md5(const struct payload *payload, struct wire_text *ret_base64, struct error *err)
+bool payload_md5(const struct payload *payload, struct digest_value *ret_md5, struct error *err)
 {
     SCOPED(freep) char *block = xmalloc(READ_BYTES);
     SCOPED(digest_done) struct digest digest = {0};
@@ -88,6 +88,6 @@ bool payload_md5(const struct payload *payload, struct wire_text *ret_base64, st
         }
         digest_add(&digest, block, len);
     }
-    *ret_base64 = digest_base64(digest_finish(&digest));
+    *ret_md5 = digest_finish(&digest);
     return true;
 }

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "aws/wire.h"
+#include "aws/digest.h"
 #include "base/error.h"
 
 #define PAYLOAD_TRAILER "x-amz-checksum-crc32c"
@@ -32,5 +32,5 @@ int64_t payload_wire_len(const struct payload *payload);
 bool payload_read(struct payload *payload, char *data, size_t len, int64_t offset,
                   struct error *err);
 
-/* Reads all the bytes, for the Content-MD5 of a store that takes no trailer. */
-bool payload_md5(const struct payload *payload, struct wire_text *ret_base64, struct error *err);
+/* Reads all the bytes, for a store that knows no CRCs. */
+bool payload_md5(const struct payload *payload, struct digest_value *ret_md5, struct error *err);

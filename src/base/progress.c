@@ -62,6 +62,12 @@ bool progress_check(struct progress *progress, struct error *err)
                      trouble ?: "the store does not answer", units_time(idle_timeout_ms).text);
 }
 
+bool progress_check_local(struct progress *progress, struct error *err)
+{
+    progress_touch(progress);
+    return !progress->cancelled || progress_check(progress, err);
+}
+
 bool progress_sleep(struct progress *progress, int64_t duration_ms, struct error *err)
 {
     int64_t until_ms = clock_now_ms() + duration_ms;

@@ -50,5 +50,8 @@ char *progress_trouble(struct progress *progress);
  * ERROR_TRANSIENT and the last trouble. */
 bool progress_check(struct progress *progress, struct error *err);
 
+/* The same for work on this machine, whose time is not the far side's: it restarts the timer. */
+bool progress_check_local(struct progress *progress, struct error *err);
+
 /* Sleeps before a retry, for as long as progress_check allows. */
 bool progress_sleep(struct progress *progress, int64_t duration_ms, struct error *err);

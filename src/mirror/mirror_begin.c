@@ -125,20 +125,18 @@ bool mirror_restore(struct mirror *mirror, struct progress *progress, struct err
     return true;
 }
 
-static void start_uploaders(struct mirror *mirror, uint32_t run, struct nan_judge *judge)
+static void start_uploaders(struct mirror *mirror, uint32_t run, struct nan_judge *judge,
+                            const struct file_set *stored)
 {
     struct capturer *capturer = &mirror->capturer;
     const struct watched *folder = &mirror->folder;
-    const struct uploader_options options = {{mirror->prefix.store,
-                                              folder->guard,
-                                              folder->state_dir,
-                                              capturer->committer,
-                                              {run, (uint32_t)folder->host, 0},
-                                              NULL},
+    const struct uploader_options options = {{mirror->prefix.store, folder->guard,
+                                              folder->state_dir, capturer->committer,
+                                              .origin = {run, (uint32_t)folder->host, 0}},
                                              &mirror->prefix.segments,
-                                             folder->hosts > 1};
-    capturer->saves = judge ? uploader_new(&options, judge) : NULL;
-    capturer->loose = uploader_new(&options, NULL);
+                                             folder->hosts};
+    capturer->saves = judge ? uploader_new(&options, judge, &stored->save) : NULL;
+    capturer->loose = uploader_new(&options, NULL, &stored->loose);
     mirror->has_entered = true;
 }
 
@@ -213,7 +211,7 @@ static bool take_stock(struct mirror *mirror, const struct head *head, const str
     mirror->has_earlier_commits = run->base.len > 0 || head->loose.len > 0;
     mirror->capturer.run_number = run->number;
     capturer_resume(&mirror->capturer, seat);
-    start_uploaders(mirror, run->id, &judge);
+    start_uploaders(mirror, run->id, &judge, &stored.files);
     return true;
 }
 
@@ -266,7 +264,7 @@ bool mirror_enter(struct mirror *mirror, enum scan_effort effort, struct progres
         recall_held(folder, &(struct stored){0}, progress);
         recall_renumber(folder);
         capturer_resume(&mirror->capturer, NULL);
-        start_uploaders(mirror, 0, NULL);
+        start_uploaders(mirror, 0, NULL, &(struct file_set){0});
         return true;
     }
     if (folder->hosts > 1 && record->hosts == 0) {

@@ -28,6 +28,8 @@ struct store_driver {
     __typeof__(store_put) *put;
     __typeof__(store_upload_begin) *upload_begin;
     __typeof__(store_upload_part) *upload_part;
+    __typeof__(store_copies_parts) *copies_parts; /* NULL if it never does */
+    __typeof__(store_upload_copy_part) *upload_copy_part;
     __typeof__(store_upload_complete) *upload_complete;
     __typeof__(store_upload_free) *upload_free;
     __typeof__(store_abort_uploads) *abort_uploads;

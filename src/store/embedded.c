@@ -107,6 +107,23 @@ static bool embedded_upload_begin(struct store *store, const char *key, struct p
            store_upload_begin(bucket_of(store), full, progress, ret_upload, err);
 }
 
+static bool embedded_copies_parts(struct store *store)
+{
+    struct error ignored;
+    return ready(store, &ignored) && store_copies_parts(bucket_of(store));
+}
+
+static bool embedded_upload_copy_part(struct store *store, struct store_upload *upload, int number,
+                                      const struct store_part_copy *part, struct progress *progress,
+                                      bool *ret_is_checked, struct error *err)
+{
+    SCOPED(freep) char *full = full_key(store, part->from);
+    struct store_part_copy inner = *part;
+    inner.from = full;
+    return store_upload_copy_part(bucket_of(store), upload, number, &inner, progress,
+                                  ret_is_checked, err);
+}
+
 /* A named draft may belong to any writer in the bucket, so these go only by age. */
 static bool embedded_abort_uploads(struct store *store, const struct strv *keys,
                                    struct progress *progress, struct error *err)
@@ -165,6 +182,8 @@ static const struct store_driver driver = {
     .get = embedded_get,
     .put = embedded_put,
     .upload_begin = embedded_upload_begin,
+    .copies_parts = embedded_copies_parts,
+    .upload_copy_part = embedded_upload_copy_part,
     .abort_uploads = embedded_abort_uploads,
     .copy = embedded_copy,
     .delete = embedded_delete,

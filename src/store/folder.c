@@ -21,26 +21,6 @@
 #define CHUNK_BYTES (256 * KIB)
 #define ABANDONED_AFTER_MS DAY_MS
 
-struct folder {
-    struct store store;
-    atomic_bool swept;
-};
-
-struct part {
-    int64_t len;
-    uint32_t crc32c;
-    bool sent;
-};
-
-struct folder_upload {
-    struct store_upload upload;
-    char *key;
-    struct draft draft;
-
-    pthread_mutex_t lock; /* guards `parts`, and the creation of the draft's file */
-    VEC(struct part) parts;
-};
-
 bool folder_name_object(const struct store *store, const char *key, struct error *err)
 {
     SCOPED(freep) char *path = store_locate(store, key);
@@ -272,7 +252,7 @@ static bool folder_get(struct store *store, const char *key, const struct store_
     return true;
 }
 
-static bool create_draft(struct store *store, struct draft *draft, struct error *err)
+bool folder_create_draft(struct store *store, struct draft *draft, struct error *err)
 {
     if (draft_create_nameless(draft)) {
         return true;
@@ -287,10 +267,10 @@ static bool create_draft(struct store *store, struct draft *draft, struct error 
 
 bool folder_draft(struct store *store, struct draft *draft, struct error *err)
 {
-    return draft_init(draft, store->folder, err) && create_draft(store, draft, err);
+    return draft_init(draft, store->folder, err) && folder_create_draft(store, draft, err);
 }
 
-static bool fill(const struct draft *draft, const struct store_source *source, int64_t start,
+bool folder_fill(const struct draft *draft, const struct store_source *source, int64_t start,
                  int64_t len, struct progress *progress, uint32_t *ret_crc32c, struct error *err)
 {
     SCOPED(freep) char *chunk = xmalloc((size_t)MIN(len + 1, CHUNK_BYTES));
@@ -310,7 +290,7 @@ static bool fill(const struct draft *draft, const struct store_source *source, i
     return true;
 }
 
-static bool publish(struct draft *draft, const char *key, const struct store_condition *condition,
+bool folder_publish(struct draft *draft, const char *key, const struct store_condition *condition,
                     struct progress *progress, struct store_object *ret_object, struct error *err)
 {
     bool extended = false;
@@ -330,104 +310,10 @@ static bool folder_put(struct store *store, const char *key, const struct store_
     struct store_receipt receipt = {0};
     draft.mode = source->mode;
     if (!folder_not_cancelled(progress, err) || !folder_draft(store, &draft, err) ||
-        !fill(&draft, source, 0, size, progress, &receipt.crc32c, err) ||
-        !publish(&draft, key, condition, progress, &receipt.object, err)) {
+        !folder_fill(&draft, source, 0, size, progress, &receipt.crc32c, err) ||
+        !folder_publish(&draft, key, condition, progress, &receipt.object, err)) {
         return folder_write_failed(store, key, err);
     }
-    *ret_receipt = receipt;
-    return true;
-}
-
-static void folder_upload_free(struct store_upload *base)
-{
-    struct folder_upload *upload = (struct folder_upload *)base;
-    draft_done(&upload->draft);
-    free(upload->parts.items);
-    free(upload->key);
-    free(upload);
-}
-
-static bool folder_upload_begin(struct store *store, const char *key, struct progress *progress,
-                                struct store_upload **ret_upload, struct error *err)
-{
-    SCOPED(draft_done) struct draft draft = DRAFT_NONE;
-    if (!folder_not_cancelled(progress, err) || !draft_init(&draft, store->folder, err)) {
-        return folder_write_failed(store, key, err);
-    }
-    struct folder_upload *upload = xmalloc(sizeof(*upload));
-    *upload = (struct folder_upload){
-        .upload = {store},
-        .key = xstrdup(key),
-        .draft = TAKE_AND_SET(draft, DRAFT_NONE),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-    };
-    *ret_upload = &upload->upload;
-    return true;
-}
-
-/* The file is made by the first part, whose source has the mode. Narrowing the mode later would not
- * shut out somebody who had opened the file meanwhile. */
-static bool ensure_file(struct folder_upload *upload, uint32_t mode, struct error *err)
-{
-    bool ok = true;
-    pthread_mutex_lock(&upload->lock);
-    if (upload->draft.fd < 0) {
-        upload->draft.mode = mode;
-        ok = create_draft(upload->upload.store, &upload->draft, err);
-    }
-    pthread_mutex_unlock(&upload->lock);
-    return ok;
-}
-
-static bool folder_upload_part(struct store_upload *base, int number,
-                               const struct store_source *source, int64_t offset, int64_t len,
-                               struct progress *progress, struct error *err)
-{
-    struct folder_upload *upload = (struct folder_upload *)base;
-    struct part part = {.len = len};
-    part.sent = ensure_file(upload, source->mode, err) &&
-                fill(&upload->draft, source, offset, len, progress, &part.crc32c, err);
-
-    pthread_mutex_lock(&upload->lock);
-    while (upload->parts.len < (size_t)number) {
-        VEC_PUSH(&upload->parts, (struct part){0});
-    }
-    upload->parts.items[number - 1] = part;
-    pthread_mutex_unlock(&upload->lock);
-    return part.sent || folder_write_failed(base->store, upload->key, err);
-}
-
-static bool join_parts(const struct folder_upload *upload, uint32_t *ret_crc32c, struct error *err)
-{
-    uint32_t crc = 0;
-    int64_t size = 0;
-    VEC_EACH(part, &upload->parts) {
-        if (!part->sent) {
-            return error_set(err, ERROR_INVALID, "part %td was never sent",
-                             part - upload->parts.items + 1);
-        }
-        crc = crc32c_join(crc, part->crc32c, part->len);
-        size += part->len;
-    }
-    if (lseek(upload->draft.fd, 0, SEEK_END) != size) {
-        return error_set(err, ERROR_INVALID, "its parts overlap or leave a gap");
-    }
-    *ret_crc32c = crc;
-    return true;
-}
-
-static bool folder_upload_complete(struct store_upload *base, struct progress *progress,
-                                   struct store_receipt *ret_receipt, struct error *err)
-{
-    struct folder_upload *upload = (struct folder_upload *)base;
-    struct store_receipt receipt = {0};
-    if (!folder_not_cancelled(progress, err) || !ensure_file(upload, 0, err) ||
-        !join_parts(upload, &receipt.crc32c, err) ||
-        !publish(&upload->draft, upload->key, &(struct store_condition){0}, progress,
-                 &receipt.object, err)) {
-        return folder_write_failed(base->store, upload->key, err);
-    }
-    draft_done(&upload->draft);
     *ret_receipt = receipt;
     return true;
 }
@@ -471,7 +357,7 @@ static bool fill_copy(struct store *store, struct draft *draft, int from, const 
                       struct progress *progress, struct error *err)
 {
     draft->mode = source->st_mode;
-    if (!create_draft(store, draft, err)) {
+    if (!folder_create_draft(store, draft, err)) {
         return false;
     }
     fchmod(draft->fd, source->st_mode & 0777); /* some file systems keep no modes */
@@ -502,7 +388,7 @@ static bool folder_copy(struct store *store, const char *from, const struct stor
         return folder_name_object(store, from, err);
     }
     return (filled &&
-            publish(&draft, to, &(struct store_condition){0}, progress, ret_object, err)) ||
+            folder_publish(&draft, to, &(struct store_condition){0}, progress, ret_object, err)) ||
            folder_write_failed(store, to, err);
 }
 
@@ -557,6 +443,8 @@ static const struct store_driver driver = {
     .put = folder_put,
     .upload_begin = folder_upload_begin,
     .upload_part = folder_upload_part,
+    .copies_parts = folder_copies_parts,
+    .upload_copy_part = folder_upload_copy_part,
     .upload_complete = folder_upload_complete,
     .upload_free = folder_upload_free,
     .abort_uploads = folder_abort_uploads,

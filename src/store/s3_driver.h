@@ -33,6 +33,8 @@ struct s3_store {
     atomic_bool framing_proven;        /* it takes the framing off uploads */
     _Atomic enum s3_guard guard;       /* one with which it refuses a false condition */
     atomic_bool guard_proven;          /* with that one, it has also accepted a true ETag */
+    atomic_bool copies_without_crc;    /* it copies a part only in an upload that has no CRCs */
+    atomic_bool refuses_part_copies;
 
     _Atomic(char *) stray_probe; /* the key of a probe's object that may be left; or NULL */
 };
@@ -105,4 +107,7 @@ __typeof__(store_upload_begin) s3_upload_begin;
 __typeof__(store_upload_part) s3_upload_part;
 __typeof__(store_upload_complete) s3_upload_complete;
 __typeof__(store_upload_free) s3_upload_free;
+
 __typeof__(store_copy) s3_copy;
+__typeof__(store_copies_parts) s3_copies_parts;
+__typeof__(store_upload_copy_part) s3_upload_copy_part;

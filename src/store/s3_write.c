@@ -1,4 +1,4 @@
-/* Writing objects: whole, in parts, and as copies. */
+/* Writing objects: whole, and in parts. */
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,34 +8,10 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/vec.h"
-#include "store/s3_driver.h"
-#include "store/transfer.h"
+#include "store/s3_upload.h"
 #include "store/unfinished.h"
 
-/* S3 copies 5 GB in one request, but in silence. Parts show progress, and go side by side. */
-#define COPY_PART_BYTES (128 * MIB)
 #define ABORT_TIMEOUT_MS SECOND_MS
-
-enum { COPY_TRIES = 16 };
-
-struct part {
-    char *etag; /* NULL until it has been sent */
-    int64_t len;
-    uint32_t crc32c;
-};
-
-struct s3_upload {
-    struct store_upload upload;
-    char *key;
-    char *id;
-    char *note;                        /* to remove once it is completed or aborted; or NULL */
-    _Atomic enum s3_checksum checksum; /* lowered if the store refuses it after all */
-    atomic_bool framed; /* the store has accepted a part in the aws-chunked framing */
-    bool completed;
-    atomic_bool vanished; /* the store has said that it is not open */
-    pthread_mutex_t lock; /* guards `parts` */
-    VEC(struct part) parts;
-};
 
 static struct payload payload_from(const struct store_source *source, int64_t offset, int64_t len,
                                    bool with_crc)
@@ -124,8 +100,8 @@ static bool check_framing(struct store *store, const char *key, const struct sto
     return true;
 }
 
-static bool describe_written(const struct bucket_call *call, int64_t size,
-                             struct store_object *object, struct error *err)
+bool s3_describe_written(const struct bucket_call *call, int64_t size, struct store_object *object,
+                         struct error *err)
 {
     const struct strv *headers = &call->response.headers;
     *object = (struct store_object){.size = size};
@@ -146,7 +122,7 @@ static bool send_payload(struct store *store, const char *key, struct bucket_cal
     const char *echo = http_header(&call->response.headers, PAYLOAD_TRAILER);
     receipt->crc32c = call->payload->crc32c;
     return check_echo(store, call->payload->framed ? echo : NULL, receipt->crc32c, err) &&
-           describe_written(call, call->payload->len, &receipt->object, err);
+           s3_describe_written(call, call->payload->len, &receipt->object, err);
 }
 
 static bool is_for_google(const struct s3_write *write)
@@ -212,10 +188,9 @@ bool s3_write(struct store *store, struct s3_write *write, struct progress *prog
     return true;
 }
 
-/* Sets *try_plainer if the store may take the upload with a plainer checksum. */
-static bool begin(struct store *store, const char *key, enum s3_checksum checksum,
-                  struct progress *progress, struct store_upload **ret_upload, bool *try_plainer,
-                  struct error *err)
+bool s3_upload_start(struct store *store, const char *key, enum s3_checksum checksum,
+                     struct progress *progress, struct store_upload **ret_upload, bool *try_plainer,
+                     struct error *err)
 {
     SCOPED(bucket_call_done)
     struct bucket_call call = {
@@ -255,7 +230,7 @@ bool s3_upload_begin(struct store *store, const char *key, struct progress *prog
     enum s3_checksum checksum = S3_MD5;
     for (bool again = best_checksum(store, &checksum, err); again; checksum++) {
         again = false;
-        if (begin(store, key, checksum, progress, ret_upload, &again, err)) {
+        if (s3_upload_start(store, key, checksum, progress, ret_upload, &again, err)) {
             settle_for(store, checksum);
             return true;
         }
@@ -263,22 +238,23 @@ bool s3_upload_begin(struct store *store, const char *key, struct progress *prog
     return s3_fail(store, "write", key, err);
 }
 
-static void address_part(struct bucket_call *call, const struct s3_upload *upload, int number)
+void s3_upload_address_part(struct bucket_call *call, const struct s3_upload *upload, int number)
 {
     buf_printf(&call->query, "partNumber=%d", number);
     wire_add_param(&call->query, "uploadId", upload->id);
 }
 
-static void record_part(struct s3_upload *upload, int number, const struct store_receipt *receipt)
+void s3_upload_record_part(struct s3_upload *upload, int number,
+                           const struct store_receipt *receipt)
 {
     pthread_mutex_lock(&upload->lock);
     while (upload->parts.len < (size_t)number) {
-        VEC_PUSH(&upload->parts, (struct part){0});
+        VEC_PUSH(&upload->parts, (struct s3_part){0});
     }
-    struct part *part = &upload->parts.items[number - 1];
+    struct s3_part *part = &upload->parts.items[number - 1];
     free(part->etag);
-    *part = (struct part){xasprintf("\"%s\"", receipt->object.etag), receipt->object.size,
-                          receipt->crc32c};
+    *part = (struct s3_part){xasprintf("\"%s\"", receipt->object.etag), receipt->object.size,
+                             receipt->crc32c};
     pthread_mutex_unlock(&upload->lock);
 }
 
@@ -288,12 +264,12 @@ static enum outcome send_part(struct s3_upload *upload, int number, struct paylo
     struct store *store = upload->upload.store;
     struct store_receipt receipt;
     SCOPED(bucket_call_done) struct bucket_call call = {.method = "PUT", .payload = &payload};
-    address_part(&call, upload, number);
+    s3_upload_address_part(&call, upload, number);
     if (!send_payload(store, upload->key, &call, progress, &receipt, err)) {
         return trailer_is_suspect(store, &call) ? TRAILER_REFUSED : FAILED;
     }
     upload->framed |= payload.framed;
-    record_part(upload, number, &receipt);
+    s3_upload_record_part(upload, number, &receipt);
     return WRITTEN;
 }
 
@@ -326,7 +302,7 @@ static bool list_parts(const struct s3_upload *upload, struct bucket_call *call,
         if (i == upload->parts.len || !upload->parts.items[i].etag) {
             return error_set(err, ERROR_INVALID, "part %zu was never sent", i + 1);
         }
-        const struct part *part = &upload->parts.items[i];
+        const struct s3_part *part = &upload->parts.items[i];
         buf_printf(document, "<Part><PartNumber>%zu</PartNumber>", i + 1);
         xml_add_element(document, "ETag", part->etag);
         if (upload->checksum != S3_MD5) {
@@ -376,8 +352,8 @@ static bool already_complete(const struct s3_upload *upload, struct progress *pr
            (upload->checksum != S3_MD5 && found.crc_kind == CRC_32C && found.crc == total->crc32c);
 }
 
-static bool complete(struct s3_upload *upload, struct progress *progress,
-                     struct store_receipt *total, struct error *err)
+bool s3_upload_finish(struct s3_upload *upload, struct progress *progress,
+                      struct store_receipt *total, struct error *err)
 {
     struct store *store = upload->upload.store;
     SCOPED(bucket_call_done)
@@ -391,14 +367,18 @@ static bool complete(struct s3_upload *upload, struct progress *progress,
         /* The store may have taken the request for a CRC of the whole as one for CRCs of parts. */
         if (upload->checksum == S3_CRC_OF_WHOLE && checksum_is_suspect(store, &call)) {
             upload->checksum = S3_CRC_OF_PARTS;
-            return complete(upload, progress, total, err);
+            return s3_upload_finish(upload, progress, total, err);
+        }
+        /* Cloudflare's R2 is documented to take only parts of one size. */
+        if (upload->has_copies && call.response.status == 400 && err->kind != ERROR_CORRUPT) {
+            s3_of(store)->refuses_part_copies = true;
         }
         upload->vanished = str_eq(call.code, "NoSuchUpload");
         upload->completed = upload->vanished && already_complete(upload, progress, total);
         return upload->completed;
     }
     upload->completed = true;
-    return describe_written(&call, total->object.size, &total->object, err) &&
+    return s3_describe_written(&call, total->object.size, &total->object, err) &&
            (!upload->framed || check_framing(store, upload->key, &total->object, progress, err));
 }
 
@@ -407,10 +387,12 @@ bool s3_upload_complete(struct store_upload *base, struct progress *progress,
 {
     struct s3_upload *upload = (struct s3_upload *)base;
     struct store_receipt total = {0};
-    if (!complete(upload, progress, &total, err)) {
+    if (!s3_upload_finish(upload, progress, &total, err)) {
         return s3_fail(base->store, "write", upload->key, err);
     }
-    settle_for(base->store, upload->checksum);
+    if (!upload->has_copies) {
+        settle_for(base->store, upload->checksum);
+    }
     *ret_receipt = total;
     return true;
 }
@@ -439,132 +421,4 @@ void s3_upload_free(struct store_upload *base)
     free(upload->id);
     free(upload->note);
     free(upload);
-}
-
-struct copy {
-    struct store *store;
-    const char *from;
-    const struct store_object *source;
-    const char *to;
-    struct progress *progress;
-    int64_t part_size;
-    bool pinned; /* each request names the source's version */
-    struct s3_upload *upload;
-};
-
-static bool send_copy(const struct copy *copy, struct bucket_call *call, int64_t len,
-                      struct store_object *object, struct error *err)
-{
-    SCOPED(freep) char *from = s3_full_key(copy->store, copy->from);
-    struct buf header = {0};
-    buf_printf(&header, "x-amz-copy-source: /%s/", s3_of(copy->store)->bucket_name);
-    wire_add_encoded(&header, from, "/");
-    strv_add_owned(&call->headers, buf_take(&header));
-    if (copy->pinned) {
-        strv_addf(&call->headers, "x-amz-copy-source-if-match: \"%s\"", copy->source->etag);
-    }
-    call->method = "PUT";
-    call->slow = true;
-    return s3_call(copy->store, copy->to, call, copy->progress, err) &&
-           describe_written(call, len, object, err);
-}
-
-static bool copy_part(struct store_upload *upload, int number, const struct transfer_part *part,
-                      void *arg, struct progress *progress, struct error *err)
-{
-    (void)upload, (void)progress;
-    const struct copy *copy = arg;
-    int64_t offset = part->origin_offset;
-    int64_t len = part->len;
-    struct store_receipt receipt = {0};
-    SCOPED(bucket_call_done) struct bucket_call call = {.answer_name = "CopyPartResult"};
-    address_part(&call, copy->upload, number);
-    strv_addf(&call.headers, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, offset,
-              offset + len - 1);
-    if (!send_copy(copy, &call, len, &receipt.object, err)) {
-        copy->upload->vanished |= str_eq(call.code, "NoSuchUpload");
-        return false;
-    }
-    record_part(copy->upload, number, &receipt);
-    return true;
-}
-
-static bool source_unchanged(const struct copy *copy, struct error *err)
-{
-    struct store_object found;
-    return s3_stat(copy->store, copy->from, copy->progress, &found, err) &&
-           (str_eq(found.etag, copy->source->etag) || s3_changed(err));
-}
-
-/* Hosts that share a prefix copy to the same keys, and one that leaves may abort all uploads of a
- * key: see unfinished.h. */
-static bool copy_in_parts(struct copy *copy, struct store_receipt *total, struct error *err)
-{
-    size_t count = (size_t)((copy->source->size - 1) / copy->part_size + 1);
-    SCOPED(freep) struct transfer_part *parts = xcalloc(count, sizeof(*parts));
-    for (size_t i = 0; i < count; i++) {
-        int64_t at = (int64_t)i * copy->part_size;
-        parts[i] = (struct transfer_part){at, MIN(copy->part_size, copy->source->size - at),
-                                          copy->from, at};
-    }
-    struct transfer_plan plan = {parts, count, .copy = copy_part, .arg = copy};
-    for (int tries = 1;; tries++) {
-        SCOPED(store_upload_freep) struct store_upload *upload = NULL;
-        if (!begin(copy->store, copy->to, S3_MD5, copy->progress, &upload, &(bool){false}, err)) {
-            return false;
-        }
-        copy->upload = (struct s3_upload *)upload;
-        bool ok = transfer_parts(upload, &plan, copy->progress, err) &&
-                  (copy->pinned || source_unchanged(copy, err)) &&
-                  complete(copy->upload, copy->progress, total, err);
-        if (ok || !copy->upload->vanished || tries == COPY_TRIES) {
-            return ok;
-        }
-    }
-}
-
-static bool copy_whole(const struct copy *copy, struct store_receipt *total, struct error *err)
-{
-    SCOPED(bucket_call_done)
-    struct bucket_call call = {.creates = true, .answer_name = "CopyObjectResult"};
-    return send_copy(copy, &call, copy->source->size, &total->object, err);
-}
-
-static bool copy_object(struct copy *copy, struct store_receipt *total, struct error *err)
-{
-    if (copy->source->size <= copy->part_size && copy->pinned) {
-        return copy_whole(copy, total, err);
-    }
-    /* Google copies no parts, but a whole object of any size. */
-    return copy_in_parts(copy, total, err) ||
-           (err->kind == ERROR_INVALID && copy->pinned && copy_whole(copy, total, err));
-}
-
-/* SeaweedFS calls a missing source a bad argument, and fails the condition on any source that was
- * uploaded in parts. So look for ourselves, and then copy in parts, checking before they show. */
-static bool copy_despite(struct copy *copy, struct store_receipt *total, struct error *err)
-{
-    struct error refusal = *err;
-    if ((refusal.kind != ERROR_CONFLICT && refusal.kind != ERROR_INVALID) ||
-        !source_unchanged(copy, err)) {
-        return false;
-    }
-    *err = refusal;
-    copy->pinned = false;
-    return refusal.kind == ERROR_CONFLICT && copy->source->size > 0 &&
-           copy_object(copy, total, err);
-}
-
-bool s3_copy(struct store *store, const char *from, const struct store_object *source,
-             const char *to, struct progress *progress, struct store_object *ret_object,
-             struct error *err)
-{
-    int64_t part_size = MAX(store_part_size(source->size), COPY_PART_BYTES);
-    struct copy copy = {store, from, source, to, progress, part_size, .pinned = true};
-    struct store_receipt total = {0};
-    if (!copy_object(&copy, &total, err) && !copy_despite(&copy, &total, err)) {
-        return s3_fail(store, "copy", from, err);
-    }
-    *ret_object = total.object;
-    return true;
 }

@@ -133,14 +133,32 @@ bool store_upload_begin(struct store *store, const char *key, struct progress *p
            store->driver->upload_begin(store, key, progress, ret_upload, err);
 }
 
+static bool check_number(const struct store_upload *upload, int number, struct error *err)
+{
+    return (number >= 1 && number <= STORE_MAX_PARTS) ||
+           error_set(err, ERROR_INVALID, "an object in %s cannot have more than %d parts",
+                     upload->store->location, STORE_MAX_PARTS);
+}
+
 bool store_upload_part(struct store_upload *upload, int number, const struct store_source *source,
                        int64_t offset, int64_t len, struct progress *progress, struct error *err)
 {
-    if (number < 1 || number > STORE_MAX_PARTS) {
-        return error_set(err, ERROR_INVALID, "an object in %s cannot have more than %d parts",
-                         upload->store->location, STORE_MAX_PARTS);
-    }
-    return upload->store->driver->upload_part(upload, number, source, offset, len, progress, err);
+    return check_number(upload, number, err) &&
+           upload->store->driver->upload_part(upload, number, source, offset, len, progress, err);
+}
+
+bool store_copies_parts(struct store *store)
+{
+    return store->driver->copies_parts && store->driver->copies_parts(store);
+}
+
+bool store_upload_copy_part(struct store *store, struct store_upload *upload, int number,
+                            const struct store_part_copy *part, struct progress *progress,
+                            bool *ret_is_checked, struct error *err)
+{
+    return check_number(upload, number, err) && store_key_valid(store, part->from, err) &&
+           store->driver->upload_copy_part(store, upload, number, part, progress, ret_is_checked,
+                                           err);
 }
 
 bool store_upload_complete(struct store_upload *upload, struct progress *progress,

@@ -142,6 +142,32 @@ bool store_upload_begin(struct store *store, const char *key, struct progress *p
 bool store_upload_part(struct store_upload *upload, int number, const struct store_source *source,
                        int64_t offset, int64_t len, struct progress *progress, struct error *err);
 
+/* A part whose bytes the store is believed to have, in the version `base` of the object `from`. */
+struct store_part_copy {
+    const char *from;
+    const struct store_object *base;
+    int64_t from_offset;
+
+    /* The part as store_upload_part would send it, and its checksum. */
+    const struct store_source *source;
+    int64_t offset;
+    int64_t len;
+    uint32_t crc32c;
+};
+
+/* The text of the ERROR_CORRUPT for a part that proves to have other bytes. */
+#define STORE_COPY_DIFFERS "the stored file that it was copied from is damaged, or has changed"
+
+/* False once the store is known to copy no parts. A folder does if its files can share blocks. */
+bool store_copies_parts(struct store *store);
+
+/* Has `store`, in which the upload was begun, copy a part. The upload's first call must be one of
+ * these, and must end before any other begins. It gives up after a few tries. Unless it sets
+ * *ret_is_checked, the part may have other bytes: see transfer_patch.h. */
+bool store_upload_copy_part(struct store *store, struct store_upload *upload, int number,
+                            const struct store_part_copy *part, struct progress *progress,
+                            bool *ret_is_checked, struct error *err);
+
 bool store_upload_complete(struct store_upload *upload, struct progress *progress,
                            struct store_receipt *ret_receipt, struct error *err);
 

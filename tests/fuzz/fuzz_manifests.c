@@ -12,6 +12,7 @@
 #include "mirror/naming/frameworks.h"
 #include "mirror/naming/save_name.h"
 #include "mirror/remote/history.h"
+#include "mirror/upload/block_sums.h"
 
 /* The mirror adds to the counts that it reads, so they must leave room. */
 static bool is_count(int64_t number)
@@ -48,6 +49,13 @@ static void check_records(const struct manifest *manifest)
         check_name(item->key);
         CHECK(entry->size >= 0 && is_count(entry->batch));
         CHECK(entry->type != ENTRY_FILE || manifest_is_record_name(entry->side));
+        SCOPED(block_sums_done) struct block_sums blocks = {0};
+        if (block_sums_parse(entry, &blocks)) {
+            SCOPED(entry_done) struct entry anew = {0};
+            block_sums_format(&blocks, &anew);
+            CHECK_SAME(anew.blocks, entry->blocks);
+            CHECK_SAME(anew.marks, entry->marks);
+        }
         SCOPED(freep) char *first = format_record(item->key, entry);
         SCOPED(manifest_done) struct manifest again = {0};
         struct error err;

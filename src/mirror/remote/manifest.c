@@ -32,6 +32,7 @@ void entry_done(struct entry *entry)
     free(TAKE(entry->target));
     free(TAKE(entry->side));
     free(TAKE(entry->blocks));
+    free(TAKE(entry->marks));
 }
 
 struct entry entry_copy(const struct entry *entry)
@@ -40,6 +41,7 @@ struct entry entry_copy(const struct entry *entry)
     copy.target = xstrdup(entry->target);
     copy.side = xstrdup(entry->side);
     copy.blocks = xstrdup(entry->blocks);
+    copy.marks = xstrdup(entry->marks);
     return copy;
 }
 
@@ -70,7 +72,7 @@ void manifest_apply(struct manifest *manifest, const char *path, struct entry *e
     }
     entry_done(kept);
     *kept = *entry;
-    entry->target = entry->side = entry->blocks = NULL;
+    entry->target = entry->side = entry->blocks = entry->marks = NULL;
     if (kept->type == ENTRY_FILE && !kept->side) {
         /* Another tool or an earlier release stored it, at its path. It needs a name for later. */
         XXH64_hash_t seed = (uint64_t)kept->mtime_ns * 31 + (uint64_t)kept->size;
@@ -156,6 +158,7 @@ static json_t *format_record(const char *path, const struct entry *entry)
     json_set_str(line, "side", entry->side);
     json_set_str(line, "habit", habit_names[entry->habit]);
     json_set_str(line, "xxh3", entry->blocks);
+    json_set_str(line, "marks", entry->marks);
     if (entry->host > 0) {
         json_set_int(line, "host", entry->host);
     }
@@ -230,6 +233,7 @@ static bool read_entry(const json_t *line, struct entry *entry)
         entry->checked = json_get_bool(line, "checked");
         entry->side = xstrdup(json_get_str(line, "side"));
         entry->blocks = xstrdup(json_get_str(line, "xxh3"));
+        entry->marks = xstrdup(json_get_str(line, "marks"));
         const json_t *floats = json_object_get(line, "floats");
         entry->counts =
             (struct tensor_counts){count_at(floats, 0), count_at(floats, 1), count_at(floats, 2)};

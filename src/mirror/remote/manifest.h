@@ -34,6 +34,7 @@ struct entry {
     char *target;  /* of a link, also of one that was followed */
     char *side;    /* names this version. Its bytes are in that side copy, or else at its path. */
     char *blocks;  /* the XXH3-128 of each block, in hexadecimal; or NULL */
+    char *marks;   /* a hash of each whole block's first bytes, likewise */
     struct tensor_counts counts;
 };
 

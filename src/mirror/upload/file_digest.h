@@ -3,6 +3,7 @@
 #pragma once
 
 #include "mirror/local/snapshot.h"
+#include "mirror/upload/block_sums.h"
 
 struct file_digest;
 
@@ -14,5 +15,9 @@ DEFINE_FREEP(struct file_digest, file_digest_free)
 /* One thread may read each part of store_part_size, from its start, any number of times. */
 struct store_source file_digest_source(struct file_digest *digest);
 
-/* Sets the entry's `blocks` and `counts`, once all has been read. */
+/* Reads all of the file now, in place of an upload. Its source is then not to be used. */
+bool file_digest_read(struct file_digest *digest, struct progress *progress,
+                      const struct block_sums **ret_blocks, struct error *err);
+
+/* Sets the entry's `blocks`, `marks` and `counts`, once all has been read. */
 void file_digest_finish(const struct file_digest *digest, struct entry *entry);

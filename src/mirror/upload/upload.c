@@ -9,7 +9,8 @@
 #include "mirror/local/database_copy.h"
 #include "mirror/local/scan.h"
 #include "mirror/naming/frameworks.h"
-#include "mirror/upload/file_digest.h"
+#include "mirror/upload/reuse.h"
+#include "mirror/upload/twins.h"
 #include "store/transfer.h"
 
 enum { CHASE_MS = 50, RESTED_MS = 1000 };
@@ -20,6 +21,9 @@ struct sender {
     struct progress *progress;
     int root;
     VEC(struct captured_file *) batch;
+    struct twins twins;
+    atomic_bool has_gone_aside; /* a file whose path was reserved has a side copy instead */
+    bool may_go_plain;
     pthread_mutex_t lock; /* guards `problems` */
     struct map *problems;
 };
@@ -73,7 +77,7 @@ static bool send_bytes(const struct sender *sender, struct captured_file *file,
         return put(sender, file, file->path, &source, false, err);
     }
     free(TAKE_AND_SET(file->entry.side, record_name_new(site->origin)));
-    if (site->reserved && map_has(site->reserved, file->path)) {
+    if (sender->may_go_plain && map_has(site->reserved, file->path)) {
         bool is_plain = put(sender, file, file->path, &source, true, err);
         /* The name may be taken by an object that no save has, or be one that the store refuses. */
         if (is_plain || (err->kind != ERROR_CONFLICT && err->kind != ERROR_INVALID) ||
@@ -83,6 +87,38 @@ static bool send_bytes(const struct sender *sender, struct captured_file *file,
     }
     SCOPED(freep) char *key = records_side_key(file->entry.side);
     return put(sender, file, key, &source, false, err);
+}
+
+/* Sends only what the store lacks, where it can copy the rest. */
+static bool send_changes(struct sender *sender, struct captured_file *file, struct error *err)
+{
+    const struct upload_site *site = sender->site;
+    struct entry *entry = &file->entry;
+    SCOPED(file_digest_freep)
+    struct file_digest *digest =
+        file_digest_new(file->snapshot, entry->size, entry->habit == HABIT_SAVE);
+    struct new_file content = {snapshot_source(file->snapshot), entry->size, sender->progress};
+    content.source.mode = file->access;
+    SCOPED(twins_leave) struct twins_turn turn = {0};
+    enum reuse_outcome outcome = REUSE_NOTHING;
+    if (entry->size >= ENTRY_BLOCK_BYTES && store_copies_parts(site->store)) {
+        twins_enter(&sender->twins, &content, &turn);
+        const struct reuse_request request = {site->store, site->stored, site->origin,
+                                              file->path,  content,      digest};
+        if (!reuse_try(&request, entry, &outcome, err)) {
+            return false;
+        }
+    }
+    if (outcome == REUSE_STORED) {
+        sender->has_gone_aside |= site->reserved && map_has(site->reserved, file->path);
+    } else if (!send_bytes(sender, file,
+                           outcome == REUSE_READ ? content.source : file_digest_source(digest),
+                           err)) {
+        return false;
+    }
+    file_digest_finish(digest, entry);
+    stored_files_note(site->stored, file->path, entry);
+    return true;
 }
 
 static bool has_changed(struct error *err)
@@ -177,19 +213,11 @@ static bool send_one(size_t index, void *arg, struct error *err)
                                                        : prepare(sender, file, err);
     sender->progress->total_bytes += (is_read ? file->entry.size : 0) - planned;
     bool has_records = sender->site->committer != NULL;
-    SCOPED(file_digest_freep)
-    struct file_digest *digest =
-        is_read && has_records && file->snapshot
-            ? file_digest_new(file->snapshot, file->entry.size, file->entry.habit == HABIT_SAVE)
-            : NULL;
-    file->is_sent = is_read && send_bytes(sender, file,
-                                          digest           ? file_digest_source(digest)
-                                          : file->snapshot ? snapshot_source(file->snapshot)
-                                                           : transfer_file_source(&database),
-                                          err);
-    if (file->is_sent && digest) {
-        file_digest_finish(digest, &file->entry);
-    } else if (!is_read) {
+    file->is_sent =
+        is_read && (!file->snapshot ? send_bytes(sender, file, transfer_file_source(&database), err)
+                    : has_records   ? send_changes(sender, file, err)
+                                  : send_bytes(sender, file, snapshot_source(file->snapshot), err));
+    if (!is_read) {
         lose(sender, file,
              err->kind == ERROR_NOT_FOUND || err->kind == ERROR_CONFLICT ? NULL : err->text);
     } else if (!file->is_sent && file->snapshot && snapshot_is_lost(file->snapshot)) {
@@ -223,9 +251,11 @@ bool upload_capture(const struct upload_site *site, struct capture *capture, str
                             .capture = capture,
                             .progress = progress,
                             .root = open(capture->dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+                            .twins = TWINS_NONE,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .problems = problems};
     typeof(sender.batch) batches[ROLE_COUNT] = {0};
+    bool has_large_files = false;
     progress->total_bytes = progress->done_bytes;
     MAP_EACH(item, &capture->files) {
         struct captured_file *file = item->value;
@@ -235,16 +265,25 @@ bool upload_capture(const struct upload_site *site, struct capture *capture, str
                 site->reserved || !site->committer ? frameworks_role(file->path) : ROLE_DATA;
             VEC_PUSH(&batches[role], file);
             progress->total_bytes += file->entry.size;
+            has_large_files |= file->entry.size >= ENTRY_BLOCK_BYTES;
+        } else if (file->entry.type != ENTRY_FILE && site->stored) {
+            stored_files_note(site->stored, file->path, &file->entry);
         }
+    }
+    if (has_large_files && site->stored) {
+        stored_files_age(site->stored);
     }
     bool ok = true;
     for (size_t role = 0; role < ROLE_COUNT; role++) {
         sender.batch = batches[role];
+        /* A marker must not show at its path before the files that it vouches for. */
+        sender.may_go_plain = site->reserved && !sender.has_gone_aside;
         struct transfer_batch files = {site->store, sender.batch.len, send_one, &sender,
                                        .size_of = size_of_one};
         ok = ok && transfer_each(&files, err);
         free(sender.batch.items);
     }
+    twins_done(&sender.twins);
     fd_close(&sender.root);
     return ok;
 }

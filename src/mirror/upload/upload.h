@@ -3,6 +3,7 @@
 
 #include "mirror/commit/committer.h"
 #include "mirror/upload/capture.h"
+#include "mirror/upload/stored_files.h"
 
 struct upload_site {
     struct store *store;
@@ -11,6 +12,7 @@ struct upload_site {
     struct committer *committer; /* NULL if files go straight to their paths, with no record */
     struct record_name origin;   /* of side copies */
     const struct map *reserved;  /* the paths that need none, or NULL */
+    struct stored_files *stored; /* NULL without a committer */
 };
 
 /* Each file ends as sent or lost, and a second call takes up where a failed one stopped. A file is

@@ -30,7 +30,7 @@ static bool may_absorb(const struct uploader *uploader, const struct capture *ca
     return str_eq(capture->dir, earlier->dir) &&
            (!earlier->part.is_whole ||
             (capture->part.is_whole &&
-             (!uploader->options.is_shared || capture->count == earlier->count ||
+             (uploader->options.hosts <= 1 || capture->count == earlier->count ||
               (earlier->count & -earlier->count) <= (capture->count & -capture->count))));
 }
 
@@ -189,7 +189,8 @@ static bool step(void *arg, struct progress *progress, int64_t *due_ms, struct e
     return ok;
 }
 
-struct uploader *uploader_new(const struct uploader_options *options, struct nan_judge *judge)
+struct uploader *uploader_new(const struct uploader_options *options, struct nan_judge *judge,
+                              const struct view *stored)
 {
     struct uploader *uploader = xmalloc(sizeof(*uploader));
     *uploader = (struct uploader){.options = *options,
@@ -197,6 +198,13 @@ struct uploader *uploader_new(const struct uploader_options *options, struct nan
                                   .lock = PTHREAD_MUTEX_INITIALIZER};
     if (judge) {
         uploader->judge = TAKE_AND_SET(*judge, (struct nan_judge){0});
+    }
+    struct upload_site *site = &uploader->options.site;
+    site->stored = site->committer ? stored_files_new() : NULL;
+    VIEW_EACH(item, stored) {
+        if (site->stored && item.entry->host % MAX(options->hosts, 1) == site->origin.host) {
+            stored_files_note(site->stored, item.path, item.entry);
+        }
     }
     return uploader;
 }
@@ -209,6 +217,7 @@ void uploader_free(struct uploader *uploader)
             capture_free(*capture);
         }
         free(uploader->queue.items);
+        stored_files_free(uploader->options.site.stored);
         nan_judge_done(&uploader->judge);
         map_done(&uploader->missing);
         map_done_with(&uploader->lost, free);

@@ -7,15 +7,17 @@
 #include "mirror/upload/upload.h"
 
 struct uploader_options {
-    struct upload_site site; /* less `reserved` and the origin's serial */
+    struct upload_site site; /* less `reserved`, `stored` and the origin's serial */
     struct segments *segments;
-    bool is_shared; /* other hosts have to skip the same saves */
+    size_t hosts; /* which have to skip the same saves */
 };
 
 struct uploader;
 
-/* Takes over `judge`, unless that is NULL, as for loose files. */
-struct uploader *uploader_new(const struct uploader_options *options, struct nan_judge *judge);
+/* Takes over `judge`, unless that is NULL, as for loose files. `stored` has the files of its kind
+ * that the store begins with. */
+struct uploader *uploader_new(const struct uploader_options *options, struct nan_judge *judge,
+                              const struct view *stored);
 void uploader_free(struct uploader *uploader);
 
 /* Takes over `capture`. */

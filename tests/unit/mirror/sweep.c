@@ -1,10 +1,12 @@
 #include "sweep.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "audit.h"
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
@@ -50,6 +52,20 @@ void sweep_write_sized(const char *dir, const char *name, int step, int64_t size
 void sweep_write(const char *dir, const char *name, int step)
 {
     sweep_write_sized(dir, name, step, SMALL_BYTES);
+}
+
+void sweep_copy(const char *dir, const char *from, const char *to)
+{
+    SCOPED(freep) char *source = path_join(dir, from);
+    SCOPED(freep) char *target = path_join(dir, to);
+    SCOPED(buf_done) struct buf bytes = {0};
+    struct stat st;
+    struct error err;
+    assert_int_equal(stat(source, &st), 0);
+    assert_ok(fs_read(source, (size_t)st.st_size, &bytes, &err));
+    assert_ok(fs_write(target, bytes.data, bytes.len, 0644, &err));
+    assert_int_equal(utimensat(AT_FDCWD, target, (struct timespec[]){st.st_mtim, st.st_mtim}, 0),
+                     0);
 }
 
 void sweep_remove(const char *dir, const char *name)

@@ -38,6 +38,7 @@ int sweep_teardown(void **state);
 /* For scripts. A file's time and content tell its step. */
 void sweep_write(const char *dir, const char *name, int step);
 void sweep_write_sized(const char *dir, const char *name, int step, int64_t size);
+void sweep_copy(const char *dir, const char *from, const char *to); /* with its time */
 void sweep_remove(const char *dir, const char *name);
 
 /* Removes the folders "step-N" of the steps before this one. */

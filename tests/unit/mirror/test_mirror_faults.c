@@ -50,6 +50,18 @@ static void write_large(const char *dir, size_t host, int step, enum sweep_half 
     }
 }
 
+/* Its "last" changes only at both ends, and "best" is a copy of "small". */
+static void write_similar(const char *dir, size_t host, int step, enum sweep_half half)
+{
+    (void)host;
+    if (half == SWEEP_SECOND_HALF) {
+        sweep_write_sized(dir, "last", step, 11 * MIB + step);
+        sweep_write_sized(dir, "small", step, MIB);
+        sweep_copy(dir, "small", "best");
+    }
+}
+
+static const struct sweep_script similar = {.hosts = 1, .steps = 2, .write = write_similar};
 static const struct sweep_script shifting = {.hosts = 1, .steps = 4, .write = write_shifting};
 static const struct sweep_script large = {.hosts = 1, .steps = 1, .write = write_large};
 
@@ -75,6 +87,13 @@ TEST(a_failure_of_any_request_is_made_good)
 TEST(a_writer_that_is_replaced_during_any_request_harms_nothing)
 {
     sweep_run(&shifting, FAULT_PAUSE, SWEEP_SALVAGE);
+}
+
+TEST(a_fault_while_the_store_copies_parts_loses_nothing)
+{
+    sweep_run(&similar, FAULT_KILL, SWEEP_RETRY_ELSEWHERE);
+    sweep_run(&similar, FAULT_LOSE_REPLY, SWEEP_SALVAGE);
+    sweep_run(&similar, FAULT_PAUSE, SWEEP_SALVAGE);
 }
 
 static void store_save(struct party *party, int64_t number)
@@ -136,6 +155,25 @@ TEST(a_save_costs_what_changed_not_what_is_there)
     }
 }
 
+/* The sweep above would also pass if everything were sent. */
+TEST(a_copy_and_the_unchanged_blocks_of_a_file_are_not_sent)
+{
+    SCOPED(scratch_free) char *home = scratch_new();
+    SCOPED(freep) char *dir = path_join(home, "folder");
+    SCOPED(bucket_done) struct bucket bucket = {0};
+    SCOPED(party_done) struct party party;
+    struct error err;
+    party_init(&party, &bucket, dir, (struct mirror_job){0},
+               (struct save_policy){.gap_ms = SECOND_MS});
+    write_similar(dir, 0, 1, SWEEP_SECOND_HALF);
+    assert_ok(party_resume(&party, &err));
+    store_save(&party, 1);
+    assert_int_equal(atomic_exchange(&party.fault.bytes_copied, 0), MIB);
+    write_similar(dir, 0, 2, SWEEP_SECOND_HALF);
+    store_save(&party, 2);
+    assert_int_equal(party.fault.bytes_copied, MIB + 6 * MIB);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -146,6 +184,9 @@ int main(void)
         cmocka_unit_test_teardown(a_failure_of_any_request_is_made_good, sweep_teardown),
         cmocka_unit_test_teardown(a_writer_that_is_replaced_during_any_request_harms_nothing,
                                   sweep_teardown),
+        cmocka_unit_test_teardown(a_fault_while_the_store_copies_parts_loses_nothing,
+                                  sweep_teardown),
+        cmocka_unit_test(a_copy_and_the_unchanged_blocks_of_a_file_are_not_sent),
         cmocka_unit_test(a_restore_that_fails_at_any_request_leaves_the_folder_empty),
         cmocka_unit_test(a_save_costs_what_changed_not_what_is_there),
     };

@@ -124,14 +124,19 @@ static bool keep(struct store *store, const char *key, const struct buf *bytes,
     return true;
 }
 
+/* Parts may come in any order. */
+static char *make_room(struct buf *bytes, int64_t offset, int64_t len)
+{
+    size_t end = MAX((size_t)(offset + len), bytes->len);
+    buf_reserve(bytes, end - bytes->len);
+    buf_set_len(bytes, end);
+    return bytes->data + offset;
+}
+
 static bool read_into(struct buf *bytes, const struct store_source *source, int64_t offset,
                       int64_t len, struct error *err)
 {
-    size_t end = (size_t)(offset + len);
-    buf_reserve(bytes, (size_t)len);
-    bool ok = source->read(source->arg, bytes->data + offset, (size_t)len, offset, err);
-    buf_set_len(bytes, end);
-    return ok;
+    return source->read(source->arg, make_room(bytes, offset, len), (size_t)len, offset, err);
 }
 
 static void memory_free(struct store *store)
@@ -207,6 +212,39 @@ static bool memory_upload_part(struct store_upload *base, int number,
     (void)progress;
     return arrives(base->store, err) &&
            read_into(&((struct memory_upload *)base)->bytes, source, offset, len, err);
+}
+
+static bool memory_copies_parts(struct store *store)
+{
+    (void)store;
+    return true;
+}
+
+static bool copy_part(struct memory_upload *upload, const struct store_part_copy *part,
+                      struct error *err)
+{
+    const struct memory_object *object = find(upload->upload.store, part->from, err);
+    if (!object) {
+        return false;
+    }
+    if (part->from_offset + part->len > (int64_t)object->bytes.len) {
+        return error_set(err, ERROR_INVALID, "the range is outside the object");
+    }
+    memcpy(make_room(&upload->bytes, part->offset, part->len),
+           object->bytes.data + part->from_offset, (size_t)part->len);
+    ((struct memory_store *)upload->upload.store)->fault->bytes_copied += part->len;
+    return true;
+}
+
+/* Like SeaweedFS, it copies from whichever version is there, and proves nothing. */
+static bool memory_upload_copy_part(struct store *store, struct store_upload *base, int number,
+                                    const struct store_part_copy *part, struct progress *progress,
+                                    bool *ret_is_checked, struct error *err)
+{
+    (void)number;
+    (void)progress;
+    *ret_is_checked = false;
+    return REQUEST(store, copy_part((struct memory_upload *)base, part, err));
 }
 
 static bool complete(struct memory_upload *upload, struct store_receipt *ret_receipt,
@@ -311,6 +349,8 @@ struct store *memory_store_open(struct bucket *bucket, struct fault *fault)
         .put = memory_put,
         .upload_begin = memory_upload_begin,
         .upload_part = memory_upload_part,
+        .copies_parts = memory_copies_parts,
+        .upload_copy_part = memory_upload_copy_part,
         .upload_complete = memory_upload_complete,
         .upload_free = memory_upload_free,
         .abort_uploads = memory_abort_uploads,

@@ -35,6 +35,7 @@ struct fault {
     void *arg;
     _Atomic int requests; /* so far */
     _Atomic int64_t bytes_written;
+    _Atomic int64_t bytes_copied; /* as parts */
 };
 
 /* Both must outlive the store. */
