@@ -49,7 +49,7 @@ test-full: all asan dist
 	$(PYTEST) -n 0 -m alone
 	@$(MAKE) --no-print-directory test-tsan
 
-TSAN_UNITS = test_artifacts test_channel test_s3 test_targz test_transfer
+TSAN_UNITS = test_artifacts test_channel test_engine test_s3 test_targz test_transfer
 test-tsan:
 	@scripts/setup.sh build test stores
 	@cmake --preset tsan --log-level=WARNING >/dev/null

@@ -287,6 +287,8 @@ static bool send_request(struct effort *effort, struct error *err)
         .headers = &headers,
         .silence_ms = effort->silence_ms,
         .limit = ANSWER_LIMIT_BYTES,
+        .progress = effort->progress,
+        .expected_bytes = call->expected_bytes,
         .body = call->document.data,
         .body_len = call->payload ? payload_wire_len(call->payload) : (int64_t)call->document.len,
         .read = call->payload ? on_read : NULL,

@@ -52,6 +52,7 @@ struct bucket_call {
     struct payload *payload;
     const struct bucket_receiver *receiver;
 
+    int64_t expected_bytes;  /* that the store is to send, if known */
     const char *answer_name; /* the root of the XML that a success must bring, or NULL */
 
     int tries; /* that were made */

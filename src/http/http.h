@@ -1,11 +1,13 @@
-/* http: makes blocking HTTP exchanges, on connections that callers share. It neither retries nor
- * follows redirects. libcurl is not started until the first request. */
+/* http: makes blocking HTTP exchanges, on connections that the whole process shares. It neither
+ * retries nor follows redirects. A request waits for its turn (budget.h), and its callbacks run on
+ * the caller's thread. libcurl is not started until the first request. */
 #pragma once
 
 #include <stdint.h>
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "base/progress.h"
 #include "base/strv.h"
 
 struct http_client;
@@ -48,6 +50,10 @@ struct http_request {
     bool not_aws;               /* so AWS's setting for certificates is no advice */
     int64_t silence_ms;         /* how long nothing may move */
     size_t limit;               /* of a body that is collected in the response */
+
+    /* If given, it has the priority, and tells which requests belong to one piece of work. */
+    const struct progress *progress;
+    int64_t expected_bytes; /* of the answer, if that is known */
 
     /* The body: `body_len` bytes from `read`, or else from `body`. They are read in order, and
      * from 0 again if a kept connection proves to be dead. */

@@ -179,6 +179,7 @@ static bool receive(struct download *download, struct bucket_call *call, struct 
 {
     struct bucket_receiver receiver = {on_prepare, on_accept, on_write, download};
     *call = (struct bucket_call){.method = "GET", .receiver = &receiver};
+    call->expected_bytes = download->end == UNKNOWN ? 0 : download->end - download->offset;
     bool ok = s3_call(download->store, download->key, call, download->progress, err);
     call->receiver = NULL;
     return ok;

@@ -151,20 +151,36 @@ struct sending {
     struct progress *progress;
 };
 
-static struct transfer_part part_at(const struct transfer_plan *plan, size_t index)
+static bool find_part(const struct transfer_plan *plan, size_t index,
+                      struct transfer_part *ret_part)
 {
-    if (plan->parts) {
-        return plan->parts[index];
+    if (plan->await) {
+        return plan->await(index, ret_part, plan->arg);
     }
     int64_t offset = (int64_t)index * plan->part_bytes;
-    return (struct transfer_part){offset, .len = MIN(plan->part_bytes, plan->size - offset)};
+    *ret_part =
+        plan->parts
+            ? plan->parts[index]
+            : (struct transfer_part){offset, .len = MIN(plan->part_bytes, plan->size - offset)};
+    return true;
+}
+
+static size_t part_count(const struct transfer_plan *plan)
+{
+    if (plan->await) {
+        return STORE_MAX_PARTS + 1; /* the last is refused, with the reason */
+    }
+    return plan->parts ? plan->count : count_of(plan->size, plan->part_bytes);
 }
 
 static bool store_part(size_t index, void *arg, struct error *err)
 {
     const struct sending *sending = arg;
     const struct transfer_plan *plan = sending->plan;
-    struct transfer_part part = part_at(plan, index);
+    struct transfer_part part;
+    if (!find_part(plan, index, &part)) {
+        return true;
+    }
     int number = (int)index + 1;
     bool ok = part.origin
                   ? plan->copy(sending->upload, number, &part, plan->arg, sending->progress, err)
@@ -172,6 +188,8 @@ static bool store_part(size_t index, void *arg, struct error *err)
                                       sending->progress, err);
     if (ok && plan->on_stored) {
         plan->on_stored(&part, plan->arg);
+    } else if (!ok && plan->on_failed) {
+        plan->on_failed(plan->arg);
     }
     return ok;
 }
@@ -181,7 +199,7 @@ bool transfer_parts(struct store_upload *upload, const struct transfer_plan *pla
 {
     struct transfer_batch parts = {
         .store = upload->store,
-        .count = plan->parts ? plan->count : count_of(plan->size, plan->part_bytes),
+        .count = part_count(plan),
         .work = store_part,
         .arg = &(struct sending){upload, plan, progress},
         .item_bytes = TRANSFER_RANGE_BYTES,

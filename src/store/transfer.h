@@ -59,6 +59,11 @@ struct transfer_plan {
                  void *arg, struct progress *progress, struct error *err);
     /* If given, it is told of each part that the store has, on that part's thread. */
     void (*on_stored)(const struct transfer_part *part, void *arg);
+
+    /* For an object that is still being made, these two take the place of the parts. `await` waits
+     * for one, and is false if it will not come. After `on_failed` it must wait no more. */
+    bool (*await)(size_t index, struct transfer_part *ret_part, void *arg);
+    void (*on_failed)(void *arg);
     void *arg;
 };
 

@@ -1,24 +1,21 @@
 /* The batches of transfer.h. */
 #include "store/transfer.h"
 
-#include <sys/resource.h>
-
 #include "base/mem.h"
+#include "http/engine.h"
 
 enum {
-    STREAMS = 16,
-    TINY_BYTES = 64 << 10,
-    TINY_AT_ONCE = 256,
+    FAR_MS = 5,
+    FEWEST_THREADS = 16,
     REQUESTS_PER_MS = 7,         /* a little more than S3 promises to read from one prefix */
     REQUESTS_PER_CONNECTION = 8, /* at least, to be worth its handshakes */
-    DESCRIPTORS_PER_REQUEST = 16,
 };
 
-/* A batch has room for STREAMS * `width` units. A tiny item takes STREAMS of them, and a stream
- * takes `width`. */
+/* The budget decides when a request starts. A batch counts in the same units, but only so as not to
+ * open more files and uploads than can move. */
 struct run {
     const struct transfer_batch *batch;
-    int width;
+    int capacity;
 
     pthread_mutex_t gate; /* held by the one thread that waits for room; guards `next` */
     size_t next;
@@ -31,7 +28,7 @@ struct run {
 
 enum transfer_class transfer_class_of(int64_t size)
 {
-    return size <= TINY_BYTES             ? TRANSFER_TINY
+    return size <= BUDGET_UNIT_BYTES      ? TRANSFER_TINY
            : size <= TRANSFER_RANGE_BYTES ? TRANSFER_SMALL
                                           : TRANSFER_LARGE;
 }
@@ -41,27 +38,25 @@ static int64_t size_of(const struct transfer_batch *batch, size_t index)
     return batch->size_of ? batch->size_of(index, batch->arg) : batch->item_bytes;
 }
 
-/* Only a crowd of tiny items far away is worth more connections than there are streams. */
-static int width_of(const struct transfer_batch *batch)
+/* Only a crowd of small items far away is worth many connections. */
+static int thread_count(const struct transfer_batch *batch, int64_t round_trip_ms)
 {
-    size_t tiny = 0;
-    for (size_t i = 0; i < batch->count && tiny < (size_t)TINY_AT_ONCE * REQUESTS_PER_CONNECTION;
-         i++) {
-        tiny += transfer_class_of(size_of(batch, i)) == TRANSFER_TINY;
+    if (round_trip_ms * REQUESTS_PER_MS <= FEWEST_THREADS) {
+        return FEWEST_THREADS;
     }
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    size_t needed = batch->store ? (size_t)store_round_trip_ms(batch->store) * REQUESTS_PER_MS : 0;
-    size_t allowed = MIN(files.rlim_cur / DESCRIPTORS_PER_REQUEST, TINY_AT_ONCE);
-    return (int)MAX(MIN(MIN(needed, allowed), tiny / REQUESTS_PER_CONNECTION), STREAMS);
+    size_t most = (size_t)MIN(round_trip_ms * REQUESTS_PER_MS, engine_connections());
+    size_t small = 0;
+    for (size_t i = 0; i < batch->count && small < most * REQUESTS_PER_CONNECTION; i++) {
+        small += budget_units(size_of(batch, i)) < BUDGET_STREAM_UNITS;
+    }
+    return (int)MAX(small / REQUESTS_PER_CONNECTION, FEWEST_THREADS);
 }
 
+/* Two large objects overlap, so that the link is busy while one begins or ends. */
 static int units_of(const struct run *run, int64_t size)
 {
-    if (transfer_class_of(size) == TRANSFER_TINY) {
-        return STREAMS;
-    }
-    return run->width * (int)MIN((size - 1) / TRANSFER_RANGE_BYTES + 1, STREAMS);
+    int64_t requests = (MAX(size, 1) - 1) / TRANSFER_RANGE_BYTES + 1;
+    return (int)MIN(requests * budget_units(size), run->capacity / 2);
 }
 
 static bool run_next(size_t turn, void *arg, struct error *err)
@@ -92,14 +87,16 @@ static bool run_next(size_t turn, void *arg, struct error *err)
 
 bool transfer_each(const struct transfer_batch *batch, struct error *err)
 {
-    int width = width_of(batch);
+    int64_t round_trip_ms = batch->store ? store_round_trip_ms(batch->store) : 0;
+    /* Half of the streams fill the link to a store that is near. */
+    int capacity = round_trip_ms >= FAR_MS ? BUDGET_UNITS : BUDGET_UNITS / 2;
     struct run run = {
         .batch = batch,
-        .width = width,
+        .capacity = capacity,
         .gate = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .freed = PTHREAD_COND_INITIALIZER,
-        .room = STREAMS * width,
+        .room = capacity,
     };
-    return thread_each(batch->count, width, run_next, &run, err);
+    return thread_each(batch->count, thread_count(batch, round_trip_ms), run_next, &run, err);
 }

@@ -2,8 +2,8 @@
  * functions.
  *
  * A small object goes in one request, a larger one as parts in parallel. Five parts are kept for
- * retries: in 40 MiB of memory for an object of up to 70 GiB, beyond that in nameless files in
- * $TMPDIR or /var/tmp, and again in memory if there is no room there. */
+ * retries: in memory for an object of up to 70 GiB, of which a process's writers share 40 MiB.
+ * Others are in nameless files in $TMPDIR or /var/tmp, and in memory if there is no room there. */
 #pragma once
 
 #include "store/store.h"

@@ -152,6 +152,13 @@ static bool child_place_fds(const struct proc_options *options, int *parked)
     return true;
 }
 
+static void reset_file_limit(void)
+{
+    if (first_file_limit.rlim_cur > 0) {
+        setrlimit(RLIMIT_NOFILE, &first_file_limit);
+    }
+}
+
 static void reset_signals(int blocked_signal)
 {
     for (int number = 1; number < NSIG; number++) {
@@ -185,9 +192,7 @@ static _Noreturn void child_exec(const struct proc_options *options, const char 
     }
     reset_signals(options->blocked_signal);
     if (child_place_fds(options, parked) && (!options->cwd || chdir(options->cwd) == 0)) {
-        if (first_file_limit.rlim_cur > 0) {
-            setrlimit(RLIMIT_NOFILE, &first_file_limit);
-        }
+        reset_file_limit();
         execve(program, options->argv, options->env ?: environ);
     }
     int code = errno;
@@ -243,6 +248,7 @@ bool proc_replace(char *const *argv, char *const *env, struct error *err)
         return false;
     }
     reset_signals(0);
+    reset_file_limit();
     execve(program, argv, env);
     return error_errno(err, errno, "run %s", argv[0]);
 }

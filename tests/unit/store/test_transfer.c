@@ -1,5 +1,7 @@
-#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/path.h"
 #include "base/str.h"
@@ -31,6 +33,89 @@ static bool head_with_checksum(struct store *store, const char *key, struct prog
     ret_object->crc_kind = checksum.crc_kind;
     ret_object->crc = checksum.crc;
     return ok;
+}
+
+struct throng {
+    int expected;
+    atomic_int at_once;
+    atomic_int started;
+    atomic_bool was_full;
+};
+
+/* The first items wait until as many as expected run at once. */
+static bool join_throng(size_t index, void *arg, struct error *err)
+{
+    (void)index;
+    struct throng *throng = arg;
+    int at_once = ++throng->at_once;
+    throng->was_full |= at_once == throng->expected;
+    for (int64_t until_ms = clock_now_ms() + MINUTE_MS;
+         !throng->was_full && clock_now_ms() < until_ms;) {
+        clock_sleep_ms(5);
+    }
+    clock_sleep_ms(throng->started++ < throng->expected ? 10 : 0);
+    throng->at_once--;
+    return (throng->was_full && at_once <= throng->expected) ||
+           error_set(err, ERROR_INVALID, "%d at once, not %d", at_once, throng->expected);
+}
+
+TEST(only_a_crowd_of_small_objects_far_away_gets_many_connections)
+{
+    static const struct {
+        int64_t size;
+        size_t count;
+        int64_t round_trip_ms;
+        int at_once;
+    } cases[] = {
+        {64 * KIB, 3000, 50, 256}, {0, 3000, 20, 140},         {0, 3000, 1, 16},
+        {0, 320, 50, 40},          {110 * KIB, 3000, 50, 128}, {16 * MIB, 100, 50, 16},
+        {16 * MIB, 100, 1, 8},     {GIB, 100, 50, 2},
+    };
+    SCRATCH_STORE(s);
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct throng throng = {.expected = cases[i].at_once};
+        struct transfer_batch batch = {s.store, cases[i].count, join_throng, &throng,
+                                       .item_bytes = cases[i].size};
+        s.store->round_trip_ms = cases[i].round_trip_ms;
+        assert_ok(transfer_each(&batch, &err));
+        assert_int_equal(throng.started, cases[i].count);
+    }
+}
+
+static int64_t bytes_in_memory_files(void)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    struct error err;
+    int64_t bytes = 0;
+    assert_ok(fs_list("/proc/self/fd", &names, &err));
+    VEC_EACH(name, &names) {
+        SCOPED(freep) char *path = path_join("/proc/self/fd", *name);
+        char target[64] = "";
+        struct stat st;
+        if (readlink(path, target, sizeof(target) - 1) > 0 && str_starts(target, "/memfd:part") &&
+            stat(path, &st) == 0) {
+            bytes += st.st_size;
+        }
+    }
+    return bytes;
+}
+
+TEST(streams_side_by_side_take_no_more_memory_than_one)
+{
+    SCRATCH_STORE(s);
+    SCOPED(buf_done) struct buf bytes = bytes_random(1, 25 * MIB);
+    struct writer *writers[] = {writer_new(s.store, "a", 0, &s.progress),
+                                writer_new(s.store, "b", 0, &s.progress)};
+    for (size_t i = 0; i < ARRAY_LEN(writers); i++) {
+        assert_ok(writer_add(writers[i], bytes.data, bytes.len, &err));
+    }
+    assert_in_range(bytes_in_memory_files(), 25 * MIB, 40 * MIB);
+    for (size_t i = 0; i < ARRAY_LEN(writers); i++) {
+        struct store_receipt receipt;
+        assert_ok(writer_finish(writers[i], &receipt, &err));
+        assert_int_equal(receipt.crc32c, crc32c_add(0, bytes.data, bytes.len));
+        writer_free(writers[i]);
+    }
 }
 
 TEST(a_large_object_goes_up_and_comes_back_checked)
@@ -272,6 +357,8 @@ TEST(a_stream_may_be_a_terabyte_longer_than_expected)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_a_crowd_of_small_objects_far_away_gets_many_connections),
+        cmocka_unit_test(streams_side_by_side_take_no_more_memory_than_one),
         cmocka_unit_test(a_large_object_goes_up_and_comes_back_checked),
         cmocka_unit_test(a_small_object_is_of_the_version_asked_for),
         cmocka_unit_test(a_prefix_means_what_it_does_to_sagemaker),
