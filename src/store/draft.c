@@ -190,8 +190,7 @@ bool draft_append(const struct draft *draft, int from, int64_t offset, int64_t l
 {
     int64_t end = lseek(draft->fd, 0, SEEK_END);
     for (int64_t done = 0, step; done < len; done += step) {
-        progress_touch(progress);
-        if ((progress->cancelled && !progress_check(progress, err)) ||
+        if (!progress_check_local(progress, err) ||
             !copy_some(from, offset + done, len - done, draft->fd, end + done, &step, err) ||
             !write_behind(draft->fd, 0, end + done, step, err)) {
             return false;

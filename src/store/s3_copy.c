@@ -49,8 +49,11 @@ static bool copy_range(const struct copy *copy, int number, int64_t offset, int6
 {
     call->answer_name = "CopyPartResult";
     s3_upload_address_part(call, copy->upload, number);
-    strv_addf(&call->headers, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, offset,
-              offset + len - 1);
+    /* Amazon is documented to copy a range only from an object of more than 5 MB. */
+    if (len < copy->source->size) {
+        strv_addf(&call->headers, "x-amz-copy-source-range: bytes=%" PRId64 "-%" PRId64, offset,
+                  offset + len - 1);
+    }
     if (!send_copy(copy, call, len, &receipt->object, err)) {
         copy->upload->vanished |= str_eq(call->code, "NoSuchUpload");
         return false;

@@ -41,7 +41,8 @@ def save(prefix, files, folder="in"):
 
 def is_copy(request):
     """Of a part of a new file, rather than of a file to or from its path."""
-    return "x-amz-copy-source-range" in request.headers and "/side/" in request.path
+    is_part = "partNumber" in request.query
+    return is_part and "x-amz-copy-source" in request.headers and "/side/" in request.path
 
 
 class Wire:
@@ -106,6 +107,8 @@ def test_only_what_changed_is_sent(wire):
     small = NOISE[-MIB - 1 :]
     twins = {"last.pt": BASE, "best.pt": BASE, "a.bin": small, "b.bin": small}
     assert 0 < wire.save(twins) - len(BASE) - len(small) < RECORDS
+    copies = list(filter(is_copy, wire.service.requests))
+    assert copies and not any("x-amz-copy-source-range" in copy.headers for copy in copies)
 
     # Another machine goes on, and writes the next version under a new name.
     wire.prefix.spotter("restore", wire.prefix.uri, "next")
