@@ -82,8 +82,9 @@ fuzz:
 		-R '^fuzz_($(FUZZ_TARGETS))$$'
 
 bench: all dist
-	@scripts/setup.sh bench browser demo peers stores test toolkit
+	@scripts/setup.sh bench browser demo peers stores test toolkit torch
 	$(BENCH) bench/targets.py
+	$(BENCH) bench/changed_saves.py
 	$(BENCH) bench/scaling.py
 	@cmake --preset release --log-level=WARNING -DSPOTTER_BENCH=ON >/dev/null
 	@cmake --build build

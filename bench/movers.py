@@ -57,6 +57,18 @@ def arguments(tool: str, source: str, target: str) -> list[str]:
     }[tool]
 
 
+def environment(store: Minio, endpoint: str, home: Path) -> dict[str, str]:
+    return dict(store.env) | {
+        "PATH": "/usr/bin:/bin",
+        "HOME": str(home),
+        "AWS_ENDPOINT_URL": endpoint,
+        "S3_ENDPOINT_URL": endpoint,
+        "RCLONE_S3_ENDPOINT": endpoint,
+        "RCLONE_S3_ENV_AUTH": "true",
+        "RCLONE_S3_PROVIDER": "Minio",
+    }
+
+
 def race(turn: Turn, rounds: int, kept: Collection[str]) -> Results:
     """Each tool's median. A peer that is lapped in the first round is out, unless it is `kept`.
 
@@ -123,15 +135,7 @@ class Course:
         return cost
 
     def run(self, tool: str, source: str, target: str, limit_s: float) -> Cost | None:
-        env = self.store.env | {
-            "PATH": "/usr/bin:/bin",
-            "HOME": str(self.source.with_name("home")),
-            "AWS_ENDPOINT_URL": self.endpoint,
-            "S3_ENDPOINT_URL": self.endpoint,
-            "RCLONE_S3_ENDPOINT": self.endpoint,
-            "RCLONE_S3_ENV_AUTH": "true",
-            "RCLONE_S3_PROVIDER": "Minio",
-        }
+        env = environment(self.store, self.endpoint, self.source.with_name("home"))
         # No run pays for the dirty pages of the one before.
         subprocess.run(["sync", "--file-system", self.source], check=True)
         limit = ["timeout", "--foreground", "--signal=KILL", limit_s]

@@ -35,9 +35,9 @@ def measure(benchmarks: Iterable[Callable[[Path], Iterator[Row]]]) -> Iterator[R
             yield from benchmark(Path(folder))
 
 
-def main() -> None:
-    known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(benchmarks: Iterable[Callable[[Path], Iterator[Row]]], description: str | None) -> None:
+    known = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(known)}")
     names = parser.parse_args().names or list(known)
     if unknown := [name for name in names if name not in known]:
@@ -46,4 +46,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(BENCHMARKS, __doc__)
