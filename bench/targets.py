@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import inputs
 import overheads
 import transfers
 import watching
@@ -20,6 +21,8 @@ BENCHMARKS: list[Callable[[Path], Iterator[Row]]] = [
     transfers.huge_file,
     transfers.far_store,
     transfers.transfer_memory,
+    inputs.second_job,
+    inputs.file_mode,
     overheads.start_up,
     overheads.log_lines,
     overheads.packing,

@@ -4,11 +4,19 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "aws/md5_lanes.h"
 #include "base/mem.h"
 #include "base/str.h"
 #include "http/http.h"
 
-enum { MD5_HEX_LEN = 32, MAX_PARTS = 10000 };
+enum {
+    MD5_HEX_LEN = 32,
+    MAX_PARTS = 10000,
+    READ_BYTES = 256 << 10,
+    LANE_BYTES = 32 << 10,
+    LANE_STRIDE = LANE_BYTES + MD5_BLOCK_BYTES, /* so that the lanes use different cache sets */
+    MIN_LANES = 4,                              /* fewer parts are faster one by one */
+};
 
 /* "VALUE" or "VALUE-PARTS". */
 static bool parse_claim(const char *text, struct verify_claim *claim)
@@ -103,6 +111,62 @@ void verifier_add(struct verifier *verifier, const char *data, size_t len)
         digest_add(&verifier->part, data, step);
         verifier->part_filled += (int64_t)step;
     }
+}
+
+/* Adds `count` whole parts from `offset` on. */
+static bool read_side_by_side(struct verifier *verifier, int64_t offset, int64_t count,
+                              verifier_reader *read, void *arg, struct error *err)
+{
+    SCOPED(freep) char *blocks = xcalloc(MD5_LANES, LANE_STRIDE);
+    struct digest_value values[MD5_LANES];
+    struct md5_lanes lanes;
+    md5_lanes_init(&lanes);
+    for (int64_t at = 0;; at += LANE_BYTES) {
+        size_t len = (size_t)MIN(verifier->part_size - at, LANE_BYTES);
+        for (int64_t lane = 0; lane < count; lane++) {
+            if (!read(arg, blocks + lane * LANE_STRIDE, len,
+                      offset + lane * verifier->part_size + at, err)) {
+                return false;
+            }
+        }
+        if (at + LANE_BYTES >= verifier->part_size) {
+            md5_lanes_finish(&lanes, blocks, LANE_STRIDE, len, values);
+            break;
+        }
+        md5_lanes_add(&lanes, blocks, LANE_STRIDE, len);
+    }
+    for (int64_t lane = 0; lane < count; lane++) {
+        digest_add(&verifier->whole, values[lane].bytes, values[lane].len);
+    }
+    return true;
+}
+
+bool verifier_read(struct verifier *verifier, int64_t size, verifier_reader *read, void *arg,
+                   struct error *err)
+{
+    if (!verifier->active) {
+        return true;
+    }
+    int64_t at = 0;
+    bool has_lanes = verifier->claim.kind == DIGEST_MD5 && verifier->claim.parts > 0;
+    /* The last part may be shorter, so it takes no lane. */
+    for (int64_t left = has_lanes ? (size - 1) / verifier->part_size : 0; left >= MIN_LANES;) {
+        int64_t count = MIN(left, MD5_LANES);
+        if (!read_side_by_side(verifier, at, count, read, arg, err)) {
+            return false;
+        }
+        at += count * verifier->part_size;
+        left -= count;
+    }
+    SCOPED(freep) char *block = xmalloc(READ_BYTES);
+    for (; at < size; at += READ_BYTES) {
+        size_t len = (size_t)MIN(size - at, READ_BYTES);
+        if (!read(arg, block, len, at, err)) {
+            return false;
+        }
+        verifier_add(verifier, block, len);
+    }
+    return true;
 }
 
 bool verifier_finish(struct verifier *verifier, struct error *err)

@@ -32,5 +32,12 @@ void verifier_init(struct verifier *verifier, const struct verify_claim *claim, 
 void verifier_done(struct verifier *verifier);
 void verifier_add(struct verifier *verifier, const char *data, size_t len);
 
+/* Fills `data` with the object's bytes from `offset` on. */
+typedef bool verifier_reader(void *arg, void *data, size_t len, int64_t offset, struct error *err);
+
+/* In place of verifier_add, reads all `size` bytes, in whichever order is the fastest to check. */
+bool verifier_read(struct verifier *verifier, int64_t size, verifier_reader *read, void *arg,
+                   struct error *err);
+
 /* A mismatch is ERROR_CORRUPT. */
 bool verifier_finish(struct verifier *verifier, struct error *err);

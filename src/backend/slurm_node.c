@@ -160,15 +160,10 @@ static void remove_earlier_scratch(const struct node *node)
 
 static bool make_scratch(struct node *node, struct error *err)
 {
-    const char *const choices[] = {json_get_str(node->spec->settings, SETTING_SCRATCH),
-                                   getenv("SLURM_TMPDIR"), getenv("TMPDIR"), "/tmp"};
-    const char *const *root = choices;
-    while (str_empty(*root)) {
-        root++;
-    }
+    const char *root = layout_scratch(json_get_str(node->spec->settings, SETTING_SCRATCH));
     SCOPED(freep) char *prefix = scratch_prefix(node);
-    SCOPED(freep) char *dir = xasprintf("%s/%s%d-XXXXXX", *root, prefix, node->options.attempt);
-    if (!fs_mkdirs(*root, 0700, err) || (!mkdtemp(dir) && !error_errno(err, errno, "%s", *root))) {
+    SCOPED(freep) char *dir = xasprintf("%s/%s%d-XXXXXX", root, prefix, node->options.attempt);
+    if (!fs_mkdirs(root, 0700, err) || (!mkdtemp(dir) && !error_errno(err, errno, "%s", root))) {
         return error_wrap(err, "make a working folder on node %s", node->name);
     }
     node->scratch = TAKE(dir);

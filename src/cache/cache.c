@@ -25,7 +25,7 @@
 #include "cache/cache_internal.h"
 #include "sys/procfs.h"
 
-enum { COPY_BYTES = 256 << 10, CLONE_MIN_BYTES = 64 << 10 };
+enum { COPY_BYTES = 256 << 10 };
 
 struct seal {
     unsigned char hash[16];
@@ -70,6 +70,11 @@ void cache_free(struct cache *cache)
     fd_close(&cache->root);
     free(cache->dir);
     free(cache);
+}
+
+bool cache_is_off(const struct cache *cache)
+{
+    return cache->limit_bytes == 0;
 }
 
 /* On a cluster's node the folder is in a place such as /tmp, where anybody could have made it. */
@@ -185,6 +190,11 @@ static bool read_through(const struct cache_entry *entry, int to, struct progres
     return true;
 }
 
+bool cache_check(const struct cache_entry *entry, struct progress *progress, struct error *err)
+{
+    return read_through(entry, -1, progress, err);
+}
+
 static bool is_whole(struct cache_entry *entry, struct progress *progress)
 {
     struct seal seal;
@@ -197,7 +207,7 @@ static bool is_whole(struct cache_entry *entry, struct progress *progress)
     if (memcmp(seal.boot, procfs_boot_id(), sizeof(seal.boot)) == 0) {
         return true;
     }
-    if (!read_through(entry, -1, progress, &ignored)) {
+    if (!cache_check(entry, progress, &ignored)) {
         return false;
     }
     write_seal(entry);
@@ -227,8 +237,9 @@ static enum cache_answer judge_refusal(const struct cache_entry *entry)
     return CACHE_MISSING;
 }
 
-static int open_entry(int root, const struct cache_key *key, int flags)
+int cache_open_entry(struct cache *cache, const struct cache_key *key, int flags)
 {
+    int root = cache_is_off(cache) ? -1 : cache_root(cache);
     struct entry_name name = name_of(key);
     flags |= O_RDWR | O_NOFOLLOW | O_CLOEXEC;
     int fd = openat(root, name.text, flags, 0600);
@@ -245,9 +256,8 @@ static int open_entry(int root, const struct cache_key *key, int flags)
 static enum cache_answer look_up(struct cache *cache, const struct cache_key *key, int flags,
                                  struct progress *progress, struct cache_entry *ret_entry)
 {
-    int root = cache->limit_bytes == 0 ? -1 : cache_root(cache);
     SCOPED(cache_entry_done)
-    struct cache_entry entry = {root < 0 ? -1 : open_entry(root, key, flags), cache, .key = *key};
+    struct cache_entry entry = {cache_open_entry(cache, key, flags), cache, .key = *key};
     if (entry.fd < 0) {
         return CACHE_MISSING;
     }
@@ -301,10 +311,10 @@ bool cache_publish(struct cache_entry *entry, uint32_t crc32c)
 bool cache_copy(const struct cache_entry *entry, int to, struct progress *progress,
                 struct error *err)
 {
-    if (entry->key.size < CLONE_MIN_BYTES || ioctl(to, FICLONE, entry->fd) < 0) {
+    if (entry->key.size < CACHE_CLONE_MIN_BYTES || ioctl(to, FICLONE, entry->fd) < 0) {
         return read_through(entry, to, progress, err);
     }
-    return read_through(entry, -1, progress, err) &&
+    return cache_check(entry, progress, err) &&
            (ftruncate(to, entry->key.size) == 0 || error_errno(err, errno, "write"));
 }
 

@@ -4,8 +4,8 @@
  * object, so a job finds only what its own credentials have listed, and never an old version.
  *
  * The cache is never needed. Whatever goes wrong with it reads as "not there" or "no room", and the
- * caller then does without. Any number of threads and processes may use it at once. No call waits
- * for another process, but calls block on the disk. */
+ * caller then does without. Any number of threads and processes may use it at once. Calls block on
+ * the disk, but only those that download wait for another process. */
 #pragma once
 
 #include "base/clock.h"
@@ -27,6 +27,9 @@ struct cache *cache_new(const char *dir, int64_t limit_bytes);
 /* Close the entries first. */
 void cache_free(struct cache *cache);
 DEFINE_FREEP(struct cache, cache_free)
+
+/* Whether its limit is 0. */
+bool cache_is_off(const struct cache *cache);
 
 struct cache_key {
     unsigned char hash[16];
@@ -89,3 +92,40 @@ void cache_make_room(struct cache *cache, int64_t bytes);
 
 /* From now on, cache_claim may also evict what this process has used so far and not pinned. */
 void cache_new_round(struct cache *cache);
+
+/* As store_list, and always from the store. The cache only remembers where the pages of the last
+ * listing began, so that all can be asked for at once. */
+bool cache_list(struct cache *cache, struct store *store, const char *prefix, store_visitor *visit,
+                void *arg, struct progress *progress, struct error *err);
+
+/* As transfer_fetch into an empty file, but it copies an object that the cache has, and adds one
+ * that it has not. It waits while another process is adding that object. The objects of a folder
+ * store are not cached, since they are on a disk already. */
+bool cache_fetch(struct cache *cache, struct store *store, const char *key,
+                 const struct store_object *object, int fd, struct progress *progress,
+                 bool *ret_was_cached, struct error *err);
+
+/* The same with no file but the entry, which stays CACHE_ENTRY_NONE if it cannot be cached. */
+bool cache_obtain(struct cache *cache, struct store *store, const char *key,
+                  const struct store_object *object, struct progress *progress,
+                  struct cache_entry *entry, bool *ret_was_cached, struct error *err);
+
+#define CACHE_AWAIT_MS HOUR_MS
+
+/* Moves the folder `dir`, of `bytes`, into the cache, for the first who asks for `name`. Folders
+ * are evicted before entries. One that `is_awaited` by a job's next attempt is exempt from the
+ * limit for CACHE_AWAIT_MS, even if the cache is off. Returns whether it was moved. */
+bool cache_keep_folder(struct cache *cache, const char *name, const char *dir, int64_t bytes,
+                       bool is_awaited);
+
+/* Moves such a folder to `dir`, which is empty or does not exist. Returns whether there was one. */
+bool cache_take_folder(struct cache *cache, const char *name, const char *dir);
+
+struct cache_pruning {
+    int64_t freed_bytes;
+    int64_t new_bytes;
+    int64_t pinned_bytes;
+};
+
+/* Evicts all that was last used by the wall time `until_ms`, or if `is_dry` only counts it. */
+struct cache_pruning cache_prune(struct cache *cache, int64_t until_ms, bool is_dry);

@@ -7,6 +7,9 @@
 #include "cache/cache.h"
 
 #define CACHE_ENTRIES "objects-1"
+#define CACHE_FOLDERS "folders-1"
+
+enum { CACHE_CLONE_MIN_BYTES = 64 << 10 }; /* less is copied faster */
 
 struct cache {
     char *dir;
@@ -25,6 +28,12 @@ struct cache {
 /* The cache's folder, which is created by the first call; or -1. */
 int cache_root(struct cache *cache);
 
+/* Opens the file of an entry to read and write, with `flags` as well; or gives -1. */
+int cache_open_entry(struct cache *cache, const struct cache_key *key, int flags);
+
+/* Checks a whole entry's content against its CRC, as cache_copy does. */
+bool cache_check(const struct cache_entry *entry, struct progress *progress, struct error *err);
+
 /* Takes a shared (F_RDLCK) or sole (F_WRLCK) lock on an entry, without waiting. */
 bool cache_lock(int fd, short type);
 
@@ -36,3 +45,9 @@ bool cache_space_take(struct cache *cache, int64_t size);
 
 /* Brings the cache within its limit. */
 void cache_space_trim(struct cache *cache);
+
+/* The size that a kept folder's name gives. */
+int64_t cache_folder_bytes(const char *name);
+
+/* `path` is below the root. Returns whether the folder has gone from the cache. */
+bool cache_remove_folder(const struct cache *cache, const char *path);

@@ -17,6 +17,7 @@
 #include "cache/cache_internal.h"
 
 enum {
+    MAX_FOLDERS = 64,
     DEFAULT_SHARE = 4,  /* by default the cache takes one part in this many of the room */
     CREDIT_SHARE = 8,   /* a process may add one part in this many of the limit unmeasured */
     RESERVE_SHARE = 20, /* whatever the setting, this part of the disk and its inodes stays free */
@@ -26,14 +27,17 @@ enum {
 #define BLOCK_BYTES (4 * KIB)
 
 struct item {
-    char name[sizeof(CACHE_ENTRIES "/00/") + 30];
+    char name[sizeof(CACHE_FOLDERS) + 60];
+    enum { ITEM_FOLDER, ITEM_ENTRY, ITEM_AWAITED } kind; /* in the order of eviction */
     int64_t bytes;
     int64_t used_ns;
 };
 
 struct survey {
-    VEC(struct item) items; /* the least recently used first */
-    int64_t bytes;          /* with claims at their full size */
+    VEC(struct item) items; /* of each kind, the least recently used first */
+    size_t folders;
+    int64_t bytes;         /* with claims at their full size, and without awaited folders */
+    int64_t written_bytes; /* of those, what the disk has given out so far */
     int64_t limit_bytes;
 };
 
@@ -58,64 +62,95 @@ static int64_t spare_bytes(int root)
     return (int64_t)(disk.f_bavail * disk.f_frsize) - MIN(reserve, RESERVE_MAX_BYTES);
 }
 
-struct walk {
-    struct survey *survey;
-    int64_t written_bytes;
-};
+static int64_t last_use_ns(const struct stat *st)
+{
+    return st->st_mtim.tv_sec * SECOND_NS + st->st_mtim.tv_nsec;
+}
 
 static bool count_entry(struct tree_entry *entry, void *arg, struct error *err)
 {
     (void)err;
-    struct walk *walk = arg;
-    struct item item = {.bytes = in_blocks(entry->st.st_size),
-                        .used_ns =
-                            entry->st.st_mtim.tv_sec * SECOND_NS + entry->st.st_mtim.tv_nsec};
+    struct survey *survey = arg;
+    struct item item = {"", ITEM_ENTRY, in_blocks(entry->st.st_size), last_use_ns(&entry->st)};
     if (S_ISREG(entry->st.st_mode)) {
         snprintf(item.name, sizeof(item.name), CACHE_ENTRIES "/%s", entry->path);
-        VEC_PUSH(&walk->survey->items, item);
-        walk->survey->bytes += item.bytes;
-        walk->written_bytes += MIN(entry->st.st_blocks * 512, item.bytes);
+        VEC_PUSH(&survey->items, item);
+        survey->bytes += item.bytes;
+        survey->written_bytes += MIN(entry->st.st_blocks * S_BLKSIZE, item.bytes);
     }
+    return true;
+}
+
+/* An awaited folder's time of last use is still to come. */
+static bool count_folder(struct tree_entry *entry, void *arg, struct error *err)
+{
+    (void)err;
+    struct survey *survey = arg;
+    struct item item = {"", ITEM_AWAITED, cache_folder_bytes(entry->name), last_use_ns(&entry->st)};
+    snprintf(item.name, sizeof(item.name), CACHE_FOLDERS "/%s", entry->name);
+    if (item.used_ns <= clock_wall_ns()) {
+        item.kind = ITEM_FOLDER;
+        survey->folders++;
+        survey->bytes += item.bytes;
+        survey->written_bytes += item.bytes;
+    }
+    VEC_PUSH(&survey->items, item);
+    entry->skip = true;
     return true;
 }
 
 static int compare_items(const void *a, const void *b)
 {
-    int64_t first = ((const struct item *)a)->used_ns;
-    int64_t second = ((const struct item *)b)->used_ns;
-    return (first > second) - (first < second);
+    const struct item *first = a;
+    const struct item *second = b;
+    return first->kind != second->kind
+               ? (int)first->kind - (int)second->kind
+               : (first->used_ns > second->used_ns) - (first->used_ns < second->used_ns);
 }
 
 static struct survey take_survey(const struct cache *cache)
 {
     struct survey survey = {0};
-    struct walk walk = {.survey = &survey};
     SCOPED(freep) char *entries = path_join(cache->dir, CACHE_ENTRIES);
-    struct error ignored;
-    tree_walk(entries, count_entry, NULL, &walk, &ignored);
+    SCOPED(freep) char *folders = path_join(cache->dir, CACHE_FOLDERS);
+    struct error absent;
+    tree_walk(entries, count_entry, NULL, &survey, &absent);
+    tree_walk(folders, count_folder, NULL, &survey, &absent);
     VEC_SORT(&survey.items, compare_items);
-    int64_t room = MAX(spare_bytes(cache->root) + walk.written_bytes - cache->coming_bytes, 0);
+    int64_t room = MAX(spare_bytes(cache->root) + survey.written_bytes - cache->coming_bytes, 0);
     survey.limit_bytes =
         cache->limit_bytes < 0 ? room / DEFAULT_SHARE : MIN(room, cache->limit_bytes);
     return survey;
 }
 
-static bool evict(int root, const struct item *item)
+/* Returns whether the item has gone, or if `is_dry` whether it could. */
+static bool evict(const struct cache *cache, const struct item *item, bool is_dry)
 {
-    SCOPED(fd_close) int fd = openat(root, item->name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    if (item->kind != ITEM_ENTRY) {
+        return is_dry || cache_remove_folder(cache, item->name);
+    }
+    SCOPED(fd_close) int fd = openat(cache->root, item->name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0 || !cache_lock(fd, F_WRLCK)) {
         return fd < 0 && errno == ENOENT;
     }
-    cache_unlink(root, item->name, fd);
+    if (!is_dry) {
+        cache_unlink(cache->root, item->name, fd);
+    }
     return true;
 }
 
-/* Evicts what was last used before `before_ns`, until the cache is no larger than `bytes`. */
-static void shrink(int root, struct survey *survey, int64_t bytes, int64_t before_ns)
+/* Evicts folders, and entries that were last used before `before_ns`, until the cache is no larger
+ * than `bytes`. */
+static void shrink(const struct cache *cache, struct survey *survey, int64_t bytes,
+                   int64_t before_ns)
 {
     VEC_EACH(item, &survey->items) {
-        if (survey->bytes > bytes && item->used_ns < before_ns && evict(root, item)) {
+        bool is_folder = item->kind == ITEM_FOLDER;
+        bool is_due = is_folder ? survey->bytes > bytes || survey->folders > MAX_FOLDERS
+                                : survey->bytes > bytes && item->used_ns < before_ns;
+        if (is_due && item->kind != ITEM_AWAITED && evict(cache, item, false)) {
             survey->bytes -= item->bytes;
+            survey->folders -= is_folder;
         }
     }
 }
@@ -126,8 +161,7 @@ static void find_credit(struct cache *cache, int64_t wanted)
     SCOPED(survey_done) struct survey survey = take_survey(cache);
     int64_t credit = survey.limit_bytes / CREDIT_SHARE;
     if (wanted <= survey.limit_bytes && survey.bytes + wanted > survey.limit_bytes) {
-        shrink(cache->root, &survey, survey.limit_bytes - MAX(wanted, credit),
-               cache->round_began_ns);
+        shrink(cache, &survey, survey.limit_bytes - MAX(wanted, credit), cache->round_began_ns);
     }
     int64_t room = survey.limit_bytes - survey.bytes;
     cache->credit_bytes = MIN(room, MAX(wanted, credit));
@@ -137,7 +171,7 @@ static void find_credit(struct cache *cache, int64_t wanted)
 bool cache_space_take(struct cache *cache, int64_t size)
 {
     int64_t wanted = in_blocks(size);
-    if (cache->limit_bytes == 0 || cache_root(cache) < 0) {
+    if (cache_is_off(cache) || cache_root(cache) < 0) {
         return false;
     }
     pthread_mutex_lock(&cache->lock);
@@ -157,7 +191,7 @@ bool cache_space_take(struct cache *cache, int64_t size)
 void cache_space_trim(struct cache *cache)
 {
     SCOPED(survey_done) struct survey survey = take_survey(cache);
-    shrink(cache->root, &survey, survey.limit_bytes, INT64_MAX);
+    shrink(cache, &survey, survey.limit_bytes, INT64_MAX);
 }
 
 static void forget_survey(struct cache *cache)
@@ -186,4 +220,24 @@ void cache_new_round(struct cache *cache)
     cache->round_began_ns = clock_wall_ns();
     forget_survey(cache);
     pthread_mutex_unlock(&cache->lock);
+}
+
+struct cache_pruning cache_prune(struct cache *cache, int64_t until_ms, bool is_dry)
+{
+    struct cache_pruning pruning = {0};
+    if (!fs_is_dir(cache->dir) || cache_root(cache) < 0) {
+        return pruning;
+    }
+    SCOPED(survey_done) struct survey survey = take_survey(cache);
+    VEC_EACH(item, &survey.items) {
+        int64_t used_ms =
+            item->used_ns / MILLISECOND_NS - (item->kind == ITEM_AWAITED ? CACHE_AWAIT_MS : 0);
+        if (used_ms > until_ms) {
+            pruning.new_bytes += item->bytes;
+        } else {
+            *(evict(cache, item, is_dry) ? &pruning.freed_bytes : &pruning.pinned_bytes) +=
+                item->bytes;
+        }
+    }
+    return pruning;
 }

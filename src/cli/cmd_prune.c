@@ -16,7 +16,7 @@ static const struct {
     const char *name;
     const char *label;
 } kinds[PRUNE_KINDS] = {
-    [PRUNE_CACHES] = {"Cache", "cached requirements"},
+    [PRUNE_CACHES] = {"Cache", "cached requirements and inputs"},
     [PRUNE_WORKING_FILES] = {"WorkingFiles", "ended jobs' working files"},
     [PRUNE_SAVES] = {"OldSaves", "old saves"},
 };
@@ -131,7 +131,7 @@ int cmd_prune(int argc, char **argv)
         .command = "prune",
         .usage = "[OPTION...]",
         .about =
-            "Frees cached requirements, ended jobs' Python environments and working copies of\n"
+            "Frees cached requirements and inputs, ended jobs' Python environments and copies of\n"
             "the code, and old saves in the default store. Without --older-than, old saves go\n"
             "only 7 days after their job has ended. Every job keeps its log, metrics, model\n"
             "and last safe save. What is in use, was never stored, or is at a URI that you\n"

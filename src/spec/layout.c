@@ -4,6 +4,7 @@
 
 #include "base/mem.h"
 #include "base/path.h"
+#include "base/str.h"
 
 char *layout_attempt_dir(const char *job_dir, int attempt, const char *host)
 {
@@ -26,8 +27,17 @@ char *layout_metrics(const char *job_dir, const char *host)
     return xasprintf("%s/" LAYOUT_LOGS "/%s.metrics", job_dir, host);
 }
 
-char *layout_node_cache(const char *work_dir)
+const char *layout_scratch(const char *setting)
 {
-    SCOPED(freep) char *scratch = path_dir(work_dir);
+    const char *const choices[] = {setting, getenv("SLURM_TMPDIR"), getenv("TMPDIR"), "/tmp"};
+    const char *const *root = choices;
+    while (str_empty(*root)) {
+        root++;
+    }
+    return *root;
+}
+
+char *layout_node_cache(const char *scratch)
+{
     return xasprintf("%s/spotter.inputs.%u", scratch, geteuid());
 }

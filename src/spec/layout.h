@@ -32,7 +32,8 @@
 #define LAYOUT_UNSTORED "unstored"    /* there from the script's start until all is stored */
 #define LAYOUT_MERGED "merged.json"   /* on the first: the hosts whose results go in with its own */
 #define LAYOUT_UPLOADS "uploads"      /* with "-model" or "-output": see store/unfinished.h */
-#define LAYOUT_STAND_INS "linked-inputs" /* see host/input/input_links.h */
+#define LAYOUT_INPUT_RECORDS "input-records" /* see host/input/input_folder.h */
+#define LAYOUT_STAND_INS "linked-inputs"     /* see host/input/input_links.h */
 
 #define LAYOUT_KEEPER "keeper" /* as the name of a log */
 #define LAYOUT_FIRST_HOST "algo-1"
@@ -40,8 +41,11 @@
 char *layout_attempt_dir(const char *job_dir, int attempt, const char *host);
 char *layout_attempt_file(const char *job_dir, int attempt, const char *host, const char *name);
 
-/* The input cache on a cluster's node, beside the working folder `work_dir`. */
-char *layout_node_cache(const char *work_dir);
+/* Where a cluster's node has its working folders, given the job's SETTING_SCRATCH or NULL. */
+const char *layout_scratch(const char *setting);
+
+/* This user's input cache there. */
+char *layout_node_cache(const char *scratch);
 
 /* Each process that writes a log has its own: `writer` is a host, or LAYOUT_KEEPER. */
 char *layout_log(const char *job_dir, const char *writer);

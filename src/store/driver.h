@@ -39,4 +39,5 @@ struct store_driver {
     __typeof__(store_copy) *copy;
     __typeof__(store_delete) *delete;
     __typeof__(store_list) *list;
+    __typeof__(store_list_again) *list_again; /* NULL if listings have no pages */
 };

@@ -168,6 +168,7 @@ static const struct store_driver driver = {
     .copy = s3_copy,
     .delete = s3_delete,
     .list = s3_list,
+    .list_again = s3_list_again,
 };
 
 struct store *s3_open(const struct uri *uri, const struct strv *env)

@@ -95,6 +95,7 @@ __typeof__(store_verify) s3_verify;
 
 __typeof__(store_check) s3_check;
 __typeof__(store_list) s3_list;
+__typeof__(store_list_again) s3_list_again;
 __typeof__(store_abort_uploads) s3_abort_uploads;
 bool s3_abort_key(struct store *store, const char *key, struct progress *progress,
                   struct error *err);

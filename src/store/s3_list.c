@@ -1,7 +1,12 @@
 /* Listing objects, and unfinished uploads. */
+#include <string.h>
+
 #include "base/str.h"
 #include "base/vec.h"
 #include "store/s3_driver.h"
+#include "store/transfer.h"
+
+enum { PAGES_AHEAD = 12 }; /* each takes about 2 MB while it is parsed */
 
 static void ask_for_objects(struct bucket_call *call, const struct store *store, const char *prefix)
 {
@@ -58,55 +63,173 @@ static bool read_entry(const struct xml *entry, struct store_object *object, str
     return s3_set_etag(object, xml_text(entry, "ETag"), err) || object->size == 0;
 }
 
-static bool visit_page(struct store *store, const char *prefix, const struct xml *page,
-                       store_visitor *visit, void *arg, struct error *err)
+struct listed {
+    char *key;
+    struct store_object object;
+};
+
+struct page {
+    VEC(struct listed) entries;
+    bool has_more;
+    char *token; /* of the next page */
+};
+
+static void page_done(struct page *page)
 {
-    bool encoded = is_encoded(page);
-    XML_EACH(entry, page, "Contents") {
+    VEC_EACH(entry, &page->entries) {
+        free(entry->key);
+    }
+    free(page->entries.items);
+    free(page->token);
+    *page = (struct page){0};
+}
+
+struct listing {
+    struct store *store;
+    const char *prefix;
+    const struct strv *marks;
+    struct progress *progress;
+
+    /* Pages that were asked for on a guess: `ahead[i]` follows mark `first_ahead + i - 1`. */
+    struct page ahead[PAGES_AHEAD];
+    size_t first_ahead;
+    size_t next_ahead; /* the first that has not been asked for */
+};
+
+static void listing_done(struct listing *listing)
+{
+    for (size_t i = 0; i < PAGES_AHEAD; i++) {
+        page_done(&listing->ahead[i]);
+    }
+}
+
+static bool read_page(const struct listing *listing, const struct xml *answer, struct page *page,
+                      struct error *err)
+{
+    bool encoded = is_encoded(answer);
+    XML_EACH(entry, answer, "Contents") {
         SCOPED(freep) char *full_key = key_in(entry, "Key", encoded);
         struct store_object object = {0};
         if (!full_key) {
             (void)error_set(err, ERROR_INVALID, "the key '%s' cannot be a file name",
                             xml_text(entry, "Key") ?: "");
-            return s3_fail(store, "list", prefix, err);
+            return s3_fail(listing->store, "list", listing->prefix, err);
         }
-        const char *key = str_after(full_key, s3_of(store)->prefix);
-        if (!key || !str_starts(key, prefix)) {
+        const char *key = str_after(full_key, s3_of(listing->store)->prefix);
+        if (!key || !str_starts(key, listing->prefix)) {
             continue;
         }
         if (!read_entry(entry, &object, err)) {
-            return s3_fail(store, "list", key, err);
+            return s3_fail(listing->store, "list", key, err);
         }
-        if (!visit(key, &object, arg, err)) {
+        VEC_PUSH(&page->entries, (struct listed){xstrdup(key), object});
+    }
+    page->has_more = has_more(answer);
+    page->token = xstrdup(xml_text(answer, "NextContinuationToken"));
+    return true;
+}
+
+/* The first page, or with a `value` the one that the parameter `name` asks for. */
+static bool get_page(const struct listing *listing, const char *name, const char *value,
+                     struct page *page, struct error *err)
+{
+    SCOPED(bucket_call_done) struct bucket_call call = {0};
+    ask_for_objects(&call, listing->store, listing->prefix);
+    if (value) {
+        wire_add_param(&call.query, name, value);
+    }
+    if (listing->marks->len > 0) {
+        wire_add_param(&call.query, "max-keys", "1000");
+    }
+    page_done(page);
+    return s3_call(listing->store, NULL, &call, listing->progress, err)
+               ? read_page(listing, call.answer, page, err)
+               : s3_fail(listing->store, "list", listing->prefix, err);
+}
+
+/* Only the first page is needed. A store need not know "start-after". */
+static bool get_page_ahead(size_t index, void *arg, struct error *err)
+{
+    struct listing *listing = arg;
+    size_t number = listing->first_ahead + index;
+    SCOPED(freep)
+    char *mark = number > 0 ? s3_full_key(listing->store, listing->marks->items[number - 1]) : NULL;
+    if (get_page(listing, "start-after", mark, &listing->ahead[index], err)) {
+        return true;
+    }
+    page_done(&listing->ahead[index]);
+    return number > 0;
+}
+
+static bool look_ahead(struct listing *listing, struct error *err)
+{
+    size_t count = MIN(listing->marks->len + 1 - listing->next_ahead, PAGES_AHEAD);
+    listing_done(listing);
+    listing->first_ahead = listing->next_ahead;
+    listing->next_ahead += count;
+    return transfer_each(&(struct transfer_batch){NULL, count, get_page_ahead, .arg = listing},
+                         err);
+}
+
+/* Moves on to a page from ahead that goes on from `page`, and gives the place of its first new
+ * entry; or 0. The proof is that it holds the last key of `page`, so the store may have any order.
+ */
+static size_t join_page_ahead(struct listing *listing, struct page *page)
+{
+    if (page->entries.len == 0) {
+        return 0;
+    }
+    const char *last = page->entries.items[page->entries.len - 1].key;
+    const struct strv *marks = listing->marks;
+    struct error ignored;
+    if (listing->next_ahead <= marks->len &&
+        strcmp(marks->items[listing->next_ahead - 1], last) < 0) {
+        look_ahead(listing, &ignored);
+    }
+    for (struct page *ahead = listing->ahead; ahead < listing->ahead + PAGES_AHEAD; ahead++) {
+        for (size_t i = 0; i < ahead->entries.len; i++) {
+            if (str_eq(ahead->entries.items[i].key, last)) {
+                page_done(page);
+                *page = TAKE_AND_SET(*ahead, (struct page){0});
+                return i + 1;
+            }
+        }
+    }
+    return 0;
+}
+
+bool s3_list_again(struct store *store, const char *prefix, const struct strv *marks,
+                   store_visitor *visit, void *arg, struct progress *progress, struct error *err)
+{
+    SCOPED(listing_done) struct listing listing = {store, prefix, marks, .progress = progress};
+    if (!look_ahead(&listing, err)) {
+        return false;
+    }
+    SCOPED(page_done) struct page page = TAKE_AND_SET(listing.ahead[0], (struct page){0});
+    SCOPED(freep) char *token = NULL;
+    for (size_t first = 0;;) {
+        for (size_t i = first; i < page.entries.len; i++) {
+            if (!visit(page.entries.items[i].key, &page.entries.items[i].object, arg, err)) {
+                return false;
+            }
+        }
+        if (!page.has_more) {
+            return true;
+        }
+        first = join_page_ahead(&listing, &page);
+        if (first == 0 && !turn_page(&token, page.token, err)) {
+            return s3_fail(store, "list", prefix, err);
+        }
+        if (first == 0 && !get_page(&listing, "continuation-token", token, &page, err)) {
             return false;
         }
     }
-    return true;
 }
 
 bool s3_list(struct store *store, const char *prefix, store_visitor *visit, void *arg,
              struct progress *progress, struct error *err)
 {
-    SCOPED(freep) char *token = NULL;
-    for (;;) {
-        SCOPED(bucket_call_done) struct bucket_call call = {0};
-        ask_for_objects(&call, store, prefix);
-        if (token) {
-            wire_add_param(&call.query, "continuation-token", token);
-        }
-        if (!s3_call(store, NULL, &call, progress, err)) {
-            return s3_fail(store, "list", prefix, err);
-        }
-        if (!visit_page(store, prefix, call.answer, visit, arg, err)) {
-            return false;
-        }
-        if (!has_more(call.answer)) {
-            return true;
-        }
-        if (!turn_page(&token, xml_text(call.answer, "NextContinuationToken"), err)) {
-            return s3_fail(store, "list", prefix, err);
-        }
-    }
+    return s3_list_again(store, prefix, &(struct strv){0}, visit, arg, progress, err);
 }
 
 static bool abort_upload(struct store *store, const char *only, const char *full_key,

@@ -5,11 +5,9 @@
 #include "aws/verify.h"
 #include "base/mem.h"
 #include "base/str.h"
-#include "base/units.h"
 #include "store/s3_driver.h"
 
 #define WITH_CHECKSUM "x-amz-checksum-mode: ENABLED"
-#define READ_BYTES (256 * KIB)
 #define UNKNOWN INT64_MAX
 
 struct download {
@@ -320,6 +318,21 @@ bool s3_get(struct store *store, const char *key, const struct store_range *rang
     return true;
 }
 
+struct read_back {
+    const struct store_source *copy;
+    struct progress *progress;
+};
+
+static bool read_back(void *arg, void *data, size_t len, int64_t offset, struct error *err)
+{
+    const struct read_back *back = arg;
+    if (!back->copy->read(back->copy->arg, data, len, offset, err)) {
+        return false;
+    }
+    progress_touch(back->progress);
+    return progress_check(back->progress, err);
+}
+
 static bool verify(struct download *download, const struct store_object *object,
                    const struct store_source *copy, struct error *err)
 {
@@ -331,17 +344,9 @@ static bool verify(struct download *download, const struct store_object *object,
         return s3_changed(err);
     }
     start_verifying(download, &call.response.headers);
-    SCOPED(freep) char *block = xmalloc(READ_BYTES);
-    for (int64_t at = 0; download->verifier.active && at < object->size; at += READ_BYTES) {
-        size_t len = (size_t)MIN(object->size - at, READ_BYTES);
-        progress_touch(download->progress);
-        if (!progress_check(download->progress, err) ||
-            !copy->read(copy->arg, block, len, at, err)) {
-            return false;
-        }
-        verifier_add(&download->verifier, block, len);
-    }
-    return finish_verifying(download, err);
+    struct read_back back = {copy, download->progress};
+    return verifier_read(&download->verifier, object->size, read_back, &back, err) &&
+           finish_verifying(download, err);
 }
 
 bool s3_verify(struct store *store, const char *key, const struct store_object *object,

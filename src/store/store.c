@@ -207,6 +207,14 @@ bool store_list(struct store *store, const char *prefix, store_visitor *visit, v
     return store->driver->list(store, prefix, visit, arg, progress, err);
 }
 
+bool store_list_again(struct store *store, const char *prefix, const struct strv *marks,
+                      store_visitor *visit, void *arg, struct progress *progress, struct error *err)
+{
+    return store->driver->list_again
+               ? store->driver->list_again(store, prefix, marks, visit, arg, progress, err)
+               : store_list(store, prefix, visit, arg, progress, err);
+}
+
 enum { READ_TRIES = 100 };
 
 struct reading {

@@ -199,6 +199,14 @@ typedef bool store_visitor(const char *key, const struct store_object *object, v
 bool store_list(struct store *store, const char *prefix, store_visitor *visit, void *arg,
                 struct progress *progress, struct error *err);
 
+enum { STORE_KEYS_PER_MARK = 980 }; /* a little less than a page, so that the pages overlap */
+
+/* The same, but asks for many pages at once. `marks` are every STORE_KEYS_PER_MARK-th key of an
+ * earlier listing, in its order. Wrong or old marks cost time, and never change the result. */
+bool store_list_again(struct store *store, const char *prefix, const struct strv *marks,
+                      store_visitor *visit, void *arg, struct progress *progress,
+                      struct error *err);
+
 /* Small objects, whole, in memory. A read appends to `out`. */
 bool store_read(struct store *store, const char *key, size_t limit, struct buf *out,
                 struct progress *progress, struct store_object *ret_object, struct error *err);

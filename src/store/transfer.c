@@ -14,7 +14,18 @@ struct fetch {
     struct progress *progress;
     int64_t range_bytes;
     struct piece *pieces;
-    pthread_mutex_t writing; /* the kernel too takes one write at a time, but waits by spinning */
+    const struct transfer_watcher *watcher;
+
+    /* The kernel too takes one write at a time, but waits by spinning. This also guards each
+     * piece's `len`, and the three members below. */
+    pthread_mutex_t writing;
+    pthread_cond_t arrived;
+    const struct piece *awaited; /* by the check */
+    bool is_over;                /* no more will arrive */
+
+    /* The check's thread's, until it is joined. */
+    bool is_verified;
+    struct error verdict;
 };
 
 /* What has arrived of one range. */
@@ -35,14 +46,20 @@ static bool take_bytes(void *arg, const void *data, size_t len, int64_t offset, 
     struct piece *piece = arg;
     struct fetch *fetch = piece->fetch;
     enum crc_kind kind = fetch->object.crc_kind;
-    piece->len += (int64_t)len;
     piece->crc32c = crc32c_add(piece->crc32c, data, len);
     if (kind != CRC_32C) {
         piece->other_crc = crc_add(kind, piece->other_crc, data, len);
     }
     pthread_mutex_lock(&fetch->writing);
     bool ok = fd_pwrite_all(fetch->fd, data, len, offset, err);
+    piece->len += ok ? (int64_t)len : 0;
+    if (piece == fetch->awaited) {
+        pthread_cond_signal(&fetch->arrived);
+    }
     pthread_mutex_unlock(&fetch->writing);
+    if (ok && fetch->watcher) {
+        fetch->watcher->on_bytes(fetch->watcher->arg, data, len, offset);
+    }
     return ok || error_wrap(err, "save the download");
 }
 
@@ -82,6 +99,56 @@ static bool fetch_range(size_t index, void *arg, struct error *err)
                      fetch->progress, NULL, err);
 }
 
+/* Waits for the bytes first, which takes no longer than the download does. */
+static bool read_arrived(void *arg, void *data, size_t len, int64_t offset, struct error *err)
+{
+    struct fetch *fetch = arg;
+    int64_t end = offset + (int64_t)len;
+    bool has_arrived = true;
+    pthread_mutex_lock(&fetch->writing);
+    for (int64_t i = offset / fetch->range_bytes; has_arrived && i * fetch->range_bytes < end;
+         i++) {
+        int64_t needed = MIN(end - i * fetch->range_bytes, fetch->range_bytes);
+        fetch->awaited = &fetch->pieces[i];
+        while (!(has_arrived = fetch->awaited->len >= needed) && !fetch->is_over) {
+            pthread_cond_wait(&fetch->arrived, &fetch->writing);
+        }
+    }
+    fetch->awaited = NULL;
+    pthread_mutex_unlock(&fetch->writing);
+    if (fetch->watcher) {
+        fetch->watcher->on_check(fetch->watcher->arg);
+    }
+    return has_arrived ? fd_pread_all(fetch->fd, data, len, offset, err)
+                       : error_set(err, ERROR_CORRUPT, "the download is not as long as the object");
+}
+
+static void *verify_behind(void *arg)
+{
+    struct fetch *fetch = arg;
+    fetch->is_verified = store_verify(fetch->store, fetch->key, &fetch->object,
+                                      &(struct store_source){.read = read_arrived, .arg = fetch},
+                                      fetch->progress, &fetch->verdict);
+    return NULL;
+}
+
+/* A hash can take as long as the download, so it follows close behind it. */
+static bool fetch_and_verify(struct fetch *fetch, const struct transfer_batch *ranges,
+                             struct error *err)
+{
+    pthread_t checker = thread_start(verify_behind, fetch);
+    bool ok = transfer_each(ranges, err);
+    pthread_mutex_lock(&fetch->writing);
+    fetch->is_over = true;
+    pthread_cond_signal(&fetch->arrived);
+    pthread_mutex_unlock(&fetch->writing);
+    pthread_join(checker, NULL);
+    if (ok && !fetch->is_verified) {
+        *err = fetch->verdict;
+    }
+    return ok && fetch->is_verified;
+}
+
 static bool fetch_ranges(struct fetch *fetch, struct piece *whole, struct error *err)
 {
     struct store_object found = fetch->object;
@@ -98,7 +165,8 @@ static bool fetch_ranges(struct fetch *fetch, struct piece *whole, struct error 
     fetch->pieces = pieces;
     struct transfer_batch ranges = {fetch->store, count, fetch_range, fetch,
                                     .item_bytes = TRANSFER_RANGE_BYTES};
-    if (!transfer_each(&ranges, err)) {
+    if (!(found.crc_kind == CRC_NONE ? fetch_and_verify(fetch, &ranges, err)
+                                     : transfer_each(&ranges, err))) {
         return false;
     }
     for (const struct piece *piece = pieces; piece < pieces + count; piece++) {
@@ -106,21 +174,24 @@ static bool fetch_ranges(struct fetch *fetch, struct piece *whole, struct error 
         whole->crc32c = crc32c_join(whole->crc32c, piece->crc32c, piece->len);
         whole->other_crc = crc_join(found.crc_kind, whole->other_crc, piece->other_crc, piece->len);
     }
-    if (found.crc_kind == CRC_NONE) {
-        struct store_source copy = transfer_file_source(&fetch->fd);
-        return store_verify(fetch->store, fetch->key, &found, &copy, fetch->progress, err);
-    }
     uint64_t crc = found.crc_kind == CRC_32C ? whole->crc32c : whole->other_crc;
-    return crc == found.crc ||
+    return found.crc_kind == CRC_NONE || crc == found.crc ||
            fetch_failed(fetch, ERROR_CORRUPT,
                         "the download is corrupt: it does not match its checksum", err);
 }
 
-bool transfer_fetch(struct store *store, const char *key, const struct store_object *object, int fd,
-                    struct progress *progress, uint32_t *ret_crc32c, struct error *err)
+bool transfer_fetch_watched(struct store *store, const char *key, const struct store_object *object,
+                            int fd, const struct transfer_watcher *watcher,
+                            struct progress *progress, uint32_t *ret_crc32c, struct error *err)
 {
-    struct fetch fetch = {
-        store, key, *object, .fd = fd, .progress = progress, .writing = PTHREAD_MUTEX_INITIALIZER};
+    struct fetch fetch = {store,
+                          key,
+                          *object,
+                          .fd = fd,
+                          .progress = progress,
+                          .watcher = watcher,
+                          .writing = PTHREAD_MUTEX_INITIALIZER,
+                          .arrived = PTHREAD_COND_INITIALIZER};
     struct piece whole = {.fetch = &fetch};
     if (!(object->size <= TRANSFER_RANGE_BYTES ? fetch_whole : fetch_ranges)(&fetch, &whole, err)) {
         return false;
@@ -133,6 +204,12 @@ bool transfer_fetch(struct store *store, const char *key, const struct store_obj
         *ret_crc32c = whole.crc32c;
     }
     return true;
+}
+
+bool transfer_fetch(struct store *store, const char *key, const struct store_object *object, int fd,
+                    struct progress *progress, uint32_t *ret_crc32c, struct error *err)
+{
+    return transfer_fetch_watched(store, key, object, fd, NULL, progress, ret_crc32c, err);
 }
 
 static bool read_file(void *fd, void *data, size_t len, int64_t offset, struct error *err)

@@ -2,7 +2,6 @@
  * block. Bytes are counted in `progress` as they move. */
 #pragma once
 
-#include "base/map.h"
 #include "store/store.h"
 #include "sys/thread.h"
 
@@ -78,6 +77,18 @@ bool transfer_parts(struct store_upload *upload, const struct transfer_plan *pla
 bool transfer_fetch(struct store *store, const char *key, const struct store_object *object, int fd,
                     struct progress *progress, uint32_t *ret_crc32c, struct error *err);
 
+/* Is told of a download's progress, on several threads at once. */
+struct transfer_watcher {
+    void (*on_bytes)(void *arg, const void *data, size_t len, int64_t offset); /* each once */
+    void (*on_check)(void *arg); /* some bytes have been read back */
+    void *arg;
+};
+
+/* As transfer_fetch. `watcher` may be NULL. */
+bool transfer_fetch_watched(struct store *store, const char *key, const struct store_object *object,
+                            int fd, const struct transfer_watcher *watcher,
+                            struct progress *progress, uint32_t *ret_crc32c, struct error *err);
+
 /* An object on its way through a pipe, whose size bounds how far ahead the download gets. */
 struct transfer_stream;
 
@@ -116,13 +127,33 @@ struct store_source transfer_file_source(const int *fd);
 bool transfer_fetch_prefix(struct store *store, const char *prefix, const char *dir,
                            struct progress *progress, struct error *err);
 
+/* Takes a part in the download of a tree. Each function gets `arg`. A `path` is below the folder.
+ */
+struct transfer_helper {
+    /* Visits the objects that are wanted, in place of a listing of the prefix. */
+    bool (*list)(store_visitor *visit, void *visit_arg, void *arg, struct error *err);
+    bool may_be_empty;
+    bool has_exact_names; /* an object's path is what follows the prefix in its key */
+
+    /* Whether the folder holds that object already. */
+    bool (*has)(const char *key, const struct store_object *object, const char *path, void *arg);
+    /* Follows the listing, which leaves `bytes` to fetch. It must remove all else from the folder.
+     */
+    bool (*clear)(int64_t bytes, void *arg, struct error *err);
+    /* Fills the new file `fd`, in place of transfer_fetch. Several threads call it at once. */
+    bool (*fill)(const char *key, const struct store_object *object, const char *path, int fd,
+                 void *arg, struct error *err);
+    void *arg;
+};
+
+/* As transfer_fetch_prefix. `helper` may be NULL. */
+bool transfer_fetch_helped(struct store *store, const char *prefix, const char *dir,
+                           const struct transfer_helper *helper, struct progress *progress,
+                           struct error *err);
+
 /* The same for an input channel's URI. A local one names exactly one folder or file. */
 bool transfer_fetch_tree(const char *uri, const char *dir, struct progress *progress,
                          struct error *err);
-
-/* The same for an s3:// URI, but of its objects only those in `keys`, which may be none. */
-bool transfer_fetch_keys(const char *uri, const struct map *keys, const char *dir,
-                         struct progress *progress, struct error *err);
 
 /* Fails as transfer_fetch_tree would if nothing is there or it may not be listed, but quickly. */
 bool transfer_check_input(const char *uri, struct progress *progress, struct error *err);

@@ -27,7 +27,7 @@ struct download {
     struct store *store;
     const char *prefix;
     struct progress *progress;
-    const struct map *keys; /* NULL for all */
+    const struct transfer_helper *helper; /* or NULL */
     int root;
     bool found;
     struct queue queues[TRANSFER_CLASSES];
@@ -91,6 +91,17 @@ static char *path_of(const char *key, const char *prefix)
     return xstrdup(tidy + 1);
 }
 
+static bool has_exact_names(const struct download *download)
+{
+    return download->helper && download->helper->has_exact_names;
+}
+
+static char *place_of(const struct download *download, const char *key)
+{
+    return has_exact_names(download) ? xstrdup(key + strlen(download->prefix))
+                                     : path_of(key, download->prefix);
+}
+
 static bool refuse(const struct download *download, const char *key, struct error *err)
 {
     SCOPED(freep) char *location = store_locate(download->store, key);
@@ -98,14 +109,16 @@ static bool refuse(const struct download *download, const char *key, struct erro
     return error_wrap(err, "%s cannot be downloaded", printable);
 }
 
-/* Makes the folders above `path`, and removes what an earlier download left there. */
-static bool clear_place(int root, const char *path, bool is_folder, struct error *err)
+/* Makes the folders above `path`. If asked, it removes what an earlier download left there. */
+static bool make_place(int root, const char *path, bool is_folder, bool replaces, struct error *err)
 {
     SCOPED(fd_close) int dir = -1;
     if (!fs_open_parent(root, path, true, &dir, err)) {
         return false;
     }
-    unlinkat(dir, path_base(path), 0);
+    if (replaces) {
+        unlinkat(dir, path_base(path), 0);
+    }
     return !is_folder || mkdirat(dir, path_base(path), 0777) == 0 || errno == EEXIST ||
            error_errno(err, errno, "create folder %s", path);
 }
@@ -114,27 +127,43 @@ static bool plan_object(const char *key, const struct store_object *object, void
                         struct error *err)
 {
     struct download *download = arg;
+    const struct transfer_helper *helper = download->helper;
     if (!str_starts(key, download->prefix) ||
-        store_key_is_private(name_of(key, download->prefix))) {
+        (!has_exact_names(download) && store_key_is_private(name_of(key, download->prefix)))) {
         return true;
     }
     download->found = true;
-    if (download->keys && !map_has(download->keys, key)) {
-        return true;
-    }
-    SCOPED(freep) char *path = path_of(key, download->prefix);
+    SCOPED(freep) char *path = place_of(download, key);
     bool is_marker = str_ends(key, "/");
-    if (is_marker && !*path) {
+    if (is_marker ? !*path : helper && helper->has(key, object, path, helper->arg)) {
         return true;
     }
-    if (!clear_place(download->root, path, is_marker, err)) {
-        return refuse(download, key, err);
-    }
-    if (is_marker) {
-        return true;
-    }
-    download->progress->total_bytes += object->size;
+    download->progress->total_bytes += is_marker ? 0 : object->size;
     return queue_push(&download->queues[transfer_class_of(object->size)], key, object, err);
+}
+
+static bool queue_rewind(struct queue *queue, struct error *err)
+{
+    return fseek(queue->file, 0, SEEK_SET) == 0 ||
+           error_errno(err, errno, "keep the list of objects");
+}
+
+/* All folders are made before any file, which tells an empty object that marks a folder. */
+static bool make_places(struct download *download, struct queue *queue, struct error *err)
+{
+    bool ok = queue_rewind(queue, err);
+    for (size_t i = 0; ok && i < queue->len; i++) {
+        SCOPED(freep) char *key = NULL;
+        struct store_object object;
+        if (!queue_pop(queue, &key, &object, err)) {
+            return false;
+        }
+        SCOPED(freep) char *path = place_of(download, key);
+        progress_touch(download->progress);
+        ok = make_place(download->root, path, str_ends(key, "/"), !download->helper, err) ||
+             refuse(download, key, err);
+    }
+    return ok;
 }
 
 static bool is_folder_at(int dir, const char *name)
@@ -152,7 +181,10 @@ static bool fetch_next(size_t index, void *arg, struct error *err)
     if (!queue_pop(download->current, &key, &object, err)) {
         return false;
     }
-    SCOPED(freep) char *path = path_of(key, download->prefix);
+    if (str_ends(key, "/")) {
+        return true;
+    }
+    SCOPED(freep) char *path = place_of(download, key);
     SCOPED(fd_close) int dir = -1;
     if (!fs_open_parent(download->root, path, false, &dir, err)) {
         return refuse(download, key, err);
@@ -171,7 +203,10 @@ static bool fetch_next(size_t index, void *arg, struct error *err)
         (void)error_errno(err, errno, "create %s", path);
         return refuse(download, key, err);
     }
-    if (!transfer_fetch(download->store, key, &object, fd, download->progress, NULL, err)) {
+    const struct transfer_helper *helper = download->helper;
+    if (!(helper
+              ? helper->fill(key, &object, path, fd, helper->arg, err)
+              : transfer_fetch(download->store, key, &object, fd, download->progress, NULL, err))) {
         unlinkat(dir, name, 0);
         return false;
     }
@@ -181,8 +216,8 @@ static bool fetch_next(size_t index, void *arg, struct error *err)
 static bool fetch_queue(struct download *download, enum transfer_class kind, struct error *err)
 {
     struct queue *queue = &download->queues[kind];
-    if (fseek(queue->file, 0, SEEK_SET) < 0) {
-        return error_errno(err, errno, "keep the list of objects");
+    if (!queue_rewind(queue, err)) {
+        return false;
     }
     download->current = queue;
     int64_t mean_bytes = queue->bytes / (int64_t)MAX(queue->len, 1);
@@ -207,16 +242,38 @@ static bool nothing_at(const struct store *store, const char *prefix, struct err
                      "there is nothing at %s; check the URI, or upload the data first", location);
 }
 
-static bool fetch_prefix(struct store *store, const char *prefix, const struct map *keys,
-                         const char *dir, struct progress *progress, struct error *err)
+static bool plan_download(struct download *download, struct error *err)
 {
-    SCOPED(download_done) struct download download = {store, prefix, progress, keys, .root = -1};
+    const struct transfer_helper *helper = download->helper;
+    if (!(helper ? helper->list(plan_object, download, helper->arg, err)
+                 : store_list(download->store, download->prefix, plan_object, download,
+                              download->progress, err))) {
+        return false;
+    }
+    if (!download->found && !(helper && helper->may_be_empty)) {
+        return nothing_at(download->store, download->prefix, err);
+    }
+    int64_t bytes = 0;
+    for (int i = 0; i < TRANSFER_CLASSES; i++) {
+        bytes += download->queues[i].bytes;
+    }
+    bool ok = !helper || helper->clear(bytes, helper->arg, err);
+    for (int i = 0; ok && i < TRANSFER_CLASSES; i++) {
+        ok = make_places(download, &download->queues[i], err);
+    }
+    return ok;
+}
+
+bool transfer_fetch_helped(struct store *store, const char *prefix, const char *dir,
+                           const struct transfer_helper *helper, struct progress *progress,
+                           struct error *err)
+{
+    SCOPED(download_done) struct download download = {store, prefix, progress, helper, .root = -1};
     bool ok = open_target(dir, &download.root, err);
     for (int i = 0; ok && i < TRANSFER_CLASSES; i++) {
         ok = queue_init(&download.queues[i], dir, err);
     }
-    ok = ok && store_list(store, prefix, plan_object, &download, progress, err) &&
-         (download.found || nothing_at(store, prefix, err));
+    ok = ok && plan_download(&download, err);
     for (enum transfer_class kind = 0; ok && kind < TRANSFER_CLASSES; kind++) {
         ok = fetch_queue(&download, kind, err);
     }
@@ -226,7 +283,7 @@ static bool fetch_prefix(struct store *store, const char *prefix, const struct m
 bool transfer_fetch_prefix(struct store *store, const char *prefix, const char *dir,
                            struct progress *progress, struct error *err)
 {
-    return fetch_prefix(store, prefix, NULL, dir, progress, err);
+    return transfer_fetch_helped(store, prefix, dir, NULL, progress, err);
 }
 
 /* A local folder is not read as a store, which would lose its links and modes. */
@@ -253,7 +310,7 @@ static bool copy_local(struct tree_entry *entry, void *arg, struct error *err)
 {
     const struct local_copy *copy = arg;
     int64_t size = content_size(entry);
-    if (!entry->skip && !(clear_place(copy->root, entry->path, false, err) &&
+    if (!entry->skip && !(make_place(copy->root, entry->path, false, true, err) &&
                           tree_copy_entry(entry, copy->dir, err))) {
         return false;
     }
@@ -318,15 +375,6 @@ bool transfer_fetch_tree(const char *uri, const char *dir, struct progress *prog
     SCOPED(store_freep) struct store *store = NULL;
     return input_bucket_open(parsed.bucket, &store, err) &&
            transfer_fetch_prefix(store, parsed.path, dir, progress, err);
-}
-
-bool transfer_fetch_keys(const char *uri, const struct map *keys, const char *dir,
-                         struct progress *progress, struct error *err)
-{
-    SCOPED(uri_done) struct uri parsed = {0};
-    SCOPED(store_freep) struct store *store = NULL;
-    return uri_parse(uri, &parsed, err) && input_bucket_open(parsed.bucket, &store, err) &&
-           fetch_prefix(store, parsed.path, keys, dir, progress, err);
 }
 
 static bool stop_at_first(const char *key, const struct store_object *object, void *found,

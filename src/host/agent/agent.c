@@ -287,6 +287,14 @@ static bool fetch_inputs(struct agent *agent, struct error *err)
            agent_script_prepare(&agent->script, agent->progress, err);
 }
 
+static bool release_inputs(struct agent *agent, struct error *err)
+{
+    if (!inputs_release(&agent->attempt, agent->interrupted_until_ms > 0 || agent->peer_failed, err)) {
+        log_warning("%s", err->text);
+    }
+    return true;
+}
+
 static bool restore_checkpoints(struct agent *agent, struct error *err)
 {
     struct mirror *checkpoints = agent->attempt.checkpoints.mirror;
@@ -372,6 +380,7 @@ static bool prepare_and_run(struct agent *agent)
 {
     static const struct step fetch = {fetch_inputs, "downloading inputs", true};
     static const struct step restore = {restore_checkpoints, "restoring checkpoints", true};
+    static const struct step release = {release_inputs, "removing inputs", false};
     struct error err;
     if (agent->attempt.node) {
         log_info("%s is node %s, and works in %s", agent->attempt.host, agent->attempt.node,
@@ -398,6 +407,9 @@ static bool prepare_and_run(struct agent *agent)
         agent_barriers_raise(
             agent->barriers, PEER_FAILED,
             peer_group_failure_span_ms(json_object_get(agent->events.fields, FIELD_DIAGNOSIS)));
+    }
+    if (!ran) {
+        run_step(agent, &release, &err);
     }
     return ran;
 }

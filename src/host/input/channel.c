@@ -17,6 +17,9 @@
 
 #define MANIFEST_MAX_BYTES GIB
 
+/* A listing gives that many objects for about the cost of asking after one. */
+enum { LISTED_PER_HEAD = 10, HEADS_PER_PAGE = 1000 / LISTED_PER_HEAD };
+
 static bool has_type(const struct spec_channel *channel, const char *type)
 {
     return str_eq(request_get_str(channel->config, "DataSource.S3DataSource.S3DataType"), type);
@@ -90,11 +93,25 @@ struct listing {
 static bool list_object(const char *key, const struct store_object *object, void *arg,
                         struct error *err)
 {
-    (void)object;
     const struct listing *listing = arg;
+    struct channel_list *list = listing->list;
     const char *rest = str_after(key, listing->root);
-    return !rest || str_ends(key, "/") || store_key_is_private(rest) ||
-           channel_list_add(listing->list, PIECE_OBJECT, listing->store, key, strlen(key), err);
+    if (!rest || str_ends(key, "/") || store_key_is_private(rest)) {
+        return true;
+    }
+    if (!channel_list_add(list, PIECE_OBJECT, listing->store, key, strlen(key), err)) {
+        return false;
+    }
+    channel_piece_describe(&list->pieces.items[list->pieces.len - 1], object);
+    return true;
+}
+
+static bool list_store(const struct channel_list *list, struct store *store, const char *prefix,
+                       store_visitor *visit, void *arg, struct progress *progress,
+                       struct error *err)
+{
+    return list->cache ? cache_list(list->cache, store, prefix, visit, arg, progress, err)
+                       : store_list(store, prefix, visit, arg, progress, err);
 }
 
 static tree_visitor list_entry;
@@ -137,10 +154,10 @@ static bool load_prefix(struct channel_list *list, const struct uri *uri, struct
                         struct error *err)
 {
     struct listing listing = {list, NULL, uri->path, progress};
-    bool ok = uri->kind == URI_LOCAL
-                  ? list_path(list, uri->path, progress, err)
-                  : channel_list_store(list, uri->bucket, &listing.store, err) &&
-                        store_list(listing.store, uri->path, list_object, &listing, progress, err);
+    bool ok = uri->kind == URI_LOCAL ? list_path(list, uri->path, progress, err)
+                                     : channel_list_store(list, uri->bucket, &listing.store, err) &&
+                                           list_store(list, listing.store, uri->path, list_object,
+                                                      &listing, progress, err);
     list->width = 1;
     list->prefix_len = uri->kind == URI_LOCAL && fs_is_dir(uri->path)
                            ? strlen(uri->path) + !str_ends(uri->path, "/")
@@ -239,82 +256,56 @@ bool channel_open_file(const char *path, int *ret_fd, struct error *err)
     return true;
 }
 
-struct fetch {
-    const struct channel_list *list;
+struct describing {
+    struct channel_list *list;
     const size_t *order;
-    int root;
     struct progress *progress;
+    struct map wanted; /* pieces by key */
+    size_t patience;   /* how many more objects are worth listing */
 };
 
-static bool fill(const struct channel_piece *piece, int fd, struct progress *progress,
-                 struct error *err)
+static bool describe_listed(const char *key, const struct store_object *object, void *arg,
+                            struct error *err)
 {
-    if (piece->kind == PIECE_FILE) {
-        SCOPED(fd_close) int from = -1;
-        progress_touch(progress);
-        return progress_check(progress, err) && channel_open_file(piece->text, &from, err) &&
-               (fd_copy(from, fd, err) || error_wrap(err, "copy %s", piece->text));
+    struct describing *describing = arg;
+    struct channel_piece *piece = map_get(&describing->wanted, key);
+    if (piece) {
+        channel_piece_describe(piece, object);
     }
+    return --describing->patience > 0 || error_set(err, ERROR_CANCELLED, "too many others");
+}
+
+static bool describe_by_head(size_t index, void *arg, struct error *err)
+{
+    const struct describing *describing = arg;
+    struct channel_piece *piece = &describing->list->pieces.items[describing->order[index]];
     struct store_object object;
-    if (!store_head(piece->store, piece->text, progress, &object, err)) {
+    if (piece->etag) {
+        return true;
+    }
+    if (!store_head(piece->store, piece->text, describing->progress, &object, err)) {
         return false;
     }
-    progress->total_bytes += object.size;
-    return transfer_fetch(piece->store, piece->text, &object, fd, progress, NULL, err);
+    channel_piece_describe(piece, &object);
+    return true;
 }
 
-static bool is_file_at(int dir, const char *name)
+/* The listing is only a short cut. It may be forbidden, or hold far more than the manifest. */
+bool channel_list_describe(struct channel_list *list, const size_t *order, size_t count,
+                           struct progress *progress, struct error *err)
 {
-    struct stat st;
-    return fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(st.st_mode);
-}
-
-static bool fetch_piece(size_t index, void *arg, struct error *err)
-{
-    const struct fetch *fetch = arg;
-    const struct channel_piece *piece = &fetch->list->pieces.items[fetch->order[index]];
-    const char *path = piece->text + fetch->list->prefix_len;
-    SCOPED(fd_close) int dir = -1;
-    if (!fs_open_parent(fetch->root, path, true, &dir, err)) {
-        return false;
+    struct describing describing = {list, order, progress, .patience = count * LISTED_PER_HEAD};
+    const struct channel_piece *first = &list->pieces.items[0];
+    if (count >= HEADS_PER_PAGE) {
+        SCOPED(freep) char *prefix = xstrndup(first->text, list->prefix_len);
+        for (size_t i = 0; i < count; i++) {
+            struct channel_piece *piece = &list->pieces.items[order[i]];
+            map_put(&describing.wanted, piece->text, piece);
+        }
+        struct error ignored;
+        list_store(list, first->store, prefix, describe_listed, &describing, progress, &ignored);
+        map_done(&describing.wanted);
     }
-    SCOPED(fd_close)
-    int fd = openat(dir, path_base(path), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd < 0) {
-        int code = errno;
-        bool listed_twice = code == EEXIST && is_file_at(dir, path_base(path));
-        return listed_twice || error_errno(err, code == EEXIST ? EISDIR : code, "create %s", path);
-    }
-    return fill(piece, fd, fetch->progress, err) &&
-           (close(TAKE_FD(fd)) == 0 || error_errno(err, errno, "write %s", path));
-}
-
-/* By way of transfer.h, so that a shard's files have the names that they have in the whole. */
-static bool fetch_objects(const struct fetch *fetch, size_t count, const char *uri, const char *dir,
-                          struct error *err)
-{
-    SCOPED(map_done) struct map keys = {0};
-    for (size_t i = 0; i < count; i++) {
-        map_put(&keys, fetch->list->pieces.items[fetch->order[i]].text, NULL);
-    }
-    return transfer_fetch_keys(uri, &keys, dir, fetch->progress, err);
-}
-
-bool channel_list_fetch(const struct channel_list *list, const struct spec_channel *channel,
-                        const char *dir, struct progress *progress, struct error *err)
-{
-    if (!fs_mkdirs(dir, 0777, err)) {
-        return false;
-    }
-    SCOPED(fd_close) int root = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (root < 0) {
-        return error_errno(err, errno, "open %s", dir);
-    }
-    size_t count;
-    SCOPED(freep) size_t *order = channel_list_order(list, channel, 0, &count);
-    struct fetch fetch = {list, order, root, progress};
-    return str_starts(channel->uri, "s3://") && !channel_has_manifest(channel)
-               ? fetch_objects(&fetch, count, channel->uri, dir, err)
-               : transfer_each(&(struct transfer_batch){NULL, count, fetch_piece, .arg = &fetch},
-                               err);
+    return transfer_each(
+        &(struct transfer_batch){first->store, count, describe_by_head, .arg = &describing}, err);
 }

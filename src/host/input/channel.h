@@ -22,9 +22,9 @@ bool channel_list_load(struct channel_list *list, const struct spec_channel *cha
 size_t *channel_list_order(const struct channel_list *list, const struct spec_channel *channel,
                            uint64_t epoch, size_t *ret_count);
 
-/* Downloads or copies this host's entries into the new folder `dir`. Blocks. */
-bool channel_list_fetch(const struct channel_list *list, const struct spec_channel *channel,
-                        const char *dir, struct progress *progress, struct error *err);
+/* Finds the versions of the objects that `order` numbers, which are a ManifestFile's. Blocks. */
+bool channel_list_describe(struct channel_list *list, const size_t *order, size_t count,
+                           struct progress *progress, struct error *err);
 
 /* Opens a PIECE_FILE, which must be an ordinary file or a link to one. */
 bool channel_open_file(const char *path, int *ret_fd, struct error *err);

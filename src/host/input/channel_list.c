@@ -1,8 +1,23 @@
 #include "host/input/channel_list.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "base/str.h"
 #include "store/input_bucket.h"
+
+void channel_piece_describe(struct channel_piece *piece, const struct store_object *object)
+{
+    str_assign(&piece->etag, object->etag);
+    piece->size = object->size;
+}
+
+struct store_object channel_piece_object(const struct channel_piece *piece)
+{
+    struct store_object object = {.size = piece->size};
+    snprintf(object.etag, sizeof(object.etag), "%s", piece->etag);
+    return object;
+}
 
 bool channel_list_add(struct channel_list *list, enum channel_piece_kind kind, struct store *store,
                       const char *text, size_t len, struct error *err)
@@ -13,7 +28,7 @@ bool channel_list_add(struct channel_list *list, enum channel_piece_kind kind, s
                          CHANNEL_MAX_PIECES);
     }
     char *copy = memcpy(xcalloc(len + 1, 1), text, len);
-    VEC_PUSH(&list->pieces, (struct channel_piece){kind, store, copy, len});
+    VEC_PUSH(&list->pieces, (struct channel_piece){kind, store, copy, .len = len});
     return true;
 }
 
@@ -35,6 +50,7 @@ void channel_list_done(struct channel_list *list)
 {
     VEC_EACH(piece, &list->pieces) {
         free(piece->text);
+        free(piece->etag);
     }
     free(list->pieces.items);
     MAP_EACH(entry, &list->stores) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/map.h"
+#include "cache/cache.h"
 #include "spec/spec.h"
-#include "store/store.h"
 
 enum { CHANNEL_MAX_PIECES = 50 * 1000 * 1000 };
 
@@ -12,7 +12,14 @@ struct channel_piece {
     struct store *store; /* an object's bucket */
     char *text;          /* the key, the path, or the value itself */
     size_t len;
+
+    /* An object's version, from a listing or channel_list_describe. Until then the ETag is NULL. */
+    char *etag;
+    int64_t size;
 };
+
+void channel_piece_describe(struct channel_piece *piece, const struct store_object *object);
+struct store_object channel_piece_object(const struct channel_piece *piece);
 
 /* An entry is what gets shuffled: one object, or the attributes of one line of an augmented
  * manifest. Entry `i` is the `width` pieces from `i * width` on. */
@@ -23,6 +30,7 @@ struct channel_list {
                           name */
     struct map stores; /* by bucket */
     struct spec_share share; /* this host's; a count of 0 is all */
+    struct cache *cache;     /* if set before the list is loaded, it makes listings faster */
 };
 
 /* The first copies `text`; the second opens each bucket once. */

@@ -1,7 +1,10 @@
 #include "host/input/inputs.h"
 
+#include <string.h>
+
 #include "base/fs.h"
 #include "base/home.h"
+#include "base/log.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
@@ -10,10 +13,14 @@
 #include "host/attempt/smdebug.h"
 #include "host/input/channel.h"
 #include "host/input/file_mode.h"
+#include "host/input/input_folder.h"
 #include "host/input/input_links.h"
 #include "host/input/pipe_mode.h"
 #include "spec/layout.h"
 #include "spec/request.h"
+#include "sys/lock.h"
+
+enum { EARLIER_ATTEMPTS = 8 }; /* that are searched for inputs */
 
 struct spec_share inputs_channel_share(const struct attempt *attempt,
                                        const struct spec_channel *channel)
@@ -182,7 +189,8 @@ void inputs_free(struct inputs *inputs)
 /* On a cluster the cache is on the node's own disk, and never in the shared home. */
 static bool open_cache(const struct attempt *attempt, struct cache **ret_cache, struct error *err)
 {
-    SCOPED(freep) char *dir = attempt->node ? layout_node_cache(attempt->dir) : NULL;
+    SCOPED(freep) char *scratch = path_dir(attempt->dir);
+    SCOPED(freep) char *dir = attempt->node ? layout_node_cache(scratch) : NULL;
     int64_t limit_bytes;
     if (!cache_size_setting(&limit_bytes, err) ||
         (!dir && !home_path(LAYOUT_INPUT_CACHE, &dir, err))) {
@@ -192,6 +200,67 @@ static bool open_cache(const struct attempt *attempt, struct cache **ret_cache, 
     return true;
 }
 
+bool inputs_release(const struct attempt *attempt, bool is_awaited, struct error *err)
+{
+    SCOPED(inputs_freep) struct inputs *inputs = inputs_new(attempt);
+    if (!open_cache(attempt, &inputs->cache, err)) {
+        return false;
+    }
+    VEC_EACH(input, &inputs->all) {
+        input->cache = inputs->cache;
+        if (!input_folder_release(input, is_awaited, err)) {
+            return error_wrap(err, "remove the downloads of channel %s", input->channel->name);
+        }
+    }
+    return true;
+}
+
+static bool refuse_far_link(struct tree_entry *entry, void *arg, struct error *err)
+{
+    (void)arg;
+    SCOPED(freep)
+    char *target = S_ISLNK(entry->st.st_mode) ? fs_readlink(entry->dir, entry->name) : NULL;
+    entry->skip = str_eq(entry->path, "input") || str_eq(entry->path, "ml/input");
+    return !target || (*target != '/' && !strstr(target, "..")) ||
+           error_set(err, ERROR_CONFLICT, "%s may lead to an input", entry->path);
+}
+
+/* Whether what the attempt has yet to store may lie among its inputs, or be linked to them. */
+static bool may_need_inputs(const struct attempt *attempt)
+{
+    SCOPED(freep) char *mark = path_join(attempt->dir, LAYOUT_UNSTORED);
+    SCOPED(freep) char *inputs = path_join(attempt->ml, "input");
+    const char *place = json_get_str(attempt->spec->settings, SETTING_SAVE_PLACE);
+    const char *const folders[] = {attempt->ml, attempt->checkpoints.dir, attempt->tensorboard.dir};
+    struct error found;
+    bool may_need = place && strstr(place, "input/data");
+    for (size_t i = 0; i < ARRAY_LEN(folders) && fs_exists(mark) && !may_need; i++) {
+        may_need = path_below(folders[i], inputs) ||
+                   (!tree_walk(folders[i], refuse_far_link, NULL, NULL, &found) &&
+                    found.kind != ERROR_NOT_FOUND);
+    }
+    return may_need && fs_exists(mark);
+}
+
+/* An earlier attempt on this machine may still be uploading, or may have been killed outright. */
+static void release_earlier(const struct attempt *attempt)
+{
+    for (int number = attempt->number - 1; number >= MAX(attempt->number - EARLIER_ATTEMPTS, 1);
+         number--) {
+        SCOPED(attempt_done) struct attempt earlier = {0};
+        struct error err;
+        if (!attempt_init(&earlier, attempt->job_dir, attempt->host, number, &err) ||
+            !str_eq(earlier.node ?: "", attempt->node ?: "")) {
+            continue;
+        }
+        SCOPED(freep) char *handoff = path_join(earlier.dir, LAYOUT_HANDOFF);
+        if (!lock_is_held(handoff) && !may_need_inputs(&earlier) &&
+            !inputs_release(&earlier, true, &err)) {
+            log_warning("attempt %d: %s", number, err.text);
+        }
+    }
+}
+
 bool inputs_start(const struct attempt *attempt, struct progress *progress,
                   struct inputs **ret_inputs, struct error *err)
 {
@@ -199,6 +268,10 @@ bool inputs_start(const struct attempt *attempt, struct progress *progress,
     if (!open_cache(attempt, &inputs->cache, err)) {
         return false;
     }
+    if (inputs->all.len > 0) {
+        release_earlier(attempt);
+    }
+    progress_touch(progress);
     VEC_EACH(input, &inputs->all) {
         input->cache = inputs->cache;
         inputs->prepared++;

@@ -175,35 +175,6 @@ static bool run_part(size_t index, void *arg, struct error *unused)
     return true;
 }
 
-static bool earlier(struct timespec a, struct timespec b)
-{
-    return a.tv_sec != b.tv_sec ? a.tv_sec < b.tv_sec : a.tv_nsec < b.tv_nsec;
-}
-
-static bool remove_if_untouched(struct tree_entry *entry, void *started, struct error *err)
-{
-    bool untouched =
-        S_ISREG(entry->st.st_mode) && earlier(entry->st.st_ctim, *(struct timespec *)started);
-    return !untouched || unlinkat(entry->dir, entry->name, 0) == 0 ||
-           error_errno(err, errno, "remove the input %s", entry->path);
-}
-
-/* Downloads can be had again. What the script wrote among them stays, like that beside its code. */
-static bool remove_downloads(const struct attempt *attempt, struct timespec started,
-                             struct error *err)
-{
-    VEC_EACH(channel, &attempt->spec->channels) {
-        SCOPED(freep) char *dir = inputs_channel_source(attempt, channel);
-        bool fetched =
-            str_starts(channel->uri, "s3://") || inputs_channel_share(attempt, channel).count > 1;
-        if (fetched && attempt_holds(attempt, dir) && fs_is_dir(dir) &&
-            !tree_walk(dir, remove_if_untouched, NULL, &started, err)) {
-            return false;
-        }
-    }
-    return true;
-}
-
 /* A link that the script has put on the way may lead to the user's own files. */
 static bool remove_own(const struct attempt *attempt, const char *dir, struct error *err)
 {
@@ -226,15 +197,14 @@ static bool clear_away(const struct attempt *attempt, bool keep_results, struct 
 {
     /* The mark goes first: a salvage must never take a half-removed folder for the script's. */
     SCOPED(freep) char *mark = path_join(attempt->dir, LAYOUT_UNSTORED);
-    struct stat st;
-    if (stat(mark, &st) < 0 || unlink(mark) < 0) {
+    if (unlink(mark) < 0) {
         return error_errno(err, errno, "remove %s", mark);
     }
     SCOPED(freep) char *stand_ins = path_join(attempt->dir, LAYOUT_STAND_INS);
     return tree_remove(stand_ins, err) && remove_mirrored(attempt, &attempt->checkpoints, err) &&
            remove_mirrored(attempt, &attempt->tensorboard, err) &&
            (!attempt->tensors.dir || remove_mirrored(attempt, &attempt->tensors, err)) &&
-           remove_downloads(attempt, st.st_mtim, err) &&
+           inputs_release(attempt, keep_results, err) &&
            (keep_results || (remove_result(attempt, RESULT_MODEL, err) &&
                              remove_result(attempt, RESULT_OUTPUT, err)));
 }

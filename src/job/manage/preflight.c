@@ -146,6 +146,9 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
         !check_code(spec, &progress, err)) {
         return false;
     }
+    if (!cache_size_setting(&(int64_t){0}, err)) {
+        return false;
+    }
     VEC_EACH(channel, &spec->channels) {
         if (!channel_check(spec, channel, err) || !check_input(channel->uri, &progress, err)) {
             return error_wrap(err, "input %s", channel->name);

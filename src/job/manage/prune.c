@@ -57,6 +57,9 @@ bool prune_all(struct prune *prune)
     if (!db_names(prune->db, &names, &err)) {
         note_failure(prune, &err);
     }
+    if (!prune_inputs(prune, &names, &err)) {
+        note_failure(prune, &err);
+    }
     for_ended_jobs(prune, &names, prune_working_files);
     for_ended_jobs(prune, &names, prune_saves);
     place_users_done(&prune->users);

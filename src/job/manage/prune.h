@@ -35,5 +35,6 @@ int64_t prune_measure(const char *path);
 
 /* The steps of prune_all. */
 bool prune_caches(struct prune *prune, struct error *err);
+bool prune_inputs(struct prune *prune, const struct strv *names, struct error *err);
 bool prune_working_files(struct prune *prune, const struct job *job, struct error *err);
 bool prune_saves(struct prune *prune, const struct job *job, struct error *err);

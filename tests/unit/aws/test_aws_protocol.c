@@ -169,6 +169,41 @@ TEST(every_kind_of_checksum_catches_a_flipped_bit)
     }
 }
 
+static bool read_memory(void *bytes, void *data, size_t len, int64_t offset, struct error *err)
+{
+    (void)err;
+    memcpy(data, ((const struct buf *)bytes)->data + offset, len);
+    return true;
+}
+
+/* The sizes lie around the ends of MD5's blocks and padding, and of the pieces that are read. */
+TEST(parts_that_are_hashed_side_by_side_give_the_etag_that_openssl_does)
+{
+    static const size_t sizes[] = {1, 55, 56, 63, 64, 65, 120, 32767, 32768, 32769, 70001};
+    static const size_t counts[] = {1, 4, 5, 16, 17, 18, 37};
+    for (size_t i = 0; i < ARRAY_LEN(sizes) * ARRAY_LEN(counts); i++) {
+        size_t part = sizes[i % ARRAY_LEN(sizes)];
+        size_t count = counts[i / ARRAY_LEN(sizes)];
+        SCOPED(buf_done) struct buf bytes = bytes_random(i, count * part - i % 2 * (part / 2));
+        SCOPED(buf_done) struct buf values = {0};
+        for (size_t at = 0; at < bytes.len; at += part) {
+            struct digest_value value =
+                digest_of(DIGEST_MD5, bytes.data + at, MIN(part, bytes.len - at));
+            buf_add(&values, value.bytes, value.len);
+        }
+        struct verify_claim claim = {DIGEST_MD5, true, .parts = (int64_t)count};
+        memcpy(claim.value, digest_hex(digest_of(DIGEST_MD5, values.data, values.len)).text, 32);
+        for (int is_damaged = 0; is_damaged < 2; is_damaged++) {
+            SCOPED(verifier_done) struct verifier verifier = {0};
+            struct error err;
+            bytes.data[bytes.len / 3] ^= (char)is_damaged;
+            verifier_init(&verifier, &claim, (int64_t)part);
+            assert_ok(verifier_read(&verifier, (int64_t)bytes.len, read_memory, &bytes, &err));
+            assert_int_equal(verifier_finish(&verifier, &err), !is_damaged);
+        }
+    }
+}
+
 TEST(an_etag_that_need_not_be_an_md5_is_no_checksum)
 {
     static const char *const cases[] = {MD5_ETAG "|x-amz-server-side-encryption: aws:kms",
@@ -248,6 +283,7 @@ int main(void)
         cmocka_unit_test(a_crc_of_the_wrong_length_is_not_read),
         cmocka_unit_test(framing_is_the_same_however_it_is_read),
         cmocka_unit_test(every_kind_of_checksum_catches_a_flipped_bit),
+        cmocka_unit_test(parts_that_are_hashed_side_by_side_give_the_etag_that_openssl_does),
         cmocka_unit_test(an_etag_that_need_not_be_an_md5_is_no_checksum),
         cmocka_unit_test(refusals_are_judged_by_code_and_then_by_status),
         cmocka_unit_test(pauses_double_up_to_a_limit),
