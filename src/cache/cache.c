@@ -219,6 +219,18 @@ void cache_touch(const struct cache_entry *entry)
     futimens(entry->fd, NULL);
 }
 
+/* Only a seal makes an entry longer than its content. To touch a claim would keep it alive. */
+void cache_note_use(struct cache *cache, const struct cache_key *key, int64_t within_ms)
+{
+    int root = cache_is_off(cache) ? -1 : cache_root(cache);
+    struct entry_name name = name_of(key);
+    struct stat st;
+    if (fstatat(root, name.text, &st, AT_SYMLINK_NOFOLLOW) == 0 && st.st_size > key->size &&
+        st.st_mtime * SECOND_MS + within_ms <= clock_wall_ms()) {
+        utimensat(root, name.text, NULL, AT_SYMLINK_NOFOLLOW);
+    }
+}
+
 static bool is_idle(int fd)
 {
     struct stat st;

@@ -71,6 +71,10 @@ enum cache_answer cache_find(struct cache *cache, const struct cache_key *key,
 enum cache_answer cache_claim(struct cache *cache, const struct cache_key *key,
                               struct progress *progress, struct cache_entry *entry);
 
+/* Counts a whole entry as used now, unless it has been in the last `within_ms`. Do so for all that
+ * is wanted before claiming any, or a claim may evict an entry whose turn has not come. */
+void cache_note_use(struct cache *cache, const struct cache_key *key, int64_t within_ms);
+
 /* Tells others that a claim is still being worked on. A write does that too. */
 void cache_touch(const struct cache_entry *entry);
 

@@ -20,6 +20,8 @@
 #include "store/transfer.h"
 
 #define WORTH_TELLING_BYTES MIB
+#define RECENT_USE_MS                                                                              \
+    HOUR_MS /* for the entry of a file that is kept, which a retry need not touch */
 
 struct fetch {
     const struct input *input;
@@ -50,9 +52,8 @@ static const struct channel_piece *piece_at(const struct fetch *fetch, size_t in
     return &fetch->list.pieces.items[fetch->order[index]];
 }
 
-static uint64_t version_of(struct store *store, const char *key, const struct store_object *object)
+static uint64_t version_of(struct cache_key name)
 {
-    const struct cache_key name = cache_key_of(store, key, object);
     uint64_t version;
     memcpy(&version, name.hash, sizeof(version));
     return version;
@@ -102,12 +103,13 @@ static bool has_object(const char *key, const struct store_object *object, const
 {
     struct fetch *fetch = arg;
     progress_touch(fetch->progress);
-    if (object->size == 0 ||
-        !input_folder_keep(fetch->folder, path, version_of(fetch->store, key, object))) {
-        return false;
+    const struct cache_key name = cache_key_of(fetch->store, key, object);
+    bool is_kept = object->size > 0 && input_folder_keep(fetch->folder, path, version_of(name));
+    cache_note_use(fetch->input->cache, &name, is_kept ? RECENT_USE_MS : 0);
+    if (is_kept) {
+        note_reuse(fetch, key, object->size);
     }
-    note_reuse(fetch, key, object->size);
-    return true;
+    return is_kept;
 }
 
 static bool fetch_object(struct fetch *fetch, const char *key, const struct store_object *object,
@@ -137,7 +139,7 @@ static bool fill_object(const char *key, const struct store_object *object, cons
     if (!fetch_object(fetch, key, object, fd, err)) {
         return false;
     }
-    input_folder_add(fetch->folder, path, fd, version_of(fetch->store, key, object));
+    input_folder_add(fetch->folder, path, fd, version_of(cache_key_of(fetch->store, key, object)));
     return true;
 }
 
@@ -292,7 +294,7 @@ static bool fetch_archive(struct fetch *fetch, struct error *err)
         return false;
     }
     fetch->store = store;
-    uint64_t version = version_of(store, key, &object);
+    uint64_t version = version_of(cache_key_of(store, key, &object));
     if (input_folder_keep_all(fetch->folder, version)) {
         fetch->reused_bytes = object.size;
         return true;
