@@ -58,6 +58,7 @@ struct mirror_status {
     bool is_nan;              /* the script's last save is, or its last loss */
     bool has_written;         /* the script has written a file of a save */
     char place[256];          /* the folder below `base` that is mirrored; "" for `dir` */
+    char stray[512]; /* a file below `base` that looks like a save, and is not mirrored; or "" */
     char last_error[sizeof(((struct error *)0)->text)]; /* "" while all is well */
 };
 

@@ -178,12 +178,15 @@ static bool take_last_look(struct flush *flush, const struct mirror_ending *endi
     flush->ending = ending->how;
     mirror->capturer.is_last = true;
     if (mirror->is_started) {
-        watcher_stop(mirror->watcher, ending->how != SAVE_ENDING_EXITED);
+        bool has_completed = ending->how == SAVE_ENDING_EXITED;
+        watcher_stop(mirror->watcher);
+        watcher_search_again(mirror->watcher, has_completed);
         folder->settle.has_ended = true;
         folder->cut = ending->cut && ending->cut->len > 0 ? ending->cut : NULL;
         capturer_take_back(&mirror->capturer, flush->ended_ms);
         look_again(flush);
         folder->cut = NULL;
+        watcher_warn_of_strays(mirror->watcher, has_completed);
         note_ending(mirror, ending->how);
     } else if (!mirror->has_entered && !mirror_enter(mirror, SCAN_ALL, flush->progress, err)) {
         return false;

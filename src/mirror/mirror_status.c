@@ -64,6 +64,7 @@ static void measure(struct mirror *mirror, struct lag *lag, struct mirror_status
                                      .is_nan = watched.is_loss_nan,
                                      .has_written = watched.has_written};
     memcpy(status->place, watched.place, sizeof(status->place));
+    memcpy(status->stray, watched.stray, sizeof(status->stray));
     pthread_mutex_lock(&mirror->lock);
     *lag = (struct lag){.since_ms = NEVER_MS,
                         .error = xstrdup(mirror->error

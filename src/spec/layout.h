@@ -12,6 +12,7 @@
 #define LAYOUT_SOURCE "source"           /* the code as it was when the job was submitted */
 #define LAYOUT_PROJECT "project"         /* the same of SETTING_PROJECT_DIR */
 #define LAYOUT_PYTHON "python.json"      /* see spec/python_record.h */
+#define LAYOUT_STRAY "stray.json"        /* see host/agent/agent_saves.h */
 #define LAYOUT_CONTROL "control"         /* a FIFO: commands to the keeper */
 #define LAYOUT_KEEPER_LOCK "keeper.lock" /* held while the job has a keeper */
 #define LAYOUT_AGENT_LOCK "agent.lock"   /* held while it has an agent on this machine */

@@ -11,6 +11,7 @@
 #include "base/units.h"
 #include "formats/logfile.h"
 #include "host/agent/agent_barriers.h"
+#include "host/agent/agent_saves.h"
 #include "host/agent/agent_script.h"
 #include "host/agent/event_writer.h"
 #include "host/agent/spot_notice.h"
@@ -299,8 +300,11 @@ static bool restore_checkpoints(struct agent *agent, struct error *err)
 {
     struct mirror *checkpoints = agent->attempt.checkpoints.mirror;
     struct mirror *tensorboard = agent->attempt.tensorboard.mirror;
-    return mirror_resume(checkpoints, agent->progress, err) &&
-           mirror_start(tensorboard, agent->progress, err) &&
+    if (!mirror_resume(checkpoints, agent->progress, err)) {
+        return false;
+    }
+    agent_saves_explain_start(&agent->attempt);
+    return mirror_start(tensorboard, agent->progress, err) &&
            smdebug_start(&agent->attempt, agent->progress, err);
 }
 
@@ -311,6 +315,7 @@ static bool store_own_results(struct agent *agent, struct error *err)
         sandbox_finish(&agent->attempt);
     }
     store_results(&agent->attempt, &agent->script.ending, agent->progress, &agent->script.outcome);
+    agent_saves_note_end(&agent->attempt);
     return true;
 }
 

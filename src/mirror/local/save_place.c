@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
@@ -14,13 +15,18 @@
 #include "mirror/local/file_content.h"
 #include "mirror/naming/frameworks.h"
 #include "mirror/naming/save_name.h"
+#include "store/store.h"
 
 enum { MAX_ENTRIES = 200000, MAX_PATTERNS = 10000, ONE_SAVE_MS = 500, SETTINGS_BYTES = 65536 };
 
-/* Below /opt/ml. The first is the script's working folder, and SDK v3 uses the second for that. */
-static const char *const roots[] = {"code", "input/data/code", "model", "output/data", "output"};
+/* Below /opt/ml. The first is the script's working folder, and SDK v3 uses the second for that.
+ * The last stands for the rest, which a script reaches by a path such as ../runs. */
+static const char *const roots[] = {"code",        "input/data/code", "model",
+                                    "output/data", "output",          "."};
 enum { WORKING_FOLDERS = 2 };
 
+static const char checkpoint_words[] = "checkpoint|ckpt|chkpt";
+static const char state_words[] = "state|resume|snapshot|save";
 static const char save_words[] =
     "checkpoint|ckpt|epoch|step|iter|last|best|snapshot|save|optim|resume";
 static const char model_words[] = "model|weight|net|policy|agent|state|param";
@@ -28,8 +34,15 @@ static const char download_words[] = "data|cache|download|pretrained|hub|corpus|
 static const char *const download_folders[] = {
     "data",  "datasets",      "cache", "downloads",    "hub",
     "blobs", "site-packages", "venv",  "node_modules", "__pycache__"};
-static const char *const unchecked_formats[] = {".ubj", ".xgb", ".bst",     ".model", ".joblib",
-                                                ".pt",  ".pth", ".msgpack", ".ckpt",  ".distcp"};
+static const char *const unchecked_formats[] = {".ubj", ".xgb",    ".bst",     ".model", ".joblib",
+                                                ".pt",  ".pth",    ".msgpack", ".ckpt",  ".distcp",
+                                                ".pkl", ".pickle", NULL};
+/* Code, documents, pictures and downloads under way, whatever their folder is called. */
+static const char *const stateless_formats[] = {
+    ".py",  ".pyc",  ".pyi", ".ipynb", ".sh",         ".so",   ".c",   ".h",
+    ".cpp", ".cu",   ".o",   ".md",    ".rst",        ".html", ".pdf", ".png",
+    ".jpg", ".jpeg", ".svg", ".whl",   ".incomplete", ".part", NULL};
+static const char *const settings_formats[] = {".yaml", ".yml", ".toml", ".ini", ".cfg", NULL};
 
 void save_place_done(struct save_place *place)
 {
@@ -83,19 +96,12 @@ bool save_place_takes(const struct save_place *place, const char *path, const st
 
 static const char *root_of(const char *path)
 {
-    for (size_t i = 0; i < ARRAY_LEN(roots); i++) {
+    for (size_t i = 0; i < ARRAY_LEN(roots) - 1; i++) {
         if (path_below(path, roots[i])) {
             return roots[i];
         }
     }
     return ".";
-}
-
-char *save_place_top(const char *path)
-{
-    const char *root = root_of(path);
-    const char *slash = strchr(path + MIN(strlen(root) + 1, strlen(path)), '/');
-    return slash ? xstrndup(path, (size_t)(slash - path)) : path_join(root, "*");
 }
 
 static const char *inside(const char *path, const char *folder)
@@ -106,6 +112,13 @@ static const char *inside(const char *path, const char *folder)
 static char *outside(const char *path, const char *folder)
 {
     return str_eq(folder, ".") ? xstrdup(path) : path_join(folder, path);
+}
+
+char *save_place_top(const char *path)
+{
+    const char *root = root_of(path);
+    const char *slash = strchr(inside(path, root), '/');
+    return slash ? xstrndup(path, (size_t)(slash - path)) : outside("*", root);
 }
 
 static void add_pattern(struct save_place *place, const char *top)
@@ -150,27 +163,33 @@ void save_place_recall(struct save_place *place, const char *path)
 void save_search_done(struct save_search *search)
 {
     map_done_with(&search->seen, free);
+    strv_done(&search->own);
 }
 
 struct walk {
     struct save_search *search;
     const struct save_place *place;
+    enum save_likeness likeness;
+    const char *dir;
     const char *root;
     bool is_working_folder;
     int64_t started_ns;
-    int64_t trained_ns;
     size_t entries;
     char *found;
 };
 
+static bool has_ending(const char *name, const char *const *endings)
+{
+    while (*endings && !str_ends(name, *endings)) {
+        endings++;
+    }
+    return *endings != NULL;
+}
+
 static bool has_save_format(const struct tree_entry *entry)
 {
-    for (size_t i = 0; i < ARRAY_LEN(unchecked_formats); i++) {
-        if (str_ends(entry->name, unchecked_formats[i])) {
-            return true;
-        }
-    }
-    if (str_eq(entry->name, "_CHECKPOINT_METADATA") || strstr(entry->name, ".data-00000-of-") ||
+    if (has_ending(entry->name, unchecked_formats) || str_eq(entry->name, "_CHECKPOINT_METADATA") ||
+        strstr(entry->name, ".data-00000-of-") ||
         (str_ends(entry->name, ".json") && save_name_has_word(entry->name, "model"))) {
         return true;
     }
@@ -198,19 +217,49 @@ static bool recurs(struct walk *walk, const char *path, const struct stat *st)
            to_ns(st->st_mtim) - to_ns(first->st_mtim) >= ONE_SAVE_MS * MILLISECOND_NS;
 }
 
-static bool is_skipped(const struct tree_entry *folder)
+/* Another root, one of the mirror's own folders, or a store. */
+static bool is_foreign(const struct walk *walk, const struct tree_entry *folder)
+{
+    SCOPED(freep) char *whole = path_join(walk->dir, folder->path);
+    SCOPED(freep) char *records = path_join(folder->name, STORE_PRIVATE);
+    bool is_root = str_eq(walk->root, ".") &&
+                   (str_eq(folder->path, "input") || !str_eq(root_of(folder->path), "."));
+    return is_root || strv_has(&walk->search->own, whole) ||
+           faccessat(folder->dir, records, F_OK, 0) == 0;
+}
+
+static bool is_skipped(const struct walk *walk, const struct tree_entry *folder)
 {
     bool is_named = *folder->name == '.';
-    for (size_t i = 0; i < ARRAY_LEN(download_folders); i++) {
+    for (size_t i = 0; walk->likeness != SAVE_POSSIBLE && i < ARRAY_LEN(download_folders); i++) {
         is_named |= strcasecmp(folder->name, download_folders[i]) == 0;
     }
-    return is_named && !save_name_has_word(folder->path, save_words);
+    return (is_named && !save_name_has_word(folder->path, save_words)) || is_foreign(walk, folder);
+}
+
+static bool may_hold_state(const struct tree_entry *entry)
+{
+    return entry->st.st_size > 0 && *entry->name != '.' && !strstr(entry->path, ".git/") &&
+           !has_ending(entry->name, stateless_formats) && !frameworks_stays_open(entry->name);
+}
+
+/* Settings, and the files of a repository that the script has cloned, are written only once. */
+static bool is_named_state(struct walk *walk, const struct tree_entry *entry, const char *path)
+{
+    if (!save_name_has_word(entry->path, checkpoint_words) || !may_hold_state(entry)) {
+        return false;
+    }
+    SCOPED(freep)
+    char *git = xasprintf("%s/%.*s/.git", walk->dir, (int)strcspn(entry->path, "/"), entry->path);
+    bool is_doubtful = has_ending(entry->name, settings_formats) ||
+                       save_name_has_word(entry->name, "config|args|hparam") || fs_exists(git);
+    return !is_doubtful || recurs(walk, path, &entry->st);
 }
 
 /* A path that suggests a download must do more than name a checkpoint: it has to count steps. */
-static bool is_save(struct walk *walk, const struct tree_entry *entry, const char *path)
+static bool is_likely(struct walk *walk, const struct tree_entry *entry, const char *path)
 {
-    if (save_name_has_word(entry->name, "pretrained") || !has_save_format(entry)) {
+    if (!has_save_format(entry) && !is_named_state(walk, entry, path)) {
         return false;
     }
     SCOPED(freep) char *top = xstrndup(entry->path, strcspn(entry->path, "/"));
@@ -220,10 +269,32 @@ static bool is_save(struct walk *walk, const struct tree_entry *entry, const cha
         return !may_be_download || save_name_of(path).step != SAVE_NAME_NO_STEP ||
                recurs(walk, path, &entry->st);
     }
-    bool is_trained = walk->trained_ns && to_ns(entry->st.st_mtim) >= walk->trained_ns &&
+    int64_t trained_ns = walk->search->trained_ns;
+    bool is_trained = trained_ns && to_ns(entry->st.st_mtim) >= trained_ns &&
                       walk->is_working_folder && save_name_has_word(entry->path, model_words);
     return !may_be_download && *entry->name != '.' &&
            (recurs(walk, path, &entry->st) || is_trained);
+}
+
+static bool is_save(struct walk *walk, const struct tree_entry *entry, const char *path)
+{
+    bool is_named = save_name_has_word(entry->path, checkpoint_words);
+    bool is_left_behind = walk->is_working_folder || str_eq(walk->root, ".");
+    if (save_name_has_word(entry->name, "pretrained")) {
+        return false;
+    }
+    if (walk->likeness != SAVE_POSSIBLE) {
+        return (walk->likeness == SAVE_LIKELY || (is_named && is_left_behind)) &&
+               is_likely(walk, entry, path);
+    }
+    if (!may_hold_state(entry) || has_ending(entry->name, settings_formats)) {
+        return false;
+    }
+    return is_named || (is_left_behind && !save_name_has_word(entry->path, download_words) &&
+                        (save_name_has_word(entry->path, state_words) ||
+                         ((save_name_has_word(entry->path, save_words) ||
+                           save_name_has_word(entry->path, model_words)) &&
+                          has_save_format(entry))));
 }
 
 static bool visit(struct tree_entry *entry, void *arg, struct error *err)
@@ -233,14 +304,14 @@ static bool visit(struct tree_entry *entry, void *arg, struct error *err)
         return error_set(err, ERROR_INVALID, "there are too many files");
     }
     if (S_ISDIR(entry->st.st_mode)) {
-        entry->skip = is_skipped(entry);
+        entry->skip = is_skipped(walk, entry);
         return true;
     }
     if (!S_ISREG(entry->st.st_mode) || to_ns(entry->st.st_ctim) < walk->started_ns ||
         to_ns(entry->st.st_mtim) < walk->started_ns) {
         return true;
     }
-    SCOPED(freep) char *path = path_join(walk->root, entry->path);
+    SCOPED(freep) char *path = outside(entry->path, walk->root);
     const char *own = walk->place->folder ? inside(path, walk->place->folder) : NULL;
     if ((own && save_place_takes(walk->place, own, &entry->st)) || !is_save(walk, entry, path)) {
         return true;
@@ -273,12 +344,17 @@ int64_t save_search_last_use(const char *dir)
 }
 
 char *save_search_run(struct save_search *search, const char *base, const struct save_place *place,
-                      int64_t started_ns, int64_t trained_ns)
+                      int64_t since_ns, enum save_likeness likeness)
 {
     for (size_t i = 0; i < ARRAY_LEN(roots); i++) {
-        struct walk walk = {search,     place,      roots[i], i < WORKING_FOLDERS,
-                            started_ns, trained_ns, 0,        NULL};
-        SCOPED(freep) char *dir = path_join(base, roots[i]);
+        SCOPED(freep) char *dir = path_join(base, str_eq(roots[i], ".") ? "" : roots[i]);
+        struct walk walk = {search,
+                            place,
+                            likeness,
+                            dir,
+                            roots[i],
+                            i < WORKING_FOLDERS,
+                            .started_ns = MAX(search->started_ns, since_ns)};
         struct error ended;
         tree_walk(dir, visit, NULL, &walk, &ended);
         if (walk.found) {

@@ -14,6 +14,19 @@ enum { EVERY_MS = 1000, REST_FACTOR = 200, MAX_FINDS = 8 };
 void relocation_done(struct relocation *relocation)
 {
     save_search_done(&relocation->search);
+    free(relocation->suspect);
+    free(relocation->stray);
+}
+
+static char *search(struct relocation *relocation, const struct watched *folder, int64_t since_ns,
+                    enum save_likeness likeness)
+{
+    const struct sync_record *record = &folder->state.record;
+    struct strv *own = &relocation->search.own;
+    if (own->len == 0) {
+        strv_extend(own, (char *[]){folder->named_dir, folder->state_dir, NULL});
+    }
+    return save_search_run(&relocation->search, record->base, &record->place, since_ns, likeness);
 }
 
 /* What is known of the script outlasts the move. */
@@ -47,7 +60,8 @@ static void tell(const struct watched *folder, const char *found)
              printable);
 }
 
-void relocate(struct relocation *relocation, struct watched *folder, int64_t now_ms)
+void relocate(struct relocation *relocation, struct watched *folder, enum save_likeness likeness,
+              int64_t now_ms)
 {
     struct sync_record *record = &folder->state.record;
     struct save_place *place = &record->place;
@@ -71,10 +85,8 @@ void relocate(struct relocation *relocation, struct watched *folder, int64_t now
                  folder->label);
     }
     int finds = 0;
-    for (char *path;
-         !is_named_used && finds < MAX_FINDS &&
-         (path = save_search_run(&relocation->search, record->base, place,
-                                 MAX(relocation->started_ns, since_ns), relocation->trained_ns));
+    for (char *path; !is_named_used && finds < MAX_FINDS &&
+                     (path = search(relocation, folder, since_ns, likeness));
          finds++) {
         has_moved |= save_place_add(place, path);
         tell(folder, path);
@@ -92,4 +104,39 @@ void relocate(struct relocation *relocation, struct watched *folder, int64_t now
     int64_t every_ms = place->folder || is_named_used ? KNOWN_EVERY_MS : EVERY_MS;
     relocation->due_ms =
         now_ms + MAX(every_ms, has_moved ? 0 : REST_FACTOR * (clock_thread_cpu_ms() - cpu_ms));
+}
+
+static void warn_of_stray(struct relocation *relocation, const struct watched *folder,
+                          const char *path)
+{
+    relocation->stray = utf8_printable(path);
+    log_warning("%s: the script has written /opt/ml/%s, which is not mirrored, and no save in the "
+                "folder that is; if that file is a checkpoint, name its folder with "
+                "--checkpoint-dir",
+                folder->label, relocation->stray);
+}
+
+void relocation_watch_strays(struct relocation *relocation, const struct watched *folder,
+                             int64_t now_ms)
+{
+    if (relocation->stray || now_ms < relocation->strays_due_ms) {
+        return;
+    }
+    int64_t cpu_ms = clock_thread_cpu_ms();
+    SCOPED(freep)
+    char *earlier = TAKE_AND_SET(relocation->suspect, search(relocation, folder, 0, SAVE_NAMED));
+    if (earlier && relocation->suspect) {
+        warn_of_stray(relocation, folder, relocation->suspect);
+    }
+    relocation->strays_due_ms =
+        now_ms + MAX(KNOWN_EVERY_MS, REST_FACTOR * (clock_thread_cpu_ms() - cpu_ms));
+}
+
+void relocation_find_stray(struct relocation *relocation, const struct watched *folder,
+                           enum save_likeness likeness)
+{
+    SCOPED(freep) char *path = relocation->stray ? NULL : search(relocation, folder, 0, likeness);
+    if (path) {
+        warn_of_stray(relocation, folder, path);
+    }
 }

@@ -83,17 +83,25 @@ static void pass_on_signs(struct watcher *watcher, const struct signs *signs)
     watcher->capturer->is_loss_nan = signs->is_loss_nan;
 }
 
-static void search(struct watcher *watcher, const struct signs *signs, int64_t now_ms)
+static void search(struct watcher *watcher, const struct signs *signs, enum save_likeness likeness,
+                   int64_t now_ms)
 {
     struct relocation *relocation = &watcher->relocation;
-    relocation->started_ns = signs->started_ns;
-    if (!relocation->trained_ns && signs->first_progress_ms &&
+    relocation->search.started_ns = signs->started_ns;
+    if (!relocation->search.trained_ns && signs->first_progress_ms &&
         signs->progress_ms[1] - signs->first_progress_ms >= SAVE_PROGRESS_MS) {
-        relocation->trained_ns = clock_file_ns();
+        relocation->search.trained_ns = clock_file_ns();
     }
     if (watcher->searches && signs->started_ns) {
-        relocate(relocation, watcher->capturer->folder, now_ms);
+        relocate(relocation, watcher->capturer->folder, likeness, now_ms);
     }
+}
+
+/* Only the thread that publishes the status may ask. */
+static bool may_have_strays(const struct watcher *watcher)
+{
+    return watcher->capturer->folder->state.record.base && watcher->relocation.search.started_ns &&
+           !watcher->status.has_written;
 }
 
 /* A writer that begins each save as it ends the last is held at the next one's first file, for as
@@ -165,6 +173,7 @@ void watcher_publish(struct watcher *watcher)
     watcher->verdict.reason = NULL;
     snprintf(status.reason, sizeof(status.reason), "%s", reason ?: "");
     snprintf(status.place, sizeof(status.place), "%s", folder->state.record.place.folder ?: "");
+    snprintf(status.stray, sizeof(status.stray), "%s", watcher->relocation.stray ?: "");
     status.is_problem = problem != NULL;
     pthread_mutex_lock(&watcher->lock);
     status.has_written =
@@ -202,7 +211,7 @@ static void do_round(struct watcher *watcher)
         return; /* what was last seen of a live writer is evidence */
     }
     watched_look(folder, now_ms);
-    search(watcher, &signs, now_ms);
+    search(watcher, &signs, SAVE_LIKELY, now_ms);
     if (folder->tree.touched.len > 0) {
         watched_look(folder, now_ms);
         pass_on_signs(watcher, &signs);
@@ -218,6 +227,9 @@ static void do_round(struct watcher *watcher)
     }
     capturer_take_loose(capturer, now_ms);
     watcher_publish(watcher);
+    if (may_have_strays(watcher)) {
+        relocation_watch_strays(&watcher->relocation, folder, now_ms);
+    }
     if (now_ms - watcher->flushed_ms >= SECOND_MS) {
         watcher->flushed_ms = now_ms;
         sync_state_flush(&folder->state);
@@ -329,7 +341,7 @@ int64_t watcher_halt(struct watcher *watcher)
     return watcher->halted_ms;
 }
 
-void watcher_stop(struct watcher *watcher, bool searches_again)
+void watcher_stop(struct watcher *watcher)
 {
     int64_t halted_ms = watcher_halt(watcher);
     if (!TAKE_AND_SET(watcher->is_running, false)) {
@@ -341,16 +353,28 @@ void watcher_stop(struct watcher *watcher, bool searches_again)
     if (signs.is_stopping) {
         settle_stop(&watcher->capturer->folder->settle, halted_ms + 1, 0);
     }
-    if (searches_again) {
-        watcher->relocation.due_ms = 0;
-        search(watcher, &signs, halted_ms);
+}
+
+void watcher_search_again(struct watcher *watcher, bool has_completed)
+{
+    const struct signs signs = read_signs(watcher);
+    watcher->relocation.due_ms = 0;
+    search(watcher, &signs, has_completed ? SAVE_NAMED : SAVE_LIKELY, watcher->halted_ms);
+}
+
+void watcher_warn_of_strays(struct watcher *watcher, bool has_completed)
+{
+    watcher_publish(watcher);
+    if (may_have_strays(watcher)) {
+        relocation_find_stray(&watcher->relocation, watcher->capturer->folder,
+                              has_completed ? SAVE_NAMED : SAVE_POSSIBLE);
     }
 }
 
 void watcher_free(struct watcher *watcher)
 {
     if (watcher) {
-        watcher_stop(watcher, false);
+        watcher_stop(watcher);
         fd_close(&watcher->wake);
         relocation_done(&watcher->relocation);
         free(watcher);

@@ -23,9 +23,14 @@ void watcher_note_stop(struct watcher *watcher, int64_t lead_ms);
 /* It looks at the folder no more. Returns when that was first asked for. */
 int64_t watcher_halt(struct watcher *watcher);
 
-/* Ends the thread, and passes on the signs that it has not. With `searches_again`, it looks once
- * more for where the script saves. */
-void watcher_stop(struct watcher *watcher, bool searches_again);
+/* Ends the thread, and passes on the signs that it has not. */
+void watcher_stop(struct watcher *watcher);
+
+/* These follow watcher_stop. The first looks once more for where the script saves. The second comes
+ * after the last look at the folder. What a completed script leaves is more often a result than a
+ * save, so it has to be named as one. */
+void watcher_search_again(struct watcher *watcher, bool has_completed);
+void watcher_warn_of_strays(struct watcher *watcher, bool has_completed);
 
 struct watcher_status {
     int64_t bytes;    /* that have changed and are not captured */
@@ -35,6 +40,7 @@ struct watcher_status {
     bool has_written; /* the script has written a file of a save */
     bool is_loss_nan;
     char place[256]; /* the folder below /opt/ml, if it is not the checkpoint folder */
+    char stray[512]; /* see struct relocation */
 };
 
 void watcher_status(struct watcher *watcher, struct watcher_status *ret_status);

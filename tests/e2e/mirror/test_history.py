@@ -136,6 +136,8 @@ def test_a_save_that_cannot_be_loaded_is_passed_over(spotter, folder_prefix):
         ("/opt/ml/model/last", []),
         ("checkpoints/dataset1", []),
         ("/opt/ml/output/saves", []),
+        ("../r", []),
+        ("..", []),
         ("data", ["--checkpoint-dir", "data"]),
     ],
 )
@@ -144,6 +146,50 @@ def test_saves_beside_the_code_are_restored(spotter, folder_prefix, train, folde
     assert options or "the script saves in /opt/ml/" in told
     assert [path.rpartition("/")[2] for path in folder_prefix.files()] == ["checkpoint.npy"]
     assert spotter("resume", "a", code=1).stdout == "from 1\n"
+
+
+COUNTER = """
+    import os, sys
+    path = sys.argv[1]
+    step = int(open(path).read()) if os.path.exists(path) else 0
+    print("from", step)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w") as file:
+        file.write(str(step + 1))
+    sys.exit(int(sys.argv[2]))
+"""
+
+
+@pytest.mark.parametrize("path", ["checkpoints/state.json", "../runs/checkpoint.pkl"])
+def test_a_file_named_as_a_checkpoint_is_a_save_in_any_format(spotter, path):
+    done = spotter("run", "--name", "a", spotter.script(COUNTER), path, 0)
+    assert "warning" not in done.stderr
+    done = spotter("run", "--from", "a", "train.py", path, 0)
+    assert done.stdout == "from 1\n" and "warning" not in done.stderr
+
+
+@pytest.mark.parametrize("path", ["results/state.json", "data/checkpoints/step"])
+def test_a_retry_and_a_resume_name_what_was_not_mirrored(spotter, path):
+    done = spotter("run", "--name", "a", "--retries", 1, spotter.script(COUNTER), path, 1, code=1)
+    assert f"has written /opt/ml/code/{path}, which is not mirrored" in done.stderr
+    lacks = f"starts from nothing, and without /opt/ml/code/{path}, which"
+    assert f"{lacks} an earlier attempt wrote" in done.stderr
+    assert f"{lacks} a wrote" in spotter("resume", "a", code=1).stderr
+
+
+def test_saves_outside_the_named_folder_are_warned_of(spotter):
+    script = spotter.script(COUNTER)
+    options = ["--name", "a", "--checkpoint-dir", "one"]
+    done = spotter("run", *options, script, "one/checkpoint", 1, code=1)
+    assert "not mirrored" not in done.stderr
+    told = spotter("resume", "a", "--", "two/checkpoint", 0).stderr
+    assert "/opt/ml/code/two/checkpoint, which is not mirrored" in told
+    assert "--checkpoint-dir" in told
+
+
+def test_a_retry_without_a_save_says_so(spotter):
+    told = spotter("run", "--retries", 1, spotter.script("exit(1)"), code=1).stderr
+    assert told.count("there is no save to restore, so the script starts from nothing") == 1
 
 
 def test_settings_in_the_checkpoint_folder_do_not_hide_saves_beside_the_code(
@@ -185,6 +231,10 @@ def test_downloads_are_no_saves(spotter, folder_prefix):
         mkdir data .cache
         for path in data/train.pt .cache/model.pt resnet50.pth pretrained_model.pt; do
             cp {spotter.folder}/weights $path
+        done
+        mkdir -p clone/.git clone/checkpoints conf
+        for path in clone/checkpoints/urls.txt conf/checkpoint.yaml checkpoint.py ckpt.log; do
+            echo text > $path
         done
         exit 1
     """
