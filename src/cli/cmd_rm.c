@@ -60,6 +60,9 @@ int cmd_rm(int argc, char **argv)
     SCOPED(place_users_done) struct place_users users = {0};
     SCOPED(freep) struct named *jobs = in_order(db, &names);
     for (size_t i = 0; i < names.len; i++) {
+        VEC_PUSH(&users.leaving, jobs[i].id);
+    }
+    for (size_t i = 0; i < names.len; i++) {
         SCOPED(job_done) struct job job = {0};
         if (!job_load(&job, db, jobs[i].name, &err) || !remove_job(&job, force, &users, &err)) {
             bool refused = err.kind == ERROR_NOT_FOUND || err.kind == ERROR_CONFLICT;

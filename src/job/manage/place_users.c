@@ -11,6 +11,7 @@ struct reading {
     struct place_users *users;
     const char *home_store;
     const struct spec *spec;
+    bool is_leaving;
 };
 
 void place_users_done(struct place_users *users)
@@ -20,6 +21,7 @@ void place_users_done(struct place_users *users)
         free(use->path);
     }
     free(users->all.items);
+    free(users->leaving.items);
 }
 
 void place_uses_done(struct place_uses *uses)
@@ -39,9 +41,12 @@ static void add_use(const struct reading *reading, const char *uri, bool is_inpu
     SCOPED(freep)
     char *path = key ? path_join(store ?: reading->home_store, key) : xstrdup(uri_display(uri));
     SCOPED(freep) char *real = fs_resolve(path);
-    const struct place_use use = {reading->users->last_id, xstrdup(reading->spec->name),
-                                  path_clean(real), key && is_input && !str_ends(key, "/"),
-                                  uri == reading->spec->checkpoints.uri};
+    const struct place_use use = {reading->users->last_id,
+                                  xstrdup(reading->spec->name),
+                                  path_clean(real),
+                                  key && is_input && !str_ends(key, "/"),
+                                  uri == reading->spec->checkpoints.uri,
+                                  reading->is_leaving};
     VEC_PUSH(&reading->users->all, use);
 }
 
@@ -50,6 +55,10 @@ static void add_job(int64_t id, const struct spec *spec, void *arg)
     struct reading *reading = arg;
     reading->users->last_id = id;
     reading->spec = spec;
+    reading->is_leaving = false;
+    VEC_EACH(leaving, &reading->users->leaving) {
+        reading->is_leaving |= *leaving == id;
+    }
     VEC_EACH(channel, &spec->channels) {
         add_use(reading, channel->uri, true);
     }
@@ -75,8 +84,8 @@ bool place_users_find(struct place_users *users, struct db *db, int64_t job_id, 
 {
     SCOPED(freep) char *home_store = NULL;
     if (!home_path("store", &home_store, err) ||
-        !db_specs_after(db, users->last_id, add_job, &(struct reading){users, home_store, NULL},
-                        err)) {
+        !db_specs_after(db, users->last_id, add_job,
+                        &(struct reading){users, .home_store = home_store}, err)) {
         return false;
     }
     VEC_EACH(use, &users->all) {
@@ -89,6 +98,15 @@ bool place_users_find(struct place_users *users, struct db *db, int64_t job_id, 
         }
     }
     return true;
+}
+
+void place_uses_staying(const struct place_uses *uses, struct place_uses *out)
+{
+    VEC_EACH(use, &uses->all) {
+        if (!(*use)->is_leaving) {
+            VEC_PUSH(&out->all, *use);
+        }
+    }
 }
 
 const char *place_uses_who(const struct place_uses *uses, const char *path)

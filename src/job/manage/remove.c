@@ -165,19 +165,21 @@ static bool clear_place(const struct removal *removal, const struct place *place
     if (!find_uses(removal, place, &uses, err)) {
         return false;
     }
+    SCOPED(place_uses_done) struct place_uses staying = {0};
+    place_uses_staying(&uses, &staying);
     const char *user = NULL;
     VEC_EACH(file, &place->files.all) {
         const char *who = place_uses_who(&uses, file->path);
-        user = user ?: who;
+        user = user ?: place_uses_who(&staying, file->path);
         if (!who && unlink(file->path) < 0 && errno != ENOENT) {
             return error_errno(err, errno, "remove %s", file->path);
         }
     }
     const char *name = removal->job->spec->name;
-    if (user || (place->files.has_others && uses.all.len > 0)) {
+    if (user || (place->files.has_others && staying.all.len > 0)) {
         log_info("keeping the %s in %s, which %s uses", user ? place->label : "files",
-                 place->folder, user ?: uses.all.items[0]->job_name);
-    } else if (place->files.has_others) {
+                 place->folder, user ?: staying.all.items[0]->job_name);
+    } else if (place->files.has_others && uses.all.len == 0) {
         log_info("keeping the files in %s that %s did not write", place->folder, name);
     }
     prune(place, &uses);

@@ -21,6 +21,13 @@ def stored_files(spotter):
     return sorted(path for path in found if ".spotter" not in path)
 
 
+def test_jobs_that_go_together_keep_nothing_for_each_other(spotter):
+    run(spotter, "a", f"{SAVE}\nexit 1", code=1)
+    spotter("resume", "--name", "b", "a", code=1)
+    assert spotter("rm", "a", "b").stderr == ""
+    assert stored_files(spotter) == []
+
+
 def test_files_that_the_job_did_not_write_stay(spotter):
     write(spotter.stored("a", "output/before"), "mine")
     write(spotter.stored("a", "tensorboard-output/before"), "mine")
