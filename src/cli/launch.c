@@ -12,6 +12,7 @@
 #include "base/utf8.h"
 #include "cli/follow.h"
 #include "cli/job_flags.h"
+#include "contract/variables.h"
 #include "formats/dotenv.h"
 #include "job/manage/submit.h"
 #include "server/sagemaker/create_job.h"
@@ -183,6 +184,41 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
            backend_settings_apply(&flags->cluster, request, settings, false, err);
 }
 
+static bool names_s3(const json_t *request)
+{
+    static const char *const fields[] = {"InputDataConfig", "OutputDataConfig", "CheckpointConfig",
+                                         "TensorBoardOutputConfig"};
+    for (size_t i = 0; i < ARRAY_LEN(fields); i++) {
+        SCOPED(freep) char *text = json_dumps(json_object_get(request, fields[i]), JSON_COMPACT);
+        if (text && strstr(text, "\"s3://")) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Warns of the variables that will not do what the user may expect. */
+static void warn_of_variables(const struct strv *variables, const json_t *request)
+{
+    SCOPED(strv_done) struct strv for_aws = {0};
+    VEC_EACH(variable, variables) {
+        SCOPED(freep) char *name = xstrndup(*variable, strcspn(*variable, "="));
+        if (variables_is_reserved(name)) {
+            log_warning("Spotter sets %s for the script, so your value is ignored%s", name,
+                        str_eq(name, "SPOTTER_CHECKPOINT_DIR") ? "; use --checkpoint-dir" : "");
+        } else if ((str_starts(name, "AWS_") || str_eq(name, "S3_ENDPOINT_URL")) &&
+                   !str_eq(getenv(name), strv_getenv(variables, name))) {
+            strv_add(&for_aws, name);
+        }
+    }
+    if (for_aws.len > 0 && names_s3(request)) {
+        SCOPED(freep) char *names = strv_join(&for_aws, ", ");
+        log_warning("--env and --env-file reach only the script, and Spotter reads this shell's "
+                    "settings for s3:// URIs; to use them for both, export %s",
+                    names);
+    }
+}
+
 static void announce(const struct spec *spec)
 {
     const char *resumes = json_get_str(spec->settings, SETTING_RESUMES);
@@ -222,6 +258,7 @@ int launch(struct db *db, const struct launch_flags *flags, json_t *request, jso
     SCOPED(job_done) struct job job = {0};
     SCOPED(keyboard_freep) struct keyboard *keyboard = NULL;
     struct error err;
+    warn_of_variables(&flags->variables, request);
     if (!apply_flags(flags, request, settings, &err) ||
         !submission_prepare(&submission, db, request, settings, name_stem, &err) ||
         !create_job_from_shell(&submission, &err) ||

@@ -211,6 +211,32 @@ static bool wants_debugger(const char *hook_text)
             pyvalue_is_true(pyvalue_get(hook, "HookParameters")));
 }
 
+bool variables_is_reserved(const char *name)
+{
+    static const char *const others[] = {"SM_CHANNELS",
+                                         "SM_FRAMEWORK_PARAMS",
+                                         "SM_HPS",
+                                         "SM_TRAINING_ENV",
+                                         "SM_USER_ARGS",
+                                         "CURRENT_HOST",
+                                         "SAGEMAKER_BASE_DIR",
+                                         "SAGEMAKER_JOB_NAME",
+                                         "TRAINING_JOB_ARN",
+                                         "TRAINING_JOB_NAME",
+                                         "SPOTTER_ATTEMPT",
+                                         "SPOTTER_CHECKPOINT_DIR",
+                                         "SPOTTER_TENSORBOARD_DIR"};
+    bool is_reserved = false;
+    for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+        is_reserved |= str_eq(name, others[i]);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(exported_keys); i++) {
+        SCOPED(freep) char *upper = pytext_upper(exported_keys[i]);
+        is_reserved |= str_eq(str_after(name, "SM_"), upper);
+    }
+    return is_reserved;
+}
+
 void variables_set_default(struct strv *env, const char *name, const char *value)
 {
     if (!strv_getenv(env, name)) {

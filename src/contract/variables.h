@@ -20,6 +20,9 @@ struct variables_machine {
 bool variables_export(struct strv *env, const struct config *config, const struct strv *arguments,
                       const struct variables_machine *machine, struct error *err);
 
+/* Whether every job's value of this variable is Spotter's, whatever the user has set. */
+bool variables_is_reserved(const char *name);
+
 void variables_set_default(struct strv *env, const char *name, const char *value);
 
 /* Puts `dir` at the front of a search path. */

@@ -13,7 +13,7 @@
 /* References could otherwise double a value on each line. */
 #define VALUE_MAX_BYTES (128 * KIB)
 
-enum { VARIABLES_MAX = 1000 };
+enum { VARIABLES_MAX = 1000, DEFAULTS_MAX_DEPTH = 8 };
 
 struct reader {
     const char *at;
@@ -42,6 +42,18 @@ static const char *look_up(const struct reader *reader, const char *text, size_t
     return strv_getenv(reader->variables, name) ?: strv_getenv(reader->outside, name);
 }
 
+/* Returns the brace that ends a default, or else some other character. */
+static const char *find_default_end(const char *text)
+{
+    for (int depth = 1; *text && *text != '\n' && depth <= DEFAULTS_MAX_DEPTH; text++) {
+        depth += str_starts(text, "${") - (*text == '}');
+        if (depth == 0) {
+            return text;
+        }
+    }
+    return "";
+}
+
 /* Returns false if the '$' is plain text. An unset $NAME is, since passwords hold such things. */
 static bool expand(struct reader *reader, struct buf *value)
 {
@@ -50,12 +62,16 @@ static bool expand(struct reader *reader, struct buf *value)
     size_t len = name_len(name);
     const char *known = len > 0 ? look_up(reader, name, len) : NULL;
     const char *otherwise = is_braced ? str_after(name + len, ":-") : NULL;
-    const char *end = otherwise ? otherwise + strcspn(otherwise, "}\n") : name + len;
+    const char *end = otherwise ? find_default_end(otherwise) : name + len;
     if (len == 0 || (is_braced ? *end != '}' : !known)) {
         return false;
     }
     if (otherwise && str_empty(known)) {
-        buf_add(value, otherwise, (size_t)(end - otherwise));
+        for (reader->at = otherwise; reader->at < end && value->len <= VALUE_MAX_BYTES;) {
+            if (*reader->at != '$' || !expand(reader, value)) {
+                buf_add_char(value, *reader->at++);
+            }
+        }
     } else {
         buf_add_str(value, known ?: "");
     }
@@ -93,9 +109,31 @@ static bool is_at_end(const char *text)
     return strchr("#\n", text[strspn(text, BLANKS)]);
 }
 
+/* Whether the text of a value starts like "C:\data" or "..\data", and has what would be an escape.
+ */
+static bool is_mangled_path(const char *text)
+{
+    bool has_drive = isalpha((unsigned char)text[0]) && text[1] == ':';
+    const char *slash = text + (has_drive ? 2 : MIN(strspn(text, "."), 2));
+    if (slash == text || slash[0] != '\\' || slash[1] == '\\') {
+        return false;
+    }
+    for (; *slash && !strchr("\"\n", *slash); slash++) {
+        if (*slash == '\\' && slash[1] && strchr("ntr\"", slash[1])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool read_quoted(struct reader *reader, struct buf *value, struct error *err)
 {
     char quote = *reader->at++;
+    if (quote == '"' && is_mangled_path(reader->at)) {
+        return error_set(err, ERROR_INVALID,
+                         "the value looks like a Windows path, but in double quotes \\n, \\t, \\r "
+                         "and \\\" are escapes; put it in single quotes");
+    }
     while (*reader->at && *reader->at != quote) {
         if (!take_piece(reader, quote, value, err)) {
             return false;

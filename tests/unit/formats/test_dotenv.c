@@ -22,6 +22,8 @@ TEST(files_as_people_write_them)
         {"A={\"a\": 1}\nB=C:\\new\nC=a==\nD=it's", "A={\"a\": 1}|B=C:\\new|C=a==|D=it's"},
         {"HOME\nexport EMPTY # note", "HOME=/h|EMPTY="},
         {"A=1\nA=2", "A=2"},
+        {"A=${NO:-${HOME}/x}y\nB=${HOME:-${NO:-z}}\nC=${NO:-${", "A=/h/xy|B=/h|C=${NO:-${"},
+        {"A='C:\\new'\nB=\"C:\\\\new\"\nC=\"C:\\data\"", "A=C:\\new|B=C:\\new|C=C:\\data"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         SCOPED(strv_done) struct strv variables = {0};
@@ -38,6 +40,7 @@ TEST(a_fault_is_named_by_its_line_alone)
         {"a-b=secret", "line 1: write it as"},
         {"=secret", "line 1: write it as"},
         {"\nA=\"secret\nB=1", "line 2: the value starts"},
+        {"A=\"C:\\secret\\train\"", "line 1: the value looks like a Windows path"},
         {"A='a'secret", "line 1: the value starts"},
         {"A=secret\xe9", "not UTF-8"},
     };
