@@ -9,6 +9,7 @@
 #include "cli/show_stall.h"
 #include "cli/target.h"
 #include "cli/terminal.h"
+#include "job/record/own_store.h"
 #include "job/status/describe.h"
 #include "job/status/job_labels.h"
 #include "job/status/rule_status.h"
@@ -84,14 +85,15 @@ static void print_git(const json_t *git)
     }
 }
 
-static void print_packages(const json_t *packages, bool all)
+static void print_packages(const json_t *packages, bool is_default, bool all)
 {
     static const char *const frameworks[] = {
         "torch",     "tensorflow",        "jax",       "keras",      "transformers",
         "lightning", "pytorch-lightning", "deepspeed", "accelerate", "xgboost",
         "lightgbm",  "scikit-learn",      "numpy"};
     SCOPED(buf_done) struct buf line = {0};
-    buf_printf(&line, "%zu", json_object_size(packages));
+    buf_printf(&line, "%zu%s", json_object_size(packages),
+               is_default ? " in the Python on PATH" : "");
     const char *separator = ", with ";
     for (size_t i = 0; !all && i < ARRAY_LEN(frameworks); i++) {
         const char *version = json_get_str(packages, frameworks[i]);
@@ -122,8 +124,10 @@ static void print_python(const json_t *python, bool all_packages)
         char *line = xasprintf("%s at %s", json_get_str(python, "Version") ?: "",
                                json_get_str(python, "Path") ?: "");
         SCOPED(freep) char *printable = utf8_printable(line);
-        field("Python", "%s", printable);
-        print_packages(json_object_get(python, "Packages"), all_packages);
+        bool is_default = json_get_bool(python, "OnlyDefault");
+        field("Python", "%s%s", is_default ? "chosen by the command; the first on PATH was " : "",
+              printable);
+        print_packages(json_object_get(python, "Packages"), is_default, all_packages);
     } else if (all_packages) {
         field("Packages", "none are recorded for this job");
     }
@@ -177,16 +181,35 @@ static void print_mirror(const json_t *mirror, int64_t now_ms)
     }
 }
 
+static void print_store(const struct spec *spec)
+{
+    SCOPED(strv_done) struct strv env = {0};
+    own_store_environment(spec, &env);
+    SCOPED(freep)
+    char *name =
+        json_object_get(spec->settings, SETTING_STORE_VARIABLES) ? own_store_name(&env) : NULL;
+    if (name) {
+        SCOPED(freep) char *printable = utf8_printable(name);
+        field("S3 store", "%s", printable);
+    }
+}
+
 static void print_places(const struct job *job, const json_t *answer, int64_t now_ms)
 {
+    print_store(job->spec);
     field("Checkpoints", "%s", uri_display(job->spec->checkpoints.uri));
     print_mirror(request_get(answer, "Spotter.Mirror"), now_ms);
     field("TensorBoard", "%s", uri_display(job->spec->tensorboard.uri));
     if (job->spec->tensors.uri) {
         field("Tensors", "%s", uri_display(job->spec->tensors.uri));
     }
-    field("Model", "%s%s", uri_display(request_get_str(answer, "ModelArtifacts.S3ModelArtifacts")),
-          job_has_model(job) ? "" : " (not stored)");
+    const char *model = uri_display(request_get_str(answer, "ModelArtifacts.S3ModelArtifacts"));
+    bool has_model = job_has_model(job);
+    if (!has_model && job->state.status == JOB_COMPLETED) {
+        field("Model", "none: the script left nothing in " SPEC_BASE_DIR "/model");
+    } else {
+        field("Model", "%s%s", model, has_model ? "" : " (not stored)");
+    }
     field("Folder", "%s", request_get_str(answer, "Spotter.Folder"));
     const char *slurm_job = request_get_str(answer, "Spotter.SlurmJobId");
     if (slurm_job) {

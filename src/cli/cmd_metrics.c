@@ -132,7 +132,10 @@ static bool choose(struct view *view, const char *wanted, struct error *err)
     error_set(err, ERROR_NOT_FOUND, "%s has no metric '%s'%s", name, wanted,
               state_has_ended(&view->job->state) ? "" : " yet");
     return near ? error_hint(err, "did you mean '%s'?", near)
-                : error_hint(err, "'spotter metrics %s' lists what it has", name);
+                : error_hint(err,
+                             "no job has that name either. 'spotter metrics %s' lists its metrics, "
+                             "and 'spotter ls' the jobs",
+                             name);
 }
 
 static bool has_series(const struct view *view, enum metric_source source, const char *name)

@@ -1,5 +1,6 @@
 #include "contract/pyproject.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "base/mem.h"
@@ -92,6 +93,10 @@ bool pyproject_parse(const char *text, struct pyproject *ret_project, struct err
     struct pyproject project = {.name = name ? requirement_name(name) : NULL};
     read_dependencies(&project, root);
     read_sources(&project, root);
+    const json_t *workspace = request_get(root, "tool.uv.workspace");
+    project.is_workspace = workspace != NULL;
+    json_to_strings(json_object_get(workspace, "members"), &project.members);
+    json_to_strings(json_object_get(workspace, "exclude"), &project.excluded);
     *ret_project = project;
     return true;
 }
@@ -101,7 +106,26 @@ void pyproject_done(struct pyproject *project)
     free(project->name);
     strv_done(&project->dependencies);
     strv_done(&project->files);
+    strv_done(&project->members);
+    strv_done(&project->excluded);
     *project = (struct pyproject){0};
+}
+
+static bool matches_any(const struct strv *patterns, const char *path)
+{
+    VEC_EACH(given, patterns) {
+        const char *start = str_after(*given, "./") ?: *given;
+        SCOPED(freep) char *pattern = xstrndup(start, strlen(start) - str_ends(start, "/"));
+        if (fnmatch(pattern, path, strstr(pattern, "**") ? 0 : FNM_PATHNAME) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool pyproject_has_member(const struct pyproject *workspace, const char *path)
+{
+    return matches_any(&workspace->members, path) && !matches_any(&workspace->excluded, path);
 }
 
 bool pyproject_lock_locals(const char *text, struct strv *names, struct error *err)

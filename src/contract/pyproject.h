@@ -15,10 +15,16 @@ struct pyproject {
     bool has_uv_sources;      /* [tool.uv] says where packages come from */
     bool has_moving_sources;  /* one of those is a path, a URL or a repository */
     bool has_other_sources;   /* so does a table that neither pip nor uv reads */
+    bool is_workspace;        /* of uv, with the members that these patterns give */
+    struct strv members;
+    struct strv excluded;
 };
 
 bool pyproject_parse(const char *text, struct pyproject *ret_project, struct error *err);
 void pyproject_done(struct pyproject *project);
+
+/* Whether the folder at `path`, which starts at the workspace's own, is a member of it. */
+bool pyproject_has_member(const struct pyproject *workspace, const char *path);
 
 /* Adds the names of the lock's packages that are built from a folder or a file of the project. */
 bool pyproject_lock_locals(const char *text, struct strv *names, struct error *err);

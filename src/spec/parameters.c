@@ -167,6 +167,10 @@ json_t *spec_parameters(const struct spec *spec)
             json_set_str(parameters, name, value);
         }
     }
+    /* The command of a remote function is the SDK's bootstrap. */
+    if (spec_is_remote_function(spec)) {
+        return parameters;
+    }
     read_words(parameters, &spec->command, parameters_first_argument(&spec->command));
     read_words(parameters, &spec->arguments, 0);
     return parameters;

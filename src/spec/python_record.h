@@ -1,7 +1,8 @@
 /* python_record: keeps, in a job's folder, which Python the script had at its last start.
  *
- * It is an object with Path, Version, and Packages by name. It is no part of the job's row, which
- * is written at every change and read for every listing. */
+ * It is an object with Path, Version, and Packages by name. OnlyDefault is true if the job's
+ * command was free to start another. The record is no part of the job's row, which is written at
+ * every change and read for every listing. */
 #pragma once
 
 #include "base/json.h"

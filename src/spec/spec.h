@@ -52,7 +52,9 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 /* What the source folder was like at submission. */
 #define SETTING_GIT "Git"                        /* Commit, Branch, Dirty */
 #define SETTING_IGNORED_MODULES "IgnoredModules" /* paths of Python code that git ignores */
-#define SETTING_PROJECT_DIR "ProjectDir"         /* an editable project around the folder */
+#define SETTING_PROJECT_DIR "ProjectDir"         /* an editable project or a workspace around it */
+#define SETTING_UV_PROJECT "UvProject"           /* uv's project, as a path from there */
+#define SETTING_VERSION_VARIABLES "VersionVariables" /* see job/manage/source_version.h */
 /* These say which URIs Spotter chose. It may remove only those. */
 #define SETTING_OWNS_OUTPUT "OwnsOutput"
 #define SETTING_OWNS_CHECKPOINTS "OwnsCheckpoints"

@@ -12,7 +12,9 @@
 #include "formats/dotenv.h"
 #include "fuzz.h"
 #include "host/attempt/gpu_names.h"
+#include "job/manage/source_version.h"
 #include "launch/mpirun.h"
+#include "observe/failure/missing_file.h"
 #include "observe/failure/uv_error.h"
 #include "observe/rules/rule_config.h"
 #include "observe/stack/stack_service.h"
@@ -115,6 +117,8 @@ static void check_dotenv(const char *text)
     struct error err;
     SCOPED(strv_done) struct strv variables = {0};
     dotenv_parse(text, &(struct strv){0}, &variables, &err);
+    missing_file_paths(text, &variables);
+    free(source_version_of(text));
     VEC_EACH(variable, &variables) {
         CHECK(fuzz_is_utf8(*variable) && strchr(*variable, '=') > *variable);
     }

@@ -6,6 +6,3 @@
 /* On the first host, stores what `train` has reported, which may be NULL. The first time, it warns
  * if the job asked for an image whose framework is not the installed one. */
 void agent_python_record(const struct attempt *attempt, json_t *python);
-
-/* If an import has failed because git ignores the module, says so in the log and in the hint. */
-void agent_python_explain(const struct attempt *attempt, json_t *diagnosis);

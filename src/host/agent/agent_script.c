@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/random.h"
 #include "base/str.h"
+#include "host/agent/agent_hint.h"
 #include "host/agent/agent_python.h"
 #include "observe/failure/diagnoser.h"
 #include "observe/rules/rule_config.h"
@@ -267,7 +268,9 @@ bool agent_script_run(struct agent_script *script, struct error *err)
     check_inputs(script);
     SCOPED_JSON json_t *diagnosis = script_run_wait(script->run, &script->end);
     finish_output(script);
-    agent_python_explain(script->attempt, diagnosis);
+    if (script->end.report.started) {
+        agent_hint_give(script->attempt, script->terminal != NULL, diagnosis);
+    }
     record_outcome(script, diagnosis);
     metric_recorder_script_ended(script->recorder);
     script_run_free(TAKE(script->run));

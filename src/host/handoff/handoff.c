@@ -21,6 +21,7 @@ bool handoff_write(const char *path, const struct handoff *handoff, struct error
     json_set_str(root, "SourceDir", handoff->source_dir);
     json_set_str(root, "ProjectDir", handoff->project_dir);
     json_set_str(root, "ProjectCopy", handoff->project_copy);
+    json_set_str(root, "UvProject", handoff->uv_project);
     return json_write(path, root, 0644, err);
 }
 
@@ -39,6 +40,7 @@ bool handoff_read(const char *path, struct handoff *ret_handoff, struct error *e
         .source_dir = xstrdup(json_get_str(root, "SourceDir")),
         .project_dir = xstrdup(json_get_str(root, "ProjectDir")),
         .project_copy = xstrdup(json_get_str(root, "ProjectCopy")),
+        .uv_project = xstrdup(json_get_str(root, "UvProject")),
     };
     size_t i;
     json_t *bind;
@@ -62,5 +64,6 @@ void handoff_done(struct handoff *handoff)
     free(handoff->source_dir);
     free(handoff->project_dir);
     free(handoff->project_copy);
+    free(handoff->uv_project);
     *handoff = (struct handoff){0};
 }

@@ -20,6 +20,7 @@ struct handoff {
     char *source_dir;           /* the user's folder of which the code is a copy, or NULL */
     char *project_dir;          /* an editable project around that folder, or NULL */
     char *project_copy;
+    char *uv_project; /* the folder in that copy that uv is to take for the project, or NULL */
 };
 
 bool handoff_write(const char *path, const struct handoff *handoff, struct error *err);

@@ -59,10 +59,12 @@ void script_report_started(int fd, int64_t started_ns)
     send_message(fd, json_pack("{ss sI}", "Event", "Started", "TimeNs", (json_int_t)started_ns));
 }
 
-void script_report_python(int fd, const char *path, const char *version, json_t *packages)
+void script_report_python(int fd, const char *path, const char *version, bool is_certain,
+                          json_t *packages)
 {
-    send_message(fd, json_pack("{ss so so}", "Event", "Python", "Path", json_text(path), "Version",
-                               json_text(version)));
+    send_message(fd,
+                 json_pack("{ss so so so*}", "Event", "Python", "Path", json_text(path), "Version",
+                           json_text(version), "OnlyDefault", is_certain ? NULL : json_true()));
     for (void *at = json_object_iter(packages); at;) {
         json_t *some = json_object();
         for (; at && json_object_size(some) < PACKAGES_PER_PACKET;
@@ -109,8 +111,9 @@ static void take_message(const json_t *message, struct script_report *report)
         report->started = true;
         report->started_ns = json_get_int(message, "TimeNs", 0);
     } else if (str_eq(event, "Python") && !report->python) {
-        report->python = json_pack("{ss? ss? s{}}", "Path", json_get_str(message, "Path"),
-                                   "Version", json_get_str(message, "Version"), "Packages");
+        report->python = json_pack(
+            "{sO* ss? ss? s{}}", "OnlyDefault", json_object_get(message, "OnlyDefault"), "Path",
+            json_get_str(message, "Path"), "Version", json_get_str(message, "Version"), "Packages");
     } else if (str_eq(event, "Packages")) {
         json_t *packages = json_object_get(report->python, "Packages");
         if (json_object_size(packages) < PACKAGES_MAX) {

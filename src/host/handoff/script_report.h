@@ -15,7 +15,7 @@ enum { SCRIPT_REPORT_FD = 3 };
 struct script_report {
     bool started;       /* the steps before the script are over */
     int64_t started_ns; /* when, by clock_file_ns */
-    json_t *python;     /* Path, Version and Packages, whole once `started`; or NULL */
+    json_t *python;     /* see spec/python_record.h; whole once `started`; or NULL */
     bool failing; /* the script has failed or is being killed; its processes may still be there */
     bool ended;   /* the members below are final */
 
@@ -38,7 +38,8 @@ int script_report_inherit(void);
 
 /* These do nothing on a channel of -1, or if the receiver is gone. */
 void script_report_started(int fd, int64_t started_ns);
-void script_report_python(int fd, const char *path, const char *version, json_t *packages);
+void script_report_python(int fd, const char *path, const char *version, bool is_certain,
+                          json_t *packages);
 void script_report_failing(int fd);
 void script_report_cut(int fd, const struct file_id *files, size_t count);
 

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "sys/procfs.h"
 #include "sys/pty.h"
 
@@ -199,6 +200,23 @@ static void finish(struct supervisor *supervisor)
     supervisor->options.on_end(&supervisor->result, supervisor->options.arg);
 }
 
+/* After a failure, leftovers are to be expected. After a success, they may have been the work. */
+static void warn_of_leftovers(const struct proctree *tree)
+{
+    enum { NAMES_MAX = 5 };
+    SCOPED(strv_done) struct strv names = {0};
+    VEC_EACH(node, &tree->nodes) {
+        SCOPED(freep) char *name = utf8_printable(node->name);
+        if (names.len < NAMES_MAX && !strv_has(&names, name)) {
+            strv_add(&names, name);
+        }
+    }
+    SCOPED(freep) char *list = strv_join(&names, ", ");
+    log_warning("the command has ended, so killing the %zu process%s that it left running (%s); if "
+                "that was work, run it in the foreground, or end the shell script with 'wait'",
+                tree->nodes.len, tree->nodes.len == 1 ? "" : "es", list);
+}
+
 /* Acts on what is still running. Returns false when there is no point in waiting for it. */
 static bool press(struct supervisor *supervisor, const struct proctree *tree)
 {
@@ -210,6 +228,9 @@ static bool press(struct supervisor *supervisor, const struct proctree *tree)
             log_warning("%zu processes did not end within %s of SIGKILL; going on without them",
                         tree->nodes.len, units_time(KILL_WAIT_MS).text);
             return false;
+        }
+        if (supervisor->phase == PHASE_LINGERING && supervisor->result.status.code == 0) {
+            warn_of_leftovers(tree);
         }
         supervisor->result.killed = supervisor->phase == PHASE_STOPPING;
         enter(supervisor, PHASE_KILLING, KILL_WAIT_MS);

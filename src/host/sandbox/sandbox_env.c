@@ -91,6 +91,9 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
     json_object_foreach(json_object_get(spec->request, "Environment"), name, value) {
         strv_setenv(env, name, json_string_value(value));
     }
+    json_object_foreach(json_object_get(spec->settings, SETTING_VERSION_VARIABLES), name, value) {
+        variables_set_default(env, name, json_string_value(value));
+    }
     SCOPED(freep) char *arn = spec_arn(spec);
     SCOPED(freep) char *number = xasprintf("%d", attempt->number);
     SCOPED(freep) char *grace = xasprintf("%" PRId64 "ms", spec->stop_grace_ms);
@@ -121,5 +124,7 @@ struct handoff sandbox_env_handoff(const struct attempt *attempt)
     handoff.source_dir = source ? fs_resolve(source) : NULL;
     handoff.project_dir = xstrdup(json_get_str(attempt->spec->settings, SETTING_PROJECT_DIR));
     handoff.project_copy = path_join(attempt->job_dir, LAYOUT_PROJECT);
+    const char *member = json_get_str(attempt->spec->settings, SETTING_UV_PROJECT);
+    handoff.uv_project = member ? path_join(handoff.project_copy, member) : NULL;
     return handoff;
 }

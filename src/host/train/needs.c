@@ -40,16 +40,21 @@ bool needs_read_mode(const struct strv *env, enum needs_mode *ret_mode, struct e
                      NEEDS_VARIABLE " is '%s'; use auto, pip, requirements or none", text);
 }
 
+static char *locate(const struct needs *needs, const char *name)
+{
+    return path_join(str_eq(name, PYPROJECT_LOCK) ? needs->lock_dir : needs->dir, name);
+}
+
 static bool has_file(const struct needs *needs, const char *name)
 {
-    SCOPED(freep) char *path = path_join(needs->dir, name);
+    SCOPED(freep) char *path = locate(needs, name);
     return fs_exists(path);
 }
 
 static bool read_file(const struct needs *needs, const char *name, struct buf *out,
                       struct error *err)
 {
-    SCOPED(freep) char *path = path_join(needs->dir, name);
+    SCOPED(freep) char *path = locate(needs, name);
     return text_read(path, FILE_MAX_BYTES, out, err);
 }
 
@@ -93,7 +98,11 @@ static void read_pyproject(struct needs *needs)
 
 bool needs_read(struct needs *needs, const struct needs_options *options, struct error *err)
 {
-    needs->dir = options->dir;
+    needs->dir = needs->project_dir = needs->lock_dir = options->dir;
+    if (options->uv_project && has_file(needs, PYPROJECT_FILE)) {
+        needs->project_dir = options->uv_project;
+        needs->lock_dir = options->uv_root;
+    }
     uv_run_parse(options->command, &needs->run);
     bool is_uv = needs->run.kind != UV_RUN_NONE;
     if (options->mode == NEEDS_AUTO) {
@@ -106,7 +115,7 @@ bool needs_read(struct needs *needs, const struct needs_options *options, struct
     /* Outside a project, `uv run` is a command like any other. */
     if (!has_file(needs, PYPROJECT_LOCK) && !needs->pyproject.name &&
         needs->run.kind == UV_RUN_PROJECT) {
-        needs->run.kind = UV_RUN_NONE;
+        needs->run.kind = options->uv_project ? UV_RUN_OTHER : UV_RUN_NONE;
     }
     if (needs->run.kind != UV_RUN_NONE) {
         needs->lock = needs->run.kind == UV_RUN_PROJECT && needs->uv && options->may_write;

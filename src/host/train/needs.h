@@ -13,7 +13,10 @@ enum needs_mode { NEEDS_AUTO, NEEDS_PIP, NEEDS_ONLY_REQUIREMENTS, NEEDS_NONE };
 
 struct needs {
     const char *dir; /* the code; borrowed */
-    char *uv;        /* NULL if it is missing or not wanted */
+    /* These are `dir` too, unless the code is a member of a uv workspace. */
+    const char *project_dir; /* where uv reads pyproject.toml */
+    const char *lock_dir;
+    char *uv; /* NULL if it is missing or not wanted */
     struct uv_run run;
 
     const char *requirements; /* a file in `dir`, or NULL */
@@ -32,6 +35,8 @@ bool needs_read_mode(const struct strv *env, enum needs_mode *ret_mode, struct e
 
 struct needs_options {
     const char *dir;
+    const char *uv_project; /* the project that uv is directed to, or NULL */
+    const char *uv_root;    /* its workspace */
     enum needs_mode mode;
     const struct strv *env;
     const struct strv *command; /* the user's own, or empty */

@@ -141,7 +141,8 @@ static bool add_stand_in(const char *site, const char *name, const json_t *packa
     bool ok = fs_mkdirs(ours, 0777, err) &&
               put_member(ours, STAND_IN_MARKER, &(struct buf){0}, &record, err) &&
               put_member(ours, "METADATA", &metadata, &record, err);
-    static const char *const others[] = {"WHEEL", "direct_url.json"};
+    /* A stand-in hides the original, whose plugins a build without isolation needs. */
+    static const char *const others[] = {"WHEEL", "direct_url.json", "entry_points.txt"};
     for (size_t i = 0; ok && i < ARRAY_LEN(others); i++) {
         SCOPED(buf_done) struct buf text = {0};
         ok = !read_member(theirs, others[i], &text) ||

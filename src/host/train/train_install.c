@@ -1,5 +1,6 @@
 /* The steps that install what the job's code needs. */
 #include "base/log.h"
+#include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "host/train/installer.h"
@@ -26,7 +27,9 @@ static void add_dependencies(struct strv *words, const struct needs *needs)
 {
     const struct pyproject *pyproject = &needs->pyproject;
     if (needs->uv && pyproject->has_uv_sources && !pyproject->has_other_sources) {
-        add_requirements(words, PYPROJECT_FILE);
+        bool is_member = needs->project_dir != needs->dir;
+        SCOPED(freep) char *file = path_join(is_member ? needs->project_dir : "", PYPROJECT_FILE);
+        add_requirements(words, file);
         return;
     }
     VEC_EACH(file, &pyproject->files) {

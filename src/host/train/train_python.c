@@ -21,6 +21,7 @@ struct setup {
     struct train *train;
     enum needs_mode mode;
     struct needs needs;
+    char *named_python;    /* that of the command's program, if the user gave its path */
     struct venv_base base; /* all zeros if there is no Python to ask */
     struct strv path;      /* where the script finds packages; it grows at the front */
     struct strv provided;  /* the user's editable packages that lead into the source folder */
@@ -30,18 +31,29 @@ struct setup {
 static void setup_done(struct setup *setup)
 {
     needs_done(&setup->needs);
+    free(setup->named_python);
     venv_base_done(&setup->base);
     strv_done(&setup->path);
     strv_done(&setup->provided);
 }
 
-/* Such an interpreter is run as it is, and would not see what the job installs. */
-static bool command_names_python(const struct handoff *handoff)
+/* A program that is named by its path counts as if its environment were activated. */
+static char *find_named_python(const struct handoff *handoff)
 {
     const char *program = handoff->command.len > 0 ? handoff->command.items[0] : "";
-    const char *version = str_after(path_base(program), "python");
-    return handoff->source_dir && *program == '/' && version &&
-           !version[strspn(version, "0123456789.t")];
+    return handoff->source_dir && *program == '/' ? venv_python_of(program) : NULL;
+}
+
+/* The original would import the files that the user goes on editing. */
+static void adopt_named_program(const struct setup *setup)
+{
+    struct handoff *handoff = &setup->train->handoff;
+    char **program = &handoff->command.items[0];
+    const char *name = str_eq(*program, setup->named_python) ? "python" : path_base(*program);
+    SCOPED(freep) char *own = xasprintf("%s/bin/%s", handoff->python_env, name);
+    if (fs_exists(own)) {
+        str_assign(program, own);
+    }
 }
 
 static bool read_needs(struct setup *setup, struct error *err)
@@ -51,13 +63,17 @@ static bool read_needs(struct setup *setup, struct error *err)
     if (!needs_read_mode(&train->env, &setup->mode, err)) {
         return false;
     }
-    bool runs_project =
-        handoff->command.len > 0 && handoff->source_dir && !command_names_python(handoff);
+    /* An image's other interpreter is run as it is, and would not see what the job installs. */
+    setup->named_python = find_named_python(handoff);
+    bool runs_project = handoff->command.len > 0 && handoff->source_dir &&
+                        (handoff->python_env || !setup->named_python);
     if (train->kind == ENTRY_COMMAND && !runs_project) {
         return true;
     }
     const struct needs_options options = {
         .dir = train->config.code_dir,
+        .uv_project = handoff->python_env ? handoff->uv_project : NULL,
+        .uv_root = handoff->project_copy,
         .mode = setup->mode,
         .env = &train->env,
         .command = &handoff->command,
@@ -88,12 +104,23 @@ static char *ask_uv_for_python(const struct setup *setup)
     return found ? xstrdup(str_trim(uv.out.data)) : NULL;
 }
 
+/* An environment's other programs come with its interpreter. */
+static void put_beside_on_path(struct train *train, const char *python)
+{
+    SCOPED(freep) char *bin = path_dir(python);
+    SCOPED(freep) char *settings = path_join(bin, "../pyvenv.cfg");
+    if (fs_exists(settings)) {
+        variables_prepend(&train->env, "PATH", bin);
+    }
+}
+
 static bool probe(struct setup *setup, struct error *err)
 {
     struct train *train = setup->train;
     struct needs *needs = &setup->needs;
-    if (command_names_python(&train->handoff)) {
-        return venv_ask(train->handoff.command.items[0], &train->env, &setup->base, err);
+    if (setup->named_python) {
+        put_beside_on_path(train, setup->named_python);
+        return venv_ask(setup->named_python, &train->env, &setup->base, err);
     }
     SCOPED(freep)
     char *python = needs->lock && train->handoff.python_env ? ask_uv_for_python(setup) : NULL;
@@ -103,13 +130,10 @@ static bool probe(struct setup *setup, struct error *err)
         return venv_probe(&train->env, &setup->base, err);
     }
     SCOPED(freep) char *bin = path_dir(python);
-    SCOPED(freep) char *settings = path_join(bin, "../pyvenv.cfg");
     SCOPED(freep) char *usual = NULL;
     if (!venv_find(&train->env, &usual, err) || !path_below(usual, bin)) {
         log_info("using %s, which uv names for this project", python);
-        if (fs_exists(settings)) {
-            variables_prepend(&train->env, "PATH", bin);
-        }
+        put_beside_on_path(train, python);
     }
     return venv_ask(python, &train->env, &setup->base, err);
 }
@@ -230,7 +254,8 @@ static void direct_uv(const struct setup *setup)
         strv_setenv(&train->env, "UV_PROJECT_ENVIRONMENT", dir);
         strv_setenv(&train->env, "UV_PYTHON", train->python);
         strv_setenv(&train->env, "UV_NO_SYNC", "1");
-    } else if (setup->needs.run.kind != UV_RUN_NONE) {
+    } else if (setup->needs.run.kind != UV_RUN_NONE || train->handoff.uv_project) {
+        /* The .venv in a project's copy is a link to the user's, which must not change. */
         SCOPED(freep) char *own = path_join(dir, "uv");
         strv_setenv(&train->env, "UV_PROJECT_ENVIRONMENT", own);
     }
@@ -244,6 +269,9 @@ static bool enter_own_environment(struct setup *setup, struct error *err)
     const char *dir = handoff->python_env;
     venv_activate(&train->env, dir);
     train->python = path_join(dir, "bin/python");
+    if (handoff->uv_project) {
+        variables_set_default(&train->env, "UV_PROJECT", handoff->uv_project);
+    }
     const struct installer locker = installer_for(setup, base->executable, dir, NULL);
     if (!train_check_lock(&locker, &setup->needs, err)) {
         return false;
@@ -267,6 +295,9 @@ static bool enter_own_environment(struct setup *setup, struct error *err)
     }
     put_on_path(setup, dir);
     direct_uv(setup);
+    if (setup->named_python) {
+        adopt_named_program(setup);
+    }
     return true;
 }
 
@@ -323,6 +354,22 @@ static bool add_src_folder(const struct setup *setup, struct error *err)
     return true;
 }
 
+/* A shell script, or a program from elsewhere, may well start another interpreter. */
+static bool runs_our_python(const struct setup *setup)
+{
+    const struct train *train = setup->train;
+    if (train->kind != ENTRY_COMMAND || setup->named_python ||
+        setup->needs.run.kind != UV_RUN_NONE) {
+        return true;
+    }
+    const struct strv *command = &train->handoff.command;
+    SCOPED(freep)
+    char *program = command->len > 0 ? proc_which(command->items[0], train->env.items) : NULL;
+    SCOPED(freep) char *python = program ? venv_python_of(program) : NULL;
+    SCOPED(freep) char *bin = path_dir(train->python ?: "");
+    return python && path_below(python, bin);
+}
+
 static void report_python(const struct setup *setup)
 {
     const struct train *train = setup->train;
@@ -336,7 +383,8 @@ static void report_python(const struct setup *setup)
     strv_extend(&path, setup->path.items);
     SCOPED(freep) char *version = xstrndup(base->version, strcspn(base->version, " "));
     SCOPED_JSON json_t *packages = packages_list(&path);
-    script_report_python(train->report_fd, base->executable, version, packages);
+    script_report_python(train->report_fd, base->executable, version, runs_our_python(setup),
+                         packages);
 }
 
 bool train_prepare_python(struct train *train, struct error *err)

@@ -197,10 +197,12 @@ void venv_add_path_literal(struct buf *out, const char *path)
 }
 
 /* A bare path would not do: only addsitedir reads the .pth files there, which is how editable
- * installs work. */
+ * installs work. To isolate a build, pip hides the packages of an interpreter, but it does not know
+ * of inherited ones. So those stay out by themselves when its folder is on the path. */
 static void add_chain_line(struct buf *out, const char *site_dir)
 {
-    buf_add_str(out, "import os, site; site.addsitedir(");
+    buf_add_str(out, "import os, site; 'pip-build-env-' in os.environ.get('PYTHONPATH', '') or "
+                     "site.addsitedir(");
     venv_add_path_literal(out, site_dir);
     buf_add_str(out, ")\n");
 }
@@ -273,6 +275,17 @@ static bool runs_under(const char *path, const char *python)
     }
     const char *program = str_after(head, "#!/bin/sh\n'''exec' ") ?: str_after(head, "#!") ?: "";
     return str_starts(program + strspn(program, " \"'"), python);
+}
+
+char *venv_python_of(const char *program)
+{
+    const char *version = str_after(path_base(program), "python");
+    if (version && !version[strspn(version, "0123456789.t")]) {
+        return xstrdup(program);
+    }
+    SCOPED(freep) char *bin = path_dir(program);
+    SCOPED(freep) char *python = path_join(bin, "python");
+    return fs_is_file(python) && runs_under(program, python) ? TAKE(python) : NULL;
 }
 
 static bool adopt_script(const char *bin, const char *path, struct error *err)

@@ -25,6 +25,10 @@ struct venv_base {
 /* The path of `python`, else `python3`, on the PATH of `env`, or ours if that is empty. */
 bool venv_find(const struct strv *env, char **ret_python, struct error *err);
 
+/* Returns `program` if it is an interpreter, the interpreter beside it if it is a command of that
+ * one's packages, and otherwise NULL. */
+char *venv_python_of(const char *program);
+
 /* Starts that interpreter once. ERROR_NOT_FOUND if there is none. */
 bool venv_probe(const struct strv *env, struct venv_base *ret_base, struct error *err);
 

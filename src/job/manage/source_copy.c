@@ -15,6 +15,7 @@
 #include "base/utf8.h"
 #include "contract/pyproject.h"
 #include "job/manage/source_git.h"
+#include "job/manage/source_version.h"
 #include "spec/parameters.h"
 #include "spec/request.h"
 
@@ -227,19 +228,29 @@ static bool mend_link(struct tree_entry *entry, void *arg, struct error *err)
     return str_eq(reached, copied) || replace_link(link, relative.data, err);
 }
 
+/* It takes the place of the project's template, which may be a link into the user's files. */
+static bool put_archival(const struct copy *copy, struct error *err)
+{
+    const char *text = copy->source->archival;
+    SCOPED(freep) char *path = path_join(copy->to, SOURCE_VERSION_FILE);
+    return !text || (tree_remove(path, err) && fs_write(path, text, strlen(text), 0666, err));
+}
+
 bool source_copy_copy(const struct source_copy *source, const char *to, struct error *err)
 {
     SCOPED(freep) char *real = fs_resolve(to);
     struct copy copy = {source, real};
     return (fs_mkdirs(real, 0777, err) && tree_walk(source->dir, copy_entry, NULL, &copy, err) &&
             tree_walk(real, mend_link, NULL, &copy, err) &&
-            (!source->links_rest || tree_walk(source->dir, link_unwanted, NULL, &copy, err))) ||
+            (!source->links_rest || tree_walk(source->dir, link_unwanted, NULL, &copy, err)) &&
+            put_archival(&copy, err)) ||
            error_wrap(err, "copy the source folder %s", source->dir);
 }
 
 void source_copy_done(struct source_copy *source)
 {
     free(source->dir);
+    free(source->archival);
     map_done(&source->left_out);
     strv_done(&source->ignored_modules);
     *source = (struct source_copy){0};

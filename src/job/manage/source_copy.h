@@ -16,6 +16,7 @@ struct source_copy {
     const char *program;         /* borrowed; never left out */
     struct map left_out;         /* paths below `dir` */
     struct strv ignored_modules; /* some of those: Python code that git ignores */
+    char *archival;              /* set by the caller: the text of SOURCE_VERSION_FILE, or NULL */
     bool is_versioned;           /* by git */
     bool links_rest;             /* set by the caller: the copy has links to what is left out */
 };

@@ -79,3 +79,21 @@ json_t *source_git_state(const char *dir)
                      branch && !str_eq(branch, "(detached)") ? json_text(branch) : NULL, "Dirty",
                      is_dirty);
 }
+
+static char *ask_line(const char *dir, const char *command)
+{
+    SCOPED(strv_done) struct strv records = {0};
+    return ask(dir, command, "the project's version is not known", &records) && records.len > 0
+               ? xstrdup(str_trim(records.items[0]))
+               : NULL;
+}
+
+char *source_git_describe(const char *dir)
+{
+    SCOPED(freep) char *text = ask_line(dir, "describe --tags --long --always --match *[0-9]*");
+    if (!text || strchr(text, '-')) {
+        return TAKE(text);
+    }
+    SCOPED(freep) char *count = ask_line(dir, "rev-list --count HEAD");
+    return xasprintf("0.0-%s-g%s", count ?: "0", text);
+}

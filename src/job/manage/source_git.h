@@ -10,3 +10,7 @@ bool source_git_ignored(const char *dir, struct strv *paths);
 
 /* Returns the Commit, Branch and Dirty of the repository, or NULL if it has no commit. */
 json_t *source_git_state(const char *dir);
+
+/* Returns "TAG-DISTANCE-gCOMMIT" for the last tag with a version, which is "0.0" if there is none.
+ * Returns NULL if there is no commit. */
+char *source_git_describe(const char *dir);

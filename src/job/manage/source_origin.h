@@ -3,9 +3,11 @@
 
 #include "job/manage/source_copy.h"
 
-/* Puts the commit and the ignored modules of the surveyed `source` into the job's settings.
+/* Puts the commit, the version and the ignored modules of the surveyed `source` into the job's
+ * settings.
  *
  * The source folder may be only a part, such as scripts/, of a project that the job's Python has as
- * editable. Then `project` is surveyed too, so that the job can import from a copy of it. */
-void source_origin_record(struct spec *spec, const struct source_copy *source,
+ * editable, or of uv's project or workspace. Then `project` is surveyed too, so that the job can
+ * use a copy of it. */
+void source_origin_record(struct spec *spec, struct source_copy *source,
                           struct source_copy *project);

@@ -420,6 +420,17 @@ static void add_clue(const struct brief *brief, const char *written, json_t *dia
                                   "Phrase", written ? NULL : reason_save(&brief->reason)));
 }
 
+/* The SDK's @remote writes only the repr of the exception whose traceback it has printed. */
+static char *place_of_repr(const struct brief *brief, const char *written)
+{
+    const struct reason *reason = &brief->reason;
+    SCOPED(freep)
+    char *type = xstrndup(buf_str(&reason->cause), strcspn(buf_str(&reason->cause), ":"));
+    const char *rest = str_after(written, strrchr(type, '.') ? strrchr(type, '.') + 1 : type);
+    return rest && *rest == '(' && reason->where.len > 0 ? xasprintf(" (%s)", reason->where.data)
+                                                         : NULL;
+}
+
 json_t *reason_text_diagnosis(const struct reason_facts *facts)
 {
     const struct diagnoser_end *end = facts->end;
@@ -455,6 +466,7 @@ json_t *reason_text_diagnosis(const struct reason_facts *facts)
     }
     reason_weigh(&brief.reason, end->evidence);
     admit_unknown(&brief);
+    SCOPED(freep) char *place = written ? place_of_repr(&brief, written) : NULL;
     if (written) {
         replace_cause(&brief, "failure-file", written);
     }
@@ -464,8 +476,9 @@ json_t *reason_text_diagnosis(const struct reason_facts *facts)
     reason_publish(&brief.reason, diagnosis);
     if (written) {
         SCOPED(freep)
-        char *reason = xasprintf(
-            "%s%s", str_starts(written, DIAGNOSER_PREFIX) ? "" : DIAGNOSER_PREFIX, written);
+        char *reason =
+            xasprintf("%s%s%s", str_starts(written, DIAGNOSER_PREFIX) ? "" : DIAGNOSER_PREFIX,
+                      written, place ?: "");
         json_object_set_new(diagnosis, "Reason", reason_cut(reason, DIAGNOSER_REASON_MAX));
     }
     json_object_update_new(diagnosis,

@@ -44,11 +44,13 @@ static const char *below_code(const char *file, char *const *code_dirs)
     return NULL;
 }
 
-/* Compiled Cython has relative names too: "pandas/_libs/index.pyx". */
+/* Compiled Cython has relative names too: "pandas/_libs/index.pyx". The SDK's @remote
+ * calls the user's function "<dynamic-code>". */
 static bool is_source(const char *file)
 {
-    return !is_library(file) &&
-           (file[0] == '/' || str_ends(file, ".py") || str_starts(file, "Cell In"));
+    return str_eq(file, "<dynamic-code>") ||
+           (!is_library(file) &&
+            (file[0] == '/' || str_ends(file, ".py") || str_starts(file, "Cell In")));
 }
 
 bool frame_is_users(const json_t *frame, char *const *code_dirs)

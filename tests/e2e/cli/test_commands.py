@@ -74,12 +74,13 @@ def test_a_script_after_the_dashes_is_still_an_entry(spotter):
     assert (job["argv"], job["files"]) == (["--lr", "1", "b"], ["src"])
 
 
-def test_a_program_that_is_not_copied_runs_where_it_is(spotter):
+def test_a_program_that_is_not_copied_is_found_where_it_is(spotter):
     subprocess.run(
         ["/usr/bin/python3", "-m", "venv", "--without-pip", spotter.work / ".venv"], check=True
     )
-    result = spotter("run", "--", ".venv/bin/python", "-c", "import sys; print(sys.prefix)")
-    assert result.stdout == f"{spotter.work}/.venv\n"
+    (site,) = spotter.work.glob(".venv/lib/python*/site-packages")
+    module = write(site / "own.py", "print(__file__)")
+    assert spotter("run", "--", ".venv/bin/python", "-m", "own").stdout == f"{module}\n"
 
 
 def test_the_script_of_a_command_is_copied_although_git_ignores_it(spotter):
@@ -192,7 +193,7 @@ def test_accelerate_launch_saves_on_a_stop_and_fails_with_the_cause(spotter):
     spotter("resume", "--name", "k", "j", code=1)
     job = spotter.describe("k")
     assert "ValueError: resumed at 7 with ['--lr', '0.1']" in job["FailureReason"]
-    assert job["Spotter"]["Parameters"] == {"lr": "0.1"}
+    assert "Parameters   lr=0.1\n" in spotter("describe", "k").stdout
 
 
 @pytest.mark.full

@@ -75,6 +75,61 @@ def test_requirements_install_the_jobs_copy_and_cache_the_rest(user):
     assert user.run(script, "demo\n-e .  # mine").stdout == "/opt/ml/code/src/lab.py True\n"
 
 
+def test_an_isolated_build_sees_none_of_the_users_packages(user):
+    wheel(user.index, "tool", "2")
+    write(user.site / "tool.py", "VERSION = '1'")
+    user.project(more=BUILD.replace("[]", '["tool>=2"]'))
+    write(user.code / "backend.py", f"import tool; assert tool.VERSION == '2'\n{BACKEND}")
+    assert user.run("import tool; print(tool.VERSION)", "-e .").stdout == "1\n"
+
+
+def test_a_program_named_by_its_path_imports_the_copy(user, spotter):
+    write(user.code / "src/lab.py", "print(__file__)")
+    write(user.site / "lab.pth", str(user.code / "src"))
+    program = write(
+        user.venv / "bin/lab",
+        f"#!/bin/sh\n'''exec' '{user.venv}/bin/python' \"$0\"\n' '''\nimport lab",
+    )
+    program.chmod(0o755)
+    for command in (["../../my venv/bin/python", "-m", "lab"], [program]):
+        done = spotter("run", "--", *command, cwd=user.code, env={"PATH": "/usr/bin:/bin"})
+        assert done.stdout == "/opt/ml/code/src/lab.py\n"
+
+
+def test_a_file_that_the_copy_lacks_is_named(user, spotter):
+    for path in ("conf/local.yaml", "data/rows", "../other/rows"):
+        write(user.code / path, "")
+    write(user.code / ".gitignore", "local.yaml")
+    user.git("init", "-q")
+    for path, hint in [
+        ("/opt/ml/code/conf/local.yaml", "conf/local.yaml was not copied with the code"),
+        ("data/rows", "SM_CHANNEL_TRAINING"),
+        ("../other/rows", "outside the source folder"),
+        ("absent/rows", None),
+    ]:
+        told = spotter("run", "-i", "code/data", user.write(f"open({path!r})"), code=1).stderr
+        assert hint in told if hint else "hint" not in told
+    assert "spotter run --interactive" in user.run("breakpoint()\nprint()", code=1).stderr
+
+
+def test_a_shell_script_is_not_said_to_have_run_our_python(user, spotter):
+    spotter("run", "--name", "shell", "--", "sh", "-c", "sleep 100 & true", cwd=user.code)
+    assert "1 process that it left running (sleep)" in spotter("logs", "shell").stderr
+    told = spotter("describe", "shell").stdout
+    assert "chosen by the command" in told and "the script left nothing in /opt/ml/model" in told
+    spotter("run", "--name", "python", "--", "python", "-c", "", cwd=user.code)
+    assert "OnlyDefault" not in spotter.describe("python")["Spotter"]["Python"]
+
+
+def test_variables_that_will_not_count_are_warned_of(user, spotter):
+    write(spotter.work / ".env", "SM_MODEL_DIR=out\nAWS_ACCESS_KEY_ID=a")
+    words = ["run", "--env-file", ".env"]
+    told = spotter(*words, user.write("")).stderr
+    assert "Spotter sets SM_MODEL_DIR" in told and "AWS" not in told
+    told = spotter(*words, "--checkpoints", "s3://bucket/a", user.write(""), code=2).stderr
+    assert "export AWS_ACCESS_KEY_ID" in told
+
+
 def test_a_src_layout_needs_no_install_and_beats_an_older_one(user):
     user.project()
     write(user.code / "src/my_lab/__init__.py", "")

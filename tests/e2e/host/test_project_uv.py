@@ -128,3 +128,48 @@ def test_an_editable_project_is_imported_from_the_copy(user, spotter, backend, f
     done = user.run("import my_lab; print(*my_lab.__path__)", "-e .")
     assert done.stdout == f"/opt/ml/code/{folder}/my_lab\n"
     assert "installing" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "backend, settings",
+    [
+        ("setuptools.build_meta", "[tool.setuptools_scm]"),
+        ("hatchling.build", '# hatch-vcs\n[tool.hatch.version]\nsource = "vcs"'),
+        ("pdm.backend", '[tool.pdm.version]\nsource = "scm"'),
+    ],
+)
+def test_a_version_from_git_is_known_in_the_copy(user, backend, settings):
+    (backends,) = TOOLS.glob("uv/lib/python*/site-packages")
+    write(user.code / "src/my_lab/__init__.py", "")
+    head = '[project]\nname = "my-lab"\ndynamic = ["version"]\n[build-system]\nrequires = []\n'
+    write(user.code / "pyproject.toml", f'{head}build-backend = "{backend}"\n{settings}')
+    user.git("init", "-q")
+    user.git("commit", "-qm", "first", "--allow-empty")
+    user.git("tag", "v1.2")
+    user.git("commit", "-qm", "second", "--allow-empty")
+    script = "import importlib.metadata as m; print(m.version('my-lab'))"
+    write(user.site / "_backends.pth", str(backends))
+    done = user.run(script, "-e .", env={"UV_NO_BUILD_ISOLATION": "1"})
+    assert done.stdout.startswith(f"1.3.dev1+g{user.git('rev-parse', '--short', 'HEAD')}")
+
+
+def test_a_member_of_a_workspace_gets_a_copy_of_the_others(user, spotter):
+    root = '[tool.uv.workspace]\nmembers = ["packages/*"]\n[tool.uv.sources]\n'
+    write(user.code / "pyproject.toml", root + "core = { workspace = true }")
+    for name, needs in [("core", []), ("app", ["core"])]:
+        head = f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {needs}\n'
+        write(user.code / f"packages/{name}/pyproject.toml", head + UV_BUILD)
+        write(user.code / f"packages/{name}/src/{name}/__init__.py", "")
+    app = user.code / "packages/app"
+    for folder in (app, app / "scripts"):
+        write(folder / "train.py", "import core; print(*core.__path__)")
+    user.uv("sync", "--all-packages")
+    before = {path: path.read_text() for path in user.code.glob(".venv/**/*.pth")}
+    for name, words, cwd in [
+        ("a", ["--", "uv", "run", "train.py"], app),
+        ("b", ["train.py"], app),
+        ("c", ["--", "uv", "run", "train.py"], app / "scripts"),
+    ]:
+        done = spotter("run", "--name", name, *words, cwd=cwd)
+        assert done.stdout == f"{spotter.home}/jobs/{name}/project/packages/core/src/core\n"
+    assert before == {path: path.read_text() for path in before}

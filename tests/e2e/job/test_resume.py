@@ -60,6 +60,7 @@ def test_a_job_keeps_its_store_in_any_shell(spotter, minio):
     spotter.script(script, "run.sh")
     places = ["--checkpoints", f"s3://{bucket}/saves", "--output", f"s3://{bucket}/out"]
     spotter("run", "--name", "a", *places, "run.sh", env=minio.env)
+    assert "S3 store     127.0.0.1:" in spotter("describe", "a").stdout
     other = spotter.folder / "other"
     (other / bucket).mkdir(parents=True)
     elsewhere = {**minio.env, "AWS_ENDPOINT_URL": "", "SPOTTER_EMBEDDED_STORE": str(other)}

@@ -163,6 +163,9 @@ def test_a_remote_function_is_called_once_and_shows_no_secret(spotter, version, 
     (job,) = server.sagemaker.list_training_jobs()["TrainingJobSummaries"]
     log = spotter("logs", job["TrainingJobName"], stderr=subprocess.STDOUT).stdout
     assert log.count("called; hook in the job: False") == 1
+    told = spotter("describe", job["TrainingJobName"]).stdout
+    assert "Parameters" not in told
+    assert divisor != "0" or "ZeroDivisionError('division by zero') (" in told
     assert MIRROR_MASKED in log
     assert "hunter2" not in log and "withheld-password" not in log
     server.stop()

@@ -6,6 +6,8 @@
 #include "contract/requirement.h"
 #include "contract/uv_run.h"
 #include "formats/toml.h"
+#include "job/manage/source_version.h"
+#include "observe/failure/missing_file.h"
 #include "observe/failure/missing_module.h"
 #include "observe/failure/uv_error.h"
 #include "unit.h"
@@ -132,6 +134,35 @@ TEST(a_failed_import_is_matched_with_its_file)
     }
 }
 
+TEST(a_missing_file_is_read_from_any_message)
+{
+    static const char *const table[][2] = {
+        {"FileNotFoundError: [Errno 2] No such file or directory: 'my data'", "my data"},
+        {"cat: conf/a.yaml: No such file or directory", "conf/a.yaml"},
+        {"OSError: couldn't find ./base.", "./base"},
+        {"KeyError: 'data'", ""},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(table); i++) {
+        SCOPED(strv_done) struct strv paths = {0};
+        missing_file_paths(table[i][0], &paths);
+        assert_owned_equal(strv_join(&paths, "|"), table[i][1]);
+    }
+}
+
+TEST(a_tag_and_its_distance_give_a_version)
+{
+    static const char *const table[][2] = {
+        {"v1.2.3-0-gabc", "1.2.3"},
+        {"lab2-v1.9-4-gabc", "1.10.dev4+gabc"},
+        {"0.0-7-gabc", "0.1.dev7+gabc"},
+        {"2.0rc1-1-gabc", "2.0.dev1+gabc"},
+        {"v3-0-gabc", "3"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(table); i++) {
+        assert_owned_equal(source_version_of(table[i][0]), table[i][1]);
+    }
+}
+
 TEST(uvs_error_is_one_line)
 {
     assert_owned_equal(
@@ -154,6 +185,8 @@ int main(void)
         cmocka_unit_test(uv_run_is_followed_only_with_known_options),
         cmocka_unit_test(an_images_framework_is_compared_as_far_as_its_tag_goes),
         cmocka_unit_test(a_failed_import_is_matched_with_its_file),
+        cmocka_unit_test(a_missing_file_is_read_from_any_message),
+        cmocka_unit_test(a_tag_and_its_distance_give_a_version),
         cmocka_unit_test(uvs_error_is_one_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -28,13 +28,14 @@ function packages(versions) {
 
 export function settings(job) {
   const { Git, Python, SlurmJobId, Resumes } = job.Spotter;
+  const which = Python?.OnlyDefault ? " on PATH" : "";
   return [
     ["Runs", job.Command],
     ["Parameters", pairs(job.Parameters, "=")],
     ["Commit", Git && commitText(Git)],
     ["Image", job.Image],
-    ["Python", Python && [Python.Version, Python.Path].filter(Boolean).join(" at ")],
-    ["Packages", packages(Python?.Packages)],
+    [`Python${which}`, Python && [Python.Version, Python.Path].filter(Boolean).join(" at ")],
+    [`Packages${which}`, packages(Python?.Packages)],
     ["Inputs", inputs(job.InputDataConfig)],
     ["Checkpoints", place(job.CheckpointConfig?.S3Uri)],
     ["Model", place(job.ModelArtifacts.S3ModelArtifacts)],
