@@ -90,6 +90,7 @@ class Reader:
                 code, printed = self.type(command)
                 assert not missing_lines(shown, printed), f"$ {command}\n{printed}"
                 fails = any(re.match("spotter: (error|.* (failed|stopped))", it) for it in shown)
+                fails &= not command.startswith("spotter stop")
                 assert (code != 0) == fails, f"$ {command}\n{printed}exit {code}"
 
     def repeat(self, command, shown):
