@@ -77,7 +77,7 @@ static char *scoped_variable(const char *dir, const struct pyproject *pyproject)
     }
     char *name = xasprintf("SETUPTOOLS_SCM_PRETEND_VERSION_FOR_%s", pyproject->name);
     for (char *c = name; *c; c++) {
-        *c = *c == '-' ? '_' : (char)toupper((unsigned char)*c);
+        *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
     }
     return name;
 }
