@@ -78,7 +78,10 @@ def test_guide_uv(spotter):
         for path in tqdm.files:
             if path.parts[0].startswith("tqdm") and path.suffix != ".pyc":
                 wheel.write(path.locate(), path)
-    (spotter.folder / "uv.toml").write_text(f'no-index = true\nfind-links = ["{wheels}"]\n')
+    # A lock covers all platforms, and on Windows tqdm needs colorama.
+    metadata = f'[[dependency-metadata]]\nname = "tqdm"\nversion = "{tqdm.version}"\n'
+    settings = f'no-index = true\nfind-links = ["{wheels}"]\n{metadata}'
+    (spotter.folder / "uv.toml").write_text(settings)
     env = {
         "PATH": f"/usr/bin:/bin:{TOOLS}/uv/bin",
         "UV_CONFIG_FILE": str(spotter.folder / "uv.toml"),
