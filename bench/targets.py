@@ -10,6 +10,7 @@ from pathlib import Path
 
 import inputs
 import overheads
+import restarts
 import transfers
 import watching
 from table import Row, show
@@ -29,6 +30,8 @@ BENCHMARKS: list[Callable[[Path], Iterator[Row]]] = [
     watching.commit_delay,
     watching.resting_files,
     overheads.training,
+    restarts.restart,
+    restarts.goodput,
 ]
 
 

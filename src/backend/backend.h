@@ -23,6 +23,8 @@ struct backend_options {
     const char *job_dir;
     int attempt;
     int64_t time_left_ms; /* that the job may still run; NEVER_MS for no limit */
+    bool has_retries;
+    const struct backend_run *trailing; /* a run that has been left behind, or NULL */
     /* Local agents hold these too, since a script outlives a dead keeper by its grace time. */
     const int *gpu_locks;
     size_t gpu_lock_count;
@@ -48,6 +50,9 @@ struct backend {
     void (*send)(struct backend_run *run, enum command command); /* to every agent */
     /* Ends an agent that no longer answers, by force. */
     void (*destroy)(struct backend_run *run, size_t host);
+    /* Lets the agents finish on their own, while the next attempt's start. No callback follows.
+     * May be NULL. */
+    void (*leave_behind)(struct backend_run *run);
     void (*free)(struct backend_run *run);
     /* Gives up what it keeps between attempts, as the job has ended. Blocks. May be NULL. */
     void (*release)(const char *job_dir, int last_attempt);

@@ -31,6 +31,8 @@ struct backend_run {
     struct backend_options options;
     VEC(struct child) children;
     struct portblock ports;
+    int lock; /* the agents', which the next attempt's may have to share; or -1 */
+    bool is_left_behind;
     int sweeps;
     struct loop_source *on_child;
     struct loop_source *timer;
@@ -68,7 +70,7 @@ static void watch(void *arg)
         running += child->pid != 0;
         untold += child->pid == 0 && child->stderr_fd >= 0;
     }
-    if (untold == 0) {
+    if (untold == 0 || run->is_left_behind) {
         return;
     }
     SCOPED(proctree_done) struct proctree strays = {0};
@@ -103,6 +105,7 @@ static void local_free(struct backend_run *run)
     }
     free(run->children.items);
     portblock_done(&run->ports);
+    fd_close(&run->lock);
     free(run);
 }
 DEFINE_FREEP(struct backend_run, local_free)
@@ -117,7 +120,8 @@ static bool write_roster(struct backend_run *run, struct error *err)
     }
     SCOPED(roster_done)
     struct roster roster = {.base_port = run->ports.base,
-                            .secret = random_hex(ROSTER_SECRET_BYTES)};
+                            .secret = random_hex(ROSTER_SECRET_BYTES),
+                            .has_retries = options->has_retries};
     for (size_t i = 0; i < count; i++) {
         strv_add_owned(&roster.addresses,
                        count > 1 ? portblock_address(&run->ports, i) : xstrdup("127.0.0.1"));
@@ -167,8 +171,10 @@ static bool spawn_agents(struct backend_run *run, const struct backend_part *par
 {
     const struct backend_options *options = &run->options;
     SCOPED(freep) char *lock_path = path_join(part->lock_dir, LAYOUT_AGENT_LOCK);
-    SCOPED(fd_close) int lock = -1;
-    if (!lock_take(lock_path, &lock, err) || (!part->hosts && !write_roster(run, err))) {
+    SCOPED(fd_close)
+    int lock = options->trailing ? fcntl(options->trailing->lock, F_DUPFD_CLOEXEC, 0) : -1;
+    if ((lock < 0 && !lock_take(lock_path, &lock, err)) ||
+        (!part->hosts && !write_roster(run, err))) {
         return false;
     }
     for (size_t i = 0; i < options->spec->hosts.len; i++) {
@@ -181,6 +187,7 @@ static bool spawn_agents(struct backend_run *run, const struct backend_part *par
             return false;
         }
     }
+    run->lock = options->has_retries ? TAKE_FD(lock) : -1;
     return true;
 }
 
@@ -189,7 +196,7 @@ bool backend_local_start_part(struct loop *loop, const struct backend_options *o
                               struct error *err)
 {
     SCOPED(local_freep) struct backend_run *run = xmalloc(sizeof(*run));
-    *run = (struct backend_run){.options = *options};
+    *run = (struct backend_run){.options = *options, .lock = -1};
     run->on_child = loop_on_signal(loop, SIGCHLD, watch, run);
     run->timer = loop_timer(loop, watch, run);
     if (!options->spec->image) { /* what a container's agent leaves is the engine's */
@@ -226,9 +233,19 @@ static void local_destroy(struct backend_run *run, size_t host)
     }
 }
 
+/* Several hosts still use their ports, to merge their results. */
+static void local_leave_behind(struct backend_run *run)
+{
+    run->is_left_behind = true;
+    if (run->options.spec->hosts.len == 1) {
+        portblock_done(&run->ports);
+    }
+}
+
 const struct backend backend_local = {
     .start = local_start,
     .send = local_send,
     .destroy = local_destroy,
+    .leave_behind = local_leave_behind,
     .free = local_free,
 };

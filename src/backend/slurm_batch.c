@@ -108,6 +108,7 @@ static bool try_prepare(struct batch *batch, struct error *err)
     batch->warning_ms = slurm_warning_ms(batch->spec, batch->limit_ms);
     await_limit(batch, batch->limit_ms);
     roster.warning_ms = batch->warning_ms;
+    roster.has_retries = batch->attempt <= batch->spec->retries;
     return slurm_roster_make(&roster, batch->spec->hosts.len, &batch->ports, err) &&
            roster_write(batch->job_dir, batch->attempt, &roster, err);
 }

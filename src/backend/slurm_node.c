@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "backend/mailbox.h"
+#include "backend/slurm_job.h"
 #include "backend/slurm_steps.h"
 #include "base/fs.h"
 #include "base/log.h"
@@ -15,6 +16,7 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "host/attempt/accelerators.h"
+#include "host/attempt/kept_folder.h"
 #include "host/process/supervisor.h"
 #include "spec/layout.h"
 
@@ -28,6 +30,8 @@ struct node {
     struct mailbox box;
     struct map obeyed; /* the names of commands */
     bool told_to_end;
+    bool is_evicted;
+    int64_t restarts; /* of the Slurm job, before this attempt */
     struct loop *loop;
     struct loop_source *timer;
     struct backend_run *run;
@@ -59,8 +63,10 @@ static void send(struct node *node, enum command command)
     }
 }
 
-static void on_terminate(void *node)
+static void on_terminate(void *arg)
 {
+    struct node *node = arg;
+    node->is_evicted = true;
     send(node, COMMAND_EVICT);
 }
 
@@ -257,6 +263,42 @@ static bool work(struct node *node, struct error *err)
     return tell_outcome(node, &outcome, err);
 }
 
+/* The signal is the same for a requeue, but Slurm has counted that by now. */
+static bool is_cancelled(const struct node *node)
+{
+    char *const argv[] = {"squeue",
+                          "--noheader",
+                          "--states=all",
+                          "--Format=State,RestartCnt",
+                          "--jobs",
+                          getenv(SUPERVISOR_SLURM_VARIABLE),
+                          NULL};
+    SCOPED(freep) char *answer = NULL;
+    SCOPED(strv_done) struct strv words = {0};
+    struct error unknown;
+    if (node->is_evicted && slurm_command(argv, NULL, &answer, &unknown)) {
+        strv_split(&words, answer, " \n");
+    }
+    int64_t restarts;
+    return words.len == 2 && !str_eq(words.items[0], "RUNNING") &&
+           str_to_int(words.items[1], 0, node->restarts, &restarts);
+}
+
+/* Nothing but a later job can clean up on a node, so files stay only for an attempt to come. */
+static void drop_needless_files(const struct node *node)
+{
+    SCOPED(attempt_done) struct attempt attempt = {0};
+    struct error ignored;
+    if (!node->scratch || !attempt_init(&attempt, node->options.job_dir, node->host,
+                                        node->options.attempt, &ignored)) {
+        return;
+    }
+    SCOPED(freep) char *kept = kept_folder_own(&attempt);
+    if (!mirror_has_kept(kept) || is_cancelled(node)) {
+        kept_folder_remove(&attempt);
+    }
+}
+
 bool slurm_node_main(const char *job_dir, int attempt, struct error *err)
 {
     SCOPED(node_done) struct node node = {.name = xstrdup(getenv("SLURMD_NODENAME") ?: "?")};
@@ -279,6 +321,7 @@ bool slurm_node_main(const char *job_dir, int attempt, struct error *err)
         accelerators_machine_gpus(&gpus);
         accelerators_hand_down(&gpus);
     }
+    str_to_int(getenv("SLURM_RESTART_COUNT") ?: "0", 0, INT32_MAX, &node.restarts);
     node.index = (size_t)index;
     node.host = node.spec->hosts.items[index];
     node.options = (struct backend_options){node.spec,          job_dir,          attempt,
@@ -294,5 +337,7 @@ bool slurm_node_main(const char *job_dir, int attempt, struct error *err)
     SCOPED(freep) char *name = mailbox_gone_name(node.host);
     SCOPED_JSON json_t *gone = json_object();
     json_set_str(gone, "How", node.how);
-    return mailbox_write(&node.box, name, gone, err);
+    bool is_told = mailbox_write(&node.box, name, gone, err);
+    drop_needless_files(&node);
+    return is_told;
 }

@@ -23,11 +23,12 @@ struct logs {
     struct log_tail tail;
 };
 
-static void add_file(struct logs *logs, const char *job_dir, const char *writer, bool lean)
+/* Takes over `path`. */
+static void add_file(struct logs *logs, char *path, const char *writer, bool lean)
 {
-    SCOPED(freep) char *path = layout_log(job_dir, writer);
     struct logfile_reader *reader = lean ? logfile_reader_new_lean(path) : logfile_reader_new(path);
     VEC_PUSH(&logs->files, (struct file){xstrdup(writer), reader, NO_RECORD});
+    free(path);
 }
 
 struct logs *logs_open(const char *job_dir, const struct strv *hosts, const char *only,
@@ -36,10 +37,14 @@ struct logs *logs_open(const char *job_dir, const struct strv *hosts, const char
     struct logs *logs = xcalloc(1, sizeof(*logs));
     bool lean = hosts->len > 1;
     if (with_keeper) {
-        add_file(logs, job_dir, LAYOUT_KEEPER, lean);
+        add_file(logs, layout_log(job_dir, LAYOUT_KEEPER), LAYOUT_KEEPER, lean);
     }
     for (size_t i = 0; i < (only ? 1 : hosts->len); i++) {
-        add_file(logs, job_dir, only ?: hosts->items[i], lean);
+        const char *host = only ?: hosts->items[i];
+        add_file(logs, layout_log(job_dir, host), host, lean);
+        if (with_keeper) {
+            add_file(logs, layout_late_log(job_dir, host), host, true);
+        }
     }
     return logs;
 }

@@ -116,6 +116,8 @@ void mirror_free(struct mirror *mirror)
         watched_done(&mirror->folder);
         prefix_done(&mirror->prefix);
         own_files_done(&mirror->own);
+        kept_done(&mirror->kept);
+        journal_done(&mirror->foreseen);
         free(mirror->uri);
         free(mirror->job);
         free(mirror->from);
@@ -124,6 +126,22 @@ void mirror_free(struct mirror *mirror)
         free(mirror->error);
         free(mirror);
     }
+}
+
+void mirror_use_kept(struct mirror *mirror, const char *dir)
+{
+    kept_done(&mirror->kept);
+    kept_read(&mirror->kept, dir);
+}
+
+bool mirror_has_kept(const char *dir)
+{
+    return kept_exists(dir);
+}
+
+void mirror_keep(struct mirror *mirror, const struct mirror_keeping *keeping)
+{
+    mirror->keeping = keeping;
 }
 
 void mirror_note_start(struct mirror *mirror, int64_t started_ns)

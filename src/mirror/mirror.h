@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/progress.h"
+#include "base/strv.h"
 #include "mirror/local/own_files.h"
 #include "mirror/settle/script_sign.h"
 #include "spec/save_policy.h"
@@ -90,6 +91,17 @@ bool mirror_restore(struct mirror *mirror, struct progress *progress, struct err
 bool mirror_resume(struct mirror *mirror, struct progress *progress, struct error *err);
 bool mirror_start(struct mirror *mirror, struct progress *progress, struct error *err);
 
+/* Lets the next mirror_resume take files from `dir`, where an earlier mirror has kept them. */
+void mirror_use_kept(struct mirror *mirror, const char *dir);
+bool mirror_has_kept(const char *dir);
+
+/* For when that mirror is still at its last flush. If the kept files tell which save that will
+ * leave, this resumes from it, and sets `*ret_is_ahead`. New saves are then captured, and wait for
+ * mirror_catch_up, which one thread calls once the flush is over. If not, nothing has changed. */
+bool mirror_resume_ahead(struct mirror *mirror, struct progress *progress, bool *ret_is_ahead,
+                         struct error *err);
+bool mirror_catch_up(struct mirror *mirror, struct progress *progress, struct error *err);
+
 /* These are evidence of whether a save is whole; see watcher.h. */
 void mirror_note_start(struct mirror *mirror, int64_t started_ns);
 void mirror_note(struct mirror *mirror, enum script_sign sign);
@@ -97,6 +109,23 @@ void mirror_note_stop(struct mirror *mirror, int64_t lead_ms);
 
 /* Captures nothing new until mirror_finish. Call it as soon as a writer is known to have died. */
 void mirror_halt(struct mirror *mirror);
+
+struct mirror_keeping {
+    const char *dir;           /* on the folder's file system; what it holds is replaced */
+    const char *within;        /* a real path. Nothing is kept of a folder outside it. */
+    const struct strv *needed; /* the real paths of folders out of which nothing may be moved */
+    bool copies_needed;        /* those are not about to be deleted */
+    /* Both are called by the thread that flushes. Links to the files must be followed by the time
+     * `prepare` returns true. If `on_forecast` is set, the files may be kept before the flush is
+     * over, for mirror_resume_ahead; it is called when that begins. */
+    bool (*prepare)(void *arg);
+    void (*on_forecast)(void *arg);
+    void *arg;
+};
+
+/* Makes mirror_finish keep the files of saves for the next mirror, which takes most of them out of
+ * the folder. `keeping` must last until then. */
+void mirror_keep(struct mirror *mirror, const struct mirror_keeping *keeping);
 
 /* The last flush, under the idle timeout and cancellation of `progress`. Success means that all in
  * the folder is in the store, if only as an unfinished save, so that the folder may be deleted. An

@@ -7,6 +7,7 @@
 #include "base/utf8.h"
 #include "mirror/mirror_internal.h"
 #include "mirror/remote/history.h"
+#include "mirror/restore/foresee.h"
 #include "mirror/restore/restore.h"
 #include "mirror/watch/recall.h"
 
@@ -87,8 +88,9 @@ static bool restore_from(struct mirror *mirror, struct prefix *prefix, bool is_f
     for (int tries = 1;; tries++) {
         const struct save *save = history_choose(&prefix->head, NULL, wanted);
         SCOPED(head_done) struct head tried = head_copy(&prefix->head);
-        const struct restore_order order = {prefix,     &prefix->head, save, wanted || is_foreign,
-                                            is_foreign, is_foreign};
+        const struct restore_order order = {
+            prefix,     &prefix->head, save,          wanted || is_foreign,
+            is_foreign, is_foreign,    &mirror->kept, false};
         int64_t entries;
         if ((wanted || is_foreign) && !prefix_check_save(prefix, wanted, err)) {
             return false;
@@ -273,16 +275,18 @@ bool mirror_enter(struct mirror *mirror, enum scan_effort effort, struct progres
     }
     folder->host = record->hosts > 0 ? record->host : 0;
     mirror->plan.hosts = folder->hosts = MAX(record->hosts, 1);
-    const struct join_request request = {mirror->plan, folder->host,      record->hosts > 0,
-                                         record->run,  record->hosts > 1, check_not_behind,
-                                         mirror};
+    const struct join_request request = {mirror->plan,      folder->host,
+                                         record->hosts > 0, record->run,
+                                         record->hosts > 1, .may_begin = check_not_behind,
+                                         .arg = mirror};
     SCOPED(membership_done) struct membership membership = {0};
     if (!join_run(&mirror->prefix, &request, &membership, progress, err)) {
         return false;
     }
     SCOPED(head_done) struct head head = head_copy(&mirror->prefix.head);
     SCOPED(seat_done) struct seat seat = seat_copy(&membership.seat);
-    mirror->capturer.committer = committer_new(&mirror->prefix, &membership, folder->label);
+    mirror->capturer.committer = committer_new(&mirror->prefix, folder->label);
+    committer_take_seat(mirror->capturer.committer, &membership);
     return take_stock(mirror, &head, membership.continues ? &seat : NULL, effort, progress, err);
 }
 
@@ -359,7 +363,9 @@ static bool restore_start(struct mirror *mirror, const struct head *head, struct
                                         start,
                                         start != history_safe(head) || mirror->folder.hosts > 1,
                                         true,
-                                        false};
+                                        false,
+                                        &mirror->kept,
+                                        mirror->foreseen_run != 0};
     int64_t entries;
     choose_place(mirror, start);
     if (!restore_run(&mirror->folder, &order, progress, &entries, err)) {
@@ -392,6 +398,21 @@ static void take_first_save(struct mirror *mirror)
     tracker->counts_saves = counts_saves;
 }
 
+static bool restore_for_script(struct mirror *mirror, const struct head *head,
+                               struct progress *progress, struct error *err)
+{
+    struct watched *folder = &mirror->folder;
+    own_files_copy(&folder->state.record.own, &mirror->own);
+    if (!restore_start(mirror, head, progress, err) ||
+        !take_stock(mirror, head, NULL, SCAN_FRESH, progress, err)) {
+        return error_wrap(err, "restore %s", folder->label);
+    }
+    kept_done(&mirror->kept);
+    take_first_save(mirror);
+    folder->state.record.script = SEAT_TAKEN;
+    return true;
+}
+
 bool mirror_resume(struct mirror *mirror, struct progress *progress, struct error *err)
 {
     struct watched *folder = &mirror->folder;
@@ -402,19 +423,51 @@ bool mirror_resume(struct mirror *mirror, struct progress *progress, struct erro
         return error_wrap(err, "mirror %s", folder->label);
     }
     SCOPED(head_done) struct head head = head_copy(&mirror->prefix.head);
-    mirror->capturer.committer = committer_new(&mirror->prefix, &membership, folder->label);
-    own_files_copy(&folder->state.record.own, &mirror->own);
-    if (!restore_start(mirror, &head, progress, err) ||
-        !take_stock(mirror, &head, NULL, SCAN_FRESH, progress, err)) {
+    mirror->capturer.committer = committer_new(&mirror->prefix, folder->label);
+    committer_take_seat(mirror->capturer.committer, &membership);
+    if (!restore_for_script(mirror, &head, progress, err)) {
         /* The next writer need not wait to see whether this one is alive. */
         struct error ignored;
         struct progress brief;
         progress_init(&brief, SECOND_MS);
         committer_leave(mirror->capturer.committer, SEAT_FAILED, false, &brief, &ignored);
         committer_free(TAKE(mirror->capturer.committer));
-        return error_wrap(err, "restore %s", folder->label);
+        return false;
     }
-    take_first_save(mirror);
-    folder->state.record.script = SEAT_TAKEN;
     return start_threads(mirror, err);
+}
+
+bool mirror_resume_ahead(struct mirror *mirror, struct progress *progress, bool *ret_is_ahead,
+                         struct error *err)
+{
+    struct watched *folder = &mirror->folder;
+    SCOPED(head_done) struct head head = {0};
+    *ret_is_ahead = foresee_head(&mirror->prefix, &mirror->kept, folder, &mirror->plan,
+                                 join_new_run_id(), &head, progress);
+    if (!*ret_is_ahead) {
+        return true;
+    }
+    mirror->foreseen_run = head.run.id;
+    journal_assign(&mirror->foreseen, &head.run.base);
+    mirror->capturer.committer = committer_new(&mirror->prefix, folder->label);
+    return restore_for_script(mirror, &head, progress, err) && start_threads(mirror, err);
+}
+
+static bool is_as_foreseen(void *arg, struct progress *progress, struct error *err)
+{
+    struct mirror *mirror = arg;
+    return foresee_confirm(&mirror->prefix, &mirror->plan, &mirror->foreseen, progress, err);
+}
+
+bool mirror_catch_up(struct mirror *mirror, struct progress *progress, struct error *err)
+{
+    const struct join_request request = {mirror->plan, .new_run = mirror->foreseen_run,
+                                         .may_begin = is_as_foreseen, .arg = mirror};
+    SCOPED(membership_done) struct membership membership = {0};
+    if (!join_run(&mirror->prefix, &request, &membership, progress, err)) {
+        return error_wrap(err, "mirror %s", mirror->folder.label);
+    }
+    mirror->start_save = mirror->prefix.head.run.start;
+    committer_take_seat(mirror->capturer.committer, &membership);
+    return true;
 }

@@ -1,15 +1,18 @@
 /* The last flush. */
 #include <inttypes.h>
 
+#include "base/fs.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
 #include "mirror/mirror_internal.h"
 #include "mirror/remote/history.h"
+#include "mirror/restore/keep.h"
 #include "mirror/watch/verify_stored.h"
 #include "store/unfinished.h"
 
-enum { MAX_TRIES = 5, RETRY_MS = 50 };
+enum { MAX_TRIES = 5, RETRY_MS = 50, COMMIT_POLL_MS = 5 };
 
 struct flush {
     struct mirror *mirror;
@@ -17,6 +20,9 @@ struct flush {
     int64_t ended_ms;
     struct progress *progress;
     char *open_file; /* what was said of a file that a live writer has open */
+    bool may_forecast;
+    bool has_lost; /* a file of a save, since the last look */
+    bool has_kept;
 };
 
 static bool may_have_writers(enum save_ending ending)
@@ -131,20 +137,85 @@ static bool verify(struct flush *flush, bool *ret_is_missing, struct error *err)
     return true;
 }
 
+static bool may_keep(const struct flush *flush)
+{
+    const struct mirror *mirror = flush->mirror;
+    const struct watched *folder = &mirror->folder;
+    SCOPED(freep) char *dir = fs_resolve(folder->dir);
+    return mirror->keeping && !folder->state.has_given_up_files &&
+           path_below(dir, mirror->keeping->within);
+}
+
+static void keep(struct flush *flush, bool with_forecast)
+{
+    struct mirror *mirror = flush->mirror;
+    const struct mirror_keeping *keeping = mirror->keeping;
+    const struct keep_order order = {keeping->dir, keeping->needed, keeping->copies_needed,
+                                     mirror->is_started, with_forecast};
+    if (keeping->prepare(keeping->arg)) {
+        flush->has_kept = true;
+        keep_files(&mirror->capturer, &mirror->prefix.segments, &order, flush->progress);
+    }
+}
+
+/* A forecast is of saves only, so the head must have the other files first. */
+static bool commit_loose(const struct flush *flush, struct error *err)
+{
+    const struct capturer *capturer = &flush->mirror->capturer;
+    if (!uploader_drain(capturer->loose, flush->progress, err)) {
+        return false;
+    }
+    if (committer_has_unheard_loose(capturer->committer)) {
+        committer_wake(capturer->committer);
+    }
+    while (committer_has_unheard_loose(capturer->committer)) {
+        if (!committer_check(capturer->committer, err) ||
+            !progress_sleep(flush->progress, COMMIT_POLL_MS, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Lets the next attempt begin while the last save goes up. */
+static bool forecast(struct flush *flush, struct error *err)
+{
+    struct mirror *mirror = flush->mirror;
+    struct capturer *capturer = &mirror->capturer;
+    if (!flush->may_forecast || !may_keep(flush) || !keep_can_forecast(capturer)) {
+        return true;
+    }
+    mirror->keeping->on_forecast(mirror->keeping->arg);
+    if (!commit_loose(flush, err)) {
+        return false;
+    }
+    flush->has_lost = capturer_take_back(capturer, flush->ended_ms);
+    if (keep_can_forecast(capturer)) {
+        keep(flush, true);
+    }
+    return true;
+}
+
 static bool store_all(struct flush *flush, struct error *err)
 {
     struct capturer *capturer = &flush->mirror->capturer;
     for (int tries = 1;; tries++) {
         bool is_missing = false;
         capture_all(flush);
-        if ((tries == 1 && !verify(flush, &is_missing, err)) || !drain(flush, err)) {
+        if (capturer->committer && !committer_has_seat(capturer->committer)) {
+            return error_set(err, ERROR_INVALID, "this attempt never became the prefix's writer");
+        }
+        if ((tries == 1 &&
+             (!verify(flush, &is_missing, err) || (!is_missing && !forecast(flush, err)))) ||
+            !drain(flush, err)) {
             return false;
         }
         bool has_lost = capturer_take_back(capturer, flush->ended_ms);
+        has_lost |= TAKE_AND_SET(flush->has_lost, false);
         if (!is_missing && !has_lost && !flush->open_file) {
             return true;
         }
-        if (tries == MAX_TRIES) {
+        if (tries == MAX_TRIES || flush->has_kept) {
             return watched_find_problem(capturer->folder) ||
                    error_set(err, ERROR_SYSTEM, "%s",
                              flush->open_file ?: "its files keep changing");
@@ -261,6 +332,8 @@ static bool finish(struct mirror *mirror, const struct mirror_ending *ending,
     if (!take_last_look(&flush, ending, err)) {
         return false;
     }
+    flush.may_forecast = mirror->keeping && mirror->keeping->on_forecast && mirror->is_started &&
+                         !ending->has_failed_to_load;
     progress_touch(progress);
     bool ok = store_all(&flush, err);
     free(flush.open_file);
@@ -280,6 +353,9 @@ static bool finish(struct mirror *mirror, const struct mirror_ending *ending,
     const struct node *problem = watched_find_problem(folder);
     SCOPED(freep)
     char *text = problem ? watched_describe(folder, problem->path, problem->problem) : NULL;
+    if (!problem && may_keep(&flush)) {
+        keep(&flush, false);
+    }
     return !problem || error_set(err, ERROR_SYSTEM, "%s", text);
 }
 

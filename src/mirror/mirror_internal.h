@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mirror/mirror.h"
+#include "mirror/restore/kept.h"
 #include "mirror/watch/watcher.h"
 #include "sys/worker.h"
 
@@ -16,6 +17,11 @@ struct mirror {
     char *base;
     char *place;
     struct own_files own;
+
+    struct kept kept;        /* by an earlier mirror */
+    struct journal foreseen; /* the save that it has resumed from ahead of its seat */
+    uint32_t foreseen_run;
+    const struct mirror_keeping *keeping; /* for a later one; or NULL */
 
     struct capturer capturer;
     struct watcher *watcher;

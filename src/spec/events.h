@@ -16,10 +16,14 @@ enum command {
 };
 
 /* Each event has Number, TimeMs and one of these as its Type. */
-#define EVENT_PHASE "Phase"   /* Status (a secondary status), Message */
-#define EVENT_FIELD "Reading" /* Name, Value: replaces the last one; null withdraws it */
-#define EVENT_LOST "Lost"     /* Host, Reason, HeardMs: another host cannot be heard */
-#define EVENT_ENDED "Ended"   /* a struct outcome */
+#define EVENT_PHASE "Phase"       /* Status (a secondary status), Message */
+#define EVENT_FIELD "Reading"     /* Name, Value: replaces the last one; null withdraws it */
+#define EVENT_LOST "Lost"         /* Host, Reason, HeardMs: another host cannot be heard */
+#define EVENT_RELEASED "Released" /* a struct outcome: the next attempt may start already */
+#define EVENT_ENDED "Ended"       /* a struct outcome */
+
+/* Makes a keeper read the events now. Any other process ignores it. */
+#define EVENTS_SIGNAL SIGURG
 
 #define FIELD_TRANSFER "Transfer" /* Label, DoneBytes, TotalBytes */
 #define FIELD_MIRROR "Mirror"     /* LastCommitMs, PendingBytes, LagSinceMs, LastError */

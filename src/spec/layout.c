@@ -22,6 +22,12 @@ char *layout_log(const char *job_dir, const char *writer)
     return xasprintf("%s/" LAYOUT_LOGS "/%s.log", job_dir, writer);
 }
 
+char *layout_late_log(const char *job_dir, const char *host)
+{
+    SCOPED(freep) char *writer = xasprintf("%s-late", host);
+    return layout_log(job_dir, writer);
+}
+
 char *layout_metrics(const char *job_dir, const char *host)
 {
     return xasprintf("%s/" LAYOUT_LOGS "/%s.metrics", job_dir, host);

@@ -20,6 +20,7 @@
 #define LAYOUT_CRASH "crash.txt"         /* the keeper's own stderr; in an attempt, the agent's */
 #define LAYOUT_TERMINAL "terminal"       /* a socket, while `run --interactive` follows the job */
 #define LAYOUT_LOGS "logs"
+#define LAYOUT_KEPT "kept" /* by host: see host/attempt/kept_folder.h */
 
 /* In an attempt's folder, beside those of its hosts. */
 #define LAYOUT_ROSTER "roster.json"
@@ -31,6 +32,8 @@
 #define LAYOUT_HANDOFF "handoff.json" /* for `train`, which holds a lock on it */
 #define LAYOUT_PLACE "place.json"     /* on a cluster: the Node, and the Dir there with the rest */
 #define LAYOUT_UNSTORED "unstored"    /* there from the script's start until all is stored */
+#define LAYOUT_FLUSHED "flushed"      /* its checkpoints are stored */
+#define LAYOUT_TRAILING "trailing"    /* see host/agent/handover.h; its agent holds a lock on it */
 #define LAYOUT_MERGED "merged.json"   /* on the first: the hosts whose results go in with its own */
 #define LAYOUT_UPLOADS "uploads"      /* with "-model" or "-output": see store/unfinished.h */
 #define LAYOUT_INPUT_RECORDS "input-records" /* see host/input/input_folder.h */
@@ -50,6 +53,9 @@ char *layout_node_cache(const char *scratch);
 
 /* Each process that writes a log has its own: `writer` is a host, or LAYOUT_KEEPER. */
 char *layout_log(const char *job_dir, const char *writer);
+
+/* That of a host's agent from when the next attempt's may have begun. */
+char *layout_late_log(const char *job_dir, const char *host);
 
 /* Beside the host's log. */
 char *layout_metrics(const char *job_dir, const char *host);

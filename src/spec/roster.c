@@ -22,6 +22,7 @@ bool roster_write(const char *job_dir, int attempt, const struct roster *roster,
                   roster->base_port, "Secret", roster->secret);
     json_set_int(json, "KillWaitMs", roster->kill_wait_ms);
     json_set_int(json, "WarningMs", roster->warning_ms);
+    json_object_set_new(json, "HasRetries", json_boolean(roster->has_retries));
     SCOPED(freep) char *dir = path_dir(path);
     return fs_mkdirs(dir, 0777, err) && json_write(path, json, 0600, err);
 }
@@ -35,6 +36,7 @@ bool roster_read(const char *job_dir, int attempt, struct roster *ret_roster, st
     }
     *ret_roster = (struct roster){.base_port = (int)json_get_int(json, "BasePort", 0),
                                   .secret = xstrdup(json_get_str(json, "Secret")),
+                                  .has_retries = json_get_bool(json, "HasRetries"),
                                   .kill_wait_ms = json_get_int(json, "KillWaitMs", 0),
                                   .warning_ms = json_get_int(json, "WarningMs", 0)};
     json_to_strings(json_object_get(json, "Addresses"), &ret_roster->addresses);

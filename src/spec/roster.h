@@ -16,6 +16,7 @@ struct roster {
     struct strv addresses; /* numeric IPv4, in the order of the spec's hosts */
     int base_port;         /* see ports.h */
     char *secret;
+    bool has_retries; /* if this attempt fails, another follows */
     /* On a cluster: the time that is left after the scheduler's SIGTERM, and after a warning. */
     int64_t kill_wait_ms;
     int64_t warning_ms;

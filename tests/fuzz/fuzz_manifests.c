@@ -12,6 +12,7 @@
 #include "mirror/naming/frameworks.h"
 #include "mirror/naming/save_name.h"
 #include "mirror/remote/history.h"
+#include "mirror/restore/kept.h"
 #include "mirror/upload/block_sums.h"
 
 /* The mirror adds to the counts that it reads, so they must leave room. */
@@ -247,6 +248,21 @@ static void check_ledger(const char *data, size_t len)
     CHECK_OK(tree_remove(state_dir, &err));
 }
 
+static void check_kept(const char *data, size_t len)
+{
+    SCOPED(kept_done) struct kept kept = {0};
+    struct error err;
+    kept_parse(&kept, data, len, &err);
+    MAP_EACH(item, &kept.forecast.changes.entries) {
+        CHECK(path_is_confined(item->key));
+    }
+    /* The input cannot know this boot, so nothing in it is taken on trust. */
+    CHECK(kept.forecast.run == 0);
+    MAP_EACH(item, &kept.files) {
+        CHECK(!((const struct kept_file *)item->value)->is_sure);
+    }
+}
+
 static void check_channel(const char *data, size_t len, const char *folder)
 {
     struct error err;
@@ -295,6 +311,7 @@ void fuzz_one(char *data, size_t len)
     check_offer(data, len);
     if (data[0] == '{') {
         check_ledger(data, len);
+        check_kept(data, len);
     }
     check_channel(data, len, folder);
     check_augmented(data, len, folder);

@@ -5,18 +5,20 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/tree.h"
 #include "base/units.h"
 #include "formats/logfile.h"
 #include "host/agent/agent_barriers.h"
+#include "host/agent/agent_prepare.h"
 #include "host/agent/agent_saves.h"
 #include "host/agent/agent_script.h"
 #include "host/agent/event_writer.h"
+#include "host/agent/handover.h"
+#include "host/agent/predecessor.h"
 #include "host/agent/spot_notice.h"
-#include "host/attempt/smdebug.h"
-#include "host/input/inputs.h"
 #include "host/output/store_results.h"
 #include "launch/rank_group.h"
 #include "spec/keeper_pulse.h"
@@ -44,6 +46,9 @@ struct agent {
     struct agent_barriers *barriers;
     struct strv sharers; /* the other hosts whose shares of the model are stored */
     struct loop_source *peer_timer;
+
+    struct predecessor *predecessor;
+    struct handover handover;
 
     struct agent_script script;
     bool stop_requested;
@@ -82,6 +87,11 @@ static void report_trouble(struct agent *agent)
 static void send_fields(void *arg)
 {
     struct agent *agent = arg;
+    if (agent->script.run && !agent->script.stopping &&
+        predecessor_has_failed(agent->predecessor)) {
+        log_warning("this attempt's checkpoints cannot be stored; stopping the script");
+        agent_script_stop(&agent->script, NEVER_MS);
+    }
     report_trouble(agent);
 
     event_writer_transfer(&agent->events, agent->step ? agent->step->label : "", agent->progress,
@@ -114,10 +124,17 @@ static bool is_ending(const struct agent *agent)
     return agent->stop_requested || agent->interrupted_until_ms > 0 || agent->peer_failed;
 }
 
+static void cancel_step(struct agent *agent)
+{
+    for (size_t i = 0; i < ARRAY_LEN(agent->progress); i++) {
+        agent->progress[i].cancelled = true;
+    }
+}
+
 static void end_early(struct agent *agent, int64_t grace_ms)
 {
     if (agent->step && agent->step->stoppable) {
-        agent->progress[0].cancelled = true;
+        cancel_step(agent);
     } else if (agent->script.run) {
         agent_script_stop(&agent->script, grace_ms);
     } else if (agent->waiting) {
@@ -282,15 +299,21 @@ static bool run_step(struct agent *agent, const struct step *step, struct error 
     return agent->step_ok;
 }
 
+static struct agent_prepare preparation_of(struct agent *agent)
+{
+    return (struct agent_prepare){&agent->script, agent->predecessor, agent->progress};
+}
+
 static bool fetch_inputs(struct agent *agent, struct error *err)
 {
-    return inputs_lay_out(&agent->attempt, err) &&
-           agent_script_prepare(&agent->script, agent->progress, err);
+    return agent_prepare_inputs(preparation_of(agent), err);
 }
 
 static bool release_inputs(struct agent *agent, struct error *err)
 {
-    if (!inputs_release(&agent->attempt, agent->interrupted_until_ms > 0 || agent->peer_failed, err)) {
+    store_results_discard(&agent->attempt);
+    if (!inputs_release(&agent->attempt, agent->interrupted_until_ms > 0 || agent->peer_failed,
+                        err)) {
         log_warning("%s", err->text);
     }
     return true;
@@ -298,14 +321,41 @@ static bool release_inputs(struct agent *agent, struct error *err)
 
 static bool restore_checkpoints(struct agent *agent, struct error *err)
 {
-    struct mirror *checkpoints = agent->attempt.checkpoints.mirror;
-    struct mirror *tensorboard = agent->attempt.tensorboard.mirror;
-    if (!mirror_resume(checkpoints, agent->progress, err)) {
-        return false;
-    }
-    agent_saves_explain_start(&agent->attempt);
-    return mirror_start(tensorboard, agent->progress, err) &&
-           smdebug_start(&agent->attempt, agent->progress, err);
+    return agent_prepare_checkpoints(preparation_of(agent), err);
+}
+
+static bool fetch_and_restore(struct agent *agent, struct error *err)
+{
+    return agent_prepare_both(preparation_of(agent), err);
+}
+
+static bool await_predecessor(struct agent *agent, struct error *err)
+{
+    (void)err;
+    predecessor_await(agent->predecessor, PREDECESSOR_OVER, agent->progress);
+    return true;
+}
+
+static void await_archives(struct progress *progress, void *agent)
+{
+    predecessor_await(((struct agent *)agent)->predecessor, PREDECESSOR_OVER, progress);
+}
+
+static void on_release(void *arg)
+{
+    const struct agent *agent = arg;
+    agent_saves_note_end(&agent->attempt);
+    handover_release(&agent->handover);
+}
+
+/* Only one attempt at a time stores its results behind another. smdebug's mark of the end could
+ * not be withdrawn in time. */
+static bool may_release(const struct agent *agent)
+{
+    const struct attempt *attempt = &agent->attempt;
+    return agent->script.outcome.kind == OUTCOME_FAILED && attempt->roster.has_retries &&
+           !attempt->node && !attempt->tensors.dir &&
+           predecessor_stage(agent->predecessor) == PREDECESSOR_OVER;
 }
 
 static bool store_own_results(struct agent *agent, struct error *err)
@@ -314,7 +364,17 @@ static bool store_own_results(struct agent *agent, struct error *err)
     if (agent->script.outcome.kind == OUTCOME_LOST) {
         sandbox_finish(&agent->attempt);
     }
-    store_results(&agent->attempt, &agent->script.ending, agent->progress, &agent->script.outcome);
+    predecessor_await(agent->predecessor, PREDECESSOR_SUCCEEDED, agent->progress);
+    if (agent->script.outcome.kind == OUTCOME_LOST && predecessor_has_failed(agent->predecessor)) {
+        return true; /* these saves must not be stored before the earlier ones */
+    }
+    for (size_t i = 0; i < ARRAY_LEN(agent->progress); i++) {
+        progress_touch(&agent->progress[i]);
+    }
+    const struct store_results_hooks hooks = {await_archives,
+                                              may_release(agent) ? on_release : NULL, agent};
+    store_results(&agent->attempt, &agent->script.ending, &hooks, agent->progress,
+                  &agent->script.outcome);
     agent_saves_note_end(&agent->attempt);
     return true;
 }
@@ -322,6 +382,8 @@ static bool store_own_results(struct agent *agent, struct error *err)
 static bool merge_results(struct agent *agent, struct error *err)
 {
     (void)err;
+    await_archives(&agent->progress[RESULT_MODEL], agent);
+    progress_touch(&agent->progress[RESULT_OUTPUT]);
     store_results_merge(&agent->attempt, &agent->sharers, agent->progress, &agent->script.outcome);
     return true;
 }
@@ -385,6 +447,7 @@ static bool prepare_and_run(struct agent *agent)
 {
     static const struct step fetch = {fetch_inputs, "downloading inputs", true};
     static const struct step restore = {restore_checkpoints, "restoring checkpoints", true};
+    static const struct step both = {fetch_and_restore, "getting inputs and checkpoints", true};
     static const struct step release = {release_inputs, "removing inputs", false};
     struct error err;
     if (agent->attempt.node) {
@@ -395,13 +458,19 @@ static bool prepare_and_run(struct agent *agent)
     if (agent->attempt.spec->spot) {
         watch_spot_job(agent);
     }
-    bool ran = run_step(agent, &fetch, &err) && !is_ending(agent) &&
-               run_step(agent, &restore, &err) && !is_ending(agent) && await_hosts(agent) &&
-               run_script(agent, &err);
+    bool is_prepared =
+        agent_prepare_can_do_both(preparation_of(agent))
+            ? run_step(agent, &both, &err)
+            : run_step(agent, &fetch, &err) && !is_ending(agent) && run_step(agent, &restore, &err);
+    bool ran = is_prepared && !is_ending(agent) && await_hosts(agent) && run_script(agent, &err);
     struct outcome *outcome = &agent->script.outcome;
     if (!ran) {
         outcome->kind = is_ending(agent) ? OUTCOME_STOPPED : OUTCOME_FATAL;
         outcome->reason = is_ending(agent) ? NULL : xstrdup(err.text);
+    }
+    if (outcome->kind == OUTCOME_STOPPED && !is_ending(agent) &&
+        predecessor_has_failed(agent->predecessor)) {
+        outcome->kind = OUTCOME_FATAL;
     }
     if (outcome->kind == OUTCOME_STOPPED) {
         if (!is_ending(agent)) {
@@ -449,6 +518,7 @@ static void store(struct agent *agent)
     if (outcome->kind != OUTCOME_INTERRUPTED) {
         agent_script_say_uploading(&agent->script);
     }
+    handover_prepare(&agent->handover, agent->loop, &agent->attempt, &agent->events, outcome);
     run_step(agent, &own, &err);
     agent_barriers_await_end(agent->barriers, outcome->model_stored, &agent->sharers);
     if (hosts > 1 && agent->attempt.host_index == 0) {
@@ -483,9 +553,14 @@ static void work(struct agent *agent, enum agent_mode mode)
         agent->script.outcome.kind = OUTCOME_LOST;
         agent->script.ending.how = SAVE_ENDING_CRASHED;
     }
-    if (mode == AGENT_SALVAGE || prepare_and_run(agent)) {
+    static const struct step awaiting = {await_predecessor, "storing results", false};
+    agent->predecessor = predecessor_start(&agent->attempt, mode == AGENT_SALVAGE);
+    SCOPED(freep) char *mark = path_join(agent->attempt.dir, LAYOUT_UNSTORED);
+    if (mode == AGENT_SALVAGE ? fs_exists(mark) : prepare_and_run(agent)) {
         store(agent);
     }
+    run_step(agent, &awaiting, &err);
+    predecessor_conclude(agent->predecessor, &agent->script.outcome);
     agent_script_set_peers(&agent->script, NULL);
     agent_barriers_leave(TAKE(agent->barriers));
     sit_out_notice(agent);
@@ -526,6 +601,8 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
 
 static void agent_done(struct agent *agent)
 {
+    predecessor_free(agent->predecessor);
+    handover_done(&agent->handover);
     agent_script_done(&agent->script);
     strv_done(&agent->sharers);
     attempt_done(&agent->attempt);

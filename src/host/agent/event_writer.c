@@ -82,6 +82,11 @@ void event_writer_mirror(struct event_writer *events, const struct mirror_status
     event_writer_field(events, FIELD_MIRROR, reading);
 }
 
+void event_writer_release(struct event_writer *events, const struct outcome *outcome)
+{
+    send(events, EVENT_RELEASED, outcome_to_json(outcome));
+}
+
 bool event_writer_end(struct event_writer *events, const struct outcome *outcome, struct error *err)
 {
     return events_append(&events->events, EVENT_ENDED, outcome_to_json(outcome), err);

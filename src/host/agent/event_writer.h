@@ -35,3 +35,6 @@ void event_writer_mirror(struct event_writer *events, const struct mirror_status
 
 bool event_writer_end(struct event_writer *events, const struct outcome *outcome,
                       struct error *err);
+
+/* Tells the outcome so far, and that the next attempt need not wait for the rest. */
+void event_writer_release(struct event_writer *events, const struct outcome *outcome);

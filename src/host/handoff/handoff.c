@@ -18,6 +18,7 @@ bool handoff_write(const char *path, const struct handoff *handoff, struct error
         json_from_strings(handoff->arguments.items), "PythonEnv", handoff->python_env,
         "PythonCache", handoff->python_cache);
     json_object_set_new(root, "Isolated", json_boolean(handoff->view.isolated));
+    json_set_str(root, "PythonKept", handoff->python_kept);
     json_set_str(root, "SourceDir", handoff->source_dir);
     json_set_str(root, "ProjectDir", handoff->project_dir);
     json_set_str(root, "ProjectCopy", handoff->project_copy);
@@ -37,6 +38,7 @@ bool handoff_read(const char *path, struct handoff *ret_handoff, struct error *e
         .view.isolated = json_get_bool(root, "Isolated"),
         .python_env = xstrdup(json_get_str(root, "PythonEnv")),
         .python_cache = xstrdup(json_get_str(root, "PythonCache")),
+        .python_kept = xstrdup(json_get_str(root, "PythonKept")),
         .source_dir = xstrdup(json_get_str(root, "SourceDir")),
         .project_dir = xstrdup(json_get_str(root, "ProjectDir")),
         .project_copy = xstrdup(json_get_str(root, "ProjectCopy")),
@@ -61,6 +63,7 @@ void handoff_done(struct handoff *handoff)
     strv_done(&handoff->arguments);
     free(handoff->python_env);
     free(handoff->python_cache);
+    free(handoff->python_kept);
     free(handoff->source_dir);
     free(handoff->project_dir);
     free(handoff->project_copy);

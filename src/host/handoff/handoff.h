@@ -17,8 +17,9 @@ struct handoff {
     struct strv arguments;      /* for the entry point, as typed, after the hyperparameters */
     char *python_env;           /* the job's own environment, to be made here; NULL in an image */
     char *python_cache;         /* where installed requirements are shared between jobs */
-    char *source_dir;           /* the user's folder of which the code is a copy, or NULL */
-    char *project_dir;          /* an editable project around that folder, or NULL */
+    char *python_kept; /* where those that cannot be shared are kept for later attempts; or NULL */
+    char *source_dir;  /* the user's folder of which the code is a copy, or NULL */
+    char *project_dir; /* an editable project around that folder, or NULL */
     char *project_copy;
     char *uv_project; /* the folder in that copy that uv is to take for the project, or NULL */
 };

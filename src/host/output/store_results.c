@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "base/uri.h"
 #include "base/utf8.h"
+#include "host/attempt/kept_folder.h"
 #include "host/attempt/smdebug.h"
 #include "host/input/inputs.h"
 #include "host/output/artifacts.h"
@@ -34,7 +35,13 @@ static const struct result {
 struct work {
     struct attempt *attempt;
     const struct mirror_ending *ending;
+    const struct outcome *outcome;
+    struct store_results_hooks hooks;
     struct progress *progress;
+    atomic_int holds;     /* the parts for which the next attempt still has to wait */
+    bool has_forecast;    /* so the checkpoints are no longer among them */
+    pthread_mutex_t lock; /* guards `has_filled` */
+    bool has_filled[RESULT_PARTS];
     char *const *others; /* the hosts whose results go in with ours */
     struct artifacts_parts theirs[RESULT_PARTS];
     size_t first; /* of the parts that run side by side */
@@ -114,6 +121,16 @@ static bool open_output(const struct attempt *attempt, const struct result *resu
     return true;
 }
 
+static bool fill_links(struct work *work, enum result_part part, struct error *err)
+{
+    SCOPED(freep) char *dir = path_join(work->attempt->ml, results[part].folder);
+    pthread_mutex_lock(&work->lock);
+    bool ok = work->has_filled[part] =
+        work->has_filled[part] || own_links_fill(work->attempt, dir, err);
+    pthread_mutex_unlock(&work->lock);
+    return ok;
+}
+
 static bool upload(struct work *work, enum result_part part, struct error *err)
 {
     const struct attempt *attempt = work->attempt;
@@ -125,8 +142,11 @@ static bool upload(struct work *work, enum result_part part, struct error *err)
     SCOPED(freep) char *dir = path_join(attempt->ml, result->folder);
     SCOPED(freep) char *name = path_join(leads ? "" : attempt->host, result->name);
     SCOPED(store_freep) struct store *store = NULL;
-    if (!own_links_fill(attempt, dir, err)) {
+    if (!fill_links(work, part, err)) {
         return error_wrap(err, "store %s", result->name);
+    }
+    if (work->hooks.await_archives) {
+        work->hooks.await_archives(progress, work->hooks.arg);
     }
     bool has_files = tree_has_files(dir);
     bool replaces = leads || (has_files && spec->compress_output);
@@ -145,15 +165,96 @@ static bool upload(struct work *work, enum result_part part, struct error *err)
     return mirror_say_how_to_finish(dir, unpacked, err);
 }
 
+static void release(struct work *work)
+{
+    if (--work->holds == 0 && work->hooks.on_release) {
+        work->hooks.on_release(work->hooks.arg);
+    }
+}
+
+static void on_forecast(void *arg)
+{
+    struct work *work = arg;
+    work->has_forecast = true;
+    release(work);
+}
+
+/* A link in the model may lead to a file that is about to be moved. */
+static bool prepare_keeping(void *work)
+{
+    struct error told_by_upload;
+    return fill_links(work, RESULT_MODEL, &told_by_upload) &&
+           fill_links(work, RESULT_OUTPUT, &told_by_upload);
+}
+
+static void find_needed(const struct attempt *attempt, struct strv *folders)
+{
+    for (size_t part = RESULT_MODEL; part < RESULT_PARTS; part++) {
+        SCOPED(freep) char *dir = path_join(attempt->ml, results[part].folder);
+        strv_add_owned(folders, fs_resolve(dir));
+    }
+    strv_add_owned(folders, fs_resolve(attempt->tensorboard.dir));
+    if (attempt->tensors.dir) {
+        strv_add_owned(folders, fs_resolve(attempt->tensors.dir));
+    }
+}
+
+/* Once the mark is there, a later attempt may be the prefix's writer, so a salvage stays away. */
+static bool flush_checkpoints(struct work *work, struct error *err)
+{
+    const struct attempt *attempt = work->attempt;
+    struct mirror *mirror = attempt->checkpoints.mirror;
+    SCOPED(freep) char *mark = path_join(attempt->dir, LAYOUT_FLUSHED);
+    SCOPED(freep) char *trailing = path_join(attempt->dir, LAYOUT_TRAILING);
+    SCOPED(freep) char *kept = kept_folder_own(attempt);
+    SCOPED(freep) char *within = fs_resolve(attempt->dir);
+    SCOPED(strv_done) struct strv needed = {0};
+    if (fs_exists(mark)) {
+        return true;
+    }
+    find_needed(attempt, &needed);
+    const struct mirror_keeping keeping = {
+        .dir = kept,
+        .within = within,
+        .needed = &needed,
+        .copies_needed = kept_folder_awaits_attempt(attempt, work->outcome),
+        .prepare = prepare_keeping,
+        .on_forecast = work->hooks.on_release ? on_forecast : NULL,
+        .arg = work,
+    };
+    mirror_keep(mirror, kept_folder_is_wanted(attempt, work->outcome) ? &keeping : NULL);
+    bool ok = mirror_finish(mirror, work->ending, &work->progress[RESULT_CHECKPOINTS], err);
+    mirror_keep(mirror, NULL);
+    if (!ok ||
+        ((work->hooks.on_release || fs_exists(trailing)) && !fs_write(mark, "", 0, 0644, err))) {
+        return false;
+    }
+    if (!work->has_forecast) {
+        release(work);
+    }
+    return true;
+}
+
+/* The next attempt may write files of the same names. */
+static bool flush_tensorboard(struct work *work, struct error *err)
+{
+    if (!mirror_finish(work->attempt->tensorboard.mirror, work->ending,
+                       &work->progress[RESULT_TENSORBOARD], err)) {
+        return false;
+    }
+    release(work);
+    return true;
+}
+
 static bool store_part(struct work *work, enum result_part part, struct error *err)
 {
     const struct attempt *attempt = work->attempt;
     struct progress *progress = &work->progress[part];
     switch (part) {
     case RESULT_CHECKPOINTS:
-        return mirror_finish(attempt->checkpoints.mirror, work->ending, progress, err);
+        return flush_checkpoints(work, err);
     case RESULT_TENSORBOARD:
-        return mirror_finish(attempt->tensorboard.mirror, work->ending, progress, err);
+        return flush_tensorboard(work, err);
     case RESULT_TENSORS:
         return !attempt->tensors.dir ||
                mirror_finish(attempt->tensors.mirror, work->ending, progress, err);
@@ -209,6 +310,15 @@ static bool clear_away(const struct attempt *attempt, bool keep_results, struct 
                              remove_result(attempt, RESULT_OUTPUT, err)));
 }
 
+void store_results_discard(const struct attempt *attempt)
+{
+    struct error err;
+    mirror_halt(attempt->checkpoints.mirror);
+    if (!remove_own(attempt, attempt->checkpoints.dir, &err)) {
+        log_warning("%s", err.text);
+    }
+}
+
 /* Stores the parts from `work->first` up to `end`. */
 static void store_parts(struct work *work, size_t end, struct outcome *outcome)
 {
@@ -259,9 +369,16 @@ static bool conclude(const struct attempt *attempt, const struct outcome *outcom
 }
 
 void store_results(struct attempt *attempt, const struct mirror_ending *ending,
-                   struct progress progress[RESULT_PARTS], struct outcome *outcome)
+                   const struct store_results_hooks *hooks, struct progress progress[RESULT_PARTS],
+                   struct outcome *outcome)
 {
-    struct work work = {.attempt = attempt, .ending = ending, .progress = progress};
+    struct work work = {.attempt = attempt,
+                        .ending = ending,
+                        .outcome = outcome,
+                        .hooks = hooks ? *hooks : (struct store_results_hooks){0},
+                        .progress = progress,
+                        .holds = 2,
+                        .lock = PTHREAD_MUTEX_INITIALIZER};
     attempt_mend_folders(attempt);
     if (outcome->kind == OUTCOME_INTERRUPTED) {
         /* The machine is about to go, so the checkpoints have the link to themselves. */
@@ -354,8 +471,11 @@ void store_results_merge(struct attempt *attempt, const struct strv *stored,
 {
     SCOPED(strv_done) struct strv hosts = {0};
     recall_hosts(attempt, stored, &hosts);
-    struct work work = {
-        .attempt = attempt, .progress = progress, .others = hosts.items, .first = RESULT_MODEL};
+    struct work work = {.attempt = attempt,
+                        .progress = progress,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .others = hosts.items,
+                        .first = RESULT_MODEL};
     store_parts(&work, RESULT_PARTS, outcome);
     outcome->model_stored = !work.failed[RESULT_MODEL] && !work.is_empty[RESULT_MODEL];
     tell_absent(attempt->spec, &hosts);

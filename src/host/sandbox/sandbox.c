@@ -202,6 +202,9 @@ static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attem
 {
     SCOPED(handoff_done) struct handoff handoff = sandbox_env_handoff(attempt);
     handoff.python_env = path_join(attempt->dir, LAYOUT_VENV);
+    if (attempt->spec->retries > 0 || attempt->spec->spot || attempt->node) {
+        handoff.python_kept = xasprintf("%s/" LAYOUT_VENV "/%s", attempt->job_dir, attempt->host);
+    }
     struct error why;
     bool own_view = sandbox_probe(attempt->spec->isolated, &why);
     if (own_view ? !inputs_prepare_mounts(attempt, progress, err) ||
@@ -232,8 +235,7 @@ static bool prepare_in_image(struct sandbox *sandbox, const struct attempt *atte
 /* A container lacks our files and AWS profiles, and an isolated job the network. Saves may also be
  * restored among the code, which then has to be there. In a container, a plain path is left to
  * `train`, since it may be the image's own. */
-static bool fetch_code_outside(const struct attempt *attempt, struct progress *progress,
-                               struct error *err)
+bool sandbox_fetch_code(const struct attempt *attempt, struct progress *progress, struct error *err)
 {
     const struct spec *spec = attempt->spec;
     SCOPED(freep) char *given = request_hyperparameter(spec->request, "sagemaker_submit_directory");
@@ -251,8 +253,7 @@ static bool fetch_code_outside(const struct attempt *attempt, struct progress *p
 bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
                      struct progress *progress, struct error *err)
 {
-    if (!sdk_mpi_check_check(attempt->spec, attempt->node != NULL, progress, err) ||
-        !fetch_code_outside(attempt, progress, err)) {
+    if (!sdk_mpi_check_check(attempt->spec, attempt->node != NULL, progress, err)) {
         return false;
     }
     return attempt->spec->image ? prepare_in_image(sandbox, attempt, progress, err)

@@ -28,6 +28,11 @@ struct sandbox {
 /* Blocks, as it may fetch the code and pull the image. `sandbox` starts as all zeros. */
 bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
                      struct progress *progress, struct error *err);
+
+/* Fetches code that `train` could not. It comes before sandbox_prepare. */
+bool sandbox_fetch_code(const struct attempt *attempt, struct progress *progress,
+                        struct error *err);
+
 void sandbox_done(struct sandbox *sandbox);
 
 /* Blocks until the attempt's container, if it has one, is gone and its files are ours. Call it

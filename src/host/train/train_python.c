@@ -201,13 +201,23 @@ static bool take_lock(void *arg, struct progress *progress, struct error *err)
     return venv_cache_lock(lock->layer, progress, &lock->fd, err);
 }
 
+/* An editable install has built files in this attempt's copy of the code, which the next lacks. */
+static bool can_be_reused(const char *site)
+{
+    SCOPED(strv_done) struct strv dirs = {0};
+    strv_add(&dirs, site);
+    SCOPED_JSON json_t *editable = packages_editable(&dirs);
+    return json_object_size(editable) == 0;
+}
+
 static bool build_layer(const struct setup *setup, const char *layer, struct error *err)
 {
     SCOPED(freep) char *python = path_join(layer, "bin/python");
     SCOPED(freep) char *site = venv_site_dir(&setup->base, layer);
     const struct installer installer = installer_for(setup, python, layer, site);
     if (venv_create(&setup->base, layer, NULL, err) &&
-        train_install_packages(&installer, &setup->needs, err) && venv_cache_publish(layer, err)) {
+        train_install_packages(&installer, &setup->needs, err) &&
+        (!can_be_reused(site) || venv_cache_publish(layer, err))) {
         return true;
     }
     struct error ignored;
@@ -225,14 +235,18 @@ static bool ensure_layer(const struct setup *setup, const char *layer, struct er
     return ok;
 }
 
+/* What names a path or a URL may differ from job to job, but is the same for a job's attempts. */
 static char *locate_layer(const struct setup *setup)
 {
     const struct train *train = setup->train;
-    const char *cache = train->handoff.python_cache;
     SCOPED(buf_done) struct buf key = {0};
-    return cache && needs_packages(&setup->needs) && needs_describe(&setup->needs, &key)
-               ? venv_cache_locate(&setup->base, cache, &key, &train->env)
-               : NULL;
+    if (!needs_packages(&setup->needs)) {
+        return NULL;
+    }
+    const char *cache = needs_describe(&setup->needs, &key) ? train->handoff.python_cache
+                        : setup->needs.project              ? NULL
+                                                            : train->handoff.python_kept;
+    return cache ? venv_cache_locate(&setup->base, cache, &key, &train->env) : NULL;
 }
 
 static void put_on_path(struct setup *setup, const char *dir)

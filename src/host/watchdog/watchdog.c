@@ -7,6 +7,7 @@
 #include "host/watchdog/stack_dump.h"
 #include "host/watchdog/stall_follower.h"
 #include "host/watchdog/stall_log.h"
+#include "host/watchdog/stalled_grace.h"
 #include "observe/stack/stacks.h"
 #include "observe/stack/wait_kind.h"
 #include "observe/stall/signs.h"
@@ -54,6 +55,8 @@ struct watchdog {
     struct loop_source *ticker;
     int64_t tick_due_ms;
 
+    struct strv folders;
+    struct stalled_grace *grace;
     struct activity_probe *probe;
     int64_t scan_cost_ms;
     int64_t calm_look_ms; /* when the next look is due, if nothing calls for one before */
@@ -130,11 +133,21 @@ static json_t *stall_report(const struct watchdog *watchdog, const json_t *proce
     return report;
 }
 
+static bool scan_for_grace(struct proctree *tree, bool *ret_contained, void *watchdog)
+{
+    return scan(watchdog, tree, ret_contained);
+}
+
 static void stop_command(void *arg)
 {
     struct watchdog *watchdog = arg;
     stack_dump_free(TAKE(watchdog->dump));
     supervisor_stop(watchdog->supervisor);
+    /* One of several hosts may only be waiting for another to save. */
+    if (!watchdog->follower) {
+        watchdog->grace = stalled_grace_start(watchdog->loop, watchdog->supervisor,
+                                              &watchdog->folders, scan_for_grace, watchdog);
+    }
 }
 
 static void give_up(struct watchdog *watchdog, json_t *processes, const json_t *report)
@@ -469,11 +482,10 @@ struct watchdog *watchdog_start(struct loop *loop, struct supervisor *supervisor
     watchdog->supervisor = supervisor;
     watchdog->reason = failure_inputs_new(loop, options);
 
-    SCOPED(strv_done) struct strv folders = {0};
     for (char *const *pair = options->folders; pair && *pair; pair += 2) {
-        strv_add(&folders, *pair);
+        strv_add(&watchdog->folders, *pair);
     }
-    watchdog->probe = activity_probe_new(loop, &folders, on_reading, watchdog);
+    watchdog->probe = activity_probe_new(loop, &watchdog->folders, on_reading, watchdog);
     watchdog->survey = xcalloc(1, sizeof(*watchdog->survey));
     watchdog->survey_task = abandonable_task_new(loop, &survey, watchdog->survey, watchdog);
     watchdog->survey_timer = loop_timer(loop, on_survey, watchdog);
@@ -493,6 +505,7 @@ static void stop_watching(struct watchdog *watchdog)
 {
     watchdog->phase = PHASE_OVER;
     stack_dump_free(TAKE(watchdog->dump));
+    stalled_grace_free(TAKE(watchdog->grace));
     loop_timer_set(watchdog->survey_timer, NEVER_MS);
     answer_waiters(watchdog, NULL, "the script has ended");
 }
@@ -517,6 +530,7 @@ void watchdog_free(struct watchdog *watchdog)
     activity_probe_free(watchdog->probe);
     loop_source_free(watchdog->ticker);
     failure_inputs_free(watchdog->reason);
+    strv_done(&watchdog->folders);
     strv_done(&watchdog->code_dirs);
     free(watchdog->host);
     free(watchdog);
@@ -525,6 +539,7 @@ void watchdog_free(struct watchdog *watchdog)
 /* What a command prints as we end it says nothing about the cause. */
 void watchdog_output(struct watchdog *watchdog, int fd, const char *data, size_t len)
 {
+    stalled_grace_note_output(watchdog->grace);
     if (!watchdog_gave_up(watchdog)) {
         signs_add_output(&watchdog->signs, fd, data, len, clock_now_ms(), clock_wall_ms());
         dead_threads_add(&watchdog->dead_threads, fd, data, len, watchdog->stall.signs);

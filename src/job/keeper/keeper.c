@@ -54,7 +54,8 @@ struct keeper {
     struct monitor *monitor;
 
     struct queue_place place;
-    struct loop_source *queue_timer; /* while the job waits its turn */
+    struct loop_source *queue_timer; /* while the job waits its turn, or pauses before a retry */
+    struct backend_run *trailing; /* an earlier attempt, whose agents may be storing its results */
 
     /* The current attempt. */
     struct backend_run *run;
@@ -168,12 +169,28 @@ static void take_end(struct keeper *keeper, enum backend_end how, const char *wh
     }
 }
 
-static void on_end(enum backend_end how, const char *why, void *arg)
+static int64_t span_ms(const struct keeper *keeper)
 {
-    struct keeper *keeper = arg;
+    return keeper->events.merged.last_wall_ms - keeper->events.merged.first_wall_ms;
+}
+
+static bool has_saved(const struct keeper *keeper)
+{
+    return last_commit_ms(keeper) > keeper->last_commit_ms;
+}
+
+/* A cluster's queue makes a pause of its own. */
+static int64_t pause_ms(const struct keeper *keeper)
+{
+    return keeper->backend->detached ? 0
+                                     : policy_pause_ms(&keeper->policy, span_ms(keeper),
+                                                       has_saved(keeper), clock_now_ms());
+}
+
+static void conclude_attempt(struct keeper *keeper, enum backend_end how, const char *why)
+{
     struct state *state = &keeper->job.state;
     const struct merge_hosts *merged = &keeper->events.merged;
-    read_events(keeper);
     SCOPED_JSON json_t *diagnosis = NULL;
     outcome_done(&keeper->outcome);
     merge_hosts_outcome(merged, &keeper->outcome, &diagnosis);
@@ -181,14 +198,37 @@ static void on_end(enum backend_end how, const char *why, void *arg)
     state->model_stored |= keeper->outcome.model_stored;
     take_end(keeper, how, why);
     keeper->backend->free(TAKE(keeper->run));
-    keeper->policy.ran_ms += merged->last_wall_ms - merged->first_wall_ms;
-    if (last_commit_ms(keeper) > keeper->last_commit_ms) {
+    keeper->policy.ran_ms += span_ms(keeper);
+    if (has_saved(keeper)) {
         keeper->policy.losses = 0;
     }
     bool unstored = memchr(keeper->orphaned, true, keeper->job.spec->hosts.len);
     enum policy_action action =
         policy_gone(&keeper->policy, &keeper->outcome, unstored, clock_now_ms());
     act(keeper, how == BACKEND_OVERTAKEN ? POLICY_RESUME : action);
+}
+
+static void on_end(enum backend_end how, const char *why, void *keeper)
+{
+    read_events(keeper);
+    conclude_attempt(keeper, how, why);
+}
+
+/* Starts the next attempt while this one's agents store its results. Theirs wait for them. */
+static void overtake(struct keeper *keeper)
+{
+    if (!keeper->backend->leave_behind || !merge_hosts_is_released(&keeper->events.merged)) {
+        return;
+    }
+    SCOPED(outcome_done) struct outcome outcome = {0};
+    SCOPED_JSON json_t *diagnosis = NULL;
+    merge_hosts_outcome(&keeper->events.merged, &outcome, &diagnosis);
+    if (policy_will_retry(&keeper->policy, &outcome) && pause_ms(keeper) == 0) {
+        keeper->backend->leave_behind(keeper->run);
+        keeper->backend->free(keeper->trailing);
+        keeper->trailing = TAKE(keeper->run);
+        conclude_attempt(keeper, BACKEND_ENDED, NULL);
+    }
 }
 
 static void start_agents(struct keeper *keeper, enum agent_mode mode)
@@ -199,6 +239,8 @@ static void start_agents(struct keeper *keeper, enum agent_mode mode)
         .job_dir = job->dir,
         .attempt = job->state.attempt,
         .time_left_ms = policy_time_left_ms(&keeper->policy),
+        .has_retries = keeper->policy.retries_left > 0,
+        .trailing = keeper->trailing,
         .gpu_locks = keeper->place.locks.items,
         .gpu_lock_count = keeper->place.locks.len,
         .on_waiting = on_waiting,
@@ -259,19 +301,37 @@ static void stop_frozen_agents(struct keeper *keeper)
     }
 }
 
-static void restart(struct keeper *keeper)
+static void start_next_attempt(void *arg)
+{
+    struct keeper *keeper = arg;
+    loop_source_free(TAKE(keeper->queue_timer));
+    log_info("starting attempt %d", ++keeper->job.state.attempt);
+    keeper->changed = true;
+    start_agents(keeper, AGENT_RUN);
+    loop_timer_set(keeper->ticker, event_reader_tick_ms(&keeper->events));
+}
+
+static void restart(struct keeper *keeper, int64_t delay_ms)
 {
     struct state *state = &keeper->job.state;
     const char *reason = keeper->outcome.reason;
     SCOPED(freep)
-    char *message = xasprintf("attempt %d %s%s", state->attempt++,
+    char *message = xasprintf("attempt %d %s%s", state->attempt,
                               reason ? "failed: " : "was interrupted", reason ?: "");
     log_warning("%s", message);
-    log_info("starting attempt %d", state->attempt);
     state_take_field(state, FIELD_STALL, NULL);
     state_take_field(state, FIELD_DIAGNOSIS, NULL);
     enter(keeper, "Restarting", message, clock_wall_ms());
-    start_agents(keeper, AGENT_RUN);
+    policy_count_attempt(&keeper->policy, span_ms(keeper), has_saved(keeper));
+    if (delay_ms == 0) {
+        start_next_attempt(keeper);
+        return;
+    }
+    log_info("the script keeps failing at once; waiting %s", units_time(delay_ms).text);
+    struct error retried;
+    save(keeper, &retried);
+    keeper->queue_timer = loop_timer(keeper->loop, start_next_attempt, keeper);
+    loop_timer_set(keeper->queue_timer, delay_ms);
 }
 
 static void fail(struct keeper *keeper)
@@ -343,8 +403,10 @@ static void act(struct keeper *keeper, enum policy_action action)
         start_agents(keeper, AGENT_SALVAGE);
         break;
     case POLICY_RETRY:
+        restart(keeper, pause_ms(keeper));
+        break;
     case POLICY_RESUME:
-        restart(keeper);
+        restart(keeper, 0);
         break;
     case POLICY_COMPLETE:
         end(keeper, JOB_COMPLETED, "Completed", "Training job completed");
@@ -437,6 +499,9 @@ static void on_tick(void *arg)
         act(keeper, policy_tick(&keeper->policy, clock_now_ms()));
         save(keeper, &retried);
         loop_timer_set(keeper->ticker, event_reader_tick_ms(&keeper->events));
+    }
+    if (keeper->run) {
+        overtake(keeper);
     }
 }
 
@@ -535,6 +600,7 @@ bool keeper_main(const char *name, struct error *err)
     loop_on_signal(keeper.loop, SIGTERM, on_signal, &keeper);
     loop_on_signal(keeper.loop, SIGINT, on_signal, &keeper);
     loop_on_signal(keeper.loop, SIGUSR1, on_interruption, &keeper);
+    loop_on_signal(keeper.loop, EVENTS_SIGNAL, on_tick, &keeper);
     loop_on_readable(keeper.loop, KEEPER_CONTROL_FD, on_control, &keeper);
     keeper.ticker = loop_timer(keeper.loop, on_tick, &keeper);
     keeper.pulse = loop_timer(keeper.loop, beat, &keeper);
@@ -568,6 +634,7 @@ bool keeper_main(const char *name, struct error *err)
         begin(&keeper);
     }
     loop_run(keeper.loop);
+    keeper.backend->free(TAKE(keeper.trailing));
     if (keeper.backend->release) {
         keeper.backend->release(keeper.job.dir, keeper.job.state.attempt);
     }

@@ -6,7 +6,10 @@
 /* On top of the agent's own deadlines, which should always come first. */
 #define SILENCE_MARGIN_MS MINUTE_MS
 
-enum { LOSSES_FORGIVEN = 3 };
+#define QUICK_FAILURE_MS (10 * SECOND_MS)
+#define LONGEST_PAUSE_MS (30 * SECOND_MS)
+
+enum { LOSSES_FORGIVEN = 3, QUICK_FAILURES_FORGIVEN = 3, MAX_DOUBLINGS = 16 };
 
 static int64_t after(int64_t now_ms, int64_t duration_ms)
 {
@@ -125,6 +128,34 @@ enum policy_action policy_gone(struct policy *policy, const struct outcome *outc
         break;
     }
     return POLICY_FAIL;
+}
+
+static bool is_quick(int64_t attempt_ms, bool has_saved)
+{
+    return attempt_ms < QUICK_FAILURE_MS && !has_saved;
+}
+
+int64_t policy_pause_ms(const struct policy *policy, int64_t attempt_ms, bool has_saved,
+                        int64_t now_ms)
+{
+    int doublings = policy->quick_failures - QUICK_FAILURES_FORGIVEN;
+    if (!is_quick(attempt_ms, has_saved) || doublings < 0) {
+        return 0;
+    }
+    int64_t left_ms = MIN(policy->run_until_ms, policy->wait_until_ms) - now_ms;
+    int64_t pause_ms = MIN(SECOND_MS << MIN(doublings, MAX_DOUBLINGS), LONGEST_PAUSE_MS);
+    return MAX(MIN(pause_ms, left_ms), 0);
+}
+
+void policy_count_attempt(struct policy *policy, int64_t attempt_ms, bool has_saved)
+{
+    policy->quick_failures = is_quick(attempt_ms, has_saved) ? policy->quick_failures + 1 : 0;
+}
+
+bool policy_will_retry(const struct policy *policy, const struct outcome *outcome)
+{
+    return outcome->kind == OUTCOME_FAILED && !outcome->store_failure && !policy->salvaging &&
+           policy->retries_left > 0 && policy->stop == STOP_NONE;
 }
 
 /* An interruption is no failure, and a salvage that dies has told of none. */

@@ -24,6 +24,7 @@ struct policy {
     enum stop_cause stop;
     bool failing; /* a host has gone without completing, so the others should be ending */
     bool salvaging;
+    int quick_failures; /* attempts in a row that failed at once, and gained nothing */
 };
 
 enum policy_action {
@@ -58,6 +59,16 @@ enum policy_action policy_tick(struct policy *policy, int64_t now_ms);
  * left work that is not stored. */
 enum policy_action policy_gone(struct policy *policy, const struct outcome *outcome, bool unstored,
                                int64_t now_ms);
+
+/* How long to wait before a retry of an attempt that has run for `attempt_ms`. */
+int64_t policy_pause_ms(const struct policy *policy, int64_t attempt_ms, bool has_saved,
+                        int64_t now_ms);
+
+/* Call once for each attempt, after policy_pause_ms. */
+void policy_count_attempt(struct policy *policy, int64_t attempt_ms, bool has_saved);
+
+/* Whether policy_gone will retry, however the uploads that are left may end. */
+bool policy_will_retry(const struct policy *policy, const struct outcome *outcome);
 
 /* The reason for POLICY_FAIL. Never NULL. */
 const char *policy_failure(const struct outcome *outcome);

@@ -1,5 +1,6 @@
-/* Frees what an ended job's attempts were given to run with: the Python environment, and the
- * working copy of the code. What the script wrote stays. */
+/* Frees what an ended job's attempts were given to run with: the Python environment, the
+ * working copy of the code, and the checkpoint files that were kept for a next attempt. What the
+ * script wrote stays. */
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -47,27 +48,35 @@ static bool is_plain_folder(const char *path)
     return str_eq(real, path) && fs_is_dir(path);
 }
 
+static bool sweep_folder(struct sweep *sweep, const char *dir, const char *name, struct error *err)
+{
+    SCOPED(freep) char *path = path_join(dir, name);
+    if (!is_plain_folder(path)) {
+        return true;
+    }
+    sweep->bytes += prune_measure(path);
+    return !sweep->deletes || tree_remove(path, err);
+}
+
 static bool sweep_host(struct sweep *sweep, const char *dir, struct error *err)
 {
     SCOPED(freep) char *mark = path_join(dir, LAYOUT_UNSTORED);
-    SCOPED(freep) char *python = path_join(dir, LAYOUT_VENV);
     SCOPED(freep) char *code = path_join(dir, "ml/code");
     if (fs_exists(mark)) {
         return true;
     }
-    if (is_plain_folder(python)) {
-        sweep->bytes += prune_measure(python);
-        if (sweep->deletes && !tree_remove(python, err)) {
-            return false;
-        }
-    }
-    return !is_plain_folder(code) || tree_walk(code, sweep_code, NULL, sweep, err);
+    return sweep_folder(sweep, dir, LAYOUT_VENV, err) &&
+           (!is_plain_folder(code) || tree_walk(code, sweep_code, NULL, sweep, err));
 }
 
 static bool sweep_job(struct sweep *sweep, const struct job *job, const char *dir,
                       struct error *err)
 {
     sweep->bytes = 0;
+    if (!sweep_folder(sweep, dir, LAYOUT_KEPT, err) ||
+        !sweep_folder(sweep, dir, LAYOUT_VENV, err)) {
+        return false;
+    }
     for (int number = 1; number <= job->state.attempt; number++) {
         VEC_EACH(host, &job->spec->hosts) {
             SCOPED(freep) char *host_dir = layout_attempt_dir(dir, number, *host);

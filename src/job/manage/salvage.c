@@ -161,7 +161,8 @@ static bool salvage_unless_superseded(struct vigil *vigil, struct error *err)
     SCOPED(attempt_done) struct attempt attempt = {0};
     bool superseded;
     if (!preflight_checkpoints_free(job->db, job->spec, err) ||
-        !attempt_init(&attempt, job->dir, LAYOUT_FIRST_HOST, job->state.attempt, err)) {
+        !attempt_init(&attempt, job->dir, LAYOUT_FIRST_HOST,
+                      job_unstored_attempt(job, 0) ?: job->state.attempt, err)) {
         return false;
     }
     attempt_mend_folders(&attempt);

@@ -259,19 +259,35 @@ bool job_is_over(const struct job *job)
     return state_has_ended(&job->state) && !job_has_agent(job);
 }
 
-bool job_host_has_unstored(const struct job *job, size_t host)
+static bool has_mark(const struct job *job, int attempt, size_t host, const char *name)
 {
     SCOPED(freep)
-    char *mark = layout_attempt_file(job->dir, job->state.attempt, job->spec->hosts.items[host],
-                                     LAYOUT_UNSTORED);
+    char *mark = layout_attempt_file(job->dir, attempt, job->spec->hosts.items[host], name);
     return fs_exists(mark);
+}
+
+int job_unstored_attempt(const struct job *job, size_t host)
+{
+    int last = job->state.attempt;
+    if (has_mark(job, last, host, LAYOUT_UNSTORED)) {
+        return last;
+    }
+    bool trails = has_mark(job, last - 1, host, LAYOUT_TRAILING) &&
+                  has_mark(job, last - 1, host, LAYOUT_UNSTORED);
+    return trails ? last - 1 : 0;
+}
+
+bool job_host_has_unstored(const struct job *job, size_t host)
+{
+    return job_unstored_attempt(job, host) > 0;
 }
 
 char *job_unstored_dir(const struct job *job)
 {
     for (size_t i = 0; i < job->spec->hosts.len; i++) {
-        if (job_host_has_unstored(job, i)) {
-            return layout_attempt_dir(job->dir, job->state.attempt, job->spec->hosts.items[i]);
+        int attempt = job_unstored_attempt(job, i);
+        if (attempt > 0) {
+            return layout_attempt_dir(job->dir, attempt, job->spec->hosts.items[i]);
         }
     }
     return NULL;

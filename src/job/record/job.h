@@ -48,6 +48,10 @@ bool job_is_over(const struct job *job);
 /* Whether a host's folder of the last attempt may hold the only copy of something. */
 bool job_host_has_unstored(const struct job *job, size_t host);
 
+/* The last attempt of which that is so, or 0. The one before the job's last may still have been
+ * storing its results. */
+int job_unstored_attempt(const struct job *job, size_t host);
+
 /* The first such folder, or NULL. */
 char *job_unstored_dir(const struct job *job);
 bool job_has_unstored(const struct job *job);

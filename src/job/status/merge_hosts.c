@@ -126,6 +126,9 @@ bool merge_hosts_event(struct merge_hosts *merged, size_t index, const json_t *e
     } else if (str_eq(type, EVENT_LOST)) {
         host->has_spoken = true;
         take_loss(merged, event, now_ms);
+    } else if (str_eq(type, EVENT_RELEASED)) {
+        host->has_released = true;
+        take_outcome(host, event);
     } else if (str_eq(type, EVENT_ENDED)) {
         host->has_spoken = true;
         host->has_ended = true;
@@ -209,7 +212,8 @@ bool merge_hosts_fields(struct merge_hosts *merged, struct state *state)
 void merge_hosts_gone(struct merge_hosts *merged, size_t index, const char *how, int64_t wall_ms)
 {
     struct merge_hosts_host *host = &merged->hosts[index];
-    if (!host->gone && host->outcome.kind == OUTCOME_LOST) {
+    if (!host->gone && (host->outcome.kind == OUTCOME_LOST || !host->has_ended)) {
+        host->outcome.kind = OUTCOME_LOST;
         host->silent = true;
         str_assign(&host->outcome.reason, host->destroyed && host->report ? host->report : how);
         host->lost_wall_ms = host->lost_wall_ms ?: wall_ms;
@@ -235,6 +239,18 @@ bool merge_hosts_is_complete(const struct merge_hosts *merged)
         }
     }
     return true;
+}
+
+bool merge_hosts_is_released(const struct merge_hosts *merged)
+{
+    bool has_any = false;
+    EACH_HOST(host, merged) {
+        if (host->silent || !(host->has_released || host->gone)) {
+            return false;
+        }
+        has_any |= !host->gone;
+    }
+    return has_any;
 }
 
 static bool any_is(const struct merge_hosts *merged, enum outcome_kind kind)

@@ -13,9 +13,10 @@ struct merge_hosts_host {
     bool gone;
     bool silent; /* it went without telling its outcome */
     bool has_ended;
-    bool has_spoken; /* it has told its outcome or reported a loss, so it was not frozen */
-    size_t reports;  /* by other hosts, that it is lost */
-    char *report;    /* the first of them */
+    bool has_released; /* it is only storing its results, and holds up no next attempt */
+    bool has_spoken;   /* it has told its outcome or reported a loss, so it was not frozen */
+    size_t reports;    /* by other hosts, that it is lost */
+    char *report;      /* the first of them */
     int64_t lost_wall_ms;
     int64_t reported_ms; /* monotonic */
     bool destroyed;
@@ -54,6 +55,10 @@ bool merge_hosts_is_frozen(const struct merge_hosts *merged, size_t host, int64_
 /* Whether every host has told its outcome. */
 bool merge_hosts_is_complete(const struct merge_hosts *merged);
 
-/* Once all hosts are gone. `ret_diagnosis` is NULL unless a diagnosis is the reason. */
+/* Whether every host has released the next attempt, or has told its outcome and gone. */
+bool merge_hosts_is_released(const struct merge_hosts *merged);
+
+/* Once all hosts are gone, or have released the next attempt. `ret_diagnosis` is NULL unless a
+ * diagnosis is the reason. */
 void merge_hosts_outcome(const struct merge_hosts *merged, struct outcome *ret_outcome,
                          json_t **ret_diagnosis);

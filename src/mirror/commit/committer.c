@@ -37,6 +37,7 @@ struct committer {
     size_t host;
     size_t hosts;
     bool made_head;
+    atomic_bool has_seat; /* the fields above are set */
     struct worker *worker;
     struct tidier *tidier;
     _Atomic int64_t trusted_until_ms; /* by clock_boot_ms */
@@ -317,6 +318,9 @@ static bool follow(struct committer *committer, const struct seat *own, struct p
 static bool step(void *arg, struct progress *progress, int64_t *due_ms, struct error *err)
 {
     struct committer *committer = arg;
+    if (!committer->has_seat) {
+        return true;
+    }
     pthread_mutex_lock(&committer->lock);
     SCOPED(seat_done) struct seat own = seat_copy(&committer->seat);
     bool has_left = committer->has_left;
@@ -334,39 +338,49 @@ static bool step(void *arg, struct progress *progress, int64_t *due_ms, struct e
     return true;
 }
 
-struct committer *committer_new(struct prefix *prefix, struct membership *membership,
-                                const char *label)
+struct committer *committer_new(struct prefix *prefix, const char *label)
 {
-    const struct head *head = &prefix->head;
     struct committer *committer = xmalloc(sizeof(*committer));
-    *committer = (struct committer){
-        .prefix = prefix,
-        .label = label,
-        .self = membership->seat.writer,
-        .run = head->run.id,
-        .host = membership->host,
-        .hosts = head->run.seats.len,
-        .made_head = membership->made_head,
-        .trusted_until_ms = membership->written_ms ? membership->written_ms + TRUSTED_MS : 0,
-        .written_ms = membership->written_ms,
-        .seen_turn = head->turn,
-        .seen_turn_ms = clock_now_ms(),
-        .active_ms = clock_now_ms(),
-        .offered_version = !membership->continues,
-        .needs_tidy = head->is_untidy,
-        .follows_death = head->is_untidy,
-        .has_spare_copies = head->is_untidy,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .seat = membership->seat,
-        .shown = head_copy(head),
-        .status.is_nan = membership->continues,
-    };
-    membership->seat = (struct seat){0};
+    *committer =
+        (struct committer){.prefix = prefix, .label = label, .lock = PTHREAD_MUTEX_INITIALIZER};
     committer->worker = worker_new(step, committer);
     committer->tidier = tidier_new(prefix, &committer->trusted_until_ms, committer->worker);
-    show_head(committer);
-    worker_wake(committer->worker);
     return committer;
+}
+
+void committer_take_seat(struct committer *committer, struct membership *membership)
+{
+    const struct head *head = &committer->prefix->head;
+    committer->self = membership->seat.writer;
+    committer->run = head->run.id;
+    committer->host = membership->host;
+    committer->hosts = head->run.seats.len;
+    committer->made_head = membership->made_head;
+    committer->trusted_until_ms = membership->written_ms ? membership->written_ms + TRUSTED_MS : 0;
+    committer->written_ms = membership->written_ms;
+    committer->seen_turn = head->turn;
+    committer->seen_turn_ms = committer->active_ms = clock_now_ms();
+    committer->offered_version = !membership->continues;
+    committer->has_spare_copies = committer->needs_tidy = committer->follows_death =
+        head->is_untidy;
+    pthread_mutex_lock(&committer->lock);
+    const struct seat told = TAKE_AND_SET(committer->seat, membership->seat);
+    membership->seat = (struct seat){0};
+    if (told.version > 0) {
+        committer->seat.news = told.news;
+        committer->seat.version++;
+    }
+    committer->shown = head_copy(head);
+    committer->status.is_nan = membership->continues;
+    pthread_mutex_unlock(&committer->lock);
+    show_head(committer);
+    committer->has_seat = true;
+    worker_wake(committer->worker);
+}
+
+bool committer_has_seat(const struct committer *committer)
+{
+    return committer->has_seat;
 }
 
 void committer_free(struct committer *committer)
@@ -512,14 +526,22 @@ static bool drop_used_keys(struct prefix *prefix, const struct head *head, struc
     return keys->len > 0;
 }
 
-static bool has_unheard_save(const struct committer *committer)
+static bool has_unheard_part(const struct committer *committer, bool is_loose)
 {
     VEC_EACH(part, &committer->seat.parts) {
-        if (!part_is_loose(part->serial)) {
+        if (part_is_loose(part->serial) == is_loose) {
             return true;
         }
     }
     return false;
+}
+
+bool committer_has_unheard_loose(struct committer *committer)
+{
+    pthread_mutex_lock(&committer->lock);
+    bool has_unheard = has_unheard_part(committer, true);
+    pthread_mutex_unlock(&committer->lock);
+    return has_unheard;
 }
 
 bool committer_reserve(struct committer *committer, struct map *keys, struct progress *progress)
@@ -527,7 +549,7 @@ bool committer_reserve(struct committer *committer, struct map *keys, struct pro
     pthread_mutex_lock(&committer->lock);
     bool is_reserved = committer->is_reserved = committer->hosts == 1 && committer->is_calm &&
                                                 !committer->shown.late_copy_ms &&
-                                                !has_unheard_save(committer);
+                                                !has_unheard_part(committer, false);
     SCOPED(head_done) struct head head = head_copy(&committer->shown);
     pthread_mutex_unlock(&committer->lock);
     struct error ignored;

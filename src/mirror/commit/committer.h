@@ -8,9 +8,12 @@
 
 struct committer;
 
+/* Until it has a seat, it can only be told news and asked for its status. */
+struct committer *committer_new(struct prefix *prefix, const char *label);
+
 /* Takes over the membership's seat. From now on, only its thread may use the prefix's head. */
-struct committer *committer_new(struct prefix *prefix, struct membership *membership,
-                                const char *label);
+void committer_take_seat(struct committer *committer, struct membership *membership);
+bool committer_has_seat(const struct committer *committer);
 
 /* Stops at once, without leaving the seat. */
 void committer_free(struct committer *committer);
@@ -20,6 +23,9 @@ void committer_free(struct committer *committer);
 void committer_offer(struct committer *committer, struct part *part, int64_t bytes,
                      int64_t since_ms);
 void committer_wake(struct committer *committer);
+
+/* Whether files that are part of no save have been offered, and are not committed yet. */
+bool committer_has_unheard_loose(struct committer *committer);
 
 /* Lost files have new side copies, from which the last pass has to mend the plain copy. */
 void committer_note_repair(struct committer *committer);

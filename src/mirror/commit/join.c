@@ -155,6 +155,11 @@ static bool has_lost_host(const struct head *head)
     return has_lost;
 }
 
+uint32_t join_new_run_id(void)
+{
+    return (uint32_t)random_number() | 1;
+}
+
 static bool begin_run(const struct joining *joining, struct error *err)
 {
     const struct join_request *request = joining->request;
@@ -169,7 +174,7 @@ static bool begin_run(const struct joining *joining, struct error *err)
               (!has_news || assemble_saves(prefix, &next, joining->progress, err));
     map_done_with(&known, free);
     next.is_untidy |= has_news;
-    run_seats_begin(&next, &request->plan, (uint32_t)random_number() | 1);
+    run_seats_begin(&next, &request->plan, request->new_run ?: join_new_run_id());
     return ok && take_head(joining, &next, err);
 }
 

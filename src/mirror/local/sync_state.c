@@ -17,6 +17,7 @@
 #include "mirror/remote/head.h"
 
 #define LEDGER "ledger"
+#define GIVEN_UP "given-up"
 #define OLD_SEAT "seat" /* beside a ledger of format 1, for one of several hosts */
 #define MAX_BYTES ((size_t)2 << 30)
 #define DYING_NS (3 * SECOND_NS) /* from the last sign of life until the script is dead too */
@@ -57,7 +58,7 @@ static char *identify(const struct sync_state *state)
                      (long long)st.stx_btime.tv_sec, st.stx_btime.tv_nsec, state->uri);
 }
 
-static const char *boot_id(void)
+const char *sync_state_boot_id(void)
 {
     static _Thread_local struct writer_id self;
     if (!self.id[0]) {
@@ -95,10 +96,10 @@ static char *format_record(const struct sync_record *record)
         (json_int_t)record->whole.serial, (json_int_t)record->whole.batch,
         (json_int_t)record->whole.files, record->whole.is_loss_nan, "marks",
         marks_format(&record->whole.marks), "script", record->script, "died_ns",
-        (json_int_t)record->died_ns, "doubt", record->is_in_doubt, "boot", boot_id(), "patterns",
-        format_names(&record->place.patterns), "since_ns", (json_int_t)record->place.since_ns,
-        "own", format_names(&record->own.folders), "own_since_ns",
-        (json_int_t)record->own.since_ns);
+        (json_int_t)record->died_ns, "doubt", record->is_in_doubt, "boot", sync_state_boot_id(),
+        "patterns", format_names(&record->place.patterns), "since_ns",
+        (json_int_t)record->place.since_ns, "own", format_names(&record->own.folders),
+        "own_since_ns", (json_int_t)record->own.since_ns);
     manifest_set_name(line, "base", record->base);
     manifest_set_name(line, "place", record->place.folder);
     manifest_set_name(line, "inputs", record->own.inputs);
@@ -135,7 +136,8 @@ static void parse_record(struct sync_record *record, const json_t *line)
                        MILLISECOND_NS,
         .is_in_doubt =
             json_get_bool(line, "doubt") ||
-            (script == SEAT_TAKEN && !str_eq(json_get_str(line, "boot") ?: boot_id(), boot_id())),
+            ((script == SEAT_TAKEN || script == SEAT_FAILED) &&
+             !str_eq(json_get_str(line, "boot") ?: sync_state_boot_id(), sync_state_boot_id())),
         .base = manifest_get_name(line, "base"),
         .place = {manifest_get_name(line, "place"),
                   .since_ns = records_get_count(line, "since_ns")},
@@ -214,6 +216,8 @@ static bool load(struct sync_state *state, const char *state_dir, struct error *
         record->script = SEAT_FAILED;
         record->died_ns = folder.st_mtim.tv_sec * SECOND_NS + folder.st_mtim.tv_nsec + DYING_NS;
     }
+    SCOPED(freep) char *mark = path_join(state_dir, GIVEN_UP);
+    state->has_given_up_files = fs_exists(mark);
     SCOPED(freep) char *seat_path = path_join(state_dir, OLD_SEAT);
     SCOPED_JSON json_t *seat = NULL;
     if (state->is_known && record->hosts == 0 && json_read(seat_path, MIB, &seat, err)) {
@@ -262,6 +266,16 @@ void sync_state_reset(struct sync_state *state)
     SCOPED(freep) char *state_dir = path_dir(state->path);
     SCOPED(freep) char *seat_path = path_join(state_dir, OLD_SEAT);
     unlink(seat_path);
+}
+
+/* A new name, unlike a line in the ledger, is on the disk before any rename that follows it. */
+bool sync_state_give_up_files(struct sync_state *state, struct error *err)
+{
+    SCOPED(freep) char *state_dir = path_dir(state->path);
+    SCOPED(freep) char *mark = path_join(state_dir, GIVEN_UP);
+    sync_state_flush(state);
+    state->has_given_up_files = fs_write(mark, "", 0, 0600, err);
+    return state->has_given_up_files;
 }
 
 void sync_state_show_life(const struct sync_state *state)

@@ -45,6 +45,7 @@ struct sync_state {
     struct sync_record record;
     struct map files; /* struct held_file, by path */
     bool is_known;    /* an earlier mirror of this folder has left it */
+    bool has_given_up_files;
 
     int lock;
     char *path;
@@ -69,6 +70,12 @@ void sync_state_reset(struct sync_state *state);
 /* NULL forgets the path. Notes, and changes of the record, last once they are flushed. */
 void sync_state_note(struct sync_state *state, const char *path, const struct held_file *file);
 void sync_state_flush(struct sync_state *state);
+
+/* From now on, a stored file that is missing has been moved away by us, and was not deleted. */
+bool sync_state_give_up_files(struct sync_state *state, struct error *err);
+
+/* Tells this boot of the machine from every other. */
+const char *sync_state_boot_id(void);
 
 /* Call every second while a script runs, so that the time of a death is known. */
 void sync_state_show_life(const struct sync_state *state);

@@ -26,6 +26,7 @@ struct item {
     const char *path;
     const struct entry *entry;
     bool is_new; /* a folder that was not there */
+    bool was_kept;
 };
 
 struct restore {
@@ -42,6 +43,8 @@ struct restore {
     int64_t entries;
     size_t files;
     int64_t bytes;
+    _Atomic size_t kept_files; /* of those, the ones that need not be fetched */
+    _Atomic int64_t kept_bytes;
 };
 
 static void restore_done(struct restore *restore)
@@ -115,7 +118,7 @@ static void plan_item(struct restore *restore, const char *path, const struct en
         map_put(&restore->spared, path, NULL);
     } else {
         VEC_PUSH(&restore->items,
-                 (struct item){path, entry, !node || node->seen.type != ENTRY_DIR});
+                 (struct item){path, entry, .is_new = !node || node->seen.type != ENTRY_DIR});
         restore->files += entry->type != ENTRY_DIR;
         restore->bytes += MIN(entry->size, INT64_MAX - restore->bytes);
     }
@@ -140,12 +143,18 @@ static bool plan(struct restore *restore, struct error *err)
         plan_item(restore, item.at.path, item.at.entry);
     }
     VEC_SORT(&restore->items, compare_items);
+    return true;
+}
+
+static bool check_room(const struct restore *restore, struct error *err)
+{
+    int64_t bytes = restore->bytes - restore->kept_bytes;
     struct statvfs disk;
     if (fstatvfs(scanner_root(restore->folder->scanner), &disk) == 0 && disk.f_blocks > 0 &&
-        disk.f_bfree * disk.f_frsize < (uint64_t)restore->bytes) {
+        disk.f_bfree * disk.f_frsize < (uint64_t)bytes) {
         (void)error_errno(err, ENOSPC, "%s", restore->folder->dir);
         return error_hint(err, "the download needs %s, and its disk has %s free",
-                          units_size(restore->bytes).text,
+                          units_size(bytes).text,
                           units_size((int64_t)(disk.f_bfree * disk.f_frsize)).text);
     }
     return true;
@@ -176,7 +185,8 @@ static bool make_staging(const struct restore *restore, struct error *err)
 static int64_t size_of_one(size_t index, void *arg)
 {
     const struct restore *restore = arg;
-    return restore->items.items[index].entry->size;
+    const struct item *item = &restore->items.items[index];
+    return item->was_kept ? 0 : item->entry->size;
 }
 
 static bool stage_one(size_t index, void *arg, struct error *err)
@@ -184,7 +194,7 @@ static bool stage_one(size_t index, void *arg, struct error *err)
     const struct restore *restore = arg;
     const struct item *item = &restore->items.items[index];
     const struct entry *entry = item->entry;
-    if (entry->type == ENTRY_DIR) {
+    if (entry->type == ENTRY_DIR || item->was_kept) {
         return true;
     }
     SCOPED(freep) char *path = staged_path(restore, item);
@@ -204,17 +214,45 @@ static bool stage_one(size_t index, void *arg, struct error *err)
            name_error(restore, item->path, err);
 }
 
+static bool take_kept(size_t index, void *arg, struct error *err)
+{
+    struct restore *restore = arg;
+    struct item *item = &restore->items.items[index];
+    SCOPED(freep) char *path = staged_path(restore, item);
+    item->was_kept = item->entry->type == ENTRY_FILE &&
+                     kept_take(restore->order->kept, item->path, item->entry, path);
+    restore->kept_files += item->was_kept;
+    restore->kept_bytes += item->was_kept ? item->entry->size : 0;
+    progress_touch(restore->progress);
+    return progress_check(restore->progress, err);
+}
+
+/* The kept files that are left over may have the room that the download needs. */
+static bool stage_kept(struct restore *restore, struct error *err)
+{
+    const struct kept *kept = restore->order->kept;
+    if (!kept || kept->files.len == 0) {
+        return true;
+    }
+    return thread_each(restore->items.len, thread_cpu_count(), take_kept, restore, err) &&
+           (check_room(restore, err) || tree_remove(kept->dir, err));
+}
+
 static bool stage(struct restore *restore, struct error *err)
 {
     struct store *store = restore->order->prefix->store;
-    restore->progress->total_bytes += restore->bytes;
+    if ((restore->files > 0 && (!make_staging(restore, err) || !stage_kept(restore, err))) ||
+        !check_room(restore, err)) {
+        return false;
+    }
+    restore->progress->total_bytes += restore->bytes - restore->kept_bytes;
     progress_touch(restore->progress);
     bool has_records = restore->order->head->last_number > 0 &&
                        (restore->order->head->turn > 1 || restore->order->head->is_old);
-    bool ok =
-        (!has_records || inventory_load(&restore->inventory, store, restore->folder->host == 0,
-                                        restore->progress, err)) &&
-        (restore->files == 0 || make_staging(restore, err));
+    bool is_all_here = restore->order->is_foreseen && restore->kept_bytes == restore->bytes;
+    bool ok = !has_records || is_all_here ||
+              inventory_load(&restore->inventory, store, restore->folder->host == 0,
+                             restore->progress, err);
     struct transfer_batch files = {store, restore->items.len, stage_one, restore,
                                    .size_of = size_of_one};
     return ok && transfer_each(&files, err);
@@ -355,12 +393,20 @@ static void report(const struct restore *restore)
     const struct save *save = restore->order->save;
     SCOPED(freep) char *location = store_locate(restore->order->prefix->store, "");
     SCOPED(freep)
-    char *which =
-        save && save->run > 0 ? xasprintf(" of save %" PRId64, save->number) : xstrdup("");
+    char *which = restore->order->is_foreseen && save && save->files == 0
+                      ? xstrdup(" of the save that is still going up")
+                  : save && save->run > 0 ? xasprintf(" of save %" PRId64, save->number)
+                                          : xstrdup("");
     size_t kept = restore->spared.len;
+    SCOPED(freep)
+    char *source = restore->kept_files == 0 ? xstrdup(location)
+                   : restore->kept_bytes == restore->bytes
+                       ? xstrdup("this machine's disk")
+                       : xasprintf("%s, but for %s that this machine still had", location,
+                                   units_size(restore->kept_bytes).text);
     if (restore->files > 0) {
         log_info("%s: restored %zu file%s (%s)%s from %s", folder->label, restore->files,
-                 restore->files == 1 ? "" : "s", units_size(restore->bytes).text, which, location);
+                 restore->files == 1 ? "" : "s", units_size(restore->bytes).text, which, source);
     }
     size_t removed = restore->work.unwanted.len;
     if (removed > 0) {

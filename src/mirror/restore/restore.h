@@ -3,6 +3,7 @@
 #pragma once
 
 #include "mirror/remote/prefix.h"
+#include "mirror/restore/kept.h"
 #include "mirror/watch/watched.h"
 
 struct restore_order {
@@ -11,7 +12,9 @@ struct restore_order {
     const struct save *save; /* NULL for the loose files alone */
     bool is_exact;           /* newer work in the folder is not wanted */
     bool is_for_script;
-    bool is_foreign; /* the prefix is not the one that the folder is mirrored to */
+    bool is_foreign;         /* the prefix is not the one that the folder is mirrored to */
+    const struct kept *kept; /* or NULL */
+    bool is_foreseen;        /* the save may have no number yet, and its writer is at work */
 };
 
 /* Afterwards the folder's sync state knows what has been restored, and nothing else. Sets

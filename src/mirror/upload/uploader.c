@@ -4,6 +4,8 @@
 #include "base/utf8.h"
 #include "sys/worker.h"
 
+enum { SEAT_POLL_MS = 50 };
+
 struct uploader {
     struct uploader_options options;
     struct worker *worker;
@@ -11,6 +13,7 @@ struct uploader {
     /* The worker's own. */
     struct nan_judge judge;
     int64_t judged_batch;
+    bool began_ahead;
     struct map missing;  /* the paths of saves whose last captured versions were lost */
     struct map reserved; /* for the capture that is being sent */
 
@@ -161,9 +164,39 @@ static void requeue(struct uploader *uploader)
     map_done(&uploader->reserved);
 }
 
+static void note_stored(const struct uploader *uploader, const struct view *stored)
+{
+    const struct upload_site *site = &uploader->options.site;
+    VIEW_EACH(item, stored) {
+        if (site->stored &&
+            item.entry->host % MAX(uploader->options.hosts, 1) == site->origin.host) {
+            stored_files_note(site->stored, item.path, item.entry);
+        }
+    }
+}
+
+/* A run that began ahead of its seat knew its first save only by a forecast, which has no sums. */
+static void note_first_save(const struct uploader *uploader, struct progress *progress)
+{
+    SCOPED(head_done) struct head head = committer_head(uploader->options.site.committer);
+    SCOPED(view_done) struct view view = {0};
+    struct error ignored;
+    if (view_add(&view, uploader->options.segments, &head.run.base, progress, &ignored)) {
+        note_stored(uploader, &view);
+    }
+}
+
 static bool step(void *arg, struct progress *progress, int64_t *due_ms, struct error *err)
 {
     struct uploader *uploader = arg;
+    const struct committer *committer = uploader->options.site.committer;
+    if (committer && !committer_has_seat(committer)) {
+        *due_ms = clock_now_ms() + SEAT_POLL_MS;
+        return true;
+    }
+    if (TAKE_AND_SET(uploader->began_ahead, false)) {
+        note_first_save(uploader, progress);
+    }
     pthread_mutex_lock(&uploader->lock);
     struct capture *capture = uploader->queue.len > 0 ? uploader->queue.items[0] : NULL;
     *due_ms = !capture ? NEVER_MS : uploader->queue.len > 1 ? 0 : capture->due_ms;
@@ -201,10 +234,9 @@ struct uploader *uploader_new(const struct uploader_options *options, struct nan
     }
     struct upload_site *site = &uploader->options.site;
     site->stored = site->committer ? stored_files_new() : NULL;
-    VIEW_EACH(item, stored) {
-        if (site->stored && item.entry->host % MAX(options->hosts, 1) == site->origin.host) {
-            stored_files_note(site->stored, item.path, item.entry);
-        }
+    uploader->began_ahead = judge && !committer_has_seat(site->committer);
+    if (!uploader->began_ahead) {
+        note_stored(uploader, stored);
     }
     return uploader;
 }

@@ -47,6 +47,9 @@ static void replay(struct watched *folder, const struct stored *stored, const ch
     const struct entry *entry =
         view_get(is_loose ? &stored->files.loose : &stored->files.save, path);
     struct node *node = file_tree_find(&folder->tree, path);
+    if (!node && !file->removed && folder->state.has_given_up_files) {
+        return;
+    }
     bool was_sent = file->serial <= (seat ? seat->heard : folder->state.record.stored)[is_loose];
     /* Another host may have replaced or deleted it since, and it must not be sent again. */
     bool is_ours_alone = folder->has_saves && !(seat && folder->hosts > 1);

@@ -182,6 +182,7 @@ def test_a_job_outlasts_a_requeue_a_restart_of_the_controller_and_preemption(slu
     requeued, preempted = job.runs(3).finish()
     assert requeued == 1 and preempted <= 2  # Slurm itself signals twice as it preempts
     assert (slurm.folder / "minio/bucket/run/algo-2.json").exists()
+    assert job.printed("that this machine still had")
     assert "algo-2 runs after [1, " in follower.communicate(timeout=60)[0]
     assert job.describe()["Spotter"]["SlurmJobId"] == "1"
     assert not slurm.scratch() and not (job.dir / "environment").exists()

@@ -90,7 +90,9 @@ def fail_stop_and_resume(box, image, entry, *options):
     assert "attempt 1 failed" in log.stderr and "was killed" not in log.stderr
     assert spotter.describe("a")["TrainingJobStatus"] == "Stopped"
     assert untar(spotter.stored("a", "output/model.tar.gz")) == {"weights": b"second\n"}
-    assert "found second" in spotter("resume", "a").stdout
+    resumed = spotter("resume", "a")
+    assert "found second" in resumed.stdout
+    assert "from this machine's disk" in log.stderr and "from this machine's disk" in resumed.stderr
     return log.stdout + log.stderr
 
 

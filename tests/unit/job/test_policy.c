@@ -130,11 +130,27 @@ TEST(time_in_the_queue_does_not_count_and_a_new_keeper_knows_the_rest)
     assert_int_equal(first.stop, STOP_MAX_RUN);
 }
 
+TEST(only_a_script_that_keeps_failing_at_once_is_made_to_wait)
+{
+    struct policy policy = policy_with(30, HOUR_MS);
+    const int64_t pauses_s[] = {0, 0, 0, 1, 2, 4, 8, 16, 30, 30};
+    for (size_t i = 0; i < ARRAY_LEN(pauses_s); i++) {
+        assert_int_equal(policy_pause_ms(&policy, 100, false, 0), pauses_s[i] * SECOND_MS);
+        policy_count_attempt(&policy, 100, false);
+    }
+    assert_int_equal(policy_pause_ms(&policy, 100, false, HOUR_MS - 5), 5);
+    assert_int_equal(policy_pause_ms(&policy, 100, true, 0), 0);
+    assert_int_equal(policy_pause_ms(&policy, MINUTE_MS, false, 0), 0);
+    policy_count_attempt(&policy, MINUTE_MS, false);
+    assert_int_equal(policy_pause_ms(&policy, 100, false, 0), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_what_may_go_better_is_retried),
         cmocka_unit_test(work_that_is_not_stored_is_never_a_success_nor_retried_over),
+        cmocka_unit_test(only_a_script_that_keeps_failing_at_once_is_made_to_wait),
         cmocka_unit_test(a_lost_agent_is_salvaged_once),
         cmocka_unit_test(a_stop_that_comes_too_late_changes_no_verdict_but_ends_the_retries),
         cmocka_unit_test(the_time_limit_stops_once_and_a_silent_agent_is_destroyed),
