@@ -6,7 +6,16 @@
 #include "base/mem.h"
 #include "base/str.h"
 
-enum { NAME_MAX_BYTES = 128, TOKEN_MIN_BYTES = 16, COUNT_MAX_DIGITS = 6 };
+/* These may name a user together with a password. */
+#define LOGIN_NAMES "u user userpwd login auth "
+
+enum {
+    NAME_MAX_BYTES = 128,
+    TOKEN_MIN_BYTES = 16,
+    COUNT_MAX_DIGITS = 6,
+    PORT_MAX_DIGITS = 5,
+    BRACKETS_MAX_BYTES = 2048, /* A value's brackets are searched this far. */
+};
 
 /* What a name says of its value. */
 enum sign {
@@ -79,13 +88,27 @@ static struct span take_word(struct span *name)
     return (struct span){(const char *)start, (size_t)(at - start)};
 }
 
-static enum sign sign_of_word(struct span before, struct span word)
+static struct span last_word(struct span name)
+{
+    struct span last = {name.start, 0};
+    for (struct span word; (word = take_word(&name)).len > 0;) {
+        last = word;
+    }
+    return last;
+}
+
+static bool is_of_a_service(struct span word)
+{
+    return is_listed(word, "api access private license account auth ssh encryption signing master "
+                           "app client subscription wandb openai hf hub huggingface github gitlab "
+                           "slack bearer ");
+}
+
+static enum sign sign_of_singular(struct span before, struct span word)
 {
     static const char of_a_tokenizer[] =
         "eos bos eot pad padding unk sep cls mask start end stop image special placeholder "
         "initializer instance class first last next per max min ";
-    static const char of_a_service[] = "api access private license account auth ssh encryption "
-                                       "signing master app client subscription wandb openai ";
     static const char of_data[] = "label text sort target input output s object cache metric group "
                                   "partition primary data image column prompt public ";
     if (ends_in(word, "password") || ends_in(word, "passwd") || ends_in(word, "passphrase")) {
@@ -94,19 +117,38 @@ static enum sign sign_of_word(struct span before, struct span word)
     if (ends_in(word, "token")) {
         return is_listed(before, of_a_tokenizer) ? SIGN_WEAK : SIGN_TOKEN;
     }
-    if (is_listed(word, "key keys ")) {
+    if (is_listed(word, "key ")) {
         /* Variables such as COMET_KEY are secrets more often than options such as split_key. */
         bool is_likely = before.len > 0 && is_in_capitals(word) && !is_listed(before, of_data);
-        return is_likely || is_listed(before, of_a_service) ? SIGN_TOKEN : SIGN_WEAK;
+        return is_likely || is_of_a_service(before) ? SIGN_TOKEN : SIGN_WEAK;
     }
     if (ends_in(word, "secret") || ends_in(word, "apikey") || ends_in(word, "accesskey") ||
         ends_in(word, "secretkey") || ends_in(word, "privatekey") ||
-        is_listed(word, "secrets credential credentials creds authorization webhook ") ||
+        is_listed(word, "credential authorization webhook ") ||
         (is_listed(word, "auth pass pwd pw pat ") && before.len > 0) ||
         (is_listed(word, "signature ") && is_listed(before, "amz goog "))) {
         return SIGN_TOKEN;
     }
     return is_listed(word, "auth pass pwd pw pat signature sig cookie ") ? SIGN_WEAK : SIGN_NONE;
+}
+
+static enum sign sign_of_word(struct span before, struct span word)
+{
+    enum sign sign = sign_of_singular(before, word);
+    if (sign != SIGN_NONE || word.len < 2 || !ends_in(word, "s")) {
+        return sign;
+    }
+    /* PyTorch lists a model's weights under such names. */
+    if (is_listed(word, "keys ") && is_listed(before, "missing unexpected mismatched dict ")) {
+        return SIGN_NONE;
+    }
+    /* Most tokens in the plural are those of a text. */
+    if (ends_in(word, "tokens") && !is_of_a_service(before)) {
+        return SIGN_WEAK;
+    }
+    return is_listed(word, "creds ")
+               ? SIGN_TOKEN
+               : sign_of_singular(before, (struct span){word.start, word.len - 1});
 }
 
 static enum sign sign_of_name(struct span name)
@@ -167,6 +209,31 @@ static bool looks_random(struct span text)
     return false;
 }
 
+static bool is_unlike_a_word(struct span text)
+{
+    struct letters letters = letters_of(text);
+    return looks_random(text) ||
+           (text.len >= 6 && letters.digits > 0 && letters.lower + letters.upper > 0);
+}
+
+bool secret_signs_is_unlike_a_word(const char *text)
+{
+    return is_unlike_a_word((struct span){text, strlen(text)});
+}
+
+/* The password in "-u bob:pw", or an empty span. A URL, "host:80" and "1000:1000" have none. */
+static struct span login_password(struct span name, struct span value)
+{
+    const char *colon = memchr(value.start, ':', value.len);
+    if (!colon || colon != value.start + run_of(value.start, "-_.@+\\") ||
+        !is_listed(last_word(name), LOGIN_NAMES)) {
+        return (struct span){0};
+    }
+    struct span password = {colon + 1, value.len - (size_t)(colon + 1 - value.start)};
+    bool is_port = letters_of(password).digits == password.len && password.len <= PORT_MAX_DIGITS;
+    return is_port || is_one_of(*password.start, "/$<") ? (struct span){0} : password;
+}
+
 static bool is_secret(enum sign sign, struct span value)
 {
     struct letters letters = letters_of(value);
@@ -185,8 +252,9 @@ bool secret_signs_in_name(const char *name, const char *value)
     /* The SageMaker SDK sends each hyperparameter as JSON. */
     size_t len = strlen(value);
     size_t quotes = len >= 2 && value[0] == '"' && value[len - 1] == '"';
-    return is_secret(sign_of_name((struct span){name, strlen(name)}),
-                     (struct span){value + quotes, len - 2 * quotes});
+    struct span whole_name = {name, strlen(name)};
+    struct span bare = {value + quotes, len - 2 * quotes};
+    return is_secret(sign_of_name(whole_name), bare) || login_password(whole_name, bare).len > 0;
 }
 
 /* Each of the following looks at one place in a text, and returns the secret that is announced
@@ -290,42 +358,209 @@ static struct span quoted_value(const char *quote, size_t len)
     return (struct span){start, (size_t)(end - start)};
 }
 
-/* Prose and source code have such pairs too: "bad token: foo", "--token is required" and
- * "login(token=args.token)". Where a pair may be one of those, its value must be unlike a word. */
-static struct span pair_value(struct span name)
+struct marking {
+    const char *text;
+    bool *marks;
+};
+
+static void mark(const struct marking *marking, struct span secret)
 {
-    const char *at = name.start + name.len;
-    size_t closing = quote_len(at);
-    at += closing;
-    size_t gap = strspn(at, " ");
-    char joint = at[gap];
-    bool is_option = str_starts(name.start, "--");
-    bool joined = joint == '=' || (joint == ':' && (closing || at[gap + 1] == ' ')) ||
-                  (joint == ',' && closing && is_option);
-    enum sign sign = joined || (is_option && gap > 0) ? sign_of_name(name) : SIGN_NONE;
-    if (sign == SIGN_NONE) {
+    for (size_t i = 0; i < secret.len; i++) {
+        marking->marks[secret.start + i - marking->text] = true;
+    }
+}
+
+/* A quoted text, as in 'a', b"a" or """a""". */
+struct literal {
+    struct span text;
+    const char *end; /* It is NULL if there is no literal. */
+    bool is_template;
+};
+
+static struct literal literal_at(const char *at)
+{
+    size_t prefix = strspn(at, "bBrRuUfF");
+    const char *quote = at + prefix;
+    size_t len = prefix <= 2 ? quote_len(quote) : 0;
+    if (len == 0) {
+        return (struct literal){0};
+    }
+    len = len == 1 && quote[1] == *quote && quote[2] == *quote ? 3 : len;
+    struct span text = quoted_value(quote, len);
+    const char *end = text.start + text.len;
+    return (struct literal){text, end + (*end == *quote ? len : 0),
+                            memchr(at, 'f', prefix) && memchr(text.start, '{', text.len)};
+}
+
+/* What ties a name to its value. */
+enum joint {
+    JOINT_NONE,
+    JOINT_EQUALS, /* name=value */
+    JOINT_ASSIGN, /* name = value, env["name"]=value, name: str = value, "name": value */
+    JOINT_COMMA,  /* ("name", value) */
+    JOINT_LOOSE,  /* name: value, --name value, name == value, name(value), "name", value */
+    JOINT_GLUED,  /* name:value */
+};
+
+struct pair {
+    struct span name;
+    enum joint joint;
+    const char *value;
+};
+
+static const char *after_spaces(const char *at)
+{
+    return at + strspn(at, " ");
+}
+
+/* The end of ": str = ", or NULL. */
+static const char *after_annotation(const char *at)
+{
+    const char *type = str_after(at, ": ");
+    const char *end = type ? type + run_of(type, "_.[]") : "";
+    return str_after(str_after(end, " | None") ?: end, " = ");
+}
+
+static bool opens_tuple(const char *text, const char *name)
+{
+    while (name > text && is_one_of(name[-1], "\"'\\b")) {
+        name--;
+    }
+    return name > text && name[-1] == '(';
+}
+
+static struct pair pair_of(const char *text, struct span name)
+{
+    const char *end = name.start + name.len;
+    size_t closing = quote_len(end);
+    bool is_subscript = closing && end[closing] == ']';
+    const char *at = after_spaces(end + closing + is_subscript);
+    const char *next = *at ? after_spaces(at + 1) : at;
+    const char *annotated = after_annotation(end);
+    bool is_option = *name.start == '-';
+    if (annotated) {
+        return (struct pair){name, JOINT_ASSIGN, annotated};
+    }
+    if (is_listed((struct span){at, strnlen(at, 2)}, "== != => := <- ") &&
+        literal_at(after_spaces(at + 2)).end) {
+        bool compares = at[1] == '=' && *at != ':';
+        return (struct pair){name, compares ? JOINT_LOOSE : JOINT_ASSIGN, after_spaces(at + 2)};
+    }
+    if (*at == '=') {
+        bool is_tight = at == end + closing && next == at + 1;
+        return (struct pair){name, is_tight ? JOINT_EQUALS : JOINT_ASSIGN, next};
+    }
+    if (*at == ':' && !is_subscript) {
+        /* In an ARN, what follows "secret:" is a name. */
+        bool is_field = name.start > text && name.start[-1] == ':';
+        enum joint joint = closing         ? JOINT_ASSIGN
+                           : next > at + 1 ? JOINT_LOOSE
+                           : is_field      ? JOINT_NONE
+                                           : JOINT_GLUED;
+        return (struct pair){name, joint, next};
+    }
+    if (*at == ',' && closing && !is_subscript) {
+        enum joint joint = is_option                       ? JOINT_ASSIGN
+                           : opens_tuple(text, name.start) ? JOINT_COMMA
+                                                           : JOINT_LOOSE;
+        return (struct pair){name, joint, next};
+    }
+    bool is_loose = *end == '(' || (is_option && at > end + closing);
+    return (struct pair){name, is_loose ? JOINT_LOOSE : JOINT_NONE, at};
+}
+
+/* As in getenv("HF_TOKEN_2"). */
+static bool names_a_variable(struct span text)
+{
+    return letters_of(text).lower == 0 && run_of(text.start, "_") == text.len &&
+           sign_of_name(text) != SIGN_NONE && !looks_random(text);
+}
+
+/* Prose and source code have such pairs too: "bad token: foo", "--token is required" and
+ * "login(token=args.token)". Unless the pair `is_plain`, its value must be unlike a word. */
+static bool is_value_secret(enum sign sign, struct span value, bool is_plain)
+{
+    return (is_plain || (is_unlike_a_word(value) && !names_a_variable(value))) &&
+           is_secret(sign, value);
+}
+
+/* In a list, a tuple, a dictionary or a call, each literal counts as the name's value. */
+static void mark_in_brackets(const struct marking *marking, const struct pair *pair, enum sign sign)
+{
+    const char *open = pair->value + run_of(pair->value, "_.");
+    bool is_call = open > pair->value;
+    if (!is_one_of(*open, is_call ? "(" : "([{")) {
+        return;
+    }
+    bool is_plain = !is_call && (pair->joint == JOINT_EQUALS || pair->joint == JOINT_ASSIGN);
+    bool is_login = is_listed(last_word(pair->name), "auth login ");
+    const char *second = NULL;
+    int depth = 0;
+    for (const char *at = open; *at && *at != '\n' && at - open < BRACKETS_MAX_BYTES;) {
+        struct literal literal = literal_at(at);
+        if (literal.end) {
+            bool is_password = is_login && at == second;
+            if (*literal.end != ':' && !literal.is_template &&
+                is_value_secret(is_password ? SIGN_PASSWORD : sign, literal.text,
+                                is_password || (is_plain && depth == 1))) {
+                mark(marking, literal.text);
+            }
+            at = literal.end;
+            continue;
+        }
+        depth += is_one_of(*at, "([{") - is_one_of(*at, ")]}");
+        if (depth == 0) {
+            break;
+        }
+        second = second ?: *at == ',' ? after_spaces(at + 1) : NULL;
+        at += MAX(run_of(at, ""), 1);
+    }
+}
+
+static bool is_plain_literal(const struct pair *pair, const struct literal *literal)
+{
+    if (pair->joint == JOINT_COMMA) {
+        return *literal->end == ')' && !names_a_variable(literal->text);
+    }
+    return (pair->joint == JOINT_EQUALS || pair->joint == JOINT_ASSIGN) && !literal->is_template;
+}
+
+/* Returns the value if it is one secret. Those within brackets are marked here. */
+static struct span pair_value(const struct marking *marking, struct span name)
+{
+    struct pair pair = pair_of(marking->text, name);
+    if (pair.joint == JOINT_NONE || name.len > NAME_MAX_BYTES) {
         return (struct span){0};
     }
-    at += gap + joined;
-    size_t spaces = strspn(at, " ");
-    at += spaces;
-    size_t opening = quote_len(at);
-    struct span value = opening ? quoted_value(at, opening)
-                                : (struct span){at, strcspn(at, " \t\r\n\"'\\,;&()[]{}<>")};
-    const char *after = at + value.len;
+    enum sign sign = sign_of_name(name);
+    if (sign == SIGN_NONE && !is_listed(last_word(name), LOGIN_NAMES)) {
+        return (struct span){0};
+    }
+    struct literal literal = literal_at(pair.value);
+    struct span value =
+        literal.end ? literal.text
+                    : (struct span){pair.value, strcspn(pair.value, " \t\r\n\"'\\,;&()[]{}<>")};
+    if (!literal.end) {
+        mark_in_brackets(marking, &pair, sign);
+    }
+    const char *after = value.start + value.len;
     bool is_code = is_one_of(*after, "()[") || (*after == ',' && !is_alnum(after[1]));
     bool is_plain =
-        opening ? closing || joint == '=' : joint == '=' && gap + spaces == 0 && !is_code;
-    struct letters letters = letters_of(value);
-    bool is_odd = looks_random(value) ||
-                  (value.len >= 6 && letters.digits > 0 && letters.lower + letters.upper > 0);
-    bool is_next_option = is_option && joint != '=' && str_starts(value.start, "--");
-    return (is_plain || is_odd) && !is_next_option && is_secret(sign, value) ? value
-                                                                             : (struct span){0};
+        literal.end ? is_plain_literal(&pair, &literal) : pair.joint == JOINT_EQUALS && !is_code;
+    bool is_option = *name.start == '-';
+    if ((is_option && pair.joint != JOINT_EQUALS && str_starts(value.start, "--")) ||
+        (pair.joint == JOINT_GLUED && !looks_random(value))) {
+        return (struct span){0};
+    }
+    if (is_value_secret(sign, value, is_plain)) {
+        return value;
+    }
+    return is_plain || is_option ? login_password(name, value) : (struct span){0};
 }
 
 void secret_signs_mark(const char *text, bool *marks)
 {
+    const struct marking marking = {text, marks};
     const char *name_end = text;
     for (const char *at = text; *at;) {
         bool starts_word = at == text || !is_alnum(at[-1]);
@@ -335,11 +570,10 @@ void secret_signs_mark(const char *text, bool *marks)
                                           : (struct span){0};
         if (found.len == 0 && at >= name_end) {
             name_end = at + run_of(at, "-_.");
-            found = name_end > at ? pair_value((struct span){at, (size_t)(name_end - at)}) : found;
+            struct span name = {at, (size_t)(name_end - at)};
+            found = name.len > 0 ? pair_value(&marking, name) : found;
         }
-        for (size_t i = 0; i < found.len; i++) {
-            marks[found.start + i - text] = true;
-        }
+        mark(&marking, found);
         at = found.len > 0 ? found.start + found.len : at + 1;
     }
 }

@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "base/secret_signs.h"
 #include "base/str.h"
+#include "base/strv.h"
 
 enum {
     /* A shorter value would be found all over a text by chance. It is masked only by its name. */
@@ -14,6 +15,7 @@ enum {
     /* Of a value, only runs of letters and digits of this length give fragments. */
     RUN_MIN_BYTES = 16,
     FRAGMENTS_MAX = 16384,
+    PARTS_MAX = 32,
 };
 
 void secrets_done(struct secrets *secrets)
@@ -69,6 +71,18 @@ static void add_value(struct secrets *secrets, const char *value)
     add_fragments(secrets, value);
 }
 
+/* A script takes a list of tokens or "user:password" apart, and may then print one part. */
+static void add_parts(struct secrets *secrets, const char *value)
+{
+    SCOPED(strv_done) struct strv parts = {0};
+    strv_split(&parts, value, ",;: []\"'");
+    for (size_t i = 0; i < MIN(parts.len, PARTS_MAX); i++) {
+        if (secret_signs_is_unlike_a_word(parts.items[i])) {
+            add_value(secrets, parts.items[i]);
+        }
+    }
+}
+
 void secrets_learn(struct secrets *secrets, const char *name, const char *value)
 {
     /* The SageMaker SDK sends a text as JSON, and the script gets it decoded. */
@@ -77,6 +91,7 @@ void secrets_learn(struct secrets *secrets, const char *name, const char *value)
     const char *text = str_trim(copy);
     if (secret_signs_in_name(name, text)) {
         add_value(secrets, text);
+        add_parts(secrets, text);
     }
     SCOPED(freep) bool *marks = xcalloc(strlen(text) + 1, sizeof(*marks));
     secret_signs_mark(text, marks);
@@ -123,15 +138,16 @@ void secrets_learn_words(struct secrets *secrets, char *const *words)
     }
 }
 
-void secrets_learn_json(struct secrets *secrets, const json_t *json)
+/* The items of a list have the list's name. */
+static void learn_named(struct secrets *secrets, const char *name, const json_t *json)
 {
-    const char *name;
+    if (json_is_string(json)) {
+        secrets_learn(secrets, name, json_string_value(json));
+    }
+    const char *key;
     const json_t *member;
-    json_object_foreach((json_t *)json, name, member) {
-        if (json_is_string(member)) {
-            secrets_learn(secrets, name, json_string_value(member));
-        }
-        secrets_learn_json(secrets, member);
+    json_object_foreach((json_t *)json, key, member) {
+        learn_named(secrets, key, member);
     }
     const char *before = NULL;
     for (size_t i = 0; i < json_array_size(json); i++) {
@@ -139,9 +155,14 @@ void secrets_learn_json(struct secrets *secrets, const json_t *json)
         if (word) {
             learn_word(secrets, before, word);
         }
-        secrets_learn_json(secrets, json_array_get(json, i));
+        learn_named(secrets, name, json_array_get(json, i));
         before = word;
     }
+}
+
+void secrets_learn_json(struct secrets *secrets, const json_t *json)
+{
+    learn_named(secrets, "", json);
 }
 
 static void mark(bool *marks, size_t len)
@@ -228,7 +249,8 @@ static json_t *mask_named(const struct secrets *secrets, const char *name, const
     for (size_t i = 0; i < json_array_size(json); i++) {
         const json_t *item = json_array_get(json, i);
         const char *word = json_string_value(item);
-        json_array_set_new(copy, i, mask_named(secrets, option_name(before, word ?: ""), item));
+        const char *option = option_name(before, word ?: "");
+        json_array_set_new(copy, i, mask_named(secrets, *option ? option : name, item));
         before = word;
     }
     return copy;

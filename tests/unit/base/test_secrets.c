@@ -37,6 +37,19 @@ TEST(a_name_and_its_value_decide_together)
         {"password_prod", "x", true},
         {"secret_sauce", "x", true},
         {"BASIC_AUTH", "me:pw", true},
+        {"hf_tokens", "x,y", true},
+        {"deploy_tokens", RANDOM, true},
+        {"DB_PASSWORDS", "a", true},
+        {"apikeys", "x", true},
+        {"-u", "bob:pw", true},
+        {"--proxy-user", "bob@example.com:123456", true},
+        {"auth", "bob:pw", true},
+        {"-u", "train.py", false},
+        {"--user", "1000:1000", false},
+        {"-u", "http://host/a", false},
+        {"tokens", "1024", false},
+        {"train_tokens", "2000000000", false},
+        {"special_tokens", "sep,cls", false},
         {"LABEL_KEY", "label_text", false},
         {"TOKEN_BUDGET", "4096", false},
         {"max_tokens", "512", false},
@@ -94,6 +107,26 @@ TEST(shapes_are_masked_in_any_text)
         {"\"{\\\"api_key\\\": \\\"x\\\"}\"", "\"{\\\"api_key\\\": \\\"" H "\\\"}\""},
         {"['tool', '--token', 'abc', '--n', '1']", "['tool', '--token', '" H "', '--n', '1']"},
         {"tool --api-key abc123 --n 1", "tool --api-key " H " --n 1"},
+        {"os.environ[\"WANDB_API_KEY\"]=\"abc\"; f()",
+         "os.environ[\"WANDB_API_KEY\"]=\"" H "\"; f()"},
+        {"cfg['db']['password'] = 'abc'", "cfg['db']['password'] = '" H "'"},
+        {"environ.setdefault('HF_TOKEN', 'abc')", "environ.setdefault('HF_TOKEN', '" H "')"},
+        {"t = getenv('A_TOKEN', default='x') or f(api_key=get('A_KEY', 'abc123'))",
+         "t = getenv('A_TOKEN', default='x') or f(api_key=get('A_KEY', '" H "'))"},
+        {"api_key: str | None = r\"\"\"abc\"\"\"", "api_key: str | None = r\"\"\"" H "\"\"\""},
+        {"token <- 'abc'; password => 'abc'", "token <- '" H "'; password => '" H "'"},
+        {"if password == 'hunter2':", "if password == '" H "':"},
+        {"{'password': b'abc'}", "{'password': b'" H "'}"},
+        {"[(b'X-Api-Key', b'abc'), ('A', 'b')]", "[(b'X-Api-Key', b'" H "'), ('A', 'b')]"},
+        {"{'api_key': ['a', 'b'], 'n': ['c']}", "{'api_key': ['" H "', '" H "'], 'n': ['c']}"},
+        {"secrets={'db': 'abc'}", "secrets={'db': '" H "'}"},
+        {"get(url, auth=(\"bob\",\"pw\"))", "get(url, auth=(\"bob\",\"" H "\"))"},
+        {"HTTPBasicAuth(user, 'pw')", "HTTPBasicAuth(user, '" H "')"},
+        {"ftp.login('bob', 'pw')", "ftp.login('bob', '" H "')"},
+        {"set_password('hunter2')", "set_password('" H "')"},
+        {"curl -u bob:pw -H X-Api-Key:" RANDOM, "curl -u bob:" H " -H X-Api-Key:" H},
+        {"['curl', '-u', 'bob:pw', 'a']", "['curl', '-u', 'bob:" H "', 'a']"},
+        {"Namespace(hf_tokens=['abc'])", "Namespace(hf_tokens=['" H "'])"},
         {"wrong password: hunter2", "wrong password: " H},
         {"-----BEGIN RSA PRIVATE"
          " KEY-----\nabc\n-----END RSA PRIVATE KEY-----",
@@ -130,6 +163,17 @@ TEST(errors_and_source_lines_stay_readable)
         "ssh://git@host/a and http://host:8080/a@b and http://[::1]:80/@a",
         "docker://image:tag@sha256:0123456789abcdef",
         "write it as KEY=VALUE",
+        "    os.environ[\"HF_TOKEN\"]=args.token",
+        "    token = os.getenv(\"HF_TOKEN_2\")",
+        "    password = getpass(\"Password: \")",
+        "    for name in (\"HF_TOKEN\", \"WANDB_API_KEY\"):",
+        "    headers = {\"Authorization\": f\"Bearer {token}\"}",
+        "    if token == 'the':",
+        "columns ['token', 'label'] and ('id', 'token', 'label')",
+        "tokens: 1024, max_tokens=512, tokens=['the', 'cat'], tokens_per_second=1234.5",
+        "missing_keys=['MobileNetV2.weight'], dict_keys(['MobileNetV2'])",
+        "python -u train.py; docker run -u 1000:1000; get -u http://host:80",
+        "arn:aws:secretsmanager:us-east-1:1:secret:db-AbCd12Ef",
         "step=10 tokens=123456789 loss=0.5",
         "-----BEGIN CERTIFICATE-----\nabc",
     };
@@ -142,9 +186,11 @@ TEST(a_learned_value_is_masked_however_it_comes_back)
 {
     SCOPED(secrets_done) struct secrets secrets = {0};
     secrets_learn(&secrets, "hub_token", "\"" RANDOM "\"");
-    secrets_learn_words(&secrets, (char *[]){"DB_PASSWORD=postgres", "--passphrase", "a b\\c&d",
-                                             "--db=mysql://me:hunter2@host", "PIN_PASSWORD=12",
-                                             "--epochs", "123456", "MY_SECRET=secret", NULL});
+    secrets_learn_words(&secrets,
+                        (char *[]){"DB_PASSWORD=postgres", "--passphrase", "a b\\c&d",
+                                   "--db=mysql://me:hunter2@host", "PIN_PASSWORD=12", "--epochs",
+                                   "123456", "MY_SECRET=secret", "hf_tokens=first111,second22",
+                                   "-u", "bob:third333", NULL});
     static const char *const table[][2] = {
         {"x" RANDOM "x", "x" H "x"},
         {"cut q7Zx2LmP9aK...", "cut " H "..."},
@@ -152,6 +198,7 @@ TEST(a_learned_value_is_masked_however_it_comes_back)
         {"refused 'postgres'.", "refused '" H "'."},
         {"/var/postgres/a postgresql", "/var/postgres/a postgresql"},
         {"a b\\c&d 'a b\\\\c&d' ?p=a%20b%5Cc%26d", H " '" H "' ?p=" H},
+        {"second22 and third333 of bob", H " and " H " of bob"},
         {"denied for hunter2", "denied for " H},
         {"line 12, step 123456, the secret key", "line 12, step 123456, the secret key"},
     };
@@ -173,6 +220,17 @@ TEST(json_is_masked_at_any_depth)
                        "\",\"--n\",\"abc\",\"X_SECRET=" H "\"],\"Notes\":[{\"Text\":\"saw " H
                        "\"}]}");
     assert_string_equal(json_get_str(json_object_get(json, "Env"), "A_TOKEN"), "abc-def");
+}
+
+TEST(the_items_of_a_list_have_its_name)
+{
+    SCOPED_JSON json_t *json =
+        json_pack("{s[ss] ss}", "api_key", "a", "abc-def", "Text", "abc-def");
+    SCOPED(secrets_done) struct secrets secrets = {0};
+    secrets_learn_json(&secrets, json);
+    SCOPED_JSON json_t *masked = secrets_mask_json(&secrets, json);
+    assert_owned_equal(json_compact(masked),
+                       "{\"api_key\":[\"" H "\",\"" H "\"],\"Text\":\"" H "\"}");
 }
 
 TEST(no_context_lets_a_learned_value_through)
@@ -205,6 +263,7 @@ int main(void)
         cmocka_unit_test(errors_and_source_lines_stay_readable),
         cmocka_unit_test(a_learned_value_is_masked_however_it_comes_back),
         cmocka_unit_test(json_is_masked_at_any_depth),
+        cmocka_unit_test(the_items_of_a_list_have_its_name),
         cmocka_unit_test(no_context_lets_a_learned_value_through),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
