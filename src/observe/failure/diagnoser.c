@@ -12,6 +12,7 @@
 #include "observe/failure/line_faults.h"
 #include "observe/failure/reason_text.h"
 #include "observe/failure/traceback.h"
+#include "observe/failure/work_signs.h"
 
 /* Of a longer line, the two ends are kept: the start of a message, and the last redraw. */
 enum { LINE_END_BYTES = 4096, VOICES_MAX = 1024, RECENT_FORMS = 4 };
@@ -224,12 +225,9 @@ static bool has_log_level(const char *line)
 /* Whether the line has numbers, and the same letters as one of the last few that had. */
 static bool is_step(struct voice *voice, const char *line)
 {
-    if (isspace((unsigned char)*line) || !strpbrk(line, "0123456789")) {
+    uint32_t form = work_signs_step_form(line);
+    if (!form) {
         return false;
-    }
-    uint32_t form = 1;
-    for (; *line; line++) {
-        form = isalpha((unsigned char)*line) ? form * 31 + (unsigned char)*line : form;
     }
     bool known = false;
     for (size_t i = 0; i < RECENT_FORMS; i++) {
@@ -374,6 +372,12 @@ static void finish_reading(struct diagnoser *diagnoser, struct proc_status statu
                 read_pieces(diagnoser, &diagnoser->streams[stream], voice, stream, voice->origin);
             }
             finish_traceback(diagnoser, &voice->tracebacks[stream]);
+        }
+    }
+    VEC_EACH(fault, &diagnoser->faults.list) {
+        if ((*fault)->if_retried &&
+            last_output_shows_retry(&diagnoser->last_output, (*fault)->cause)) {
+            fault_set_retried(*fault);
         }
     }
     if (status.signal) {

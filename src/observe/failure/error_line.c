@@ -5,6 +5,8 @@
 
 #include "base/mem.h"
 #include "base/str.h"
+#include "observe/failure/log_record.h"
+#include "observe/failure/work_signs.h"
 
 #define DIGITS "0123456789"
 
@@ -72,19 +74,39 @@ static bool is_warning(const char *line)
     return strcasestr(line, "warning") || strstr(line, "WARN") || native_level(line, &place) == 'W';
 }
 
-bool error_line_is_message(const char *line)
+static bool is_message(const char *line)
 {
-    return !is_detail(line) && !strstr(line, "%|") && !is_chatter(line) && !is_warning(line);
+    return log_record_level(line) != LOG_RECORD_HARMLESS && !is_detail(line) &&
+           !strstr(line, "%|") && !is_chatter(line) && !is_warning(line);
+}
+
+/* As in "error": null, or error=None. */
+static bool is_empty_field(const char *after)
+{
+    static const char *const values[] = {"null",  "None", "nil", "<nil>", "false",
+                                         "False", "[]",   "{}",  "\"\"",  "''"};
+    const char *value = str_after(after, "\":") ?: str_after(after, "':") ?: str_after(after, "=");
+    for (size_t i = 0; value && i < ARRAY_LEN(values); i++) {
+        const char *rest = str_after(value + strspn(value, " "), values[i]);
+        if (rest && strchr(" ,})", *rest)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* As in "val_error=0.12", "error rate: 3%" or "failed: 0". */
 static bool is_measure(const char *after)
 {
     after += *after == 's';
+    if (is_empty_field(after)) {
+        return true;
+    }
+    after += strspn(after, "\"'");
     after += strspn(after, " :=_");
     after = str_after(after, "rate") ?: after;
     after += strspn(after, " :=");
-    return isdigit((unsigned char)*after) && strchr(" ,%|", after[strspn(after, DIGITS ".e-")]);
+    return isdigit((unsigned char)*after) && strchr(" ,%|}", after[strspn(after, DIGITS ".e-")]);
 }
 
 /* As in "Error on the test set: 3%". */
@@ -175,6 +197,17 @@ static enum error_line_grade grade_of(const char *line)
     if (is_detail(line) || strstr(line, "%|")) {
         return ERROR_LINE_NONE;
     }
+    switch (log_record_level(line)) {
+    case LOG_RECORD_HARMLESS:
+        return ERROR_LINE_NONE;
+    case LOG_RECORD_ERROR:
+        return only_gives_up(line) && strlen(line) < LABEL_WITHIN_BYTES ? ERROR_LINE_WEAK
+                                                                        : ERROR_LINE_LABELLED;
+    case LOG_RECORD_FATAL:
+        return ERROR_LINE_FATAL;
+    case LOG_RECORD_NONE:
+        break;
+    }
     if (level == 'F' || HAS_ANY(strcasestr, line, "check failed", "panicked at") ||
         (strcasestr(line, "assertion") && strstr(line, "failed"))) {
         return ERROR_LINE_FATAL;
@@ -197,7 +230,7 @@ static enum error_line_grade grade_of(const char *line)
         return ERROR_LINE_LABELLED;
     }
     if (level == 'E' || (strchr(line, ' ') && complains(line))) {
-        return ERROR_LINE_COMPLAINT;
+        return work_signs_is_recovery(line) ? ERROR_LINE_WEAK : ERROR_LINE_COMPLAINT;
     }
     return points_to_code(line) ? ERROR_LINE_WEAK : ERROR_LINE_NONE;
 }
@@ -214,10 +247,45 @@ static bool is_underlined(const struct strv *lines, size_t at)
     return strchr(below, '^') && !below[strspn(below, " \t^~")];
 }
 
+static bool is_frame(const char *line)
+{
+    return is_indented(line) && str_starts(line + strspn(line, " \t"), "at ");
+}
+
+/* As in "UnhandledPromiseRejection: ...". */
+static bool starts_with_type(const char *line)
+{
+    return isupper((unsigned char)*line) && line[strcspn(line, ": ")] == ':';
+}
+
+/* Some lines are surer for where they stand: above a stack, or last and with a place in the code.
+ */
+static enum error_line_grade grade_at(const struct strv *lines, size_t at)
+{
+    const char *line = lines->items[at];
+    enum error_line_grade grade = grade_of(line);
+    if (grade >= ERROR_LINE_LABELLED || !is_message(line) || only_gives_up(line)) {
+        return grade;
+    }
+    if (starts_with_type(line) && is_frame(line_at(lines, at + 1))) {
+        return ERROR_LINE_LABELLED;
+    }
+    return at + 1 == lines->len && points_to_code(line) ? ERROR_LINE_COMPLAINT : grade;
+}
+
+static bool is_vague(const char *text)
+{
+    const char *failed = strcasestr(text, "failed");
+    const char *rest = failed ? failed + strlen("failed") : NULL;
+    return only_gives_up(text) || strchr(text, ' ') == strrchr(text, ' ') ||
+           (rest && !rest[strspn(rest, " .!=*")]);
+}
+
 /* A line that ends in a colon, or is only a label, is finished by the next. */
 static void add_statement(struct buf *out, const struct strv *lines, size_t at)
 {
-    const char *line = lines->items[at];
+    SCOPED(freep) char *record = log_record_text(lines->items[at]);
+    const char *line = record ?: lines->items[at];
     native_level(line, &line);
     /* A C++ function's signature can push the check itself far out of sight. */
     const char *check = strstr(line, ": Assertion ");
@@ -226,7 +294,7 @@ static void add_statement(struct buf *out, const struct strv *lines, size_t at)
         buf_add(out, line, (size_t)(place_end - line));
         line = check;
     }
-    bool bare = !line[strcspn(line, " :(")];
+    bool bare = !record && !line[strcspn(line, " :(")];
     buf_add_str(out, is_cause(line) ? strchr(line, ':') + 1 : line);
     buf_add_str(out, bare && at + 1 < lines->len && !is_detail(lines->items[at + 1]) ? ":" : "");
     for (size_t next = at + 1; next < lines->len && next <= at + JOINED_MAX; next++) {
@@ -245,10 +313,16 @@ struct error_line error_line_find(const struct strv *lines)
     size_t best = 0;
     size_t cause = 0;
     size_t ordinary = 0;
+    bool has_stack = false;     /* The best line does. */
+    bool is_dying_word = false; /* The best line is the last, and has only its place to show. */
     for (size_t at = lines->len; at-- > 0;) {
         const char *line = lines->items[at];
+        /* A report has one stack, so another belongs to an error that the program outlived. */
+        if (has_stack && is_frame(line) && !is_cause(lines->items[best])) {
+            break;
+        }
         bool source = is_underlined(lines, at);
-        enum error_line_grade grade = source ? ERROR_LINE_NONE : grade_of(line);
+        enum error_line_grade grade = source ? ERROR_LINE_NONE : grade_at(lines, at);
         if (grade == ERROR_LINE_NONE) {
             bool heading = is_indented(line_at(lines, at + 1)) || str_ends(line, ":");
             ordinary += !source && !heading && !is_detail(line);
@@ -261,7 +335,10 @@ struct error_line error_line_find(const struct strv *lines)
         if (found.grade >= ERROR_LINE_LABELLED && !is_cause(lines->items[best]) && ordinary > 0) {
             break;
         }
-        if (grade > found.grade || (grade == found.grade && grade > ERROR_LINE_WEAK)) {
+        if (grade > found.grade ||
+            (grade == found.grade && grade > ERROR_LINE_WEAK && !is_dying_word)) {
+            has_stack = grade >= ERROR_LINE_LABELLED && is_frame(line_at(lines, at + 1));
+            is_dying_word = grade == ERROR_LINE_COMPLAINT && grade > grade_of(line);
             found.lines_after = found.grade > ERROR_LINE_WEAK ? found.lines_after : ordinary;
             found.grade = grade;
             best = at;
@@ -280,5 +357,13 @@ struct error_line error_line_find(const struct strv *lines)
         buf_printf(&text, "; then %s", str_trim(outer.data));
     }
     found.text = xstrdup(str_trim(text.data));
+    found.is_vague = is_vague(found.text);
     return found;
+}
+
+struct error_line error_line_last(const struct strv *lines, enum error_line_grade grade)
+{
+    const char *line = lines->len > 0 ? lines->items[lines->len - 1] : "";
+    return is_message(line) ? (struct error_line){grade, xstrdup(line), .is_vague = is_vague(line)}
+                            : (struct error_line){0};
 }

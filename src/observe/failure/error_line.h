@@ -19,6 +19,7 @@ struct error_line {
     enum error_line_grade grade;
     char *text;         /* with the lines that finish its sentence; NULL if there is none */
     size_t lines_after; /* ordinary ones, which are no part of the error's report */
+    bool is_vague;      /* it has few words, or says only that something has failed */
     int stream;         /* left to the caller */
 };
 
@@ -27,5 +28,6 @@ void error_line_done(struct error_line *line);
 /* `lines` are one stream's last, without blank ones. */
 struct error_line error_line_find(const struct strv *lines);
 
-/* Whether the line could be a program's own last message: no detail, warning or progress. */
-bool error_line_is_message(const char *line);
+/* The last line, with the given grade. There is none unless it could be a program's own last
+ * message, which is no detail, warning or progress. */
+struct error_line error_line_last(const struct strv *lines, enum error_line_grade grade);

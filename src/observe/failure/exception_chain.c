@@ -13,6 +13,7 @@ static void link_done(struct exception_chain_link *link)
 {
     buf_done(&link->message);
     json_decref(link->frame);
+    free(link->first_call);
 }
 
 void exception_chain_done(struct exception_chain *chain)
@@ -21,6 +22,7 @@ void exception_chain_done(struct exception_chain *chain)
         link_done(link);
     }
     free(chain->links.items);
+    free(chain->caller);
 }
 
 struct exception_chain_link *exception_chain_last(struct exception_chain *chain)
@@ -40,6 +42,23 @@ void exception_chain_begin(struct exception_chain *chain, enum exception_chain_j
         chain->links.len--;
     }
     VEC_PUSH(&chain->links, (struct exception_chain_link){.joint = joint});
+}
+
+/* A handled exception's frames start at the function that caught it. */
+void exception_chain_add_frame(struct exception_chain *chain, json_t *frame, char *const *code_dirs)
+{
+    struct exception_chain_link *link = exception_chain_last(chain);
+    const char *function = json_get_str(frame, "Function");
+    /* A decorator gives its own name to many functions. */
+    bool telling = frame_is_users(frame, code_dirs) && !strstr(function, "wrap");
+    if (telling && chain->caller && link->frames > 0) {
+        SCOPED(freep) char *call = xasprintf("%s %s", chain->caller, function);
+        link->repeats |= chain->links.len > 1 && str_eq(call, link[-1].first_call);
+        link->first_call = link->frames == 1 ? TAKE(call) : link->first_call;
+    }
+    str_assign(&chain->caller, telling ? function : NULL);
+    link->frames++;
+    frame_keep_deeper(&link->frame, frame, link->frame, code_dirs);
 }
 
 static bool has_type(const struct exception_chain_link *link, const char *type)
@@ -70,6 +89,19 @@ static enum fault_role role_of(const struct exception_chain_link *link)
     return kept ? shape->role : FAULT_ERROR;
 }
 
+/* A block that was cut short leaves its variables unset, or None. */
+static bool is_about_something_unset(const struct exception_chain_link *link)
+{
+    return has_type(link, "NameError") || has_type(link, "UnboundLocalError") ||
+           strstr(buf_str(&link->message), "'NoneType' object");
+}
+
+/* Whether the handler of the exception before it may have been doing real work. */
+static bool may_stand_alone(const struct exception_chain_link *link)
+{
+    return link->joint == JOINT_DURING && role_of(link) == FAULT_ERROR && !link->cleanup;
+}
+
 static bool replaces(const struct exception_chain_link *later,
                      const struct exception_chain_link *earlier)
 {
@@ -77,8 +109,8 @@ static bool replaces(const struct exception_chain_link *later,
         has_type(earlier, "queue.Empty") || role_of(later) == FAULT_DEATH) {
         return true;
     }
-    return later->joint == JOINT_DURING && role_of(later) == FAULT_ERROR && !later->cleanup &&
-           is_expected_miss(earlier);
+    return may_stand_alone(later) &&
+           (later->repeats || (is_expected_miss(earlier) && !is_about_something_unset(later)));
 }
 
 /* Like line_prefix_after, but empty if the mark is not there. */
@@ -136,11 +168,42 @@ static void classify(struct fault *fault, const struct exception_chain_link *cau
     }
 }
 
+static unsigned import_traits(const struct exception_chain_link *link)
+{
+    const char *message = buf_str(&link->message);
+    bool is_import = str_starts(message, "ModuleNotFoundError: No module named '") ||
+                     str_starts(message, "ImportError: cannot import name '") ||
+                     (has_type(link, "ImportError") && strstr(message, ".so"));
+    bool is_probe =
+        link->frame ? str_eq(json_get_str(link->frame, "File"), "<string>") : link->frames == 1;
+    return is_import ? TRAIT_IMPORT | (is_probe ? TRAIT_PROBE : 0) : 0;
+}
+
+/* `relation` is how the other end of the chain is named, unless the cause is the last. */
+static void word_fault(struct fault *fault, const struct exception_chain_link *first,
+                       const struct exception_chain_link *cause,
+                       const struct exception_chain_link *last, const char *relation,
+                       char *const *code_dirs)
+{
+    fault->cause = known_messages_tidy(buf_str(&cause->message));
+    for (const struct exception_chain_link *link = cause; link <= last; link++) {
+        frame_keep_deeper(&fault->frame, fault->frame, link->frame, code_dirs);
+    }
+    const struct exception_chain_link *other = cause == last ? first : last;
+    SCOPED(freep) char *context = known_messages_tidy(buf_str(&other->message));
+    if (*context && !str_eq(context, fault->cause)) {
+        fault->context = xasprintf("%s %s", other == last ? relation : "while handling", context);
+    }
+    fault->traits |= first == last ? import_traits(cause) : 0;
+    classify(fault, cause, code_dirs);
+}
+
 bool exception_chain_explain(const struct exception_chain *chain, struct fault *fault,
                              char *const *code_dirs)
 {
-    const struct exception_chain_link *cause = chain->links.items;
-    const struct exception_chain_link *last = cause;
+    const struct exception_chain_link *first = chain->links.items;
+    const struct exception_chain_link *cause = first;
+    const struct exception_chain_link *last = first;
     bool in_sibling = false;
     for (size_t i = 1; i < chain->links.len && chain->links.items[i].message.len > 0; i++) {
         last = &chain->links.items[i];
@@ -150,16 +213,10 @@ bool exception_chain_explain(const struct exception_chain *chain, struct fault *
     if (cause->message.len == 0) {
         return false;
     }
-    fault->cause = known_messages_tidy(buf_str(&cause->message));
-    for (const struct exception_chain_link *link = cause; link <= last; link++) {
-        frame_keep_deeper(&fault->frame, fault->frame, link->frame, code_dirs);
+    word_fault(fault, first, cause, last, in_sibling ? "also" : "then", code_dirs);
+    if (cause < last && !in_sibling && fault->role == FAULT_ERROR && may_stand_alone(last)) {
+        fault->if_retried = fault_new(FAULT_ERROR, 0);
+        word_fault(fault->if_retried, first, last, last, "", code_dirs);
     }
-    const struct exception_chain_link *other = cause == last ? chain->links.items : last;
-    SCOPED(freep) char *context = known_messages_tidy(buf_str(&other->message));
-    if (*context && !str_eq(context, fault->cause)) {
-        const char *relation = in_sibling ? "also" : other == last ? "then" : "while handling";
-        fault->context = xasprintf("%s %s", relation, context);
-    }
-    classify(fault, cause, code_dirs);
     return true;
 }

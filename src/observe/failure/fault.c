@@ -21,6 +21,7 @@ void fault_free(struct fault *fault)
         free(fault->context);
         json_decref(fault->frame);
         buf_done(&fault->text);
+        fault_free(fault->if_retried);
         free(fault);
     }
 }
@@ -46,6 +47,18 @@ void fault_set_death(struct fault *fault, const char *who, int signal)
 void fault_set_exit(struct fault *fault, int code)
 {
     set_status(fault, "", (struct proc_status){code, 0});
+}
+
+void fault_set_retried(struct fault *fault)
+{
+    struct fault *later = TAKE(fault->if_retried);
+    later->cause = TAKE_AND_SET(fault->cause, later->cause);
+    later->context = TAKE_AND_SET(fault->context, later->context);
+    later->frame = TAKE_AND_SET(fault->frame, later->frame);
+    fault->traits = (fault->traits & ~(unsigned)(TRAIT_WRITE | TRAIT_SHARED)) | later->traits;
+    fault->hint = later->hint;
+    fault->note = later->note;
+    fault_free(later);
 }
 
 static void drop_middle(struct buf *text)

@@ -42,6 +42,8 @@ enum fault_trait {
     TRAIT_NO_PLACE = 1 << 11,  /* the frames show only where the news arrived */
     TRAIT_IN_PYTHON = 1 << 12, /* a dump with frames, so not of the interpreter's shutdown */
     TRAIT_LOGGED = 1 << 13,    /* it came right after a logger's line, as a caught one does */
+    TRAIT_IMPORT = 1 << 14,    /* an import failed, in Python's own words, which fill one line */
+    TRAIT_PROBE = 1 << 15,     /* that import was the work of a `python -c` */
 };
 
 /* The ordinary lines that one process has printed. */
@@ -72,6 +74,7 @@ struct fault {
     const char *note;
     json_t *frame; /* the deepest of the user's, or NULL */
     struct buf text;
+    struct fault *if_retried; /* its words if its handler got over the first exception, or NULL */
 
     int64_t order;
     int64_t seen_ms;                  /* when its first line came */
@@ -86,6 +89,9 @@ void fault_free(struct fault *fault);
 /* These make the fault one of that role, with the cause to match. `who` may be empty. */
 void fault_set_death(struct fault *fault, const char *who, int signal);
 void fault_set_exit(struct fault *fault, int code);
+
+/* Gives the fault the words and the place of its `if_retried`. */
+void fault_set_retried(struct fault *fault);
 
 /* Past the limit, the middle of the text gives way. */
 void fault_add_line(struct fault *fault, const char *line);

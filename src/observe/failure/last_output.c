@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/str.h"
 #include "observe/failure/known_messages.h"
+#include "observe/failure/work_signs.h"
 #include "observe/text/box.h"
 
 /* A stack of many frames may lie between an error and the end. */
@@ -67,6 +68,18 @@ void last_output_lines(const struct last_output *last_output, int stream, struct
     list_lines(&last_output->streams[stream].tail, TAIL_BYTES, NO_RANK, out);
 }
 
+bool last_output_shows_retry(const struct last_output *last_output, const char *exception)
+{
+    for (int stream = 0; stream < 2; stream++) {
+        SCOPED(strv_done) struct strv lines = {0};
+        last_output_lines(last_output, stream, &lines);
+        if (work_signs_show_retry(&lines, exception)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool is_noise(const char *line)
 {
     const char *word;
@@ -118,6 +131,21 @@ static void list_candidates(const struct last_output_stream *stream, const struc
     }
 }
 
+/* The last line, if it may be a reason although it has no word of an error. On stderr that is what
+ * `sys.exit("message")` and Perl's `die` leave. On stdout it is a verdict that ends the steps. */
+static struct error_line plain_words(const struct strv *lines, int stream, int code)
+{
+    if (stream == 1) {
+        return code == 1 || code == UINT8_MAX ? error_line_last(lines, ERROR_LINE_WEAK)
+                                              : (struct error_line){0};
+    }
+    struct error_line last = error_line_last(lines, ERROR_LINE_NONE);
+    if (code == 0 || code > 128 || last.is_vague || !work_signs_end_in_verdict(lines)) {
+        free(TAKE(last.text));
+    }
+    return last;
+}
+
 static struct error_line words_of(const struct last_output *last_output,
                                   const struct faults *faults, int stream, int code, int rank)
 {
@@ -136,12 +164,11 @@ static struct error_line words_of(const struct last_output *last_output,
         error_line_done(&found);
         return (struct error_line){0};
     }
-    /* What `sys.exit("message")` leaves: any last line on stderr, and the code 1. */
-    const char *last = stream == 1 && code == 1 && lines.len > 0 ? lines.items[lines.len - 1] : "";
-    if (found.grade <= ERROR_LINE_WEAK && error_line_is_message(last) &&
-        (!found.text || found.lines_after > 0)) {
-        error_line_done(&found);
-        return (struct error_line){ERROR_LINE_WEAK, xstrdup(last), .stream = stream};
+    if (found.grade <= ERROR_LINE_WEAK && (!found.text || found.lines_after > 0)) {
+        SCOPED(error_line_done) struct error_line last = plain_words(&lines, stream, code);
+        if (last.text) {
+            last = TAKE_AND_SET(found, last);
+        }
     }
     found.stream = stream;
     return found;

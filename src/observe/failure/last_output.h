@@ -24,6 +24,9 @@ void last_output_done(struct last_output *last_output);
 /* A stream's last whole lines, without colours, redraws and prefixes. */
 void last_output_lines(const struct last_output *last_output, int stream, struct strv *out);
 
+/* Whether the program announced a way around this exception, and then worked on. */
+bool last_output_shows_retry(const struct last_output *last_output, const char *exception);
+
 /* The line that most likely says why the program exited with `code`. Lines of `faults` have had
  * their trial, so only later ones are chosen. Unless `rank` is NO_RANK, other ranks' lines are
  * not. */

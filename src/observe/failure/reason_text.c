@@ -14,6 +14,7 @@
 #define ELLIPSIS "..."
 
 enum { LISTED_MAX = 20, LAST_LINES = 20, NAMED_MAX = 8, PLACE_MAX = 100, RANKS_MAX = 4096 };
+enum { SAME_MOMENT_MS = 20 };
 
 struct brief {
     const struct reason_facts *facts;
@@ -108,6 +109,15 @@ static const char *telling_words(const struct brief *brief)
                : NULL;
 }
 
+/* Of what is read at one moment, stdout comes first, although it may have been written last. */
+static bool may_have_come_later(const struct brief *brief)
+{
+    const struct fault *cause = brief->blame.cause;
+    int64_t words_ms = brief->facts->last_output->streams[0].time_ms;
+    return cause && (cause->traits & TRAIT_IMPORT) && cause->stream == 1 && brief->words.text &&
+           brief->words.stream == 0 && cause->seen_ms - words_ms <= SAME_MOMENT_MS;
+}
+
 static void state_cause(struct brief *brief)
 {
     const struct fault *cause = brief->blame.cause;
@@ -139,6 +149,8 @@ static void state_cause(struct brief *brief)
     }
     if (brief->blame.words_trail) {
         buf_printf(&brief->reason.notes, "; after it: %s", brief->words.text);
+    } else if (!words && may_have_come_later(brief)) {
+        buf_printf(&brief->reason.notes, "; on stdout: %s", brief->words.text);
     }
     if (cause && cause->note) {
         buf_printf(&brief->reason.notes, "; %s", cause->note);

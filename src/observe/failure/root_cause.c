@@ -1,5 +1,6 @@
 #include "observe/failure/root_cause.h"
 
+#include <ctype.h>
 #include <signal.h>
 #include <string.h>
 
@@ -135,6 +136,20 @@ static bool has_whole_message(const struct fault *fault)
     return *fault->cause && !strchr(".,:;", strchr(fault->cause, '\0')[-1]);
 }
 
+/* As in "cp: cannot stat". */
+static bool names_a_program(const char *text)
+{
+    return islower((unsigned char)*text) && text[strcspn(text, ": ")] == ':';
+}
+
+/* Scripts try optional imports, and no exit handler has much to say that early. Another program's
+ * complaint may be an effect, in a shell script that has run on after its main step failed. */
+static bool is_optional_import(const struct fault *fault, const struct error_line *words)
+{
+    return (fault->traits & TRAIT_IMPORT) && !words->is_vague &&
+           ((fault->traits & TRAIT_PROBE) || !names_a_program(words->text));
+}
+
 /* Whether the script gave another reason for its end: an error of its own after more output, or one
  * line that is the message of `sys.exit` and not the rest of the exception's. */
 static bool is_followed_by_other_reason(const struct trial *trial, const struct fault *fault)
@@ -148,9 +163,17 @@ static bool is_followed_by_other_reason(const struct trial *trial, const struct 
     if (logged && trial->words->grade >= ERROR_LINE_LABELLED && same + other > 0) {
         return true;
     }
-    return trial->words->stream == fault->stream && same == 1 &&
-           (has_printed_much_later(fault) || other >= WORK_LINES ||
-            (logged && has_whole_message(fault)));
+    /* Python flushes stdout before it prints an uncaught exception. */
+    if (trial->words->stream != fault->stream) {
+        return has_stepped_since(fault) &&
+               (other > DYING_OTHER_STREAM || has_printed_much_later(fault) ||
+                is_optional_import(fault, trial->words));
+    }
+    if (same > 0 && same <= PASSING_LINES && is_optional_import(fault, trial->words)) {
+        return true;
+    }
+    return same == 1 && (has_printed_much_later(fault) || other >= WORK_LINES ||
+                         (logged && has_whole_message(fault)));
 }
 
 /* The best standing that the script's later work leaves a traceback. */
@@ -163,8 +186,11 @@ static enum standing standing_after_work(const struct trial *trial, const struct
     bool later = has_printed_much_later(fault);
     bool other_reason = is_followed_by_other_reason(trial, fault);
     if (has_stepped_since(fault) && (logged || later || other_reason)) {
-        /* Without other words, the steps may be those of threads that the exit had to wait for. */
-        return logged || is_followed_by_words(trial, fault) ? OUTLIVED : SUSPECT;
+        /* Without a clear reason, the steps may be those of threads that the exit had to wait for.
+         */
+        bool sure = is_followed_by_words(trial, fault) && trial->words->grade > ERROR_LINE_NONE &&
+                    (later || trial->words->stream == fault->stream);
+        return logged || sure ? OUTLIVED : SUSPECT;
     }
     if (logged && later) {
         return other_reason ? OUTLIVED : SUSPECT;

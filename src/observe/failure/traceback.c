@@ -137,9 +137,9 @@ static unsigned traits_of_first_frame(const json_t *frame)
 
 static bool is_cleanup(const char *code)
 {
-    static const char *const words[] = {"close(",   "in close", "__exit__", "cleanup",
-                                        "clean_up", "destroy",  "teardown", "shutdown",
-                                        "rmtree(",  "remove(",  "unlink(",  "finish("};
+    static const char *const words[] = {"close(",  "in close", "__exit__", "cleanup", "clean_up",
+                                        "destroy", "teardown", "shutdown", "rmtree(", "remove(",
+                                        "unlink(", "finish(",  "notify",   "report(", "alert("};
     return has_any(code, words, ARRAY_LEN(words));
 }
 
@@ -150,9 +150,8 @@ static void add_frame(struct traceback *traceback, json_t *frame, const char *fu
     if (!TAKE_AND_SET(traceback->has_frames, true)) {
         traceback->fault->traits |= traits_of_first_frame(frame);
     }
-    struct exception_chain_link *link = exception_chain_last(&traceback->chain);
-    link->cleanup |= is_cleanup(function);
-    frame_keep_deeper(&link->frame, frame, link->frame, code_dirs);
+    exception_chain_last(&traceback->chain)->cleanup |= is_cleanup(function);
+    exception_chain_add_frame(&traceback->chain, frame, code_dirs);
 }
 
 static char *ascii_box_content(const char *line)

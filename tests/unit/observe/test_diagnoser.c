@@ -240,6 +240,97 @@ TEST(a_traceback_that_the_script_outlived_is_not_the_cause)
     }
 }
 
+#define EXITED "train.py exited with code 1 after printing: "
+#define NO_APEX "ModuleNotFoundError: No module named 'apex'"
+#define PROBED                                                                                     \
+    "Traceback (most recent call last):\n  File \"<string>\", line 1, in <module>\n" NO_APEX "\n"
+
+TEST(a_failed_import_is_not_the_cause_if_another_reason_follows)
+{
+    static const char *const rows[][3] = {
+        {UNCAUGHT(NO_APEX), "dataset has 0 rows\n",
+         EXITED "dataset has 0 rows; before it: " NO_APEX},
+        {UNCAUGHT(NO_APEX), "using native amp\nthe data is empty\n",
+         EXITED "the data is empty; before it: " NO_APEX},
+        {PROBED, "cp: cannot stat 'a'\n", EXITED "cp: cannot stat 'a'; before it: " NO_APEX},
+        /* These may well be effects. */
+        {UNCAUGHT(NO_APEX), "cp: cannot stat 'a'\n",
+         NO_APEX " (train.py:3); after it: cp: cannot stat 'a'"},
+        {UNCAUGHT(NO_APEX), "the training has failed\n",
+         NO_APEX " (train.py:3); after it: the training has failed"},
+        {UNCAUGHT(NO_APEX), "cleaning up\n", NO_APEX " (train.py:3); after it: cleaning up"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        assert_reason(go_on_after(rows[i][0], 0, 0, rows[i][1]), 1, rows[i][2]);
+    }
+}
+
+TEST(a_verdict_after_the_steps_leads)
+{
+    static const struct {
+        const char *traceback;
+        int epochs;
+        const char *reason;
+    } rows[] = {
+        {"", 5, EXITED "0.29 is below the gate"},
+        {"", 1, "train.py exited with code 1"},
+        {LOGGED("OSError: 2"), 5, EXITED "0.29 is below the gate"},
+        {UNCAUGHT(NO_APEX), 5, EXITED "0.29 is below the gate; before it: " NO_APEX},
+        {UNCAUGHT("OSError: 2"), 30, EXITED "0.29 is below the gate; before it: OSError: 2"},
+        {UNCAUGHT("OSError: 2"), 5, "OSError: 2 (train.py:3)"}, /* stdout may only lag */
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        struct diagnoser *diagnoser = go_on_after(rows[i].traceback, rows[i].epochs, 0, "");
+        say(diagnoser, 1, "0.29 is below the gate\n", 1);
+        assert_reason(diagnoser, 1, rows[i].reason);
+    }
+}
+
+TEST(a_verdict_that_is_read_together_with_a_failed_import_is_named_too)
+{
+    for (int64_t later_ms = 0; later_ms <= 500; later_ms += 500) {
+        struct diagnoser *diagnoser = go_on_after("", 5, 0, "");
+        say(diagnoser, 1, "0.29 is below the gate\n", 1);
+        diagnoser_set_time(diagnoser, later_ms);
+        say(diagnoser, 2, UNCAUGHT(NO_APEX), 1);
+        assert_reason(diagnoser, 1,
+                      later_ms ? NO_APEX " (train.py:3)"
+                               : NO_APEX " (train.py:3); on stdout: 0.29 is below the gate");
+    }
+}
+
+#define DURING "\nDuring handling of the above exception, another exception occurred:\n\n"
+#define CALLING(function, exception)                                                               \
+    UNCAUGHT("  File \"/opt/ml/code/train.py\", line 7, in " function "\n    x\n" exception)
+#define STEPS "step 1\nstep 2\nstep 3\n"
+
+TEST(an_exception_leads_unless_its_handler_got_over_it)
+{
+    static const char memory_then_label[] =
+        UNCAUGHT("MemoryError: batch 64") DURING UNCAUGHT("ValueError: label");
+    static const char memory_leads[] = "MemoryError: batch 64 (train.py:3); then ValueError: label";
+    static const char *const rows[][3] = {
+        {"falling back to batch 32\n" STEPS, memory_then_label,
+         "ValueError: label (train.py:3); while handling MemoryError: batch 64"},
+        {STEPS "falling back to batch 32\n", memory_then_label, memory_leads},
+        {"falling back to eager attention\n" STEPS, memory_then_label, memory_leads},
+        {"", CALLING("fit", "MemoryError") DURING CALLING("fit", "ValueError"),
+         "ValueError (train.py:7); while handling MemoryError"},
+        {"", CALLING("fit", "MemoryError") DURING CALLING("save", "ValueError"),
+         "MemoryError (train.py:7); then ValueError"},
+        {"", UNCAUGHT("FileNotFoundError: a") DURING UNCAUGHT("NameError: model"),
+         "FileNotFoundError: a (train.py:3); then NameError: model"},
+        {"", CALLING("fit", "KeyError: 1") DURING CALLING("notify", "OSError: down"),
+         "KeyError: 1 (train.py:7); then OSError: down"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        struct diagnoser *diagnoser = start(NULL);
+        say(diagnoser, 1, rows[i][0], 1);
+        say(diagnoser, 2, rows[i][1], 1);
+        assert_reason(diagnoser, 1, rows[i][2]);
+    }
+}
+
 TEST(a_script_that_exits_with_0_gets_a_notice_only_of_a_last_crash)
 {
     static const struct {
@@ -319,6 +410,25 @@ TEST(without_a_known_shape_the_last_complaint_is_quoted)
          "An error occurred with exit code 4\n",
          "", "Cannot read the labels"},
         {3, "", "epoch 3 done\n", NULL},
+        {1,
+         "{\"level\": \"info\", \"msg\": \"start\", \"error\": null}\n"
+         "{\"level\": \"error\", \"msg\": \"train failed\", \"exc\": \"Traceback:\\n  File a\\n"
+         "KeyError: 'label'\\n\"}\n{\"level\": \"info\", \"msg\": \"failed runs\", \"errors\": "
+         "1}\n",
+         "", "train failed: KeyError: 'label'"},
+        {2, "",
+         "level=info msg=\"cannot cache\"\nlevel=error msg=\"empty data\"\nlevel=info msg=bye\n",
+         "level=error msg=\"empty data\""},
+        {2, "{'step': 1, 'error': None}\n{\"errors\": 0}\n", "", NULL},
+        {255, "", "failed to load the cache\nno words at a.pl line 1.\n",
+         "no words at a.pl line 1."},
+        {255, "", "failed to load the cache, rebuilding\nno words\n", "no words"},
+        {1, "", "failed after retrying\nclosing\n", "failed after retrying"},
+        {1, "",
+         "Error: no GPU\n    at a (a.js:1:1)\nnode:internal/promises:389\n      new Rejection();\n"
+         "      ^\n\nUnhandledRejection: labels differ\n    at b (node:c:1:1)\n\nNode.js "
+         "v20.20.2\n",
+         "UnhandledRejection: labels differ"},
     };
     for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
         struct diagnoser *diagnoser = start(NULL);
@@ -427,6 +537,10 @@ int main(void)
         cmocka_unit_test(a_long_message_leaves_the_place_in_the_lead),
         cmocka_unit_test(a_traceback_is_blamed_only_if_the_job_did_not_go_on),
         cmocka_unit_test(a_traceback_that_the_script_outlived_is_not_the_cause),
+        cmocka_unit_test(a_failed_import_is_not_the_cause_if_another_reason_follows),
+        cmocka_unit_test(a_verdict_after_the_steps_leads),
+        cmocka_unit_test(a_verdict_that_is_read_together_with_a_failed_import_is_named_too),
+        cmocka_unit_test(an_exception_leads_unless_its_handler_got_over_it),
         cmocka_unit_test(a_script_that_exits_with_0_gets_a_notice_only_of_a_last_crash),
         cmocka_unit_test(a_failed_step_is_the_reason),
         cmocka_unit_test(without_a_known_shape_the_last_complaint_is_quoted),
