@@ -16,13 +16,14 @@
 #include "spec/request.h"
 
 #define DEFINITIONS "AlgorithmSpecification.MetricDefinitions"
+#define MINUS_SIGN "\xe2\x88\x92"
 
 enum {
     MATCH_LIMIT = 1000000,
     HEAP_LIMIT_KIB = 8192,
     JIT_STACK_BYTES = 1024 * 1024,
     OVERRUNS_A_SECOND = 10, /* after these, a pattern sits out the lines of that second */
-    NUMBER_MAX_BYTES = 400,
+    MARGIN_BYTES = 512,     /* A number is followed this far from the start of a capture. */
     QUOTED_CHARACTERS = 60,
     VIEWS = 3,
 };
@@ -33,11 +34,15 @@ struct pattern {
     pcre2_match_data *match;
     char lead;             /* what stood before the last number that it found */
     bool splits_at_commas; /* so a comma between digits is no mark of thousands */
+    /* The regex names these characters next to a group, so there they are no part of a number. */
+    struct buf before_group;
+    struct buf after_group;
     double last_value;
     int64_t overrun_second;
     int overruns;
     bool warned_of_overrun;
     bool warned_of_text;
+    bool warned_of_unclear;
 };
 
 struct metric_regex {
@@ -103,6 +108,22 @@ static bool splits_at_commas(const char *regex)
     return strstr(regex, ",(") || strstr(regex, "),\\d") || strstr(regex, "),[0-9");
 }
 
+/* Finds the "." of "\.(" and ")\.", the "k" of ")k", and both letters of ")[kM]". */
+static void find_neighbours(struct pattern *pattern, const char *regex)
+{
+    for (const char *at = regex; (at = strpbrk(at, "()")); at++) {
+        if (*at == '(') {
+            buf_add(&pattern->before_group, at - (at > regex), at > regex);
+        } else if (at[1] == '[') {
+            buf_add(&pattern->after_group, at + 2, strspn(at + 2, "kKMGTB"));
+        } else if (at[1] == '\\') {
+            buf_add(&pattern->after_group, at + 2, ispunct((unsigned char)at[2]) != 0);
+        } else {
+            buf_add(&pattern->after_group, at + 1, at[1] && !strchr(",.", at[1]));
+        }
+    }
+}
+
 struct metric_regex *metric_regex_new(const json_t *request)
 {
     SCOPED(metric_regex_freep) struct metric_regex *patterns = xcalloc(1, sizeof(*patterns));
@@ -119,6 +140,7 @@ struct metric_regex *metric_regex_new(const json_t *request)
         pcre2_jit_compile(pattern.code, PCRE2_JIT_COMPLETE); /* or else it is interpreted */
         pattern.name = xstrdup(name);
         pattern.splits_at_commas = splits_at_commas(json_get_str(definition, "Regex") ?: "");
+        find_neighbours(&pattern, json_get_str(definition, "Regex") ?: "");
         pattern.match = mem_checked(pcre2_match_data_create_from_pattern(pattern.code, NULL));
         VEC_PUSH(&patterns->list, pattern);
     }
@@ -142,6 +164,8 @@ void metric_regex_free(struct metric_regex *patterns)
         pcre2_match_data_free(pattern->match);
         pcre2_code_free(pattern->code);
         free(pattern->name);
+        buf_done(&pattern->before_group);
+        buf_done(&pattern->after_group);
     }
     free(patterns->list.items);
     pcre2_match_context_free(patterns->context);
@@ -188,6 +212,21 @@ static void mask_non_finite(struct metric_regex *patterns)
             at += len - 1;
         }
     }
+}
+
+/* People write "-" in a regex, and some libraries print Unicode's minus sign. */
+static void replace_minus_signs(struct buf *line)
+{
+    char *to = strstr(line->data, MINUS_SIGN);
+    if (!to) {
+        return;
+    }
+    for (const char *from = to; *from; to++) {
+        const char *rest = str_after(from, MINUS_SIGN);
+        *to = (char)(rest ? '-' : *from);
+        from = rest ?: from + 1;
+    }
+    buf_set_len(line, (size_t)(to - line->data));
 }
 
 static void add_view(struct metric_regex *patterns, const char *start)
@@ -255,15 +294,37 @@ static bool snapshot(const struct metric_regex *patterns, struct pattern *patter
     return false;
 }
 
-/* A unit or punctuation may follow the number. */
-static bool read_number(const char *line, struct span span, double *ret_value)
+enum reading { READING_NONE, READING_UNCLEAR, READING_NUMBER };
+
+static bool is_among(char c, const struct buf *characters)
+{
+    return c && strchr(buf_str(characters), c);
+}
+
+/* Reads the number that the capture starts in. A unit or punctuation may follow it. */
+static enum reading read_number(const struct pattern *pattern, const char *line, struct span span,
+                                double *ret_value)
 {
     span.start += strspn(line + span.start, " \t");
-    size_t len = span.end > span.start ? span.end - span.start : 0;
-    SCOPED(freep) char *text = xstrndup(line + span.start, MIN(len, NUMBER_MAX_BYTES));
-    char *end;
-    *ret_value = strtod(text, &end);
-    return end > text && (isfinite(*ret_value) || !isalpha((unsigned char)*end));
+    if (span.start >= span.end) {
+        return READING_NONE;
+    }
+    bool starts_here = span.start > 0 && is_among(line[span.start - 1], &pattern->before_group);
+    size_t lead = starts_here ? 0 : MIN(span.start, MARGIN_BYTES);
+    size_t captured = MIN(span.end - span.start, MARGIN_BYTES);
+    size_t len = is_among(line[span.end], &pattern->after_group)
+                     ? captured
+                     : strnlen(line + span.start, MARGIN_BYTES);
+    char text[2 * MARGIN_BYTES + 1];
+    memcpy(text, line + span.start - lead, lead + len);
+    text[lead + len] = '\0';
+    struct printed_number number;
+    if (!printed_number_read(text, text + lead, text + lead + captured, !pattern->splits_at_commas,
+                             &number)) {
+        return READING_NONE;
+    }
+    *ret_value = number.value;
+    return number.is_clear ? READING_NUMBER : READING_UNCLEAR;
 }
 
 static char lead_of(const char *line, size_t start)
@@ -287,18 +348,37 @@ static bool find_masked(const struct metric_regex *patterns, struct pattern *pat
     char lead = lead_of(line, span.start);
     span.end = span.start + non_finite_len(line + span.start);
     return (lead == '=' || lead == ':' || lead == pattern->lead) &&
-           read_number(line, span, ret_value);
+           read_number(pattern, line, span, ret_value) == READING_NUMBER;
+}
+
+static char *quote(const char *text, size_t len)
+{
+    SCOPED(freep) char *part = xstrndup(text, len);
+    SCOPED(freep) char *masked = own_secrets_mask(part);
+    masked[utf8_prefix(masked, QUOTED_CHARACTERS)] = '\0';
+    return utf8_printable(masked);
 }
 
 static void warn_of_text(struct pattern *pattern, const char *line, struct span span)
 {
     if (span.end > span.start && !TAKE_AND_SET(pattern->warned_of_text, true)) {
-        SCOPED(freep) char *captured = xstrndup(line + span.start, span.end - span.start);
-        SCOPED(freep) char *text = own_secrets_mask(captured);
-        text[utf8_prefix(text, QUOTED_CHARACTERS)] = '\0';
-        SCOPED(freep) char *shown = utf8_printable(text);
+        SCOPED(freep) char *shown = quote(line + span.start, span.end - span.start);
         log_warning("the regex of the metric %s captured '%s', which is no number; put its first "
                     "pair of parentheses around the number alone",
+                    pattern->name, shown);
+    }
+}
+
+static void warn_of_unclear(struct pattern *pattern, const char *line, struct span span)
+{
+    if (!TAKE_AND_SET(pattern->warned_of_unclear, true)) {
+        while (span.start > 0 && !isspace((unsigned char)line[span.start - 1])) {
+            span.start--;
+        }
+        span.end += strcspn(line + span.end, " \t");
+        SCOPED(freep) char *shown = quote(line + span.start, span.end - span.start);
+        log_warning("the metric %s skips values such as '%s', which can be read in several ways; "
+                    "print a plain number, or spell out in the regex what follows its group",
                     pattern->name, shown);
     }
 }
@@ -322,15 +402,23 @@ static bool find_value(const struct metric_regex *patterns, struct pattern *patt
     if (!snapshot(patterns, pattern, &patterns->plain, &span)) {
         return false;
     }
-    size_t start = span.start + strspn(line + span.start, " \t");
-    bool whole = start < span.end &&
-                 printed_number_around(line, start, !pattern->splits_at_commas, ret_value);
-    if (!whole && !read_number(line, span, ret_value)) {
+    switch (read_number(pattern, line, span, ret_value)) {
+    case READING_NONE:
         warn_of_text(pattern, line, span);
         return false;
+    case READING_UNCLEAR:
+        warn_of_unclear(pattern, line, span);
+        return false;
+    case READING_NUMBER:
+        break;
     }
     pattern->lead = lead_of(line, span.start);
     return true;
+}
+
+static bool has_skipped(const struct pattern *pattern)
+{
+    return pattern->warned_of_overrun || pattern->warned_of_unclear;
 }
 
 static bool all_are_finite(const struct metric_regex *patterns)
@@ -362,6 +450,7 @@ static void match(struct metric_regex *patterns, const char *text, size_t len, i
         buf_add_char(plain, ' ');
     }
     patterns->wall_ms = wall_ms;
+    replace_minus_signs(plain);
     mask_non_finite(patterns);
     if (overdrawn && patterns->masked.len == 0 && all_are_finite(patterns)) {
         return;
@@ -370,13 +459,13 @@ static void match(struct metric_regex *patterns, const char *text, size_t len, i
     VEC_EACH(pattern, &patterns->list) {
         struct metric_point point = {METRIC_REGEX, pattern->name, .wall_ms = wall_ms,
                                      .step = METRIC_NO_STEP, .rank = rank};
-        bool had_gap = pattern->warned_of_overrun;
+        bool had_gap = has_skipped(pattern);
         if (find_value(patterns, pattern, &point.value) &&
             (!overdrawn || !is_of_same_kind(point.value, pattern->last_value))) {
             pattern->last_value = point.value;
             points_add(out, point);
         }
-        if (pattern->warned_of_overrun && !had_gap) {
+        if (has_skipped(pattern) && !had_gap) {
             points_add_gap(out, wall_ms);
         }
     }

@@ -17,7 +17,7 @@ void metric_regex_free(struct metric_regex *patterns);
 DEFINE_FREEP(struct metric_regex, metric_regex_free)
 
 /* Adds at most one point for each definition, and a gap the first time that one has to pass over a
- * line. `text` is a line as it was printed. */
+ * line or a value. `text` is a line as it was printed. */
 void metric_regex_match(struct metric_regex *patterns, const char *text, size_t len,
                         int64_t wall_ms, struct points *out);
 

@@ -4,7 +4,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/str.h"
+#include "observe/metrics/printed_number.h"
 #include "observe/text/line_prefix.h"
 #include "observe/text/lines.h"
 #include "observe/text/loss_name.h"
@@ -97,21 +99,24 @@ static enum form form_of(const char *line, const char **ret_values)
     return rate || in_column ? FORM_BAR : FORM_NONE;
 }
 
-/* NULL if there is no room for another name. */
-static struct printed_name *look_up(struct printed_losses *losses, const char *name, size_t len)
+/* NULL if there is no room for another name. Half of the room is kept for losses. */
+static struct printed_name *look_up(struct printed_losses *losses, const char *name, size_t len,
+                                    bool is_result)
 {
     VEC_EACH(known, &losses->names) {
         if (strncmp(known->name, name, len) == 0 && !known->name[len]) {
             return known;
         }
     }
-    if (losses->names.len == PRINTED_LOSSES_MAX) {
+    if (losses->names.len >= PRINTED_LOSSES_MAX / (is_result ? 2 : 1)) {
         return NULL;
     }
     struct printed_name added = {.name = xstrndup(name, len)};
     SCOPED(loss_name_done) struct loss_name meaning;
     loss_name_init(&meaning, added.name);
-    added.is_loss = meaning.is_loss && !strv_has(&losses->defined, added.name);
+    bool is_timing = str_ends(added.name, "time") || str_ends(added.name, "_per_second");
+    added.is_wanted =
+        (is_result ? !is_timing : meaning.is_loss) && !strv_has(&losses->defined, added.name);
     added.is_validation = meaning.is_validation;
     VEC_PUSH(&losses->names, added);
     return &losses->names.items[losses->names.len - 1];
@@ -123,16 +128,18 @@ static bool is_name_character(char c)
 }
 
 /* Reads what follows a name: "=0.5", ": 0.5", "': 0.5" or "': '0.5'". */
-static bool read_value(const char *text, double *ret_value)
+static bool read_value(const char *text, bool is_cut, struct printed_number *ret_number)
 {
     text += *text == '\'';
     if (*text != ':' && *text != '=') {
         return false;
     }
-    text += 1 + strspn(text + 1, " '");
-    char *end;
-    *ret_value = strtod(text, &end);
-    return end > text && strchr(" ,']}", *end);
+    const char *at = text + 1 + strspn(text + 1, " '");
+    if (!printed_number_read(at, at, at + strcspn(at, " "), true, ret_number)) {
+        return false;
+    }
+    ret_number->is_clear &= *ret_number->end || !is_cut;
+    return !ret_number->is_clear || strchr(" ,']}", *ret_number->end);
 }
 
 /* A bar shows a value again at each redraw, and a validation loss all through the next epoch. Keras
@@ -155,6 +162,62 @@ static bool is_news(const struct printed_name *known, enum form form, bool overd
            (!same && !(isfinite(point->value) && isfinite(known->value)));
 }
 
+struct printed_line {
+    enum form form;
+    const char *values;
+    bool overdrawn;
+    bool is_cut; /* tqdm cuts its line off at the width that it is given, even within a number. */
+    struct metric_point point; /* what its points have in common */
+};
+
+static void skip_unclear(struct printed_name *known, const struct printed_number *number,
+                         int64_t wall_ms, struct points *out)
+{
+    if (!TAKE_AND_SET(known->has_skipped, true)) {
+        log_warning("the metric %s skips values such as '%.*s', which are cut off or can be read "
+                    "in several ways; print a plain number",
+                    known->name, (int)strspn(number->start, "0123456789.,_:/-eEMGTB"),
+                    number->start);
+        points_add_gap(out, wall_ms);
+    }
+}
+
+/* Records the values whose names have the MARK, or with a `prefix` the others that start so. */
+static void record(struct printed_losses *losses, const struct printed_line *line,
+                   const char *prefix, struct points *out)
+{
+    for (const char *at = line->values; (at = strstr(at, prefix ?: MARK));) {
+        const char *name = at;
+        while (name > line->values && is_name_character(name[-1])) {
+            name--;
+        }
+        while (is_name_character(*at)) {
+            at++;
+        }
+        size_t len = (size_t)(at - name);
+        struct printed_number number;
+        if (len > NAME_MAX_BYTES || !read_value(at, line->is_cut, &number) ||
+            (prefix && (!str_starts(name, prefix) || memmem(name, len, MARK, strlen(MARK))))) {
+            continue;
+        }
+        struct printed_name *known = look_up(losses, name, len, prefix != NULL);
+        if (!known || !known->is_wanted) {
+            continue;
+        }
+        struct metric_point point = line->point;
+        point.name = known->name;
+        point.value = number.value;
+        if (!number.is_clear) {
+            skip_unclear(known, &number, point.wall_ms, out);
+        } else if (is_news(known, line->form, line->overdrawn, line->values, &point)) {
+            points_add(out, point);
+            known->value = point.value;
+            known->wall_ms = point.wall_ms;
+            known->has_value = true;
+        }
+    }
+}
+
 void printed_losses_match(struct printed_losses *losses, const char *text, size_t len,
                           int64_t wall_ms, bool overdrawn, struct points *out)
 {
@@ -167,28 +230,19 @@ void printed_losses_match(struct printed_losses *losses, const char *text, size_
     plain[strcspn(plain, "\b")] = '\0'; /* Keras rubs its line out before it draws the next */
     struct line_prefix_tag tag = {.end = plain, .origin = ORIGIN_UNKNOWN};
     line_prefix_find_tag(plain, &tag);
-    const char *values;
-    enum form form = form_of(line_prefix_strip(tag.end, &tag.origin), &values);
-    for (const char *at = values; form != FORM_NONE && (at = strstr(at, MARK));) {
-        const char *name = at;
-        while (name > values && is_name_character(name[-1])) {
-            name--;
-        }
-        while (is_name_character(*at)) {
-            at++;
-        }
-        struct metric_point point = {METRIC_PRINTED, .wall_ms = wall_ms, .step = METRIC_NO_STEP,
-                                     .rank = tag.origin.rank == NO_RANK ? METRIC_NO_RANK
-                                                                        : tag.origin.rank};
-        struct printed_name *known = at - name <= NAME_MAX_BYTES && read_value(at, &point.value)
-                                         ? look_up(losses, name, (size_t)(at - name))
-                                         : NULL;
-        if (known && known->is_loss && is_news(known, form, overdrawn, values, &point)) {
-            point.name = known->name;
-            points_add(out, point);
-            known->value = point.value;
-            known->wall_ms = wall_ms;
-            known->has_value = true;
-        }
+    struct printed_line line = {.overdrawn = overdrawn};
+    const char *printed = line_prefix_strip(tag.end, &tag.origin);
+    line.form = form_of(printed, &line.values);
+    if (line.form == FORM_NONE) {
+        return;
+    }
+    line.is_cut =
+        line.form == FORM_BAR && strrchr(printed, '[') && !strchr(strrchr(printed, '['), ']');
+    line.point = (struct metric_point){METRIC_PRINTED, .wall_ms = wall_ms, .step = METRIC_NO_STEP,
+                                       .rank = tag.origin.rank == NO_RANK ? METRIC_NO_RANK
+                                                                          : tag.origin.rank};
+    record(losses, &line, NULL, out);
+    if (line.form != FORM_BAR) {
+        record(losses, &line, line.form == FORM_DICTIONARY ? "eval_" : "val_", out);
     }
 }

@@ -1,5 +1,5 @@
-/* printed_losses: finds the losses that Trainer, Lightning and Keras print, with no definition.
- * Pure. */
+/* printed_losses: finds the losses that Trainer, Lightning and Keras print, with no definition,
+ * and the results of an evaluation beside them. No I/O but a warning about an unclear value. */
 #pragma once
 
 #include "base/buf.h"
@@ -10,11 +10,12 @@ enum { PRINTED_LOSSES_MAX = 64 }; /* names */
 
 struct printed_name {
     char *name;
-    bool is_loss;
+    bool is_wanted;
     bool is_validation;
     double value; /* the last that was recorded */
     int64_t wall_ms;
     bool has_value;
+    bool has_skipped;
 };
 
 /* All zeros to begin with. */

@@ -1,86 +1,158 @@
 #include "observe/metrics/printed_number.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define DIGITS "0123456789"
+#include "base/mem.h"
+#include "base/str.h"
 
-enum { NUMBER_MAX_BYTES = 64 };
+#define DIGITS "0123456789"
+#define TIMES_SIGN "\xc3\x97"
+
+enum { NUMBER_MAX_BYTES = 400 };
 
 static bool is_digit(char c)
 {
     return isdigit((unsigned char)c);
 }
 
-static bool is_sign(char c)
+static bool is_alnum(char c)
 {
-    return c == '-' || c == '+';
+    return isalnum((unsigned char)c);
 }
 
-/* The length of the unsigned number that starts `text`, if it has an exponent or thousands; else 0.
- * A list such as "1,250,0.5" has no thousands, and a hash such as "3e4f" has no exponent. */
-static size_t long_form_len(const char *text, bool thousands)
+static bool is_one_of(char c, const char *set)
 {
-    size_t len = strspn(text, DIGITS);
-    bool grouped = false;
-    if (thousands && len >= 1 && len <= 3 && *text != '0') {
-        for (; text[len] == ',' && strspn(text + len + 1, DIGITS) == 3; len += 4) {
-            grouped = true;
-        }
-    }
-    len +=
-        text[len] == '.' && (len > 0 || is_digit(text[1])) ? 1 + strspn(text + len + 1, DIGITS) : 0;
-    if (len == 0 || (grouped && text[len] == ',' && is_digit(text[len + 1]))) {
-        return 0;
-    }
-    if (text[len] == 'e' || text[len] == 'E') {
-        size_t sign = is_sign(text[len + 1]);
-        size_t digits = strspn(text + len + 1 + sign, DIGITS);
-        size_t end = len + 1 + sign + digits;
-        if (digits > 0 && digits <= 3 && (sign || !isalpha((unsigned char)text[end]))) {
-            return end;
-        }
-    }
-    return grouped ? len : 0;
+    return c && strchr(set, c);
 }
 
-static double value_of(const char *text, size_t len)
+static const char *after_digits(const char *at)
+{
+    return at + strspn(at, DIGITS);
+}
+
+static bool starts_number(const char *at)
+{
+    return is_digit(at[*at == '.']);
+}
+
+/* The end of the digits before any point. A list such as "1,250,0.5" has no thousands. */
+static const char *after_integer(const char *start, bool commas)
+{
+    const char *first = after_digits(start);
+    if (first == start || first - start > 3 || *start == '0' ||
+        !is_one_of(*first, commas ? ",_" : "_")) {
+        return first;
+    }
+    const char *end = first;
+    while (*end == *first && after_digits(end + 1) == end + 4) {
+        end += 4;
+    }
+    const char *next = *end == '.' ? after_digits(end + 1) : end;
+    return *next == *first && is_digit(next[1]) ? first : end;
+}
+
+/* A hash such as "3e4f" has no exponent. Fortran writes "3.2D-02". */
+static const char *after_exponent(const char *at, bool has_point)
+{
+    if (!is_one_of(*at, has_point ? "eEdD" : "eE")) {
+        return at;
+    }
+    const char *digits = at + 1 + is_one_of(at[1], "+-");
+    const char *end = after_digits(digits);
+    return end > digits && (digits > at + 1 || !isalpha((unsigned char)*end)) ? end : at;
+}
+
+static double value_of(const char *start, const char *end)
 {
     char plain[NUMBER_MAX_BYTES + 1];
-    size_t kept = 0;
-    for (size_t i = 0; i < len; i++) {
-        plain[kept] = text[i];
-        kept += text[i] != ',';
+    size_t len = 0;
+    for (const char *at = start; at < end && len < NUMBER_MAX_BYTES; at++) {
+        plain[len] = (char)(is_one_of(*at, "dD") ? 'e' : *at);
+        len += !is_one_of(*at, ",_");
     }
-    plain[kept] = '\0';
+    plain[len] = '\0';
     return strtod(plain, NULL);
 }
 
-bool printed_number_around(const char *line, size_t at, bool thousands, double *ret_value)
+/* Whether a factor follows that we do not apply. "M" and the like stand for powers of 1,000 as
+ * well as of 1,024, and "B" for billions as well as for bytes. */
+static bool is_factor(const char *at)
 {
-    size_t digit = at + is_sign(line[at]);
-    size_t start = digit;
-    while (start > 0 && digit - start < NUMBER_MAX_BYTES &&
-           strchr(DIGITS ".,eE+-", line[start - 1])) {
+    const char *power = is_one_of(*at, "x*") ? at + 1 : str_after(at, TIMES_SIGN);
+    return (is_one_of(*at, "MGTB") && !is_alnum(at[1])) || *at == '^' ||
+           (power && str_starts(power, "10") && !is_alnum(power[2]));
+}
+
+/* Reads the unsigned number that starts at `start`. */
+static struct printed_number scan(const char *start, bool commas)
+{
+    const char *integer = after_integer(start, commas);
+    /* "0,25" is a decimal comma or two numbers. With more that follows, it is a list. */
+    if (commas && *integer == ',' && integer == after_digits(start) && is_digit(integer[1])) {
+        const char *end = after_digits(integer + 1);
+        if (!is_one_of(*end, ".,") || !is_digit(end[1])) {
+            return (struct printed_number){0, start, end, false};
+        }
+    }
+    bool has_point = *integer == '.';
+    const char *end = after_exponent(has_point ? after_digits(integer + 1) : integer, has_point);
+    bool in_thousands = is_one_of(*end, "kK") && !is_alnum(end[1]);
+    double value = value_of(start, end) * (in_thousands ? 1000 : 1);
+    bool is_clear = isfinite(value) && end - start <= NUMBER_MAX_BYTES && !is_factor(end);
+    return (struct printed_number){value, start, end + in_thousands, is_clear};
+}
+
+/* Whether a minus stands before `start` that was captured from `at`, or cannot be a hyphen. */
+static bool is_negative(const char *text, const char *at, const char *start)
+{
+    return start > text && start[-1] == '-' &&
+           (at < start || start - 1 == text || is_one_of(start[-2], " \t=:,;([{|'\""));
+}
+
+/* The number that has `digit` in it. */
+static struct printed_number scan_around(const char *text, const char *digit, bool commas)
+{
+    const char *start = digit;
+    while (start > text && digit - start < NUMBER_MAX_BYTES &&
+           is_one_of(start[-1], DIGITS ".,_eEdD+-")) {
         start--;
     }
-    for (; start <= digit; start++) {
-        char before = (char)(start > 0 ? line[start - 1] : ' ');
-        if (start < digit && (isalnum((unsigned char)before) || before == '.')) {
+    for (;; start++) {
+        char before = (char)(start > text ? start[-1] : ' ');
+        if (start < digit &&
+            (!starts_number(start) || is_alnum(before) || is_one_of(before, "._"))) {
             continue;
         }
-        bool in_list = before == ',' && start > 1 && is_digit(line[start - 2]);
-        size_t len = long_form_len(line + start, thousands && !in_list);
-        if (start + len > digit && len <= NUMBER_MAX_BYTES) {
-            /* A dash counts as a sign if it was captured, or if it cannot be a hyphen. */
-            bool negative =
-                before == '-' &&
-                (start == digit ? at < digit
-                                : start == 1 || !isalnum((unsigned char)line[start - 2]));
-            *ret_value = (negative ? -1 : 1) * value_of(line + start, len);
-            return true;
+        bool in_list = before == ',' && start - 1 > text && is_digit(start[-2]);
+        struct printed_number number = scan(start, commas && !in_list);
+        if (number.end > digit) {
+            return number;
         }
     }
-    return false;
+}
+
+bool printed_number_read(const char *text, const char *at, const char *claimed, bool commas,
+                         struct printed_number *ret_number)
+{
+    const char *digit = at + is_one_of(*at, "+-");
+    struct printed_number number;
+    if (starts_number(digit) && strncasecmp(digit, "0x", 2) != 0) {
+        number = scan_around(text, digit, commas);
+        number.value *= is_negative(text, at, number.start) ? -1 : 1;
+    } else {
+        /* This is for nan, inf and hexadecimal numbers. */
+        char *end;
+        double value = strtod(at, &end);
+        if (end == at || (!isfinite(value) && isalpha((unsigned char)*end))) {
+            return false;
+        }
+        number = (struct printed_number){value, at, end, true};
+    }
+    number.is_clear &=
+        number.end + 1 >= claimed || !is_one_of(*number.end, ",._:/'-") || !is_digit(number.end[1]);
+    *ret_number = number;
+    return true;
 }

@@ -5,6 +5,15 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* If `line[at]` is the start or the middle of a number that has an exponent, or with `thousands`
- * one that has commas between its thousands, gives that whole number. */
-bool printed_number_around(const char *line, size_t at, bool thousands, double *ret_value);
+struct printed_number {
+    double value;
+    const char *start;
+    const char *end;
+    bool is_clear; /* If not, it has no one reading, as "0,25" and "2M" have none. */
+};
+
+/* Reads the whole number of which `at`, in `text`, is the start or the middle. With `commas`, a
+ * comma between digits may be part of a number. The text up to `claimed` is meant to hold just one
+ * number, so that "3/4" is unclear there. Returns false if there is none. */
+bool printed_number_read(const char *text, const char *at, const char *claimed, bool commas,
+                         struct printed_number *ret_number);

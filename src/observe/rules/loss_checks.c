@@ -76,15 +76,21 @@ static bool is_not_decreasing(const struct rule_config *rule, const struct stret
            at_most <= fmax(wanted, final ? slow : fmin(slow, at_pace));
 }
 
+static enum loss_check say_not_finite(const struct checked_loss *loss, struct buf *seen)
+{
+    int64_t count = loss->curve.not_finite;
+    buf_printf(seen, "%s has been NaN or infinite for %" PRId64 " value%s", loss->name, count,
+               count == 1 ? "" : "s");
+    return LOSS_CHECKS_PRESENT;
+}
+
 enum loss_check loss_checks_not_decreasing(const struct rule_config *rule,
                                            const struct checked_loss *loss, bool final,
                                            struct buf *seen)
 {
     const struct loss_curve *curve = &loss->curve;
     if (curve->not_finite > (final ? 0 : rule->num_steps)) {
-        buf_printf(seen, "%s has been NaN or infinite for %" PRId64 " value%s", loss->name,
-                   curve->not_finite, curve->not_finite == 1 ? "" : "s");
-        return LOSS_CHECKS_PRESENT;
+        return say_not_finite(loss, seen);
     }
     enum loss_check symptom = LOSS_CHECKS_UNKNOWN;
     struct stretch stretch;
@@ -159,6 +165,12 @@ enum loss_check loss_checks_overfit(const struct rule_config *rule,
     struct evaluations all = {0};
     match(&all, &training->curve, &validation->curve, rule->start_step, final);
     size_t least = (size_t)MAX(rule->patience, LOSS_CURVE_MIN_FIT);
+    const struct loss_curve *trained = &training->curve;
+    if (validation->curve.not_finite >= (int64_t)least && trained->not_finite == 0 &&
+        trained->bins.len > 0 &&
+        trained->bins.items[trained->bins.len - 1].step >= rule->start_step) {
+        return say_not_finite(validation, seen);
+    }
     if (all.count < least) {
         return LOSS_CHECKS_UNKNOWN;
     }
@@ -224,6 +236,9 @@ enum loss_check loss_checks_overtraining(const struct rule_config *rule,
                                          const struct checked_loss *validation, bool final,
                                          struct buf *seen)
 {
+    if (validation->curve.not_finite >= MAX(rule->patience_validation, LOSS_CURVE_MIN_FIT)) {
+        return say_not_finite(validation, seen);
+    }
     struct evaluations all = {0};
     if (training) {
         match(&all, &training->curve, &validation->curve, 0, final);

@@ -29,6 +29,7 @@ static void begin_attempt(struct loss_curve *curve, const struct metric_point *p
         curve->points -= curve->bins.items[--curve->bins.len].count;
     }
     curve->per_bin = curve->bins.len > 0 ? curve->per_bin : 1;
+    curve->has_hole &= curve->hole_step < from;
     curve->look_at = curve->not_finite = curve->offset = 0;
     curve->attempt = point->attempt;
     curve->rank = METRIC_NO_RANK;
@@ -78,6 +79,7 @@ bool loss_curve_add(struct loss_curve *curve, const struct metric_point *point, 
     }
     curve->not_finite = isfinite(point->value) ? 0 : curve->not_finite + 1;
     if (curve->not_finite > 0) {
+        curve->hole_step = TAKE_AND_SET(curve->has_hole, true) ? curve->hole_step : step;
         return true;
     }
     if (curve->bins.len == 0 || last_bin(curve)->count >= curve->per_bin) {

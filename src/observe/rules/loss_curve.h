@@ -23,6 +23,8 @@ struct loss_curve {
     int64_t points;
     int64_t look_at;    /* that many */
     int64_t not_finite; /* values in a row at its end, which are in no bin */
+    bool has_hole;      /* some value, at its end or before, was not finite */
+    int64_t hole_step;  /* that of the first */
     int64_t offset;     /* added to steps, once their counter has started again */
     int attempt;
     int rank; /* the first that printed it, which alone is followed */

@@ -34,6 +34,7 @@ struct entry {
     const char *met;         /* a series that it could use */
     const char *judged;      /* one that it has had enough of */
     const char *passed_over; /* one that it had no room for */
+    const char *has_hole;    /* one with values that it could not compare */
 };
 
 struct rule_engine {
@@ -222,6 +223,9 @@ static void judge_loss(const struct rule_engine *rules, struct entry *entry,
         if (!series->meaning.is_validation || (rule->kind == RULE_CONFIG_OVERFIT && !training)) {
             return;
         }
+        if (final && (loss->curve.has_hole || (training && training->curve.has_hole))) {
+            entry->has_hole = loss->curve.has_hole ? loss->name : training->name;
+        }
         symptom = rule->kind == RULE_CONFIG_OVERFIT
                       ? loss_checks_overfit(rule, training, loss, final, &seen)
                       : loss_checks_overtraining(rule, training, loss, final, &seen);
@@ -337,6 +341,11 @@ static void conclude(const struct rule_engine *rules, struct entry *entry)
                xasprintf("%s was skipped, since a host has more than %d losses; choose fewer with "
                          "tensor_regex",
                          entry->passed_over, MAX_LOSSES_PER_HOST));
+    } else if (entry->has_hole) {
+        settle(
+            entry, RULE_ERROR,
+            xasprintf("some values of %s were NaN or infinite; the rule found nothing in the rest",
+                      entry->has_hole));
     } else if (!entry->judged) {
         settle(entry, RULE_ERROR, what_was_lacking(entry));
     } else if (rule->kind == RULE_CONFIG_EXPLODING) {

@@ -47,9 +47,10 @@ def test_each_rule_finds_its_fault_and_no_other(spotter, losses, fired):
     spotter.script(EPOCHS)
     rules = [*ON_SCALARS, "StalledTrainingRule"]
     result = spotter("run", "--name", "j", *METRICS, *flags(*rules), "train.py", losses, 0)
-    assert statuses(spotter.describe("j")) == [
-        (rule, "IssuesFound" if rule in fired else "NoIssuesFound") for rule in rules
-    ]
+    expected = {rule: "IssuesFound" if rule in fired else "NoIssuesFound" for rule in rules}
+    if "nan" in losses:
+        expected |= {"Overfit": "Error", "Overtraining": "Error"}  # They cannot compare a NaN.
+    assert statuses(spotter.describe("j")) == list(expected.items())
     assert [rule for rule in rules if f"the rule {rule} has fired: " in result.stderr] == fired
 
 

@@ -81,11 +81,22 @@ TEST(regexes_find_numbers)
         {"loss=(\\S+)", "\rloss=3\rloss=inf\rloss=nan\rloss=nan\rloss=2\rloss=1\n", "inf nan 2 1"},
         {"lr=([0-9.]+)", "lr=5e-05,\nlr=1.5E+3\nlr=2e3\nlr=3e4f\nlr=7epochs\n",
          "5e-05 1500 2000 3 7"},
-        {"lr=(-?\\d\\.\\d\\d)", "lr=-1.2345e-3\nlr=1.2345\n", "-0.0012345 1.23"},
+        {"lr=(-?\\d\\.\\d\\d)", "lr=-1.2345e-3\nlr=1.2345\n", "-0.0012345 1.2345"},
         {"([0-9.]+)$", "lr 5e-05\nlr=-2.5e-3\nrun-1e-2\n", "5e-05 -0.0025 0.01"},
         {"n=([0-9.]+)", "n=1,234,567.5\nn=1,23\nn=0,125\nn=1,250,0.5\nn=12, 345\n",
-         "1234567.5 1 0 1 12"},
-        {"n=(\\S+)", "n=-12,345\nn=1234,567\n", "-12345 1234"},
+         "1234567.5 gap 1 12"},
+        {"n=(\\S+)", "n=-12,345\nn=1234,567\n", "-12345 gap"},
+        {"n=(\\S+)", "n=3.2D-02\nn=1.5k\nn=1_000\nn=\xe2\x88\x92.3\nn=0x1p-3\nn=5ms\nn=1,a=2\n",
+         "0.032 1500 1000 -0.3 0.125 5 1"},
+        {"n=(\\S+)", "n=0,25\nn=12:30\nn=1.2.3\nn=3/4\nn=2M\nn=1e400\nn=1.234,5\nn=2x10^3\n",
+         "gap"},
+        {"n=([0-9.]+)", "n=1.5k\nn=1_000\nn=3/10\nn=0.5,0.3\nn=2M\n", "1500 1000 3 0.5 gap"},
+        {"n=([0-9.]+)[kM]", "n=1.5k\nn=2M\n", "1.5 2"},
+        {"n=(\\d+)", "n=0.25\n", "0.25"},
+        {"n=(\\d+)\\.", "n=3.25\n", "3"},
+        {"n=\\d+\\.(\\d+)", "n=3.25\n", "25"},
+        {"n.*([0-9.]+)", "n=-0.25\nn-12\n", "-0.25 12"},
+        {"n=(\\d+),\\d", "n=3,25\n", "3"},
         {"([0-9.]+) tokens", "at 12,345 tokens\n", "12345"},
         {"^\\d+,(\\d+)", "100,250\n", "250"},
     };
@@ -101,6 +112,12 @@ TEST(the_losses_of_frameworks_need_no_regex)
         {"{'loss': 0.41, 'grad_norm': inf, 'learning_rate': 5e-05, 'epoch': 0.5}\n", "loss=0.41"},
         {"[rank 1] {'eval_loss': '1.946', 'eval_runtime': '0.07', 'epoch': '1'}\n",
          "eval_loss=1.946@1"},
+        {"{'eval_loss': 1, 'eval_accuracy': 0.9, 'eval_steps_per_second': 3, 'epoch': 1}\n",
+         "eval_loss=1 eval_accuracy=0.9"},
+        {"4/4 - 5ms/step - acc: 0.8 - loss: 1 - val_acc: 0.7\n", "loss=1 val_acc=0.7"},
+        {"1/3 [00:00<00:00, 8.6it/s, loss=1,232.5, loss_fn=1cycle]\n", "loss=1232.5"},
+        {"1/3 [8.6it/s, loss=0,25]\n2/3 [8.6it/s, loss=3/4]\n", "gap"},
+        {"1/3 [8.6it/s, loss=2, val_loss=1.2\n", "loss=2 gap"},
         {"{'loss': nan, 'loss_scale': 1024, 'epoch': 1}\n", "loss=nan"},
         {"4/4 - 2s - 541ms/step - loss: 1.2e-04 - mae: 0.09 - val_loss: 0.01\n",
          "loss=0.00012 val_loss=0.01"},
@@ -150,6 +167,8 @@ TEST(a_regex_that_does_not_work_is_named_once)
         match_bytewise("^(?:a+)+=(\\d)$", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa=12\na=3\n"),
         "gap 3");
     assert_contains(buf_str(&said), "takes too many steps");
+    assert_owned_equal(match_bytewise("loss: (\\d+)", "loss: 0,25\n"), "gap");
+    assert_contains(buf_str(&said), "the metric m skips values such as '0,25'");
     log_redirect(NULL, NULL);
 }
 

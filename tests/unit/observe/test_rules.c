@@ -322,6 +322,35 @@ TEST(values_that_are_not_finite)
     assert_contains(details(&loss), "NaN or infinite for 2 values");
 }
 
+TEST(a_comparison_of_losses_that_are_not_finite_never_says_that_all_was_well)
+{
+    static const struct {
+        size_t side;
+        int from, to; /* The side is not finite in these steps, of 40. */
+        double value;
+        enum rule_state status;
+    } rows[] = {
+        {VALIDATION, 0, 0, NAN, RULE_NO_ISSUES},
+        {VALIDATION, 20, 40, NAN, RULE_ISSUES_FOUND},
+        {VALIDATION, 20, 40, INFINITY, RULE_ISSUES_FOUND},
+        {VALIDATION, 0, 40, NAN, RULE_ISSUES_FOUND},
+        {VALIDATION, 20, 22, NAN, RULE_ERROR},
+        {VALIDATION, 39, 40, INFINITY, RULE_ERROR},
+        {TRAINING, 20, 40, NAN, RULE_ERROR},
+    };
+    for (size_t i = 0; i < 2 * ARRAY_LEN(rows); i++) {
+        SCOPED(run_done) struct run run = start(i % 2 ? "Overfit" : "Overtraining", 0);
+        for (int step = 0; step < 40; step++) {
+            bool spoilt = step >= rows[i / 2].from && step < rows[i / 2].to;
+            for (size_t side = TRAINING; side <= VALIDATION; side++) {
+                report(&run, side, step,
+                       spoilt && side == rows[i / 2].side ? rows[i / 2].value : line(step / 40.0));
+            }
+        }
+        assert_int_equal(verdict(&run), rows[i / 2].status);
+    }
+}
+
 TEST(a_host_is_judged_on_its_first_256_losses)
 {
     for (size_t earlier = 255; earlier <= 256; earlier++) {
@@ -546,6 +575,7 @@ int main(void)
         cmocka_unit_test(a_counter_that_starts_again_is_followed),
         cmocka_unit_test(event_files_may_be_read_in_any_order),
         cmocka_unit_test(values_that_are_not_finite),
+        cmocka_unit_test(a_comparison_of_losses_that_are_not_finite_never_says_that_all_was_well),
         cmocka_unit_test(a_host_is_judged_on_its_first_256_losses),
         cmocka_unit_test(a_rule_that_missed_values_never_says_that_all_was_well),
         cmocka_unit_test(what_cannot_be_evaluated_is_an_error),
