@@ -23,8 +23,8 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
-                  expat jansson libarchive libcrypto libcurl libevent_core libisal libmicrohttpd
-                  libpcre2-8 libssl libxxhash sqlite3)
+                  expat fuse3 jansson libarchive libcrypto libcurl libevent_core libisal
+                  libmicrohttpd libpcre2-8 libssl libxxhash sqlite3)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/cli/main\\.c$")

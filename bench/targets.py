@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import fastfile
 import inputs
 import overheads
 import restarts
@@ -24,6 +25,8 @@ BENCHMARKS: list[Callable[[Path], Iterator[Row]]] = [
     transfers.transfer_memory,
     inputs.second_job,
     inputs.file_mode,
+    fastfile.shuffled_epochs,
+    fastfile.first_mebibyte,
     overheads.start_up,
     overheads.log_lines,
     overheads.packing,

@@ -27,7 +27,7 @@ LAYERS = [
 # Files directly in the folder are its last row.
 SUB_LAYERS = {
     "host": [
-        ["process", "peer", "handoff", "attempt"],
+        ["process", "peer", "handoff", "attempt", "fastfile"],
         ["watchdog", "input", "ranks"],
         ["runner", "output"],
         ["train"],

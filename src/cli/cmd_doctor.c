@@ -209,6 +209,20 @@ static bool check_isolation(struct buf *found, struct error *err)
                            "allowed");
 }
 
+static bool check_fuse(struct buf *found, struct error *err)
+{
+    buf_add_str(found, "FastFile inputs are fetched on demand");
+    if (!sandbox_probe_fuse(NULL, err)) {
+        return error_hint(err, "FastFile inputs are downloaded first. To fetch them on demand, a "
+                               "job needs namespaces, and /dev/fuse with mode 0666; in Docker, "
+                               "add --device /dev/fuse");
+    }
+    if (!namespace_is_administrator()) {
+        buf_add_str(found, "; with --image, only if the engine is rootless");
+    }
+    return true;
+}
+
 static bool check_containers(struct buf *found, struct error *err)
 {
     SCOPED(freep) char *engine = NULL;
@@ -261,6 +275,7 @@ static const struct {
     {"git", check_git, false},
     {"namespaces", check_namespaces, false},
     {"isolation", check_isolation, false},
+    {"fuse", check_fuse, false},
     {"containers", check_containers, false},
     {"leases", check_leases, false},
     {"inotify", check_events, false},

@@ -15,6 +15,7 @@
 #include "host/train/mpi_session.h"
 #include "job/keeper/keeper.h"
 #include "job/keeper/late_notifier.h"
+#include "sys/fuse_mount.h"
 
 /* _keeper NAME */
 int cmd_keeper(int argc, char **argv)
@@ -85,6 +86,20 @@ int cmd_probe(int argc, char **argv)
         return EXIT_FAILURE;
     }
     return EXIT_SUCCESS;
+}
+
+/* _mount SOCKETS PID, or alone to try whether FUSE is allowed */
+int cmd_mount(int argc, char **argv)
+{
+    struct error err;
+    int64_t pid = 0;
+    if (argc != 1 && (argc != 3 || !str_to_int(argv[2], 1, INT32_MAX, &pid))) {
+        return cli_refuse_internal(argv[0]);
+    }
+    bool ok = argc == 1 ? fuse_mount_probe(&err)
+                        : fuse_mount_all(argv[1], SPEC_BASE_DIR "/input/data", (pid_t)pid, &err);
+    dprintf(STDOUT_FILENO, "%s", ok ? "" : err.text);
+    _exit(ok ? EXIT_SUCCESS : EXIT_FAILURE); /* exit handlers may need the host's /proc and /dev */
 }
 
 /* _rsh HOST WORD..., from mpirun */

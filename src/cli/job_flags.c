@@ -90,6 +90,17 @@ static bool add_input(json_t *channels, size_t *earlier, json_t *settings, const
     return check_uri("input", uri, err);
 }
 
+/* A channel that names a mode of its own keeps it. */
+static bool set_input_mode(json_t *request, const char *mode, struct error *err)
+{
+    if (!str_eq(mode, "File") && !str_eq(mode, "FastFile") && !str_eq(mode, "Pipe")) {
+        return error_set(err, ERROR_INVALID, "--input-mode takes File, FastFile or Pipe, not '%s'",
+                         mode);
+    }
+    request_set(request, "AlgorithmSpecification.TrainingInputMode", json_string(mode));
+    return true;
+}
+
 static bool set_data(json_t *request, json_t *settings, const struct job_flags *flags,
                      struct error *err)
 {
@@ -243,6 +254,7 @@ bool job_flags_apply(const struct job_flags *flags, json_t *request, json_t *set
            metric_regex_define(request, &flags->metrics, err) &&
            (!flags->checkpoint_dir ||
             set_checkpoint_dir(request, settings, flags->checkpoint_dir, err)) &&
+           (!flags->input_mode || set_input_mode(request, flags->input_mode, err)) &&
            set_data(request, settings, flags, err) && set_machine(request, settings, flags, err) &&
            set_launcher(request, flags->launcher, err) && set_hosts(request, flags, err);
 }

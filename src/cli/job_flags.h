@@ -8,6 +8,7 @@
 struct job_flags {
     const char *source_dir;
     struct strv inputs;
+    const char *input_mode;
     struct strv metrics;
     struct strv rules;
     const char *output;
@@ -34,6 +35,8 @@ struct job_flags {
 #define JOB_OPTIONS(flags)                                                                         \
     {"input", 'i', "[CHANNEL=]URI", "data, or job:NAME for a model (default channel: training)",   \
      .list = &(flags).inputs},                                                                     \
+    {"input-mode", 0, "MODE", "File (the default), FastFile to fetch on demand, or Pipe",          \
+     .text = &(flags).input_mode},                                                                 \
     {"output", 0, "URI", "gets NAME/output/model.tar.gz and output.tar.gz",                        \
      .text = &(flags).output},                                                                     \
     {"checkpoints", 0, "URI", "restored at the start, and mirrored from then on",                  \

@@ -127,6 +127,9 @@ struct store_source transfer_file_source(const int *fd);
 bool transfer_fetch_prefix(struct store *store, const char *prefix, const char *dir,
                            struct progress *progress, struct error *err);
 
+/* The place that such a download gives to `key`, or NULL if it leaves the key out. */
+char *transfer_path_of(const char *key, const char *prefix);
+
 /* Takes a part in the download of a tree. Each function gets `arg`. A `path` is below the folder.
  */
 struct transfer_helper {

@@ -91,6 +91,13 @@ static char *path_of(const char *key, const char *prefix)
     return xstrdup(tidy + 1);
 }
 
+char *transfer_path_of(const char *key, const char *prefix)
+{
+    return str_starts(key, prefix) && !store_key_is_private(name_of(key, prefix))
+               ? path_of(key, prefix)
+               : NULL;
+}
+
 static bool has_exact_names(const struct download *download)
 {
     return download->helper && download->helper->has_exact_names;
@@ -98,8 +105,8 @@ static bool has_exact_names(const struct download *download)
 
 static char *place_of(const struct download *download, const char *key)
 {
-    return has_exact_names(download) ? xstrdup(key + strlen(download->prefix))
-                                     : path_of(key, download->prefix);
+    return has_exact_names(download) ? xstrdup(str_after(key, download->prefix))
+                                     : transfer_path_of(key, download->prefix);
 }
 
 static bool refuse(const struct download *download, const char *key, struct error *err)
@@ -128,12 +135,11 @@ static bool plan_object(const char *key, const struct store_object *object, void
 {
     struct download *download = arg;
     const struct transfer_helper *helper = download->helper;
-    if (!str_starts(key, download->prefix) ||
-        (!has_exact_names(download) && store_key_is_private(name_of(key, download->prefix)))) {
+    SCOPED(freep) char *path = place_of(download, key);
+    if (!path) {
         return true;
     }
     download->found = true;
-    SCOPED(freep) char *path = place_of(download, key);
     bool is_marker = str_ends(key, "/");
     if (is_marker ? !*path : helper && helper->has(key, object, path, helper->arg)) {
         return true;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <mntent.h>
 #include <net/if.h>
 #include <sched.h>
@@ -69,6 +70,20 @@ static bool unshare_mounts(struct error *err)
     return write_proc("/proc/self/setgroups", "deny", err) &&
            write_proc("/proc/self/uid_map", uid_map, err) &&
            write_proc("/proc/self/gid_map", gid_map, err);
+}
+
+bool namespace_is_administrator(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = {0};
+    const uint32_t needed = 1U << CAP_SYS_ADMIN | 1U << CAP_SYS_CHROOT | 1U << CAP_SYS_PTRACE;
+    return syscall(SYS_capget, &header, held) == 0 && (held[0].effective & needed) == needed;
+}
+
+bool namespace_leave_host(struct error *err)
+{
+    return unshare_mounts(err) && (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) == 0 ||
+                                   error_errno(err, errno, "mount in a namespace"));
 }
 
 static bool unshare_network(struct error *err)
@@ -235,12 +250,9 @@ static bool assemble(struct assembly *assembly, const struct namespace_view *vie
 bool namespace_enter(const struct namespace_view *view, struct error *err)
 {
     SCOPED(freep) char *root = path_join(view->scratch, "root");
-    if (!fs_mkdirs(root, 0755, err) || !unshare_mounts(err) ||
+    if (!fs_mkdirs(root, 0755, err) || !namespace_leave_host(err) ||
         (view->isolated && !unshare_network(err))) {
         return false;
-    }
-    if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0) {
-        return error_errno(err, errno, "mount in a namespace");
     }
     /* Some containers allow mounts but no host name. A job does well enough without. */
     if (view->hostname && unshare(CLONE_NEWUTS) == 0) {

@@ -27,6 +27,12 @@ void namespace_view_done(struct namespace_view *view);
 /* An empty folder or file, with the folders on the way. */
 bool namespace_make_mount_point(const char *path, bool folder, struct error *err);
 
+/* Whether this process may mount, and join any namespace, without making a user namespace. */
+bool namespace_is_administrator(void);
+
+/* Gives this process, which must have one thread, mounts of its own that the host does not see. */
+bool namespace_leave_host(struct error *err);
+
 /* Moves this process, which must have one thread, into the view. Ids stay as they are.
  *
  * A target that does not exist cannot be made on the host. Its nearest existing folder is covered

@@ -17,13 +17,17 @@ enum { CHECK_EVERY_MS = 100, ANSWER_ID_BYTES = 8 };
 bool agent_script_prepare(struct agent_script *script, struct progress *progress, struct error *err)
 {
     script->recorder = metric_recorder_new(script->attempt);
-    return inputs_start(script->attempt, progress, &script->inputs, err) &&
+    return inputs_start(script->attempt, sandbox_probe_fuse, progress, &script->inputs, err) &&
            sandbox_prepare(&script->sandbox, script->attempt, progress, err);
 }
 
 void agent_script_stop(struct agent_script *script, int64_t grace_ms)
 {
     script->stopping = true;
+    if (script->is_concluding) {
+        script->conclusion.cancelled = true;
+        return;
+    }
     (script->for_peer ? script_run_stop_for_peer : script_run_stop)(script->run, grace_ms);
 }
 
@@ -34,7 +38,10 @@ static void check_inputs(void *arg)
     if (!script->run || !inputs_need_checks(script->inputs)) {
         return;
     }
-    if (!script->stopping && !inputs_check(script->inputs, &err)) {
+    if (watchdog_gave_up(script_run_watchdog(script->run))) {
+        inputs_give_up(script->inputs);
+    }
+    if (!inputs_check(script->inputs, &err) && !script->stopping) {
         agent_script_stop(script, NEVER_MS);
     }
     loop_timer_set(script->ticker, CHECK_EVERY_MS);
@@ -51,6 +58,18 @@ static void on_start(const struct script_report *report, void *arg)
 static bool awaits_user(void *arg)
 {
     return agent_terminal_awaits_user(((const struct agent_script *)arg)->terminal);
+}
+
+static int64_t input_fed_ms(void *arg)
+{
+    return inputs_fed_ms(((const struct agent_script *)arg)->inputs);
+}
+
+static const char *input_wait(void *arg)
+{
+    struct agent_script *script = arg;
+    str_assign(&script->input_wait, inputs_wait(script->inputs));
+    return script->input_wait;
 }
 
 static void log_output(const struct agent_script *script, int fd, const char *data, size_t len)
@@ -186,6 +205,8 @@ static bool start(struct agent_script *script, struct error *err)
         .failure_path = failure,
         .container_pid = spec->image ? find_container : NULL,
         .awaits_user = awaits_user,
+        .input_fed_ms = input_fed_ms,
+        .input_wait = input_wait,
         .on_stall = on_stall,
         .arg = script,
     };
@@ -249,10 +270,41 @@ static void record_outcome(struct agent_script *script, json_t *diagnosis)
         event_writer_field(script->events, FIELD_NOTICE,
                            json_incref(script_run_notice(script->run)));
     }
+}
+
+static void conclude_inputs(void *arg)
+{
+    struct agent_script *script = arg;
+    script->inputs_are_concluded = inputs_conclude(
+        script->inputs, script->outcome.kind == OUTCOME_COMPLETED, &script->conclusion);
+}
+
+/* Bad input is the cause of whatever the script did, also if that comes out only after its end. A
+ * script that was stopped does not wait for that. */
+static void judge_inputs(struct agent_script *script)
+{
+    struct outcome *outcome = &script->outcome;
+    if (!inputs_need_checks(script->inputs)) {
+        return;
+    }
+    progress_init(&script->conclusion, NEVER_MS);
+    script->conclusion.cancelled =
+        outcome->kind != OUTCOME_COMPLETED && (script->stopping || script->end.stalled);
+    script->is_concluding = true;
+    loop_call(script->loop, conclude_inputs, script);
+    script->is_concluding = false;
     struct error err;
     if (!inputs_check(script->inputs, &err)) {
         outcome->kind = OUTCOME_FAILED;
+        outcome->for_peer = false;
         str_assign(&outcome->reason, err.text);
+    } else if (outcome->kind == OUTCOME_COMPLETED && !script->inputs_are_concluded) {
+        log_warning("stopped before all the input that the script read was verified");
+        outcome->kind = OUTCOME_STOPPED;
+    } else if (script->end.stalled && script->peers && script->input_wait && outcome->reason) {
+        /* The report of a stall on several hosts has no place for one host's cause. */
+        SCOPED(freep) char *stall = TAKE(outcome->reason);
+        outcome->reason = xasprintf("%s; %s", script->input_wait, diagnoser_bare(stall));
     }
 }
 
@@ -272,10 +324,11 @@ bool agent_script_run(struct agent_script *script, struct error *err)
         agent_hint_give(script->attempt, script->terminal != NULL, diagnosis);
     }
     record_outcome(script, diagnosis);
+    loop_source_free(TAKE(script->ticker));
+    judge_inputs(script);
     metric_recorder_script_ended(script->recorder);
     script_run_free(TAKE(script->run));
     agent_terminal_free(TAKE(script->terminal));
-    loop_source_free(TAKE(script->ticker));
     inputs_free(TAKE(script->inputs));
     metric_recorder_finish(script->recorder, script->outcome.kind != OUTCOME_COMPLETED);
     return true;
@@ -286,6 +339,7 @@ void agent_script_done(struct agent_script *script)
     agent_terminal_free(script->terminal);
     inputs_free(script->inputs);
     metric_recorder_free(script->recorder);
+    free(script->input_wait);
     sandbox_done(&script->sandbox);
     outcome_done(&script->outcome);
     script_end_done(&script->end);

@@ -29,6 +29,10 @@ struct agent_script {
     struct stall_leader *leader;
     struct loop_source *ticker;
     bool stopping;
+    char *input_wait;           /* what the watchdog was last told of a read that gets nothing */
+    struct progress conclusion; /* of the inputs, once the script has ended */
+    bool is_concluding;
+    bool inputs_are_concluded;
 
     /* How it ended. */
     struct script_end end;

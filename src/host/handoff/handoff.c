@@ -19,6 +19,7 @@ bool handoff_write(const char *path, const struct handoff *handoff, struct error
         "PythonCache", handoff->python_cache);
     json_object_set_new(root, "Isolated", json_boolean(handoff->view.isolated));
     json_set_str(root, "PythonKept", handoff->python_kept);
+    json_set_str(root, "Mounts", handoff->mounts);
     json_set_str(root, "SourceDir", handoff->source_dir);
     json_set_str(root, "ProjectDir", handoff->project_dir);
     json_set_str(root, "ProjectCopy", handoff->project_copy);
@@ -36,6 +37,7 @@ bool handoff_read(const char *path, struct handoff *ret_handoff, struct error *e
         .view.scratch = xstrdup(json_get_str(root, "Scratch")),
         .view.hostname = xstrdup(json_get_str(root, "Hostname")),
         .view.isolated = json_get_bool(root, "Isolated"),
+        .mounts = xstrdup(json_get_str(root, "Mounts")),
         .python_env = xstrdup(json_get_str(root, "PythonEnv")),
         .python_cache = xstrdup(json_get_str(root, "PythonCache")),
         .python_kept = xstrdup(json_get_str(root, "PythonKept")),
@@ -61,6 +63,7 @@ void handoff_done(struct handoff *handoff)
     namespace_view_done(&handoff->view);
     strv_done(&handoff->command);
     strv_done(&handoff->arguments);
+    free(handoff->mounts);
     free(handoff->python_env);
     free(handoff->python_cache);
     free(handoff->python_kept);

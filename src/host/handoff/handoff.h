@@ -13,6 +13,7 @@
 /* `train` enters the view first, so the other paths are as seen from inside it. */
 struct handoff {
     struct namespace_view view; /* no binds: stay as we are */
+    char *mounts;               /* if not NULL, the sockets for fuse_mount_all */
     struct strv command;        /* if not empty, run as it is, in place of the entry point */
     struct strv arguments;      /* for the entry point, as typed, after the hyperparameters */
     char *python_env;           /* the job's own environment, to be made here; NULL in an image */

@@ -222,12 +222,11 @@ static uint64_t next_random(uint64_t *state)
     return bits ^ (bits >> 31);
 }
 
-size_t *channel_list_order(const struct channel_list *list, const struct spec_channel *channel,
-                           uint64_t epoch, size_t *ret_count)
+size_t *channel_deal(const struct spec_channel *channel, size_t count, struct spec_share share,
+                     uint64_t epoch, size_t *ret_count)
 {
     const json_t *seed = request_get(channel->config, "ShuffleConfig.Seed");
     uint64_t state = (uint64_t)json_integer_value(seed) ^ next_random(&epoch);
-    size_t count = list->pieces.len / list->width;
     size_t *order = xcalloc(count, sizeof(*order));
     for (size_t i = 0; i < count; i++) {
         size_t place = seed ? (size_t)(next_random(&state) % (i + 1)) : i;
@@ -235,11 +234,17 @@ size_t *channel_list_order(const struct channel_list *list, const struct spec_ch
         order[place] = i;
     }
     size_t kept = 0;
-    for (size_t i = list->share.index; i < count; i += MAX(list->share.count, 1)) {
+    for (size_t i = share.index; i < count; i += MAX(share.count, 1)) {
         order[kept++] = order[i];
     }
     *ret_count = kept;
     return order;
+}
+
+size_t *channel_list_order(const struct channel_list *list, const struct spec_channel *channel,
+                           uint64_t epoch, size_t *ret_count)
+{
+    return channel_deal(channel, list->pieces.len / list->width, list->share, epoch, ret_count);
 }
 
 bool channel_open_file(const char *path, int *ret_fd, struct error *err)

@@ -22,6 +22,10 @@ bool channel_list_load(struct channel_list *list, const struct spec_channel *cha
 size_t *channel_list_order(const struct channel_list *list, const struct spec_channel *channel,
                            uint64_t epoch, size_t *ret_count);
 
+/* The same for any `count` entries. */
+size_t *channel_deal(const struct spec_channel *channel, size_t count, struct spec_share share,
+                     uint64_t epoch, size_t *ret_count);
+
 /* Finds the versions of the objects that `order` numbers, which are a ManifestFile's. Blocks. */
 bool channel_list_describe(struct channel_list *list, const size_t *order, size_t count,
                            struct progress *progress, struct error *err);

@@ -6,6 +6,9 @@
 #include "host/attempt/attempt.h"
 #include "sys/namespace.h"
 
+/* Whether a job in `image`, or for NULL on the host, can be given FUSE mounts. */
+typedef bool input_fuse_probe(const char *image, struct error *err);
+
 /* One channel, in one attempt on this host. */
 struct input {
     const struct attempt *attempt;
@@ -16,7 +19,15 @@ struct input {
 
     /* These are NULL in a process that only mounts. */
     struct cache *cache; /* outlives `finish` */
-    void *state;         /* the mode's own */
+    input_fuse_probe *probe_fuse;
+    void *state; /* the mode's own */
+
+    /* The script is being ended for a stall. A read that holds it would keep its signals away. */
+    bool is_given_up;
+
+    /* `check` may set these, for the watchdog. */
+    int64_t fed_ms; /* when data last arrived for a read that was waiting for it */
+    char *wait;     /* describes a read for which none arrives */
 };
 
 /* Any function may be NULL. */
@@ -31,6 +42,11 @@ struct input_mode {
     /* Called regularly while the script runs, and after its end. A failure stops the script and is
      * the attempt's reason, so it must repeat. Never blocks. */
     bool (*check)(struct input *input, struct error *err);
+
+    /* Waits, once the script has ended, until `check` knows whether all that it read was good.
+     * Blocks, on a worker's thread. Fails only if `progress` is cancelled. */
+    bool (*conclude)(struct input *input, bool has_completed, struct progress *progress,
+                     struct error *err);
 
     /* Called once the script is gone, and also after a `prepare` that failed. */
     void (*finish)(struct input *input);

@@ -12,6 +12,7 @@
 #include "host/attempt/resource_config.h"
 #include "host/attempt/smdebug.h"
 #include "host/input/channel.h"
+#include "host/input/fast_file_mode.h"
 #include "host/input/file_mode.h"
 #include "host/input/input_folder.h"
 #include "host/input/input_links.h"
@@ -130,7 +131,10 @@ static const struct input_mode *mode_of(const struct spec_channel *channel, stru
     if (channel_is_local_prefix(channel)) {
         return share.count > 1 ? &read_only_copy : &in_place;
     }
-    return str_eq(channel->mode, "FastFile") ? &read_only_copy : &writable_copy;
+    if (str_eq(channel->mode, "FastFile")) {
+        return channel->is_archive ? &read_only_copy : &fast_file_mode;
+    }
+    return &writable_copy;
 }
 
 char *inputs_channel_path(const struct spec_channel *channel)
@@ -180,6 +184,7 @@ void inputs_free(struct inputs *inputs)
             input->mode->finish(input);
         }
         free(input->source);
+        free(input->wait);
     }
     free(inputs->all.items);
     cache_free(inputs->cache);
@@ -261,8 +266,8 @@ static void release_earlier(const struct attempt *attempt)
     }
 }
 
-bool inputs_start(const struct attempt *attempt, struct progress *progress,
-                  struct inputs **ret_inputs, struct error *err)
+bool inputs_start(const struct attempt *attempt, input_fuse_probe *probe_fuse,
+                  struct progress *progress, struct inputs **ret_inputs, struct error *err)
 {
     SCOPED(inputs_freep) struct inputs *inputs = inputs_new(attempt);
     if (!open_cache(attempt, &inputs->cache, err)) {
@@ -274,6 +279,7 @@ bool inputs_start(const struct attempt *attempt, struct progress *progress,
     progress_touch(progress);
     VEC_EACH(input, &inputs->all) {
         input->cache = inputs->cache;
+        input->probe_fuse = probe_fuse;
         inputs->prepared++;
         if (input->mode->prepare && !input->mode->prepare(input, progress, err)) {
             return false;
@@ -293,14 +299,52 @@ bool inputs_need_checks(const struct inputs *inputs)
     return false;
 }
 
+/* Every channel is checked, since a check also lets go of readers that have been killed. */
 bool inputs_check(struct inputs *inputs, struct error *err)
 {
+    bool ok = true;
     VEC_EACH(input, &inputs->all) {
-        if (input->mode->check && !input->mode->check(input, err)) {
-            return false;
+        struct error later;
+        ok &= !input->mode->check || input->mode->check(input, ok ? err : &later);
+    }
+    return ok;
+}
+
+int64_t inputs_fed_ms(const struct inputs *inputs)
+{
+    int64_t fed_ms = 0;
+    VEC_EACH(input, &inputs->all) {
+        fed_ms = MAX(fed_ms, input->fed_ms);
+    }
+    return fed_ms;
+}
+
+const char *inputs_wait(const struct inputs *inputs)
+{
+    VEC_EACH(input, &inputs->all) {
+        if (input->wait) {
+            return input->wait;
         }
     }
-    return true;
+    return NULL;
+}
+
+void inputs_give_up(struct inputs *inputs)
+{
+    VEC_EACH(input, &inputs->all) {
+        input->is_given_up = true;
+    }
+}
+
+bool inputs_conclude(struct inputs *inputs, bool has_completed, struct progress *progress)
+{
+    bool ok = true;
+    VEC_EACH(input, &inputs->all) {
+        struct error cancelled;
+        ok &= !input->mode->conclude ||
+              input->mode->conclude(input, has_completed, progress, &cancelled);
+    }
+    return ok;
 }
 
 bool inputs_prepare_mounts(const struct attempt *attempt, struct progress *progress,

@@ -23,6 +23,7 @@
 #include "host/sandbox/container_permissions.h"
 #include "host/sandbox/container_socket.h"
 #include "host/sandbox/container_state.h"
+#include "host/sandbox/sandbox.h"
 #include "host/sandbox/sandbox_env.h"
 
 #define CALL_TIMEOUT_MS (2 * MINUTE_MS)
@@ -230,7 +231,9 @@ static bool start(struct proxy *proxy, struct error *err)
     pid_t pid;
     if (!container_socket_listen(record->kit, &listener, err) || !start_container(proxy, err) ||
         !await_call(proxy, listener, err) ||
-        !container_socket_answer(listener, &args, &proxy->link, &pid, err)) {
+        !container_socket_accept(listener, &proxy->link, &pid, err) ||
+        !sandbox_mount_in_container(proxy->attempt, pid, err) ||
+        !container_socket_answer(proxy->link, &args, err)) {
         return false;
     }
     SCOPED(freep) char *text = xasprintf("%d", pid);

@@ -99,8 +99,20 @@ static void share_pipe(int fd)
     }
 }
 
-bool container_socket_answer(int listener, const struct container_args *args, int *ret_link,
-                             pid_t *ret_pid, struct error *err)
+bool container_socket_accept(int listener, int *ret_link, pid_t *ret_pid, struct error *err)
+{
+    SCOPED(fd_close) int link = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    struct ucred peer;
+    if (link < 0 ||
+        getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0) {
+        return error_errno(err, errno, "talk to the container");
+    }
+    *ret_pid = peer.pid;
+    *ret_link = TAKE_FD(link);
+    return true;
+}
+
+bool container_socket_answer(int link, const struct container_args *args, struct error *err)
 {
     SCOPED(fd_close) int file = memfd_create("arguments", MFD_CLOEXEC);
     if (file < 0) {
@@ -111,18 +123,12 @@ bool container_socket_answer(int listener, const struct container_args *args, in
     }
     share_pipe(STDOUT_FILENO);
     share_pipe(STDERR_FILENO);
-    SCOPED(fd_close) int link = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    struct ucred peer;
-    if (link < 0 ||
-        getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
-        !unix_socket_send_fds(
+    if (!unix_socket_send_fds(
             link, (int[]){STDOUT_FILENO, STDERR_FILENO, file, args->report_fd, args->stacks_fd},
             FD_COUNT)) {
         return error_errno(err, errno, "talk to the container");
     }
     take_listeners(link, &args->ports);
-    *ret_pid = peer.pid;
-    *ret_link = TAKE_FD(link);
     return true;
 }
 

@@ -35,9 +35,11 @@ bool container_socket_listen(const char *kit, int *ret_listener, struct error *e
 /* Makes the socket for `stacks_fd`, in a folder that the container does not see. */
 bool container_socket_listen_for_stacks(const char *folder, int *ret_listener, struct error *err);
 
-/* Takes the first process's call, and gives it its arguments. `ret_pid` is as the host counts. */
-bool container_socket_answer(int listener, const struct container_args *args, int *ret_link,
-                             pid_t *ret_pid, struct error *err);
+/* Takes the first process's call. `ret_pid` is as the host counts. */
+bool container_socket_accept(int listener, int *ret_link, pid_t *ret_pid, struct error *err);
+
+/* Gives that process its arguments, for which it waits. */
+bool container_socket_answer(int link, const struct container_args *args, struct error *err);
 
 /* From inside. Replaces this process's stdout and stderr. `args` starts as all zeros. */
 bool container_socket_call(struct container_args *args, int *ret_link, struct error *err);

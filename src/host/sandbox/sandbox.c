@@ -14,6 +14,7 @@
 #include "base/uri.h"
 #include "host/attempt/accelerators.h"
 #include "host/attempt/resource_config.h"
+#include "host/input/fast_file_mode.h"
 #include "host/input/inputs.h"
 #include "host/sandbox/container.h"
 #include "host/sandbox/container_engine.h"
@@ -26,6 +27,19 @@
 
 #define PROBE_TIMEOUT_MS (60 * SECOND_MS)
 #define HOSTS_MAX_BYTES (64 * MIB)
+
+/* Namespaces take a process with one thread. If it fails, it prints why. */
+static bool run_child(char *const *argv, struct error *err)
+{
+    SCOPED(proc_capture_done) struct proc_capture child = {0};
+    const struct proc_options options = {.program = PROC_SELF, .argv = argv};
+    bool ran = proc_capture(&options, PROBE_TIMEOUT_MS, 64 * KIB, &child, err);
+    if (!ran || child.status.code == 0) {
+        return ran;
+    }
+    SCOPED(freep) char *status = proc_status_text(child.status);
+    return error_set(err, ERROR_DENIED, "%s", child.out.len > 0 ? child.out.data : status);
+}
 
 bool sandbox_probe_child(const char *scratch, bool isolated, struct error *err)
 {
@@ -45,17 +59,34 @@ bool sandbox_probe(bool isolated, struct error *err)
     if (!mkdtemp(scratch)) {
         return error_errno(err, errno, "create %s", scratch);
     }
-    SCOPED(proc_capture_done) struct proc_capture child = {0};
-    char *const argv[] = {"spotter", "_probe", scratch, isolated ? "isolated" : NULL, NULL};
-    const struct proc_options options = {.program = PROC_SELF, .argv = argv};
-    bool ran = proc_capture(&options, PROBE_TIMEOUT_MS, 64 * KIB, &child, err);
+    bool ok = run_child(
+        (char *[]){"spotter", "_probe", scratch, isolated ? "isolated" : NULL, NULL}, err);
     struct error ignored;
     tree_remove(scratch, &ignored);
-    if (!ran || child.status.code == 0) {
-        return ran;
+    return ok;
+}
+
+bool sandbox_probe_fuse(const char *image, struct error *err)
+{
+    if (!run_child((char *[]){"spotter", "_mount", NULL}, err)) {
+        return false;
     }
-    SCOPED(freep) char *status = proc_status_text(child.status);
-    return error_set(err, ERROR_DENIED, "%s", child.out.len > 0 ? child.out.data : status);
+    if (!image) {
+        return sandbox_probe(false, err);
+    }
+    SCOPED(freep) char *engine = NULL;
+    return namespace_is_administrator() ||
+           (container_engine_find(image, &engine, err) &&
+            (container_engine_mode(engine).is_rootless ||
+             error_set(err, ERROR_DENIED, "only root may mount in a container that root's %s runs",
+                       path_base(engine))));
+}
+
+bool sandbox_mount_in_container(const struct attempt *attempt, pid_t pid, struct error *err)
+{
+    SCOPED(freep) char *sockets = fast_file_mode_sockets(attempt);
+    SCOPED(freep) char *number = xasprintf("%d", pid);
+    return !sockets || run_child((char *[]){"spotter", "_mount", sockets, number, NULL}, err);
 }
 
 static const char *outside_path(const struct spec_folder *folder)
@@ -202,6 +233,7 @@ static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attem
 {
     SCOPED(handoff_done) struct handoff handoff = sandbox_env_handoff(attempt);
     handoff.python_env = path_join(attempt->dir, LAYOUT_VENV);
+    handoff.mounts = fast_file_mode_sockets(attempt);
     if (attempt->spec->retries > 0 || attempt->spec->spot || attempt->node) {
         handoff.python_kept = xasprintf("%s/" LAYOUT_VENV "/%s", attempt->job_dir, attempt->host);
     }

@@ -14,6 +14,13 @@ bool sandbox_probe(bool isolated, struct error *err);
 /* What that child does, in the empty folder `scratch`. */
 bool sandbox_probe_child(const char *scratch, bool isolated, struct error *err);
 
+/* Whether a job in `image`, or for NULL on the host, can be given FUSE mounts. */
+bool sandbox_probe_fuse(const char *image, struct error *err);
+
+/* Mounts the channels that are served on demand in the container whose first process is `pid`. On
+ * the host, `train` does that itself. */
+bool sandbox_mount_in_container(const struct attempt *attempt, pid_t pid, struct error *err);
+
 /* Whether this machine can give the job its engine, its paths and its isolation. Of a job
  * that is `remote`, only what no machine could give. */
 bool sandbox_check(const struct spec *spec, bool remote, struct error *err);

@@ -19,6 +19,7 @@
 #include "spec/ports.h"
 #include "spec/roster.h"
 #include "spec/spec.h"
+#include "sys/fuse_mount.h"
 
 #define DEFAULT_BASE "/opt/ml"
 #define CONFIG_MAX_BYTES (4 * MIB)
@@ -54,7 +55,9 @@ static bool enter_view(struct train *train, struct error *err)
     strv_setenv(&train->env, HANDOFF_VARIABLE, NULL);
     return train->alone ||
            (handoff_read(path, &train->handoff, err) &&
-            (train->handoff.view.binds.len == 0 || namespace_enter(&train->handoff.view, err)));
+            (train->handoff.view.binds.len == 0 || namespace_enter(&train->handoff.view, err)) &&
+            (!train->handoff.mounts ||
+             fuse_mount_all(train->handoff.mounts, SPEC_BASE_DIR "/input/data", 0, err)));
 }
 
 static bool read_time(const char *name, int64_t default_ms, int64_t *ret_ms, struct error *err)

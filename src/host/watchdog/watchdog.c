@@ -157,11 +157,19 @@ static void give_up(struct watchdog *watchdog, json_t *processes, const json_t *
     watchdog->dump = stack_dump_start(watchdog->loop, processes, report, stop_command, watchdog);
 }
 
+/* What has left the job waiting, if that is known: a store that is silent, or a dead thread. */
+static char *find_cause(struct watchdog *watchdog, const json_t *processes)
+{
+    const struct watchdog_options *options = &watchdog->options;
+    char *wait = xstrdup(options->input_wait ? options->input_wait(options->arg) : NULL);
+    return wait ?: dead_threads_explain(&watchdog->dead_threads, processes, watchdog->stall.signs);
+}
+
 static void declare(struct watchdog *watchdog, json_t *processes)
 {
     watchdog->located_wall_ms = clock_wall_ms();
     strv_done(&watchdog->causes);
-    char *cause = dead_threads_explain(&watchdog->dead_threads, processes, watchdog->stall.signs);
+    char *cause = find_cause(watchdog, processes);
     if (cause) {
         strv_add_owned(&watchdog->causes, cause);
     }
@@ -245,9 +253,7 @@ static void on_survey(void *arg)
     answer_waiters(watchdog, processes, note);
     if (watchdog->follower) {
         note_late_output(watchdog);
-        SCOPED(freep)
-        char *cause =
-            dead_threads_explain(&watchdog->dead_threads, processes, watchdog->stall.signs);
+        SCOPED(freep) char *cause = find_cause(watchdog, processes);
         stall_follower_surveyed(watchdog->follower, processes, !hangs && !watchdog->survey->running,
                                 failure_inputs_finisher(watchdog->reason), note ?: cause);
         json_decref(TAKE_AND_SET(watchdog->surveyed, json_incref(processes)));
@@ -451,7 +457,12 @@ static void on_tick(void *arg)
     }
     int64_t now_ms = clock_now_ms();
     stall_timer_excuse_if_late(&watchdog->stall, watchdog->tick_due_ms, now_ms);
-    if (watchdog->options.awaits_user && watchdog->options.awaits_user(watchdog->options.arg)) {
+    const struct watchdog_options *options = &watchdog->options;
+    int64_t fed_ms = options->input_fed_ms ? options->input_fed_ms(options->arg) : 0;
+    if (fed_ms > watchdog->stall.progress_ms) {
+        note_progress(watchdog, fed_ms);
+    }
+    if (options->awaits_user && options->awaits_user(options->arg)) {
         note_progress(watchdog, now_ms);
     }
     collect_output(watchdog);

@@ -27,7 +27,11 @@ struct watchdog_options {
     /* If the job runs in a container: the pid of its first process, or 0 while there is none. */
     pid_t (*container_pid)(void *arg);
     bool (*awaits_user)(void *arg); /* time at a prompt is no stall */
-    watchdog_callback *on_stall;    /* also with NULL, when the job has recovered */
+    /* Nor is a wait for input that is arriving. The first gives the time when some last did, or 0.
+     * The second describes a wait for input that is not arriving, or gives NULL. */
+    int64_t (*input_fed_ms)(void *arg);
+    const char *(*input_wait)(void *arg);
+    watchdog_callback *on_stall; /* also with NULL, when the job has recovered */
     void *arg;
 };
 

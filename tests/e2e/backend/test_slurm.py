@@ -111,6 +111,26 @@ def test_torchrun_trains_on_two_nodes(slurm):
     assert weights == pytest.approx([2, -1, 0.5, 3], abs=1e-4)
 
 
+def test_each_node_is_served_its_shard_on_demand(slurm):
+    """As root, since /dev/fuse may be closed to the cluster's user."""
+    slurm.spotter.prefix = [*slurm.enter, "env", "-C", slurm.spotter.work, slurm.spotter.prefix[-1]]
+    os.chown(slurm.spotter.home, 0, 0)
+    for name in "abc":
+        write(slurm.shared / "store/data" / name, name)
+    source = {"S3Uri": "s3://data", "S3DataDistributionType": "ShardedByS3Key"}
+    script = "echo $(cat /opt/ml/input/data/set/*) $(grep -c fuse.spotter /proc/mounts)\n"
+    write(slurm.spotter.work / "show.sh", script)
+    request = {
+        "HyperParameters": {"sagemaker_program": "show.sh"},
+        "InputDataConfig": [{"ChannelName": "set", "DataSource": {"S3DataSource": source}}],
+    }
+    options = ["--job", write(slurm.shared / "job.json", json.dumps(request))]
+    options += ["--backend", "slurm", *TWO, "--input-mode", "FastFile"]
+    env = {"SPOTTER_EMBEDDED_STORE": str(slurm.shared / "store")}
+    done = slurm.spotter("run", *options, "--source-dir", ".", env=env)
+    assert sorted(done.stdout.splitlines()) == ["[algo-1] ac 1", "[algo-2] b 1"]
+
+
 def test_mpi_ranks_save_together_and_one_is_blamed(slurm):
     job = Job(slurm, "mpi", *TWO, "--launcher", "mpi", "-p", "mpi=1", "-p", "save=4").runs()
     slurm.requeue("mpi")

@@ -150,7 +150,7 @@ def test_the_source_archive_can_be_configured(tmp_path):
 def test_every_package_carries_the_notices(usr):
     notices = only("NOTICES").read_text()
     named = set(re.findall(r"^    (\S+)=\S+$", notices, re.M))
-    assert {"curl", "glibc", "libarchive", "libisal", "openssl", "sqlite3"} <= named
+    assert {"curl", "fuse3", "glibc", "libarchive", "libisal", "openssl", "sqlite3"} <= named
     assert "GNU LESSER GENERAL PUBLIC LICENSE" in notices and "Relinking" in notices
     assert (usr / "share/doc/spotter/copyright").read_text() == notices
     with zipfile.ZipFile(only("*.whl")) as wheel:
