@@ -85,6 +85,34 @@ struct digest_value digest_of(enum digest_kind kind, const void *data, size_t le
     return value;
 }
 
+/* RFC 2104. OpenSSL's own looks up its algorithms for each call, which takes longer than the work.
+ */
+struct digest_value digest_hmac_sha256(const void *key, size_t key_len, const void *data,
+                                       size_t len)
+{
+    enum { BLOCK_BYTES = 64, INNER_PAD = 0x36, OUTER_PAD = 0x5c };
+    unsigned char block[BLOCK_BYTES] = {0};
+    struct digest_value value;
+    if (key_len > BLOCK_BYTES) {
+        value = digest_of(DIGEST_SHA256, key, key_len);
+        memcpy(block, value.bytes, value.len);
+    } else {
+        memcpy(block, key, key_len);
+    }
+    SCOPED(digest_done) struct digest digest = {0};
+    digest_init(&digest, DIGEST_SHA256);
+    for (int pass = 0; pass < 2; pass++) {
+        unsigned char padded[BLOCK_BYTES];
+        for (size_t i = 0; i < BLOCK_BYTES; i++) {
+            padded[i] = block[i] ^ (pass == 0 ? INNER_PAD : OUTER_PAD);
+        }
+        digest_add(&digest, padded, BLOCK_BYTES);
+        digest_add(&digest, pass == 0 ? data : value.bytes, pass == 0 ? len : value.len);
+        value = digest_finish(&digest);
+    }
+    return value;
+}
+
 const char *digest_name(enum digest_kind kind)
 {
     return kinds[kind].name;

@@ -38,6 +38,9 @@ struct digest_value digest_finish(struct digest *digest);
 
 struct digest_value digest_of(enum digest_kind kind, const void *data, size_t len);
 
+struct digest_value digest_hmac_sha256(const void *key, size_t key_len, const void *data,
+                                       size_t len);
+
 const char *digest_name(enum digest_kind kind);  /* "CRC32C" */
 enum crc_kind digest_crc(enum digest_kind kind); /* CRC_NONE for a hash */
 

@@ -1,6 +1,5 @@
 #include "aws/sigv4.h"
 
-#include <openssl/hmac.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -158,13 +157,6 @@ char *sigv4_canonical(const struct sigv4_request *request)
     return canonical(request, &names);
 }
 
-static struct digest_value hmac(const void *key, size_t key_len, const char *text, size_t len)
-{
-    struct digest_value mac = {.len = sizeof(mac.bytes)};
-    HMAC(EVP_sha256(), key, (int)key_len, (const unsigned char *)text, len, mac.bytes, NULL);
-    return mac;
-}
-
 static char *scope_of(const struct dialect *dialect, const struct sigv4_request *request,
                       const char *stamp)
 {
@@ -186,10 +178,10 @@ static struct digest_value signing_key(const struct dialect *dialect, const char
     }
     SCOPED(freep) char *seed = xasprintf("%s%s", dialect->version, secret_key);
     size_t len = strcspn(scope, "/");
-    struct digest_value key = hmac(seed, strlen(seed), scope, len);
+    struct digest_value key = digest_hmac_sha256(seed, strlen(seed), scope, len);
     for (const char *part = scope + len; *part++; part += len) {
         len = strcspn(part, "/");
-        key = hmac(key.bytes, key.len, part, len);
+        key = digest_hmac_sha256(key.bytes, key.len, part, len);
     }
     if (strlen(scope) < sizeof(last.scope) && strlen(secret_key) < sizeof(last.secret_key)) {
         snprintf(last.scope, sizeof(last.scope), "%s", scope);
@@ -206,7 +198,7 @@ static struct wire_text sign_form(const struct dialect *dialect, const char *for
     struct digest_value key = signing_key(dialect, scope, secret_key);
     SCOPED(freep)
     char *text = xasprintf("%s-HMAC-SHA256\n%s\n%s\n%s", dialect->version, stamp, scope, hash.text);
-    return digest_hex(hmac(key.bytes, key.len, text, strlen(text)));
+    return digest_hex(digest_hmac_sha256(key.bytes, key.len, text, strlen(text)));
 }
 
 struct wire_text sigv4_signature(const struct sigv4_request *request, const char *stamp,

@@ -1,5 +1,8 @@
 /* Signatures, framing, checksums and the meaning of refusals. */
+#include <openssl/hmac.h>
+
 #include "aws/credentials.h"
+#include "aws/digest.h"
 #include "aws/payload.h"
 #include "aws/retry.h"
 #include "aws/verify.h"
@@ -275,9 +278,25 @@ TEST(credentials_are_renewed_well_before_they_expire)
     assert_int_equal(credentials_keep_ms(0, STAMP_MS), 5 * MINUTE_MS);
 }
 
+TEST(our_hmac_is_openssl_s_for_keys_of_every_length)
+{
+    unsigned char bytes[200];
+    uint64_t seed = 1;
+    for (size_t i = 0; i < sizeof(bytes); i++) {
+        bytes[i] = (unsigned char)random_next(&seed);
+    }
+    for (size_t len = 0; len <= sizeof(bytes); len++) {
+        unsigned char expected[32];
+        HMAC(EVP_sha256(), bytes, (int)len, bytes + len, sizeof(bytes) - len, expected, NULL);
+        struct digest_value mac = digest_hmac_sha256(bytes, len, bytes + len, sizeof(bytes) - len);
+        assert_memory_equal(mac.bytes, expected, sizeof(expected));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(our_hmac_is_openssl_s_for_keys_of_every_length),
         cmocka_unit_test(signatures_are_those_that_botocore_makes),
         cmocka_unit_test(names_and_times_are_read_as_services_write_them),
         cmocka_unit_test(a_crc_of_the_wrong_length_is_not_read),
