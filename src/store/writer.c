@@ -14,7 +14,8 @@
 
 enum {
     SLOTS = 5,
-    EVEN_PARTS = 9000, /* after these, the guess was wrong */
+    SLOTS_IN_MEMORY = 4, /* for all the writers of a process */
+    EVEN_PARTS = 9000,   /* after these, the guess was wrong */
     PARTS_PER_DOUBLING = 100,
 };
 
@@ -49,7 +50,6 @@ struct writer {
     bool is_closed; /* no more will come, or one has failed */
 };
 
-/* All the writers of a process have as much memory as one needs. */
 static atomic_int slots_in_memory;
 
 int64_t writer_part_size(int64_t expected_bytes, int number)
@@ -93,7 +93,7 @@ static bool make_room(struct slot *slot, int64_t capacity, struct error *err)
     }
     slot_done(slot);
     slot->capacity = capacity;
-    slot->is_counted = ++slots_in_memory <= SLOTS && capacity <= MEMORY_PART_BYTES;
+    slot->is_counted = ++slots_in_memory <= SLOTS_IN_MEMORY && capacity <= MEMORY_PART_BYTES;
     if (!slot->is_counted) {
         slots_in_memory--;
         slot->fd = open(getenv("TMPDIR") ?: "/var/tmp", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);

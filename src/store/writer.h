@@ -2,7 +2,7 @@
  * functions.
  *
  * A small object goes in one request, a larger one as parts in parallel. Five parts are kept for
- * retries: in memory for an object of up to 70 GiB, of which a process's writers share 40 MiB.
+ * retries. For objects of up to 70 GiB, the writers of a process share 32 MiB of memory for them.
  * Others are in nameless files in $TMPDIR or /var/tmp, and in memory if there is no room there. */
 #pragma once
 

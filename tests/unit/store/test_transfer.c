@@ -109,7 +109,7 @@ TEST(streams_side_by_side_take_no_more_memory_than_one)
     for (size_t i = 0; i < ARRAY_LEN(writers); i++) {
         assert_ok(writer_add(writers[i], bytes.data, bytes.len, &err));
     }
-    assert_in_range(bytes_in_memory_files(), 25 * MIB, 40 * MIB);
+    assert_in_range(bytes_in_memory_files(), 25 * MIB, 32 * MIB);
     for (size_t i = 0; i < ARRAY_LEN(writers); i++) {
         struct store_receipt receipt;
         assert_ok(writer_finish(writers[i], &receipt, &err));
