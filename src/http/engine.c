@@ -239,7 +239,8 @@ static void answer_pokes(struct engine *engine)
         struct exchange *exchange = exchange_of(engine->running.items[i]);
         CURLcode code = exchange->is_abandoned ? CURLE_ABORTED_BY_CALLBACK : CURLE_OK;
         if (code == CURLE_OK && exchange->may_resume) {
-            exchange->may_resume = exchange->claim.is_paused = false;
+            exchange->may_resume = false;
+            exchange->claim.is_paused = false;
             code = curl_easy_pause(exchange->easy, CURLPAUSE_CONT);
         }
         if (code != CURLE_OK) {
@@ -471,10 +472,11 @@ bool engine_submit(struct exchange *exchange, struct error *err)
         .units = budget_units(MAX(request->body_len, request->expected_bytes)),
     };
     pthread_mutex_lock(&lock);
-    if (!current && (current = engine_new(err))) {
-        current->thread = thread_start(run, current);
-    }
     struct engine *engine = current;
+    if (!engine && (engine = engine_new(err))) {
+        current = engine;
+        engine->thread = thread_start(run, engine);
+    }
     if (engine) {
         VEC_PUSH(&engine->submitted, exchange);
     }

@@ -104,7 +104,8 @@ static int on_seek(void *arg, curl_off_t offset, int origin)
         (ring->taken > 0 && (int64_t)ring->capacity < exchange->request->body_len)) {
         return CURL_SEEKFUNC_FAIL;
     }
-    exchange->body_offset = ring->taken = 0;
+    exchange->body_offset = 0;
+    ring->taken = 0;
     return CURL_SEEKFUNC_OK;
 }
 
@@ -163,6 +164,7 @@ static size_t on_write(char *data, size_t size, size_t count, void *arg)
     }
     if (has_succeeded) {
         exchange->received += (int64_t)len;
+        exchange->claim.is_silent = false;
         exchange->active_at_ms = clock_now_ms();
     }
     return len;

@@ -25,7 +25,8 @@ static char *take_spare(void)
 void ring_init(struct ring *ring, int64_t len)
 {
     size_t capacity = len < 0 ? RING_WIDE_BYTES : (size_t)MIN(len, RING_WIDE_BYTES);
-    if (capacity > RING_NARROW_BYTES && (allowance_used += capacity) > RING_ALLOWANCE_BYTES) {
+    if (capacity > RING_NARROW_BYTES &&
+        atomic_fetch_add(&allowance_used, capacity) + capacity > RING_ALLOWANCE_BYTES) {
         allowance_used -= capacity;
         capacity = RING_NARROW_BYTES;
     }

@@ -157,7 +157,8 @@ struct flow {
     enum priority priority;
     int64_t down_bytes;
     int64_t up_bytes;
-    atomic_bool is_stuck; /* its sources and sinks block meanwhile */
+    int64_t expected_bytes; /* if not `down_bytes` */
+    atomic_bool is_stuck;   /* its sources and sinks block meanwhile */
 
     struct progress progress;
     VEC(pthread_t) threads;
@@ -223,7 +224,7 @@ static void *travel(void *arg)
         .direct = true,
         .silence_ms = PATIENCE_MS,
         .progress = &flow->progress,
-        .expected_bytes = flow->down_bytes,
+        .expected_bytes = flow->expected_bytes ?: flow->down_bytes,
         .body_len = flow->up_bytes,
         .read = give,
         .write = take,
@@ -274,8 +275,8 @@ static void crowd(struct flow *flow, int held)
 
 TEST(a_blocked_read_and_a_heartbeat_pass_a_full_budget)
 {
-    struct flow fill = {&near, "hold", 20, PRIORITY_BACKGROUND, .down_bytes = MIB};
-    struct flow save = {&near, "hold", 20, PRIORITY_NORMAL, .down_bytes = MIB};
+    struct flow fill = {&near, "hold", 20, PRIORITY_BACKGROUND, .expected_bytes = MIB};
+    struct flow save = {&near, "hold", 8, PRIORITY_NORMAL, .expected_bytes = MIB};
     crowd(&fill, 12);
     crowd(&save, 16);
     complete(&(struct flow){&near, "now", 8, PRIORITY_URGENT, .down_bytes = LARGE_BYTES});
@@ -287,8 +288,7 @@ TEST(a_blocked_read_and_a_heartbeat_pass_a_full_budget)
     await(near.held == 20);
     save.progress.cancelled = true;
     finish(&save);
-    await(near.held == 24);
-    assert_int_equal(fill.succeeded, 4);
+    await(near.held == 24 && fill.succeeded == 4);
     near.passes = INT32_MAX;
     finish(&fill);
 }
@@ -313,7 +313,8 @@ TEST(a_dead_server_leaves_the_budget_to_a_healthy_one)
     struct flow healthy = {&near, "hold", 16, .down_bytes = MIB};
     crowd(&doomed, 16);
     crowd(&healthy, 16);
-    near.passes = other.passes = INT32_MAX;
+    near.passes = INT32_MAX;
+    other.passes = INT32_MAX;
     finish(&healthy);
     finish(&doomed);
 }
@@ -329,7 +330,8 @@ TEST(stuck_sinks_and_sources_hold_up_nobody_and_go_on_later)
     crowd(&brisk, 16);
     near.passes = INT32_MAX;
     finish(&brisk);
-    sinks.is_stuck = sources.is_stuck = false;
+    sinks.is_stuck = false;
+    sources.is_stuck = false;
     finish(&sinks);
     finish(&sources);
 }
