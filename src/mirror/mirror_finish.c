@@ -247,10 +247,12 @@ static bool take_last_look(struct flush *flush, const struct mirror_ending *endi
     struct mirror *mirror = flush->mirror;
     struct watched *folder = &mirror->folder;
     flush->ending = ending->how;
-    mirror->capturer.is_last = true;
+    if (mirror->is_started) {
+        watcher_stop(mirror->watcher);
+    }
+    mirror->capturer.is_last = true; /* until now the capturer was the watcher's */
     if (mirror->is_started) {
         bool has_completed = ending->how == SAVE_ENDING_EXITED;
-        watcher_stop(mirror->watcher);
         watcher_search_again(mirror->watcher, has_completed);
         folder->settle.has_ended = true;
         folder->cut = ending->cut && ending->cut->len > 0 ? ending->cut : NULL;
