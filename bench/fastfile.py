@@ -1,4 +1,4 @@
-"""How soon a script has its data in FastFile mode, beside mounts of the same bucket and File mode."""
+"""How soon a script has its data in FastFile mode, beside other mounts and File mode."""
 
 import json
 import os
