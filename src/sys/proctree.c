@@ -137,7 +137,7 @@ void proctree_done(struct proctree *tree)
     *tree = (struct proctree){0};
 }
 
-static void add_written_files(pid_t pid, struct file_ids *files)
+void proctree_visit_written(pid_t pid, proctree_file_visitor *visit, void *arg)
 {
     SCOPED(freep) char *dir = xasprintf("/proc/%d/fd", pid);
     SCOPED(strv_done) struct strv names = {0};
@@ -149,15 +149,22 @@ static void add_written_files(pid_t pid, struct file_ids *files)
         struct stat file;
         if (lstat(path, &link) == 0 && (link.st_mode & S_IWUSR) && stat(path, &file) == 0 &&
             S_ISREG(file.st_mode)) {
-            VEC_PUSH(files, (struct file_id){file.st_dev, file.st_ino});
+            visit(path, &file, arg);
         }
     }
+}
+
+static void add_file(const char *link, const struct stat *st, void *arg)
+{
+    (void)link;
+    struct file_ids *files = arg;
+    VEC_PUSH(files, (struct file_id){st->st_dev, st->st_ino});
 }
 
 void proctree_add_written(const struct proctree *tree, struct file_ids *files)
 {
     VEC_EACH(node, &tree->nodes) {
-        add_written_files(node->pid, files);
+        proctree_visit_written(node->pid, add_file, files);
     }
 }
 

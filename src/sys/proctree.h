@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include "base/vec.h"
@@ -44,6 +45,10 @@ struct file_ids {
     size_t len;
     size_t capacity;
 };
+
+/* Visits each regular file that a process has open for writing. `link` is its path in /proc. */
+typedef void proctree_file_visitor(const char *link, const struct stat *st, void *arg);
+void proctree_visit_written(pid_t pid, proctree_file_visitor *visit, void *arg);
 
 /* Adds the files that they have open for writing. */
 void proctree_add_written(const struct proctree *tree, struct file_ids *files);

@@ -6,6 +6,7 @@
 #include "base/tree.h"
 #include "observe/stack/stacks.h"
 #include "observe/stack/wait_kind.h"
+#include "observe/stall/log_files.h"
 #include "observe/system/gpu_activity.h"
 #include "observe/system/process_activity.h"
 #include "sys/abandonable_task.h"
@@ -36,6 +37,8 @@ struct processes {
 
 struct folders {
     struct strv paths;
+    struct task_ids pids; /* whose logs are to be read */
+    struct log_files logs;
     struct stat outputs[2]; /* ours, which the user may have sent into a folder */
     uint64_t sum;
     int64_t newest_wall_ms;
@@ -43,6 +46,7 @@ struct folders {
     int64_t took_ms;
     int64_t rest_ms;
     int64_t wrote_ms;
+    int64_t repeated_ms;
 };
 
 struct gpus {
@@ -167,6 +171,7 @@ static void sample_processes(void *data)
     const struct workers *workers = &processes->workers;
     int64_t began_cpu_ms = clock_thread_cpu_ms();
     process_activity_sample(&processes->activity, &request->tree, processes->started_ms);
+    processes->workers.thread_has_died = request->thread_has_died;
     workers_judge(&processes->workers, &processes->activity, ask_wait, processes);
     bool busy = workers->busy.len > 0;
     bool in_doubt = !request->calm || (workers->helper_wrote && !workers->wrote);
@@ -208,6 +213,9 @@ static bool add_entry(struct tree_entry *entry, void *arg, struct error *err)
             return true;
         }
     }
+    if (log_files_has(&folders->logs, st)) {
+        return true;
+    }
     uint64_t changed_ms =
         (uint64_t)st->st_mtim.tv_sec * SECOND_MS + (uint64_t)st->st_mtim.tv_nsec / 1000000;
     folders->sum += changed_ms + (uint64_t)st->st_size;
@@ -217,6 +225,23 @@ static bool add_entry(struct tree_entry *entry, void *arg, struct error *err)
 }
 
 /* A file server's clock may be off, so a file's time only places a change between two walks. */
+static int64_t place_change(const struct folders *folders, int64_t wall_ms)
+{
+    return MAX(clock_now_ms() - MAX(clock_wall_ms() - wall_ms, 0), folders->walked_ms);
+}
+
+static void read_logs(struct folders *folders)
+{
+    struct log_files *logs = &folders->logs;
+    log_files_read(logs, folders->pids.items, folders->pids.len);
+    if (logs->news_wall_ms) {
+        folders->wrote_ms = place_change(folders, logs->news_wall_ms);
+    }
+    if (logs->repeat_wall_ms) {
+        folders->repeated_ms = place_change(folders, logs->repeat_wall_ms);
+    }
+}
+
 static void walk_folders(void *data)
 {
     struct folders *folders = data;
@@ -224,14 +249,15 @@ static void walk_folders(void *data)
     int64_t began_cpu_ms = clock_thread_cpu_ms();
     uint64_t before = TAKE_AND_SET(folders->sum, 0);
     folders->newest_wall_ms = 0;
+    read_logs(folders);
     VEC_EACH(path, &folders->paths) {
         struct error ignored; /* what cannot be read shows no progress */
         tree_walk(*path, add_entry, NULL, folders, &ignored);
     }
     int64_t now_ms = clock_now_ms();
     if (folders->sum != before) {
-        int64_t age_ms = clock_wall_ms() - folders->newest_wall_ms;
-        folders->wrote_ms = MAX(now_ms - MAX(age_ms, 0), folders->walked_ms);
+        int64_t changed_ms = place_change(folders, folders->newest_wall_ms);
+        folders->wrote_ms = MAX(folders->wrote_ms, changed_ms);
     }
     folders->walked_ms = began_ms;
     folders->took_ms = now_ms - began_ms;
@@ -242,7 +268,10 @@ static void walk_folders(void *data)
 
 static void free_folders(void *data)
 {
-    strv_done(&((struct folders *)data)->paths);
+    struct folders *folders = data;
+    strv_done(&folders->paths);
+    free(folders->pids.items);
+    log_files_done(&folders->logs);
     free(data);
 }
 
@@ -272,7 +301,7 @@ static void answer(void *arg)
     int64_t folders_due_ms = folders_out ? probe->folders_asked_ms + probe->folders_timeout_ms : 0;
     int64_t gpus_due_ms = gpus_out ? probe->gpus_asked_ms + SIDE_TIMEOUT_MS : 0;
     int64_t due_ms = abandonable_task_is_running(probe->processes_task)
-                         ? reading->asked_ms + ACTIVITY_PROBE_TIMEOUT_MS
+                         ? reading->authors.known_ms + ACTIVITY_PROBE_TIMEOUT_MS
                          : MAX(folders_due_ms, gpus_due_ms);
     int64_t left_ms = due_ms - clock_now_ms();
     loop_timer_set(probe->timer, left_ms > 0 ? left_ms : NEVER_MS);
@@ -289,12 +318,16 @@ static void on_processes(void *arg)
     struct activity_probe *probe = arg;
     const struct processes *processes = probe->processes;
     struct activity_probe_reading *reading = &probe->reading;
+    struct signs_authors *authors = &reading->authors;
+    const struct workers *workers = &processes->workers;
     int64_t at_ms = processes->activity.sampled_ms;
-    reading->active_ms = processes->worked ? clock_now_ms() : reading->active_ms;
-    reading->computed_ms = processes->advanced ? at_ms : reading->computed_ms;
-    reading->moved_ms = processes->advanced || processes->workers.wrote ? at_ms : reading->moved_ms;
-    reading->helper_wrote_ms = processes->workers.helper_wrote ? at_ms : reading->helper_wrote_ms;
-    reading->doubtful_ms = processes->workers.doubtful ? at_ms : reading->doubtful_ms;
+    authors->active_ms = processes->worked ? clock_now_ms() : authors->active_ms;
+    authors->computed_ms = processes->advanced ? at_ms : authors->computed_ms;
+    authors->moved_ms = processes->advanced || workers->wrote ? at_ms : authors->moved_ms;
+    authors->helper_wrote_ms = workers->helper_wrote ? at_ms : authors->helper_wrote_ms;
+    authors->doubtful_ms = workers->doubtful ? at_ms : authors->doubtful_ms;
+    authors->stirred_ms = workers->stirred ? at_ms : authors->stirred_ms;
+    reading->replaced = workers->replaced;
     reading->spinning = processes->spinning;
     reading->cost_ms = processes->cost_ms;
     probe->bystanders.len = 0;
@@ -308,6 +341,7 @@ static void on_folders(void *arg)
 {
     struct activity_probe *probe = arg;
     probe->reading.wrote_ms = probe->folders->wrote_ms;
+    probe->reading.repeated_ms = probe->folders->repeated_ms;
     answer(probe);
 }
 
@@ -319,8 +353,8 @@ static void on_gpus(void *arg)
     str_assign(&probe->gpu_trouble, trouble ? gpus->error.text : NULL);
     probe->gpu_use = gpus->ok ? gpus->use : GPU_IDLE;
     if (probe->gpu_use == GPU_WORKING) {
-        probe->reading.active_ms = probe->reading.moved_ms = probe->reading.computed_ms =
-            clock_now_ms();
+        struct signs_authors *authors = &probe->reading.authors;
+        authors->active_ms = authors->moved_ms = authors->computed_ms = clock_now_ms();
     }
     answer(probe);
 }
@@ -337,6 +371,12 @@ static void ask_folders(struct activity_probe *probe, const struct activity_prob
         int64_t usual_ms = request->decisive ? probe->folders->took_ms : 0;
         probe->folders_timeout_ms = MIN(SIDE_TIMEOUT_MS + 2 * usual_ms, ACTIVITY_PROBE_TIMEOUT_MS);
         probe->folders_asked_ms = now_ms;
+        if (request->tree.nodes.len > 0) { /* otherwise those of the last request serve */
+            probe->folders->pids.len = 0;
+        }
+        VEC_EACH(node, &request->tree.nodes) {
+            VEC_PUSH(&probe->folders->pids, node->pid);
+        }
         abandonable_task_start(probe->folders_task);
     }
 }
@@ -360,7 +400,7 @@ void activity_probe_look(struct activity_probe *probe, struct activity_probe_req
 {
     int64_t now_ms = clock_now_ms();
     probe->asked = true;
-    probe->reading.asked_ms = now_ms;
+    probe->reading.authors.known_ms = now_ms;
     if (!request->calm) {
         ask_folders(probe, request, now_ms);
     }

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/strv.h"
+#include "observe/stall/signs.h"
 #include "observe/stall/workers.h"
 #include "sys/loop.h"
 #include "sys/proctree.h"
@@ -13,24 +14,22 @@
 struct activity_probe_request {
     struct proctree tree; /* taken; with no process, only the folders are looked at */
     bool contained;
-    bool spread;        /* the job has several hosts, so MPI waits by polling its sockets */
-    bool calm;          /* the job shows progress, so only the processes' counters are read */
-    bool crashed;       /* an exception has reached the top of a main thread */
-    int64_t spacing_ms; /* between two of the costlier looks */
-    bool decisive;      /* an alarm hangs on the answer, so they are taken anyway */
+    bool spread;          /* the job has several hosts, so MPI waits by polling its sockets */
+    bool calm;            /* the job shows progress, so only the processes' counters are read */
+    bool crashed;         /* an exception has reached the top of a main thread */
+    bool thread_has_died; /* or of another thread */
+    int64_t spacing_ms;   /* between two of the costlier looks */
+    bool decisive;        /* an alarm hangs on the answer, so they are taken anyway */
 };
 
 struct activity_probe_reading {
-    int64_t asked_ms;
-    int64_t wrote_ms;        /* when the folders last changed; 0 if never */
-    int64_t active_ms;       /* when the job was last seen to work; 0 if never */
-    int64_t moved_ms;        /* when a worker last wrote, or computed with a stack that moved */
-    int64_t computed_ms;     /* the second of those alone */
-    int64_t helper_wrote_ms; /* when any other task last wrote */
-    int64_t doubtful_ms;     /* when one that may be a worker last did anything */
-    int64_t cost_ms;         /* the CPU time of the last look at the processes */
-    bool spinning;           /* the busy processes only wait for each other */
-    const char *gpu_trouble; /* why nvidia-smi gives no answer, or NULL */
+    struct signs_authors authors; /* its known_ms is when the look was asked for */
+    int64_t wrote_ms;             /* when the folders last changed, or a log had news; 0 if never */
+    int64_t repeated_ms;          /* when a log last grew without news */
+    pid_t replaced;               /* as in workers.h */
+    int64_t cost_ms;              /* the CPU time of the last look at the processes */
+    bool spinning;                /* the busy processes only wait for each other */
+    const char *gpu_trouble;      /* why nvidia-smi gives no answer, or NULL */
     bool folders_hang;
 };
 

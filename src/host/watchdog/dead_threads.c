@@ -90,12 +90,12 @@ bool dead_threads_has_crash(const struct dead_threads *dead)
     return dead->of_main != NULL;
 }
 
-static bool any_is_at_exit(const json_t *processes)
+static bool any_main_thread(const json_t *processes, bool (*waits)(const json_t *thread))
 {
     size_t i;
     const json_t *process;
     json_array_foreach(processes, i, process) {
-        if (wait_kind_at_exit(json_array_get(json_object_get(process, "Threads"), 0))) {
+        if (waits(json_array_get(json_object_get(process, "Threads"), 0))) {
             return true;
         }
     }
@@ -104,11 +104,15 @@ static bool any_is_at_exit(const json_t *processes)
 
 char *dead_threads_explain(const struct dead_threads *dead, const json_t *processes, int64_t signs)
 {
-    if (dead->of_main && any_is_at_exit(processes)) {
+    if (dead->of_main && any_main_thread(processes, wait_kind_at_exit)) {
         return xasprintf("the main thread has died of %s", dead->of_main);
     }
     if (dead->of_other && signs - dead->other_signs < OUTLIVED_SIGNS) {
         return xasprintf("before that, a thread or worker died of %s", dead->of_other);
+    }
+    if (dead->replaced && any_main_thread(processes, wait_kind_for_an_end)) {
+        return xasprintf("before that, a worker (pid %d) was killed or ended, and was replaced",
+                         dead->replaced);
     }
     return NULL;
 }

@@ -1,6 +1,8 @@
 /* dead_threads: remembers the last exception that ended a thread, to name it in a stall. Pure. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "observe/failure/traceback.h"
 #include "observe/text/lines.h"
 
@@ -14,6 +16,7 @@ struct dead_threads {
     char *of_main; /* "ValueError: bad batch (train.py:14)", or NULL */
     char *of_other;
     int64_t other_signs; /* the job's count of signs when that one came */
+    pid_t replaced;      /* as in workers.h; the caller sets it */
 };
 
 void dead_threads_done(struct dead_threads *dead);

@@ -319,22 +319,15 @@ static void on_reading(const struct activity_probe_reading *reading, void *arg)
     int64_t rest_ms =
         MIN(CALM_REST_FACTOR * (watchdog->scan_cost_ms + reading->cost_ms), CALM_REST_MAX_MS);
     watchdog->calm_look_ms =
-        reading->asked_ms + MIN(rest_ms, stall_timer_calm_ms(&watchdog->stall) / 2);
-    const struct signs_authors authors = {
-        .known_ms = reading->asked_ms,
-        .active_ms = reading->active_ms,
-        .moved_ms = reading->moved_ms,
-        .computed_ms = reading->computed_ms,
-        .helper_wrote_ms = reading->helper_wrote_ms,
-        .doubtful_ms = reading->doubtful_ms,
-    };
-    signs_add_files(&watchdog->signs, reading->wrote_ms);
-    signs_credit(&watchdog->signs, &authors, &watchdog->stall, note_sign, watchdog);
+        reading->authors.known_ms + MIN(rest_ms, stall_timer_calm_ms(&watchdog->stall) / 2);
+    watchdog->dead_threads.replaced = reading->replaced;
+    signs_add_files(&watchdog->signs, reading->wrote_ms, reading->repeated_ms);
+    signs_credit(&watchdog->signs, &reading->authors, &watchdog->stall, note_sign, watchdog);
     if (watchdog->decisive) {
         note_late_output(watchdog);
     }
-    enum stall_verdict verdict = stall_timer_judge(&watchdog->stall, reading->asked_ms);
-    stall_follower_note(watchdog->follower, 0, reading->active_ms);
+    enum stall_verdict verdict = stall_timer_judge(&watchdog->stall, reading->authors.known_ms);
+    stall_follower_note(watchdog->follower, 0, reading->authors.active_ms);
     stall_follower_tick(watchdog->follower, &watchdog->stall);
     if (watchdog->decisive) {
         record_notes(watchdog, reading);
@@ -367,6 +360,7 @@ static void begin_look(struct watchdog *watchdog, int64_t now_ms)
         .spread = watchdog->follower != NULL,
         .calm = is_calm(watchdog, now_ms),
         .crashed = dead_threads_has_crash(&watchdog->dead_threads),
+        .thread_has_died = watchdog->dead_threads.of_other != NULL,
         .spacing_ms = stall_timer_calm_ms(stall) / 2,
     };
     int64_t began_cpu_ms = clock_thread_cpu_ms();

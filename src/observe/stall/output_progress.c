@@ -1,181 +1,154 @@
 #include "observe/stall/output_progress.h"
 
-#include <ctype.h>
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/str.h"
+#include "observe/stall/line_digest.h"
 
-#define HASH_START UINT64_C(0xcbf29ce484222325)
-
-struct digest {
-    uint64_t text;  /* all but the timestamps */
-    uint64_t shape; /* only the letters, which a bar keeps as it advances */
-    bool timed_bar;
+enum {
+    COUNTER_RECORDS = 16, /* a number that goes up and down at random hardly ever sets so many */
+    COUNTING_LINES = 16,  /* from then on, the job is known to count its steps */
+    CLOCK_SLACK_MS = 2000,
 };
 
-static uint64_t mix(uint64_t hash, char byte)
+static struct line_digest digest_of(struct output_progress_stream *stream, int64_t wall_ms)
 {
-    return (hash ^ (uint8_t)byte) * UINT64_C(0x100000001b3);
-}
-
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
-static const char *skip_digits(const char *text)
-{
-    while (is_digit(*text)) {
-        text++;
-    }
-    return text;
-}
-
-/* What follows `form` at the start of `text`, or NULL. A 9 stands for any digit. */
-static const char *match(const char *text, const char *form)
-{
-    for (; *form; form++, text++) {
-        if (*form == '9' ? !is_digit(*text) : *form != *text) {
-            return NULL;
-        }
-    }
-    return text;
-}
-
-static const char *skip_fraction(const char *text)
-{
-    return match(text, ".9") || match(text, ",9") ? skip_digits(text + 1) : text;
-}
-
-static const char *skip_date(const char *text)
-{
-    const char *end = match(text, "9999-99-99") ?: match(text, "9999/99/99");
-    const char *time = end && (*end == ' ' || *end == 'T') ? match(end + 1, "99:99") : NULL;
-    return time ? skip_fraction(match(time, ":99") ?: time) : end;
-}
-
-static const char *skip_clock(const char *text)
-{
-    const char *end = match(text, "99:99:99") ?: match(text, "9:99:99");
-    return end ? skip_fraction(end) : NULL;
-}
-
-/* In seconds or milliseconds, and near the present. */
-static const char *skip_unix_time(const char *text, int64_t wall_ms)
-{
-    const char *end = skip_digits(text);
-    if (end - text != 10 && end - text != 13) {
-        return NULL;
-    }
-    int64_t ms = strtoll(text, NULL, 10) * (end - text == 10 ? SECOND_MS : 1);
-    return llabs(ms - wall_ms) < HOUR_MS ? skip_fraction(end) : NULL;
-}
-
-/* "[  12.345678]" */
-static const char *skip_uptime(const char *text)
-{
-    return *text == '[' ? match(skip_digits(text + 1 + strspn(text + 1, " ")), ".999999]") : NULL;
-}
-
-/* tqdm's "[00:05<00:45,  2.00it/s", all of which moves with the clock. */
-static const char *skip_bar_times(const char *text)
-{
-    const char *end = *text == '[' ? skip_clock(text + 1) ?: match(text + 1, "99:99") : NULL;
-    if (!end || (*end != '<' && *end != ',')) {
-        return NULL;
-    }
-    const char *rate = end + strcspn(end, ",]");
-    end = *rate == ',' ? rate + 1 + strcspn(rate + 1, ",]") : rate;
-    return memchr(rate, '/', (size_t)(end - rate)) ? end : NULL;
-}
-
-static struct digest digest_line(struct output_progress_stream *stream, int64_t wall_ms)
-{
-    struct digest digest = {HASH_START ^ stream->earlier, HASH_START, false};
+    struct line_digest digest;
     stream->line[stream->len] = '\0';
-    const char *end = stream->line + stream->len;
-    bool in_number = false;
-    for (const char *at = skip_uptime(stream->line) ?: stream->line; at < end;) {
-        const char *after = skip_bar_times(at);
-        digest.timed_bar |= after != NULL;
-        if (is_digit(*at) && !in_number) {
-            after = skip_date(at) ?: skip_clock(at) ?: skip_unix_time(at, wall_ms);
-        }
-        in_number = !after && (is_digit(*at) || (in_number && *at == '.'));
-        if (!after && *at != ' ') {
-            digest.text = mix(digest.text, *at);
-        }
-        if (!after && (*at | 0x20) >= 'a' && (*at | 0x20) <= 'z') {
-            digest.shape = mix(digest.shape, *at);
-        }
-        at = after ?: at + 1;
-    }
+    line_digest_take(stream->line, stream->len, stream->earlier, wall_ms, &digest);
     return digest;
 }
 
-static bool is_new_line(struct output_progress *progress, uint64_t text)
+static bool add_if_new(struct output_progress_recent *recent, uint64_t hash)
 {
     for (size_t i = 0; i < OUTPUT_PROGRESS_RECENT_LINES; i++) {
-        if (progress->recent[i] == text) {
+        if (recent->hashes[i] == hash) {
             return false;
         }
     }
-    progress->recent[progress->recent_count++ % OUTPUT_PROGRESS_RECENT_LINES] = text;
+    recent->hashes[recent->count++ % OUTPUT_PROGRESS_RECENT_LINES] = hash;
     return true;
 }
 
-/* Whether a bar that has been drawn before now looks different. */
-static bool has_moved(struct output_progress *progress, struct digest digest)
+/* Returns the line's kind, or else the one that has not been seen for longest. */
+static struct output_progress_kind *find_kind(struct output_progress *progress, uint64_t hash)
 {
-    __auto_type bar = &progress->bars[(digest.shape >> 32) % OUTPUT_PROGRESS_BARS];
-    bool moved = bar->shape == digest.shape && bar->drawing != digest.text;
-    bar->shape = digest.shape;
-    bar->drawing = digest.text;
-    return moved;
-}
-
-/* Whether a word of the line starts with one of `words`, which are in lower case. */
-static bool has_word(const char *line, const char *const *words)
-{
-    for (const char *at = line; *at; at++) {
-        bool starts =
-            isalpha((unsigned char)*at) && (at == line || !isalpha((unsigned char)at[-1]));
-        for (const char *const *word = words; starts && *word; word++) {
-            if (**word == (*at | 0x20) && strncasecmp(at, *word, strlen(*word)) == 0) {
-                return true;
-            }
+    struct output_progress_kind *oldest = progress->kinds;
+    for (size_t i = 0; i < OUTPUT_PROGRESS_KINDS; i++) {
+        struct output_progress_kind *kind = &progress->kinds[i];
+        if (kind->hash == hash) {
+            return kind;
         }
+        oldest = kind->seen < oldest->seen ? kind : oldest;
     }
-    return false;
+    return oldest;
 }
 
-/* A loop that retries looks to the kernel just like a light one that trains, so words must tell. */
-static bool tells_of_waiting(const char *line)
+/* Whether the number has kept time, in seconds or milliseconds, since it was last found not to. */
+static bool keeps_time(const struct output_progress *progress, struct output_progress_field *field,
+                       double value, int64_t wall_ms)
 {
-    static const char *const waiting[] = {
-        "retry",       "attempt",   "trying",      "try again",   "waiting",
-        "waited",      "reconnect", "refused",     "timed out",   "not ready",
-        "not yet",     "polling",   "sleeping",    "unreachable", "unavailable",
-        "backing off", "heartbeat", "still alive", NULL,
-    };
-    static const char *const training[] = {"loss",   "step",  "epoch", "iter",
-                                           "reward", "score", NULL};
-    return has_word(line, waiting) && !has_word(line, training);
+    double passed_ms = (double)(wall_ms - field->origin_ms);
+    double gain = value - field->origin;
+    double slack_ms = (double)progress->lateness_ms + MIN(passed_ms / 4, CLOCK_SLACK_MS);
+    bool keeps = value - field->last != 1 &&
+                 MIN(fabs(gain * SECOND_MS - passed_ms), fabs(gain - passed_ms)) <= slack_ms;
+    if (!keeps) {
+        field->origin = value;
+        field->origin_ms = wall_ms;
+    }
+    return keeps;
 }
 
-/* Leaves out each word that has a digit in it, such as a count, an address or an id. */
-static uint64_t digest_words(const char *line)
+/* Whether the number has moved as a counter does. A counter may start over, as at each epoch. */
+static bool counts(struct output_progress_field *field, const struct line_number *number)
 {
-    uint64_t hash = ~HASH_START;
-    for (size_t len; *line; line += len + (line[len] != '\0')) {
-        len = strcspn(line, " ");
-        for (size_t i = 0; i < len && strcspn(line, "0123456789") >= len; i++) {
-            hash = mix(hash, line[i]);
+    bool rises = number->value > field->last;
+    field->rose |= rises;
+    field->fell |= !rises;
+    if (number->value > field->highest) {
+        field->highest = number->value;
+        field->records = MIN(field->records + 1, COUNTER_RECORDS);
+    }
+    bool steps = number->is_part && number->value - field->last == 1;
+    return rises ? !field->fell || field->records == COUNTER_RECORDS || steps : !field->rose;
+}
+
+/* What has changed since the last line of the same kind. */
+struct change {
+    bool training;
+    bool counter;
+    bool reading; /* a number of which nothing is known */
+    bool any;
+};
+
+static struct change compare(const struct output_progress *progress,
+                             struct output_progress_kind *kind, const struct line_digest *digest,
+                             int64_t wall_ms)
+{
+    struct change change = {0};
+    for (size_t i = 0; i < digest->count; i++) {
+        const struct line_number *number = &digest->numbers[i];
+        struct output_progress_field *field = &kind->fields[i];
+        if (number->value == field->last) {
+            continue;
         }
+        change.any = true;
+        change.training |= number->subject == LINE_SUBJECT_TRAINING;
+        if (number->subject == LINE_SUBJECT_UNKNOWN &&
+            !keeps_time(progress, field, number->value, wall_ms)) {
+            *(counts(field, number) ? &change.counter : &change.reading) = true;
+        }
+        field->last = number->value;
     }
-    return hash;
+    return change;
+}
+
+static void begin_kind(struct output_progress_kind *kind, const struct line_digest *digest,
+                       int64_t wall_ms)
+{
+    *kind = (struct output_progress_kind){.hash = digest->kind, .training = digest->training};
+    for (size_t i = 0; i < digest->count; i++) {
+        double value = digest->numbers[i].value;
+        kind->fields[i] = (struct output_progress_field){value, value, value, .origin_ms = wall_ms};
+    }
+}
+
+/* A spinner turns, a bar's clock runs and a warning recurs whatever the job does. */
+static enum output_grade grade_of_copy(const struct line_digest *digest, bool redrawn)
+{
+    bool idle = redrawn || digest->timed_bar || digest->waits || digest->complains;
+    return idle ? OUTPUT_NOTHING : OUTPUT_REPEAT;
+}
+
+static enum output_grade grade_of(struct output_progress *progress,
+                                  const struct line_digest *digest, bool redrawn, bool is_new,
+                                  int64_t wall_ms)
+{
+    struct output_progress_kind *kind = find_kind(progress, digest->kind);
+    bool is_known = kind->hash == digest->kind;
+    if (!is_known) {
+        begin_kind(kind, digest, wall_ms);
+    }
+    kind->seen = ++progress->lines;
+    struct change change = compare(progress, kind, digest, wall_ms);
+    change.training &= TAKE_AND_SET(kind->training, digest->training) != digest->training;
+    progress->counting_lines += change.training || change.counter;
+    if (change.training && add_if_new(&progress->trainings, digest->training)) {
+        return OUTPUT_TRAINING;
+    }
+    if (digest->waits && is_known) {
+        return is_new ? OUTPUT_RETRY : OUTPUT_NOTHING;
+    }
+    bool is_bar = redrawn || digest->timed_bar;
+    bool only_has_readings = progress->counting_lines < COUNTING_LINES;
+    if (change.training || change.counter || (is_new && !change.any) ||
+        (change.reading && (is_bar || (is_new && only_has_readings)))) {
+        return OUTPUT_NEWS;
+    }
+    return is_new ? OUTPUT_REPEAT : grade_of_copy(digest, redrawn);
 }
 
 static void judge(struct output_progress *progress, struct output_progress_stream *stream,
@@ -184,21 +157,15 @@ static void judge(struct output_progress *progress, struct output_progress_strea
     if (stream->len == 0 || stream->ignored || (stream->judged && !redrawn)) {
         return;
     }
-    struct digest digest = digest_line(stream, wall_ms);
+    struct line_digest digest = digest_of(stream, wall_ms);
     stream->judged = true;
     stream->ignored = str_starts(stream->line, "spotter: ");
     if (!stream->ignored) {
-        /* Without a digit it is a spinner, which turns whatever the job does. */
-        bool bar = digest.timed_bar || (redrawn && strpbrk(stream->line, "0123456789"));
-        bool moved = bar && has_moved(progress, digest);
-        bool is_new = is_new_line(progress, digest.text) || moved;
-        if (is_new && tells_of_waiting(stream->line) &&
-            !is_new_line(progress, digest_words(stream->line))) {
-            progress->retries++;
-        } else if (is_new) {
-            progress->found = true;
-            progress->news++;
-        }
+        bool is_new = add_if_new(&progress->texts, digest.text);
+        enum output_grade grade = grade_of(progress, &digest, redrawn, is_new, wall_ms);
+        stream->if_repeated = grade_of_copy(&digest, redrawn);
+        progress->counts[grade]++;
+        progress->found |= grade >= OUTPUT_NEWS || (is_new && grade == OUTPUT_REPEAT);
     }
 }
 
@@ -239,6 +206,7 @@ void output_progress_add(struct output_progress *progress, int fd, const char *d
         if (repeats_last_line(stream, data + i, len - i)) {
             i += stream->last_len;
             progress->spent_bytes += progress->found ? stream->last_len : 0;
+            progress->counts[stream->if_repeated]++;
             continue;
         }
         if (ends_line(data[i])) {
@@ -248,7 +216,7 @@ void output_progress_add(struct output_progress *progress, int fd, const char *d
             continue;
         }
         if (stream->len == OUTPUT_PROGRESS_LINE_BYTES) {
-            stream->earlier = digest_line(stream, wall_ms).text;
+            stream->earlier = digest_of(stream, wall_ms).text;
             stream->len = 0;
         }
         stream->line[stream->len++] = data[i];
@@ -258,8 +226,9 @@ void output_progress_add(struct output_progress *progress, int fd, const char *d
 
 void output_progress_forget(struct output_progress *progress, size_t kept)
 {
+    struct output_progress_recent *texts = &progress->texts;
     for (size_t i = 0; i + kept < OUTPUT_PROGRESS_RECENT_LINES; i++) {
-        progress->recent[(progress->recent_count + i) % OUTPUT_PROGRESS_RECENT_LINES] = 0;
+        texts->hashes[(texts->count + i) % OUTPUT_PROGRESS_RECENT_LINES] = 0;
     }
 }
 

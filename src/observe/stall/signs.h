@@ -14,16 +14,22 @@ struct signs_authors {
     int64_t computed_ms; /* the second of those alone */
     int64_t helper_wrote_ms;
     int64_t doubtful_ms; /* a task that may be a worker did something */
+    int64_t stirred_ms;  /* a worker did light work, which polling can also look like */
+};
+
+/* News that waits for its author. */
+struct signs_pending {
+    int64_t at_ms;
+    bool is_of_training; /* its grade is OUTPUT_TRAINING */
 };
 
 /* All zeros to begin with. */
 struct signs {
     struct output_progress output;
-    uint64_t news; /* the output's two counts, as far as they have been noted */
-    uint64_t retries;
-    VEC(int64_t) pending; /* the times of the signs that wait for their author, in order */
-    int64_t retried_ms;
-    int64_t printed_ms; /* when any output last came */
+    uint64_t counts[OUTPUT_GRADES];    /* the output's, as far as they have been noted */
+    int64_t last_ms[OUTPUT_GRADES];    /* when a line of each grade last came */
+    VEC(struct signs_pending) pending; /* in order */
+    int64_t printed_ms;                /* when any output last came */
     int64_t files_ms;
     bool files_are_pending;
     struct signs_authors authors;
@@ -40,8 +46,9 @@ void signs_add_output(struct signs *signs, int fd, const char *data, size_t len,
 /* Call it at each tick. It also judges the lines that have no end yet. */
 void signs_collect(struct signs *signs, int64_t now_ms, int64_t wall_ms);
 
-/* `wrote_ms` is when the job's folders last changed, and may be the same as before. */
-void signs_add_files(struct signs *signs, int64_t wrote_ms);
+/* `wrote_ms` is when the job's files last changed, and `repeated_ms` when a log last grew by lines
+ * that were no news. Both may be the same as before. */
+void signs_add_files(struct signs *signs, int64_t wrote_ms, int64_t repeated_ms);
 
 bool signs_are_pending(const struct signs *signs);
 

@@ -37,14 +37,21 @@ static const json_t *own_frame(const json_t *thread, char *const *code_dirs)
     return file && strstr(file, "/bin/") && !str_ends(file, ".py") ? NULL : frame;
 }
 
-/* The main thread, unless it only waits for another that is in the user's code. */
+/* A process's own mark is that of its main thread. */
+static bool is_bystander(const json_t *process, const json_t *thread)
+{
+    bool is_main = thread == json_array_get(json_object_get(process, "Threads"), 0);
+    return json_get_bool(is_main ? process : thread, "Bystander");
+}
+
+/* The main thread, unless it only watches or waits for another that is in the user's code. */
 static const json_t *telling_thread(const json_t *process, char *const *code_dirs)
 {
     const json_t *threads = json_object_get(process, "Threads");
     size_t i;
     const json_t *thread;
     json_array_foreach(threads, i, thread) {
-        if (own_frame(thread, code_dirs) && !json_get_bool(thread, "Bystander") &&
+        if (own_frame(thread, code_dirs) && !is_bystander(process, thread) &&
             wait_kind_of_thread(process, thread) != WAIT_THREAD) {
             return thread;
         }
@@ -136,7 +143,7 @@ static json_t *begin_group(const json_t *process, char *const *code_dirs)
     enum wait_kind wait = wait_kind_of_thread(process, thread);
     const char *kernel = json_get_str(process, "Kernel");
     enum suspicion suspicion =
-        json_get_bool(process, "Bystander") ? BYSTANDER : suspicion_of(frame, wait, kernel);
+        is_bystander(process, thread) ? BYSTANDER : suspicion_of(frame, wait, kernel);
     json_t *group = json_pack("{s[] si}", "Processes", "Suspicion", (int)suspicion);
     if (frame) {
         json_object_update(group, (json_t *)frame);

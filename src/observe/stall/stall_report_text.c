@@ -202,7 +202,7 @@ void stall_report_lines(const json_t *report, struct strv *out)
     if (activity) {
         add_line(out, "the processes are %s",
                  str_eq(activity, "spinning")    ? "spinning in a wait"
-                 : str_eq(activity, "repeating") ? "idle, apart from retries or heartbeats"
+                 : str_eq(activity, "repeating") ? "nearly idle, or only repeat themselves"
                                                  : activity);
     }
     size_t i;

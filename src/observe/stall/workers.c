@@ -14,6 +14,11 @@ enum {
     STILL_SAMPLES = 8,     /* a thread that has slept through so many is not polling */
     HELPER_POINTS = 3,     /* one for each sample in which another task worked beside it, */
     WRITES_PER_POINT = 10, /* and one more for so many of its owner's writes */
+    LEAD_WRITES = 50,      /* a task leads another if it has written so often, */
+    LEAD_FACTOR = 3,       /* and so many times as often as the other */
+    REPLACEMENTS_MAX = 3,  /* a pool that replaces more of its workers does so by design */
+    STIR_MS = 5000,        /* light work is measured over so long, */
+    STIR_PER_MILLE = 8,    /* and takes so much of a core */
 };
 
 enum role { ROLE_HELPER, ROLE_DOUBTFUL, ROLE_WORKER };
@@ -22,6 +27,8 @@ enum role { ROLE_HELPER, ROLE_DOUBTFUL, ROLE_WORKER };
 struct owned {
     const struct record *heavy;
     const struct record *youngest;
+    const struct record
+        *writer;            /* of those that write now unbidden, the one that has written most */
     int64_t last_new_birth; /* of those that have kept nobody company */
 };
 
@@ -34,7 +41,15 @@ struct record {
     int still_samples;
     int owner_points;
     int sibling_points;
-    pid_t sibling; /* the last one that worked beside it */
+    pid_t sibling;      /* the last one that worked beside it */
+    int64_t writes;     /* in its whole life */
+    int64_t own_accord; /* the samples in which it wrote, less twice those when it was on call */
+    pid_t leader; /* a sibling, or a task that it owns, that has written far more often; or 0 */
+    bool leader_is_thread;
+    pid_t parent; /* the process that started this one; 0 for a thread */
+    uint64_t program;
+    int64_t quiet_ms; /* how long it has neither computed nor written, and its CPU time in that */
+    int64_t quiet_run_ns;
     bool is_bystander;
     bool wait_is_known;
     enum workers_wait wait;
@@ -50,6 +65,7 @@ struct record {
 struct trial {
     const struct map *records;
     int64_t elapsed_ms;
+    bool thread_has_died;
     workers_asker *ask;
     void *arg;
 };
@@ -153,6 +169,10 @@ static void carry_over(struct workers *workers, struct map *records, const struc
     record->heavy_samples =
         is_heavy_now(trial, task) ? MIN(record->heavy_samples + 1, HEAVY_SAMPLES) : 0;
     record->still_samples = task->woke ? 0 : MIN(record->still_samples + 1, STILL_SAMPLES);
+    record->writes += task->did.writes;
+    record->own_accord += task->on_call ? -1 : task->did.writes > 0;
+    record->parent = record->owner && !is_thread(record) ? record->owner->task->pid : 0;
+    record->program = task->program;
     record->wait_is_known &= !task->woke;
     record->child_wrote = record->has_helper_child = false;
     record->children = record->threads = (struct owned){0};
@@ -172,6 +192,10 @@ static void tell_owners(const struct record *record)
     }
     if (exists && (!siblings->youngest || siblings->youngest->birth < record->birth)) {
         siblings->youngest = record;
+    }
+    if (exists && record->task->did.writes > 0 && record->own_accord > 0 &&
+        (!siblings->writer || siblings->writer->writes < record->writes)) {
+        siblings->writer = record;
     }
     if (exists && !has_kept_company(record)) {
         siblings->last_new_birth = MAX(siblings->last_new_birth, record->birth);
@@ -201,6 +225,41 @@ static void add_points(struct record *record)
         record->sibling_points = MIN(record->sibling_points + 1, HELPER_POINTS);
         record->sibling = sibling->task->tid;
     }
+}
+
+/* The lead is judged only while the leader writes, so a monitor cannot catch up during a stall. */
+static void note_leader(struct record *record, const struct record *writer)
+{
+    if (!writer || writer == record) {
+        return;
+    }
+    if (writer->writes >= MAX(LEAD_WRITES, LEAD_FACTOR * record->writes)) {
+        record->leader = writer->task->tid;
+        record->leader_is_thread = is_thread(writer);
+    } else if (record->leader == writer->task->tid) {
+        record->leader = 0;
+    }
+}
+
+static void find_leader(struct record *record)
+{
+    if (record->owner && is_unlike(record, siblings_of(record)->writer)) {
+        note_leader(record, siblings_of(record)->writer);
+    }
+    note_leader(record, record->children.writer);
+    note_leader(record, record->threads.writer);
+    record->leader = is_heavy(record) ? 0 : record->leader;
+}
+
+/* A leader that has ended in peace has done its part, and the work may go on without it. */
+static bool has_lost_leader(const struct trial *trial, const struct record *record)
+{
+    if (!record->leader || record->task->computed) {
+        return false;
+    }
+    const struct record *leader = find(trial->records, record->leader);
+    return leader ? leader->still_samples == STILL_SAMPLES
+                  : record->leader_is_thread && trial->thread_has_died;
 }
 
 static enum workers_wait wait_of(const struct trial *trial, struct record *owner)
@@ -254,7 +313,7 @@ static enum role role_beside_owner(const struct trial *trial, const struct recor
 /* What a helper starts is a helper too. */
 static enum role role_of(const struct trial *trial, const struct record *record)
 {
-    enum role role = ROLE_WORKER;
+    enum role role = has_lost_leader(trial, record) ? ROLE_DOUBTFUL : ROLE_WORKER;
     for (; role != ROLE_HELPER && record->owner && !is_heavy(record); record = record->owner) {
         enum role own = role_beside_owner(trial, record);
         role = MIN(role, own);
@@ -269,6 +328,20 @@ static void add_busy(struct workers *workers, pid_t pid)
     }
 }
 
+/* Whether it has just completed a silent stretch in which it did more than polling takes. */
+static bool has_stirred(const struct trial *trial, struct record *record)
+{
+    const struct task_activity *task = record->task;
+    record->quiet_ms += trial->elapsed_ms;
+    record->quiet_run_ns += task->did.run_ns;
+    bool is_quiet = !task->computed && task->did.writes == 0;
+    if (is_quiet && record->quiet_ms < STIR_MS) {
+        return false;
+    }
+    int64_t needed_ns = TAKE_AND_SET(record->quiet_ms, 0) * MILLISECOND_NS * STIR_PER_MILLE / 1000;
+    return TAKE_AND_SET(record->quiet_run_ns, 0) >= needed_ns && is_quiet;
+}
+
 static void sum_up(struct workers *workers, const struct trial *trial,
                    const struct process_activity *activity)
 {
@@ -276,10 +349,14 @@ static void sum_up(struct workers *workers, const struct trial *trial,
     int64_t call_bytes = 0;
     workers->busy.len = 0;
     workers->moved_data = workers->wrote = workers->helper_wrote = workers->doubtful = false;
+    workers->stirred = false;
     VEC_EACH(task, &activity->tasks) {
         const struct task_counts *did = &task->did;
         struct record *record = find(trial->records, task->tid);
         bool wrote = did->writes > 0 && !only_relays(record);
+        if (has_stirred(trial, record) || task->wrote_file) {
+            workers->stirred |= role_of(trial, record) == ROLE_WORKER;
+        }
         if (!wrote && record->heavy_samples == 0 && did->fetched_bytes + did->stored_bytes == 0 &&
             !reaches(trial, did->read_bytes, DEVICE_BYTES_PER_SECOND)) {
             continue;
@@ -316,13 +393,38 @@ static void list_bystanders(struct workers *workers, const struct map *records)
     }
 }
 
+/* A pool replaces a worker that was killed, and then waits for ever for that worker's result. */
+static void note_replacement(struct workers *workers, const struct map *records,
+                             const struct map_entry *ended)
+{
+    const struct record *gone = ended->value;
+    bool has_newcomer = false;
+    bool has_survivor = false;
+    MAP_EACH(entry, records) {
+        const struct record *record = entry->value;
+        if (record->parent == gone->parent && record->program == gone->program) {
+            *(record->is_new ? &has_newcomer : &has_survivor) = true;
+        }
+    }
+    if (has_newcomer && has_survivor) {
+        bool is_habit = ++workers->replacements > REPLACEMENTS_MAX;
+        workers->replaced = is_habit ? 0 : (pid_t)strtol(ended->key, NULL, 10);
+    }
+}
+
 void workers_judge(struct workers *workers, const struct process_activity *activity,
                    workers_asker *ask, void *arg)
 {
     struct map records = {0};
-    const struct trial trial = {&records, activity->elapsed_ms, ask, arg};
+    const struct trial trial = {&records, activity->elapsed_ms, workers->thread_has_died, ask, arg};
     VEC_EACH(task, &activity->tasks) {
         carry_over(workers, &records, &trial, task);
+    }
+    MAP_EACH(ended, &workers->records) {
+        if (((const struct record *)ended->value)->parent &&
+            workers->replacements <= REPLACEMENTS_MAX) {
+            note_replacement(workers, &records, ended);
+        }
     }
     map_done_with(&workers->records, free);
     MAP_EACH(entry, &records) {
@@ -330,6 +432,7 @@ void workers_judge(struct workers *workers, const struct process_activity *activ
     }
     MAP_EACH(entry, &records) {
         add_points(entry->value);
+        find_leader(entry->value);
     }
     sum_up(workers, &trial, activity);
     list_bystanders(workers, &records);

@@ -3,7 +3,8 @@
  *
  * A task that computes or moves much data for several samples in a row is always a worker. A light
  * task is one if it is the script itself, or if its owner waits for it. It is a helper if its owner
- * or a sibling has worked beside it, because the work then does not depend on it. */
+ * or a sibling has worked beside it, because the work then does not depend on it. Any light task
+ * is in doubt once another that has done far more of the writing has come to a halt. */
 #pragma once
 
 #include "base/json.h"
@@ -25,7 +26,7 @@ struct task_ids {
 
 typedef enum workers_wait workers_asker(pid_t pid, void *arg);
 
-/* All zeros to begin with. All but the last two members describe the last sample. */
+/* All zeros to begin with. The first group of members describes the last sample. */
 struct workers {
     VEC(pid_t) busy; /* the processes in which a worker computed */
     bool moved_data; /* workers did, and more than polling does */
@@ -34,7 +35,11 @@ struct workers {
     /* The helpers and doubtful tasks that have written since the workers last did anything. */
     struct task_ids bystanders;
     bool doubtful; /* a task that may or may not be a worker wrote, computed or moved data */
+    bool stirred;  /* a worker has worked lightly for a while, or has written to a file */
 
+    bool thread_has_died; /* of an exception; the caller sets it */
+    pid_t replaced;       /* the last process that ended and was replaced while its like went on */
+    int replacements;
     struct map records; /* by thread id */
     int64_t births;
 };

@@ -104,6 +104,7 @@ static void sample_thread(struct sample *sample, const char *tid, struct task_ac
     }
     task->did = advance(sample, tid, now);
     task->woke = task->did.run_ns > 0 || task->did.writes > 0;
+    task->wrote_file = task->did.stored_bytes > 0;
     if (state == 'D') {
         long call = strtol(read_thread(sample, task->pid, tid, "syscall"), NULL, 10);
         task->syncing = call == SYS_fsync || call == SYS_fdatasync || call == SYS_sync ||
@@ -152,6 +153,7 @@ static void add_remainder(const struct sample *sample, struct task_activity *tas
         .stored_bytes = MAX(left->stored_bytes, 0),
     };
     add_counts(&task->did, &share, 1);
+    task->wrote_file |= share.stored_bytes > 0;
     struct network_bytes traffic = network_activity_of(&sample->activity->traffic, task->pid);
     task->did.fetched_bytes += traffic.received;
     task->did.stored_bytes += traffic.sent;
@@ -201,6 +203,7 @@ static void sample_process(struct sample *sample, const struct proctree_node *no
             add_counts(&whole->did, &thread.did, 1);
             whole->woke |= thread.woke;
             whole->computed |= thread.computed;
+            whole->wrote_file |= thread.wrote_file;
             whole->syncing |= thread.syncing;
         }
     }

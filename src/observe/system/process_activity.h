@@ -25,7 +25,8 @@ struct task_activity {
     bool woke;
     bool computed; /* or would have with a free CPU */
     bool syncing;
-    bool on_call; /* it has written, and now sleeps until another thread wakes it */
+    bool wrote_file; /* as far as the kernel tells, which is when a clean page is first changed */
+    bool on_call;    /* it has written, and now sleeps until another thread wakes it */
     struct task_counts did;
 };
 

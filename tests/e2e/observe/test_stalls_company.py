@@ -97,6 +97,18 @@ REPEATING = {
         steps()
         for n in itertools.count(): print(f"no answer; attempt {n}"); time.sleep(0.1)  # here
     """,
+    "heartbeat in a signal handler": """
+        import random, signal
+        signal.signal(signal.SIGALRM, lambda *_: os.write(1, b"mem %f GB\\n" % random.random()))
+        steps()
+        signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+        while True: signal.pause()  # here
+    """,
+    "retry loop that logs to a file": """
+        log = open(os.environ["SM_OUTPUT_DATA_DIR"] + "/train.log", "w", 1)
+        steps()
+        for n in range(999): log.write(f"saving step 24, attempt {n}\\n"); time.sleep(0.1)  # here
+    """,
     "heartbeat from the start": """
         start(beat)
         threading.Event().wait()  # here
@@ -113,6 +125,61 @@ def test_doubtful_signs_put_off_the_report_only_to_ten_times_the_limit(spotter, 
     assert f"(train.py:{marked_line(script)} in <module>)" in stall["Summary"]
     assert stall["Activity"] == "repeating"
     assert stall["DetectedTime"] - stall["LastProgressTime"] >= 7.99
+
+
+def test_a_main_thread_that_only_monitors_hides_no_stall_of_the_trainer(spotter):
+    text = """
+        def train():
+            steps()
+            os.read(os.pipe()[0], 1)  # here
+        start(train)
+        while True: print(f"cpu {time.monotonic()}%\\n", end=""); time.sleep(0.2)
+    """
+    script = script_of(spotter, text)
+    reason, _, _ = caught(spotter, script)
+    assert f"(train.py:{marked_line(script)} in train)" in reason
+
+
+def test_a_shells_heartbeat_hides_no_stall(spotter):
+    script = script_of(spotter, "steps(); steps()\nqueue.Queue().get()  # here\n")
+    text = 'while sleep 0.3; do echo "load: $RANDOM"; done &\npython train.py\n'
+    reason, _, _ = caught(spotter, spotter.script("#!/bin/bash\n" + text, "run.sh"))
+    assert f"(train.py:{marked_line(script)} in <module>)" in reason
+
+
+def test_a_pools_worker_that_was_killed_is_named(spotter):
+    text = """
+        import multiprocessing
+        def work(part):
+            time.sleep(0.2)
+            if part == 10:
+                os.write(1, b"pid %d\\n" % os.getpid())
+                os.kill(os.getpid(), 9)
+        for part, _ in enumerate(multiprocessing.Pool(2).imap(work, range(12))):
+            print("part", part)
+    """
+    reason, _, _ = caught(spotter, script_of(spotter, text))
+    pid = spotter("logs", "job").stdout.partition("pid ")[2].split()[0]
+    assert reason.endswith(f"a worker (pid {pid}) was killed or ended, and was replaced")
+
+
+# These go on for longer than ten times their limit, so they must count as progress.
+LOOPS = {
+    "epochs that print alike": 'print(f"image {n % 5}/5")',
+    "a log outside the job's folders": 'print("document", n, file=log)',
+}
+
+
+@pytest.mark.parametrize("kind", LOOPS)
+def test_a_light_loop_that_counts_is_progress(spotter, kind):
+    text = f"""
+        log = open("train.log", "w", 1)
+        steps()
+        for n in range(100): {LOOPS[kind]}; time.sleep(0.1)
+    """
+    options = ["--stall-after", "800ms", "--on-stall", "fail"]
+    result = spotter("run", *options, script_of(spotter, text), env=WITH_PACKAGES)
+    assert "Stalled" not in result.stderr
 
 
 DEAD = {

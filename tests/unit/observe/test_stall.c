@@ -7,10 +7,21 @@
 
 #define NOW_MS INT64_C(1798207200000)
 
+static enum output_grade grade_at(struct output_progress *progress, const char *text, int64_t ms)
+{
+    memset(progress->counts, 0, sizeof(progress->counts));
+    output_progress_add(progress, 1, text, strlen(text), NOW_MS + ms);
+    output_progress_take(progress, NOW_MS + ms);
+    enum output_grade grade = OUTPUT_TRAINING;
+    while (grade > OUTPUT_NOTHING && progress->counts[grade] == 0) {
+        grade--;
+    }
+    return grade;
+}
+
 static bool says(struct output_progress *progress, const char *text)
 {
-    output_progress_add(progress, 1, text, strlen(text), NOW_MS);
-    return output_progress_take(progress, NOW_MS);
+    return grade_at(progress, text, 0) >= OUTPUT_NEWS;
 }
 
 TEST(a_line_is_progress_unless_only_its_time_has_changed)
@@ -57,6 +68,89 @@ TEST(a_line_is_progress_unless_only_its_time_has_changed)
             fail_msg("after \"%s\": \"%s\"", cases[i].first, cases[i].second);
         }
     }
+}
+
+/* In `form`, N is the line's number, C that modulo 60, B that modulo 2, T the time in seconds, M in
+ * milliseconds, and R is random. Each is written after a dollar sign. */
+static char *fill_in(const char *form, int number, uint64_t *seed)
+{
+    SCOPED(buf_done) struct buf line = {0};
+    for (; *form; form++) {
+        const int values[] = {number,     number % 60,   number % 2,
+                              number * 3, number * 3001, (int)(random_next(seed) % 100000)};
+        if (*form == '$') {
+            static const char letters[] = "NCBTMR";
+            buf_printf(&line, "%d", values[strchr(letters, *++form) - letters]);
+        } else {
+            buf_add_char(&line, *form);
+        }
+    }
+    buf_add_char(&line, '\n');
+    return buf_take(&line);
+}
+
+TEST(a_loop_is_graded_by_what_moves_in_its_lines)
+{
+    static const struct {
+        const char *form;
+        enum output_grade grade; /* the best that it earns in the long run */
+    } cases[] = {
+        {"step $N loss 0.$R", OUTPUT_TRAINING},
+        {"{'val_loss': 0.$R}", OUTPUT_TRAINING},
+        {"attempt 2 at step $N", OUTPUT_TRAINING},
+        {"batch $C/60", OUTPUT_NEWS},
+        {"document $C", OUTPUT_NEWS},
+        {"episode reward $B", OUTPUT_NEWS},
+        {"processed $N files, elapsed $Ts, mem 0.$R GB", OUTPUT_NEWS},
+        {"$R files; 第$N轮", OUTPUT_NEWS},
+        {"translated a$R.txt", OUTPUT_NEWS},
+        {"backtested 1$N-01-01", OUTPUT_NEWS},
+        {"Retrying the upload of step 69 (attempt $N)", OUTPUT_RETRY},
+        {"request 9f$R-a$R failed, retrying", OUTPUT_RETRY},
+        {"$M WARNING queue is empty", OUTPUT_REPEAT},
+        {"running for $T.00, node: $R", OUTPUT_REPEAT},
+        {"up for 1m$Ns", OUTPUT_REPEAT},
+        {"[monitor] step 69 rss=$NMB", OUTPUT_REPEAT},
+        {"rank $B step 7$B mem 0.$R", OUTPUT_REPEAT},
+        {"Warteschlange $R, Latenz 0.$R", OUTPUT_REPEAT},
+        {"batch done", OUTPUT_REPEAT},
+        {"WARNING queue is empty", OUTPUT_NOTHING},
+        {"rank $B waiting at step 7$B", OUTPUT_NOTHING},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct output_progress progress = {0};
+        uint64_t seed = 7;
+        enum output_grade best = OUTPUT_NOTHING;
+        for (int number = 100; number < 400; number++) {
+            bool trains = number < 130;
+            SCOPED(freep) char *line = fill_in(trains ? "step $N" : cases[i].form, number, &seed);
+            enum output_grade grade = grade_at(&progress, line, number * 3 * SECOND_MS);
+            best = number < 260 ? best : MAX(best, grade);
+        }
+        if (best != cases[i].grade) {
+            fail_msg("\"%s\" earns %d", cases[i].form, best);
+        }
+    }
+}
+
+TEST(bare_values_are_progress_in_a_job_that_counts_nothing)
+{
+    struct output_progress progress = {0};
+    uint64_t seed = 7;
+    int news = 0;
+    for (int number = 0; number < 1000; number++) {
+        SCOPED(freep) char *line = fill_in("0.$R", number, &seed);
+        news += grade_at(&progress, line, number * SECOND_MS) == OUTPUT_NEWS;
+    }
+    assert_in_range(news, 990, 1000);
+}
+
+TEST(a_date_is_data_unless_it_is_todays)
+{
+    struct output_progress progress = {0};
+    assert_true(says(&progress, "tested 2020-01-01\n") && says(&progress, "tested 2020-01-02\n"));
+    assert_true(says(&progress, "tested 2026-12-25\n"));
+    assert_false(says(&progress, "tested 2026-12-26\n"));
 }
 
 TEST(a_cycle_of_lines_or_a_spinner_is_progress_only_once)
@@ -253,6 +347,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_line_is_progress_unless_only_its_time_has_changed),
+        cmocka_unit_test(a_loop_is_graded_by_what_moves_in_its_lines),
+        cmocka_unit_test(bare_values_are_progress_in_a_job_that_counts_nothing),
+        cmocka_unit_test(a_date_is_data_unless_it_is_todays),
         cmocka_unit_test(a_cycle_of_lines_or_a_spinner_is_progress_only_once),
         cmocka_unit_test(a_bar_that_starts_over_still_advances),
         cmocka_unit_test(a_repeated_line_is_known_however_it_is_cut),

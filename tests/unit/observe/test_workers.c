@@ -4,23 +4,27 @@
 enum { SCRIPT = 10, FIRST = 20, SECOND = 30 };
 
 /* What a task does in each sample is a letter: '-' does not exist, '.' sleeps, 'p' polls, 'w'
- * writes a line, 'r' reads a line and writes it, 'c' computes, and 'd' downloads. */
+ * writes a line, 'r' reads a line and writes it, 'c' computes, 'd' downloads, 'W' writes many
+ * lines, 'Q' does so when it is woken, and 'l' works lightly. */
 static void add_task(struct process_activity *activity, pid_t pid, pid_t tid, uint64_t program,
                      char deed)
 {
     if (deed != '-') {
-        VEC_PUSH(&activity->tasks, (struct task_activity){
-                                       .pid = pid,
-                                       .tid = tid,
-                                       .owner = tid == SCRIPT ? 0 : SCRIPT,
-                                       .program = program,
-                                       .python = true,
-                                       .woke = deed != '.',
-                                       .computed = deed == 'c',
-                                       .did = {.writes = deed == 'w' || deed == 'r',
-                                               .read_bytes = deed == 'r' ? 20 : 0,
-                                               .fetched_bytes = deed == 'd' ? 20000 : 0},
-                                   });
+        VEC_PUSH(&activity->tasks,
+                 (struct task_activity){
+                     .pid = pid,
+                     .tid = tid,
+                     .owner = tid == SCRIPT ? 0 : SCRIPT,
+                     .program = program,
+                     .python = true,
+                     .woke = deed != '.',
+                     .computed = deed == 'c',
+                     .on_call = deed == 'Q',
+                     .did = {.run_ns = deed == 'l' ? 20000000 : 0,
+                             .writes = strchr("WQ", deed) ? 40 : deed == 'w' || deed == 'r',
+                             .read_bytes = deed == 'r' ? 20 : 0,
+                             .fetched_bytes = deed == 'd' ? 20000 : 0},
+                 });
     }
 }
 
@@ -34,7 +38,7 @@ static const char *verdict_of(const struct workers *workers)
     if (workers->wrote || workers->moved_data || workers->busy.len > 0) {
         return "works";
     }
-    return workers->doubtful ? "doubtful" : "stuck";
+    return workers->stirred ? "stirs" : workers->doubtful ? "doubtful" : "stuck";
 }
 
 TEST(only_those_that_do_the_work_count)
@@ -69,10 +73,22 @@ TEST(only_those_that_do_the_work_count)
         {"launcher", CHILDREN, WORKERS_WAIT_INPUT, "rrrrr", "wwwww", "-----", "works"},
         {"relayed monitor", CHILDREN, WORKERS_WAIT_INPUT, "rrrrrrr", "wwwwwww", "ccccc..", "stuck"},
         {"script that reads", CHILDREN, WORKERS_WAIT_OTHER, "cccrr", "wwwww", "-----", "works"},
+        {"main thread monitors", THREADS, WORKERS_WAIT_OTHER, "wwwwwwwwwww", "WWW........",
+         "-----------", "doubtful"},
+        {"thread has finished", THREADS, WORKERS_WAIT_OTHER, "wwwwwwwwwww", "WWW--------",
+         "-----------", "works"},
+        {"thread has died", THREADS, WORKERS_WAIT_DEAD, "wwww", "WWW-", "----", "doubtful"},
+        {"thread that sent for it", THREADS, WORKERS_WAIT_OTHER, "wwwwwwwwwww", "QQQ........",
+         "-----------", "works"},
+        {"light work beside a shell's monitor", CHILDREN, WORKERS_WAIT_END, "...........",
+         "wwwwwwwwwww", "WWW........", "doubtful"},
+        {"light work", THREADS, WORKERS_WAIT_OTHER, "wlllll", "------", "------", "stirs"},
+        {"polling", THREADS, WORKERS_WAIT_OTHER, "wppppp", "lllll.", "------", "stuck"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct workers workers = {0};
         enum workers_wait wait = cases[i].wait;
+        workers.thread_has_died = wait == WORKERS_WAIT_DEAD;
         bool threads = cases[i].kin == THREADS;
         for (size_t at = 0; cases[i].script[at]; at++) {
             struct process_activity activity = {.elapsed_ms = 1000};
