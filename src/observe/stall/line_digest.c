@@ -158,6 +158,12 @@ static bool is_one_of(const char *text, const char *const *words)
     return false;
 }
 
+/* Neither "12M" nor the start of "min_loss=3" or "ms/step" is one. */
+static bool is_time_unit(const char *text)
+{
+    return *text >= 'a' && is_one_of(text, time_units) && strspn(skip_letters(text), "_=:/") == 0;
+}
+
 /* Returns the end of the number. Its sign and its exponent matter only in that they can change. */
 static const char *add_number(struct parser *parser, const char *at)
 {
@@ -166,7 +172,7 @@ static const char *add_number(struct parser *parser, const char *at)
     const char *end = match(whole, ".9") ? skip_digits(whole + 1) : whole;
     end = match(end, "e-9") || match(end, "e+9") ? skip_digits(end + 2) : end;
     const char *label = parser->label;
-    const char *unit = end + (*end == ' ');
+    bool is_time = is_time_unit(end + (*end == ' '));
     bool is_of_machine = is_one_of(label, machine_words);
     parser->label = is_of_machine ? label : "";
     if (end == whole && is_one_of(label, author_words)) {
@@ -174,10 +180,10 @@ static const char *add_number(struct parser *parser, const char *at)
         return end;
     }
     struct line_number number = {.value = strtod(at, NULL), .is_part = match(whole, "/9") != NULL};
-    if (is_one_of(label, training_words)) {
+    if (is_one_of(label, training_words) && !is_time) {
         number.subject = LINE_SUBJECT_TRAINING;
         digest->training = mix_all(mix(digest->training, ','), at, end);
-    } else if (is_of_machine || (*unit >= 'a' && is_one_of(unit, time_units))) {
+    } else if (is_of_machine || is_time) {
         number.subject = LINE_SUBJECT_MACHINE;
     }
     if (digest->count < LINE_DIGEST_NUMBERS) {

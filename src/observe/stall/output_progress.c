@@ -142,10 +142,10 @@ static enum output_grade grade_of(struct output_progress *progress,
     if (digest->waits && is_known) {
         return is_new ? OUTPUT_RETRY : OUTPUT_NOTHING;
     }
-    bool is_bar = redrawn || digest->timed_bar;
+    bool bar_moved = digest->timed_bar ? change.any : redrawn && change.reading;
     bool only_has_readings = progress->counting_lines < COUNTING_LINES;
-    if (change.training || change.counter || (is_new && !change.any) ||
-        (change.reading && (is_bar || (is_new && only_has_readings)))) {
+    if (change.training || change.counter || bar_moved || (is_new && !change.any) ||
+        (change.reading && is_new && only_has_readings)) {
         return OUTPUT_NEWS;
     }
     return is_new ? OUTPUT_REPEAT : grade_of_copy(digest, redrawn);

@@ -109,6 +109,7 @@ TEST(a_loop_is_graded_by_what_moves_in_its_lines)
         {"request 9f$R-a$R failed, retrying", OUTPUT_RETRY},
         {"$M WARNING queue is empty", OUTPUT_REPEAT},
         {"running for $T.00, node: $R", OUTPUT_REPEAT},
+        {"since the last step: $Ts", OUTPUT_REPEAT},
         {"up for 1m$Ns", OUTPUT_REPEAT},
         {"[monitor] step 69 rss=$NMB", OUTPUT_REPEAT},
         {"rank $B step 7$B mem 0.$R", OUTPUT_REPEAT},
@@ -137,12 +138,14 @@ TEST(bare_values_are_progress_in_a_job_that_counts_nothing)
 {
     struct output_progress progress = {0};
     uint64_t seed = 7;
-    int news = 0;
+    int last_news = 0;
     for (int number = 0; number < 1000; number++) {
         SCOPED(freep) char *line = fill_in("0.$R", number, &seed);
-        news += grade_at(&progress, line, number * SECOND_MS) == OUTPUT_NEWS;
+        if (grade_at(&progress, line, number * SECOND_MS) == OUTPUT_NEWS) {
+            last_news = number;
+        }
+        assert_in_range(number - last_news, 0, 2); /* by chance, a value may seem to keep time */
     }
-    assert_in_range(news, 990, 1000);
 }
 
 TEST(a_date_is_data_unless_it_is_todays)
@@ -156,7 +159,7 @@ TEST(a_date_is_data_unless_it_is_todays)
 TEST(a_cycle_of_lines_or_a_spinner_is_progress_only_once)
 {
     static const char *const cycles[][2] = {{"[rank0] no data\n", "[rank1] no data\n"},
-                                            {"\r/ waiting", "\r- waiting"}};
+                                            {"\r/ loading", "\r- loading"}};
     for (size_t i = 0; i < ARRAY_LEN(cycles); i++) {
         struct output_progress progress = {0};
         for (int turn = 0; turn < 10; turn++) {
