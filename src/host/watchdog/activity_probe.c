@@ -181,7 +181,7 @@ static void sample_processes(void *data)
     if (!in_doubt && workers->wrote) {
         json_decref(TAKE(processes->stacks));
     } else if (in_doubt && busy && is_due) {
-        processes->advanced = look_at_stacks(processes);
+        processes->advanced = look_at_stacks(processes) && workers->computed;
     }
     processes->spinning =
         busy && !workers->moved_data && processes->all_wait && all_were_seen(processes);

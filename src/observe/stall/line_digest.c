@@ -31,6 +31,7 @@ static const char *const author_words[] = {"rank.", "worker.", "pid.", NULL};
 struct parser {
     struct line_digest *digest;
     uint64_t names;    /* a hash of the words with digits in them, such as a file's name or an id */
+    uint64_t author;   /* a hash of the number of the rank or worker that the line is about */
     const char *label; /* the last word, while it may name the next number; or "" */
 };
 
@@ -176,7 +177,7 @@ static const char *add_number(struct parser *parser, const char *at)
     bool is_of_machine = is_one_of(label, machine_words);
     parser->label = is_of_machine ? label : "";
     if (end == whole && is_one_of(label, author_words)) {
-        digest->kind = mix_all(digest->kind, at, end);
+        parser->author = mix_all(mix(parser->author, ','), at, end);
         return end;
     }
     struct line_number number = {.value = strtod(at, NULL), .is_part = match(whole, "/9") != NULL};
@@ -253,12 +254,23 @@ static const char *skip_timestamp(const char *text, int64_t wall_ms)
     return is_digit(*text) ? skip_clock(text) ?: skip_unix_time(text, wall_ms) : NULL;
 }
 
+/* Each retry may have an id or an address of its own, so all words with a digit are left out. */
+static uint64_t digest_plain_words(const char *line)
+{
+    uint64_t hash = ~HASH_START;
+    for (size_t len; *line; line += len + (line[len] != '\0')) {
+        len = strcspn(line, " ");
+        hash = strcspn(line, "0123456789") < len ? hash : mix_all(hash, line, line + len);
+    }
+    return hash;
+}
+
 void line_digest_take(const char *line, size_t len, uint64_t earlier, int64_t wall_ms,
                       struct line_digest *ret_digest)
 {
     struct line_digest *digest = ret_digest;
     *digest = (struct line_digest){.text = HASH_START ^ earlier, .kind = HASH_START ^ earlier};
-    struct parser parser = {digest, HASH_START, ""};
+    struct parser parser = {.digest = digest, .names = HASH_START, .label = ""};
     for (const char *at = skip_uptime(line) ?: line, *end; at < line + len; at = end) {
         end = skip_bar_times(at);
         digest->timed_bar |= end != NULL;
@@ -268,8 +280,9 @@ void line_digest_take(const char *line, size_t len, uint64_t earlier, int64_t wa
             digest->text = mix_all(digest->text, at, end);
         }
     }
-    if (!digest->waits) { /* each retry may have an id of its own */
-        digest->kind = mix_number(mix_number(digest->kind, parser.names), digest->count);
-    }
+    digest->kind = digest->waits
+                       ? digest_plain_words(line)
+                       : mix_number(mix_number(digest->kind, parser.names), digest->count);
+    digest->kind = mix_number(digest->kind, parser.author);
     digest->training = mix_number(digest->training, digest->kind);
 }

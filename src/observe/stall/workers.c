@@ -11,6 +11,7 @@
 
 enum {
     HEAVY_SAMPLES = 3,     /* in a row, so that a helper's short burst is not taken for work */
+    SURE_RUN_MS = 10,      /* of CPU time in one sample, which no poll takes */
     STILL_SAMPLES = 8,     /* a thread that has slept through so many is not polling */
     HELPER_POINTS = 3,     /* one for each sample in which another task worked beside it, */
     WRITES_PER_POINT = 10, /* and one more for so many of its owner's writes */
@@ -104,6 +105,13 @@ static bool is_heavy_now(const struct trial *trial, const struct task_activity *
 static bool is_heavy(const struct record *record)
 {
     return record->heavy_samples >= HEAVY_SAMPLES;
+}
+
+/* On a crowded machine, a poller that had to queue for the CPU seems to compute for a sample. */
+static bool surely_computes(const struct record *record)
+{
+    const struct task_activity *task = record->task;
+    return task->computed && (is_heavy(record) || task->did.run_ns >= SURE_RUN_MS * MILLISECOND_NS);
 }
 
 static bool is_thread(const struct record *record)
@@ -254,7 +262,7 @@ static void find_leader(struct record *record)
 /* A leader that has ended in peace has done its part, and the work may go on without it. */
 static bool has_lost_leader(const struct trial *trial, const struct record *record)
 {
-    if (!record->leader || record->task->computed) {
+    if (!record->leader || surely_computes(record)) {
         return false;
     }
     const struct record *leader = find(trial->records, record->leader);
@@ -349,7 +357,7 @@ static void sum_up(struct workers *workers, const struct trial *trial,
     int64_t call_bytes = 0;
     workers->busy.len = 0;
     workers->moved_data = workers->wrote = workers->helper_wrote = workers->doubtful = false;
-    workers->stirred = false;
+    workers->stirred = workers->computed = false;
     VEC_EACH(task, &activity->tasks) {
         const struct task_counts *did = &task->did;
         struct record *record = find(trial->records, task->tid);
@@ -371,6 +379,7 @@ static void sum_up(struct workers *workers, const struct trial *trial,
         if (task->computed) {
             add_busy(workers, task->pid);
         }
+        workers->computed |= surely_computes(record);
         workers->wrote |= wrote;
         workers->moved_data |= task->syncing;
         device_bytes += did->fetched_bytes + did->stored_bytes;

@@ -29,6 +29,7 @@ typedef enum workers_wait workers_asker(pid_t pid, void *arg);
 /* All zeros to begin with. The first group of members describes the last sample. */
 struct workers {
     VEC(pid_t) busy; /* the processes in which a worker computed */
+    bool computed;   /* one of those did for certain, and did not only queue for a CPU */
     bool moved_data; /* workers did, and more than polling does */
     bool wrote;      /* a worker wrote something, and did not only pass on a child's output */
     bool helper_wrote;

@@ -1,4 +1,5 @@
 #include "base/buf.h"
+#include "base/str.h"
 #include "observe/stall/output_progress.h"
 #include "observe/stall/stall_timer.h"
 #include "observe/system/gpu_activity.h"
@@ -71,14 +72,18 @@ TEST(a_line_is_progress_unless_only_its_time_has_changed)
 }
 
 /* In `form`, N is the line's number, C that modulo 60, B that modulo 2, T the time in seconds, M in
- * milliseconds, and R is random. Each is written after a dollar sign. */
+ * milliseconds, R is a random number and L two random letters. Each is written after a dollar sign.
+ */
 static char *fill_in(const char *form, int number, uint64_t *seed)
 {
     SCOPED(buf_done) struct buf line = {0};
     for (; *form; form++) {
         const int values[] = {number,     number % 60,   number % 2,
                               number * 3, number * 3001, (int)(random_next(seed) % 100000)};
-        if (*form == '$') {
+        if (str_starts(form, "$L")) {
+            buf_printf(&line, "%c%c", 'a' + values[5] % 26, 'a' + values[5] / 26 % 26);
+            form++;
+        } else if (*form == '$') {
             static const char letters[] = "NCBTMR";
             buf_printf(&line, "%d", values[strchr(letters, *++form) - letters]);
         } else {
@@ -107,6 +112,7 @@ TEST(a_loop_is_graded_by_what_moves_in_its_lines)
         {"backtested 1$N-01-01", OUTPUT_NEWS},
         {"Retrying the upload of step 69 (attempt $N)", OUTPUT_RETRY},
         {"request 9f$R-a$R failed, retrying", OUTPUT_RETRY},
+        {"request $R$L failed, retrying", OUTPUT_RETRY},
         {"$M WARNING queue is empty", OUTPUT_REPEAT},
         {"running for $T.00, node: $R", OUTPUT_REPEAT},
         {"since the last step: $Ts", OUTPUT_REPEAT},
