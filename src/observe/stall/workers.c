@@ -402,22 +402,35 @@ static void list_bystanders(struct workers *workers, const struct map *records)
     }
 }
 
-/* A pool replaces a worker that was killed, and then waits for ever for that worker's result. */
-static void note_replacement(struct workers *workers, const struct map *records,
-                             const struct map_entry *ended)
+static bool has_twin(const struct map *records, const struct workers_loss *loss, bool is_new)
 {
-    const struct record *gone = ended->value;
-    bool has_newcomer = false;
-    bool has_survivor = false;
     MAP_EACH(entry, records) {
         const struct record *record = entry->value;
-        if (record->parent == gone->parent && record->program == gone->program) {
-            *(record->is_new ? &has_newcomer : &has_survivor) = true;
+        if (record->parent == loss->parent && record->program == loss->program &&
+            record->is_new == is_new) {
+            return true;
         }
     }
-    if (has_newcomer && has_survivor) {
-        bool is_habit = ++workers->replacements > REPLACEMENTS_MAX;
-        workers->replaced = is_habit ? 0 : (pid_t)strtol(ended->key, NULL, 10);
+    return false;
+}
+
+/* A pool replaces a worker that was killed, and then waits for ever for that worker's result. The
+ * old map holds only the tasks that have ended. */
+static void note_replacement(struct workers *workers, const struct map *records)
+{
+    struct workers_loss *last = &workers->loss;
+    last->samples_left = MAX(last->samples_left - 1, 0);
+    MAP_EACH(ended, &workers->records) {
+        const struct record *gone = ended->value;
+        struct workers_loss loss = {(pid_t)strtol(ended->key, NULL, 10), gone->parent,
+                                    gone->program, STILL_SAMPLES};
+        if (gone->parent && has_twin(records, &loss, false)) {
+            *last = loss;
+        }
+    }
+    if (last->samples_left > 0 && has_twin(records, last, true)) {
+        last->samples_left = 0;
+        workers->replaced = ++workers->replacements > REPLACEMENTS_MAX ? 0 : last->pid;
     }
 }
 
@@ -429,12 +442,7 @@ void workers_judge(struct workers *workers, const struct process_activity *activ
     VEC_EACH(task, &activity->tasks) {
         carry_over(workers, &records, &trial, task);
     }
-    MAP_EACH(ended, &workers->records) {
-        if (((const struct record *)ended->value)->parent &&
-            workers->replacements <= REPLACEMENTS_MAX) {
-            note_replacement(workers, &records, ended);
-        }
-    }
+    note_replacement(workers, &records);
     map_done_with(&workers->records, free);
     MAP_EACH(entry, &records) {
         tell_owners(entry->value);

@@ -24,6 +24,14 @@ struct task_ids {
     size_t capacity;
 };
 
+/* A process that has ended while another with the same parent and command went on. */
+struct workers_loss {
+    pid_t pid;
+    pid_t parent;
+    uint64_t program;
+    int samples_left; /* in which a newcomer is taken for its replacement */
+};
+
 typedef enum workers_wait workers_asker(pid_t pid, void *arg);
 
 /* All zeros to begin with. The first group of members describes the last sample. */
@@ -41,7 +49,8 @@ struct workers {
     bool thread_has_died; /* of an exception; the caller sets it */
     pid_t replaced;       /* the last process that ended and was replaced while its like went on */
     int replacements;
-    struct map records; /* by thread id */
+    struct workers_loss loss; /* the last one */
+    struct map records;       /* by thread id */
     int64_t births;
 };
 

@@ -1,7 +1,7 @@
 #include "observe/stall/workers.h"
 #include "unit.h"
 
-enum { SCRIPT = 10, FIRST = 20, SECOND = 30 };
+enum { SCRIPT = 10, FIRST = 20, SECOND = 30, THIRD = 40 };
 
 /* What a task does in each sample is a letter: '-' does not exist, '.' sleeps, 'p' polls, 'w'
  * writes a line, 'r' reads a line and writes it, 'c' computes, 'd' downloads, 'W' writes many
@@ -106,8 +106,41 @@ TEST(only_those_that_do_the_work_count)
     }
 }
 
+TEST(a_worker_is_named_if_it_was_replaced_soon_and_its_twin_stayed)
+{
+    static const struct {
+        const char *lost;
+        const char *twin;
+        const char *newcomer;
+        pid_t replaced;
+    } cases[] = {
+        {"ww--", "wwww", "--..", FIRST},
+        {"ww--", "wwww", "---.", FIRST},
+        {"ww--", "wwww", "----", 0},
+        {"ww--", "ww--", "--..", 0},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct workers workers = {0};
+        enum workers_wait wait = WORKERS_WAIT_END;
+        for (size_t at = 0; cases[i].lost[at]; at++) {
+            struct process_activity activity = {.elapsed_ms = 1000};
+            add_task(&activity, SCRIPT, SCRIPT, 1, '.');
+            add_task(&activity, FIRST, FIRST, 1, cases[i].lost[at]);
+            add_task(&activity, SECOND, SECOND, 1, cases[i].twin[at]);
+            add_task(&activity, THIRD, THIRD, 1, cases[i].newcomer[at]);
+            workers_judge(&workers, &activity, answer, &wait);
+            process_activity_done(&activity);
+        }
+        assert_int_equal(workers.replaced, cases[i].replaced);
+        workers_done(&workers);
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(only_those_that_do_the_work_count)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_those_that_do_the_work_count),
+        cmocka_unit_test(a_worker_is_named_if_it_was_replaced_soon_and_its_twin_stayed),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
