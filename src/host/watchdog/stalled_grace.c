@@ -31,9 +31,9 @@ static void look(void *arg)
 static void on_reading(const struct activity_probe_reading *reading, void *arg)
 {
     struct stalled_grace *grace = arg;
-    int64_t seen_ms = reading->folders_hang ? reading->asked_ms : reading->wrote_ms;
-    grace->alive_ms = MAX(grace->alive_ms, MAX(seen_ms, reading->active_ms));
-    if (reading->asked_ms - grace->alive_ms < IDLE_MS) {
+    int64_t seen_ms = reading->folders_hang ? reading->authors.known_ms : reading->wrote_ms;
+    grace->alive_ms = MAX(grace->alive_ms, MAX(seen_ms, reading->authors.active_ms));
+    if (reading->authors.known_ms - grace->alive_ms < IDLE_MS) {
         loop_timer_set(grace->timer, SECOND_MS);
         return;
     }
