@@ -294,7 +294,8 @@ static bool remove_mirrored(const struct attempt *attempt, const struct attempt_
     return tree_remove(folder->state_dir, err) && remove_own(attempt, folder->dir, err);
 }
 
-static bool clear_away(const struct attempt *attempt, bool keep_results, struct error *err)
+static bool clear_away(const struct attempt *attempt, const struct outcome *outcome,
+                       bool keep_results, struct error *err)
 {
     /* The mark goes first: a salvage must never take a half-removed folder for the script's. */
     SCOPED(freep) char *mark = path_join(attempt->dir, LAYOUT_UNSTORED);
@@ -305,7 +306,7 @@ static bool clear_away(const struct attempt *attempt, bool keep_results, struct 
     return tree_remove(stand_ins, err) && remove_mirrored(attempt, &attempt->checkpoints, err) &&
            remove_mirrored(attempt, &attempt->tensorboard, err) &&
            (!attempt->tensors.dir || remove_mirrored(attempt, &attempt->tensors, err)) &&
-           inputs_release(attempt, keep_results, err) &&
+           inputs_release(attempt, kept_folder_awaits_attempt(attempt, outcome), err) &&
            (keep_results || (remove_result(attempt, RESULT_MODEL, err) &&
                              remove_result(attempt, RESULT_OUTPUT, err)));
 }
@@ -361,7 +362,7 @@ static bool conclude(const struct attempt *attempt, const struct outcome *outcom
     if (outcome->store_failure) {
         return false;
     }
-    if (!clear_away(attempt, may_retry, &err)) {
+    if (!clear_away(attempt, outcome, may_retry, &err)) {
         log_warning("%s", err.text);
         return false;
     }

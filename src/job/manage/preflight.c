@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/uri.h"
+#include "cache/cache.h"
 #include "host/input/channel.h"
 #include "host/sandbox/sandbox.h"
 #include "host/sandbox/sdk_mpi_check.h"
