@@ -56,6 +56,7 @@ struct cache *cache_new(const char *dir, int64_t limit_bytes)
                             .root = -1,
                             .round_began_ns = clock_file_ns(),
                             .refused_bytes = INT64_MAX};
+    progress_init(&cache->behind_progress, NEVER_MS);
     return cache;
 }
 
@@ -64,6 +65,7 @@ void cache_free(struct cache *cache)
     if (!cache) {
         return;
     }
+    cache_behind_finish(cache);
     if (cache->has_grown) {
         cache_space_trim(cache); /* others may have been adding at the same time */
     }
@@ -165,9 +167,8 @@ static bool write_seal(const struct cache_entry *entry)
     return fd_pwrite_all(entry->fd, &seal, sizeof(seal), entry->key.size, &ignored);
 }
 
-/* Checks the content against its CRC, and writes it to `to` unless that is negative. */
-static bool read_through(const struct cache_entry *entry, int to, struct progress *progress,
-                         struct error *err)
+bool cache_read_through(const struct cache_entry *entry, int to, struct progress *progress,
+                        struct error *err)
 {
     int64_t size = entry->key.size;
     SCOPED(freep) char *block = xmalloc((size_t)MIN(size + 1, COPY_BYTES));
@@ -190,11 +191,6 @@ static bool read_through(const struct cache_entry *entry, int to, struct progres
     return true;
 }
 
-bool cache_check(const struct cache_entry *entry, struct progress *progress, struct error *err)
-{
-    return read_through(entry, -1, progress, err);
-}
-
 static bool is_whole(struct cache_entry *entry, struct progress *progress)
 {
     struct seal seal;
@@ -207,7 +203,7 @@ static bool is_whole(struct cache_entry *entry, struct progress *progress)
     if (memcmp(seal.boot, procfs_boot_id(), sizeof(seal.boot)) == 0) {
         return true;
     }
-    if (!cache_check(entry, progress, &ignored)) {
+    if (!cache_read_through(entry, -1, progress, &ignored)) {
         return false;
     }
     write_seal(entry);
@@ -324,9 +320,9 @@ bool cache_copy(const struct cache_entry *entry, int to, struct progress *progre
                 struct error *err)
 {
     if (entry->key.size < CACHE_CLONE_MIN_BYTES || ioctl(to, FICLONE, entry->fd) < 0) {
-        return read_through(entry, to, progress, err);
+        return cache_read_through(entry, to, progress, err);
     }
-    return cache_check(entry, progress, err) &&
+    return cache_read_through(entry, -1, progress, err) &&
            (ftruncate(to, entry->key.size) == 0 || error_errno(err, errno, "write"));
 }
 

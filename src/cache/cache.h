@@ -24,7 +24,7 @@ bool cache_size_setting(int64_t *ret_bytes, struct error *err);
 /* Touches no disk until the first use. `limit_bytes` is as cache_size_setting gives it. */
 struct cache *cache_new(const char *dir, int64_t limit_bytes);
 
-/* Close the entries first. */
+/* Close the entries first. It may wait some seconds for copies that are under way. */
 void cache_free(struct cache *cache);
 DEFINE_FREEP(struct cache, cache_free)
 
@@ -109,7 +109,12 @@ bool cache_fetch(struct cache *cache, struct store *store, const char *key,
                  const struct store_object *object, int fd, struct progress *progress,
                  bool *ret_was_cached, struct error *err);
 
-/* The same with no file but the entry, which stays CACHE_ENTRY_NONE if it cannot be cached. */
+/* The cache may still be copying the last large downloads of cache_fetch. Call this once their
+ * descriptors are closed, and before anybody may change the files: a writer then has to wait. */
+void cache_guard_downloads(struct cache *cache);
+
+/* As cache_fetch, with no file but the entry, which stays CACHE_ENTRY_NONE if it cannot be cached.
+ */
 bool cache_obtain(struct cache *cache, struct store *store, const char *key,
                   const struct store_object *object, struct progress *progress,
                   struct cache_entry *entry, bool *ret_was_cached, struct error *err);

@@ -66,6 +66,7 @@ bool cache_list(struct cache *cache, struct store *store, const char *prefix, st
 struct tee {
     struct cache_entry *claim;
     bool clones;             /* the claim gets the file's blocks at the end, and no copy */
+    bool is_late;            /* it gets its copy afterwards */
     pthread_mutex_t writing; /* the kernel too takes one write at a time, but waits by spinning */
     atomic_bool has_failed;
 };
@@ -79,7 +80,7 @@ static void copy_to_claim(void *arg, const void *data, size_t len, int64_t offse
 {
     struct tee *tee = arg;
     struct error ignored;
-    if (tee->clones) {
+    if (tee->clones || tee->is_late) {
         touch_claim(tee);
     } else if (!tee->has_failed) {
         pthread_mutex_lock(&tee->writing);
@@ -96,12 +97,16 @@ static bool fill_claim(struct cache_entry *claim, struct store *store, const cha
     struct tee tee = {claim,
                       object->size >= CACHE_CLONE_MIN_BYTES && ioctl(claim->fd, FICLONE, fd) == 0,
                       .writing = PTHREAD_MUTEX_INITIALIZER};
+    tee.is_late = !tee.clones && cache_behind_reserve(claim->cache, object->size);
     const struct transfer_watcher watcher = {copy_to_claim, touch_claim, &tee};
     uint32_t crc32c;
     if (!transfer_fetch_watched(store, key, object, fd, &watcher, progress, &crc32c, err)) {
+        cache_behind_give_up(claim->cache, tee.is_late ? object->size : 0);
         return false;
     }
-    if (tee.clones ? ioctl(claim->fd, FICLONE, fd) == 0 : !tee.has_failed) {
+    if (tee.is_late) {
+        cache_behind_start(claim, fd, crc32c);
+    } else if (tee.clones ? ioctl(claim->fd, FICLONE, fd) == 0 : !tee.has_failed) {
         cache_publish(claim, crc32c);
     }
     return true;
@@ -160,7 +165,8 @@ bool cache_obtain(struct cache *cache, struct store *store, const char *key,
     if (!store_folder(store) && !await_entry(cache, &name, progress, entry, err)) {
         return false;
     }
-    *ret_was_cached = entry->fd >= 0 && !entry->is_claim && cache_check(entry, progress, err);
+    *ret_was_cached =
+        entry->fd >= 0 && !entry->is_claim && cache_read_through(entry, -1, progress, err);
     if (!entry->is_claim) {
         if (!*ret_was_cached) {
             cache_entry_done(entry);

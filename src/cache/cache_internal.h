@@ -15,6 +15,8 @@ struct cache {
     char *dir;
     int64_t limit_bytes; /* -1 for the default */
 
+    struct progress behind_progress;
+
     pthread_mutex_t lock; /* guards all below */
     bool is_opened;
     int root;               /* negative if the cache cannot be used */
@@ -23,6 +25,8 @@ struct cache {
     int64_t credit_bytes;   /* how much may be claimed before the folder is measured again */
     int64_t refused_bytes;  /* what the last measurement had no room for, or INT64_MAX */
     bool has_grown;
+    struct late_copy *behind; /* a list */
+    int64_t behind_bytes;     /* of those copies, and of the downloads that will become such */
 };
 
 /* The cache's folder, which is created by the first call; or -1. */
@@ -31,8 +35,9 @@ int cache_root(struct cache *cache);
 /* Opens the file of an entry to read and write, with `flags` as well; or gives -1. */
 int cache_open_entry(struct cache *cache, const struct cache_key *key, int flags);
 
-/* Checks a whole entry's content against its CRC, as cache_copy does. */
-bool cache_check(const struct cache_entry *entry, struct progress *progress, struct error *err);
+/* Checks the content against its CRC, and writes it to `to` unless that is negative. */
+bool cache_read_through(const struct cache_entry *entry, int to, struct progress *progress,
+                        struct error *err);
 
 /* Takes a shared (F_RDLCK) or sole (F_WRLCK) lock on an entry, without waiting. */
 bool cache_lock(int fd, short type);
@@ -51,3 +56,12 @@ int64_t cache_folder_bytes(const char *name);
 
 /* `path` is below the root. Returns whether the folder has gone from the cache. */
 bool cache_remove_folder(const struct cache *cache, const char *path);
+
+/* Whether a download of that size is to be copied into the cache afterwards, by a thread of its
+ * own. If so, one of the next two functions must follow. The second takes the claim over. */
+bool cache_behind_reserve(struct cache *cache, int64_t size);
+void cache_behind_give_up(struct cache *cache, int64_t size);
+void cache_behind_start(struct cache_entry *claim, int fd, uint32_t crc32c);
+
+/* Waits for those copies, and cancels them if they take too long. */
+void cache_behind_finish(struct cache *cache);

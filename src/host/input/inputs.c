@@ -285,6 +285,7 @@ bool inputs_start(const struct attempt *attempt, input_fuse_probe *probe_fuse,
             return false;
         }
     }
+    cache_guard_downloads(inputs->cache);
     *ret_inputs = TAKE(inputs);
     return true;
 }

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import shutil
 import signal
 import subprocess
 import threading
@@ -377,9 +376,8 @@ def test_an_object_in_parts_is_cached_only_if_it_matches_its_etag(spotter, real)
     uri = f"s3://{real.name}/d/"
     assert "MD5 checksum" in run(spotter, uri=uri, code=1).stderr and cached_bytes(spotter) == 0
     real.service.respond = usual
-    run(spotter, uri=uri)
+    run(spotter, uri=uri, script="open('/opt/ml/input/data/training/large', 'w')")
     downloads(real.service)
-    shutil.rmtree(cache_of(spotter) / "folders-1")
     assert seen(run(spotter, uri=uri))[0]["sums"] == sums({"d/large": data})
     assert not downloads(real.service)
 
