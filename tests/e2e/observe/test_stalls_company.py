@@ -123,7 +123,8 @@ def test_doubtful_signs_put_off_the_report_only_to_ten_times_the_limit(spotter, 
     spotter("run", *options, script, env=WITH_PACKAGES, code=None)
     stall = spotter.describe("job")["Spotter"]["Stall"]
     assert f"(train.py:{marked_line(script)} in <module>)" in stall["Summary"]
-    assert stall["Activity"] == "repeating"
+    # In looks as short as these, one page that is written anew is enough to count as disk use.
+    assert stall["Activity"] in (["repeating", "busy"] if "file" in kind else ["repeating"])
     assert stall["DetectedTime"] - stall["LastProgressTime"] >= 7.99
 
 
