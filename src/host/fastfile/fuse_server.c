@@ -251,9 +251,8 @@ static void *serve(void *arg)
         int len = fuse_session_receive_buf(server->session, &request);
         if (len > 0) {
             fuse_session_process_buf(server->session, &request);
-        } else if (len != -EAGAIN && len != -EINTR) {
-            break;
-        } else if (epoll_wait(events, &event, 1, -1) == 1 && event.data.fd == server->stop) {
+        } else if ((len != -EAGAIN && len != -EINTR) ||
+                   (epoll_wait(events, &event, 1, -1) == 1 && event.data.fd == server->stop)) {
             break;
         }
     }
