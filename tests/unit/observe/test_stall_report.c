@@ -128,7 +128,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_summary_keeps_up_with_the_length_of_its_stall),
-cmocka_unit_test(equal_stacks_are_grouped_and_the_odd_one_is_first),
+        cmocka_unit_test(equal_stacks_are_grouped_and_the_odd_one_is_first),
         cmocka_unit_test(ranks_in_their_own_code_come_before_one_that_waits_for_them),
         cmocka_unit_test(a_main_thread_that_joins_gives_way_to_the_thread_that_is_stuck),
         cmocka_unit_test(a_report_of_many_different_stacks_fits_in_an_event),
