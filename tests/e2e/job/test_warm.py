@@ -24,7 +24,8 @@ SCRIPT = """
 
     def save(step, names=("model", "optim"), cut=False):
         header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (100000,), }".ljust(117)
-        data = b"\\x93NUMPY\\1\\0v\\0" + header + b"\\n" + array.array("f", [step] * 100000).tobytes()
+        values = array.array("f", [step] * 100000).tobytes()
+        data = b"\\x93NUMPY\\1\\0v\\0" + header + b"\\n" + values
         for name in names:
             (folder / f"{name}.npy").write_bytes(data[:999] if cut else data)
 
