@@ -118,7 +118,7 @@ RCLONE_EVERY_S = 10
 
 
 def peer_env(folder: Path, store: Minio, endpoint: str) -> dict[str, str]:
-    return store.env | {
+    return dict(store.env) | {
         "PATH": "/usr/bin:/bin",
         "HOME": str(folder),
         "OMP_NUM_THREADS": "1",
