@@ -2,8 +2,7 @@
  *
  * An entry has one name from its claim on. Whoever fills it holds a sole lock, and writes the seal
  * after the content; readers hold shared locks. So a file without a seal or a lock is what a dead
- * process left. Nothing is synced to disk: the seal names the boot in which the content was last
- * known to be good, and in any other boot it is checked before it is believed. */
+ * process left. Nothing is synced to disk, since the content is checked whenever it is read. */
 #include "cache/cache.h"
 
 #include <errno.h>
@@ -23,15 +22,8 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "cache/cache_internal.h"
-#include "sys/procfs.h"
 
 enum { COPY_BYTES = 256 << 10 };
-
-struct seal {
-    unsigned char hash[16];
-    char boot[PROCFS_BOOT_ID_BYTES];
-    uint32_t crc32c; /* in this machine's byte order */
-};
 
 struct entry_name {
     char text[sizeof(CACHE_ENTRIES "/00/") + 30];
@@ -158,11 +150,16 @@ static void remove_entry(const struct cache_entry *entry)
     cache_unlink(entry->cache->root, name_of(&entry->key).text, entry->fd);
 }
 
+bool cache_reject(const struct cache_entry *entry, struct error *err)
+{
+    remove_entry(entry);
+    return error_set(err, ERROR_CORRUPT, "its copy in %s is damaged", entry->cache->dir);
+}
+
 static bool write_seal(const struct cache_entry *entry)
 {
-    struct seal seal = {.crc32c = entry->crc32c};
+    struct cache_seal seal = {.crc32c = entry->crc32c};
     memcpy(seal.hash, entry->key.hash, sizeof(seal.hash));
-    memcpy(seal.boot, procfs_boot_id(), sizeof(seal.boot));
     struct error ignored;
     return fd_pwrite_all(entry->fd, &seal, sizeof(seal), entry->key.size, &ignored);
 }
@@ -182,31 +179,22 @@ bool cache_read_through(const struct cache_entry *entry, int to, struct progress
                              (to < 0 || fd_pwrite_all(to, block, len, at, err)))) {
             return false;
         }
-        crc32c = is_readable ? crc32c_add(crc32c, block, len) : 0;
+        if (is_readable) {
+            crc32c = crc32c_add(crc32c, block, len);
+            cache_note_bytes(entry, block, len, at);
+        }
     }
-    if (!is_readable || crc32c != entry->crc32c) {
-        remove_entry(entry);
-        return error_set(err, ERROR_CORRUPT, "its copy in %s is damaged", entry->cache->dir);
-    }
-    return true;
+    return (is_readable && crc32c == entry->crc32c) || cache_reject(entry, err);
 }
 
-static bool is_whole(struct cache_entry *entry, struct progress *progress)
+static bool is_whole(struct cache_entry *entry)
 {
-    struct seal seal;
-    struct error ignored;
+    struct cache_seal seal;
     if (pread(entry->fd, &seal, sizeof(seal), entry->key.size) != sizeof(seal) ||
         memcmp(seal.hash, entry->key.hash, sizeof(seal.hash)) != 0) {
         return false;
     }
     entry->crc32c = seal.crc32c;
-    if (memcmp(seal.boot, procfs_boot_id(), sizeof(seal.boot)) == 0) {
-        return true;
-    }
-    if (!cache_read_through(entry, -1, progress, &ignored)) {
-        return false;
-    }
-    write_seal(entry);
     return true;
 }
 
@@ -262,7 +250,7 @@ int cache_open_entry(struct cache *cache, const struct cache_key *key, int flags
 
 /* With O_CREAT among the flags, an entry that is not whole is claimed. */
 static enum cache_answer look_up(struct cache *cache, const struct cache_key *key, int flags,
-                                 struct progress *progress, struct cache_entry *ret_entry)
+                                 struct cache_entry *ret_entry)
 {
     SCOPED(cache_entry_done)
     struct cache_entry entry = {cache_open_entry(cache, key, flags), cache, .key = *key};
@@ -272,12 +260,12 @@ static enum cache_answer look_up(struct cache *cache, const struct cache_key *ke
     if (!cache_lock(entry.fd, F_RDLCK)) {
         return judge_refusal(&entry);
     }
-    if (is_whole(&entry, progress)) {
+    if (is_whole(&entry)) {
         cache_touch(&entry);
         *ret_entry = TAKE_AND_SET(entry, CACHE_ENTRY_NONE);
         return CACHE_FOUND;
     }
-    if (!(flags & O_CREAT) || progress->cancelled) {
+    if (!(flags & O_CREAT)) {
         return CACHE_MISSING;
     }
     if (!cache_lock(entry.fd, F_WRLCK)) {
@@ -288,31 +276,34 @@ static enum cache_answer look_up(struct cache *cache, const struct cache_key *ke
     if (ftruncate(entry.fd, key->size) < 0) {
         return CACHE_MISSING;
     }
+    entry.sums = cache_sums_new(key->size);
     *ret_entry = TAKE_AND_SET(entry, CACHE_ENTRY_NONE);
     return CACHE_CLAIMED;
 }
 
 enum cache_answer cache_find(struct cache *cache, const struct cache_key *key,
-                             struct progress *progress, struct cache_entry *entry)
+                             struct cache_entry *entry)
 {
-    return look_up(cache, key, 0, progress, entry);
+    return look_up(cache, key, 0, entry);
 }
 
 enum cache_answer cache_claim(struct cache *cache, const struct cache_key *key,
-                              struct progress *progress, struct cache_entry *entry)
+                              struct cache_entry *entry)
 {
-    enum cache_answer answer = cache_find(cache, key, progress, entry);
+    enum cache_answer answer = cache_find(cache, key, entry);
     if (answer != CACHE_MISSING || key->size == 0 ||
-        !cache_space_take(cache, key->size + (int64_t)sizeof(struct seal))) {
+        !cache_space_take(cache, key->size + (int64_t)sizeof(struct cache_seal) +
+                                     cache_sums_bytes(key->size))) {
         return answer;
     }
-    return look_up(cache, key, O_CREAT, progress, entry);
+    return look_up(cache, key, O_CREAT, entry);
 }
 
 bool cache_publish(struct cache_entry *entry, uint32_t crc32c)
 {
     entry->crc32c = crc32c;
-    entry->is_claim = !(write_seal(entry) && cache_lock(entry->fd, F_RDLCK));
+    entry->is_claim =
+        !(cache_sums_write(entry) && write_seal(entry) && cache_lock(entry->fd, F_RDLCK));
     return !entry->is_claim;
 }
 
@@ -332,5 +323,6 @@ void cache_entry_done(struct cache_entry *entry)
         remove_entry(entry);
     }
     fd_close(&entry->fd);
+    free(entry->sums);
     *entry = CACHE_ENTRY_NONE;
 }

@@ -45,8 +45,9 @@ struct cache_entry {
     int fd; /* The content is at offsets 0 to key.size. What follows it is the cache's own. */
     struct cache *cache;
     struct cache_key key;
-    uint32_t crc32c; /* of the content, once it is whole */
-    bool is_claim;   /* it is ours to fill, and is not yet published */
+    uint32_t crc32c;        /* of the content, once it is whole */
+    bool is_claim;          /* it is ours to fill, and is not yet published */
+    struct cache_sum *sums; /* of a claim's blocks */
 };
 
 #define CACHE_ENTRY_NONE ((struct cache_entry){.fd = -1})
@@ -58,10 +59,10 @@ enum cache_answer {
     CACHE_MISSING, /* it is not there, and cache_claim has no room for it */
 };
 
-/* Opens a whole entry into `entry`, which is CACHE_ENTRY_NONE. Never gives CACHE_CLAIMED. The first
- * use of an entry after a reboot reads it all, to check it; `progress` can cancel that. */
+/* Opens a whole entry into `entry`, which is CACHE_ENTRY_NONE. Never gives CACHE_CLAIMED. The
+ * content may be damaged, so take it only by cache_read or cache_copy. */
 enum cache_answer cache_find(struct cache *cache, const struct cache_key *key,
-                             struct progress *progress, struct cache_entry *entry);
+                             struct cache_entry *entry);
 
 /* The same, but claims an entry that is missing, or whose claim is dead or idle. To make room it
  * evicts only what has not been used since cache_new or cache_new_round, so data that is larger
@@ -69,7 +70,11 @@ enum cache_answer cache_find(struct cache *cache, const struct cache_key *key,
  *
  * Fill a claim with pwrite, in any order and from any threads, and read back what is written. */
 enum cache_answer cache_claim(struct cache *cache, const struct cache_key *key,
-                              struct progress *progress, struct cache_entry *entry);
+                              struct cache_entry *entry);
+
+/* Tells a claim of bytes that are written to it, so that cache_publish need not read them back. */
+void cache_note_bytes(const struct cache_entry *entry, const void *data, size_t len,
+                      int64_t offset);
 
 /* Counts a whole entry as used now, unless it has been in the last `within_ms`. Do so for all that
  * is wanted before claiming any, or a claim may evict an entry whose turn has not come. */
@@ -81,6 +86,11 @@ void cache_touch(const struct cache_entry *entry);
 /* Makes a claim a whole entry, once all its bytes are written and verified. It stays open. If this
  * fails, the content can still be read, but is not kept. */
 bool cache_publish(struct cache_entry *entry, uint32_t crc32c);
+
+/* Reads a part of a whole entry's content, and checks it. An entry that turns out to be damaged is
+ * removed, and gives ERROR_CORRUPT. */
+bool cache_read(const struct cache_entry *entry, void *data, size_t len, int64_t offset,
+                struct error *err);
 
 /* Writes a whole entry's content to the empty file `to`, sharing the blocks where the file system
  * can. An entry that turns out to be damaged is removed, and gives ERROR_CORRUPT. */

@@ -76,10 +76,18 @@ static void touch_claim(void *arg)
     cache_touch(((const struct tee *)arg)->claim);
 }
 
+static void note_bytes(void *arg, const void *data, size_t len, int64_t offset)
+{
+    cache_note_bytes(((const struct tee *)arg)->claim, data, len, offset);
+}
+
 static void copy_to_claim(void *arg, const void *data, size_t len, int64_t offset)
 {
     struct tee *tee = arg;
     struct error ignored;
+    if (!tee->is_late) {
+        note_bytes(tee, data, len, offset);
+    }
     if (tee->clones || tee->is_late) {
         touch_claim(tee);
     } else if (!tee->has_failed) {
@@ -117,7 +125,7 @@ static bool await_entry(struct cache *cache, const struct cache_key *key, struct
                         struct cache_entry *entry, struct error *err)
 {
     int64_t pause_ms = FIRST_PAUSE_MS;
-    while (cache_claim(cache, key, progress, entry) == CACHE_BUSY) {
+    while (cache_claim(cache, key, entry) == CACHE_BUSY) {
         progress_touch(progress);
         if (!progress_sleep(progress, pause_ms, err)) {
             return false;
@@ -152,11 +160,6 @@ bool cache_fetch(struct cache *cache, struct store *store, const char *key,
     return transfer_fetch(store, key, object, fd, progress, NULL, err);
 }
 
-static void ignore_bytes(void *arg, const void *data, size_t len, int64_t offset)
-{
-    (void)arg, (void)data, (void)len, (void)offset;
-}
-
 bool cache_obtain(struct cache *cache, struct store *store, const char *key,
                   const struct store_object *object, struct progress *progress,
                   struct cache_entry *entry, bool *ret_was_cached, struct error *err)
@@ -174,7 +177,7 @@ bool cache_obtain(struct cache *cache, struct store *store, const char *key,
         return true;
     }
     struct tee tee = {.claim = entry};
-    const struct transfer_watcher watcher = {ignore_bytes, touch_claim, &tee};
+    const struct transfer_watcher watcher = {note_bytes, touch_claim, &tee};
     uint32_t crc32c;
     progress->total_bytes += object->size;
     if (transfer_fetch_watched(store, key, object, entry->fd, &watcher, progress, &crc32c, err)) {

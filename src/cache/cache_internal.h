@@ -11,6 +11,12 @@
 
 enum { CACHE_CLONE_MIN_BYTES = 64 << 10 }; /* less is copied faster */
 
+/* Follows an entry's content. */
+struct cache_seal {
+    unsigned char hash[16];
+    uint32_t crc32c; /* in this machine's byte order */
+};
+
 struct cache {
     char *dir;
     int64_t limit_bytes; /* -1 for the default */
@@ -38,6 +44,15 @@ int cache_open_entry(struct cache *cache, const struct cache_key *key, int flags
 /* Checks the content against its CRC, and writes it to `to` unless that is negative. */
 bool cache_read_through(const struct cache_entry *entry, int to, struct progress *progress,
                         struct error *err);
+
+/* Removes a damaged entry, and fails with ERROR_CORRUPT. */
+bool cache_reject(const struct cache_entry *entry, struct error *err);
+
+/* For content of `size`: what its sums take on disk, and a claim's `sums`, which may be NULL. */
+int64_t cache_sums_bytes(int64_t size);
+struct cache_sum *cache_sums_new(int64_t size);
+
+bool cache_sums_write(const struct cache_entry *entry);
 
 /* Takes a shared (F_RDLCK) or sole (F_WRLCK) lock on an entry, without waiting. */
 bool cache_lock(int fd, short type);

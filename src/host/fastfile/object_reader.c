@@ -27,7 +27,6 @@ bool object_reader_new(const struct object_reader_options *options, const char *
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&reader->changed, &monotonic);
-    progress_init(&reader->disk, NEVER_MS);
     if (!window_open(reader, dir, err)) {
         object_reader_free(reader);
         return false;
@@ -139,9 +138,33 @@ static int use_block(struct object_reader *reader, struct copy *copy, uint32_t i
     return block->slot;
 }
 
+/* If the entry is damaged, the read waits for the store instead. Unlocks meanwhile. */
+static void answer_from_cache(struct object_reader *reader, struct copy *copy,
+                              struct object_read *read)
+{
+    pthread_mutex_unlock(&reader->lock);
+    SCOPED(freep) char *data = xmalloc(read->len);
+    struct error damage;
+    bool ok = cache_read(&copy->entry, data, read->len, read->offset, &damage);
+    if (ok) {
+        read->answer(read, data);
+    }
+    pthread_mutex_lock(&reader->lock);
+    if (!ok) {
+        copy_distrust(reader, copy_hold(reader, read->node));
+        read->began_ms = clock_now_ms();
+        read->next = TAKE_AND_SET(reader->waiting, read);
+        reader_dispatch(reader, copy);
+    }
+}
+
 /* Answers a read that is ready or doomed, and is in no list. Unlocks meanwhile. */
 static void answer(struct object_reader *reader, struct copy *copy, struct object_read *read)
 {
+    if (copy->is_sealed && !copy->fault) {
+        answer_from_cache(reader, copy, read);
+        return;
+    }
     const struct block_run run = blocks_of(read);
     bool is_served = !copy->fault && is_ready(copy, read);
     bool is_check = read->is_check;
@@ -238,7 +261,7 @@ void object_reader_read(struct object_reader *reader, struct object_read *read)
     pthread_mutex_lock(&reader->lock);
     struct copy *copy = copy_hold(reader, read->node);
     const struct block_run run = blocks_of(read);
-    /* The first look at any other entry may mean reading all of it, so a fetch does that. */
+    /* To claim any other entry may mean making room for it, so a fetch does that. */
     if ((reader->flags[read->node] & NODE_KEPT) && !is_ready(copy, read)) {
         copy_attach(reader, copy, false);
     }
@@ -287,9 +310,7 @@ static struct fetch *watch_read(struct object_reader *reader, const struct objec
             slowest = fetch;
         }
     }
-    const struct progress *progress =
-        slowest && !slowest->copy->is_attaching ? &slowest->progress : &reader->disk;
-    *ret_moved_ms = MAX(progress->moved_at_ms, read->began_ms);
+    *ret_moved_ms = MAX(slowest ? slowest->progress.moved_at_ms : 0, read->began_ms);
     return slowest;
 }
 
@@ -329,7 +350,6 @@ void object_reader_free(struct object_reader *reader)
     }
     pthread_mutex_lock(&reader->lock);
     reader->is_stopping = reader->has_given_up = reader->fill_is_over = true;
-    reader->disk.cancelled = true;
     for (struct fetch *fetch = reader->fetches; fetch; fetch = fetch->next) {
         fetch->progress.cancelled = true;
     }

@@ -153,7 +153,7 @@ static void conclude(const struct check *check, bool ok, const struct error *err
     struct object_reader *reader = check->reader;
     struct copy *copy = check->copy;
     copy->check = CHECK_NONE;
-    if (ok && copy->is_whole == check->was_whole) {
+    if (ok && copy->is_whole == check->was_whole && (copy->is_whole || copy->seen == copy->count)) {
         copy->check = CHECK_PASSED;
         copy_publish(reader, copy);
     } else if (ok || err->kind == ERROR_CANCELLED || !copy->check_is_due ||

@@ -57,14 +57,31 @@ struct copy *copy_hold(struct object_reader *reader, uint32_t node)
     return copy;
 }
 
-static void drop_entry(struct object_reader *reader, struct copy *copy)
+static void forget_entry_blocks(struct copy *copy)
 {
-    cache_entry_done(&copy->entry);
-    reader->entries -= TAKE_AND_SET(copy->has_entry, false);
     for (uint32_t i = 0; copy->in_entry > 0; i++) {
         copy->in_entry -= copy->blocks[i].in_entry;
         copy->blocks[i].in_entry = false;
     }
+}
+
+static void drop_entry(struct object_reader *reader, struct copy *copy)
+{
+    cache_entry_done(&copy->entry);
+    reader->entries -= TAKE_AND_SET(copy->has_entry, false);
+    forget_entry_blocks(copy);
+}
+
+/* Other threads may be reading the entry, so it stays open until the copy has no users. */
+void copy_distrust(struct object_reader *reader, struct copy *copy)
+{
+    copy->is_whole = copy->is_sealed = false;
+    forget_entry_blocks(copy);
+    if (copy->check == CHECK_PASSED && copy->seen < copy->count) {
+        copy->check = CHECK_NONE;
+    }
+    reader->flags[copy->node] &= (uint8_t)~NODE_KEPT;
+    reader->flags[copy->node] |= NODE_NO_CACHE;
 }
 
 static void vacate(struct slot *slot)
@@ -124,10 +141,10 @@ enum cache_answer copy_attach(struct object_reader *reader, struct copy *copy, b
     pthread_mutex_unlock(&reader->lock);
     const struct cache_key key = reader_cache_key(reader, copy->node);
     enum cache_answer answer =
-        (may_claim ? cache_claim : cache_find)(options->cache, &key, &reader->disk, &copy->entry);
+        (may_claim ? cache_claim : cache_find)(options->cache, &key, &copy->entry);
     pthread_mutex_lock(&reader->lock);
     copy->is_attaching = false;
-    copy->is_whole = answer == CACHE_FOUND;
+    copy->is_whole = copy->is_sealed = answer == CACHE_FOUND;
     copy->has_entry = copy->is_whole || answer == CACHE_CLAIMED;
     reader->entries += copy->has_entry;
     reader->flags[copy->node] &= (uint8_t)~NODE_KEPT;
@@ -160,6 +177,7 @@ void copy_publish(struct object_reader *reader, struct copy *copy)
     pthread_mutex_unlock(&reader->lock);
     bool is_kept = cache_publish(&copy->entry, crc32c);
     pthread_mutex_lock(&reader->lock);
+    copy->is_sealed = is_kept;
     reader->flags[copy->node] |= is_kept ? NODE_KEPT : NODE_NO_CACHE;
     pthread_cond_broadcast(&reader->changed);
 }

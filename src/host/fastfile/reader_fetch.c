@@ -111,6 +111,9 @@ static bool take_bytes(void *arg, const void *data, size_t len, int64_t offset, 
             fetch->disk_failed = true;
             return error_wrap(err, "save the download");
         }
+        if (fetch->to_entry) {
+            cache_note_bytes(&copy->entry, rest, part, offset);
+        }
         fetch->crc32c = crc32c_add(fetch->crc32c, rest, part);
         fetch->received += (int64_t)part;
         rest += part, offset += (int64_t)part, len -= part;
@@ -366,7 +369,7 @@ static bool fill_node(size_t index, void *arg, struct error *err)
 /* Otherwise the fill could evict the channel's later objects to make room for its first. */
 static void keep_cached(struct object_reader *reader)
 {
-    for (uint32_t node = 0; node < reader->options.tree->nodes.len && !reader->disk.cancelled;
+    for (uint32_t node = 0; node < reader->options.tree->nodes.len && !reader->is_stopping;
          node++) {
         if (size_of_node(node, reader) > 0) {
             const struct cache_key key = reader_cache_key(reader, node);

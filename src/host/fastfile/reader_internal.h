@@ -27,7 +27,8 @@ struct copy {
     struct cache_entry entry; /* changes only while `is_attaching`, or without users */
     bool is_attaching;
     bool has_entry;
-    bool is_whole; /* the entry has all the bytes, and they are verified */
+    bool is_whole;  /* the entry has all the bytes, and they are verified */
+    bool is_sealed; /* it is also published, so it has the sums that cache_read needs */
 
     enum { CHECK_NONE, CHECK_RUNNING, CHECK_PASSED } check;
     bool check_is_due; /* the check is to fetch what is missing, and not wait for it */
@@ -38,7 +39,7 @@ struct copy {
 enum node_flag {
     NODE_KEPT = 1,     /* it was in the cache when last seen */
     NODE_NO_FILL = 2,  /* it has failed in the background */
-    NODE_NO_CACHE = 4, /* its entry could not be written */
+    NODE_NO_CACHE = 4, /* its entry could not be written, or was damaged */
 };
 
 /* A block's place in the window. */
@@ -75,12 +76,11 @@ struct object_reader {
     int threads;
     bool has_given_up; /* nothing waits for the store any more, as after a failure */
     bool is_settling;
-    bool is_stopping;
+    atomic_bool is_stopping; /* may be read without the lock */
 
     struct copy **copies; /* by node */
     uint8_t *flags;       /* likewise */
     int entries;          /* that copies have open */
-    struct progress disk; /* for calls to the cache */
 
     int window;
     struct slot *slots;
@@ -142,6 +142,9 @@ enum cache_answer copy_attach(struct object_reader *reader, struct copy *copy, b
 
 /* Publishes the entry if all its bytes are there and verified. Unlocks meanwhile. */
 void copy_publish(struct object_reader *reader, struct copy *copy);
+
+/* Gives up a damaged entry. The object is fetched again, and this reader does not cache it. */
+void copy_distrust(struct object_reader *reader, struct copy *copy);
 
 bool window_open(struct object_reader *reader, const char *dir, struct error *err);
 

@@ -145,6 +145,27 @@ def test_the_script_starts_first_and_a_second_job_fetches_nothing(spotter, bucke
     assert not bucket.reads("small") and not bucket.reads("large")
 
 
+@pytest.mark.parametrize("filler", ["File", "FastFile"])
+def test_damage_in_the_cache_is_fetched_again(spotter, bucket, filler):
+    files = {"tiny": b"tiny" * 99, "small": LARGE[:300_000], "large": LARGE}
+    bucket.objects |= {f"set/{name}": body for name, body in files.items()}
+    script = f"""
+        import hashlib
+        for name in {list(files)}:
+            print(hashlib.md5(open("train/" + name, "rb").read()).hexdigest())
+    """
+    expected = [md5(body) for body in files.values()]
+    spotter(*job(spotter, script, channel("train", "s3://data/set/", filler)))
+    bucket.service.requests.clear()
+    assert spotter(*bucket.job(script), "--name", "b").stdout.split() == expected
+    assert not bucket.reads()
+
+    for path in spotter.home.glob("cache/inputs/objects-1/*/*"):
+        path.write_bytes(flipped(path.read_bytes()))
+    assert spotter(*bucket.job(script), "--name", "c").stdout.split() == expected
+    assert all(bucket.reads(name) for name in files)
+
+
 def test_a_wanted_read_overtakes_a_fill_that_is_stuck(spotter, bucket):
     bucket.objects |= {f"set/{number:03}": b"filler" for number in range(400)} | {"set/z": b"z"}
     bucket.spoil = lambda r, reply: reply if r.path.endswith("z") else bucket.hold(r, reply)

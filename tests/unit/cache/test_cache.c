@@ -20,7 +20,7 @@ static struct cache_key key_of(int number)
 static enum cache_answer claim(struct cache *cache, int number, struct cache_entry *entry)
 {
     struct cache_key key = key_of(number);
-    return cache_claim(cache, &key, &progress, entry);
+    return cache_claim(cache, &key, entry);
 }
 
 /* The second half goes first. */
@@ -46,7 +46,7 @@ static enum cache_answer find(struct cache *cache, int number)
 {
     SCOPED(cache_entry_done) struct cache_entry entry = CACHE_ENTRY_NONE;
     struct cache_key key = key_of(number);
-    return cache_find(cache, &key, &progress, &entry);
+    return cache_find(cache, &key, &entry);
 }
 
 static int open_behind_its_back(const char *dir, int number)
@@ -155,18 +155,27 @@ TEST(a_frozen_process_loses_its_claim_and_does_no_harm_when_it_wakes)
     assert_int_equal(find(cache, 1), CACHE_FOUND);
 }
 
-TEST(an_entry_of_another_boot_is_believed_only_if_its_content_is_whole)
+TEST(a_read_checks_the_blocks_that_it_touches)
 {
-    enum { BOOT_OFFSET = SIZE + 16 };
     SCOPED(scratch_free) char *dir = scratch_new();
     SCOPED(cache_freep) struct cache *cache = cache_new(dir, -1);
-    assert_true(add(cache, 1) && add(cache, 2));
-    overwrite(dir, 1, BOOT_OFFSET);
-    overwrite(dir, 2, BOOT_OFFSET);
-    overwrite(dir, 2, SIZE / 3);
-    assert_int_equal(find(cache, 1), CACHE_FOUND);
-    assert_int_equal(find(cache, 2), CACHE_MISSING);
-    assert_true(add(cache, 2));
+    const int64_t places[] = {SIZE - 4, SIZE + 24}; /* the second block, and its sum */
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        SCOPED(cache_entry_done) struct cache_entry entry = CACHE_ENTRY_NONE;
+        assert_int_equal(claim(cache, 1, &entry), CACHE_CLAIMED);
+        cache_note_bytes(&entry, content + 70000, SIZE - 70000, 70000);
+        cache_note_bytes(&entry, content, 70000, 0);
+        fill(&entry);
+        char data[9000];
+        struct error err;
+        assert_ok(cache_read(&entry, data, sizeof(data), 60000, &err));
+        assert_memory_equal(data, content + 60000, sizeof(data));
+        overwrite(dir, 1, places[i]);
+        assert_ok(cache_read(&entry, data, sizeof(data), 5, &err));
+        assert_false(cache_read(&entry, data, sizeof(data), 60000, &err));
+        assert_int_equal(err.kind, ERROR_CORRUPT);
+        assert_int_equal(find(cache, 1), CACHE_MISSING);
+    }
 }
 
 TEST(a_copy_of_a_damaged_entry_fails_and_removes_it)
@@ -250,7 +259,7 @@ int main(void)
         cmocka_unit_test(one_process_fills_an_entry_and_the_others_then_find_it),
         cmocka_unit_test(the_claim_of_a_dead_process_is_taken_over_at_once),
         cmocka_unit_test(a_frozen_process_loses_its_claim_and_does_no_harm_when_it_wakes),
-        cmocka_unit_test(an_entry_of_another_boot_is_believed_only_if_its_content_is_whole),
+        cmocka_unit_test(a_read_checks_the_blocks_that_it_touches),
         cmocka_unit_test(a_copy_of_a_damaged_entry_fails_and_removes_it),
         cmocka_unit_test(data_larger_than_the_cache_keeps_its_first_part),
         cmocka_unit_test(the_least_recently_used_entry_goes_unless_it_is_pinned),
