@@ -71,6 +71,12 @@ struct step {
     bool stoppable;
 };
 
+static bool holds_up_retry(const struct agent *agent)
+{
+    return agent->handover.attempt && !agent->handover.late_log &&
+           agent->handover.outcome.kind == OUTCOME_FAILED && agent->attempt.roster.has_retries;
+}
+
 /* A step that waits on a store in trouble says so, once for each step. */
 static void report_trouble(struct agent *agent)
 {
@@ -78,8 +84,9 @@ static void report_trouble(struct agent *agent)
         SCOPED(freep) char *trouble = progress_trouble(&agent->progress[i]);
         if (trouble && clock_now_ms() - agent->progress[i].moved_at_ms >= TROUBLE_AFTER_MS) {
             agent->trouble_told = true;
-            log_warning("%s: %s; trying for up to %s", agent->step->label, trouble,
-                        units_time(agent->progress[i].idle_timeout_ms).text);
+            log_warning("%s: %s; trying for up to %s%s", agent->step->label, trouble,
+                        units_time(agent->progress[i].idle_timeout_ms).text,
+                        holds_up_retry(agent) ? ", and the retry waits for that" : "");
         }
     }
 }

@@ -341,7 +341,11 @@ static void fail(struct keeper *keeper)
     SCOPED(freep) char *both = NULL;
     if (outcome->reason && outcome->store_failure) {
         log_error("%s", outcome->store_failure); /* whole, since the reason may be cut */
-        both = xasprintf("%s; then %s", outcome->reason, outcome->store_failure);
+        bool had_retry = keeper->policy.retries_left > 0 && keeper->policy.stop == STOP_NONE &&
+                         outcome->kind == OUTCOME_FAILED;
+        both = xasprintf("%s; %s %s", outcome->reason,
+                         had_retry ? "not retried, since storing failed:" : "then",
+                         outcome->store_failure);
     }
     end(keeper, JOB_FAILED, "Failed", both ?: policy_failure(outcome));
 }

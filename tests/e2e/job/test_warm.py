@@ -303,3 +303,26 @@ def test_a_hung_script_whose_handler_only_sets_a_flag_does_not_hold_up_its_retry
     options = ["--on-stall", "restart", "--stall-after", "2s", "--stop-grace", "1h"]
     hang = "signal.signal(15, lambda *_: None); time.sleep(1000)"
     assert "has done nothing for 15s" in Job(spotter, hang, "pass", options=options).ends()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_retry_waits_for_a_frozen_store_and_says_so(spotter, link, comes_back):
+    options = [*link.options, "--upload-timeout", "60s" if comes_back else "3s"]
+    job = Job(spotter, FIRST + "save(2); crash()", "pass", options=options).has_first_save()
+    usual, is_thawed = link.respond, threading.Event()
+    link.respond = lambda request: is_thawed.wait(DEADLINE_S) and usual(request)
+    try:
+        job.let("stored")
+        if comes_back:
+            wait_until(lambda: "the retry waits" in spotter("logs", "a").stderr, "the warning")
+        else:
+            job.ends(1)
+            assert "not retried, since storing failed" in spotter.describe("a")["FailureReason"]
+    finally:
+        is_thawed.set()
+    if comes_back:
+        job.ends()
+    else:
+        spotter("resume", "a")
+    assert job.found(1) == both(2)
