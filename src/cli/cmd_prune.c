@@ -113,6 +113,11 @@ static void print_report(const struct prune *prune, const struct tally *tally, c
     if (total_of(tally, PRUNE_TOO_NEW) > 0) {
         puts("To free what is too new as well, pass --older-than 0.");
     }
+    if (prune->changed_input_bytes > 0) {
+        printf("Scripts added or changed %s among their inputs. To delete that, pass "
+               "--changed-inputs.\n",
+               units_size(prune->changed_input_bytes).text);
+    }
     print_largest_jobs(prune->db, home);
 }
 
@@ -120,9 +125,12 @@ int cmd_prune(int argc, char **argv)
 {
     int64_t age_ms = -1;
     bool is_dry = false;
+    bool changed_inputs = false;
     bool json = false;
     const struct cli_option options[] = {
         {"older-than", 0, "TIME", "only what no job has used for this long", .time_ms = &age_ms},
+        {"changed-inputs", .help = "also delete what scripts wrote among their inputs",
+         .flag = &changed_inputs},
         {"dry-run", 'n', .help = "only show what would be freed", .flag = &is_dry},
         {"json", .help = "print each thing, with its path, as JSON", .flag = &json},
         {0},
@@ -152,7 +160,8 @@ int cmd_prune(int argc, char **argv)
     }
     SCOPED_JSON json_t *items = json_array();
     struct tally tally = {.items = items};
-    struct prune prune = {db, .is_dry = is_dry, .report = count, .arg = &tally};
+    struct prune prune = {db, .is_dry = is_dry, .takes_changed_inputs = changed_inputs,
+                          .report = count, .arg = &tally};
     for (size_t kind = 0; kind < PRUNE_KINDS; kind++) {
         int64_t usual_ms = kind == PRUNE_SAVES ? SAVES_DEFAULT_AGE_MS : 0;
         prune.unused_since_ms[kind] = clock_wall_ms() - (age_ms < 0 ? usual_ms : age_ms);

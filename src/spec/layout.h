@@ -37,6 +37,7 @@
 #define LAYOUT_MERGED "merged.json"   /* on the first: the hosts whose results go in with its own */
 #define LAYOUT_UPLOADS "uploads"      /* with "-model" or "-output": see store/unfinished.h */
 #define LAYOUT_MOUNTS "mounts"        /* a socket for each channel that is served on demand */
+#define LAYOUT_READ_ONLY_INPUTS "inputs"
 #define LAYOUT_INPUT_RECORDS "input-records" /* see host/input/input_folder.h */
 #define LAYOUT_STAND_INS "linked-inputs"     /* see host/input/input_links.h */
 

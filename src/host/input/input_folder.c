@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -20,6 +22,7 @@
 /* A parcel is the folder that goes to the cache. While the script runs, it has only the record. */
 #define PARCEL_RECORD "record"
 #define PARCEL_FILES "files"
+#define PARCEL_FILLING "filling" /* there while the folder has files that the record lacks */
 
 #define RECORD_MAX_BYTES (2 * GIB)
 #define RELEASE_TIMEOUT_MS (5 * MINUTE_MS)
@@ -30,7 +33,8 @@
 struct header {
     char format[12];
     char boot[PROCFS_BOOT_ID_BYTES];
-    uint64_t name; /* under which the cache keeps the parcel */
+    uint64_t name;   /* under which the cache keeps the parcel */
+    uint64_t traits; /* of a new folder */
 };
 
 static const char format[12] = "inputs-1";
@@ -92,6 +96,25 @@ static uint64_t stamp_of(const char *path, const struct stat *st)
     return XXH3_64bits_withSeed(path, strlen(path), XXH3_64bits(facts, len));
 }
 
+/* Hashes a folder's owner and extended attributes, which include its ACLs. */
+static uint64_t traits_of(int dir, const char *name)
+{
+    SCOPED(fd_close) int fd = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct stat st;
+    if (fd < 0 || fstat(fd, &st) < 0) {
+        return 0;
+    }
+    uint64_t traits = XXH3_64bits((uint64_t[]){st.st_uid, st.st_gid}, 2 * sizeof(uint64_t));
+    SCOPED(freep) char *names = xmalloc(XATTR_LIST_MAX);
+    SCOPED(freep) char *value = xmalloc(XATTR_SIZE_MAX);
+    ssize_t end = flistxattr(fd, names, XATTR_LIST_MAX);
+    for (const char *at = names; at - names < end; at += strlen(at) + 1) {
+        ssize_t len = fgetxattr(fd, at, value, XATTR_SIZE_MAX);
+        traits += XXH3_64bits_withSeed(value, (size_t)MAX(len, 0), XXH3_64bits(at, strlen(at)));
+    }
+    return traits;
+}
+
 static int compare_files(const void *a, const void *b)
 {
     uint64_t first = ((const struct file *)a)->stamp;
@@ -134,13 +157,13 @@ static bool is_of_this_boot(const struct header *header)
 
 /* The name only finds a likely folder; the versions decide what is kept of it. With the cache off,
  * a folder passes only among the attempts of one job. */
-static uint64_t name_for(const struct input *input, mode_t folder_mode)
+static uint64_t name_for(const struct input *input, mode_t folder_mode, uint64_t traits)
 {
     SCOPED(freep)
     char *text = xasprintf("%s %d %zu %zu %o %s", input->channel->uri, input->channel->is_archive,
                            input->share.index, input->share.count, folder_mode,
                            cache_is_off(input->cache) ? input->attempt->job_dir : "");
-    return XXH3_64bits(text, strlen(text));
+    return XXH3_64bits_withSeed(text, strlen(text), traits);
 }
 
 static char *format_name(uint64_t name)
@@ -163,6 +186,12 @@ static bool take_parcel(struct input_folder *folder, struct cache *cache, uint64
     return tree_remove(files, err);
 }
 
+static bool mark_filling(const char *path, struct error *err)
+{
+    SCOPED(fd_close) int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    return fd >= 0 || error_errno(err, errno, "create %s", path);
+}
+
 bool input_folder_open(const struct input *input, struct input_folder **ret_folder,
                        struct error *err)
 {
@@ -173,11 +202,14 @@ bool input_folder_open(const struct input *input, struct input_folder **ret_fold
         return false;
     }
     folder->folder_mode = st.st_mode & ALLPERMS;
-    uint64_t name = name_for(input, folder->folder_mode);
-    if (!take_parcel(folder, input->cache, name, err)) {
+    uint64_t traits = traits_of(AT_FDCWD, folder->dir);
+    uint64_t name = name_for(input, folder->folder_mode, traits);
+    SCOPED(freep) char *filling = path_join(folder->parcel, PARCEL_FILLING);
+    if (!take_parcel(folder, input->cache, name, err) || !mark_filling(filling, err)) {
         return false;
     }
     folder->header.name = name;
+    folder->header.traits = traits;
     memcpy(folder->header.format, format, sizeof(format));
     memcpy(folder->header.boot, procfs_boot_id(), sizeof(folder->header.boot));
     chmod(folder->dir, folder->folder_mode);
@@ -213,6 +245,7 @@ struct walk {
     uint64_t version;
     size_t count;
     int64_t bytes;
+    bool has_odd_folder; /* whose traits the script has changed */
 };
 
 static bool clear_entry(struct tree_entry *entry, void *arg, struct error *err)
@@ -344,7 +377,8 @@ bool input_folder_close(struct input_folder *folder, struct error *err)
     if (has_new_files) {
         await_next_tick(fd);
     }
-    return true;
+    SCOPED(freep) char *filling = path_join(folder->parcel, PARCEL_FILLING);
+    return unlink(filling) == 0 || error_errno(err, errno, "remove %s", filling);
 }
 
 /* Moves what is the script's back to the folder in which the script left it. */
@@ -355,6 +389,8 @@ static bool sort_entry(struct tree_entry *entry, void *arg, struct error *err)
     if (S_ISDIR(mode) && (mode & S_IRWXU) != S_IRWXU) {
         (void)!fchmodat(entry->dir, entry->name, (mode & ALLPERMS) | S_IRWXU, 0);
     }
+    walk->has_odd_folder |=
+        S_ISDIR(mode) && traits_of(entry->dir, entry->name) != walk->folder->header.traits;
     if (S_ISDIR(mode) || find_old(walk->folder, entry->path, &entry->st)) {
         walk->count += !S_ISDIR(mode);
         walk->bytes += entry->st.st_blocks * S_BLKSIZE;
@@ -380,6 +416,7 @@ static bool fill_parcel(struct input_folder *folder, struct walk *walk, struct e
         return false;
     }
     folder->root = open(folder->dir, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    walk->has_odd_folder = traits_of(AT_FDCWD, files) != folder->header.traits;
     return tree_walk(files, sort_entry, NULL, walk, err);
 }
 
@@ -397,13 +434,17 @@ bool input_folder_release(const struct input *input, bool is_awaited, struct err
         return false;
     }
     /* A link that the script has put on the way may lead to the user's own files. */
+    bool is_ours = attempt_holds(input->attempt, folder->dir) && fs_is_dir(folder->dir);
+    SCOPED(freep) char *filling = path_join(folder->parcel, PARCEL_FILLING);
+    if (fs_exists(filling)) { /* the attempt was killed before its script began */
+        return (!is_ours || tree_remove(folder->dir, err)) && tree_remove(folder->parcel, err);
+    }
     struct walk walk = {.folder = folder};
-    if (read_record(folder) && attempt_holds(input->attempt, folder->dir) &&
-        fs_is_dir(folder->dir) && !fill_parcel(folder, &walk, err)) {
+    if (read_record(folder) && is_ours && !fill_parcel(folder, &walk, err)) {
         return false;
     }
     SCOPED(freep) char *name = format_name(folder->header.name);
-    return (walk.count > 0 && is_of_this_boot(&folder->header) &&
+    return (walk.count > 0 && !walk.has_odd_folder && is_of_this_boot(&folder->header) &&
             cache_keep_folder(input->cache, name, folder->parcel, walk.bytes, is_awaited)) ||
            tree_remove(folder->parcel, err);
 }

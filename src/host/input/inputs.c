@@ -149,7 +149,7 @@ char *inputs_channel_source(const struct attempt *attempt, const struct spec_cha
         return xstrdup(uri_display(channel->uri));
     }
     SCOPED(freep) char *path = inputs_channel_path(channel);
-    return mode->mount ? xasprintf("%s/inputs/%s", attempt->dir, channel->name)
+    return mode->mount ? xasprintf("%s/" LAYOUT_READ_ONLY_INPUTS "/%s", attempt->dir, channel->name)
                        : attempt_host_path(attempt, path);
 }
 
@@ -205,12 +205,8 @@ static bool open_cache(const struct attempt *attempt, struct cache **ret_cache, 
     return true;
 }
 
-bool inputs_release(const struct attempt *attempt, bool is_awaited, struct error *err)
+static bool release_all(struct inputs *inputs, bool is_awaited, struct error *err)
 {
-    SCOPED(inputs_freep) struct inputs *inputs = inputs_new(attempt);
-    if (!open_cache(attempt, &inputs->cache, err)) {
-        return false;
-    }
     VEC_EACH(input, &inputs->all) {
         input->cache = inputs->cache;
         if (!input_folder_release(input, is_awaited, err)) {
@@ -218,6 +214,19 @@ bool inputs_release(const struct attempt *attempt, bool is_awaited, struct error
         }
     }
     return true;
+}
+
+bool inputs_release(const struct attempt *attempt, bool is_awaited, struct error *err)
+{
+    SCOPED(inputs_freep) struct inputs *inputs = inputs_new(attempt);
+    return open_cache(attempt, &inputs->cache, err) && release_all(inputs, is_awaited, err);
+}
+
+bool inputs_discard(const struct attempt *attempt, struct error *err)
+{
+    SCOPED(inputs_freep) struct inputs *inputs = inputs_new(attempt);
+    inputs->cache = cache_new(attempt->dir, 0); /* which is off, and takes nothing */
+    return release_all(inputs, false, err);
 }
 
 static bool refuse_far_link(struct tree_entry *entry, void *arg, struct error *err)

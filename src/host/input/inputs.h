@@ -36,6 +36,9 @@ DEFINE_FREEP(struct inputs, inputs_free)
 /* Takes the downloads out of an attempt whose script is gone; see input_folder_release. */
 bool inputs_release(const struct attempt *attempt, bool is_awaited, struct error *err);
 
+/* The same, but the cache gets none of them. */
+bool inputs_discard(const struct attempt *attempt, struct error *err);
+
 /* Call before inputs_bind if the view will really be mounted; see input_links.h. */
 bool inputs_prepare_mounts(const struct attempt *attempt, struct progress *progress,
                            struct error *err);

@@ -20,10 +20,12 @@ struct prune {
     struct db *db;
     int64_t unused_since_ms[PRUNE_KINDS]; /* what was in use after this wall time stays */
     bool is_dry;                          /* it only reports */
+    bool takes_changed_inputs;
     void (*report)(const struct prune_item *item, void *arg);
     void *arg;
 
     struct place_users users;
+    int64_t changed_input_bytes; /* that stay, for want of `takes_changed_inputs` */
     bool has_failed;
 };
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/map.h"
 #include "base/path.h"
 #include "base/str.h"
@@ -157,12 +158,25 @@ bool written_files_in_store(const struct job *job, enum written_place place, con
     return tree_walk(folder, visit_stored, NULL, &search, err) || err->kind == ERROR_NOT_FOUND;
 }
 
-/* Inputs can be had again, except that SDK v3's scripts run, and write, in their channel `code`. */
+bool written_files_alone_in(const char *dir, const char *channel)
+{
+    SCOPED(freep) char *records = path_join(dir, LAYOUT_INPUT_RECORDS);
+    SCOPED(freep) char *record = path_join(records, channel);
+    return fs_exists(records) && !fs_exists(record) && !str_eq(channel, "code") &&
+           !str_eq(channel, "sm_drivers");
+}
+
+/* Downloads can be had again. SDK v3's scripts run, and write, in their channel `code`. */
 static bool is_skipped(const struct search *search, const struct tree_entry *entry)
 {
     const char *channel = str_after(entry->path, "input/data/");
-    return (channel && !path_below(channel, "code")) || str_eq(entry->name, "__pycache__") ||
-           strv_has(&search->skipped, entry->path);
+    if (channel && !strchr(channel, '/') && !str_eq(channel, "code")) {
+        SCOPED(freep) char *dir = path_dir(search->folder);
+        if (!written_files_alone_in(dir, channel)) {
+            return true;
+        }
+    }
+    return str_eq(entry->name, "__pycache__") || strv_has(&search->skipped, entry->path);
 }
 
 /* The copy of the code has the times of the original. */

@@ -29,3 +29,7 @@ bool written_files_in_store(const struct job *job, enum written_place place, con
 
 /* Adds what the script left in its /opt/ml, in any attempt, and no store has. */
 void written_files_left_behind(const struct job *job, struct written_files *out);
+
+/* Whether the downloads have left that channel's folder in a host's `dir`, so that it holds only
+ * what the script has added or changed. */
+bool written_files_alone_in(const char *dir, const char *channel);

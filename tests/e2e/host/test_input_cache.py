@@ -238,6 +238,53 @@ def test_prune_frees_the_cache(spotter, bucket):
     assert seen(run(spotter))[0]["sums"] == sums(bucket.objects)
 
 
+@pytest.mark.parametrize("folder", [".", "sub"])
+def test_a_folders_attributes_stay_with_its_attempt(spotter, bucket, folder):
+    use(spotter, bucket)
+    mark = f"print('HAS', 'user.mark' in os.listxattr({folder!r}))\n"
+    mark += f"os.setxattr({folder!r}, 'user.mark', b'1')"
+    done = run(spotter, *gate(spotter), script=SHOW + mark + FAIL_ONCE)
+    assert done.stdout.count("HAS False") == 2
+    assert downloads(bucket) == sorted(bucket.objects)
+
+
+def test_prune_frees_the_downloads_of_a_killed_job(spotter, bucket):
+    use(spotter, bucket)
+    usual = bucket.respond
+
+    def stall(request):
+        reply = usual(request)
+        if request.path.endswith("/edit"):
+            reply.cut_at, reply.stall = SIZE // 2, True
+        return reply
+
+    bucket.respond = stall
+    run(spotter, "--detach", "--name", "a")
+    folder = spotter.home / "jobs/a/attempt-1/algo-1/ml/input/data/training"
+    wait_until((folder / "append").exists, "a download")
+    pids = list(spotter.processes())
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            os.kill(pid, number)
+    spotter.wait_for_no_process()
+    assert "WorkingFiles" in spotter("prune", "--dry-run", "--json").stdout
+    assert (folder / "append").exists()
+    spotter("prune")
+    assert not list(folder.rglob("*"))
+
+
+def test_what_a_script_wrote_among_its_inputs_goes_only_when_asked(spotter, bucket):
+    use(spotter, bucket)
+    script = SHOW + "open('sub/own', 'wb').write(bytes(2 << 20))" + FAIL_ONCE
+    run(spotter, "--name", "a", *gate(spotter), script=script)
+    assert "--force" in spotter("rm", "a", code=1).stderr
+    assert "--changed-inputs" in spotter("prune").stdout
+    assert len(list(spotter.home.glob("jobs/a/**/own"))) == 2
+    assert "--changed-inputs" not in spotter("prune", "--changed-inputs").stdout
+    assert not list(spotter.home.glob("jobs/a/**/own"))
+    spotter("rm", "a")
+
+
 def share_a_model(spotter, *options):
     save = "import os; os.mkdir('/opt/ml/model/d'); open('/opt/ml/model/d/w', 'w').write('w')"
     spotter("run", "--name", "base", *options, spotter.script(save).name)
