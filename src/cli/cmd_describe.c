@@ -168,9 +168,9 @@ static void print_mirror(const json_t *mirror, int64_t now_ms)
                   "safe one");
     }
     if (commit_ms > 0) {
-        field("", "last commit %s ago", units_time(now_ms - commit_ms).text);
+        field("", "last stored %s ago", units_time(now_ms - commit_ms).text);
     } else {
-        field("", "no commit by this job");
+        field("", "this job has stored no save");
     }
     if (lag_ms > 0) {
         field("", "%s behind, with %s to send", units_time(lag_ms).text,

@@ -95,7 +95,8 @@ static bool send_nothing(const struct spec *spec, const char *dir, struct store 
     }
     if (earlier.size > EMPTY_ARCHIVE_MAX_BYTES) {
         SCOPED(freep) char *location = store_locate(store, archive);
-        log_warning("the script left no %s, so %s is still that of an earlier run", name, location);
+        log_warning("the script left no %s, so %s is still that of an earlier attempt or job", name,
+                    location);
     }
     return true;
 }

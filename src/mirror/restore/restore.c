@@ -402,7 +402,7 @@ static void report(const struct restore *restore)
     char *source = restore->kept_files == 0 ? xstrdup(location)
                    : restore->kept_bytes == restore->bytes
                        ? xstrdup("this machine's disk")
-                       : xasprintf("%s, but for %s that this machine still had", location,
+                       : xasprintf("%s and from %s that this machine still had", location,
                                    units_size(restore->kept_bytes).text);
     if (restore->files > 0) {
         log_info("%s: restored %zu file%s (%s)%s from %s", folder->label, restore->files,

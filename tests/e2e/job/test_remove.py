@@ -89,5 +89,5 @@ def test_an_empty_model_neither_replaces_one_nor_is_announced(spotter, hosts):
     assert "model.tar.gz" in run(spotter, "a", script, *options).stderr
     spotter("rm", "a")
     last = run(spotter, "a", "exit 1", *options, code=1).stderr
-    assert last.count("still that of an earlier run") == last.count("model.tar.gz") == 1
+    assert last.count("still that of an earlier attempt or job") == last.count("model.tar.gz") == 1
     assert untar(spotter.folder / "out/a/output/model.tar.gz") == {"w": b"w\n"}
