@@ -277,7 +277,7 @@ def test_what_a_script_wrote_among_its_inputs_goes_only_when_asked(spotter, buck
     use(spotter, bucket)
     script = SHOW + "open('sub/own', 'wb').write(bytes(2 << 20))" + FAIL_ONCE
     run(spotter, "--name", "a", *gate(spotter), script=script)
-    assert "--force" in spotter("rm", "a", code=1).stderr
+    assert "--force" in spotter("rm", "a", code=2).stderr
     assert "--changed-inputs" in spotter("prune").stdout
     assert len(list(spotter.home.glob("jobs/a/**/own"))) == 2
     assert "--changed-inputs" not in spotter("prune", "--changed-inputs").stdout
