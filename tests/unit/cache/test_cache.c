@@ -134,6 +134,7 @@ TEST(the_claim_of_a_dead_process_is_taken_over_at_once)
     assert_int_equal(claim(cache, 1, &dead), CACHE_CLAIMED);
     assert_int_equal(write(dead.fd, content, SIZE), SIZE);
     close(dead.fd);
+    free(dead.sums);
     assert_int_equal(find(cache, 1), CACHE_MISSING);
     assert_true(add(cache, 1));
 }
