@@ -14,7 +14,7 @@ epochs = parser.parse_args().epochs
 
 checkpoint = Path(os.environ.get("SPOTTER_CHECKPOINT_DIR", "."), "state.json")
 new = {"run_id": uuid.uuid4().hex, "epoch": 0, "weight": 0.0}
-state = json.loads(checkpoint.read_text()) if checkpoint.exists() else new
+state = json.loads(checkpoint.read_text() if checkpoint.exists() else json.dumps(new))
 run = wandb.init(
     project="spotter-example",
     id=state["run_id"],

@@ -134,6 +134,8 @@ void file_habit_note(struct file_habit *habit, const struct habit_facts *facts)
     if (habit->kind == HABIT_SAVE && facts->is_open && may_be_log(habit, facts) &&
         frameworks_stays_open(facts->path)) {
         become(habit, HABIT_APPENDED, false);
+    } else if (habit->kind == HABIT_SAVE && facts->is_mapped) {
+        become(habit, HABIT_LINGERING, false);
     } else if (habit->kind == HABIT_SAVE && !facts->is_open) {
         note_rewrite(habit, facts);
     }

@@ -26,6 +26,7 @@ struct habit_facts {
     int64_t now_ms;
     bool is_open;
     bool is_unchanged;   /* it has only been opened or closed */
+    bool is_mapped;      /* a stored file is open, and has changed with no event or new size */
     bool is_known;       /* an earlier save had a file of its family */
     uint32_t repeats;    /* see save_tracker_repeats */
     int64_t usual_bytes; /* of a save */

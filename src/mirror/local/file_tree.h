@@ -51,6 +51,7 @@ struct node {
     bool is_unclosed : 1;   /* events showed a write and then no close */
     bool had_event : 1;     /* of a write, since it was last looked at */
     bool is_held_loose : 1; /* the store has it among the files that are part of no save */
+    bool is_held_open : 1;  /* the last save has a copy that was made while it was open */
     bool is_companion : 1;  /* it is the journal of a database, and is never stored */
 
     char path[];

@@ -396,7 +396,7 @@ static void scan_all(struct scanner *scanner, bool may_watch)
 void scanner_refresh(struct scanner *scanner, enum scan_effort effort)
 {
     scanner->now_ms = clock_now_ms();
-    bool all = reopen_root(scanner) || scanner->now_ms >= scanner->due_ms || effort == SCAN_ALL;
+    bool all = reopen_root(scanner) || scanner->now_ms >= scanner->due_ms || effort >= SCAN_NOW;
     all |= effort == SCAN_FRESH && (scanner->polling || !scanner->watch);
     all |= scanner->watch && !dirwatch_read(scanner->watch, on_event, scanner);
     MAP_EACH(item, &scanner->hints) {

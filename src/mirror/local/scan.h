@@ -28,6 +28,7 @@ void scanner_free(struct scanner *scanner);
 enum scan_effort {
     SCAN_DUE,   /* events, and everything if it is time for that */
     SCAN_FRESH, /* whatever it takes to be up to date */
+    SCAN_NOW,   /* everything, as if it were time for that */
     SCAN_ALL,   /* everything, without beginning to watch */
 };
 

@@ -453,24 +453,32 @@ bool snapshot_crc32c(struct snapshot *snapshot, int64_t size, uint32_t *ret_crc3
     return true;
 }
 
+/* One long write, or one through a mapping, changes bytes but neither size nor time. So only a
+ * comparison shows whether the copy is of one instant. */
+bool snapshot_copy(struct snapshot *snapshot, int64_t size, bool *ret_is_exact, struct error *err)
+{
+    SCOPED(spool_releasep) struct spool *spool = NULL;
+    if (!open_spool(snapshot->guard, size, &spool, err) ||
+        !copy_range(snapshot->fd, spool->fd, 0, size, 0, err)) {
+        return false;
+    }
+    uint32_t of_file;
+    uint32_t of_copy;
+    bool is_read = snapshot_crc32c(snapshot, size, &of_file, err);
+    snapshot->spool = TAKE(spool);
+    free(TAKE(snapshot->loss));
+    snapshot->lost = false;
+    *ret_is_exact = is_read && snapshot_crc32c(snapshot, size, &of_copy, err) && of_copy == of_file;
+    return true;
+}
+
 bool snapshot_secure(struct snapshot *snapshot, int64_t size, bool may_grow, struct error *err)
 {
     if (snapshot->hold == SNAPSHOT_LEASED || snapshot->spool) {
         return true;
     }
     snapshot->may_grow = may_grow;
-    SCOPED(spool_releasep) struct spool *spool = NULL;
-    if (!open_spool(snapshot->guard, size, &spool, err) ||
-        !copy_range(snapshot->fd, spool->fd, 0, size, 0, err)) {
-        return true; /* each read is still checked against the file's size and time */
-    }
-    /* One long write, or one through a mapping, changes bytes but neither size nor time. */
-    uint32_t of_file;
-    uint32_t of_copy;
-    if (!snapshot_crc32c(snapshot, size, &of_file, err)) {
-        return false;
-    }
-    snapshot->spool = TAKE(spool);
-    return snapshot_crc32c(snapshot, size, &of_copy, err) &&
-           (of_copy == of_file || lose(snapshot, err));
+    bool is_exact;
+    /* Without a copy, each read is still checked against the file's size and time. */
+    return !snapshot_copy(snapshot, size, &is_exact, err) || is_exact || lose(snapshot, err);
 }

@@ -65,6 +65,10 @@ bool snapshot_set_down(struct snapshot *snapshot, struct spool **spool);
  * unless the spool has no room. `may_grow` lets a writer append meanwhile. */
 bool snapshot_secure(struct snapshot *snapshot, int64_t size, bool may_grow, struct error *err);
 
+/* Copies the first `size` bytes of a file that has no lease, and reads that copy from then on.
+ * `ret_is_exact` says whether the file stayed as it was meanwhile. */
+bool snapshot_copy(struct snapshot *snapshot, int64_t size, bool *ret_is_exact, struct error *err);
+
 /* Reads fail once the version is lost. */
 struct store_source snapshot_source(struct snapshot *snapshot);
 bool snapshot_crc32c(struct snapshot *snapshot, int64_t size, uint32_t *ret_crc32c,

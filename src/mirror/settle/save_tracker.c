@@ -431,7 +431,7 @@ void save_tracker_wrote(struct save_tracker *tracker, const struct save_write *w
         tracker->repeated_bytes += write->size - file->size;
     }
     save_files_resize(is_repeat ? &tracker->repeats : &tracker->files, file, write->size);
-    file->was_seen_open |= write->is_open;
+    file->was_seen_open |= write->is_open || write->opened_ms < write->at_ms;
     file->ended_ms = write->at_ms;
     file->proof = write->proof;
     file->is_captured = file->is_gone = false;

@@ -8,7 +8,7 @@
 
 #define REAL_SAVE_BYTES (64 * KIB)
 
-enum { REMOVAL_REST_MS = 500, LONG_OPEN_MS = 1000, COMPARABLE_SHARE = 4 };
+enum { REMOVAL_REST_MS = 500, LONG_OPEN_MS = 1000, COMPARABLE_SHARE = 4, LOCK_BYTES = 64 };
 
 void settle_init(struct settle *settle, struct file_tree *tree, int64_t fixed_gap_ms, size_t host,
                  size_t hosts)
@@ -203,6 +203,10 @@ static bool take_look(struct settle *settle, const struct file_look *look, int64
     struct habit_facts facts = facts_of(settle, node, node->had_event ? now_ms : node->changed_ms);
     facts.is_open = look->is_open;
     facts.is_unchanged = is_unchanged;
+    facts.is_mapped = look->is_open && !was_open && !node->had_event && !node->is_unclosed &&
+                      node->held.version.inode == node->seen.version.inode &&
+                      node->held.version.size == node->seen.version.size &&
+                      node->seen.version.size > 0;
     if (keeps_habit) {
         node->habit.is_open = look->is_open;
     } else {
@@ -529,6 +533,16 @@ void settle_choose(struct settle *settle, const struct save_verdict *verdict, bo
         }
     }
     map_done(&removals.standing);
+}
+
+/* A file that grows, is cut or has shrunk is half written. A new one of a few bytes is a lock. */
+bool settle_goes_along(const struct node *node, int64_t now_ms)
+{
+    int64_t least = node->held.type == ENTRY_FILE ? MAX(node->held.version.size, 1) : LOCK_BYTES;
+    return node->habit.kind == HABIT_LINGERING && node->seen.type == ENTRY_FILE && !node->problem &&
+           node->seen.version.size >= least && node->content.proof != PROOF_CUT &&
+           (node->habit.growths == 0 || now_ms - node->habit.changed_ms >= LONG_OPEN_MS) &&
+           !frameworks_is_occasional(node->path);
 }
 
 void settle_accept(struct settle *settle, const struct save_verdict *verdict,

@@ -70,6 +70,9 @@ struct save_verdict settle_judge(struct settle *settle, int64_t now_ms);
 void settle_choose(struct settle *settle, const struct save_verdict *verdict, bool takes_all,
                    int64_t now_ms, struct nodes *chosen);
 
+/* Whether an open file that holds up no save is to be copied into each one. */
+bool settle_goes_along(const struct node *node, int64_t now_ms);
+
 /* The caller has done what the verdict says, with the chosen nodes. */
 void settle_accept(struct settle *settle, const struct save_verdict *verdict,
                    const struct nodes *chosen, int64_t now_ms);

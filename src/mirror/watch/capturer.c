@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "mirror/watch/open_files.h"
 #include "sys/proc.h"
 
 #define SMALL_FILE_BYTES (256 * KIB)
@@ -13,6 +14,7 @@
 enum {
     UNFINISHED_DELAY_MS = 1000, /* the rest of the save, or its evidence, may come meanwhile */
     LOOSE_REST_MS = 1000,
+    OPEN_FILE_WAIT_MS = 2000, /* for a file that stays open to keep still */
     LOOSE_BYTES_PER_MS = 1000,
     WANTED_DESCRIPTORS = 65536,
     LEASE_SHARE = 8, /* of all descriptors for one capture, which may need as many for its copies */
@@ -166,6 +168,18 @@ static struct capture *capture_nodes(struct capturer *capturer, struct nodes *ch
     return capturer->is_last || secure(capturer->folder, capture, chosen) ? TAKE(capture) : NULL;
 }
 
+static bool add_open_files(struct capturer *capturer, struct capture *capture, int64_t now_ms)
+{
+    struct watched *folder = capturer->folder;
+    int64_t since_ms = capturer->unsteady_since_ms ?: now_ms;
+    bool is_added = capturer->is_last ||
+                    open_files_capture(folder, capture,
+                                       capturer->run_number << 32 | folder->settle.tracker.batch,
+                                       now_ms - since_ms >= OPEN_FILE_WAIT_MS, now_ms);
+    capturer->unsteady_since_ms = is_added ? 0 : since_ms;
+    return is_added;
+}
+
 /* A new time of a folder is not worth a save. */
 static bool is_news(const struct nodes *chosen)
 {
@@ -277,7 +291,7 @@ bool capturer_act(struct capturer *capturer, const struct save_verdict *verdict,
     chosen.len = has_files ? chosen.len : 0;
     SCOPED(capture_freep)
     struct capture *capture = capture_nodes(capturer, &chosen, folder->settle.tracker.batch);
-    if (!capture) {
+    if (!capture || (has_files && !add_open_files(capturer, capture, now_ms))) {
         free(chosen.items);
         return false;
     }

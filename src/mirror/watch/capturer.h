@@ -16,6 +16,7 @@ struct capturer {
     int64_t serials[2]; /* of the last capture of each kind */
     struct part last;   /* what was last said of a save */
     int64_t last_count;
+    int64_t unsteady_since_ms; /* when an open file first changed while it was copied, or 0 */
     struct host_news news;
     bool is_loss_nan;  /* now */
     bool was_loss_nan; /* at the last capture */

@@ -29,6 +29,7 @@ struct watched {
     struct settle settle;
     int64_t retry_ms; /* when to look again at files that have a problem */
     bool has_warned_of_leases;
+    bool has_warned_of_open_file;
 
     /* A lease that holds a restless writer at the start of its next save. */
     struct snapshot *gate;

@@ -145,7 +145,8 @@ static bool is_late(struct watched *folder, const struct node *node)
     }
     return node_is_member(node) && folder->has_saves
                ? settle_tracks(&folder->settle, node->path)
-               : node->seen.version.size > 0 && !node->is_companion;
+               : node->seen.version.size > 0 && !node->is_companion &&
+                     !(node->is_held_open && node->habit.kind == HABIT_LINGERING);
 }
 
 void watcher_publish(struct watcher *watcher)
@@ -183,11 +184,27 @@ void watcher_publish(struct watcher *watcher)
     pthread_mutex_unlock(&watcher->lock);
 }
 
+/* A write through a memory map raises no event, so a save of no known shape may lack one. */
+static struct save_verdict weigh(struct watcher *watcher, int64_t now_ms)
+{
+    struct watched *folder = watcher->capturer->folder;
+    const struct save_verdict verdict = settle_judge(&folder->settle, now_ms);
+    if (verdict.action != SAVE_CAPTURE || verdict.evidence == EVIDENCE_SHAPE) {
+        return verdict;
+    }
+    scanner_refresh(folder->scanner, SCAN_NOW);
+    if (folder->tree.touched.len == 0) {
+        return verdict;
+    }
+    watched_look(folder, now_ms);
+    return settle_judge(&folder->settle, now_ms);
+}
+
 static void judge(struct watcher *watcher, int64_t now_ms)
 {
     struct settle *settle = &watcher->capturer->folder->settle;
     do {
-        watcher->verdict = settle_judge(settle, now_ms);
+        watcher->verdict = weigh(watcher, now_ms);
     } while (watcher->verdict.action != SAVE_WAIT &&
              capturer_act(watcher->capturer, &watcher->verdict, false, now_ms) &&
              watcher->verdict.evidence == EVIDENCE_NEXT_SAVE);

@@ -300,3 +300,51 @@ def test_another_mirrors_prefix_inside_is_left_alone(spotter, folder_prefix):
     done = spotter("sync", "outer", folder_prefix.uri, "--", "sh", "-c", "ls outer; echo > outer/a")
     assert (done.stdout, folder_prefix.files()) == ("", {"a": b"\n"})
     assert inner.files() == {"model": b"inner"}
+
+
+@pytest.mark.parametrize("has_saved_before", [True, False])
+def test_a_file_that_stays_mapped_goes_with_each_save(spotter, folder_prefix, has_saved_before):
+    script = """
+        import json, mmap, os, pathlib, sys, time
+        os.chdir("/opt/ml/checkpoints")
+        weights, counter = pathlib.Path("w.bin"), pathlib.Path("step.bin")
+        if counter.exists():
+            sys.exit(0 if set(weights.read_bytes()) == set(counter.read_bytes()) else "mixed")
+        head = pathlib.Path(sys.argv[1], ".spotter/hosts/main/head")
+
+        def wholes():
+            saves = json.loads(head.read_text().splitlines()[1])["saves"]
+            return sum(save["state"] == "whole" for save in saves)
+
+        def save(step):
+            stored, began = pathlib.Path(sys.argv[1], counter), time.time()
+            counter.write_bytes(bytes([step]) * 65536)
+            # Nothing is stored until the mapped file is known to stay open.
+            while not stored.exists() or stored.read_bytes() != counter.read_bytes():
+                if sys.argv[2] == "False" and not wholes() and time.time() - began > 2:
+                    return
+                time.sleep(0.02)
+
+        weights.write_bytes(bytes([1]) * 65536)
+        if sys.argv[2] == "True":
+            save(1)
+        with open(weights, "r+b") as file:
+            mapped = mmap.mmap(file.fileno(), 0)
+        for step in range(2, 99):
+            mapped[:] = bytes([step]) * 65536
+            save(step)
+            if wholes() >= 4:
+                break
+        mapped[:100] = bytes(100)
+        os.kill(os.getpid(), 9)
+    """
+    spotter.script(script)
+    store = folder_prefix.uri
+    options = ["--checkpoints", store, "--save-gap", "300ms", "--keep", 99, "--retries", 1]
+    done = spotter("run", *options, "train.py", store, has_saved_before)
+    assert "restored 2 files" in done.stderr
+    wholes = [save["Number"] for save in folder_prefix.saves() if save["State"] == "whole"]
+    assert len(wholes) >= 4
+    for number in wholes:
+        files = folder_prefix.files(number)
+        assert files["w.bin"] == files["step.bin"]
