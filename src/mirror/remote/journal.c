@@ -162,12 +162,11 @@ static bool acquire(struct segments *segments, const struct segment_ref *ref,
     if (!records_read(segments->store, key, &text, progress, NULL, err)) {
         return false;
     }
-    if (crc32c_add(0, buf_str(&text), text.len) != ref->crc32c) {
-        (void)error_set(err, ERROR_CORRUPT, "it is damaged: its checksum is wrong");
-        return records_name_error(segments->store, key, err);
-    }
-    if (!manifest_parse(&records, buf_str(&text), text.len, err)) {
-        return records_name_error(segments->store, key, err);
+    bool is_intact = crc32c_add(0, buf_str(&text), text.len) == ref->crc32c ||
+                     error_set(err, ERROR_CORRUPT, "it is damaged: its checksum is wrong");
+    if (!is_intact || !manifest_parse(&records, buf_str(&text), text.len, err)) {
+        records_name_error(segments->store, key, err);
+        return false;
     }
     *ret_segment = remember(segments, ref->name, &records);
     return true;

@@ -168,10 +168,10 @@ static bool compare(const struct matcher *matcher, int64_t offset, bool *ret_is_
 static void share(struct matcher *matcher, int64_t offset, int64_t end)
 {
     struct shared_ranges *shared = matcher->shared;
-    struct shared_range *last = shared->len > 0 ? &shared->items[shared->len - 1] : NULL;
-    if (last && offset == matcher->matched_to &&
-        last->offset - last->base_offset == matcher->shift) {
-        last->len = end - last->offset;
+    size_t last = shared->len - 1;
+    if (shared->len > 0 && offset == matcher->matched_to &&
+        shared->items[last].offset - shared->items[last].base_offset == matcher->shift) {
+        shared->items[last].len = end - shared->items[last].offset;
     } else {
         VEC_PUSH(shared, (struct shared_range){offset, end - offset, offset - matcher->shift});
     }
