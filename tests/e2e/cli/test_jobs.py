@@ -23,7 +23,7 @@ def names(spotter):
 
 
 def test_describe_has_the_fields_of_the_api_and_ours(spotter):
-    spotter.script("open('/opt/ml/checkpoints/a', 'w').write('x')")
+    spotter.script("for f in 'checkpoints', 'model': open(f'/opt/ml/{f}/a', 'w').write('x')")
     assert spotter("run", "-d", "--name", "a", "-p", "lr=0.1", "train.py").stdout == "a\n"
     job = json.loads(spotter("wait", "--json", "a").stdout)
     assert job == spotter.describe("a")

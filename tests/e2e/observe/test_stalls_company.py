@@ -152,11 +152,11 @@ def test_a_pools_worker_that_was_killed_is_named(spotter):
     text = """
         import multiprocessing
         def work(part):
-            time.sleep(0.2)
-            if part == 10:
+            time.sleep(0.8)  # a silence that has the watchdog look at the workers
+            if part == 8:
                 os.write(1, b"pid %d\\n" % os.getpid())
                 os.kill(os.getpid(), 9)
-        for part, _ in enumerate(multiprocessing.Pool(2).imap(work, range(12))):
+        for part, _ in enumerate(multiprocessing.Pool(2).imap(work, range(10))):
             print("part", part)
     """
     reason, _, _ = caught(spotter, script_of(spotter, text))
