@@ -180,7 +180,7 @@ static void carry_over(struct workers *workers, struct map *records, const struc
     record->writes += task->did.writes;
     record->own_accord += task->on_call ? -1 : task->did.writes > 0;
     record->parent = record->owner && !is_thread(record) ? record->owner->task->pid : 0;
-    record->program = task->program;
+    record->program = task->program ?: record->program; /* a zombie shows none */
     record->wait_is_known &= !task->woke;
     record->child_wrote = record->has_helper_child = false;
     record->children = record->threads = (struct owned){0};
