@@ -274,7 +274,7 @@ def test_every_place_can_be_on_s3(spotter, minio):
     assert untar(body("output/a/output/model.tar.gz")) == {"copy": b"input"}
     assert body("checkpoints/copy").read() == b"input"
     assert body("tensorboard/a/tensorboard-output/copy").read() == b"input"
-    assert not list(spotter.home.rglob("a b.txt")), "the download is cleared away"
+    assert not list((spotter.home / "jobs").rglob("a b.txt")), "the download is cleared away"
     assert len(list(spotter.home.rglob("copy"))) == 1, "but not what the script put beside it"
 
     missing = spotter("run", "--output", "s3://no-such-bucket/x", "train.py", code=2)

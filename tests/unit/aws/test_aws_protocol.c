@@ -199,7 +199,7 @@ TEST(parts_that_are_hashed_side_by_side_give_the_etag_that_openssl_does)
         for (int is_damaged = 0; is_damaged < 2; is_damaged++) {
             SCOPED(verifier_done) struct verifier verifier = {0};
             struct error err;
-            ((uint8_t *)bytes.data)[bytes.len / 3] ^= is_damaged;
+            bytes.data[bytes.len / 3] = (char)(bytes.data[bytes.len / 3] ^ is_damaged);
             verifier_init(&verifier, &claim, (int64_t)part);
             assert_ok(verifier_read(&verifier, (int64_t)bytes.len, read_memory, &bytes, &err));
             assert_int_equal(verifier_finish(&verifier, &err), !is_damaged);
