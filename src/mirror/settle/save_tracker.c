@@ -483,6 +483,15 @@ void save_tracker_removed(struct save_tracker *tracker, const char *path)
     }
 }
 
+void save_tracker_cut(struct save_tracker *tracker, const char *path)
+{
+    struct save_file *file =
+        save_files_find(&tracker->repeats, path) ?: save_files_find(&tracker->files, path);
+    if (file) {
+        file->proof = PROOF_CUT;
+    }
+}
+
 void save_tracker_forget(struct save_tracker *tracker, const char *path, bool is_loose)
 {
     drop_repeat(tracker, path);

@@ -126,6 +126,9 @@ bool save_tracker_knows(const struct save_tracker *tracker, const char *path);
 void save_tracker_wrote(struct save_tracker *tracker, const struct save_write *write);
 void save_tracker_removed(struct save_tracker *tracker, const char *path);
 
+/* The last write of the file was ended by a kill, which was not known when it was seen. */
+void save_tracker_cut(struct save_tracker *tracker, const char *path);
+
 /* The file was renamed. With `is_loose`, it has turned out to be part of no save. */
 void save_tracker_forget(struct save_tracker *tracker, const char *path, bool is_loose);
 

@@ -198,6 +198,12 @@ static bool take_look(struct settle *settle, const struct file_look *look, int64
         node->habit.kind = HABIT_LINGERING;
     }
     if (is_unchanged && (!was_open || look->is_open)) {
+        /* The close that a kill causes may be seen before the news of that kill. */
+        if (was_member && keeps_habit && !was_open) {
+            save_tracker_forget(settle_tracker_of(settle, node->path), node->path, false);
+        } else if (look->was_cut && node->content.proof == PROOF_CUT) {
+            save_tracker_cut(settle_tracker_of(settle, node->path), node->path);
+        }
         return false;
     }
     struct habit_facts facts = facts_of(settle, node, node->had_event ? now_ms : node->changed_ms);

@@ -68,6 +68,16 @@ static void write_file(struct folder *folder, const char *how, const char *path,
     pass_time(folder, TICK_MS, false);
 }
 
+/* The file that was written last turns out to have been open in a process that was killed. */
+static void learn_of_kill(struct folder *folder, const char *path)
+{
+    struct node *node = file_tree_find(&folder->tree, path);
+    struct file_look look = {node, node->content, .was_cut = true};
+    folder->settle.has_ended = true;
+    settle_note(&folder->settle, &(struct file_looks){&look, .len = 1}, &(struct nodes){0},
+                folder->now_ms);
+}
+
 static void end(struct folder *folder, enum save_ending ending)
 {
     folder->settle.has_ended = true;
@@ -83,7 +93,7 @@ static int64_t number_in(const char *word)
     return number;
 }
 
-/* A step is "HOW PATH MEBIBYTES", "wait SECONDS", "train SECONDS", "sigterm" or an ending. */
+/* A step is "HOW PATH MEBIBYTES", "wait SECONDS", "train SECONDS", "killed PATH", "sigterm" or an ending. */
 static void play(struct folder *folder, const char *step)
 {
     static const char *const endings[] = {
@@ -96,6 +106,8 @@ static void play(struct folder *folder, const char *step)
     const char *verb = words.items[0];
     if (words.len == 3) {
         write_file(folder, verb, words.items[1], number_in(words.items[2]) * MIB);
+    } else if (str_eq(verb, "killed")) {
+        learn_of_kill(folder, words.items[1]);
     } else if (words.len == 2) {
         pass_time(folder, number_in(words.items[1]) * SECOND_MS, str_eq(verb, "train"));
     } else if (str_eq(verb, "sigterm")) {
@@ -137,6 +149,8 @@ TEST(each_save_has_its_evidence)
         /* A file that is open or cut outweighs all. */
         {"open model 8, train 20", EVIDENCE_NONE},
         {"cut model 8, train 20, exit", EVIDENCE_NONE},
+        {"open model 8, raw model 8, killed model, exit", EVIDENCE_NONE},
+        {"raw model 8, train 20, open model 7, raw model 7, killed model, exit", EVIDENCE_NONE},
         /* The framework writes its last file. */
         {"raw checkpoint-5/training_args.bin 1, wait 20", EVIDENCE_NONE},
         {"raw checkpoint-5/training_args.bin 1, proven checkpoint-5/trainer_state.json 1, crash",
