@@ -43,8 +43,10 @@ endif()
 install(TARGETS spotter)
 
 if(SPOTTER_TESTS OR SPOTTER_BENCH)
-    add_executable(simulate_saves bench/simulate_saves.c)
-    target_link_libraries(simulate_saves PRIVATE core)
+    foreach(program simulate_saves simulate_search)
+        add_executable(${program} bench/${program}.c)
+        target_link_libraries(${program} PRIVATE core)
+    endforeach()
 endif()
 
 if(SPOTTER_TESTS OR SPOTTER_FUZZ)

@@ -82,7 +82,7 @@ fuzz:
 		-R '^fuzz_($(FUZZ_TARGETS))$$'
 
 bench: all dist
-	@scripts/setup.sh bench browser demo peers stores test toolkit torch
+	@scripts/setup.sh bench browser demo optuna peers stores test toolkit torch
 	$(BENCH) bench/targets.py
 	$(BENCH) bench/changed_saves.py
 	$(BENCH) bench/scaling.py
@@ -90,6 +90,8 @@ bench: all dist
 	@cmake --build build
 	$(BENCH) bench/save_simulation.py
 	$(BENCH) bench/save_trials.py
+	$(SPOTTER_TOOLS)/optuna/bin/python -m pip install --quiet 'optuna>=5'
+	OMP_NUM_THREADS=1 $(SPOTTER_TOOLS)/optuna/bin/python bench/search.py
 	$(BENCH) bench/many_hosts.py
 	$(BENCH) bench/web_page.py
 

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 LAYERS = [
     ["base"],
     ["sys"],
-    ["formats", "http", "net"],
+    ["formats", "http", "net", "search"],
     ["aws", "spec"],
     ["store", "contract"],
     ["mirror", "launch", "observe", "cache"],
@@ -35,7 +35,7 @@ SUB_LAYERS = {
         ["metrics"],
         ["agent"],
     ],
-    "job": [["record"], ["status", "queue"], ["notify"], ["keeper"], ["manage"]],
+    "job": [["record"], ["status", "queue"], ["notify"], ["keeper"], ["manage"], ["tuning"]],
     "mirror": [
         ["naming"],
         ["remote"],

@@ -1,4 +1,4 @@
-/* random: gives bytes that nobody can guess. */
+/* random: gives bytes that nobody can guess, and numbers that a seed repeats. */
 #pragma once
 
 #include <stddef.h>
@@ -8,6 +8,10 @@
 void random_fill(void *data, size_t len);
 
 uint64_t random_number(void);
+
+/* Advances `state`, which starts as the seed. The numbers are the same on every machine and in
+ * every release. */
+uint64_t random_next(uint64_t *state);
 
 /* `len` bytes, at most 64, in hexadecimal. */
 char *random_hex(size_t len);

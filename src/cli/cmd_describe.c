@@ -1,3 +1,5 @@
+#include <inttypes.h>
+
 #include "base/clock.h"
 #include "base/str.h"
 #include "base/units.h"
@@ -7,10 +9,12 @@
 #include "cli/printer.h"
 #include "cli/show_diagnosis.h"
 #include "cli/show_stall.h"
+#include "cli/show_trials.h"
 #include "cli/target.h"
 #include "cli/terminal.h"
 #include "job/record/own_store.h"
 #include "job/status/describe.h"
+#include "job/status/describe_kind.h"
 #include "job/status/job_labels.h"
 #include "job/status/rule_status.h"
 #include "spec/request.h"
@@ -43,9 +47,17 @@ static void print_status(const struct job *job, int64_t now_ms)
     const struct state *state = &job->state;
     const char *status = state_status_name(state->status);
     const struct transition *current = state_current(state);
-    bool detailed =
-        !str_eq(status, current->status) || str_starts(current->message, RULE_STATUS_STOPPED_BY);
+    bool detailed = !str_eq(status, current->status) ||
+                    str_starts(current->message, RULE_STATUS_STOPPED_BY) ||
+                    str_eq(current->message, DESCRIBE_CUT) ||
+                    (job->spec->kind->is_controller && state->status == JOB_COMPLETED);
     field("Name", "%s", job->spec->name);
+    if (job->spec->kind != &job_kind_training) {
+        field("Kind", "%s", job->spec->kind->name);
+    }
+    if (job->spec->parent) {
+        field("Trial of", "%s", job->spec->parent);
+    }
     field("Status", "%s%s%s%s%s", terminal_colour(stdout, terminal_status_colour(state->status)),
           status, terminal_colour(stdout, COLOUR_NONE), detailed ? ": " : "",
           detailed ? current->message : "");
@@ -58,7 +70,9 @@ static void print_status(const struct job *job, int64_t now_ms)
     }
     field("Started", "%s", units_date(state->created_ms).text);
     field("Time", "%s", units_time(describe_duration_ms(job, now_ms)).text);
-    field("Attempt", "%d", state->attempt);
+    if (!job->spec->kind->is_controller) {
+        field("Attempt", "%d", state->attempt);
+    }
 }
 
 static void print_hosts(const struct spec *spec)
@@ -194,9 +208,8 @@ static void print_store(const struct spec *spec)
     }
 }
 
-static void print_places(const struct job *job, const json_t *answer, int64_t now_ms)
+static void print_results(const struct job *job, const json_t *answer, int64_t now_ms)
 {
-    print_store(job->spec);
     field("Checkpoints", "%s", uri_display(job->spec->checkpoints.uri));
     print_mirror(request_get(answer, "Spotter.Mirror"), now_ms);
     field("TensorBoard", "%s", uri_display(job->spec->tensorboard.uri));
@@ -209,6 +222,30 @@ static void print_places(const struct job *job, const json_t *answer, int64_t no
         field("Model", "none: the script left nothing in " SPEC_BASE_DIR "/model");
     } else {
         field("Model", "%s%s", model, has_model ? "" : " (not stored)");
+    }
+}
+
+static void print_outputs(const struct spec *spec, const json_t *answer)
+{
+    const char *label = "Outputs";
+    VEC_EACH(output, &spec->outputs) {
+        SCOPED(freep) char *name = utf8_printable(output->name);
+        field(TAKE_AND_SET(label, ""), "%s=%s", name, uri_display(output->uri));
+    }
+    if (json_get_str(answer, "ExitMessage")) {
+        SCOPED(freep) char *whole = xstrdup(json_get_str(answer, "ExitMessage"));
+        SCOPED(freep) char *message = utf8_printable(str_trim(whole));
+        field("Message", "%s", message);
+    }
+}
+
+static void print_places(const struct job *job, const json_t *answer, int64_t now_ms)
+{
+    print_store(job->spec);
+    if (job->spec->kind->request_file) {
+        print_outputs(job->spec, answer);
+    } else {
+        print_results(job, answer, now_ms);
     }
     field("Folder", "%s", request_get_str(answer, "Spotter.Folder"));
     const char *slurm_job = request_get_str(answer, "Spotter.SlurmJobId");
@@ -232,14 +269,48 @@ static void print_rules(const json_t *statuses, const char *label)
     }
 }
 
-static void print_history(const struct state *state)
+static void print_history(const struct job *job)
 {
+    const struct state *state = &job->state;
     const char *label = "History";
     VEC_EACH(transition, &state->transitions) {
         bool retried = str_eq(transition->status, "Restarting");
         field(TAKE_AND_SET(label, ""), "%s  %s%s%s", units_date(transition->start_ms).text,
-              transition->status, retried ? ": " : "", retried ? transition->message : "");
+              describe_phase(job->spec, transition), retried ? ": " : "",
+              retried ? transition->message : "");
     }
+}
+
+static int describe_search(const struct job *job, json_t *answer, const json_t *labels, bool json)
+{
+    SCOPED(trial_list_done) struct trial_list list = {0};
+    struct error err;
+    if (!trial_list_read(&list, job, &err)) {
+        return cli_fail(&err);
+    }
+    if (json) {
+        json_t *trials = json_array();
+        VEC_EACH(trial, &list.trials.all) {
+            json_array_append_new(trials, trial_list_summary(trial, &list.tuning, job->spec->name));
+        }
+        request_set(answer, "Spotter.Trials", trials);
+        printer_json(json_incref(answer));
+        return EXIT_SUCCESS;
+    }
+    print_status(job, clock_wall_ms());
+    print_script(job->spec, json_object_get(answer, "Spotter"), labels, false);
+    field("Search", "%s, for the %s %s, with the seed %" PRIu64,
+          request_get_str(answer, TUNING_CONFIG ".Strategy"),
+          list.tuning.stop.sign < 0 ? "highest" : "lowest", list.tuning.definitions.items->metric,
+          list.tuning.seed);
+    const struct trial *best = trials_best(&list.trials, list.tuning.stop.sign);
+    if (best) {
+        SCOPED(freep) char *values = trial_list_values(best);
+        field("Best trial", "%s, with %s", best->name, values);
+    }
+    putchar('\n');
+    show_trials(&list, SIZE_MAX);
+    return EXIT_SUCCESS;
 }
 
 int cmd_describe(int argc, char **argv)
@@ -248,7 +319,7 @@ int cmd_describe(int argc, char **argv)
     bool show_secrets = false;
     bool packages = false;
     const struct cli_option options[] = {
-        {"json", .help = "print the answer to DescribeTrainingJob, plus \"Spotter\"",
+        {"json", .help = "print the answer to its kind's Describe call, plus \"Spotter\"",
          .flag = &json},
         {"packages", .help = "list every Python package that the job had", .flag = &packages},
         {"show-secrets", .help = "do not mask the job's parameters, variables and arguments",
@@ -277,7 +348,10 @@ int cmd_describe(int argc, char **argv)
         describe_hide_secrets(&target.job);
     }
     int64_t now_ms = clock_wall_ms();
-    SCOPED_JSON json_t *answer = describe_job(&target.job, now_ms);
+    SCOPED_JSON json_t *answer = describe_kind(&target.job, now_ms);
+    if (target.job.spec->kind->is_controller) {
+        return describe_search(&target.job, answer, labels, json);
+    }
     if (json) {
         printer_json(TAKE(answer));
         return EXIT_SUCCESS;
@@ -288,7 +362,7 @@ int cmd_describe(int argc, char **argv)
     print_places(&target.job, answer, now_ms);
     print_rules(json_object_get(answer, "DebugRuleEvaluationStatuses"), "Rules");
     print_rules(json_object_get(answer, "ProfilerRuleEvaluationStatuses"), "Profiler");
-    print_history(&target.job.state);
+    print_history(&target.job);
     show_diagnosis(json_object_get(target.job.state.fields, FIELD_DIAGNOSIS));
     show_diagnosis(json_object_get(target.job.state.fields, FIELD_NOTICE));
     SCOPED_JSON json_t *stall = describe_stall(&target.job.state, clock_wall_ms());

@@ -28,6 +28,8 @@ static const char sdk_config[] = "SchemaVersion: '1.0'\n"
                                  "      Session:\n"
                                  "        DefaultS3Bucket: " SERVER_DEFAULT_BUCKET "\n"
                                  "  TrainingJob:\n"
+                                 "    RoleArn: " SERVICE_ROLE "\n"
+                                 "  ProcessingJob:\n"
                                  "    RoleArn: " SERVICE_ROLE "\n";
 
 /* What a shell may have that would send a client elsewhere, or with other credentials. */

@@ -112,7 +112,7 @@ int cmd_exec(int argc, char **argv)
         return exit_code;
     }
     struct error err;
-    if (!target_check_host(&target, host, &err)) {
+    if (!job_check_runs_script(&target.job, &err) || !target_check_host(&target, host, &err)) {
         return cli_refuse(&err);
     }
     char *const *command = target.operands.items + 1;

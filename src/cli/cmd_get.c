@@ -7,6 +7,7 @@
 #include "cli/target.h"
 #include "job/manage/model_copy.h"
 #include "job/record/own_store.h"
+#include "job/status/trial_list.h"
 
 struct wish {
     const struct spec *spec;
@@ -31,7 +32,7 @@ int cmd_get(int argc, char **argv)
         .command = "get",
         .usage = "[OPTION...] NAME [DIR]",
         .about = "Unpacks a job's model into DIR, by default ./NAME, and prints that folder.\n"
-                 "Other files in DIR stay.",
+                 "Other files in DIR stay. Of a tuning job, it is the best trial's model.",
         .examples = "spotter get baseline\nspotter get baseline models/best",
         .options = options,
         .max_operands = 2,
@@ -41,10 +42,14 @@ int cmd_get(int argc, char **argv)
     if (!target_parse(&target, &syntax, argc, argv, &exit_code)) {
         return exit_code;
     }
+    SCOPED(freep) char *name = xstrdup(target.job.spec->name);
+    struct error err;
+    if (!trial_list_take_best(&target.job, &err)) {
+        return cli_fail(&err);
+    }
     const struct job *job = &target.job;
     wish.spec = job->spec;
-    wish.dir = target.operands.items[1] ?: job->spec->name;
-    struct error err;
+    wish.dir = target.operands.items[1] ?: name;
     if (!*wish.dir || strstr(wish.dir, "://")) {
         error_set(&err, ERROR_INVALID, "'%s' is not a folder of this machine", wish.dir);
         return cli_refuse(&err);

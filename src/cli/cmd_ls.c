@@ -67,6 +67,11 @@ static void listing_done(struct listing *listing)
 static void add_notes(struct row *row, const struct job *job, const json_t *troubles)
 {
     SCOPED(strv_done) struct strv notes = {0};
+    const struct job_kind *kind = job->spec->kind;
+    const char *phase = describe_phase(job->spec, state_current(&job->state));
+    if (kind != &job_kind_training && !str_eq(phase, kind->phase)) {
+        strv_addf(&notes, "%s job", kind->name);
+    }
     if (job->spec->hosts.len > 1) {
         strv_addf(&notes, "%zu hosts", job->spec->hosts.len);
     }
@@ -75,7 +80,7 @@ static void add_notes(struct row *row, const struct job *job, const json_t *trou
     if (is_stuck) {
         strv_add(&notes, is_frozen ? "Frozen" : "Stalled");
     } else if (!state_has_ended(&job->state)) {
-        strv_add(&notes, state_current(&job->state)->status);
+        strv_add(&notes, phase);
     }
     int64_t lag_ms = json_get_ms(troubles, "LagSeconds");
     if (lag_ms > 0) {
@@ -121,6 +126,8 @@ static json_t *summarise(const struct listing *listing, const struct job *job,
     SCOPED(final_metrics_done) struct final_metrics finals = {0};
     final_metrics_from_state(&finals, &job->state);
     json_object_update(ours, row->labels);
+    json_set_str(ours, "Kind", job->spec->kind->name);
+    json_set_str(ours, "Parent", job->spec->parent);
     json_t *metrics = json_ensure_object(ours, "Metrics");
     VEC_EACH(metric, &finals.all) {
         json_object_set_new(metrics, metric->name, last_metrics_number(metric->value));

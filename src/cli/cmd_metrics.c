@@ -13,6 +13,7 @@
 #include "db/metrics.h"
 #include "formats/metric_csv.h"
 #include "job/status/final_metrics.h"
+#include "job/status/trial_list.h"
 #include "spec/request.h"
 
 /* The files are read twice, to learn what they hold and to show it, so that no point is kept. */
@@ -267,6 +268,11 @@ static bool sort_operands(const struct strv *operands, struct targets *targets, 
         if (!is_job || has_metric(targets->jobs.items, word)) {
             strv_add(wanted, word);
         } else if (!targets_add(targets, word, err)) {
+            return false;
+        }
+    }
+    VEC_EACH(job, &targets->jobs) {
+        if (!trial_list_take_best(job, err)) {
             return false;
         }
     }

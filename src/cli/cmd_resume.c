@@ -142,5 +142,7 @@ int cmd_resume(int argc, char **argv)
     if (!names_python(&flags, &changes)) {
         own_python_resume(name, settings);
     }
-    return launch(target.db, &flags, request, settings, stem);
+    return launch_flags_apply(&flags, request, settings, &err)
+               ? launch(target.db, &flags, request, settings, stem)
+               : cli_refuse(&err);
 }

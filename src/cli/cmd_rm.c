@@ -41,7 +41,8 @@ int cmd_rm(int argc, char **argv)
         .about =
             "Removes jobs that have ended: their logs, their folders, and what they wrote in the\n"
             "embedded store. A URI that you named is never touched, nor is a file that another\n"
-            "job uses. If the only copy of 1 MiB or more would go, it takes --force.",
+            "job uses. If the only copy of 1 MiB or more would go, it takes --force. A\n"
+            "tuning job takes its trials with it.",
         .examples = "spotter rm baseline baseline-resumed",
         .options = options,
         .min_operands = 1,
@@ -64,7 +65,9 @@ int cmd_rm(int argc, char **argv)
     }
     for (size_t i = 0; i < names.len; i++) {
         SCOPED(job_done) struct job job = {0};
-        if (!job_load(&job, db, jobs[i].name, &err) || !remove_job(&job, force, &users, &err)) {
+        if (!job_load(&job, db, jobs[i].name, &err) ||
+            !remove_job_children(&job, force, &users, &err) ||
+            !remove_job(&job, force, &users, &err)) {
             bool refused = err.kind == ERROR_NOT_FOUND || err.kind == ERROR_CONFLICT;
             exit_code = refused ? cli_refuse(&err) : cli_fail(&err);
         }

@@ -3,6 +3,7 @@
 #include "cli/follow.h"
 #include "cli/targets.h"
 #include "job/status/describe.h"
+#include "job/status/describe_kind.h"
 
 int cmd_wait(int argc, char **argv)
 {
@@ -35,7 +36,7 @@ int cmd_wait(int argc, char **argv)
         }
         describe_hide_secrets(job);
         if (json) {
-            printer_json(describe_job(job, clock_wall_ms()));
+            printer_json(describe_kind(job, clock_wall_ms()));
             fflush(stdout);
         } else {
             follow_summarise(job);

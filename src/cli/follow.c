@@ -11,6 +11,7 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/uri.h"
+#include "cli/show_trials.h"
 #include "cli/terminal.h"
 #include "db/logs.h"
 #include "job/status/describe.h"
@@ -20,6 +21,7 @@
 
 /* Each hint has every host's log looked at, so beyond some hosts only the timer does that. */
 enum { POLL_MS = 200, HINTS_MAX_HOSTS = 16 };
+enum { LISTED_TRIALS = 10 };
 
 struct follower {
     struct job *job;
@@ -28,7 +30,8 @@ struct follower {
     struct loop_source *log_timer;
     struct loop_source *state_timer;
     struct logs *logs;
-    int hints; /* inotify; only makes things prompt */
+    struct trial_list *trials; /* of a tuning job, if they are drawn in place of its log */
+    int hints;                 /* inotify; only makes things prompt */
     int interrupts;
     bool failed;
     struct error *err;
@@ -79,6 +82,13 @@ static void read_state(void *arg)
     if (!job_refresh(follower->job, follower->err)) {
         give_up(follower);
         return;
+    }
+    if (follower->trials && !trial_list_read(follower->trials, follower->job, follower->err)) {
+        give_up(follower);
+        return;
+    }
+    if (follower->trials) {
+        show_trials_draw(follower->trials);
     }
     read_log(follower);
     show_transfer(follower->job, follower->options->printer);
@@ -133,7 +143,11 @@ static void on_interrupt(void *arg)
 {
     struct follower *follower = arg;
     const char *name = follower->job->spec->name;
-    follower->options->printer->mid_line |= terminal_is_live(stderr); /* after the echoed ^C */
+    if (follower->trials) {
+        show_trials_erase();
+    } else {
+        follower->options->printer->mid_line |= terminal_is_live(stderr); /* after the echoed ^C */
+    }
     printer_clear_line(follower->options->printer);
     follower->interrupts++;
     if (follower->interrupts == 1) {
@@ -181,7 +195,10 @@ bool follow(struct job *job, const struct follow_options *options, struct error 
         return false;
     }
     SCOPED(logs_freep) struct logs *whole = logs_open(job->dir, &job->spec->hosts, NULL, true);
-    follower.logs = options->show_log ? options->logs ?: whole : NULL;
+    SCOPED(trial_list_done) struct trial_list trials = {0};
+    bool draws = job->spec->kind->is_controller && !options->logs && terminal_is_live(stdout);
+    follower.trials = draws ? &trials : NULL;
+    follower.logs = options->show_log && !draws ? options->logs ?: whole : NULL;
     follower.log_timer = loop_timer(follower.loop, read_log, &follower);
     follower.state_timer = loop_timer(follower.loop, read_state, &follower);
     if (options->in_charge) {
@@ -195,12 +212,26 @@ bool follow(struct job *job, const struct follow_options *options, struct error 
     loop_timer_set(follower.state_timer, 0);
     keyboard_start(options->keyboard, follower.loop);
     loop_run(follower.loop);
+    if (draws) {
+        show_trials_erase();
+    }
     keyboard_stop(options->keyboard);
     options->printer->on_blocked = NULL;
     options->printer->arg = NULL;
     loop_free(follower.loop);
     fd_close(&follower.hints);
     return !follower.failed;
+}
+
+void follow_list_trials(const struct job *job)
+{
+    SCOPED(trial_list_done) struct trial_list list = {0};
+    struct error err;
+    if (trial_list_read(&list, job, &err)) {
+        show_trials(&list, LISTED_TRIALS);
+    } else {
+        log_warning("%s", err.text);
+    }
 }
 
 void follow_summarise(const struct job *job)
@@ -219,6 +250,13 @@ void follow_summarise(const struct job *job)
              state->failure_reason
                  ?: timed_out ? ", at its time limit"
                               : by_rule ?: "");
+    if (spec->kind->is_controller) {
+        show_trials_best(job);
+        return;
+    }
+    VEC_EACH(output, &spec->outputs) {
+        log_info("  %-11s  %s", output->name, uri_display(output->uri));
+    }
     if (job_has_model(job)) {
         SCOPED(freep) char *model = spec_model_uri(spec);
         log_info("  model        %s", uri_display(model));

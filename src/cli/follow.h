@@ -1,4 +1,5 @@
-/* follow: stays with a job until it ends, showing its transfers and, if asked, its log. */
+/* follow: stays with a job until it ends, showing its transfers and, if asked, its log. Of a tuning
+ * job, a terminal gets a live table of trials. */
 #pragma once
 
 #include "cli/keyboard.h"
@@ -21,6 +22,9 @@ void follow_hold_signals(void);
 
 /* Leaves the job's last state in `job`. */
 bool follow(struct job *job, const struct follow_options *options, struct error *err);
+
+/* Prints the best trials of a tuning job. */
+void follow_list_trials(const struct job *job);
 
 /* Says on stderr how the job ended and where its results are. */
 void follow_summarise(const struct job *job);

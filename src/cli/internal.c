@@ -15,6 +15,8 @@
 #include "host/train/mpi_session.h"
 #include "job/keeper/keeper.h"
 #include "job/keeper/late_notifier.h"
+#include "job/tuning/controller.h"
+#include "server/sagemaker/create_job.h"
 #include "sys/fuse_mount.h"
 
 /* _keeper NAME */
@@ -27,7 +29,17 @@ int cmd_keeper(int argc, char **argv)
     return keeper_main(argv[1], &err) ? EXIT_SUCCESS : cli_fail(&err);
 }
 
-/* _late_notifier NAME */
+/* _controller NAME */
+int cmd_controller(int argc, char **argv)
+{
+    struct error err;
+    if (argc != 2) {
+        return cli_refuse_internal(argv[0]);
+    }
+    return controller_main(argv[1], create_job_from_shell, &err) ? EXIT_SUCCESS : cli_fail(&err);
+}
+
+/* _herald NAME */
 int cmd_herald(int argc, char **argv)
 {
     struct error err;

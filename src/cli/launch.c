@@ -130,9 +130,45 @@ static void set_if_given(json_t *settings, const char *key, int64_t value)
     }
 }
 
-static bool apply_flags(const struct launch_flags *flags, json_t *request, json_t *settings,
+static bool names_s3(const json_t *request)
+{
+    static const char *const fields[] = {"InputDataConfig", "OutputDataConfig", "CheckpointConfig",
+                                         "TensorBoardOutputConfig"};
+    for (size_t i = 0; i < ARRAY_LEN(fields); i++) {
+        SCOPED(freep) char *text = json_dumps(json_object_get(request, fields[i]), JSON_COMPACT);
+        if (text && strstr(text, "\"s3://")) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Warns of the variables that will not do what the user may expect. */
+static void warn_of_variables(const struct strv *variables, const json_t *request)
+{
+    SCOPED(strv_done) struct strv for_aws = {0};
+    VEC_EACH(variable, variables) {
+        SCOPED(freep) char *name = xstrndup(*variable, strcspn(*variable, "="));
+        if (variables_is_reserved(name)) {
+            log_warning("Spotter sets %s for the script, so your value is ignored%s", name,
+                        str_eq(name, "SPOTTER_CHECKPOINT_DIR") ? "; use --checkpoint-dir" : "");
+        } else if ((str_starts(name, "AWS_") || str_eq(name, "S3_ENDPOINT_URL")) &&
+                   !str_eq(getenv(name), strv_getenv(variables, name))) {
+            strv_add(&for_aws, name);
+        }
+    }
+    if (for_aws.len > 0 && names_s3(request)) {
+        SCOPED(freep) char *names = strv_join(&for_aws, ", ");
+        log_warning("--env and --env-file reach only the script, and Spotter reads this shell's "
+                    "settings for s3:// URIs; to use them for both, export %s",
+                    names);
+    }
+}
+
+bool launch_flags_apply(const struct launch_flags *flags, json_t *request, json_t *settings,
                         struct error *err)
 {
+    warn_of_variables(&flags->variables, request);
     if (flags->retries > RETRIES_MAX) {
         return error_set(err, ERROR_INVALID, "--retries can be at most %d", RETRIES_MAX);
     }
@@ -184,45 +220,10 @@ static bool apply_flags(const struct launch_flags *flags, json_t *request, json_
            backend_settings_apply(&flags->cluster, request, settings, false, err);
 }
 
-static bool names_s3(const json_t *request)
-{
-    static const char *const fields[] = {"InputDataConfig", "OutputDataConfig", "CheckpointConfig",
-                                         "TensorBoardOutputConfig"};
-    for (size_t i = 0; i < ARRAY_LEN(fields); i++) {
-        SCOPED(freep) char *text = json_dumps(json_object_get(request, fields[i]), JSON_COMPACT);
-        if (text && strstr(text, "\"s3://")) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Warns of the variables that will not do what the user may expect. */
-static void warn_of_variables(const struct strv *variables, const json_t *request)
-{
-    SCOPED(strv_done) struct strv for_aws = {0};
-    VEC_EACH(variable, variables) {
-        SCOPED(freep) char *name = xstrndup(*variable, strcspn(*variable, "="));
-        if (variables_is_reserved(name)) {
-            log_warning("Spotter sets %s for the script, so your value is ignored%s", name,
-                        str_eq(name, "SPOTTER_CHECKPOINT_DIR") ? "; use --checkpoint-dir" : "");
-        } else if ((str_starts(name, "AWS_") || str_eq(name, "S3_ENDPOINT_URL")) &&
-                   !str_eq(getenv(name), strv_getenv(variables, name))) {
-            strv_add(&for_aws, name);
-        }
-    }
-    if (for_aws.len > 0 && names_s3(request)) {
-        SCOPED(freep) char *names = strv_join(&for_aws, ", ");
-        log_warning("--env and --env-file reach only the script, and Spotter reads this shell's "
-                    "settings for s3:// URIs; to use them for both, export %s",
-                    names);
-    }
-}
-
 static void announce(const struct spec *spec)
 {
     const char *resumes = json_get_str(spec->settings, SETTING_RESUMES);
-    const char *image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");
+    const char *image = spec->asked_image;
     log_info("started %s%s%s", spec->name, resumes ? ", from the checkpoints of " : "",
              resumes ?: "");
     if (image && !spec->image) {
@@ -247,20 +248,21 @@ static int see_through(struct job *job, struct keyboard *keyboard)
     if (printer.error.text[0]) {
         log_warning("%s; 'spotter logs %s' has it", printer.error.text, job->spec->name);
     }
+    if (job->spec->kind->is_controller) {
+        follow_list_trials(job);
+    }
     follow_summarise(job);
     return state_exit_code(&job->state);
 }
 
-int launch(struct db *db, const struct launch_flags *flags, json_t *request, json_t *settings,
-           const char *name_stem)
+int launch(struct db *db, const struct launch_flags *flags, const json_t *request,
+           const json_t *settings, const char *name_stem)
 {
     SCOPED(submission_done) struct submission submission = SUBMISSION_INIT;
     SCOPED(job_done) struct job job = {0};
     SCOPED(keyboard_freep) struct keyboard *keyboard = NULL;
     struct error err;
-    warn_of_variables(&flags->variables, request);
-    if (!apply_flags(flags, request, settings, &err) ||
-        !submission_prepare(&submission, db, request, settings, name_stem, &err) ||
+    if (!submission_prepare(&submission, db, request, settings, name_stem, &err) ||
         !create_job_from_shell(&submission, &err) ||
         (flags->interactive && !keyboard_new(submission.spec, submission.dir, &keyboard, &err))) {
         return cli_refuse(&err);

@@ -1,5 +1,5 @@
-/* launch: holds what `run` and `resume` share: their common flags, and starting and following the
- * job. */
+/* launch: holds what `run`, `tune` and `resume` share: their common flags, and starting and
+ * following the job. */
 #pragma once
 
 #include "cli/options.h"
@@ -73,6 +73,10 @@ bool launch_flags_read_variables(struct launch_flags *flags, struct error *err);
 /* A job is stored as JSON, so what goes into one must be UTF-8. */
 bool launch_check_text(char *const *words, struct error *err);
 
-/* Applies the flags, starts the job and sees it through. Returns the command's exit code. */
-int launch(struct db *db, const struct launch_flags *flags, json_t *request, json_t *settings,
-           const char *name_stem);
+bool launch_flags_apply(const struct launch_flags *flags, json_t *request, json_t *settings,
+                        struct error *err);
+
+/* Starts a job to which the flags have been applied, and sees it through. Returns the command's
+ * exit code. */
+int launch(struct db *db, const struct launch_flags *flags, const json_t *request,
+           const json_t *settings, const char *name_stem);

@@ -7,6 +7,7 @@
 #include "job/manage/model_copy.h"
 #include "job/record/own_store.h"
 #include "job/status/describe.h"
+#include "job/status/trial_list.h"
 #include "spec/request.h"
 
 bool target_parse(struct target *target, const struct cli_syntax *syntax, int argc, char **argv,
@@ -57,7 +58,7 @@ bool target_find_model(const char *name, char **ret_uri, bool *ret_is_archive, s
 {
     SCOPED(target_done) struct target target = {0};
     if (!db_open(&target.db, err) || !job_load(&target.job, target.db, name, err) ||
-        !model_copy_check(&target.job, err)) {
+        !trial_list_take_best(&target.job, err) || !model_copy_check(&target.job, err)) {
         return false;
     }
     const struct spec *spec = target.job.spec;
@@ -82,6 +83,9 @@ bool target_find_checkpoints(const char *name_or_uri, enum target_store store, c
         request_name_valid(name, err) && (str_eq(name, name_or_uri) || !fs_exists(name_or_uri));
     if (may_be_job && db_open(&target.db, err) &&
         job_load(&target.job, target.db, name_or_uri, err)) {
+        if (!trial_list_take_best(&target.job, err)) {
+            return false;
+        }
         const struct spec *spec = target.job.spec;
         SCOPED(freep) char *uri = portable_uri(spec, spec->checkpoints.uri);
         if (store == TARGET_USE_ITS_STORE) {

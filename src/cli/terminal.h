@@ -20,6 +20,7 @@ enum colour {
 /* Whether a person is watching, on a terminal that can redraw a line. */
 bool terminal_is_live(FILE *stream);
 int terminal_width(FILE *stream);
+int terminal_height(FILE *stream);
 
 /* The sequence that switches to `colour`; "" off a terminal or under NO_COLOR. */
 const char *terminal_colour(FILE *stream, enum colour colour);

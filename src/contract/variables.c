@@ -267,6 +267,12 @@ static bool check_sizes(const struct strv *env, struct error *err)
     return true;
 }
 
+void variables_export_python(struct strv *env)
+{
+    variables_set_default(env, "PYTHONUNBUFFERED", "1");
+    variables_set_default(env, "PYTHONFAULTHANDLER", "1");
+}
+
 bool variables_export(struct strv *env, const struct config *config, const struct strv *arguments,
                       const struct variables_machine *machine, struct error *err)
 {
@@ -278,8 +284,7 @@ bool variables_export(struct strv *env, const struct config *config, const struc
     export_job(env, config, job);
     export_lists(env, config, arguments);
     export_framework(env, config, machine);
-    variables_set_default(env, "PYTHONUNBUFFERED", "1");
-    variables_set_default(env, "PYTHONFAULTHANDLER", "1");
+    variables_export_python(env);
     if (!wants_debugger(machine->debug_hook)) {
         variables_set_default(env, "USE_SMDEBUG", "0");
     }

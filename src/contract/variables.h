@@ -27,3 +27,6 @@ void variables_set_default(struct strv *env, const char *name, const char *value
 
 /* Puts `dir` at the front of a search path. */
 void variables_prepend(struct strv *env, const char *name, const char *dir);
+
+/* Only those that make Python print at once, and print its stacks when it crashes. */
+void variables_export_python(struct strv *env);

@@ -28,6 +28,13 @@ static const char *const migrations[] = {
     "  spec TEXT NOT NULL);"
     "CREATE INDEX jobs_by_checkpoints ON jobs (checkpoints);"
     "CREATE INDEX jobs_unended ON jobs (id) WHERE NOT ended;",
+
+    "ALTER TABLE jobs ADD COLUMN kind TEXT NOT NULL DEFAULT 'training';"
+    "ALTER TABLE jobs ADD COLUMN parent INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN uid TEXT NOT NULL DEFAULT '';"
+    "UPDATE jobs SET uid = lower(hex(randomblob(8)));"
+    "CREATE INDEX jobs_by_kind ON jobs (kind, id);"
+    "CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;",
 };
 
 struct db {
@@ -246,12 +253,15 @@ bool db_insert(struct db *db, const struct spec *spec, const struct state *state
     SCOPED(freep)
     char *tags =
         dump_and_release(json_deep_copy(json_object_get(spec->request, "Tags")) ?: json_array());
-    SCOPED(freep) char *place = save_name_of(spec->checkpoints.uri);
+    /* A controller writes no checkpoints, so it keeps no job from its place. */
+    SCOPED(freep)
+    char *place = save_name_of(spec->kind->is_controller ? "" : spec->checkpoints.uri);
     SCOPED_STATEMENT *insert =
         prepare(db,
-                "INSERT INTO jobs (name, checkpoints, ended, state, tags, spec) "
-                "VALUES (?, ?, 0, ?, ?, ?)",
-                "sssss", spec->name, place, state_text, tags, spec_text);
+                "INSERT INTO jobs (name, checkpoints, ended, state, tags, spec, kind, parent, uid) "
+                "VALUES (?, ?, 0, ?, ?, ?, ?, nullif(?, 0), ?)",
+                "ssssssis", spec->name, place, state_text, tags, spec_text, spec->kind->name,
+                spec->parent_row, json_get_str(spec->settings, SETTING_ID) ?: "");
     if (!run(db, insert, err)) {
         return false;
     }
@@ -310,6 +320,16 @@ bool db_write_state(struct db *db, int64_t id, const struct state *state, struct
     return execute(db, "PRAGMA synchronous = FULL", ok ? err : &later) && ok;
 }
 
+bool db_read_uid(struct db *db, int64_t id, char **ret_uid, struct error *err)
+{
+    SCOPED_STATEMENT *query = prepare(db, "SELECT uid FROM jobs WHERE id = ?", "i", id);
+    if (!next_row(db, query, err)) {
+        return false;
+    }
+    *ret_uid = xstrdup(column_text(query, 0));
+    return true;
+}
+
 bool db_read_tags(struct db *db, int64_t id, json_t **ret_tags, struct error *err)
 {
     SCOPED_STATEMENT *query = prepare(db, "SELECT tags FROM jobs WHERE id = ?", "i", id);
@@ -341,6 +361,13 @@ bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error
 {
     SCOPED_STATEMENT *query =
         prepare(db, "SELECT name FROM jobs WHERE NOT ended AND id < ? ORDER BY id DESC", "i", id);
+    return collect_names(db, query, out, err);
+}
+
+bool db_children(struct db *db, int64_t id, struct strv *out, struct error *err)
+{
+    SCOPED_STATEMENT *query =
+        prepare(db, "SELECT name FROM jobs WHERE parent = ? ORDER BY id DESC", "i", id);
     return collect_names(db, query, out, err);
 }
 
@@ -376,17 +403,21 @@ static const char *const order_columns[] = {
     [DB_BY_STATUS] = "json_extract(state, '$.Status')",
 };
 
-/* `condition` may use the cursor's text as ?1 and its id as ?2. */
+/* `condition` may use the cursor's text as ?1 and its id as ?2. A plus keeps SQLite from the index
+ * of kinds, which is in the order of ids. */
 static bool fetch_names(struct db *db, struct db_cursor *cursor, const char *condition,
                         const char *first, struct error *err)
 {
     const char *way = cursor->ascending ? "ASC" : "DESC";
     SCOPED(freep)
-    char *sql = xasprintf("SELECT name, id, %s FROM jobs WHERE %s AND instr(name, ?3) "
-                          "ORDER BY %s %s, id %s LIMIT %d",
-                          order_columns[cursor->by], condition, first, way, way, CURSOR_BATCH);
+    char *sql =
+        xasprintf("SELECT name, id, %s FROM jobs WHERE %s AND instr(name, ?3) AND %skind = ?4 "
+                  "ORDER BY %s %s, id %s LIMIT %d",
+                  order_columns[cursor->by], condition, cursor->by == DB_BY_ID ? "" : "+", first,
+                  way, way, CURSOR_BATCH);
     SCOPED(freep) char *start = xstrdup(cursor->text);
-    SCOPED_STATEMENT *query = prepare(db, sql, "sis", start, cursor->id, cursor->part ?: "");
+    SCOPED_STATEMENT *query = prepare(db, sql, "siss", start, cursor->id, cursor->part ?: "",
+                                      (cursor->kind ?: &job_kind_training)->name);
     while (next_row(db, query, err)) {
         strv_add(&cursor->batch, column_text(query, 0));
         cursor->id = sqlite3_column_int64(query, 1);

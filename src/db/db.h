@@ -29,14 +29,19 @@ bool db_read_state(struct db *db, int64_t id, struct state *ret_state, struct er
  * and the end survive a power cut. The news in between may be lost. */
 bool db_write_state(struct db *db, int64_t id, const struct state *state, struct error *err);
 
+/* Random, so it also tells apart jobs of one name in different homes. */
+bool db_read_uid(struct db *db, int64_t id, char **ret_uid, struct error *err);
+
 /* The one part of a job that its owner may change. They start as the request's. */
 bool db_read_tags(struct db *db, int64_t id, json_t **ret_tags, struct error *err);
 bool db_write_tags(struct db *db, int64_t id, const json_t *tags, struct error *err);
 
-/* Adds names to `out`, newest first: all, those of earlier jobs that have not ended, or those of
- * the jobs that use these checkpoints or a folder among them. */
+/* Adds names to `out`, newest first: all, those of earlier jobs that have not ended, those that a
+ * controller has started, or those of the jobs that use these checkpoints or a folder among them.
+ */
 bool db_names(struct db *db, struct strv *out, struct error *err);
 bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error *err);
+bool db_children(struct db *db, int64_t id, struct strv *out, struct error *err);
 bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err);
 
 /* Visits the jobs with an id above `id`, oldest first. The spec is valid during the call. A job
@@ -45,12 +50,14 @@ typedef void db_spec_visitor(int64_t id, const struct spec *spec, void *arg);
 bool db_specs_after(struct db *db, int64_t id, db_spec_visitor *visit, void *arg,
                     struct error *err);
 
-/* Goes through the jobs by `by` and then by id, at a cost that depends on how far it goes. */
+/* Goes through the jobs of one kind by `by` and then by id, at a cost that depends on how far it
+ * goes. */
 struct db_cursor {
     enum db_order { DB_BY_ID, DB_BY_NAME, DB_BY_STATUS } by;
     bool ascending;
-    const char *part; /* that names must have in them, or NULL */
-    char *text;       /* owned. Unless NULL, it starts after this name or status, and `id` */
+    const struct job_kind *kind; /* NULL for training */
+    const char *part;            /* that names must have in them, or NULL */
+    char *text; /* owned. Unless NULL, it starts after this name or status, and `id` */
     int64_t id;
 
     bool failed;

@@ -13,6 +13,8 @@ enum command {
     COMMAND_EVICT = 'e',     /* the scheduler has begun to take it */
     COMMAND_ABANDON = 'a',   /* another host has gone, and has not completed */
     COMMAND_STACKS = 't',    /* asks for a FIELD_STACKS */
+    COMMAND_CUT = 'c',       /* to a trial's keeper: a stop, since the trial is behind the others */
+    COMMAND_LOOK = 'l',      /* to a controller: one of its jobs has ended */
 };
 
 /* Each event has Number, TimeMs and one of these as its Type. */

@@ -19,6 +19,8 @@
 #define LAYOUT_RESERVE "reserve"         /* given up to record a job's end on a full disk */
 #define LAYOUT_CRASH "crash.txt"         /* the keeper's own stderr; in an attempt, the agent's */
 #define LAYOUT_TERMINAL "terminal"       /* a socket, while `run --interactive` follows the job */
+#define LAYOUT_TRIALS "trials"           /* a tuning job's; see spec/trial.h */
+#define LAYOUT_VARIABLES "variables"     /* a controller's; see job/record/own_variables.h */
 #define LAYOUT_LOGS "logs"
 #define LAYOUT_KEPT "kept" /* by host: see host/attempt/kept_folder.h */
 
@@ -28,6 +30,7 @@
 
 /* In a host's folder. */
 #define LAYOUT_EVENTS "events"
+#define LAYOUT_MESSAGE "message"      /* the start of the script's output/message */
 #define LAYOUT_VENV "python"          /* the job's own environment */
 #define LAYOUT_HANDOFF "handoff.json" /* for `train`, which holds a lock on it */
 #define LAYOUT_PLACE "place.json"     /* on a cluster: the Node, and the Dir there with the rest */

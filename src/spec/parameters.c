@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "spec/request.h"
+#include "spec/tuning.h"
 
 static bool is_number(const char *word)
 {
@@ -162,7 +163,7 @@ json_t *spec_parameters(const struct spec *spec)
     const char *name;
     const json_t *encoded;
     json_object_foreach(json_object_get(spec->request, "HyperParameters"), name, encoded) {
-        if (!str_starts(name, "sagemaker_")) {
+        if (!str_starts(name, "sagemaker_") && !str_eq(name, TUNING_METRIC_PARAMETER)) {
             SCOPED(freep) char *value = request_hyperparameter(spec->request, name);
             json_set_str(parameters, name, value);
         }

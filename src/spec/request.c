@@ -1,52 +1,13 @@
 #include "spec/request.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/mem.h"
 #include "base/str.h"
+#include "base/uri.h"
 #include "base/utf8.h"
-
-enum field_type {
-    FIELD_ECHOED, /* an object that means nothing off AWS: kept as it is, members unchecked */
-    FIELD_REFUSED,
-    FIELD_BOOL,
-    FIELD_INT,
-    FIELD_TEXT,
-    FIELD_OBJECT,
-    FIELD_LIST,
-    FIELD_MAP,
-};
-
-struct field {
-    const char *name;
-    enum field_type type;
-    bool required;
-    int64_t min; /* of a number, or of a count of characters, items or entries */
-    int64_t max;
-    const char *choices; /* separated by spaces */
-    bool (*check)(const char *text, struct error *err);
-    const struct field *members; /* of an object, ending with a nameless one */
-    const struct field *item;    /* of a list or a map */
-    const struct field *key;     /* of a map */
-};
-
-#define TEXT(least, most) .type = FIELD_TEXT, .min = (least), .max = (most)
-#define ONE_OF(words) TEXT(0, 256), .choices = (words)
-#define INT(least, most) .type = FIELD_INT, .min = (least), .max = (most)
-#define OBJECT(fields) .type = FIELD_OBJECT, .members = (fields)
-#define LIST(most, ...)                                                                            \
-    .type = FIELD_LIST, .max = (most), .item = &(const struct field)                               \
-    {                                                                                              \
-        __VA_ARGS__                                                                                \
-    }
-#define MAP(most, keys, values) .type = FIELD_MAP, .max = (most), .key = &(keys), .item = &(values)
-#define BOOL .type = FIELD_BOOL
-#define ECHOED .type = FIELD_ECHOED
-#define REFUSED .type = FIELD_REFUSED
-#define REQUIRED .required = true
-#define URI TEXT(1, 4096)
+#include "spec/schema.h"
 
 static bool made_of(const char *text, const char *punctuation)
 {
@@ -83,7 +44,7 @@ char *request_name_mend(const char *typed)
     return name ?: xstrdup(typed);
 }
 
-static bool channel_name_valid(const char *name, struct error *err)
+bool request_channel_name_valid(const char *name, struct error *err)
 {
     return (made_of(name, "._-") && !str_eq(name, ".") && !str_eq(name, "..")) ||
            error_set(err, ERROR_INVALID,
@@ -119,7 +80,7 @@ static const struct field data_source[] = {
 static const struct field shuffle[] = {{"Seed", INT(INT64_MIN, INT64_MAX), REQUIRED}, {0}};
 
 static const struct field channel[] = {
-    {"ChannelName", TEXT(1, 64), .check = channel_name_valid, REQUIRED},
+    {"ChannelName", TEXT(1, 64), .check = request_channel_name_valid, REQUIRED},
     {"DataSource", OBJECT(data_source), REQUIRED},
     {"ContentType", TEXT(0, 256)},
     {"CompressionType", ONE_OF("None Gzip")},
@@ -237,140 +198,9 @@ static const struct field job[] = {
     {0},
 };
 
-static bool check_value(const struct field *field, const json_t *value, const char *path,
-                        struct error *err);
-
-static bool check_range(const struct field *field, int64_t count, const char *unit,
-                        const char *path, struct error *err)
-{
-    if (count >= field->min && count <= field->max) {
-        return true;
-    }
-    return error_set(err, ERROR_INVALID,
-                     "%s must be from %" PRId64 " to %" PRId64 "%s, not %" PRId64, path, field->min,
-                     field->max, unit, count);
-}
-
-static bool check_text(const struct field *field, const char *text, const char *path,
-                       struct error *err)
-{
-    SCOPED(strv_done) struct strv choices = {0};
-    strv_split(&choices, field->choices ?: "", " ");
-    if (choices.len > 0 && !strv_has(&choices, text)) {
-        SCOPED(freep) char *list = strv_join(&choices, ", ");
-        return error_set(err, ERROR_INVALID, "%s cannot be '%s'; use one of %s", path, text, list);
-    }
-    return check_range(field, (int64_t)utf8_count(text), " characters", path, err) &&
-           (!field->check || field->check(text, err) || error_wrap(err, "%s", path));
-}
-
-static char *member_path(const char *path, const char *name)
-{
-    return xasprintf("%s%s%s", path, *path ? "." : "", name);
-}
-
-static bool refuse_key(const struct field *members, const char *key, const char *path,
-                       struct error *err)
-{
-    SCOPED(strv_done) struct strv names = {0};
-    for (; members->name; members++) {
-        strv_add(&names, members->name);
-    }
-    const char *closest = str_closest(key, (const char *const *)names.items);
-    error_set(err, ERROR_INVALID, "unknown key %s", path);
-    return closest ? error_hint(err, "did you mean %s?", closest)
-                   : error_hint(err, "a CreateTrainingJob request has no such field");
-}
-
-static bool check_members(const struct field *members, const json_t *object, const char *path,
-                          struct error *err)
-{
-    const char *key;
-    const json_t *value;
-    json_object_foreach((json_t *)object, key, value) {
-        const struct field *member = members;
-        while (member->name && !str_eq(member->name, key)) {
-            member++;
-        }
-        SCOPED(freep) char *inner = member_path(path, key);
-        if (member->name ? !check_value(member, value, inner, err)
-                         : !refuse_key(members, key, inner, err)) {
-            return false;
-        }
-    }
-    for (; members->name; members++) {
-        if (members->required && !json_object_get(object, members->name)) {
-            return error_set(err, ERROR_INVALID, "%s lacks %s", path, members->name);
-        }
-    }
-    return true;
-}
-
-static bool check_list(const struct field *field, const json_t *list, const char *path,
-                       struct error *err)
-{
-    bool ok = check_range(field, (int64_t)json_array_size(list), " items", path, err);
-    for (size_t i = 0; ok && i < json_array_size(list); i++) {
-        SCOPED(freep) char *inner = xasprintf("%s[%zu]", path, i);
-        ok = check_value(field->item, json_array_get(list, i), inner, err);
-    }
-    return ok;
-}
-
-static bool check_map(const struct field *field, const json_t *map, const char *path,
-                      struct error *err)
-{
-    SCOPED(freep) char *key_path = xasprintf("a name in %s", path);
-    const char *key;
-    const json_t *value;
-    json_object_foreach((json_t *)map, key, value) {
-        SCOPED(freep) char *inner = member_path(path, key);
-        if (!check_text(field->key, key, key_path, err) ||
-            !check_value(field->item, value, inner, err)) {
-            return false;
-        }
-    }
-    return check_range(field, (int64_t)json_object_size(map), " entries", path, err);
-}
-
-static bool expect(bool matches, const char *what, const char *path, struct error *err)
-{
-    return matches ||
-           error_set(err, ERROR_INVALID, "%s must be %s", *path ? path : "the request", what);
-}
-
-static bool check_value(const struct field *field, const json_t *value, const char *path,
-                        struct error *err)
-{
-    switch (field->type) {
-    case FIELD_ECHOED:
-        return expect(json_is_object(value), "an object", path, err);
-    case FIELD_REFUSED:
-        return error_set(err, ERROR_INVALID, "%s is not supported; remove it", path);
-    case FIELD_BOOL:
-        return expect(json_is_boolean(value), "true or false", path, err);
-    case FIELD_INT:
-        return expect(json_is_integer(value), "a whole number, without quotes", path, err) &&
-               check_range(field, json_integer_value(value), "", path, err);
-    case FIELD_TEXT:
-        return expect(json_is_string(value), "a string, in quotes", path, err) &&
-               check_text(field, json_string_value(value), path, err);
-    case FIELD_OBJECT:
-        return expect(json_is_object(value), "an object", path, err) &&
-               check_members(field->members, value, path, err);
-    case FIELD_LIST:
-        return expect(json_is_array(value), "a list", path, err) &&
-               check_list(field, value, path, err);
-    case FIELD_MAP:
-        return expect(json_is_object(value), "an object", path, err) &&
-               check_map(field, value, path, err);
-    }
-    return true;
-}
-
 bool request_validate(const json_t *request, struct error *err)
 {
-    return check_value(&(struct field){OBJECT(job)}, request, "", err);
+    return schema_check(&(struct field){OBJECT(job)}, request, "", err);
 }
 
 bool request_validate_local(const json_t *request, struct error *err)
@@ -381,7 +211,7 @@ bool request_validate_local(const json_t *request, struct error *err)
     SCOPED_JSON json_t *rest = json_copy((json_t *)request);
     json_object_del(rest, "Environment");
     return request_validate(rest, err) &&
-           (!env || check_value(&variables, env, "Environment", err));
+           (!env || schema_check(&variables, env, "Environment", err));
 }
 
 json_t *request_get(const json_t *request, const char *path)
@@ -407,6 +237,20 @@ void request_set(json_t *request, const char *path, json_t *value)
     } else {
         json_object_del(request, key);
     }
+}
+
+bool request_settle_uri(json_t *object, const char *path, struct error *err)
+{
+    SCOPED(uri_done) struct uri uri = {0};
+    if (!uri_parse(request_get_str(object, path) ?: "", &uri, err)) {
+        return error_wrap(err, "%s", path);
+    }
+    SCOPED(freep) char *text = uri_format(&uri);
+    if (!utf8_valid(text, strlen(text))) {
+        return error_set(err, ERROR_INVALID, "%s is not UTF-8; rename it", uri_display(text));
+    }
+    request_set(object, path, json_string(text));
+    return true;
 }
 
 json_t *request_channel(const char *name, const char *uri)
@@ -439,4 +283,21 @@ void request_set_hyperparameter(json_t *request, const char *name, const char *v
     SCOPED_JSON json_t *text = json_text(value);
     SCOPED(freep) char *encoded = json_compact(text);
     json_set_str(json_ensure_object(request, "HyperParameters"), name, encoded);
+}
+
+void request_carry(json_t *to, const char *to_path, const json_t *from, const char *from_path)
+{
+    json_t *value = request_get(from, from_path);
+    if (value) {
+        request_set(to, to_path, json_deep_copy(value));
+    }
+}
+
+void request_default(json_t *request, const char *path, json_t *value)
+{
+    if (request_get(request, path)) {
+        json_decref(value);
+    } else {
+        request_set(request, path, value);
+    }
 }

@@ -13,6 +13,7 @@ bool request_validate(const json_t *request, struct error *err);
 bool request_validate_local(const json_t *request, struct error *err);
 
 bool request_name_valid(const char *name, struct error *err);
+bool request_channel_name_valid(const char *name, struct error *err);
 
 /* A job's name for what a user has typed: "lr_0.1" gives "lr-0-1". Other faults are left in. */
 char *request_name_mend(const char *typed);
@@ -23,6 +24,15 @@ const char *request_get_str(const json_t *request, const char *path);
 
 /* Sets it, making the objects on the way, and takes the reference. NULL removes it. */
 void request_set(json_t *request, const char *path, json_t *value);
+
+/* The same, unless there is a value already. */
+void request_default(json_t *request, const char *path, json_t *value);
+
+/* Copies a value, if there is one, from one request to another. */
+void request_carry(json_t *to, const char *to_path, const json_t *from, const char *from_path);
+
+/* Rewrites the URI at `path` in the form that does not depend on the working directory. */
+bool request_settle_uri(json_t *object, const char *path, struct error *err);
 
 /* A channel that reads everything at `uri`. */
 json_t *request_channel(const char *name, const char *uri);

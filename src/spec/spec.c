@@ -22,13 +22,25 @@ enum { FIRST_VERSION = 1, SLURM_VERSION = 2, COMMAND_VERSION = 3, SPEC_VERSION =
 static void read_channel(struct spec *spec, json_t *config)
 {
     const char *name = json_get_str(config, "ChannelName") ?: "";
+    const json_t *source = request_get(config, "DataSource.S3DataSource");
+    const char *type = json_get_str(source, "S3DataType");
     const struct spec_channel channel = {
         .name = name,
+        .path = json_get_str(json_object_get(spec->settings, SETTING_INPUT_PATHS), name),
         .is_archive = json_get_bool(json_object_get(spec->settings, SETTING_ARCHIVES), name),
         .mode = json_get_str(config, "InputMode")
                     ?: request_get_str(spec->request, "AlgorithmSpecification.TrainingInputMode"),
-        .uri = request_get_str(config, "DataSource.S3DataSource.S3Uri") ?: "",
-        .config = config,
+        .uri = json_get_str(source, "S3Uri") ?: "",
+        .type = str_eq(type, "ManifestFile")            ? CHANNEL_MANIFEST
+                : str_eq(type, "AugmentedManifestFile") ? CHANNEL_AUGMENTED_MANIFEST
+                                                        : CHANNEL_PREFIX,
+        .is_sharded = str_eq(json_get_str(source, "S3DataDistributionType"), "ShardedByS3Key"),
+        .is_gzip = str_eq(json_get_str(config, "CompressionType"), "Gzip"),
+        .wraps_records = str_eq(json_get_str(config, "RecordWrapperType"), "RecordIO"),
+        .content_type = json_get_str(config, "ContentType"),
+        .attributes = json_object_get(source, "AttributeNames"),
+        .seed = request_get(config, "ShuffleConfig.Seed"),
+        .groups = spec->has_groups ? json_object_get(source, "InstanceGroupNames") : NULL,
     };
     VEC_PUSH(&spec->channels, channel);
 }
@@ -58,6 +70,15 @@ static void read_outputs(struct spec *spec)
         const char *root = text_at(spec, debug_hook_output_field(spec->request));
         spec->tensors.uri = job_uri(root, spec->name, DEBUG_HOOK_LEAF);
         spec->tensors.path = debug_hook_local_path(spec->request);
+        spec->debug_hook = json_object_get(spec->request, DEBUG_HOOK_CONFIG);
+    }
+    size_t i;
+    const json_t *given;
+    json_array_foreach(json_object_get(spec->settings, SETTING_OUTPUTS), i, given) {
+        const struct spec_output output = {
+            json_get_str(given, "Name") ?: "", json_get_str(given, "Uri") ?: "",
+            json_get_str(given, "Path") ?: "", json_get_bool(given, "Continuous")};
+        VEC_PUSH(&spec->outputs, output);
     }
 }
 
@@ -136,6 +157,15 @@ static void read_script(struct spec *spec)
                     &spec->command);
     json_to_strings(request_get(spec->request, "AlgorithmSpecification.ContainerArguments"),
                     spec->command.len > 0 ? &spec->command : &spec->arguments);
+    spec->has_image_arguments =
+        json_array_size(request_get(spec->request, "AlgorithmSpecification.ContainerArguments")) >
+        0;
+    spec->code_uri = spec_hyperparameter(spec, "sagemaker_submit_directory");
+    spec->hyperparameters = json_object_get(spec->request, "HyperParameters");
+    spec->environment = json_object_get(spec->request, "Environment");
+    spec->metric_definitions =
+        request_get(spec->request, "AlgorithmSpecification.MetricDefinitions");
+    spec->asked_image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");
     spec->image = json_get_str(spec->settings, SETTING_IMAGE);
     spec->gpus = (int)json_get_int(spec->settings, SETTING_GPUS, -1);
     spec->shm_bytes = json_get_int(spec->settings, SETTING_SHM, 0);
@@ -162,13 +192,6 @@ static void add_group(struct spec *spec, const json_t *config)
     VEC_PUSH(&spec->groups, group);
 }
 
-const json_t *spec_channel_groups(const struct spec *spec, const struct spec_channel *channel)
-{
-    return spec->has_groups
-               ? request_get(channel->config, "DataSource.S3DataSource.InstanceGroupNames")
-               : NULL;
-}
-
 static void read_hosts(struct spec *spec)
 {
     const json_t *resources = json_object_get(spec->request, "ResourceConfig");
@@ -185,13 +208,17 @@ struct spec *spec_load(const json_t *request, const json_t *settings)
     spec->request = json_deep_copy(request);
     spec->settings = json_deep_copy(settings) ?: json_object();
     spec->name = text_at(spec, "TrainingJobName");
+    spec->kind = job_kind_find(json_get_str(spec->settings, SETTING_KIND)) ?: &job_kind_training;
+    spec->own_request = json_object_get(spec->settings, SETTING_OWN_REQUEST) ?: spec->request;
+    spec->parent = request_get_str(spec->settings, SETTING_PARENT ".Name");
+    spec->parent_row = json_integer_value(request_get(spec->settings, SETTING_PARENT ".Row"));
+    read_hosts(spec);
     size_t i;
     json_t *channel;
     json_array_foreach(json_object_get(spec->request, "InputDataConfig"), i, channel) {
         read_channel(spec, channel);
     }
     read_script(spec);
-    read_hosts(spec);
     read_outputs(spec);
     read_limits(spec);
     read_stall_policy(spec);
@@ -209,6 +236,8 @@ void spec_free(struct spec *spec)
     strv_done(&spec->hosts);
     free(spec->groups.items);
     free(spec->program);
+    free(spec->code_uri);
+    free(spec->outputs.items);
     strv_done(&spec->slurm_options);
     strv_done(&spec->command);
     strv_done(&spec->arguments);
@@ -225,7 +254,7 @@ void spec_free(struct spec *spec)
 
 static int lowest_version(const struct spec *spec)
 {
-    if (spec->is_own_command ||
+    if (spec->is_own_command || spec->kind != &job_kind_training ||
         json_object_size(json_object_get(spec->settings, SETTING_ARCHIVES))) {
         return COMMAND_VERSION;
     }
@@ -240,7 +269,8 @@ json_t *spec_to_json(const struct spec *spec)
 
 bool spec_from_json(const json_t *json, struct spec **ret_spec, struct error *err)
 {
-    if (json_get_int(json, "Version", 0) > SPEC_VERSION) {
+    if (json_get_int(json, "Version", 0) > SPEC_VERSION ||
+        !job_kind_find(request_get_str(json, "Settings." SETTING_KIND))) {
         return error_set(err, ERROR_INVALID,
                          "the job was made by a newer Spotter; upgrade this one");
     }
@@ -285,13 +315,12 @@ struct spec_share spec_channel_share(const struct spec *spec, const struct spec_
                                      size_t host)
 {
     SCOPED(strv_done) struct strv names = {0};
-    json_to_strings(spec_channel_groups(spec, channel), &names);
+    json_to_strings(channel->groups, &names);
     const struct spec_group *own = spec_group_of(spec, host);
     if (names.len > 0 && !strv_has(&names, own->name)) {
         return (struct spec_share){0, 0};
     }
-    if (!str_eq(request_get_str(channel->config, "DataSource.S3DataSource.S3DataDistributionType"),
-                "ShardedByS3Key")) {
+    if (!channel->is_sharded) {
         return (struct spec_share){0, 1};
     }
     struct spec_share share = {host - own->first, 0};
@@ -335,5 +364,20 @@ char *spec_model_uri(const struct spec *spec)
 
 char *spec_arn(const struct spec *spec)
 {
-    return xasprintf("arn:aws:sagemaker:us-east-1:000000000000:training-job/%s", spec->name);
+    return job_kind_arn(spec->kind, spec->name);
+}
+
+json_t *spec_echo(const struct spec *spec)
+{
+    json_t *echo = json_deep_copy(spec->own_request);
+    SCOPED(freep) char *arn = spec_arn(spec);
+    json_set_str(echo, job_kind_word(spec->kind, "JobName").text, spec->name);
+    json_set_str(echo, job_kind_word(spec->kind, "JobArn").text, arn);
+    json_object_del(echo, "Tags");
+    return echo;
+}
+
+char *spec_hyperparameter(const struct spec *spec, const char *name)
+{
+    return request_hyperparameter(spec->request, name);
 }

@@ -1,11 +1,12 @@
-/* spec: holds a job as one value: its CreateTrainingJob request, and the settings that Spotter
- * adds. It never changes once the job exists. Pure, except that relative paths are made
- * absolute. */
+/* spec: holds a job as one value: a request in the words of CreateTrainingJob, and the settings
+ * that Spotter adds. Other kinds of job are compiled into those two (job_kind.h). It never changes
+ * once the job exists. Pure, except that relative paths are made absolute. */
 #pragma once
 
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/vec.h"
+#include "spec/job_kind.h"
 #include "spec/save_policy.h"
 #include "spec/stall_policy.h"
 
@@ -17,6 +18,15 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 #define SPEC_HOST_TIMEOUT_MS MINUTE_MS
 
 /* Keys of the settings. */
+#define SETTING_ID "Id"                  /* random; absent from the jobs of earlier releases */
+#define SETTING_KIND "Kind"              /* absent for a training job, as is the next */
+#define SETTING_OWN_REQUEST "OwnRequest" /* as the API of that kind took it */
+#define SETTING_INPUT_PATHS "InputPaths" /* by channel, where the script wants it */
+#define SETTING_OUTPUTS "Outputs"        /* a list of Name, Uri, Path and Continuous */
+#define SETTING_OTHER_PLANS "OtherPlans" /* a controller's, after its own */
+#define SETTING_EARLIER_TRIALS "EarlierTrials" /* of a warm start; see job/manage/warm_start.h */
+#define SETTING_PARENT "Parent"                /* Name and Row of the controller that started it */
+#define SETTING_TRIAL "Trial"                  /* its Definition and its tuned Values */
 #define SETTING_SOURCE_DIR "SourceDir"
 #define SETTING_COMMAND "Command" /* of `run --`, without its arguments */
 #define SETTING_ARGUMENTS "Arguments"
@@ -39,6 +49,7 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 #define SETTING_MAX_JOBS "MaxJobs" /* it waits while this many earlier jobs are running */
 #define SETTING_NOTICE "Notice"    /* said in its status while it trains, and first in its log */
 #define SETTING_EMBEDDED_STORE "EmbeddedStore"   /* the folder that its s3:// URIs mean */
+#define SETTING_ENDPOINT "Endpoint"              /* where a job that has a key of its own uses it */
 #define SETTING_RESUMES "Resumes"                /* the name of the job that this one continues */
 #define SETTING_STORE_VARIABLES "StoreVariables" /* see job/record/own_store.h */
 #define SETTING_KEEP "Keep"                      /* these four are a struct save_policy */
@@ -64,8 +75,24 @@ struct spec_channel {
     const char *name;
     const char *uri;
     const char *mode;
-    bool is_archive;      /* the URI is that of a .tar.gz, and the channel holds its content */
-    const json_t *config; /* its entry in the request */
+    const char *path; /* where the script sees it besides input/data; or NULL */
+    bool is_archive;  /* the URI is that of a .tar.gz, and the channel holds its content */
+    enum { CHANNEL_PREFIX, CHANNEL_MANIFEST, CHANNEL_AUGMENTED_MANIFEST } type;
+    bool is_sharded;
+    bool is_gzip;
+    bool wraps_records;       /* in RecordIO */
+    const char *content_type; /* this and the rest may be NULL */
+    const json_t *attributes; /* the names of those that an augmented manifest's lines give */
+    const json_t *seed;       /* of its shuffle */
+    const json_t *groups;     /* the names of the instance groups that get it */
+};
+
+/* A folder whose files are stored one by one. */
+struct spec_output {
+    const char *name;
+    const char *uri;
+    const char *path;   /* as the script sees it */
+    bool is_continuous; /* else they go up at the end */
 };
 
 /* Hosts of one kind, which are consecutive. */
@@ -88,7 +115,11 @@ struct spec {
     json_t *request;
     json_t *settings;
 
+    const struct job_kind *kind;
+    const json_t *own_request; /* in the words of its kind */
     const char *name;
+    const char *parent;            /* the name of the controller that started it, or NULL */
+    int64_t parent_row;            /* its id in the database, or 0 */
     struct strv hosts;             /* algo-1 to algo-N, in that order */
     VEC(struct spec_group) groups; /* never empty */
     bool has_groups;        /* else the one group is all hosts, under SageMaker's name for that */
@@ -96,16 +127,23 @@ struct spec {
     const char *source_dir; /* NULL if the code comes by other means */
     struct strv command;    /* replaces the entry point, if not empty */
     struct strv arguments;
-    const char *image; /* NULL on the host */
-    int gpus;          /* -1 if not given, or SPEC_ALL_GPUS */
-    int64_t shm_bytes; /* 0 if not given */
-    bool isolated;     /* from the network */
-    bool
-        is_own_command; /* the user gave `command` for the source folder; it is not the request's */
+    bool has_image_arguments;      /* `arguments` are for the image's own command */
+    char *code_uri;                /* from where the code is to be fetched, or NULL */
+    const json_t *hyperparameters; /* these four may be NULL too */
+    const json_t *environment;
+    const json_t *metric_definitions;
+    const json_t *debug_hook;
+    const char *asked_image; /* by the request, or NULL */
+    const char *image;       /* that it runs in; NULL on the host */
+    int gpus;                /* -1 if not given, or SPEC_ALL_GPUS */
+    int64_t shm_bytes;       /* 0 if not given */
+    bool isolated;           /* from the network */
+    bool is_own_command;     /* the user gave `command`, for the source folder */
     bool spot;
     bool on_slurm;
     struct strv slurm_options;
     VEC(struct spec_channel) channels;
+    VEC(struct spec_output) outputs;
     char *output_uri; /* gets model.tar.gz */
     bool compress_output;
     struct spec_folder checkpoints;
@@ -164,8 +202,11 @@ void spec_restore_python(const struct spec *spec, struct strv *env);
 /* The URI of model.tar.gz, or of the unpacked model. */
 char *spec_model_uri(const struct spec *spec);
 
-/* In the form that SageMaker's clients expect, with an account and a region that mean nothing. */
 char *spec_arn(const struct spec *spec);
 
-/* The names of the instance groups that get the channel, or NULL for all. */
-const json_t *spec_channel_groups(const struct spec *spec, const struct spec_channel *channel);
+/* The kind's own request, with the job's name and ARN and without the tags, as the API echoes it.
+ */
+json_t *spec_echo(const struct spec *spec);
+
+/* A hyperparameter as text, whether or not it was JSON-encoded as the SDK does. NULL if absent. */
+char *spec_hyperparameter(const struct spec *spec, const char *name);

@@ -6,25 +6,9 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/uri.h"
-#include "base/utf8.h"
 #include "spec/debug_hook.h"
 #include "spec/request.h"
 #include "spec/spec.h"
-
-/* Rewrites the URI at `path` in the form that does not depend on the working directory. */
-static bool settle_uri(json_t *object, const char *path, struct error *err)
-{
-    SCOPED(uri_done) struct uri uri = {0};
-    if (!uri_parse(request_get_str(object, path) ?: "", &uri, err)) {
-        return error_wrap(err, "%s", path);
-    }
-    SCOPED(freep) char *text = uri_format(&uri);
-    if (!utf8_valid(text, strlen(text))) {
-        return error_set(err, ERROR_INVALID, "%s is not UTF-8; rename it", uri_display(text));
-    }
-    request_set(object, path, json_string(text));
-    return true;
-}
 
 /* A mirrored folder may not hide, or be part of, what the job needs in order to run. */
 static bool local_path_valid(const char *path)
@@ -74,17 +58,17 @@ static bool settle_request(json_t *request, struct error *err)
     size_t i;
     json_t *channel;
     json_array_foreach(json_object_get(request, "InputDataConfig"), i, channel) {
-        if (!settle_uri(channel, "DataSource.S3DataSource.S3Uri", err)) {
+        if (!request_settle_uri(channel, "DataSource.S3DataSource.S3Uri", err)) {
             return error_wrap(err, "channel %s", json_get_str(channel, "ChannelName"));
         }
     }
     struct error left_to_preflight;
     if (debug_hook_is_wanted(request)) {
-        settle_uri(request, debug_hook_output_field(request), &left_to_preflight);
+        request_settle_uri(request, debug_hook_output_field(request), &left_to_preflight);
     }
-    return settle_uri(request, "OutputDataConfig.S3OutputPath", err) &&
-           settle_uri(request, "CheckpointConfig.S3Uri", err) &&
-           settle_uri(request, "TensorBoardOutputConfig.S3OutputPath", err) &&
+    return request_settle_uri(request, "OutputDataConfig.S3OutputPath", err) &&
+           request_settle_uri(request, "CheckpointConfig.S3Uri", err) &&
+           request_settle_uri(request, "TensorBoardOutputConfig.S3OutputPath", err) &&
            settle_path(request, "CheckpointConfig.LocalPath", SPEC_BASE_DIR "/checkpoints", err) &&
            settle_path(request, "TensorBoardOutputConfig.LocalPath",
                        SPEC_BASE_DIR "/output/tensorboard", err);
@@ -112,7 +96,7 @@ static bool check_channel(const struct spec *spec, const struct spec_channel *ch
     }
     size_t i;
     const json_t *name;
-    json_array_foreach(spec_channel_groups(spec, channel), i, name) {
+    json_array_foreach(channel->groups, i, name) {
         if (!has_group(spec, spec->groups.len, json_string_value(name))) {
             return error_set(err, ERROR_INVALID,
                              "channel %s is for the group '%s', which "
@@ -178,9 +162,12 @@ static bool check(const struct spec *spec, struct error *err)
         }
     }
     if (!spec->program && spec->command.len == 0 && !spec->image) {
-        return error_set(err, ERROR_INVALID,
-                         "the request names nothing to run; set the hyperparameter "
-                         "sagemaker_program, or AlgorithmSpecification.ContainerEntrypoint");
+        error_set(err, ERROR_INVALID, "the request names nothing to run");
+        return error_hint(err,
+                          spec->kind->request_file
+                              ? "set its ContainerEntrypoint, or run it in its image"
+                              : "set the hyperparameter "
+                                "sagemaker_program, or AlgorithmSpecification.ContainerEntrypoint");
     }
     if (path_below(spec->output_uri, spec->checkpoints.uri) ||
         path_below(spec->tensorboard.uri, spec->checkpoints.uri)) {

@@ -84,6 +84,17 @@ const char *state_status_name(enum job_status status)
     return status_names[status];
 }
 
+bool state_status_parse(const char *name, enum job_status *ret_status)
+{
+    for (size_t i = 0; i < ARRAY_LEN(status_names); i++) {
+        if (str_eq(status_names[i], name)) {
+            *ret_status = (enum job_status)i;
+            return true;
+        }
+    }
+    return false;
+}
+
 int state_exit_code(const struct state *state)
 {
     if (state->status == JOB_COMPLETED) {
@@ -114,17 +125,14 @@ json_t *state_to_json(const struct state *state)
 
 bool state_from_json(const json_t *json, struct state *ret_state, struct error *err)
 {
-    size_t status = 0;
-    while (status < ARRAY_LEN(status_names) &&
-           !str_eq(status_names[status], json_get_str(json, "Status"))) {
-        status++;
-    }
+    enum job_status status;
     const json_t *transitions = json_object_get(json, "Transitions");
-    if (status == ARRAY_LEN(status_names) || json_array_size(transitions) == 0) {
+    if (!state_status_parse(json_get_str(json, "Status"), &status) ||
+        json_array_size(transitions) == 0) {
         return error_set(err, ERROR_CORRUPT, "the job's state is damaged");
     }
     struct state state = {
-        .status = (enum job_status)status,
+        .status = status,
         .created_ms = json_get_int(json, "CreatedMs", 0),
         .modified_ms = json_get_int(json, "ModifiedMs", 0),
         .ended_ms = json_get_int(json, "EndedMs", 0),

@@ -47,6 +47,7 @@ void state_end(struct state *state, enum job_status status, const char *secondar
 bool state_has_ended(const struct state *state);
 
 const char *state_status_name(enum job_status status);
+bool state_status_parse(const char *name, enum job_status *ret_status);
 
 /* What `spotter run` and `spotter wait` exit with. */
 int state_exit_code(const struct state *state);

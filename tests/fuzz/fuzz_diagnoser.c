@@ -105,7 +105,8 @@ static void check_metrics(const struct buf *lines)
         char *flags[] = {"a=loss[=:] ?(\\S+)", "b=^(?:x(y))?(-?[0-9.]+) ", "c=acc.{0,9}", NULL};
         struct error err;
         CHECK_OK(metric_regex_define(request, &(struct strv){flags, .len = 3}, &err));
-        patterns = metric_regex_new(request);
+        patterns = metric_regex_new(json_object_get(
+            json_object_get(request, "AlgorithmSpecification"), "MetricDefinitions"));
     }
     SCOPED(printed_losses_done) struct printed_losses losses = {0};
     for (const char *at = lines->data, *stop; at && *at; at = stop + 1) {

@@ -268,6 +268,9 @@ static void on_command(void *arg)
     case COMMAND_ABANDON:
         follow_peer(agent, 0);
         break;
+    case COMMAND_CUT:
+    case COMMAND_LOOK:
+        break; /* these never leave a keeper */
     case COMMAND_STACKS:
         if (agent->attempt.host_index == 0) {
             agent_script_send_stacks(&agent->script);

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "contract/framework_image.h"
 #include "spec/python_record.h"
-#include "spec/request.h"
 
 void agent_python_record(const struct attempt *attempt, json_t *python)
 {
@@ -11,7 +10,7 @@ void agent_python_record(const struct attempt *attempt, json_t *python)
         return;
     }
     const struct spec *spec = attempt->spec;
-    const char *image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");
+    const char *image = spec->asked_image;
     SCOPED_JSON json_t *earlier = python_record_read(attempt->job_dir);
     SCOPED(freep)
     char *difference = image && !spec->image && !earlier

@@ -8,7 +8,9 @@
 #include "base/random.h"
 #include "base/str.h"
 #include "host/agent/agent_hint.h"
+#include "host/agent/agent_message.h"
 #include "host/agent/agent_python.h"
+#include "host/output/output_folders.h"
 #include "observe/failure/diagnoser.h"
 #include "observe/rules/rule_config.h"
 
@@ -18,6 +20,7 @@ bool agent_script_prepare(struct agent_script *script, struct progress *progress
 {
     script->recorder = metric_recorder_new(script->attempt);
     return inputs_start(script->attempt, sandbox_probe_fuse, progress, &script->inputs, err) &&
+           output_folders_start(script->attempt, progress, err) &&
            sandbox_prepare(&script->sandbox, script->attempt, progress, err);
 }
 
@@ -107,13 +110,17 @@ static void say_training(const struct agent_script *script)
 {
     const char *notice = json_get_str(script->attempt->spec->settings, SETTING_NOTICE);
     SCOPED(freep)
-    char *message = xasprintf("Training in progress%s%s", notice ? "; " : "", notice ?: "");
+    char *message = xasprintf("%s in progress%s%s", script->attempt->spec->kind->phase,
+                              notice ? "; " : "", notice ?: "");
     event_writer_phase(script->events, "Training", message);
 }
 
 void agent_script_say_uploading(const struct agent_script *script)
 {
-    event_writer_phase(script->events, "Uploading", "Storing checkpoints, model and output");
+    event_writer_phase(script->events, "Uploading",
+                       script->attempt->spec->kind->request_file
+                           ? "Storing the outputs"
+                           : "Storing checkpoints, model and output");
 }
 
 static void on_stall(json_t *report, void *arg)
@@ -185,10 +192,18 @@ static bool start(struct agent_script *script, struct error *err)
     add_folder(&folders, attempt, SPEC_BASE_DIR "/output");
     add_folder(&folders, attempt, spec->checkpoints.path);
     add_folder(&folders, attempt, spec->tensorboard.path);
+    VEC_EACH(output, &spec->outputs) {
+        add_folder(&folders, attempt, output->path);
+    }
+    VEC_EACH(channel, &spec->channels) {
+        if (channel->path) {
+            add_folder(&code_dirs, attempt, channel->path); /* any may hold the script */
+        }
+    }
     SCOPED(strv_done) struct strv names = {0};
     const char *name;
     const json_t *value;
-    json_object_foreach(json_object_get(spec->request, "HyperParameters"), name, value) {
+    json_object_foreach((json_t *)spec->hyperparameters, name, value) {
         strv_add(&names, name);
     }
     SCOPED(freep) char *failure = path_join(attempt->ml, "output/failure");
@@ -324,6 +339,7 @@ bool agent_script_run(struct agent_script *script, struct error *err)
         agent_hint_give(script->attempt, script->terminal != NULL, diagnosis);
     }
     record_outcome(script, diagnosis);
+    agent_message_keep(script->attempt, &script->outcome);
     loop_source_free(TAKE(script->ticker));
     judge_inputs(script);
     metric_recorder_script_ended(script->recorder);

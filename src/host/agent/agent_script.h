@@ -13,7 +13,7 @@
 
 /* The agent sets the first group of members, and leaves the rest zero. */
 struct agent_script {
-    const struct attempt *attempt;
+    struct attempt *attempt;
     struct loop *loop;
     struct logfile_writer *log;
     struct event_writer *events;

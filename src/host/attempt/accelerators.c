@@ -139,8 +139,7 @@ static bool choose(const struct strv *own, const char *wanted, struct strv *out,
 
 bool accelerators_export_gpus(const struct attempt *attempt, struct strv *env, struct error *err)
 {
-    const char *wanted = json_get_str(json_object_get(attempt->spec->request, "Environment"),
-                                      ACCELERATORS_VISIBLE_VARIABLE);
+    const char *wanted = json_get_str(attempt->spec->environment, ACCELERATORS_VISIBLE_VARIABLE);
     int asked = asked_gpus(attempt);
     SCOPED(strv_done) struct strv own = {0};
     accelerators_host_gpus(attempt, &own);

@@ -18,6 +18,17 @@ enum { MAX_LINKS = 8 };
 
 char *attempt_host_path(const struct attempt *attempt, const char *path)
 {
+    const struct spec_channel *holder = NULL;
+    VEC_EACH(channel, &attempt->spec->channels) {
+        if (channel->path && path_below(path, channel->path) &&
+            (!holder || path_below(channel->path, holder->path))) {
+            holder = channel;
+        }
+    }
+    if (holder) {
+        SCOPED(freep) char *folder = xasprintf("%s/input/data/%s", attempt->ml, holder->name);
+        return path_join(folder, path_below(path, holder->path));
+    }
     const char *inside = path_below(path, SPEC_BASE_DIR);
     return inside ? path_join(attempt->ml, inside) : xasprintf("%s/outside%s", attempt->dir, path);
 }
@@ -159,6 +170,10 @@ void attempt_mend_folders(const struct attempt *attempt)
     for (size_t i = 0; i < ARRAY_LEN(folders) && folders[i]; i++) {
         mend_folder(attempt, folders[i]);
     }
+    VEC_EACH(given, &attempt->spec->outputs) {
+        SCOPED(freep) char *dir = attempt_host_path(attempt, given->path);
+        mend_folder(attempt, dir);
+    }
 }
 
 void attempt_own_files(const struct attempt *attempt, int64_t started_ns, struct own_files *own)
@@ -173,8 +188,10 @@ void attempt_own_files(const struct attempt *attempt, int64_t started_ns, struct
 
 char *attempt_job_id(const struct attempt *attempt)
 {
-    return xasprintf("%s %08x", attempt->spec->name,
-                     crc32c_add(0, attempt->job_dir, strlen(attempt->job_dir)));
+    const char *id = json_get_str(attempt->spec->settings, SETTING_ID);
+    return id ? xasprintf("%s %s", attempt->spec->name, id)
+              : xasprintf("%s %08x", attempt->spec->name,
+                          crc32c_add(0, attempt->job_dir, strlen(attempt->job_dir)));
 }
 
 static bool open_mirror(const struct attempt *attempt, struct attempt_folder *folder,
@@ -220,6 +237,10 @@ void attempt_done(struct attempt *attempt)
     folder_done(&attempt->checkpoints);
     folder_done(&attempt->tensorboard);
     folder_done(&attempt->tensors);
+    VEC_EACH(mirror, &attempt->output_mirrors) {
+        mirror_free(*mirror);
+    }
+    free(attempt->output_mirrors.items);
     spec_free(attempt->spec);
     roster_done(&attempt->roster);
     free(attempt->node);

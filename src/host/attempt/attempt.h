@@ -25,7 +25,8 @@ struct attempt {
     char *ml;             /* what the script sees as /opt/ml */
     struct attempt_folder checkpoints;
     struct attempt_folder tensorboard;
-    struct attempt_folder tensors; /* smdebug's; all NULL unless the job wants that hook */
+    struct attempt_folder tensors;       /* smdebug's; all NULL unless the job wants that hook */
+    VEC(struct mirror *) output_mirrors; /* see host/output/output_folders.h */
 };
 
 /* A host's Node and its Dir there, or NULL if it has not started on a cluster. */

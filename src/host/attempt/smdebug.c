@@ -1,7 +1,6 @@
 #include "host/attempt/smdebug.h"
 
 #include "base/path.h"
-#include "spec/debug_hook.h"
 #include "store/store.h"
 
 #define END_MARKER "training_job_end.ts"
@@ -24,8 +23,7 @@ static bool write_config(const struct attempt *attempt, size_t file, const char 
                          const char *local_path, struct error *err)
 {
     SCOPED_JSON json_t *config =
-        file == HOOK ? json_copy(json_object_get(attempt->spec->request, DEBUG_HOOK_CONFIG))
-                     : json_object();
+        file == HOOK ? json_copy((json_t *)attempt->spec->debug_hook) : json_object();
     json_set_str(config, "LocalPath", local_path);
     return json_write(path, config, 0644, err);
 }

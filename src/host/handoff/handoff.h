@@ -16,6 +16,7 @@ struct handoff {
     char *mounts;               /* if not NULL, the sockets for fuse_mount_all */
     struct strv command;        /* if not empty, run as it is, in place of the entry point */
     struct strv arguments;      /* for the entry point, as typed, after the hyperparameters */
+    bool is_bare;               /* the script gets none of the toolkit's variables */
     char *python_env;           /* the job's own environment, to be made here; NULL in an image */
     char *python_cache;         /* where installed requirements are shared between jobs */
     char *python_kept; /* where those that cannot be shared are kept for later attempts; or NULL */

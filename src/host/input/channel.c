@@ -7,12 +7,12 @@
 
 #include "base/fs.h"
 #include "base/path.h"
+#include "base/random.h"
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/units.h"
 #include "base/uri.h"
 #include "host/input/channel_manifest.h"
-#include "spec/request.h"
 #include "store/transfer.h"
 
 #define MANIFEST_MAX_BYTES GIB
@@ -20,19 +20,9 @@
 /* A listing gives that many objects for about the cost of asking after one. */
 enum { LISTED_PER_HEAD = 10, HEADS_PER_PAGE = 1000 / LISTED_PER_HEAD };
 
-static bool has_type(const struct spec_channel *channel, const char *type)
-{
-    return str_eq(request_get_str(channel->config, "DataSource.S3DataSource.S3DataType"), type);
-}
-
 static bool is_augmented(const struct spec_channel *channel)
 {
-    return has_type(channel, "AugmentedManifestFile");
-}
-
-static const json_t *attribute_names(const struct spec_channel *channel)
-{
-    return request_get(channel->config, "DataSource.S3DataSource.AttributeNames");
+    return channel->type == CHANNEL_AUGMENTED_MANIFEST;
 }
 
 bool channel_is_pipe(const struct spec_channel *channel)
@@ -42,7 +32,7 @@ bool channel_is_pipe(const struct spec_channel *channel)
 
 bool channel_has_manifest(const struct spec_channel *channel)
 {
-    return has_type(channel, "ManifestFile") || is_augmented(channel);
+    return channel->type != CHANNEL_PREFIX;
 }
 
 bool channel_is_local_prefix(const struct spec_channel *channel)
@@ -64,7 +54,7 @@ bool channel_check(const struct spec *spec, const struct spec_channel *channel, 
         return error_set(err, ERROR_INVALID,
                          "an AugmentedManifestFile can only be streamed; set InputMode to Pipe");
     }
-    if (is_augmented(channel) && json_array_size(attribute_names(channel)) == 0) {
+    if (is_augmented(channel) && json_array_size(channel->attributes) == 0) {
         return error_set(err, ERROR_INVALID,
                          "nothing says what to take from each line of the AugmentedManifestFile; "
                          "set AttributeNames");
@@ -189,7 +179,7 @@ static bool load_manifest(struct channel_list *list, const struct spec_channel *
     progress->total_bytes += uri->kind == URI_S3 ? (int64_t)text.len : 0;
     SCOPED(freep) char *folder = uri->kind == URI_LOCAL ? path_dir(uri->path) : NULL;
     SCOPED(strv_done) struct strv attributes = {0};
-    json_to_strings(attribute_names(channel), &attributes);
+    json_to_strings(channel->attributes, &attributes);
     bool ok = is_augmented(channel)
                   ? channel_manifest_parse_augmented(list, buf_str(&text), text.len, folder,
                                                      &attributes, err)
@@ -213,23 +203,14 @@ bool channel_list_load(struct channel_list *list, const struct spec_channel *cha
                      uri_display(channel->uri));
 }
 
-/* SplitMix64. A seed must give the same order on every machine and in every release. */
-static uint64_t next_random(uint64_t *state)
-{
-    uint64_t bits = *state += UINT64_C(0x9e3779b97f4a7c15);
-    bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
-    bits = (bits ^ (bits >> 27)) * UINT64_C(0x94d049bb133111eb);
-    return bits ^ (bits >> 31);
-}
-
 size_t *channel_deal(const struct spec_channel *channel, size_t count, struct spec_share share,
                      uint64_t epoch, size_t *ret_count)
 {
-    const json_t *seed = request_get(channel->config, "ShuffleConfig.Seed");
-    uint64_t state = (uint64_t)json_integer_value(seed) ^ next_random(&epoch);
+    const json_t *seed = channel->seed;
+    uint64_t state = (uint64_t)json_integer_value(seed) ^ random_next(&epoch);
     size_t *order = xcalloc(count, sizeof(*order));
     for (size_t i = 0; i < count; i++) {
-        size_t place = seed ? (size_t)(next_random(&state) % (i + 1)) : i;
+        size_t place = seed ? (size_t)(random_next(&state) % (i + 1)) : i;
         order[i] = order[place];
         order[place] = i;
     }

@@ -18,7 +18,6 @@
 #include "host/input/input_links.h"
 #include "host/input/pipe_mode.h"
 #include "spec/layout.h"
-#include "spec/request.h"
 #include "sys/lock.h"
 
 enum { EARLIER_ATTEMPTS = 8 }; /* that are searched for inputs */
@@ -36,21 +35,31 @@ static json_t *input_data_config(const struct attempt *attempt)
         if (inputs_channel_share(attempt, channel).count == 0) {
             continue;
         }
-        const char *distribution =
-            request_get_str(channel->config, "DataSource.S3DataSource.S3DataDistributionType");
-        json_object_set_new(
-            config, channel->name,
-            json_pack("{ss* ss ss ss}", "ContentType", json_get_str(channel->config, "ContentType"),
-                      "TrainingInputMode", channel->mode, "S3DistributionType",
-                      distribution ?: "FullyReplicated", "RecordWrapperType",
-                      json_get_str(channel->config, "RecordWrapperType") ?: "None"));
+        json_object_set_new(config, channel->name,
+                            json_pack("{ss* ss ss ss}", "ContentType", channel->content_type,
+                                      "TrainingInputMode", channel->mode, "S3DistributionType",
+                                      channel->is_sharded ? "ShardedByS3Key" : "FullyReplicated",
+                                      "RecordWrapperType",
+                                      channel->wraps_records ? "RecordIO" : "None"));
     }
     return config;
 }
 
 static json_t *hyperparameters(const struct spec *spec)
 {
-    return json_copy(json_object_get(spec->request, "HyperParameters")) ?: json_object();
+    return json_copy((json_t *)spec->hyperparameters) ?: json_object();
+}
+
+/* What a script without the toolkit reads, in /opt/ml/config. */
+static bool write_bare_config(const struct attempt *attempt, const json_t *resources,
+                              struct error *err)
+{
+    SCOPED(freep) char *dir = path_join(attempt->ml, "config");
+    SCOPED(freep) char *for_job = path_join(dir, attempt->spec->kind->request_file);
+    SCOPED(freep) char *for_hosts = path_join(dir, "resourceconfig.json");
+    SCOPED_JSON json_t *job = spec_echo(attempt->spec);
+    return fs_mkdirs(dir, 0777, err) && json_write(for_job, job, 0644, err) &&
+           json_write(for_hosts, resources, 0644, err);
 }
 
 static bool write_config(const struct attempt *attempt, struct error *err)
@@ -72,7 +81,7 @@ static bool write_config(const struct attempt *attempt, struct error *err)
             return false;
         }
     }
-    return true;
+    return !spec->kind->request_file || write_bare_config(attempt, resources, err);
 }
 
 bool inputs_lay_out(const struct attempt *attempt, struct error *err)
@@ -124,8 +133,9 @@ static const struct input_mode *mode_of(const struct spec_channel *channel, stru
     if (channel_is_pipe(channel)) {
         return &pipe_mode;
     }
-    /* SDK v3 sends its code and drivers as channels, and writes to both. */
-    if (str_eq(channel->name, "code") || str_eq(channel->name, "sm_drivers")) {
+    /* SDK v3 sends its code and drivers as channels, and writes to both. A channel with a path of
+     * its own may have to hold another channel, or an output. */
+    if (str_eq(channel->name, "code") || str_eq(channel->name, "sm_drivers") || channel->path) {
         return &writable_copy;
     }
     if (channel_is_local_prefix(channel)) {
@@ -140,6 +150,16 @@ static const struct input_mode *mode_of(const struct spec_channel *channel, stru
 char *inputs_channel_path(const struct spec_channel *channel)
 {
     return path_join(SPEC_BASE_DIR "/input/data", channel->name);
+}
+
+bool inputs_hold_path(const struct attempt *attempt, const char *path)
+{
+    VEC_EACH(channel, &attempt->spec->channels) {
+        if (channel->path && path_below(path, channel->path)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 char *inputs_channel_source(const struct attempt *attempt, const struct spec_channel *channel)
@@ -247,7 +267,7 @@ static bool may_need_inputs(const struct attempt *attempt)
     const char *place = json_get_str(attempt->spec->settings, SETTING_SAVE_PLACE);
     const char *const folders[] = {attempt->ml, attempt->checkpoints.dir, attempt->tensorboard.dir};
     struct error found;
-    bool may_need = place && strstr(place, "input/data");
+    bool may_need = (place && strstr(place, "input/data")) || attempt->spec->outputs.len > 0;
     for (size_t i = 0; i < ARRAY_LEN(folders) && fs_exists(mark) && !may_need; i++) {
         may_need = path_below(folders[i], inputs) ||
                    (!tree_walk(folders[i], refuse_far_link, NULL, NULL, &found) &&
@@ -373,12 +393,21 @@ bool inputs_prepare_mounts(const struct attempt *attempt, struct progress *progr
     return true;
 }
 
+static int outermost_first(const void *a, const void *b)
+{
+    return strcmp(((const struct input *)a)->channel->path ?: "",
+                  ((const struct input *)b)->channel->path ?: "");
+}
+
 void inputs_bind(const struct attempt *attempt, struct namespace_view *view)
 {
     SCOPED(inputs_freep) struct inputs *inputs = inputs_new(attempt);
+    VEC_SORT(&inputs->all, outermost_first);
     VEC_EACH(input, &inputs->all) {
         if (input->mode->mount) {
             input->mode->mount(input, view);
+        } else if (input->channel->path) {
+            namespace_view_bind(view, input->source, input->channel->path, false);
         }
     }
 }

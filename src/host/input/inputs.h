@@ -43,7 +43,7 @@ bool inputs_discard(const struct attempt *attempt, struct error *err);
 bool inputs_prepare_mounts(const struct attempt *attempt, struct progress *progress,
                            struct error *err);
 
-/* Adds the read-only mounts of the channels that need them. */
+/* Adds the mounts of the channels that need them. */
 void inputs_bind(const struct attempt *attempt, struct namespace_view *view);
 
 struct spec_share inputs_channel_share(const struct attempt *attempt,
@@ -54,3 +54,6 @@ char *inputs_channel_source(const struct attempt *attempt, const struct spec_cha
 
 /* As the script sees it. */
 char *inputs_channel_path(const struct spec_channel *channel);
+
+/* Whether a path of the script's is in a channel that has a path of its own. */
+bool inputs_hold_path(const struct attempt *attempt, const char *path);

@@ -201,9 +201,11 @@ static void finish(struct input *input)
 /* Lists the channel and offers its first FIFO. */
 static bool prepare(struct input *input, struct progress *progress, struct error *err)
 {
-    SCOPED(freep) char *dir = path_dir(input->source);
+    SCOPED(freep)
+    char *dir = input->channel->path ? xstrdup(input->source) : path_dir(input->source);
     input->state = feeder_new(input->attempt->spec, input->channel);
-    return feeder_start(input->state, input->share, dir, progress, err) ||
+    return (fs_mkdirs(dir, 0777, err) &&
+            feeder_start(input->state, input->share, dir, progress, err)) ||
            error_wrap(err, "open channel %s", input->channel->name);
 }
 

@@ -151,8 +151,8 @@ bool pipe_stream(const struct channel_list *list, const struct spec_channel *cha
     stream->list = list;
     stream->order = order;
     stream->progress = progress;
-    stream->gzip = str_eq(json_get_str(channel->config, "CompressionType"), "Gzip");
-    stream->wrap = str_eq(json_get_str(channel->config, "RecordWrapperType"), "RecordIO");
+    stream->gzip = channel->is_gzip;
+    stream->wrap = channel->wraps_records;
     stream->sink = sink;
     stream->arg = arg;
     bool ok = emit_all(stream, entries * list->width, err);

@@ -223,7 +223,7 @@ static void start_output(struct metric_recorder *recorder)
 {
     static const struct metric_poller_kind kind = {feed_output, collect_output, discard_output};
     struct match_queue_reader *reader = xcalloc(1, sizeof(*reader));
-    reader->patterns = metric_regex_new(recorder->attempt->spec->request);
+    reader->patterns = metric_regex_new(recorder->attempt->spec->metric_definitions);
     if (reader->patterns) {
         metric_regex_names(reader->patterns, &reader->losses.defined);
     }

@@ -16,6 +16,7 @@
 #include "host/attempt/smdebug.h"
 #include "host/input/inputs.h"
 #include "host/output/artifacts.h"
+#include "host/output/output_folders.h"
 #include "host/output/own_links.h"
 #include "spec/layout.h"
 #include "store/unfinished.h"
@@ -85,7 +86,7 @@ static bool send_nothing(const struct spec *spec, const char *dir, struct store 
 {
     SCOPED(freep) char *archive = xasprintf("%s.tar.gz", name);
     struct store_object earlier;
-    if (!spec->compress_output) {
+    if (!spec->compress_output || spec->kind->request_file) {
         return true;
     }
     if (!store_head(store, archive, progress, &earlier, err)) {
@@ -259,6 +260,8 @@ static bool store_part(struct work *work, enum result_part part, struct error *e
     case RESULT_TENSORS:
         return !attempt->tensors.dir ||
                mirror_finish(attempt->tensors.mirror, work->ending, progress, err);
+    case RESULT_FOLDERS:
+        return output_folders_store(work->attempt, work->ending, progress, err);
     case RESULT_MODEL:
     case RESULT_OUTPUT:
     case RESULT_PARTS:
@@ -308,6 +311,7 @@ static bool clear_away(const struct attempt *attempt, const struct outcome *outc
            remove_mirrored(attempt, &attempt->tensorboard, err) &&
            (!attempt->tensors.dir || remove_mirrored(attempt, &attempt->tensors, err)) &&
            inputs_release(attempt, kept_folder_awaits_attempt(attempt, outcome), err) &&
+           output_folders_remove(attempt, err) &&
            (keep_results || (remove_result(attempt, RESULT_MODEL, err) &&
                              remove_result(attempt, RESULT_OUTPUT, err)));
 }

@@ -10,6 +10,7 @@ enum result_part {
     RESULT_CHECKPOINTS,
     RESULT_TENSORBOARD,
     RESULT_TENSORS,
+    RESULT_FOLDERS, /* see output_folders.h */
     RESULT_MODEL,
     RESULT_OUTPUT,
     RESULT_PARTS,

@@ -6,7 +6,6 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "contract/config.h"
-#include "spec/request.h"
 
 /* Both engines read --mount and --gpus as a line of CSV. */
 static void add_field(struct buf *line, const char *key, const char *value)
@@ -123,7 +122,7 @@ static bool toolkit_would_collide(const struct spec *spec)
         "sagemaker_multi_worker_mirrored_strategy_enabled",
     };
     for (size_t i = 0; i < ARRAY_LEN(switches) && spec->hosts.len > 1; i++) {
-        SCOPED(freep) char *value = request_hyperparameter(spec->request, switches[i]);
+        SCOPED(freep) char *value = spec_hyperparameter(spec, switches[i]);
         if (config_is_on(value)) {
             return true;
         }
@@ -137,8 +136,13 @@ enum container_serves container_command_inside(const struct spec *spec, const js
     json_to_strings(json_object_get(image, "Entrypoint"), command);
     bool is_train = names_train(command);
     bool has_script = spec->program || container_image_variable(image, "SAGEMAKER_PROGRAM");
-    bool overridden =
-        json_array_size(request_get(spec->request, "AlgorithmSpecification.ContainerArguments"));
+    bool overridden = spec->has_image_arguments;
+    if (spec->kind->request_file) {
+        strv_extend(command, spec->arguments.items);
+        json_to_strings(overridden ? NULL : json_object_get(image, "Cmd"), command);
+        return spec->command.len > 0 || command->len == 0 ? CONTAINER_SERVES_ALWAYS
+                                                          : CONTAINER_SERVES_NEVER;
+    }
     strv_extend(command,
                 spec->arguments.len > 0 ? spec->arguments.items : (char *[]){"train", NULL});
     /* No other `train` can pass raw arguments to a script. */

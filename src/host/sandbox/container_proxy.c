@@ -75,6 +75,14 @@ static void bind_folders(struct namespace_view *view, const struct attempt *atte
     if (fs_is_dir(code) && tree_has_files(code)) {
         strv_add(&paths, SPEC_BASE_DIR "/code");
     }
+    if (attempt->spec->kind->request_file) {
+        strv_add(&paths, SPEC_BASE_DIR "/config");
+    }
+    VEC_EACH(output, &attempt->spec->outputs) {
+        if (!strv_has(&paths, output->path) && !inputs_hold_path(attempt, output->path)) {
+            strv_add(&paths, output->path);
+        }
+    }
     SCOPED(strv_done) struct strv stored = {0};
     strv_add(&stored, SPEC_BASE_DIR "/output/data");
     strv_add(&stored, attempt->checkpoints.spec->path);
@@ -95,7 +103,7 @@ static bool open_up_folders(const struct namespace_view *view, struct error *err
 {
     VEC_EACH(bind, &view->binds) {
         bool files = !str_eq(bind->target, SPEC_BASE_DIR "/input");
-        if (!container_permissions_open_up(bind->source, files, err)) {
+        if (!bind->read_only && !container_permissions_open_up(bind->source, files, err)) {
             return false;
         }
     }
@@ -107,7 +115,9 @@ static bool make_mount_points(const struct namespace_view *view, const struct at
                               struct error *err)
 {
     VEC_EACH(bind, &view->binds) {
-        SCOPED(freep) char *place = attempt_host_path(attempt, bind->target);
+        SCOPED(freep) char *parent = path_dir(bind->target);
+        SCOPED(freep) char *folder = attempt_host_path(attempt, parent);
+        SCOPED(freep) char *place = path_join(folder, path_base(bind->target));
         if (!fs_exists(place) && !namespace_make_mount_point(place, fs_is_dir(bind->source), err)) {
             return false;
         }
@@ -121,11 +131,9 @@ static bool build_view(const struct proxy *proxy, struct namespace_view *view, s
     view->hostname = xstrdup(attempt->host);
     view->isolated = attempt->spec->isolated;
     bind_folders(view, attempt);
-    if (!container_image_runs_as_root(proxy->record.image) && !open_up_folders(view, err)) {
-        return false;
-    }
     inputs_bind(attempt, view);
-    return make_mount_points(view, attempt, err);
+    return make_mount_points(view, attempt, err) &&
+           (container_image_runs_as_root(proxy->record.image) || open_up_folders(view, err));
 }
 
 /* What the kernel gives /dev/shm outside a container. It costs only what is used. */
@@ -214,6 +222,11 @@ static void fill_args(const struct proxy *proxy, struct container_args *args)
     strv_add(&args->mirrored, attempt->checkpoints.spec->path);
     strv_add(&args->mirrored, attempt->tensorboard.spec->path);
     strv_extend(&args->mirrored, (char *[]){attempt->spec->tensors.path, NULL});
+    VEC_EACH(output, &attempt->spec->outputs) {
+        if (output->is_continuous) {
+            strv_add(&args->mirrored, output->path);
+        }
+    }
 }
 
 static bool start(struct proxy *proxy, struct error *err)

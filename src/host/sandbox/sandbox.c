@@ -22,7 +22,6 @@
 #include "host/sandbox/sdk_mpi_check.h"
 #include "host/train/train.h"
 #include "spec/layout.h"
-#include "spec/request.h"
 #include "sys/proc.h"
 
 #define PROBE_TIMEOUT_MS (60 * SECOND_MS)
@@ -111,6 +110,13 @@ static bool check_without_namespace(const struct spec *spec, const struct error 
                          "see 'spotter doctor'",
                          why->text);
     }
+    if (spec->kind->request_file) {
+        return error_set(err, ERROR_INVALID,
+                         "a %s job finds its files in " SPEC_BASE_DIR
+                         ", but this machine forbids namespaces (%s); run it in its image, or see "
+                         "'spotter doctor'",
+                         spec->kind->name, why->text);
+    }
     const char *outside = outside_path(&spec->checkpoints) ?: outside_path(&spec->tensorboard);
     return !outside ||
            error_set(err, ERROR_INVALID,
@@ -136,7 +142,8 @@ static bool check_host(const struct spec *spec, struct error *err)
         }
     }
     struct error why;
-    bool needs_view = covers[0] || covers[1] || spec->isolated || spec->hosts.len > 1;
+    bool needs_view =
+        covers[0] || covers[1] || spec->isolated || spec->hosts.len > 1 || spec->kind->request_file;
     return !needs_view || sandbox_probe(spec->isolated, &why) ||
            check_without_namespace(spec, &why, err);
 }
@@ -270,8 +277,7 @@ static bool prepare_in_image(struct sandbox *sandbox, const struct attempt *atte
 bool sandbox_fetch_code(const struct attempt *attempt, struct progress *progress, struct error *err)
 {
     const struct spec *spec = attempt->spec;
-    SCOPED(freep) char *given = request_hyperparameter(spec->request, "sagemaker_submit_directory");
-    const char *uri = given ?: "";
+    const char *uri = spec->code_uri ?: "";
     bool is_ours = str_starts(uri, "s3://") ||
                    ((str_starts(uri, "file://") || (*uri == '/' && !spec->image)) &&
                     !path_below(uri_display(uri), SPEC_BASE_DIR));

@@ -12,7 +12,6 @@
 #include "host/attempt/smdebug.h"
 #include "spec/layout.h"
 #include "spec/ports.h"
-#include "spec/request.h"
 
 static bool is_inherited(const char *name, const struct spec *spec)
 {
@@ -48,8 +47,8 @@ static void add_launch_settings(struct strv *env, const struct attempt *attempt)
     }
     /* Scripts that start their own process group rely on what the image's module would set. */
     if (!spec->image && spec->hosts.len > 1 && spec->command.len == 0) {
-        const char *image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");
-        variables_set_default(env, "SAGEMAKER_TRAINING_MODULE", config_module_of_image(image));
+        variables_set_default(env, "SAGEMAKER_TRAINING_MODULE",
+                              config_module_of_image(spec->asked_image));
     }
 }
 
@@ -88,7 +87,7 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
     }
     const char *name;
     const json_t *value;
-    json_object_foreach(json_object_get(spec->request, "Environment"), name, value) {
+    json_object_foreach((json_t *)spec->environment, name, value) {
         strv_setenv(env, name, json_string_value(value));
     }
     json_object_foreach(json_object_get(spec->settings, SETTING_VERSION_VARIABLES), name, value) {
@@ -97,8 +96,10 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
     SCOPED(freep) char *arn = spec_arn(spec);
     SCOPED(freep) char *number = xasprintf("%d", attempt->number);
     SCOPED(freep) char *grace = xasprintf("%" PRId64 "ms", spec->stop_grace_ms);
-    strv_setenv(env, "TRAINING_JOB_NAME", spec->name);
-    strv_setenv(env, "TRAINING_JOB_ARN", arn);
+    SCOPED(freep) char *for_name = xasprintf("%s_NAME", spec->kind->variable);
+    SCOPED(freep) char *for_arn = xasprintf("%s_ARN", spec->kind->variable);
+    strv_setenv(env, for_name, spec->name);
+    strv_setenv(env, for_arn, arn);
     strv_setenv(env, "SPOTTER_ATTEMPT", number);
     strv_setenv(env, "SPOTTER_STOP_GRACE", grace);
     add_launch_settings(env, attempt);
@@ -117,7 +118,7 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
 
 struct handoff sandbox_env_handoff(const struct attempt *attempt)
 {
-    struct handoff handoff = {0};
+    struct handoff handoff = {.is_bare = attempt->spec->kind->request_file != NULL};
     strv_extend(&handoff.command, attempt->spec->command.items);
     strv_extend(&handoff.arguments, attempt->spec->arguments.items);
     const char *source = attempt->spec->source_dir;

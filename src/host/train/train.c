@@ -171,6 +171,10 @@ static void prepare_folders(const struct train *train)
 
 static bool export_variables(struct train *train, struct error *err)
 {
+    if (train->handoff.is_bare) {
+        variables_export_python(&train->env);
+        return true;
+    }
     const struct config *config = &train->config;
     SCOPED(freep) char *usual = path_join(train->base, "input/config/debughookconfig.json");
     SCOPED(buf_done) struct buf hook = {0};

@@ -21,6 +21,7 @@
 #include "job/queue/queue.h"
 #include "job/record/job.h"
 #include "job/record/spawn_detached.h"
+#include "job/status/describe.h"
 #include "job/status/event_reader.h"
 #include "job/status/rule_status.h"
 #include "spec/layout.h"
@@ -47,7 +48,9 @@ struct keeper {
     struct loop *loop;
     struct loop_source *ticker;
     struct loop_source *pulse;
-    int64_t killed_ms; /* when a stop with no grace time was first asked for, or 0 */
+    bool is_cut;        /* it was first stopped by its controller, for being behind */
+    bool was_signalled; /* as when the machine shuts down, which is no time for new trials */
+    int64_t killed_ms;  /* when a stop with no grace time was first asked for, or 0 */
     struct logfile_writer *log;
     const struct backend *backend;
     int64_t unsure_until_ms; /* of whether the attempt that it has taken over still runs */
@@ -382,8 +385,14 @@ static void end_stopped(struct keeper *keeper)
             xasprintf(RULE_STATUS_STOPPED_BY "%s", rule_status_stopper(&keeper->job.state));
         end(keeper, JOB_STOPPED, "Stopped", message);
     } else {
-        end(keeper, JOB_STOPPED, "Stopped", "The job was stopped");
+        end(keeper, JOB_STOPPED, "Stopped", keeper->is_cut ? DESCRIBE_CUT : "The job was stopped");
     }
+}
+
+static void complete(struct keeper *keeper)
+{
+    SCOPED(freep) char *message = xasprintf("%s job completed", keeper->job.spec->kind->noun);
+    end(keeper, JOB_COMPLETED, "Completed", message);
 }
 
 static void act(struct keeper *keeper, enum policy_action action)
@@ -413,7 +422,7 @@ static void act(struct keeper *keeper, enum policy_action action)
         restart(keeper, 0);
         break;
     case POLICY_COMPLETE:
-        end(keeper, JOB_COMPLETED, "Completed", "Training job completed");
+        complete(keeper);
         break;
     case POLICY_FAIL:
         fail(keeper);
@@ -531,7 +540,8 @@ static void on_terminate(void *arg)
 /* As when this machine shuts down, which is no reason to stop a job that runs elsewhere. */
 static void on_signal(void *arg)
 {
-    const struct keeper *keeper = arg;
+    struct keeper *keeper = arg;
+    keeper->was_signalled = true;
     if (keeper->backend->detached) {
         _exit(EXIT_SUCCESS);
     }
@@ -544,6 +554,10 @@ static void on_control(void *arg)
     char command;
     if (read(KEEPER_CONTROL_FD, &command, 1) != 1) {
         return;
+    }
+    if (command == COMMAND_CUT) {
+        keeper->is_cut |= keeper->policy.stop == STOP_NONE;
+        command = COMMAND_STOP;
     }
     if (command == COMMAND_KILL && !keeper->killed_ms) {
         keeper->killed_ms = clock_now_ms();
@@ -649,6 +663,9 @@ bool keeper_main(const char *name, struct error *err)
     queue_leave(&keeper.place);
     loop_source_free(keeper.pulse);
     close(KEEPER_LOCK_FD);
+    if (!keeper.was_signalled) {
+        job_wake_parent(&keeper.job);
+    }
     monitor_tell_end(keeper.monitor);
     return true;
 }

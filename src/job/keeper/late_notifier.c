@@ -21,6 +21,13 @@ void late_notifier_look(const char *job_dir)
     }
 }
 
+void late_notifier_tell(struct loop *loop, struct job *job)
+{
+    struct monitor *monitor = monitor_new(loop, job);
+    monitor_tell_end(monitor);
+    monitor_free(monitor);
+}
+
 bool late_notifier_main(const char *name, struct error *err)
 {
     SCOPED(db_freep) struct db *db = NULL;
@@ -35,8 +42,6 @@ bool late_notifier_main(const char *name, struct error *err)
     if (logfile_writer_open(path, &log, err)) { /* a full disk must not keep the news back */
         logfile_take_messages(log);
     }
-    struct monitor *monitor = monitor_new(loop, &job);
-    monitor_tell_end(monitor);
-    monitor_free(monitor);
+    late_notifier_tell(loop, &job);
     return true;
 }

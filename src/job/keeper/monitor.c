@@ -7,9 +7,9 @@
 #include "db/metrics.h"
 #include "job/notify/notifications.h"
 #include "job/notify/notifier.h"
+#include "job/status/final_metrics.h"
 #include "job/status/last_metrics.h"
 #include "job/status/rule_status.h"
-#include "spec/request.h"
 
 /* A look that is cut short, as a new keeper's first may be, goes on at the next tick. */
 enum { LOOK_EVERY_MS = 1000, LOOK_MS_PER_HOST = 10, LOOK_MAX_MS = 50 };
@@ -115,7 +115,9 @@ bool monitor_look(struct monitor *monitor)
 static bool has_matched(const struct monitor *monitor, const char *name)
 {
     VEC_EACH(point, &monitor->latest.series) {
-        if (point->source == METRIC_REGEX && str_eq(point->name, name)) {
+        /* `spotter tune` adds a regex for its objective, in case the script prints it. */
+        bool stands_in = monitor->job->spec->parent && final_metrics_matches(point->name, name);
+        if (stands_in || (point->source == METRIC_REGEX && str_eq(point->name, name))) {
             return true;
         }
     }
@@ -125,8 +127,7 @@ static bool has_matched(const struct monitor *monitor, const char *name)
 /* Only the keeper can tell, since a metric may be printed by one host alone. */
 static void mention_unmatched(const struct monitor *monitor)
 {
-    const json_t *definitions =
-        request_get(monitor->job->spec->request, "AlgorithmSpecification.MetricDefinitions");
+    const json_t *definitions = monitor->job->spec->metric_definitions;
     for (size_t i = 0; i < json_array_size(definitions); i++) {
         const json_t *definition = json_array_get(definitions, i);
         if (!has_matched(monitor, json_get_str(definition, "Name"))) {

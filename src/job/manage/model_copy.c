@@ -23,6 +23,10 @@ bool model_copy_check(const struct job *job, struct error *err)
                   name, name);
     } else if (job_has_model(job)) {
         return true;
+    } else if (job->spec->kind->request_file) {
+        error_set(err, ERROR_NOT_FOUND,
+                  "%s is a %s job, and has no model; 'spotter describe %s' lists its outputs", name,
+                  job->spec->kind->name, name);
     } else if (unstored) {
         error_set(err, ERROR_NOT_FOUND,
                   "%s has stored no model; the files that it could not store are in %s/ml", name,

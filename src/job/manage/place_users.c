@@ -62,7 +62,7 @@ static void add_job(int64_t id, const struct spec *spec, void *arg)
     VEC_EACH(channel, &spec->channels) {
         add_use(reading, channel->uri, true);
     }
-    SCOPED(freep) char *code = request_hyperparameter(spec->request, "sagemaker_submit_directory");
+    const char *code = spec->code_uri;
     const char *places[] = {code,
                             spec->saves.from,
                             spec->checkpoints.uri,
@@ -71,6 +71,9 @@ static void add_job(int64_t id, const struct spec *spec, void *arg)
                             spec->tensors.uri};
     for (size_t i = 0; i < ARRAY_LEN(places); i++) {
         add_use(reading, places[i], false);
+    }
+    VEC_EACH(output, &spec->outputs) {
+        add_use(reading, output->uri, false);
     }
 }
 

@@ -17,9 +17,11 @@
 #include "job/manage/backend_settings.h"
 #include "job/record/job.h"
 #include "mirror/remote/save_list.h"
+#include "observe/metrics/metric_regex.h"
 #include "spec/debug_hook.h"
 #include "spec/ports.h"
 #include "spec/request.h"
+#include "spec/tuning.h"
 #include "store/store.h"
 #include "store/transfer.h"
 
@@ -43,7 +45,7 @@ static bool check_code(const struct spec *spec, struct progress *progress, struc
         return fs_is_file(path) ||
                error_set(err, ERROR_NOT_FOUND, "there is no script %s; check its path", path);
     }
-    SCOPED(freep) char *code = request_hyperparameter(spec->request, "sagemaker_submit_directory");
+    const char *code = spec->code_uri;
     if (!code && !spec->image) {
         return error_set(err, ERROR_INVALID,
                          "nothing says where %s is; pass --source-dir, or set the hyperparameter "
@@ -113,6 +115,17 @@ static bool check_start(const struct spec *spec, struct progress *progress, stru
            save_list_check(policy->from ?: spec->checkpoints.uri, policy->save, progress, err);
 }
 
+/* A job goes on without a metric whose regex is wrong, but a search would be blind. */
+static bool check_regexes(const struct spec *spec, struct error *err)
+{
+    SCOPED(tuning_done) struct tuning tuning = {0};
+    bool ok = tuning_read(&tuning, spec->own_request, err);
+    VEC_EACH(definition, &tuning.definitions) {
+        ok = ok && metric_regex_check(definition->metric, definition->regex, err);
+    }
+    return ok;
+}
+
 bool preflight_checkpoints_free(struct db *db, const struct spec *spec, struct error *err)
 {
     SCOPED(strv_done) struct strv users = {0};
@@ -155,10 +168,17 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
             return error_wrap(err, "input %s", channel->name);
         }
     }
+    VEC_EACH(output, &spec->outputs) {
+        if (!check_destination(output->name, output->uri, &progress, err)) {
+            return error_wrap(err, "output");
+        }
+    }
     return sdk_mpi_check_check(spec, remote, &progress, err) &&
            check_destination("output", spec->output_uri, &progress, err) &&
            check_destination("checkpoints", spec->checkpoints.uri, &progress, err) &&
            check_destination("tensorboard", spec->tensorboard.uri, &progress, err) &&
            check_start(spec, &progress, err) && check_tensors(spec, &progress, err) &&
-           preflight_checkpoints_free(db, spec, err) && sandbox_check(spec, remote, err);
+           (spec->kind->is_controller ? check_regexes(spec, err)
+                                      : preflight_checkpoints_free(db, spec, err)) &&
+           sandbox_check(spec, remote, err);
 }

@@ -109,7 +109,9 @@ static void add_loss(struct loss *loss, const struct written_files *files,
     }
 }
 
-static bool check_loss(const struct removal *removal, struct error *err)
+/* `named` is the job that the user asked for, and `*bytes` what its other jobs would lose. */
+static bool check_loss(const struct removal *removal, const char *named, int64_t *bytes,
+                       struct error *err)
 {
     const struct job *job = removal->job;
     SCOPED(freep) char *dir = job_unstored_dir(job);
@@ -130,14 +132,16 @@ static bool check_loss(const struct removal *removal, struct error *err)
         }
         add_loss(&loss, &place->files, &uses);
     }
-    if (!loss.largest || loss.bytes < SIZEABLE_BYTES) {
+    *bytes += loss.bytes;
+    if (!loss.largest || *bytes < SIZEABLE_BYTES) {
         return true;
     }
     SCOPED(freep) char *shown = utf8_printable(loss.largest->path);
     return error_set(err, ERROR_CONFLICT,
-                     "removing %s would delete the only copy of %s of files, such as %s; copy "
+                     "removing %s would delete the only copy of %s%s of files, such as %s; copy "
                      "what you need, then run 'spotter rm --force %s'",
-                     job->spec->name, units_size(loss.bytes).text, shown, job->spec->name);
+                     named, str_eq(named, job->spec->name) ? "" : "at least ",
+                     units_size(*bytes).text, shown, named);
 }
 
 static bool remove_if_empty(struct tree_entry *entry, void *arg, struct error *err)
@@ -223,7 +227,8 @@ bool remove_job(const struct job *job, bool force, struct place_users *users, st
                          spec->name);
     }
     SCOPED(removal_done) struct removal removal = {job, .users = users};
-    if (!survey(&removal, err) || (!force && !check_loss(&removal, err))) {
+    if (!survey(&removal, err) ||
+        (!force && !check_loss(&removal, spec->name, &(int64_t){0}, err))) {
         return false;
     }
     remove_containers(job);
@@ -243,4 +248,27 @@ bool remove_job(const struct job *job, bool force, struct place_users *users, st
         }
     }
     return remove_folder(job, err);
+}
+
+/* None goes unless all may. */
+bool remove_job_children(const struct job *job, bool force, struct place_users *users,
+                         struct error *err)
+{
+    SCOPED(strv_done) struct strv names = {0};
+    if (!state_has_ended(&job->state)) {
+        return true; /* which remove_job refuses */
+    }
+    bool ok = db_children(job->db, job->id, &names, err);
+    int64_t bytes = 0;
+    for (size_t i = 0; ok && !force && i < names.len; i++) {
+        SCOPED(job_done) struct job child = {0};
+        SCOPED(removal_done) struct removal removal = {&child, .users = users};
+        ok = job_load(&child, job->db, names.items[i], err) && survey(&removal, err) &&
+             check_loss(&removal, job->spec->name, &bytes, err);
+    }
+    for (size_t i = 0; ok && i < names.len; i++) {
+        SCOPED(job_done) struct job child = {0};
+        ok = job_load(&child, job->db, names.items[i], err) && remove_job(&child, true, users, err);
+    }
+    return ok;
 }

@@ -8,3 +8,7 @@
 /* Refuses a job that is running. Unless forced, it also refuses one with files that are not stored,
  * or if the only copy of sizeable files would go. */
 bool remove_job(const struct job *job, bool force, struct place_users *users, struct error *err);
+
+/* The same for all the jobs that a controller has started, which count as one for their size. */
+bool remove_job_children(const struct job *job, bool force, struct place_users *users,
+                         struct error *err);

@@ -21,6 +21,12 @@
 bool resume_settle(struct job *job, bool goes_back, struct error *err)
 {
     const char *name = job->spec->name;
+    if (job->spec->kind->is_controller) {
+        return error_set(err, ERROR_INVALID,
+                         "%s is a tuning job; 'spotter tune --warm-start %s' goes on from its "
+                         "trials, and each of those can be resumed",
+                         name, name);
+    }
     if (!state_has_ended(&job->state)) {
         return error_set(err, ERROR_INVALID, "%s is still running; 'spotter logs -f %s' follows it",
                          name, name);
@@ -50,6 +56,8 @@ void resume_derive(const struct job *job, bool has_new_code, json_t **ret_reques
     json_t *request = json_deep_copy(spec->request);
     json_t *settings = json_deep_copy(spec->settings);
     json_object_del(request, "TrainingJobName");
+    json_object_del(settings, SETTING_PARENT);
+    json_object_del(settings, SETTING_TRIAL);
     json_set_str(settings, SETTING_RESUMES, spec->name);
     /* Where the job was to start from holds only until it has a save of its own. */
     if (json_get_int(json_object_get(job->state.fields, FIELD_MIRROR), "SafeSaveMs", 0) >=

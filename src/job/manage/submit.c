@@ -1,26 +1,31 @@
 #include "job/manage/submit.h"
 
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "backend/backend.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/path.h"
+#include "base/random.h"
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/uri.h"
 #include "job/manage/own_python.h"
 #include "job/manage/preflight.h"
 #include "job/manage/source_origin.h"
+#include "job/manage/warm_start.h"
 #include "job/queue/queue.h"
 #include "job/record/own_store.h"
+#include "job/record/own_variables.h"
 #include "job/record/spawn_detached.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "sys/lock.h"
 
-enum { NAME_MAX_TRIES = 10000, RESERVE_BYTES = 256 * 1024 };
+enum { NAME_MAX_TRIES = 10000, ID_BYTES = 8, RESERVE_BYTES = 256 * 1024 };
 
 static bool name_unused(struct db *db, const char *name, struct error *err)
 {
@@ -146,19 +151,47 @@ static bool survey_code(struct submission *submission, struct error *err)
     return true;
 }
 
+/* A controller has been through this for all the jobs that it starts. */
+static bool examine(struct submission *submission, struct error *err)
+{
+    struct spec *spec = submission->spec;
+    return preflight(submission->db, spec, err) && warm_start_gather(submission->db, spec, err) &&
+           (!spec->source_dir || survey_code(submission, err));
+}
+
 bool submission_prepare(struct submission *submission, struct db *db, const json_t *request,
                         const json_t *settings, const char *name_stem, struct error *err)
 {
     SCOPED_JSON json_t *full_request = json_deep_copy(request);
     SCOPED_JSON json_t *full_settings = json_deep_copy(settings);
     submission->db = db;
+    SCOPED(freep) char *id = random_hex(ID_BYTES);
+    json_set_str(full_settings, SETTING_ID, id);
     own_python_record(request, full_settings);
     return request_validate_local(request, err) &&
            claim_name(submission, full_request, name_stem, err) &&
            fill_defaults(db, full_request, full_settings, err) &&
            spec_new(full_request, full_settings, &submission->spec, err) &&
-           preflight(db, submission->spec, err) &&
-           (!submission->spec->source_dir || survey_code(submission, err));
+           (submission->spec->parent || examine(submission, err));
+}
+
+/* All of a controller's jobs run the one copy of the code that it has. */
+static bool link_to_parent(const struct submission *submission, const char *name, struct error *err)
+{
+    SCOPED(freep) char *link = path_join(submission->dir, name);
+    SCOPED(freep) char *target = xasprintf("../%s/%s", submission->spec->parent, name);
+    return symlink(target, link) == 0 || error_errno(err, errno, "create %s", link);
+}
+
+static bool add_family_files(const struct submission *submission, struct error *err)
+{
+    const struct spec *spec = submission->spec;
+    if (spec->kind->is_controller) {
+        return own_variables_record(submission->dir, submission->env.items ?: environ, err);
+    }
+    return !spec->parent || !spec->source_dir ||
+           (link_to_parent(submission, LAYOUT_SOURCE, err) &&
+            link_to_parent(submission, LAYOUT_PROJECT, err));
 }
 
 static bool fill_folder(const struct submission *submission, struct error *err)
@@ -175,6 +208,7 @@ static bool fill_folder(const struct submission *submission, struct error *err)
     json_object_del(json_object_get(json, "Settings"), SETTING_NOTIFY);
     return fs_mkdirs(logs, 0700, err) && json_replace(spec, json, 0600, err) &&
            fs_write(reserve, zeros, RESERVE_BYTES, 0600, err) &&
+           add_family_files(submission, err) &&
            (!submission->source.dir || source_copy_copy(&submission->source, source, err)) &&
            (!submission->project.dir || source_copy_copy(&submission->project, project, err));
 }
@@ -189,7 +223,8 @@ static bool check_predecessor(const struct submission *submission, struct error 
 
 bool submission_start(struct submission *submission, struct job *ret_job, struct error *err)
 {
-    bool queues = backend_of(submission->spec)->remote || queue_applies(submission->spec);
+    const struct spec *spec = submission->spec;
+    bool queues = !spec->kind->is_controller && (backend_of(spec)->remote || queue_applies(spec));
     SCOPED(state_done) struct state state;
     state_init(&state, queues ? STATE_QUEUED : "Starting", "The job has been accepted",
                clock_wall_ms());
@@ -203,8 +238,8 @@ bool submission_start(struct submission *submission, struct job *ret_job, struct
         return false;
     }
     if (!check_predecessor(submission, err) ||
-        !spawn_detached_keeper(submission->dir, submission->lock, control, submission->env.items,
-                               err)) {
+        !spawn_detached_keeper(spec, submission->dir, submission->lock, control,
+                               submission->env.items, err)) {
         struct error ignored;
         db_delete(submission->db, id, &ignored);
         return false;

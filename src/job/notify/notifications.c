@@ -113,10 +113,10 @@ json_t *notifications_due(const struct job *job, json_t *told, int64_t wall_ms)
     find_stall(&finder);
     find_frozen(&finder);
     find_rules(&finder);
-    if (state_has_ended(&job->state)) {
-        find_end(&finder);
-    } else {
+    if (!state_has_ended(&job->state)) {
         find_lag(&finder);
+    } else if (!job->spec->parent) { /* of a search, only its own end is news */
+        find_end(&finder);
     }
     return finder.news;
 }

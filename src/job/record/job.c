@@ -14,6 +14,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "job/record/own_variables.h"
 #include "job/record/spawn_detached.h"
 #include "spec/layout.h"
 #include "spec/request.h"
@@ -50,15 +51,38 @@ static bool refuse_name(struct db *db, const char *name, struct error *err)
                    : error_hint(err, "'spotter ls' lists them");
 }
 
-bool job_load(struct job *job, struct db *db, const char *name, struct error *err)
+bool job_find(struct job *job, struct db *db, const char *name, struct error *err)
 {
     *job = (struct job){.db = db};
-    SCOPED(freep) char *stored = request_name_mend(name);
-    if (!db_find(db, stored, &job->id, &job->spec, err)) {
-        return err->kind == ERROR_NOT_FOUND ? refuse_name(db, name, err)
-                                            : error_wrap(err, "read job %s", name);
+    if (!db_find(db, name, &job->id, &job->spec, err)) {
+        return err->kind != ERROR_NOT_FOUND && error_wrap(err, "read job %s", name);
     }
-    return job_dir(stored, &job->dir, err) && job_refresh(job, err);
+    return job_dir(name, &job->dir, err) && job_refresh(job, err);
+}
+
+bool job_load(struct job *job, struct db *db, const char *name, struct error *err)
+{
+    SCOPED(freep) char *stored = request_name_mend(name);
+    return job_find(job, db, stored, err) ||
+           (!job->spec && err->kind == ERROR_NOT_FOUND && refuse_name(db, name, err));
+}
+
+bool job_load_kind(struct job *job, struct db *db, const struct job_kind *kind, const char *name,
+                   struct error *err)
+{
+    return job_load(job, db, name, err) &&
+           (job->spec->kind == kind ||
+            error_set(err, ERROR_NOT_FOUND, "%s is a %s job, not a %s job", name,
+                      job->spec->kind->name, kind->name));
+}
+
+bool job_check_runs_script(const struct job *job, struct error *err)
+{
+    const struct spec *spec = job->spec;
+    return !spec->kind->is_controller ||
+           error_set(err, ERROR_INVALID,
+                     "%s is a %s job; name one of its trials, which 'spotter describe %s' lists",
+                     spec->name, spec->kind->name, spec->name);
 }
 
 static bool holds_lock(const struct job *job, const char *name)
@@ -99,12 +123,17 @@ static bool revive_keeper(struct job *job, struct error *err)
     SCOPED(freep) char *path = path_join(job->dir, LAYOUT_KEEPER_LOCK);
     SCOPED(fd_close) int lock = -1;
     SCOPED(fd_close) int control = -1;
+    SCOPED(strv_done) struct strv env = {0};
+    if (job->spec->kind->is_controller && !own_variables_recall(job->dir, &env, err)) {
+        return false;
+    }
     /* The FIFO first, so that whoever loses the race for the lock can still send commands. */
     if (!spawn_detached_open_control(job->dir, &control, err)) {
         return false;
     }
-    return lock_take(path, &lock, err) ? spawn_detached_keeper(job->dir, lock, control, NULL, err)
-                                       : err->kind == ERROR_CONFLICT;
+    return lock_take(path, &lock, err)
+               ? spawn_detached_keeper(job->spec, job->dir, lock, control, env.items, err)
+               : err->kind == ERROR_CONFLICT;
 }
 
 static bool end_without_keeper(struct job *job, struct error *err)
@@ -152,7 +181,8 @@ bool job_refresh(struct job *job, struct error *err)
     state_done(&job->state);
     job->state = state;
     if (!kept && !state_has_ended(&job->state)) {
-        bool goes_on = backend_of(job->spec)->detached && fs_is_dir(job->dir);
+        bool goes_on = (job->spec->kind->is_controller || backend_of(job->spec)->detached) &&
+                       fs_is_dir(job->dir);
         if (!(goes_on ? revive_keeper(job, err) : end_without_keeper(job, err))) {
             return false;
         }
@@ -195,6 +225,17 @@ bool job_send(const struct job *job, enum command command, struct error *err)
            errno == EPIPE || error_errno(err, errno, "reach the keeper of %s", job->spec->name);
 }
 
+void job_wake_parent(const struct job *job)
+{
+    SCOPED(job_done) struct job parent = {0};
+    struct error left_to_its_next_look;
+    if (job->spec->parent &&
+        job_find(&parent, job->db, job->spec->parent, &left_to_its_next_look) &&
+        parent.id == job->spec->parent_row) {
+        job_send(&parent, COMMAND_LOOK, &left_to_its_next_look);
+    }
+}
+
 bool job_kill_frozen_keeper(const struct job *job)
 {
     int64_t deadline_ms = clock_now_ms() + 3 * PULSE_EVERY_MS;
@@ -212,7 +253,7 @@ bool job_stacks(const struct job *job, json_t **ret_report, struct error *err)
 {
     const json_t *earlier = json_object_get(job->state.fields, FIELD_STACKS);
     int64_t deadline_ms = clock_now_ms() + STACKS_TIMEOUT_MS;
-    if (!job_send(job, COMMAND_STACKS, err)) {
+    if (!job_check_runs_script(job, err) || !job_send(job, COMMAND_STACKS, err)) {
         return false;
     }
     for (; clock_now_ms() < deadline_ms; clock_sleep_ms(POLL_MS)) {

@@ -12,12 +12,25 @@ struct job {
     char *dir;
 };
 
-/* Both read the state, and deal with a keeper that has died: a job on a cluster gets a new one,
- * and any other is marked Failed. Call job_done either way. The name may be as the user typed it
- * for the job (request_name_mend). */
+/* Both read the state, and deal with a keeper that has died: a controller, or a job on a cluster,
+ * gets a new one, and any other is marked Failed. Call job_done either way. The name may be as the
+ * user typed it for the job (request_name_mend). */
 bool job_load(struct job *job, struct db *db, const char *name, struct error *err);
 bool job_refresh(struct job *job, struct error *err);
 void job_done(struct job *job);
+
+/* As job_load, but a job of another kind is not found. */
+bool job_load_kind(struct job *job, struct db *db, const struct job_kind *kind, const char *name,
+                   struct error *err);
+
+/* As job_load, for a name that Spotter has made. It spends no time on a hint. */
+bool job_find(struct job *job, struct db *db, const char *name, struct error *err);
+
+/* Refuses a controller. */
+bool job_check_runs_script(const struct job *job, struct error *err);
+
+/* Tells the job's controller, if it has one, that the job has ended. That revives a dead one. */
+void job_wake_parent(const struct job *job);
 
 /* Deals with dead keepers in that way, for all jobs that have not ended. */
 void job_refresh_unended(struct db *db);

@@ -10,7 +10,6 @@
 #include "base/mem.h"
 #include "base/path.h"
 #include "spec/layout.h"
-#include "spec/spec.h"
 #include "sys/proc.h"
 
 /* Open for writing too, so that the keeper never reads an end of file. */
@@ -51,13 +50,14 @@ static bool spawn(char *command, const char *job_dir, const int *fds, size_t fd_
     return true;
 }
 
-bool spawn_detached_keeper(const char *job_dir, int lock, int control, char *const *env,
-                           struct error *err)
+bool spawn_detached_keeper(const struct spec *spec, const char *job_dir, int lock, int control,
+                           char *const *env, struct error *err)
 {
     SCOPED(freep) char *crash_path = path_join(job_dir, LAYOUT_CRASH);
     SCOPED(fd_close) int crash = open(crash_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     const int fds[] = {-1, -1, crash, [KEEPER_LOCK_FD] = lock, [KEEPER_CONTROL_FD] = control};
-    return spawn("_keeper", job_dir, fds, ARRAY_LEN(fds), env, err) ||
+    return spawn(spec->kind->is_controller ? "_controller" : "_keeper", job_dir, fds,
+                 ARRAY_LEN(fds), env, err) ||
            error_wrap(err, "start the keeper");
 }
 

@@ -38,8 +38,7 @@ void describe_hide_secrets(struct job *job)
     json_decref(TAKE_AND_SET(state->fields, secrets_mask_json(&secrets, state->fields)));
 }
 
-/* Null for a time that has not come. */
-static json_t *seconds(int64_t wall_ms)
+json_t *describe_time(int64_t wall_ms)
 {
     return wall_ms > 0 ? json_real((double)wall_ms / SECOND_MS) : json_null();
 }
@@ -75,27 +74,36 @@ char *describe_command(const struct spec *spec)
     return buf_take(&command);
 }
 
+const char *describe_phase(const struct spec *spec, const struct transition *transition)
+{
+    return str_eq(transition->status, job_kind_training.phase) ? spec->kind->phase
+                                                               : transition->status;
+}
+
 json_t *describe_summary(const struct job *job)
 {
     const struct state *state = &job->state;
     SCOPED(freep) char *arn = spec_arn(job->spec);
     return json_pack("{ss ss ss ss so so so*}", "TrainingJobName", job->spec->name,
                      "TrainingJobArn", arn, "TrainingJobStatus", state_status_name(state->status),
-                     "SecondaryStatus", state_current(state)->status, "CreationTime",
-                     seconds(state->created_ms), "LastModifiedTime", seconds(state->modified_ms),
-                     "TrainingEndTime", state->ended_ms ? seconds(state->ended_ms) : NULL);
+                     "SecondaryStatus", describe_phase(job->spec, state_current(state)),
+                     "CreationTime", describe_time(state->created_ms), "LastModifiedTime",
+                     describe_time(state->modified_ms), "TrainingEndTime",
+                     state->ended_ms ? describe_time(state->ended_ms) : NULL);
 }
 
-static json_t *transitions(const struct state *state)
+static json_t *transitions(const struct job *job)
 {
+    const struct state *state = &job->state;
     json_t *list = json_array();
     VEC_EACH(transition, &state->transitions) {
         int64_t end_ms =
             transition == state_current(state) ? state->ended_ms : transition[1].start_ms;
-        json_array_append_new(list, json_pack("{ss so so* so}", "Status", transition->status,
-                                              "StartTime", seconds(transition->start_ms), "EndTime",
-                                              end_ms ? seconds(end_ms) : NULL, "StatusMessage",
-                                              json_text(transition->message)));
+        json_array_append_new(list, json_pack("{ss so so* so}", "Status",
+                                              describe_phase(job->spec, transition), "StartTime",
+                                              describe_time(transition->start_ms), "EndTime",
+                                              end_ms ? describe_time(end_ms) : NULL,
+                                              "StatusMessage", json_text(transition->message)));
     }
     return list;
 }
@@ -114,10 +122,10 @@ json_t *describe_mirror(const struct state *state, int64_t wall_ms)
     int64_t safe = json_get_int(reading, "SafeSave", 0);
     const char *place = json_get_str(reading, "Folder");
     return json_pack("{so? so sb so? so sI sf ss?}", "SafeSave", safe ? json_integer(safe) : NULL,
-                     "SafeSaveTime", seconds(json_get_int(reading, "SafeSaveMs", 0)), "NaN",
+                     "SafeSaveTime", describe_time(json_get_int(reading, "SafeSaveMs", 0)), "NaN",
                      describe_is_nan(state), "Folder",
                      place ? json_sprintf(SPEC_BASE_DIR "/%s", place) : NULL, "LastCommitTime",
-                     seconds(json_get_int(reading, "LastCommitMs", 0)), "PendingBytes",
+                     describe_time(json_get_int(reading, "LastCommitMs", 0)), "PendingBytes",
                      (json_int_t)json_get_int(reading, "PendingBytes", 0), "LagSeconds",
                      (double)lag_ms / SECOND_MS, "LastError", str_empty(error) ? NULL : error);
 }
@@ -150,7 +158,7 @@ static json_t *final_metrics(const struct state *state)
         json_array_append_new(list,
                               json_pack("{sO sO so}", "MetricName", json_object_get(metric, "Name"),
                                         "Value", json_object_get(metric, "Value"), "Timestamp",
-                                        seconds(json_get_int(metric, "WallMs", 0))));
+                                        describe_time(json_get_int(metric, "WallMs", 0))));
     }
     return list;
 }
@@ -173,23 +181,35 @@ static json_t *our_part(const struct job *job, int64_t wall_ms)
                      "SlurmJobId", slurm.id);
 }
 
+static bool is_queued(const struct state *state, const struct transition *transition)
+{
+    bool is_being_queued = transition == state->transitions.items && state->transitions.len > 1 &&
+                           str_eq(transition[1].status, STATE_QUEUED);
+    return is_being_queued || str_eq(transition->status, STATE_QUEUED);
+}
+
+int64_t describe_start_ms(const struct state *state)
+{
+    VEC_EACH(transition, &state->transitions) {
+        if (!is_queued(state, transition)) {
+            return transition->start_ms;
+        }
+    }
+    return 0;
+}
+
 /* Adds when the job left the queue, and how long it has been out of it. */
 static void add_training_time(const struct state *state, int64_t wall_ms, json_t *answer)
 {
-    const struct transition *first = state->transitions.items;
-    size_t count = state->transitions.len;
-    int64_t start_ms = 0;
+    int64_t start_ms = describe_start_ms(state);
     int64_t total_ms = 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct transition *next = i + 1 < count ? &first[i + 1] : NULL;
-        bool is_being_queued = i == 0 && next && str_eq(next->status, STATE_QUEUED);
-        if (!is_being_queued && !str_eq(first[i].status, STATE_QUEUED)) {
-            start_ms = start_ms ?: first[i].start_ms;
-            total_ms += (next ? next->start_ms : state->ended_ms ?: wall_ms) - first[i].start_ms;
-        }
+    VEC_EACH(transition, &state->transitions) {
+        int64_t end_ms = transition == state_current(state) ? state->ended_ms ?: wall_ms
+                                                            : transition[1].start_ms;
+        total_ms += is_queued(state, transition) ? 0 : end_ms - transition->start_ms;
     }
     if (start_ms) {
-        json_object_set_new(answer, "TrainingStartTime", seconds(start_ms));
+        json_object_set_new(answer, "TrainingStartTime", describe_time(start_ms));
         json_set_int(answer, "TrainingTimeInSeconds", MAX(total_ms / SECOND_MS, 1));
     }
 }
@@ -220,13 +240,23 @@ json_t *describe_job(const struct job *job, int64_t wall_ms)
     request_set(answer, "ModelArtifacts.S3ModelArtifacts", json_string(model));
     add_parameters(job->spec, answer);
     add_training_time(state, wall_ms, answer);
-    json_object_set_new(answer, "SecondaryStatusTransitions", transitions(state));
+    json_object_set_new(answer, "SecondaryStatusTransitions", transitions(job));
     json_object_set_new(answer, "FinalMetricDataList", final_metrics(state));
     rule_status_describe(job, answer);
     json_t *ours = our_part(job, wall_ms);
     json_object_set(ours, "Notice", json_object_get(state->fields, FIELD_NOTICE) ?: json_null());
     json_object_set(ours, "Git", json_object_get(job->spec->settings, SETTING_GIT) ?: json_null());
     json_object_set_new(ours, "Python", python_record_read(job->dir) ?: json_null());
+    SCOPED(freep) char *uid = NULL;
+    struct error just_removed;
+    db_read_uid(job->db, job->id, &uid, &just_removed);
+    json_set_str(ours, "Id", uid);
+    json_set_str(ours, "Kind", job->spec->kind->name);
+    json_set_str(ours, "Parent", job->spec->parent);
     json_object_set_new(answer, "Spotter", ours);
+    if (job->spec->parent) {
+        SCOPED(freep) char *arn = job_kind_arn(&job_kind_tuning, job->spec->parent);
+        json_set_str(answer, "TuningJobArn", arn);
+    }
     return answer;
 }

@@ -3,6 +3,18 @@
 
 #include "job/record/job.h"
 
+/* The last message of a trial that its tuning job has stopped early. */
+#define DESCRIBE_CUT "Stopped early by its tuning job"
+
+/* Null for a time that has not come. */
+json_t *describe_time(int64_t wall_ms);
+
+/* When the job left the queue, or 0. */
+int64_t describe_start_ms(const struct state *state);
+
+/* A secondary status, with "Training" in the word of the job's kind. */
+const char *describe_phase(const struct spec *spec, const struct transition *transition);
+
 /* Masks the secrets in a loaded job's request, settings and state. It is then fit only to be
  * shown. */
 void describe_hide_secrets(struct job *job);
@@ -14,7 +26,8 @@ json_t *describe_summary(const struct job *job);
  * while the job runs. The lag is 0 unless the store fails, or it is longer than an upload's. */
 json_t *describe_troubles(const struct state *state, int64_t wall_ms);
 
-/* The answer to DescribeTrainingJob, and what Spotter adds under "Spotter". */
+/* The answer to DescribeTrainingJob, and what Spotter adds under "Spotter". A job of another kind
+ * is described by its plan; see describe_kind.h for its own answer. */
 json_t *describe_job(const struct job *job, int64_t wall_ms);
 
 /* Its Spotter.Mirror. */

@@ -70,6 +70,14 @@ static bool compile(const char *name, const char *regex, pcre2_code **ret_code, 
            error_wrap(err, "the regex of the metric %s", name);
 }
 
+bool metric_regex_check(const char *name, const char *regex, struct error *err)
+{
+    pcre2_code *code = NULL;
+    bool ok = compile(name, regex, &code, err);
+    pcre2_code_free(code);
+    return ok;
+}
+
 bool metric_regex_define(json_t *request, const struct strv *flags, struct error *err)
 {
     if (flags->len > 0 && !request_get(request, DEFINITIONS)) {
@@ -85,11 +93,9 @@ bool metric_regex_define(json_t *request, const struct strv *flags, struct error
                              *flag);
         }
         SCOPED(freep) char *name = xstrndup(*flag, (size_t)(equals - *flag));
-        pcre2_code *code;
-        if (!compile(name, equals + 1, &code, err)) {
+        if (!metric_regex_check(name, equals + 1, err)) {
             return false;
         }
-        pcre2_code_free(code);
         for (size_t i = earlier; i-- > 0;) {
             if (str_eq(json_get_str(json_array_get(definitions, i), "Name"), name)) {
                 json_array_remove(definitions, i);
@@ -124,10 +130,9 @@ static void find_neighbours(struct pattern *pattern, const char *regex)
     }
 }
 
-struct metric_regex *metric_regex_new(const json_t *request)
+struct metric_regex *metric_regex_new(const json_t *definitions)
 {
     SCOPED(metric_regex_freep) struct metric_regex *patterns = xcalloc(1, sizeof(*patterns));
-    const json_t *definitions = request_get(request, DEFINITIONS);
     for (size_t i = 0; i < json_array_size(definitions); i++) {
         const json_t *definition = json_array_get(definitions, i);
         const char *name = json_get_str(definition, "Name");

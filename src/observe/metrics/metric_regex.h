@@ -9,10 +9,13 @@
  * Fails on a regex that does not compile. */
 bool metric_regex_define(json_t *request, const struct strv *flags, struct error *err);
 
+/* Whether it compiles. */
+bool metric_regex_check(const char *name, const char *regex, struct error *err);
+
 struct metric_regex;
 
 /* Leaves out what does not compile. NULL if there is nothing to look for. */
-struct metric_regex *metric_regex_new(const json_t *request);
+struct metric_regex *metric_regex_new(const json_t *definitions);
 void metric_regex_free(struct metric_regex *patterns);
 DEFINE_FREEP(struct metric_regex, metric_regex_free)
 

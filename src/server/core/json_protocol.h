@@ -9,12 +9,14 @@ struct call {
     const struct server_config *config;
     struct db *db;
     const json_t *input;
-    json_t *output; /* starts as an empty object */
+    json_t *output;              /* starts as an empty object */
+    const struct job_kind *kind; /* the operation's */
 };
 
 struct operation {
     const char *name;
     bool (*run)(const struct call *call, struct error *err);
+    const struct job_kind *kind; /* for one that serves several, or NULL */
 };
 
 struct json_api {

@@ -90,7 +90,8 @@ static void answer_form(struct exchange *exchange)
     SCOPED(db_freep) struct db *db = NULL;
     struct error err;
     if (!db_open(&db, &err) ||
-        !cloudwatch_statistics_get(&(struct call){exchange->config, db, input, output}, &err)) {
+        !cloudwatch_statistics_get(&(struct call){exchange->config, db, input, .output = output},
+                                   &err)) {
         bool invalid = err.kind == ERROR_INVALID;
         query_protocol_refuse(exchange, invalid ? 400 : 500, invalid ? INVALID : "InternalFailure",
                               err.text);
@@ -110,7 +111,7 @@ static void answer_form(struct exchange *exchange)
 
 static void answer(struct exchange *exchange)
 {
-    static const struct operation operations[] = {{OPERATION, cloudwatch_statistics_get}, {0}};
+    static const struct operation operations[] = {{OPERATION, .run = cloudwatch_statistics_get}, {0}};
     static const struct json_api api = {
         .service = &service_cloudwatch,
         .target_prefix = "GraniteServiceVersion20100801.",

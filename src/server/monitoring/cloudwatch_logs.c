@@ -9,7 +9,6 @@
 #include "server/core/json_protocol.h"
 #include "server/core/log_lines.h"
 
-#define GROUP "/aws/sagemaker/TrainingJobs"
 #define PAGE_MAX_BYTES MIB
 
 enum { MAX_STREAMS = 50, MAX_EVENTS = 10000 };
@@ -69,11 +68,21 @@ static int64_t save_name_of(const struct stream *stream, int64_t number)
     return (int64_t)stream->host * LINES_PER_HOST + number;
 }
 
-static bool check_group(const struct call *call, struct error *err)
+static const struct job_kind *kind_of(const struct call *call)
 {
     const char *group = json_get_str(call->input, "logGroupName")
                             ?: json_get_str(call->input, "logGroupIdentifier");
-    return str_eq(group, GROUP) || error_set(err, ERROR_NOT_FOUND, "the only log group is " GROUP);
+    const struct job_kind *const *kind = job_kinds;
+    while (*kind && !(group && str_eq(group, (*kind)->log_group))) {
+        kind++;
+    }
+    return *kind;
+}
+
+static bool check_group(const struct call *call, struct error *err)
+{
+    return kind_of(call) || error_set(err, ERROR_NOT_FOUND, "the only log groups are %s and %s",
+                                      job_kind_training.log_group, job_kind_processing.log_group);
 }
 
 /* Loads the job only if its streams' names may start with `prefix`. */
@@ -88,10 +97,11 @@ static void load_matching(const struct call *call, const char *name, const char 
 }
 
 /* The jobs by name, from the one that the token starts with. */
-static struct db_cursor cursor_at(const char *token, bool descending)
+static struct db_cursor cursor_at(const struct call *call, const char *token, bool descending)
 {
     return (struct db_cursor){
         .by = DB_BY_NAME,
+        .kind = kind_of(call),
         .ascending = !descending,
         .text = *token && *token != '/' ? xstrndup(token, strcspn(token, "/")) : NULL,
         .id = descending ? INT64_MAX : -1,
@@ -151,7 +161,7 @@ static bool describe_streams(const struct call *call, struct error *err)
     }
     json_object_set_new(call->output, "logStreams", json_array());
     SCOPED(db_cursor_done)
-    struct db_cursor cursor = cursor_at(token, json_get_bool(call->input, "descending"));
+    struct db_cursor cursor = cursor_at(call, token, json_get_bool(call->input, "descending"));
     for (const char *name; (name = next_name(call, &cursor, err));) {
         SCOPED(job_done) struct job job = {0};
         SCOPED(streams_done) struct streams streams = {0};
@@ -221,7 +231,7 @@ static bool load_stream(const struct call *call, struct job *job, struct streams
         return false;
     }
     SCOPED(freep) char *name = xstrndup(asked, strcspn(asked, "/"));
-    if (!job_load(job, call->db, name, err)) {
+    if (!job_load_kind(job, call->db, kind_of(call), name, err)) {
         return false;
     }
     find_streams(job, asked, streams);
@@ -329,7 +339,7 @@ static bool filter_events(const struct call *call, struct error *err)
         return false;
     }
     page.name_streams = true;
-    SCOPED(db_cursor_done) struct db_cursor cursor = cursor_at(token, false);
+    SCOPED(db_cursor_done) struct db_cursor cursor = cursor_at(call, token, false);
     for (const char *name; (name = next_name(call, &cursor, err));) {
         SCOPED(job_done) struct job job = {0};
         bool continued = str_starts(str_after(token, name) ?: "", "/");
@@ -348,9 +358,9 @@ static bool filter_events(const struct call *call, struct error *err)
 static void answer(struct exchange *exchange)
 {
     static const struct operation operations[] = {
-        {"DescribeLogStreams", describe_streams},
-        {"GetLogEvents", get_events},
-        {"FilterLogEvents", filter_events},
+        {"DescribeLogStreams", .run = describe_streams},
+        {"GetLogEvents", .run = get_events},
+        {"FilterLogEvents", .run = filter_events},
         {0},
     };
     static const struct json_api api = {

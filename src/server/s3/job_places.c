@@ -51,7 +51,7 @@ void job_places_add(struct job_places *places, const char *store_root, int64_t j
                     const struct spec *spec)
 {
     const struct adder adder = {places, store_root, job_id, spec->name};
-    SCOPED(freep) char *code = request_hyperparameter(spec->request, "sagemaker_submit_directory");
+    const char *code = spec->code_uri;
     add(&adder, CODE, code, true);
     VEC_EACH(channel, &spec->channels) {
         for (size_t i = 0; i < ARRAY_LEN(code_channels); i++) {
@@ -64,6 +64,9 @@ void job_places_add(struct job_places *places, const char *store_root, int64_t j
     add(&adder, "results", spec->output_uri, true);
     add(&adder, "results", spec->tensorboard.uri, true);
     add(&adder, "results", spec->tensors.uri, true);
+    VEC_EACH(output, &spec->outputs) {
+        add(&adder, "results", output->uri, true);
+    }
     SCOPED(freep) char *root = request_hyperparameter(spec->request, "sagemaker_s3_output");
     if (!str_empty(root)) {
         SCOPED(freep) char *leaf = path_join(spec->name, "output/intermediate");

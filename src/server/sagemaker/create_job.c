@@ -14,12 +14,11 @@
 #include "server/sagemaker/path_guard.h"
 #include "spec/request.h"
 
-/* Where a job that has a key of its own uses it. */
-#define SETTING_ENDPOINT "Endpoint"
-
 #define ACCOUNT_PATTERN "[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]"
 #define TYPE_PATTERN "ml.?*.?*"
 #define TYPE_EXAMPLE "ml.m5.large"
+
+enum { TUNING_NAME_MAX = 32 };
 
 static int gpus_of(const char *instance_type)
 {
@@ -71,14 +70,14 @@ static bool check_resources(const json_t *request, struct error *err)
 }
 
 /* What the API requires beyond what a job file does. */
-static bool check_required(const json_t *request, struct error *err)
+static bool check_required(const struct job_kind *kind, const json_t *request, struct error *err)
 {
-    return check_pattern(request, "TrainingJobName", "*", "", err) &&
-           check_pattern(request, "RoleArn", "arn:aws*:iam::" ACCOUNT_PATTERN ":role/?*",
+    return check_pattern(request, "RoleArn", "arn:aws*:iam::" ACCOUNT_PATTERN ":role/?*",
                          SERVICE_ROLE, err) &&
            check_pattern(request, "AlgorithmSpecification.TrainingImage", "?*", "name:tag", err) &&
            check_resources(request, err) &&
-           check_pattern(request, "OutputDataConfig.S3OutputPath", "?*", "s3://bucket/jobs", err);
+           (kind->request_file ||
+            check_pattern(request, "OutputDataConfig.S3OutputPath", "?*", "s3://bucket/jobs", err));
 }
 
 /* NULL runs the job on the host. */
@@ -182,20 +181,62 @@ static void give_key(struct submission *submission, const struct aws_credentials
     json_set_str(submission->spec->settings, SETTING_ENDPOINT, endpoint);
 }
 
-bool create_job_submit(const struct server_config *config, struct db *db, const json_t *request,
-                       char **ret_arn, struct error *err)
+static bool check_name(const struct job_kind *kind, const json_t *request, struct error *err)
 {
-    if (!request_validate(request, err) || !check_required(request, err) ||
+    struct job_kind_word field = job_kind_word(kind, "JobName");
+    return check_pattern(request, field.text, "*", "", err) &&
+           (!kind->is_controller || strlen(json_get_str(request, field.text)) <= TUNING_NAME_MAX ||
+            error_set(err, ERROR_INVALID, "%s may have at most %d characters", field.text,
+                      TUNING_NAME_MAX));
+}
+
+/* Checks a plan, and adds the operator's terms to its settings. */
+static bool admit(const struct server_config *config, const struct job_kind *kind, json_t *plan,
+                  struct error *err)
+{
+    const json_t *request = json_object_get(plan, "Request");
+    json_t *settings = json_object_get(plan, "Settings");
+    if (!request_validate(request, err) || !check_required(kind, request, err) ||
         !path_guard_check_image(request_get_str(request, "AlgorithmSpecification.TrainingImage"),
                                 err)) {
         return false;
     }
-    SCOPED_JSON json_t *settings = choose_settings(config, request);
+    json_object_update_new(settings, choose_settings(config, request));
+    return backend_settings_apply(&config->cluster, request, settings, true, err) &&
+           path_guard_check(config, request, settings, err);
+}
+
+static bool prepare(const struct server_config *config, struct db *db, const struct job_kind *kind,
+                    const json_t *request, struct submission *submission, struct error *err)
+{
+    SCOPED_JSON json_t *plans = NULL;
+    if (!job_kind_compile(kind, request, &plans, err) || !check_name(kind, request, err)) {
+        return false;
+    }
+    SCOPED_JSON json_t *own = json_incref(json_array_get(plans, 0));
+    size_t i;
+    json_t *plan;
+    json_array_foreach(plans, i, plan) {
+        request_carry(plan, "Request.TrainingJobName", own, "Request.TrainingJobName");
+        if (!admit(config, kind, plan, err)) {
+            return false;
+        }
+    }
+    json_array_remove(plans, 0);
+    if (json_array_size(plans) > 0) {
+        request_set(own, "Settings." SETTING_OTHER_PLANS, json_incref(plans));
+    }
+    return submission_prepare(submission, db, json_object_get(own, "Request"),
+                              json_object_get(own, "Settings"), NULL, err);
+}
+
+bool create_job_submit(const struct server_config *config, struct db *db,
+                       const struct job_kind *kind, const json_t *request, char **ret_arn,
+                       struct error *err)
+{
     SCOPED(submission_done) struct submission submission = SUBMISSION_INIT;
     SCOPED(job_done) struct job job = {0};
-    if (!backend_settings_apply(&config->cluster, request, settings, true, err) ||
-        !path_guard_check(config, request, json_get_str(settings, SETTING_IMAGE) != NULL, err) ||
-        !submission_prepare(&submission, db, request, settings, NULL, err)) {
+    if (!prepare(config, db, kind, request, &submission, err)) {
         return false;
     }
     if (config->s3_endpoint) {

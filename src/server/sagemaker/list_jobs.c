@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/str.h"
-#include "job/status/describe.h"
+#include "job/status/describe_kind.h"
 
 enum { DEFAULT_RESULTS = 10, MAX_RESULTS = 100, MAX_NAME_PART = 63 };
 
@@ -86,7 +86,7 @@ static bool place_cursor(const struct query *query, struct db_cursor *cursor, st
     }
     const char *space = strchr(query->token, ' ');
     if (!space || !str_to_int(space + 1, 0, INT64_MAX, &cursor->id)) {
-        return error_set(err, ERROR_INVALID, "NextToken is not one that ListTrainingJobs gave");
+        return error_set(err, ERROR_INVALID, "NextToken is not one that this call gave");
     }
     cursor->text = xstrndup(query->token, (size_t)(space - query->token));
     return true;
@@ -96,7 +96,7 @@ static bool place_cursor(const struct query *query, struct db_cursor *cursor, st
 bool list_jobs(const struct call *call, struct error *err)
 {
     struct query query = {.name_part = "", .order = "Descending", .limit = DEFAULT_RESULTS};
-    SCOPED(db_cursor_done) struct db_cursor cursor = {0};
+    SCOPED(db_cursor_done) struct db_cursor cursor = {.kind = call->kind};
     if (!read_query(call, &query, err) || !place_cursor(&query, &cursor, err)) {
         return false;
     }
@@ -104,7 +104,7 @@ bool list_jobs(const struct call *call, struct error *err)
         job_refresh_unended(call->db);
     }
     json_t *page = json_array();
-    json_object_set_new(call->output, "TrainingJobSummaries", page);
+    json_object_set_new(call->output, job_kind_word(call->kind, "JobSummaries").text, page);
     SCOPED(freep) char *token = NULL;
     for (const char *name; (name = db_cursor_next(call->db, &cursor, err));) {
         SCOPED(job_done) struct job job = {0};
@@ -116,7 +116,7 @@ bool list_jobs(const struct call *call, struct error *err)
             json_set_str(call->output, "NextToken", token);
             break;
         }
-        json_array_append_new(page, describe_summary(&job));
+        json_array_append_new(page, describe_kind_summary(&job));
         free(TAKE_AND_SET(token, token_of(&cursor, &job)));
     }
     return !cursor.failed;

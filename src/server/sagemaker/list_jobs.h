@@ -1,4 +1,4 @@
-/* list_jobs: answers ListTrainingJobs, with its filters, orders and pages. */
+/* list_jobs: answers the List call of a kind of job, with its filters, orders and pages. */
 #pragma once
 
 #include "server/core/json_protocol.h"

@@ -153,9 +153,17 @@ static bool check_variables(const json_t *request, struct error *err)
     return true;
 }
 
-bool path_guard_check(const struct server_config *config, const json_t *request, bool in_image,
-                      struct error *err)
+bool path_guard_check(const struct server_config *config, const json_t *request,
+                      const json_t *settings, struct error *err)
 {
+    size_t i;
+    const json_t *output;
+    json_array_foreach(json_object_get(settings, SETTING_OUTPUTS), i, output) {
+        if (!check_uri(config, "S3Output.S3Uri", json_get_str(output, "Uri"), "", err)) {
+            return false;
+        }
+    }
+    bool in_image = json_get_str(settings, SETTING_IMAGE) != NULL;
     return check_outputs(config, request, err) && check_channels(config, request, err) &&
            check_parameters(config, request, in_image, err) && check_variables(request, err);
 }

@@ -1,14 +1,15 @@
-/* SageMaker's training jobs and their tags. */
+/* SageMaker's jobs of every kind, and their tags. */
 #include <pthread.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/str.h"
 #include "job/manage/remove.h"
-#include "job/status/describe.h"
+#include "job/status/describe_kind.h"
 #include "server/core/json_protocol.h"
 #include "server/sagemaker/create_job.h"
 #include "server/sagemaker/list_jobs.h"
+#include "server/sagemaker/list_trials.h"
 #include "spec/request.h"
 
 enum { MAX_TAG_KEYS = 50 };
@@ -19,39 +20,29 @@ static pthread_mutex_t tags_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool create_job(const struct call *call, struct error *err)
 {
     SCOPED(freep) char *arn = NULL;
-    if (!create_job_submit(call->config, call->db, call->input, &arn, err)) {
+    if (!create_job_submit(call->config, call->db, call->kind, call->input, &arn, err)) {
         return false;
     }
-    json_set_str(call->output, "TrainingJobArn", arn);
+    json_set_str(call->output, job_kind_word(call->kind, "JobArn").text, arn);
     return true;
 }
 
 static bool load_named(const struct call *call, struct job *job, struct error *err)
 {
     const char *name;
-    return call_required(call, "TrainingJobName", &name, err) && job_load(job, call->db, name, err);
-}
-
-static void default_to(json_t *answer, const char *path, json_t *value)
-{
-    if (request_get(answer, path)) {
-        json_decref(value);
-    } else {
-        request_set(answer, path, value);
-    }
+    return call_required(call, job_kind_word(call->kind, "JobName").text, &name, err) &&
+           job_load_kind(job, call->db, call->kind, name, err);
 }
 
 /* SDK v2's attach() raises without any of these, also for a job that `spotter run` started. */
 static void add_what_clients_need(json_t *answer, const struct spec *spec)
 {
-    default_to(answer, "RoleArn", json_string(SERVICE_ROLE));
-    default_to(answer, "AlgorithmSpecification.TrainingImage", json_string("local"));
-    default_to(answer, "ResourceConfig.InstanceType", json_string("local"));
-    default_to(answer, "ResourceConfig.VolumeSizeInGB", json_integer(0));
-    default_to(answer, "StoppingCondition.MaxRuntimeInSeconds", json_integer(INT32_MAX));
-    default_to(answer, "OutputDataConfig.KmsKeyId", json_string(""));
-    default_to(answer, "BillableTimeInSeconds",
-               json_integer(json_get_int(answer, "TrainingTimeInSeconds", 1)));
+    request_default(answer, "RoleArn", json_string(SERVICE_ROLE));
+    request_default(answer, "AlgorithmSpecification.TrainingImage", json_string("local"));
+    request_default(answer, "ResourceConfig.InstanceType", json_string("local"));
+    request_default(answer, "ResourceConfig.VolumeSizeInGB", json_integer(0));
+    request_default(answer, "StoppingCondition.MaxRuntimeInSeconds", json_integer(INT32_MAX));
+    request_default(answer, "OutputDataConfig.KmsKeyId", json_string(""));
     /* Clients would send these back, and a path on this machine is of no use to them. */
     if (json_get_bool(spec->settings, SETTING_OWNS_CHECKPOINTS)) {
         json_object_del(answer, "CheckpointConfig");
@@ -67,8 +58,15 @@ static bool describe(const struct call *call, struct error *err)
     if (!load_named(call, &job, err)) {
         return false;
     }
-    json_object_update_new(call->output, describe_job(&job, clock_wall_ms()));
-    add_what_clients_need(call->output, job.spec);
+    json_object_update_new(call->output, describe_kind(&job, clock_wall_ms()));
+    json_t *definition = json_object_get(call->output, "TrainingJobDefinition");
+    if (definition) {
+        add_what_clients_need(definition, job.spec);
+    } else if (call->kind == &job_kind_training) {
+        add_what_clients_need(call->output, job.spec);
+        json_set_int(call->output, "BillableTimeInSeconds",
+                     json_get_int(call->output, "TrainingTimeInSeconds", 1));
+    }
     return true;
 }
 
@@ -95,17 +93,19 @@ static bool delete_job(const struct call *call, struct error *err)
 static bool load_tags(const struct call *call, struct job *job, json_t **ret_tags,
                       struct error *err)
 {
-    static const char marker[] = ":training-job/";
     const char *arn;
     if (!call_required(call, "ResourceArn", &arn, err)) {
         return false;
     }
-    const char *found = strstr(arn, marker);
-    if (!found) {
-        return error_set(err, ERROR_INVALID, "ResourceArn must be that of a training job");
+    for (const struct job_kind *const *kind = job_kinds; *kind; kind++) {
+        SCOPED(freep) char *marker = xasprintf(":%s/", (*kind)->arn_type);
+        const char *found = strstr(arn, marker);
+        if (found) {
+            return job_load_kind(job, call->db, *kind, found + strlen(marker), err) &&
+                   db_read_tags(call->db, job->id, ret_tags, err);
+        }
     }
-    return job_load(job, call->db, found + strlen(marker), err) &&
-           db_read_tags(call->db, job->id, ret_tags, err);
+    return error_set(err, ERROR_INVALID, "ResourceArn must be that of a job");
 }
 
 static bool list_tags(const struct call *call, struct error *err)
@@ -175,14 +175,25 @@ static bool delete_tags(const struct call *call, struct error *err)
 static void answer(struct exchange *exchange)
 {
     static const struct operation operations[] = {
-        {"CreateTrainingJob", create_job},
-        {"DescribeTrainingJob", describe},
-        {"ListTrainingJobs", list_jobs},
-        {"StopTrainingJob", stop},
-        {"DeleteTrainingJob", delete_job},
-        {"ListTags", list_tags},
-        {"AddTags", add_tags},
-        {"DeleteTags", delete_tags},
+        {"CreateTrainingJob", create_job, &job_kind_training},
+        {"DescribeTrainingJob", describe, &job_kind_training},
+        {"ListTrainingJobs", list_jobs, &job_kind_training},
+        {"StopTrainingJob", stop, &job_kind_training},
+        {"DeleteTrainingJob", delete_job, &job_kind_training},
+        {"CreateProcessingJob", create_job, &job_kind_processing},
+        {"DescribeProcessingJob", describe, &job_kind_processing},
+        {"ListProcessingJobs", list_jobs, &job_kind_processing},
+        {"StopProcessingJob", stop, &job_kind_processing},
+        {"DeleteProcessingJob", delete_job, &job_kind_processing},
+        {"CreateHyperParameterTuningJob", create_job, &job_kind_tuning},
+        {"DescribeHyperParameterTuningJob", describe, &job_kind_tuning},
+        {"ListHyperParameterTuningJobs", list_jobs, &job_kind_tuning},
+        {"StopHyperParameterTuningJob", stop, &job_kind_tuning},
+        {"DeleteHyperParameterTuningJob", delete_job, &job_kind_tuning},
+        {"ListTrainingJobsForHyperParameterTuningJob", .run = list_trials},
+        {"ListTags", .run = list_tags},
+        {"AddTags", .run = add_tags},
+        {"DeleteTags", .run = delete_tags},
         {0},
     };
     /* The AWS CLI's waiter gives up on a missing job only if that is a ValidationException. */

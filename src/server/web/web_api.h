@@ -17,6 +17,8 @@ bool web_jobs_list_saves(const struct call *call, struct error *err);
 bool web_jobs_describe(const struct call *call, struct error *err);
 bool web_jobs_stop(const struct call *call, struct error *err);
 
+bool web_trials_read(const struct call *call, struct error *err);
+
 bool web_log_read(const struct call *call, struct error *err);
 
 bool web_charts_read(const struct call *call, struct error *err);

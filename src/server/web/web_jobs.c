@@ -51,6 +51,7 @@ bool web_jobs_describe(const struct call *call, struct error *err)
     json_object_set_new(call->output, "Stacks", json_from_strings(stacks.items));
     SCOPED(freep) char *command = describe_command(job.spec);
     json_set_str(call->output, "Command", command);
+    json_object_set(call->output, "Outputs", json_object_get(job.spec->settings, SETTING_OUTPUTS));
     json_set_str(call->output, "Image", job.spec->image);
     json_set_int(call->output, "StopGraceMs", job.spec->stop_grace_ms);
     web_facts_add_now(call->output, wall_ms);

@@ -81,6 +81,7 @@ static json_t *read_facts(struct db *db, struct web_row *row)
     const struct state *state = &job.state;
     json_object_update_new(facts, describe_summary(&job));
     json_object_update_new(facts, describe_troubles(state, clock_wall_ms()));
+    json_set_str(facts, "Kind", job.spec->kind->name);
     json_set_str(facts, "Message", state->failure_reason ?: state_current(state)->message);
     str_assign(&row->status, state_status_name(state->status));
     return facts;

@@ -109,8 +109,11 @@ TEST(every_order_is_about_as_likely_as_any_other)
     for (uint64_t epoch = 0; epoch < 6000; epoch++) {
         size_t count;
         SCOPED(freep)
-        size_t *order =
-            channel_list_order(&list, &(struct spec_channel){.config = config}, epoch, &count);
+        size_t *order = channel_list_order(
+            &list,
+            &(struct spec_channel){
+                .seed = json_object_get(json_object_get(config, "ShuffleConfig"), "Seed")},
+            epoch, &count);
         assert_int_equal(count, 3);
         assert_int_equal(1 << order[0] | 1 << order[1] | 1 << order[2], 7);
         seen[order[0]][order[1]]++;

@@ -76,7 +76,10 @@ TEST(the_command_inside_follows_sagemaker)
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         SCOPED_JSON json_t *image = json_loads(cases[i].image, 0, NULL);
         SCOPED_JSON json_t *request = json_loads(cases[i].request, 0, NULL);
-        struct spec spec = {.request = request, .program = cases[i].program};
+        struct spec spec = {.request = request,
+                            .kind = &job_kind_training,
+                            .has_image_arguments = cases[i].request == overrides,
+                            .program = cases[i].program};
         strv_split(&spec.command, cases[i].command, " ");
         strv_split(&spec.arguments, cases[i].arguments, " ");
         SCOPED(strv_done) struct strv command = {0};

@@ -17,7 +17,8 @@ static struct metric_regex *patterns_of(const char *regex)
 {
     SCOPED_JSON json_t *request = json_pack("{s{s[{ss ss}]}}", "AlgorithmSpecification",
                                             "MetricDefinitions", "Name", "m", "Regex", regex);
-    return metric_regex_new(request);
+    return metric_regex_new(
+        json_object_get(json_object_get(request, "AlgorithmSpecification"), "MetricDefinitions"));
 }
 
 /* As in "1.5 nan 2@3", where 3 is a rank. A loss that no regex found has its name. */

@@ -10,6 +10,7 @@
 #include <cmocka.h>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "base/mem.h"
 
 /* A failed assertion does not return, which the static analyser cannot see. */
@@ -48,6 +49,3 @@ void scratch_free(char **dir);
 
 /* Writes `text` to `dir`/`name`, making the folders on the way. */
 void scratch_write(const char *dir, const char *name, const char *text);
-
-/* A seeded generator, so that a property test fails the same way every time. */
-uint64_t random_next(uint64_t *seed);

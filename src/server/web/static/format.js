@@ -58,7 +58,7 @@ const TONES = {
   good: ["Completed", "NoIssuesFound"],
   bad: ["Failed", "IssuesFound"],
   warn: ["Stalled", "Frozen", "Stopping", "Restarting", "Interrupted", "Error"],
-  live: ["Training", "InProgress"],
+  live: ["Training", "Processing", "Tuning", "InProgress"],
   prep: ["Starting", "Downloading", "Uploading"],
 };
 

@@ -8,6 +8,7 @@ import { logPanel } from "./log.js";
 import { savesPanel } from "./saves.js";
 import { commitText, settings } from "./settings.js";
 import { timelinePanel } from "./timeline.js";
+import { trialsPanel } from "./trials.js";
 
 const REFRESH_MS = 1000;
 const SHORT_COMMIT_DIGITS = 7;
@@ -72,29 +73,34 @@ function checkpointFact({ SafeSave, SafeSaveTime, LagSeconds, PendingBytes }, no
   return [age, SafeSave ? date(SafeSaveTime) : "This job has stored none"];
 }
 
-function facts(job) {
-  const { Attempt, Hosts, Mirror, ExitCode, Stall } = job.Spotter;
+/** `search` has the two tiles of a tuning job. */
+function facts(job, search) {
+  const { Attempt, Hosts, Mirror, ExitCode, Stall, Kind } = job.Spotter;
   const now = job.SecondaryStatusTransitions.at(-1);
   const stalled = statusOf(job, Stall?.Summary) === "Stalled";
-  const detail = job.FailureReason ? `Exit code ${ExitCode}` : now.StatusMessage;
+  const detail = job.FailureReason ? (search ? "" : `Exit code ${ExitCode}`) : now.StatusMessage;
   return [
     [
       "Status",
       stalled ? "Stalled" : now.Status,
       stalled ? `Since ${date(Stall.LastProgressTime)}` : detail,
     ],
-    ["Last safe checkpoint", ...checkpointFact(Mirror, job.Now)],
+    search?.[0] ??
+      (Kind === "training"
+        ? ["Last safe checkpoint", ...checkpointFact(Mirror, job.Now)]
+        : ["Kind", `A ${Kind} job`, count(job.Outputs?.length ?? 0, "output")]),
     [
       "Time",
       duration((job.TrainingEndTime ?? job.Now) - job.CreationTime),
       `Started ${date(job.CreationTime)}`,
     ],
-    ["Attempt", String(Attempt), count(Hosts.length, "host")],
+    search?.[1] ?? ["Attempt", String(Attempt), count(Hosts.length, "host")],
   ];
 }
 
-function subtitle({ Command, Git }) {
+function subtitle({ Command, Git, Parent }) {
   return [
+    Parent && h("span", {}, "A trial of ", jobLink(Parent)),
     h("code", { title: Command }, Command),
     Git && h("span", {}, commitText(Git, SHORT_COMMIT_DIGITS)),
   ];
@@ -125,7 +131,7 @@ function confirmStop(job, onStopped) {
     h(
       "p",
       {},
-      `The script gets SIGTERM and ${duration(job.StopGraceMs / 1000)} to save. Then its checkpoints and model are stored.`,
+      `${job.Spotter.Kind === "tuning" ? "No further trial starts. Each running" : "The"} script gets SIGTERM and ${duration(job.StopGraceMs / 1000)} to save. Then its checkpoints and model are stored.`,
     ),
     h(
       "footer",
@@ -141,6 +147,7 @@ function confirmStop(job, onStopped) {
 export function jobView(name, signal) {
   document.title = `${name} · Spotter`;
   let job;
+  let searchFacts;
   const view = h("div.job");
   const status = h("span", { role: "status" });
   const stop = h("button.danger", { onclick: () => confirmStop(job, refresh) }, "Stop");
@@ -154,26 +161,47 @@ export function jobView(name, signal) {
   const timeline = timelinePanel();
   const saves = savesPanel(name);
 
+  function showFacts(search = searchFacts) {
+    searchFacts = search;
+    for (const [at, texts] of facts(job, search).entries()) {
+      for (const [part, text] of texts.entries()) setText(tiles[at].children[part], text);
+    }
+  }
+
+  function searchPanels() {
+    return [
+      trialsPanel(name, signal, showFacts),
+      logPanel(name, job.Spotter.Hosts.slice(0, 1), signal),
+      section("Settings", null, given),
+    ];
+  }
+
   function layOut() {
-    const charts = chartsPanel([name], signal);
     fill(
       view,
       h("div.heading", {}, title(name), status, tags, stop),
       about,
       trouble,
       h("dl.card.facts", {}, tiles),
+      job.Spotter.Kind === "tuning" ? searchPanels() : scriptPanels(),
+    );
+  }
+
+  function scriptPanels() {
+    const charts = chartsPanel([name], signal);
+    return [
       charts.first,
       logPanel(name, job.Spotter.Hosts, signal),
       charts.rest,
       rules,
-      saves.element,
+      job.Spotter.Kind === "training" && saves.element,
       timeline.element,
       h("div.pair", {}, downloads.element, section("Settings", null, given)),
-    );
+    ];
   }
 
   function update() {
-    const { Stall, Diagnosis, Mirror, Git, Python } = job.Spotter;
+    const { Stall, Diagnosis, Mirror, Git, Python, Parent, Kind } = job.Spotter;
     const statuses = job.DebugRuleEvaluationStatuses ?? [];
     show(status, statusOf(job, Stall?.Summary, Mirror.NaN), badge);
     stop.hidden = job.TrainingJobStatus !== "InProgress";
@@ -191,15 +219,13 @@ export function jobView(name, signal) {
       },
       alarms,
     );
-    for (const [at, texts] of facts(job).entries()) {
-      for (const [part, text] of texts.entries()) setText(tiles[at].children[part], text);
-    }
+    showFacts();
     show(rules, statuses, rulesPanel);
     timeline.update(job);
-    saves.update(job);
-    downloads.update(job);
+    if (Kind === "training") saves.update(job);
+    if (Kind !== "tuning") downloads.update(job);
     show(tags, job.Tags, tagLinks);
-    show(about, { Command: job.Command, Git }, subtitle);
+    show(about, { Command: job.Command, Git, Parent }, subtitle);
     show(given, [Git, Python, job.Spotter.SlurmJobId], () => settings(job));
   }
 

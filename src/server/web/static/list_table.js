@@ -9,7 +9,8 @@ const TIME = { id: "time", kind: "time", name: "Time", goal: "Highest" };
 
 /** Why the job needs a look, or what it waits for. */
 function remarkOn(job) {
-  const usual = job.TrainingEndTime || job.SecondaryStatus === "Training";
+  const usual =
+    job.TrainingEndTime || ["Training", "Processing", "Tuning"].includes(job.SecondaryStatus);
   const speaks = !usual || job.Stalled || job.Frozen || job.TrainingJobStatus === "Failed";
   const lag = job.LagSeconds ? `Checkpoints lag by ${duration(job.LagSeconds)}. ` : "";
   return lag + (speaks ? job.Message.replace(/^AlgorithmError: /, "") : "");

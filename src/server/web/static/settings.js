@@ -27,7 +27,8 @@ function packages(versions) {
 }
 
 export function settings(job) {
-  const { Git, Python, SlurmJobId, Resumes } = job.Spotter;
+  const { Git, Python, SlurmJobId, Resumes, Kind, Parent } = job.Spotter;
+  const trains = Kind === "training";
   const which = Python?.OnlyDefault ? " on PATH" : "";
   return [
     ["Runs", job.Command],
@@ -37,9 +38,11 @@ export function settings(job) {
     [`Python${which}`, Python && [Python.Version, Python.Path].filter(Boolean).join(" at ")],
     [`Packages${which}`, packages(Python?.Packages)],
     ["Inputs", inputs(job.InputDataConfig)],
-    ["Checkpoints", place(job.CheckpointConfig?.S3Uri)],
-    ["Model", place(job.ModelArtifacts.S3ModelArtifacts)],
+    ["Outputs", job.Outputs?.map(({ Name, Uri }) => `${Name}=${place(Uri)}`).join("\n")],
+    ["Checkpoints", trains && place(job.CheckpointConfig?.S3Uri)],
+    ["Model", trains && place(job.ModelArtifacts.S3ModelArtifacts)],
     ["Slurm job", SlurmJobId],
+    ["Trial of", Parent && jobLink(Parent)],
     ["Resumes", Resumes && jobLink(Resumes)],
   ].map(([term, value]) => value && [h("dt", {}, term), h("dd", {}, value)]);
 }
