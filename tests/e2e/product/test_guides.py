@@ -15,7 +15,7 @@ from ranks import on_path
 
 TUTORIAL = ROOT / "docs/tutorial.md"
 GUIDES = {page.stem: page for page in ROOT.glob("docs/guides/*.md")}
-NEED_NOTHING = ["install", "run", "checkpoints", "compare", "debug", "unattended"]
+NEED_NOTHING = ["install", "run", "checkpoints", "compare", "tune", "debug", "unattended"]
 NEED_A_PYTHON = {
     "distributed": on_path("torch"),
     "trainer": on_path("torch") | {"HF_HUB_OFFLINE": "1"},
