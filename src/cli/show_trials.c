@@ -34,9 +34,9 @@ static int compare_trials(const void *left, const void *right, void *sign)
 
 static const char *status_of(const struct trial *trial)
 {
-    return trial->status == JOB_IN_PROGRESS ? trial->started_ms ? "Running" : STATE_QUEUED
-           : trial->is_partial              ? "Stopped early"
-                                            : state_status_name(trial->status);
+    return trial->status == JOB_IN_PROGRESS      ? trial->started_ms ? "Running" : STATE_QUEUED
+           : trial->is_partial && !trial->reason ? "Stopped early"
+                                                 : state_status_name(trial->status);
 }
 
 static void add_results(struct table *table, const struct rows *rows, const char *metric)

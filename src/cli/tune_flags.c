@@ -102,7 +102,8 @@ static bool add_ranges(json_t *ranges, const struct strv *spaces, bool is_grid, 
            error_set(err, ERROR_INVALID, "name what to search, as in --space lr=log:1e-5:1e-1");
 }
 
-/* It finds "val_loss=0.3", "Val loss: 0.3" and "'val_loss': tensor(0.3)". */
+/* It finds "val_loss=0.3", "Val loss: 0.3", "'val_loss': tensor(nan)", a table's row, and the 98
+ * of "Accuracy: 9812/10000 (98%)". */
 static char *usual_regex(const char *metric)
 {
     struct buf regex = {0};
@@ -114,8 +115,8 @@ static char *usual_regex(const char *metric)
             buf_printf(&regex, "%s%c", ispunct((unsigned char)*c) ? "\\" : "", *c);
         }
     }
-    buf_add_str(&regex,
-                "['\"]?\\s*[:=\\s]\\s*(?:['\"]|[\\w.]+\\()?([-+]?\\d*\\.?\\d+(?:e[-+]?\\d+)?)");
+    buf_add_str(&regex, "['\"]?(?:\\s*[:=|│]\\s*|\\s+)(?:['\"[]|[\\w./]+ ?\\()*"
+                        "([-+]?(?:\\d*\\.?\\d+(?:e[-+]?\\d+)?|nan\\b|inf\\b))");
     return buf_take(&regex);
 }
 

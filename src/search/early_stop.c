@@ -38,6 +38,21 @@ static bool is_below_median(const struct early_stop *stop, const struct curve *c
     return found > 0 && loss_of(stop, own->value) > median(means, found);
 }
 
+static const struct curve *best_whole(const struct early_stop *stop,
+                                      const struct early_stop_trial *trials, size_t count)
+{
+    const struct curve *best = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const struct curve *curve = trials[i].curve;
+        if (trials[i].is_whole &&
+            (!best || loss_of(stop, curve->last.value) < loss_of(stop, best->last.value))) {
+            best = curve;
+        }
+    }
+    return best;
+}
+
+/* The best whole trial may have been a slow starter, and one that is ahead of it goes on too. */
 static bool is_outside_best_third(const struct early_stop *stop, const struct curve *curve,
                                   int64_t judged_step, const struct early_stop_trial *trials,
                                   size_t count)
@@ -47,6 +62,11 @@ static bool is_outside_best_third(const struct early_stop *stop, const struct cu
         own = curve_at(curve, rung);
     }
     if (!own || own->step <= judged_step) {
+        return false;
+    }
+    const struct curve *best = best_whole(stop, trials, count);
+    const struct curve_point *leader = best ? curve_at(best, own->step) : NULL;
+    if (leader && loss_of(stop, own->value) < loss_of(stop, leader->value)) {
         return false;
     }
     size_t reached = 1;
@@ -77,23 +97,26 @@ bool early_stop_is_due(const struct early_stop *stop, const struct curve *curve,
         stop, curve, judged_step, trials, count);
 }
 
-/* It is taken to gain what the whole trials gained from that step on, but not to beat the best. */
+/* It is taken to gain what the whole trials gained from that step on, but not to beat the best. A
+ * loss that stays above 0 falls by a factor, and any other by an amount. */
 double early_stop_extend(const struct early_stop *stop, const struct curve *curve,
                          const struct early_stop_trial *trials, size_t count)
 {
-    SCOPED(freep) double *changes = xcalloc(count + 1, sizeof(double));
+    double loss = loss_of(stop, curve->last.value);
+    const struct curve *best = best_whole(stop, trials, count);
+    double least = best ? loss_of(stop, best->last.value) : loss;
+    SCOPED(freep) double *outcomes = xcalloc(count + 1, sizeof(double));
     size_t found = 0;
-    double best = INFINITY;
     for (size_t i = 0; i < count; i++) {
         const struct curve *other = trials[i].curve;
         const struct curve_point *then =
             trials[i].is_whole ? curve_at(other, curve->last.step) : NULL;
-        double change = then ? stop->sign * (other->last.value - then->value) : NAN;
-        if (isfinite(change)) {
-            changes[found++] = change;
-            best = fmin(best, loss_of(stop, other->last.value));
+        double from = then ? loss_of(stop, then->value) : INFINITY;
+        double to = loss_of(stop, other->last.value);
+        double outcome = least > 0 && loss > 0 && from > 0 ? loss / from * to : loss - from + to;
+        if (isfinite(from) && isfinite(outcome)) {
+            outcomes[found++] = outcome;
         }
     }
-    double loss = loss_of(stop, curve->last.value);
-    return found > 0 ? fmax(loss + median(changes, found), best) : loss;
+    return found > 0 ? fmax(median(outcomes, found), least) : loss;
 }

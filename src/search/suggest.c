@@ -19,6 +19,7 @@ enum {
     CONVERGENCE_TRIALS = 10,
 };
 
+#define CLIFF 1000
 #define SAME_POINT 1e-5
 #define CONVERGED_SHARE 0.01
 
@@ -99,6 +100,9 @@ static void draw_fresh(struct search *search, double *point)
     uint64_t start = random_next(&search->random) % UINT32_MAX;
     for (uint64_t i = 0; is_small && (double)i < size && is_tried(search, point); i++) {
         walk_grid(search, start + i, point);
+    }
+    if (is_small && is_tried(search, point)) {
+        walk_grid(search, search->request->count, point); /* so that all repeat equally often */
     }
 }
 
@@ -243,31 +247,37 @@ static int compare_samples(const void *left, const void *right)
                ?: (a->point > b->point) - (a->point < b->point);
 }
 
+/* Whether a loss is so far beyond the one before it that its trial must have diverged. */
+static bool is_beyond_cliff(double best, double before, double loss)
+{
+    return isinf(loss) || (before > best && loss - best > CLIFF * fmax(before - best, fabs(best)));
+}
+
 /* Sorts the ended trials into `samples`, and returns their count; 0 if they teach nothing. A trial
- * that failed counts as the worst, or as a little worse while all others are equal. */
+ * that failed or diverged counts as the worst of the others, or as worse while those are equal. */
 static size_t gather_samples(const struct suggest_request *request, struct gaussian_sample *samples)
 {
     size_t count = 0;
-    double best = INFINITY;
-    double worst = -INFINITY;
     for (size_t i = 0; i < request->count; i++) {
-        double loss = request->trials[i].loss;
-        best = isfinite(loss) ? fmin(best, loss) : best;
-        worst = isfinite(loss) ? fmax(worst, loss) : worst;
-        if (!isnan(loss)) {
-            samples[count++] = (struct gaussian_sample){request->trials[i].point, loss};
+        const struct suggest_trial *trial = &request->trials[i];
+        if (!isnan(trial->loss)) {
+            samples[count++] = (struct gaussian_sample){trial->point, trial->loss};
         }
     }
-    if (count < FAVOURITES || !isfinite(best)) {
+    if (count < FAVOURITES) {
         return 0;
     }
     qsort(samples, count, sizeof(*samples), compare_samples);
-    for (size_t i = 0; i < count; i++) {
-        samples[i].loss =
-            fmin(samples[i].loss, worst > best ? worst : nextafter(best + 1, INFINITY));
+    double best = samples->loss;
+    size_t sound = 1;
+    while (sound < count && !is_beyond_cliff(best, samples[sound - 1].loss, samples[sound].loss)) {
+        sound++;
     }
-    bool is_of_use = samples[count - 1].loss > best && isfinite(samples[count - 1].loss);
-    return is_of_use ? count : 0;
+    double worst = samples[sound - 1].loss;
+    for (size_t i = sound; i < count; i++) {
+        samples[i].loss = worst > best ? worst : nextafter(best + 1, INFINITY);
+    }
+    return samples[count - 1].loss > best && isfinite(samples[count - 1].loss) ? count : 0;
 }
 
 static void note_mean(struct search *search, const double *point)

@@ -18,11 +18,12 @@ struct trial {
     size_t definition;
     json_t *values; /* the tuned hyperparameters */
     enum job_status status;
-    bool is_partial; /* it was stopped before the end that its script or its limits set */
+    bool is_partial; /* it was stopped, other than at its last step or, with a model, at its time
+                        limit */
     int64_t created_ms;
     int64_t started_ms; /* these two are 0 until they have come */
     int64_t ended_ms;
-    char *reason; /* of its failure; while it runs, a stall's summary */
+    char *reason; /* of its failure or of a stop that was not the search's; or a stall's summary */
     struct curve curve;
 
     /* Only its controller knows these. */

@@ -33,6 +33,13 @@ char *attempt_host_path(const struct attempt *attempt, const char *path)
     return inside ? path_join(attempt->ml, inside) : xasprintf("%s/outside%s", attempt->dir, path);
 }
 
+char *attempt_mount_point(const struct attempt *attempt, const char *path)
+{
+    SCOPED(freep) char *parent = path_dir(path);
+    SCOPED(freep) char *folder = attempt_host_path(attempt, parent);
+    return path_join(folder, path_base(path));
+}
+
 static struct attempt_folder make_folder(const struct attempt *attempt,
                                          const struct spec_folder *spec, const char *label)
 {
@@ -182,7 +189,8 @@ void attempt_own_files(const struct attempt *attempt, int64_t started_ns, struct
     own_files_add(own, attempt->tensorboard.spec->path, attempt->tensorboard.dir);
     own_files_add(own, SPEC_BASE_DIR, attempt->ml);
     SCOPED(freep) char *inputs = path_join(attempt->ml, "input");
-    own->inputs = fs_resolve(inputs);
+    /* A processing job may well make its outputs of links to its inputs. */
+    own->inputs = attempt->spec->outputs.len > 0 ? NULL : fs_resolve(inputs);
     own->since_ns = attempt->spec->image ? 0 : started_ns;
 }
 

@@ -55,3 +55,6 @@ bool attempt_open_mirrors(struct attempt *attempt, struct error *err);
 
 /* The host's path for one that the script knows. */
 char *attempt_host_path(const struct attempt *attempt, const char *path);
+
+/* The same, but for the folder that a mount at `path` covers. */
+char *attempt_mount_point(const struct attempt *attempt, const char *path);

@@ -1,8 +1,11 @@
 #include "host/output/output_folders.h"
 
+#include <unistd.h>
+
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/tree.h"
+#include "host/input/inputs.h"
 #include "host/output/artifacts.h"
 #include "host/output/own_links.h"
 
@@ -44,6 +47,21 @@ bool output_folders_start(struct attempt *attempt, struct progress *progress, st
     return ok;
 }
 
+/* The script's mounts are gone. Links take their places, so that its own links lead where they did.
+ */
+static void link_inputs(const struct attempt *attempt)
+{
+    VEC_EACH(channel, &attempt->spec->channels) {
+        SCOPED(freep)
+        char *place = channel->path ? attempt_mount_point(attempt, channel->path) : NULL;
+        SCOPED(freep) char *target = inputs_channel_path(channel);
+        if (place && attempt_holds(attempt, place) && rmdir(place) == 0 &&
+            symlink(target, place) < 0) {
+            log_warning("link %s: %m", place);
+        }
+    }
+}
+
 static bool store_one(const struct attempt *attempt, size_t index,
                       const struct mirror_ending *ending, struct progress *progress,
                       struct error *err)
@@ -53,6 +71,9 @@ static bool store_one(const struct attempt *attempt, size_t index,
     SCOPED(store_freep) struct store *store = NULL;
     if (!own_links_fill(attempt, dir, err)) {
         return error_wrap(err, "store the output %s", output->name);
+    }
+    if (attempt->spec->hosts.len == 1 && !tree_has_files(dir)) {
+        log_warning("the job left no file in %s, its output %s", output->path, output->name);
     }
     if (output->is_continuous) {
         return mirror_finish(attempt->output_mirrors.items[index], ending, progress, err);
@@ -70,6 +91,7 @@ bool output_folders_store(struct attempt *attempt, const struct mirror_ending *e
     if (!open_all(attempt, err)) {
         return false;
     }
+    link_inputs(attempt);
     bool ok = true;
     for (size_t i = 0; i < attempt->spec->outputs.len; i++) {
         struct error later;

@@ -92,9 +92,10 @@ bool container_engine_inspect(const char *engine, const char *image, json_t **re
         return error_set(err, ERROR_NOT_FOUND, "%s does not know the image %s", engine, image);
     }
     const json_t *config = json_object_get(found, "Config");
-    *ret_image = json_pack("{ss sO* sO* sO*}", "Id", json_get_str(found, "Id"), "User",
+    *ret_image = json_pack("{ss sO* sO* sO* sO*}", "Id", json_get_str(found, "Id"), "User",
                            json_object_get(config, "User"), "Env", json_object_get(config, "Env"),
-                           "Entrypoint", json_object_get(config, "Entrypoint"));
+                           "Entrypoint", json_object_get(config, "Entrypoint"), "Cmd",
+                           json_object_get(config, "Cmd"));
     return true;
 }
 

@@ -15,7 +15,7 @@ bool container_engine_find(const char *image, char **ret_engine, struct error *e
 bool container_engine_ask(const char *engine, char *const *arguments, struct buf *answer,
                           struct error *err);
 
-/* What the engine knows of an image that it has: Id, and Config's User, Env and Entrypoint. */
+/* What the engine knows of an image that it has: Id, and Config's User, Env, Entrypoint and Cmd. */
 bool container_engine_inspect(const char *engine, const char *image, json_t **ret_image,
                               struct error *err);
 

@@ -115,9 +115,7 @@ static bool make_mount_points(const struct namespace_view *view, const struct at
                               struct error *err)
 {
     VEC_EACH(bind, &view->binds) {
-        SCOPED(freep) char *parent = path_dir(bind->target);
-        SCOPED(freep) char *folder = attempt_host_path(attempt, parent);
-        SCOPED(freep) char *place = path_join(folder, path_base(bind->target));
+        SCOPED(freep) char *place = attempt_mount_point(attempt, bind->target);
         if (!fs_exists(place) && !namespace_make_mount_point(place, fs_is_dir(bind->source), err)) {
             return false;
         }

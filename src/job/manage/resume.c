@@ -31,6 +31,10 @@ bool resume_settle(struct job *job, bool goes_back, struct error *err)
         return error_set(err, ERROR_INVALID, "%s is still running; 'spotter logs -f %s' follows it",
                          name, name);
     }
+    if (job->state.status == JOB_COMPLETED && job->spec->kind->request_file) {
+        return error_set(err, ERROR_INVALID,
+                         "%s has completed; 'spotter describe %s' lists its outputs", name, name);
+    }
     /* A job that has diverged may well run to its end. */
     if (job->state.status == JOB_COMPLETED && !goes_back && !describe_is_nan(&job->state)) {
         return error_set(err, ERROR_INVALID,

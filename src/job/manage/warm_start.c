@@ -1,5 +1,6 @@
 #include "job/manage/warm_start.h"
 
+#include "base/log.h"
 #include "base/str.h"
 #include "job/status/trial_list.h"
 #include "spec/parameters.h"
@@ -46,11 +47,18 @@ static bool add_parent(struct db *db, const char *name, const struct tuning *tun
     VEC_EACH(range, &tuning->definitions.items->space.ranges) {
         json_object_set(fixed, range->name, json_object_get(parameters, range->name));
     }
+    const struct space *space = &tuning->definitions.items->space;
+    SCOPED(freep) double *point = xcalloc(space->ranges.len, sizeof(double));
+    size_t usable = 0;
     VEC_EACH(trial, &list.trials.all) {
         if (trial_has_score(trial)) {
             json_array_append_new(earlier, record_of(&parent, trial, fixed));
+            usable += space_locate(space, trial->values, point);
         }
     }
+    (usable > 0 ? log_info : log_warning)(
+        "warm start: %zu of the %zu trials of %s have a result, and values in the new ranges",
+        usable, list.trials.all.len, name);
     return true;
 }
 

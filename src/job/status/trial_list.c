@@ -145,8 +145,9 @@ char *trial_list_tell(const struct trial *trial, const char *metric)
         return xasprintf("trial %zu %s, and never reported %s", trial->number, verb, metric);
     }
     SCOPED(freep) char *when = xasprintf(" at its value number %" PRId64, last->step);
-    return xasprintf("trial %zu %s%s, with %s %g", trial->number, verb,
-                     trial->is_partial ? when : "", metric, last->value);
+    return xasprintf("trial %zu %s%s, with %s %g%s%s", trial->number, verb,
+                     trial->is_partial ? when : "", metric, last->value, trial->reason ? ". " : "",
+                     trial->reason ?: "");
 }
 
 bool trial_list_take_best(struct job *job, struct error *err)
@@ -162,8 +163,8 @@ bool trial_list_take_best(struct job *job, struct error *err)
             err, ERROR_INVALID, "no trial of %s has a result%s; 'spotter describe %s' lists them",
             job->spec->name, state_has_ended(&job->state) ? "" : " yet", job->spec->name);
     }
-    if (!job_load(&trial, job->db, best, err)) {
-        return error_wrap(err, "the best trial of %s", job->spec->name);
+    if (!job_find(&trial, job->db, best, err)) {
+        return error_wrap(err, "%s, the best trial of %s", best, job->spec->name);
     }
     log_info("the best trial of %s%s is %s", job->spec->name,
              state_has_ended(&job->state) ? "" : " so far", best);

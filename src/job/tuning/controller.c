@@ -82,16 +82,23 @@ static struct trial *add_trial(struct controller *controller, size_t definition,
     return &trials->all.items[number - 1];
 }
 
+static bool take_on(struct controller *controller, struct trial *trial, struct error *err)
+{
+    if (!record(controller, trial, err)) {
+        return false;
+    }
+    SCOPED(freep) char *values = trial_list_values(trial);
+    log_info("trial %zu is %s, with %s", trial->number, trial->name, values);
+    return watch(controller, trial, err);
+}
+
 static bool start_trial(struct controller *controller, const struct sweep_action *action,
                         struct error *err)
 {
     struct trial *trial = add_trial(controller, action->definition, action->values);
-    SCOPED(freep) char *values = trial_list_values(trial);
-    log_info("trial %zu is %s, with %s", trial->number, trial->name, values);
-    if (!trial_start(&controller->job, trial, controller->equip, err)) {
-        return lose(controller, trial, err);
-    }
-    return record(controller, trial, err) && watch(controller, trial, err);
+    return trial_start(&controller->job, trial, controller->equip, err)
+               ? take_on(controller, trial, err)
+               : lose(controller, trial, err);
 }
 
 static void take_event(const json_t *event, void *trials)
@@ -113,7 +120,7 @@ static bool adopt_unrecorded(struct controller *controller, struct error *err)
             json_object_get(trial_watch_job(found)->spec->settings, SETTING_TRIAL);
         struct trial *trial = add_trial(controller, (size_t)json_get_int(given, "Definition", 0),
                                         json_object_get(given, "Values"));
-        if (!record(controller, trial, err) || !watch(controller, trial, err)) {
+        if (!take_on(controller, trial, err)) {
             return false;
         }
     }

@@ -1,5 +1,6 @@
 #include "job/tuning/trial_watch.h"
 
+#include "base/log.h"
 #include "base/str.h"
 #include "db/metrics.h"
 #include "job/status/describe.h"
@@ -95,7 +96,13 @@ static void take_state(struct trial_watch *watch)
     const char *trouble =
         json_get_str(json_object_get(state->fields, FIELD_STALL), "Summary")
             ?: json_get_str(json_object_get(state->fields, FIELD_FROZEN), "Summary");
-    const char *reason = state_has_ended(state) ? state->failure_reason : trouble;
+    const char *ending = state_current(state)->message;
+    const char *reason = !state_has_ended(state)                                          ? trouble
+                         : state->status == JOB_COMPLETED || str_eq(ending, DESCRIBE_CUT) ? NULL
+                                                                                          : ending;
+    if (reason && !state_has_ended(state) && !trial->reason) {
+        log_warning("trial %zu: %s", trial->number, reason);
+    }
     int64_t started_ms = describe_start_ms(state);
     watch->has_news |=
         state_has_ended(state) || !str_eq(reason, trial->reason) || started_ms != trial->started_ms;
@@ -104,8 +111,9 @@ static void take_state(struct trial_watch *watch)
     trial->created_ms = state->created_ms;
     trial->started_ms = started_ms;
     trial->ended_ms = state->ended_ms;
-    trial->is_partial = state->status == JOB_STOPPED && !trial->has_overrun &&
-                        !str_ends(state_current(state)->status, "Exceeded");
+    trial->is_partial =
+        state->status == JOB_STOPPED && !trial->has_overrun &&
+        !(str_ends(state_current(state)->status, "Exceeded") && state->model_stored);
 }
 
 /* The state is read first, so that a trial's end is never seen before its last value. */

@@ -111,7 +111,8 @@ static void answer_form(struct exchange *exchange)
 
 static void answer(struct exchange *exchange)
 {
-    static const struct operation operations[] = {{OPERATION, .run = cloudwatch_statistics_get}, {0}};
+    static const struct operation operations[] = {{OPERATION, .run = cloudwatch_statistics_get},
+                                                  {0}};
     static const struct json_api api = {
         .service = &service_cloudwatch,
         .target_prefix = "GraniteServiceVersion20100801.",

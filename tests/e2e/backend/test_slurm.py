@@ -7,6 +7,7 @@ import signal
 import time
 from pathlib import Path
 
+import processing
 import pytest
 from gpus import with_gpus
 from harness import ROOT, TOOLS, untar, wait_until, write
@@ -362,3 +363,31 @@ def test_bad_choices_are_refused_before_slurm_is_asked(spotter, options, file, m
     done = spotter("run", *options, spotter.script("pass"), code=None)
     assert done.returncode != 0 and message in done.stderr
     assert not list(spotter.home.glob("jobs/*"))
+
+
+def test_trials_and_processing_jobs_run_on_the_cluster(slurm):
+    spotter = slurm.spotter
+    script = spotter.script('echo "loss=$SM_HP_X"', "trial.sh")
+    search = [
+        "--name",
+        "s",
+        "--minimize",
+        "loss",
+        "--space",
+        "x=0:1",
+        "--trials",
+        2,
+        "--parallel",
+        2,
+    ]
+    spotter("tune", "--backend", "slurm", *search, script)
+    for trial in spotter.describe("s")["Spotter"]["Trials"]:
+        assert spotter.describe(trial["TrainingJobName"])["Spotter"]["SlurmJobId"]
+        result = trial["FinalHyperParameterTuningJobObjectiveMetric"]["Value"]
+        assert result == float(trial["TunedHyperParameters"]["x"])
+
+    script = "echo $PROCESSING_JOB_NAME > out/$(hostname); echo done > ../output/message"
+    asked = processing.job_file(spotter, "p", script, None, {"out": "out"}, hosts=2)
+    spotter("run", "--backend", "slurm", "--job", asked)
+    assert processing.files(spotter.work / "out") == {"algo-1": "p\n", "algo-2": "p\n"}
+    assert spotter.describe("p")["ExitMessage"] == "done\ndone\n"

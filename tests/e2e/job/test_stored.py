@@ -96,6 +96,12 @@ def test_jobs_read_as_they_did(heir):
             del then["describe"]["TrainingStartTime"], then["describe"]["TrainingTimeInSeconds"]
         assert as_known(now, then) == then
 
+    ours = [heir.describe(name)["Spotter"] for name in heir.said]
+    assert {job["Kind"] for job in ours} == {"training"}
+    assert len({job["Id"] for job in ours}) == len(ours) and all(
+        len(job["Id"]) == 16 for job in ours
+    )
+
     logs = heir("logs", "done")
     assert logs.stdout == "step 1 of attempt 1: loss=0.1\n" and "café \udcff\n" in logs.stderr
     assert heir.describe("crashed")["FailureReason"] == "AlgorithmError: killed by SIGKILL"

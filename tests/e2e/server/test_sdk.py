@@ -234,3 +234,18 @@ def test_sdk_v2_trains_with_minio_as_the_store(spotter, tmp_path):
         download = Page(server).download("external", "output/model.tar.gz")
         assert untar(io.BytesIO(download.body)) == {"rows.txt": b"4"}
         server.stop()
+
+
+@pytest.mark.parametrize("version", ["2", "3"])
+def test_processors_and_tuners(spotter, version):
+    server = serve(spotter)
+    program = [TOOLS / f"sdk{version}/bin/python", CLIENTS / "sdk_kinds.py", version]
+    process, tune = (Client(server, flow, *program, flow) for flow in ("process", "tune"))
+    process.output()
+    total = spotter.home / f"store/spotter/process{version}-out/total"
+    assert total.read_text() == "30 ['two words']"
+    assert "results [1.0, 1.5, 2.0, 2.5]\n" in tune.output()
+    best = spotter.describe(f"tune{version}")["BestTrainingJob"]
+    assert f"best {best['TrainingJobName']}\n" in tune.output()
+    assert best["FinalHyperParameterTuningJobObjectiveMetric"]["Value"] == 1
+    server.stop()

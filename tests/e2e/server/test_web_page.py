@@ -225,3 +225,42 @@ def test_a_failure_and_a_stall_come_first_and_a_long_log_is_searched(spotter, br
     assert background() == light
     browser.resize(360, 700)
     assert browser.run("return document.documentElement.scrollWidth") <= 360
+
+
+def test_a_search_is_plotted_while_it_runs(spotter, browser):
+    script = """
+        #!/bin/sh
+        case $TRAINING_JOB_NAME in
+        s-002-*) echo "$MARKUP" >&2; exit 1 ;;
+        s-006-*) echo loss=9; until [ -e "$GO" ]; do sleep 0.05; done ;;
+        esac
+        echo loss=8; echo "loss=$SM_HP_X"
+    """
+    go = spotter.folder / "go"
+    spaces = ["--space", "x=log:0.001:1", "--space", "kind=choice:<b>bold</b>,plain"]
+    options = [
+        "-d",
+        "--name",
+        "s",
+        "--minimize",
+        "loss",
+        "--trials",
+        6,
+        "-e",
+        f"GO={go}",
+        "-e",
+        f"MARKUP={MARKUP}",
+    ]
+    spotter("tune", *options, *spaces, spotter.script(script, "trial.sh"))
+    browser.open(browser.run("return location.href") + "job/s")
+    browser.find(".facts .figure", "5 of 6")
+    browser.find("tr[data-trial='6']", "Training")
+    go.touch()
+    browser.find(".facts .figure", "6 of 6")
+    best = spotter.describe("s")["BestTrainingJob"]["TrainingJobName"]
+    assert browser.texts("tbody tr a")[0] == best and not browser.texts("main img, .axis b")
+    assert browser.texts(".axis .name") == ["x", "kind", "loss"]
+    assert len(browser.texts(".trial")) == 3 * 5 and len(browser.texts(".leader")) == 3
+    browser.click("tbody a", best)
+    browser.click(".subtitle a", "s")
+    browser.find(".search .best")

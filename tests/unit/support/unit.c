@@ -33,4 +33,3 @@ void scratch_write(const char *dir, const char *name, const char *text)
     assert_ok(fs_mkdirs(parent, 0777, &err));
     assert_ok(fs_write(path, text, strlen(text), 0666, &err));
 }
-

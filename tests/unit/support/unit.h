@@ -10,8 +10,8 @@
 #include <cmocka.h>
 
 #include "base/error.h"
-#include "base/random.h"
 #include "base/mem.h"
+#include "base/random.h"
 
 /* A failed assertion does not return, which the static analyser cannot see. */
 #ifdef __clang_analyzer__

@@ -3,7 +3,17 @@ import { call, complain, poll } from "./api.js";
 import { chartsPanel } from "./charts.js";
 import { fill, h, section, setText, show } from "./dom.js";
 import { downloadsPanel } from "./downloads.js";
-import { badge, count, date, duration, size, statusOf, tagLinks, title } from "./format.js";
+import {
+  badge,
+  count,
+  date,
+  duration,
+  jobLink,
+  size,
+  statusOf,
+  tagLinks,
+  title,
+} from "./format.js";
 import { logPanel } from "./log.js";
 import { savesPanel } from "./saves.js";
 import { commitText, settings } from "./settings.js";

@@ -35,8 +35,8 @@ function picture(title, draw) {
   return { element, update };
 }
 
-function statusOf({ Status, Partial, StartedMs }) {
-  if (Partial) return "StoppedEarly";
+function statusOf({ Status, Partial, Reason, StartedMs }) {
+  if (Partial && !Reason) return "StoppedEarly";
   if (Status !== "InProgress") return Status;
   return StartedMs ? "Training" : "Pending";
 }
