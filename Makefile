@@ -92,6 +92,7 @@ bench: all dist
 	$(BENCH) bench/save_trials.py
 	$(SPOTTER_TOOLS)/optuna/bin/python -m pip install --quiet 'optuna>=5'
 	OMP_NUM_THREADS=1 $(SPOTTER_TOOLS)/optuna/bin/python bench/search.py
+	$(BENCH) bench/many_trials.py
 	$(BENCH) bench/many_hosts.py
 	$(BENCH) bench/web_page.py
 
