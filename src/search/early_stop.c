@@ -38,15 +38,14 @@ static bool is_below_median(const struct early_stop *stop, const struct curve *c
     return found > 0 && loss_of(stop, own->value) > median(means, found);
 }
 
-static const struct curve *best_whole(const struct early_stop *stop,
-                                      const struct early_stop_trial *trials, size_t count)
+static const struct early_stop_trial *
+best_whole(const struct early_stop *stop, const struct early_stop_trial *trials, size_t count)
 {
-    const struct curve *best = NULL;
+    const struct early_stop_trial *best = NULL;
     for (size_t i = 0; i < count; i++) {
-        const struct curve *curve = trials[i].curve;
-        if (trials[i].is_whole &&
-            (!best || loss_of(stop, curve->last.value) < loss_of(stop, best->last.value))) {
-            best = curve;
+        double loss = loss_of(stop, trials[i].curve->last.value);
+        if (trials[i].is_whole && (!best || loss < loss_of(stop, best->curve->last.value))) {
+            best = &trials[i];
         }
     }
     return best;
@@ -64,8 +63,8 @@ static bool is_outside_best_third(const struct early_stop *stop, const struct cu
     if (!own || own->step <= judged_step) {
         return false;
     }
-    const struct curve *best = best_whole(stop, trials, count);
-    const struct curve_point *leader = best ? curve_at(best, own->step) : NULL;
+    const struct early_stop_trial *best = best_whole(stop, trials, count);
+    const struct curve_point *leader = best ? curve_at(best->curve, own->step) : NULL;
     if (leader && loss_of(stop, own->value) < loss_of(stop, leader->value)) {
         return false;
     }
@@ -103,15 +102,18 @@ double early_stop_extend(const struct early_stop *stop, const struct curve *curv
                          const struct early_stop_trial *trials, size_t count)
 {
     double loss = loss_of(stop, curve->last.value);
-    const struct curve *best = best_whole(stop, trials, count);
-    double least = best ? loss_of(stop, best->last.value) : loss;
+    const struct early_stop_trial *best = best_whole(stop, trials, count);
+    double least = best ? loss_of(stop, best->curve->last.value) : loss;
     SCOPED(freep) double *outcomes = xcalloc(count + 1, sizeof(double));
     size_t found = 0;
     for (size_t i = 0; i < count; i++) {
         const struct curve *other = trials[i].curve;
         const struct curve_point *then =
             trials[i].is_whole ? curve_at(other, curve->last.step) : NULL;
-        double from = then ? loss_of(stop, then->value) : INFINITY;
+        if (!then) {
+            continue;
+        }
+        double from = loss_of(stop, then->value);
         double to = loss_of(stop, other->last.value);
         double outcome = least > 0 && loss > 0 && from > 0 ? loss / from * to : loss - from + to;
         if (isfinite(from) && isfinite(outcome)) {

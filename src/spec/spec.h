@@ -127,18 +127,18 @@ struct spec {
     const char *source_dir; /* NULL if the code comes by other means */
     struct strv command;    /* replaces the entry point, if not empty */
     struct strv arguments;
-    bool has_image_arguments;      /* `arguments` are for the image's own command */
     char *code_uri;                /* from where the code is to be fetched, or NULL */
     const json_t *hyperparameters; /* these four may be NULL too */
     const json_t *environment;
     const json_t *metric_definitions;
     const json_t *debug_hook;
-    const char *asked_image; /* by the request, or NULL */
-    const char *image;       /* that it runs in; NULL on the host */
-    int gpus;                /* -1 if not given, or SPEC_ALL_GPUS */
-    int64_t shm_bytes;       /* 0 if not given */
-    bool isolated;           /* from the network */
-    bool is_own_command;     /* the user gave `command`, for the source folder */
+    const char *asked_image;  /* by the request, or NULL */
+    const char *image;        /* that it runs in; NULL on the host */
+    int gpus;                 /* -1 if not given, or SPEC_ALL_GPUS */
+    int64_t shm_bytes;        /* 0 if not given */
+    bool isolated;            /* from the network */
+    bool is_own_command;      /* the user gave `command`, for the source folder */
+    bool has_image_arguments; /* `arguments` are for the image's own command */
     bool spot;
     bool on_slurm;
     struct strv slurm_options;

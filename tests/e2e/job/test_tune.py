@@ -241,7 +241,10 @@ def test_the_metric_is_found_as_scripts_print_it(spotter):
 
 
 def test_a_trial_that_hangs_is_reported_and_is_not_the_best(spotter):
-    script = "case $TRAINING_JOB_NAME in s-001-*) exec echo val_loss=2;; esac; echo val_loss=1; exec sleep 600"
+    script = """
+        case $TRAINING_JOB_NAME in s-001-*) exec echo val_loss=2;; esac
+        echo val_loss=1; exec sleep 600
+    """
     limits = ["--trials", 2, "--stall-after", "1s", "--max-run", "8s"]
     ran = spotter(*SEARCH, *limits, spotter.script(script, "hang.sh"))
     assert "warning: trial 2: Stalled" in ran.stderr and "The time limit was reached" in ran.stderr

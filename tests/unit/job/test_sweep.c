@@ -47,7 +47,9 @@ static void add_trials(struct sweep *sweep, const char *letters)
                                                                : JOB_COMPLETED,
                               .reason = *letters == 'f' ? xstrdup("KeyError") : NULL};
         if (!strchr("fsr", *letters)) {
-            curve_add(&trial.curve, *letters == 'n' ? NAN : *letters == 'R' ? 5 : *letters - '0');
+            curve_add(&trial.curve, *letters == 'n'   ? (double)NAN
+                                    : *letters == 'R' ? 5
+                                                      : *letters - '0');
         }
         VEC_PUSH(&sweep->trials.all, trial);
     }

@@ -93,7 +93,8 @@ static int64_t number_in(const char *word)
     return number;
 }
 
-/* A step is "HOW PATH MEBIBYTES", "wait SECONDS", "train SECONDS", "killed PATH", "sigterm" or an ending. */
+/* A step is "HOW PATH MEBIBYTES", "wait SECONDS", "train SECONDS", "killed PATH", "sigterm" or an
+ * ending. */
 static void play(struct folder *folder, const char *step)
 {
     static const char *const endings[] = {
