@@ -65,6 +65,23 @@ char *save_name_pattern(const char *path)
     return buf_take(&pattern);
 }
 
+static uint64_t series_of(const char *path, const struct save_name *name)
+{
+    uint64_t series = name->family;
+    int unexplained = 0;
+    for (const char *at = path; *at;) {
+        size_t len = number_len(path, at);
+        if (len > 0 && counts_shards(path, at)) {
+            series = XXH3_64bits_withSeed(at, len, series);
+        } else {
+            unexplained += len > 0;
+        }
+        at += MAX(len, 1);
+    }
+    return unexplained > 1 || name->step != SAVE_NAME_NO_STEP ? XXH3_64bits(path, strlen(path))
+                                                              : series;
+}
+
 struct save_name save_name_of(const char *path)
 {
     SCOPED(freep) char *pattern = save_name_pattern(path);
@@ -91,6 +108,7 @@ struct save_name save_name_of(const char *path)
     SCOPED(freep) char *stem = xstrndup(path, name.stem_len);
     SCOPED(freep) char *stem_pattern = save_name_pattern(stem);
     name.stem_family = XXH3_64bits(stem_pattern, strlen(stem_pattern));
+    name.series = series_of(path, &name);
     return name;
 }
 

@@ -327,9 +327,7 @@ static void note_burst(struct save_tracker *tracker, const struct save_file *fil
         burst->had_progress = tracker->signs >= 2;
     }
     /* Shards never make two bursts equal, and nor do the files of one step. */
-    bool is_shard =
-        file->name.counts_shards || file->name.step != SAVE_NAME_NO_STEP || file->name.numbers > 1;
-    burst->hash += file->name.family + (is_shard ? file->path_hash : 0);
+    burst->hash += file->name.series;
 }
 
 static void count_write(struct save_tracker *tracker, const char *path, struct save_file *file,

@@ -147,6 +147,13 @@ TEST(each_save_has_its_evidence)
         {"raw model 8, wait 11", EVIDENCE_REST},
         {"raw model 8, wait 8, raw optimizer 8, wait 11, raw other 8, wait 11", EVIDENCE_NONE},
         {"raw step-1/model 8, wait 1, open step-2/model 8", EVIDENCE_NEXT_SAVE},
+        /* A number that keeps rising between rests counts saves, unless a word says otherwise. */
+        {"raw 0 8, wait 4, raw 1 8, wait 4, raw 2 8, wait 4, raw 3 8, wait 1", EVIDENCE_PROGRESS},
+        {"raw rank1/0 8, wait 4, raw rank1/1 8, wait 4, raw rank1/2 8, wait 4, raw rank1/3 8, wait "
+         "1",
+         EVIDENCE_PROGRESS},
+        {"raw rank0 8, wait 4, raw rank1 8, wait 4, raw rank2 8, wait 4, raw rank3 8, wait 1",
+         EVIDENCE_NONE},
         /* A file that is open or cut outweighs all. */
         {"open model 8, train 20", EVIDENCE_NONE},
         {"cut model 8, train 20, exit", EVIDENCE_NONE},
