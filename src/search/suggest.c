@@ -23,6 +23,13 @@ enum {
 #define SAME_POINT 1e-5
 #define CONVERGED_SHARE 0.01
 
+/* A value that all the points under consideration must have. */
+struct held_choice {
+    bool is_set;
+    size_t dim;
+    double coordinate;
+};
+
 struct search {
     const struct suggest_request *request;
     const struct space *space;
@@ -31,6 +38,7 @@ struct search {
     struct gaussian *model;
     double best; /* the lowest mean at any trial */
     struct gaussian_belief *slopes;
+    struct held_choice held;
 };
 
 static double uniform(uint64_t *random)
@@ -145,7 +153,9 @@ static double log_gain(const double *point, double *gradient, void *arg)
 
 static double rate(struct search *search, const double *point)
 {
-    return is_tried(search, point) ? -INFINITY : log_gain(point, NULL, search);
+    const struct held_choice *held = &search->held;
+    bool is_barred = held->is_set && point[held->dim] != held->coordinate;
+    return is_barred || is_tried(search, point) ? -INFINITY : log_gain(point, NULL, search);
 }
 
 /* Moves `point` along each range of few values to the best of them. Returns its rating. */
@@ -223,6 +233,9 @@ static bool find_most_gain(struct search *search, const struct gaussian_sample *
             } else {
                 draw(search, drawn);
             }
+            if (search->held.is_set) {
+                drawn[search->held.dim] = search->held.coordinate;
+            }
             double rating = rate(search, drawn);
             if (rating > start_rating) {
                 start_rating = rating;
@@ -280,6 +293,29 @@ static size_t gather_samples(const struct suggest_request *request, struct gauss
     return samples[count - 1].loss > best && isfinite(samples[count - 1].loss) ? count : 0;
 }
 
+/* The value of a choice that has had the least of its even share of the trials, if under half. */
+static struct held_choice find_neglected(const struct search *search)
+{
+    struct held_choice neglected = {0};
+    double least = (double)search->request->count / 2;
+    for (size_t dim = 0; dim < search->dims; dim++) {
+        const struct space_range *range = &search->space->ranges.items[dim];
+        double size = space_range_size(range);
+        for (int value = 0; range->type == RANGE_CHOICE && value < size; value++) {
+            double coordinate = space_coordinate(range, value);
+            double share = 0;
+            for (size_t i = 0; i < search->request->count; i++) {
+                share += search->request->trials[i].point[dim] == coordinate ? size : 0;
+            }
+            if (share < least) {
+                least = share;
+                neglected = (struct held_choice){true, dim, coordinate};
+            }
+        }
+    }
+    return neglected;
+}
+
 static void note_mean(struct search *search, const double *point)
 {
     search->best = fmin(search->best, gaussian_predict(search->model, point, NULL).mean);
@@ -312,8 +348,14 @@ static bool follow_model(struct search *search, const struct gaussian_sample *sa
     struct gaussian_belief next = gaussian_predict(model, point, NULL);
     double way = gaussian_predict(model, samples[count / 2].point, NULL).mean - reached;
     double left = reached - search->best + exp(log_gain(point, NULL, search));
-    return count >= CONVERGENCE_TRIALS + search->dims && left < CONVERGED_SHARE * way &&
-           reached - next.mean < CONVERGED_SHARE * way;
+    bool has_converged = count >= CONVERGENCE_TRIALS + search->dims &&
+                         left < CONVERGED_SHARE * way &&
+                         reached - next.mean < CONVERGED_SHARE * way;
+    /* The model may have written a choice off for a few poor trials. */
+    if (has_converged && request->count % 2 && (search->held = find_neglected(search)).is_set) {
+        find_most_gain(search, samples, point);
+    }
+    return has_converged;
 }
 
 bool suggest(const struct suggest_request *request, double *point)

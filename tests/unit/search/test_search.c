@@ -129,6 +129,23 @@ TEST(the_bottom_is_found_despite_failures_noise_huge_values_and_parallel_trials)
     }
 }
 
+TEST(a_choice_that_looks_poor_still_gets_trials_once_the_best_is_found)
+{
+    SCOPED(run_done)
+    struct run run = run_of("{\"ContinuousParameterRanges\":[" REAL(
+        "x", "0", "1", "Linear") "],"
+                                 "\"CategoricalParameterRanges\":[{\"Name\":\"y\",\"Values\":["
+                                 "\"good\",\"poor\"]}]}");
+    size_t poor = 0;
+    for (size_t i = 0; i < MOST_TRIALS; i++) {
+        SCOPED_JSON json_t *values = space_values(&run.space, next(&run, SUGGEST_BAYES, 1));
+        bool is_poor = str_eq(json_get_str(values, "y"), "poor");
+        poor += is_poor;
+        run.trials[i].loss = pow(strtod(json_get_str(values, "x"), NULL) - 0.3, 2) + is_poor;
+    }
+    assert_in_range(poor, MOST_TRIALS / 5, MOST_TRIALS / 3);
+}
+
 TEST(trials_that_run_at_once_are_spread_out)
 {
     SCOPED(run_done) struct run run = run_of(SQUARE);
@@ -227,6 +244,7 @@ int main(void)
         cmocka_unit_test(a_seed_repeats_a_search_and_another_does_not),
         cmocka_unit_test(
             the_bottom_is_found_despite_failures_noise_huge_values_and_parallel_trials),
+        cmocka_unit_test(a_choice_that_looks_poor_still_gets_trials_once_the_best_is_found),
         cmocka_unit_test(trials_that_run_at_once_are_spread_out),
         cmocka_unit_test(a_models_slopes_are_those_of_its_beliefs),
         cmocka_unit_test(a_long_curve_stays_small_and_reads_back),
