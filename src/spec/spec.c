@@ -167,7 +167,6 @@ static void read_script(struct spec *spec)
         request_get(spec->request, "AlgorithmSpecification.MetricDefinitions");
     spec->asked_image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");
     spec->image = json_get_str(spec->settings, SETTING_IMAGE);
-    spec->gpus = (int)json_get_int(spec->settings, SETTING_GPUS, -1);
     spec->shm_bytes = json_get_int(spec->settings, SETTING_SHM, 0);
     spec->on_slurm = str_eq(json_get_str(spec->settings, SETTING_BACKEND), "slurm");
     json_to_strings(json_object_get(spec->settings, SETTING_SLURM_OPTIONS), &spec->slurm_options);
@@ -196,6 +195,7 @@ static void read_hosts(struct spec *spec)
 {
     const json_t *resources = json_object_get(spec->request, "ResourceConfig");
     const json_t *groups = json_object_get(resources, "InstanceGroups");
+    spec->gpus = (int)json_get_int(spec->settings, SETTING_GPUS, -1);
     spec->has_groups = json_array_size(groups) > 0;
     for (size_t i = 0; i < MAX(json_array_size(groups), 1); i++) {
         add_group(spec, spec->has_groups ? json_array_get(groups, i) : resources);
