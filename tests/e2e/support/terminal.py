@@ -9,9 +9,10 @@ class Terminal:
     def __init__(self, spotter, *args, env=None, columns=0):
         self.fd, inner = pty.openpty()
         termios.tcsetwinsize(inner, (0, columns))
-        spotter.prefix = ["setsid", "--ctty", *spotter.prefix]
+        usual = spotter.prefix
+        spotter.prefix = ["env", "--default-signal", "setsid", "--ctty", *usual]  # even under nohup
         self.child = spotter.start(*args, env=env, stdin=inner, stdout=inner, stderr=inner)
-        spotter.prefix = spotter.prefix[2:]
+        spotter.prefix = usual
         os.close(inner)
         self.text = ""
 
