@@ -13,6 +13,7 @@
 #include "base/random.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "host/attempt/shared_folders.h"
 #include "sys/proc.h"
 
 #define RECORD "slurm.json"
@@ -179,7 +180,7 @@ bool slurm_job_submit(const char *job_dir, const struct spec *spec, struct slurm
     int64_t limit_ms;
     free(TAKE(job->id));
     free(TAKE_AND_SET(job->token, random_hex(TOKEN_BYTES)));
-    if (!read_environment(job_dir, &env, err) ||
+    if (!shared_folders_create(job_dir, spec, err) || !read_environment(job_dir, &env, err) ||
         !find_limit(spec, &env, job->time_left_ms, &limit_ms, err) ||
         !write_record(job_dir, job, err)) {
         return false;

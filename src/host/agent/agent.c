@@ -19,6 +19,7 @@
 #include "host/agent/handover.h"
 #include "host/agent/predecessor.h"
 #include "host/agent/spot_notice.h"
+#include "host/attempt/shared_folders.h"
 #include "host/output/store_results.h"
 #include "launch/rank_group.h"
 #include "spec/keeper_pulse.h"
@@ -453,11 +454,23 @@ static void record_early_end(struct agent *agent)
 }
 
 /* Returns whether the script ran. If not, the outcome says why. */
-static bool prepare_and_run(struct agent *agent)
+static bool prepare(struct agent *agent, struct error *err)
 {
     static const struct step fetch = {fetch_inputs, "downloading inputs", true};
     static const struct step restore = {restore_checkpoints, "restoring checkpoints", true};
     static const struct step both = {fetch_and_restore, "getting inputs and checkpoints", true};
+    const struct attempt *attempt = &agent->attempt;
+    if (attempt->node && !shared_folders_check(attempt->job_dir, attempt->spec, err)) {
+        return false;
+    }
+    return agent_prepare_can_do_both(preparation_of(agent))
+               ? run_step(agent, &both, err)
+               : run_step(agent, &fetch, err) && !is_ending(agent) &&
+                     run_step(agent, &restore, err);
+}
+
+static bool prepare_and_run(struct agent *agent)
+{
     static const struct step release = {release_inputs, "removing inputs", false};
     struct error err;
     if (agent->attempt.node) {
@@ -468,11 +481,8 @@ static bool prepare_and_run(struct agent *agent)
     if (agent->attempt.spec->spot) {
         watch_spot_job(agent);
     }
-    bool is_prepared =
-        agent_prepare_can_do_both(preparation_of(agent))
-            ? run_step(agent, &both, &err)
-            : run_step(agent, &fetch, &err) && !is_ending(agent) && run_step(agent, &restore, &err);
-    bool ran = is_prepared && !is_ending(agent) && await_hosts(agent) && run_script(agent, &err);
+    bool ran =
+        prepare(agent, &err) && !is_ending(agent) && await_hosts(agent) && run_script(agent, &err);
     struct outcome *outcome = &agent->script.outcome;
     if (!ran) {
         outcome->kind = is_ending(agent) ? OUTCOME_STOPPED : OUTCOME_FATAL;

@@ -365,6 +365,22 @@ def test_bad_choices_are_refused_before_slurm_is_asked(spotter, options, file, m
     assert not list(spotter.home.glob("jobs/*"))
 
 
+def test_a_job_whose_results_would_stay_on_a_node_does_not_start(slurm):
+    spotter = slurm.spotter
+    script = spotter.script("echo has run; touch /opt/ml/model/a /opt/ml/checkpoints/a", "a.sh")
+    asked = processing.job_file(spotter, "p", "echo has run", None, {"out": "unshared"})
+    for given in (
+        ["--checkpoints", "unshared", script],
+        ["--output", "unshared", script],
+        ["--job", asked],
+    ):
+        ran = spotter("run", "--backend", "slurm", *given, code=1)
+        assert f"the node does not see {spotter.work}/unshared" in ran.stderr
+        assert "has run" not in ran.stdout
+    spotter("run", "--backend", "slurm", "--name", "a", "--output", slurm.shared / "new", script)
+    assert list(untar(slurm.shared / "new/a/output/model.tar.gz")) == ["a"]
+
+
 def test_trials_and_processing_jobs_run_on_the_cluster(slurm):
     spotter = slurm.spotter
     script = spotter.script('echo "loss=$SM_HP_X"', "trial.sh")
@@ -387,7 +403,7 @@ def test_trials_and_processing_jobs_run_on_the_cluster(slurm):
         assert result == float(trial["TunedHyperParameters"]["x"])
 
     script = "echo $PROCESSING_JOB_NAME > out/$(hostname); echo done > ../output/message"
-    asked = processing.job_file(spotter, "p", script, None, {"out": "out"}, hosts=2)
+    asked = processing.job_file(spotter, "p", script, None, {"out": slurm.shared / "out"}, hosts=2)
     spotter("run", "--backend", "slurm", "--job", asked)
-    assert processing.files(spotter.work / "out") == {"algo-1": "p\n", "algo-2": "p\n"}
+    assert processing.files(slurm.shared / "out") == {"algo-1": "p\n", "algo-2": "p\n"}
     assert spotter.describe("p")["ExitMessage"] == "done\ndone\n"
