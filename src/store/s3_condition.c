@@ -79,10 +79,13 @@ static bool probe_guard(struct store *store, enum s3_guard *guard, struct progre
                         struct error *err)
 {
     SCOPED(strv_done) struct strv keys = {0};
-    strv_addf(&keys, STORE_PRIVATE "/probe-%016" PRIx64, random_number());
+    strv_addf(&keys, STORE_PROBE "%016" PRIx64, random_number());
     struct probe probe = {store, progress,
                           .write = {keys.items[0], .source = &(struct store_source){0}}};
     enum answer answer = ask_falsely(&probe, guard, err);
+    if (answer == ANSWER_ACCEPTED) {
+        answer = ask_falsely(&probe, guard, err); /* in case the object was deleted meanwhile */
+    }
     struct error ignored;
     bool is_gone = !probe.exists || store_delete(store, &keys, progress, &ignored);
     /* The store may yet carry out a try that was given up. */

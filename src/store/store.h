@@ -21,6 +21,9 @@
 /* The folder below a root that holds Spotter's own records. */
 #define STORE_PRIVATE ".spotter"
 
+/* Begins the key of an object that tests the store. One that is left may be deleted at any time. */
+#define STORE_PROBE STORE_PRIVATE "/probe-"
+
 /* If this variable names a folder, s3://BUCKET/KEY is the file BUCKET/KEY in it (embedded.h). */
 #define STORE_EMBEDDED_VARIABLE "SPOTTER_EMBEDDED_STORE"
 

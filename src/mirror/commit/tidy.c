@@ -330,6 +330,9 @@ static bool is_garbage(const struct tidy *tidy, const char *key)
 {
     const char *name = str_after(key, RECORDS_SIDE) ?: str_after(key, RECORDS_JOURNAL);
     const char *offer = str_after(key, RECORDS_OFFERS);
+    if (str_starts(key, STORE_PROBE)) {
+        return tidy->job->is_last;
+    }
     if (offer) {
         return strtoul(offer, NULL, 16) != tidy->job->head.run.id || tidy->job->is_last;
     }

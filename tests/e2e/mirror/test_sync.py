@@ -299,3 +299,11 @@ def test_seaweedfs_holds_commits_too(spotter, seaweedfs):
         spotter("sync", src, prefix.uri, "--", "rm", "-rf", src / f"step-{step - 1}")
         assert prefix.restored() == snapshot(src)
     assert prefix.plain() == ["large", "step-1/weights"]
+
+
+def test_the_object_with_which_a_dead_writer_tested_the_store_is_deleted(spotter, minio):
+    bucket, stray = minio.bucket(), "run/.spotter/probe-0123456789abcdef"
+    minio.client.put_object(Bucket=bucket, Key=stray, Body=b"")
+    write(spotter.work / "src/weights", "1")
+    spotter("sync", "--once", "src", f"s3://{bucket}/run", env=minio.env)
+    assert "run/weights" in minio.keys(bucket) and stray not in minio.keys(bucket)
