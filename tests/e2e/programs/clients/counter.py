@@ -5,6 +5,7 @@ checkpoint. Its model has those numbers, and what it saw of the cluster.
 """
 
 import argparse
+import ctypes
 import json
 import os
 import signal
@@ -18,6 +19,11 @@ parser.add_argument("--mpi", type=bool)
 options = parser.parse_args()
 if options.mpi:
     from mpi4py import MPI
+
+    # Open MPI 4.1 now and then ends by unloading a library in which one of its threads still runs.
+    for library in set(Path("/proc/self/maps").read_text().split()):
+        if ".so" in library:
+            ctypes.CDLL(library, os.RTLD_NODELETE)
 
 me = os.environ["SM_CURRENT_HOST"]
 saved = Path("/opt/ml/checkpoints", f"{me}.json")
