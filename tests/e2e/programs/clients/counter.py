@@ -5,7 +5,6 @@ checkpoint. Its model has those numbers, and what it saw of the cluster.
 """
 
 import argparse
-import ctypes
 import json
 import os
 import signal
@@ -20,11 +19,6 @@ options = parser.parse_args()
 if options.mpi:
     from mpi4py import MPI
 
-    # Open MPI 4.1 now and then ends by unloading a library in which one of its threads still runs.
-    for library in set(Path("/proc/self/maps").read_text().split()):
-        if ".so" in library:
-            ctypes.CDLL(library, os.RTLD_NODELETE)
-
 me = os.environ["SM_CURRENT_HOST"]
 saved = Path("/opt/ml/checkpoints", f"{me}.json")
 past = json.loads(saved.read_text()) if saved.exists() else []
@@ -37,6 +31,8 @@ print(f"{me} runs after {past}", flush=True)
 while not told and not gate.exists():
     time.sleep(0.1)
 if told:
+    if options.mpi:
+        MPI.COMM_WORLD.Barrier()  # Open MPI 4.1 may crash if it ends just after it first connects
     time.sleep(options.save)
     if options.mpi:
         assert MPI.COMM_WORLD.allreduce(1) == 2
