@@ -2,6 +2,7 @@
 
 import pytest
 from botocore.exceptions import ClientError
+from harness import wait_until
 from serving import Serving
 
 SCRIPT = 'echo "key=$AWS_ACCESS_KEY_ID $MY_TOKEN"; echo "score=${SM_HP_X:-5}"'
@@ -128,6 +129,7 @@ def test_a_stop_ends_the_trials_and_a_warm_start_needs_an_ended_parent_like_itse
     }
     with pytest.raises(ClientError, match="warm start from s: it is still running"):
         sagemaker.create_hyper_parameter_tuning_job(**request(server, "t") | warm)
+    wait_until(lambda: trials(server), "a trial")
     sagemaker.stop_hyper_parameter_tuning_job(HyperParameterTuningJobName="s")
     server.spotter("wait", "s", code=143)
     assert {trial["TrainingJobStatus"] for trial in trials(server)} == {"Stopped"}
