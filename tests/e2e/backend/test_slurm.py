@@ -54,6 +54,9 @@ class Job:
     def describe(self):
         return self.spotter.describe(self.name)
 
+    def phase(self):
+        return self.describe()["SecondaryStatusTransitions"][-1]
+
     def ends(self, status):
         self.spotter("wait", self.name, code=None)
         job = self.describe()
@@ -247,8 +250,9 @@ def test_stop_and_scancel_while_pending_and_while_running(slurm):
     waiting = [Job(slurm, name, "--slurm", "-p closed") for name in ("stopped", "cancelled")]
     running = [Job(slurm, "halted", *TWO), Job(slurm, "evicted")]
     for job in waiting:
-        status = job.says("PartitionDown").describe()["SecondaryStatusTransitions"][-1]
-        assert status["Status"] == "Pending" and "PartitionDown" in status["StatusMessage"]
+        job.says("PartitionDown")
+        poll(lambda job=job: "PartitionDown" in job.phase()["StatusMessage"], "the reason")
+        assert job.phase()["Status"] == "Pending"
     for stopped, cancelled in (waiting, [job.runs() for job in running]):
         slurm.run("scancel", slurm.queue(cancelled.name))
         spotter("stop", stopped.name)
