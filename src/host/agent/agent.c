@@ -453,7 +453,6 @@ static void record_early_end(struct agent *agent)
     }
 }
 
-/* Returns whether the script ran. If not, the outcome says why. */
 static bool prepare(struct agent *agent, struct error *err)
 {
     static const struct step fetch = {fetch_inputs, "downloading inputs", true};
@@ -469,6 +468,7 @@ static bool prepare(struct agent *agent, struct error *err)
                      run_step(agent, &restore, err);
 }
 
+/* Returns whether the script ran. If not, the outcome says why. */
 static bool prepare_and_run(struct agent *agent)
 {
     static const struct step release = {release_inputs, "removing inputs", false};

@@ -65,28 +65,13 @@ char *save_name_pattern(const char *path)
     return buf_take(&pattern);
 }
 
-static uint64_t series_of(const char *path, const struct save_name *name)
-{
-    uint64_t series = name->family;
-    int unexplained = 0;
-    for (const char *at = path; *at;) {
-        size_t len = number_len(path, at);
-        if (len > 0 && counts_shards(path, at)) {
-            series = XXH3_64bits_withSeed(at, len, series);
-        } else {
-            unexplained += len > 0;
-        }
-        at += MAX(len, 1);
-    }
-    return unexplained > 1 || name->step != SAVE_NAME_NO_STEP ? XXH3_64bits(path, strlen(path))
-                                                              : series;
-}
-
 struct save_name save_name_of(const char *path)
 {
     SCOPED(freep) char *pattern = save_name_pattern(path);
     struct save_name name = {.family = XXH3_64bits(pattern, strlen(pattern)) >> 1 | 1,
                              .step = SAVE_NAME_NO_STEP};
+    uint64_t with_shards = name.family;
+    int bare_numbers = 0;
     for (const char *at = path; *at;) {
         size_t len = number_len(path, at);
         name.numbers += len > 0;
@@ -100,7 +85,10 @@ struct save_name save_name_of(const char *path)
             name.step_names_folder = strchr(at, '/') != NULL;
         } else if (len > 0) {
             name.has_other_number = true;
-            name.counts_shards |= counts_shards(path, at);
+            bool is_shard = counts_shards(path, at);
+            name.counts_shards |= is_shard;
+            bare_numbers += !is_shard;
+            with_shards = is_shard ? XXH3_64bits_withSeed(at, len, with_shards) : with_shards;
             name.stem_len = name.stem_len ?: (size_t)(at - path) + len;
         }
         at += MAX(len, 1);
@@ -108,7 +96,8 @@ struct save_name save_name_of(const char *path)
     SCOPED(freep) char *stem = xstrndup(path, name.stem_len);
     SCOPED(freep) char *stem_pattern = save_name_pattern(stem);
     name.stem_family = XXH3_64bits(stem_pattern, strlen(stem_pattern));
-    name.series = series_of(path, &name);
+    bool is_alone = bare_numbers > 1 || name.step != SAVE_NAME_NO_STEP;
+    name.series = is_alone ? XXH3_64bits(path, strlen(path)) : with_shards;
     return name;
 }
 

@@ -13,8 +13,7 @@ struct save_name {
     int64_t step;    /* a number that follows a word such as "step" or "epoch" */
     size_t stem_len; /* of the path up to the end of that number, or else of the first number */
     uint64_t stem_family; /* as `family`, but of that much of the path */
-    uint64_t
-        series; /* equal for paths that differ only in their one number that no word explains */
+    uint64_t series;      /* equal for paths that differ only in their one bare number */
     int numbers;
     bool step_names_folder;
     bool has_other_number;
