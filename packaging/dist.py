@@ -15,6 +15,7 @@ from pathlib import Path
 import completions
 import manual
 import notices
+import oci
 import usage
 import wheels
 from wheels import MAINTAINER, ROOT, SUMMARY
@@ -87,7 +88,9 @@ def main(build: Path, out: Path) -> None:
     write_deb(out, deb_files(binary, notice), sources)
     # A static binary suits any C library, so these name the oldest that pip still looks for.
     tags = [f"{libc}_{platform.machine()}" for libc in ("manylinux2014", "musllinux_1_1")]
-    wheels.write(out, binary, tags, [ROOT / "LICENSE", notice])
+    licences = [ROOT / "LICENSE", notice]
+    wheels.write(out, binary, tags, licences)
+    oci.write_spotter(out / "spotter-image.tar", binary, licences)
     for path in sorted(out.iterdir()):
         print(f"{path.stat().st_size / 1e6:5.1f} MB  {path}")
 
