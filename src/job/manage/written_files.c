@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/tree.h"
+#include "mirror/naming/frameworks.h"
 #include "mirror/remote/prefix.h"
 #include "spec/layout.h"
 #include "store/draft.h"
@@ -24,6 +25,7 @@ struct search {
     enum written_place place;
     struct map recorded; /* the paths of a mirror's files */
     struct strv skipped; /* folders below /opt/ml */
+    const char *restored; /* one more, of this attempt; or NULL */
 };
 
 static void search_done(struct search *search)
@@ -176,7 +178,8 @@ static bool is_skipped(const struct search *search, const struct tree_entry *ent
             return true;
         }
     }
-    return str_eq(entry->name, "__pycache__") || strv_has(&search->skipped, entry->path);
+    return str_eq(entry->name, "__pycache__") || str_eq(entry->name, FRAMEWORKS_RESTORE_DIR) ||
+           strv_has(&search->skipped, entry->path) || str_eq(search->restored, entry->path);
 }
 
 /* The copy of the code has the times of the original. */
@@ -190,6 +193,14 @@ static bool visit_left(struct tree_entry *entry, void *arg, struct error *err)
         add_file(search, entry);
     }
     return true;
+}
+
+/* An attempt that has nothing to store has in its checkpoint folder only what the store has too, as
+ * when its agent was killed between the restore and the script's start. */
+static const char *only_restored(const struct job *job, int attempt, const char *host)
+{
+    SCOPED(freep) char *mark = layout_attempt_file(job->dir, attempt, host, LAYOUT_UNSTORED);
+    return fs_exists(mark) ? NULL : path_below(job->spec->checkpoints.path, SPEC_BASE_DIR);
 }
 
 void written_files_left_behind(const struct job *job, struct written_files *out)
@@ -206,6 +217,7 @@ void written_files_left_behind(const struct job *job, struct written_files *out)
             SCOPED(freep) char *ml = layout_attempt_file(job->dir, number, *host, "ml");
             struct error never_began;
             search.folder = ml;
+            search.restored = only_restored(job, number, *host);
             tree_walk(ml, visit_left, NULL, &search, &never_began);
         }
     }

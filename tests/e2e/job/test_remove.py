@@ -91,3 +91,11 @@ def test_an_empty_model_neither_replaces_one_nor_is_announced(spotter, hosts):
     last = run(spotter, "a", "exit 1", *options, code=1).stderr
     assert last.count("still that of an earlier attempt or job") == last.count("model.tar.gz") == 1
     assert untar(spotter.folder / "out/a/output/model.tar.gz") == {"w": b"w\n"}
+
+
+@pytest.mark.parametrize("path", ["weights", ".spotter-restore/0/1"])
+def test_what_a_killed_agent_had_restored_takes_no_force(spotter, path):
+    run(spotter, "a", "")
+    write(spotter.home / "jobs/a/attempt-1/algo-1/ml/checkpoints" / path, "x" * 2000000)
+    spotter("rm", "a")
+    assert stored_files(spotter) == []
