@@ -202,6 +202,7 @@ def test_torchrun_as_a_command_joins_the_hosts(spotter):
         import torch.distributed as dist
         dist.init_process_group("gloo")
         open(f"/opt/ml/model/{dist.get_rank()}", "w").write(str(dist.get_world_size()))
+        dist.barrier()  # Gloo fails a rank that is still connecting when another leaves
         dist.destroy_process_group()
     """)
     spotter("run", "--name", "j", "--hosts", "2", "--", "torchrun", "train.py", env=TORCH)
