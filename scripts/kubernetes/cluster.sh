@@ -86,15 +86,15 @@ make_box() {
 # Makes the mount namespace in which the command prefix $on_node runs containerd and the kubelet.
 # The kubelet insists on settings of the whole machine, so it is shown files that already have them.
 make_node() {
-    local setting
+    local point setting
     start node unshare --mount sleep infinity
     await node "the node's mounts" test ! "/proc/${pids[node]}/ns/mnt" -ef /proc/self/ns/mnt
     on_node=(nsenter --target "${pids[node]}" --mount --wdns="$state")
     for point in /var/lib /var/log; do
-        "${on_node[@]}" mount -t tmpfs -o mode=755 node $point
+        "${on_node[@]}" mount -t tmpfs -o mode=755 node "$point"
     done
     for point in /proc/sys/{fs,kernel,vm}; do
-        "${on_node[@]}" mount --bind -o ro $point $point
+        "${on_node[@]}" mount --bind -o ro "$point" "$point"
     done
     for setting in kernel/{panic=10,panic_on_oops=1} vm/{overcommit_memory=1,panic_on_oom=0} \
         kernel/keys/root_max{keys=1000000,bytes=25000000}; do

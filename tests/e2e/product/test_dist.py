@@ -114,6 +114,28 @@ def test_the_wheel_trains(spotter, tmp_path):
     trains_digits(spotter, programs / "spotter")
 
 
+def test_the_image_runs_and_is_reproducible(box, tmp_path):
+    archive, binary = only("spotter-image.tar"), only("spotter")
+    licences = [ROOT / "LICENSE", only("NOTICES")]
+    version = run(binary, "--version").stdout
+    name = f"localhost/spotter:{version.split()[1]}"
+    box.podman("load", "--input", archive)
+    assert box.podman("run", "--rm", "--pull=never", "--network=none", name, "--version") == version
+    (image,) = json.loads(box.podman("image", "inspect", name))
+    assert image["Config"]["User"] == "65532:65532"
+
+    (layer,) = image["RootFS"]["Layers"]
+    with tarfile.open(archive) as blobs:
+        with tarfile.open(fileobj=blobs.extractfile(f"blobs/{layer.replace(':', '/')}")) as tar:
+            files = {item.name: tar.extractfile(item).read() for item in tar if item.isfile()}
+    expected = {f"licenses/{path.name}": path.read_bytes() for path in licences}
+    assert files == expected | {"spotter": binary.read_bytes()}
+
+    again = tmp_path / "again.tar"
+    run(sys.executable, ROOT / "packaging/oci.py", shutil.copy(binary, tmp_path), again, *licences)
+    assert again.read_bytes() == archive.read_bytes()
+
+
 @pytest.mark.timeout(900)
 def test_a_git_url_trains(spotter, tmp_path):
     """The repository is made from the working tree, so that uncommitted changes are tested."""
