@@ -26,6 +26,7 @@ LAYERS = [
 # Inside these folders, a sub-folder includes only from itself and from the rows above its own.
 # Files directly in the folder are its last row.
 SUB_LAYERS = {
+    "backend": [["stream"], ["core"], ["local"], ["slurm", "kubernetes"]],
     "host": [
         ["process", "peer", "handoff", "attempt", "fastfile"],
         ["watchdog", "input", "ranks"],

@@ -2,7 +2,7 @@
  * Each replaces its process by the next, so the exit code and the terminal are the command's. */
 #include <unistd.h>
 
-#include "backend/slurm_job.h"
+#include "backend/slurm/slurm_job.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/str.h"

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "backend/slurm_steps.h"
+#include "backend/slurm/slurm_steps.h"
 #include "base/str.h"
 #include "cli/commands.h"
 #include "cli/options.h"

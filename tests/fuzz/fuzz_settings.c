@@ -1,6 +1,6 @@
 /* What people and other programs write. The input's first byte says what the rest is. */
 #include "aws/source.h"
-#include "backend/slurm_plan.h"
+#include "backend/slurm/slurm_plan.h"
 #include "base/path.h"
 #include "base/units.h"
 #include "base/uri.h"

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "backend/backend.h"
+#include "backend/core/backend.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"

@@ -1,6 +1,6 @@
 #include "job/keeper/policy.h"
 
-#include "backend/backend.h"
+#include "backend/core/backend.h"
 #include "base/clock.h"
 
 /* On top of the agent's own deadlines, which should always come first. */

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "backend/backend.h"
+#include "backend/core/backend.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/path.h"

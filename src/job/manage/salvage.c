@@ -1,6 +1,6 @@
 #include "job/manage/salvage.h"
 
-#include "backend/backend.h"
+#include "backend/core/backend.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"

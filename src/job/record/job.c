@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backend/backend.h"
+#include "backend/core/backend.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"

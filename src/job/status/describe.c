@@ -1,6 +1,6 @@
 #include "job/status/describe.h"
 
-#include "backend/slurm_job.h"
+#include "backend/slurm/slurm_job.h"
 #include "base/clock.h"
 #include "base/secrets.h"
 #include "base/str.h"

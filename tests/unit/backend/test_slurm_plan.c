@@ -1,4 +1,4 @@
-#include "backend/slurm_plan.h"
+#include "backend/slurm/slurm_plan.h"
 #include "base/str.h"
 #include "unit.h"
 

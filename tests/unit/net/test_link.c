@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-#include "backend/portblock.h"
+#include "backend/core/portblock.h"
 #include "base/fs.h"
 #include "base/str.h"
 #include "unit.h"

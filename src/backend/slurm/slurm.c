@@ -1,13 +1,13 @@
 /* The keeper's side of a job on Slurm. Most is learned from the attempt's mailbox; the controller
  * is asked only while the job waits, once a minute while it runs, and about an end that Slurm has
  * caused. */
-#include "backend/backend.h"
+#include "backend/core/backend.h"
 
 #include <string.h>
 
-#include "backend/mailbox.h"
-#include "backend/slurm_job.h"
-#include "backend/slurm_plan.h"
+#include "backend/slurm/mailbox.h"
+#include "backend/slurm/slurm_job.h"
+#include "backend/slurm/slurm_plan.h"
 #include "base/log.h"
 #include "base/str.h"
 #include "base/units.h"

@@ -1,11 +1,11 @@
-#include "backend/backend.h"
+#include "backend/core/backend.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <unistd.h>
 
-#include "backend/portblock.h"
+#include "backend/core/portblock.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/path.h"

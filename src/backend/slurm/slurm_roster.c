@@ -1,9 +1,9 @@
-#include "backend/slurm_roster.h"
+#include "backend/slurm/slurm_roster.h"
 
 #include <arpa/inet.h>
 #include <string.h>
 
-#include "backend/slurm_job.h"
+#include "backend/slurm/slurm_job.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/map.h"

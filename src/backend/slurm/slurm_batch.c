@@ -1,11 +1,11 @@
 #include <signal.h>
 #include <string.h>
 
-#include "backend/mailbox.h"
-#include "backend/slurm_job.h"
-#include "backend/slurm_plan.h"
-#include "backend/slurm_roster.h"
-#include "backend/slurm_steps.h"
+#include "backend/slurm/mailbox.h"
+#include "backend/slurm/slurm_job.h"
+#include "backend/slurm/slurm_plan.h"
+#include "backend/slurm/slurm_roster.h"
+#include "backend/slurm/slurm_steps.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/path.h"

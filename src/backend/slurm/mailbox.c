@@ -1,4 +1,4 @@
-#include "backend/mailbox.h"
+#include "backend/slurm/mailbox.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* slurm_roster: finds the roster of an allocation, on its first node. Blocks. */
 #pragma once
 
-#include "backend/portblock.h"
+#include "backend/core/portblock.h"
 #include "spec/roster.h"
 
 /* Fills an empty roster, but for its warning. */

@@ -1,4 +1,4 @@
-#include "backend/portblock.h"
+#include "backend/core/portblock.h"
 
 #include <netinet/in.h>
 #include <stdio.h>

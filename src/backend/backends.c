@@ -1,4 +1,4 @@
-#include "backend/backend.h"
+#include "backend/core/backend.h"
 
 const struct backend *backend_of(const struct spec *spec)
 {

@@ -1,4 +1,4 @@
-#include "backend/slurm_job.h"
+#include "backend/slurm/slurm_job.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backend/slurm_plan.h"
+#include "backend/slurm/slurm_plan.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/path.h"

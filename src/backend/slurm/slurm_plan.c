@@ -1,4 +1,4 @@
-#include "backend/slurm_plan.h"
+#include "backend/slurm/slurm_plan.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backend/backend.h"
-#include "backend/mailbox.h"
-#include "backend/slurm_job.h"
-#include "backend/slurm_steps.h"
+#include "backend/core/backend.h"
+#include "backend/slurm/mailbox.h"
+#include "backend/slurm/slurm_job.h"
+#include "backend/slurm/slurm_steps.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/map.h"
