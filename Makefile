@@ -5,8 +5,8 @@ PYTEST = $(SPOTTER_TOOLS)/test/bin/python -m pytest -q -n 3 --dist worksteal --d
 BENCH = PYTHONPATH=tests/e2e/support $(SPOTTER_TOOLS)/test/bin/python
 
 # The sets in scripts/needs/ that `make test-full` adds.
-FULL_NEEDS = awscli browser containers dist-test hydra keras mc mpi orbax-xgboost sdk2 sdk3 slurm \
-	smdebug smdebug-torch stores toolkit torch uv wandb xfs
+FULL_NEEDS = awscli browser containers dist-test hydra keras kubernetes mc mpi orbax-xgboost sdk2 \
+	sdk3 slurm smdebug smdebug-torch stores toolkit torch uv wandb xfs
 FULL_NEEDS += $(basename $(notdir $(wildcard scripts/needs/python3*.conda)))
 
 .PHONY: all asan install dist demo test test-full test-tsan test-gpu fuzz soak bench docs lint format \
@@ -45,7 +45,8 @@ test: all asan
 
 test-full: all asan dist
 	@scripts/setup.sh demo $(FULL_NEEDS)
-	$(PYTEST) -m 'full and not alone'
+	$(PYTEST) -m 'full and not alone and not kubernetes'
+	scripts/with-kubernetes.sh $(PYTEST) -n 5 -m kubernetes
 	$(PYTEST) -n 0 -m alone
 	@$(MAKE) --no-print-directory test-tsan
 

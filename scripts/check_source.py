@@ -36,7 +36,14 @@ SUB_LAYERS = {
         ["metrics"],
         ["agent"],
     ],
-    "job": [["record"], ["status", "queue"], ["notify"], ["keeper"], ["manage"], ["tuning"]],
+    "job": [
+        ["record"],
+        ["status", "queue"],
+        ["notify"],
+        ["keeper"],
+        ["abroad", "manage"],
+        ["tuning"],
+    ],
     "mirror": [
         ["naming"],
         ["remote"],

@@ -146,6 +146,12 @@ bool tree_remove(const char *root, struct error *err)
            errno == ENOENT || error_errno(err, errno, "remove %s", root);
 }
 
+bool tree_empty(const char *root, struct error *err)
+{
+    return tree_walk(root, remove_visit, remove_leave, (void *)root, err) ||
+           err->kind == ERROR_NOT_FOUND;
+}
+
 static bool stop_at_file(struct tree_entry *entry, void *arg, struct error *err)
 {
     (void)arg;

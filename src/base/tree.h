@@ -33,5 +33,8 @@ bool tree_copy(const char *from, const char *to, struct error *err);
 /* Removes `root` and all below it, read-only folders too. A missing `root` is no error. */
 bool tree_remove(const char *root, struct error *err);
 
+/* The same, but `root` itself stays. */
+bool tree_empty(const char *root, struct error *err);
+
 /* Whether anything but folders is below `root`. True if that cannot be told. */
 bool tree_has_files(const char *root);

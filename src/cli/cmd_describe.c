@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "backend/backends.h"
 #include "base/clock.h"
 #include "base/str.h"
 #include "base/units.h"
@@ -248,9 +249,9 @@ static void print_places(const struct job *job, const json_t *answer, int64_t no
         print_results(job, answer, now_ms);
     }
     field("Folder", "%s", request_get_str(answer, "Spotter.Folder"));
-    const char *slurm_job = request_get_str(answer, "Spotter.SlurmJobId");
-    if (slurm_job) {
-        field("Slurm job", "%s", slurm_job);
+    SCOPED(freep) char *id = describe_cluster_id(job);
+    if (id) {
+        field(backend_of(job->spec)->id_label, "%s", id);
     }
 }
 

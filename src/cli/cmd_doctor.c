@@ -4,6 +4,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "backend/backends.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
@@ -142,10 +143,10 @@ static bool check_pip(struct buf *found, struct error *err)
                            "python3-pip)");
 }
 
-static bool check_slurm(struct buf *found, struct error *err)
+static bool check_backend(const struct backend *backend, struct buf *found, struct error *err)
 {
-    return ask((char *[]){"sbatch", "--version", NULL}, found, err) ||
-           error_hint(err, "only --backend slurm needs it; use that on a cluster's login node");
+    return ask(backend->client, found, err) ||
+           error_hint(err, "only --backend %s needs it; %s", backend->name, backend->client_hint);
 }
 
 static bool check_git(struct buf *found, struct error *err)
@@ -282,8 +283,21 @@ static const struct {
     {"stacks", check_stacks, false},
     {"shm", check_shared_memory, false},
     {"gpu", check_gpus, false},
-    {"slurm", check_slurm, false},
 };
+
+/* Adds to `results`, or without them prints a line. */
+static void report(json_t *results, const char *name, bool ok, bool is_essential,
+                   const char *detail)
+{
+    enum colour colour = ok ? COLOUR_GREEN : is_essential ? COLOUR_RED : COLOUR_YELLOW;
+    if (results) {
+        json_array_append_new(
+            results, json_pack("{ss sb so}", "Name", name, "Ok", ok, "Detail", json_text(detail)));
+    } else {
+        printf("%s%-3s%s %-11s %s\n", terminal_colour(stdout, colour), ok ? "ok" : "no",
+               terminal_colour(stdout, COLOUR_NONE), name, detail);
+    }
+}
 
 int cmd_doctor(int argc, char **argv)
 {
@@ -310,14 +324,17 @@ int cmd_doctor(int argc, char **argv)
         SCOPED(buf_done) struct buf found = {0};
         struct error err;
         bool ok = checks[i].run(&found, &err);
-        const char *detail = ok ? buf_str(&found) : err.text;
-        enum colour colour = ok ? COLOUR_GREEN : checks[i].essential ? COLOUR_RED : COLOUR_YELLOW;
-        exit_code = colour == COLOUR_RED ? EXIT_FAILURE : exit_code;
-        json_array_append_new(results, json_pack("{ss sb so}", "Name", checks[i].name, "Ok", ok,
-                                                 "Detail", json_text(detail)));
-        if (!json) {
-            printf("%s%-3s%s %-11s %s\n", terminal_colour(stdout, colour), ok ? "ok" : "no",
-                   terminal_colour(stdout, COLOUR_NONE), checks[i].name, detail);
+        exit_code = !ok && checks[i].essential ? EXIT_FAILURE : exit_code;
+        report(json ? results : NULL, checks[i].name, ok, checks[i].essential,
+               ok ? buf_str(&found) : err.text);
+    }
+    for (size_t i = 0; i < BACKEND_COUNT; i++) {
+        SCOPED(buf_done) struct buf found = {0};
+        struct error err;
+        if (backends[i]->client) {
+            bool ok = check_backend(backends[i], &found, &err);
+            report(json ? results : NULL, backends[i]->name, ok, false,
+                   ok ? buf_str(&found) : err.text);
         }
     }
     if (json) {

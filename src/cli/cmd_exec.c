@@ -2,7 +2,7 @@
  * Each replaces its process by the next, so the exit code and the terminal are the command's. */
 #include <unistd.h>
 
-#include "backend/slurm/slurm_job.h"
+#include "backend/backends.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/str.h"
@@ -50,18 +50,19 @@ static bool enter_job(const struct visit *visit, struct error *err)
     }
     struct visit latest = *visit;
     latest.attempt = job->state.attempt;
-    if (!job->spec->on_slurm) {
+    const struct backend *backend = backend_of(job->spec);
+    if (!backend->visit) {
         return enter_attempt(&latest, err);
     }
     SCOPED_JSON json_t *place = attempt_place(job->dir, latest.attempt, visit->host);
     if (!json_get_str(place, "Node") || str_eq(state_current(&job->state)->status, STATE_QUEUED)) {
-        return error_set(err, ERROR_TRANSIENT, "Slurm has not started it");
+        return error_set(err, ERROR_TRANSIENT, "the cluster has not started it");
     }
     SCOPED(strv_done) struct strv words = {0};
-    strv_extend(&words, (char *[]){"_visit", job->dir, (char *)visit->host, NULL});
+    strv_add(&words, visit->host);
     strv_addf(&words, "%d", latest.attempt);
     strv_extend(&words, visit->command);
-    return slurm_job_exec(job->dir, json_get_str(place, "Node"), words.items, err);
+    return backend->visit(job->spec, job->dir, json_get_str(place, "Node"), words.items, err);
 }
 
 /* Returns only if the job could not be entered. */

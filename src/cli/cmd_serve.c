@@ -65,6 +65,24 @@ static bool check_config(struct server_config *config, struct error *err)
     return config->max_jobs > 0 || error_set(err, ERROR_INVALID, "--max-jobs must be at least 1");
 }
 
+static bool check_backend(const struct server_config *config, struct error *err)
+{
+    if (!backend_settings_check(&config->cluster, err)) {
+        return false;
+    }
+    const struct backend *backend = backend_settings_chosen(&config->cluster);
+    if (!backend->shares_files && !config->s3_endpoint) {
+        return error_set(err, ERROR_INVALID,
+                         "--backend %s cannot use the embedded store, since jobs go on while this "
+                         "machine is away; name one that both reach with --s3-endpoint",
+                         backend->name);
+    }
+    return !backend->provides_image || config->images != IMAGES_HOST ||
+           error_set(err, ERROR_INVALID,
+                     "--backend %s runs every job in an image; use --map-image, not --images host",
+                     backend->name);
+}
+
 int cmd_serve(int argc, char **argv)
 {
     SCOPED(server_config_done)
@@ -111,7 +129,7 @@ int cmd_serve(int argc, char **argv)
     struct error err;
     if (!launch_check_text(argv, &err) || !parse_images(images, &config.images, &err) ||
         !check_config(&config, &err) || !notifier_choose(&notify, config.settings, &err) ||
-        !backend_settings_check(&config.cluster, &err)) {
+        !check_backend(&config, &err)) {
         return cli_refuse(&err);
     }
     if (!server_run(&config, address, &err)) {

@@ -2,6 +2,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "backend/kubernetes/pod.h"
+#include "backend/kubernetes/pod_folders.h"
 #include "backend/slurm/slurm_steps.h"
 #include "base/str.h"
 #include "cli/commands.h"
@@ -13,6 +15,8 @@
 #include "host/sandbox/container_socket.h"
 #include "host/sandbox/sandbox.h"
 #include "host/train/mpi_session.h"
+#include "job/abroad/keeper_abroad.h"
+#include "job/abroad/relay.h"
 #include "job/keeper/keeper.h"
 #include "job/keeper/late_notifier.h"
 #include "job/tuning/controller.h"
@@ -37,6 +41,22 @@ int cmd_controller(int argc, char **argv)
         return cli_refuse_internal(argv[0]);
     }
     return controller_main(argv[1], create_job_from_shell, &err) ? EXIT_SUCCESS : cli_fail(&err);
+}
+
+/* _relay NAME */
+int cmd_relay(int argc, char **argv)
+{
+    struct error err;
+    if (argc != 2) {
+        return cli_refuse_internal(argv[0]);
+    }
+    return relay_main(argv[1], &err) ? EXIT_SUCCESS : cli_fail(&err);
+}
+
+/* _abroad ORDERS, on a job's first host in a cluster */
+int cmd_abroad(int argc, char **argv)
+{
+    return argc == 2 ? keeper_abroad_main(argv[1]) : cli_refuse_internal(argv[0]);
 }
 
 /* _herald NAME */
@@ -65,7 +85,7 @@ int cmd_agent(int argc, char **argv)
     return code;
 }
 
-/* _batch JOB_DIR TOKEN, in a Slurm job */
+/* _batch JOB_DIR TOKEN, in an allocation */
 int cmd_batch(int argc, char **argv)
 {
     struct error err;
@@ -84,6 +104,23 @@ int cmd_node(int argc, char **argv)
         return cli_refuse_internal(argv[0]);
     }
     return slurm_node_main(argv[1], (int)attempt, &err) ? EXIT_SUCCESS : cli_fail(&err);
+}
+
+/* _kit spotter|image, in an init container of a pod */
+int cmd_kit(int argc, char **argv)
+{
+    struct error err;
+    if (argc != 2) {
+        return cli_refuse_internal(argv[0]);
+    }
+    bool ok = str_eq(argv[1], "image") ? pod_folders_keep_image(&err) : pod_folders_create(&err);
+    return ok ? EXIT_SUCCESS : cli_fail(&err);
+}
+
+/* _pod, as a pod's first process */
+int cmd_pod(int argc, char **argv)
+{
+    return argc == 1 ? pod_main() : cli_refuse_internal(argv[0]);
 }
 
 /* _probe SCRATCH [isolated] */

@@ -37,8 +37,8 @@ struct keyboard {
 static const char *obstacle(const struct spec *spec)
 {
     struct stat input;
-    if (spec->on_slurm) {
-        return "cannot reach a Slurm node; run it inside 'srun --pty' with --backend local, or use "
+    if (spec->backend) {
+        return "cannot reach a cluster's node; run it on a node with --backend local, or use "
                "'spotter exec'";
     }
     if (spec->hosts.len > 1 || job_flags_has_launcher(spec->request)) {

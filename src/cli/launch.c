@@ -29,7 +29,7 @@ void launch_flags_done(struct launch_flags *flags)
     strv_done(&flags->env_files);
     strv_done(&flags->tags);
     strv_done(&flags->notify);
-    strv_done(&flags->cluster.options);
+    backend_settings_done(&flags->cluster);
 }
 
 bool launch_check_text(char *const *words, struct error *err)

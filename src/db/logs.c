@@ -38,6 +38,7 @@ struct logs *logs_open(const char *job_dir, const struct strv *hosts, const char
     bool lean = hosts->len > 1;
     if (with_keeper) {
         add_file(logs, layout_log(job_dir, LAYOUT_KEEPER), LAYOUT_KEEPER, lean);
+        add_file(logs, layout_log(job_dir, LAYOUT_RELAY), LAYOUT_KEEPER, true);
     }
     for (size_t i = 0; i < (only ? 1 : hosts->len); i++) {
         const char *host = only ?: hosts->items[i];

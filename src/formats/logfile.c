@@ -146,6 +146,18 @@ static bool parse_record(const char *data, size_t left, struct logfile_record *r
     return true;
 }
 
+size_t logfile_whole_len(const char *data, size_t len, bool is_start)
+{
+    size_t at = is_start ? FILE_HEADER_BYTES : 0;
+    if (len < at) {
+        return 0;
+    }
+    for (struct logfile_record record; parse_record(data + at, len - at, &record);) {
+        at += sizeof(struct record_header) + record.len;
+    }
+    return at;
+}
+
 bool logfile_reader_peek(const struct logfile_reader *reader, struct logfile_record *ret_record)
 {
     return reader->chunk &&

@@ -32,6 +32,9 @@ void logfile_append(struct logfile_writer *writer, enum logfile_stream stream, c
 /* Sends base/log.h's messages here, until the writer is freed. */
 void logfile_take_messages(struct logfile_writer *writer);
 
+/* How many of a file's bytes, from its start or from that of a record, are whole records. */
+size_t logfile_whole_len(const char *data, size_t len, bool is_start);
+
 struct logfile_reader;
 
 /* The file need not exist yet. */

@@ -145,6 +145,18 @@ static bool take_block(struct bytes *chunk, struct bytes *ret_block)
            bytes_take(chunk, len, ret_block) && crc == crc32c_add(0, ret_block->data, len);
 }
 
+size_t metricfile_whole_len(const char *data, size_t len, bool is_start)
+{
+    struct bytes rest = {(const uint8_t *)data, len};
+    struct bytes part;
+    size_t whole = 0;
+    for (bool ok = !is_start || bytes_take(&rest, FILE_HEADER_BYTES, &part); ok;
+         ok = take_block(&rest, &part)) {
+        whole = len - rest.len;
+    }
+    return whole;
+}
+
 static bool check_file_header(const char *path, struct bytes header, struct error *err)
 {
     if (memcmp(header.data, FILE_HEADER, FILE_HEADER_BYTES) == 0 ||

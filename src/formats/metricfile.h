@@ -55,6 +55,9 @@ bool metricfile_flush(struct metricfile_writer *writer, struct error *err);
 /* The bytes that have been written. */
 int64_t metricfile_size(const struct metricfile_writer *writer);
 
+/* How many of a file's bytes, from its start or from that of a block, are whole blocks. */
+size_t metricfile_whole_len(const char *data, size_t len, bool is_start);
+
 struct metricfile_reader;
 
 /* The file need not exist yet, and is open only during a read. */

@@ -168,8 +168,19 @@ void mirror_halt(struct mirror *mirror)
     watcher_halt(mirror->watcher);
 }
 
+static bool disk_is_passing;
+
+void mirror_note_passing_disk(void)
+{
+    disk_is_passing = true;
+}
+
 bool mirror_say_how_to_finish(const char *dir, const char *uri, struct error *err)
 {
+    if (disk_is_passing) {
+        return error_hint(err, "the files go with the pod; --upload-timeout sets how long a job "
+                               "waits for its store");
+    }
     SCOPED(buf_done) struct buf words = {0};
     str_add_shell_word(&words, dir);
     buf_add_char(&words, ' ');

@@ -137,3 +137,7 @@ void mirror_status(struct mirror *mirror, struct mirror_status *ret_status);
 
 /* Adds to `err` the command that stores `dir` in `uri`. Returns false. */
 bool mirror_say_how_to_finish(const char *dir, const char *uri, struct error *err);
+
+/* Makes that hint say instead that this process's files will not outlast it. Call it before any
+ * thread. */
+void mirror_note_passing_disk(void);

@@ -44,7 +44,7 @@ void server_config_done(struct server_config *config)
     strv_done(&config->passed);
     strv_done(&config->image_map);
     json_decref(config->settings);
-    strv_done(&config->cluster.options);
+    backend_settings_done(&config->cluster);
 }
 
 static bool claim_home(int *ret_lock, struct error *err)
@@ -170,7 +170,7 @@ bool server_run(struct server_config *config, const char *address, struct error 
     if (!listener_is_loopback(listener)) {
         log_warning("other machines can reach this port, without TLS; whoever has the key can run "
                     "code as this user");
-    } else if (backend_settings_is_slurm(&config->cluster)) {
+    } else if (backend_settings_chosen(&config->cluster)->remote && !config->s3_endpoint) {
         log_info(
             "scripts that call S3 themselves cannot reach this address from a node; see --listen");
     }

@@ -25,6 +25,11 @@ static const char *const outcome_names[] = {
     [OUTCOME_LOST] = "Lost",
 };
 
+bool events_command_stops(enum command command)
+{
+    return command == COMMAND_STOP || command == COMMAND_KILL || command == COMMAND_CUT;
+}
+
 json_t *outcome_to_json(const struct outcome *outcome)
 {
     json_t *json = json_pack("{ss si sb}", "Outcome", outcome_names[outcome->kind], "ExitCode",

@@ -17,6 +17,8 @@ enum command {
     COMMAND_LOOK = 'l',      /* to a controller: one of its jobs has ended */
 };
 
+bool events_command_stops(enum command command);
+
 /* Each event has Number, TimeMs and one of these as its Type. */
 #define EVENT_PHASE "Phase"       /* Status (a secondary status), Message */
 #define EVENT_FIELD "Reading"     /* Name, Value: replaces the last one; null withdraws it */

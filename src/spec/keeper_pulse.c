@@ -24,6 +24,15 @@ void keeper_pulse_beat(void)
     }
 }
 
+bool keeper_pulse_is_ours(const char *job_dir)
+{
+    SCOPED(freep) char *path = path_join(job_dir, LAYOUT_KEEPER_LOCK);
+    struct stat ours;
+    struct stat its;
+    return fstat(KEEPER_LOCK_FD, &ours) == 0 && stat(path, &its) == 0 &&
+           ours.st_ino == its.st_ino && ours.st_dev == its.st_dev;
+}
+
 struct keeper_pulse keeper_pulse_read(const char *job_dir)
 {
     SCOPED(freep) char *path = path_join(job_dir, LAYOUT_KEEPER_LOCK);

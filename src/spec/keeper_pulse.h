@@ -18,6 +18,9 @@ enum { KEEPER_LOCK_FD = 3 };
 /* In the keeper. */
 void keeper_pulse_beat(void);
 
+/* Whether this process is the job's keeper. */
+bool keeper_pulse_is_ours(const char *job_dir);
+
 struct keeper_pulse {
     pid_t pid;
     int64_t silent_ms;

@@ -5,6 +5,7 @@
 #include "base/mem.h"
 #include "base/path.h"
 #include "base/str.h"
+#include "sys/scheduler.h"
 
 char *layout_attempt_dir(const char *job_dir, int attempt, const char *host)
 {
@@ -35,7 +36,7 @@ char *layout_metrics(const char *job_dir, const char *host)
 
 const char *layout_scratch(const char *setting)
 {
-    const char *const choices[] = {setting, getenv("SLURM_TMPDIR"), getenv("TMPDIR"), "/tmp"};
+    const char *const choices[] = {setting, scheduler_scratch(), getenv("TMPDIR"), "/tmp"};
     const char *const *root = choices;
     while (str_empty(*root)) {
         root++;

@@ -21,6 +21,7 @@
 #define LAYOUT_TERMINAL "terminal"       /* a socket, while `run --interactive` follows the job */
 #define LAYOUT_TRIALS "trials"           /* a tuning job's; see spec/trial.h */
 #define LAYOUT_VARIABLES "variables"     /* a controller's; see job/record/own_variables.h */
+#define LAYOUT_CAUGHT_UP "caught-up"     /* a relay touches it whenever it has all the news */
 #define LAYOUT_LOGS "logs"
 #define LAYOUT_KEPT "kept" /* by host: see host/attempt/kept_folder.h */
 
@@ -44,7 +45,8 @@
 #define LAYOUT_INPUT_RECORDS "input-records" /* see host/input/input_folder.h */
 #define LAYOUT_STAND_INS "linked-inputs"     /* see host/input/input_links.h */
 
-#define LAYOUT_KEEPER "keeper" /* as the name of a log */
+#define LAYOUT_KEEPER "keeper" /* as the name of a log, and so is the next */
+#define LAYOUT_RELAY "relay"
 #define LAYOUT_FIRST_HOST "algo-1"
 
 char *layout_attempt_dir(const char *job_dir, int attempt, const char *host);

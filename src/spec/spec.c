@@ -12,7 +12,7 @@
 #include "spec/request.h"
 
 /* A job has the lowest version whose readers would handle it rightly. */
-enum { FIRST_VERSION = 1, SLURM_VERSION = 2, COMMAND_VERSION = 3, SPEC_VERSION = 3 };
+enum { FIRST_VERSION = 1, REMOTE_VERSION = 2, COMMAND_VERSION = 3, SPEC_VERSION = 3 };
 
 #define SPEC_MAX_BYTES (16 * MIB)
 
@@ -168,8 +168,9 @@ static void read_script(struct spec *spec)
     spec->asked_image = request_get_str(spec->request, "AlgorithmSpecification.TrainingImage");
     spec->image = json_get_str(spec->settings, SETTING_IMAGE);
     spec->shm_bytes = json_get_int(spec->settings, SETTING_SHM, 0);
-    spec->on_slurm = str_eq(json_get_str(spec->settings, SETTING_BACKEND), "slurm");
-    json_to_strings(json_object_get(spec->settings, SETTING_SLURM_OPTIONS), &spec->slurm_options);
+    spec->backend = json_get_str(spec->settings, SETTING_BACKEND);
+    spec->is_in_place = json_get_bool(spec->settings, SETTING_IN_PLACE);
+    spec->needs_engine = spec->image && !spec->is_in_place;
     spec->isolated = json_get_bool(spec->request, "EnableNetworkIsolation");
 }
 
@@ -238,7 +239,6 @@ void spec_free(struct spec *spec)
     free(spec->program);
     free(spec->code_uri);
     free(spec->outputs.items);
-    strv_done(&spec->slurm_options);
     strv_done(&spec->command);
     strv_done(&spec->arguments);
     free(spec->channels.items);
@@ -254,11 +254,11 @@ void spec_free(struct spec *spec)
 
 static int lowest_version(const struct spec *spec)
 {
-    if (spec->is_own_command || spec->kind != &job_kind_training ||
+    if (spec->is_own_command || spec->is_in_place || spec->kind != &job_kind_training ||
         json_object_size(json_object_get(spec->settings, SETTING_ARCHIVES))) {
         return COMMAND_VERSION;
     }
-    return spec->on_slurm ? SLURM_VERSION : FIRST_VERSION;
+    return spec->backend ? REMOTE_VERSION : FIRST_VERSION;
 }
 
 json_t *spec_to_json(const struct spec *spec)
@@ -289,6 +289,24 @@ const struct spec_group *spec_group_of(const struct spec *spec, size_t host)
         group--;
     }
     return group;
+}
+
+void spec_destinations(const struct spec *spec, struct spec_destinations *out)
+{
+    VEC_EACH(output, &spec->outputs) {
+        VEC_PUSH(&out->all, (struct spec_destination){output->name, output->uri});
+    }
+    VEC_PUSH(&out->all, (struct spec_destination){"output", spec->output_uri});
+    VEC_PUSH(&out->all, (struct spec_destination){"checkpoints", spec->checkpoints.uri});
+    VEC_PUSH(&out->all, (struct spec_destination){"tensorboard", spec->tensorboard.uri});
+    if (spec->tensors.uri) {
+        VEC_PUSH(&out->all, (struct spec_destination){"debug output", spec->tensors.uri});
+    }
+}
+
+void spec_destinations_done(struct spec_destinations *destinations)
+{
+    free(destinations->all.items);
 }
 
 static const struct spec_channel *find_channel(const struct spec *spec, const char *name)
@@ -343,6 +361,11 @@ void spec_learn_own_secrets(const struct spec *spec)
 {
     own_secrets_learn_json(spec->request);
     own_secrets_learn_json(spec->settings);
+}
+
+bool spec_brings_code(const struct spec *spec)
+{
+    return spec->source_dir || str_starts(spec->code_uri ?: "", "s3://");
 }
 
 void spec_restore_python(const struct spec *spec, struct strv *env)

@@ -39,12 +39,12 @@ enum { SPEC_ALL_GPUS = -2, SPEC_MAX_HOSTS = 4096 };
 #define SETTING_ON_STALL "OnStall"
 #define SETTING_IMAGE "Image" /* what the job runs in, which need not be what the request asks */
 #define SETTING_GPUS "Gpus"   /* for each host */
-#define SETTING_GROUP_GPUS "GroupGpus"       /* the same by group name, where groups differ */
-#define SETTING_BACKEND "Backend"            /* "slurm"; absent for this machine */
-#define SETTING_SLURM_OPTIONS "SlurmOptions" /* for sbatch, a word each */
-#define SETTING_SCRATCH "Scratch"            /* where on a node the working folders go */
-#define SETTING_NOTIFY "Notify"              /* a list of URLs, and of commands as lists of words */
-#define NOTIFIER_VARIABLE "SPOTTER_NOTIFY"   /* the default of that setting */
+#define SETTING_GROUP_GPUS "GroupGpus"     /* the same by group name, where groups differ */
+#define SETTING_BACKEND "Backend"          /* its name; absent for this machine */
+#define SETTING_IN_PLACE "InPlace"         /* the back end starts the agents inside the image */
+#define SETTING_SCRATCH "Scratch"          /* where on a node the working folders go */
+#define SETTING_NOTIFY "Notify"            /* a list of URLs, and of commands as lists of words */
+#define NOTIFIER_VARIABLE "SPOTTER_NOTIFY" /* the default of that setting */
 #define SETTING_SHM "ShmBytes"
 #define SETTING_MAX_JOBS "MaxJobs" /* it waits while this many earlier jobs are running */
 #define SETTING_NOTICE "Notice"    /* said in its status while it trains, and first in its log */
@@ -140,8 +140,9 @@ struct spec {
     bool is_own_command;      /* the user gave `command`, for the source folder */
     bool has_image_arguments; /* `arguments` are for the image's own command */
     bool spot;
-    bool on_slurm;
-    struct strv slurm_options;
+    const char *backend; /* NULL for this machine */
+    bool is_in_place;    /* its agents are inside `image` already, and can mount nothing */
+    bool needs_engine;   /* else Podman or Docker has to run that */
     VEC(struct spec_channel) channels;
     VEC(struct spec_output) outputs;
     char *output_uri; /* gets model.tar.gz */
@@ -181,8 +182,22 @@ void spec_learn_own_secrets(const struct spec *spec);
 
 const struct spec_group *spec_group_of(const struct spec *spec, size_t host);
 
+/* Adds the URIs that the job writes to, each with the word by which users know it. */
+struct spec_destination {
+    const char *label;
+    const char *uri;
+};
+struct spec_destinations {
+    VEC(struct spec_destination) all;
+};
+void spec_destinations(const struct spec *spec, struct spec_destinations *out);
+void spec_destinations_done(struct spec_destinations *destinations);
+
 /* The channel in which SDK v3 sends the programs that start its jobs, or NULL. */
 const struct spec_channel *spec_sdk_drivers(const struct spec *spec);
+
+/* Whether /opt/ml/code is the job's own, and not its image's. */
+bool spec_brings_code(const struct spec *spec);
 
 /* Whether the job was made by the SDKs' @remote or @step. */
 bool spec_is_remote_function(const struct spec *spec);

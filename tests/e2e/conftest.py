@@ -3,6 +3,7 @@ import os
 import pytest
 from engines import box  # noqa: F401
 from harness import Spotter
+from kube import kube  # noqa: F401
 from pairs import pair  # noqa: F401
 from prefixes import folder_prefix, prefix  # noqa: F401
 from projects import user  # noqa: F401

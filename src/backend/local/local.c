@@ -1,4 +1,4 @@
-#include "backend/core/backend.h"
+#include "backend/local/local.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -199,7 +199,7 @@ bool backend_local_start_part(struct loop *loop, const struct backend_options *o
     *run = (struct backend_run){.options = *options, .lock = -1};
     run->on_child = loop_on_signal(loop, SIGCHLD, watch, run);
     run->timer = loop_timer(loop, watch, run);
-    if (!options->spec->image) { /* what a container's agent leaves is the engine's */
+    if (!options->spec->needs_engine) { /* what a container's agent leaves is the engine's */
         proc_become_reaper();
     }
     if (!spawn_agents(run, part, err)) {
@@ -243,6 +243,8 @@ static void local_leave_behind(struct backend_run *run)
 }
 
 const struct backend backend_local = {
+    .name = "local",
+    .shares_files = true,
     .start = local_start,
     .send = local_send,
     .destroy = local_destroy,

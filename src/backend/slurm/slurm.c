@@ -1,7 +1,7 @@
 /* The keeper's side of a job on Slurm. Most is learned from the attempt's mailbox; the controller
  * is asked only while the job waits, once a minute while it runs, and about an end that Slurm has
  * caused. */
-#include "backend/core/backend.h"
+#include "backend/slurm/slurm.h"
 
 #include <string.h>
 
@@ -365,7 +365,7 @@ static bool slurm_start(struct loop *loop, const struct backend_options *options
 
 static void slurm_send(struct backend_run *run, enum command command)
 {
-    bool stops = command == COMMAND_STOP || command == COMMAND_KILL;
+    bool stops = events_command_stops(command);
     run->stopping |= stops;
     mailbox_look(&run->box);
     if (stops || mailbox_has(&run->box, MAILBOX_STARTED)) {
@@ -391,12 +391,32 @@ static void slurm_release(const char *job_dir, int attempt)
     slurm_job_clear(job_dir);
 }
 
+static char *slurm_job_id(const struct spec *spec, const char *job_dir)
+{
+    (void)spec;
+    SCOPED(slurm_job_done) struct slurm_job job = {0};
+    struct error unknown;
+    slurm_job_read(job_dir, &job, &unknown);
+    return TAKE(job.id);
+}
+
 const struct backend backend_slurm = {
+    .name = "slurm",
     .detached = true,
     .remote = true,
+    .shares_files = true,
     .start = slurm_start,
     .send = slurm_send,
     .destroy = slurm_destroy,
     .free = slurm_free,
     .release = slurm_release,
+    .flag = "slurm",
+    .options_setting = SLURM_OPTIONS_SETTING,
+    .add_option = slurm_add_option,
+    .client = (char *[]){"sbatch", "--version", NULL},
+    .client_hint = "submit from one of the cluster's login nodes, or load its Slurm module",
+    .job_id = slurm_job_id,
+    .id_field = "SlurmJobId",
+    .id_label = "Slurm job",
+    .visit = slurm_job_visit,
 };

@@ -166,8 +166,9 @@ static bool find_limit(const struct spec *spec, const struct strv *env, int64_t 
         err->kind == ERROR_TRANSIENT) {
         return false;
     }
-    const char *chosen =
-        slurm_chosen_partitions(&spec->slurm_options, strv_getenv(env, "SBATCH_PARTITION"));
+    SCOPED(strv_done) struct strv options = {0};
+    slurm_options_of(spec, &options);
+    const char *chosen = slurm_chosen_partitions(&options, strv_getenv(env, "SBATCH_PARTITION"));
     *ret_limit_ms =
         slurm_time_limit(spec, time_left_ms, slurm_partition_limit(listing ?: "", chosen));
     return true;
@@ -223,9 +224,10 @@ bool slurm_job_ask(const char *job_dir, const char *id, char **ret_state, char *
     return true;
 }
 
-bool slurm_job_exec(const char *job_dir, const char *node, char *const *arguments,
-                    struct error *err)
+bool slurm_job_visit(const struct spec *spec, const char *job_dir, const char *node,
+                     char *const *words, struct error *err)
 {
+    (void)spec;
     SCOPED(slurm_job_done) struct slurm_job job = {0};
     SCOPED(strv_done) struct strv env = {0};
     if (!slurm_job_read(job_dir, &job, err) || !read_environment(job_dir, &env, err)) {
@@ -246,7 +248,8 @@ bool slurm_job_exec(const char *job_dir, const char *node, char *const *argument
         strv_add(&argv, "--pty");
     }
     strv_add_owned(&argv, path_join(job_dir, SLURM_JOB_PROGRAM));
-    strv_extend(&argv, arguments);
+    strv_extend(&argv, (char *[]){"_visit", (char *)job_dir, NULL});
+    strv_extend(&argv, words);
     return proc_replace(argv.items, env.items, err);
 }
 

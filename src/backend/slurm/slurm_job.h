@@ -35,10 +35,9 @@ bool slurm_job_confirm(const char *job_dir, struct slurm_job *job, const char *i
 bool slurm_job_ask(const char *job_dir, const char *id, char **ret_state, char **ret_reason,
                    struct error *err);
 
-/* Replaces this process by one that runs the job's own Spotter, with `arguments`, on one of its
- * nodes. Returns only on failure. */
-bool slurm_job_exec(const char *job_dir, const char *node, char *const *arguments,
-                    struct error *err);
+/* As `visit` of struct backend. */
+bool slurm_job_visit(const struct spec *spec, const char *job_dir, const char *node,
+                     char *const *words, struct error *err);
 
 /* Spares a requeued job Slurm's wait of two minutes, where that is allowed. */
 void slurm_job_hurry(const char *job_dir, const char *id);

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backend/core/backend.h"
+#include "backend/local/node_agent.h"
 #include "backend/slurm/mailbox.h"
 #include "backend/slurm/slurm_job.h"
 #include "backend/slurm/slurm_steps.h"
@@ -17,13 +17,12 @@
 #include "base/tree.h"
 #include "host/attempt/accelerators.h"
 #include "host/attempt/kept_folder.h"
-#include "host/process/supervisor.h"
 #include "spec/layout.h"
+#include "sys/scheduler.h"
 
 struct node {
-    struct backend_options options;
+    struct node_agent agent;
     struct spec *spec;
-    size_t index;
     const char *host;
     char *name; /* Slurm's */
     char *scratch;
@@ -34,33 +33,28 @@ struct node {
     int64_t restarts; /* of the Slurm job, before this attempt */
     struct loop *loop;
     struct loop_source *timer;
-    struct backend_run *run;
-    char *how; /* its first agent went */
 };
 
 static void node_done(struct node *node)
 {
-    backend_local.free(node->run);
+    node_agent_done(&node->agent);
     loop_free(node->loop);
     map_done(&node->obeyed);
     mailbox_done(&node->box);
     spec_free(node->spec);
     free(node->scratch);
     free(node->name);
-    free(node->how);
 }
 
 static char *shared_file(const struct node *node, const char *name)
 {
-    return layout_attempt_file(node->options.job_dir, node->options.attempt, node->host, name);
+    return layout_attempt_file(node->agent.job_dir, node->agent.attempt, node->host, name);
 }
 
 static void send(struct node *node, enum command command)
 {
     node->told_to_end |= command != COMMAND_STACKS;
-    if (node->run) {
-        backend_local.send(node->run, command);
-    }
+    node_agent_send(&node->agent, command);
 }
 
 static void on_terminate(void *arg)
@@ -96,48 +90,20 @@ static void look(void *arg)
         }
     }
     SCOPED(freep) char *destroy = mailbox_destroy_name(node->host);
-    if (node->run && mailbox_has(&node->box, destroy)) {
+    if (node->agent.run && mailbox_has(&node->box, destroy)) {
         mailbox_remove(&node->box, destroy);
-        backend_local.destroy(node->run, node->index);
+        node_agent_destroy(&node->agent);
     }
     push_out(shared_file(node, LAYOUT_EVENTS));
-    push_out(layout_log(node->options.job_dir, node->host));
+    push_out(layout_log(node->agent.job_dir, node->host));
     loop_timer_set(node->timer, mailbox_pause_ms(node->spec->hosts.len));
 }
 
-static void on_gone(size_t host, const char *how, void *arg)
-{
-    (void)host;
-    struct node *node = arg;
-    node->how = node->how ?: xasprintf("%s, on node %s", how, node->name);
-}
-
-static void on_end(enum backend_end end, const char *why, void *arg)
-{
-    (void)end;
-    (void)why;
-    struct node *node = arg;
-    backend_local.free(TAKE(node->run));
-    loop_quit(node->loop);
-}
-
-static bool run_agent(struct node *node, enum agent_mode mode, struct error *err)
-{
-    SCOPED(freep) bool *hosts = xcalloc(node->spec->hosts.len, sizeof(*hosts));
-    hosts[node->index] = true;
-    const struct backend_part part = {hosts, mode, node->scratch};
-    if (!backend_local_start_part(node->loop, &node->options, &part, &node->run, err)) {
-        return false;
-    }
-    loop_timer_set(node->timer, 0);
-    loop_run(node->loop);
-    return true;
-}
-
-/* Up to the attempt's number. The identity of the job's spec tells it from others of its name. */
+/* Returns the scratch folder's name without the attempt number. It includes spec.json's inode and
+ * mtime, so that two jobs of one name do not collide. */
 static char *scratch_prefix(const struct node *node)
 {
-    SCOPED(freep) char *path = path_join(node->options.job_dir, LAYOUT_SPEC);
+    SCOPED(freep) char *path = path_join(node->agent.job_dir, LAYOUT_SPEC);
     struct stat spec = {0};
     stat(path, &spec);
     return xasprintf("spotter-%s-%jx-", node->spec->name,
@@ -157,7 +123,7 @@ static void remove_earlier_scratch(const struct node *node)
         const char *number = str_after(*name, prefix);
         SCOPED(freep) char *path = path_join(root, *name);
         struct stat st;
-        if (number && strtol(number, NULL, 10) < node->options.attempt && lstat(path, &st) == 0 &&
+        if (number && strtol(number, NULL, 10) < node->agent.attempt && lstat(path, &st) == 0 &&
             st.st_uid == geteuid() && !tree_remove(path, &err)) {
             log_warning("%s", err.text);
         }
@@ -168,15 +134,12 @@ static bool make_scratch(struct node *node, struct error *err)
 {
     const char *root = layout_scratch(json_get_str(node->spec->settings, SETTING_SCRATCH));
     SCOPED(freep) char *prefix = scratch_prefix(node);
-    SCOPED(freep) char *dir = xasprintf("%s/%s%d-XXXXXX", root, prefix, node->options.attempt);
+    SCOPED(freep) char *dir = xasprintf("%s/%s%d-XXXXXX", root, prefix, node->agent.attempt);
     if (!fs_mkdirs(root, 0700, err) || (!mkdtemp(dir) && !error_errno(err, errno, "%s", root))) {
         return error_wrap(err, "make a working folder on node %s", node->name);
     }
-    node->scratch = TAKE(dir);
-    SCOPED(freep) char *path = shared_file(node, LAYOUT_PLACE);
-    SCOPED_JSON json_t *place =
-        json_pack("{so so}", "Node", json_text(node->name), "Dir", json_text(node->scratch));
-    return json_write(path, place, 0600, err);
+    node->agent.scratch = node->scratch = TAKE(dir);
+    return node_agent_place(&node->agent, err);
 }
 
 /* Lightning, Open MPI and others would take the allocation's one task a node for their own ranks.
@@ -185,7 +148,7 @@ static void hide_slurm(void)
 {
     SCOPED(strv_done) struct strv env = {0};
     strv_extend(&env, environ);
-    setenv(SUPERVISOR_SLURM_VARIABLE, strv_getenv(&env, "SLURM_JOB_ID") ?: "", 1);
+    setenv(SCHEDULER_JOB_VARIABLE, strv_getenv(&env, "SLURM_JOB_ID") ?: "", 1);
     VEC_EACH(item, &env) {
         if ((str_starts(*item, "SLURM_") && !str_starts(*item, "SLURM_CONF")) ||
             str_starts(*item, "PMI_") || str_starts(*item, "PMIX_")) {
@@ -193,37 +156,6 @@ static void hide_slurm(void)
             unsetenv(*item);
         }
     }
-}
-
-static void note_outcome(const json_t *event, void *outcome)
-{
-    if (str_eq(json_get_str(event, "Type"), EVENT_ENDED)) {
-        outcome_done(outcome);
-        outcome_from_json(event, outcome);
-    }
-}
-
-static void read_outcome(const struct node *node, struct outcome *outcome)
-{
-    SCOPED(freep) char *path = shared_file(node, LAYOUT_EVENTS);
-    struct error unreadable;
-    outcome->kind = OUTCOME_LOST;
-    events_follow(path, &(int64_t){0}, note_outcome, outcome, &unreadable);
-}
-
-/* In place of an agent that cannot. */
-static bool tell_outcome(const struct node *node, const struct outcome *outcome, struct error *err)
-{
-    SCOPED(freep) char *path = shared_file(node, LAYOUT_EVENTS);
-    SCOPED(events_done) struct events events = {.fd = -1};
-    return events_open(path, &events, err) && events_read(&events, NULL, NULL, err) &&
-           events_append(&events, EVENT_ENDED, outcome_to_json(outcome), err);
-}
-
-static bool has_unstored(const struct node *node)
-{
-    SCOPED(freep) char *mark = path_join(node->scratch, LAYOUT_UNSTORED);
-    return fs_exists(mark);
 }
 
 /* The hosts tell each other, unless this one went before it had joined them. */
@@ -239,28 +171,19 @@ static bool work(struct node *node, struct error *err)
     SCOPED(outcome_done) struct outcome outcome = {0};
     bool ready = make_scratch(node, err);
     hide_slurm();
-    if (!ready || !run_agent(node, AGENT_RUN, err)) {
+    loop_timer_set(node->timer, 0);
+    if (!ready || !node_agent_run(&node->agent, err)) {
         warn_others(node);
         outcome = (struct outcome){.kind = OUTCOME_FATAL, .reason = xstrdup(err->text)};
-        return tell_outcome(node, &outcome, err);
+        return node_agent_tell(&node->agent, &outcome, err);
     }
-    read_outcome(node, &outcome);
+    node_agent_outcome(&node->agent, &outcome);
     if (outcome.kind >= OUTCOME_FAILED) {
         warn_others(node);
     } else if (outcome.kind != OUTCOME_STOPPED && !outcome.store_failure) {
         remove_earlier_scratch(node);
     }
-    if (outcome.kind != OUTCOME_LOST || !has_unstored(node)) {
-        return true;
-    }
-    run_agent(node, AGENT_SALVAGE, err);
-    read_outcome(node, &outcome);
-    if (outcome.store_failure || !has_unstored(node)) {
-        return true;
-    }
-    outcome.store_failure =
-        xasprintf("what the script left is not stored, and is in %s", node->scratch);
-    return tell_outcome(node, &outcome, err);
+    return node_agent_salvage(&node->agent, &outcome, err);
 }
 
 /* The signal is the same for a requeue, but Slurm has counted that by now. */
@@ -271,7 +194,7 @@ static bool is_cancelled(const struct node *node)
                           "--states=all",
                           "--Format=State,RestartCnt",
                           "--jobs",
-                          getenv(SUPERVISOR_SLURM_VARIABLE),
+                          getenv(SCHEDULER_JOB_VARIABLE),
                           NULL};
     SCOPED(freep) char *answer = NULL;
     SCOPED(strv_done) struct strv words = {0};
@@ -289,8 +212,8 @@ static void drop_needless_files(const struct node *node)
 {
     SCOPED(attempt_done) struct attempt attempt = {0};
     struct error ignored;
-    if (!node->scratch || !attempt_init(&attempt, node->options.job_dir, node->host,
-                                        node->options.attempt, &ignored)) {
+    if (!node->scratch ||
+        !attempt_init(&attempt, node->agent.job_dir, node->host, node->agent.attempt, &ignored)) {
         return;
     }
     SCOPED(freep) char *kept = kept_folder_own(&attempt);
@@ -322,21 +245,20 @@ bool slurm_node_main(const char *job_dir, int attempt, struct error *err)
         accelerators_hand_down(&gpus);
     }
     str_to_int(getenv("SLURM_RESTART_COUNT") ?: "0", 0, INT32_MAX, &node.restarts);
-    node.index = (size_t)index;
     node.host = node.spec->hosts.items[index];
-    node.options = (struct backend_options){node.spec,          job_dir,          attempt,
-                                            .on_gone = on_gone, .on_end = on_end, .arg = &node};
+    node.agent = (struct node_agent){node.loop, node.spec,     job_dir,
+                                     attempt,   (size_t)index, .node = node.name};
     mailbox_init(&node.box, job_dir, attempt);
     SCOPED(freep) char *shared = layout_attempt_dir(job_dir, attempt, node.host);
     if (!fs_mkdirs(shared, 0777, err) || !work(&node, err)) {
         return false;
     }
-    if (node.scratch && !has_unstored(&node) && !tree_remove(node.scratch, err)) {
+    if (node.scratch && !node_agent_has_unstored(&node.agent) && !tree_remove(node.scratch, err)) {
         log_warning("%s", err->text);
     }
     SCOPED(freep) char *name = mailbox_gone_name(node.host);
     SCOPED_JSON json_t *gone = json_object();
-    json_set_str(gone, "How", node.how);
+    json_set_str(gone, "How", node.agent.how);
     bool is_told = mailbox_write(&node.box, name, gone, err);
     drop_needless_files(&node);
     return is_told;

@@ -74,6 +74,61 @@ int64_t slurm_warning_ms(const struct spec *spec, int64_t limit_ms)
     return MIN(spec->stop_grace_ms + WARNING_MARGIN_MS, limit_ms / 4);
 }
 
+/* These would make another job than the one that Spotter watches. */
+static bool check_allowed(const char *word, struct error *err)
+{
+    static const struct {
+        const char *name;
+        const char *letter;
+        const char *fix;
+    } ours[] = {
+        {"--nodes", "-N", "use --hosts"},
+        {"--ntasks", "-n", "use --procs-per-host, and --slurm cpus-per-task=N"},
+        {"--ntasks-per-node", NULL, "use --procs-per-host, and --slurm cpus-per-task=N"},
+        {"--output", "-o", "'spotter logs' has the output"},
+        {"--error", "-e", "'spotter logs' has the output"},
+        {"--export", NULL, "the job gets your environment; add to it with --env"},
+        {"--clusters", "-M", "set SLURM_CLUSTERS"},
+        {"--chdir", "-D", "leave it out"},
+        {"--array", "-a", "submit one job for each"},
+        {"--wait", "-W", "leave it out"},
+        {"--wrap", NULL, "leave it out"},
+        {"--test-only", NULL, "leave it out"},
+    };
+    SCOPED(freep) char *name = xstrndup(word, strcspn(word, "="));
+    for (size_t i = 0; i < ARRAY_LEN(ours); i++) {
+        if (str_eq(name, ours[i].name) || (ours[i].letter && str_starts(word, ours[i].letter))) {
+            return error_set(err, ERROR_INVALID, "sbatch's %s cannot be passed; %s", ours[i].name,
+                             ours[i].fix);
+        }
+    }
+    return true;
+}
+
+/* "partition=gpu", "--partition=gpu", "--partition gpu", "-p gpu" and "-pgpu" all give one word,
+ * so that no option can take one of ours for its value. */
+bool slurm_add_option(json_t *words, const char *option, struct error *err)
+{
+    const char *name = option + strspn(option, "-");
+    size_t len = strcspn(name, "= ");
+    bool is_letter = name == option + 1;
+    if (len == 0 || (!is_letter && len == 1)) {
+        return error_set(err, ERROR_INVALID,
+                         "'%s' is no option of sbatch; write one like partition=gpu", option);
+    }
+    const char *value = name + len + strspn(name + len, " ");
+    SCOPED(freep)
+    char *word = xasprintf("%s%.*s%s%s", is_letter ? "-" : "--", (int)len, name,
+                           !is_letter && *value && *value != '=' ? "=" : "", value);
+    json_array_append_new(words, json_string(word));
+    return check_allowed(word, err);
+}
+
+void slurm_options_of(const struct spec *spec, struct strv *out)
+{
+    json_to_strings(json_object_get(spec->settings, SLURM_OPTIONS_SETTING), out);
+}
+
 void slurm_add_options(struct strv *argv, const struct spec *spec, const char *job_dir,
                        int64_t limit_ms)
 {
@@ -84,13 +139,15 @@ void slurm_add_options(struct strv *argv, const struct spec *spec, const char *j
     }
     int gpus = spec->groups.items[0].gpus;
     bool own_gpus = false;
-    VEC_EACH(option, &spec->slurm_options) {
+    SCOPED(strv_done) struct strv options = {0};
+    slurm_options_of(spec, &options);
+    VEC_EACH(option, &options) {
         own_gpus |= str_starts(*option, "--gpus") || str_starts(*option, "-G");
     }
     if (gpus > 0 && !own_gpus) {
         strv_addf(argv, "--gres=gpu:%d", gpus);
     }
-    strv_extend(argv, spec->slurm_options.items);
+    strv_extend(argv, options.items);
     strv_addf(argv, "--nodes=%zu", spec->hosts.len);
     strv_addf(argv, "--chdir=%s", job_dir);
     strv_extend(argv, (char *[]){"--ntasks-per-node=1", "--export=ALL", "--parsable",

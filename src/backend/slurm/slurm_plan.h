@@ -4,9 +4,14 @@
 #include "spec/spec.h"
 
 #define SLURM_JOB_OUTPUT(id) "slurm-" id ".out"
+#define SLURM_OPTIONS_SETTING "SlurmOptions" /* for sbatch, a word each */
 
 /* A time as Slurm prints it: "1-02:03:04", "5:00". NEVER_MS for "UNLIMITED" and the like. */
 int64_t slurm_parse_time(const char *text);
+
+/* As `add_option` of struct backend. */
+bool slurm_add_option(json_t *words, const char *option, struct error *err);
+void slurm_options_of(const struct spec *spec, struct strv *out);
 
 /* The partitions that sbatch's `options` name, else `otherwise`. */
 const char *slurm_chosen_partitions(const struct strv *options, const char *otherwise);

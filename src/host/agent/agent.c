@@ -250,7 +250,7 @@ static void on_command(void *arg)
     char command = COMMAND_EVICT;
     if (read(AGENT_COMMAND_FD, &command, 1) <= 0) {
         log_warning("%s is gone; stopping",
-                    agent->attempt.node ? "the node's Slurm task" : "the job's keeper");
+                    agent->attempt.node ? "Spotter's task on this node" : "the job's keeper");
         loop_source_free(TAKE(agent->commands));
     }
     switch ((enum command)command) {
@@ -473,7 +473,7 @@ static bool prepare_and_run(struct agent *agent)
 {
     static const struct step release = {release_inputs, "removing inputs", false};
     struct error err;
-    if (agent->attempt.node) {
+    if (agent->attempt.node && !agent->attempt.spec->is_in_place) {
         log_info("%s is node %s, and works in %s", agent->attempt.host, agent->attempt.node,
                  agent->attempt.dir);
     }
@@ -615,8 +615,14 @@ static bool agent_init(struct agent *agent, const char *job_dir, const char *hos
                                           .loop = agent->loop,
                                           .log = agent->log,
                                           .events = &agent->events};
-    return event_writer_open(&agent->events, events, err) &&
-           attempt_init(&agent->attempt, job_dir, host, attempt, err);
+    if (!event_writer_open(&agent->events, events, err) ||
+        !attempt_init(&agent->attempt, job_dir, host, attempt, err)) {
+        return false;
+    }
+    if (agent->attempt.spec->is_in_place) {
+        mirror_note_passing_disk();
+    }
+    return true;
 }
 
 static void agent_done(struct agent *agent)

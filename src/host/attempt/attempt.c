@@ -138,7 +138,7 @@ static void mend_links(const struct attempt *attempt, const char *path, int *lin
     }
     /* Outside its own folders, a container's paths are not the host's. */
     SCOPED(freep) char *real = realpath(meant, NULL);
-    bool usable = real && (!attempt->spec->image || leads_inside(attempt, real));
+    bool usable = real && (!attempt->spec->needs_engine || leads_inside(attempt, real));
     if (!usable) {
         log_warning("%s was a link to %s, where there is nothing to store", path, target);
     }
@@ -191,7 +191,7 @@ void attempt_own_files(const struct attempt *attempt, int64_t started_ns, struct
     SCOPED(freep) char *inputs = path_join(attempt->ml, "input");
     /* A processing job may well make its outputs of links to its inputs. */
     own->inputs = attempt->spec->outputs.len > 0 ? NULL : fs_resolve(inputs);
-    own->since_ns = attempt->spec->image ? 0 : started_ns;
+    own->since_ns = attempt->spec->needs_engine ? 0 : started_ns;
 }
 
 char *attempt_job_id(const struct attempt *attempt)

@@ -1,5 +1,5 @@
 /* gpu_names: names GPUs by UUID. A number means one GPU to nvidia-smi, another to CUDA, and a third
- * inside a Slurm job, and a MIG instance has none. Pure. */
+ * inside a cluster's job, and a MIG instance has none. Pure. */
 #pragma once
 
 #include "base/strv.h"

@@ -128,14 +128,16 @@ static const struct input_mode read_only_copy = {file_mode_prepare,
                                                  .mount = input_mode_mount_source};
 static const struct input_mode in_place = {.mount = mount_in_place};
 
-static const struct input_mode *mode_of(const struct spec_channel *channel, struct spec_share share)
+static const struct input_mode *mode_of(const struct spec *spec, const struct spec_channel *channel,
+                                        struct spec_share share)
 {
     if (channel_is_pipe(channel)) {
         return &pipe_mode;
     }
     /* SDK v3 sends its code and drivers as channels, and writes to both. A channel with a path of
      * its own may have to hold another channel, or an output. */
-    if (str_eq(channel->name, "code") || str_eq(channel->name, "sm_drivers") || channel->path) {
+    if (str_eq(channel->name, "code") || str_eq(channel->name, "sm_drivers") || channel->path ||
+        spec->is_in_place) {
         return &writable_copy;
     }
     if (channel_is_local_prefix(channel)) {
@@ -164,7 +166,8 @@ bool inputs_hold_path(const struct attempt *attempt, const char *path)
 
 char *inputs_channel_source(const struct attempt *attempt, const struct spec_channel *channel)
 {
-    const struct input_mode *mode = mode_of(channel, inputs_channel_share(attempt, channel));
+    const struct input_mode *mode =
+        mode_of(attempt->spec, channel, inputs_channel_share(attempt, channel));
     if (mode == &in_place) {
         return xstrdup(uri_display(channel->uri));
     }
@@ -187,7 +190,7 @@ static struct inputs *inputs_new(const struct attempt *attempt)
         struct spec_share share = inputs_channel_share(attempt, channel);
         if (share.count > 0) {
             VEC_PUSH(&inputs->all,
-                     (struct input){attempt, channel, share, mode_of(channel, share),
+                     (struct input){attempt, channel, share, mode_of(attempt->spec, channel, share),
                                     .source = inputs_channel_source(attempt, channel)});
         }
     }
@@ -310,6 +313,11 @@ bool inputs_start(const struct attempt *attempt, input_fuse_probe *probe_fuse,
         input->cache = inputs->cache;
         input->probe_fuse = probe_fuse;
         inputs->prepared++;
+        if (attempt->spec->is_in_place && attempt->number == 1 &&
+            str_eq(input->channel->mode, "FastFile")) {
+            log_warning("the FastFile channel %s is downloaded first, since a pod cannot use FUSE",
+                        input->channel->name);
+        }
         if (input->mode->prepare && !input->mode->prepare(input, progress, err)) {
             return false;
         }

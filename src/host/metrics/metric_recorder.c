@@ -120,7 +120,7 @@ static bool find_root(void *state, void *arg)
 {
     struct sampler *sampler = state;
     const struct metric_recorder *recorder = arg;
-    if (!sampler->root && recorder->attempt->spec->image) {
+    if (!sampler->root && recorder->attempt->spec->needs_engine) {
         sampler->root = sandbox_container_pid(recorder->attempt);
     } else if (!sampler->root) {
         SCOPED(proctree_done) struct proctree tree = {0};
@@ -254,7 +254,7 @@ void metric_recorder_script_started(struct metric_recorder *recorder, int64_t st
     }
     struct events *events = xcalloc(1, sizeof(*events));
     /* A container's links would lead to the host's files. */
-    events->files = tensorboard_read_new(attempt->spec->image ? attempt->dir : NULL, &roots);
+    events->files = tensorboard_read_new(attempt->spec->needs_engine ? attempt->dir : NULL, &roots);
     events->started_ns = started_ns;
     recorder->events = metric_poller_new(recorder->loop, &kind, events, receive, recorder);
     metric_poller_wake(recorder->events, EVENTS_EVERY_MS);
@@ -284,7 +284,7 @@ static void start_samplers(struct metric_recorder *recorder, const struct strv *
     accelerators_host_gpus(attempt, &granted);
     SCOPED(freep) char *contained = strv_join(&granted, ",");
     const char *visible =
-        attempt->spec->image ? contained : strv_getenv(env, ACCELERATORS_VISIBLE_VARIABLE);
+        attempt->spec->needs_engine ? contained : strv_getenv(env, ACCELERATORS_VISIBLE_VARIABLE);
     if (!visible || *visible) {
         recorder->gpus = start_sampler(recorder, &gpus, visible);
     }

@@ -280,10 +280,12 @@ static bool run_part(size_t index, void *arg, struct error *unused)
     return true;
 }
 
-/* A link that the script has put on the way may lead to the user's own files. */
+/* A link that the script has put on the way may lead to the user's own files. In place, the
+ * folder may be mounted for the next attempt as well. */
 static bool remove_own(const struct attempt *attempt, const char *dir, struct error *err)
 {
-    return !attempt_holds(attempt, dir) || tree_remove(dir, err);
+    return !attempt_holds(attempt, dir) ||
+           (attempt->spec->is_in_place ? tree_empty : tree_remove)(dir, err);
 }
 
 static bool remove_result(const struct attempt *attempt, enum result_part part, struct error *err)

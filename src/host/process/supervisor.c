@@ -12,14 +12,14 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
-#include "sys/procfs.h"
 #include "sys/pty.h"
+#include "sys/scheduler.h"
 
 enum {
-    POLL_MS = 100,         /* the end of a grandchild raises no signal here */
-    LINGER_MS = 1000,      /* for a `tee` to finish after the command has */
-    KILL_WAIT_MS = 30000,  /* for a process in uninterruptible sleep */
-    SLURM_SIGNAL_MS = 500, /* for Slurm to go round a job's nodes and processes */
+    POLL_MS = 100,             /* the end of a grandchild raises no signal here */
+    LINGER_MS = 1000,          /* for a `tee` to finish after the command has */
+    KILL_WAIT_MS = 30000,      /* for a process in uninterruptible sleep */
+    SCHEDULER_SIGNAL_MS = 500, /* for a scheduler to go round a job's nodes and processes */
     PIPE_BYTES = 256 * 1024,
 };
 
@@ -43,8 +43,8 @@ struct supervisor {
     struct supervisor_result result;
     struct stream streams[2];
     struct loop *loop;
-    int64_t term_at_ms;       /* until then, Slurm's signal may yet come */
-    bool slurm_has_signalled; /* and no step of the stop has been taken since */
+    int64_t term_at_ms;           /* until then, a scheduler's signal may yet come */
+    bool scheduler_has_signalled; /* and no step of the stop has been taken since */
     struct loop_source *on_term;
     struct loop_source *on_child;
     struct loop_source *on_resize;
@@ -118,7 +118,7 @@ void supervisor_scan(struct supervisor *supervisor, struct proctree *tree)
 static void send_signal(pid_t pid, int signal, void *arg)
 {
     const struct supervisor *supervisor = arg;
-    if (signal == SIGTERM && supervisor->slurm_has_signalled) {
+    if (signal == SIGTERM && supervisor->scheduler_has_signalled) {
         return;
     }
     kill(pid, signal);
@@ -130,13 +130,13 @@ static void step_stop(struct supervisor *supervisor, const struct proctree *tree
     struct sigterm_plan *plan = &supervisor->plan;
     size_t known = plan->targets.len;
     if (!plan->begun) {
-        supervisor->result.unhandled = !supervisor->slurm_has_signalled && tree->nodes.len > 0;
+        supervisor->result.unhandled = !supervisor->scheduler_has_signalled && tree->nodes.len > 0;
         VEC_EACH(node, &tree->nodes) {
             supervisor->result.unhandled &= !node->catches_term;
         }
     }
     sigterm_plan_step(plan, tree, clock_now_ms(), send_signal, supervisor);
-    supervisor->slurm_has_signalled = false;
+    supervisor->scheduler_has_signalled = false;
     for (size_t i = known; i < plan->targets.len; i++) {
         const struct sigterm_target *target = &plan->targets.items[i];
         if (target->role == SIGTERM_SCRIPT || target->role == SIGTERM_LAUNCHER) {
@@ -247,9 +247,9 @@ static bool press(struct supervisor *supervisor, const struct proctree *tree)
     return true;
 }
 
-static void await_slurm(struct supervisor *supervisor)
+static void await_scheduler(struct supervisor *supervisor)
 {
-    int64_t wait_ms = MIN(SLURM_SIGNAL_MS, supervisor->options.grace_ms / 10);
+    int64_t wait_ms = MIN(SCHEDULER_SIGNAL_MS, supervisor->options.grace_ms / 10);
     supervisor->term_at_ms = supervisor->on_term ? clock_now_ms() + wait_ms : 0;
 }
 
@@ -266,7 +266,7 @@ static void advance(void *arg)
             return;
         }
         enter(supervisor, PHASE_LINGERING, LINGER_MS);
-        await_slurm(supervisor);
+        await_scheduler(supervisor);
     }
     if (supervisor->phase == PHASE_LINGERING && clock_now_ms() < supervisor->term_at_ms) {
         loop_timer_set(supervisor->timer, POLL_MS);
@@ -294,7 +294,7 @@ void supervisor_stop(struct supervisor *supervisor)
     collect(supervisor);
     if (supervisor->phase == PHASE_RUNNING && supervisor->child) {
         supervisor->result.stopped = true;
-        await_slurm(supervisor);
+        await_scheduler(supervisor);
         enter(supervisor, PHASE_STOPPING, supervisor->options.grace_ms);
     }
     loop_timer_set(supervisor->timer, 0);
@@ -303,10 +303,9 @@ void supervisor_stop(struct supervisor *supervisor)
 static void note_sender(void *arg)
 {
     struct supervisor *supervisor = arg;
-    SCOPED(buf_done) struct buf name = {0};
     if (supervisor->phase != PHASE_ENDED && !supervisor->plan.begun &&
-        str_eq(procfs_read(loop_signal_sender(supervisor->loop), "comm", &name), "slurmstepd\n")) {
-        supervisor->slurm_has_signalled = true;
+        scheduler_is_sender(loop_signal_sender(supervisor->loop))) {
+        supervisor->scheduler_has_signalled = true;
         /* A command that got the signal before us may have exited with 0, and is not complete. */
         supervisor->result.stopped = true;
     }
@@ -417,7 +416,7 @@ bool supervisor_start(struct loop *loop, const struct supervisor_options *option
     supervisor->streams[1] = (struct stream){supervisor, STDERR_FILENO, .fd = -1};
     supervisor->on_child = loop_on_signal(loop, SIGCHLD, advance, supervisor);
     supervisor->timer = loop_timer(loop, advance, supervisor);
-    if (getenv(SUPERVISOR_SLURM_VARIABLE)) {
+    if (scheduler_runs_our_task()) {
         supervisor->loop = loop;
         supervisor->on_term = loop_on_signal(loop, SIGTERM, note_sender, supervisor);
     }

@@ -14,10 +14,6 @@
 /* Tells a supervising Spotter process that its parent has died. It answers with supervisor_kill. */
 #define SUPERVISOR_ORPHANED SIGPWR
 
-/* Set below Spotter's own task in a Slurm job, to the job's id. Many clusters send their SIGTERM to
- * every process of a job. If it has come here, the command has had it too, and gets no second. */
-#define SUPERVISOR_SLURM_VARIABLE "SPOTTER_SLURM_JOB"
-
 struct supervisor_result {
     struct proc_status status; /* the command's; after a stop, that of the script below its shell */
     bool stopped;              /* it was asked to stop, or killed, before it had ended */

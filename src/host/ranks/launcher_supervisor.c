@@ -17,6 +17,7 @@
 #include "launch/mpirun.h"
 #include "launch/rank_group.h"
 #include "launch/tagger.h"
+#include "sys/scheduler.h"
 
 enum { HOLD_MS = 100, STREAMS = 2, DRAIN_READS = 64, PREAMBLE_MAX_BYTES = 64 * 1024 };
 
@@ -357,8 +358,8 @@ static bool start(struct launcher_supervisor *self, struct error *err)
     self->timer = loop_timer(self->loop, advance, self);
     self->flusher = loop_timer(self->loop, on_tick, self);
     proc_become_reaper();
-    /* Slurm signals every process of a job, and mpirun would take MPI from the ranks that save. */
-    int unheard = getenv(SUPERVISOR_SLURM_VARIABLE) ? SIGTERM : 0;
+    /* A scheduler signals every process, and mpirun would take MPI from the ranks that save. */
+    int unheard = scheduler_runs_our_task() ? SIGTERM : 0;
     const struct proc_options options = {.argv = self->args->launcher.items,
                                          .fds = (int[]){STDIN_FILENO, out, errors},
                                          .fd_count = 3,

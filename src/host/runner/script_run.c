@@ -6,9 +6,10 @@
 #include "host/process/output_forward.h"
 #include "host/process/wrapper_detect.h"
 #include "host/runner/script_signs.h"
+#include "sys/scheduler.h"
 
-/* Slurm signals every process of a job itself, so the script may hear of a stop before we do. */
-enum { SLURM_LEAD_MS = 500 };
+/* A scheduler signals all of a job's processes, so the script may hear of a stop before we do. */
+enum { SCHEDULER_LEAD_MS = 500 };
 
 struct script_run {
     struct script_run_options options; /* `proc` and `watchdog` are dead after the start */
@@ -45,7 +46,7 @@ static void on_stop(void *arg)
     const struct script_run *run = arg;
     if (run->options.mirror) {
         mirror_note_stop(run->options.mirror,
-                         getenv("SLURM_JOB_ID") && !run->for_peer ? SLURM_LEAD_MS : 0);
+                         scheduler_runs_us() && !run->for_peer ? SCHEDULER_LEAD_MS : 0);
     }
 }
 

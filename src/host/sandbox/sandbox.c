@@ -1,6 +1,7 @@
 #include "host/sandbox/sandbox.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -235,6 +236,18 @@ static bool do_without_namespace(const struct attempt *attempt, const struct err
     return link_inputs(attempt, err);
 }
 
+static bool hand_to_train(struct sandbox *sandbox, const struct attempt *attempt,
+                          struct handoff *handoff, bool own_view, struct error *err)
+{
+    SCOPED(freep) char *path = path_join(attempt->dir, LAYOUT_HANDOFF);
+    strv_extend(&sandbox->argv, (char *[]){"spotter", "train", NULL});
+    sandbox_env_variables(&sandbox->env, attempt, own_view);
+    strv_setenv(&sandbox->env, HANDOFF_VARIABLE, path);
+    return accelerators_export_gpus(attempt, &sandbox->env, err) &&
+           home_path(LAYOUT_PYTHON_CACHE, &handoff->python_cache, err) &&
+           handoff_write(path, handoff, err);
+}
+
 static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attempt,
                             struct progress *progress, struct error *err)
 {
@@ -251,13 +264,7 @@ static bool prepare_on_host(struct sandbox *sandbox, const struct attempt *attem
                  : !do_without_namespace(attempt, &why, err)) {
         return false;
     }
-    SCOPED(freep) char *path = path_join(attempt->dir, LAYOUT_HANDOFF);
-    strv_extend(&sandbox->argv, (char *[]){"spotter", "train", NULL});
-    sandbox_env_variables(&sandbox->env, attempt, own_view);
-    strv_setenv(&sandbox->env, HANDOFF_VARIABLE, path);
-    return accelerators_export_gpus(attempt, &sandbox->env, err) &&
-           home_path(LAYOUT_PYTHON_CACHE, &handoff.python_cache, err) &&
-           handoff_write(path, &handoff, err);
+    return hand_to_train(sandbox, attempt, &handoff, own_view, err);
 }
 
 static bool prepare_in_image(struct sandbox *sandbox, const struct attempt *attempt,
@@ -269,6 +276,48 @@ static bool prepare_in_image(struct sandbox *sandbox, const struct attempt *atte
     strv_extend(&sandbox->env, environ);
     return inputs_prepare_mounts(attempt, progress, err) &&
            container_prepare(attempt, progress, err);
+}
+
+/* A channel that the script wants at a path of its own moves there, and leaves a link behind. */
+static bool move_inputs(const struct attempt *attempt, struct error *err)
+{
+    SCOPED(namespace_view_done) struct namespace_view inputs = {0};
+    inputs_bind(attempt, &inputs);
+    VEC_EACH(input, &inputs.binds) {
+        SCOPED(freep)
+        char *place = path_join(attempt->ml, path_below(input->target, SPEC_BASE_DIR));
+        SCOPED(freep) char *parent = path_dir(place);
+        if (!tree_remove(place, err) || !fs_mkdirs(parent, 0777, err)) {
+            return false;
+        }
+        if (rename(input->source, place) < 0 || symlink(place, input->source) < 0) {
+            return error_errno(err, errno, "move an input to %s", input->target);
+        }
+    }
+    return true;
+}
+
+/* The back end has mounted the attempt's folders where the script expects them. A job's code gets
+ * an environment of its own, since the image's user may not be allowed to install anything. */
+static bool prepare_in_place(struct sandbox *sandbox, const struct attempt *attempt,
+                             struct error *err)
+{
+    const struct spec *spec = attempt->spec;
+    SCOPED(handoff_done) struct handoff handoff = sandbox_env_handoff(attempt);
+    if (spec_brings_code(spec) || spec_sdk_drivers(spec)) {
+        handoff.python_env = path_join(attempt->dir, LAYOUT_VENV);
+        handoff.python_kept = xasprintf("%s/" LAYOUT_VENV "/%s", attempt->job_dir, attempt->host);
+    }
+    if (spec->command.len == 0 && !spec->program && !getenv("SAGEMAKER_PROGRAM")) {
+        SCOPED(freep) char *train = spec->kind->request_file ? NULL : proc_which("train", NULL);
+        if (!train) {
+            return error_set(err, ERROR_INVALID,
+                             "the image has no `train`, and a pod does not show its ENTRYPOINT; "
+                             "name a script, a command, or the ContainerEntrypoint");
+        }
+        strv_add(&handoff.command, train);
+    }
+    return move_inputs(attempt, err) && hand_to_train(sandbox, attempt, &handoff, true, err);
 }
 
 /* A container lacks our files and AWS profiles, and an isolated job the network. Saves may also be
@@ -294,6 +343,9 @@ bool sandbox_prepare(struct sandbox *sandbox, const struct attempt *attempt,
     if (!sdk_mpi_check_check(attempt->spec, attempt->node != NULL, progress, err)) {
         return false;
     }
+    if (attempt->spec->is_in_place) {
+        return prepare_in_place(sandbox, attempt, err);
+    }
     return attempt->spec->image ? prepare_in_image(sandbox, attempt, progress, err)
                                 : prepare_on_host(sandbox, attempt, progress, err);
 }
@@ -307,7 +359,7 @@ void sandbox_done(struct sandbox *sandbox)
 void sandbox_finish(const struct attempt *attempt)
 {
     struct error err;
-    if (attempt->spec->image && !container_finish(attempt, &err)) {
+    if (attempt->spec->needs_engine && !container_finish(attempt, &err)) {
         log_warning("%s", err.text);
     }
 }

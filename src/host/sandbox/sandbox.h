@@ -2,7 +2,8 @@
  * /opt/ml.
  *
  * That is a container if the job has an image. On the host it takes a mount namespace, and where
- * the machine allows none, the script gets the real paths. */
+ * the machine allows none, the script gets the real paths. An agent that is in the image already
+ * needs neither. */
 #pragma once
 
 #include "host/attempt/attempt.h"

@@ -19,14 +19,14 @@ static bool is_inherited(const char *name, const struct spec *spec)
     if (for_aws && spec->isolated) {
         return str_ends(name, "_REGION");
     }
-    if (spec->image) {
+    if (spec->needs_engine) {
         /* The files that these name are not in the container. */
         return for_aws && !str_ends(name, "_FILE") && !str_ends(name, "_PROFILE") &&
                !str_eq(name, "AWS_CA_BUNDLE");
     }
     /* Run from inside another job, that job's channels and parameters must not show through. */
     return !str_starts(name, "SM_CHANNEL_") && !str_starts(name, "SM_HP_") &&
-           !str_eq(name, "SAGEMAKER_PROGRAM");
+           (spec->is_in_place || !str_eq(name, "SAGEMAKER_PROGRAM"));
 }
 
 /* For the launchers of our own `train`. A command of the job's own does its own launching. */
@@ -46,7 +46,7 @@ static void add_launch_settings(struct strv *env, const struct attempt *attempt)
         variables_set_default(env, "PET_MASTER_PORT", own);
     }
     /* Scripts that start their own process group rely on what the image's module would set. */
-    if (!spec->image && spec->hosts.len > 1 && spec->command.len == 0) {
+    if (!spec->needs_engine && spec->hosts.len > 1 && spec->command.len == 0) {
         variables_set_default(env, "SAGEMAKER_TRAINING_MODULE",
                               config_module_of_image(spec->asked_image));
     }

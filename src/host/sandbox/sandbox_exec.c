@@ -31,7 +31,7 @@ static bool exec_in_container(const struct attempt *attempt, char *const *comman
 
 bool sandbox_exec(const struct attempt *attempt, char *const *command, struct error *err)
 {
-    if (attempt->spec->image) {
+    if (attempt->spec->needs_engine) {
         return exec_in_container(attempt, command, err);
     }
     SCOPED(freep) char *handoff = path_join(attempt->dir, LAYOUT_HANDOFF);

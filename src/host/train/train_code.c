@@ -61,18 +61,6 @@ static bool fetch_object(const struct uri *uri, const char *code_dir, struct pro
            place_file(fd, path_base(uri->path), code_dir, err);
 }
 
-/* A part that stayed would pass for the whole at the next start. */
-static void empty_folder(const char *dir)
-{
-    SCOPED(strv_done) struct strv names = {0};
-    struct error ignored;
-    fs_list(dir, &names, &ignored);
-    VEC_EACH(name, &names) {
-        SCOPED(freep) char *path = path_join(dir, *name);
-        tree_remove(path, &ignored);
-    }
-}
-
 bool train_fetch_code_from(const char *submit_dir, const char *code_dir, struct progress *progress,
                            struct error *err)
 {
@@ -82,7 +70,8 @@ bool train_fetch_code_from(const char *submit_dir, const char *code_dir, struct 
                             : fetch_local(uri.path, code_dir, err))) {
         return true;
     }
-    empty_folder(code_dir);
+    struct error ignored;
+    tree_empty(code_dir, &ignored); /* a part would pass for the whole at the next start */
     return error_wrap(err, "fetch the code from %s", submit_dir);
 }
 

@@ -5,7 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "backend/core/backend.h"
+#include "backend/backends.h"
+#include "backend/local/local.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"
@@ -53,6 +54,7 @@ struct keeper {
     int64_t killed_ms;  /* when a stop with no grace time was first asked for, or 0 */
     struct logfile_writer *log;
     const struct backend *backend;
+    struct backend_hub *hub;
     int64_t unsure_until_ms; /* of whether the attempt that it has taken over still runs */
     struct monitor *monitor;
 
@@ -246,6 +248,7 @@ static void start_agents(struct keeper *keeper, enum agent_mode mode)
         .trailing = keeper->trailing,
         .gpu_locks = keeper->place.locks.items,
         .gpu_lock_count = keeper->place.locks.len,
+        .hub = keeper->hub,
         .on_waiting = on_waiting,
         .on_gone = on_gone,
         .on_end = on_end,
@@ -602,19 +605,15 @@ static void keeper_done(struct keeper *keeper)
     agent_watch_done(&keeper->agents);
     free(keeper->orphaned);
     logfile_writer_free(keeper->log);
-    loop_free(keeper->loop);
     job_done(&keeper->job);
     db_free(keeper->db);
 }
 
-bool keeper_main(const char *name, struct error *err)
+bool keeper_run(struct loop *loop, const char *name, struct backend_hub *hub, struct error *err)
 {
-    SCOPED(keeper_done) struct keeper keeper = {0};
+    SCOPED(keeper_done) struct keeper keeper = {.loop = loop, .hub = hub};
     fcntl(KEEPER_LOCK_FD, F_SETFD, FD_CLOEXEC);
     fcntl(KEEPER_CONTROL_FD, F_SETFD, FD_CLOEXEC);
-    if (!loop_new(&keeper.loop, err)) {
-        return false;
-    }
     loop_on_signal(keeper.loop, SIGTERM, on_signal, &keeper);
     loop_on_signal(keeper.loop, SIGINT, on_signal, &keeper);
     loop_on_signal(keeper.loop, SIGUSR1, on_interruption, &keeper);
@@ -668,4 +667,10 @@ bool keeper_main(const char *name, struct error *err)
     }
     monitor_tell_end(keeper.monitor);
     return true;
+}
+
+bool keeper_main(const char *name, struct error *err)
+{
+    SCOPED(loop_freep) struct loop *loop = NULL;
+    return loop_new(&loop, err) && keeper_run(loop, name, NULL, err);
 }

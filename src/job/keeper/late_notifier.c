@@ -1,6 +1,6 @@
 #include "job/keeper/late_notifier.h"
 
-#include "backend/core/backend.h"
+#include "backend/backends.h"
 #include "base/fs.h"
 #include "base/path.h"
 #include "formats/logfile.h"

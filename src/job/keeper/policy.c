@@ -1,6 +1,5 @@
 #include "job/keeper/policy.h"
 
-#include "backend/core/backend.h"
 #include "base/clock.h"
 
 /* On top of the agent's own deadlines, which should always come first. */
@@ -20,7 +19,7 @@ void policy_init(struct policy *policy, const struct spec *spec, int64_t now_ms)
 {
     *policy = (struct policy){
         .retries_left = spec->retries,
-        .forgives_losses = backend_of(spec)->remote,
+        .forgives_losses = spec->backend != NULL,
         .max_run_ms = spec->max_run_ms,
         .run_until_ms = after(now_ms, spec->max_run_ms),
         .wait_until_ms = after(now_ms, spec->max_wait_ms),

@@ -62,18 +62,12 @@ static void add_job(int64_t id, const struct spec *spec, void *arg)
     VEC_EACH(channel, &spec->channels) {
         add_use(reading, channel->uri, true);
     }
-    const char *code = spec->code_uri;
-    const char *places[] = {code,
-                            spec->saves.from,
-                            spec->checkpoints.uri,
-                            spec->output_uri,
-                            spec->tensorboard.uri,
-                            spec->tensors.uri};
-    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
-        add_use(reading, places[i], false);
-    }
-    VEC_EACH(output, &spec->outputs) {
-        add_use(reading, output->uri, false);
+    add_use(reading, spec->code_uri, false);
+    add_use(reading, spec->saves.from, false);
+    SCOPED(spec_destinations_done) struct spec_destinations destinations = {0};
+    spec_destinations(spec, &destinations);
+    VEC_EACH(destination, &destinations.all) {
+        add_use(reading, destination->uri, false);
     }
 }
 

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "backend/core/backend.h"
+#include "backend/backends.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -82,24 +82,52 @@ static bool check_hosts(const struct spec *spec, struct error *err)
                      PORTS_MAX_SHARING, spec->hosts.len);
 }
 
-static bool check_destination(const char *what, const char *uri, struct progress *progress,
-                              struct error *err)
+static bool check_destinations(const struct spec *spec, struct progress *progress,
+                               struct error *err)
 {
-    SCOPED(store_freep) struct store *store = NULL;
-    return (store_open(uri, &store, err) && store_check(store, progress, err)) ||
-           error_wrap(err, "%s", what);
-}
-
-static bool check_tensors(const struct spec *spec, struct progress *progress, struct error *err)
-{
-    if (!debug_hook_is_wanted(spec->request)) {
-        return true;
-    }
-    if (!spec->tensors.uri || path_below(spec->tensors.uri, spec->checkpoints.uri)) {
+    if (debug_hook_is_wanted(spec->request) &&
+        (!spec->tensors.uri || path_below(spec->tensors.uri, spec->checkpoints.uri))) {
         return error_set(err, ERROR_INVALID,
                          DEBUG_HOOK_OUTPUT " must be a URI, outside that of the checkpoints");
     }
-    return check_destination("debug output", spec->tensors.uri, progress, err);
+    SCOPED(spec_destinations_done) struct spec_destinations destinations = {0};
+    spec_destinations(spec, &destinations);
+    VEC_EACH(place, &destinations.all) {
+        SCOPED(store_freep) struct store *store = NULL;
+        if (!store_open(place->uri, &store, err) || !store_check(store, progress, err)) {
+            bool is_named = place < destinations.all.items + spec->outputs.len;
+            return error_wrap(err, "%s%s", is_named ? "output: " : "", place->label);
+        }
+    }
+    return true;
+}
+
+static bool check_in_bucket(const char *label, const char *uri, struct error *err)
+{
+    return !uri || str_starts(uri, "s3://") ||
+           error_set(err, ERROR_INVALID,
+                     "%s: %s is on this machine, which the cluster cannot see; use an s3:// URI",
+                     label, uri_display(uri));
+}
+
+/* A plain path to the code is one in the image. */
+static bool check_nothing_is_local(const struct spec *spec, struct error *err)
+{
+    SCOPED(spec_destinations_done) struct spec_destinations destinations = {0};
+    spec_destinations(spec, &destinations);
+    VEC_EACH(place, &destinations.all) {
+        if (!check_in_bucket(place->label, place->uri, err)) {
+            return false;
+        }
+    }
+    VEC_EACH(channel, &spec->channels) {
+        if (!check_in_bucket(channel->name, channel->uri, err)) {
+            return error_wrap(err, "input");
+        }
+    }
+    bool names_file = spec->code_uri && !spec->source_dir && str_starts(spec->code_uri, "file://");
+    return check_in_bucket("--from", spec->saves.from, err) &&
+           check_in_bucket("the code", names_file ? spec->code_uri : NULL, err);
 }
 
 static bool check_start(const struct spec *spec, struct progress *progress, struct error *err)
@@ -152,6 +180,9 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
     if (remote && !db_check_place(db, &unsafe)) {
         log_warning("%s", unsafe.text);
     }
+    if (!backend_of(spec)->shares_files && !check_nothing_is_local(spec, err)) {
+        return false;
+    }
     struct progress progress;
     progress_init(&progress, PREFLIGHT_TIMEOUT_MS);
     /* What a node has, only its agent can find out. */
@@ -168,16 +199,8 @@ bool preflight(struct db *db, const struct spec *spec, struct error *err)
             return error_wrap(err, "input %s", channel->name);
         }
     }
-    VEC_EACH(output, &spec->outputs) {
-        if (!check_destination(output->name, output->uri, &progress, err)) {
-            return error_wrap(err, "output");
-        }
-    }
     return sdk_mpi_check_check(spec, remote, &progress, err) &&
-           check_destination("output", spec->output_uri, &progress, err) &&
-           check_destination("checkpoints", spec->checkpoints.uri, &progress, err) &&
-           check_destination("tensorboard", spec->tensorboard.uri, &progress, err) &&
-           check_start(spec, &progress, err) && check_tensors(spec, &progress, err) &&
+           check_destinations(spec, &progress, err) && check_start(spec, &progress, err) &&
            (spec->kind->is_controller ? check_regexes(spec, err)
                                       : preflight_checkpoints_free(db, spec, err)) &&
            sandbox_check(spec, remote, err);

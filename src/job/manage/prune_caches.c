@@ -70,7 +70,7 @@ static void note_job(struct layers *layers, const struct job *job)
 {
     bool is_over = job_is_over(job);
     const char *status = state_current(&job->state)->status;
-    if (job->spec->image || (str_eq(status, STATE_QUEUED) && !job->spec->on_slurm)) {
+    if (job->spec->image || (str_eq(status, STATE_QUEUED) && !job->spec->backend)) {
         return;
     }
     VEC_EACH(host, &job->spec->hosts) {

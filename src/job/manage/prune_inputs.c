@@ -1,9 +1,11 @@
 /* Frees this machine's input caches (cache/cache.h): the home's, and those that it has as a node.
  */
+#include "backend/backends.h"
 #include "base/home.h"
 #include "cache/cache.h"
 #include "job/manage/prune.h"
 #include "spec/layout.h"
+#include "sys/scheduler.h"
 
 static void prune_one(struct prune *prune, const char *dir)
 {
@@ -40,11 +42,12 @@ bool prune_inputs(struct prune *prune, const struct strv *names, struct error *e
     VEC_EACH(name, names) {
         SCOPED(job_done) struct job job = {0};
         struct error reported_later;
-        if (job_load(&job, prune->db, *name, &reported_later) && job.spec->on_slurm) {
+        if (job_load(&job, prune->db, *name, &reported_later) && backend_of(job.spec)->remote &&
+            backend_of(job.spec)->shares_files) {
             add_node_cache(&dirs, json_get_str(job.spec->settings, SETTING_SCRATCH));
         }
     }
-    if (getenv("SLURM_JOB_ID")) {
+    if (scheduler_runs_us()) {
         add_node_cache(&dirs, NULL);
     }
     VEC_EACH(dir, &dirs) {

@@ -193,7 +193,7 @@ static bool clear_place(const struct removal *removal, const struct place *place
 /* One is left only if every process of the job was killed, or the machine went down. */
 static void remove_containers(const struct job *job)
 {
-    for (int number = 1; job->spec->image && number <= job->state.attempt; number++) {
+    for (int number = 1; job->spec->needs_engine && number <= job->state.attempt; number++) {
         VEC_EACH(host, &job->spec->hosts) {
             SCOPED(attempt_done) struct attempt attempt = {0};
             struct error err;

@@ -1,6 +1,7 @@
 #include "job/manage/salvage.h"
 
-#include "backend/core/backend.h"
+#include "backend/backends.h"
+#include "backend/local/local.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"
@@ -202,7 +203,7 @@ static void warn_of_files_on_nodes(struct job *job)
 
 bool salvage_store(struct job *job, struct error *err)
 {
-    if (backend_of(job->spec)->remote) {
+    if (backend_of(job->spec)->remote && backend_of(job->spec)->shares_files) {
         warn_of_files_on_nodes(job);
     }
     if (!job_has_agent(job) && !job_has_unstored(job)) {

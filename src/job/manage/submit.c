@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "backend/core/backend.h"
+#include "backend/backends.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
@@ -13,6 +13,7 @@
 #include "base/str.h"
 #include "base/tree.h"
 #include "base/uri.h"
+#include "job/manage/default_places.h"
 #include "job/manage/own_python.h"
 #include "job/manage/preflight.h"
 #include "job/manage/source_origin.h"
@@ -94,53 +95,6 @@ static bool claim_name(struct submission *submission, json_t *request, const cha
                      given ?: stem, given ?: stem);
 }
 
-/* A removed job's checkpoints outlive it while another job uses them. A new job of the same name
- * must not take them for its own. */
-static bool unused_checkpoints(struct db *db, const char *bucket, const char *name, char **ret_uri,
-                               struct error *err)
-{
-    for (int number = 1;; number++) {
-        SCOPED(freep) char *leaf = numbered_name("checkpoints", number);
-        SCOPED(freep) char *uri = xasprintf("%s/%s/%s", bucket, name, leaf);
-        SCOPED(strv_done) struct strv users = {0};
-        if (!db_checkpoint_users(db, uri, &users, err)) {
-            return false;
-        }
-        if (users.len == 0 && !fs_exists(uri_display(uri))) {
-            *ret_uri = TAKE(uri);
-            return true;
-        }
-    }
-}
-
-static void default_to(json_t *request, const char *field, const char *uri, json_t *settings,
-                       const char *owned)
-{
-    if (!request_get(request, field)) {
-        request_set(request, field, json_text(uri));
-        json_object_set_new(settings, owned, json_true());
-    }
-}
-
-static bool fill_defaults(struct db *db, json_t *request, json_t *settings, struct error *err)
-{
-    SCOPED(freep) char *path = NULL;
-    if (!home_path(LAYOUT_DEFAULT_BUCKET, &path, err)) {
-        return false;
-    }
-    SCOPED(freep) char *bucket = xasprintf("file://%s", path);
-    SCOPED(freep) char *checkpoints = NULL;
-    if (!unused_checkpoints(db, bucket, json_get_str(request, "TrainingJobName"), &checkpoints,
-                            err)) {
-        return false;
-    }
-    default_to(request, "OutputDataConfig.S3OutputPath", bucket, settings, SETTING_OWNS_OUTPUT);
-    default_to(request, "CheckpointConfig.S3Uri", checkpoints, settings, SETTING_OWNS_CHECKPOINTS);
-    default_to(request, "TensorBoardOutputConfig.S3OutputPath", bucket, settings,
-               SETTING_OWNS_TENSORBOARD);
-    return true;
-}
-
 static bool survey_code(struct submission *submission, struct error *err)
 {
     struct spec *spec = submission->spec;
@@ -170,7 +124,7 @@ bool submission_prepare(struct submission *submission, struct db *db, const json
     own_python_record(request, full_settings);
     return request_validate_local(request, err) &&
            claim_name(submission, full_request, name_stem, err) &&
-           fill_defaults(db, full_request, full_settings, err) &&
+           default_places_fill(db, full_request, full_settings, err) &&
            spec_new(full_request, full_settings, &submission->spec, err) &&
            (submission->spec->parent || examine(submission, err));
 }

@@ -1,6 +1,6 @@
 #include "job/queue/queue.h"
 
-#include "backend/core/backend.h"
+#include "backend/backends.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/log.h"

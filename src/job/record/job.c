@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backend/core/backend.h"
+#include "backend/backends.h"
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/home.h"
@@ -14,6 +14,7 @@
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
+#include "job/record/own_store.h"
 #include "job/record/own_variables.h"
 #include "job/record/spawn_detached.h"
 #include "spec/layout.h"
@@ -22,6 +23,10 @@
 #include "sys/lock.h"
 
 #define STACKS_TIMEOUT_MS (2 * MINUTE_MS)
+
+/* A relay that has not caught up for so long was not running, as when this machine slept. */
+#define RELAY_STALE_MS (30 * SECOND_MS)
+#define RELAY_TIMEOUT_MS (2 * MINUTE_MS)
 
 /* Among the status fields of a job that was ended in place of its keeper. */
 #define FIELD_NO_KEEPER "NoKeeper"
@@ -113,6 +118,11 @@ static bool keeper_has_just_failed(const struct job *job)
            llabs(clock_wall_ms() - st.st_mtime * SECOND_MS) < REVIVE_PAUSE_MS;
 }
 
+static bool has_relay(const struct job *job)
+{
+    return backend_of(job->spec)->cluster && !job->spec->kind->is_controller;
+}
+
 static bool revive_keeper(struct job *job, struct error *err)
 {
     if (keeper_has_just_failed(job)) {
@@ -126,6 +136,11 @@ static bool revive_keeper(struct job *job, struct error *err)
     SCOPED(strv_done) struct strv env = {0};
     if (job->spec->kind->is_controller && !own_variables_recall(job->dir, &env, err)) {
         return false;
+    }
+    if (has_relay(job)) {
+        SCOPED(freep) char *mark = path_join(job->dir, LAYOUT_CAUGHT_UP);
+        unlink(mark);
+        own_store_environment(job->spec, &env);
     }
     /* The FIFO first, so that whoever loses the race for the lock can still send commands. */
     if (!spawn_detached_open_control(job->dir, &control, err)) {
@@ -170,22 +185,56 @@ static void note_frozen_keeper(struct job *job)
     }
 }
 
-bool job_refresh(struct job *job, struct error *err)
+static bool read_state(struct job *job, struct error *err)
 {
-    /* The lock is looked at first: a keeper that has let go of it has written all it ever will. */
-    bool kept = holds_lock(job, LAYOUT_KEEPER_LOCK);
     struct state state;
     if (!db_read_state(job->db, job->id, &state, err)) {
         return false;
     }
     state_done(&job->state);
     job->state = state;
+    return true;
+}
+
+static bool is_catching_up(const struct job *job)
+{
+    SCOPED(freep) char *mark = path_join(job->dir, LAYOUT_CAUGHT_UP);
+    struct stat st;
+    return (stat(mark, &st) < 0 || clock_wall_ms() - st.st_mtime * SECOND_MS > RELAY_STALE_MS) &&
+           holds_lock(job, LAYOUT_KEEPER_LOCK) &&
+           keeper_pulse_read(job->dir).silent_ms < PULSE_FROZEN_MS;
+}
+
+/* The job has gone on without this machine, so the row and the log may be days old. */
+static bool await_relay(struct job *job, struct error *err)
+{
+    if (!has_relay(job) || state_has_ended(&job->state) || keeper_pulse_is_ours(job->dir) ||
+        !is_catching_up(job)) {
+        return true;
+    }
+    int64_t deadline_ms = clock_now_ms() + RELAY_TIMEOUT_MS;
+    while (is_catching_up(job) && clock_now_ms() < deadline_ms) {
+        clock_sleep_ms(POLL_MS);
+    }
+    return read_state(job, err);
+}
+
+bool job_refresh(struct job *job, struct error *err)
+{
+    /* The lock is looked at first: a keeper that has let go of it has written all it ever will. */
+    bool kept = holds_lock(job, LAYOUT_KEEPER_LOCK);
+    if (!read_state(job, err)) {
+        return false;
+    }
     if (!kept && !state_has_ended(&job->state)) {
         bool goes_on = (job->spec->kind->is_controller || backend_of(job->spec)->detached) &&
                        fs_is_dir(job->dir);
         if (!(goes_on ? revive_keeper(job, err) : end_without_keeper(job, err))) {
             return false;
         }
+    }
+    if (!await_relay(job, err)) {
+        return false;
     }
     if (kept && !state_has_ended(&job->state)) {
         note_frozen_keeper(job);

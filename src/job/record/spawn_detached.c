@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backend/backends.h"
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/mem.h"
@@ -56,8 +57,10 @@ bool spawn_detached_keeper(const struct spec *spec, const char *job_dir, int loc
     SCOPED(freep) char *crash_path = path_join(job_dir, LAYOUT_CRASH);
     SCOPED(fd_close) int crash = open(crash_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     const int fds[] = {-1, -1, crash, [KEEPER_LOCK_FD] = lock, [KEEPER_CONTROL_FD] = control};
-    return spawn(spec->kind->is_controller ? "_controller" : "_keeper", job_dir, fds,
-                 ARRAY_LEN(fds), env, err) ||
+    char *command = spec->kind->is_controller   ? "_controller"
+                    : backend_of(spec)->cluster ? "_relay"
+                                                : "_keeper";
+    return spawn(command, job_dir, fds, ARRAY_LEN(fds), env, err) ||
            error_wrap(err, "start the keeper");
 }
 

@@ -1,5 +1,5 @@
-/* spawn_detached: starts a job's keeper, controller or late notifier, which outlive this process.
- */
+/* spawn_detached: starts a job's keeper, relay, controller or late notifier, which outlive this
+ * process. */
 #pragma once
 
 #include "base/error.h"

@@ -1,6 +1,6 @@
 #include "job/status/describe.h"
 
-#include "backend/slurm/slurm_job.h"
+#include "backend/backends.h"
 #include "base/clock.h"
 #include "base/secrets.h"
 #include "base/str.h"
@@ -163,22 +163,28 @@ static json_t *final_metrics(const struct state *state)
     return list;
 }
 
+char *describe_cluster_id(const struct job *job)
+{
+    const struct backend *backend = backend_of(job->spec);
+    return backend->job_id ? backend->job_id(job->spec, job->dir) : NULL;
+}
+
 static json_t *our_part(const struct job *job, int64_t wall_ms)
 {
     const struct state *state = &job->state;
-    SCOPED(slurm_job_done) struct slurm_job slurm = {0};
-    struct error unknown;
-    if (job->spec->on_slurm) {
-        slurm_job_read(job->dir, &slurm, &unknown);
-    }
     SCOPED(freep) char *dir = layout_attempt_dir(job->dir, state->attempt, LAYOUT_FIRST_HOST);
-    return json_pack("{si so so? sO? so ss? so so ss*}", "Attempt", state->attempt, "Mirror",
-                     describe_mirror(state, wall_ms), "Stall", describe_stall(state, wall_ms),
-                     "Diagnosis", json_object_get(state->fields, FIELD_DIAGNOSIS), "ExitCode",
-                     state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(),
-                     "Resumes", json_get_str(job->spec->settings, SETTING_RESUMES), "Folder",
-                     json_text(dir), "Hosts", json_from_strings(job->spec->hosts.items),
-                     "SlurmJobId", slurm.id);
+    json_t *ours =
+        json_pack("{si so so? sO? so ss? so so}", "Attempt", state->attempt, "Mirror",
+                  describe_mirror(state, wall_ms), "Stall", describe_stall(state, wall_ms),
+                  "Diagnosis", json_object_get(state->fields, FIELD_DIAGNOSIS), "ExitCode",
+                  state_has_ended(state) ? json_integer(state_exit_code(state)) : json_null(),
+                  "Resumes", json_get_str(job->spec->settings, SETTING_RESUMES), "Folder",
+                  json_text(dir), "Hosts", json_from_strings(job->spec->hosts.items));
+    SCOPED(freep) char *id = describe_cluster_id(job);
+    if (id) {
+        json_set_str(ours, backend_of(job->spec)->id_field, id);
+    }
+    return ours;
 }
 
 static bool is_queued(const struct state *state, const struct transition *transition)

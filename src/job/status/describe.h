@@ -47,3 +47,6 @@ bool describe_is_nan(const struct state *state);
 
 /* The report of the stall that the job is in or has ended of, or NULL. */
 json_t *describe_stall(const struct state *state, int64_t wall_ms);
+
+/* What its cluster calls the job, or NULL. */
+char *describe_cluster_id(const struct job *job);

@@ -60,12 +60,11 @@ void job_places_add(struct job_places *places, const char *store_root, int64_t j
             }
         }
     }
-    add(&adder, "checkpoints", spec->checkpoints.uri, true);
-    add(&adder, "results", spec->output_uri, true);
-    add(&adder, "results", spec->tensorboard.uri, true);
-    add(&adder, "results", spec->tensors.uri, true);
-    VEC_EACH(output, &spec->outputs) {
-        add(&adder, "results", output->uri, true);
+    SCOPED(spec_destinations_done) struct spec_destinations destinations = {0};
+    spec_destinations(spec, &destinations);
+    VEC_EACH(destination, &destinations.all) {
+        add(&adder, destination->uri == spec->checkpoints.uri ? "checkpoints" : "results",
+            destination->uri, true);
     }
     SCOPED(freep) char *root = request_hyperparameter(spec->request, "sagemaker_s3_output");
     if (!str_empty(root)) {

@@ -93,12 +93,14 @@ static const char *choose_image(const struct server_config *config, const char *
             return *rule + len + 1;
         }
     }
-    return config->images == IMAGES_CONTAINER || container_has_image(asked) ? asked : NULL;
+    bool is_sure = config->images == IMAGES_CONTAINER ||
+                   backend_settings_chosen(&config->cluster)->provides_image;
+    return is_sure || container_has_image(asked) ? asked : NULL;
 }
 
 static int gpus_at_hand(const struct server_config *config)
 {
-    return backend_settings_is_slurm(&config->cluster) ? INT_MAX : config->gpus;
+    return backend_settings_chosen(&config->cluster)->remote ? INT_MAX : config->gpus;
 }
 
 /* Gives each group its GPUs, and returns the instance type that has the most. */

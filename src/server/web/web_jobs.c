@@ -1,4 +1,5 @@
 /* One job on the page: its facts and its saves, and its stop. */
+#include "backend/backends.h"
 #include "base/clock.h"
 #include "job/status/describe.h"
 #include "mirror/remote/save_list.h"
@@ -53,6 +54,9 @@ bool web_jobs_describe(const struct call *call, struct error *err)
     json_set_str(call->output, "Command", command);
     json_object_set(call->output, "Outputs", json_object_get(job.spec->settings, SETTING_OUTPUTS));
     json_set_str(call->output, "Image", job.spec->image);
+    SCOPED(freep) char *id = describe_cluster_id(&job);
+    json_set_str(call->output, "ClusterId", id);
+    json_set_str(call->output, "ClusterLabel", backend_of(job.spec)->id_label);
     json_set_int(call->output, "StopGraceMs", job.spec->stop_grace_ms);
     web_facts_add_now(call->output, wall_ms);
     return true;

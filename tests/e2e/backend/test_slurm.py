@@ -155,7 +155,7 @@ def test_an_estimator_fits_through_the_server(slurm):
     config = {"Options": ["comment=from the file"], "InstanceTypes": types}
     write(spotter.home / "slurm.json", "\ufeff" + json.dumps(config))
     shutil.copy(CLIENTS / "counter.py", spotter.work)
-    script = shutil.copy(CLIENTS / "sdk_slurm.py", spotter.work)
+    script = shutil.copy(CLIENTS / "sdk_cluster.py", spotter.work)
     devices = ",".join(with_gpus(spotter, 2))
     server = Serving(spotter, "--backend", "slurm", "--images", "host")
     output = Client(server, "sdk", *slurm.as_user, TOOLS / "sdk2/bin/python", script).output()
@@ -354,7 +354,7 @@ def test_what_keeps_a_job_from_starting_is_its_reason(slurm):
         (["--slurm", "-N2"], "{}", "use --hosts"),
         (["--slurm", "="], "{}", "no option of sbatch"),
         (["--slurm", "mem=1G", "--backend", "local"], "{}", "does not go with"),
-        (["--backend", "pbs"], "{}", "local or slurm"),
+        (["--backend", "pbs"], "{}", "local, slurm or kubernetes"),
         (["--backend", "slurm", "--gpus", "all"], "{}", "a number of GPUs"),
         (["--backend", "slurm"], '{"options": []}', "it takes Options, Scratch and InstanceTypes"),
         (["--backend", "slurm"], '{"Options": [4]}', "Options must be a list of strings"),

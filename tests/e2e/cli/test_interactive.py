@@ -177,7 +177,7 @@ def test_in_an_image(box):
 def test_on_slurm(slurm):
     check_exec(slurm.spotter, "--backend", "slurm")
     call = ["run", "--interactive", "--backend", "slurm", "wait.sh"]
-    assert "cannot reach a Slurm node" in slurm.spotter(*call, code=2).stderr
+    assert "cannot reach a cluster's node" in slurm.spotter(*call, code=2).stderr
 
 
 @pytest.mark.full

@@ -40,7 +40,8 @@ def s3_client(endpoint, **options):
 class Server:
     """A running server that keeps its data in `folder`. `settings` are added to its environment."""
 
-    def __init__(self, folder, settings=None):
+    def __init__(self, folder, settings=None, host="127.0.0.1"):
+        self.host = host
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.settings = settings or {}
@@ -48,7 +49,7 @@ class Server:
         # Another process may take a port between our choosing it and the server's binding it.
         for _ in range(START_TRIES):
             self.port = free_port()
-            self.endpoint = f"http://127.0.0.1:{self.port}"
+            self.endpoint = f"http://{host}:{self.port}"
             self.client = s3_client(self.endpoint)
             if self._launch():
                 break
@@ -131,7 +132,7 @@ class Minio(Server):
             "MINIO_ROOT_PASSWORD": SECRET_KEY,
             "MINIO_CI_CD": "1",  # or it sets aside a gigabyte of buffers
         }
-        return [*argv, "--address", f"127.0.0.1:{self.port}"], env
+        return [*argv, "--address", f"{self.host}:{self.port}"], env
 
 
 class SeaweedFS(Server):

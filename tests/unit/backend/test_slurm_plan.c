@@ -63,9 +63,11 @@ static char *options_for(int gpus, const char *given, int64_t limit_ms)
     struct spec spec = {.name = "job", .hosts.len = 2};
     spec.groups.items = &(struct spec_group){.gpus = gpus};
     SCOPED(strv_done) struct strv argv = {0};
-    strv_split(&spec.slurm_options, given, " ");
+    SCOPED(strv_done) struct strv words = {0};
+    strv_split(&words, given, " ");
+    SCOPED_JSON json_t *settings = spec.settings =
+        json_pack("{so}", SLURM_OPTIONS_SETTING, json_from_strings(words.items));
     slurm_add_options(&argv, &spec, "/dir", limit_ms);
-    strv_done(&spec.slurm_options);
     return strv_join(&argv, " ");
 }
 

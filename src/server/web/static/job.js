@@ -236,7 +236,7 @@ export function jobView(name, signal) {
     if (Kind !== "tuning") downloads.update(job);
     show(tags, job.Tags, tagLinks);
     show(about, { Command: job.Command, Git, Parent }, subtitle);
-    show(given, [Git, Python, job.Spotter.SlurmJobId], () => settings(job));
+    show(given, [Git, Python, job.ClusterId], () => settings(job));
   }
 
   const refresh = poll(signal, async () => {

@@ -27,7 +27,7 @@ function packages(versions) {
 }
 
 export function settings(job) {
-  const { Git, Python, SlurmJobId, Resumes, Kind, Parent } = job.Spotter;
+  const { Git, Python, Resumes, Kind, Parent } = job.Spotter;
   const trains = Kind === "training";
   const which = Python?.OnlyDefault ? " on PATH" : "";
   return [
@@ -41,7 +41,7 @@ export function settings(job) {
     ["Outputs", job.Outputs?.map(({ Name, Uri }) => `${Name}=${place(Uri)}`).join("\n")],
     ["Checkpoints", trains && place(job.CheckpointConfig?.S3Uri)],
     ["Model", trains && place(job.ModelArtifacts.S3ModelArtifacts)],
-    ["Slurm job", SlurmJobId],
+    [job.ClusterLabel, job.ClusterId],
     ["Trial of", Parent && jobLink(Parent)],
     ["Resumes", Resumes && jobLink(Resumes)],
   ].map(([term, value]) => value && [h("dt", {}, term), h("dd", {}, value)]);
