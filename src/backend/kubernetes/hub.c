@@ -37,6 +37,7 @@ struct backend_run {
     struct host *hosts;
     int64_t began_ms;
     int64_t ticket;      /* for the head that lets it start, or 0 */
+    int64_t asked_ms;    /* when that was asked for */
     struct buf commands; /* that still hold for a pod that calls again */
     bool is_stopping;
 };
@@ -168,7 +169,7 @@ static void say_waiting(struct backend_run *run, const char *missing)
                                         "NetworkPolicy may part them; --start-timeout waits longer"
                                       : "");
         options->on_end(BACKEND_REFUSED, why, options->arg);
-    } else if (waited_ms >= SAY_WAITING_MS) {
+    } else if (clock_now_ms() - (missing ? run->began_ms : run->asked_ms) >= SAY_WAITING_MS) {
         SCOPED(freep) char *why = xasprintf("Waiting for %s", what);
         options->on_waiting(why, options->arg);
     }
@@ -182,6 +183,7 @@ static void gather(struct backend_run *run)
     SCOPED(freep) char *missing = name_missing(run);
     if (!missing && (TAKE_AND_SET(hub->members.has_pieces, false) || !run->ticket)) {
         run->ticket = hub->options.on_starting(run->options.attempt, hub->options.arg);
+        run->asked_ms = clock_now_ms();
     }
     if (!missing && stream_writer_has_stored(hub->options.writer, run->ticket)) {
         launch(run);

@@ -271,7 +271,7 @@ void kube_status_explain(const struct spec *spec, const json_t *events, struct c
     const json_t *event;
     json_array_foreach(events, i, event) {
         /* The Secret follows the Job by a moment. */
-        if (str_eq(json_get_str(event, "type"), "Warning") &&
+        if (str_starts(json_get_str(event, "reason") ?: "", "Failed") &&
             !str_eq(json_get_str(event, "reason"), "FailedScheduling") &&
             !strstr(json_get_str(event, "message") ?: "", own_secret) &&
             strcmp(json_get_str(event, "lastTimestamp") ?: "",

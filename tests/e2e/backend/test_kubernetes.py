@@ -9,8 +9,9 @@ import pytest
 from harness import ROOT, TOOLS, write
 from ranks import on_path
 from reduction import MPI, REDUCE, TOTAL
-from sdks import CLIENTS, Client
+from sdks import CLIENTS, KMS, Client, admit_clients
 from serving import Serving
+from stores import Minio
 
 pytestmark = [pytest.mark.full, pytest.mark.kubernetes]
 
@@ -66,13 +67,16 @@ def test_an_estimator_fits_through_the_server(kube):
     write(spotter.home / "kubernetes.json", json.dumps(config))
     spotter.home.chmod(0o700)
     shutil.copy(CLIENTS / "counter.py", spotter.work)
-    options = ["--s3-endpoint", spotter.env["AWS_ENDPOINT_URL"], "--map-image", f"*={kube.image}"]
     assert "--s3-endpoint" in spotter("serve", *kube.cluster, code=2).stderr
-    server = Serving(spotter, *kube.cluster, *options)
-    output = Client(server, "sdk", TOOLS / "sdk2/bin/python", CLIENTS / "sdk_cluster.py").output()
+    with Minio(spotter.folder / "minio", KMS, kube.address) as minio:
+        options = ["--s3-endpoint", minio.endpoint, "--map-image", f"*={kube.image}"]
+        server = Serving(spotter, *kube.cluster, *options)
+        admit_clients(server, minio)
+        program = [TOOLS / "sdk2/bin/python", CLIENTS / "sdk_cluster.py"]
+        output = Client(server, "sdk", *program).output()
+        spotter("get", "sdk", "model")
     assert "ml.c5.xlarge is not in kubernetes.json, which has ml.g5.*" in output
     assert "algo-2 runs after []" in output
-    spotter("get", "sdk", "model")
     first, second = (json.loads(path.read_text()) for path in (spotter.work / "model").iterdir())
     assert first["addresses"] == second["addresses"] and len({*first["addresses"]}) == 2
 
@@ -127,7 +131,7 @@ def test_a_crashed_script_starts_again_in_its_pod_with_its_inputs(kube):
     done = kube.run("j", *options, "train.py")
     first, second = [line.split() for line in done.stdout.splitlines()]
     assert (first[1], second[1], first[3]) == ("1", "2", second[3])
-    assert "downloaded first" in done.stderr and "reus" in done.stderr
+    assert "downloaded first" in done.stderr and "on this machine already" in done.stderr
 
 
 def test_trials_and_processing_jobs_run_in_pods(kube):
@@ -159,7 +163,7 @@ def test_trials_and_processing_jobs_run_in_pods(kube):
     asked = processing.job_file(spotter, "p", None, inputs, outputs, 2, AppSpecification=command)
     spotter("run", *kube.cluster, "--job", asked)
     assert {f"{kube.namespace}/out/algo-{n}" for n in (1, 2)} <= {*kube.keys()}
-    assert spotter.describe("p")["ExitMessage"] == "done done "
+    assert spotter.describe("p")["ExitMessage"] == "done \ndone "
 
 
 def test_an_image_runs_its_own_code_under_the_restricted_policy(kube):

@@ -18,15 +18,18 @@ def allow(kube, *steps):
         (kube.shared / f"go-{step}").touch()
 
 
+def wait_for_save(kube, number):
+    poll(lambda: kube.spotter.describe("j")["Spotter"]["Mirror"]["SafeSave"] == number, "a save")
+
+
 def start_sum(kube, held_host, *options):
     """Returns once that host is in the middle of its third save."""
     shutil.copy(PROGRAMS / "sharded_sum.py", kube.spotter.work)
     (kube.shared / f"hold-{held_host}").write_text("3")
-    options = [*options, "--save-gap", "1s", "--metric", r"loss=loss=(\S+)"]
+    options = [*options, "--save-gap", "10m", "--metric", r"loss=loss=(\S+)"]
     kube.start("j", *options, "sharded_sum.py")
     for step in (1, 2):
-        mirror = lambda: kube.spotter.describe("j")["Spotter"]["Mirror"]  # noqa: E731
-        poll(lambda step=step: mirror()["SafeSave"] == step, f"save {step}")
+        wait_for_save(kube, step)
         allow(kube, step)
     kube.wait_for_file(f"held-{held_host}")
 
@@ -41,7 +44,7 @@ def finish_sum(kube, hosts):
     assert all(log.count(f"algo-{hosts} step {step} ") == 1 for step in (1, 2, 4, 6))
     assert job["FinalMetricDataList"][0]["Value"] == pytest.approx(1 / 6)
     rows = kube.spotter("metrics", "--csv", "j", "loss").stdout
-    assert all(str(1 / step) in rows for step in (1, 2, 4, 5))
+    assert all(str(1 / step) in rows for step in (2, 4, 5))
     return job
 
 

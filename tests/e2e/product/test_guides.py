@@ -114,6 +114,12 @@ def test_guide_slurm(slurm):
 
 
 @pytest.mark.full
+@pytest.mark.kubernetes
+def test_guide_kubernetes(kube):
+    Reader(kube.spotter, {"TEST_IMAGE": kube.image}).follow(GUIDES["kubernetes"])
+
+
+@pytest.mark.full
 def test_guide_sdk(spotter):
     Reader(spotter, on_path("sdk2"), before=OWN_NETWORK).follow(GUIDES["sdk"])
 

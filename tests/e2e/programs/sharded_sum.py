@@ -28,5 +28,6 @@ while step < 6:
     parts[1].write_text(json.dumps([step, total]))
     print(f"{me} step {step} loss={1 / step}")
     while not Path(f"/shared/go-{step}").exists():
-        time.sleep(0.05)
+        print("working")
+        time.sleep(0.2)
 Path(os.environ["SM_MODEL_DIR"], me).write_text(str(total))

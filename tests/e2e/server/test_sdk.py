@@ -16,7 +16,7 @@ import zipfile
 import pytest
 from harness import ROOT, TOOLS, free_port, untar, write
 from paging import Page
-from sdks import CLIENTS, Client, serve
+from sdks import CLIENTS, KMS, Client, admit_clients, serve
 from serving import ROLE
 from stores import Minio
 
@@ -216,17 +216,10 @@ def test_aws_s3_sync_goes_both_ways(spotter):
 
 def test_sdk_v2_trains_with_minio_as_the_store(spotter, tmp_path):
     """By the three steps in docs/reference/server.md."""
-    kms = {"MINIO_KMS_SECRET_KEY": "key:" + base64.b64encode(bytes(32)).decode()}
-    with Minio(tmp_path / "minio", kms) as minio:
+    with Minio(tmp_path / "minio", KMS) as minio:
         keys = {name: minio.env[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
         server = serve(spotter, "--s3-endpoint", minio.endpoint, env=keys)
-        user = [server.env[name] for name in keys]
-        for words in (
-            ["alias", "set", "store", minio.endpoint, *keys.values()],
-            ["admin", "user", "add", "store", *user],
-            ["admin", "policy", "attach", "store", "readwrite", "--user", user[0]],
-        ):
-            Client(server, "mc", TOOLS / "mc/bin/mc", *words).output()
+        admit_clients(server, minio)
         sdk2(server, "external").output()
         assert model_of(spotter, "external") == {"rows.txt": b"4"}
         assert "external/output/model.tar.gz" in minio.keys("spotter")

@@ -55,13 +55,17 @@ class Kube:
 
     def pod(self, index):
         """The name of the one that runs a host."""
-        (name,) = [
-            pod["metadata"]["name"]
-            for pod in self.objects("pods")
-            if pod["metadata"]["annotations"][INDEX] == str(index)
-            and pod["status"]["phase"] == "Running"
-            and "deletionTimestamp" not in pod["metadata"]
-        ]
+
+        def running():
+            return [
+                pod["metadata"]["name"]
+                for pod in self.objects("pods")
+                if pod["metadata"]["annotations"][INDEX] == str(index)
+                and pod["status"]["phase"] == "Running"
+                and "deletionTimestamp" not in pod["metadata"]
+            ]
+
+        (name,) = poll(running, f"pod {index}")
         return name
 
     def pid_in(self, pod, command):
