@@ -43,7 +43,7 @@ endif()
 install(TARGETS spotter)
 
 if(SPOTTER_TESTS OR SPOTTER_BENCH)
-    foreach(program simulate_saves simulate_search)
+    foreach(program simulate_pods simulate_saves simulate_search)
         add_executable(${program} bench/${program}.c)
         target_link_libraries(${program} PRIVATE core)
     endforeach()

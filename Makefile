@@ -95,6 +95,8 @@ bench: all dist
 	OMP_NUM_THREADS=1 $(SPOTTER_TOOLS)/optuna/bin/python bench/search.py
 	$(BENCH) bench/many_trials.py
 	$(BENCH) bench/many_hosts.py
+	$(BENCH) bench/many_pods.py
+	scripts/with-kubernetes.sh env $(BENCH) bench/pod_restart.py
 	$(BENCH) bench/web_page.py
 
 docs: all

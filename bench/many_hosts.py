@@ -44,7 +44,7 @@ class Cluster:
         spotter.script("")
         spotter("run", "-d", "--name", NAME, "--backend", "slurm", "--hosts", hosts, "train.py")
         wait_until(lambda: spotter.describe(NAME)["Spotter"].get("SlurmJobId"), "the submission")
-        self.keeper = Path(f"/proc/{spotter.pid_of('_keeper')}")
+        self.keeper: int = spotter.pid_of("_keeper")
         self.attempt: Path = spotter.home / "jobs" / NAME / "attempt-1"
         self.numbers = [0] * hosts
         write(self.attempt / "mailbox/started", "")
@@ -78,16 +78,18 @@ class Cluster:
             self.tell(host, "Ended", Outcome="Failed", ExitCode=1, Reason=diagnosis["Reason"])
         write(self.attempt / "ended", "{}").rename(self.attempt / "mailbox/ended")
 
-    def cpu_s(self) -> float:
-        fields = (self.keeper / "stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    def peak_mib(self) -> float:
-        """0 once the keeper has ended."""
-        try:
-            return int((self.keeper / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-        except (OSError, IndexError):
-            return 0
+def cpu_s(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_mib(pid: int) -> float:
+    """0 once the process has ended."""
+    try:
+        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    except (OSError, IndexError):
+        return 0
 
 
 def now_ms() -> int:
@@ -104,21 +106,21 @@ def simulate(spotter: Spotter, hosts: int, seconds: int) -> Cost:
         reading = {"LastCommitMs": now_ms(), "PendingBytes": second}
         cluster.tell_all("Reading", Name="Mirror", Value=reading)
         time.sleep(max(began + second - time.monotonic(), 0))
-    busy_cpu_s = cluster.cpu_s()
+    busy_cpu_s = cpu_s(cluster.keeper)
     time.sleep(seconds)
-    idle_cpu_s = cluster.cpu_s() - busy_cpu_s
+    idle_cpu_s = cpu_s(cluster.keeper) - busy_cpu_s
     wait_until(
         lambda: spotter.describe(NAME)["Spotter"]["Mirror"]["PendingBytes"] == hosts * seconds,
         "the sum of all hosts' readings",
     )
 
-    peaks = [cluster.peak_mib()]
+    peaks = [peak_mib(cluster.keeper)]
     guilty = hosts * 3 // 4
     cluster.fail(guilty)
     failed = time.monotonic()
     while peaks[-1] > 0:
         assert time.monotonic() - failed < 120, "the keeper does not end"
-        peaks.append(cluster.peak_mib())
+        peaks.append(peak_mib(cluster.keeper))
         time.sleep(0.001)
     verdict_s = time.monotonic() - failed
     reason = spotter.describe(NAME)["FailureReason"]
