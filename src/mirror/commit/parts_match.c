@@ -13,7 +13,8 @@ struct match {
     const struct run *run;
     size_t *counts;
     size_t awaited;
-    uint64_t *lone; /* by host: its main family if that is among LONE_FAMILIES, else 0 */
+    uint64_t *lone;      /* by host: its main family if that is among LONE_FAMILIES, else 0 */
+    int64_t step_number; /* of the family that is being tied, if any host knows it; see seat.h */
 };
 
 static const struct part *part_at(const struct seat *seat, size_t count)
@@ -24,7 +25,22 @@ static const struct part *part_at(const struct seat *seat, size_t count)
 static int64_t mark_at(const struct match *match, size_t host, size_t count, uint64_t family)
 {
     const struct part *part = part_at(&match->run->seats.items[host], count);
-    return marks_get(&part->marks, family == LONE_FAMILIES ? match->lone[host] : family);
+    const struct mark *mark =
+        marks_find(&part->marks, family == LONE_FAMILIES ? match->lone[host] : family);
+    return !mark                ? 0
+           : match->step_number ? mark->value + 2 * mark->inner_rises[match->step_number - 1]
+                                : mark->value;
+}
+
+static int64_t find_step_number(const struct run *run, uint64_t family)
+{
+    VEC_EACH(seat, &run->seats) {
+        const struct mark *mark = marks_find(&seat_latest(seat)->marks, family);
+        if (mark && mark->step_number) {
+            return mark->step_number;
+        }
+    }
+    return 0;
 }
 
 static int64_t latest_mark(const struct match *match, size_t host, uint64_t family)
@@ -114,6 +130,7 @@ static bool is_outsider(const struct match *match, size_t host, uint64_t family,
 static bool tie(struct match *match, uint64_t family, size_t writer)
 {
     const struct run *run = match->run;
+    match->step_number = find_step_number(run, family);
     const struct lead lead = find_lead(match, family);
     int64_t lowest = INT64_MAX;
     size_t slowest = SIZE_MAX;
@@ -178,7 +195,7 @@ static void tie_all(struct match *match)
 bool parts_match(const struct run *run, size_t *counts, size_t *ret_awaited)
 {
     SCOPED(freep) uint64_t *lone = xcalloc(run->seats.len + 1, sizeof(*lone));
-    struct match match = {run, counts, SIZE_MAX, lone};
+    struct match match = {run, counts, SIZE_MAX, lone, 0};
     bool is_complete = true;
     for (size_t host = 0; host < run->seats.len; host++) {
         const struct seat *seat = &run->seats.items[host];

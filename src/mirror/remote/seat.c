@@ -15,15 +15,20 @@ void marks_done(struct marks *marks)
     *marks = (struct marks){0};
 }
 
-void marks_set(struct marks *marks, uint64_t family, int64_t value)
+void marks_put(struct marks *marks, const struct mark *mark)
 {
-    VEC_EACH(mark, marks) {
-        if (mark->family == family) {
-            mark->value = value;
+    VEC_EACH(known, marks) {
+        if (known->family == mark->family) {
+            *known = *mark;
             return;
         }
     }
-    VEC_PUSH(marks, (struct mark){family, value});
+    VEC_PUSH(marks, *mark);
+}
+
+void marks_set(struct marks *marks, uint64_t family, int64_t value)
+{
+    marks_put(marks, &(struct mark){.family = family, .value = value});
 }
 
 void marks_assign(struct marks *marks, const struct marks *other)
@@ -34,33 +39,59 @@ void marks_assign(struct marks *marks, const struct marks *other)
     }
 }
 
-int64_t marks_get(const struct marks *marks, uint64_t family)
+const struct mark *marks_find(const struct marks *marks, uint64_t family)
 {
     VEC_EACH(mark, marks) {
         if (mark->family == family) {
-            return mark->value;
+            return mark;
         }
     }
-    return 0;
+    return NULL;
 }
 
+int64_t marks_get(const struct marks *marks, uint64_t family)
+{
+    const struct mark *mark = marks_find(marks, family);
+    return mark ? mark->value : 0;
+}
+
+/* A mark is a list of its fields, without the zeros at its end. */
 json_t *marks_format(const struct marks *marks)
 {
     json_t *array = json_array();
     VEC_EACH(mark, marks) {
-        json_array_append_new(array,
-                              json_pack("[II]", (json_int_t)mark->family, (json_int_t)mark->value));
+        json_t *list = json_pack("[III]", (json_int_t)mark->family, (json_int_t)mark->value,
+                                 (json_int_t)mark->step_number);
+        for (size_t i = 0; i < MARK_NUMBERS; i++) {
+            json_array_append_new(list, json_integer(mark->inner_rises[i]));
+        }
+        for (size_t i = json_array_size(list) - 1;
+             i >= 2 && json_integer_value(json_array_get(list, i)) == 0; i--) {
+            json_array_remove(list, i);
+        }
+        json_array_append_new(array, list);
     }
     return array;
+}
+
+static int64_t count_at(const json_t *list, size_t index, int64_t most)
+{
+    json_int_t count = json_integer_value(json_array_get(list, index));
+    return count >= 0 && count <= most ? count : 0;
 }
 
 void marks_parse(struct marks *marks, const json_t *array)
 {
     size_t i;
-    const json_t *pair;
-    json_array_foreach(array, i, pair) {
-        VEC_PUSH(marks, (struct mark){(uint64_t)json_integer_value(json_array_get(pair, 0)),
-                                      json_integer_value(json_array_get(pair, 1))});
+    const json_t *list;
+    json_array_foreach(array, i, list) {
+        struct mark mark = {(uint64_t)json_integer_value(json_array_get(list, 0)),
+                            json_integer_value(json_array_get(list, 1)),
+                            .step_number = count_at(list, 2, MARK_NUMBERS)};
+        for (size_t k = 0; k < MARK_NUMBERS; k++) {
+            mark.inner_rises[k] = count_at(list, 3 + k, INT32_MAX);
+        }
+        VEC_PUSH(marks, mark);
     }
 }
 

@@ -5,10 +5,14 @@
 #include "mirror/remote/journal.h"
 #include "mirror/remote/writer_id.h"
 
+enum { MARK_NUMBERS = 4 }; /* of a path, from its start */
+
 /* Which save of one family of files a host has reached; see save_count.h. */
 struct mark {
     uint64_t family;
     int64_t value;
+    int64_t step_number; /* which number has risen as a save began, from 1; 0 if none has */
+    int64_t inner_rises[MARK_NUMBERS]; /* how often each has risen within what seemed one save */
 };
 
 struct marks {
@@ -19,8 +23,10 @@ struct marks {
 
 void marks_done(struct marks *marks);
 void marks_set(struct marks *marks, uint64_t family, int64_t value);
+void marks_put(struct marks *marks, const struct mark *mark);
 void marks_assign(struct marks *marks, const struct marks *other);
 int64_t marks_get(const struct marks *marks, uint64_t family); /* 0 if it has none */
+const struct mark *marks_find(const struct marks *marks, uint64_t family);
 json_t *marks_format(const struct marks *marks);
 void marks_parse(struct marks *marks, const json_t *array);
 

@@ -10,7 +10,7 @@ static void add_marks(struct seat_news *seat, struct save_tracker *tracker, bool
 {
     SCOPED(marks_done) struct marks own = save_count_marks(&tracker->count, &tracker->files);
     VEC_EACH(mark, &own) {
-        marks_set(marks, mark->family, mark->value);
+        marks_put(marks, mark);
     }
     SCOPED(shape_done) struct shape shape = shape_of(&tracker->files, 0);
     VEC_EACH(family, &shape.families) {

@@ -1,6 +1,7 @@
 #include "mirror/settle/save_count.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Hosts' shards have numbers in their names, so half of the room is kept for such families. */
 enum { MAX_FAMILIES = 128 };
@@ -24,23 +25,30 @@ static struct family_count *find(const struct save_count *count, uint64_t family
 void save_count_resume(struct save_count *count, const struct marks *marks)
 {
     VEC_EACH(mark, marks) {
-        VEC_PUSH(&count->families, (struct family_count){mark->family, mark->value / 2, .batch = -1,
-                                                         .mark = mark->value});
+        struct family_count family = {mark->family, mark->value / 2, .batch = -1,
+                                      .step_number = mark->step_number, .mark = *mark};
+        memcpy(family.inner_rises, mark->inner_rises, sizeof(family.inner_rises));
+        VEC_PUSH(&count->families, family);
     }
 }
 
-/* The number that rises as a save begins counts saves, also two that were once taken for one. */
+/* The number that rises as a save begins counts saves, also two that were once taken for one. If
+ * several rise then, it is the one that has risen least within saves. */
 static void count_by_numbers(struct family_count *family, const char *path, bool begins_save)
 {
-    bool is_counted = !begins_save;
-    for (size_t i = 0; i < SAVE_COUNT_NUMBERS; i++) {
+    int64_t *least = NULL;
+    for (size_t i = 0; i < MARK_NUMBERS; i++) {
         int64_t number = save_name_number(path, i);
         bool has_risen = family->path_hash && number > family->numbers[i];
         family->numbers[i] = number;
-        family->rises[i] += has_risen;
-        if (has_risen && !TAKE_AND_SET(is_counted, true)) {
-            family->writes = MAX(family->writes, family->rises[i]);
+        family->inner_rises[i] += has_risen && !begins_save;
+        if (has_risen && begins_save && (!least || family->inner_rises[i] < *least)) {
+            least = &family->inner_rises[i];
         }
+    }
+    if (least) {
+        family->step_number = least - family->inner_rises + 1;
+        family->writes += TAKE_AND_SET(*least, 0);
     }
 }
 
@@ -96,9 +104,15 @@ struct marks save_count_marks(struct save_count *count, const struct save_files 
             const struct save_file *file = item->value;
             newest = file->name.family == family->family ? MAX(newest, file->mark) : newest;
         }
-        family->mark = newest ?: family->mark;
-        if (family->mark) {
-            VEC_PUSH(&marks, (struct mark){family->family, family->mark});
+        if (newest) {
+            family->mark = (struct mark){family->family, newest, .step_number = 0};
+        }
+        if (newest && newest % 2 == 0) {
+            family->mark.step_number = family->step_number;
+            memcpy(family->mark.inner_rises, family->inner_rises, sizeof(family->inner_rises));
+        }
+        if (family->mark.value) {
+            VEC_PUSH(&marks, family->mark);
         }
     }
     return marks;

@@ -1,24 +1,27 @@
 /* save_count: counts one host's saves, so that they can be matched with other hosts'. Pure.
  *
  * Each family of files has a count of its own, since the first host often saves more than the
- * others. Where a path names its step, that takes the place of the count. */
+ * others. Where a path names its step, that takes the place of the count.
+ *
+ * Saves that differ only by a bare number may be taken for the shards of one. So a host also counts
+ * how often each number has risen within a save. Once any host has seen a number rise as a save
+ * began, those rises count as saves on all hosts. */
 #pragma once
 
 #include "mirror/remote/seat.h"
 #include "mirror/settle/save_files.h"
 
-enum { SAVE_COUNT_NUMBERS = 4 };
-
 struct family_count {
     uint64_t family;
     int64_t writes;
-    int64_t batch;                       /* the save in which it was last counted */
-    uint64_t path_hash;                  /* and for which file */
-    int64_t step;                        /* of that file */
-    bool has_stepped;                    /* it has had more than one */
-    int64_t numbers[SAVE_COUNT_NUMBERS]; /* the first in its path */
-    int64_t rises[SAVE_COUNT_NUMBERS]; /* how often each has risen from one new file to the next */
-    int64_t mark;                      /* of its files that were last captured; 0 if none */
+    int64_t batch;                 /* the save in which it was last counted */
+    uint64_t path_hash;            /* and for which file */
+    int64_t step;                  /* of that file */
+    bool has_stepped;              /* it has had more than one */
+    int64_t numbers[MARK_NUMBERS]; /* the first in its path */
+    int64_t step_number;           /* these two are as in a mark */
+    int64_t inner_rises[MARK_NUMBERS];
+    struct mark mark; /* of its files that were last captured; its value is 0 if none were */
 };
 
 /* All zeros before the first write. */

@@ -289,7 +289,12 @@ static enum relation relate_new_path(const struct save_tracker *tracker,
         return BEGINS_SAVE;
     }
     if (!kin.is_gone) {
-        return JOINS_SAVE;
+        /* A series cannot be whole as one save while it keeps repeating a file, such as a pointer.
+         */
+        bool is_blend = has_rested && tracker->repeats.by_path.len > 0 &&
+                        save_evidence_is_series(tracker) &&
+                        save_tracker_went_on(tracker, tracker->began_ms, write->at_ms);
+        return is_blend ? ENDS_BLEND : JOINS_SAVE;
     }
     /* Earlier files go as later ones come, so the number that differs among them counts saves. */
     const struct save_name_change change = save_name_compare(kin.first->key, write->path);
@@ -326,8 +331,8 @@ static void note_burst(struct save_tracker *tracker, const struct save_file *fil
         burst->order = file->order;
         burst->had_progress = tracker->signs >= 2;
     }
-    /* Shards never make two bursts equal, and nor do the files of one step. */
-    burst->hash += file->name.series;
+    /* Shards never make two bursts equal, and nor do the files of one step or replaced files. */
+    burst->hash += file->replaces ? file->path_hash : file->name.series;
 }
 
 static void count_write(struct save_tracker *tracker, const char *path, struct save_file *file,
@@ -356,6 +361,7 @@ static struct save_file *add_to_save(struct save_tracker *tracker, const struct 
     tracker->pause_ms =
         MAX(tracker->pause_ms, tracker->signs < 2 || !tracker->evidence ? pause_ms : 0);
     tracker->step = file->name.step != SAVE_NAME_NO_STEP ? file->name.step : tracker->step;
+    file->replaces = write->replaces;
     note_burst(tracker, file, pause_ms);
     return file;
 }
@@ -397,13 +403,44 @@ static bool ends_open(const struct save_tracker *tracker)
     return false;
 }
 
+/* Saves write their files in one order. So a repeated write is part of the next save only if that
+ * file came before the family's in the first of the blended saves. */
+static void end_blend(struct save_tracker *tracker, uint64_t family)
+{
+    const struct kin kin = find_kin(&tracker->files, &(struct save_name){.family = family});
+    MAP_EACH(item, &tracker->files.by_path) {
+        if (file_of(item)->order > file_of(kin.first)->order) {
+            save_files_remove(&tracker->repeats, item->key);
+        }
+    }
+    tracker->stepped_family = family;
+    save_files_done(&tracker->files);
+}
+
+/* A step never comes back. If its number does, the series was the shards of one slow save. */
+static void refute_series(struct save_tracker *tracker, const struct save_write *write)
+{
+    if (!tracker->series_family || !write->replaces ||
+        save_name_of(write->path).family != tracker->series_family) {
+        return;
+    }
+    for (size_t i = tracker->shapes.len; i-- > 0;) {
+        if (shape_find(&tracker->shapes.items[i], tracker->series_family)) {
+            unlearn(tracker, &tracker->shapes.items[i]);
+        }
+    }
+    tracker->series_family = 0;
+}
+
 void save_tracker_wrote(struct save_tracker *tracker, const struct save_write *write)
 {
     note_quick_write(tracker, write);
     enum relation relation = relate(tracker, write);
+    if (relation != CONTINUES_FILE) {
+        refute_series(tracker, write);
+    }
     if (relation == ENDS_BLEND) {
-        tracker->stepped_family = save_name_of(write->path).family;
-        save_files_done(&tracker->files);
+        end_blend(tracker, save_name_of(write->path).family);
         relation = BEGINS_SAVE;
     }
     if (relation == BEGINS_SAVE) {
@@ -580,6 +617,7 @@ void save_tracker_accept(struct save_tracker *tracker, const struct save_verdict
     /* Of a series of bursts, the last is the shape. */
     bool is_series = verdict->evidence == EVIDENCE_PROGRESS && save_evidence_is_series(tracker);
     struct shape shape = shape_of(&tracker->files, is_series ? tracker->burst.order : 0);
+    tracker->series_family = is_series ? shape.last_family : tracker->series_family;
     save_tracker_learn(tracker, &shape);
     tracker->longest_pause_ms = MAX(tracker->longest_pause_ms, is_series ? 0 : tracker->pause_ms);
     tracker->whole_order = tracker->files.next_order;

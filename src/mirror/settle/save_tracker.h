@@ -99,6 +99,7 @@ struct save_tracker {
     uint64_t odd_lap_hash; /* of the last save that looked like part of another */
     int64_t unwhole_since_ms;
     uint64_t stepped_family; /* whose earlier files have been seen to go as later ones come */
+    uint64_t series_family;  /* whose bare number was taken for a step, since its files recurred */
     struct shape orphan;     /* of a save that the next began to replace before it was whole */
     struct shape doubted;    /* of the last capture, if only a signal keeps it from being whole */
     int quick_writes;        /* of the last path, in a row */

@@ -5,9 +5,12 @@ from harness import BINARY, ROOT
 from save_simulation import simulate
 from save_trials import play_all
 
+# In these rare draws, it turns out only later whether a bare number counts saves or shards.
+BARE_NUMBERS = [1001175, 1016690, 1055328, 2016167, 4070145, 4196054, 4247497, 4647520]
+
 
 def test_no_simulated_draw_breaks_a_restore_or_loses_a_save():
-    trials = list(simulate(ROOT / "build/asan/simulate_saves", range(1, 1501)))
+    trials = list(simulate(ROOT / "build/asan/simulate_saves", [*range(1, 1501), *BARE_NUMBERS]))
     assert [
         (draw.seed, verdict) for draw, verdict in trials if verdict.broken or verdict.lost
     ] == []
