@@ -139,10 +139,13 @@ static bool choose(struct view *view, const char *wanted, struct error *err)
                              name);
 }
 
-static bool has_series(const struct view *view, enum metric_source source, const char *name)
+/* A definition from `spotter tune` may record "loss" as "val/loss". */
+static bool has_points(const struct view *view, const char *definition)
 {
+    SCOPED(freep) char *end = xasprintf("/%s", definition);
     VEC_EACH(series, &view->sorted) {
-        if ((*series)->source == source && str_eq((*series)->name, name)) {
+        if ((*series)->source == METRIC_REGEX &&
+            (str_eq((*series)->name, definition) || str_ends((*series)->name, end))) {
             return true;
         }
     }
@@ -157,7 +160,7 @@ static void explain_what_is_missing(const struct view *view)
         request_get(spec->request, "AlgorithmSpecification.MetricDefinitions");
     for (size_t i = 0; i < json_array_size(definitions); i++) {
         const char *name = json_get_str(json_array_get(definitions, i), "Name");
-        if (!has_series(view, METRIC_REGEX, name)) {
+        if (!has_points(view, name)) {
             SCOPED(freep) char *shown = utf8_printable(name);
             SCOPED(freep)
             char *regex = utf8_printable(json_get_str(json_array_get(definitions, i), "Regex"));

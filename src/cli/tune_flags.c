@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/str.h"
+#include "observe/metrics/metric_label.h"
 #include "spec/request.h"
 #include "spec/tuning.h"
 #include "spec/tuning_request.h"
@@ -102,24 +103,6 @@ static bool add_ranges(json_t *ranges, const struct strv *spaces, bool is_grid, 
            error_set(err, ERROR_INVALID, "name what to search, as in --space lr=log:1e-5:1e-1");
 }
 
-/* It finds "val_loss=0.3", "Val loss: 0.3", "'val_loss': tensor(nan)", a table's row, and the 98
- * of "Accuracy: 9812/10000 (98%)". */
-static char *usual_regex(const char *metric)
-{
-    struct buf regex = {0};
-    buf_add_str(&regex, "(?i)(?<![\\w/-])");
-    for (const char *c = metric; *c; c++) {
-        if (strchr(" _-", *c)) {
-            buf_add_str(&regex, "[ _-]");
-        } else {
-            buf_printf(&regex, "%s%c", ispunct((unsigned char)*c) ? "\\" : "", *c);
-        }
-    }
-    buf_add_str(&regex, "['\"]?(?:\\s*[:=|│]\\s*|\\s+)(?:['\"[]|[\\w./]+ ?\\()*"
-                        "([-+]?(?:\\d*\\.?\\d+(?:e[-+]?\\d+)?|nan\\b|inf\\b))");
-    return buf_take(&regex);
-}
-
 static void define_metric(json_t *definition, const char *metric)
 {
     static const char field[] = "AlgorithmSpecification.MetricDefinitions";
@@ -130,7 +113,7 @@ static void define_metric(json_t *definition, const char *metric)
             return;
         }
     }
-    SCOPED(freep) char *regex = usual_regex(metric);
+    SCOPED(freep) char *regex = metric_label_regex(metric);
     append(definition, field, json_pack("{ss ss}", "Name", metric, "Regex", regex));
 }
 

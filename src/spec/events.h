@@ -11,7 +11,8 @@ enum command {
     COMMAND_KILL = 'k',      /* a stop with no grace time */
     COMMAND_INTERRUPT = 'i', /* the machine is about to be taken away */
     COMMAND_EVICT = 'e',     /* the scheduler has begun to take it */
-    COMMAND_ABANDON = 'a',   /* another host has gone, and has not completed */
+    COMMAND_ABANDON = 'a',   /* another host has gone, and has not completed; to a controller that
+                                lacks a secret: give way to one that has it */
     COMMAND_STACKS = 't',    /* asks for a FIELD_STACKS */
     COMMAND_CUT = 'c',       /* to a trial's keeper: a stop, since the trial is behind the others */
     COMMAND_LOOK = 'l',      /* to a controller: one of its jobs has ended */

@@ -20,6 +20,7 @@
 #define LAYOUT_CRASH "crash.txt"         /* the keeper's own stderr; in an attempt, the agent's */
 #define LAYOUT_TERMINAL "terminal"       /* a socket, while `run --interactive` follows the job */
 #define LAYOUT_TRIALS "trials"           /* a tuning job's; see spec/trial.h */
+#define LAYOUT_LACKING "lacks-secrets"   /* empty; see job/record/own_variables.h */
 #define LAYOUT_VARIABLES "variables"     /* a controller's; see job/record/own_variables.h */
 #define LAYOUT_LOGS "logs"
 #define LAYOUT_KEPT "kept" /* by host: see host/attempt/kept_folder.h */

@@ -8,6 +8,7 @@ void trial_done(struct trial *trial)
     json_decref(trial->values);
     free(trial->reason);
     curve_done(&trial->curve);
+    strv_done(&trial->stand_ins);
 }
 
 void trials_done(struct trials *trials)
@@ -31,6 +32,9 @@ json_t *trial_to_json(const struct trial *trial, size_t curve_points)
     json_set_int(json, "StartedMs", trial->started_ms);
     json_set_int(json, "EndedMs", trial->ended_ms);
     json_set_str(json, "Reason", trial->reason);
+    if (trial->stand_ins.len > 0) {
+        json_object_set_new(json, "StandIns", json_from_strings(trial->stand_ins.items));
+    }
     return json;
 }
 
@@ -48,6 +52,7 @@ struct trial trial_from_json(const json_t *json)
         .reason = xstrdup(json_get_str(json, "Reason")),
         .curve = curve_from_json(json_object_get(json, "Curve")),
     };
+    json_to_strings(json_object_get(json, "StandIns"), &trial.stand_ins);
     state_status_parse(json_get_str(json, "Status"), &trial.status);
     return trial;
 }
@@ -61,6 +66,13 @@ void trials_take(struct trials *trials, const json_t *json)
         trial_done(&trials->all.items[index]);
         trials->all.items[index] = trial_from_json(json);
     }
+}
+
+void trial_drop_curve(struct trial *trial)
+{
+    curve_done(&trial->curve);
+    trial->judged_step = 0;
+    trial->has_overrun = false;
 }
 
 bool trial_has_ended(const struct trial *trial)

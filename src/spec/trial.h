@@ -2,6 +2,7 @@
  * form. Pure. */
 #pragma once
 
+#include "base/strv.h"
 #include "search/curve.h"
 #include "spec/state.h"
 
@@ -26,6 +27,10 @@ struct trial {
     char *reason; /* of its failure or of a stop that was not the search's; or a stall's summary */
     struct curve curve;
 
+    /* While it has reported nothing under the objective's exact name, the longer names that match.
+     * If there is one, the curve has its values. If there are several, the curve is empty. */
+    struct strv stand_ins;
+
     /* Only its controller knows these. */
     int64_t judged_step;
     bool has_overrun; /* it has reported more values than it may */
@@ -44,6 +49,9 @@ struct trial trial_from_json(const json_t *json);
 
 /* Adds the next trial, or replaces a known one that has not ended. Any other record is ignored. */
 void trials_take(struct trials *trials, const json_t *json);
+
+/* Forgets the values that it has reported. */
+void trial_drop_curve(struct trial *trial);
 
 bool trial_has_ended(const struct trial *trial);
 

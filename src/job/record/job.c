@@ -29,6 +29,9 @@
 /* A file in the job's folder. Whoever creates it starts the late notifier. */
 #define LATE_NOTIFIER_CLAIM "heralded"
 
+/* A lock in a tuning job's folder. While it is held, only its holder starts a controller. */
+#define SUPPLIER_LOCK "supplier.lock"
+
 enum { POLL_MS = 50, REVIVE_PAUSE_MS = 5000 };
 
 /* A keeper exits just after it has recorded the end. */
@@ -124,16 +127,45 @@ static bool revive_keeper(struct job *job, struct error *err)
     SCOPED(fd_close) int lock = -1;
     SCOPED(fd_close) int control = -1;
     SCOPED(strv_done) struct strv env = {0};
-    if (job->spec->kind->is_controller && !own_variables_recall(job->dir, &env, err)) {
-        return false;
-    }
     /* The FIFO first, so that whoever loses the race for the lock can still send commands. */
     if (!spawn_detached_open_control(job->dir, &control, err)) {
         return false;
     }
-    return lock_take(path, &lock, err)
-               ? spawn_detached_keeper(job->spec, job->dir, lock, control, env.items, err)
-               : err->kind == ERROR_CONFLICT;
+    if (!lock_take(path, &lock, err)) {
+        return err->kind == ERROR_CONFLICT;
+    }
+    return (!job->spec->kind->is_controller ||
+            own_variables_recall(job->spec, job->dir, &env, err)) &&
+           spawn_detached_keeper(job->spec, job->dir, lock, control, env.items, err);
+}
+
+/* Replaces a controller that lacks a secret, if this process has all of them. Otherwise the
+ * reader's own copy of the state says which ones it would need. */
+static bool supply_secrets(struct job *job, struct error *err)
+{
+    SCOPED(freep) char *complaint = own_variables_complaint(job->spec, job->dir);
+    if (complaint) {
+        json_object_set_new(job->state.fields, FIELD_STALL,
+                            json_pack("{so}", "Summary", json_text(complaint)));
+        state_enter(&job->state, state_current(&job->state)->status, complaint, 0);
+        return true;
+    }
+    SCOPED(freep) char *path = path_join(job->dir, SUPPLIER_LOCK);
+    SCOPED(fd_close) int lock = -1;
+    if (!lock_take(path, &lock, err)) {
+        return err->kind == ERROR_CONFLICT;
+    }
+    int64_t deadline_ms = clock_now_ms() + KEEPER_EXIT_MS;
+    while (own_variables_are_lacking(job->dir) && clock_now_ms() < deadline_ms) {
+        if (!job_send(job, COMMAND_ABANDON, err)) {
+            return false;
+        }
+        clock_sleep_ms(POLL_MS);
+        if (!revive_keeper(job, err)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool end_without_keeper(struct job *job, struct error *err)
@@ -180,7 +212,7 @@ bool job_refresh(struct job *job, struct error *err)
     }
     state_done(&job->state);
     job->state = state;
-    if (!kept && !state_has_ended(&job->state)) {
+    if (!kept && !state_has_ended(&job->state) && !holds_lock(job, SUPPLIER_LOCK)) {
         bool goes_on = (job->spec->kind->is_controller || backend_of(job->spec)->detached) &&
                        fs_is_dir(job->dir);
         if (!(goes_on ? revive_keeper(job, err) : end_without_keeper(job, err))) {
@@ -189,6 +221,11 @@ bool job_refresh(struct job *job, struct error *err)
     }
     if (kept && !state_has_ended(&job->state)) {
         note_frozen_keeper(job);
+    }
+    if (job->spec->kind->is_controller && job->state.status == JOB_IN_PROGRESS &&
+        !json_object_get(job->state.fields, FIELD_FROZEN) && own_variables_are_lacking(job->dir) &&
+        !supply_secrets(job, err)) {
+        return false;
     }
     start_late_notifier(job);
     return true;

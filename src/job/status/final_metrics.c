@@ -78,8 +78,7 @@ bool final_metrics_matches(const char *name, const char *wanted)
     return false;
 }
 
-/* Each attempt of Trainer writes eval/loss into a run's folder of its own. */
-static const char *last_two_parts(const char *name)
+const char *final_metrics_short_name(const char *name)
 {
     const char *last = strrchr(name, '/');
     const char *before = last ? memrchr(name, '/', (size_t)(last - name)) : NULL;
@@ -101,9 +100,10 @@ static bool find_by(const struct final_metrics *finals, const char *wanted,
         if (!matches(metric->name, wanted)) {
             continue;
         }
-        if (*found && !str_eq(last_two_parts(metric->name), last_two_parts((*found)->name))) {
-            SCOPED(freep) char *one = utf8_printable(last_two_parts((*found)->name));
-            SCOPED(freep) char *other = utf8_printable(last_two_parts(metric->name));
+        if (*found && !str_eq(final_metrics_short_name(metric->name),
+                              final_metrics_short_name((*found)->name))) {
+            SCOPED(freep) char *one = utf8_printable(final_metrics_short_name((*found)->name));
+            SCOPED(freep) char *other = utf8_printable(final_metrics_short_name(metric->name));
             return error_set(err, ERROR_INVALID, "'%s' may be '%s' or '%s'; name one of them",
                              wanted, one, other);
         }

@@ -34,6 +34,10 @@ bool final_metrics_read(struct final_metrics *finals, const struct job *job, con
 /* Whether `wanted`, in any case and as a pattern, is the name or the end of it after a slash. */
 bool final_metrics_matches(const char *name, const char *wanted);
 
+/* The last two parts of the name, which tell one metric from another. Each attempt of Trainer
+ * writes eval/loss into a run's folder of its own. */
+const char *final_metrics_short_name(const char *name);
+
 /* Gives the metric of that name, or else the one that matches, or else NULL. Of the same metric
  * from several hosts or runs it takes the latest. Fails if different metrics match. Pure. */
 bool final_metrics_find(const struct final_metrics *finals, const char *wanted,

@@ -49,6 +49,7 @@ static bool record(struct controller *controller, const struct trial *trial, str
 static bool conclude(struct controller *controller, const struct trial *trial, struct error *err)
 {
     const char *metric = controller->sweep.tuning.definitions.items[trial->definition].metric;
+    sweep_drop_stand_ins(&controller->sweep);
     SCOPED(freep) char *news = trial_list_tell(trial, metric);
     (trial->status == JOB_FAILED ? log_warning : log_info)("%s", news);
     return record(controller, trial, err);
@@ -290,6 +291,8 @@ static void on_control(void *arg)
         check(controller, stop(controller, command == COMMAND_KILL, controller->err));
     } else if (command == COMMAND_INTERRUPT) {
         check(controller, send(controller, NULL, COMMAND_INTERRUPT, controller->err));
+    } else if (command == COMMAND_ABANDON && controller->sweep.is_held) {
+        loop_quit(controller->loop);
     }
     loop_timer_set(controller->ticker, 0);
 }
@@ -308,6 +311,18 @@ static void controller_done(struct controller *controller)
     db_free(controller->db);
 }
 
+/* The log has the complaint, and the row does not: each reader words it for its own variables. */
+static void note_missing_secrets(struct controller *controller)
+{
+    struct job *job = &controller->job;
+    controller->sweep.is_held = own_variables_are_lacking(job->dir);
+    json_object_del(job->state.fields, FIELD_STALL);
+    if (controller->sweep.is_held && job->state.status == JOB_IN_PROGRESS) {
+        SCOPED(freep) char *complaint = own_variables_complaint(job->spec, job->dir);
+        log_warning("%s", complaint ?: "No further trial can start");
+    }
+}
+
 static bool run(struct controller *controller, struct error *err)
 {
     struct job *job = &controller->job;
@@ -317,7 +332,7 @@ static bool run(struct controller *controller, struct error *err)
     }
     logfile_take_messages(controller->log);
     spec_learn_own_secrets(job->spec);
-    own_variables_warn(job->dir);
+    note_missing_secrets(controller);
     if (!recall(controller, err)) {
         return false;
     }
@@ -348,7 +363,9 @@ bool controller_main(const char *name, trial_equipper *equip, struct error *err)
     if (!run(&controller, err)) {
         return false;
     }
-    close(KEEPER_LOCK_FD);
-    late_notifier_tell(controller.loop, &controller.job);
+    if (state_has_ended(&controller.job.state)) {
+        close(KEEPER_LOCK_FD);
+        late_notifier_tell(controller.loop, &controller.job);
+    }
     return true;
 }

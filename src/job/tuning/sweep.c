@@ -2,6 +2,9 @@
 
 #include <math.h>
 
+#include "base/str.h"
+#include "observe/metrics/metric_label.h"
+
 enum {
     FIRST_FAILURES = 5, /* with no score at all, after which the script is taken not to work */
     FIRST_SILENCES = 2, /* likewise, of trials that completed and never reported the objective */
@@ -94,6 +97,75 @@ static struct sweep_action fail(const struct sweep *sweep, const struct tally *t
                         ? xasprintf("the last %zu trials gave no result: %s", tally->streak, cause)
                         : xasprintf("no trial of %zu gave a result: %s", tally->unscored, cause);
     return (struct sweep_action){SWEEP_END, .status = JOB_FAILED, .message = message};
+}
+
+static bool has_exact_values(const struct sweep *sweep, size_t definition)
+{
+    VEC_EACH(trial, &sweep->trials.all) {
+        if (trial->definition == definition && trial->curve.last.step > 0 &&
+            trial->stand_ins.len == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void sweep_drop_stand_ins(struct sweep *sweep)
+{
+    for (size_t i = 0; i < sweep->tuning.definitions.len; i++) {
+        bool has_exact = has_exact_values(sweep, i);
+        VEC_EACH(trial, &sweep->trials.all) {
+            if (has_exact && trial->definition == i && trial->stand_ins.len > 0) {
+                trial_drop_curve(trial);
+            }
+        }
+    }
+}
+
+/* Adds the series that the objective may mean, if there are several. A trial that is still running,
+ * or has failed, may not have come to the exact name. Between two trials only the phases are
+ * compared, since the rest of a name may be a run's folder or a tuned value. */
+static void find_rivals(const struct sweep *sweep, size_t definition, struct strv *out)
+{
+    const char *first = NULL;
+    VEC_EACH(trial, &sweep->trials.all) {
+        if (trial->definition != definition || !trial_has_ended(trial) ||
+            trial->status == JOB_FAILED || trial->stand_ins.len == 0) {
+            continue;
+        }
+        if (trial->stand_ins.len > 1) {
+            strv_extend(out, trial->stand_ins.items);
+            return;
+        }
+        char *name = trial->stand_ins.items[0];
+        const char *phase = metric_label_phase(name);
+        first = first ?: phase ? name : NULL;
+        if (phase && phase != metric_label_phase(first)) {
+            strv_add(out, first);
+            strv_add(out, name);
+            return;
+        }
+    }
+}
+
+/* Why it is not clear which series to optimise, or NULL. */
+static char *explain_ambiguity(const struct sweep *sweep)
+{
+    for (size_t i = 0; i < sweep->tuning.definitions.len; i++) {
+        SCOPED(strv_done) struct strv names = {0};
+        find_rivals(sweep, i, &names);
+        if (names.len > 0 && !has_exact_values(sweep, i)) {
+            strv_sort(&names);
+            SCOPED(freep) char *list = strv_join(&names, "' or '");
+            struct buf text = {0};
+            buf_printf(&text, "'%s' may be '%s'; name one of them, as in --%s ",
+                       sweep->tuning.definitions.items[i].metric, list,
+                       sweep->tuning.stop.sign < 0 ? "maximize" : "minimize");
+            str_add_shell_word(&text, names.items[names.len - 1]);
+            return buf_take(&text);
+        }
+    }
+    return NULL;
 }
 
 /* Why the running trials are to be stopped, or NULL. */
@@ -233,8 +305,10 @@ static json_t *choose_values(struct sweep *sweep, size_t definition)
 
 struct sweep_action sweep_step(struct sweep *sweep, int64_t elapsed_ms)
 {
+    sweep_drop_stand_ins(sweep);
     const struct trial *best = trials_best(&sweep->trials, sweep->tuning.stop.sign);
-    const char *interruption = find_interruption(sweep, best, elapsed_ms);
+    SCOPED(freep) char *ambiguity = sweep->is_stopping ? NULL : explain_ambiguity(sweep);
+    const char *interruption = ambiguity ?: find_interruption(sweep, best, elapsed_ms);
     VEC_EACH(trial, &sweep->trials.all) {
         if (trial->status == JOB_IN_PROGRESS && (interruption || is_to_be_cut(sweep, trial))) {
             trial->status = JOB_STOPPING;
@@ -244,15 +318,19 @@ struct sweep_action sweep_step(struct sweep *sweep, int64_t elapsed_ms)
     const struct tally tally = count_trials(&sweep->trials);
     const char *ending = interruption ?: find_completion(sweep, best);
     bool is_broken = !interruption && looks_broken(&tally);
-    if (!ending && !is_broken && tally.running < sweep->tuning.max_parallel) {
+    bool wants_more = !ending && !is_broken;
+    if (wants_more && !sweep->is_held && tally.running < sweep->tuning.max_parallel) {
         size_t definition = choose_definition(sweep, best);
         json_t *values = choose_values(sweep, definition);
         return values
                    ? (struct sweep_action){SWEEP_START, .definition = definition, .values = values}
                    : sweep_step(sweep, elapsed_ms);
     }
-    if (tally.running > 0) {
+    if (tally.running > 0 || wants_more) {
         return (struct sweep_action){SWEEP_WAIT, .trial = NULL};
+    }
+    if (ambiguity) {
+        return (struct sweep_action){SWEEP_END, .status = JOB_FAILED, .message = TAKE(ambiguity)};
     }
     if (!sweep->is_stopping && tally.last_unscored && (!best || (is_broken && !ending))) {
         return fail(sweep, &tally);

@@ -11,10 +11,15 @@ struct sweep {
     struct trials trials;
     struct trials earlier; /* of a warm start, which only teach */
     bool is_stopping;      /* on request */
+    bool is_held;          /* no trial may start for now */
     bool has_converged;
 };
 
 void sweep_done(struct sweep *sweep);
+
+/* Once a trial has reported the objective under its exact name, no longer name counts in any trial.
+ * This drops such values. sweep_step does that too. */
+void sweep_drop_stand_ins(struct sweep *sweep);
 
 struct sweep_action {
     enum {

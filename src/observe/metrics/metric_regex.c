@@ -10,6 +10,7 @@
 #include "base/own_secrets.h"
 #include "base/str.h"
 #include "base/utf8.h"
+#include "observe/metrics/metric_label.h"
 #include "observe/metrics/printed_number.h"
 #include "observe/text/line_prefix.h"
 #include "observe/text/regex.h"
@@ -26,12 +27,14 @@ enum {
     MARGIN_BYTES = 512,     /* A number is followed this far from the start of a capture. */
     QUOTED_CHARACTERS = 60,
     VIEWS = 3,
+    SERIES_A_LINE = 16,
 };
 
 struct pattern {
     char *name;
     pcre2_code *code;
     pcre2_match_data *match;
+    bool is_by_name;       /* its regex is that of metric_label.h */
     char lead;             /* what stood before the last number that it found */
     bool splits_at_commas; /* so a comma between digits is no mark of thousands */
     /* The regex names these characters next to a group, so there they are no part of a number. */
@@ -55,6 +58,7 @@ struct metric_regex {
     struct buf masked;   /* with digits in place of nan and inf; empty if it has neither */
     size_t views[VIEWS]; /* where the line may be taken to start */
     size_t view_count;
+    size_t message; /* where it starts without a logger's prefixes */
     int64_t wall_ms;
 };
 
@@ -136,16 +140,19 @@ struct metric_regex *metric_regex_new(const json_t *definitions)
     for (size_t i = 0; i < json_array_size(definitions); i++) {
         const json_t *definition = json_array_get(definitions, i);
         const char *name = json_get_str(definition, "Name");
-        struct pattern pattern = {0};
+        const char *regex = json_get_str(definition, "Regex") ?: "";
+        SCOPED(freep) char *usual = metric_label_regex(name);
+        struct pattern pattern = {.is_by_name = str_eq(regex, usual)};
+        SCOPED(freep) char *search = pattern.is_by_name ? metric_label_search(name) : NULL;
         struct error err;
-        if (!compile(name, json_get_str(definition, "Regex") ?: "", &pattern.code, &err)) {
+        if (!compile(name, search ?: regex, &pattern.code, &err)) {
             log_warning("%s; that metric is not recorded", err.text);
             continue;
         }
         pcre2_jit_compile(pattern.code, PCRE2_JIT_COMPLETE); /* or else it is interpreted */
         pattern.name = xstrdup(name);
-        pattern.splits_at_commas = splits_at_commas(json_get_str(definition, "Regex") ?: "");
-        find_neighbours(&pattern, json_get_str(definition, "Regex") ?: "");
+        pattern.splits_at_commas = splits_at_commas(regex);
+        find_neighbours(&pattern, regex);
         pattern.match = mem_checked(pcre2_match_data_create_from_pattern(pattern.code, NULL));
         VEC_PUSH(&patterns->list, pattern);
     }
@@ -259,7 +266,9 @@ static int find_views(struct metric_regex *patterns)
     }
     patterns->view_count = 0;
     add_view(patterns, printed);
-    add_view(patterns, line_prefix_strip(origin.relayed ? printed : line, &origin));
+    const char *message = line_prefix_strip(origin.relayed ? printed : line, &origin);
+    patterns->message = (size_t)(message - line);
+    add_view(patterns, message);
     add_view(patterns, line);
     return origin.rank == NO_RANK ? METRIC_NO_RANK : origin.rank;
 }
@@ -388,25 +397,18 @@ static void warn_of_unclear(struct pattern *pattern, const char *line, struct sp
     }
 }
 
-static bool find_value(const struct metric_regex *patterns, struct pattern *pattern,
-                       double *ret_value)
+static bool sits_out(const struct metric_regex *patterns, struct pattern *pattern)
 {
     int64_t second = patterns->wall_ms / SECOND_MS;
     if (TAKE_AND_SET(pattern->overrun_second, second) != second) {
         pattern->overruns = 0;
     }
-    if (pattern->overruns >= OVERRUNS_A_SECOND) {
-        return false;
-    }
-    /* This goes first, or "loss.*?([0-9.]+)" would pass over a nan and take the next number. */
-    if (find_masked(patterns, pattern, ret_value)) {
-        return true;
-    }
-    const char *line = patterns->plain.data;
-    struct span span;
-    if (!snapshot(patterns, pattern, &patterns->plain, &span)) {
-        return false;
-    }
+    return pattern->overruns >= OVERRUNS_A_SECOND;
+}
+
+static bool read_capture(struct pattern *pattern, const char *line, struct span span,
+                         double *ret_value)
+{
     switch (read_number(pattern, line, span, ret_value)) {
     case READING_NONE:
         warn_of_text(pattern, line, span);
@@ -419,6 +421,16 @@ static bool find_value(const struct metric_regex *patterns, struct pattern *patt
     }
     pattern->lead = lead_of(line, span.start);
     return true;
+}
+
+static bool find_value(const struct metric_regex *patterns, struct pattern *pattern,
+                       double *ret_value)
+{
+    struct span span;
+    /* This goes first, or "loss.*?([0-9.]+)" would pass over a nan and take the next number. */
+    return find_masked(patterns, pattern, ret_value) ||
+           (snapshot(patterns, pattern, &patterns->plain, &span) &&
+            read_capture(pattern, patterns->plain.data, span, ret_value));
 }
 
 static bool has_skipped(const struct pattern *pattern)
@@ -439,6 +451,43 @@ static bool all_are_finite(const struct metric_regex *patterns)
 static bool is_of_same_kind(double a, double b)
 {
     return !isfinite(a) == !isfinite(b) && !isnan(a) == !isnan(b);
+}
+
+static void add_point(struct pattern *pattern, struct metric_point point, bool overdrawn,
+                      struct points *out)
+{
+    if (!overdrawn || !is_of_same_kind(point.value, pattern->last_value)) {
+        pattern->last_value = point.value;
+        points_add(out, point);
+    }
+}
+
+/* Adds the line's first value of each series that has the metric's name. */
+static void match_by_name(const struct metric_regex *patterns, struct pattern *pattern,
+                          struct metric_point point, bool overdrawn, struct points *out)
+{
+    const char *line = patterns->plain.data;
+    const size_t *offsets = pcre2_get_ovector_pointer(pattern->match);
+    SCOPED(strv_done) struct strv seen = {0};
+    for (size_t from = patterns->views[0]; seen.len < SERIES_A_LINE; from = offsets[1]) {
+        int count = pcre2_match(pattern->code, (PCRE2_SPTR)line, patterns->plain.len, from, 0,
+                                pattern->match, patterns->context);
+        if (count < 0) {
+            if (count != PCRE2_ERROR_NOMATCH) {
+                note_overrun(pattern);
+            }
+            return;
+        }
+        SCOPED(freep)
+        char *series = metric_label_series(pattern->name, line + from, line + patterns->message,
+                                           line + offsets[0]);
+        if (series && !strv_has(&seen, series) &&
+            read_capture(pattern, line, (struct span){offsets[2], offsets[3]}, &point.value)) {
+            strv_add(&seen, series);
+            point.name = series;
+            add_point(pattern, point, overdrawn, out);
+        }
+    }
 }
 
 static void match(struct metric_regex *patterns, const char *text, size_t len, int64_t wall_ms,
@@ -465,10 +514,13 @@ static void match(struct metric_regex *patterns, const char *text, size_t len, i
         struct metric_point point = {METRIC_REGEX, pattern->name, .wall_ms = wall_ms,
                                      .step = METRIC_NO_STEP, .rank = rank};
         bool had_gap = has_skipped(pattern);
-        if (find_value(patterns, pattern, &point.value) &&
-            (!overdrawn || !is_of_same_kind(point.value, pattern->last_value))) {
-            pattern->last_value = point.value;
-            points_add(out, point);
+        if (sits_out(patterns, pattern)) {
+            continue;
+        }
+        if (pattern->is_by_name) {
+            match_by_name(patterns, pattern, point, overdrawn, out);
+        } else if (find_value(patterns, pattern, &point.value)) {
+            add_point(pattern, point, overdrawn, out);
         }
         if (has_skipped(pattern) && !had_gap) {
             points_add_gap(out, wall_ms);

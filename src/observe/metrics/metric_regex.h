@@ -20,7 +20,8 @@ void metric_regex_free(struct metric_regex *patterns);
 DEFINE_FREEP(struct metric_regex, metric_regex_free)
 
 /* Adds at most one point for each definition, and a gap the first time that one has to pass over a
- * line or a value. `text` is a line as it was printed. */
+ * line or a value. A definition with the regex of metric_label.h adds a point for each series.
+ * `text` is a line as it was printed. */
 void metric_regex_match(struct metric_regex *patterns, const char *text, size_t len,
                         int64_t wall_ms, struct points *out);
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 from harness import untar, wait_until
+from metric_points import EVENT_WRITER
 from terminal import Terminal
 
 BOWL = """
@@ -23,6 +24,8 @@ GATED = """
     echo "val_loss=$SM_HP_X"
 """
 SEARCH = ["tune", "--name", "s", "--minimize", "val_loss", "--space", "x=0:1"]
+SECRET = {"PLAIN": "first", "MY_TOKEN": "hunter2hunter2"}
+HELD = "No further trial can start without MY_TOKEN"
 
 
 @pytest.fixture(autouse=True)
@@ -163,8 +166,7 @@ def test_a_controller_that_is_killed_again_and_again_starts_no_trial_twice(spott
 
 
 def test_a_revived_controller_has_its_own_variables_and_finds_unrecorded_trials(spotter, starts):
-    given = {"PLAIN": "first", "MY_TOKEN": "hunter2hunter2"}
-    spotter(*SEARCH, "--detach", "--trials", 3, spotter.script(GATED, "gated.sh"), env=given)
+    spotter(*SEARCH, "--detach", "--trials", 3, spotter.script(GATED, "gated.sh"), env=SECRET)
     wait_until(starts, "the first trial")
     kill_controllers(spotter)
     assert b"hunter2" not in (spotter.home / "jobs/s/variables").read_bytes()
@@ -174,17 +176,50 @@ def test_a_revived_controller_has_its_own_variables_and_finds_unrecorded_trials(
     assert [line.split()[1:] for line in starts()] == [["first", "hunter2hunter2"]] * 3
     spotter("wait", "s")
 
-    (spotter.folder / "starts.go").unlink()
-    spotter(*SEARCH, "--name", "t", "--detach", "--trials", 2, "gated.sh", env=given)
-    wait_until(lambda: len(starts()) == 4, "a trial")
+
+def hold_search(spotter, starts):
+    """Starts a search, and has a command without its secret revive the controller."""
+    spotter(*SEARCH, "--detach", "--trials", 3, spotter.script(GATED, "gated.sh"), env=SECRET)
+    wait_until(starts, "the first trial")
     kill_controllers(spotter)
     wait_until(
-        lambda: "lacks the secrets MY_TOKEN" in spotter("logs", "t", env={"OTHER": "x"}).stderr,
+        lambda: HELD in spotter("logs", "s", env={"OTHER": "x"}).stderr,
         "a command to revive the controller",
     )
+
+
+def test_a_trials_keeper_gives_a_revived_controller_the_secret_that_it_lacks(spotter, starts):
+    hold_search(spotter, starts)
     (spotter.folder / "starts.go").touch()
-    spotter("wait", "t")
-    assert starts()[-1].split()[1:] == ["first"]
+    spotter("wait", "s")
+    assert [line.split()[1:] for line in starts()] == [["first", "hunter2hunter2"]] * 3
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [("renewed-secret", ["first", "renewed-secret"]), ("unset", ["first"]), (None, None)],
+)
+def test_no_trial_starts_without_a_secret_of_the_search(spotter, starts, value, expected):
+    hold_search(spotter, starts)
+    first = starts()[0].split()[0]
+    (keeper,) = [pid for pid, argv in spotter.processes().items() if argv[1:] == ["_keeper", first]]
+    os.kill(keeper, signal.SIGKILL)
+    wait_until(lambda: "trial 1 failed" in spotter("logs", "s").stderr, "the trial's record")
+    assert HELD in spotter("describe", "s", env={"MY_TOKEN": ""}).stdout
+    assert "Stalled" in spotter("ls", "s").stdout
+    assert len(trials(spotter)) == 1
+
+    (spotter.folder / "starts.go").touch()
+    if value is None:
+        spotter("stop", "s")
+        spotter("wait", "s", code=143)
+        assert len(trials(spotter)) == 1
+        return
+    assert HELD not in spotter("describe", "s", env={"MY_TOKEN": value}).stdout
+    spotter("wait", "s")
+    assert [line.split()[1:] for line in starts()[1:]] == [expected] * 2
+    record = (spotter.home / "jobs/s/variables").read_bytes().split(b"\0")
+    assert [item for item in record if b"MY_TOKEN" in item] == [b"MY_TOKEN"] * (value != "unset")
 
 
 def test_a_terminal_shows_the_trials_live_and_ctrl_c_stops_them(spotter, starts):
@@ -238,6 +273,58 @@ def test_the_metric_is_found_as_scripts_print_it(spotter):
     found = sorted(trials(spotter), key=lambda trial: trial["TunedHyperParameters"]["n"])
     results = [result(t) if t["ObjectiveStatus"] == "Succeeded" else None for t in found]
     assert results == list(printed.values())
+
+
+@pytest.mark.parametrize(
+    ("lines", "values"),
+    [
+        ("train loss: 1\nval loss: 2", {"train/loss": 1, "val/loss": 2}),
+        ("Train Loss: 1, Val Loss: 2", {"train/loss": 1, "val/loss": 2}),
+        ("[val] epoch 1 | loss 2\n[train] epoch 2 | loss 1", {"train/loss": 1, "val/loss": 2}),
+        ("Train: Loss: 1\nTest set: Average loss: 2", {"test_average/loss": 2, "train/loss": 1}),
+        ("top-1 loss 1 top-5 loss 2", {"top-1/loss": 1, "top-5/loss": 2}),
+    ],
+)
+def test_a_metric_that_may_mean_two_series_ends_the_search_with_names_that_work(
+    spotter, lines, values
+):
+    spotter.script(lines, "lines")
+    search = ["tune", "--space", "x=0:1", "--trials", 1, "--minimize"]
+    script = spotter.script("cat lines; echo", "print.sh")
+    spotter(*search, "loss", "--name", "s", "--trials", 9, script, code=1)
+    one, other = values
+    assert spotter.describe("s")["FailureReason"] == (
+        f"'loss' may be '{one}' or '{other}'; name one of them, as in --minimize {other}"
+    )
+    assert [trial["ObjectiveStatus"] for trial in trials(spotter)] == ["Failed"]
+    for number, (name, value) in enumerate(values.items()):
+        spotter(*search, name, "--name", f"s{number}", script)
+        assert result(trials(spotter, f"s{number}")[0]) == value
+
+
+def test_the_exact_name_wins_and_one_longer_name_stands_in(spotter):
+    search = ["tune", "--minimize", "loss", "--space", "x=0:1", "--trials", 1, "--name"]
+    for name, lines in {
+        "exact": "'train loss: 1' 'val loss: 2, loss: 3' 'best loss: 4'",
+        "longer": "'epoch 1 Val loss: 9' 'epoch 2 val loss: 3'",
+        "counted": "'epoch1 loss: 9' 'opt=sgd loss: 8' 'train.py:3 epoch2 loss: 3'",
+    }.items():
+        spotter(*search, name, spotter.script(f"printf '%s\\n' {lines}", "print.sh"))
+        assert result(trials(spotter, name)[0]) == 3
+
+
+@pytest.mark.parametrize(("plain", "code"), [("other", 1), ("loss", 0)])
+def test_scalars_of_two_series_are_not_mixed_either(spotter, plain, code):
+    tags = f"""
+    events = scalar("train/loss", 1, 1) + scalar("val/loss", 1, 2) + scalar("{plain}", 1, 3)
+    append("/opt/ml/output/tensorboard/run", events)
+    """
+    script = spotter.script(EVENT_WRITER + tags)
+    ran = spotter(*SEARCH, "--minimize", "loss", "--trials", 1, script, code=code)
+    if code:
+        assert "'loss' may be 'train/loss' or 'val/loss'" in ran.stderr
+    else:
+        assert result(trials(spotter)[0]) == 3
 
 
 def test_a_trial_that_hangs_is_reported_and_is_not_the_best(spotter):

@@ -1,5 +1,9 @@
 """Tuning jobs through the API, with boto3."""
 
+import os
+import signal
+from contextlib import suppress
+
 import pytest
 from botocore.exceptions import ClientError
 from harness import wait_until
@@ -76,6 +80,22 @@ def test_a_search_takes_no_place_in_the_queue_and_each_trial_has_its_own_key(spo
     sagemaker.delete_hyper_parameter_tuning_job(HyperParameterTuningJobName="s")
     assert len(sagemaker.list_training_jobs()["TrainingJobSummaries"]) == 3
     server.stop()
+
+
+def test_a_search_needs_no_key_from_the_command_that_revives_its_controller(server):
+    spotter = server.spotter
+    script = f"until [ -e {spotter.folder}/go ]; do sleep 0.05; done; echo score=1"
+    asked = request(server, trials=2, parallel=1, script=script)
+    server.sagemaker.create_hyper_parameter_tuning_job(**asked)
+    (first,) = wait_until(lambda: trials(server), "the first trial")
+    for wanted in (["_controller", "s"], ["_keeper", first["TrainingJobName"]]):
+        for pid, argv in spotter.processes().items():
+            if argv[1:] == wanted:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+    (spotter.folder / "go").touch()
+    spotter("wait", "s")
+    assert len(trials(server)) == 2
 
 
 def test_several_definitions_share_a_grid(server):

@@ -120,6 +120,34 @@ TEST(a_stop_reaches_each_running_trial_once_and_then_ends_the_search)
     assert_owned_equal(decide(&search.sweep, 0), "Stopped: The search was stopped");
 }
 
+TEST(a_search_never_compares_the_values_of_two_series)
+{
+    /* The trials, the stand-ins of the first and of the second, the next step and the best. */
+    static const char *const cases[][5] = {
+        {"21", "val/loss", "val/loss", "start", "t2"},
+        {"21", "adam/loss", "sgd/loss", "start", "t2"},
+        {"21", "", "train/loss", "start", "t1"},
+        {"2s", "", "train/loss val/loss", "start", "t1"},
+        {"rf", "train/loss val/loss", "train/loss val/loss", "start", ""},
+        {"sr", "train/loss val/loss", "", "stop", ""},
+        {"21", "val/loss", "train/loss",
+         "Failed: 'loss' may be 'train/loss' or 'val/loss'; name one of them, as in --minimize "
+         "val/loss"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        SCOPED(search_done) struct search search = search_of("{}");
+        struct trials *trials = &search.sweep.trials;
+        add_trials(&search.sweep, cases[i][0]);
+        strv_split(&trials->all.items[0].stand_ins, cases[i][1], " ");
+        strv_split(&trials->all.items[1].stand_ins, cases[i][2], " ");
+        assert_owned_equal(decide(&search.sweep, 0), cases[i][3]);
+        const struct trial *best = trials_best(trials, 1);
+        if (cases[i][4]) {
+            assert_string_equal(best ? best->name : "", cases[i][4]);
+        }
+    }
+}
+
 TEST(a_search_converges_at_the_bottom_and_not_before)
 {
     SCOPED(search_done)
@@ -155,6 +183,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_history_has_its_next_step),
         cmocka_unit_test(a_stop_reaches_each_running_trial_once_and_then_ends_the_search),
+        cmocka_unit_test(a_search_never_compares_the_values_of_two_series),
         cmocka_unit_test(a_search_converges_at_the_bottom_and_not_before),
         cmocka_unit_test(a_whole_trial_is_the_best_before_one_that_was_stopped_early),
     };
