@@ -48,7 +48,7 @@ def simulate(spotter: Spotter, store: Service, bucket: str, hosts: int, seconds:
     # The keeper takes its two descriptors over.
     command = ["sh", "-c", 'exec "$@" 3</dev/null 4</dev/null', "sh", RELEASE_BINARY, "_abroad"]
     home = {"SPOTTER_HOME": str(spotter.folder / "keeper")}
-    keeper = subprocess.Popen([*command, orders], env=spotter.env | home, stderr=subprocess.DEVNULL)
+    keeper = subprocess.Popen([*command, orders], env=spotter.env | home, stderr=None)
     players = [RELEASE_BINARY.with_name("simulate_pods"), orders, spotter.folder / "pods"]
     spotter.children += [keeper, subprocess.Popen([*players, str(seconds + 10)], env=spotter.env)]
     wait_until(lambda: spotter.describe(NAME)["SecondaryStatus"] == "Training", "the start")

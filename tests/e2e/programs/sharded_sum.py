@@ -3,8 +3,10 @@
 In the step that /shared/hold-HOST names, that host waits between its two files until it is ended.
 """
 
+import itertools
 import json
 import os
+import random
 import time
 from pathlib import Path
 
@@ -27,7 +29,9 @@ while step < 6:
         time.sleep(1000)
     parts[1].write_text(json.dumps([step, total]))
     print(f"{me} step {step} loss={1 / step}")
-    while not Path(f"/shared/go-{step}").exists():
-        print("working")
+    for batch in itertools.count():
+        if Path(f"/shared/go-{step}").exists():
+            break
+        print(f"batch {batch} accuracy {random.random():.3f}")
         time.sleep(0.2)
 Path(os.environ["SM_MODEL_DIR"], me).write_text(str(total))
