@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from harness import RELEASE_BINARY, Spotter, wait_until, write
+from kube import INDEX
 from loopback import Service, forward_to
 from many_hosts import cpu_s, peak_mib
 from stores import Minio
@@ -23,7 +24,7 @@ KUBECTL = """\
 case "$*" in
 *config*) echo {} ;;
 *create*) cat >"$0.created"; echo {} ;;
-*get*) echo >>"$0.calls"; echo '{"items": [{"kind": "Job"}]}' ;;
+*get*) cat "$0.objects" ;;
 esac
 """
 
@@ -33,6 +34,9 @@ def submit(spotter: Spotter, hosts: int, bucket: str) -> Path:
     kubectl = write(spotter.folder / "bin/kubectl", KUBECTL)
     kubectl.chmod(0o755)
     spotter.env["PATH"] = f"{kubectl.parent}:{spotter.env['PATH']}"
+    status = {"containerStatuses": [{"state": {"running": {}}}]}
+    pods = [{"metadata": {"annotations": {INDEX: str(n)}}, "status": status} for n in range(hosts)]
+    write(kubectl.with_suffix(".objects"), json.dumps({"items": [{"kind": "Job"}, *pods]}))
     spotter.script("")
     options = ["--kube", "endpoint=http://store", "--image", "any", "--output", f"s3://{bucket}"]
     spotter("run", "-d", "--name", NAME, "--hosts", hosts, *options, "train.py")
@@ -48,7 +52,7 @@ def simulate(spotter: Spotter, store: Service, bucket: str, hosts: int, seconds:
     # The keeper takes its two descriptors over.
     command = ["sh", "-c", 'exec "$@" 3</dev/null 4</dev/null', "sh", RELEASE_BINARY, "_abroad"]
     home = {"SPOTTER_HOME": str(spotter.folder / "keeper")}
-    keeper = subprocess.Popen([*command, orders], env=spotter.env | home, stderr=None)
+    keeper = subprocess.Popen([*command, orders], env=spotter.env | home, stderr=subprocess.DEVNULL)
     players = [RELEASE_BINARY.with_name("simulate_pods"), orders, spotter.folder / "pods"]
     spotter.children += [keeper, subprocess.Popen([*players, str(seconds + 10)], env=spotter.env)]
     wait_until(lambda: spotter.describe(NAME)["SecondaryStatus"] == "Training", "the start")
