@@ -82,6 +82,9 @@ static void add_notes(struct row *row, const struct job *job, const json_t *trou
     } else if (!state_has_ended(&job->state)) {
         strv_add(&notes, phase);
     }
+    if (json_object_get(job->state.fields, FIELD_UNHEARD)) {
+        strv_add(&notes, "(old: the store cannot be read)");
+    }
     int64_t lag_ms = json_get_ms(troubles, "LagSeconds");
     if (lag_ms > 0) {
         strv_addf(&notes, "checkpoints lag %s", units_time(lag_ms).text);

@@ -79,7 +79,8 @@ static void show_transfer(const struct job *job, struct printer *printer)
 static void read_state(void *arg)
 {
     struct follower *follower = arg;
-    if (!job_refresh(follower->job, follower->err)) {
+    if (!job_refresh(follower->job, follower->err) ||
+        !job_check_readable(follower->job, follower->err)) {
         give_up(follower);
         return;
     }

@@ -1,10 +1,14 @@
 /* The commands that Spotter starts itself. Their arguments may change between releases. */
+#include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "backend/kubernetes/pod.h"
 #include "backend/kubernetes/pod_folders.h"
 #include "backend/slurm/slurm_steps.h"
+#include "base/fs.h"
 #include "base/str.h"
 #include "cli/commands.h"
 #include "cli/options.h"
@@ -57,6 +61,19 @@ int cmd_relay(int argc, char **argv)
 int cmd_abroad(int argc, char **argv)
 {
     return argc == 2 ? keeper_abroad_main(argv[1]) : cli_refuse_internal(argv[0]);
+}
+
+/* _tell FIFO COMMANDS, beside that keeper */
+int cmd_tell(int argc, char **argv)
+{
+    struct error err;
+    if (argc != 3) {
+        return cli_refuse_internal(argv[0]);
+    }
+    SCOPED(fd_close) int fd = open(argv[1], O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    bool ok = fd < 0 ? error_errno(&err, errno, "reach the job's keeper")
+                     : fd_write_all(fd, argv[2], strlen(argv[2]), &err);
+    return ok ? EXIT_SUCCESS : cli_fail(&err);
 }
 
 /* _herald NAME */

@@ -33,8 +33,9 @@ bool events_command_stops(enum command command);
 #define FIELD_TRANSFER "Transfer" /* Label, DoneBytes, TotalBytes */
 #define FIELD_MIRROR "Mirror"     /* LastCommitMs, PendingBytes, LagSinceMs, LastError */
 
-#define FIELD_STALL "Stall"   /* while it lasts; its Summary is the status message */
-#define FIELD_FROZEN "Frozen" /* Summary, SinceMs: an agent or the keeper does not run */
+#define FIELD_STALL "Stall"     /* while it lasts; its Summary is the status message */
+#define FIELD_FROZEN "Frozen"   /* Summary, SinceMs: an agent or the keeper does not run */
+#define FIELD_UNHEARD "Unheard" /* Summary, IsDenied: a relay cannot read the job's store */
 #define FIELD_DIAGNOSIS "Diagnosis"
 #define FIELD_NOTICE                                                                               \
     "Notice" /* Summary, Traceback: a crash that the script logged, and exited with 0 */

@@ -22,6 +22,8 @@
 #define LAYOUT_TRIALS "trials"           /* a tuning job's; see spec/trial.h */
 #define LAYOUT_LACKING "lacks-secrets"   /* empty; see job/record/own_variables.h */
 #define LAYOUT_VARIABLES "variables"     /* a controller's; see job/record/own_variables.h */
+#define LAYOUT_COMMANDS "commands"       /* for a relay: all so far, a byte each */
+#define LAYOUT_STREAM_LEFT "stream-left" /* the job has ended, and its stream is not deleted */
 #define LAYOUT_CAUGHT_UP "caught-up"     /* a relay touches it whenever it has all the news */
 #define LAYOUT_LOGS "logs"
 #define LAYOUT_KEPT "kept" /* by host: see host/attempt/kept_folder.h */

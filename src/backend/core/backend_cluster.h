@@ -13,9 +13,9 @@
 
 /* What the cluster says of a job. */
 struct cluster_view {
-    bool exists;      /* the job, or a process of it */
-    bool keeper_runs; /* the host that has the keeper */
-    char *waiting;    /* why a host does not run, or NULL */
+    bool exists;       /* the job, or a process of it */
+    char *keeper_node; /* the one that runs the keeper, or NULL if none does */
+    char *waiting;     /* why a host does not run, or NULL */
     enum cluster_outlook {
         OUTLOOK_QUEUED,   /* that will pass */
         OUTLOOK_DOUBTFUL, /* it may pass, but seldom does once it has lasted */
@@ -49,6 +49,9 @@ struct backend_cluster {
     bool (*submit)(const struct spec *spec, const char *job_dir, int64_t created_ms,
                    struct error *err);
     bool (*look)(const struct spec *spec, struct cluster_view *view, struct error *err);
+    /* Gives the keeper on that node commands, by a way that needs no store. */
+    bool (*tell)(const struct spec *spec, const char *node, const char *commands,
+                 struct error *err);
     /* The end of what the keeper's host has printed, or NULL. */
     char *(*last_output)(const struct spec *spec);
     bool (*remove)(const struct spec *spec, struct error *err);

@@ -90,8 +90,8 @@ static char *how_lost(const struct backend_run *run, size_t index)
     const char *host = run->options.spec->hosts.items[index];
     SCOPED_JSON json_t *place = attempt_place(run->options.job_dir, run->options.attempt, host);
     const char *pod = json_get_str(place, "Node");
-    return xasprintf("the pod%s%s of %s was lost: it was ended without notice, or its node went "
-                     "down",
+    return xasprintf("the pod%s%s of %s was lost, with whatever it had not stored: it was killed, "
+                     "or its node went down",
                      pod ? " " : "", pod ?: "", host);
 }
 

@@ -241,7 +241,7 @@ static json_t *pod_of(const struct spec *spec)
     json_t *volumes = json_array();
     json_t *own = image_container(spec, POD_CONTAINER, (char *[]){"_pod", NULL});
     add_volumes(spec, volumes, json_object_get(own, "volumeMounts"));
-    json_object_set_new(own, "envFrom", list_of(spec, "secret", "secretRef"));
+    json_object_set_new(own, "envFrom", list_of(spec, "env-from", "secretRef"));
     json_object_set_new(own, "env",
                         json_pack("[ooo]", variable_from(POD_NAME_VARIABLE, "metadata.name"),
                                   variable_from(POD_NODE_VARIABLE, "spec.nodeName"),

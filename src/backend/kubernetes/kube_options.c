@@ -134,7 +134,7 @@ static const struct key {
     {"gpu-resource", NULL, "amd.com/gpu"},
     {"resource", is_pair, "vpc.amazonaws.com/efa=4"},
     {"volume", is_volume, "CLAIM:/data[:ro], with a path outside " SPEC_BASE_DIR},
-    {"secret", NULL, "wandb"},
+    {"env-from", NULL, "wandb"},
     {"user", is_user, "1000"},
     {"grace", is_time, "5m"},
 };

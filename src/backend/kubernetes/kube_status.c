@@ -12,6 +12,8 @@
 
 enum { MESSAGE_CHARACTERS = 600 }; /* so that the fix fits in a reason after it */
 
+enum { EARLY_MOUNTS = 4 }; /* that the kubelet may try before the Secret is there */
+
 struct reading {
     const struct spec *spec;
     struct cluster_view *view;
@@ -74,15 +76,17 @@ static void read_pull(struct reading *reading, size_t host, const json_t *contai
     bool is_ours = str_eq(json_get_str(container, "name"), POD_KIT_CONTAINER);
     /* The kubelet puts its pause in front of the same error, and so would change the news. */
     const char *cause = strstr(message, "ErrImagePull: ");
-    offer(reading, host,
-          has_any(reason, final) || has_any(message, final) ? OUTLOOK_HOPELESS : OUTLOOK_DOUBTFUL,
-          NULL,
-          xasprintf("The image %s cannot be pulled: %s; %s",
-                    json_get_str(container, "image") ?: "?",
-                    cause ? str_after(cause, "ErrImagePull: ") : message,
-                    is_ours ? "push spotter-image.tar to a registry, and name it with --kube "
-                              "init-image=IMAGE"
-                            : "check its name, and for a private one add --kube pull-secret=NAME"));
+    offer(
+        reading, host,
+        has_any(reason, final) || has_any(message, final) ? OUTLOOK_HOPELESS : OUTLOOK_DOUBTFUL,
+        NULL,
+        xasprintf(
+            "The image %s cannot be pulled: %s; %s", json_get_str(container, "image") ?: "?",
+            cause ? str_after(cause, "ErrImagePull: ") : message,
+            is_ours
+                ? "push spotter-image.tar to a registry, and name it with --kube "
+                  "init-image=IMAGE"
+                : "check its name, and for a private one name its Secret with --kube pull-secret"));
 }
 
 static json_t *last_word_of(const json_t *end)
@@ -176,7 +180,10 @@ static bool read_pod(struct reading *reading, const json_t *pod)
         json_decref(TAKE_AND_SET(view->last_word, json_incref(word)));
     }
     view->exists |= runs;
-    view->keeper_runs |= runs && host == 0;
+    if (runs && host == 0 &&
+        (!view->keeper_node || !request_get(pod, "metadata.deletionTimestamp"))) {
+        str_assign(&view->keeper_node, request_get_str(pod, "metadata.name") ?: "");
+    }
     read_loss(reading, pod, own);
     const char *phase = request_get_str(pod, "status.phase");
     if (request_get(pod, "metadata.deletionTimestamp") || str_eq(phase, "Failed")) {
@@ -191,7 +198,7 @@ static bool read_pod(struct reading *reading, const json_t *pod)
     const json_t *unplaced = find_condition(pod, "PodScheduled", "False");
     if (unplaced) {
         SCOPED(freep) char *message = cut(json_get_str(unplaced, "message"));
-        offer(reading, host, OUTLOOK_QUEUED, NULL,
+        offer(reading, host, strstr(message, "not found") ? OUTLOOK_DOUBTFUL : OUTLOOK_QUEUED, NULL,
               xasprintf("The pod of %s waits for a node: %s", name, message));
     } else if (!runs && !str_eq(phase, "Succeeded")) {
         offer(reading, host, OUTLOOK_QUEUED, request_get_str(pod, "metadata.name"),
@@ -217,7 +224,11 @@ static void read_job(struct reading *reading, const json_t *job, size_t pods)
               xstrdup("The Job is suspended, as it is until a queue admits it"));
     } else if (pods < reading->spec->hosts.len) {
         offer(reading, 0, OUTLOOK_QUEUED, request_get_str(job, "metadata.name"),
-              xstrdup("Waiting for Kubernetes to create the pods"));
+              xstrdup(
+                  json_integer_value(request_get(job, "status.failed")) > 0
+                      ? "Waiting for Kubernetes to replace a pod: it pauses for 10s, and twice as "
+                        "long for each further pod that the job loses, up to 10m"
+                      : "Waiting for Kubernetes to create the pods"));
     }
 }
 
@@ -270,10 +281,10 @@ void kube_status_explain(const struct spec *spec, const json_t *events, struct c
     size_t i;
     const json_t *event;
     json_array_foreach(events, i, event) {
-        /* The Secret follows the Job by a moment. */
         if (str_starts(json_get_str(event, "reason") ?: "", "Failed") &&
             !str_eq(json_get_str(event, "reason"), "FailedScheduling") &&
-            !strstr(json_get_str(event, "message") ?: "", own_secret) &&
+            (!strstr(json_get_str(event, "message") ?: "", own_secret) ||
+             json_get_int(event, "count", 1) > EARLY_MOUNTS) &&
             strcmp(json_get_str(event, "lastTimestamp") ?: "",
                    json_get_str(newest, "lastTimestamp") ?: "") >= 0) {
             newest = event;

@@ -12,6 +12,7 @@
 #include "backend/kubernetes/pod_layout.h"
 #include "base/log.h"
 #include "base/str.h"
+#include "spec/layout.h"
 #include "spec/request.h"
 
 #define TIMEOUT "--request-timeout=10s"
@@ -137,6 +138,20 @@ static bool look(const struct spec *spec, struct cluster_view *view, struct erro
     return true;
 }
 
+static bool tell(const struct spec *spec, const char *node, const char *commands, struct error *err)
+{
+    SCOPED(strv_done) struct strv words = {0};
+    strv_split(&words, "exec " TIMEOUT " --container=" POD_CONTAINER, " ");
+    strv_addf(&words, "pod/%s", node);
+    strv_split(&words, "-- " POD_SPOTTER " _tell", " ");
+    strv_addf(&words, POD_KEEPER_HOME "/jobs/%s/" LAYOUT_CONTROL, spec->name);
+    strv_add(&words, commands);
+    SCOPED(freep) char *name = kube_objects_name(spec);
+    return kubectl_run(spec->settings, words.items, NULL, NULL, err) ||
+           error_hint(err, "'kubectl delete job %s' ends it, but gives it less time to store",
+                      name);
+}
+
 static char *last_output(const struct spec *spec)
 {
     SCOPED(freep) char *own = selector_of(spec);
@@ -162,6 +177,7 @@ static bool remove_objects(const struct spec *spec, struct error *err)
 static const struct backend_cluster cluster = {
     .submit = submit,
     .look = look,
+    .tell = tell,
     .last_output = last_output,
     .remove = remove_objects,
     .hub_new = hub_new,

@@ -25,6 +25,7 @@
 #define STORE_TIMEOUT_MS (5 * SECOND_MS)
 #define EAGER_LOOK_MS (2 * SECOND_MS) /* at the cluster, while the stream tells too little */
 #define CALM_LOOK_MS MINUTE_MS
+#define NEWS_AFTER_MS (4 * SECOND_MS) /* what passes sooner is not worth a line of the log */
 
 enum { RECORD_VERSION = 1, ROUND_MS = 500, LOOK_MS_PER_HOST = 20 };
 
@@ -41,22 +42,26 @@ struct relay {
     struct loop *loop;
     struct loop_source *pulse;
     struct loop_source *pause; /* while it rests between rounds */
+    bool is_woken;
     struct logfile_writer *log;
     json_t *programs; /* that are to be notified, which only this machine has */
     struct notifier *notifier;
 
-    json_t *record; /* Submitted, Commands, Cursor, Told, and the Verdict once there is one */
+    json_t *record; /* Submitted, Cursor, Told, and the Verdict once there is one */
     json_t *saved;  /* the record as it is on the disk */
     json_t *shown;  /* the state as it is in the row */
     char *news;
+    int64_t news_since_ms; /* or 0 once it is in the log */
     int64_t news_wall_ms;
 
     /* During a round these are its thread's. */
     struct store *store;
     char *commands;
     size_t sent; /* how many of them */
-    int64_t unsent_since_ms;
+    size_t told; /* and how many it has given through the cluster */
+    struct trouble stop_trouble;
     bool is_submitted;
+    bool is_cleared; /* the stream is deleted */
     struct stream_head head;
     int64_t cursor;
     int64_t heard_ms; /* when the head last changed, or the store last failed */
@@ -66,6 +71,7 @@ struct relay {
     bool has_view;
     bool view_is_new;
     int64_t looked_ms;
+    int64_t keeperless_since_ms;
     int64_t doubtful_since_ms;
 };
 
@@ -111,6 +117,11 @@ static bool has_stop(const char *commands)
     return *commands;
 }
 
+static const char *untold_commands(const struct relay *relay)
+{
+    return relay->commands + MAX(relay->sent, relay->told);
+}
+
 /* ---- A round, on its own thread ---- */
 
 static bool read_stream(struct relay *relay, struct error *err)
@@ -122,6 +133,7 @@ static bool read_stream(struct relay *relay, struct error *err)
         return false;
     }
     relay->heard_ms = changed || relay->store_trouble.since_ms ? clock_now_ms() : relay->heard_ms;
+    relay->keeperless_since_ms = changed ? 0 : relay->keeperless_since_ms;
     if (job_stream_fetch(&relay->head, relay->store, relay->job.dir, &relay->cursor, &progress,
                          err)) {
         return true;
@@ -138,12 +150,9 @@ static bool send_commands(struct relay *relay, struct error *err)
     progress_init(&progress, STORE_TIMEOUT_MS);
     if (relay->sent < count && !store_write(relay->store, STREAM_COMMANDS, relay->commands, count,
                                             NULL, &progress, NULL, err)) {
-        bool stops = has_stop(relay->commands + relay->sent);
-        relay->unsent_since_ms = relay->unsent_since_ms ?: stops ? clock_now_ms() : 0;
         return false;
     }
     relay->sent = count;
-    relay->unsent_since_ms = 0;
     return true;
 }
 
@@ -153,8 +162,7 @@ static bool submit(struct relay *relay, struct error *err)
     const struct job *job = &relay->job;
     struct progress progress;
     progress_init(&progress, job->spec->upload_timeout_ms);
-    return read_stream(relay, err) &&
-           (relay->head.record ||
+    return (relay->head.record ||
             ((!job->spec->source_dir ||
               job_stream_send_source(relay->store, job->dir, &progress, err)) &&
              relay->cluster->submit(job->spec, job->dir, job->state.created_ms, err)));
@@ -167,14 +175,32 @@ static void look(struct relay *relay)
         note(&relay->cluster_trouble,
              relay->cluster->look(relay->job.spec, &relay->view, &relay->cluster_trouble.error));
     relay->looked_ms = clock_now_ms();
+    bool is_keeperless = relay->has_view && !relay->view.keeper_node;
+    relay->keeperless_since_ms = is_keeperless ? relay->keeperless_since_ms ?: clock_now_ms() : 0;
     bool is_doubtful = relay->view.outlook == OUTLOOK_DOUBTFUL;
     relay->doubtful_since_ms = is_doubtful ? relay->doubtful_since_ms ?: clock_now_ms() : 0;
+}
+
+/* A stop must not depend on the store, whose failure may be the reason for it. */
+static bool tell_keeper(struct relay *relay, struct error *err)
+{
+    if (!relay->view.keeper_node) {
+        *err = relay->cluster_trouble.error;
+        return relay->has_view;
+    }
+    if (!relay->cluster->tell(relay->job.spec, relay->view.keeper_node, untold_commands(relay),
+                              err)) {
+        return false;
+    }
+    relay->told = strlen(relay->commands);
+    return true;
 }
 
 static bool is_time_to_look(const struct relay *relay)
 {
     const char *status = state_current(&relay->job.state)->status;
-    bool is_calm = relay->head.record && !relay->store_trouble.since_ms &&
+    bool is_calm = relay->view.keeper_node && relay->head.record &&
+                   !relay->store_trouble.since_ms &&
                    span_since(relay->heard_ms) < 2 * STREAM_BEAT_MS && !relay->view.waiting &&
                    !json_get_bool(relay->head.record, HEAD_HAS_LEFT) &&
                    !str_eq(status, STATE_QUEUED) && !str_eq(status, "Restarting");
@@ -188,18 +214,20 @@ static void work(void *arg)
 {
     struct relay *relay = arg;
     relay->view_is_new = false;
+    struct error *err = &relay->store_trouble.error;
     if (!relay->is_submitted) {
         relay->is_submitted =
-            !has_stop(relay->commands) &&
+            !has_stop(relay->commands) && note(&relay->store_trouble, read_stream(relay, err)) &&
             note(&relay->cluster_trouble, submit(relay, &relay->cluster_trouble.error));
         relay->looked_ms = clock_now_ms();
         return;
     }
-    struct error *err = &relay->store_trouble.error;
     bool is_sent = send_commands(relay, err);
-    if (is_time_to_look(relay)) {
+    bool must_tell = !is_sent && has_stop(untold_commands(relay));
+    if (must_tell || is_time_to_look(relay)) {
         look(relay);
     }
+    note(&relay->stop_trouble, !must_tell || tell_keeper(relay, &relay->stop_trouble.error));
     note(&relay->store_trouble, is_sent && read_stream(relay, err));
     const json_t *state = json_object_get(relay->head.record, HEAD_STATE);
     if (json_get_str(state, "FailureReason") && !relay->view_is_new) {
@@ -228,8 +256,7 @@ static bool load_record(struct relay *relay, struct error *err)
     if (!json_read(path, 32 * MIB, &relay->record, err) && err->kind != ERROR_NOT_FOUND) {
         return false;
     }
-    relay->record =
-        relay->record ?: json_pack("{si ss}", "Version", RECORD_VERSION, "Commands", "");
+    relay->record = relay->record ?: json_pack("{si}", "Version", RECORD_VERSION);
     relay->is_submitted = json_get_bool(relay->record, "Submitted");
     relay->cursor = json_get_int(relay->record, "Cursor", 0);
     return json_get_int(relay->record, "Version", 0) == RECORD_VERSION ||
@@ -237,21 +264,31 @@ static bool load_record(struct relay *relay, struct error *err)
                      path);
 }
 
+/* The FIFO only wakes it. The commands are in a file, since they may come while it is away. */
 static void on_control(void *arg)
 {
     struct relay *relay = arg;
-    char command;
-    if (read(KEEPER_CONTROL_FD, &command, 1) != 1) {
-        return;
-    }
-    SCOPED(freep)
-    char *all = xasprintf("%s%c", json_get_str(relay->record, "Commands") ?: "", command);
-    json_set_str(relay->record, "Commands", all);
-    struct error retried;
-    save_record(relay, &retried);
+    relay->is_woken = read(KEEPER_CONTROL_FD, &(char){0}, 1) == 1;
     if (relay->pause) {
         loop_timer_set(relay->pause, 0);
     }
+}
+
+static void read_commands(struct relay *relay)
+{
+    SCOPED(freep) char *path = path_join(relay->job.dir, LAYOUT_COMMANDS);
+    SCOPED(buf_done) struct buf commands = {0};
+    struct error absent;
+    relay->is_woken = false;
+    if (fs_read(path, MIB, &commands, &absent) || !relay->commands) {
+        str_assign(&relay->commands, buf_str(&commands));
+    }
+}
+
+static bool is_denied(const struct relay *relay)
+{
+    enum error_kind kind = relay->store_trouble.error.kind;
+    return relay->store_trouble.since_ms && (kind == ERROR_DENIED || kind == ERROR_INVALID);
 }
 
 static struct relay_facts gather_facts(const struct relay *relay)
@@ -264,17 +301,19 @@ static struct relay_facts gather_facts(const struct relay *relay)
         .spec = relay->job.spec,
         .is_submitted = relay->is_submitted,
         .refusal = is_refused ? cluster->error.text : NULL,
-        .has_started = json_get_int(relay->head.record, HEAD_STARTED, 0) > 0,
+        .started = (int)json_get_int(relay->head.record, HEAD_STARTED, 0),
         .has_left = json_get_bool(relay->head.record, HEAD_HAS_LEFT),
         .silent_ms = relay->head.record ? span_since(relay->heard_ms) : 0,
         .store_trouble = text_of(&relay->store_trouble),
         .store_trouble_ms = span_since(relay->store_trouble.since_ms),
+        .is_denied = is_denied(relay),
         .view = relay->has_view ? &relay->view : NULL,
         .view_is_new = relay->view_is_new,
         .cluster_trouble = text_of(cluster),
+        .keeperless_ms = span_since(relay->keeperless_since_ms),
         .doubtful_ms = span_since(relay->doubtful_since_ms),
         .is_stopping = has_stop(relay->commands),
-        .unsent_stop_ms = span_since(relay->unsent_since_ms),
+        .stop_trouble = text_of(&relay->stop_trouble),
         .wall_ms = clock_wall_ms(),
         .news_wall_ms = relay->news_wall_ms,
     };
@@ -294,12 +333,16 @@ static bool judge(struct relay *relay, struct error *err)
         *state = latest;
         json_object_set_new(relay->record, "KeeperEnded", json_boolean(state_has_ended(state)));
     }
-    if (!relay->news && !has_stop(json_get_str(relay->saved, "Commands") ?: "")) {
+    if (!relay->news && !has_stop(relay->commands)) {
         relay->news_wall_ms = clock_wall_ms();
     }
     const struct relay_facts facts = gather_facts(relay);
     SCOPED(freep) char *news = relay_judge(&facts, state);
-    if (news && !str_eq(news, relay->news)) {
+    if (!str_eq(news, relay->news)) {
+        relay->news_since_ms = clock_now_ms();
+    }
+    if (news && span_since(relay->news_since_ms) >= NEWS_AFTER_MS) {
+        relay->news_since_ms = 0;
         log_info("%s", news);
     }
     str_assign(&relay->news, news);
@@ -344,7 +387,9 @@ static void show(struct relay *relay)
     }
     save_record(relay, &retried);
     SCOPED(freep) char *mark = path_join(relay->job.dir, LAYOUT_CAUGHT_UP);
-    fs_write(mark, "", 0, 0600, &retried);
+    if (!is_denied(relay)) {
+        fs_write(mark, "", 0, 0600, &retried);
+    }
 }
 
 static void end_pause(void *arg)
@@ -355,16 +400,16 @@ static void end_pause(void *arg)
 static void rest(struct relay *relay)
 {
     relay->pause = loop_timer(relay->loop, end_pause, relay);
-    bool has_commands = !str_eq(relay->commands, json_get_str(relay->record, "Commands"));
-    loop_timer_set(relay->pause, has_commands ? 0 : ROUND_MS);
+    loop_timer_set(relay->pause, relay->is_woken ? 0 : ROUND_MS);
     loop_run(relay->loop);
     loop_source_free(TAKE(relay->pause));
 }
 
+/* It gives up if the store refuses its keys, so that a command with better ones starts the next. */
 static bool follow(struct relay *relay, struct error *err)
 {
     for (;; rest(relay)) {
-        str_assign(&relay->commands, json_get_str(relay->record, "Commands") ?: "");
+        read_commands(relay);
         loop_call(relay->loop, work, relay);
         if (!judge(relay, err)) {
             return false;
@@ -373,9 +418,10 @@ static bool follow(struct relay *relay, struct error *err)
             return true;
         }
         show(relay);
-        if (relay->store_trouble.since_ms && relay->store_trouble.error.kind == ERROR_DENIED) {
-            *err = relay->store_trouble.error;
-            return error_wrap(err, "read the job's state");
+        bool has_work =
+            relay->is_woken || (has_stop(untold_commands(relay)) && !relay->stop_trouble.since_ms);
+        if (is_denied(relay) && !has_work) {
+            return true;
         }
     }
 }
@@ -409,9 +455,9 @@ static void clear_store(void *arg)
 {
     struct relay *relay = arg;
     struct progress progress;
-    struct error ignored; /* what is left is small, and private */
+    struct error left_to_rm;
     progress_init(&progress, STORE_TIMEOUT_MS);
-    job_stream_remove(relay->store, &progress, &ignored);
+    relay->is_cleared = job_stream_remove(relay->store, &progress, &left_to_rm);
 }
 
 /* The verdict is recorded before its sources are removed, and shown only after that, so that
@@ -431,7 +477,12 @@ static bool conclude(struct relay *relay, struct error *err)
     if (!relay->store_trouble.since_ms) {
         loop_call(relay->loop, clear_store, relay);
     }
-    if (!db_write_state(relay->db, job->id, &job->state, err)) {
+    SCOPED(freep) char *mark = path_join(job->dir, LAYOUT_STREAM_LEFT);
+    if (!keeper_has_told && job->state.status == JOB_STOPPED) {
+        log_info("%s", state_current(&job->state)->message);
+    }
+    if ((!relay->is_cleared && !fs_write(mark, "", 0, 0600, err)) ||
+        !db_write_state(relay->db, job->id, &job->state, err)) {
         return false;
     }
     loop_source_free(relay->pulse);
@@ -487,5 +538,5 @@ bool relay_main(const char *name, struct error *err)
     relay.notifier = notifier_new(relay.loop, relay.programs);
     return (json_object_get(relay.record, "Verdict") ? recall_verdict(&relay, err)
                                                      : follow(&relay, err)) &&
-           conclude(&relay, err);
+           (!state_has_ended(&relay.job.state) || conclude(&relay, err));
 }

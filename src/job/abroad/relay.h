@@ -5,6 +5,5 @@
 
 #include "base/error.h"
 
-/* Fails if it cannot use the job's folder or row, or if the store refuses it. Another, with the
- * keys of a later command, may then do better. */
+/* Fails only if it cannot use the job's folder or row. */
 bool relay_main(const char *name, struct error *err);

@@ -7,7 +7,7 @@
 #include "base/units.h"
 
 #define DOUBT_MS MINUTE_MS
-#define UNSENT_STOP_MS (15 * SECOND_MS)
+#define CLUSTER_LAG_MS (4 * SECOND_MS) /* by which a cluster may be late in showing a host */
 #define SILENCE_MS (6 * STREAM_BEAT_MS)
 
 /* The keeper knows only that a host has gone, and names its node. */
@@ -27,6 +27,7 @@ static void add_losses(const struct relay_facts *facts, struct state *state)
 static bool end(const struct relay_facts *facts, struct state *state, enum job_status status,
                 const char *message)
 {
+    state->attempt = MAX(facts->started, 1); /* the keeper may have counted one that never began */
     state_take_field(state, FIELD_TRANSFER, NULL);
     state_end(state, status, state_status_name(status), message, facts->wall_ms);
     return true;
@@ -38,7 +39,7 @@ static bool is_hopeless(const struct relay_facts *facts)
     if (outlook == OUTLOOK_GIVEN_UP) {
         return true;
     }
-    return !facts->has_started &&
+    return !facts->started &&
            (outlook == OUTLOOK_HOPELESS ||
             (outlook == OUTLOOK_DOUBTFUL &&
              facts->doubtful_ms >= MIN(facts->spec->start_timeout_ms, DOUBT_MS)));
@@ -48,10 +49,7 @@ static bool is_hopeless(const struct relay_facts *facts)
 static bool end_for_cluster(const struct relay_facts *facts, struct state *state)
 {
     const struct cluster_view *view = facts->view;
-    if (facts->is_stopping && !view->keeper_runs) {
-        return end(facts, state, JOB_STOPPED, "The job was stopped");
-    }
-    if (!view->exists && (facts->has_left || !facts->has_started)) {
+    if (!view->exists && (facts->has_left || !facts->started)) {
         return end(facts, state, JOB_STOPPED, "The job was deleted from the cluster");
     }
     if (!view->exists) {
@@ -72,16 +70,15 @@ static bool find_end(const struct relay_facts *facts, struct state *state)
     if (last_word_has_verdict(word)) {
         /* The rest of the log is worth a wait, if the store is known to have it. */
         if (last_word_is_stored(word) && facts->store_trouble &&
-            facts->store_trouble_ms < facts->spec->upload_timeout_ms) {
+            (facts->is_denied || facts->store_trouble_ms < facts->spec->upload_timeout_ms)) {
             return false;
         }
         last_word_apply(word, state);
         return true;
     }
-    if (facts->view_is_new && facts->unsent_stop_ms >= UNSENT_STOP_MS) {
-        return end(facts, state, JOB_STOPPED,
-                   "The job was deleted from the cluster, since its store did not take the stop; "
-                   "its last work may not be stored");
+    if (facts->view_is_new && facts->is_stopping && facts->view->exists &&
+        facts->keeperless_ms >= CLUSTER_LAG_MS) {
+        return end(facts, state, JOB_STOPPED, "The job was stopped");
     }
     return facts->view_is_new && !facts->store_trouble && end_for_cluster(facts, state);
 }
@@ -99,11 +96,18 @@ static char *add_news(const struct relay_facts *facts, struct state *state)
     const char *status = state_current(state)->status;
     bool waits = str_eq(status, STATE_QUEUED) || str_eq(status, "Restarting");
     if (facts->store_trouble) {
-        return tell(facts, state, NULL,
-                    xasprintf("This status may be old, since the job's store cannot be read: %s",
-                              facts->store_trouble));
+        json_object_set_new(state->fields, FIELD_UNHEARD,
+                            json_pack("{so sb}", "Summary", json_text(facts->store_trouble),
+                                      "IsDenied", facts->is_denied));
+        return tell(
+            facts, state, NULL,
+            facts->stop_trouble
+                ? xasprintf("Neither the store nor the cluster takes the stop: %s",
+                            facts->stop_trouble)
+                : xasprintf("This status may be old, since the job's store cannot be read: %s",
+                            facts->store_trouble));
     }
-    if (view && view->waiting && (waits || !view->keeper_runs)) {
+    if (view && view->waiting && (waits || facts->keeperless_ms >= CLUSTER_LAG_MS)) {
         return tell(facts, state, STATE_QUEUED, xstrdup(view->waiting));
     }
     if (!view && facts->cluster_trouble && waits) {
@@ -124,6 +128,7 @@ static char *add_news(const struct relay_facts *facts, struct state *state)
 
 char *relay_judge(const struct relay_facts *facts, struct state *state)
 {
+    json_object_del(state->fields, FIELD_UNHEARD);
     if (state_has_ended(state) || find_end(facts, state)) {
         add_losses(facts, state);
         return NULL;

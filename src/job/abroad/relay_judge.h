@@ -10,19 +10,21 @@ struct relay_facts {
     bool is_submitted;
     const char *refusal; /* why the submission has failed for good, or NULL */
 
-    bool has_started;          /* the stream says so of an attempt */
-    bool has_left;             /* and of its last keeper */
+    int started;               /* the last attempt that the stream knows to have started, or 0 */
+    bool has_left;             /* its last keeper has */
     int64_t silent_ms;         /* for which its head has not changed, while the store answered */
     const char *store_trouble; /* why it has not just been read, or NULL */
     int64_t store_trouble_ms;
+    bool is_denied; /* that trouble is with the keys of this process */
 
     const struct cluster_view *view; /* from before that reading; NULL if there is none */
     bool view_is_new;                /* only then may it end the job */
     const char *cluster_trouble;
-    int64_t doubtful_ms; /* for which the outlook has been OUTLOOK_DOUBTFUL */
+    int64_t keeperless_ms; /* for which it has shown no keeper, and the stream no sign of one */
+    int64_t doubtful_ms;   /* for which the outlook has been OUTLOOK_DOUBTFUL */
 
     bool is_stopping;
-    int64_t unsent_stop_ms; /* for which the store has not taken that stop */
+    const char *stop_trouble; /* why neither the store nor the cluster has taken that stop */
     int64_t wall_ms;
     int64_t news_wall_ms; /* when the stream's state was found to be out of date */
 };

@@ -368,7 +368,7 @@ static void stop_agents(struct keeper *keeper)
         /* Only a requested stop shows as Stopping: SDK v2 takes that status for a failure. */
         keeper->job.state.status = JOB_STOPPING;
     }
-    if (str_eq(state_current(&keeper->job.state)->status, "Training")) {
+    if (!keeper->killed_ms && str_eq(state_current(&keeper->job.state)->status, "Training")) {
         log_info("stopping; the script has %s to save and exit",
                  units_time(spec->stop_grace_ms).text);
     }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "backend/stream/job_stream.h"
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -16,12 +17,14 @@
 #include "host/sandbox/sandbox.h"
 #include "job/manage/own_folder.h"
 #include "job/manage/written_files.h"
+#include "job/record/own_store.h"
 #include "spec/debug_hook.h"
 #include "spec/layout.h"
 #include "spec/request.h"
 #include "store/store.h"
 
 #define SIZEABLE_BYTES MIB
+#define STREAM_TIMEOUT_MS (5 * SECOND_MS)
 
 /* A folder of the embedded store that Spotter chose for the job. */
 struct place {
@@ -204,6 +207,25 @@ static void remove_containers(const struct job *job)
     }
 }
 
+/* It has the job's code and log. A store that is still down keeps them. */
+static void remove_stream(const struct job *job)
+{
+    SCOPED(freep) char *mark = path_join(job->dir, LAYOUT_STREAM_LEFT);
+    if (!fs_exists(mark)) {
+        return;
+    }
+    SCOPED(freep) char *uri = job_stream_uri(job->spec);
+    SCOPED(strv_done) struct strv env = {0};
+    own_store_environment(job->spec, &env);
+    SCOPED(store_freep) struct store *store = NULL;
+    struct progress progress;
+    struct error err;
+    progress_init(&progress, STREAM_TIMEOUT_MS);
+    if (!store_open_in(&env, uri, &store, &err) || !job_stream_remove(store, &progress, &err)) {
+        log_warning("the code and the log of %s stay in %s: %s", job->spec->name, uri, err.text);
+    }
+}
+
 /* Moved aside first, so that nobody finds it without its lock and makes another. */
 static bool remove_folder(const struct job *job, struct error *err)
 {
@@ -232,6 +254,7 @@ bool remove_job(const struct job *job, bool force, struct place_users *users, st
         return false;
     }
     remove_containers(job);
+    remove_stream(job);
     /* The row goes before the checkpoints, so that of two jobs that share them and are removed at
      * once, one is the last. The other files go first, since they may free a full disk. */
     VEC_EACH(place, &removal.places) {

@@ -23,8 +23,8 @@ struct search {
     int64_t first_ms; /* the job wrote nothing before this time, or after the next */
     int64_t last_ms;
     enum written_place place;
-    struct map recorded; /* the paths of a mirror's files */
-    struct strv skipped; /* folders below /opt/ml */
+    struct map recorded;  /* the paths of a mirror's files */
+    struct strv skipped;  /* folders below /opt/ml */
     const char *restored; /* one more, of this attempt; or NULL */
 };
 

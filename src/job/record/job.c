@@ -126,13 +126,8 @@ static bool has_relay(const struct job *job)
     return backend_of(job->spec)->cluster && !job->spec->kind->is_controller;
 }
 
-static bool revive_keeper(struct job *job, struct error *err)
+static bool start_keeper(const struct job *job, struct error *err)
 {
-    if (keeper_has_just_failed(job)) {
-        SCOPED(freep) char *why = explain_lost_keeper(job);
-        state_enter(&job->state, state_current(&job->state)->status, why, 0);
-        return true;
-    }
     SCOPED(freep) char *path = path_join(job->dir, LAYOUT_KEEPER_LOCK);
     SCOPED(fd_close) int lock = -1;
     SCOPED(fd_close) int control = -1;
@@ -152,6 +147,16 @@ static bool revive_keeper(struct job *job, struct error *err)
     return (!job->spec->kind->is_controller ||
             own_variables_recall(job->spec, job->dir, &env, err)) &&
            spawn_detached_keeper(job->spec, job->dir, lock, control, env.items, err);
+}
+
+static bool revive_keeper(struct job *job, struct error *err)
+{
+    if (keeper_has_just_failed(job)) {
+        SCOPED(freep) char *why = explain_lost_keeper(job);
+        state_enter(&job->state, state_current(&job->state)->status, why, 0);
+        return true;
+    }
+    return start_keeper(job, err);
 }
 
 /* Replaces a controller that lacks a secret, if this process has all of them. Otherwise the
@@ -211,7 +216,13 @@ static void note_frozen_keeper(struct job *job)
 {
     struct keeper_pulse pulse = keeper_pulse_read(job->dir);
     if (pulse.silent_ms >= PULSE_FROZEN_MS) {
-        SCOPED(freep) char *summary = keeper_pulse_complaint(pulse);
+        SCOPED(freep)
+        char *summary =
+            has_relay(job)
+                ? xasprintf("Frozen: the job's relay (pid %d) does not run, so the status is old; "
+                            "kill it, and the next command starts another",
+                            pulse.pid)
+                : keeper_pulse_complaint(pulse);
         json_object_set_new(job->state.fields, FIELD_FROZEN, json_pack("{ss}", "Summary", summary));
         state_enter(&job->state, state_current(&job->state)->status, summary, 0);
     }
@@ -299,8 +310,30 @@ void job_done(struct job *job)
     *job = (struct job){0};
 }
 
+/* A relay may be away, so its commands are kept. */
+static bool keep_command(const struct job *job, enum command command, struct error *err)
+{
+    SCOPED(freep) char *path = path_join(job->dir, LAYOUT_COMMANDS);
+    SCOPED(fd_close) int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (fd < 0 || write(fd, &(char){(char)command}, 1) != 1) {
+        return error_errno(err, errno, "write %s", path);
+    }
+    return holds_lock(job, LAYOUT_KEEPER_LOCK) || start_keeper(job, err);
+}
+
+bool job_check_readable(const struct job *job, struct error *err)
+{
+    const json_t *unheard = json_object_get(job->state.fields, FIELD_UNHEARD);
+    return !json_get_bool(unheard, "IsDenied") ||
+           error_set(err, ERROR_DENIED, "the job's status is in its store: %s",
+                     json_get_str(unheard, "Summary"));
+}
+
 bool job_send(const struct job *job, enum command command, struct error *err)
 {
+    if (has_relay(job) && !state_has_ended(&job->state) && !keep_command(job, command, err)) {
+        return false;
+    }
     pid_t keeper = keeper_pulse_read(job->dir).pid;
     if (keeper && (command == COMMAND_STOP || command == COMMAND_KILL)) {
         kill(keeper, SIGCONT); /* one that a signal has stopped would never read the command */
@@ -339,7 +372,8 @@ bool job_stacks(const struct job *job, json_t **ret_report, struct error *err)
 {
     const json_t *earlier = json_object_get(job->state.fields, FIELD_STACKS);
     int64_t deadline_ms = clock_now_ms() + STACKS_TIMEOUT_MS;
-    if (!job_check_runs_script(job, err) || !job_send(job, COMMAND_STACKS, err)) {
+    if (!job_check_runs_script(job, err) || !job_check_readable(job, err) ||
+        !job_send(job, COMMAND_STACKS, err)) {
         return false;
     }
     for (; clock_now_ms() < deadline_ms; clock_sleep_ms(POLL_MS)) {

@@ -29,6 +29,9 @@ bool job_find(struct job *job, struct db *db, const char *name, struct error *er
 /* Refuses a controller. */
 bool job_check_runs_script(const struct job *job, struct error *err);
 
+/* Fails if the state is old, because the job's store refuses this process's keys. */
+bool job_check_readable(const struct job *job, struct error *err);
+
 /* Tells the job's controller, if it has one, that the job has ended. That revives a dead one. */
 void job_wake_parent(const struct job *job);
 

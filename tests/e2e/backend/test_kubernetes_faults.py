@@ -145,6 +145,46 @@ def test_the_status_is_true_although_the_store_is_down_at_the_end(kube):
     kube.wait_for_nothing_left()
 
 
+SAVES_ON_STOP = """
+    import signal, sys, time
+    def save(*_):
+        open("/opt/ml/checkpoints/state", "w").write("saved")
+        open("/shared/saved", "w")
+        sys.exit(0)
+    signal.signal(signal.SIGTERM, save)
+    open("/shared/runs", "w")
+    time.sleep(1000)
+"""
+
+
+def test_a_stop_while_the_store_is_down_waits_for_it_and_loses_nothing(kube):
+    kube.spotter.script(SAVES_ON_STOP)
+    with Minio(kube.spotter.folder / "minio", host=kube.address) as store:
+        kube.spotter.env |= store.env
+        bucket = store.bucket()
+        kube.start("j", "--output", f"s3://{bucket}", "train.py")
+        kube.wait_for_file("runs")
+        store.kill()
+        kube.spotter("stop", "--detach", "j")
+        kube.wait_for_file("saved")
+        poll(lambda: "store cannot be read" in kube.spotter("ls").stdout, "ls to say so")
+        assert kube.spotter.describe("j")["TrainingJobStatus"] == "Stopping"
+        store.restart()
+        kube.ends("j", "Stopped")
+        assert store.read(bucket, "j/checkpoints/state") == b"saved"
+
+
+def test_a_shell_without_keys_says_so_and_can_still_stop_a_job(kube):
+    kube.spotter.script(SAVES_ON_STOP)
+    kube.start("j", "train.py")
+    kube.wait_for_file("runs")
+    kube.kill_local_processes()
+    keyless = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
+    assert "no AWS credentials" in kube.spotter("stop", "j", env=keyless, code=1).stderr
+    kube.wait_for_file("saved")
+    assert kube.ends("j", "Stopped")["Spotter"]["Mirror"]["SafeSave"] == 1
+
+
 def test_a_pending_job_has_the_schedulers_reason_and_can_be_stopped(kube):
     kube.spotter.script("")
     kube.start("j", "--kube", "node-selector=pool=none", "train.py")
@@ -173,7 +213,10 @@ def test_a_full_quota_is_named_and_waited_out(kube):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--image", "localhost/absent:1"], ["localhost/absent:1 cannot be pulled", "pull-secret"]),
+        (
+            ["--image", "localhost/absent:1"],
+            ["localhost/absent:1 cannot be pulled", "--kube pull-secret"],
+        ),
         (["--kube", "init-image=localhost/absent:2"], ["absent:2 cannot be", "spotter-image.tar"]),
         (["--kube", "endpoint=http://{closed}"], ["cannot start the job", "{closed}", "endpoint="]),
     ],

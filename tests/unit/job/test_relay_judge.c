@@ -11,9 +11,9 @@
     "{'batch.kubernetes.io/job-completion-index': '0'}}, 'status': {" status "}}"
 #define CONTAINER(states) "'containerStatuses': [{'name': 'job', 'image': 'i', " states "}]"
 #define RUNNING POD("p", CONTAINER("'state': {'running': {}}"))
+#define STATE(name, fields) POD("p", CONTAINER("'state': {'" name "': {" fields "}}"))
 #define WAITING(reason, message)                                                                   \
-    POD("p", CONTAINER("'state': {'waiting': {'reason': '" reason "', 'message': '" message "'}"   \
-                                                                                            "}"))
+    STATE("waiting", "'reason': '" reason "', 'message': '" message "'")
 #define VERDICT(stored)                                                                            \
     POD("p", CONTAINER("'state': {'terminated': {'message': '{\\'Status\\': \\'Completed\\', "     \
                        "\\'Message\\': \\'done\\', \\'Stored\\': " stored "}'}}"))
@@ -25,12 +25,8 @@ static const struct example {
     enum job_status status;
     const char *words;
 } examples[] = {
-    {JOB "," RUNNING, {.has_started = true}, NULL, JOB_IN_PROGRESS, "as the keeper said"},
-    {JOB "," RUNNING,
-     {.has_started = true, .silent_ms = MINUTE_MS},
-     NULL,
-     JOB_IN_PROGRESS,
-     "Frozen"},
+    {JOB "," RUNNING, {.started = 1}, NULL, JOB_IN_PROGRESS, "as the keeper said"},
+    {JOB "," RUNNING, {.started = 1, .silent_ms = MINUTE_MS}, NULL, JOB_IN_PROGRESS, "Frozen"},
     {"{'kind': 'Job', 'spec': {'suspend': true}}",
      {0},
      NULL,
@@ -47,26 +43,22 @@ static const struct example {
      JOB_FAILED,
      "timeout"},
     {JOB "," WAITING("ErrImagePull", "401 Unauthorized"), {0}, NULL, JOB_FAILED, "pull-secret"},
-    {JOB "," WAITING("ErrImagePull", "not found"),
-     {.has_started = true},
-     NULL,
-     JOB_IN_PROGRESS,
-     "pulled"},
+    {JOB "," WAITING("ErrImagePull", "not found"), {.started = 1}, NULL, JOB_IN_PROGRESS, "pulled"},
     {JOB
      "," POD("p",
              CONTAINER(
                  "'state': {'running': {}}, 'lastState': {'terminated': {'reason': 'OOMKilled'}}")),
-     {.has_started = true},
+     {.started = 1},
      "the container in pod p was killed",
      JOB_FAILED,
      "confirms: OOMKilled"},
     {JOB "," POD("p-1", "'phase': 'Failed', 'message': 'low on resource: ephemeral-storage'"),
-     {.has_started = true},
+     {.started = 1},
      "the pod p-1 of algo-1 was lost",
      JOB_FAILED,
      "ephemeral-storage"},
-    {"", {.has_started = true}, NULL, JOB_FAILED, "has stored no verdict"},
-    {"", {.has_started = true, .store_trouble = "offline"}, NULL, JOB_IN_PROGRESS, "may be old"},
+    {"", {.started = 1}, NULL, JOB_FAILED, "has stored no verdict"},
+    {"", {.started = 1, .store_trouble = "offline"}, NULL, JOB_IN_PROGRESS, "may be old"},
     {JOB "," VERDICT("false"), {.store_trouble = "down"}, NULL, JOB_COMPLETED, "done"},
     {JOB "," VERDICT("true"), {.store_trouble = "down"}, NULL, JOB_IN_PROGRESS, "may be old"},
     {JOB "," VERDICT("true"),
@@ -76,10 +68,21 @@ static const struct example {
      "done"},
     {JOB "," RUNNING, {.is_stopping = true}, NULL, JOB_STOPPING, "Stopping"},
     {JOB "," RUNNING,
-     {.is_stopping = true, .store_trouble = "down", .unsent_stop_ms = MINUTE_MS},
+     {.is_stopping = true, .store_trouble = "down", .stop_trouble = "forbidden"},
+     NULL,
+     JOB_STOPPING,
+     "takes the stop: forbidden"},
+    {JOB, {.is_stopping = true, .keeperless_ms = 1}, NULL, JOB_STOPPING, "Stopping"},
+    {JOB,
+     {.is_stopping = true, .store_trouble = "down", .keeperless_ms = MINUTE_MS},
      NULL,
      JOB_STOPPED,
-     "may not be stored"},
+     "was stopped"},
+    {"{'kind': 'Job', 'status': {'failed': 3}}",
+     {.started = 1},
+     NULL,
+     JOB_IN_PROGRESS,
+     "it pauses"},
 };
 
 static json_t *parse(const char *items)
@@ -109,6 +112,7 @@ TEST(the_state_says_what_is_known_and_ends_only_on_evidence)
         struct relay_facts facts = example->facts;
         facts.spec = spec;
         facts.view = &view;
+        facts.keeperless_ms = facts.keeperless_ms ?: view.keeper_node ? 0 : MINUTE_MS;
         facts.is_submitted = facts.view_is_new = true;
         free(relay_judge(&facts, &job));
         assert_contains(state_current(&job)->message, example->words);
