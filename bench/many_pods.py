@@ -1,7 +1,7 @@
 """Runs a job's real keeper and relay against many simulated pods, and prints what they cost.
 
-kubectl is a stand-in, and simulate_pods.c plays the pods. docs/internals/benchmarks.md has the method.
-Needs tests/e2e/support on PYTHONPATH.
+kubectl is a stand-in, and simulate_pods.c plays the pods. docs/internals/benchmarks.md has the
+method. Needs tests/e2e/support on PYTHONPATH.
 """
 
 import argparse
@@ -34,7 +34,7 @@ def submit(spotter: Spotter, hosts: int, bucket: str) -> Path:
     kubectl = write(spotter.folder / "bin/kubectl", KUBECTL)
     kubectl.chmod(0o755)
     spotter.env["PATH"] = f"{kubectl.parent}:{spotter.env['PATH']}"
-    status = {"containerStatuses": [{"state": {"running": {}}}]}
+    status: object = {"containerStatuses": [{"state": {"running": {}}}]}
     pods = [{"metadata": {"annotations": {INDEX: str(n)}}, "status": status} for n in range(hosts)]
     write(kubectl.with_suffix(".objects"), json.dumps({"items": [{"kind": "Job"}, *pods]}))
     spotter.script("")
@@ -56,7 +56,7 @@ def simulate(spotter: Spotter, store: Service, bucket: str, hosts: int, seconds:
     players = [RELEASE_BINARY.with_name("simulate_pods"), orders, spotter.folder / "pods"]
     spotter.children += [keeper, subprocess.Popen([*players, str(seconds + 10)], env=spotter.env)]
     wait_until(lambda: spotter.describe(NAME)["SecondaryStatus"] == "Training", "the start")
-    pids = [keeper.pid, spotter.pid_of("_relay")]
+    pids = [spotter.pid_of("_relay"), keeper.pid]
     starting, before = len(store.requests), [cpu_s(pid) for pid in pids]
     time.sleep(seconds)
     rate = (len(store.requests) - starting) / seconds
@@ -71,11 +71,9 @@ def simulate(spotter: Spotter, store: Service, bucket: str, hosts: int, seconds:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, nargs="+", default=[10, 100, 1000])
-    parser.add_argument("--seconds", type=int, default=30)
+    parser.add_argument("--seconds", type=int, default=20)
     args = parser.parse_args()
-    print(
-        "| Pods | Requests to start | Then, a second | Keeper's CPU | Relay's CPU | Keeper's memory |"
-    )
+    print("| Pods | Requests to start | Then, a second | Relay's CPU | Keeper's CPU | Its memory |")
     print("|--:|--:|--:|--:|--:|--:|")
     for pods in args.pods:
         with (

@@ -4,7 +4,6 @@ Run it under scripts/with-kubernetes.sh, with tests/e2e/support on PYTHONPATH.
 """
 
 import json
-import statistics
 import tempfile
 from pathlib import Path
 
@@ -66,10 +65,9 @@ def main() -> None:
             "A plain Job": with_plain_job(kube),
         }
         spotter.close()
-    print("| Restarted by | Median | Each |\n|---|--:|--:|")
+    print("| Restarted by | After the first crash | The second | The third |\n|---|--:|--:|--:|")
     for name, gaps in rows.items():
-        each = ", ".join(f"{gap:.1f}" for gap in gaps)
-        print(f"| {name} | {statistics.median(gaps):.1f} s | {each} |")
+        print(f"| {name} |", *(f"{gap:.1f} s |" for gap in gaps))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 SDK v2 mostly sleeps, so each test starts its clients together and then looks at what each did.
 """
 
-import base64
 import filecmp
 import io
 import json
