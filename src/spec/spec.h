@@ -134,15 +134,15 @@ struct spec {
     const json_t *debug_hook;
     const char *asked_image;  /* by the request, or NULL */
     const char *image;        /* that it runs in; NULL on the host */
-    int gpus;                 /* -1 if not given, or SPEC_ALL_GPUS */
+    const char *backend;      /* NULL for this machine */
     int64_t shm_bytes;        /* 0 if not given */
+    int gpus;                 /* -1 if not given, or SPEC_ALL_GPUS */
     bool isolated;            /* from the network */
     bool is_own_command;      /* the user gave `command`, for the source folder */
     bool has_image_arguments; /* `arguments` are for the image's own command */
     bool spot;
-    const char *backend; /* NULL for this machine */
-    bool is_in_place;    /* its agents are inside `image` already, and can mount nothing */
-    bool needs_engine;   /* else Podman or Docker has to run that */
+    bool is_in_place;  /* its agents are inside `image` already, and can mount nothing */
+    bool needs_engine; /* else Podman or Docker has to run that */
     VEC(struct spec_channel) channels;
     VEC(struct spec_output) outputs;
     char *output_uri; /* gets model.tar.gz */

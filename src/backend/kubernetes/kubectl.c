@@ -117,7 +117,7 @@ bool kubectl_json(const json_t *settings, char *const *words, const json_t *inpu
 {
     SCOPED(freep) char *output = NULL;
     return kubectl_run(settings, words, input, &output, err) &&
-           (json_parse(output, strlen(output), ret_answer, err) ||
+           (json_parse(output, strlen(output ?: ""), ret_answer, err) ||
             error_wrap(err, "read the answer of " KUBECTL));
 }
 

@@ -76,11 +76,13 @@ static bool find_end(const struct relay_facts *facts, struct state *state)
         last_word_apply(word, state);
         return true;
     }
-    if (facts->view_is_new && facts->is_stopping && facts->view->exists &&
-        facts->keeperless_ms >= CLUSTER_LAG_MS) {
+    if (!facts->view || !facts->view_is_new) {
+        return false;
+    }
+    if (facts->is_stopping && facts->view->exists && facts->keeperless_ms >= CLUSTER_LAG_MS) {
         return end(facts, state, JOB_STOPPED, "The job was stopped");
     }
-    return facts->view_is_new && !facts->store_trouble && end_for_cluster(facts, state);
+    return !facts->store_trouble && end_for_cluster(facts, state);
 }
 
 static char *tell(const struct relay_facts *facts, struct state *state, const char *status,
