@@ -152,8 +152,8 @@ void mirror_note_start(struct mirror *mirror, int64_t started_ns)
 void mirror_note(struct mirror *mirror, enum script_sign sign)
 {
     if (sign == SCRIPT_SIGN_NAN_LOSS && !atomic_exchange(&mirror->has_told_nan, true)) {
-        log_warning("the loss is NaN; the last checkpoint with finite numbers is kept, whatever is "
-                    "saved from now on");
+        log_warning(
+            "the loss is NaN; no save with NaNs will replace the last safe save, if one is stored");
     }
     watcher_note(mirror->watcher, sign);
 }

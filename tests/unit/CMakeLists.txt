@@ -25,3 +25,4 @@ target_link_options(mirror_sweep PUBLIC LINKER:--wrap=dirwatch_new,--wrap=poll,-
                     LINKER:--wrap=thread_each,--wrap=writer_id_judge)
 target_link_libraries(test_mirror_faults PRIVATE mirror_sweep)
 target_link_libraries(test_shared_faults PRIVATE mirror_sweep)
+target_link_libraries(test_nan_saves PRIVATE mirror_sweep)

@@ -98,7 +98,7 @@ static void warn_of_nan(const struct committer *committer, const struct save *sa
     char *kept =
         safe ? xasprintf("save %" PRId64 " is the last safe one, and is kept", safe->number) : NULL;
     log_warning("%s: save %" PRId64 " is not safe to go on from: %s; %s", committer->label,
-                save->number, save->note ?: "it has NaNs", kept ?: "there is no earlier one");
+                save->number, save->note ?: "it has NaNs", kept ?: "there is no safe one");
 }
 
 /* Lets the other threads know what the head says. */

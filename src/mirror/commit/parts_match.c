@@ -13,6 +13,7 @@ struct match {
     const struct run *run;
     size_t *counts;
     size_t awaited;
+    bool stops_at_nan;   /* the save is to be the last before any host's NaN */
     uint64_t *lone;      /* by host: its main family if that is among LONE_FAMILIES, else 0 */
     int64_t step_number; /* of the family that is being tied, if any host knows it; see seat.h */
 };
@@ -88,6 +89,9 @@ static bool is_excused(const struct match *match, size_t host, uint64_t family,
     bool is_idle = !seat->news.is_busy && (seat->parts.len == 0 || seat_latest(seat)->is_whole);
     if (!is_idle || (seat->state != SEAT_TAKEN && seat->state != SEAT_EXITED)) {
         return false;
+    }
+    if (match->stops_at_nan && match->counts[host] < seat->parts.len) {
+        return false; /* it has saved again, and is only being held back */
     }
     return latest_mark(match, host, family) < lead->committed ||
            (lead->has_saved_again &&
@@ -192,14 +196,26 @@ static void tie_all(struct match *match)
     }
 }
 
-bool parts_match(const struct run *run, size_t *counts, size_t *ret_awaited)
+/* How many of the host's parts come before its first step from finite numbers to NaN; or 0. */
+static size_t count_before_nan(const struct seat *seat)
+{
+    for (size_t i = 0; i < seat->parts.len; i++) {
+        if (seat_is_last_finite(seat, i)) {
+            return i + 1;
+        }
+    }
+    return 0;
+}
+
+static bool find_save(const struct run *run, bool stops_at_nan, size_t *counts, size_t *ret_awaited)
 {
     SCOPED(freep) uint64_t *lone = xcalloc(run->seats.len + 1, sizeof(*lone));
-    struct match match = {run, counts, SIZE_MAX, lone, 0};
+    struct match match = {run, counts, SIZE_MAX, stops_at_nan, lone, 0};
     bool is_complete = true;
     for (size_t host = 0; host < run->seats.len; host++) {
         const struct seat *seat = &run->seats.items[host];
         counts[host] = seat->parts.len - (seat->parts.len > 0 && !seat_latest(seat)->is_whole);
+        counts[host] = (stops_at_nan ? count_before_nan(seat) : 0) ?: counts[host];
         is_complete &= seat->state == SEAT_EXITED && counts[host] == seat->parts.len;
     }
     if (run->seats.len == 1) {
@@ -219,4 +235,16 @@ bool parts_match(const struct run *run, size_t *counts, size_t *ret_awaited)
     }
     *ret_awaited = match.awaited;
     return first != NULL;
+}
+
+bool parts_match(const struct run *run, size_t *counts, size_t *ret_awaited)
+{
+    bool has_nan = false;
+    VEC_EACH(seat, &run->seats) {
+        has_nan |= count_before_nan(seat) > 0;
+    }
+    /* Parts that wait are joined into the newest save, which must not swallow the last finite one.
+     */
+    return (has_nan && find_save(run, true, counts, ret_awaited)) ||
+           find_save(run, false, counts, ret_awaited);
 }

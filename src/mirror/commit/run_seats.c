@@ -3,7 +3,7 @@
 #include "base/str.h"
 #include "mirror/remote/history.h"
 
-/* When more of one host's saves wait, the oldest are joined. */
+/* When more of one host's saves wait, the oldest are joined, but never a finite one to a NaN. */
 enum { MAX_WAITING_PARTS = 32, MAX_QUESTIONS = 1024 };
 
 #define RETRACTED "a file may have been cut short when its writer ended"
@@ -62,7 +62,7 @@ static void add_part(struct seat *seat, const struct part *part)
     if (count > 1 && !seat->parts.items[count - 2].is_whole) {
         join_parts(seat, count - 2);
     } else if (count > MAX_WAITING_PARTS) {
-        join_parts(seat, 1);
+        join_parts(seat, seat_is_last_finite(seat, 1) ? 2 : 1);
     }
 }
 

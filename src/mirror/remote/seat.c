@@ -171,6 +171,12 @@ const struct part *seat_latest(const struct seat *seat)
     return seat->parts.len > 0 ? &seat->parts.items[seat->parts.len - 1] : &seat->last;
 }
 
+bool seat_is_last_finite(const struct seat *seat, size_t index)
+{
+    return index + 1 < seat->parts.len && !seat->parts.items[index].is_nan &&
+           seat->parts.items[index + 1].is_nan;
+}
+
 void seat_drop_parts(struct seat *seat, size_t count)
 {
     for (size_t i = 0; i < seat->parts.len; i++) {

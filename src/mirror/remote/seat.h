@@ -91,6 +91,9 @@ struct seat seat_copy(const struct seat *seat);
 /* The newest part that is waiting, or else the last that is in a whole save. */
 const struct part *seat_latest(const struct seat *seat);
 
+/* Whether the waiting part at `index` is finite, and the next is not. */
+bool seat_is_last_finite(const struct seat *seat, size_t index);
+
 /* Takes the first `count` parts out. */
 void seat_drop_parts(struct seat *seat, size_t count);
 

@@ -10,6 +10,7 @@ struct captured_file {
     uint32_t access;           /* as node_access gives it */
     char *source;              /* as node_source gives it */
     struct snapshot *snapshot; /* NULL if the upload has to open the file */
+    bool is_counted;           /* the entry has its counts ahead of the upload */
     bool is_sent;
     bool is_lost; /* this version could not be read */
     char path[];
@@ -23,6 +24,7 @@ struct capture {
     int64_t since_ms; /* of its oldest change; NEVER_MS if it has none */
     int64_t due_ms;   /* its upload need not begin before this */
     int64_t count;    /* which save of its host it is, as all hosts count them */
+    int64_t spared;   /* the serial of an earlier capture that it must not replace, or 0 */
     bool is_loss_nan;
     bool is_last;     /* its writers are gone */
     bool is_complete; /* and have ended well, so that no log is cut in mid-line */

@@ -2,13 +2,19 @@
 
 #include "base/str.h"
 #include "base/utf8.h"
+#include "mirror/upload/skip.h"
 #include "sys/worker.h"
 
-enum { SEAT_POLL_MS = 50 };
+enum { SEAT_POLL_MS = 50, THIN_POLL_MS = 50, TURN_POLL_MS = 2 };
 
 struct uploader {
     struct uploader_options options;
     struct worker *worker;
+    struct worker *thinner; /* shortens the queue while the worker sends, or pauses */
+
+    /* Its holder may read and join the whole captures that wait. It is taken before `lock`. */
+    pthread_mutex_t thinning;
+    atomic_bool wants_next; /* the worker waits for `thinning`, so the thinner must not begin */
 
     /* The worker's own. */
     struct nan_judge judge;
@@ -25,14 +31,15 @@ struct uploader {
     int64_t sent_wall_ms;
 };
 
-/* A whole save is skipped only for a later one. Hosts keep the saves whose counts are the roundest
- * in binary, so that however their speeds differ, they send some of the same. */
+/* A whole save is skipped only for a later one, and only if skip_is_harmless. Hosts keep the saves
+ * whose counts are the roundest in binary, so that however their speeds differ, they send some of
+ * the same. */
 static bool may_absorb(const struct uploader *uploader, const struct capture *capture,
                        const struct capture *earlier)
 {
     return str_eq(capture->dir, earlier->dir) &&
            (!earlier->part.is_whole ||
-            (capture->part.is_whole &&
+            (capture->part.is_whole && capture->spared != earlier->part.serial &&
              (uploader->options.hosts <= 1 || capture->count == earlier->count ||
               (earlier->count & -earlier->count) <= (capture->count & -capture->count))));
 }
@@ -40,13 +47,84 @@ static bool may_absorb(const struct uploader *uploader, const struct capture *ca
 void uploader_push(struct uploader *uploader, struct capture *capture)
 {
     pthread_mutex_lock(&uploader->lock);
-    while (uploader->queue.len > uploader->is_sending &&
-           may_absorb(uploader, capture, uploader->queue.items[uploader->queue.len - 1])) {
+    while (uploader->queue.len > uploader->is_sending) {
+        struct capture *last = uploader->queue.items[uploader->queue.len - 1];
+        if (last->part.is_whole || !may_absorb(uploader, capture, last)) {
+            break;
+        }
         capture_absorb(capture, uploader->queue.items[--uploader->queue.len]);
     }
+    bool follows_another = uploader->queue.len > uploader->is_sending;
     VEC_PUSH(&uploader->queue, capture);
     pthread_mutex_unlock(&uploader->lock);
     worker_wake(uploader->worker);
+    if (follows_another) {
+        worker_wake(uploader->thinner);
+    }
+}
+
+static void dequeue(struct uploader *uploader, const struct capture *capture)
+{
+    size_t kept = 0;
+    VEC_EACH(item, &uploader->queue) {
+        if (*item != capture) {
+            uploader->queue.items[kept++] = *item;
+        }
+    }
+    uploader->queue.len = kept;
+}
+
+/* Returns the index of the newest capture, up to that serial, that may absorb the one before it; or
+ * 0 if there is none. */
+static size_t find_absorber(const struct uploader *uploader, int64_t last_serial)
+{
+    struct capture *const *queue = uploader->queue.items;
+    for (size_t i = uploader->queue.len; i-- > 1U + uploader->is_sending;) {
+        if (queue[i]->part.serial <= last_serial && may_absorb(uploader, queue[i], queue[i - 1])) {
+            return i;
+        }
+    }
+    return 0;
+}
+
+/* Joins the captures that wait. The caller holds `thinning`. Captures that come meanwhile are left
+ * for the next call, so that a quick script cannot keep the worker from sending. */
+static void thin_queue(struct uploader *uploader, struct progress *progress)
+{
+    pthread_mutex_lock(&uploader->lock);
+    size_t len = uploader->queue.len;
+    int64_t last_serial = len > 0 ? uploader->queue.items[len - 1]->part.serial : 0;
+    for (size_t i; (i = find_absorber(uploader, last_serial)) > 0;) {
+        struct capture *earlier = uploader->queue.items[i - 1];
+        struct capture *later = uploader->queue.items[i];
+        bool is_skipped = !earlier->part.is_whole;
+        if (!is_skipped) {
+            pthread_mutex_unlock(&uploader->lock);
+            is_skipped = skip_is_harmless(&uploader->options.site, earlier, later, progress);
+            pthread_mutex_lock(&uploader->lock);
+        }
+        if (is_skipped) {
+            dequeue(uploader, earlier);
+            capture_absorb(later, earlier);
+        } else {
+            later->spared = earlier->part.serial;
+        }
+    }
+    pthread_mutex_unlock(&uploader->lock);
+}
+
+static bool thin(void *arg, struct progress *progress, int64_t *due_ms, struct error *err)
+{
+    (void)err;
+    struct uploader *uploader = arg;
+    if (uploader->wants_next) {
+        *due_ms = clock_now_ms() + THIN_POLL_MS;
+        return true;
+    }
+    pthread_mutex_lock(&uploader->thinning);
+    thin_queue(uploader, progress);
+    pthread_mutex_unlock(&uploader->thinning);
+    return true;
 }
 
 /* At the end, new files skip their side copies, which would at once be copied and deleted. */
@@ -137,10 +215,7 @@ static void conclude(struct uploader *uploader, struct capture *capture, struct 
     }
     uploader->sent_serial = capture->part.serial;
     uploader->sent_wall_ms = clock_wall_ms();
-    for (size_t i = 1; i < uploader->queue.len; i++) {
-        uploader->queue.items[i - 1] = uploader->queue.items[i];
-    }
-    uploader->queue.len--;
+    dequeue(uploader, capture);
     uploader->is_sending = false;
     pthread_mutex_unlock(&uploader->lock);
     map_done(&uploader->reserved);
@@ -151,17 +226,34 @@ static void conclude(struct uploader *uploader, struct capture *capture, struct 
 static void requeue(struct uploader *uploader)
 {
     pthread_mutex_lock(&uploader->lock);
-    struct capture **queue = uploader->queue.items;
-    if (uploader->queue.len > 1 && may_absorb(uploader, queue[1], queue[0])) {
-        capture_absorb(queue[1], queue[0]);
-        for (size_t i = 1; i < uploader->queue.len; i++) {
-            queue[i - 1] = queue[i];
-        }
-        uploader->queue.len--;
-    }
     uploader->is_sending = false;
+    bool has_newer = uploader->queue.len > 1;
     pthread_mutex_unlock(&uploader->lock);
     map_done(&uploader->reserved);
+    if (has_newer) {
+        worker_wake(uploader->thinner);
+    }
+}
+
+/* Returns the capture that is to be sent now, or NULL. */
+static struct capture *take_next(struct uploader *uploader, struct progress *progress,
+                                 int64_t *due_ms)
+{
+    uploader->wants_next = true;
+    while (pthread_mutex_trylock(&uploader->thinning) != 0) {
+        /* A last flush must not take the thinner's reading for a store that is silent. */
+        progress_touch(progress);
+        clock_sleep_ms(TURN_POLL_MS);
+    }
+    uploader->wants_next = false;
+    thin_queue(uploader, progress);
+    pthread_mutex_lock(&uploader->lock);
+    struct capture *capture = uploader->queue.len > 0 ? uploader->queue.items[0] : NULL;
+    *due_ms = !capture ? NEVER_MS : uploader->queue.len > 1 ? 0 : capture->due_ms;
+    bool is_due = uploader->is_sending = *due_ms <= clock_now_ms();
+    pthread_mutex_unlock(&uploader->lock);
+    pthread_mutex_unlock(&uploader->thinning);
+    return is_due ? capture : NULL;
 }
 
 static void note_stored(const struct uploader *uploader, const struct view *stored)
@@ -197,12 +289,8 @@ static bool step(void *arg, struct progress *progress, int64_t *due_ms, struct e
     if (TAKE_AND_SET(uploader->began_ahead, false)) {
         note_first_save(uploader, progress);
     }
-    pthread_mutex_lock(&uploader->lock);
-    struct capture *capture = uploader->queue.len > 0 ? uploader->queue.items[0] : NULL;
-    *due_ms = !capture ? NEVER_MS : uploader->queue.len > 1 ? 0 : capture->due_ms;
-    bool is_due = uploader->is_sending = *due_ms <= clock_now_ms();
-    pthread_mutex_unlock(&uploader->lock);
-    if (!is_due || !capture) {
+    struct capture *capture = take_next(uploader, progress, due_ms);
+    if (!capture) {
         return true;
     }
     reserve_paths(uploader, capture, progress);
@@ -228,6 +316,8 @@ struct uploader *uploader_new(const struct uploader_options *options, struct nan
     struct uploader *uploader = xmalloc(sizeof(*uploader));
     *uploader = (struct uploader){.options = *options,
                                   .worker = worker_new(step, uploader),
+                                  .thinner = worker_new(thin, uploader),
+                                  .thinning = PTHREAD_MUTEX_INITIALIZER,
                                   .lock = PTHREAD_MUTEX_INITIALIZER};
     if (judge) {
         uploader->judge = TAKE_AND_SET(*judge, (struct nan_judge){0});
@@ -244,7 +334,9 @@ struct uploader *uploader_new(const struct uploader_options *options, struct nan
 void uploader_free(struct uploader *uploader)
 {
     if (uploader) {
+        worker_stop(uploader->thinner);
         worker_free(uploader->worker);
+        worker_free(uploader->thinner);
         VEC_EACH(capture, &uploader->queue) {
             capture_free(*capture);
         }

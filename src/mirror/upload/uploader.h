@@ -1,6 +1,6 @@
 /* uploader: sends captures in order on a thread of its own, and offers each as a part. Captures
- * that have to wait are joined, so a slow link skips saves and never falls further behind. Any
- * thread may call these functions. */
+ * that have to wait are joined, so a slow link skips saves and never falls further behind. A
+ * finite save is never skipped for one with NaNs. Any thread may call these functions. */
 #pragma once
 
 #include "mirror/settle/nan_judge.h"
