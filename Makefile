@@ -97,6 +97,7 @@ bench: all dist
 	$(BENCH) bench/many_hosts.py
 	$(BENCH) bench/many_pods.py
 	scripts/with-kubernetes.sh env $(BENCH) bench/pod_restart.py
+	$(BENCH) bench/serving_speed.py
 	$(BENCH) bench/web_page.py
 
 docs: all

@@ -1,5 +1,5 @@
 # Writes the files that the binary carries, byte for byte, into the C file that `embedded_files`
-# then names: those of the web page, and the hook for the SDKs.
+# then names: those of the web page, the hook for the SDKs, and the stand-in for model servers.
 function(read_as_literal path result)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${path}")
     file(READ "${path}" hex HEX)
@@ -15,10 +15,12 @@ foreach(path IN LISTS page_files)
     string(APPEND rows "    {\"${name}\", ${content}},\n")
 endforeach()
 read_as_literal("${CMAKE_SOURCE_DIR}/src/cli/sitecustomize.py" hook)
+read_as_literal("${CMAKE_SOURCE_DIR}/src/host/serving/stand_in.py" stand_in)
 
 set(embedded_files "${CMAKE_BINARY_DIR}/embedded_files.c")
 file(CONFIGURE OUTPUT "${embedded_files}" @ONLY CONTENT [[
 #include "cli/sdk_hook.h"
+#include "host/serving/serving.h"
 #include "server/web/web.h"
 
 const struct web_file web_files[] = {
@@ -26,4 +28,5 @@ const struct web_file web_files[] = {
 };
 
 const char sdk_hook_source[] = @hook@;
+const char serving_stand_in_source[] = @stand_in@;
 ]])

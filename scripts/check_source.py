@@ -14,7 +14,7 @@ LAYERS = [
     ["sys"],
     ["formats", "http", "net", "search"],
     ["aws", "spec"],
-    ["store", "contract"],
+    ["store", "contract", "pipeline"],
     ["mirror", "launch", "observe", "cache"],
     ["host", "db"],
     ["backend"],
@@ -29,7 +29,7 @@ SUB_LAYERS = {
     "backend": [["stream"], ["core"], ["local"], ["slurm", "kubernetes"]],
     "host": [
         ["process", "peer", "handoff", "attempt", "fastfile"],
-        ["watchdog", "input", "ranks"],
+        ["watchdog", "input", "ranks", "serving"],
         ["runner", "output"],
         ["train"],
         ["sandbox"],
@@ -54,7 +54,7 @@ SUB_LAYERS = {
         ["restore"],
     ],
     "observe": [["text", "system", "stack"], ["stall", "failure", "metrics", "rules"]],
-    "server": [["core"], ["sagemaker", "s3", "monitoring", "web"]],
+    "server": [["core"], ["sagemaker"], ["serving"], ["pipelines"], ["s3", "monitoring", "web"]],
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]*)"', re.MULTILINE)

@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -78,6 +79,20 @@ void json_to_strings(const json_t *array, struct strv *out)
 char *json_compact(const json_t *value)
 {
     return mem_checked(json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY));
+}
+
+char *json_shortest(const json_t *value)
+{
+    for (int digits = DBL_DIG; digits < DBL_DECIMAL_DIG; digits++) {
+        SCOPED(freep)
+        char *text = mem_checked(json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY |
+                                                       (size_t)JSON_REAL_PRECISION(digits)));
+        SCOPED_JSON json_t *again = json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        if (json_equal(value, again)) {
+            return TAKE(text);
+        }
+    }
+    return json_compact(value);
 }
 
 bool json_parse(const char *text, size_t len, json_t **ret_value, struct error *err)

@@ -31,6 +31,9 @@ void json_to_strings(const json_t *array, struct strv *out);
 /* On one line, for the caller to free. */
 char *json_compact(const json_t *value);
 
+/* The same, but 0.1 is not written as 0.10000000000000001. */
+char *json_shortest(const json_t *value);
+
 /* These skip a byte order mark and refuse repeated keys. Errors give line and column. */
 bool json_parse(const char *text, size_t len, json_t **ret_value, struct error *err);
 bool json_read(const char *path, size_t limit, json_t **ret_value, struct error *err);

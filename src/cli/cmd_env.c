@@ -30,11 +30,16 @@ static const char sdk_config[] = "SchemaVersion: '1.0'\n"
                                  "  TrainingJob:\n"
                                  "    RoleArn: " SERVICE_ROLE "\n"
                                  "  ProcessingJob:\n"
+                                 "    RoleArn: " SERVICE_ROLE "\n"
+                                 "  Model:\n"
+                                 "    ExecutionRoleArn: " SERVICE_ROLE "\n"
+                                 "  Pipeline:\n"
                                  "    RoleArn: " SERVICE_ROLE "\n";
 
 /* What a shell may have that would send a client elsewhere, or with other credentials. */
 static const char *const overriding[] = {
     "AWS_ENDPOINT_URL_SAGEMAKER",
+    "AWS_ENDPOINT_URL_SAGEMAKER_RUNTIME",
     "AWS_ENDPOINT_URL_CLOUDWATCH",
     "AWS_ENDPOINT_URL_CLOUDWATCH_LOGS",
     "AWS_ENDPOINT_URL_STS",

@@ -18,6 +18,7 @@
 #include "host/sandbox/container_permissions.h"
 #include "host/sandbox/container_socket.h"
 #include "host/sandbox/sandbox.h"
+#include "host/serving/serving.h"
 #include "host/train/mpi_session.h"
 #include "job/abroad/keeper_abroad.h"
 #include "job/abroad/relay.h"
@@ -227,4 +228,10 @@ int cmd_rank(int argc, char **argv)
 int cmd_minder(int argc, char **argv)
 {
     return argc == 2 ? rank_supervisor_main(argv[1]) : cli_refuse_internal(argv[0]);
+}
+
+/* _model COMMAND..., as the script of an endpoint or a transform */
+int cmd_model(int argc, char **argv)
+{
+    return argc > 1 ? serving_main(argv + 1) : cli_refuse_internal(argv[0]);
 }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <sqlite3.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -13,6 +12,7 @@
 #include "base/fs.h"
 #include "base/home.h"
 #include "base/str.h"
+#include "db/statement.h"
 
 enum { BUSY_MS = 60000, BUSY_PAUSE_MS = 5, RESERVE_BYTES = 256 * 1024, CURSOR_BATCH = 128 };
 
@@ -35,6 +35,15 @@ static const char *const migrations[] = {
     "UPDATE jobs SET uid = lower(hex(randomblob(8)));"
     "CREATE INDEX jobs_by_kind ON jobs (kind, id);"
     "CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;",
+
+    "CREATE TABLE resources ("
+    "  id INTEGER PRIMARY KEY AUTOINCREMENT,"
+    "  type TEXT NOT NULL,"
+    "  name TEXT NOT NULL,"
+    "  busy INTEGER NOT NULL,"
+    "  record TEXT NOT NULL,"
+    "  UNIQUE (type, name));"
+    "CREATE INDEX resources_busy ON resources (type) WHERE busy;",
 };
 
 struct db {
@@ -43,9 +52,6 @@ struct db {
     char *reserve;       /* given up on a full disk, so that `ls` and `rm` still work */
     int durable_attempt; /* of the state that was last flushed to the disk */
 };
-
-DEFINE_FREEP(sqlite3_stmt, sqlite3_finalize)
-#define SCOPED_STATEMENT SCOPED(sqlite3_finalizep) sqlite3_stmt
 
 static bool met_full_disk(const struct db *db)
 {
@@ -89,9 +95,7 @@ static bool execute(struct db *db, const char *sql, struct error *err)
     return sqlite3_exec(db->handle, sql, NULL, NULL, NULL) == SQLITE_OK || fail(db, err);
 }
 
-/* Binds one argument for each letter of `types`: s for a string, i for an int64_t. Strings must
- * outlive the statement. */
-static sqlite3_stmt *prepare(struct db *db, const char *sql, const char *types, ...)
+sqlite3_stmt *statement_prepare(struct db *db, const char *sql, const char *types, ...)
 {
     sqlite3_stmt *statement = NULL;
     sqlite3_prepare_v2(db->handle, sql, -1, &statement, NULL);
@@ -108,13 +112,12 @@ static sqlite3_stmt *prepare(struct db *db, const char *sql, const char *types, 
     return statement;
 }
 
-static bool run(struct db *db, sqlite3_stmt *statement, struct error *err)
+bool statement_run(struct db *db, sqlite3_stmt *statement, struct error *err)
 {
     return (statement && sqlite3_step(statement) == SQLITE_DONE) || fail(db, err);
 }
 
-/* ERROR_NOT_FOUND when there is no further row. */
-static bool next_row(struct db *db, sqlite3_stmt *statement, struct error *err)
+bool statement_next_row(struct db *db, sqlite3_stmt *statement, struct error *err)
 {
     int code = statement ? sqlite3_step(statement) : SQLITE_ERROR;
     if (code == SQLITE_DONE) {
@@ -123,21 +126,22 @@ static bool next_row(struct db *db, sqlite3_stmt *statement, struct error *err)
     return code == SQLITE_ROW || fail(db, err);
 }
 
-static const char *column_text(sqlite3_stmt *statement, int column)
+const char *statement_column_text(sqlite3_stmt *statement, int column)
 {
     return (const char *)sqlite3_column_text(statement, column) ?: "";
 }
 
-static bool column_json(sqlite3_stmt *statement, int column, json_t **ret_json, struct error *err)
+bool statement_column_json(sqlite3_stmt *statement, int column, json_t **ret_json,
+                           struct error *err)
 {
-    const char *text = column_text(statement, column);
+    const char *text = statement_column_text(statement, column);
     return json_parse(text, strlen(text), ret_json, err);
 }
 
 static bool read_version(struct db *db, size_t *ret_version, struct error *err)
 {
-    SCOPED_STATEMENT *query = prepare(db, "PRAGMA user_version", "");
-    if (!next_row(db, query, err)) {
+    SCOPED_STATEMENT *query = statement_prepare(db, "PRAGMA user_version", "");
+    if (!statement_next_row(db, query, err)) {
         return false;
     }
     size_t version = (size_t)sqlite3_column_int64(query, 0);
@@ -256,13 +260,13 @@ bool db_insert(struct db *db, const struct spec *spec, const struct state *state
     /* A controller writes no checkpoints, so it keeps no job from its place. */
     SCOPED(freep)
     char *place = save_name_of(spec->kind->is_controller ? "" : spec->checkpoints.uri);
-    SCOPED_STATEMENT *insert =
-        prepare(db,
-                "INSERT INTO jobs (name, checkpoints, ended, state, tags, spec, kind, parent, uid) "
-                "VALUES (?, ?, 0, ?, ?, ?, ?, nullif(?, 0), ?)",
-                "ssssssis", spec->name, place, state_text, tags, spec_text, spec->kind->name,
-                spec->parent_row, json_get_str(spec->settings, SETTING_ID) ?: "");
-    if (!run(db, insert, err)) {
+    SCOPED_STATEMENT *insert = statement_prepare(
+        db,
+        "INSERT INTO jobs (name, checkpoints, ended, state, tags, spec, kind, parent, uid) "
+        "VALUES (?, ?, 0, ?, ?, ?, ?, nullif(?, 0), ?)",
+        "ssssssis", spec->name, place, state_text, tags, spec_text, spec->kind->name,
+        spec->parent_row, json_get_str(spec->settings, SETTING_ID) ?: "");
+    if (!statement_run(db, insert, err)) {
         return false;
     }
     *ret_id = sqlite3_last_insert_rowid(db->handle);
@@ -273,9 +277,10 @@ bool db_insert(struct db *db, const struct spec *spec, const struct state *state
 bool db_find(struct db *db, const char *name, int64_t *ret_id, struct spec **ret_spec,
              struct error *err)
 {
-    SCOPED_STATEMENT *query = prepare(db, "SELECT id, spec FROM jobs WHERE name = ?", "s", name);
+    SCOPED_STATEMENT *query =
+        statement_prepare(db, "SELECT id, spec FROM jobs WHERE name = ?", "s", name);
     SCOPED_JSON json_t *json = NULL;
-    if (!next_row(db, query, err) || !column_json(query, 1, &json, err) ||
+    if (!statement_next_row(db, query, err) || !statement_column_json(query, 1, &json, err) ||
         !spec_from_json(json, ret_spec, err)) {
         return false;
     }
@@ -285,15 +290,15 @@ bool db_find(struct db *db, const char *name, int64_t *ret_id, struct spec **ret
 
 bool db_delete(struct db *db, int64_t id, struct error *err)
 {
-    SCOPED_STATEMENT *delete = prepare(db, "DELETE FROM jobs WHERE id = ?", "i", id);
-    return run(db, delete, err) || (make_room(db) && run(db, delete, err));
+    SCOPED_STATEMENT *delete = statement_prepare(db, "DELETE FROM jobs WHERE id = ?", "i", id);
+    return statement_run(db, delete, err) || (make_room(db) && statement_run(db, delete, err));
 }
 
 bool db_read_state(struct db *db, int64_t id, struct state *ret_state, struct error *err)
 {
-    SCOPED_STATEMENT *query = prepare(db, "SELECT state FROM jobs WHERE id = ?", "i", id);
+    SCOPED_STATEMENT *query = statement_prepare(db, "SELECT state FROM jobs WHERE id = ?", "i", id);
     SCOPED_JSON json_t *json = NULL;
-    return next_row(db, query, err) && column_json(query, 0, &json, err) &&
+    return statement_next_row(db, query, err) && statement_column_json(query, 0, &json, err) &&
            state_from_json(json, ret_state, err);
 }
 
@@ -301,9 +306,9 @@ static bool update_state(struct db *db, int64_t id, const struct state *state, s
 {
     SCOPED(freep) char *text = dump_and_release(state_to_json(state));
     SCOPED_STATEMENT *update =
-        prepare(db, "UPDATE jobs SET state = ?, ended = ? WHERE id = ? AND NOT ended", "sii", text,
-                (int64_t)state_has_ended(state), id);
-    return run(db, update, err);
+        statement_prepare(db, "UPDATE jobs SET state = ?, ended = ? WHERE id = ? AND NOT ended",
+                          "sii", text, (int64_t)state_has_ended(state), id);
+    return statement_run(db, update, err);
 }
 
 /* The attempt's number leads to the files that were never stored, so it has to last. Other news
@@ -322,75 +327,78 @@ bool db_write_state(struct db *db, int64_t id, const struct state *state, struct
 
 bool db_read_uid(struct db *db, int64_t id, char **ret_uid, struct error *err)
 {
-    SCOPED_STATEMENT *query = prepare(db, "SELECT uid FROM jobs WHERE id = ?", "i", id);
-    if (!next_row(db, query, err)) {
+    SCOPED_STATEMENT *query = statement_prepare(db, "SELECT uid FROM jobs WHERE id = ?", "i", id);
+    if (!statement_next_row(db, query, err)) {
         return false;
     }
-    *ret_uid = xstrdup(column_text(query, 0));
+    *ret_uid = xstrdup(statement_column_text(query, 0));
     return true;
 }
 
 bool db_read_tags(struct db *db, int64_t id, json_t **ret_tags, struct error *err)
 {
-    SCOPED_STATEMENT *query = prepare(db, "SELECT tags FROM jobs WHERE id = ?", "i", id);
-    return next_row(db, query, err) && column_json(query, 0, ret_tags, err);
+    SCOPED_STATEMENT *query = statement_prepare(db, "SELECT tags FROM jobs WHERE id = ?", "i", id);
+    return statement_next_row(db, query, err) && statement_column_json(query, 0, ret_tags, err);
 }
 
 bool db_write_tags(struct db *db, int64_t id, const json_t *tags, struct error *err)
 {
     SCOPED(freep) char *text = json_compact(tags);
-    SCOPED_STATEMENT *update = prepare(db, "UPDATE jobs SET tags = ? WHERE id = ?", "si", text, id);
-    return run(db, update, err);
+    SCOPED_STATEMENT *update =
+        statement_prepare(db, "UPDATE jobs SET tags = ? WHERE id = ?", "si", text, id);
+    return statement_run(db, update, err);
 }
 
-static bool collect_names(struct db *db, sqlite3_stmt *query, struct strv *out, struct error *err)
+bool statement_collect_names(struct db *db, sqlite3_stmt *query, struct strv *out,
+                             struct error *err)
 {
-    while (next_row(db, query, err)) {
-        strv_add(out, column_text(query, 0));
+    while (statement_next_row(db, query, err)) {
+        strv_add(out, statement_column_text(query, 0));
     }
     return err->kind == ERROR_NOT_FOUND;
 }
 
 bool db_names(struct db *db, struct strv *out, struct error *err)
 {
-    SCOPED_STATEMENT *query = prepare(db, "SELECT name FROM jobs ORDER BY id DESC", "");
-    return collect_names(db, query, out, err);
+    SCOPED_STATEMENT *query = statement_prepare(db, "SELECT name FROM jobs ORDER BY id DESC", "");
+    return statement_collect_names(db, query, out, err);
 }
 
 bool db_unended_before(struct db *db, int64_t id, struct strv *out, struct error *err)
 {
-    SCOPED_STATEMENT *query =
-        prepare(db, "SELECT name FROM jobs WHERE NOT ended AND id < ? ORDER BY id DESC", "i", id);
-    return collect_names(db, query, out, err);
+    SCOPED_STATEMENT *query = statement_prepare(
+        db, "SELECT name FROM jobs WHERE NOT ended AND id < ? ORDER BY id DESC", "i", id);
+    return statement_collect_names(db, query, out, err);
 }
 
 bool db_children(struct db *db, int64_t id, struct strv *out, struct error *err)
 {
     SCOPED_STATEMENT *query =
-        prepare(db, "SELECT name FROM jobs WHERE parent = ? ORDER BY id DESC", "i", id);
-    return collect_names(db, query, out, err);
+        statement_prepare(db, "SELECT name FROM jobs WHERE parent = ? ORDER BY id DESC", "i", id);
+    return statement_collect_names(db, query, out, err);
 }
 
 bool db_checkpoint_users(struct db *db, const char *uri, struct strv *out, struct error *err)
 {
     SCOPED(freep) char *place = save_name_of(uri);
     /* '0' is the character after '/'. */
-    SCOPED_STATEMENT *query = prepare(db,
-                                      "SELECT name FROM jobs WHERE checkpoints = ?1 OR "
-                                      "(checkpoints > ?1 || '/' AND checkpoints < ?1 || '0') "
-                                      "ORDER BY id DESC",
-                                      "s", place);
-    return collect_names(db, query, out, err);
+    SCOPED_STATEMENT *query =
+        statement_prepare(db,
+                          "SELECT name FROM jobs WHERE checkpoints = ?1 OR "
+                          "(checkpoints > ?1 || '/' AND checkpoints < ?1 || '0') "
+                          "ORDER BY id DESC",
+                          "s", place);
+    return statement_collect_names(db, query, out, err);
 }
 
 bool db_specs_after(struct db *db, int64_t id, db_spec_visitor *visit, void *arg, struct error *err)
 {
     SCOPED_STATEMENT *query =
-        prepare(db, "SELECT id, spec FROM jobs WHERE id > ? ORDER BY id", "i", id);
-    while (next_row(db, query, err)) {
+        statement_prepare(db, "SELECT id, spec FROM jobs WHERE id > ? ORDER BY id", "i", id);
+    while (statement_next_row(db, query, err)) {
         SCOPED_JSON json_t *json = NULL;
         SCOPED(spec_freep) struct spec *spec = NULL;
-        if (column_json(query, 1, &json, err) && spec_from_json(json, &spec, err)) {
+        if (statement_column_json(query, 1, &json, err) && spec_from_json(json, &spec, err)) {
             visit(sqlite3_column_int64(query, 0), spec, arg);
         }
     }
@@ -416,12 +424,13 @@ static bool fetch_names(struct db *db, struct db_cursor *cursor, const char *con
                   order_columns[cursor->by], condition, cursor->by == DB_BY_ID ? "" : "+", first,
                   way, way, CURSOR_BATCH);
     SCOPED(freep) char *start = xstrdup(cursor->text);
-    SCOPED_STATEMENT *query = prepare(db, sql, "siss", start, cursor->id, cursor->part ?: "",
-                                      (cursor->kind ?: &job_kind_training)->name);
-    while (next_row(db, query, err)) {
-        strv_add(&cursor->batch, column_text(query, 0));
+    SCOPED_STATEMENT *query =
+        statement_prepare(db, sql, "siss", start, cursor->id, cursor->part ?: "",
+                          (cursor->kind ?: &job_kind_training)->name);
+    while (statement_next_row(db, query, err)) {
+        strv_add(&cursor->batch, statement_column_text(query, 0));
         cursor->id = sqlite3_column_int64(query, 1);
-        str_assign(&cursor->text, column_text(query, 2));
+        str_assign(&cursor->text, statement_column_text(query, 2));
     }
     return err->kind == ERROR_NOT_FOUND;
 }
@@ -466,14 +475,15 @@ void db_cursor_done(struct db_cursor *cursor)
 
 bool db_outlines(struct db *db, db_outline_visitor *visit, void *arg, struct error *err)
 {
-    SCOPED_STATEMENT *query = prepare(db,
-                                      "SELECT id, name, json_extract(state, '$.Status'), ended, "
-                                      "tags FROM jobs ORDER BY id DESC",
-                                      "");
-    while (next_row(db, query, err)) {
-        visit(&(struct db_outline){sqlite3_column_int64(query, 0), column_text(query, 1),
-                                   column_text(query, 2), sqlite3_column_int(query, 3),
-                                   column_text(query, 4)},
+    SCOPED_STATEMENT *query =
+        statement_prepare(db,
+                          "SELECT id, name, json_extract(state, '$.Status'), ended, "
+                          "tags FROM jobs ORDER BY id DESC",
+                          "");
+    while (statement_next_row(db, query, err)) {
+        visit(&(struct db_outline){sqlite3_column_int64(query, 0), statement_column_text(query, 1),
+                                   statement_column_text(query, 2), sqlite3_column_int(query, 3),
+                                   statement_column_text(query, 4)},
               arg);
     }
     return err->kind == ERROR_NOT_FOUND;

@@ -401,10 +401,15 @@ int engine_connections(void)
     return budget_connections(proc_allow_files(WANTED_DESCRIPTORS));
 }
 
-static struct engine *engine_new(struct error *err)
+void engine_start_library(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_up_process);
+}
+
+static struct engine *engine_new(struct error *err)
+{
+    engine_start_library();
     SCOPED(fd_close) int epoll = epoll_create1(EPOLL_CLOEXEC);
     SCOPED(fd_close) int doorbell = epoll < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     /* Each write is an edge, so the doorbell is never read. */

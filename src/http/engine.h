@@ -9,6 +9,9 @@
 void engine_hold(void);
 void engine_release(void);
 
+/* For whoever uses libcurl without the engine. */
+void engine_start_library(void);
+
 /* The caller must hold the engine, and keep the exchange until it is told of the end. */
 bool engine_submit(struct exchange *exchange, struct error *err);
 

@@ -99,6 +99,10 @@ static bool check_authorization(struct router *router)
     struct error err;
     bool parsed = auth_parse(&router->auth, http_header(&exchange->headers, "authorization"), &err);
     router->service = find_service(router->auth.service) ?: look_alike(exchange);
+    /* Calls of models are signed with the same name as the rest of SageMaker. */
+    if (router->service == &service_sagemaker && str_starts(exchange->path, "/endpoints/")) {
+        router->service = &service_runtime;
+    }
     if (!parsed) {
         return refuse(router, 403, "MissingAuthenticationToken", err.text);
     }
@@ -165,12 +169,13 @@ static const char *declared_hash(const struct router *router)
 
 static bool check_size(struct router *router, int64_t bytes)
 {
-    if (bytes <= BODY_MAX_BYTES) {
+    int64_t limit = router->service->body_max_bytes ?: BODY_MAX_BYTES;
+    if (bytes <= limit) {
         return true;
     }
     SCOPED(freep)
-    char *message = xasprintf("a request may be at most %s; put large data in S3",
-                              units_size(BODY_MAX_BYTES).text);
+    char *message =
+        xasprintf("a request may be at most %s; put large data in S3", units_size(limit).text);
     return refuse(router, 413, "RequestEntityTooLarge", message);
 }
 

@@ -20,7 +20,10 @@
 #include "server/core/service.h"
 #include "server/listener.h"
 #include "server/monitoring/prometheus.h"
+#include "server/pipelines/executions.h"
 #include "server/sagemaker/job_environment.h"
+#include "server/serving/endpoints.h"
+#include "server/steward.h"
 #include "server/web/web.h"
 #include "store/store.h"
 #include "sys/lock.h"
@@ -175,6 +178,8 @@ bool server_run(struct server_config *config, const char *address, struct error 
             "scripts that call S3 themselves cannot reach this address from a node; see --listen");
     }
     job_refresh_unended(db); /* this machine may have been restarted */
+    SCOPED(steward_freep) struct steward *endpoints = steward_start(config, endpoints_tend);
+    SCOPED(steward_freep) struct steward *pipelines = steward_start(config, executions_tend);
     struct ticker ticker = {listener, loop_timer(loop, tick, &ticker)};
     tick(&ticker);
     loop_run(loop);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/str.h"
+#include "spec/model.h"
 #include "spec/processing.h"
 #include "spec/request.h"
 #include "spec/spec.h"
@@ -44,8 +45,33 @@ const struct job_kind job_kind_tuning = {
     .compile = tuning_request_compile,
 };
 
+const struct job_kind job_kind_transform = {
+    .name = "transform",
+    .noun = "Transform",
+    .arn_type = "transform-job",
+    .log_group = "/aws/sagemaker/TransformJobs",
+    .phase = "Transforming",
+    .variable = "TRANSFORM_JOB",
+    .request_file = JOB_KIND_MODEL_REQUEST,
+    .runs_model = true,
+    .compile = model_compile_transform,
+};
+
+const struct job_kind job_kind_endpoint = {
+    .name = "endpoint",
+    .noun = "Endpoint",
+    .arn_type = "endpoint-job",
+    .log_group = "/aws/sagemaker/Endpoints/", /* and the endpoint's name */
+    .phase = "Serving",
+    .variable = "ENDPOINT_JOB",
+    .request_file = JOB_KIND_MODEL_REQUEST,
+    .runs_model = true,
+    .compile = model_compile_endpoint,
+};
+
 const struct job_kind *const job_kinds[] = {&job_kind_training, &job_kind_processing,
-                                            &job_kind_tuning, NULL};
+                                            &job_kind_tuning,   &job_kind_transform,
+                                            &job_kind_endpoint, NULL};
 
 const struct job_kind *job_kind_find(const char *name)
 {

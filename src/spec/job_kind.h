@@ -6,6 +6,9 @@
 
 #include "base/json.h"
 
+/* The `request_file` of the kinds that run a model. */
+#define JOB_KIND_MODEL_REQUEST "request.json"
+
 struct job_kind {
     const char *name; /* as it is stored and shown: "processing" */
     const char *noun; /* of which the API's words are made: "Processing", as in ProcessingJobArn */
@@ -16,6 +19,7 @@ struct job_kind {
     /* If set, the script gets no toolkit and no model folder, but the request in this file of
      * /opt/ml/config. */
     const char *request_file;
+    bool runs_model;    /* its script is host/serving/serving.h, always on this machine */
     bool is_controller; /* it runs nothing itself, but starts other jobs from its plans */
     /* Checks the request, and adds at least one plan. It may fill defaults into `request`. */
     bool (*compile)(json_t *request, json_t *plans, struct error *err);
@@ -24,6 +28,8 @@ struct job_kind {
 extern const struct job_kind job_kind_training;
 extern const struct job_kind job_kind_processing;
 extern const struct job_kind job_kind_tuning;
+extern const struct job_kind job_kind_transform;
+extern const struct job_kind job_kind_endpoint; /* one start of an endpoint's model */
 
 /* NULL-terminated. */
 extern const struct job_kind *const job_kinds[];

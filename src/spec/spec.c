@@ -171,7 +171,9 @@ static void read_script(struct spec *spec)
     spec->backend = json_get_str(spec->settings, SETTING_BACKEND);
     spec->is_in_place = json_get_bool(spec->settings, SETTING_IN_PLACE);
     spec->needs_engine = spec->image && !spec->is_in_place;
-    spec->isolated = json_get_bool(spec->request, "EnableNetworkIsolation");
+    /* An image's server listens on every address that it has. */
+    spec->isolated = json_get_bool(spec->request, "EnableNetworkIsolation") ||
+                     (spec->kind->runs_model && spec->image);
 }
 
 /* `config` is an instance group, or the whole ResourceConfig. Hosts are named up to one beyond the

@@ -161,7 +161,7 @@ static bool check(const struct spec *spec, struct error *err)
             return false;
         }
     }
-    if (!spec->program && spec->command.len == 0 && !spec->image) {
+    if (!spec->program && spec->command.len == 0 && !spec->image && !spec->kind->runs_model) {
         error_set(err, ERROR_INVALID, "the request names nothing to run");
         return error_hint(err,
                           spec->kind->request_file

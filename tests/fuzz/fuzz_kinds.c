@@ -1,4 +1,5 @@
-/* The requests of processing and tuning jobs, the ranges of `spotter tune`, and stored trials. */
+/* The requests of processing, tuning and transform jobs, the ranges of `spotter tune`, and stored
+ * trials. */
 
 #include "cli/tune_flags.h"
 #include "fuzz.h"
@@ -71,6 +72,7 @@ void fuzz_one(char *data, size_t len)
     if (json_parse(data, len, &json, &err)) {
         check_request(&job_kind_processing, json, data, len);
         check_request(&job_kind_tuning, json, data, len);
+        check_request(&job_kind_transform, json, data, len);
         check_trial(json);
         return;
     }

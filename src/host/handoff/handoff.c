@@ -19,6 +19,7 @@ bool handoff_write(const char *path, const struct handoff *handoff, struct error
         "PythonCache", handoff->python_cache);
     json_object_set_new(root, "Isolated", json_boolean(handoff->view.isolated));
     json_object_set_new(root, "Bare", json_boolean(handoff->is_bare));
+    json_object_set_new(root, "ServesModel", json_boolean(handoff->serves_model));
     json_set_str(root, "PythonKept", handoff->python_kept);
     json_set_str(root, "Mounts", handoff->mounts);
     json_set_str(root, "SourceDir", handoff->source_dir);
@@ -39,6 +40,7 @@ bool handoff_read(const char *path, struct handoff *ret_handoff, struct error *e
         .view.hostname = xstrdup(json_get_str(root, "Hostname")),
         .view.isolated = json_get_bool(root, "Isolated"),
         .is_bare = json_get_bool(root, "Bare"),
+        .serves_model = json_get_bool(root, "ServesModel"),
         .mounts = xstrdup(json_get_str(root, "Mounts")),
         .python_env = xstrdup(json_get_str(root, "PythonEnv")),
         .python_cache = xstrdup(json_get_str(root, "PythonCache")),

@@ -17,6 +17,7 @@ struct handoff {
     struct strv command;        /* if not empty, run as it is, in place of the entry point */
     struct strv arguments;      /* for the entry point, as typed, after the hyperparameters */
     bool is_bare;               /* the script gets none of the toolkit's variables */
+    bool serves_model;          /* the stand-in takes the place of the entry point */
     char *python_env;           /* the job's own environment, to be made here; NULL in an image */
     char *python_cache;         /* where installed requirements are shared between jobs */
     char *python_kept; /* where those that cannot be shared are kept for later attempts; or NULL */

@@ -137,6 +137,10 @@ enum container_serves container_command_inside(const struct spec *spec, const js
     bool is_train = names_train(command);
     bool has_script = spec->program || container_image_variable(image, "SAGEMAKER_PROGRAM");
     bool overridden = spec->has_image_arguments;
+    if (spec->kind->runs_model) {
+        strv_add(command, "serve");
+        return CONTAINER_SERVES_NEVER;
+    }
     if (spec->kind->request_file) {
         strv_extend(command, spec->arguments.items);
         json_to_strings(overridden ? NULL : json_object_get(image, "Cmd"), command);

@@ -69,8 +69,10 @@ static void add_pinned(struct strv *paths, const char *path)
 static void bind_folders(struct namespace_view *view, const struct attempt *attempt)
 {
     SCOPED(strv_done) struct strv paths = {0};
-    strv_split(&paths, SPEC_BASE_DIR "/input " SPEC_BASE_DIR "/model " SPEC_BASE_DIR "/output",
-               " ");
+    strv_split(&paths, SPEC_BASE_DIR "/input " SPEC_BASE_DIR "/output", " ");
+    if (!inputs_hold_path(attempt, SPEC_BASE_DIR "/model")) {
+        strv_add(&paths, SPEC_BASE_DIR "/model");
+    }
     SCOPED(freep) char *code = path_join(attempt->ml, "code");
     if (fs_is_dir(code) && tree_has_files(code)) {
         strv_add(&paths, SPEC_BASE_DIR "/code");
@@ -213,6 +215,10 @@ static void fill_args(const struct proxy *proxy, struct container_args *args)
     sandbox_env_variables(&args->env, attempt, true);
     if (!attempt->spec->isolated) {
         container_loopback_ports(&args->env, &args->ports);
+    }
+    if (attempt->spec->kind->runs_model) {
+        strv_extend(&args->command, proxy->record.spotter.items);
+        strv_add(&args->command, "_model");
     }
     args->serves = container_command_inside(attempt->spec, image, &args->command);
     args->report_fd = proxy->report_fd;

@@ -118,7 +118,8 @@ void sandbox_env_variables(struct strv *env, const struct attempt *attempt, bool
 
 struct handoff sandbox_env_handoff(const struct attempt *attempt)
 {
-    struct handoff handoff = {.is_bare = attempt->spec->kind->request_file != NULL};
+    struct handoff handoff = {.is_bare = attempt->spec->kind->request_file != NULL,
+                              .serves_model = attempt->spec->kind->runs_model};
     strv_extend(&handoff.command, attempt->spec->command.items);
     strv_extend(&handoff.arguments, attempt->spec->arguments.items);
     const char *source = attempt->spec->source_dir;

@@ -13,6 +13,7 @@
 #include "formats/targz.h"
 #include "host/train/train.h"
 #include "host/train/train_internal.h"
+#include "spec/model.h"
 #include "store/transfer.h"
 
 /* By name too, so that a damaged archive is called that, and is not taken for the script. */
@@ -84,6 +85,12 @@ static bool fetch(void *arg, struct progress *progress, struct error *err)
 bool train_fetch_code(struct train *train, struct error *err)
 {
     struct config *config = &train->config;
+    if (train->handoff.serves_model) {
+        if (!tree_has_files(config->code_dir) && fs_is_dir(MODEL_DIR "/code")) {
+            str_assign(&config->code_dir, MODEL_DIR "/code");
+        }
+        return true;
+    }
     if (train->handoff.command.len > 0 || str_eq(config->submit_dir, config->code_dir)) {
         return true;
     }

@@ -10,6 +10,7 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "contract/arguments.h"
+#include "host/serving/serving.h"
 #include "host/train/train_internal.h"
 
 #define SHELL_SCRIPT_MAX_BYTES (16 * MIB)
@@ -41,6 +42,10 @@ bool train_find_entry(struct train *train, struct error *err)
     const struct config *config = &train->config;
     if (train->handoff.command.len > 0) {
         train->kind = ENTRY_COMMAND;
+        return true;
+    }
+    if (train->handoff.serves_model) {
+        train->kind = ENTRY_SCRIPT;
         return true;
     }
     if (str_empty(config->entry_point)) {
@@ -151,6 +156,9 @@ bool train_build_command(struct train *train, struct error *err)
         strv_extend(&train->command, train->handoff.arguments.items);
         note_unpassed(train);
         return true;
+    }
+    if (train->handoff.serves_model) {
+        return serving_add_stand_in(train->python, &train->command, &train->env, err);
     }
     if (train->kind != ENTRY_COMMAND) {
         entry_add_python(&train->command, train->kind, train->python, train->config.entry_point);

@@ -37,7 +37,8 @@ static bool check_input(const char *uri, struct progress *progress, struct error
 
 static bool check_code(const struct spec *spec, struct progress *progress, struct error *err)
 {
-    if (spec->command.len > 0 || !spec->program) {
+    if (spec->command.len > 0 || !spec->program ||
+        (spec->kind->runs_model && !spec->code_uri && !spec->source_dir)) {
         return true;
     }
     if (spec->source_dir) {
@@ -71,8 +72,10 @@ static bool check_python(const struct spec *spec, struct error *err)
         strv_setenv(&env, "PATH", path);
     }
     SCOPED(freep) char *python = NULL;
-    return spec->image || spec->command.len > 0 || !str_ends(spec->program, ".py") ||
-           venv_find(&env, &python, err) || error_wrap(err, "%s needs Python", spec->program);
+    const char *program = spec->kind->runs_model ? "the model" : spec->program;
+    return spec->image || spec->command.len > 0 ||
+           !(spec->kind->runs_model || str_ends(program, ".py")) || venv_find(&env, &python, err) ||
+           error_wrap(err, "%s needs Python", program);
 }
 
 static bool check_hosts(const struct spec *spec, struct error *err)

@@ -47,7 +47,8 @@ static bool look_ahead(const struct job *job, struct queue_answer *answer, struc
         SCOPED(job_done) struct job other = {0};
         struct error gone;
         if (!job_load(&other, job->db, names.items[i], &gone) || state_has_ended(&other.state) ||
-            backend_of(other.spec)->remote || other.spec->kind->is_controller) {
+            backend_of(other.spec)->remote || other.spec->kind->is_controller ||
+            other.spec->kind == &job_kind_endpoint) {
             continue;
         }
         if (str_eq(state_current(&other.state)->status, STATE_QUEUED)) {

@@ -83,7 +83,8 @@ static bool run(const struct operation *operation, const struct exchange *exchan
            (is_within(input, MAX_DEPTH) ||
             error_set(err, ERROR_INVALID, "the body is nested more than %d deep", MAX_DEPTH)) &&
            db_open(&db, err) &&
-           operation->run(&(struct call){exchange->config, db, input, output, operation->kind},
+           operation->run(&(struct call){exchange->config, db, input, output, operation->kind,
+                                         operation->type},
                           err);
 }
 

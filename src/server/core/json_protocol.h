@@ -10,13 +10,15 @@ struct call {
     struct db *db;
     const json_t *input;
     json_t *output;              /* starts as an empty object */
-    const struct job_kind *kind; /* the operation's */
+    const struct job_kind *kind; /* the operation's, as is the next */
+    const struct resource_type *type;
 };
 
 struct operation {
     const char *name;
     bool (*run)(const struct call *call, struct error *err);
-    const struct job_kind *kind; /* for one that serves several, or NULL */
+    const struct job_kind *kind;      /* for one that serves several, or NULL */
+    const struct resource_type *type; /* likewise */
 };
 
 struct json_api {

@@ -61,9 +61,11 @@ struct service {
     void (*release)(struct exchange *exchange);
     /* Replies with an error in this service's form. */
     void (*refuse)(struct exchange *exchange, int status, const char *code, const char *message);
+    int64_t body_max_bytes; /* without `receive`; 0 for the usual limit */
 };
 
 extern const struct service service_sagemaker;
+extern const struct service service_runtime;
 extern const struct service service_logs;
 extern const struct service service_cloudwatch;
 extern const struct service service_sts;

@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "server/core/json_protocol.h"
 #include "server/core/log_lines.h"
+#include "spec/request.h"
 
 #define PAGE_MAX_BYTES MIB
 
@@ -55,8 +57,13 @@ static void find_streams(const struct job *job, const char *prefix, struct strea
 {
     for (size_t host = 0; host < job->spec->hosts.len; host++) {
         SCOPED(freep)
-        char *name = xasprintf("%s/%s-%" PRId64, job->spec->name, job->spec->hosts.items[host],
-                               job->state.created_ms / SECOND_MS);
+        char *name =
+            job->spec->kind == &job_kind_endpoint
+                ? xasprintf("%s/%s",
+                            request_get_str(job->spec->own_request, "Variant.VariantName") ?: "",
+                            job->spec->name)
+                : xasprintf("%s/%s-%" PRId64, job->spec->name, job->spec->hosts.items[host],
+                            job->state.created_ms / SECOND_MS);
         if (str_starts(name, prefix)) {
             VEC_PUSH(&streams->all, (struct stream){job, host, TAKE(name)});
         }
@@ -68,21 +75,38 @@ static int64_t save_name_of(const struct stream *stream, int64_t number)
     return (int64_t)stream->host * LINES_PER_HOST + number;
 }
 
+static const char *group_of(const struct call *call)
+{
+    return json_get_str(call->input, "logGroupName")
+               ?: json_get_str(call->input, "logGroupIdentifier") ?: "";
+}
+
+/* Each endpoint has a group of its own, with a stream for each of its jobs. */
+static const char *endpoint_of(const struct call *call)
+{
+    return str_after(group_of(call), job_kind_endpoint.log_group);
+}
+
 static const struct job_kind *kind_of(const struct call *call)
 {
-    const char *group = json_get_str(call->input, "logGroupName")
-                            ?: json_get_str(call->input, "logGroupIdentifier");
     const struct job_kind *const *kind = job_kinds;
-    while (*kind && !(group && str_eq(group, (*kind)->log_group))) {
+    while (*kind && !str_eq(group_of(call), (*kind)->log_group)) {
         kind++;
     }
-    return *kind;
+    return endpoint_of(call) ? &job_kind_endpoint : *kind;
+}
+
+static char *job_of_stream(const struct call *call, const char *stream)
+{
+    return endpoint_of(call) ? xstrdup(path_base(stream)) : xstrndup(stream, strcspn(stream, "/"));
 }
 
 static bool check_group(const struct call *call, struct error *err)
 {
-    return kind_of(call) || error_set(err, ERROR_NOT_FOUND, "the only log groups are %s and %s",
-                                      job_kind_training.log_group, job_kind_processing.log_group);
+    return kind_of(call) ||
+           error_set(err, ERROR_NOT_FOUND, "the only log groups are %s, %s, %s and %sNAME",
+                     job_kind_training.log_group, job_kind_processing.log_group,
+                     job_kind_transform.log_group, job_kind_endpoint.log_group);
 }
 
 /* Loads the job only if its streams' names may start with `prefix`. */
@@ -90,8 +114,10 @@ static void load_matching(const struct call *call, const char *name, const char 
                           struct job *job, struct streams *streams)
 {
     struct error gone;
-    if ((str_starts(name, prefix) || str_starts(prefix, name)) &&
-        job_load(job, call->db, name, &gone)) {
+    const char *endpoint = endpoint_of(call);
+    if ((endpoint || str_starts(name, prefix) || str_starts(prefix, name)) &&
+        job_load(job, call->db, name, &gone) &&
+        str_eq(endpoint, json_get_str(job->spec->own_request, "EndpointName"))) {
         find_streams(job, prefix, streams);
     }
 }
@@ -160,8 +186,9 @@ static bool describe_streams(const struct call *call, struct error *err)
         return false;
     }
     json_object_set_new(call->output, "logStreams", json_array());
+    SCOPED(freep) char *first = job_of_stream(call, token);
     SCOPED(db_cursor_done)
-    struct db_cursor cursor = cursor_at(call, token, json_get_bool(call->input, "descending"));
+    struct db_cursor cursor = cursor_at(call, first, json_get_bool(call->input, "descending"));
     for (const char *name; (name = next_name(call, &cursor, err));) {
         SCOPED(job_done) struct job job = {0};
         SCOPED(streams_done) struct streams streams = {0};
@@ -230,7 +257,7 @@ static bool load_stream(const struct call *call, struct job *job, struct streams
     if (!call_required(call, "logStreamName", &asked, err)) {
         return false;
     }
-    SCOPED(freep) char *name = xstrndup(asked, strcspn(asked, "/"));
+    SCOPED(freep) char *name = job_of_stream(call, asked);
     if (!job_load_kind(job, call->db, kind_of(call), name, err)) {
         return false;
     }

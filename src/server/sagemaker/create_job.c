@@ -6,12 +6,14 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/path.h"
 #include "base/str.h"
 #include "host/sandbox/container_engine.h"
 #include "server/core/access_keys.h"
 #include "server/core/service.h"
 #include "server/sagemaker/job_environment.h"
 #include "server/sagemaker/path_guard.h"
+#include "spec/layout.h"
 #include "spec/request.h"
 
 #define ACCOUNT_PATTERN "[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]"
@@ -203,8 +205,16 @@ static bool admit(const struct server_config *config, const struct job_kind *kin
                                 err)) {
         return false;
     }
-    json_object_update_new(settings, choose_settings(config, request));
-    return backend_settings_apply(&config->cluster, request, settings, true, err) &&
+    /* A model runs on this machine, where its port can be kept from the network. */
+    struct server_config terms = *config;
+    if (kind->runs_model) {
+        terms.cluster = (struct backend_settings){0};
+    }
+    /* An endpoint never ends by itself, so it takes no turn. */
+    terms.max_jobs = kind == &job_kind_endpoint ? 0 : terms.max_jobs;
+    json_object_update_new(settings, choose_settings(&terms, request));
+    return (kind->runs_model ||
+            backend_settings_apply(&config->cluster, request, settings, true, err)) &&
            path_guard_check(config, request, settings, err);
 }
 
@@ -232,29 +242,45 @@ static bool prepare(const struct server_config *config, struct db *db, const str
                               json_object_get(own, "Settings"), NULL, err);
 }
 
-bool create_job_submit(const struct server_config *config, struct db *db,
-                       const struct job_kind *kind, const json_t *request, char **ret_arn,
-                       struct error *err)
+static bool start(const struct server_config *config, struct submission *submission,
+                  struct error *err)
 {
-    SCOPED(submission_done) struct submission submission = SUBMISSION_INIT;
     SCOPED(job_done) struct job job = {0};
-    if (!prepare(config, db, kind, request, &submission, err)) {
-        return false;
-    }
     if (config->s3_endpoint) {
         /* That store knows no key of the job's own, so it has the operator's credentials. */
-        inherit(&submission.env, &config->key, NULL);
-        set_endpoints(&submission.env, config->endpoint, config->s3_endpoint);
+        inherit(&submission->env, &config->key, NULL);
+        set_endpoints(&submission->env, config->endpoint, config->s3_endpoint);
     } else {
-        give_key(&submission, &config->key, config->endpoint);
+        give_key(submission, &config->key, config->endpoint);
     }
-    job_environment_withhold(config, &submission.env);
-    if (!submission_start(&submission, &job, err)) {
+    job_environment_withhold(config, &submission->env);
+    if (!submission_start(submission, &job, err)) {
         return false;
     }
     log_info("accepted %s", job.spec->name);
-    *ret_arn = spec_arn(job.spec);
     return true;
+}
+
+bool create_job_submit(const struct server_config *config, struct db *db,
+                       const struct job_kind *kind, const json_t *request, struct error *err)
+{
+    SCOPED(submission_done) struct submission submission = SUBMISSION_INIT;
+    return prepare(config, db, kind, request, &submission, err) && start(config, &submission, err);
+}
+
+bool create_job_again(const struct server_config *config, const struct job *job, const char *name,
+                      struct error *err)
+{
+    SCOPED_JSON json_t *request = json_deep_copy(job->spec->request);
+    SCOPED_JSON json_t *settings = json_deep_copy(job->spec->settings);
+    SCOPED(freep) char *source = path_join(job->dir, LAYOUT_SOURCE);
+    json_set_str(request, "TrainingJobName", name);
+    json_object_del(request, "CheckpointConfig");
+    json_set_str(settings, SETTING_RESUMES, job->spec->name);
+    json_set_str(settings, SETTING_SOURCE_DIR, job->spec->source_dir ? source : NULL);
+    SCOPED(submission_done) struct submission submission = SUBMISSION_INIT;
+    return submission_prepare(&submission, job->db, request, settings, NULL, err) &&
+           start(config, &submission, err);
 }
 
 bool create_job_from_shell(struct submission *submission, struct error *err)

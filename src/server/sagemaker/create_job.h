@@ -4,10 +4,13 @@
 #include "job/manage/submit.h"
 #include "server/core/server_config.h"
 
-/* Starts the job, and gives its ARN. A name that is taken is ERROR_CONFLICT. */
+/* Starts the job. A name that is taken is ERROR_CONFLICT. */
 bool create_job_submit(const struct server_config *config, struct db *db,
-                       const struct job_kind *kind, const json_t *request, char **ret_arn,
-                       struct error *err);
+                       const struct job_kind *kind, const json_t *request, struct error *err);
+
+/* Starts another like `job`, with the same code and Python. */
+bool create_job_again(const struct server_config *config, const struct job *job, const char *name,
+                      struct error *err);
 
 /* For a prepared job that a command is about to start. It gets a key of its own if the shell has
  * the server's, or if it resumes, or is a trial of, a job that had one. */

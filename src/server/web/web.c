@@ -66,11 +66,18 @@ static void begin(struct exchange *exchange)
 static void answer_call(struct exchange *exchange)
 {
     static const struct operation operations[] = {
-        {"ListJobs", .run = web_list_read},     {"DescribeJob", .run = web_jobs_describe},
-        {"StopJob", .run = web_jobs_stop},      {"ReadLog", .run = web_log_read},
-        {"ReadCharts", .run = web_charts_read}, {"ListFiles", .run = web_download_list},
-        {"LinkFile", .run = web_download_link}, {"ListSaves", .run = web_jobs_list_saves},
-        {"ReadTrials", .run = web_trials_read}, {0},
+        {"ListJobs", .run = web_list_read},
+        {"DescribeJob", .run = web_jobs_describe},
+        {"StopJob", .run = web_jobs_stop},
+        {"ReadLog", .run = web_log_read},
+        {"ReadCharts", .run = web_charts_read},
+        {"ListFiles", .run = web_download_list},
+        {"LinkFile", .run = web_download_link},
+        {"ListSaves", .run = web_jobs_list_saves},
+        {"ReadTrials", .run = web_trials_read},
+        {"ListExecutions", .run = web_executions_list},
+        {"ReadExecution", .run = web_executions_read},
+        {0},
     };
     static const struct json_api api = {&service_web, "Web.",     operations,
                                         "Invalid",    "NotFound", "Conflict"};

@@ -19,6 +19,9 @@ bool web_jobs_stop(const struct call *call, struct error *err);
 
 bool web_trials_read(const struct call *call, struct error *err);
 
+bool web_executions_list(const struct call *call, struct error *err);
+bool web_executions_read(const struct call *call, struct error *err);
+
 bool web_log_read(const struct call *call, struct error *err);
 
 bool web_charts_read(const struct call *call, struct error *err);

@@ -6,6 +6,7 @@ import pytest
 from browser import END, ENTER, HOME, SPACE, TAB, Browser, loopback_only
 from harness import untar, wait_until
 from loopback import Service, forward_to
+from pipelines import create_pipeline, shell_step, start_pipeline
 from serving import Serving
 from stalls import WITH_PACKAGES, marked_line
 
@@ -43,6 +44,7 @@ def browser(spotter):
             browser.open(link._replace(netloc=f"localhost:{tunnel.port}").geturl())
             browser.find(".empty", "No jobs yet")
             assert browser.run("return [location.hash, document.cookie]") == ["#/", ""]
+            browser.server = server
             yield browser
             assert browser.complaints() == []
             assert not any(link.fragment[4:] in request.target for request in tunnel.requests)
@@ -264,3 +266,18 @@ def test_a_search_is_plotted_while_it_runs(spotter, browser):
     browser.click("tbody a", best)
     browser.click(".subtitle a", "s")
     browser.find(".search .best")
+
+
+def test_an_execution_is_a_graph_that_leads_to_its_jobs(browser):
+    server = browser.server
+    failing = shell_step("Second", "exit 3", DependsOn=["First"])
+    last = shell_step("Third", "true", DependsOn=["Second"])
+    create_pipeline(server, shell_step("First", "true"), failing, last)
+    start_pipeline(server)
+    browser.click("a", "Pipelines")
+    browser.click("td a", "p · ")
+    browser.find(".pipeline-reason", "Step Second failed")
+    assert browser.texts(".step .badge") == ["Succeeded", "Failed", "Not run"]
+    assert len(browser.texts(".graph path")) == 2
+    browser.click(".step a", "Second")
+    browser.find("h1", "-Second-")

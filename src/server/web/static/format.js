@@ -55,10 +55,10 @@ export function figure(value) {
 }
 
 const TONES = {
-  good: ["Completed", "NoIssuesFound"],
+  good: ["Completed", "Succeeded", "NoIssuesFound"],
   bad: ["Failed", "IssuesFound"],
   warn: ["Stalled", "Frozen", "Stopping", "Restarting", "Interrupted", "Error"],
-  live: ["Training", "Processing", "Tuning", "InProgress"],
+  live: ["Training", "Processing", "Tuning", "Transforming", "Serving", "Executing", "InProgress"],
   prep: ["Starting", "Downloading", "Uploading"],
 };
 

@@ -4,6 +4,7 @@ import { compareView } from "./compare.js";
 import { fill, h } from "./dom.js";
 import { jobView } from "./job.js";
 import { listView } from "./list.js";
+import { executionsView, executionView } from "./pipelines.js";
 
 const THEME = "spotter.theme";
 const THEMES = ["auto", "light", "dark"];
@@ -43,6 +44,8 @@ function route() {
   if (!isSignedIn()) fill(main, signInView());
   else if (view === "job" && name) fill(main, jobView(name, leaving.signal));
   else if (view === "compare") fill(main, compareView(params.getAll("job"), leaving.signal));
+  else if (view === "pipelines") fill(main, executionsView(leaving.signal));
+  else if (view === "execution" && name) fill(main, executionView(name, leaving.signal));
   else fill(main, listView(params, leaving.signal));
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
