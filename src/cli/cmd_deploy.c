@@ -9,7 +9,6 @@
 #include "cli/commands.h"
 #include "cli/launch.h"
 #include "cli/target.h"
-#include "host/serving/door.h"
 #include "http/model_call.h"
 #include "job/manage/submit.h"
 #include "job/record/own_store.h"
@@ -122,12 +121,12 @@ static bool start(struct deployment *deployment, struct error *err)
 }
 
 /* The job has deadlines of its own for each step of the start. */
-static bool await_model(struct job *job, int *ret_socket, struct error *err)
+static bool await_model(struct job *job, struct error *err)
 {
     log_info("loading the model; 'spotter logs -f %s' shows more", job->spec->name);
     while (!state_has_ended(&job->state)) {
         SCOPED(freep) char *door = routes_door_of(job);
-        if (door_enter(door, ret_socket)) {
+        if (fs_exists(door)) {
             return true;
         }
         clock_sleep_ms(POLL_MS);
@@ -140,12 +139,14 @@ static bool await_model(struct job *job, int *ret_socket, struct error *err)
 }
 
 /* The stand-in knows a row that fits the model, if the default functions read the input. */
-static void print_request(const struct deployment *deployment, int socket)
+static void print_request(const struct deployment *deployment)
 {
-    const struct model_call call = {"/example", .timeout_ms = 5 * SECOND_MS, .limit = 16 * KIB};
+    SCOPED(freep) char *door = routes_door_of(&deployment->job);
+    const struct model_call call = {door, .path = "/example", .timeout_ms = 5 * SECOND_MS,
+                                    .limit = 16 * KIB};
     SCOPED(http_response_done) struct http_response response = {0};
     struct error has_none;
-    const char *row = model_call_send(socket, &call, &response, &has_none) && response.status == 200
+    const char *row = model_call_send(&call, &response, &has_none) && response.status == 200
                           ? buf_str(&response.body)
                           : "";
     bool is_row = *row && !row[strspn(row, "0,")];
@@ -199,10 +200,9 @@ int cmd_deploy(int argc, char **argv)
         !trial_list_take_best(&deployment.trained.job, &err) || !start(&deployment, &err)) {
         return cli_refuse(&err);
     }
-    int socket;
-    if (!await_model(&deployment.job, &socket, &err)) {
+    if (!await_model(&deployment.job, &err)) {
         return cli_fail(&err);
     }
-    print_request(&deployment, socket);
+    print_request(&deployment);
     return EXIT_SUCCESS;
 }

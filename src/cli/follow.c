@@ -266,7 +266,7 @@ void follow_summarise(const struct job *job)
     if (json_get_int(mirror, "LastCommitMs", 0) > 0) {
         log_info("  checkpoints  %s", uri_display(spec->checkpoints.uri));
     }
-    if (state->status != JOB_COMPLETED) {
+    if (state->status != JOB_COMPLETED && spec->kind != &job_kind_endpoint) {
         log_info("  to continue  spotter resume %s", spec->name);
     }
 }

@@ -39,7 +39,8 @@ static bool place_find(struct place *place, int root, const char *name, struct e
     SCOPED(freep) char *rooted = xasprintf("/%s", name);
     SCOPED(freep) char *tidy = path_absolute(rooted); /* keeps ".." */
     place->path = xstrdup(tidy + 1);
-    if (name[0] == '/' || (*place->path && !path_is_confined(place->path))) {
+    /* The root itself may be called "/", as in a model that the SageMaker SDK has repacked. */
+    if (*place->path && (name[0] == '/' || !path_is_confined(place->path))) {
         return error_set(err, ERROR_INVALID,
                          "it leads out of the folder; make the archive with relative names");
     }

@@ -1,6 +1,8 @@
 #include "http/model_call.h"
 
 #include <curl/curl.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/fs.h"
 #include "base/mem.h"
@@ -15,21 +17,7 @@ enum { BUFFER_BYTES = 256 << 10 };
 struct transfer {
     const struct model_call *call;
     struct buf *answer;
-    int socket;
 };
-
-static curl_socket_t give_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
-{
-    (void)purpose, (void)address;
-    struct transfer *transfer = arg;
-    return TAKE_FD(transfer->socket);
-}
-
-static int say_connected(void *arg, curl_socket_t socket, curlsocktype purpose)
-{
-    (void)arg, (void)socket, (void)purpose;
-    return CURL_SOCKOPT_ALREADY_CONNECTED;
-}
 
 static size_t collect(char *data, size_t size, size_t len, void *arg)
 {
@@ -66,14 +54,11 @@ static struct curl_slist *list_headers(const struct strv *given)
 static void configure(CURL *easy, struct transfer *transfer)
 {
     const struct model_call *call = transfer->call;
-    SCOPED(freep) char *url = xasprintf("http://127.0.0.1:8080%s", call->path);
+    SCOPED(freep) char *url = xasprintf("http://127.0.0.1:%s%s", call->port ?: "8080", call->path);
     curl_easy_setopt(easy, CURLOPT_URL, url);
     curl_easy_setopt(easy, CURLOPT_PROXY, "");
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)call->timeout_ms);
-    curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, give_socket);
-    curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, transfer);
-    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, say_connected);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
     curl_easy_setopt(easy, CURLOPT_XFERINFOFUNCTION, is_given_up);
@@ -104,17 +89,32 @@ static void read_head(CURL *easy, struct http_response *response)
     }
 }
 
-bool model_call_send(int socket, const struct model_call *call, struct http_response *response,
+/* The model's own code can write where its socket is, and must not lead us to another. A descriptor
+ * also has a name that is short enough for any socket. */
+static int open_socket(const char *path)
+{
+    SCOPED(fd_close) int fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat st;
+    return fd >= 0 && fstat(fd, &st) == 0 && S_ISSOCK(st.st_mode) ? TAKE_FD(fd) : -1;
+}
+
+bool model_call_send(const struct model_call *call, struct http_response *response,
                      struct error *err)
 {
-    struct transfer transfer = {call, &response->body, socket};
+    struct transfer transfer = {call, &response->body};
+    SCOPED(fd_close) int socket = call->socket ? open_socket(call->socket) : -1;
+    SCOPED(freep) char *name = call->socket ? xasprintf("/proc/self/fd/%d", socket) : NULL;
     engine_start_library();
     SCOPED(curl_slist_free_allp) struct curl_slist *headers = list_headers(call->headers);
     SCOPED(curl_easy_cleanupp) CURL *easy = mem_checked(curl_easy_init());
     configure(easy, &transfer);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, name);
     CURLcode code = curl_easy_perform(easy);
-    fd_close(&transfer.socket);
+    if (code == CURLE_COULDNT_CONNECT) {
+        return error_set(err, ERROR_NOT_FOUND, "the model's server is not listening%s%s",
+                         call->socket ? "" : " on port ", call->socket ? "" : call->port);
+    }
     if (code == CURLE_OPERATION_TIMEDOUT) {
         return error_set(err, ERROR_TRANSIENT, "the model gave no answer within %s",
                          units_time(call->timeout_ms).text);

@@ -1,4 +1,4 @@
-/* model_call: makes one HTTP request of a model's server, over a socket that is connected already.
+/* model_call: makes one HTTP request of a model's server.
  *
  * No connection is kept: an idle one would hold up a server that has one thread, and a request that
  * crashes the model must not be sent again. */
@@ -7,6 +7,8 @@
 #include "http/http.h"
 
 struct model_call {
+    const char *socket; /* the path of a Unix socket, which may not be a link; or NULL */
+    const char *port;   /* else this port of the loopback */
     const char *path;
     const struct strv *headers; /* "name: value"; may be NULL */
     const char *body;           /* NULL makes it a GET */
@@ -16,7 +18,7 @@ struct model_call {
     const _Atomic bool *is_given_up; /* may be NULL */
 };
 
-/* Closes `socket`. Any status is a success. Running out of time is ERROR_TRANSIENT. `response`
- * starts as all zeros, and needs http_response_done either way. */
-bool model_call_send(int socket, const struct model_call *call, struct http_response *response,
+/* Any status is a success. ERROR_NOT_FOUND means that nothing listens, so nothing was sent.
+ * `response` starts as all zeros, and needs http_response_done either way. */
+bool model_call_send(const struct model_call *call, struct http_response *response,
                      struct error *err);

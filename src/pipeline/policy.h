@@ -3,9 +3,10 @@
 
 #include "base/json.h"
 
-#define POLICY_SERVICE_FAULT "Step.SERVICE_FAULT"       /* the step could not be started */
-#define POLICY_JOB_FAULT "SageMaker.JOB_INTERNAL_ERROR" /* its job failed, and not by the script   \
-                                                         */
+#define POLICY_SERVICE_FAULT "Step.SERVICE_FAULT" /* the step could not be started */
+#define POLICY_JOB_FAULT                                                                           \
+    "SageMaker.JOB_INTERNAL_ERROR" /* its job failed, and not by the script                        \
+                                    */
 
 bool policy_check(const json_t *step, struct error *err);
 

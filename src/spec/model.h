@@ -10,7 +10,8 @@
 #define MODEL_DIR "/opt/ml/model"
 #define MODEL_CHANNEL "model"
 
-/* In the job's output folder: the socket that host/serving/door.h describes. */
+/* In the output folder of an endpoint's job: a socket that leads to the model, once that is ready.
+ * The job's folder is private, so it is the one way there. */
 #define MODEL_DOOR "door"
 
 #define TRANSFORM_CHANNEL "input"

@@ -19,6 +19,3 @@ int64_t container_loopback_network(void);
 
 /* From inside. Returns the listening socket, or -1. */
 int container_loopback_listen(const char *port);
-
-/* Takes over `listener`, and relays its connections to that port here until this process ends. */
-void container_loopback_relay(int listener, const char *port);

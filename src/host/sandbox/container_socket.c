@@ -11,6 +11,7 @@
 #include "base/fs.h"
 #include "base/units.h"
 #include "host/sandbox/container_loopback.h"
+#include "net/port_relay.h"
 #include "observe/stack/stack_service.h"
 #include "sys/unix_socket.h"
 
@@ -85,7 +86,7 @@ static void take_listeners(int link, const struct strv *ports)
     VEC_EACH(port, ports) {
         int listener;
         if (unix_socket_receive_fds(link, &listener, 1)) {
-            container_loopback_relay(listener, *port);
+            port_relay_start(listener, *port);
         }
     }
 }

@@ -1,23 +1,20 @@
 #include "host/serving/model_server.h"
 
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/clock.h"
-#include "base/fs.h"
 #include "base/mem.h"
 #include "base/path.h"
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
+#include "net/port_relay.h"
 #include "sys/unix_socket.h"
 
 enum {
-    DEFAULT_PORT = 8080,
     POLL_MS = 20,
     PING_MS = 2000,
     PARTING_MS = 25000, /* less than the job's grace */
@@ -53,33 +50,35 @@ void model_server_done(struct model_server *server)
     }
 }
 
-static int connect_to_port(void)
+static const char *port(void)
 {
-    int64_t port = DEFAULT_PORT;
-    str_to_int(getenv("SAGEMAKER_BIND_TO_PORT") ?: "", 1, UINT16_MAX, &port);
-    const struct sockaddr_in address = {
-        AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}, .sin_zero = {0}};
-    SCOPED(fd_close) int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    return connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 ? TAKE_FD(fd) : -1;
+    const char *given = getenv("SAGEMAKER_BIND_TO_PORT");
+    return given && port_relay_address(given, &(struct sockaddr_in){0}) ? given : "8080";
 }
 
-bool model_server_connect(int *ret_socket, struct error *err)
+bool model_server_open_door(const char *folder, const char *name, struct error *err)
 {
-    const char *path = getenv(MODEL_SERVER_SOCKET_VARIABLE);
-    SCOPED(freep) char *folder = path ? path_dir(path) : NULL;
-    *ret_socket = path ? unix_socket_connect(folder, path_base(path), 0) : connect_to_port();
-    return *ret_socket >= 0 ||
-           error_set(err, ERROR_SYSTEM, "the model's server is not listening%s",
-                     path ? "" : " on its port, which is 8080 or SAGEMAKER_BIND_TO_PORT");
+    const char *socket = getenv(MODEL_SERVER_SOCKET_VARIABLE);
+    if (socket) {
+        SCOPED(freep) char *door = path_join(folder, name);
+        return link(socket, door) == 0 || error_errno(err, errno, "create %s", door);
+    }
+    int listener;
+    /* A container's user need not be ours. The folders above keep others out. */
+    if (!unix_socket_listen(folder, name, 0666, &listener, err)) {
+        return false;
+    }
+    port_relay_start(listener, port());
+    return true;
 }
 
 bool model_server_call(const struct model_server *server, struct model_call call,
                        struct http_response *response, struct error *err)
 {
-    int socket;
+    call.socket = getenv(MODEL_SERVER_SOCKET_VARIABLE);
+    call.port = port();
     call.is_given_up = server->is_stopped;
-    return model_server_connect(&socket, err) && model_call_send(socket, &call, response, err);
+    return model_call_send(&call, response, err);
 }
 
 bool model_server_refusal(const struct http_response *response, struct error *err)
@@ -97,7 +96,8 @@ bool model_server_await(struct model_server *server, int64_t timeout_ms, struct 
 {
     int64_t deadline_ms = clock_now_ms() + timeout_ms;
     while (!*server->is_stopped) {
-        const struct model_call ping = {"/ping", .limit = MIB,
+        const struct model_call ping = {.path = "/ping",
+                                        .limit = MIB,
                                         .timeout_ms = MAX(deadline_ms - clock_now_ms(), PING_MS)};
         SCOPED(http_response_done) struct http_response response = {0};
         if (model_server_call(server, ping, &response, err) &&

@@ -27,8 +27,10 @@ bool model_server_check(struct model_server *server, int64_t wait_ms, struct err
 /* Asks it to end, and waits. The job's runner kills it if that takes too long. */
 void model_server_done(struct model_server *server);
 
-/* Any thread may call these. */
-bool model_server_connect(int *ret_socket, struct error *err);
+/* Makes a socket of that name in `folder`, which leads to the server until this process ends. */
+bool model_server_open_door(const char *folder, const char *name, struct error *err);
+
+/* Any thread may call this. */
 bool model_server_call(const struct model_server *server, struct model_call call,
                        struct http_response *response, struct error *err);
 

@@ -2,15 +2,15 @@
 
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/own_secrets.h"
 #include "base/units.h"
 #include "host/handoff/portable_binary.h"
-#include "host/serving/door.h"
 #include "host/serving/transform.h"
-#include "spec/request.h"
+#include "spec/model.h"
 #include "spec/spec.h"
 
 #define CONFIG_DIR SPEC_BASE_DIR "/config"
@@ -42,8 +42,7 @@ bool serving_add_stand_in(const char *python, struct strv *command, struct strv 
 
 static bool keep_door_open(struct model_server *server, struct error *err)
 {
-    SCOPED(door_freep) struct door *door = NULL;
-    if (!door_open(OUTPUT_DIR, &door, err)) {
+    if (!model_server_open_door(OUTPUT_DIR, MODEL_DOOR, err)) {
         return false;
     }
     log_info("the model is ready");
@@ -59,7 +58,7 @@ static bool keep_door_open(struct model_server *server, struct error *err)
             ping_at_ms = clock_now_ms() + PING_EVERY_MS;
         }
     }
-    return true;
+    return error_set(err, ERROR_CANCELLED, "stopped");
 }
 
 /* A server that has failed by itself has printed the cause, which the agent finds in the log. */
@@ -101,5 +100,6 @@ int serving_main(char *const *server_command)
         (transforms ? transform_run(&server, request, &err) : keep_door_open(&server, &err))) {
         return EXIT_SUCCESS;
     }
+    unlink(OUTPUT_DIR "/" MODEL_DOOR);
     return is_stopped ? 128 + SIGTERM : fail(&server, is_ready && transforms, &err);
 }

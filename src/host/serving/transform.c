@@ -64,7 +64,8 @@ static void transform_done(struct transform *transform)
 /* What the request leaves open, the model may choose. */
 static json_t *settle_parameters(const struct model_server *server, const json_t *request)
 {
-    const struct model_call call = {"/execution-parameters", .timeout_ms = MINUTE_MS, .limit = MIB};
+    const struct model_call call = {
+        .path = "/execution-parameters", .timeout_ms = MINUTE_MS, .limit = MIB};
     SCOPED(http_response_done) struct http_response response = {0};
     SCOPED_JSON json_t *wishes = NULL;
     struct error has_none;
@@ -152,9 +153,12 @@ static bool ask(struct transform *transform, struct span *span, struct http_resp
     }
     struct shaping_text body = filtered.data ? (struct shaping_text){filtered.data, filtered.len}
                                              : text_of(span->batch, span->first, span->end);
-    const struct model_call call = {
-        "/invocations", &transform->headers,   body.data,
-        body.len,       transform->timeout_ms, .limit = ANSWER_MAX_BYTES};
+    const struct model_call call = {.path = "/invocations",
+                                    .headers = &transform->headers,
+                                    .body = body.data,
+                                    .body_len = body.len,
+                                    .timeout_ms = transform->timeout_ms,
+                                    .limit = ANSWER_MAX_BYTES};
     sem_wait(&transform->calls);
     bool ok = false;
     for (int64_t tries = 0; !ok && tries <= transform->retries; tries++) {

@@ -27,6 +27,11 @@ bool resume_settle(struct job *job, bool goes_back, struct error *err)
                          "trials, and each of those can be resumed",
                          name, name);
     }
+    if (job->spec->kind == &job_kind_endpoint) {
+        return error_set(
+            err, ERROR_INVALID,
+            "%s has served an endpoint; deploy its model again, or update the endpoint", name);
+    }
     if (!state_has_ended(&job->state)) {
         return error_set(err, ERROR_INVALID, "%s is still running; 'spotter logs -f %s' follows it",
                          name, name);

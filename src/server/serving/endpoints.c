@@ -4,13 +4,11 @@
 
 #include "base/fs.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "base/str.h"
 #include "server/sagemaker/create_job.h"
 #include "server/sagemaker/models.h"
 #include "server/sagemaker/resources.h"
 #include "server/serving/routes.h"
-#include "spec/model.h"
 #include "spec/request.h"
 
 #define STATUS "EndpointStatus"
@@ -74,8 +72,7 @@ static void set_status(json_t *record, const char *status, const char *reason)
 
 static bool is_ready(const struct job *job)
 {
-    SCOPED(freep) char *folder = routes_door_of(job);
-    SCOPED(freep) char *door = path_join(folder, MODEL_DOOR);
+    SCOPED(freep) char *door = routes_door_of(job);
     return job->state.status == JOB_IN_PROGRESS && fs_exists(door);
 }
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "spec/layout.h"
+#include "spec/model.h"
 #include "spec/request.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -25,7 +26,8 @@ static void count_call(const char *job, int change)
 
 char *routes_door_of(const struct job *job)
 {
-    return layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST, "ml/output");
+    return layout_attempt_file(job->dir, job->state.attempt, LAYOUT_FIRST_HOST,
+                               "ml/output/" MODEL_DOOR);
 }
 
 void routes_set(const char *endpoint, const struct job *job)

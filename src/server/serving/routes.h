@@ -7,11 +7,11 @@
 
 struct route {
     char *job;
-    char *door; /* the folder that has it */
+    char *door;
     char *variant;
 };
 
-/* The folder in which an endpoint's job has its door. */
+/* The path of a job's MODEL_DOOR. */
 char *routes_door_of(const struct job *job);
 
 /* For NULL, the endpoint has no route any more. */

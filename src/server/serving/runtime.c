@@ -4,7 +4,6 @@
 #include "base/str.h"
 #include "base/units.h"
 #include "base/utf8.h"
-#include "host/serving/door.h"
 #include "http/model_call.h"
 #include "server/serving/endpoints.h"
 #include "server/serving/routes.h"
@@ -52,18 +51,27 @@ static void copy_header(struct strv *to, const struct strv *from, const char *na
     }
 }
 
-static void pass_on(struct exchange *exchange, const struct route *route, int socket)
+/* False if the model is not there, and has been sent nothing. */
+static bool pass_on(struct exchange *exchange, const struct route *route)
 {
     SCOPED(strv_done) struct strv headers = {0};
     copy_header(&headers, &exchange->headers, "content-type");
     copy_header(&headers, &exchange->headers, "accept");
     copy_header(&headers, &exchange->headers, "x-amzn-sagemaker-custom-attributes");
     copy_header(&headers, &exchange->headers, "x-amzn-sagemaker-inference-id");
-    const struct model_call call = {"/invocations",     &headers,  buf_str(&exchange->body),
-                                    exchange->body.len, ANSWER_MS, .limit = PAYLOAD_MAX_BYTES};
+    const struct model_call call = {route->door,
+                                    .path = "/invocations",
+                                    .headers = &headers,
+                                    .body = buf_str(&exchange->body),
+                                    .body_len = exchange->body.len,
+                                    .timeout_ms = ANSWER_MS,
+                                    .limit = PAYLOAD_MAX_BYTES};
     SCOPED(http_response_done) struct http_response response = {0};
     struct error err;
-    if (!model_call_send(socket, &call, &response, &err)) {
+    if (!model_call_send(&call, &response, &err)) {
+        if (err.kind == ERROR_NOT_FOUND) {
+            return false;
+        }
         blame_model(exchange, route, 0, err.text);
     } else if (response.status / 100 != 2) {
         blame_model(exchange, route, response.status, buf_str(&response.body));
@@ -76,17 +84,13 @@ static void pass_on(struct exchange *exchange, const struct route *route, int so
         strv_addf(&exchange->reply.headers, "x-Amzn-Invoked-Production-Variant: %s",
                   route->variant);
     }
+    return true;
 }
 
 static bool try_route(struct exchange *exchange, const char *name)
 {
     SCOPED(routes_leave) struct route route = {0};
-    int socket;
-    if (!routes_enter(name, &route) || !door_enter(route.door, &socket)) {
-        return false;
-    }
-    pass_on(exchange, &route, socket);
-    return true;
+    return routes_enter(name, &route) && pass_on(exchange, &route);
 }
 
 /* Fails unless the endpoint is in service, or soon will be again. */

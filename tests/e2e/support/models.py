@@ -31,6 +31,9 @@ def add_model(server, name, script=LINE, slope=2, image="any:1", **variables):
     packed = io.BytesIO()
     files = {"slope": str(slope), "code/inference.py": textwrap.dedent(script)}
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        root = tarfile.TarInfo("")  # as the SDK repacks a model
+        root.type, root.mode = tarfile.DIRTYPE, 0o755
+        archive.addfile(root)
         for path, text in files.items():
             member = tarfile.TarInfo(path)
             member.size = len(text.encode())
