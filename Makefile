@@ -9,7 +9,7 @@ FULL_NEEDS = awscli browser containers dist-test hydra keras kubernetes mc mpi o
 	sdk3 slurm smdebug smdebug-torch stores toolkit torch uv wandb xfs
 FULL_NEEDS += $(basename $(notdir $(wildcard scripts/needs/python3*.conda)))
 
-.PHONY: all asan install dist demo test test-full test-tsan test-gpu fuzz soak bench docs lint format \
+.PHONY: all asan tsan install dist demo test test-full test-tsan test-gpu fuzz soak bench docs lint format \
 	clean
 .NOTPARALLEL:
 
@@ -46,15 +46,19 @@ test: all asan
 test-full: all asan dist
 	@scripts/setup.sh demo $(FULL_NEEDS)
 	$(PYTEST) -m 'full and not alone and not kubernetes'
-	scripts/with-kubernetes.sh $(PYTEST) -n 5 -m kubernetes
+	@# Those tests mostly wait, so the next build takes the cores meanwhile.
+	nice -n 19 $(MAKE) --no-print-directory tsan >/dev/null & \
+		scripts/with-kubernetes.sh $(PYTEST) -n 5 -m kubernetes; code=$$?; wait; exit $$code
 	$(PYTEST) -n 0 -m alone
 	@$(MAKE) --no-print-directory test-tsan
 
 TSAN_UNITS = test_artifacts test_channel test_engine test_s3 test_targz test_transfer
-test-tsan:
+tsan:
 	@scripts/setup.sh build test stores
 	@cmake --preset tsan --log-level=WARNING >/dev/null
 	@cmake --build build/tsan --target spotter $(TSAN_UNITS)
+
+test-tsan: tsan
 	ctest --test-dir build/tsan --output-on-failure --parallel 2 \
 		-R '^($(subst $() ,|,$(TSAN_UNITS)))$$'
 	SPOTTER_BINARY=$(CURDIR)/build/tsan/spotter \

@@ -4,6 +4,7 @@
 
 /* In the home. */
 #define LAYOUT_DEFAULT_BUCKET "store/spotter" /* for jobs that name no place of their own */
+#define LAYOUT_MODEL_BUCKET "model-jobs"      /* the same for jobs that run a model */
 #define LAYOUT_PYTHON_CACHE "cache/python"
 #define LAYOUT_INPUT_CACHE "cache/inputs"
 

@@ -22,6 +22,11 @@ def spotter(tmp_path):
     driver.close()
 
 
+def pytest_collection_modifyitems(items):
+    """The stores' tests mostly wait. Last in line they would leave the cores idle."""
+    items.sort(key=lambda item: item.path.parent.name != "store")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -26,3 +26,4 @@ target_link_options(mirror_sweep PUBLIC LINKER:--wrap=dirwatch_new,--wrap=poll,-
 target_link_libraries(test_mirror_faults PRIVATE mirror_sweep)
 target_link_libraries(test_shared_faults PRIVATE mirror_sweep)
 target_link_libraries(test_nan_saves PRIVATE mirror_sweep)
+set_tests_properties(test_mirror_faults test_shared_faults PROPERTIES COST 60) # so they start first

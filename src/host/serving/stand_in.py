@@ -17,9 +17,10 @@ import socketserver
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 MODEL_DIR = Path("/opt/ml/model")
 JSON, CSV, NPY, LIBSVM = "application/json", "text/csv", "application/x-npy", "text/libsvm"
@@ -216,7 +217,7 @@ class Model:
         self.model = (self.own("model_fn", 1) or default_model_fn)(str(MODEL_DIR))
         self.transform = self.own("transform_fn", 4)
         self.decode = self.own("input_fn", 2) or (
-            lambda *given: default_input_fn(*given, self.model)
+            lambda body, kind: default_input_fn(body, kind, self.model)
         )
         self.predict = self.own("predict_fn", 2) or default_predict_fn
         self.encode = self.own("output_fn", 2) or default_output_fn
@@ -257,7 +258,7 @@ class Model:
         if comes_from(self.model, "xgboost") and not width:
             width = self.model.num_features()
         if comes_from(self.model, "torch"):
-            shape = getattr(next(self.model.parameters(), None), "shape", ())
+            shape: Any = getattr(next(self.model.parameters(), None), "shape", ())
             width = shape[1] if len(shape) == 2 else 0
         return ",".join("0" * width)
 

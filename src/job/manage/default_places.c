@@ -82,7 +82,9 @@ static bool find_default_bucket(const struct backend *backend, const json_t *req
                                      "bucket that both reach, as in --output s3://BUCKET/jobs");
     }
     SCOPED(freep) char *path = NULL;
-    if (!home_path(LAYOUT_DEFAULT_BUCKET, &path, err)) {
+    /* A transform's answers go to s3://spotter/NAME by default, and clients read all there. */
+    bool runs_model = job_kind_find(json_get_str(settings, SETTING_KIND))->runs_model;
+    if (!home_path(runs_model ? LAYOUT_MODEL_BUCKET : LAYOUT_DEFAULT_BUCKET, &path, err)) {
         return false;
     }
     *ret_uri = xasprintf("file://%s", path);

@@ -94,11 +94,11 @@ def test_a_transform_keeps_order_and_names_the_record_that_fails(server):
     add_model(server, "double")
     many = "".join(f"row{i},{i}\n" for i in range(200_000)).encode()
     for key, body in {
-        "good/many.csv": many,
-        "good/deep/windows.csv": b'\xef\xbb\xbf"a,b",1\r\n\r\nc,2',
-        "good/empty.csv": b"",
-        "bad/1.csv.gz": gzip.compress(b"1\n"),
-        "bad/2.csv.gz": gzip.compress(b"1\n\n2\n3\nfour\n5\n"),
+        "in/good/many.csv": many,
+        "in/good/deep/windows.csv": b'\xef\xbb\xbf"a,b",1\r\n\r\nc,2',
+        "in/good/empty.csv": b"",
+        "in/bad/1.csv.gz": gzip.compress(b"1\n"),
+        "in/bad/2.csv.gz": gzip.compress(b"1\n\n2\n3\nfour\n5\n"),
     }.items():
         server.s3.put_object(Bucket="spotter", Key=key, Body=body)
     join = {"InputFilter": "$[1:]", "JoinSource": "Input", "OutputFilter": "$[0,-1]"}
@@ -106,12 +106,12 @@ def test_a_transform_keeps_order_and_names_the_record_that_fails(server):
         transform_request(
             "good",
             "double",
-            "good",
+            "in/good",
             MaxPayloadInMB=1,
             MaxConcurrentTransforms=3,
             DataProcessing=join,
         ),
-        transform_request("bad", "double", "bad", given={"CompressionType": "Gzip"}),
+        transform_request("bad", "double", "in/bad", given={"CompressionType": "Gzip"}),
     ):
         server.sagemaker.create_transform_job(**request)
 

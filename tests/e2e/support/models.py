@@ -74,7 +74,7 @@ def transform_request(name, model, prefix, given=None, answers=None, **fields):
             "SplitType": "Line",
         }
         | (given or {}),
-        "TransformOutput": {"S3OutputPath": f"s3://spotter/out/{name}", "Accept": "text/csv"}
+        "TransformOutput": {"S3OutputPath": f"s3://spotter/{name}", "Accept": "text/csv"}
         | (answers or {}),
         "TransformResources": {"InstanceType": "ml.m5.large", "InstanceCount": 1},
     } | fields
@@ -83,7 +83,7 @@ def transform_request(name, model, prefix, given=None, answers=None, **fields):
 def transformed(server, name):
     """The ended job's description, and its answers by key."""
     server.spotter("wait", name, code=None)
-    prefix = f"out/{name}/"
+    prefix = f"{name}/"
     listed = server.s3.list_objects_v2(Bucket="spotter", Prefix=prefix).get("Contents", [])
     return server.sagemaker.describe_transform_job(TransformJobName=name), {
         key.removeprefix(prefix): server.s3.get_object(Bucket="spotter", Key=key)["Body"].read()

@@ -24,7 +24,7 @@ job = TransformJob.create(
         split_type="Line",
     ),
     transform_output=shapes.TransformOutput(
-        s3_output_path="s3://spotter/out/batch", accept="text/csv"
+        s3_output_path="s3://spotter/batch", accept="text/csv"
     ),
     transform_resources=shapes.TransformResources(instance_type=MACHINE, instance_count=1),
 )
