@@ -1,5 +1,6 @@
 #include "http/model_call.h"
 
+#include <ctype.h>
 #include <curl/curl.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -83,7 +84,7 @@ static void read_head(CURL *easy, struct http_response *response)
          (header = curl_easy_nextheader(easy, CURLH_HEADER, -1, header));) {
         char *line = xasprintf("%s: %s", header->name, header->value);
         for (char *c = line; *c != ':'; c++) {
-            *c = *c >= 'A' && *c <= 'Z' ? (char)(*c - 'A' + 'a') : *c;
+            *c = (char)tolower((unsigned char)*c);
         }
         strv_add_owned(&response->headers, line);
     }

@@ -3,8 +3,8 @@
 #pragma once
 
 /* In the home. */
-#define LAYOUT_DEFAULT_BUCKET "store/spotter" /* for jobs that name no place of their own */
-#define LAYOUT_MODEL_BUCKET "model-jobs"      /* the same for jobs that run a model */
+#define LAYOUT_DEFAULT_BUCKET "store/spotter"       /* for jobs that name no place of their own */
+#define LAYOUT_MODEL_BUCKET "store/spotter/_models" /* the same for jobs that run a model */
 #define LAYOUT_PYTHON_CACHE "cache/python"
 #define LAYOUT_INPUT_CACHE "cache/inputs"
 
