@@ -14,7 +14,7 @@
  * The job's folder is private, so it is the one way there. */
 #define MODEL_DOOR "door"
 
-#define TRANSFORM_CHANNEL "input"
+#define TRANSFORM_CHANNEL "data"
 #define TRANSFORM_OUTPUT_DIR "/opt/ml/transform"
 
 extern const struct field model_fields[];

@@ -48,12 +48,13 @@ bool shaping_changes_answers(const struct shaping *shaping)
     return shaping->joins || shaping->output_filter;
 }
 
+/* NULL if a quote is left open. */
 static json_t *split_row(struct shaping_text row)
 {
     while (row.len > 0 && (row.data[row.len - 1] == '\n' || row.data[row.len - 1] == '\r')) {
         row.len--;
     }
-    json_t *fields = json_array();
+    SCOPED_JSON json_t *fields = json_array();
     bool is_quoted = false;
     for (size_t start = 0, i = 0; i <= row.len; i++) {
         if (i == row.len || (row.data[i] == ',' && !is_quoted)) {
@@ -63,7 +64,7 @@ static json_t *split_row(struct shaping_text row)
             is_quoted = !is_quoted;
         }
     }
-    return fields;
+    return is_quoted ? NULL : TAKE(fields);
 }
 
 static bool parse(struct shaping_text text, bool is_json, json_t **ret_value, struct error *err)
@@ -71,7 +72,10 @@ static bool parse(struct shaping_text text, bool is_json, json_t **ret_value, st
     json_error_t why;
     *ret_value = is_json ? json_loadb(text.data, text.len, JSON_DECODE_ANY | JSON_ALLOW_NUL, &why)
                          : split_row(text);
-    return *ret_value || error_set(err, ERROR_INVALID, "it is not JSON: %s", why.text);
+    return *ret_value ||
+           (is_json ? error_set(err, ERROR_INVALID, "it cannot be read as JSON: %s", why.text)
+                    : error_set(err, ERROR_INVALID,
+                                "a quote is left open; a field may not have a line break in it"));
 }
 
 static void add_line(const json_t *value, bool is_json, struct buf *out)

@@ -16,8 +16,10 @@ import os
 import socketserver
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
@@ -117,7 +119,10 @@ def read_rows(body: Any, content_type: str) -> Any:
     if content_type == NPY:
         return numpy.load(io.BytesIO(body), allow_pickle=False)
     if content_type == JSON:
-        return numpy.array(json.loads(body))
+        rows = json.loads(body)
+        if not isinstance(rows, list):
+            raise ValueError("send a list of rows, or define input_fn")
+        return numpy.array(rows)
     if content_type in JSON_LINES:
         return numpy.array([json.loads(line) for line in body.split("\n") if line.strip()])
     if content_type != CSV:
@@ -126,20 +131,48 @@ def read_rows(body: Any, content_type: str) -> Any:
     return numpy.array([[float(field or "nan") for field in row] for row in rows])
 
 
+def read_libsvm(body: str, width: int) -> Any:
+    """What a line leaves out is missing, and its label is dropped."""
+    lines = [line.split() for line in body.splitlines() if line.strip()]
+    rows = load("numpy").full((len(lines), width), float("nan"))
+    for row, words in enumerate(lines):
+        for column, _, value in (word.partition(":") for word in words if ":" in word):
+            rows[row, int(column)] = float(value)
+    return rows
+
+
+def read_matrix(body: Any, content_type: str, booster: Any) -> Any:
+    """XGBoost itself would take the columns that a row lacks for missing values."""
+    width = booster.num_features()
+    is_libsvm = content_type.endswith("libsvm")
+    rows = read_libsvm(body, width) if is_libsvm else read_rows(body, content_type)
+    rows = rows.reshape(1, -1) if rows.ndim == 1 else rows
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise ValueError(f"the model takes rows of {width} numbers, not the shape {rows.shape}")
+    return load("xgboost").DMatrix(rows, feature_names=booster.feature_names)
+
+
+class Requests(list):  # type: ignore[type-arg]
+    """Several requests for a Hugging Face pipeline, each of which gets an answer."""
+
+
+def read_requests(body: Any, content_type: str) -> Any:
+    if content_type == JSON:
+        return json.loads(body)
+    if content_type not in JSON_LINES:
+        raise Unsupported(f"send {JSON} or {JSON_LINES[0]}, not '{content_type}'")
+    return Requests(json.loads(line) for line in body.split("\n") if line.strip())
+
+
 def default_input_fn(body: Any, content_type: str, model: Any) -> Any:
     kind = bare(content_type)
-    if comes_from(model, "transformers") and kind == JSON:
-        return json.loads(body)
-    is_booster = comes_from(model, "xgboost") and not hasattr(model, "fit")
-    if is_booster and kind.endswith("libsvm"):
-        source = io.BytesIO(body.encode())
-        options = {"n_features": model.num_features(), "zero_based": True}
-        rows = load("sklearn.datasets").load_svmlight_file(source, **options)[0]
-    else:
-        rows = read_rows(body, kind)
-    if is_booster:
-        rows = rows.reshape(1, -1) if rows.ndim == 1 else rows
-        return load("xgboost").DMatrix(rows, feature_names=model.feature_names)
+    if not body.strip():
+        raise ValueError("the request is empty")
+    if comes_from(model, "transformers"):
+        return read_requests(body, kind)
+    if comes_from(model, "xgboost") and not hasattr(model, "fit"):
+        return read_matrix(body, kind, model)
+    rows = read_rows(body, kind)
     if comes_from(model, "torch"):
         tensor = load("torch").from_numpy(rows)
         return tensor if kind == NPY and rows.dtype != "float64" else tensor.float()
@@ -147,7 +180,10 @@ def default_input_fn(body: Any, content_type: str, model: Any) -> Any:
 
 
 def default_predict_fn(data: Any, model: Any) -> Any:
-    if comes_from(model, "transformers") and isinstance(data, dict):
+    if isinstance(data, Requests):
+        return [default_predict_fn(request, model) for request in data]
+    if comes_from(model, "transformers"):
+        data = data if isinstance(data, dict) else {"inputs": data}
         parameters = data.pop("parameters", None) or {}
         return model(data.get("inputs", data), **parameters)
     if comes_from(model, "torch"):
@@ -182,11 +218,13 @@ def default_output_fn(result: Any, accept: str) -> Any:
     if kind != CSV:
         raise Unsupported(f"accept {CSV}, {JSON} or {NPY}, not '{accept}'; or define output_fn")
     text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     rows = result.tolist() if hasattr(result, "tolist") else result
-    csv.writer(text, lineterminator="\n").writerows(
-        row if isinstance(row, (list, tuple)) else [row]
-        for row in (rows if isinstance(rows, list) else [rows])
-    )
+    for row in rows if isinstance(rows, list) else [rows]:
+        fields = row if isinstance(row, (list, tuple)) else [row]
+        if any(isinstance(field, (dict, list)) for field in fields):
+            raise Unsupported(f"this answer has no form in CSV; accept {JSON}")
+        writer.writerow(fields)
     return text.getvalue()
 
 
@@ -222,6 +260,25 @@ class Model:
         self.predict = self.own("predict_fn", 2) or default_predict_fn
         self.encode = self.own("output_fn", 2) or default_output_fn
         self.turn = threading.Lock()  # Scripts are written for workers that have one thread.
+        self.caller: tuple[int, float] | None = None  # The thread whose turn it is, and since when.
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        self.caller = (threading.get_ident(), time.monotonic())
+        try:
+            yield
+        finally:
+            self.caller = None
+
+    def end_if_stuck(self, limit: float) -> None:
+        """Every later call would wait behind one that never returns, so the endpoint restarts."""
+        caller = self.caller
+        if caller and time.monotonic() - caller[1] > limit:
+            frames = traceback.extract_stack(sys._current_frames().get(caller[0]))
+            reason = f"a call has run for more than {limit:g}s{place_among(frames)}"
+            print(f"{reason}:", *frames.format(), sep="\n", file=sys.stderr, flush=True)
+            Path("/opt/ml/output/failure").write_text(reason)
+            os._exit(1)
 
     def own(self, name: str, count: int) -> Any:
         """The script's function. One that also wants TorchServe's context gets None for it."""
@@ -235,7 +292,7 @@ class Model:
 
     def invoke(self, sent: bytes, content_type: str, accept: str) -> tuple[bytes, str]:
         body = sent.decode("utf-8-sig") if bare(content_type) in TEXTS else sent
-        with self.turn:
+        with self.turn, self.timed():
             if self.transform:
                 answer = self.transform(self.model, body, content_type, accept)
             else:
@@ -295,17 +352,25 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200, answer, accept)
 
 
-def describe(error: BaseException) -> str:
-    """The exception, and the last line of the model's own code that it passed."""
-    frames = traceback.extract_tb(error.__traceback__)
+def place_among(frames: traceback.StackSummary) -> str:
+    """The innermost line of the model's own code."""
     own = [frame for frame in frames if frame.filename.startswith(os.getcwd() + "/")]
-    place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
+    return f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+
+
+def describe(error: BaseException) -> str:
+    return (
+        f"{type(error).__name__}: {error}{place_among(traceback.extract_tb(error.__traceback__))}"
+    )
 
 
 class Server(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 1024
+
+    def service_actions(self) -> None:
+        if os.environ.get("SAGEMAKER_BATCH") != "true":  # A transform has a limit of its own.
+            Handler.model.end_if_stuck(float(os.environ.get("SAGEMAKER_MODEL_SERVER_TIMEOUT", 60)))
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exc_info()[1], ConnectionError):

@@ -159,7 +159,6 @@ static bool ask(struct transform *transform, struct span *span, struct http_resp
                                     .body_len = body.len,
                                     .timeout_ms = transform->timeout_ms,
                                     .limit = ANSWER_MAX_BYTES};
-    sem_wait(&transform->calls);
     bool ok = false;
     for (int64_t tries = 0; !ok && tries <= transform->retries; tries++) {
         http_response_done(response);
@@ -167,7 +166,6 @@ static bool ask(struct transform *transform, struct span *span, struct http_resp
         ok = model_server_call(transform->server, call, response, err) &&
              (response->status / 100 == 2 || model_server_refusal(response, err));
     }
-    sem_post(&transform->calls);
     return ok;
 }
 
@@ -221,18 +219,20 @@ static bool shape_answers(const struct shaping *shaping, struct span *span, stru
     return true;
 }
 
+/* The caller has taken one of the `calls`. */
 static bool answer(struct transform *transform, const struct batch *batch,
                    struct http_response *response, struct error *err)
 {
     struct span span = {batch, 0, batch->records.len};
     struct buf *body = &response->body;
-    if (span.end == 0) {
-        return true;
-    }
     bool ok = ask(transform, &span, response, err);
     if (!ok && response->status) {
         find_culprit(transform, &span, err);
+    } else if (!ok && err->kind != ERROR_INVALID && transform->concurrency > 1) {
+        error_hint(err, "other records were under way too, and MaxConcurrentTransforms=1 would "
+                        "show which is the cause");
     }
+    sem_post(&transform->calls);
     if (!ok || (shaping_changes_answers(&transform->shaping) &&
                 !shape_answers(&transform->shaping, &span, body, err))) {
         return batches_blame(transform->batches, batch, span.first, span.end, err);
@@ -294,8 +294,12 @@ static void *work(void *arg)
         pthread_mutex_lock(&transform->reading);
         bool ok = batches_next(transform->batches, &batch, &err);
         int64_t turn = transform->batches_read++;
+        bool has_records = ok && batch.records.len > 0;
+        if (has_records) {
+            sem_wait(&transform->calls); /* under the lock, so that the model gets them in order */
+        }
         pthread_mutex_unlock(&transform->reading);
-        ok = ok && answer(transform, &batch, &response, &err);
+        ok = has_records ? answer(transform, &batch, &response, &err) : ok;
 
         pthread_mutex_lock(&transform->writing);
         while (transform->batches_written < turn) {

@@ -90,6 +90,16 @@ def test_an_endpoint_outlasts_an_update_a_crash_and_the_server(server, spotter):
     spotter("wait", "live-4", code=None)
 
 
+def test_a_call_that_hangs_restarts_the_endpoint_and_is_located(server, spotter):
+    add_model(server, "hasty", SAGEMAKER_MODEL_SERVER_TIMEOUT="3")
+    deploy(server, "live", "hasty")
+    call = caller(server, "live")
+    assert refusal(call, f"await {spotter.folder}/never")["Error"]["Code"] == "ModelError"
+    spotter("wait", "live", code=None)
+    assert "for more than 3s (inference.py:1" in spotter.describe("live")["FailureReason"]
+    assert call("4") == b"8\n"
+
+
 def test_a_transform_keeps_order_and_names_the_record_that_fails(server):
     add_model(server, "double")
     many = "".join(f"row{i},{i}\n" for i in range(200_000)).encode()

@@ -1,5 +1,6 @@
 """Endpoints, transforms and pipelines through the real SDKs, and in a real container."""
 
+import json
 import subprocess
 
 import pytest
@@ -15,6 +16,11 @@ NETWORK = """
     net = torch.nn.Linear(2, 1, bias=False)
     net.weight.data = torch.tensor([[2.0, 3.0]])
     torch.jit.script(net).save("/opt/ml/model/model.pt")'
+"""
+BOOSTER = """
+    import numpy, xgboost
+    rows = xgboost.DMatrix(numpy.array([[0, 0], [1, 0]] * 20), [0, 5] * 20)
+    xgboost.train({"eta": 1}, rows, 5).save_model("/opt/ml/model/model.json")
 """
 SERVE = """#!/bin/sh
     [ "$1" = serve ] && exec nc -ll -p 8080 -e /answer
@@ -43,6 +49,24 @@ def test_sdk_v3_serves_pytorch_with_the_default_functions(spotter):
     client = Client(server, "v3", TOOLS / "sdk3/bin/python", CLIENTS / "sdk3_serving.py", model)
     assert "answer [[32.0]]" in client.output()
     assert transformed(server, "batch")[1] == {"a.csv.out": b"2.0\n3.0\n"}
+    server.stop()
+
+
+def test_xgboost_gets_only_whole_rows(spotter):
+    server = serve(spotter)
+    path = {"PATH": f"{TOOLS}/orbax-xgboost/bin:/usr/bin:/bin"}
+    spotter("run", "--name", "fit", spotter.script(BOOSTER), env=path)
+    spotter("deploy", "--name", "live", "fit", env=path)
+    runtime = server.client("sagemaker-runtime")
+
+    def call(body, kind):
+        answer = runtime.invoke_endpoint(EndpointName="live", Body=body, ContentType=kind)
+        return [round(value) for value in json.load(answer["Body"])]
+
+    assert call("0,0\n1,0\n", "text/csv") == call("9 0:0 1:0\n9 0:1\n", "text/libsvm") == [0, 5]
+    for body, words in [("1", "rows of 2 numbers"), ("\n", "is empty")]:
+        with pytest.raises(runtime.exceptions.ModelError, match=words):
+            call(body, "text/csv")
     server.stop()
 
 

@@ -64,11 +64,21 @@ TEST(json_lines_are_filtered_and_joined)
     assert_string_equal(out.data, "[0.1,2]\n{\"id\":7,\"SageMakerOutput\":0.3}\n");
 }
 
+TEST(half_a_row_of_csv_is_refused)
+{
+    SCOPED(buf_done) struct buf out = {0};
+    struct error err;
+    assert_false(shaping_add_input(&(struct shaping){0}, (struct shaping_text){BYTES("1,\"p\n")},
+                                   &out, &err));
+    assert_contains(err.text, "a quote is left open");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(records_are_never_cut_apart),
         cmocka_unit_test(json_lines_are_filtered_and_joined),
+        cmocka_unit_test(half_a_row_of_csv_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
