@@ -251,7 +251,7 @@ bool batches_next(struct batches *batches, struct batch *batch, struct error *er
     if (!is_open) {
         return error_wrap(err, "%s", batch->file);
     }
-    for (size_t len; peek(batches, &len, err); take_record(batches, batch, len)) {
+    for (size_t len = 0; peek(batches, &len, err); take_record(batches, batch, len)) {
         batch->ends_file = len == 0;
         if (batch->ends_file) {
             close_file(batches);
