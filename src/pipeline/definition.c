@@ -8,8 +8,6 @@
 #include "pipeline/policy.h"
 #include "spec/request.h"
 
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
-
 enum { NAME_MAX_BYTES = 64 };
 
 static const struct {
@@ -73,7 +71,7 @@ static bool add_steps(struct definition *definition, const json_t *list, const c
     json_array_foreach(list, i, json) {
         struct step step = {json_get_str(json, "Name") ?: "", json, .condition = condition,
                             .branch = branch};
-        size_t len = strspn(step.name, NAME_CHARACTERS);
+        size_t len = strspn(step.name, DEFINITION_NAME_CHARACTERS);
         if (len == 0 || len > NAME_MAX_BYTES || step.name[len]) {
             return error_set(err, ERROR_INVALID,
                              "a step's name must be 1 to %d letters, digits, - or _, not '%.100s'",

@@ -5,6 +5,9 @@
 #include "base/vec.h"
 #include "spec/job_kind.h"
 
+#define DEFINITION_NAME_CHARACTERS                                                                 \
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
+
 enum { DEFINITION_MAX_BYTES = 1 << 20, DEFINITION_MAX_STEPS = 200 };
 
 enum step_type { STEP_JOB, STEP_MODEL, STEP_REGISTER, STEP_CONDITION, STEP_FAIL };

@@ -14,8 +14,6 @@
 #define NO_STALL_MS (3650 * DAY_MS)
 #define STOP_GRACE_MS (30 * SECOND_MS)
 
-enum { PAYLOAD_MAX_MIB = 100, CONCURRENCY_MAX = 64 };
-
 static const struct field s3_model[] = {
     {"S3Uri", URI, REQUIRED},
     {"S3DataType", ONE_OF("S3Prefix S3Object")},
@@ -220,8 +218,8 @@ static const struct field transform[] = {
     {"TransformJobName", NAME},
     {"ModelName", NAME, REQUIRED},
     {"Model", ECHOED, REQUIRED},
-    {"MaxConcurrentTransforms", INT(0, CONCURRENCY_MAX)},
-    {"MaxPayloadInMB", INT(0, PAYLOAD_MAX_MIB)},
+    {"MaxConcurrentTransforms", INT(0, TRANSFORM_MAX_CALLS)},
+    {"MaxPayloadInMB", INT(0, TRANSFORM_MAX_MIB)},
     {"BatchStrategy", ONE_OF("MultiRecord SingleRecord")},
     {"ModelClientConfig", OBJECT(client)},
     {"Environment", ECHOED},

@@ -17,6 +17,8 @@
 #define TRANSFORM_CHANNEL "data"
 #define TRANSFORM_OUTPUT_DIR "/opt/ml/transform"
 
+enum { TRANSFORM_MAX_MIB = 100, TRANSFORM_MAX_CALLS = 64 }; /* in a request, and at once */
+
 extern const struct field model_fields[];
 extern const struct field model_config_fields[]; /* of CreateEndpointConfig */
 

@@ -30,6 +30,12 @@ bool request_name_valid(const char *name, struct error *err)
     return true;
 }
 
+char *request_name_numbered(const char *stem, int number)
+{
+    SCOPED(freep) char *suffix = number > 1 ? xasprintf("-%d", number) : xstrdup("");
+    return xasprintf("%.*s%s", REQUEST_NAME_MAX - (int)strlen(suffix), stem, suffix);
+}
+
 char *request_name_mend(const char *typed)
 {
     const char *start = typed + strspn(typed, "._");

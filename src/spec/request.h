@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 
-enum { REQUEST_NAME_MAX = 63 };
+enum { REQUEST_NAME_MAX = 63, REQUEST_TUNING_NAME_MAX = 32 };
 
 /* Checks names, types and limits, and refuses what Spotter cannot honour. Errors name the field.
  * Fields that only AWS needs, such as RoleArn, may be absent. */
@@ -17,6 +17,9 @@ bool request_channel_name_valid(const char *name, struct error *err);
 
 /* A job's name for what a user has typed: "lr_0.1" gives "lr-0-1". Other faults are left in. */
 char *request_name_mend(const char *typed);
+
+/* "stem" for 1, and then "stem-2", with the stem cut so that it fits. */
+char *request_name_numbered(const char *stem, int number);
 
 /* The value at a dotted path such as "CheckpointConfig.S3Uri", or NULL. */
 json_t *request_get(const json_t *request, const char *path);

@@ -25,7 +25,7 @@
 #define ANSWER_MAX_BYTES (512 * MIB)
 #define NEWS_EVERY_MS (30 * SECOND_MS)
 
-enum { PAYLOAD_MIB = 6, PAYLOAD_MAX_MIB = 100, CONCURRENCY_MAX = 64, TIMEOUT_S = 600 };
+enum { PAYLOAD_MIB = 6, TIMEOUT_S = 600 };
 
 struct transform {
     const struct model_server *server;
@@ -110,10 +110,11 @@ static bool read_request(struct transform *transform, const json_t *request, str
         .is_gzip = str_eq(request_get_str(request, "TransformInput.CompressionType"), "Gzip"),
         .is_single = str_eq(strategy, "SingleRecord") || str_eq(strategy, "SINGLE_RECORD"),
         .max_bytes =
-            (size_t)((payload_mib > 0 ? MIN(payload_mib, PAYLOAD_MAX_MIB) : PAYLOAD_MAX_MIB) * MIB),
+            (size_t)((payload_mib > 0 ? MIN(payload_mib, TRANSFORM_MAX_MIB) : TRANSFORM_MAX_MIB) *
+                     MIB),
     };
     transform->concurrency =
-        (int)MAX(MIN(json_get_int(request, "MaxConcurrentTransforms", 1), CONCURRENCY_MAX), 1);
+        (int)MAX(MIN(json_get_int(request, "MaxConcurrentTransforms", 1), TRANSFORM_MAX_CALLS), 1);
     transform->timeout_ms =
         json_get_int(client, "InvocationsTimeoutInSeconds", TIMEOUT_S) * SECOND_MS;
     transform->retries = json_get_int(client, "InvocationsMaxRetries", 0);
@@ -337,7 +338,7 @@ bool transform_run(const struct model_server *server, const json_t *request, str
     }
     /* One thread more than calls, so that the model need not wait while we read and write. */
     sem_init(&transform.calls, 0, (unsigned)transform.concurrency);
-    pthread_t helpers[CONCURRENCY_MAX];
+    pthread_t helpers[TRANSFORM_MAX_CALLS];
     int count = transform.concurrency;
     for (int i = 0; i < count; i++) {
         helpers[i] = thread_start(work, &transform);

@@ -70,18 +70,12 @@ static bool claim(struct submission *submission, const char *name, struct error 
     return true;
 }
 
-static char *numbered_name(const char *stem, int number)
-{
-    SCOPED(freep) char *suffix = number > 1 ? xasprintf("-%d", number) : xstrdup("");
-    return xasprintf("%.*s%s", REQUEST_NAME_MAX - (int)strlen(suffix), stem, suffix);
-}
-
 static bool claim_name(struct submission *submission, json_t *request, const char *stem,
                        struct error *err)
 {
     const char *given = json_get_str(request, "TrainingJobName");
     for (int number = 1; number <= (given ? 1 : NAME_MAX_TRIES); number++) {
-        SCOPED(freep) char *name = given ? xstrdup(given) : numbered_name(stem, number);
+        SCOPED(freep) char *name = given ? xstrdup(given) : request_name_numbered(stem, number);
         if (claim(submission, name, err)) {
             json_set_str(request, "TrainingJobName", name);
             return true;

@@ -7,8 +7,6 @@
 #include "formats/crc.h"
 #include "spec/request.h"
 
-enum { TUNING_NAME_MAX = 32 };
-
 bool execution_load(struct execution *execution, struct error *err)
 {
     return resources_read(execution->db, &resource_execution, execution->name, &execution->record,
@@ -42,7 +40,7 @@ char *execution_name_for(const struct execution *execution, const struct step *s
     for (char *c = stem; (c = strchr(c, '_'));) {
         *c = '-';
     }
-    int room = (is_short ? TUNING_NAME_MAX : REQUEST_NAME_MAX) - (int)strlen(suffix);
+    int room = (is_short ? REQUEST_TUNING_NAME_MAX : REQUEST_NAME_MAX) - (int)strlen(suffix);
     return xasprintf("%.*s%s", room, stem, suffix);
 }
 

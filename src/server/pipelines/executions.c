@@ -10,6 +10,7 @@
 #include "job/status/describe.h"
 #include "pipeline/expression.h"
 #include "server/pipelines/execution.h"
+#include "server/pipelines/pipelines.h"
 #include "spec/request.h"
 
 enum { ID_LEN = 12 };
@@ -20,14 +21,12 @@ static const struct field parameter[] = {
     {0},
 };
 
-static const struct field parallelism[] = {{"MaxParallelExecutionSteps", INT(1, INT32_MAX)}, {0}};
-
 static const struct field start[] = {
     {"PipelineName", TEXT(1, 2048), REQUIRED},
     {"PipelineExecutionDisplayName", TEXT(0, 256)},
     {"PipelineExecutionDescription", TEXT(0, 3072)},
     {"PipelineParameters", LIST(DEFINITION_MAX_STEPS, OBJECT(parameter))},
-    {"ParallelismConfiguration", OBJECT(parallelism)},
+    {"ParallelismConfiguration", OBJECT(pipelines_parallelism)},
     {"ClientRequestToken", TEXT(0, 128)},
     {"SelectiveExecutionConfig", REFUSED},
     {0},

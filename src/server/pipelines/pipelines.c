@@ -14,14 +14,8 @@
 
 static bool name_valid(const char *name, struct error *err)
 {
-    for (const char *c = name; *c; c++) {
-        if (!strchr("-_", *c) && !(*c >= '0' && *c <= '9') &&
-            !((*c | ' ') >= 'a' && (*c | ' ') <= 'z')) {
-            return error_set(err, ERROR_INVALID, "'%s' may have only letters, digits, - and _",
-                             name);
-        }
-    }
-    return true;
+    return !name[strspn(name, DEFINITION_NAME_CHARACTERS)] ||
+           error_set(err, ERROR_INVALID, "'%s' may have only letters, digits, - and _", name);
 }
 
 static const struct field location[] = {
@@ -31,7 +25,8 @@ static const struct field location[] = {
     {0},
 };
 
-static const struct field parallelism[] = {{"MaxParallelExecutionSteps", INT(1, INT32_MAX)}, {0}};
+const struct field pipelines_parallelism[] = {{"MaxParallelExecutionSteps", INT(1, INT32_MAX)},
+                                              {0}};
 
 static const struct field pipeline[] = {
     {"PipelineName", TEXT(1, 256), .check = name_valid, REQUIRED},
@@ -39,7 +34,7 @@ static const struct field pipeline[] = {
     {"PipelineDescription", TEXT(0, 3072)},
     {DEFINITION, TEXT(1, DEFINITION_MAX_BYTES)},
     {DEFINITION "S3Location", OBJECT(location)},
-    {"ParallelismConfiguration", OBJECT(parallelism)},
+    {"ParallelismConfiguration", OBJECT(pipelines_parallelism)},
     {"ClientRequestToken", TEXT(0, 128)},
     {"RoleArn", TEXT(0, 2048)},
     {"Tags", LIST(50, ECHOED)},

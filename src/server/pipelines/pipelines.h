@@ -2,6 +2,10 @@
 #pragma once
 
 #include "server/core/json_protocol.h"
+#include "spec/schema.h"
+
+/* Of a ParallelismConfiguration, which an execution may have too. */
+extern const struct field pipelines_parallelism[];
 
 bool pipelines_create(const struct call *call, struct error *err);
 bool pipelines_update(const struct call *call, struct error *err);

@@ -20,8 +20,6 @@
 #define TYPE_PATTERN "ml.?*.?*"
 #define TYPE_EXAMPLE "ml.m5.large"
 
-enum { TUNING_NAME_MAX = 32 };
-
 static int gpus_of(const char *instance_type)
 {
     static const struct {
@@ -189,9 +187,10 @@ static bool check_name(const struct job_kind *kind, const json_t *request, struc
 {
     struct job_kind_word field = job_kind_word(kind, "JobName");
     return check_pattern(request, field.text, "*", "", err) &&
-           (!kind->is_controller || strlen(json_get_str(request, field.text)) <= TUNING_NAME_MAX ||
+           (!kind->is_controller ||
+            strlen(json_get_str(request, field.text)) <= REQUEST_TUNING_NAME_MAX ||
             error_set(err, ERROR_INVALID, "%s may have at most %d characters", field.text,
-                      TUNING_NAME_MAX));
+                      REQUEST_TUNING_NAME_MAX));
 }
 
 /* Checks a plan, and adds the operator's terms to its settings. */

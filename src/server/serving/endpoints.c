@@ -1,7 +1,5 @@
 #include "server/serving/endpoints.h"
 
-#include <string.h>
-
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/str.h"
@@ -37,9 +35,7 @@ static bool has_status(const json_t *record, const char *status)
 static char *name_for_job(struct db *db, const char *endpoint)
 {
     for (int number = 1;; number++) {
-        SCOPED(freep) char *suffix = number > 1 ? xasprintf("-%d", number) : xstrdup("");
-        SCOPED(freep)
-        char *name = xasprintf("%.*s%s", REQUEST_NAME_MAX - (int)strlen(suffix), endpoint, suffix);
+        SCOPED(freep) char *name = request_name_numbered(endpoint, number);
         SCOPED(spec_freep) struct spec *taken = NULL;
         struct error absent;
         if (!db_find(db, name, &(int64_t){0}, &taken, &absent)) {
