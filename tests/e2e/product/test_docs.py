@@ -11,6 +11,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 VARIABLE = re.compile(r"\bSPOTTER_[A-Z0-9_]*[A-Z0-9]\b")
 # Spotter's processes pass these to each other. The last is a macro.
 INTERNAL_VARIABLES = {"SPOTTER_HANDOFF", "SPOTTER_MPI_DEPOT", "SPOTTER_VERSION"}
+INTERNAL_VARIABLES |= {"SPOTTER_MODEL_SOCKET"}
 INTERNAL_VARIABLES |= {f"SPOTTER_POD{rest}" for rest in ("", "_ADDRESS", "_FOLDERS", "_NODE")}
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 

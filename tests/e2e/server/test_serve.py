@@ -231,7 +231,7 @@ def test_identity_and_what_is_not_supported(server):
     assert server.client("sts").get_caller_identity()["Account"] == "000000000000"
     assert server.client("iam").get_role(RoleName="a<b")["Role"]["Arn"].endswith(":role/a<b")
     for service, operation in [
-        ("sagemaker", "list_models"),
+        ("sagemaker", "list_domains"),
         ("logs", "describe_log_groups"),
         ("sts", "get_session_token"),
         ("iam", "list_users"),
