@@ -23,9 +23,7 @@ job = TransformJob.create(
         content_type="text/csv",
         split_type="Line",
     ),
-    transform_output=shapes.TransformOutput(
-        s3_output_path="s3://spotter/batch", accept="text/csv"
-    ),
+    transform_output=shapes.TransformOutput(s3_output_path="s3://spotter/batch", accept="text/csv"),
     transform_resources=shapes.TransformResources(instance_type=MACHINE, instance_count=1),
 )
 endpoint.wait_for_status("InService", poll=1)
